@@ -1,0 +1,156 @@
+//! What SET changes. A query keeps the settings that it was started under.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+use crate::sql::{Name, OptionValue};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProbeOrder {
+    DpPick,
+    Fixed,
+    Greedy,
+    Selectivity,
+    Random,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Forecast {
+    Holt,
+    Last,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CostTerms {
+    Both,
+    Query,
+    Match,
+}
+
+const PROBE_ORDERS: [(&str, ProbeOrder); 5] = [
+    ("dp_pick", ProbeOrder::DpPick),
+    ("fixed", ProbeOrder::Fixed),
+    ("greedy", ProbeOrder::Greedy),
+    ("selectivity", ProbeOrder::Selectivity),
+    ("random", ProbeOrder::Random),
+];
+const FORECASTS: [(&str, Forecast); 2] = [("holt", Forecast::Holt), ("last", Forecast::Last)];
+const COST_TERMS: [(&str, CostTerms); 3] =
+    [("both", CostTerms::Both), ("query", CostTerms::Query), ("match", CostTerms::Match)];
+const SWITCH: [(&str, bool); 4] = [("on", true), ("off", false), ("true", true), ("false", false)];
+
+impl ProbeOrder {
+    pub fn name(self) -> &'static str {
+        name_of(self, &PROBE_ORDERS)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub probe_order: ProbeOrder,
+    pub multi_join: bool,
+    pub reorder_cycle_rows: u64,
+    pub reorder_cycle_time: Duration,
+    pub forecast: Forecast,
+    pub forecast_history: usize,
+    pub cost_terms: CostTerms,
+    pub batch_rows: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            probe_order: ProbeOrder::DpPick,
+            multi_join: true,
+            reorder_cycle_rows: 32_768,
+            reorder_cycle_time: Duration::from_secs(1),
+            forecast: Forecast::Holt,
+            forecast_history: 60,
+            cost_terms: CostTerms::Both,
+            batch_rows: 8192,
+        }
+    }
+}
+
+impl Settings {
+    /// Each setting's name and value.
+    pub fn list(&self) -> [(&'static str, String); 8] {
+        [
+            ("batch_rows", self.batch_rows.to_string()),
+            ("cost_terms", name_of(self.cost_terms, &COST_TERMS).into()),
+            ("forecast", name_of(self.forecast, &FORECASTS).into()),
+            ("forecast_history", self.forecast_history.to_string()),
+            ("multi_join", name_of(self.multi_join, &SWITCH).into()),
+            ("probe_order", self.probe_order.name().into()),
+            ("reorder_cycle_rows", self.reorder_cycle_rows.to_string()),
+            ("reorder_cycle_time", format!("{:?}", self.reorder_cycle_time)),
+        ]
+    }
+
+    pub fn get(&self, name: &Name) -> Result<String> {
+        let found = self.list().into_iter().find(|(known, _)| known.eq_ignore_ascii_case(&name.text));
+        found.map(|(_, value)| value).ok_or_else(|| {
+            let error = Error::new(format!("there is no setting `{name}`")).at(name.span).help("SHOW ALL lists them");
+            error.suggest(&name.text, self.list().map(|(known, _)| known))
+        })
+    }
+
+    pub fn set(&mut self, name: &Name, value: &OptionValue) -> Result<()> {
+        if value.text.eq_ignore_ascii_case("default") {
+            return self.set(name, &OptionValue { text: Self::default().get(name)?, span: value.span });
+        }
+        let key = name.text.to_lowercase();
+        match key.as_str() {
+            "batch_rows" => self.batch_rows = integer(&key, value, 1..=262_144)? as usize,
+            "cost_terms" => self.cost_terms = choice(&key, value, &COST_TERMS)?,
+            "forecast" => self.forecast = choice(&key, value, &FORECASTS)?,
+            "forecast_history" => self.forecast_history = integer(&key, value, 1..=10_000)? as usize,
+            "multi_join" => self.multi_join = choice(&key, value, &SWITCH)?,
+            "probe_order" => self.probe_order = choice(&key, value, &PROBE_ORDERS)?,
+            "reorder_cycle_rows" => self.reorder_cycle_rows = integer(&key, value, 1..=1_000_000_000_000)?,
+            "reorder_cycle_time" => self.reorder_cycle_time = duration(&key, value)?,
+            _ => drop(self.get(name)?),
+        }
+        Ok(())
+    }
+}
+
+fn name_of<T: PartialEq>(value: T, names: &[(&'static str, T)]) -> &'static str {
+    names.iter().find(|(_, named)| *named == value).map_or("", |(name, _)| name)
+}
+
+pub(super) fn invalid(key: &str, value: &OptionValue, expected: impl std::fmt::Display) -> Error {
+    Error::new(format!("`{key}` cannot be '{}'", value.text)).at(value.span).help(format!("it takes {expected}"))
+}
+
+pub(super) fn choice<T: Copy>(key: &str, value: &OptionValue, choices: &[(&str, T)]) -> Result<T> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&value.text));
+    let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    found.map(|(_, choice)| *choice).ok_or_else(|| invalid(key, value, format!("one of {}", names())))
+}
+
+pub(super) fn boolean(key: &str, value: &OptionValue) -> Result<bool> {
+    choice(key, value, &SWITCH)
+}
+
+pub(super) fn integer(key: &str, value: &OptionValue, range: RangeInclusive<u64>) -> Result<u64> {
+    let number = value.text.replace('_', "").parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| invalid(key, value, format!("a whole number from {} to {}", range.start(), range.end())))
+}
+
+fn duration(key: &str, value: &OptionValue) -> Result<Duration> {
+    let text = value.text.to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let seconds = match unit.trim() {
+        "ms" | "millisecond" | "milliseconds" => 0.001,
+        "s" | "second" | "seconds" => 1.0,
+        "m" | "min" | "minute" | "minutes" => 60.0,
+        "h" | "hour" | "hours" => 3600.0,
+        "d" | "day" | "days" => 86_400.0,
+        _ => f64::NAN,
+    };
+    let parsed =
+        number.trim().parse::<f64>().ok().and_then(|number| Duration::try_from_secs_f64(number * seconds).ok());
+    parsed.filter(|time| !time.is_zero()).ok_or_else(|| invalid(key, value, "a time such as '250ms', '3s' or '1m'"))
+}

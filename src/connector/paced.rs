@@ -1,0 +1,59 @@
+//! Holds a source to a number of rows a second.
+
+use std::time::{Duration, Instant};
+
+use super::{Next, Piece, Source};
+use crate::change::ChangeBatch;
+use crate::error::Result;
+
+/// Rows are let out no more often than this, so that a fast stream still comes in batches.
+const TICK: Duration = Duration::from_millis(5);
+/// After a stall, at most this much of the lost time is made up.
+const MAX_BURST: Duration = Duration::from_millis(100);
+
+pub(super) struct Paced {
+    source: Box<dyn Source>,
+    row_seconds: f64,
+    decoded: Option<ChangeBatch>,
+    /// When the rows given so far were due.
+    due: Option<Instant>,
+    progress: f64,
+}
+
+impl Paced {
+    pub(super) fn new(source: Box<dyn Source>, rate: u64) -> Self {
+        Self { source, row_seconds: 1.0 / rate as f64, decoded: None, due: None, progress: 0.0 }
+    }
+
+    fn time_for(&self, rows: usize) -> Duration {
+        Duration::from_secs_f64(self.row_seconds * rows as f64)
+    }
+}
+
+impl Source for Paced {
+    fn next(&mut self) -> Result<Next> {
+        let waiting = match self.decoded.take() {
+            Some(waiting) => waiting,
+            None => match self.source.next()? {
+                Next::Piece(piece) => (piece.decode)()?,
+                other => return Ok(other),
+            },
+        };
+        let (now, tick) = (Instant::now(), TICK.max(self.time_for(1)));
+        let owed = self.due.map_or(tick, |due| now.saturating_duration_since(due)).min(MAX_BURST.max(tick));
+        if owed < tick {
+            self.decoded = Some(waiting);
+            return Ok(Next::NotBefore(now + (tick - owed)));
+        }
+        let rows = ((owed.as_secs_f64() / self.row_seconds) as usize).max(1).min(waiting.len());
+        self.due = (now + self.time_for(rows)).checked_sub(owed).or(Some(now));
+        self.progress += (self.source.progress() - self.progress) * rows as f64 / waiting.len().max(1) as f64;
+        self.decoded = (rows < waiting.len()).then(|| waiting.slice(rows, waiting.len() - rows));
+        let given = waiting.slice(0, rows);
+        Ok(Next::Piece(Piece { rows, bytes: given.bytes(), decode: Box::new(|| Ok(given)) }))
+    }
+
+    fn progress(&self) -> f64 {
+        if self.decoded.is_some() { self.progress.min(0.999) } else { self.source.progress() }
+    }
+}

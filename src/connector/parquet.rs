@@ -1,0 +1,145 @@
+//! Parquet files. A piece is a run of rows in one row group.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Type;
+use parquet::errors::ParquetError;
+
+use super::{MAX_PIECE_ROWS, Next, Piece, Source, Wanted, field_names, find_fields, open_file, resolve_typed};
+use crate::change::ChangeBatch;
+use crate::error::{Error, Result};
+
+const MAX_PIECE_BYTES: usize = 16 << 20;
+
+/// Runs the Parquet library, which can panic on a damaged file.
+fn guarded<T>(path: &Path, read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
+    let reason = match catch_unwind(AssertUnwindSafe(read)) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) => error.to_string().replace("Parquet error: ", ""),
+        Err(_) => "its contents are inconsistent".to_owned(),
+    };
+    Err(Error::new(format!(
+        "{} is damaged or is not Parquet: {}",
+        path.display(),
+        crate::text::first_sentence(&reason)
+    )))
+}
+
+fn load_metadata(path: &Path) -> Result<ArrowReaderMetadata> {
+    let (file, _) = open_file(path)?;
+    guarded(path, || {
+        let plain = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?;
+        // Read as nanoseconds, an INT96 past the year 2262 would wrap round.
+        let roots = plain.parquet_schema().root_schema().get_fields();
+        let is_int96 = |at: usize| {
+            roots.get(at).is_some_and(|root| root.is_primitive() && root.get_physical_type() == Type::INT96)
+        };
+        if !(0..roots.len()).any(is_int96) {
+            return Ok(plain);
+        }
+        let in_microseconds = |(at, field): (usize, &Arc<Field>)| match field.data_type() {
+            DataType::Timestamp(_, zone) if is_int96(at) => {
+                Field::clone(field).with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+            }
+            _ => Field::clone(field),
+        };
+        let schema = Schema::new(plain.schema().fields().iter().enumerate().map(in_microseconds).collect::<Vec<_>>());
+        ArrowReaderMetadata::try_new(plain.metadata().clone(), ArrowReaderOptions::new().with_schema(Arc::new(schema)))
+    })
+}
+
+pub(super) fn resolve(path: &Path, declared: Option<SchemaRef>) -> Result<SchemaRef> {
+    resolve_typed(load_metadata(path)?.schema(), declared, &path.display().to_string())
+}
+
+pub(super) fn open(path: &Path, wanted: Wanted) -> Result<Box<dyn Source>> {
+    let metadata = load_metadata(path)?;
+    let fields = find_fields(&wanted.fields, &field_names(metadata.schema()), &path.display().to_string())?;
+    let mut groups = VecDeque::new();
+    for (number, group) in metadata.metadata().row_groups().iter().enumerate() {
+        let (rows, bytes) = (group.num_rows().max(0) as usize, group.total_byte_size().max(0) as usize);
+        groups.extend((rows > 0).then(|| Group { number, unread: 0..rows, row_bytes: (bytes / rows).max(1) }));
+    }
+    let total = groups.iter().fold(0_usize, |total, group| total.saturating_add(group.unread.len()));
+    let file = Arc::new(File { path: path.to_owned(), metadata, fields, wanted });
+    Ok(Box::new(ParquetSource { file, groups, given: 0, total }))
+}
+
+struct File {
+    path: PathBuf,
+    metadata: ArrowReaderMetadata,
+    /// The field of each wanted column.
+    fields: Vec<usize>,
+    wanted: Wanted,
+}
+
+struct Group {
+    number: usize,
+    unread: Range<usize>,
+    row_bytes: usize,
+}
+
+struct ParquetSource {
+    file: Arc<File>,
+    groups: VecDeque<Group>,
+    given: usize,
+    total: usize,
+}
+
+impl Source for ParquetSource {
+    fn next(&mut self) -> Result<Next> {
+        let Some(group) = self.groups.front_mut() else { return Ok(Next::End) };
+        let rows = group.unread.len().min((MAX_PIECE_BYTES / group.row_bytes).clamp(1, MAX_PIECE_ROWS));
+        let (file, number, offset, first_row) = (self.file.clone(), group.number, group.unread.start, self.given);
+        let decode = Box::new(move || file.decode(number, offset..offset + rows, first_row));
+        let piece = Piece { rows, bytes: rows * group.row_bytes, decode };
+        group.unread.start += rows;
+        self.given += rows;
+        self.groups.pop_front_if(|group| group.unread.is_empty());
+        Ok(Next::Piece(piece))
+    }
+
+    fn progress(&self) -> f64 {
+        if self.groups.is_empty() { 1.0 } else { self.given as f64 / self.total as f64 }
+    }
+}
+
+impl File {
+    fn decode(&self, group: usize, rows: Range<usize>, first_row: usize) -> Result<ChangeBatch> {
+        // A handle of its own, since handles that are cloned share their position.
+        let (file, _) = open_file(&self.path)?;
+        let mut read = self.fields.clone();
+        read.sort_unstable();
+        read.dedup();
+        let batch: RecordBatch = guarded(&self.path, || {
+            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone())
+                .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), read.iter().copied()))
+                .with_row_groups(vec![group])
+                .with_offset(rows.start)
+                .with_limit(rows.len())
+                .with_batch_size(rows.len());
+            let batches = reader.build()?.collect::<Result<Vec<_>, _>>()?;
+            match &batches[..] {
+                [first, ..] if batches.iter().map(RecordBatch::num_rows).sum::<usize>() == rows.len() => {
+                    Ok(concat_batches(first.schema_ref(), &batches)?)
+                }
+                _ => Err(ParquetError::General("a row group has fewer rows than it claims".into())),
+            }
+        })?;
+        let positions: Vec<usize> =
+            self.fields.iter().map(|field| read.partition_point(|other| other < field)).collect();
+        let path = self.path.display().to_string();
+        let changes = self.wanted.convert(&batch, &positions, &path)?;
+        self.wanted.check_nulls(&changes, |row| format!("{path}, row {}", first_row + row + 1))?;
+        Ok(changes)
+    }
+}

@@ -1,0 +1,208 @@
+//! CREATE and DROP.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use sqlparser::ast;
+
+use super::Session;
+use super::registry::Entry;
+use crate::catalog::{Origin, Relation, SourceOptions, check_sink_options};
+use crate::connector;
+use crate::error::{Error, Result};
+use crate::planner::{self, Audience, Plan};
+use crate::runtime::{Destination, Feed, Query, Status};
+use crate::sql::{ColumnDefinition, Definition, Kind, Name, OptionValue};
+
+impl Session {
+    pub(super) fn create(&mut self, name: &Name, if_not_exists: bool, definition: Definition) -> Result<String> {
+        if name.text.is_empty() || name.text.starts_with("plait.") {
+            return Err(Error::new(format!("`{name}` cannot be a name")).at(name.span));
+        }
+        let existing = self.shared.registry.lock().find(&name.text).map(|entry| entry.relation.kind);
+        match existing {
+            Some(kind) if if_not_exists => return Ok(format!("{kind} {name} exists already")),
+            Some(kind) => return Err(exists_already(kind, name)),
+            None => {}
+        }
+        let entry = match definition {
+            Definition::Input { kind, columns, primary_key, options } => {
+                self.define_input(name, kind, &columns, &primary_key, &options)?
+            }
+            Definition::TableAs(query) => self.define_table_as(name, &query)?,
+            Definition::View(query) => {
+                let plan = self.plan(&query, Audience::Client)?;
+                Entry { relation: of_plan(name, Kind::View, &plan, Origin::Inlined(query))?, feed: None, query: None }
+            }
+            Definition::MaterializedView(query) => self.start_in_background(name, Kind::MaterializedView, &query)?,
+            Definition::Sink { options, query } => {
+                check_sink_options(&options)?;
+                self.start_in_background(name, Kind::Sink, &query)?
+            }
+        };
+        self.register(name, &entry).inspect_err(|_| retire(&entry))?;
+        self.sinks.extend((entry.relation.kind == Kind::Sink).then(|| name.text.clone()));
+        entry.query.iter().try_for_each(|query| self.watcher.wait(query, Query::has_settled_in))?;
+        Ok(format!("created {} {name}", entry.relation.kind))
+    }
+
+    /// Another session may have taken the name, or dropped an input, since they were looked up.
+    fn register(&self, name: &Name, entry: &Entry) -> Result<()> {
+        let mut registry = self.shared.registry.lock();
+        if let Some(other) = registry.find(&name.text) {
+            return Err(exists_already(other.relation.kind, name));
+        }
+        if let Some(gone) = entry.relation.depends_on.iter().find(|read| registry.find(read).is_none()) {
+            return Err(Error::new(format!("`{gone}` was dropped")));
+        }
+        registry.entries.push(entry.clone());
+        Ok(())
+    }
+
+    fn define_input(
+        &mut self,
+        name: &Name,
+        kind: Kind,
+        columns: &[ColumnDefinition],
+        key: &[Name],
+        options: &[(Name, OptionValue)],
+    ) -> Result<Entry> {
+        let declared = (!columns.is_empty()).then(|| self.declared_schema(columns)).transpose()?;
+        let (schema, origin) = match declared {
+            Some(schema) if options.is_empty() => (schema, Origin::Statements),
+            None if options.is_empty() => {
+                let error = Error::new(format!("{kind} `{name}` has neither columns nor a source")).at(name.span);
+                return Err(error.help("list its columns, or add WITH (path = '...')"));
+            }
+            declared => {
+                let mut source = SourceOptions::parse(options)?;
+                let resolved = connector::resolve(&name.text, &mut source, declared)?;
+                self.notices.extend(resolved.warnings);
+                (resolved.schema, Origin::External(source))
+            }
+        };
+        let primary_key = column_positions(key, &schema)?;
+        let field = |(at, field): (usize, &Arc<Field>)| {
+            Field::clone(field).with_nullable(field.is_nullable() && !primary_key.contains(&at))
+        };
+        let schema = Arc::new(Schema::new(schema.fields().iter().enumerate().map(field).collect::<Vec<_>>()));
+        let feed = match (&origin, kind) {
+            (Origin::Statements, Kind::Table) => Some(Feed::keeping(&name.text, &schema, true, &primary_key)?),
+            (Origin::Statements, _) => Some(Feed::stream(&name.text)),
+            _ => None,
+        };
+        let relation = Relation { name: name.text.clone(), kind, schema, primary_key, origin, depends_on: Vec::new() };
+        Ok(Entry { relation: Arc::new(relation), feed, query: None })
+    }
+
+    fn declared_schema(&self, columns: &[ColumnDefinition]) -> Result<SchemaRef> {
+        let mut fields: Vec<Field> = Vec::new();
+        for ColumnDefinition { name, data_type, not_null } in columns {
+            if fields.iter().any(|field| *field.name() == name.text) {
+                return Err(Error::new(format!("the column `{name}` is declared twice")).at(name.span));
+            }
+            let data_type = planner::plan_type(data_type, self).map_err(|error| error.at(name.span))?;
+            fields.push(Field::new(&name.text, data_type, !not_null));
+        }
+        Ok(Arc::new(Schema::new(fields)))
+    }
+
+    fn define_table_as(&self, name: &Name, query: &ast::Query) -> Result<Entry> {
+        let plan = self.plan(query, Audience::Client)?;
+        check_names(&plan.schema)?;
+        let typed = |field: &Arc<Field>| {
+            (
+                field.name().clone(),
+                Some(field.data_type().clone()).filter(|found| !found.is_null()).unwrap_or(DataType::Utf8),
+            )
+        };
+        let schema = crate::types::schema_of(plan.schema.fields().iter().map(typed));
+        let relation = Relation {
+            name: name.text.clone(),
+            kind: Kind::Table,
+            schema,
+            primary_key: Vec::new(),
+            origin: Origin::Statements,
+            depends_on: Vec::new(),
+        };
+        let feed = Feed::keeping(&name.text, &relation.schema, true, &[])?;
+        let rows = super::modify::conform(&self.collect(plan)?, &relation)?;
+        crate::runtime::Commit::prepare(0, vec![(feed.clone(), crate::state::net_batches(&rows)?)])?.apply()?;
+        Ok(Entry { relation: Arc::new(relation), feed: Some(feed), query: None })
+    }
+
+    fn start_in_background(&self, name: &Name, kind: Kind, query: &ast::Query) -> Result<Entry> {
+        let plan = self.plan(query, Audience::Background)?;
+        let relation = of_plan(name, kind, &plan, Origin::Maintained { retracts: plan.retracts() })?;
+        let feed =
+            (kind != Kind::Sink).then(|| Feed::keeping(&name.text, &plan.schema, plan.retracts(), &[])).transpose()?;
+        let query = self.start(plan, feed.clone().map_or(Destination::Blackhole, Destination::View))?;
+        Ok(Entry { relation, feed, query: Some(query) })
+    }
+
+    pub(super) fn drop_relation(&mut self, kind: Kind, name: &Name, if_exists: bool, cascade: bool) -> Result<String> {
+        let mut registry = self.shared.registry.lock();
+        if if_exists && registry.find(&name.text).is_none() {
+            return Ok(format!("there is no {kind} {name}"));
+        }
+        let found = registry.get(name)?.relation.kind;
+        if found != kind && (kind, found) != (Kind::View, Kind::MaterializedView) {
+            let error = Error::new(format!("`{name}` is a {found}, not a {kind}")).at(name.span);
+            return Err(error.help(format!("use DROP {}", found.to_string().to_uppercase())));
+        }
+        let dependents = registry.dependents(&name.text);
+        if !dependents.is_empty() && !cascade {
+            let error = Error::new(format!("`{name}` is read by {}", dependents.join(", "))).at(name.span);
+            return Err(error.help("drop those first, or add CASCADE"));
+        }
+        let is_dropped =
+            |entry: &mut Entry| entry.relation.name == name.text || dependents.contains(&entry.relation.name);
+        registry.entries.extract_if(.., is_dropped).collect::<Vec<_>>().iter().rev().for_each(retire);
+        let others = if dependents.is_empty() { String::new() } else { format!(", and {}", dependents.join(", ")) };
+        Ok(format!("dropped {found} {name}{others}"))
+    }
+}
+
+fn retire(entry: &Entry) {
+    entry.query.iter().for_each(|query| query.cancel());
+    entry.feed.iter().for_each(|feed| feed.close(&Status::Cancelled));
+}
+
+fn exists_already(kind: Kind, name: &Name) -> Error {
+    Error::new(format!("there is already a {kind} `{name}`")).at(name.span).help("DROP it first, or add IF NOT EXISTS")
+}
+
+fn check_names(schema: &Schema) -> Result<()> {
+    let names: Vec<&String> = schema.fields().iter().map(|field| field.name()).collect();
+    match names.iter().enumerate().find(|(at, name)| names[..*at].contains(name)) {
+        Some((_, name)) => Err(Error::new(format!("two columns are called `{name}`")).help("rename one with AS")),
+        None => Ok(()),
+    }
+}
+
+fn of_plan(name: &Name, kind: Kind, plan: &Plan, origin: Origin) -> Result<Arc<Relation>> {
+    if kind != Kind::Sink {
+        check_names(&plan.schema)?;
+    }
+    let (schema, depends_on) = (plan.schema.clone(), plan.depends_on.clone());
+    Ok(Arc::new(Relation { name: name.text.clone(), kind, schema, primary_key: Vec::new(), origin, depends_on }))
+}
+
+fn column_position(name: &Name, schema: &Schema) -> Result<usize> {
+    schema.index_of(&name.text).map_err(|_| {
+        let error = Error::new(format!("there is no column `{name}`")).at(name.span);
+        error.suggest(&name.text, schema.fields().iter().map(|field| field.name()))
+    })
+}
+
+pub(super) fn column_positions(names: &[Name], schema: &Schema) -> Result<Vec<usize>> {
+    let mut positions = Vec::new();
+    for name in names {
+        let position = column_position(name, schema)?;
+        if positions.contains(&position) {
+            return Err(Error::new(format!("the column `{name}` is named twice")).at(name.span));
+        }
+        positions.push(position);
+    }
+    Ok(positions)
+}

@@ -1,0 +1,95 @@
+//! EXPLAIN for a program: one JSON object, with the operators in a list.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde_json::{Value, json};
+
+use super::{Facts, boundedness, layout_name};
+use crate::engine::system::status_name;
+use crate::exec::{JoinReport, RouteReport};
+use crate::planner::{JoinPlan, NodeId, Operation};
+
+pub(super) fn render(facts: &Facts) -> String {
+    let operators: Vec<Value> = (0..facts.plan.nodes.len()).map(|id| operator(facts, id)).collect();
+    let mut whole = json!({ "continuous": facts.plan.continuous, "operators": operators });
+    if let Some(query) = facts.query {
+        let (status, time) = query.status();
+        merge(
+            &mut whole,
+            json!({ "status": status_name(&status), "seconds": time.as_secs_f64(), "result_rows": query.result_rows() }),
+        );
+    }
+    whole.to_string()
+}
+
+fn merge(into: &mut Value, more: Value) {
+    if let (Value::Object(into), Value::Object(more)) = (into, more) {
+        into.extend(more);
+    }
+}
+
+fn operator(facts: &Facts, id: NodeId) -> Value {
+    let node = &facts.plan.nodes[id];
+    let mut operator = json!({
+        "node": id,
+        "operator": node.operation.name(),
+        "detail": node.detail,
+        "inputs": node.inputs,
+        "retracts": node.retracts,
+        "bounded": boundedness(node).is_none_or(|(is_bounded, _)| is_bounded),
+    });
+    if let Some(meter) = facts.measured(id) {
+        let [rows_in, rows_out, state_rows, state_bytes] =
+            [&meter.rows_in, &meter.rows_out, &meter.state_rows, &meter.state_bytes].map(|figure| figure.load(Relaxed));
+        merge(
+            &mut operator,
+            json!({ "rows_in": rows_in, "rows_out": rows_out, "state_rows": state_rows, "state_bytes": state_bytes }),
+        );
+    }
+    if let (Operation::MultiJoin(plan), Some(report)) = (&node.operation, &facts.joins[id]) {
+        merge(&mut operator, join(plan, report));
+    }
+    operator
+}
+
+fn join(plan: &JoinPlan, report: &JoinReport) -> Value {
+    let stores = plan
+        .inputs
+        .iter()
+        .map(|input| json!({ "input": input.name, "layout": layout_name(input), "indexes": input.keys }));
+    let reorders = report.reorders.iter().map(|reorder| {
+        json!({
+            "cycle": reorder.cycle, "arriving": reorder.arriving, "route": reorder.route,
+            "old_order": reorder.from, "new_order": reorder.to, "old_ns": reorder.from_ns, "new_ns": reorder.to_ns,
+        })
+    });
+    let hot_keys = report.hot_keys.iter().map(|hot| json!({ "key": hot.key, "value": hot.value, "share": hot.share }));
+    json!({
+        "policy": report.policy.name(),
+        "cycle": report.cycle,
+        "not_fused": plan.split,
+        "stores": stores.collect::<Vec<_>>(),
+        "orders": report.routes.iter().map(route).collect::<Vec<_>>(),
+        "reorders": reorders.collect::<Vec<_>>(),
+        "hot_keys": hot_keys.collect::<Vec<_>>(),
+    })
+}
+
+fn route(route: &RouteReport) -> Value {
+    let probes = route.steps.iter().map(|step| {
+        json!({
+            "probed": step.probed, "key": step.key, "lookups": step.lookups,
+            "match_rate": step.match_rate, "fan_out": step.fan_out, "keys": step.keys, "lookup_ns": step.lookup_ns,
+        })
+    });
+    json!({
+        "arriving": route.arriving,
+        "route": route.name,
+        "rows": route.rows,
+        "probe_order": route.order(),
+        "predicted_ns": route.predicted_ns,
+        "measured_ns": route.measured_ns(),
+        "as_written_ns": route.written_ns,
+        "probes": probes.collect::<Vec<_>>(),
+    })
+}

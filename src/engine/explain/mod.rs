@@ -1,0 +1,112 @@
+//! EXPLAIN, of a query or of a running view or sink.
+
+mod json;
+mod text;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Session;
+use crate::catalog::Origin;
+use crate::error::{Error, Result};
+use crate::exec::{JoinMonitor, JoinReport, Meter};
+use crate::planner::{Audience, JoinInput, Node, Operation, Plan};
+use crate::runtime::{Destination, Query, Status};
+use crate::sql::Subject;
+use crate::state::Layout;
+
+/// How long EXPLAIN ANALYZE runs a query that does not end sooner.
+const ANALYZE_TIME: Duration = Duration::from_secs(10);
+
+/// What there is to say about a plan.
+struct Facts<'a> {
+    plan: &'a Plan,
+    /// By node.
+    joins: Vec<Option<JoinReport>>,
+    /// The run, if there is one.
+    query: Option<&'a Query>,
+    analyze: bool,
+}
+
+impl Facts<'_> {
+    fn measured(&self, node: usize) -> Option<&Meter> {
+        self.query.filter(|_| self.analyze).map(|query| &*query.meters[node])
+    }
+
+    fn render(&self, json: bool) -> Vec<String> {
+        if json { vec![json::render(self)] } else { text::render(self) }
+    }
+}
+
+/// Whether a node's state has a limit, and why.
+fn boundedness(node: &Node) -> Option<(bool, &'static str)> {
+    match node.operation {
+        Operation::MultiJoin(_)
+        | Operation::Aggregate(_)
+        | Operation::TopN(_)
+        | Operation::Upsert { .. }
+        | Operation::Sort(_) => {
+            Some(if node.endless { (false, "it follows inputs that have no end") } else { (true, "its inputs end") })
+        }
+        _ => None,
+    }
+}
+
+fn layout_name(input: &JoinInput) -> &'static str {
+    match input.store.layout {
+        Layout::AppendOnly => "append-only",
+        Layout::UniqueKey(index) if index < input.keys.len() => "unique join key",
+        Layout::UniqueKey(_) => "unique row key",
+        Layout::Bag(_) => "bag with counts",
+    }
+}
+
+impl Session {
+    pub(super) fn explain(&self, subject: &Subject, analyze: bool, json: bool) -> Result<Vec<String>> {
+        let plan = match subject {
+            Subject::Query(select) => self.plan_select(select)?,
+            Subject::Named(name) => {
+                let entry = self.entry(name)?;
+                match (&entry.query, &entry.relation.origin) {
+                    (Some(query), _) => return Ok(of_query(query, analyze).render(json)),
+                    (None, Origin::Inlined(query)) => self.plan(query, Audience::Client)?,
+                    (None, _) => {
+                        let error = Error::new(format!("`{name}` is a {}, which has no query", entry.relation.kind));
+                        return Err(error
+                            .at(name.span)
+                            .help(format!("try EXPLAIN SELECT * FROM {name}, or DESCRIBE {name}")));
+                    }
+                }
+            }
+        };
+        if analyze {
+            return self.run_and_explain(plan, json);
+        }
+        let starting = |node: &Node| match &node.operation {
+            Operation::MultiJoin(join) => Some(JoinMonitor::new(join, &self.settings, &Arc::default()).report()),
+            _ => None,
+        };
+        Ok(Facts { joins: plan.nodes.iter().map(starting).collect(), plan: &plan, query: None, analyze }.render(json))
+    }
+
+    fn run_and_explain(&self, plan: Plan, json: bool) -> Result<Vec<String>> {
+        let (deadline, limit) = (Instant::now() + ANALYZE_TIME, plan.row_limit.unwrap_or(u64::MAX));
+        let query = self.start(plan, Destination::Blackhole)?;
+        let is_done = |query: &Query| {
+            !matches!(query.status().0, Status::Running)
+                || Instant::now() >= deadline
+                || query.result_rows().unsigned_abs() >= limit
+        };
+        let waited = self.watcher.wait(&query, is_done);
+        query.cancel();
+        match query.status().0 {
+            Status::Failed(error) => Err(error),
+            _ => waited.map(|()| of_query(&query, true).render(json)),
+        }
+    }
+}
+
+fn of_query(query: &Query, analyze: bool) -> Facts<'_> {
+    let joins = query.monitors.iter().map(|monitor| monitor.as_ref().map(|monitor| monitor.report())).collect();
+    Facts { plan: &query.plan, joins, query: Some(query), analyze }
+}

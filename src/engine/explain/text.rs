@@ -1,0 +1,234 @@
+//! EXPLAIN for a person: a tree of operators that fits 100 columns.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use unicode_width::UnicodeWidthStr;
+
+use super::{Facts, boundedness, layout_name};
+use crate::engine::system::status_name;
+use crate::exec::{JoinReport, RouteReport, StepReport};
+use crate::planner::{JoinPlan, NodeId, Operation, Role};
+use crate::runtime::{Query, Status};
+use crate::state::Layout;
+use crate::text::{bytes, count, escape_controls, plural};
+
+const WIDTH: usize = 100;
+/// Deeper operators are not indented further.
+const MAX_INDENT: usize = 36;
+const REORDERS_SHOWN: usize = 8;
+/// A longer probe order gets a line of its own.
+const MAX_ORDER_WIDTH: usize = 28;
+
+pub(super) fn render(facts: &Facts) -> Vec<String> {
+    let mut page = Page { facts, lines: Vec::new(), is_shown: vec![false; facts.plan.nodes.len()] };
+    if let Some(query) = facts.query.filter(|_| facts.analyze) {
+        page.line("", "", &summary(query));
+    }
+    page.node(facts.plan.nodes.len() - 1, "", "");
+    page.lines
+}
+
+fn summary(query: &Query) -> String {
+    let (status, time) = query.status();
+    let progress = query
+        .progress()
+        .filter(|&share| share < 1.0)
+        .map_or(String::new(), |share| format!(" ({:.0}%)", share * 100.0));
+    let error = if let Status::Failed(error) = &status { format!(": {}", error.message()) } else { String::new() };
+    let (read, result) = (count(query.input_rows()), count(query.result_rows().unsigned_abs()));
+    format!(
+        "{}, {:.2} s, {read} rows read{progress}, {result} in the result{error}",
+        status_name(&status),
+        time.as_secs_f64()
+    )
+}
+
+struct Page<'a> {
+    facts: &'a Facts<'a>,
+    lines: Vec<String>,
+    is_shown: Vec<bool>,
+}
+
+impl Page<'_> {
+    /// Writes `text` after `first`, and what does not fit after `rest`.
+    fn line(&mut self, first: &str, rest: &str, text: &str) {
+        let (mut line, mut is_fresh) = (first.to_owned(), true);
+        for word in escape_controls(text).split_inclusive(' ') {
+            if !is_fresh && line.width() + word.trim_end().width() > WIDTH && word != " " {
+                self.lines.push(std::mem::replace(&mut line, format!("{rest}      ")).trim_end().to_owned());
+            }
+            line.push_str(word);
+            is_fresh &= word == " ";
+        }
+        self.lines.push(line.trim_end().to_owned());
+    }
+
+    fn node(&mut self, id: NodeId, first: &str, rest: &str) {
+        let node = &self.facts.plan.nodes[id];
+        let is_repeat = std::mem::replace(&mut self.is_shown[id], true);
+        let inputs = if is_repeat { &[][..] } else { &node.inputs };
+        let beside = format!("{rest}{}", if inputs.is_empty() { "  " } else { "│ " });
+        let mut heading = format!("{}  {}", node.operation.name(), node.detail);
+        if let (Operation::MultiJoin(join), Some(report)) = (&node.operation, &self.facts.joins[id]) {
+            heading += &self.join_heading(id, join, report);
+            self.line(first, &beside, &heading);
+            self.join(id, join, report, &beside);
+        } else {
+            let notes = if is_repeat { vec!["shared".to_owned()] } else { self.notes(id) };
+            let notes = if notes.is_empty() { String::new() } else { format!("  [{}]", notes.join(", ")) };
+            self.line(first, &beside, &format!("{}{notes}", heading.trim_end()));
+        }
+        for (at, &input) in inputs.iter().enumerate() {
+            let (branch, trunk) = if at + 1 == inputs.len() { ("└ ", "  ") } else { ("├ ", "│ ") };
+            let trunk = if rest.width() < MAX_INDENT { trunk } else { "" };
+            self.node(input, &format!("{rest}{branch}"), &format!("{rest}{trunk}"));
+        }
+    }
+
+    fn notes(&self, id: NodeId) -> Vec<String> {
+        let mut notes = Vec::new();
+        if let Some(meter) = self.facts.measured(id) {
+            notes.push(format!("{} rows", count(meter.rows_out.load(Relaxed))));
+            notes.extend(
+                boundedness(&self.facts.plan.nodes[id])
+                    .map(|_| format!("state {}", bytes(meter.state_bytes.load(Relaxed)))),
+            );
+            let dropped = meter.dropped.load(Relaxed);
+            notes.extend((dropped > 0).then(|| format!("dropped {} of unknown rows", plural(dropped, "delete"))));
+        }
+        notes
+    }
+
+    fn join_heading(&self, id: NodeId, join: &JoinPlan, report: &JoinReport) -> String {
+        let mut parts = vec![plural(join.inputs.len() as u64, "input"), report.policy.name().to_owned()];
+        if self.facts.query.is_some() {
+            parts.extend([format!("cycle {}", report.cycle), plural(report.reorder_count, "reorder")]);
+        }
+        let size = self
+            .facts
+            .measured(id)
+            .map_or(String::new(), |meter| format!(" {}", bytes(meter.state_bytes.load(Relaxed))));
+        if let Some((is_bounded, reason)) = boundedness(&self.facts.plan.nodes[id]) {
+            parts.push(format!("state{size} ({}: {reason})", if is_bounded { "bounded" } else { "unbounded" }));
+        }
+        parts.join(", ")
+    }
+
+    fn join(&mut self, id: NodeId, join: &JoinPlan, report: &JoinReport, margin: &str) {
+        let mut lines = self.route_lines(report);
+        if let Some(meter) = self.facts.measured(id) {
+            for reorder in &report.reorders[report.reorders.len().saturating_sub(REORDERS_SHOWN)..] {
+                let (from, to) = (reorder.from.join(" → "), reorder.to.join(" → "));
+                let costs = format!("{} → {} ns/row", nanos(reorder.from_ns), nanos(reorder.to_ns));
+                lines.push(format!(
+                    "reordered  cycle {}: {}  {from}  ⇒  {to}   predicted {costs}",
+                    reorder.cycle, reorder.route
+                ));
+            }
+            let hot = report
+                .hot_keys
+                .iter()
+                .map(|hot| format!("hot keys   {} = {} ({:.0}% of rows)", hot.key, hot.value, hot.share * 100.0));
+            lines.extend(hot);
+            let (changes, stored) = (count(meter.rows_out.load(Relaxed)), count(meter.state_rows.load(Relaxed)));
+            lines.push(format!("output     {changes} rows, from {stored} stored"));
+        }
+        if join.inputs.iter().any(|input| input.store.layout != Layout::AppendOnly) {
+            let stores: Vec<String> =
+                join.inputs.iter().map(|input| format!("{}: {}", input.name, layout_name(input))).collect();
+            lines.push(format!("stores     {}", stores.join(", ")));
+        }
+        lines.extend(join.split.iter().map(|reason| format!("not fused  {reason}")));
+        lines.iter().for_each(|line| self.line(margin, margin, line));
+    }
+
+    fn route_lines(&self, report: &JoinReport) -> Vec<String> {
+        let analyze = self.facts.analyze;
+        let order = |route: &RouteReport| route.order().join(" → ");
+        let widest = |title: &str, widths: &mut dyn Iterator<Item = usize>| widths.max().unwrap_or(0).max(title.len());
+        let name_width = widest("arriving", &mut report.routes.iter().map(|route| route.name.width()));
+        let order_width = widest(
+            "probe order",
+            &mut report.routes.iter().map(|route| order(route).width()).filter(|&width| width <= MAX_ORDER_WIDTH),
+        );
+        let row = |[name, rows, order, predicted, measured, written, cycles]: [&str; 7]| match analyze {
+            true => format!(
+                "{name:name_width$}  {rows:>5}   {order:order_width$}   {predicted:11} {measured:10} {written:12} {cycles}"
+            ),
+            false => format!("{name:name_width$}   {order:order_width$}   {predicted:11} {written}"),
+        };
+        let mut lines =
+            vec![row(["arriving", "rows", "probe order", "predicted", "measured", "as written", "last cycles"])];
+        for route in &report.routes {
+            let (order, fits) = (order(route), order(route).width() <= MAX_ORDER_WIDTH);
+            lines.push(row([
+                &route.name,
+                &count(route.rows),
+                if fits { &order } else { "(below)" },
+                &format!("{} ns/row", nanos(route.predicted_ns)),
+                &route.measured_ns().map_or("-".into(), |time| format!("{} ns", nanos(time))),
+                &format!("{} ns", nanos(route.written_ns)),
+                &sparkline(&route.recent_ns),
+            ]));
+            let has_steps =
+                if analyze { route.steps.iter().any(|step| step.lookups > 0) } else { report.routes.len() <= 12 };
+            if has_steps {
+                lines.extend(step_lines(route, analyze));
+            } else if !fits {
+                lines.push(format!("  {order}"));
+            }
+        }
+        lines
+    }
+}
+
+fn step_lines(route: &RouteReport, analyze: bool) -> Vec<String> {
+    let access = |step: &StepReport| {
+        let role = match step.role {
+            Role::Inner => "",
+            Role::Left => "left ",
+            Role::Semi => "semi ",
+            Role::Anti => "anti ",
+            Role::Mark => "mark ",
+        };
+        if step.key.is_empty() { format!("{role}no key") } else { format!("{role}on {}", step.key) }
+    };
+    let name_width = route.steps.iter().map(|step| step.probed.width()).max().unwrap_or(0);
+    let access_width = route.steps.iter().map(|step| access(step).width()).max().unwrap_or(0);
+    let or_dash = |value: Option<f64>, show: &dyn Fn(f64) -> String| value.map_or("-".into(), show);
+    let mut lines = Vec::new();
+    for step in &route.steps {
+        let mut line = format!("  {:name_width$}  {:access_width$}", step.probed, access(step));
+        if analyze {
+            line += &format!(
+                "   match {:4}   fan-out {:4}  keys {:5}  {}",
+                or_dash(step.match_rate, &|rate| format!("{rate:.2}")),
+                or_dash(step.fan_out, &nanos),
+                count(step.keys),
+                or_dash(step.lookup_ns, &|time| format!("{} ns", nanos(time))),
+            );
+        }
+        lines.push(line);
+        lines.extend(step.residual.iter().map(|residual| format!("  {:name_width$}  and {residual}", "")));
+    }
+    for (condition, tally) in &route.filters {
+        let passing = tally.match_rate().filter(|_| analyze).map_or(String::new(), |rate| format!("   pass {rate:.2}"));
+        lines.push(format!("  where {condition}{passing}"));
+    }
+    lines
+}
+
+/// Two significant digits for a small figure, and whole numbers above.
+fn nanos(value: f64) -> String {
+    match value {
+        ..9.95 => format!("{value:.1}"),
+        ..10_000.0 => format!("{value:.0}"),
+        _ => count(value as u64),
+    }
+}
+
+fn sparkline(values: &[f64]) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let highest = values.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    values.iter().map(|value| BARS[((value / highest * 7.0).round() as usize).min(7)]).collect()
+}

@@ -1,0 +1,110 @@
+//! Plans a query against what is defined, connects its sources, and starts it.
+
+use std::sync::Arc;
+
+use super::registry::Entry;
+use super::rows::Running;
+use super::{Session, system};
+use crate::catalog::{Origin, Relation, SourceOptions};
+use crate::change::ChangeBatch;
+use crate::connector;
+use crate::error::{Error, Result};
+use crate::planner::{self, Audience, Plan, Resolver, Source};
+use crate::runtime::{Destination, Input, Query};
+use crate::sql::{Kind, Name, Select};
+
+impl Resolver for Session {
+    fn relation(&self, name: &Name) -> Result<Arc<Relation>> {
+        system::relation(&name.text).map_or_else(|| Ok(self.entry(name)?.relation), Ok)
+    }
+
+    fn file(&self, path: &Name) -> Result<Arc<Relation>> {
+        let mut options = SourceOptions::for_path(path)?;
+        let schema = connector::resolve(&path.text, &mut options, None)?.schema;
+        let name = path.text.rsplit('/').next().unwrap_or_default().to_owned();
+        let origin = Origin::External(options);
+        Ok(Arc::new(Relation {
+            name,
+            kind: Kind::Stream,
+            schema,
+            primary_key: Vec::new(),
+            origin,
+            depends_on: Vec::new(),
+        }))
+    }
+}
+
+impl Session {
+    pub(super) fn entry(&self, name: &Name) -> Result<Entry> {
+        self.shared.registry.lock().get(name)
+    }
+
+    pub(super) fn plan(&self, query: &sqlparser::ast::Query, audience: Audience) -> Result<Plan> {
+        planner::plan_query(query, audience, self, &self.settings)
+    }
+
+    pub(super) fn plan_select(&self, select: &Select) -> Result<Plan> {
+        self.plan(&select.query, if select.emit_changes { Audience::ChangeReader } else { Audience::Client })
+    }
+
+    pub(super) fn start_for_client(&self, plan: Plan) -> Result<Running> {
+        let (sender, events) = flume::unbounded();
+        Ok(Running::new(self.start(plan, Destination::Client(sender))?, events, &self.watcher, &self.shared))
+    }
+
+    /// The whole result of a query that must end.
+    pub(super) fn collect(&self, plan: Plan) -> Result<Vec<ChangeBatch>> {
+        if plan.continuous {
+            let error = Error::new("this statement reads a stream that has no end");
+            return Err(error.help("to follow a stream, use CREATE MATERIALIZED VIEW"));
+        }
+        let (limit, running) = (plan.row_limit.unwrap_or(u64::MAX), self.start_for_client(plan)?);
+        let (mut batches, mut rows) = (Vec::new(), 0);
+        while let Some(changes) = if rows < limit { running.receive()? } else { None } {
+            rows += changes.net_rows().unsigned_abs();
+            batches.push(changes);
+        }
+        Ok(batches)
+    }
+
+    pub(super) fn start(&self, plan: Plan, destination: Destination) -> Result<Arc<Query>> {
+        let is_fed = |source: &Source| matches!(source, Source::Relation { relation, .. } if matches!(relation.origin, Origin::Statements | Origin::Maintained { .. }));
+        let _no_commits =
+            plan.sources.iter().any(is_fed).then(|| self.shared.committing.enter(&self.watcher)).transpose()?;
+        let inputs = plan.sources.iter().map(|source| self.input(source, plan.continuous)).collect::<Result<_>>()?;
+        self.shared.runtime.start(plan, inputs, destination, &self.settings)
+    }
+
+    fn input(&self, source: &Source, continuous: bool) -> Result<Input> {
+        let (relation, columns) = match source {
+            Source::Values(changes) => return Ok(Input::Fixed(vec![changes.clone()])),
+            Source::Relation { relation, columns } => (relation, columns),
+        };
+        match &relation.origin {
+            Origin::External(options) => Ok(Input::Reader {
+                source: connector::open(relation, options, columns)?,
+                is_table: relation.kind == Kind::Table,
+            }),
+            Origin::System => {
+                let queries = self.shared.registry.lock().queries();
+                Ok(Input::Fixed(vec![ChangeBatch::inserts(system::rows(&relation.name, &queries)?).project(columns)?]))
+            }
+            _ => {
+                let entry = self.shared.registry.lock().find(&relation.name).cloned();
+                let feed = entry.filter(|entry| Arc::ptr_eq(&entry.relation, relation)).and_then(|entry| entry.feed);
+                let feed = feed.ok_or_else(|| Error::new(format!("`{}` was dropped", relation.name)))?;
+                match (continuous, self.transaction.as_ref().and_then(|open| open.changes_to(&feed))) {
+                    (true, _) => Ok(Input::Subscription { feed, columns: columns.clone() }),
+                    (false, None) => Ok(Input::Fixed(feed.snapshot(columns)?)),
+                    (false, Some(uncommitted)) => {
+                        let mut rows = feed.snapshot(columns)?;
+                        rows.extend(
+                            uncommitted.iter().map(|changes| changes.project(columns)).collect::<Result<Vec<_>>>()?,
+                        );
+                        Ok(Input::Fixed(crate::state::net_batches(&rows)?))
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! SHOW and DESCRIBE, and small tables built from values in hand.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
+
+use super::{Session, system};
+use crate::catalog::{Origin, Relation};
+use crate::error::{Explained, Result};
+use crate::planner::Resolver;
+use crate::sql::{Name, Show};
+use crate::types::sql_name;
+
+pub(super) type Column = (&'static str, ArrayRef);
+
+pub(super) fn texts<S: AsRef<str>>(name: &'static str, values: impl Iterator<Item = Option<S>>) -> Column {
+    (name, Arc::new(values.collect::<StringArray>()))
+}
+
+pub(super) fn integers<N: TryInto<i64>>(name: &'static str, values: impl Iterator<Item = N>) -> Column {
+    (name, Arc::new(values.map(|value| value.try_into().ok()).collect::<Int64Array>()))
+}
+
+/// Rounded to three places, since these are estimates and timings.
+pub(super) fn figures(name: &'static str, values: impl Iterator<Item = Option<f64>>) -> Column {
+    (name, Arc::new(values.map(|value| value.map(|value| (value * 1000.0).round() / 1000.0)).collect::<Float64Array>()))
+}
+
+pub(super) fn table(columns: impl IntoIterator<Item = Column>) -> Result<RecordBatch> {
+    RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, values)| (name, values, true))).explained()
+}
+
+impl Session {
+    pub(super) fn show(&self, subject: &Show) -> Result<RecordBatch> {
+        let settings = |all: &[(&str, String)]| {
+            table([
+                texts("name", all.iter().map(|(name, _)| Some(name))),
+                texts("value", all.iter().map(|(_, value)| Some(value))),
+            ])
+        };
+        match subject {
+            Show::Settings => settings(&self.settings.list()),
+            Show::Setting(name) => settings(&[(&name.text, self.settings.get(name)?)]),
+            Show::Queries => system::rows("plait.queries", &self.shared.registry.lock().queries()),
+            Show::Kinds(kinds) => {
+                let registry = self.shared.registry.lock();
+                let mut listed: Vec<&Relation> = registry.entries.iter().map(|entry| &*entry.relation).collect();
+                listed.retain(|relation| kinds.contains(&relation.kind));
+                listed.sort_by_key(|relation| &relation.name);
+                table([
+                    texts("name", listed.iter().map(|relation| Some(&relation.name))),
+                    texts("kind", listed.iter().map(|relation| Some(relation.kind.to_string()))),
+                    texts("source", listed.iter().map(|relation| Some(source_of(relation)))),
+                ])
+            }
+        }
+    }
+
+    pub(super) fn describe(&self, name: &Name, is_file: bool) -> Result<RecordBatch> {
+        let relation =
+            if is_file { self.file(name) } else { self.relation(name) }.map_err(|error| error.at(name.span))?;
+        let fields = || relation.schema.fields().iter();
+        let constraint = |(at, field): (usize, &Arc<arrow::datatypes::Field>)| match relation.primary_key.contains(&at)
+        {
+            true => Some("PRIMARY KEY"),
+            false => Some(if field.is_nullable() { "" } else { "NOT NULL" }),
+        };
+        table([
+            texts("column", fields().map(|field| Some(field.name()))),
+            texts("type", fields().map(|field| Some(sql_name(field.data_type())))),
+            texts("constraint", fields().enumerate().map(constraint)),
+        ])
+    }
+}
+
+fn source_of(relation: &Relation) -> String {
+    match &relation.origin {
+        Origin::External(source) => source.describe(),
+        Origin::Statements => "INSERT".into(),
+        _ if relation.depends_on.is_empty() => "a query".into(),
+        _ => format!("a query of {}", relation.depends_on.join(", ")),
+    }
+}

@@ -1,0 +1,201 @@
+//! INSERT, UPDATE and DELETE. Each runs a query for the rows that it adds and removes.
+
+use arrow::array::Array;
+use sqlparser::ast::{self, AssignmentTarget, Expr, FromTable, ObjectName, SelectItem, SetExpr, Spanned, TableFactor};
+
+use super::Session;
+use super::registry::Entry;
+use crate::catalog::{Origin, Relation};
+use crate::change::ChangeBatch;
+use crate::error::{Error, Result, refuse};
+use crate::planner::{self, Audience};
+use crate::sql::{Kind, Name, parse_query};
+use crate::text::plural;
+use crate::types::{assign, batch_of, schema_of};
+
+impl Session {
+    pub(super) fn insert(&mut self, insert: &ast::Insert) -> Result<String> {
+        refuse(&[
+            (
+                insert.on.is_some() || insert.or.is_some() || insert.ignore || insert.replace_into,
+                "INSERT with ON CONFLICT or the like",
+            ),
+            (insert.returning.is_some() || insert.output.is_some(), "RETURNING"),
+            (insert.overwrite, "INSERT OVERWRITE"),
+            (
+                insert.partitioned.is_some() || insert.settings.is_some() || insert.format_clause.is_some(),
+                "this form of INSERT",
+            ),
+        ])?;
+        let (ast::TableObject::TableName(table), Some(source)) = (&insert.table, &insert.source) else {
+            return Err(Error::unsupported("INSERT without VALUES or SELECT"));
+        };
+        let target = self.target(table, "INSERT")?;
+        let fields = target.relation.schema.fields();
+        let listed = positions(&insert.columns, &target.relation)?;
+        let listed = if listed.is_empty() { (0..fields.len()).collect() } else { listed };
+        let types: Vec<_> = listed.iter().map(|&at| fields[at].data_type().clone()).collect();
+        self.write(&target, "inserted", |session| {
+            let plan = planner::plan_rows(source, &types, session, &session.settings)?;
+            let widen = |changes: &ChangeBatch| {
+                let column = |at: usize| match listed.iter().position(|&other| other == at) {
+                    Some(given) => changes.rows.column(given).clone(),
+                    None => arrow::array::new_null_array(fields[at].data_type(), changes.len()),
+                };
+                let columns: Vec<_> = (0..fields.len()).map(column).collect();
+                let schema = schema_of(columns.iter().map(|column| ("", column.data_type().clone())));
+                Ok(changes.with_rows(batch_of(&schema, columns, changes.len())?))
+            };
+            let rows =
+                conform(&session.collect(plan)?.iter().map(widen).collect::<Result<Vec<_>>>()?, &target.relation)?;
+            Ok((count(&rows), rows))
+        })
+    }
+
+    pub(super) fn update(&mut self, update: ast::Update) -> Result<String> {
+        refuse(&[
+            (update.from.is_some(), "UPDATE ... FROM"),
+            (update.returning.is_some() || update.output.is_some(), "RETURNING"),
+            (update.limit.is_some() || !update.order_by.is_empty() || update.or.is_some(), "this form of UPDATE"),
+        ])?;
+        let target = self.kept_table(&update.table, "UPDATE")?;
+        let (mut names, mut values) = (Vec::new(), Vec::new());
+        for assignment in update.assignments {
+            let AssignmentTarget::ColumnName(name) = assignment.target else {
+                return Err(Error::unsupported("SET (a, b) = ..."));
+            };
+            names.push(name);
+            values.push(assignment.value);
+        }
+        let (assigned, width) = (positions(&names, &target.relation)?, target.relation.schema.fields().len());
+        let new_column = |at: usize| assigned.iter().position(|&other| other == at).map_or(at, |given| width + given);
+        let (old, new): (Vec<usize>, Vec<usize>) = (0..width).map(|at| (at, new_column(at))).unzip();
+        self.write(&target, "updated", |session| {
+            let matching = session.matching(update.table, update.selection, values)?;
+            let side =
+                |columns: &[usize]| matching.iter().map(|changes| changes.project(columns)).collect::<Result<Vec<_>>>();
+            let mut changes: Vec<ChangeBatch> =
+                conform(&side(&old)?, &target.relation)?.iter().map(ChangeBatch::negated).collect();
+            changes.extend(conform(&side(&new)?, &target.relation)?);
+            Ok((count(&matching), changes))
+        })
+    }
+
+    pub(super) fn delete(&mut self, delete: ast::Delete) -> Result<String> {
+        let (FromTable::WithFromKeyword(mut from) | FromTable::WithoutKeyword(mut from)) = delete.from;
+        refuse(&[
+            (delete.using.is_some(), "DELETE ... USING"),
+            (delete.returning.is_some() || delete.output.is_some(), "RETURNING"),
+            (
+                delete.limit.is_some() || !delete.order_by.is_empty() || !delete.tables.is_empty() || from.len() != 1,
+                "this form of DELETE",
+            ),
+        ])?;
+        let table = from.remove(0);
+        let target = self.kept_table(&table, "DELETE")?;
+        self.write(&target, "deleted", |session| {
+            let matching = conform(&session.matching(table, delete.selection, Vec::new())?, &target.relation)?;
+            Ok((count(&matching), matching.iter().map(ChangeBatch::negated).collect()))
+        })
+    }
+
+    /// The rows of `table` that meet `condition`, each followed by `values`.
+    fn matching(
+        &self,
+        table: ast::TableWithJoins,
+        condition: Option<Expr>,
+        values: Vec<Expr>,
+    ) -> Result<Vec<ChangeBatch>> {
+        let mut query = parse_query("SELECT * FROM t")?;
+        if let SetExpr::Select(select) = &mut *query.body {
+            let item = |(at, expr)| SelectItem::ExprWithAlias {
+                expr,
+                alias: ast::Ident::with_quote('"', format!("new value {at}")),
+            };
+            select.projection.extend(values.into_iter().enumerate().map(item));
+            (select.from, select.selection) = (vec![table], condition);
+        }
+        self.collect(self.plan(&query, Audience::Client)?)
+    }
+
+    fn target(&self, table: &ObjectName, verb: &str) -> Result<Entry> {
+        let entry = self.entry(&simple_name(table))?;
+        let Relation { name, kind, origin, .. } = &*entry.relation;
+        match origin {
+            Origin::Statements if verb == "INSERT" || *kind == Kind::Table => Ok(entry),
+            Origin::Statements => {
+                Err(Error::new(format!("`{name}` is a stream, which keeps no rows to {verb}")).help("use CREATE TABLE"))
+            }
+            Origin::External(source) => {
+                Err(Error::new(format!("{verb} cannot change `{name}`, whose rows come from {}", source.describe()))
+                    .help(format!("to work on a copy, use CREATE TABLE copy AS SELECT * FROM {name}")))
+            }
+            _ => Err(Error::new(format!("{verb} cannot change `{name}`, which is a {kind}"))
+                .help("change the tables that it reads")),
+        }
+        .map_err(|error| error.at(table.span()))
+    }
+
+    fn kept_table(&self, table: &ast::TableWithJoins, verb: &str) -> Result<Entry> {
+        match &table.relation {
+            TableFactor::Table { name, .. } if table.joins.is_empty() => self.target(name, verb),
+            _ => Err(Error::unsupported(format!("{verb} of anything but one table"))),
+        }
+    }
+
+    /// `changes` gives how many rows the statement affects, and its changes.
+    fn write(
+        &mut self,
+        target: &Entry,
+        verb: &str,
+        changes: impl FnOnce(&Self) -> Result<(u64, Vec<ChangeBatch>)>,
+    ) -> Result<String> {
+        let is_own = !self.in_transaction();
+        let outcome = self.lock_for_writing().and_then(|()| {
+            let (rows, changes) = changes(self)?;
+            self.transaction.get_or_insert_default().add(target, changes)?;
+            Ok(rows)
+        });
+        if let Some(own) = self.transaction.take_if(|_| is_own).filter(|_| outcome.is_ok()) {
+            self.commit(own)?;
+        }
+        Ok(format!("{verb} {}", plural(outcome?, "row")))
+    }
+}
+
+fn simple_name(name: &ObjectName) -> Name {
+    let parts: Vec<String> =
+        name.0.iter().filter_map(|part| part.as_ident()).map(|ident| Name::from(ident).text).collect();
+    Name { text: parts.join("."), span: name.span() }
+}
+
+fn positions(columns: &[ObjectName], relation: &Relation) -> Result<Vec<usize>> {
+    super::define::column_positions(&columns.iter().map(simple_name).collect::<Vec<_>>(), &relation.schema)
+}
+
+fn count(batches: &[ChangeBatch]) -> u64 {
+    batches.iter().map(|changes| changes.net_rows().unsigned_abs()).sum()
+}
+
+/// The rows in the relation's types, if they meet its NOT NULL.
+pub(super) fn conform(batches: &[ChangeBatch], relation: &Relation) -> Result<Vec<ChangeBatch>> {
+    let fields = relation.schema.fields();
+    let schema = schema_of(fields.iter().map(|field| (field.name(), field.data_type().clone())));
+    let batch = |changes: &ChangeBatch| {
+        let column = |at: usize| {
+            let (field, place) = (&fields[at], format!("column `{}` of `{}`", fields[at].name(), relation.name));
+            let values = assign(changes.rows.column(at), field.data_type()).map_err(|error| error.context(&place))?;
+            if !field.is_nullable() && values.logical_null_count() > 0 {
+                let rule = if relation.primary_key.contains(&at) {
+                    "is part of the PRIMARY KEY"
+                } else {
+                    "is declared NOT NULL"
+                };
+                return Err(Error::new(format!("{place} cannot be NULL, since it {rule}")));
+            }
+            Ok(values)
+        };
+        Ok(changes.with_rows(batch_of(&schema, (0..fields.len()).map(column).collect::<Result<_>>()?, changes.len())?))
+    };
+    batches.iter().map(batch).collect()
+}

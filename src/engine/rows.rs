@@ -1,0 +1,188 @@
+//! A query's result, as a stream of Arrow batches.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use flume::r#async::RecvStream;
+use flume::{Receiver, RecvTimeoutError};
+use futures_core::Stream;
+
+use super::Shared;
+use super::watcher::{TICK, Watcher};
+use crate::change::{ChangeBatch, Repeated};
+use crate::error::{Error, Result};
+use crate::runtime::{Event, Query, Status};
+use crate::types::batch_of;
+
+const REPEATED_BATCH_ROWS: usize = 8192;
+
+/// The result of a query: an [`Iterator`] that blocks for each batch, or an asynchronous [`Stream`].
+///
+/// A query with an endless input, or with `EMIT CHANGES`, goes on until this is dropped. It slows
+/// down while its batches are not taken. No batch is empty, and an error is the last item.
+pub struct Rows {
+    schema: SchemaRef,
+    has_diffs: bool,
+    is_continuous: bool,
+    ready: Option<Repeated>,
+    /// How many more rows LIMIT allows.
+    remaining: u64,
+    running: Option<Running>,
+}
+
+/// A query that is cancelled when its reader goes.
+pub(super) struct Running {
+    pub query: Arc<Query>,
+    events: Receiver<Event>,
+    stream: RecvStream<'static, Event>,
+    watcher: Watcher,
+    _engine: Arc<Shared>,
+}
+
+impl Running {
+    pub(super) fn new(query: Arc<Query>, events: Receiver<Event>, watcher: &Watcher, engine: &Arc<Shared>) -> Self {
+        Self { query, stream: events.clone().into_stream(), events, watcher: watcher.clone(), _engine: engine.clone() }
+    }
+
+    /// Blocks for the next changes.
+    pub(super) fn receive(&self) -> Result<Option<ChangeBatch>> {
+        loop {
+            self.watcher.tick(&self.query)?;
+            match self.events.recv_timeout(TICK) {
+                Err(RecvTimeoutError::Timeout) => {}
+                event => return changes_of(event.ok()),
+            }
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.query.cancel();
+        self.events.drain();
+    }
+}
+
+fn changes_of(event: Option<Event>) -> Result<Option<ChangeBatch>> {
+    match event {
+        Some(Event::Changes(changes, _lease)) => Ok(Some(changes)),
+        Some(Event::End(Status::Finished)) => Ok(None),
+        Some(Event::End(Status::Failed(error))) => Err(error),
+        Some(Event::End(_)) | None => Err(Error::interrupted()),
+    }
+}
+
+impl Rows {
+    pub(super) fn of_query(running: Running) -> Self {
+        let plan = &running.query.plan;
+        let diff = plan.retracts().then(|| Arc::new(Field::new("_diff", DataType::Int64, false)));
+        let remaining = plan.row_limit.unwrap_or(u64::MAX);
+        Self {
+            schema: Arc::new(Schema::new(
+                diff.into_iter().chain(plan.schema.fields().iter().cloned()).collect::<Vec<_>>(),
+            )),
+            has_diffs: plan.retracts(),
+            is_continuous: plan.continuous,
+            ready: None,
+            remaining,
+            running: (remaining > 0).then_some(running),
+        }
+    }
+
+    pub(super) fn of_batch(batch: RecordBatch) -> Self {
+        Self {
+            schema: batch.schema(),
+            has_diffs: false,
+            is_continuous: false,
+            ready: Some(ChangeBatch::inserts(batch).repeated(REPEATED_BATCH_ROWS)),
+            remaining: u64::MAX,
+            running: None,
+        }
+    }
+
+    /// The columns of every batch.
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    /// Whether rows can be retracted. If so, the first column is `_diff`: how many times the row is
+    /// inserted or, where it is negative, retracted.
+    pub fn has_diffs(&self) -> bool {
+        self.has_diffs
+    }
+
+    pub(crate) fn is_continuous(&self) -> bool {
+        self.is_continuous
+    }
+
+    /// The next of the batches that have been received.
+    fn take_ready(&mut self) -> Option<Result<RecordBatch>> {
+        let batch = self.ready.as_mut()?.next()?.and_then(|batch| {
+            let rows = batch.num_rows().min(usize::try_from(self.remaining).unwrap_or(usize::MAX));
+            self.remaining -= rows as u64;
+            batch_of(&self.schema, batch.slice(0, rows).columns().to_vec(), rows)
+        });
+        if self.remaining == 0 || batch.is_err() {
+            (self.ready, self.running) = (None, None);
+        }
+        Some(batch)
+    }
+
+    fn accept(&mut self, received: Result<Option<ChangeBatch>>) -> Result<()> {
+        let Ok(Some(mut changes)) = received else {
+            self.running = None;
+            return received.map(|_| ());
+        };
+        if self.has_diffs {
+            let diffs: ArrayRef = Arc::new(Int64Array::from(changes.all_diffs()));
+            let columns = [&[diffs], changes.rows.columns()].concat();
+            changes = ChangeBatch::inserts(batch_of(&self.schema, columns, changes.len())?);
+        }
+        self.ready = Some(changes.repeated(REPEATED_BATCH_ROWS));
+        Ok(())
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let is_interrupted = self.running.as_ref().is_some_and(|running| running.watcher.interrupt.is_set());
+            self.ready.take_if(|_| is_interrupted);
+            if let Some(batch) = self.take_ready() {
+                return Some(batch);
+            }
+            let received = self.running.as_ref()?.receive();
+            if let Err(error) = self.accept(received) {
+                return Some(Err(error));
+            }
+        }
+    }
+}
+
+impl Stream for Rows {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        loop {
+            if let Some(batch) = self.take_ready() {
+                return Poll::Ready(Some(batch));
+            }
+            let Some(running) = &mut self.running else { return Poll::Ready(None) };
+            let event = ready!(Pin::new(&mut running.stream).poll_next(context));
+            if let Err(error) = self.accept(changes_of(event)) {
+                return Poll::Ready(Some(Err(error)));
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for Rows {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Rows").field("schema", &self.schema).finish_non_exhaustive()
+    }
+}

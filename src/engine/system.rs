@@ -1,0 +1,162 @@
+//! The `plait.*` tables: what EXPLAIN ANALYZE shows, for SQL to query.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrow::array::RecordBatch;
+
+use super::listing::{figures, integers, table, texts};
+use crate::catalog::{Origin, Relation};
+use crate::error::Result;
+use crate::exec::{JoinReport, Meter};
+use crate::runtime::{Query, Status};
+use crate::sql::Kind;
+
+pub(super) const NAMES: [&str; 5] =
+    ["plait.queries", "plait.operators", "plait.orders", "plait.probes", "plait.reorders"];
+
+type Queries = [(Arc<Relation>, Arc<Query>)];
+
+pub(super) fn relation(name: &str) -> Option<Arc<Relation>> {
+    let schema = NAMES.contains(&name).then(|| rows(name, &[]))?.ok()?.schema();
+    let (name, origin) = (name.to_owned(), Origin::System);
+    Some(Arc::new(Relation {
+        name,
+        kind: Kind::Table,
+        schema,
+        primary_key: Vec::new(),
+        origin,
+        depends_on: Vec::new(),
+    }))
+}
+
+pub(super) fn rows(name: &str, queries: &Queries) -> Result<RecordBatch> {
+    match name {
+        "plait.queries" => query_rows(queries),
+        "plait.operators" => operator_rows(queries),
+        "plait.orders" => order_rows(&joins(queries)),
+        "plait.probes" => probe_rows(&joins(queries)),
+        _ => reorder_rows(&joins(queries)),
+    }
+}
+
+pub(super) fn status_name(status: &Status) -> &'static str {
+    match status {
+        Status::Running => "running",
+        Status::Finished => "finished",
+        Status::Failed(_) => "failed",
+        Status::Cancelled => "stopped",
+    }
+}
+
+fn query_rows(queries: &Queries) -> Result<RecordBatch> {
+    let statuses: Vec<_> = queries.iter().map(|(_, query)| query.status()).collect();
+    let each = || queries.iter().map(|(_, query)| query);
+    let total = |figure: fn(&Meter) -> &AtomicU64| {
+        each().map(move |query| query.meters.iter().map(|meter| figure(meter).load(Relaxed)).sum::<u64>())
+    };
+    let error =
+        |status: &Status| if let Status::Failed(error) = status { Some(error.message().to_owned()) } else { None };
+    table([
+        texts("name", queries.iter().map(|(relation, _)| Some(&relation.name))),
+        texts("kind", queries.iter().map(|(relation, _)| Some(relation.kind.to_string()))),
+        texts("status", statuses.iter().map(|(status, _)| Some(status_name(status)))),
+        figures("progress", each().map(|query| query.progress())),
+        figures("seconds", statuses.iter().map(|(_, time)| Some(time.as_secs_f64()))),
+        integers("input_rows", each().map(|query| query.input_rows())),
+        integers("result_rows", each().map(|query| query.result_rows())),
+        integers("state_bytes", total(|meter| &meter.state_bytes)),
+        integers("dropped_deletes", total(|meter| &meter.dropped)),
+        texts("error", statuses.iter().map(|(status, _)| error(status))),
+    ])
+}
+
+fn operator_rows(queries: &Queries) -> Result<RecordBatch> {
+    let nodes = || {
+        queries
+            .iter()
+            .flat_map(|(relation, query)| (0..query.plan.nodes.len()).map(move |node| (relation, query, node)))
+    };
+    let metered = |name, figure: fn(&Meter) -> &AtomicU64| {
+        integers(name, nodes().map(|(_, query, node)| figure(&query.meters[node]).load(Relaxed)))
+    };
+    table([
+        texts("query", nodes().map(|(relation, ..)| Some(&relation.name))),
+        integers("node", nodes().map(|(.., node)| node)),
+        texts("operator", nodes().map(|(_, query, node)| Some(query.plan.nodes[node].operation.name()))),
+        texts("detail", nodes().map(|(_, query, node)| Some(&query.plan.nodes[node].detail))),
+        metered("rows_in", |meter| &meter.rows_in),
+        metered("rows_out", |meter| &meter.rows_out),
+        metered("state_rows", |meter| &meter.state_rows),
+        metered("state_bytes", |meter| &meter.state_bytes),
+    ])
+}
+
+struct Join {
+    query: String,
+    node: usize,
+    report: JoinReport,
+}
+
+fn joins(queries: &Queries) -> Vec<Join> {
+    let of_query = |(relation, query): &(Arc<Relation>, Arc<Query>)| {
+        let monitors = query.monitors.iter().enumerate().filter_map(|(node, monitor)| Some((node, monitor.as_ref()?)));
+        monitors
+            .map(|(node, monitor)| Join { query: relation.name.clone(), node, report: monitor.report() })
+            .collect::<Vec<_>>()
+    };
+    queries.iter().flat_map(of_query).collect()
+}
+
+fn order_rows(joins: &[Join]) -> Result<RecordBatch> {
+    let routes = || joins.iter().flat_map(|join| join.report.routes.iter().map(move |route| (join, route)));
+    table([
+        texts("query", routes().map(|(join, _)| Some(&join.query))),
+        integers("node", routes().map(|(join, _)| join.node)),
+        texts("arriving", routes().map(|(_, route)| Some(&route.arriving))),
+        texts("route", routes().map(|(_, route)| Some(&route.name))),
+        integers("rows", routes().map(|(_, route)| route.rows)),
+        texts("probe_order", routes().map(|(_, route)| Some(route.order().join(", ")))),
+        figures("predicted_ns", routes().map(|(_, route)| Some(route.predicted_ns))),
+        figures("measured_ns", routes().map(|(_, route)| route.measured_ns())),
+        figures("as_written_ns", routes().map(|(_, route)| Some(route.written_ns))),
+    ])
+}
+
+fn probe_rows(joins: &[Join]) -> Result<RecordBatch> {
+    let routes = || joins.iter().flat_map(|join| join.report.routes.iter().map(move |route| (join, route)));
+    let steps = || {
+        routes().flat_map(|(join, route)| {
+            route.steps.iter().zip(1_usize..).map(move |(step, place)| (join, route, step, place))
+        })
+    };
+    table([
+        texts("query", steps().map(|(join, ..)| Some(&join.query))),
+        integers("node", steps().map(|(join, ..)| join.node)),
+        texts("arriving", steps().map(|(_, route, ..)| Some(&route.arriving))),
+        texts("route", steps().map(|(_, route, ..)| Some(&route.name))),
+        integers("step", steps().map(|(.., place)| place)),
+        texts("probed", steps().map(|(_, _, step, _)| Some(&step.probed))),
+        texts("key", steps().map(|(_, _, step, _)| Some(&step.key))),
+        integers("lookups", steps().map(|(_, _, step, _)| step.lookups)),
+        figures("match_rate", steps().map(|(_, _, step, _)| step.match_rate)),
+        figures("fan_out", steps().map(|(_, _, step, _)| step.fan_out)),
+        integers("keys", steps().map(|(_, _, step, _)| step.keys)),
+        figures("lookup_ns", steps().map(|(_, _, step, _)| step.lookup_ns)),
+    ])
+}
+
+fn reorder_rows(joins: &[Join]) -> Result<RecordBatch> {
+    let reorders = || joins.iter().flat_map(|join| join.report.reorders.iter().map(move |reorder| (join, reorder)));
+    table([
+        texts("query", reorders().map(|(join, _)| Some(&join.query))),
+        integers("node", reorders().map(|(join, _)| join.node)),
+        integers("cycle", reorders().map(|(_, reorder)| reorder.cycle)),
+        texts("arriving", reorders().map(|(_, reorder)| Some(&reorder.arriving))),
+        texts("route", reorders().map(|(_, reorder)| Some(&reorder.route))),
+        texts("old_order", reorders().map(|(_, reorder)| Some(reorder.from.join(", ")))),
+        texts("new_order", reorders().map(|(_, reorder)| Some(reorder.to.join(", ")))),
+        figures("old_ns", reorders().map(|(_, reorder)| Some(reorder.from_ns))),
+        figures("new_ns", reorders().map(|(_, reorder)| Some(reorder.to_ns))),
+    ])
+}

@@ -1,0 +1,94 @@
+//! Lets a waiting statement be interrupted, and say what it is waiting for.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+use crate::planner::Operation;
+use crate::runtime::Query;
+
+/// How often a waiting statement looks up.
+pub(super) const TICK: Duration = Duration::from_millis(40);
+
+/// Stops a session's statement from another thread.
+#[derive(Clone, Debug, Default)]
+pub struct Interrupt(pub(crate) Arc<AtomicBool>);
+
+impl Interrupt {
+    /// Makes the statement that is running, or the [`Rows`](crate::Rows) being iterated, give an error for
+    /// which [`Error::is_interrupted`] is true. Views and sinks go on, and so does the next statement.
+    pub fn interrupt(&self) {
+        self.0.store(true, SeqCst);
+    }
+
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.load(SeqCst)
+    }
+
+    pub(crate) fn reset(&self) {
+        self.0.store(false, SeqCst);
+    }
+}
+
+/// What the query that a statement waits for is doing.
+pub(crate) struct Activity<'a>(&'a Query);
+
+impl Activity<'_> {
+    pub(crate) fn progress(&self) -> Option<f64> {
+        self.0.progress()
+    }
+
+    pub(crate) fn input_rows(&self) -> u64 {
+        self.0.input_rows()
+    }
+
+    /// Why a continuous query has printed nothing, if that is so.
+    pub(crate) fn why_silent(&self) -> Option<String> {
+        let Query { plan, meters, monitors, .. } = self.0;
+        if !plan.continuous || meters.last()?.rows_out.load(Relaxed) > 0 {
+            return None;
+        }
+        let silent = meters.iter().position(|meter| meter.rows_out.load(Relaxed) == 0)?;
+        let node = &plan.nodes[silent];
+        let unmatched = || {
+            let routes = monitors[silent].as_ref()?.report().routes;
+            let tried = routes.iter().flat_map(|route| route.steps.iter().map(move |step| (route, step)));
+            let (route, step) =
+                tried.filter(|(_, step)| step.match_rate == Some(0.0)).max_by_key(|(_, step)| step.lookups)?;
+            Some(format!("no row of {} has matched {} on {} yet", route.arriving, step.probed, step.key))
+        };
+        Some(match node.operation {
+            Operation::Scan(_) => format!("no input yet from {}", node.detail),
+            Operation::Filter(_) => format!("no row has passed {} yet", node.detail),
+            Operation::MultiJoin(_) => unmatched().unwrap_or_else(|| "the join has no result yet".into()),
+            _ => format!("{} has given no row yet", node.operation.name()),
+        })
+    }
+}
+
+type Observer = dyn Fn(&Activity) + Send + Sync;
+
+#[derive(Clone, Default)]
+pub(super) struct Watcher {
+    pub interrupt: Interrupt,
+    pub observer: Option<Arc<Observer>>,
+}
+
+impl Watcher {
+    pub(super) fn check(&self) -> Result<()> {
+        if self.interrupt.is_set() { Err(Error::interrupted()) } else { Ok(()) }
+    }
+
+    pub(super) fn tick(&self, query: &Query) -> Result<()> {
+        self.observer.iter().for_each(|observer| observer(&Activity(query)));
+        self.check()
+    }
+
+    pub(super) fn wait(&self, query: &Query, condition: impl Fn(&Query) -> bool) -> Result<()> {
+        while !query.wait_for(TICK, &condition) {
+            self.tick(query)?;
+        }
+        Ok(())
+    }
+}

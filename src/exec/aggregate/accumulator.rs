@@ -1,0 +1,91 @@
+//! Keeps one aggregate's state for every group.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+
+use super::GroupId;
+use super::extreme::{Least, LeastSoFar};
+use super::numeric::{Count, FloatSum, IntegerSum, Spread};
+use crate::error::{Error, Result};
+use crate::planner::{AggregateCall, AggregateFunction};
+use crate::types::sql_name;
+
+pub(super) trait Accumulator: Send {
+    fn resize(&mut self, groups: usize);
+    /// Adds each value to its group as many times as its weight, which is zero for a NULL.
+    fn update(&mut self, groups: &[GroupId], values: Option<&ArrayRef>, weights: &[i64]) -> Result<()>;
+    fn evaluate(&self, groups: &[GroupId]) -> Result<ArrayRef>;
+    /// Keeps only `groups`, and numbers them from zero.
+    fn retain(&mut self, groups: &[GroupId]);
+    fn bytes(&self) -> usize;
+}
+
+/// One aggregate function, for one group.
+pub(super) trait Fold: Send {
+    type State: Default + Send;
+    /// A batch of arguments, in the form that `add` reads fastest.
+    type Values;
+
+    fn prepare(&self, values: Option<&ArrayRef>) -> Result<Self::Values>;
+    fn add(&mut self, state: &mut Self::State, values: &Self::Values, row: usize, weight: i64) -> Result<()>;
+    fn results(&self, states: &[&Self::State]) -> Result<ArrayRef>;
+
+    /// What the states hold beyond their own size.
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+}
+
+struct Folded<F: Fold> {
+    fold: F,
+    states: Vec<F::State>,
+}
+
+impl<F: Fold> Accumulator for Folded<F> {
+    fn resize(&mut self, groups: usize) {
+        self.states.resize_with(groups, Default::default);
+    }
+
+    fn update(&mut self, groups: &[GroupId], values: Option<&ArrayRef>, weights: &[i64]) -> Result<()> {
+        let values = self.fold.prepare(values)?;
+        for (row, (&group, &weight)) in groups.iter().zip(weights).enumerate() {
+            if weight != 0 {
+                self.fold.add(&mut self.states[group as usize], &values, row, weight)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn evaluate(&self, groups: &[GroupId]) -> Result<ArrayRef> {
+        self.fold.results(&groups.iter().map(|&group| &self.states[group as usize]).collect::<Vec<_>>())
+    }
+
+    fn retain(&mut self, groups: &[GroupId]) {
+        self.states = groups.iter().map(|&group| std::mem::take(&mut self.states[group as usize])).collect();
+    }
+
+    fn bytes(&self) -> usize {
+        self.states.capacity() * size_of::<F::State>() + self.fold.heap_bytes()
+    }
+}
+
+pub(super) fn new(call: &AggregateCall, argument: Option<&DataType>, retracts: bool) -> Result<Box<dyn Accumulator>> {
+    fn boxed<F: Fold + 'static>(fold: F) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(Folded { fold, states: Vec::new() }))
+    }
+    use AggregateFunction::{Avg, Max, Min, StandardDeviation, Sum, Variance};
+    let is_mean = call.function == Avg;
+    match (call.function, argument) {
+        (AggregateFunction::Count, _) | (_, None) => boxed(Count),
+        (Min | Max, Some(argument)) if retracts => boxed(Least::new(argument, call.function == Max)?),
+        (Min | Max, Some(argument)) => boxed(LeastSoFar::new(argument, call.function == Max)?),
+        (Sum | Avg, Some(DataType::Decimal128(_, scale))) => boxed(IntegerSum::new(*scale, &call.result_type, is_mean)),
+        (Sum | Avg, Some(argument)) if argument.is_integer() => boxed(IntegerSum::new(0, &call.result_type, is_mean)),
+        (Sum | Avg, Some(argument)) if argument.is_floating() || argument.is_null() => boxed(FloatSum { is_mean }),
+        (Sum | Avg, Some(argument)) => {
+            Err(Error::unsupported(format!("adding up values of type {}", sql_name(argument))))
+        }
+        (Variance { sample }, _) => boxed(Spread { sample, square_root: false }),
+        (StandardDeviation { sample }, _) => boxed(Spread { sample, square_root: true }),
+    }
+}

@@ -1,0 +1,75 @@
+//! Lets an aggregate see each value of a group once, for `count(DISTINCT x)` and its kin.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use hashbrown::{Equivalent, HashMap};
+
+use super::GroupId;
+use super::extreme::Sortable;
+use crate::error::Result;
+
+#[derive(PartialEq, Eq, Hash)]
+struct Member(GroupId, Box<[u8]>);
+
+#[derive(Hash)]
+struct BorrowedMember<'a>(GroupId, &'a [u8]);
+
+impl Equivalent<Member> for BorrowedMember<'_> {
+    fn equivalent(&self, member: &Member) -> bool {
+        self.0 == member.0 && *self.1 == *member.1
+    }
+}
+
+pub(super) struct Distinct {
+    form: Sortable,
+    counts: HashMap<Member, i64>,
+    value_bytes: usize,
+}
+
+impl Distinct {
+    pub(super) fn new(data_type: &DataType) -> Result<Self> {
+        Ok(Self { form: Sortable::new(data_type, false)?, counts: HashMap::new(), value_bytes: 0 })
+    }
+
+    /// Changes each weight to 1 where a value enters its group, −1 where it leaves, and otherwise 0.
+    pub(super) fn keep_firsts_and_lasts(
+        &mut self,
+        groups: &[GroupId],
+        values: &ArrayRef,
+        weights: &mut [i64],
+    ) -> Result<()> {
+        let values = self.form.encode(values)?;
+        for (row, weight) in weights.iter_mut().enumerate().filter(|(_, weight)| **weight != 0) {
+            let member = BorrowedMember(groups[row], values.row(row).data());
+            let before = match self.counts.get_mut(&member) {
+                Some(count) => std::mem::replace(count, *count + *weight),
+                None => {
+                    self.value_bytes += member.1.len();
+                    self.counts.insert(Member(member.0, member.1.into()), *weight);
+                    0
+                }
+            };
+            if before + *weight == 0 {
+                self.value_bytes -= member.1.len();
+                self.counts.remove(&member);
+            }
+            *weight = i64::from(before + *weight > 0) - i64::from(before > 0);
+        }
+        if self.counts.len() < self.counts.capacity() / 4 {
+            self.counts.shrink_to_fit();
+        }
+        Ok(())
+    }
+
+    /// Follows the groups to their places in `live`, which is sorted.
+    pub(super) fn renumber(&mut self, live: &[GroupId]) {
+        let moved = |(Member(group, value), count)| {
+            (Member(live.partition_point(|&other| other < group) as GroupId, value), count)
+        };
+        self.counts = std::mem::take(&mut self.counts).into_iter().map(moved).collect();
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.counts.allocation_size() + self.value_bytes
+    }
+}

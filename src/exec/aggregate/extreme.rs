@@ -1,0 +1,125 @@
+//! min and max, of any type. Values are kept as bytes that sort with the wanted one first.
+
+use std::collections::BTreeMap;
+
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
+use arrow::row::{RowConverter, Rows, SortField};
+use datafusion_common::float_semantics::normalize_floats;
+
+use super::accumulator::Fold;
+use super::numeric::required;
+use crate::error::{Explained, Result};
+use crate::types::cast;
+
+/// What a map entry and its allocation take beyond the value's own bytes.
+const ENTRY_OVERHEAD: usize = 40;
+
+/// Writes values of one type as bytes that are equal, and sort, as the values do.
+pub(super) struct Sortable {
+    data_type: DataType,
+    converter: RowConverter,
+}
+
+impl Sortable {
+    pub(super) fn new(data_type: &DataType, descending: bool) -> Result<Self> {
+        let field = SortField::new_with_options(data_type.clone(), SortOptions { descending, nulls_first: false });
+        Ok(Self { data_type: data_type.clone(), converter: RowConverter::new(vec![field]).explained()? })
+    }
+
+    pub(super) fn encode(&self, values: &ArrayRef) -> Result<Rows> {
+        self.converter.convert_columns(&[normalize_floats(values)]).explained()
+    }
+
+    fn decode<'a>(&self, values: impl Iterator<Item = Option<&'a [u8]>>) -> Result<ArrayRef> {
+        let (null, parser) = (self.encode(&new_null_array(&self.data_type, 1))?, self.converter.parser());
+        let values: Vec<_> = values.map(|value| value.map_or(null.row(0), |bytes| parser.parse(bytes))).collect();
+        cast(&self.converter.convert_rows(values).explained()?[0], &self.data_type)
+    }
+}
+
+/// For an input that never retracts: one value a group.
+pub(super) struct LeastSoFar {
+    form: Sortable,
+    bytes: usize,
+}
+
+impl LeastSoFar {
+    pub(super) fn new(data_type: &DataType, greatest: bool) -> Result<Self> {
+        Ok(Self { form: Sortable::new(data_type, greatest)?, bytes: 0 })
+    }
+}
+
+impl Fold for LeastSoFar {
+    /// Empty until there is a value.
+    type State = Vec<u8>;
+    type Values = Rows;
+
+    fn prepare(&self, values: Option<&ArrayRef>) -> Result<Rows> {
+        self.form.encode(required(values)?)
+    }
+
+    #[inline]
+    fn add(&mut self, least: &mut Vec<u8>, values: &Rows, row: usize, _: i64) -> Result<()> {
+        let value = values.row(row).data();
+        if least.is_empty() || value < &least[..] {
+            self.bytes = self.bytes + value.len() - least.len();
+            value.clone_into(least);
+        }
+        Ok(())
+    }
+
+    fn results(&self, states: &[&Vec<u8>]) -> Result<ArrayRef> {
+        self.form.decode(states.iter().map(|least| (!least.is_empty()).then_some(&least[..])))
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+/// For an input that retracts: every value with its count, since any may become the least.
+pub(super) struct Least {
+    form: Sortable,
+    bytes: usize,
+}
+
+impl Least {
+    pub(super) fn new(data_type: &DataType, greatest: bool) -> Result<Self> {
+        Ok(Self { form: Sortable::new(data_type, greatest)?, bytes: 0 })
+    }
+}
+
+impl Fold for Least {
+    type State = BTreeMap<Box<[u8]>, i64>;
+    type Values = Rows;
+
+    fn prepare(&self, values: Option<&ArrayRef>) -> Result<Rows> {
+        self.form.encode(required(values)?)
+    }
+
+    fn add(&mut self, counts: &mut Self::State, values: &Rows, row: usize, weight: i64) -> Result<()> {
+        let value = values.row(row).data();
+        match counts.get_mut(value) {
+            Some(count) if *count + weight != 0 => *count += weight,
+            Some(_) => {
+                counts.remove(value);
+                self.bytes -= value.len() + ENTRY_OVERHEAD;
+            }
+            None => {
+                counts.insert(value.into(), weight);
+                self.bytes += value.len() + ENTRY_OVERHEAD;
+            }
+        }
+        Ok(())
+    }
+
+    fn results(&self, states: &[&Self::State]) -> Result<ArrayRef> {
+        self.form.decode(states.iter().map(|counts| counts.keys().next().map(|least| &least[..])))
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.bytes
+    }
+}

@@ -1,0 +1,239 @@
+//! GROUP BY and DISTINCT over changes.
+//!
+//! Every accumulator is exact, so a group's old result need not be stored: it is computed again
+//! just before the epoch's first change to the group.
+
+mod accumulator;
+mod distinct;
+mod exact_sum;
+mod extreme;
+mod numeric;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::SchemaRef;
+
+use super::StateSize;
+use super::epochwise::EpochLogic;
+use crate::change::{ChangeBatch, rows_that_fit};
+use crate::error::{Error, Result};
+use crate::planner::{AggregateCall, AggregatePlan, Emit, Node};
+use crate::state::{Column, KeyEncoder, KeyTable, Matching};
+use crate::types::batch_of;
+use accumulator::Accumulator;
+use distinct::Distinct;
+
+type GroupId = u32;
+
+/// Emptied groups are left in place until they outnumber the others and reach this number.
+const COMPACT_FROM_GROUPS: usize = 1024;
+
+struct Call {
+    plan: AggregateCall,
+    distinct: Option<Distinct>,
+    accumulator: Box<dyn Accumulator>,
+}
+
+pub(super) struct Aggregate {
+    schema: SchemaRef,
+    emit: Emit,
+    batch_rows: usize,
+    encoder: KeyEncoder,
+    table: KeyTable,
+    keys: Vec<Column>,
+    calls: Vec<Call>,
+    /// The rows in each group.
+    sizes: Vec<i64>,
+    emptied: usize,
+    is_changed: Vec<bool>,
+    changed: Vec<GroupId>,
+    /// Whether any result has been given. Until then, there is none to retract.
+    has_emitted: bool,
+    retractions: Vec<ChangeBatch>,
+}
+
+impl Aggregate {
+    pub(super) fn new(
+        plan: &AggregatePlan,
+        input: &Node,
+        schema: &SchemaRef,
+        batch_rows: usize,
+        worker: usize,
+    ) -> Result<Self> {
+        let key_types = || schema.fields().iter().take(plan.keys).map(|field| field.data_type());
+        let call = |call: &AggregateCall| {
+            let argument = call.argument.map(|column| input.schema.field(column).data_type());
+            Ok(Call {
+                plan: call.clone(),
+                distinct: argument.filter(|_| call.distinct).map(Distinct::new).transpose()?,
+                accumulator: accumulator::new(call, argument, input.retracts)?,
+            })
+        };
+        let mut aggregate = Self {
+            schema: schema.clone(),
+            emit: plan.emit,
+            batch_rows,
+            encoder: KeyEncoder::new(key_types().map(|data_type| (data_type, Matching::NotDistinct)))?,
+            table: KeyTable::default(),
+            keys: key_types().map(Column::new).collect::<Result<_>>()?,
+            calls: plan.calls.iter().map(call).collect::<Result<_>>()?,
+            sizes: Vec::new(),
+            emptied: 0,
+            is_changed: Vec::new(),
+            changed: Vec::new(),
+            has_emitted: false,
+            retractions: Vec::new(),
+        };
+        if plan.keys == 0 && worker == 0 {
+            let whole_input = aggregate.find_groups(&[], 1)?;
+            aggregate.note_changes(&whole_input)?;
+        }
+        Ok(aggregate)
+    }
+
+    /// Each row's group, which is added if it is new.
+    fn find_groups(&mut self, keys: &[ArrayRef], rows: usize) -> Result<Vec<GroupId>> {
+        let groups = self.table.number(&self.encoder.encode(keys, rows)?);
+        let mut first_rows = Vec::new();
+        for (row, &group) in groups.iter().enumerate() {
+            if group as usize == self.sizes.len() + first_rows.len() {
+                first_rows.push(row as u32);
+            }
+        }
+        if !first_rows.is_empty() {
+            for (stored, column) in self.keys.iter_mut().zip(keys) {
+                stored.append(&crate::change::take_values(column, &first_rows)?)?;
+            }
+            let count = self.sizes.len() + first_rows.len();
+            self.emptied += first_rows.len();
+            self.sizes.resize(count, 0);
+            self.is_changed.resize(count, false);
+            self.calls.iter_mut().for_each(|call| call.accumulator.resize(count));
+        }
+        Ok(groups)
+    }
+
+    fn note_changes(&mut self, groups: &[GroupId]) -> Result<()> {
+        let already = self.changed.len();
+        for &group in groups {
+            if !std::mem::replace(&mut self.is_changed[group as usize], true) {
+                self.changed.push(group);
+                self.emptied -= usize::from(self.sizes[group as usize] == 0);
+            }
+        }
+        if self.has_emitted {
+            let old = self.results(&self.changed[already..])?;
+            self.retractions.extend(old.iter().map(ChangeBatch::negated));
+        }
+        Ok(())
+    }
+
+    /// The rows of those `groups` that have one.
+    fn results(&self, groups: &[GroupId]) -> Result<Vec<ChangeBatch>> {
+        let has_result = |group: &GroupId| self.keys.is_empty() || self.sizes[*group as usize] > 0;
+        let groups: Vec<GroupId> = groups.iter().copied().filter(has_result).collect();
+        let (mut batches, mut rest) = (Vec::new(), &groups[..]);
+        while !rest.is_empty() {
+            let key_bytes = |at: usize| self.keys.iter().map(|column| column.value_bytes(rest[at])).sum();
+            let next;
+            (next, rest) = rest.split_at(rows_that_fit(rest.len().min(self.batch_rows), key_bytes));
+            let keys = self.keys.iter().map(|column| column.gather(next, false));
+            let columns = keys.chain(self.calls.iter().map(|call| call.accumulator.evaluate(next)));
+            batches.push(ChangeBatch::inserts(batch_of(&self.schema, columns.collect::<Result<_>>()?, next.len())?));
+        }
+        Ok(batches)
+    }
+
+    fn flush(&mut self) -> Result<Vec<ChangeBatch>> {
+        let changed = std::mem::take(&mut self.changed);
+        let mut output = std::mem::take(&mut self.retractions);
+        let is_update = !output.is_empty();
+        output.extend(self.results(&changed)?);
+        self.has_emitted = true;
+        for &group in &changed {
+            self.is_changed[group as usize] = false;
+            self.emptied += usize::from(self.sizes[group as usize] == 0);
+        }
+        if self.emptied >= COMPACT_FROM_GROUPS && self.emptied * 2 > self.sizes.len() {
+            self.compact()?;
+        }
+        if is_update { crate::state::net_batches(&output) } else { Ok(output) }
+    }
+
+    fn compact(&mut self) -> Result<()> {
+        let live: Vec<GroupId> =
+            (0..self.sizes.len() as GroupId).filter(|&group| self.sizes[group as usize] != 0).collect();
+        let fresh = self.schema.fields().iter().take(self.keys.len()).map(|field| Column::new(field.data_type()));
+        let fresh = fresh.collect::<Result<_>>()?;
+        let old_keys = std::mem::replace(&mut self.keys, fresh);
+        self.table = KeyTable::default();
+        for groups in live.chunks(self.batch_rows) {
+            let keys: Vec<ArrayRef> =
+                old_keys.iter().map(|column| column.gather(groups, false)).collect::<Result<_>>()?;
+            self.table.number(&self.encoder.encode(&keys, groups.len())?);
+            self.keys.iter_mut().zip(&keys).try_for_each(|(stored, column)| stored.append(column))?;
+        }
+        self.sizes = live.iter().map(|&group| self.sizes[group as usize]).collect();
+        self.is_changed = vec![false; live.len()];
+        self.emptied = 0;
+        for call in &mut self.calls {
+            call.accumulator.retain(&live);
+            call.distinct.iter_mut().for_each(|distinct| distinct.renumber(&live));
+        }
+        Ok(())
+    }
+}
+
+impl Call {
+    fn update(&mut self, groups: &[GroupId], changes: &ChangeBatch) -> Result<()> {
+        let mut weights = changes.all_diffs();
+        let values = self.plan.argument.map(|column| changes.rows.column(column));
+        let filter = self.plan.filter.map(|column| changes.rows.column(column));
+        let nulls = [values, filter].into_iter().flatten().filter_map(|column| column.logical_nulls());
+        let counted = nulls.map(|nulls| nulls.into_inner());
+        for counted in
+            counted.chain(filter.and_then(|column| column.as_boolean_opt()).map(|flags| flags.values().clone()))
+        {
+            (!&counted).set_indices().for_each(|row| weights[row] = 0);
+        }
+        if let (Some(distinct), Some(values)) = (&mut self.distinct, values) {
+            distinct.keep_firsts_and_lasts(groups, values, &mut weights)?;
+        }
+        self.accumulator.update(groups, values, &weights)
+    }
+}
+
+impl EpochLogic for Aggregate {
+    fn absorb(&mut self, changes: ChangeBatch) -> Result<Option<ChangeBatch>> {
+        let groups = match self.keys.len() {
+            0 => vec![0; changes.len()],
+            keys => self.find_groups(&changes.rows.columns()[..keys], changes.len())?,
+        };
+        self.note_changes(&groups)?;
+        for (row, &group) in groups.iter().enumerate() {
+            let size = &mut self.sizes[group as usize];
+            *size = size.checked_add(changes.diff(row)).ok_or_else(|| Error::overflow("count"))?;
+        }
+        self.calls.iter_mut().try_for_each(|call| call.update(&groups, &changes))?;
+        Ok(None)
+    }
+
+    fn close_epoch(&mut self) -> Result<Vec<ChangeBatch>> {
+        match self.emit {
+            Emit::EachEpoch => self.flush(),
+            Emit::AtEnd => Ok(Vec::new()),
+        }
+    }
+
+    fn finish(&mut self) -> Result<Vec<ChangeBatch>> {
+        self.flush()
+    }
+
+    fn state_size(&self) -> StateSize {
+        let of_call = |call: &Call| call.accumulator.bytes() + call.distinct.as_ref().map_or(0, Distinct::bytes);
+        let bytes = self.table.bytes()
+            + self.sizes.capacity() * 9
+            + self.keys.iter().map(Column::bytes).sum::<usize>()
+            + self.calls.iter().map(of_call).sum::<usize>();
+        StateSize { rows: self.sizes.len() - self.emptied, bytes }
+    }
+}

@@ -1,0 +1,173 @@
+//! count, sum, avg, variance and standard deviation.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array};
+use arrow::buffer::ScalarBuffer;
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
+
+use super::accumulator::Fold;
+use super::exact_sum::ExactSum;
+use crate::error::{Error, Explained, Result};
+use crate::types::cast;
+
+pub(super) fn required(values: Option<&ArrayRef>) -> Result<&ArrayRef> {
+    values.ok_or_else(|| Error::internal("an aggregate lacks its argument"))
+}
+
+pub(super) struct Count;
+
+impl Fold for Count {
+    type State = i64;
+    type Values = ();
+
+    fn prepare(&self, _: Option<&ArrayRef>) -> Result<()> {
+        Ok(())
+    }
+
+    #[inline]
+    fn add(&mut self, count: &mut i64, (): &(), _: usize, weight: i64) -> Result<()> {
+        // It cannot overflow where the size of its group, which is checked, does not.
+        *count = count.wrapping_add(weight);
+        Ok(())
+    }
+
+    fn results(&self, counts: &[&i64]) -> Result<ArrayRef> {
+        Ok(Arc::new(Int64Array::from_iter_values(counts.iter().map(|count| **count))))
+    }
+}
+
+/// The sum or mean of integers or decimals. Only the final sum must fit the result's type.
+pub(super) struct IntegerSum {
+    scale: i8,
+    result_type: DataType,
+    is_mean: bool,
+}
+
+impl IntegerSum {
+    pub(super) fn new(scale: i8, result_type: &DataType, is_mean: bool) -> Self {
+        Self { scale, result_type: result_type.clone(), is_mean }
+    }
+}
+
+impl Fold for IntegerSum {
+    type State = (i128, i64);
+    type Values = ScalarBuffer<i128>;
+
+    fn prepare(&self, values: Option<&ArrayRef>) -> Result<Self::Values> {
+        let values = required(values)?;
+        Ok(match values.data_type() {
+            DataType::Decimal128(..) => values.as_primitive::<Decimal128Type>().values().clone(),
+            DataType::UInt64 => values.as_primitive::<UInt64Type>().values().iter().map(|&n| i128::from(n)).collect(),
+            _ => cast(values, &DataType::Int64)?
+                .as_primitive::<Int64Type>()
+                .values()
+                .iter()
+                .map(|&n| i128::from(n))
+                .collect(),
+        })
+    }
+
+    #[inline]
+    fn add(&mut self, (sum, count): &mut Self::State, values: &Self::Values, row: usize, weight: i64) -> Result<()> {
+        let term = if weight == 1 { Some(values[row]) } else { values[row].checked_mul(i128::from(weight)) };
+        *sum = term.and_then(|term| sum.checked_add(term)).ok_or_else(|| Error::overflow("sum"))?;
+        *count = count.wrapping_add(weight);
+        Ok(())
+    }
+
+    fn results(&self, states: &[&Self::State]) -> Result<ArrayRef> {
+        let nonempty = states.iter().map(|state| (state.1 > 0).then_some(**state));
+        if self.is_mean {
+            let unit = 10_f64.powi(i32::from(self.scale));
+            let means = nonempty.map(|state| state.map(|(sum, count)| sum as f64 / (count as f64 * unit)));
+            return Ok(Arc::new(Float64Array::from_iter(means)));
+        }
+        let sums = Decimal128Array::from_iter(nonempty.map(|state| state.map(|(sum, _)| sum)));
+        let sums = sums.with_precision_and_scale(38, self.scale).explained()?;
+        sums.validate_decimal_precision(38).map_err(|_| Error::overflow("sum"))?;
+        cast(&(Arc::new(sums) as ArrayRef), &self.result_type).map_err(|_| Error::overflow("sum"))
+    }
+}
+
+fn doubles(values: Option<&ArrayRef>) -> Result<ScalarBuffer<f64>> {
+    Ok(cast(required(values)?, &DataType::Float64)?.as_primitive::<Float64Type>().values().clone())
+}
+
+pub(super) struct FloatSum {
+    pub(super) is_mean: bool,
+}
+
+impl Fold for FloatSum {
+    type State = (ExactSum, i64);
+    type Values = ScalarBuffer<f64>;
+
+    fn prepare(&self, values: Option<&ArrayRef>) -> Result<Self::Values> {
+        doubles(values)
+    }
+
+    fn add(&mut self, (sum, count): &mut Self::State, values: &Self::Values, row: usize, weight: i64) -> Result<()> {
+        *count = count.wrapping_add(weight);
+        sum.add(values[row], weight)
+    }
+
+    fn results(&self, states: &[&Self::State]) -> Result<ArrayRef> {
+        let result = |(sum, count): &Self::State| {
+            (*count > 0).then(|| if self.is_mean { sum.value() / *count as f64 } else { sum.value() })
+        };
+        Ok(Arc::new(Float64Array::from_iter(states.iter().map(|state| result(state)))))
+    }
+}
+
+/// Variance or its square root, from the exact sums of the values and of their squares.
+pub(super) struct Spread {
+    pub(super) sample: bool,
+    pub(super) square_root: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Moments {
+    count: i64,
+    sum: ExactSum,
+    squares: ExactSum,
+}
+
+impl Spread {
+    fn result(&self, moments: &Moments) -> Result<Option<f64>> {
+        let freedom = moments.count - i64::from(self.sample);
+        if freedom <= 0 {
+            return Ok(None);
+        }
+        if !moments.sum.value().is_finite() {
+            return Ok(Some(f64::NAN));
+        }
+        // n·Σx² − (Σx)², whose terms nearly cancel where the mean dwarfs the spread.
+        let mut excess = ExactSum::default();
+        moments.squares.terms().iter().try_for_each(|&square| excess.add(square, moments.count))?;
+        for &left in moments.sum.terms() {
+            moments.sum.terms().iter().try_for_each(|&right| excess.add_product(left, right, -1))?;
+        }
+        let variance = excess.value().max(0.0) / (moments.count as f64 * freedom as f64);
+        Ok(Some(if self.square_root { variance.sqrt() } else { variance }))
+    }
+}
+
+impl Fold for Spread {
+    type State = Moments;
+    type Values = ScalarBuffer<f64>;
+
+    fn prepare(&self, values: Option<&ArrayRef>) -> Result<Self::Values> {
+        doubles(values)
+    }
+
+    fn add(&mut self, moments: &mut Moments, values: &Self::Values, row: usize, weight: i64) -> Result<()> {
+        let value = values[row];
+        moments.count = moments.count.wrapping_add(weight);
+        moments.sum.add(value, weight)?;
+        if value.is_finite() { moments.squares.add_product(value, value, weight) } else { Ok(()) }
+    }
+
+    fn results(&self, states: &[&Moments]) -> Result<ArrayRef> {
+        Ok(Arc::new(states.iter().map(|moments| self.result(moments)).collect::<Result<Float64Array>>()?))
+    }
+}

@@ -1,0 +1,274 @@
+//! Takes a join's epochs through their phases, one epoch at a time, as tasks for any worker.
+//!
+//! 1. *Settle*: net each retracting input, and find the rows that die.
+//! 2. *Write*: append the new rows to the columns and the index shards.
+//! 3. *Probe*: send each change along its routes. Nothing writes to the stores meanwhile.
+//! 4. *Retire*: remove the dead rows.
+//!
+//! A phase starts when the last one's tasks are all done. A worker with no task decodes the next
+//! epoch's input instead.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+
+use super::monitor::JoinMonitor;
+use super::probe::Seeds;
+use crate::change::{ChangeBatch, ENDED, Epoch, LAST_EPOCH};
+use crate::error::Result;
+use crate::exec::Outlet;
+use crate::planner::{Emit, JoinPlan, Role, Route, Trigger};
+use crate::state::{Arrival, Deaths, HashedBatch, Layout, RowId, Store, WritePart, net};
+
+pub(super) enum Task {
+    Store(usize, StoreWork),
+    Probe(Seeds),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum StoreWork {
+    Settle,
+    Write(WritePart),
+    Retire,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Settle,
+    Write,
+    Probe,
+    Retire,
+}
+
+/// One input's changes in one epoch.
+#[derive(Default)]
+struct Changes {
+    unsettled: Vec<HashedBatch>,
+    births: Vec<Arrival>,
+    deaths: Vec<Deaths>,
+}
+
+impl Changes {
+    fn is_empty(&self) -> bool {
+        self.unsettled.is_empty() && self.births.is_empty() && self.deaths.is_empty()
+    }
+}
+
+#[derive(Default)]
+struct Schedule {
+    staged: BTreeMap<Epoch, Vec<Changes>>,
+    running: Option<(Epoch, Phase)>,
+    tasks: VecDeque<Task>,
+    /// The tasks of this phase that are queued or taken.
+    outstanding: usize,
+}
+
+pub(super) struct Board {
+    pub plan: Arc<JoinPlan>,
+    pub stores: Vec<Store>,
+    pub monitor: Arc<JoinMonitor>,
+    pub batch_rows: usize,
+    current: Vec<RwLock<Changes>>,
+    schedule: Mutex<Schedule>,
+}
+
+impl Board {
+    pub(super) fn new(plan: &Arc<JoinPlan>, batch_rows: usize, monitor: &Arc<JoinMonitor>) -> Result<Self> {
+        Ok(Self {
+            plan: plan.clone(),
+            stores: plan.inputs.iter().map(|input| Store::new(&input.store)).collect::<Result<_>>()?,
+            monitor: monitor.clone(),
+            batch_rows,
+            current: plan.inputs.iter().map(|_| RwLock::default()).collect(),
+            schedule: Mutex::default(),
+        })
+    }
+
+    pub(super) fn stage(&self, input: usize, epoch: Epoch, changes: ChangeBatch) -> Result<()> {
+        self.monitor.count_arrivals(input, changes.len());
+        let mut ready = Changes::default();
+        match self.plan.inputs[input].store.layout {
+            Layout::AppendOnly => ready.births.push(self.stores[input].arrival(changes)?),
+            _ => ready.unsettled.push(HashedBatch::new(changes)?),
+        }
+        let epoch = if self.plan.emit == Emit::AtEnd { LAST_EPOCH } else { epoch };
+        let mut schedule = self.schedule.lock();
+        let all =
+            schedule.staged.entry(epoch).or_insert_with(|| self.stores.iter().map(|_| Changes::default()).collect());
+        all[input].births.append(&mut ready.births);
+        all[input].unsettled.append(&mut ready.unsettled);
+        Ok(())
+    }
+
+    pub(super) fn unfinished(&self) -> Option<Epoch> {
+        let schedule = self.schedule.lock();
+        schedule.running.map(|(epoch, _)| epoch).or_else(|| schedule.staged.keys().next().copied())
+    }
+
+    pub(super) fn next_task(&self, frontiers: &[Epoch], outlet: &mut dyn Outlet) -> Result<Option<(Epoch, Task)>> {
+        let schedule = &mut *self.schedule.lock();
+        let frontier = frontiers.iter().copied().min().unwrap_or(ENDED);
+        while schedule.running.is_none() {
+            let Some(&epoch) = schedule.staged.keys().next().filter(|&&epoch| epoch < frontier) else {
+                if frontier == ENDED {
+                    self.monitor.finish(&self.stores);
+                }
+                return Ok(None);
+            };
+            self.abandon_idle_indexes(schedule, frontiers);
+            for (current, changes) in self.current.iter().zip(schedule.staged.remove(&epoch).unwrap_or_default()) {
+                *current.write() = changes;
+            }
+            self.begin(schedule, epoch, Some(Phase::Settle), outlet)?;
+        }
+        Ok(match schedule.running {
+            Some((epoch, phase)) if phase != Phase::Probe || outlet.has_room(epoch) => {
+                schedule.tasks.pop_front().map(|task| (epoch, task))
+            }
+            _ => None,
+        })
+    }
+
+    /// An index is of no more use once every input whose changes probe it has ended.
+    fn abandon_idle_indexes(&self, schedule: &Schedule, frontiers: &[Epoch]) {
+        if !frontiers.contains(&ENDED) {
+            return;
+        }
+        let is_live =
+            |input: usize| frontiers[input] != ENDED || schedule.staged.values().any(|all| !all[input].is_empty());
+        let mut is_probed: Vec<Vec<bool>> =
+            self.plan.inputs.iter().map(|input| vec![false; input.keys.len()]).collect();
+        for step in self.plan.routes.iter().filter(|route| is_live(route.arriving)).flat_map(|route| &route.steps) {
+            step.accesses.iter().for_each(|lookup| is_probed[step.input][lookup.index] = true);
+        }
+        for (store, is_probed) in self.stores.iter().zip(is_probed) {
+            (0..is_probed.len()).filter(|&index| !is_probed[index]).for_each(|index| store.abandon_index(index));
+        }
+    }
+
+    pub(super) fn finish_task(&self, outlet: &mut dyn Outlet) -> Result<()> {
+        let schedule = &mut *self.schedule.lock();
+        schedule.outstanding -= 1;
+        match schedule.running {
+            Some((epoch, phase)) if schedule.outstanding == 0 => self.begin(schedule, epoch, phase.next(), outlet),
+            _ => Ok(()),
+        }
+    }
+
+    /// Starts the first phase, from `phase` on, that has any task. With none, the epoch is over.
+    fn begin(
+        &self,
+        schedule: &mut Schedule,
+        epoch: Epoch,
+        mut phase: Option<Phase>,
+        outlet: &mut dyn Outlet,
+    ) -> Result<()> {
+        while let Some(starting) = phase {
+            schedule.tasks = self.tasks_of(starting)?.into();
+            if !schedule.tasks.is_empty() {
+                break;
+            }
+            phase = starting.next();
+        }
+        schedule.outstanding = schedule.tasks.len();
+        schedule.running = phase.map(|phase| (epoch, phase));
+        if schedule.outstanding != 1 {
+            outlet.wake_peers();
+        }
+        Ok(())
+    }
+
+    fn tasks_of(&self, phase: Phase) -> Result<Vec<Task>> {
+        if phase == Phase::Probe {
+            return Ok(self.plan.routes.iter().enumerate().flat_map(|(at, route)| self.probes_of(at, route)).collect());
+        }
+        let mut tasks = Vec::new();
+        for (input, (store, changes)) in self.stores.iter().zip(&self.current).enumerate() {
+            let changes = &mut *changes.write();
+            let work = match phase {
+                Phase::Settle if !changes.unsettled.is_empty() => vec![StoreWork::Settle],
+                Phase::Write if !changes.births.is_empty() => {
+                    changes.births.sort_by_key(|arrival| arrival.changes.sequence);
+                    if !store.is_probed() {
+                        continue;
+                    }
+                    store.admit(&mut changes.births)?;
+                    store.write_parts(&changes.births).into_iter().map(StoreWork::Write).collect()
+                }
+                Phase::Retire if !changes.is_empty() => vec![StoreWork::Retire],
+                _ => continue,
+            };
+            tasks.extend(work.into_iter().map(|work| Task::Store(input, work)));
+        }
+        Ok(tasks)
+    }
+
+    fn probes_of(&self, number: usize, route: &Route) -> Vec<Task> {
+        let changes = self.current[route.arriving].read();
+        let births = changes.births.iter().map(|born| (&born.changes, true, born.first_row, &[][..]));
+        let deaths = changes.deaths.iter().map(|dead| (&dead.changes, false, 0, &dead.rows[..]));
+        let mut tasks = Vec::new();
+        for (changes, born, first_row, dead_rows) in births.chain(deaths) {
+            for inserting in signs(route, born).into_iter().filter(|&inserting| self.can_match(route, inserting)) {
+                for (start, changes) in (0..).step_by(self.batch_rows).zip(changes.chunks(self.batch_rows)) {
+                    let id_of = |at: usize| if born { first_row + at as RowId } else { dead_rows[at] };
+                    let rows = match route.trigger {
+                        Trigger::Row => Vec::new(),
+                        Trigger::Flip { .. } => (start..start + changes.len()).map(id_of).collect(),
+                    };
+                    tasks.push(Task::Probe(Seeds { route: number, changes, rows, born, inserting }));
+                }
+            }
+        }
+        tasks
+    }
+
+    /// Nothing is probed while an input that every result needs a row of is empty.
+    fn can_match(&self, route: &Route, inserting: bool) -> bool {
+        route
+            .steps
+            .iter()
+            .filter(|step| matches!(step.role, Role::Inner))
+            .all(|step| !self.stores[step.input].visibility().is_empty(super::reader::view_of(step, inserting)))
+    }
+
+    pub(super) fn maintain(&self, input: usize, work: StoreWork) -> Result<()> {
+        let store = &self.stores[input];
+        match work {
+            StoreWork::Settle => {
+                let changes = &mut *self.current[input].write();
+                let births;
+                (births, changes.deaths) = store.settle(net(std::mem::take(&mut changes.unsettled))?)?;
+                changes.births = births.into_iter().map(|born| store.arrival(born)).collect::<Result<_>>()?;
+            }
+            StoreWork::Write(part) => store.write(part, &self.current[input].read().births)?,
+            StoreWork::Retire => {
+                store.retire(&std::mem::take(&mut *self.current[input].write()).deaths)?;
+                self.monitor.measure_store(input, store);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether the results that a birth or a death starts on `route` are insertions, retractions or both.
+fn signs(route: &Route, born: bool) -> Vec<bool> {
+    let Trigger::Flip { step } = route.trigger else { return vec![born] };
+    match route.steps[step].role {
+        Role::Inner | Role::Semi => vec![born],
+        Role::Left | Role::Anti => vec![!born],
+        Role::Mark => vec![false, true],
+    }
+}
+
+impl Phase {
+    fn next(self) -> Option<Self> {
+        match self {
+            Self::Settle => Some(Self::Write),
+            Self::Write => Some(Self::Probe),
+            Self::Probe => Some(Self::Retire),
+            Self::Retire => None,
+        }
+    }
+}

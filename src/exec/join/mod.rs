@@ -1,0 +1,77 @@
+//! MultiJoin: joins any number of inputs, and stores nothing but those inputs.
+//!
+//! The workers share the stores, so any worker can probe any input by any key. They take an epoch
+//! through its phases together (see [`board`]), and each takes whichever task is next.
+
+mod board;
+mod monitor;
+mod outer;
+mod probe;
+mod program;
+mod reader;
+mod sample;
+mod tuples;
+
+use std::sync::Arc;
+
+use super::{Meter, Operator, Outlet};
+use crate::catalog::Settings;
+use crate::change::{ChangeBatch, Epoch};
+use crate::error::Result;
+use crate::planner::JoinPlan;
+use board::{Board, Task};
+pub use monitor::{JoinMonitor, JoinReport, RouteReport, StepReport};
+use probe::Probe;
+
+type Shares = Vec<Box<dyn Operator>>;
+
+pub(super) fn instantiate(
+    plan: &Arc<JoinPlan>,
+    settings: &Settings,
+    workers: usize,
+    meter: &Arc<Meter>,
+) -> Result<(Shares, Arc<JoinMonitor>)> {
+    let monitor = Arc::new(JoinMonitor::new(plan, settings, meter));
+    let board = Arc::new(Board::new(plan, settings.batch_rows, &monitor)?);
+    let share = |_| Box::new(MultiJoin { board: board.clone(), paused: None }) as Box<dyn Operator>;
+    Ok(((0..workers).map(share).collect(), monitor))
+}
+
+struct MultiJoin {
+    board: Arc<Board>,
+    /// A probe that ran out of time or of room for its output.
+    paused: Option<(Epoch, Probe)>,
+}
+
+impl Operator for MultiJoin {
+    fn accept(&mut self, input: usize, epoch: Epoch, changes: ChangeBatch) -> Result<()> {
+        self.board.stage(input, epoch, changes)
+    }
+
+    fn work(&mut self, frontiers: &[Epoch], outlet: &mut dyn Outlet) -> Result<()> {
+        loop {
+            if let Some((epoch, probe)) = &mut self.paused {
+                if !probe.run(&self.board, *epoch, outlet)? {
+                    return Ok(());
+                }
+                self.paused = None;
+                self.board.finish_task(outlet)?;
+            }
+            if outlet.should_yield() {
+                return Ok(());
+            }
+            match self.board.next_task(frontiers, outlet)? {
+                None => return Ok(()),
+                Some((epoch, Task::Probe(seeds))) => self.paused = Some((epoch, Probe::new(&self.board, seeds)?)),
+                Some((_, Task::Store(input, work))) => {
+                    self.board.maintain(input, work)?;
+                    self.board.finish_task(outlet)?;
+                }
+            }
+        }
+    }
+
+    fn unfinished(&self) -> Option<Epoch> {
+        self.board.unfinished()
+    }
+}

@@ -1,0 +1,254 @@
+//! Takes one batch of changed rows along a route, depth first.
+//!
+//! An expansion gives at most a batch of tuples at a time, and those are finished before it goes
+//! on. So a row with millions of matches needs little memory, and the probe can pause anywhere.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::Array;
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cmp::{eq, not_distinct};
+use datafusion_common::float_semantics::normalize_floats;
+
+use super::board::Board;
+use super::program::{Instruction, Program};
+use super::reader::Reader;
+use super::tuples::{Part, Tuples, pick, positions_where};
+use super::{outer, sample};
+use crate::change::{ChangeBatch, Epoch, widest_value};
+use crate::error::{Explained, Result};
+use crate::exec::Outlet;
+use crate::planner::{Cell, Check, OnError, Role, Route, Trigger};
+use crate::state::{Matches, Matching, NO_ROW, RowId};
+use crate::stats::{Counts, Tally};
+
+/// How many tuples ahead of the one being expanded its list is prefetched.
+const LIST_PREFETCH_DISTANCE: usize = 8;
+
+/// The changed rows that start a probe.
+pub(super) struct Seeds {
+    pub route: usize,
+    pub changes: ChangeBatch,
+    /// Their ids in their store, where the route is a flip.
+    pub rows: Vec<RowId>,
+    pub born: bool,
+    /// Whether the results are insertions, and so read this epoch rather than the last.
+    pub inserting: bool,
+}
+
+/// Tuples that wait at an instruction.
+struct Frame {
+    tuples: Tuples,
+    at: usize,
+    expansion: Option<Expansion>,
+}
+
+/// Matches that are partly expanded.
+struct Expansion {
+    lists: Vec<Matches>,
+    index: usize,
+    tuple: usize,
+    /// How many of that tuple's matches are done.
+    offset: usize,
+}
+
+pub(super) struct Probe {
+    seeds: Seeds,
+    widest: Vec<usize>,
+    program: Arc<Program>,
+    stack: Vec<Frame>,
+    counts: Counts,
+}
+
+impl Probe {
+    pub(super) fn new(board: &Board, seeds: Seeds) -> Result<Self> {
+        let route = &board.plan.routes[seeds.route];
+        let widest: Vec<usize> = seeds.changes.rows.columns().iter().map(widest_value).collect();
+        let reader = Reader { board, route, seeds: &seeds, widest: &widest };
+        let mut counts = Counts::new(&route.shape);
+        let arriving = match route.trigger {
+            Trigger::Row => (0..seeds.changes.len() as u32).collect(),
+            Trigger::Flip { step } => outer::representatives(&reader, step, &mut counts.samples[step][0])?,
+        };
+        counts.rows = arriving.len() as u64;
+        let (program, sample_rows) = board.monitor.begin_batch(seeds.route, arriving.len());
+        sample::sample(&reader, &arriving, sample_rows, &mut counts)?;
+        let stack = vec![Frame { tuples: Tuples::new(arriving, route.steps.len()), at: 0, expansion: None }];
+        Ok(Self { seeds, widest, program, stack, counts })
+    }
+
+    /// Goes on until it is done, which it tells, or must pause.
+    pub(super) fn run(&mut self, board: &Board, epoch: Epoch, outlet: &mut dyn Outlet) -> Result<bool> {
+        let route = &board.plan.routes[self.seeds.route];
+        let reader = Reader { board, route, seeds: &self.seeds, widest: &self.widest };
+        while let Some(mut frame) = self.stack.pop_if(|_| outlet.has_room(epoch) && !outlet.should_yield()) {
+            while frame.tuples.len() > 0 {
+                let instruction = &self.program.instructions[frame.at];
+                let fitting = reader.tuples_that_fit(&frame.tuples, &cells_read(route, instruction));
+                if fitting < frame.tuples.len() {
+                    self.stack.push(Frame { tuples: frame.tuples.split_off(fitting), at: frame.at, expansion: None });
+                }
+                let (started, mut tally) =
+                    (Instant::now(), Tally { tried: frame.tuples.len() as u64, ..Tally::default() });
+                match instruction {
+                    Instruction::Emit => {
+                        outlet.emit(epoch, reader.output(&frame.tuples)?);
+                        break;
+                    }
+                    Instruction::Expand(step) => {
+                        let Some(expanded) = expand(&reader, &mut frame, *step) else {
+                            frame.at += 1;
+                            continue;
+                        };
+                        let rest = std::mem::replace(&mut frame.tuples, expanded);
+                        if let Some(expansion) = frame.expansion.take() {
+                            self.stack.push(Frame { tuples: rest, at: frame.at, expansion: Some(expansion) });
+                        }
+                        tally.tried = frame.tuples.len() as u64;
+                    }
+                    Instruction::Lookup { step, access, key } => {
+                        let found = reader.lookup(&frame.tuples, *step, *access, key)?;
+                        let looked_up = started.elapsed();
+                        tally.matches = bind(&reader, &mut frame.tuples, *step, *access, found, outlet)?;
+                        tally.passed = frame.tuples.len() as u64;
+                        tally.nanos = looked_up.as_nanos() as u64;
+                        self.counts.probes[*step][*access].add(&tally);
+                        let nanos = (started.elapsed() - looked_up).as_nanos() as u64;
+                        self.counts.carried.add(&Tally { tried: tally.passed, nanos, ..Tally::default() });
+                        frame.at += 1;
+                        continue;
+                    }
+                    test => {
+                        let passing = run_test(&reader, &frame.tuples, test)?;
+                        frame.tuples.retain(&passing.set_indices_u32().collect::<Vec<_>>());
+                    }
+                }
+                (tally.passed, tally.nanos) = (frame.tuples.len() as u64, started.elapsed().as_nanos() as u64);
+                match instruction {
+                    Instruction::Check(check) => self.counts.filters[*check].add(&tally),
+                    _ if frame.at < self.program.output_starts => self.counts.carried.add(&tally),
+                    _ => {}
+                }
+                frame.at += 1;
+            }
+        }
+        if self.stack.is_empty() {
+            board.monitor.record(self.seeds.route, &self.counts, &board.stores);
+        }
+        Ok(self.stack.is_empty())
+    }
+}
+
+fn cells_read(route: &Route, instruction: &Instruction) -> Vec<Cell> {
+    let of_condition = |condition: &Option<crate::planner::Condition>| {
+        condition.as_ref().map_or_else(Vec::new, |condition| condition.cells.clone())
+    };
+    match instruction {
+        Instruction::Expand(_) => Vec::new(),
+        Instruction::Lookup { key, .. } => key.clone(),
+        Instruction::Recheck(step) => of_condition(&route.steps[*step].residual),
+        Instruction::Compare(left, right, _) => vec![*left, *right],
+        Instruction::Check(check) => route.checks[*check].cells(),
+        Instruction::LastCheck => of_condition(&route.last_check),
+        Instruction::Emit => route.output.iter().flatten().copied().collect(),
+    }
+}
+
+/// Drops the tuples that `step` does not let pass, and binds it in the rest. Gives their matches.
+fn bind(
+    reader: &Reader,
+    tuples: &mut Tuples,
+    step: usize,
+    access: usize,
+    found: Vec<Matches>,
+    outlet: &dyn Outlet,
+) -> Result<u64> {
+    let plan = &reader.route.steps[step];
+    let index = plan.accesses[access].index;
+    let (found, passing) = if plan.role == Role::Inner {
+        // A longer list is trimmed to the view when it is expanded, since that reads it anyway.
+        let visibility = reader.store(step).visibility();
+        let sees = visibility.sees(reader.view(step));
+        let passing =
+            positions_where(found.len(), |at| (found[at].len() > 1) | (found[at].len() == 1) & sees(found[at].only()));
+        (found, passing)
+    } else {
+        let outcomes = outer::outcomes(reader, tuples, step, index, &found, outlet)?;
+        let passing = positions_where(outcomes.len(), |at| !outcomes[at].is_empty());
+        (outcomes, passing)
+    };
+    let found = if passing.len() < found.len() { pick(&found, &passing) } else { found };
+    let matches = found.iter().map(|found| found.len() as u64).sum();
+    tuples.retain(&passing);
+    tuples.parts[step] = Part::of(found, index);
+    Ok(matches)
+}
+
+/// The next batch of a frame's expansion, which it leaves in the frame unless it is finished.
+/// `None` if there is nothing to expand.
+fn expand(reader: &Reader, frame: &mut Frame, step: usize) -> Option<Tuples> {
+    let mut expansion = match (frame.expansion.take(), std::mem::take(&mut frame.tuples.parts[step])) {
+        (Some(expansion), _) => expansion,
+        (None, Part::Lists(lists, index)) => Expansion { lists, index, tuple: 0, offset: 0 },
+        (None, rows) => {
+            frame.tuples.parts[step] = rows;
+            return None;
+        }
+    };
+    let (store, view, limit) = (reader.store(step), reader.view(step), reader.board.batch_rows);
+    let (index, visibility) = (store.index(expansion.index).read(), store.visibility());
+    let capacity = limit.min(4 * expansion.lists.len());
+    let (mut parents, mut rows) = (Vec::with_capacity(capacity), Vec::with_capacity(capacity));
+    while let Some(matches) = expansion.lists.get(expansion.tuple).filter(|_| rows.len() < limit) {
+        if let Some(&ahead) = expansion.lists.get(expansion.tuple + LIST_PREFETCH_DISTANCE) {
+            index.prefetch_rows(ahead);
+        }
+        let list = index.rows(matches);
+        let seen = if list.len() == 1 { list } else { &list[visibility.range(list, view)] };
+        let taken = &seen[expansion.offset..seen.len().min(expansion.offset + limit - rows.len())];
+        for &row in taken {
+            rows.push(row);
+            parents.push(expansion.tuple as u32);
+        }
+        expansion.offset += taken.len();
+        if expansion.offset == seen.len() {
+            (expansion.tuple, expansion.offset) = (expansion.tuple + 1, 0);
+        }
+    }
+    let mut expanded = frame.tuples.pick(&parents);
+    expanded.parts[step] = Part::Rows(rows);
+    frame.expansion = (expansion.tuple < expansion.lists.len()).then_some(expansion);
+    Some(expanded)
+}
+
+fn run_test(reader: &Reader, tuples: &Tuples, test: &Instruction) -> Result<BooleanBuffer> {
+    let route = reader.route;
+    match (test, &route.last_check) {
+        (Instruction::Compare(left, right, matching), _) => compare(reader, tuples, [*left, *right], *matching),
+        (Instruction::Check(check), _) => match &route.checks[*check] {
+            Check::Equal(left, right, matching) => compare(reader, tuples, [*left, *right], *matching),
+            Check::Holds(condition) => reader.holds(tuples, condition, OnError::Fail),
+        },
+        (Instruction::Recheck(step), _) => {
+            let rows = tuples.rows(*step);
+            let matched = positions_where(rows.len(), |at| rows[at] != NO_ROW);
+            let mut passing = vec![true; rows.len()];
+            if let Some(residual) = &route.steps[*step].residual {
+                let holds = reader.holds(&tuples.pick(&matched), residual, OnError::Fail)?;
+                matched.iter().zip(&holds).for_each(|(&at, holds)| passing[at as usize] = holds);
+            }
+            Ok(passing.into())
+        }
+        (Instruction::LastCheck, Some(condition)) => reader.holds(tuples, condition, OnError::Fail),
+        _ => Ok(BooleanBuffer::new_set(tuples.len())),
+    }
+}
+
+fn compare(reader: &Reader, tuples: &Tuples, cells: [Cell; 2], matching: Matching) -> Result<BooleanBuffer> {
+    let left = normalize_floats(&reader.column(tuples, cells[0])?);
+    let right = normalize_floats(&reader.column(tuples, cells[1])?);
+    let equal =
+        if matching == Matching::Equal { eq(&left, &right) } else { not_distinct(&left, &right) }.explained()?;
+    Ok(equal.nulls().map_or_else(|| equal.values().clone(), |nulls| equal.values() & nulls.inner()))
+}

@@ -1,0 +1,140 @@
+//! Reads the columns of partial results, from the stores and from the arriving batch.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, new_null_array};
+use arrow::buffer::BooleanBuffer;
+
+use super::board::Board;
+use super::probe::Seeds;
+use super::tuples::Tuples;
+use crate::change::{ChangeBatch, MAX_BATCH_BYTES, rows_that_fit, take_values, value_bytes};
+use crate::error::{Error, Result};
+use crate::exec::predicate;
+use crate::planner::{Cell, Condition, OnError, Role, Route, Slot, Step, Trigger};
+use crate::state::{Matches, NO_ROW, Store, View};
+use crate::types::batch_of;
+
+pub(super) fn view_of(step: &Step, inserting: bool) -> View {
+    match (step.earlier, inserting) {
+        (true, _) => View::Stable,
+        (false, true) => View::New,
+        (false, false) => View::Old,
+    }
+}
+
+pub(super) struct Reader<'a> {
+    pub board: &'a Board,
+    pub route: &'a Route,
+    pub seeds: &'a Seeds,
+    /// The size of the widest value in each arriving column.
+    pub widest: &'a [usize],
+}
+
+impl Reader<'_> {
+    pub(super) fn store(&self, step: usize) -> &Store {
+        &self.board.stores[self.route.steps[step].input]
+    }
+
+    pub(super) fn view(&self, step: usize) -> View {
+        view_of(&self.route.steps[step], self.seeds.inserting)
+    }
+
+    pub(super) fn column(&self, tuples: &Tuples, cell: Cell) -> Result<ArrayRef> {
+        match cell.slot {
+            Slot::Arriving => {
+                let column = self.seeds.changes.rows.column(cell.column);
+                let is_whole = tuples.len() == column.len()
+                    && tuples.arriving.iter().zip(0..).fold(true, |all, (&row, at)| all & (row == at));
+                if is_whole { Ok(column.clone()) } else { take_values(column, &tuples.arriving) }
+            }
+            Slot::Step(step) if cell.column == Cell::MARK => {
+                let rows = tuples.rows(step);
+                Ok(Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(rows.len(), |at| rows[at] != NO_ROW), None)))
+            }
+            Slot::Step(step) => {
+                let padded = self.route.steps[step].role != Role::Inner;
+                self.store(step).column(cell.column).gather(tuples.rows(step), padded)
+            }
+        }
+    }
+
+    pub(super) fn columns(&self, tuples: &Tuples, cells: &[Cell]) -> Result<Vec<ArrayRef>> {
+        cells.iter().map(|&cell| self.column(tuples, cell)).collect()
+    }
+
+    /// All the rows that an access has under each tuple's key.
+    pub(super) fn lookup(&self, tuples: &Tuples, step: usize, access: usize, key: &[Cell]) -> Result<Vec<Matches>> {
+        let index = self.store(step).index(self.route.steps[step].accesses[access].index);
+        let keys = index.encoder().encode(&self.columns(tuples, key)?, tuples.len())?;
+        Ok(index.read().lookup(&keys))
+    }
+
+    pub(super) fn holds(&self, tuples: &Tuples, condition: &Condition, on_error: OnError) -> Result<BooleanBuffer> {
+        let rows = batch_of(&condition.schema, self.columns(tuples, &condition.cells)?, tuples.len())?;
+        predicate::evaluate(&condition.predicate, &rows, on_error)
+    }
+
+    /// The most bytes that `cells` can take for one tuple.
+    pub(super) fn widest_tuple(&self, cells: &[Cell]) -> usize {
+        let widest = |cell: &Cell| match cell.slot {
+            Slot::Arriving => self.widest[cell.column],
+            Slot::Step(_) if cell.column == Cell::MARK => 1,
+            Slot::Step(step) => self.store(step).column(cell.column).widest_value(),
+        };
+        cells.iter().map(widest).sum()
+    }
+
+    /// How many of the first tuples have `cells` that fit one batch.
+    pub(super) fn tuples_that_fit(&self, tuples: &Tuples, cells: &[Cell]) -> usize {
+        if self.widest_tuple(cells) * tuples.len() <= MAX_BATCH_BYTES {
+            return tuples.len();
+        }
+        let mut sizes = vec![0; tuples.len()];
+        for cell in cells.iter().filter(|cell| cell.column != Cell::MARK) {
+            match cell.slot {
+                Slot::Arriving => {
+                    let column = self.seeds.changes.rows.column(cell.column);
+                    sizes
+                        .iter_mut()
+                        .zip(&tuples.arriving)
+                        .for_each(|(size, &row)| *size += value_bytes(column, row as usize));
+                }
+                Slot::Step(step) => {
+                    let column = self.store(step).column(cell.column);
+                    sizes.iter_mut().zip(tuples.rows(step)).for_each(|(size, &row)| *size += column.value_bytes(row));
+                }
+            }
+        }
+        rows_that_fit(sizes.len(), |at| sizes[at])
+    }
+
+    pub(super) fn output(&self, tuples: &Tuples) -> Result<ChangeBatch> {
+        let schema = &self.board.plan.schema;
+        let columns = self.route.output.iter().zip(schema.fields()).map(|(cell, field)| match cell {
+            Some(cell) => self.column(tuples, *cell),
+            None => Ok(new_null_array(field.data_type(), tuples.len())),
+        });
+        let rows = batch_of(schema, columns.collect::<Result<_>>()?, tuples.len())?;
+        Ok(ChangeBatch { diffs: self.diffs(tuples)?.map(Into::into), ..ChangeBatch::inserts(rows) })
+    }
+
+    /// Each result's count is the product of its rows' counts.
+    fn diffs(&self, tuples: &Tuples) -> Result<Option<Vec<i64>>> {
+        let mut diffs = match (self.route.trigger, &self.seeds.changes.diffs) {
+            (Trigger::Row, Some(diffs)) => Some(super::tuples::pick(diffs, &tuples.arriving)),
+            _ => (!self.seeds.inserting).then(|| vec![-1; tuples.len()]),
+        };
+        for (step, plan) in self.route.steps.iter().enumerate() {
+            let visibility = self.store(step).visibility();
+            if matches!(plan.role, Role::Inner | Role::Left) && visibility.has_counts() {
+                for (diff, &row) in diffs.get_or_insert_with(|| vec![1; tuples.len()]).iter_mut().zip(tuples.rows(step))
+                {
+                    let product = diff.checked_mul(visibility.count(row));
+                    *diff = product.ok_or_else(|| Error::overflow("the count of a repeated row"))?;
+                }
+            }
+        }
+        Ok(diffs)
+    }
+}

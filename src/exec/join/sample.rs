@@ -1,0 +1,82 @@
+//! Probes a few arriving rows against every input, whatever the present order would drop.
+//!
+//! The order sees a step only through the rows that passed the steps before it. The sample keeps
+//! every estimate fresh and unbiased, and shows which steps pass the same rows.
+
+use super::program::supplier;
+use super::reader::Reader;
+use super::tuples::{Part, Tuples, positions_where};
+use crate::error::Result;
+use crate::planner::{Cell, Role, Trigger, steps_of};
+use crate::state::{NO_ROW, RowId};
+use crate::stats::{Counts, StepSet, Tally, bit, members};
+
+pub(super) fn sample(reader: &Reader, arriving: &[u32], rows: usize, counts: &mut Counts) -> Result<()> {
+    if rows == 0 {
+        return Ok(());
+    }
+    let shape = &reader.route.shape;
+    let mut tuples = Tuples::new(spread(arriving, rows), shape.steps.len());
+    counts.profile = vec![0; rows];
+    let (written, mut bound) = (shape.written_order(), 0);
+    let taken: Vec<(usize, usize)> = shape.accesses_of(&written).collect();
+    for &(step, access) in &taken {
+        tuples.parts[step] = Part::Rows(try_access(reader, &tuples, (step, access), bound, counts)?);
+        bound |= bit(step);
+    }
+    for (step, plan) in shape.steps.iter().enumerate() {
+        for access in (0..plan.accesses.len()).filter(|&access| !taken.contains(&(step, access))) {
+            try_access(reader, &tuples, (step, access), bound & !bit(step), counts)?;
+        }
+    }
+    Ok(())
+}
+
+/// One row from each of `rows` equal stretches, at a varying offset so as to miss any period.
+fn spread(arriving: &[u32], rows: usize) -> Vec<u32> {
+    let stride = arriving.len() / rows;
+    (0..rows).map(|at| arriving[at * stride + (at.wrapping_mul(2_654_435_761) >> 16) % stride]).collect()
+}
+
+/// Counts one access, and gives each tuple's first match.
+fn try_access(
+    reader: &Reader,
+    tuples: &Tuples,
+    (step, access): (usize, usize),
+    bound: StepSet,
+    counts: &mut Counts,
+) -> Result<Vec<RowId>> {
+    let plan = &reader.route.steps[step];
+    let lookup = &plan.accesses[access];
+    let key: Vec<Cell> = lookup.key.iter().filter_map(|&(_, class)| supplier(reader.route, class, bound)).collect();
+    let mut firsts = vec![NO_ROW; tuples.len()];
+    if reader.route.trigger == (Trigger::Flip { step }) {
+        counts.profile.iter_mut().for_each(|passed| *passed |= bit(step));
+        return Ok(firsts);
+    }
+    let has_key =
+        positions_where(tuples.len(), |at| members(steps_of(&key)).all(|step| tuples.rows(step)[at] != NO_ROW));
+    let found = reader.lookup(&tuples.pick(&has_key), step, access, &key)?;
+    let store = reader.store(step);
+    let (index, visibility) = (store.index(lookup.index).read(), store.visibility());
+    let mut tally = Tally { tried: found.len() as u64, ..Tally::default() };
+    for (&at, matches) in has_key.iter().zip(&found) {
+        let list = index.rows(matches);
+        let seen = &list[visibility.range(list, reader.view(step))];
+        let (passes, rows) = match plan.role {
+            Role::Inner => (!seen.is_empty(), seen.len()),
+            Role::Left => (true, seen.len().max(1)),
+            Role::Semi => (!seen.is_empty(), 1),
+            Role::Anti => (seen.is_empty(), 1),
+            Role::Mark => (true, 1),
+        };
+        if passes {
+            tally.passed += 1;
+            tally.matches += rows as u64;
+            counts.profile[at as usize] |= if access == 0 { bit(step) } else { 0 };
+        }
+        firsts[at as usize] = seen.first().copied().unwrap_or(NO_ROW);
+    }
+    counts.samples[step][access].add(&tally);
+    Ok(firsts)
+}

@@ -1,0 +1,33 @@
+//! LIMIT and OFFSET over an input that never retracts.
+
+use super::epochwise::EpochLogic;
+use crate::change::ChangeBatch;
+use crate::error::Result;
+
+pub(super) struct Limit {
+    to_skip: u64,
+    to_give: u64,
+}
+
+impl Limit {
+    pub(super) fn new(skip: u64, fetch: Option<u64>) -> Self {
+        Self { to_skip: skip, to_give: fetch.unwrap_or(u64::MAX) }
+    }
+}
+
+impl EpochLogic for Limit {
+    fn absorb(&mut self, changes: ChangeBatch) -> Result<Option<ChangeBatch>> {
+        if self.to_give == 0 {
+            return Ok(None);
+        }
+        let share_of = |row: usize| {
+            let count = changes.diff(row).unsigned_abs();
+            let skipped = count.min(self.to_skip);
+            let given = (count - skipped).min(self.to_give);
+            self.to_skip -= skipped;
+            self.to_give -= given;
+            given as i64
+        };
+        changes.recounted((0..changes.len()).map(share_of).collect()).map(Some)
+    }
+}

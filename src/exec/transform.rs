@@ -1,0 +1,55 @@
+//! The operators that keep nothing from one batch to the next.
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray};
+use arrow::datatypes::{Int64Type, SchemaRef};
+
+use super::predicate;
+use crate::change::ChangeBatch;
+use crate::error::{Error, Explained, Result};
+use crate::planner::{Expression, Predicate};
+use crate::state::{KeyEncoder, Matching};
+use crate::types::{batch_of, cast};
+
+pub enum Transform {
+    Filter(Predicate),
+    Project(Vec<Expression>, SchemaRef),
+    Repeat,
+}
+
+impl Transform {
+    pub fn apply(&self, changes: ChangeBatch) -> Result<ChangeBatch> {
+        match self {
+            Self::Filter(predicate) => {
+                let passing = predicate::evaluate(predicate, &changes.rows, predicate.on_error)?;
+                changes.filter(&BooleanArray::new(passing, None))
+            }
+            Self::Project(expressions, schema) => {
+                let columns = expressions.iter().zip(schema.fields()).map(|(expression, field)| {
+                    let values = expression.evaluate(&changes.rows).and_then(|value| value.into_array(changes.len()));
+                    cast(&values.explained()?, field.data_type())
+                });
+                Ok(changes.with_rows(batch_of(schema, columns.collect::<Result<_>>()?, changes.len())?))
+            }
+            Self::Repeat => {
+                let last = changes.rows.num_columns() - 1;
+                let times = changes.rows.column(last).as_primitive::<Int64Type>().values();
+                let diffs: Option<Vec<i64>> =
+                    (0..changes.len()).map(|row| changes.diff(row).checked_mul(times[row])).collect();
+                let diffs = diffs.ok_or_else(|| Error::overflow("the count of a repeated row"))?;
+                changes.project(&(0..last).collect::<Vec<_>>())?.recounted(diffs)
+            }
+        }
+    }
+}
+
+/// Divides a batch among workers so that equal keys meet.
+pub fn partition(changes: &ChangeBatch, key: &[usize], workers: usize) -> Result<Vec<ChangeBatch>> {
+    let columns: Vec<ArrayRef> = key.iter().map(|&column| changes.rows.column(column).clone()).collect();
+    let encoder = KeyEncoder::new(columns.iter().map(|column| (column.data_type(), Matching::NotDistinct)))?;
+    let keys = encoder.encode(&columns, changes.len())?;
+    let mut shares = vec![Vec::with_capacity(changes.len() / workers * 5 / 4); workers];
+    for row in 0..changes.len() {
+        shares[keys.group(row) * workers / 256].push(row as u32);
+    }
+    shares.iter().map(|rows| changes.take(rows)).collect()
+}

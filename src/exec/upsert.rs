@@ -1,0 +1,134 @@
+//! Turns what a change source says into exact changes.
+//!
+//! With a key, an insertion replaces its key's row and a retraction deletes it, whatever its other
+//! columns hold. Without one, a retraction deletes one equal row. Either way, a delete of a row
+//! that is not there is counted and dropped.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::SchemaRef;
+
+use super::epochwise::EpochLogic;
+use super::{Meter, StateSize};
+use crate::change::ChangeBatch;
+use crate::error::Result;
+use crate::planner::Emit;
+use crate::state::{Deaths, IndexSpec, KeyTable, Matching, RowId, Store, StoreSpec};
+
+pub(super) struct Upsert {
+    store: Store,
+    key: Vec<usize>,
+    is_keyed: bool,
+    emit: Emit,
+    batches: Vec<ChangeBatch>,
+    meter: Arc<Meter>,
+}
+
+/// What an epoch did to one key.
+struct Outcome {
+    stored: Option<RowId>,
+    /// How many rows the key has after the changes so far.
+    count: i64,
+    /// The batch and row of its latest insertion.
+    latest: Option<(usize, usize)>,
+}
+
+impl Upsert {
+    pub(super) fn new(schema: &SchemaRef, key: &[usize], emit: Emit, meter: &Arc<Meter>) -> Result<Self> {
+        let is_keyed = !key.is_empty();
+        let unique =
+            is_keyed.then(|| IndexSpec { parts: key.iter().map(|&column| (column, Matching::Equal)).collect() });
+        Ok(Self {
+            store: Store::new(&StoreSpec::retracting(schema.clone(), Vec::new(), unique))?,
+            key: if is_keyed { key.to_vec() } else { (0..schema.fields().len()).collect() },
+            is_keyed,
+            emit,
+            batches: Vec::new(),
+            meter: meter.clone(),
+        })
+    }
+
+    /// Plays the batches in order. Gives each key's outcome, and each row's count where it applied.
+    fn replay(&self, batches: &[ChangeBatch]) -> Result<(Vec<Outcome>, Vec<Vec<i64>>)> {
+        let (mut seen, mut outcomes, mut applied) = (KeyTable::default(), Vec::<Outcome>::new(), Vec::new());
+        for (batch, changes) in batches.iter().enumerate() {
+            let columns: Vec<ArrayRef> = self.key.iter().map(|&column| changes.rows.column(column).clone()).collect();
+            let numbers = seen.number(&self.store.index(0).encoder().encode(&columns, changes.len())?);
+            let (stored, visibility) = (self.store.find(&changes.rows)?, self.store.visibility());
+            let mut diffs = changes.all_diffs();
+            for (row, (number, stored)) in numbers.into_iter().zip(stored).enumerate() {
+                if number as usize == outcomes.len() {
+                    outcomes.push(Outcome {
+                        stored,
+                        count: stored.map_or(0, |row| visibility.count(row)),
+                        latest: None,
+                    });
+                }
+                let outcome = &mut outcomes[number as usize];
+                if diffs[row] > 0 {
+                    outcome.count = if self.is_keyed { 1 } else { outcome.count + diffs[row] };
+                    outcome.latest = Some((batch, row));
+                } else if outcome.count > 0 {
+                    outcome.count -= 1;
+                } else {
+                    diffs[row] = 0;
+                    self.meter.dropped.fetch_add(1, Relaxed);
+                }
+            }
+            applied.push(diffs);
+        }
+        Ok((outcomes, applied))
+    }
+
+    fn replace_by_key(&self, batches: &[ChangeBatch], outcomes: &[Outcome]) -> Result<Vec<ChangeBatch>> {
+        let mut winners: Vec<Vec<i64>> = batches.iter().map(|changes| vec![0; changes.len()]).collect();
+        for (batch, row) in outcomes.iter().filter(|outcome| outcome.count > 0).filter_map(|outcome| outcome.latest) {
+            winners[batch][row] = 1;
+        }
+        let births = recounted(batches, winners)?;
+        let replaced: Vec<RowId> = outcomes.iter().filter_map(|outcome| outcome.stored).collect();
+        let retractions: Vec<ChangeBatch> =
+            self.store.gather(&replaced, &self.store.all_columns())?.iter().map(ChangeBatch::negated).collect();
+        let mut rows = replaced.into_iter();
+        let deaths = retractions
+            .iter()
+            .map(|old| Deaths { changes: old.clone(), rows: rows.by_ref().take(old.len()).collect() });
+        self.store.replace(deaths.collect(), births.clone())?;
+        Ok([retractions, births].concat())
+    }
+}
+
+fn recounted(batches: &[ChangeBatch], diffs: Vec<Vec<i64>>) -> Result<Vec<ChangeBatch>> {
+    batches.iter().zip(diffs).map(|(changes, diffs)| changes.recounted(diffs)).collect()
+}
+
+impl EpochLogic for Upsert {
+    fn absorb(&mut self, changes: ChangeBatch) -> Result<Option<ChangeBatch>> {
+        self.batches.push(changes);
+        Ok(None)
+    }
+
+    fn close_epoch(&mut self) -> Result<Vec<ChangeBatch>> {
+        let mut batches = std::mem::take(&mut self.batches);
+        batches.sort_by_key(|changes| changes.sequence);
+        let (outcomes, applied) = self.replay(&batches)?;
+        let changes = if self.is_keyed {
+            self.replace_by_key(&batches, &outcomes)?
+        } else {
+            let netted = crate::state::net_batches(&recounted(&batches, applied)?)?;
+            self.store.apply_netted(netted.clone())?;
+            netted
+        };
+        Ok(if self.emit == Emit::EachEpoch { changes } else { Vec::new() })
+    }
+
+    fn finish(&mut self) -> Result<Vec<ChangeBatch>> {
+        if self.emit == Emit::AtEnd { self.store.snapshot(&self.store.all_columns()) } else { Ok(Vec::new()) }
+    }
+
+    fn state_size(&self) -> StateSize {
+        StateSize { rows: self.store.rows(), bytes: self.store.bytes() }
+    }
+}

@@ -1,0 +1,108 @@
+//! Makes DataFusion's expressions exact, and then runnable.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion_common::{DFSchema, ScalarValue};
+use datafusion_expr::execution_props::ExecutionProps;
+use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion_expr::simplify::SimplifyContext;
+use datafusion_expr::utils::split_binary;
+use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
+use datafusion_optimizer::simplify_expressions::ExprSimplifier;
+use datafusion_physical_expr::create_physical_expr;
+
+use super::context::CONFIG;
+use super::expr::{any, case, columns_in, is_fallible, rewrite, schema_for};
+use super::functions::checked;
+use super::plan::{Expression, OnError, Predicate};
+use super::rel::Columns;
+use crate::error::{Explained, Result};
+
+/// Checks integer arithmetic, keeps timestamps in microseconds, and folds constants.
+pub(super) fn normalise(expr: Expr, columns: &Columns, now: chrono::DateTime<chrono::Utc>) -> Result<Expr> {
+    if matches!(expr, Expr::Column(_) | Expr::Literal(..)) {
+        return Ok(expr);
+    }
+    let schema = Arc::new(schema_for(columns_in([&expr]), columns)?);
+    let context = SimplifyContext::builder()
+        .with_schema(schema.clone())
+        .with_config_options(CONFIG.clone())
+        .with_query_execution_start_time(Some(now));
+    let simplifier = ExprSimplifier::new(context.build());
+    let expr = match any(&expr, |part| nanosecond_cast(part).is_some()) {
+        true => simplifier.coerce(rewrite(expr, in_microseconds), &schema).explained()?,
+        false => expr,
+    };
+    simplifier.simplify(rewrite(expr, |part| with_overflow_check(part, &schema))).explained()
+}
+
+fn nanosecond_cast(expr: &Expr) -> Option<(&Expr, DataType)> {
+    let Expr::Cast(cast) = expr else { return None };
+    let DataType::Timestamp(TimeUnit::Nanosecond, zone) = cast.field.data_type() else { return None };
+    Some((&cast.expr, DataType::Timestamp(TimeUnit::Microsecond, zone.clone())))
+}
+
+/// DataFusion compares a timestamp with text or a date in nanoseconds, which end in the year 2262.
+fn in_microseconds(expr: Expr) -> Expr {
+    nanosecond_cast(&expr).map(|(inner, data_type)| cast(inner.clone(), data_type)).unwrap_or(expr)
+}
+
+fn with_overflow_check(expr: Expr, schema: &DFSchema) -> Expr {
+    let integer_type = |expr: &Expr| expr.get_type(schema).ok().filter(DataType::is_integer);
+    match expr {
+        Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
+            right,
+        }) if integer_type(&right).is_some() && integer_type(&left) == integer_type(&right) => {
+            checked(*left, op, *right)
+        }
+        Expr::Negative(inner) if let Some(Ok(zero)) = integer_type(&inner).as_ref().map(ScalarValue::new_zero) => {
+            checked(lit(zero), Operator::Minus, *inner)
+        }
+        other => other,
+    }
+}
+
+pub(super) fn expression(expr: &Expr, schema: &DFSchema, columns: &Columns) -> Result<Expression> {
+    let guarded = guard(expr.clone(), columns);
+    let mut properties = ExecutionProps::new();
+    properties.mark_start_execution(CONFIG.clone());
+    create_physical_expr(&guarded, schema, &properties, &PhysicalPlanningContext::default()).explained()
+}
+
+/// DataFusion runs the right side of AND and OR on rows that the left side has already decided.
+fn guard(expr: Expr, columns: &Columns) -> Expr {
+    let guarded = expr.transform_down(|part| match &part {
+        Expr::BinaryExpr(BinaryExpr { op, .. }) if op.is_logic_operator() && is_fallible(&part, columns) => {
+            let deciding = *op == Operator::Or;
+            let (risky, safe): (Vec<Expr>, Vec<Expr>) =
+                split_binary(&part, *op).into_iter().cloned().partition(|operand| is_fallible(operand, columns));
+            let operands: Vec<Expr> =
+                safe.into_iter().chain(risky.into_iter().map(|risky| guard(risky, columns))).collect();
+            let decided =
+                |operand: &Expr| if deciding { operand.clone().is_true() } else { operand.clone().is_false() };
+            let branches =
+                operands[..operands.len() - 1].iter().map(|operand| (decided(operand), lit(deciding))).collect();
+            let undecided = operands.into_iter().reduce(|left, right| binary_expr(left, *op, right));
+            Ok(Transformed::new(case(branches, undecided), true, TreeNodeRecursion::Jump))
+        }
+        _ => Ok(Transformed::no(part)),
+    });
+    guarded.map_or(lit(ScalarValue::Null), |guarded| guarded.data)
+}
+
+pub(super) fn predicate(
+    conjuncts: &[Expr],
+    on_error: OnError,
+    schema: &DFSchema,
+    columns: &Columns,
+) -> Result<Predicate> {
+    let compiled = |fallible: bool| {
+        let chosen = conjuncts.iter().filter(|conjunct| is_fallible(conjunct, columns) == fallible);
+        chosen.map(|conjunct| expression(conjunct, schema, columns)).collect::<Result<Vec<_>>>()
+    };
+    Ok(Predicate { safe: compiled(false)?, fallible: compiled(true)?, on_error })
+}

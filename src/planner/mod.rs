@@ -1,0 +1,104 @@
+//! A query's syntax tree to a [`Plan`].
+//!
+//! 1. [`prepare`] refuses the clauses that DataFusion would ignore, and rewrites those it gets wrong.
+//! 2. DataFusion resolves names and coerces types ([`context`]). None of its optimizer rules run.
+//! 3. [`lower`] gives a [`Rel`](rel::Rel), in which subqueries are joins.
+//! 4. [`pushdown`] moves filters towards the inputs, and [`fuse`] flattens joins into MultiJoins.
+//! 5. [`build`] drops unused columns and gives the plan, with each MultiJoin's [`routes`].
+
+mod build;
+mod compile;
+mod context;
+mod decorrelate;
+mod expr;
+mod functions;
+mod fuse;
+mod join_keys;
+mod join_plan;
+mod lower;
+mod plan;
+mod prepare;
+mod pushdown;
+mod rel;
+mod routes;
+mod subquery;
+mod using;
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use sqlparser::ast::{self, Query};
+
+use crate::catalog::{Relation, Settings};
+use crate::error::{Error, Result};
+use crate::sql::Name;
+use crate::text::plural;
+use crate::types::schema_of;
+use context::Context;
+pub use functions::function_names;
+pub use join_plan::*;
+use lower::{Lowered, Lowering};
+pub use plan::*;
+
+/// How the planner learns of the relations that a query names.
+pub trait Resolver {
+    fn relation(&self, name: &Name) -> Result<Arc<Relation>>;
+    /// The relation of `FROM 'path'`.
+    fn file(&self, path: &Name) -> Result<Arc<Relation>>;
+}
+
+/// Who reads a query's result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    /// A client that gets the final result if there is one, and otherwise the changes.
+    Client,
+    /// A client that asked for the changes.
+    ChangeReader,
+    /// A materialized view or a sink.
+    Background,
+}
+
+pub fn plan_query(query: &Query, audience: Audience, resolver: &dyn Resolver, settings: &Settings) -> Result<Plan> {
+    let (context, mut lowering) = (Context::new(resolver), Lowering::default());
+    let logical = context.plan_query(query)?;
+    let names = logical.schema().fields().iter().map(|field| prepare::shown_name(field.name())).collect();
+    let lowered = lowering.plan(&logical)?;
+    Ok(Plan { depends_on: context.named_relations(), ..finish(lowering, lowered, names, audience, settings)? })
+}
+
+/// Plans the rows that an INSERT gives to columns of these types.
+pub fn plan_rows(query: &Query, types: &[DataType], resolver: &dyn Resolver, settings: &Settings) -> Result<Plan> {
+    let check_width = |given: usize| {
+        let (given_values, columns) = (plural(given as u64, "value"), plural(types.len() as u64, "column"));
+        (given == types.len()).then_some(()).ok_or_else(|| {
+            Error::new(format!("INSERT has {given_values} for {columns}"))
+                .help("name the columns: INSERT INTO t (a, b) ...")
+        })
+    };
+    let Some(rows) = Context::new(resolver).bind_values(query)? else {
+        let plan = plan_query(query, Audience::Client, resolver, settings)?;
+        return check_width(plan.schema.fields().len()).map(|()| plan);
+    };
+    rows.iter().try_for_each(|row| check_width(row.len()))?;
+    let (mut lowering, schema) =
+        (Lowering::default(), schema_of(types.iter().map(|data_type| ("", data_type.clone()))));
+    let lowered = lowering.values(&rows, &schema)?;
+    finish(lowering, lowered, vec![String::new(); types.len()], Audience::Client, settings)
+}
+
+pub fn plan_type(data_type: &ast::DataType, resolver: &dyn Resolver) -> Result<DataType> {
+    Context::new(resolver).plan_type(data_type)
+}
+
+fn finish(
+    lowering: Lowering,
+    lowered: Lowered,
+    names: Vec<String>,
+    audience: Audience,
+    settings: &Settings,
+) -> Result<Plan> {
+    let continuous = audience != Audience::Client || lowered.rel.any_relation(&Relation::is_endless);
+    let mut columns = lowering.finish(continuous)?;
+    let rel = fuse::fuse(pushdown::push_filters(lowered.rel, &columns), &mut columns, settings.multi_join)?;
+    build::build(rel, &names.into_iter().zip(lowered.columns).collect::<Vec<_>>(), &columns, audience, continuous)
+}

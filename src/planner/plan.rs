@@ -1,0 +1,179 @@
+//! A query as plain data: what the runtime builds and EXPLAIN prints.
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion_physical_expr::PhysicalExpr;
+
+use super::join_plan::JoinPlan;
+use crate::catalog::Relation;
+use crate::change::ChangeBatch;
+
+pub type NodeId = usize;
+pub type Expression = Arc<dyn PhysicalExpr>;
+
+#[derive(Debug)]
+pub struct Plan {
+    /// Each node comes after its inputs, and the last gives the result.
+    pub nodes: Vec<Node>,
+    pub sources: Vec<Source>,
+    /// The result's columns, under the names that the query gives them.
+    pub schema: SchemaRef,
+    /// The rows after which the result is complete, whatever input is left.
+    pub row_limit: Option<u64>,
+    /// Whether results are given as they arise, rather than once at the end.
+    pub continuous: bool,
+    /// The streams, tables and views that the query names, at any depth.
+    pub depends_on: Vec<String>,
+}
+
+impl Plan {
+    pub fn retracts(&self) -> bool {
+        self.nodes.last().is_some_and(|root| root.retracts)
+    }
+}
+
+#[derive(Debug)]
+pub enum Source {
+    /// Some columns of a relation, each relation being read once however often it is named.
+    Relation {
+        relation: Arc<Relation>,
+        columns: Vec<usize>,
+    },
+    Values(ChangeBatch),
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub operation: Operation,
+    pub inputs: Vec<NodeId>,
+    pub schema: SchemaRef,
+    pub retracts: bool,
+    /// Whether an input that never ends leads here.
+    pub endless: bool,
+    /// What EXPLAIN says after the operation's name.
+    pub detail: String,
+}
+
+#[derive(Debug)]
+pub enum Operation {
+    Scan(usize),
+    Filter(Predicate),
+    Project(Vec<Expression>),
+    /// Multiplies each row's count by its last column, which it drops.
+    Repeat,
+    Union,
+    MultiJoin(Arc<JoinPlan>),
+    Aggregate(AggregatePlan),
+    TopN(TopNPlan),
+    /// Orders an append-only input once it has ended.
+    Sort(Vec<SortKey>),
+    Limit {
+        skip: u64,
+        fetch: Option<u64>,
+    },
+    /// Restores the order in which a source gave its rows.
+    InOrder,
+    /// Turns a source's upserts and deletes into exact changes. With no key, whole rows match.
+    Upsert {
+        key: Vec<usize>,
+        emit: Emit,
+    },
+    /// To a person reading changes, an update is the old row and then the new.
+    Net {
+        retractions_first: bool,
+    },
+}
+
+impl Operation {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Scan(_) => "Scan",
+            Self::Filter(_) => "Filter",
+            Self::Project(_) => "Project",
+            Self::Repeat => "Repeat",
+            Self::Union => "Union",
+            Self::MultiJoin(_) => "MultiJoin",
+            Self::Aggregate(_) => "Aggregate",
+            Self::TopN(_) => "TopN",
+            Self::Sort(_) => "Sort",
+            Self::Limit { .. } => "Limit",
+            Self::InOrder => "InOrder",
+            Self::Upsert { .. } => "Upsert",
+            Self::Net { .. } => "Net",
+        }
+    }
+}
+
+/// When a stateful operator gives its output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Emit {
+    EachEpoch,
+    /// Only the final result, which therefore never retracts.
+    AtEnd,
+}
+
+/// A conjunction. A row that any conjunct rejects raises no error in another.
+#[derive(Clone, Debug)]
+pub struct Predicate {
+    pub safe: Vec<Expression>,
+    /// The conjuncts that can raise an error.
+    pub fallible: Vec<Expression>,
+    pub on_error: OnError,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnError {
+    Fail,
+    /// For an early copy of a test that is made again later.
+    Keep,
+    Reject,
+}
+
+/// The input's first `keys` columns are the group's key, and the output's too.
+#[derive(Clone, Debug)]
+pub struct AggregatePlan {
+    pub keys: usize,
+    pub calls: Vec<AggregateCall>,
+    pub emit: Emit,
+}
+
+#[derive(Clone, Debug)]
+pub struct AggregateCall {
+    pub function: AggregateFunction,
+    /// `None` for `count(*)`.
+    pub argument: Option<usize>,
+    pub filter: Option<usize>,
+    pub distinct: bool,
+    pub result_type: DataType,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AggregateFunction {
+    Count,
+    Sum,
+    Avg,
+    Min,
+    Max,
+    Variance { sample: bool },
+    StandardDeviation { sample: bool },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SortKey {
+    pub column: usize,
+    pub options: SortOptions,
+}
+
+/// Keeps the rows of each partition whose place in the order is past `skip` and within `fetch`.
+#[derive(Clone, Debug)]
+pub struct TopNPlan {
+    pub partition: Vec<usize>,
+    pub order: Vec<SortKey>,
+    pub skip: u64,
+    pub fetch: Option<u64>,
+    /// Whether each row's place is added as a last column.
+    pub numbered: bool,
+    pub emit: Emit,
+}

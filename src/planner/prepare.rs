@@ -1,0 +1,316 @@
+//! Readies a query's syntax tree for DataFusion.
+//!
+//! DataFusion passes over some clauses in silence, so those are refused here. It also needs the
+//! columns of a SELECT to have distinct names, and knows nothing of `FROM 'file'`.
+
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{
+    Expr, FunctionArguments, Ident, JoinConstraint, JoinOperator, LimitClause, ObjectName, Query, Select, SelectItem,
+    SetExpr, Spanned, TableAlias, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut, With,
+};
+
+use super::context::Context;
+use super::using;
+use crate::error::{Error, Result, refuse};
+use crate::sql::Name;
+
+/// The schema under which a file's path is passed to DataFusion as a table's name.
+pub(super) const FILE_SCHEMA: &str = "$file";
+/// Starts the suffix that makes a repeated column name distinct. Results do not show it.
+const REPEAT_MARK: char = '\u{1}';
+const MAX_EXPRESSION_DEPTH: usize = 2000;
+
+pub(super) fn shown_name(name: &str) -> String {
+    name.split(REPEAT_MARK).next().unwrap_or(name).to_owned()
+}
+
+pub(super) fn quoted(name: &str) -> Ident {
+    Ident::with_quote('"', name)
+}
+
+pub(super) fn table_alias(name: &str) -> TableAlias {
+    TableAlias { explicit: true, name: quoted(name), columns: Vec::new(), at: None }
+}
+
+pub(super) fn prepare(query: &Query, context: &Context) -> Result<Query> {
+    let mut query = query.clone();
+    let mut checker = Checker { depth: 0 };
+    if let ControlFlow::Break(error) = query.visit(&mut checker) {
+        return Err(error);
+    }
+    name_results(&mut query.body);
+    match query.visit(&mut Rewriter { context, scopes: Vec::new() }) {
+        ControlFlow::Break(error) => Err(error),
+        ControlFlow::Continue(()) => Ok(query),
+    }
+}
+
+fn flow(result: Result<()>) -> ControlFlow<Error> {
+    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+/// Refuses, and makes the rewrites that need no knowledge of columns.
+struct Checker {
+    depth: usize,
+}
+
+impl VisitorMut for Checker {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        let fetch = query.fetch.take();
+        flow(refuse(&[
+            (!query.locks.is_empty(), "FOR UPDATE"),
+            (query.for_clause.is_some(), "a FOR clause"),
+            (query.settings.is_some(), "SETTINGS"),
+            (query.format_clause.is_some(), "FORMAT"),
+            (!query.pipe_operators.is_empty(), "pipe syntax"),
+            (query.with.as_ref().is_some_and(|with| with.recursive), "WITH RECURSIVE"),
+            (query.order_by.as_ref().is_some_and(|order| order.interpolate.is_some()), "INTERPOLATE"),
+            (fetch.as_ref().is_some_and(|fetch| fetch.with_ties), "FETCH ... WITH TIES"),
+            (fetch.as_ref().is_some_and(|fetch| fetch.percent), "FETCH ... PERCENT"),
+        ]))?;
+        // MATERIALIZED only advises on how to compute the same result.
+        query.with.iter_mut().flat_map(|with| &mut with.cte_tables).for_each(|cte| cte.materialized = None);
+        if let Some(fetch) = fetch {
+            let offset = match query.limit_clause.take() {
+                None => None,
+                Some(LimitClause::LimitOffset { limit: None, offset, .. }) => offset,
+                Some(_) => return ControlFlow::Break(Error::new("a query cannot have both LIMIT and FETCH")),
+            };
+            let limit = fetch.quantity.or_else(|| Some(Expr::value(Value::Number("1".into(), false))));
+            query.limit_clause = Some(LimitClause::LimitOffset { limit, offset, limit_by: Vec::new() });
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        flow(refuse(&[
+            (select.into.is_some(), "SELECT INTO"),
+            (select.prewhere.is_some(), "PREWHERE"),
+            (!select.connect_by.is_empty(), "CONNECT BY"),
+            (!select.distribute_by.is_empty(), "DISTRIBUTE BY"),
+            (select.exclude.is_some(), "EXCLUDE after the select list"),
+            (select.value_table_mode.is_some(), "SELECT AS VALUE"),
+        ]))?;
+        if select.projection.is_empty() && !select.from.is_empty() {
+            select.projection.push(SelectItem::Wildcard(Default::default()));
+        }
+        flow(select.from.iter().try_for_each(check_joins))
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        let span = factor.span();
+        flow(check_table(factor).map_err(|error| error.at(span)))
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.depth += 1;
+        if self.depth > MAX_EXPRESSION_DEPTH {
+            let error = Error::new(format!("an expression is more than {MAX_EXPRESSION_DEPTH} operators deep"));
+            return ControlFlow::Break(error.help("a long run of ORs can be written as IN (...)"));
+        }
+        match expr {
+            Expr::Function(call) if !matches!(call.parameters, FunctionArguments::None) => {
+                ControlFlow::Break(Error::unsupported("a function with two argument lists").at(call.name.span()))
+            }
+            Expr::Value(literal) => {
+                // With an exponent, or too many digits for a DECIMAL, a number is a DOUBLE.
+                if matches!(&literal.value, Value::Number(digits, _) if digits.contains(['e', 'E']) || digits.len() > 39)
+                {
+                    let text = Box::new(Expr::value(Value::SingleQuotedString(literal.value.to_string())));
+                    *expr = cast_to_double(text);
+                }
+                ControlFlow::Continue(())
+            }
+            _ => ControlFlow::Continue(()),
+        }
+    }
+
+    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+}
+
+fn cast_to_double(expr: Box<Expr>) -> Expr {
+    Expr::Cast {
+        kind: sqlparser::ast::CastKind::Cast,
+        expr,
+        data_type: sqlparser::ast::DataType::DoublePrecision,
+        format: None,
+    }
+}
+
+fn check_joins(from: &TableWithJoins) -> Result<()> {
+    from.joins.iter().try_for_each(|join| {
+        use JoinOperator::{CrossJoin, FullOuter, Inner, Join, Left, LeftAnti, LeftOuter, LeftSemi, Right, RightOuter};
+        let error = match &join.join_operator {
+            CrossJoin(JoinConstraint::None) => return Ok(()),
+            Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on)
+            | LeftSemi(on) | LeftAnti(on) => match on {
+                JoinConstraint::None => {
+                    Error::new("this JOIN has no ON or USING").help("to pair all rows, write CROSS JOIN")
+                }
+                _ => return Ok(()),
+            },
+            _ => Error::unsupported("this kind of JOIN"),
+        };
+        Err(error.at(join.relation.span()))
+    })
+}
+
+fn check_table(factor: &mut TableFactor) -> Result<()> {
+    match factor {
+        TableFactor::Table { name, args: Some(_), .. } | TableFactor::Function { name, .. } => {
+            Err(Error::unsupported(format!("the table function {name}")))
+        }
+        TableFactor::Table { name, alias, with_hints, version, with_ordinality, partitions, sample, .. } => {
+            refuse(&[
+                (!with_hints.is_empty(), "a table hint"),
+                (version.is_some(), "a table version"),
+                (*with_ordinality, "WITH ORDINALITY"),
+                (!partitions.is_empty(), "PARTITION"),
+                (sample.is_some(), "TABLESAMPLE"),
+            ])?;
+            if let [Some(path)] = name.0.iter().map(|part| part.as_ident().cloned()).collect::<Vec<_>>().as_slice()
+                && path.quote_style == Some('\'')
+            {
+                let file_name = path.value.rsplit('/').next().unwrap_or_default();
+                alias.get_or_insert_with(|| {
+                    table_alias(&file_name.split('.').next().unwrap_or_default().to_lowercase())
+                });
+                *name = ObjectName::from(
+                    [FILE_SCHEMA, &path.value].map(|part| Ident::with_quote_and_span('"', path.span, part)).to_vec(),
+                );
+            }
+            Ok(())
+        }
+        TableFactor::Derived { lateral, sample, .. } => {
+            refuse(&[(*lateral, "LATERAL"), (sample.is_some(), "TABLESAMPLE")])
+        }
+        TableFactor::NestedJoin { table_with_joins, .. } => check_joins(table_with_joins),
+        TableFactor::UNNEST { .. } => Err(Error::unsupported("UNNEST")),
+        _ => Err(Error::unsupported("this kind of table expression")),
+    }
+}
+
+/// Makes the rewrites that need to know what columns the tables have.
+struct Rewriter<'a> {
+    context: &'a Context<'a>,
+    /// The WITH of each query being visited.
+    scopes: Vec<Option<With>>,
+}
+
+impl VisitorMut for Rewriter<'_> {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        // Its common table expressions come first, since the rest is planned with them in scope.
+        self.scopes.push(query.with.clone().map(|with| With { cte_tables: Vec::new(), ..with }));
+        for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+            cte.query.visit(self)?;
+            self.scopes.last_mut().into_iter().flatten().for_each(|with| with.cte_tables.push(cte.clone()));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        let order_by = query.order_by.as_mut().filter(|_| matches!(*query.body, SetExpr::Select(_)));
+        flow(self.rewrite(&mut query.body, order_by))?;
+        self.scopes.pop();
+        ControlFlow::Continue(())
+    }
+}
+
+impl Rewriter<'_> {
+    fn rewrite(&self, body: &mut SetExpr, order_by: Option<&mut sqlparser::ast::OrderBy>) -> Result<()> {
+        match body {
+            SetExpr::Select(select) => {
+                using::expand(select, order_by, &|factor| self.columns_of(factor))?;
+                mark_repeated_names(select);
+                Ok(())
+            }
+            SetExpr::SetOperation { left, right, .. } => {
+                self.rewrite(left, None).and_then(|()| self.rewrite(right, None))
+            }
+            SetExpr::Query(_) | SetExpr::Values(_) => Ok(()),
+            _ => Err(Error::unsupported("a statement inside a query")),
+        }
+    }
+
+    fn columns_of(&self, factor: &TableFactor) -> Result<Vec<String>> {
+        let mut query = *crate::sql::parse_query("SELECT * FROM t")?;
+        if let SetExpr::Select(select) = &mut *query.body {
+            select.from[0].relation = factor.clone();
+        }
+        for with in self.scopes.iter().rev().flatten().filter(|with| !with.cte_tables.is_empty()) {
+            let body = Box::new(SetExpr::Query(Box::new(query)));
+            query = Query { with: Some(with.clone()), body, ..*crate::sql::parse_query("SELECT 1")? };
+        }
+        Ok(self.context.bind(query)?.schema().fields().iter().map(|field| field.name().clone()).collect())
+    }
+}
+
+pub(super) fn column_name(expr: &Expr) -> Option<String> {
+    match expr {
+        Expr::Identifier(name) => Some(Name::from(name).text),
+        Expr::CompoundIdentifier(parts) => parts.last().map(|name| Name::from(name).text),
+        Expr::Nested(inner) => column_name(inner),
+        _ => None,
+    }
+}
+
+pub(super) fn item_name(item: &SelectItem) -> Option<String> {
+    match item {
+        SelectItem::UnnamedExpr(expr) => column_name(expr),
+        SelectItem::ExprWithAlias { alias, .. } => Some(Name::from(alias).text),
+        _ => None,
+    }
+}
+
+/// Names each computed column of the result as it was written.
+fn name_results(body: &mut SetExpr) {
+    match body {
+        SetExpr::Select(select) => {
+            for item in &mut select.projection {
+                if let SelectItem::UnnamedExpr(expr) = item
+                    && column_name(expr).is_none()
+                {
+                    *item = SelectItem::ExprWithAlias { alias: quoted(&expr.to_string()), expr: expr.clone() };
+                }
+            }
+        }
+        SetExpr::Query(query) => name_results(&mut query.body),
+        SetExpr::SetOperation { left, .. } => name_results(left),
+        _ => {}
+    }
+}
+
+/// Two columns may share a name only if they are the same-named columns of different tables.
+fn mark_repeated_names(select: &mut Select) {
+    let has_all_columns = select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
+    let mut earlier: Vec<(String, Option<String>)> = Vec::new();
+    for (position, item) in select.projection.iter_mut().enumerate() {
+        let (expr, qualified) = match &*item {
+            SelectItem::UnnamedExpr(expr @ Expr::CompoundIdentifier(_)) => {
+                (expr, Some(expr.to_string().to_lowercase()))
+            }
+            SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => (expr, None),
+            _ => continue,
+        };
+        let name = item_name(item).unwrap_or_else(|| expr.to_string());
+        let clashes = |(other, table): &(String, Option<String>)| {
+            *other == name && (table.is_none() || qualified.is_none() || *table == qualified)
+        };
+        let repeats_a_star =
+            has_all_columns && matches!(&*item, SelectItem::UnnamedExpr(expr) if column_name(expr).is_some());
+        if repeats_a_star || earlier.iter().any(clashes) {
+            let alias = quoted(&format!("{}{REPEAT_MARK}{position}", shown_name(&name)));
+            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
+        } else {
+            earlier.push((name, qualified));
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What a query's workers share besides data: whether it runs, how far it is, and what is in flight.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::change::Epoch;
+use crate::error::Error;
+
+/// Producers pause while this much of their output has not been taken.
+const BUDGET_BYTES: usize = 32 << 20;
+
+#[derive(Clone, Debug)]
+pub enum Status {
+    Running,
+    Finished,
+    Failed(Error),
+    Cancelled,
+}
+
+/// Gives a query's operators a turn on every worker.
+pub(super) struct Waker {
+    workers: Vec<(Thread, AtomicBool)>,
+}
+
+impl Waker {
+    pub(super) fn wake(&self) {
+        for (thread, is_woken) in &self.workers {
+            if !is_woken.swap(true, SeqCst) {
+                thread.unpark();
+            }
+        }
+    }
+}
+
+/// Counts bytes that were produced and not yet consumed.
+#[derive(Default)]
+pub(super) struct Budget {
+    bytes: AtomicUsize,
+    producer: Mutex<Option<Arc<Waker>>>,
+}
+
+impl Budget {
+    pub(super) fn is_spent(&self) -> bool {
+        self.bytes.load(SeqCst) > BUDGET_BYTES
+    }
+
+    pub(super) fn wake_when_freed(&self, producer: &Arc<Waker>) {
+        *self.producer.lock() = Some(producer.clone());
+    }
+
+    pub(super) fn lease(self: &Arc<Self>, bytes: usize) -> Lease {
+        self.bytes.fetch_add(bytes, SeqCst);
+        Lease { budget: self.clone(), bytes }
+    }
+}
+
+/// Travels with a batch, and frees its share of the budget when dropped.
+pub struct Lease {
+    budget: Arc<Budget>,
+    bytes: usize,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let before = self.budget.bytes.fetch_sub(self.bytes, SeqCst);
+        if before > BUDGET_BYTES && before - self.bytes <= BUDGET_BYTES {
+            self.budget.producer.lock().iter().for_each(|producer| producer.wake());
+        }
+    }
+}
+
+pub(super) struct Control {
+    pub waker: Arc<Waker>,
+    pub in_flight: Arc<Budget>,
+    /// Every earlier epoch has passed the sink.
+    completed: AtomicU64,
+    is_stopped: AtomicBool,
+    started: Instant,
+    /// With how long the query ran, once it has stopped.
+    status: Mutex<(Status, Duration)>,
+    changed: Condvar,
+}
+
+impl Control {
+    pub(super) fn new(threads: Vec<Thread>) -> Self {
+        let waker =
+            Arc::new(Waker { workers: threads.into_iter().map(|thread| (thread, AtomicBool::new(false))).collect() });
+        let in_flight = Arc::<Budget>::default();
+        in_flight.wake_when_freed(&waker);
+        Self {
+            waker,
+            in_flight,
+            completed: AtomicU64::new(0),
+            is_stopped: AtomicBool::new(false),
+            started: Instant::now(),
+            status: Mutex::new((Status::Running, Duration::ZERO)),
+            changed: Condvar::new(),
+        }
+    }
+
+    pub(super) fn wake(&self) {
+        self.waker.wake();
+    }
+
+    pub(super) fn take_wake(&self, worker: usize) -> bool {
+        let is_woken = &self.waker.workers[worker].1;
+        is_woken.load(SeqCst) && is_woken.swap(false, SeqCst)
+    }
+
+    pub(super) fn completed(&self) -> Epoch {
+        self.completed.load(SeqCst)
+    }
+
+    pub(super) fn complete(&self, frontier: Epoch) {
+        self.completed.store(frontier, SeqCst);
+        self.wake();
+        // Under the lock, so that a waiter has either not looked yet or is already asleep.
+        let _status = self.status.lock();
+        self.changed.notify_all();
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.is_stopped.load(SeqCst)
+    }
+
+    /// Stops the operators, and tells whether they were running until now.
+    pub(super) fn stop(&self) -> bool {
+        let was_running = !self.is_stopped.swap(true, SeqCst);
+        self.wake();
+        was_running
+    }
+
+    /// Tells the waiters, once the query's readers know.
+    pub(super) fn conclude(&self, outcome: Status) {
+        *self.status.lock() = (outcome, self.started.elapsed());
+        self.changed.notify_all();
+    }
+
+    pub(super) fn has_concluded(&self) -> bool {
+        !matches!(self.status.lock().0, Status::Running)
+    }
+
+    pub(super) fn status(&self) -> (Status, Duration) {
+        match self.status.lock().clone() {
+            (Status::Running, _) => (Status::Running, self.started.elapsed()),
+            stopped => stopped,
+        }
+    }
+
+    /// Sleeps until the query stops or gets past `seen`, or at most for `timeout`.
+    pub(super) fn await_change(&self, seen: Epoch, timeout: Duration) {
+        let mut status = self.status.lock();
+        if self.completed() == seen && matches!(status.0, Status::Running) {
+            self.changed.wait_for(&mut status, timeout);
+        }
+    }
+}

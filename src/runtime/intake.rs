@@ -1,0 +1,251 @@
+//! Cuts a query's input into epochs, and hands it to the workers a piece at a time.
+//!
+//! Tables in files are read first. Streams are then read side by side, whichever is least far along
+//! going next. A commit is always an epoch of its own.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::control::Lease;
+use crate::change::{ChangeBatch, Epoch};
+use crate::connector::{MAX_PIECE_ROWS, Next, Source};
+
+const MAX_EPOCH_ROWS: usize = 262_144;
+const MAX_EPOCH_BYTES: usize = 128 << 20;
+const MAX_EPOCH_TIME: Duration = Duration::from_millis(100);
+/// One epoch is decoded while the one before it is joined.
+const EPOCHS_IN_FLIGHT: Epoch = 2;
+
+/// Stands for the rows that a query starts with. Real commits have higher numbers.
+pub(super) const FIRST_COMMIT: u64 = 1;
+
+/// Changes from tables and views that belong to one epoch.
+#[derive(Default)]
+pub(super) struct Delivery {
+    pub commit: Option<u64>,
+    /// The sources that are views, and have yet to say how the commit changed them.
+    pub awaiting: Vec<usize>,
+    pub parts: Vec<(usize, ChangeBatch)>,
+    pub leases: Vec<Lease>,
+}
+
+pub(super) enum Inlet {
+    Reader(Reader),
+    Feed { has_ended: bool },
+}
+
+pub(super) struct Reader {
+    /// `None` while a worker cuts a piece from it, and once it has ended.
+    source: Option<Box<dyn Source>>,
+    is_table: bool,
+    progress: f64,
+    not_before: Option<Instant>,
+}
+
+impl Inlet {
+    pub(super) fn reader(source: Box<dyn Source>, is_table: bool) -> Self {
+        Self::Reader(Reader { source: Some(source), is_table, progress: 0.0, not_before: None })
+    }
+}
+
+pub(super) enum Claim {
+    Read {
+        source: usize,
+        epoch: Epoch,
+        sequence: u64,
+        reader: Box<dyn Source>,
+    },
+    Deliver {
+        epoch: Epoch,
+        delivery: Delivery,
+    },
+    /// Another worker is cutting a piece from the only source that has one.
+    Busy,
+    /// There is nothing to do until this time, or until the query is woken.
+    Idle(Option<Instant>),
+}
+
+#[derive(Default)]
+pub(super) struct Intake {
+    inlets: Vec<Inlet>,
+    inbox: VecDeque<Delivery>,
+    /// The open epoch.
+    epoch: Epoch,
+    rows: usize,
+    bytes: usize,
+    /// When the open epoch got its first piece.
+    opened: Option<Instant>,
+    holds_tables: bool,
+    sequence: u64,
+    /// The epochs of the commits that have not passed the sink.
+    commits: VecDeque<(Epoch, u64)>,
+}
+
+impl Intake {
+    /// The first delivery holds the rows that tables and views start with.
+    pub(super) fn new(inlets: Vec<Inlet>, first: Delivery) -> Self {
+        let mut intake = Self { inlets, ..Self::default() };
+        if intake.has_feeds() {
+            intake.inbox.push_back(Delivery { commit: Some(FIRST_COMMIT), ..first });
+        }
+        intake
+    }
+
+    pub(super) fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    fn unfinished_readers(&self) -> impl Iterator<Item = (usize, &Reader)> {
+        self.inlets.iter().enumerate().filter_map(|(source, inlet)| match inlet {
+            Inlet::Reader(reader) if reader.progress < 1.0 => Some((source, reader)),
+            _ => None,
+        })
+    }
+
+    pub(super) fn has_feeds(&self) -> bool {
+        self.inlets.iter().any(|inlet| matches!(inlet, Inlet::Feed { .. }))
+    }
+
+    pub(super) fn is_reading_tables(&self) -> bool {
+        self.unfinished_readers().any(|(_, reader)| reader.is_table)
+    }
+
+    /// `completed` is how far the sink is. Unless `may_read`, only deliveries are handed out.
+    pub(super) fn claim(&mut self, completed: Epoch, may_read: bool) -> Claim {
+        let (now, tables_first) = (Instant::now(), self.is_reading_tables());
+        let has_delivery = !tables_first && self.inbox.front().is_some_and(|delivery| delivery.awaiting.is_empty());
+        let is_full = self.rows + MAX_PIECE_ROWS > MAX_EPOCH_ROWS
+            || self.bytes >= MAX_EPOCH_BYTES
+            || self.opened.is_some_and(|opened| now - opened >= MAX_EPOCH_TIME);
+        if has_delivery || is_full || self.holds_tables != tables_first {
+            self.close_epoch();
+        }
+        if self.epoch >= completed.saturating_add(EPOCHS_IN_FLIGHT) {
+            return Claim::Idle(None);
+        }
+        if let Some(mut delivery) = self.inbox.pop_front_if(|_| has_delivery) {
+            for (_, changes) in &mut delivery.parts {
+                self.sequence += 1;
+                changes.sequence = self.sequence;
+            }
+            self.commits.extend(delivery.commit.map(|commit| (self.epoch, commit)));
+            self.epoch += 1;
+            return Claim::Deliver { epoch: self.epoch - 1, delivery };
+        }
+        let eligible = || self.unfinished_readers().filter(|(_, reader)| may_read && reader.is_table == tables_first);
+        let ready = eligible()
+            .filter(|(_, reader)| reader.source.is_some() && reader.not_before.is_none_or(|time| time <= now));
+        match ready.min_by(|a, b| a.1.progress.total_cmp(&b.1.progress)) {
+            Some((source, _)) => self.take_reader(source, now, tables_first),
+            None if eligible().any(|(_, reader)| reader.source.is_none()) => Claim::Busy,
+            None => {
+                let wake_at = eligible().filter_map(|(_, reader)| reader.not_before).min();
+                self.close_epoch();
+                Claim::Idle(wake_at)
+            }
+        }
+    }
+
+    fn take_reader(&mut self, source: usize, now: Instant, is_table: bool) -> Claim {
+        let Inlet::Reader(Reader { source: slot, .. }) = &mut self.inlets[source] else { return Claim::Busy };
+        let Some(reader) = slot.take() else { return Claim::Busy };
+        // Room is set aside for the largest piece, until its real size is known.
+        self.rows += MAX_PIECE_ROWS;
+        self.opened.get_or_insert(now);
+        self.holds_tables = is_table;
+        self.sequence += 1;
+        Claim::Read { source, epoch: self.epoch, sequence: self.sequence, reader }
+    }
+
+    /// Takes back a source from which `next` was cut for `epoch`.
+    pub(super) fn return_reader(&mut self, source: usize, epoch: Epoch, reader: Box<dyn Source>, next: &Next) {
+        let (rows, bytes) = if let Next::Piece(piece) = next { (piece.rows, piece.bytes) } else { (0, 0) };
+        if epoch == self.epoch {
+            (self.rows, self.bytes) = (self.rows - MAX_PIECE_ROWS + rows, self.bytes + bytes);
+        }
+        if let Inlet::Reader(slot) = &mut self.inlets[source] {
+            slot.progress = if matches!(next, Next::End) { 1.0 } else { reader.progress() };
+            slot.not_before = if let Next::NotBefore(time) = next { Some(*time) } else { None };
+            slot.source = (slot.progress < 1.0).then_some(reader);
+        }
+    }
+
+    fn close_epoch(&mut self) {
+        if self.opened.take().is_some() {
+            (self.epoch, self.rows, self.bytes) = (self.epoch + 1, 0, 0);
+        }
+    }
+
+    /// Whether nothing more will be claimed from a source.
+    pub(super) fn has_ended(&self, source: usize) -> bool {
+        match &self.inlets[source] {
+            Inlet::Reader(reader) => reader.progress >= 1.0,
+            Inlet::Feed { has_ended } => {
+                *has_ended && self.inbox.iter().all(|delivery| delivery.parts.iter().all(|(other, _)| *other != source))
+            }
+        }
+    }
+
+    /// Whether all that the sources hold now is in closed epochs, and more may yet come.
+    pub(super) fn is_waiting_for_input(&self) -> bool {
+        let is_open = |source: usize| !self.has_ended(source);
+        self.unfinished_readers().next().is_none()
+            && self.inbox.is_empty()
+            && self.opened.is_none()
+            && (0..self.inlets.len()).any(is_open)
+    }
+
+    /// How far along its files and generators are, if it has any.
+    pub(super) fn progress(&self) -> Option<f64> {
+        let shares: Vec<f64> = self
+            .inlets
+            .iter()
+            .filter_map(|inlet| if let Inlet::Reader(reader) = inlet { Some(reader.progress) } else { None })
+            .collect();
+        (!shares.is_empty()).then(|| shares.iter().sum::<f64>() / shares.len() as f64)
+    }
+
+    /// Adds the rows that a source starts with, before the query runs.
+    pub(super) fn prime(&mut self, source: usize, batches: Vec<ChangeBatch>) {
+        if let Some(first) = self.inbox.front_mut() {
+            first.parts.extend(batches.into_iter().map(|changes| (source, changes)));
+        }
+    }
+
+    pub(super) fn announce(&mut self, mut delivery: Delivery) {
+        delivery.awaiting.retain(|&source| matches!(self.inlets[source], Inlet::Feed { has_ended: false }));
+        self.inbox.push_back(delivery);
+    }
+
+    /// Takes one epoch of a view's changes. They join the first commit that awaits the view, so as
+    /// to stay in order.
+    pub(super) fn receive(&mut self, source: usize, changes: &[ChangeBatch], commit: Option<u64>, lease: Lease) {
+        let at = self.inbox.iter().position(|delivery| delivery.awaiting.contains(&source)).unwrap_or_else(|| {
+            self.inbox.push_back(Delivery::default());
+            self.inbox.len() - 1
+        });
+        let delivery = &mut self.inbox[at];
+        delivery.parts.extend(changes.iter().map(|changes| (source, changes.clone())));
+        delivery.leases.push(lease);
+        delivery.awaiting.retain(|&other| other != source || delivery.commit != commit);
+    }
+
+    pub(super) fn end_feed(&mut self, source: usize) {
+        self.inlets[source] = Inlet::Feed { has_ended: true };
+        self.inbox.iter_mut().for_each(|delivery| delivery.awaiting.retain(|&other| other != source));
+    }
+
+    pub(super) fn take_commits_before(&mut self, frontier: Epoch) -> Vec<(Epoch, u64)> {
+        std::iter::from_fn(|| self.commits.pop_front_if(|(epoch, _)| *epoch < frontier)).collect()
+    }
+
+    /// Lets go of the files and the undelivered changes of a query that has stopped.
+    pub(super) fn release(&mut self) {
+        self.inbox.clear();
+        for inlet in &mut self.inlets {
+            if let Inlet::Reader(reader) = inlet {
+                reader.source = None;
+            }
+        }
+    }
+}

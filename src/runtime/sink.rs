@@ -1,0 +1,115 @@
+//! Where a query's result goes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
+
+use parking_lot::Mutex;
+
+use super::control::{Control, Lease, Status};
+use super::feed::Feed;
+use super::parcel::Parcel;
+use super::query::Query;
+use crate::change::{ChangeBatch, ENDED, Epoch};
+use crate::error::Result;
+
+pub enum Destination {
+    Client(flume::Sender<Event>),
+    View(Arc<Feed>),
+    Blackhole,
+}
+
+pub enum Event {
+    /// The query slows down while too many of these are held.
+    Changes(ChangeBatch, Option<Arc<Lease>>),
+    End(Status),
+}
+
+pub(super) struct Sink {
+    destination: Destination,
+    /// A view's changes wait here for their epoch to be complete.
+    unpublished: Mutex<BTreeMap<Epoch, Vec<ChangeBatch>>>,
+    /// Held by the one worker that is completing epochs.
+    completing: Mutex<()>,
+    result_rows: AtomicI64,
+    last_commit: AtomicU64,
+}
+
+impl Sink {
+    pub(super) fn new(destination: Destination, control: &Control) -> Self {
+        if let Destination::View(feed) = &destination {
+            feed.backlog.wake_when_freed(&control.waker);
+        }
+        Self {
+            destination,
+            unpublished: Mutex::default(),
+            completing: Mutex::default(),
+            result_rows: AtomicI64::new(0),
+            last_commit: AtomicU64::new(0),
+        }
+    }
+
+    pub(super) fn feed(&self) -> Option<&Arc<Feed>> {
+        match &self.destination {
+            Destination::View(feed) => Some(feed),
+            _ => None,
+        }
+    }
+
+    pub(super) fn has_client(&self) -> bool {
+        matches!(self.destination, Destination::Client(_))
+    }
+
+    pub(super) fn result_rows(&self) -> i64 {
+        self.result_rows.load(SeqCst)
+    }
+
+    pub(super) fn last_commit(&self) -> u64 {
+        self.last_commit.load(SeqCst)
+    }
+
+    pub(super) fn accept(&self, epoch: Epoch, parcel: Parcel) {
+        self.result_rows.fetch_add(parcel.changes.net_rows(), SeqCst);
+        match &self.destination {
+            // A client that has gone has also cancelled the query.
+            Destination::Client(events) => _ = events.send(Event::Changes(parcel.changes, parcel.lease)),
+            Destination::View(_) => self.unpublished.lock().entry(epoch).or_default().push(parcel.changes),
+            Destination::Blackhole => {}
+        }
+    }
+
+    /// Completes the epochs before `frontier`, unless another worker has.
+    pub(super) fn advance(&self, query: &Query, frontier: Epoch) -> Result<()> {
+        if frontier <= query.control.completed() {
+            return Ok(());
+        }
+        let _completing = self.completing.lock();
+        if frontier <= query.control.completed() {
+            return Ok(());
+        }
+        let commits: BTreeMap<Epoch, u64> = query.intake.lock().take_commits_before(frontier).into_iter().collect();
+        if let Some(feed) = self.feed() {
+            let mut complete: BTreeMap<_, _> = self.unpublished.lock().extract_if(..frontier, |_, _| true).collect();
+            commits.keys().for_each(|&epoch| _ = complete.entry(epoch).or_default());
+            for (epoch, mut changes) in complete {
+                changes.sort_by_key(|changes| changes.sequence);
+                feed.publish(changes, commits.get(&epoch).copied())?;
+            }
+        }
+        commits.values().for_each(|&commit| self.last_commit.store(commit, SeqCst));
+        match frontier {
+            ENDED => query.stop(Status::Finished),
+            _ => query.control.complete(frontier),
+        }
+        Ok(())
+    }
+
+    pub(super) fn close(&self, status: &Status) {
+        self.unpublished.lock().clear();
+        match &self.destination {
+            Destination::Client(events) => _ = events.send(Event::End(status.clone())),
+            Destination::View(feed) => feed.close(status),
+            Destination::Blackhole => {}
+        }
+    }
+}

@@ -1,0 +1,383 @@
+//! Parses one statement.
+
+use sqlparser::ast::{self, Query};
+use sqlparser::dialect::GenericDialect;
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{IsOptional, Parser, ParserError};
+use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Whitespace};
+
+use super::statement::*;
+use crate::error::{Error, Result};
+
+const MAX_STATEMENT_BYTES: usize = 16 << 20;
+const MAX_NESTING: usize = 200;
+
+const STATEMENTS: [&str; 17] = [
+    "SELECT", "WITH", "VALUES", "CREATE", "DROP", "INSERT", "UPDATE", "DELETE", "BEGIN", "COMMIT", "ROLLBACK", "WAIT",
+    "SET", "SHOW", "DESCRIBE", "EXPLAIN", "FROM",
+];
+const NOT_BUILT: [&str; 10] =
+    ["COPY", "ALTER", "TRUNCATE", "MERGE", "GRANT", "REVOKE", "PREPARE", "EXECUTE", "SAVEPOINT", "DECLARE"];
+
+pub fn parse(sql: &str) -> Result<Statement> {
+    let mut grammar = Grammar::new(sql)?;
+    let statement = grammar.statement()?;
+    grammar.end()?;
+    Ok(statement)
+}
+
+/// Parses a query that plait itself wrote.
+pub fn parse_query(sql: &str) -> Result<Box<Query>> {
+    Grammar::new(sql)?.query()
+}
+
+fn word(token: &TokenWithSpan) -> String {
+    match &token.token {
+        Token::Word(word) if word.quote_style.is_none() => word.value.to_ascii_uppercase(),
+        _ => String::new(),
+    }
+}
+
+struct Grammar {
+    parser: Parser<'static>,
+    /// Where EMIT CHANGES stood, until a statement that allows it takes it.
+    emit_changes: Option<Span>,
+    end: Location,
+}
+
+impl Grammar {
+    fn new(sql: &str) -> Result<Self> {
+        if sql.len() > MAX_STATEMENT_BYTES {
+            return Err(Error::new("the statement is longer than 16 MB").help("read large data from a file instead"));
+        }
+        let mut tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(|error| {
+            Error::new(crate::text::first_sentence(&error.message)).at(Span::new(error.location, error.location))
+        })?;
+        let is_hint = |token: &&TokenWithSpan| matches!(&token.token, Token::Whitespace(Whitespace::MultiLineComment(text)) if text.starts_with('+'));
+        if let Some(hint) = tokens.iter().find(is_hint) {
+            return Err(Error::unsupported("a hint").at(hint.span));
+        }
+        tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
+        let emit_changes = take_streaming_clauses(&mut tokens)?;
+        let parser = Parser::new(&GenericDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
+        Ok(Self { parser, emit_changes, end })
+    }
+
+    fn end(&mut self) -> Result<()> {
+        while self.parser.consume_token(&Token::SemiColon) {}
+        if self.parser.peek_token().token != Token::EOF {
+            return Err(self.expected("the end of the statement"));
+        }
+        match self.emit_changes {
+            Some(span) => Err(Error::new("EMIT CHANGES belongs at the end of a SELECT").at(span)),
+            None => Ok(()),
+        }
+    }
+
+    fn expected(&self, what: &str) -> Error {
+        let found = self.parser.peek_token();
+        match found.token {
+            Token::EOF => {
+                Error::new(format!("expected {what}, but the statement ends")).at(Span::new(self.end, self.end))
+            }
+            token => Error::new(format!("expected {what}, found {token}")).at(found.span),
+        }
+    }
+
+    fn run<T>(&mut self, rule: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>) -> Result<T> {
+        rule(&mut self.parser).map_err(|error| syntax_error(error, self.end))
+    }
+
+    /// Takes the next words if they are all these.
+    fn take(&mut self, words: &str) -> bool {
+        let found =
+            words.split(' ').enumerate().all(|(at, expected)| word(&self.parser.peek_nth_token(at)) == expected);
+        if found {
+            words.split(' ').for_each(|_| self.parser.advance_token());
+        }
+        found
+    }
+
+    fn expect(&mut self, words: &str) -> Result<()> {
+        if self.take(words) { Ok(()) } else { Err(self.expected(words)) }
+    }
+
+    fn expect_token(&mut self, token: Token) -> Result<()> {
+        if self.parser.consume_token(&token) { Ok(()) } else { Err(self.expected(&token.to_string())) }
+    }
+
+    fn name(&mut self) -> Result<Name> {
+        Ok(Name::from(&self.run(Parser::parse_identifier)?))
+    }
+
+    fn qualified_name(&mut self) -> Result<Name> {
+        let mut name = self.name()?;
+        while self.parser.consume_token(&Token::Period) {
+            let part = self.name()?;
+            name = Name { text: format!("{name}.{part}"), span: name.span.union(&part.span) };
+        }
+        Ok(name)
+    }
+
+    fn query(&mut self) -> Result<Box<Query>> {
+        self.run(Parser::parse_query)
+    }
+
+    fn select(&mut self) -> Result<Select> {
+        Ok(Select { query: self.query()?, emit_changes: self.emit_changes.take().is_some() })
+    }
+
+    fn starts_query(&self) -> bool {
+        let next = self.parser.peek_token();
+        next.token == Token::LParen || ["SELECT", "WITH", "VALUES", "FROM"].contains(&word(&next).as_str())
+    }
+
+    fn statement(&mut self) -> Result<Statement> {
+        if self.starts_query() {
+            return self.select().map(Statement::Select);
+        }
+        let (first, span) = (word(&self.parser.peek_token()), self.parser.peek_token().span);
+        if ["INSERT", "UPDATE", "DELETE"].contains(&first.as_str()) {
+            return match self.run(Parser::parse_statement)? {
+                ast::Statement::Insert(insert) => Ok(Statement::Insert(Box::new(insert))),
+                ast::Statement::Update(update) => Ok(Statement::Update(Box::new(update))),
+                ast::Statement::Delete(delete) => Ok(Statement::Delete(Box::new(delete))),
+                _ => Err(Error::unsupported(format!("this form of {first}"))),
+            };
+        }
+        let unknown = self.expected("a statement");
+        self.parser.advance_token();
+        match first.as_str() {
+            "CREATE" => self.create(),
+            "DROP" => self.drop(),
+            "WAIT" => Ok(Statement::Wait),
+            "SET" => self.set(),
+            "SHOW" => self.show().map(Statement::Show),
+            "DESCRIBE" | "DESC" => {
+                let is_file = matches!(self.parser.peek_token().token, Token::SingleQuotedString(_));
+                Ok(Statement::Describe { name: self.qualified_name()?, is_file })
+            }
+            "EXPLAIN" => self.explain(),
+            "BEGIN" | "START" => Ok(self.transaction(Statement::Begin)),
+            "COMMIT" | "END" => Ok(self.transaction(Statement::Commit)),
+            "ROLLBACK" | "ABORT" => Ok(self.transaction(Statement::Rollback)),
+            _ if NOT_BUILT.contains(&first.as_str()) => Err(Error::unsupported(first).at(span)),
+            _ => Err(unknown.suggest(&first, STATEMENTS)),
+        }
+    }
+
+    fn transaction(&mut self, statement: Statement) -> Statement {
+        let _ = self.take("TRANSACTION") || self.take("WORK");
+        statement
+    }
+
+    fn kind(&mut self) -> Result<Kind> {
+        let kinds = [Kind::Stream, Kind::Table, Kind::View, Kind::MaterializedView, Kind::Sink];
+        let kind = kinds.into_iter().find(|kind| self.take(&kind.to_string().to_uppercase()));
+        kind.ok_or_else(|| self.expected("STREAM, TABLE, VIEW, MATERIALIZED VIEW or SINK"))
+    }
+
+    fn create(&mut self) -> Result<Statement> {
+        let span = self.parser.peek_token().span;
+        if self.take("OR REPLACE") {
+            return Err(Error::unsupported("CREATE OR REPLACE").at(span).help("DROP it first"));
+        }
+        let (kind, if_not_exists, name) = (self.kind()?, self.take("IF NOT EXISTS"), self.name()?);
+        let definition = match kind {
+            Kind::Table if self.take("AS") => Definition::TableAs(self.query()?),
+            Kind::Stream | Kind::Table => self.input(kind)?,
+            Kind::View => Definition::View(self.defining_query()?),
+            Kind::MaterializedView => Definition::MaterializedView(self.background_query()?),
+            Kind::Sink => Definition::Sink { options: self.options()?, query: self.background_query()? },
+        };
+        Ok(Statement::Create { name, if_not_exists, definition })
+    }
+
+    fn defining_query(&mut self) -> Result<Box<Query>> {
+        self.expect("AS")?;
+        self.query()
+    }
+
+    /// A query that emits changes whether or not it says so.
+    fn background_query(&mut self) -> Result<Box<Query>> {
+        self.emit_changes = None;
+        self.defining_query()
+    }
+
+    fn input(&mut self, kind: Kind) -> Result<Definition> {
+        let (mut columns, mut keys) = (Vec::new(), Vec::new());
+        if self.parser.consume_token(&Token::LParen) {
+            loop {
+                self.table_element(&mut columns, &mut keys)?;
+                if !self.parser.consume_token(&Token::Comma) {
+                    break;
+                }
+            }
+            self.expect_token(Token::RParen)?;
+        }
+        if let Some(second) = keys.get(1) {
+            return Err(Error::new("there is more than one PRIMARY KEY")
+                .at(second[0].span)
+                .help("write PRIMARY KEY (a, b)"));
+        }
+        let options = self.options()?;
+        if self.take("AS") {
+            let error = Error::unsupported(format!("CREATE {} ... AS in this form", kind.to_string().to_uppercase()));
+            return Err(error.help("use CREATE MATERIALIZED VIEW, or INSERT INTO ... SELECT"));
+        }
+        Ok(Definition::Input { kind, columns, primary_key: keys.pop().unwrap_or_default(), options })
+    }
+
+    fn table_element(&mut self, columns: &mut Vec<ColumnDefinition>, keys: &mut Vec<Vec<Name>>) -> Result<()> {
+        let span = self.parser.peek_token().span;
+        if self.take("PRIMARY KEY") {
+            let names = self.run(|parser| parser.parse_parenthesized_column_list(IsOptional::Mandatory, false))?;
+            keys.push(names.iter().map(Name::from).collect());
+            self.take("NOT ENFORCED");
+            return Ok(());
+        }
+        if let Some(clause) =
+            ["WATERMARK FOR", "FOREIGN KEY", "UNIQUE", "CHECK", "CONSTRAINT"].into_iter().find(|c| self.take(c))
+        {
+            return Err(Error::unsupported(clause).at(span));
+        }
+        let (name, data_type, mut not_null) = (self.name()?, self.run(Parser::parse_data_type)?, false);
+        loop {
+            let next = self.parser.peek_token();
+            if self.take("PRIMARY KEY") {
+                keys.push(vec![name.clone()]);
+                self.take("NOT ENFORCED");
+            } else if self.take("NOT NULL") {
+                not_null = true;
+            } else if ["DEFAULT", "UNIQUE", "CHECK", "REFERENCES", "GENERATED", "METADATA"]
+                .contains(&word(&next).as_str())
+            {
+                return Err(Error::unsupported(format!("{} on a column", word(&next))).at(next.span));
+            } else if !self.take("NULL") {
+                columns.push(ColumnDefinition { name, data_type, not_null });
+                return Ok(());
+            }
+        }
+    }
+
+    fn options(&mut self) -> Result<Vec<(Name, OptionValue)>> {
+        let mut options = Vec::new();
+        if !self.parser.parse_keyword(Keyword::WITH) {
+            return Ok(options);
+        }
+        self.expect_token(Token::LParen)?;
+        while !self.parser.consume_token(&Token::RParen) {
+            if !options.is_empty() {
+                self.expect_token(Token::Comma).map_err(|_| self.expected("a comma or )"))?;
+            }
+            let key = self.qualified_name()?;
+            self.expect_token(Token::Eq)?;
+            options.push((Name { text: key.text.to_lowercase(), ..key }, self.value()?));
+        }
+        Ok(options)
+    }
+
+    fn value(&mut self) -> Result<OptionValue> {
+        let sign = if self.parser.consume_token(&Token::Minus) { "-" } else { "" };
+        let next = self.parser.peek_token();
+        let text = match next.token {
+            Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) | Token::Number(text, _) => text,
+            Token::Word(word) => word.value,
+            _ => return Err(self.expected("a value")),
+        };
+        self.parser.advance_token();
+        Ok(OptionValue { text: format!("{sign}{text}"), span: next.span })
+    }
+
+    fn drop(&mut self) -> Result<Statement> {
+        let (kind, if_exists, name) = (self.kind()?, self.take("IF EXISTS"), self.name()?);
+        let cascade = !self.take("RESTRICT") && self.take("CASCADE");
+        Ok(Statement::Drop { kind, name, if_exists, cascade })
+    }
+
+    fn set(&mut self) -> Result<Statement> {
+        let name = self.qualified_name()?;
+        if !self.take("TO") {
+            self.expect_token(Token::Eq)?;
+        }
+        Ok(Statement::Set { name, value: self.value()? })
+    }
+
+    fn show(&mut self) -> Result<Show> {
+        let lists: [(&str, &'static [Kind]); 5] = [
+            ("STREAMS", &[Kind::Stream]),
+            ("TABLES", &[Kind::Table]),
+            ("VIEWS", &[Kind::View, Kind::MaterializedView]),
+            ("MATERIALIZED VIEWS", &[Kind::MaterializedView]),
+            ("SINKS", &[Kind::Sink]),
+        ];
+        Ok(match lists.into_iter().find(|(words, _)| self.take(words)) {
+            Some((_, kinds)) => Show::Kinds(kinds),
+            None if self.take("QUERIES") => Show::Queries,
+            None if self.take("ALL") => Show::Settings,
+            None => {
+                Show::Setting(self.name().map_err(|_| self.expected("STREAMS, TABLES, VIEWS, SINKS, QUERIES or ALL"))?)
+            }
+        })
+    }
+
+    fn explain(&mut self) -> Result<Statement> {
+        let analyze = self.take("ANALYZE");
+        let json = !self.take("FORMAT TEXT") && self.take("FORMAT JSON");
+        let next = self.parser.peek_token();
+        let subject = match word(&next) {
+            _ if self.starts_query() => Subject::Query(self.select()?),
+            first if STATEMENTS.contains(&first.as_str()) => {
+                return Err(Error::unsupported(format!("EXPLAIN {first}"))
+                    .at(next.span)
+                    .help("explain its query instead"));
+            }
+            _ => Subject::Named(self.name()?),
+        };
+        Ok(Statement::Explain { analyze, json, subject })
+    }
+}
+
+/// Removes EMIT CHANGES, and refuses the clauses that sqlparser would take for aliases.
+fn take_streaming_clauses(tokens: &mut Vec<TokenWithSpan>) -> Result<Option<Span>> {
+    let (mut depth, mut emit) = (0_i64, None);
+    for (at, pair) in tokens.windows(2).enumerate() {
+        depth += i64::from(pair[0].token == Token::LParen) - i64::from(pair[0].token == Token::RParen);
+        let span = pair[0].span.union(&pair[1].span);
+        match (word(&pair[0]).as_str(), word(&pair[1]).as_str()) {
+            ("EMIT", "CHANGES") if depth == 0 && emit.is_none() => emit = Some((at, span)),
+            ("EMIT", "CHANGES") => return Err(Error::new("EMIT CHANGES belongs at the end of a SELECT").at(span)),
+            ("EMIT", "FINAL") => return Err(Error::unsupported("EMIT FINAL").at(span)),
+            ("FOR", "SYSTEM_TIME") => return Err(Error::unsupported("FOR SYSTEM_TIME AS OF").at(span)),
+            ("WITHIN", next) if next == "INTERVAL" || matches!(pair[1].token, Token::Number(..)) => {
+                return Err(Error::unsupported("JOIN ... WITHIN").at(pair[0].span));
+            }
+            ("TABLE", window @ ("TUMBLE" | "HOP")) => return Err(Error::unsupported(window).at(span)),
+            (window @ ("TUMBLE" | "HOP" | "TUMBLE_ROWS" | "HOP_ROWS" | "RECENT"), _)
+                if pair[1].token == Token::LParen =>
+            {
+                return Err(Error::unsupported(window).at(pair[0].span));
+            }
+            _ => {}
+        }
+    }
+    Ok(emit.map(|(at, span)| {
+        tokens.drain(at..at + 2);
+        span
+    }))
+}
+
+/// sqlparser gives the place of an error only as the end of its message.
+fn syntax_error(error: ParserError, end: Location) -> Error {
+    let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = error else {
+        return Error::new(format!("the statement is nested more than {MAX_NESTING} levels deep"));
+    };
+    let located = message.rsplit_once(" at Line: ").and_then(|(text, place)| {
+        let (line, column) = place.split_once(", Column: ")?;
+        Some((text, Location::new(line.parse().ok()?, column.parse().ok()?)))
+    });
+    let (text, location) = located.unwrap_or((&message, end));
+    let text = text.replacen("Expected: ", "expected ", 1).replace("found: EOF", "but the statement ends");
+    Error::new(crate::text::first_sentence(&text.replace("found: ", "found "))).at(Span::new(location, location))
+}

@@ -1,0 +1,117 @@
+//! The statements that plait runs.
+
+use std::fmt;
+
+use sqlparser::ast::{self, Ident, Query};
+use sqlparser::tokenizer::Span;
+
+#[derive(Debug)]
+pub enum Statement {
+    Select(Select),
+    Create { name: Name, if_not_exists: bool, definition: Definition },
+    Drop { kind: Kind, name: Name, if_exists: bool, cascade: bool },
+    Insert(Box<ast::Insert>),
+    Update(Box<ast::Update>),
+    Delete(Box<ast::Delete>),
+    Begin,
+    Commit,
+    Rollback,
+    Wait,
+    Set { name: Name, value: OptionValue },
+    Show(Show),
+    Describe { name: Name, is_file: bool },
+    Explain { analyze: bool, json: bool, subject: Subject },
+}
+
+#[derive(Debug)]
+pub struct Select {
+    pub query: Box<Query>,
+    pub emit_changes: bool,
+}
+
+#[derive(Debug)]
+pub enum Subject {
+    Query(Select),
+    Named(Name),
+}
+
+#[derive(Debug)]
+pub enum Definition {
+    /// A stream or a table.
+    Input {
+        kind: Kind,
+        columns: Vec<ColumnDefinition>,
+        primary_key: Vec<Name>,
+        options: Vec<(Name, OptionValue)>,
+    },
+    TableAs(Box<Query>),
+    View(Box<Query>),
+    MaterializedView(Box<Query>),
+    Sink {
+        options: Vec<(Name, OptionValue)>,
+        query: Box<Query>,
+    },
+}
+
+#[derive(Debug)]
+pub struct ColumnDefinition {
+    pub name: Name,
+    pub data_type: ast::DataType,
+    pub not_null: bool,
+}
+
+#[derive(Debug)]
+pub enum Show {
+    Kinds(&'static [Kind]),
+    Queries,
+    Settings,
+    Setting(Name),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Stream,
+    Table,
+    View,
+    MaterializedView,
+    Sink,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Stream => "stream",
+            Self::Table => "table",
+            Self::View => "view",
+            Self::MaterializedView => "materialized view",
+            Self::Sink => "sink",
+        })
+    }
+}
+
+/// A name, in lower case unless it was quoted, and where it was written.
+#[derive(Clone, Debug)]
+pub struct Name {
+    pub text: String,
+    pub span: Span,
+}
+
+impl From<&Ident> for Name {
+    fn from(ident: &Ident) -> Self {
+        let text = if ident.quote_style.is_some() { ident.value.clone() } else { ident.value.to_ascii_lowercase() };
+        Self { text, span: ident.span }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// The value of an option or a setting, without its quotes.
+#[derive(Clone, Debug)]
+pub struct OptionValue {
+    pub text: String,
+    pub span: Span,
+}

@@ -1,0 +1,246 @@
+//! Turns key columns into codes that a [`KeyTable`](super::KeyTable) can find.
+//!
+//! A key that fits 64 bits is *narrow*: its code is a reversible scramble of it, so equal codes
+//! mean equal keys. Any other key is *wide*: it is written as bytes, and its code is their hash.
+//! The hash is ours and has no random seed, so a key goes to the same worker on every run.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{ArrowNativeType, DataType};
+use arrow::row::{RowConverter, SortField};
+use datafusion_common::float_semantics::normalize_floats;
+
+use super::column::offsets_and_bytes;
+use crate::error::{Explained, Result};
+
+/// When two values of a key part count as the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Matching {
+    /// SQL's `=`: NULL matches nothing.
+    Equal,
+    /// NULL matches NULL.
+    NotDistinct,
+    /// NULL matches NULL, and 0.0 differs from -0.0.
+    Identical,
+}
+
+pub struct KeyEncoder {
+    parts: Vec<Part>,
+    narrow: bool,
+}
+
+struct Part {
+    matching: Matching,
+    form: Form,
+}
+
+enum Form {
+    /// This many bits, at most 64.
+    Word(u32),
+    Decimal,
+    Bytes,
+    Encoded(RowConverter),
+}
+
+/// The keys of a batch of rows.
+#[derive(Default)]
+pub struct Keys {
+    pub codes: Vec<u64>,
+    /// The rows that can match nothing, because of a NULL.
+    pub nulls: Option<NullBuffer>,
+    bytes: Vec<u8>,
+    /// Empty for narrow keys.
+    offsets: Vec<usize>,
+}
+
+impl Keys {
+    pub fn len(&self) -> usize {
+        self.codes.len()
+    }
+
+    #[inline]
+    pub fn is_wide(&self) -> bool {
+        !self.offsets.is_empty()
+    }
+
+    #[inline]
+    pub fn can_match(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))
+    }
+
+    #[inline]
+    pub(super) fn wide(&self, row: usize) -> &[u8] {
+        &self.bytes[self.offsets[row]..self.offsets[row + 1]]
+    }
+
+    /// One of 256 groups, by bits of the code that a table does not place the key by.
+    #[inline]
+    pub fn group(&self, row: usize) -> usize {
+        usize::from((self.codes[row] >> 32) as u8)
+    }
+}
+
+impl KeyEncoder {
+    pub fn new<'a>(parts: impl IntoIterator<Item = (&'a DataType, Matching)>) -> Result<Self> {
+        let part = |(data_type, matching): (&DataType, Matching)| {
+            let form = match (data_type, data_type.primitive_width()) {
+                (DataType::Boolean, _) => Form::Word(8),
+                (DataType::Utf8 | DataType::Binary, _) => Form::Bytes,
+                (DataType::Decimal128(..), _) => Form::Decimal,
+                (_, Some(width @ ..=8)) if !matches!(data_type, DataType::Interval(_)) => Form::Word(8 * width as u32),
+                _ => Form::Encoded(RowConverter::new(vec![SortField::new(data_type.clone())]).explained()?),
+            };
+            Ok(Part { matching, form })
+        };
+        let parts: Vec<Part> = parts.into_iter().map(part).collect::<Result<_>>()?;
+        let bits = parts.iter().map(|part| match part.form {
+            Form::Word(bits) => Some(bits + u32::from(part.matching != Matching::Equal)),
+            _ => None,
+        });
+        let narrow = bits.sum::<Option<u32>>().is_some_and(|bits| bits <= 64);
+        Ok(Self { parts, narrow })
+    }
+
+    pub fn is_wide(&self) -> bool {
+        !self.narrow
+    }
+
+    pub fn encode(&self, columns: &[ArrayRef], rows: usize) -> Result<Keys> {
+        let mut nulls = None;
+        let mut normalised = Vec::with_capacity(columns.len());
+        for (part, column) in self.parts.iter().zip(columns) {
+            if part.matching == Matching::Equal {
+                nulls = NullBuffer::union(nulls.as_ref(), real_nulls(column).as_ref());
+            }
+            normalised.push(match part.matching {
+                Matching::Identical => column.clone(),
+                _ => normalize_floats(column),
+            });
+        }
+        let keys = match self.narrow {
+            true => self.encode_narrow(&normalised, rows),
+            false => self.encode_wide(&normalised, rows)?,
+        };
+        Ok(Keys { nulls, ..keys })
+    }
+
+    fn encode_narrow(&self, columns: &[ArrayRef], rows: usize) -> Keys {
+        let (mut codes, mut shift) = (None::<Vec<u64>>, 0);
+        for (part, column) in self.parts.iter().zip(columns) {
+            let Form::Word(mut bits) = part.form else { continue };
+            let mut words = words_of(column, bits);
+            if part.matching != Matching::Equal {
+                for row in null_rows(column) {
+                    words[row] = 1 << bits;
+                }
+                bits += 1;
+            }
+            match &mut codes {
+                Some(codes) => codes.iter_mut().zip(words).for_each(|(code, word)| *code |= word << shift),
+                None => codes = Some(words),
+            }
+            shift += bits;
+        }
+        let mut codes = codes.unwrap_or_else(|| vec![0; rows]);
+        codes.iter_mut().for_each(|code| *code = scramble(*code));
+        Keys { codes, ..Keys::default() }
+    }
+
+    fn encode_wide(&self, columns: &[ArrayRef], rows: usize) -> Result<Keys> {
+        let mut values = Vec::with_capacity(columns.len());
+        for (part, column) in self.parts.iter().zip(columns) {
+            values.push(match &part.form {
+                Form::Word(bits) => WideValues::Words(words_of(column, *bits)),
+                Form::Decimal => {
+                    WideValues::Decimals(column.as_primitive::<arrow::datatypes::Decimal128Type>().values())
+                }
+                Form::Bytes => WideValues::Bytes(offsets_and_bytes(column)),
+                Form::Encoded(converter) => {
+                    WideValues::Encoded(converter.convert_columns(std::slice::from_ref(column)).explained()?)
+                }
+            });
+        }
+        let nulls: Vec<Option<NullBuffer>> = columns.iter().map(real_nulls).collect();
+        let mut bytes = Vec::with_capacity(rows * 12 * columns.len());
+        let mut offsets = Vec::with_capacity(rows + 1);
+        offsets.push(0);
+        for row in 0..rows {
+            for (values, nulls) in values.iter().zip(&nulls) {
+                let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+                bytes.push(u8::from(is_null));
+                if !is_null {
+                    values.write(row, &mut bytes);
+                }
+            }
+            offsets.push(bytes.len());
+        }
+        let codes = offsets.windows(2).map(|ends| hash_bytes(&bytes[ends[0]..ends[1]])).collect();
+        Ok(Keys { codes, nulls: None, bytes, offsets })
+    }
+}
+
+enum WideValues<'a> {
+    Words(Vec<u64>),
+    Decimals(&'a [i128]),
+    Bytes((&'a [i32], &'a [u8])),
+    Encoded(arrow::row::Rows),
+}
+
+impl WideValues<'_> {
+    #[inline]
+    fn write(&self, row: usize, out: &mut Vec<u8>) {
+        match self {
+            Self::Words(words) => out.extend_from_slice(&words[row].to_le_bytes()),
+            Self::Decimals(values) => out.extend_from_slice(&values[row].to_le_bytes()),
+            Self::Bytes((offsets, bytes)) => {
+                out.extend_from_slice(&(offsets[row + 1] - offsets[row]).to_le_bytes());
+                out.extend_from_slice(&bytes[offsets[row] as usize..offsets[row + 1] as usize]);
+            }
+            Self::Encoded(rows) => out.extend_from_slice(rows.row(row).data()),
+        }
+    }
+}
+
+fn real_nulls(column: &ArrayRef) -> Option<NullBuffer> {
+    column.logical_nulls().filter(|nulls| nulls.null_count() > 0)
+}
+
+fn null_rows(column: &ArrayRef) -> Vec<usize> {
+    real_nulls(column).map_or_else(Vec::new, |nulls| (!nulls.inner()).set_indices().collect())
+}
+
+fn words_of(column: &ArrayRef, bits: u32) -> Vec<u64> {
+    fn widen<T: ArrowNativeType + Into<u64>>(column: &ArrayRef) -> Vec<u64> {
+        column.to_data().buffer::<T>(0)[..column.len()].iter().map(|&value| value.into()).collect()
+    }
+    match (column.as_boolean_opt(), bits) {
+        (Some(flags), _) => flags.values().iter().map(u64::from).collect(),
+        (_, 8) => widen::<u8>(column),
+        (_, 16) => widen::<u16>(column),
+        (_, 32) => widen::<u32>(column),
+        _ => widen::<u64>(column),
+    }
+}
+
+const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// Every step can be undone, so no two words scramble alike.
+#[inline]
+fn scramble(word: u64) -> u64 {
+    let word = (word ^ word >> 32).wrapping_mul(GOLDEN_RATIO);
+    (word ^ word >> 29).wrapping_mul(GOLDEN_RATIO)
+}
+
+#[inline]
+fn hash_bytes(bytes: &[u8]) -> u64 {
+    let fold = |hash: u64, word: u64| {
+        let product = u128::from(hash ^ word) * u128::from(GOLDEN_RATIO);
+        product as u64 ^ (product >> 64) as u64
+    };
+    let whole = bytes.as_chunks::<8>().0.iter().map(|word| u64::from_le_bytes(*word));
+    let last = match bytes.last_chunk::<8>() {
+        Some(word) => u64::from_le_bytes(*word),
+        None => bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+    };
+    scramble(fold(whole.fold(GOLDEN_RATIO ^ bytes.len() as u64, fold), last))
+}

@@ -1,0 +1,428 @@
+//! The rows of one join input, table or view, with their indexes.
+//!
+//! A store knows two versions of itself, the last epoch's and this one's. An epoch goes through
+//! [`settle`](Store::settle), [`admit`](Store::admit), the appends and inserts, any number of
+//! reads, and [`retire`](Store::retire). The caller keeps those phases apart. Within the third and
+//! the fourth, workers share the store, and the locks are uncontended.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use parking_lot::{RwLock, RwLockReadGuard};
+
+use super::column::Column;
+use super::index::{Index, SHARDS, ShardedKeys};
+use super::key::{Keys, Matching};
+use super::{NO_ROW, RowId};
+use crate::change::{ChangeBatch, MAX_BATCH_BYTES, rows_that_fit};
+use crate::error::{Error, Explained, Result};
+use crate::types::batch_of;
+
+/// Dead rows are left in place until they outnumber the live ones and pass one of these sizes.
+const COMPACT_FROM_ROWS: usize = 1024;
+const COMPACT_FROM_BYTES: usize = 1 << 20;
+const COPY_ROWS: usize = 8192;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IndexSpec {
+    /// Each key column, and how it is compared.
+    pub parts: Vec<(usize, Matching)>,
+}
+
+/// How a retraction finds its row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    AppendOnly,
+    /// Through this index, in which no two rows share a key.
+    UniqueKey(usize),
+    /// Through this index, which is on the whole row. Equal rows are stored once, with a count.
+    Bag(usize),
+}
+
+#[derive(Clone, Debug)]
+pub struct StoreSpec {
+    pub schema: SchemaRef,
+    /// Which columns are kept. A key that is never read back lives in its index alone.
+    pub kept: Vec<bool>,
+    pub indexes: Vec<IndexSpec>,
+    pub layout: Layout,
+}
+
+impl StoreSpec {
+    pub fn append_only(schema: SchemaRef) -> Self {
+        Self { kept: vec![true; schema.fields().len()], schema, indexes: Vec::new(), layout: Layout::AppendOnly }
+    }
+
+    /// A store whose rows can die, and which no two rows share `unique_key` in if there is one.
+    pub fn retracting(schema: SchemaRef, mut indexes: Vec<IndexSpec>, unique_key: Option<IndexSpec>) -> Self {
+        let whole_row =
+            || IndexSpec { parts: (0..schema.fields().len()).map(|at| (at, Matching::Identical)).collect() };
+        let layout = if unique_key.is_some() { Layout::UniqueKey } else { Layout::Bag };
+        let identity = unique_key.unwrap_or_else(whole_row);
+        let position = indexes.iter().position(|index| *index == identity).unwrap_or_else(|| {
+            indexes.push(identity);
+            indexes.len() - 1
+        });
+        Self { indexes, layout: layout(position), ..Self::append_only(schema) }
+    }
+}
+
+/// Which rows a read sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum View {
+    /// Those alive in the last epoch.
+    Old,
+    /// Those alive in this epoch.
+    New,
+    /// Those alive in both.
+    Stable,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Alive,
+    Dying,
+    Dead,
+}
+
+/// Which of a store's rows are alive, and how many times over.
+#[derive(Default)]
+pub struct Visibility {
+    rows: usize,
+    first_born: RowId,
+    dying: usize,
+    dead: usize,
+    /// Empty in an append-only store.
+    fates: Vec<Fate>,
+    /// Rows past the end count once.
+    counts: Vec<i64>,
+}
+
+impl Visibility {
+    pub fn is_empty(&self, view: View) -> bool {
+        let end = if view == View::New { self.rows } else { self.first_born as usize };
+        end == self.dead + if view == View::Old { 0 } else { self.dying }
+    }
+
+    /// Tells, without a branch in the usual case, whether `view` sees a row that an index holds.
+    pub fn sees(&self, view: View) -> impl Fn(RowId) -> bool {
+        let end = if view == View::New { NO_ROW } else { self.first_born };
+        let fates = if view != View::Old && self.dying > 0 { &self.fates[..] } else { &[] };
+        move |row| (row < end) & (fates.get(row as usize) != Some(&Fate::Dying))
+    }
+
+    /// The part of one key's list that `view` sees.
+    #[inline(always)]
+    pub fn range(&self, list: &[RowId], view: View) -> Range<usize> {
+        let is_dying = |row: &RowId| self.fates[*row as usize] == Fate::Dying;
+        let start = match view != View::Old && self.dying > 0 && list.first().is_some_and(is_dying) {
+            true => list.partition_point(is_dying),
+            false => 0,
+        };
+        let end = match view != View::New && list.last().is_some_and(|&row| row >= self.first_born) {
+            true => list.partition_point(|&row| row < self.first_born),
+            false => list.len(),
+        };
+        start..end
+    }
+
+    pub fn has_counts(&self) -> bool {
+        !self.counts.is_empty()
+    }
+
+    #[inline]
+    pub fn count(&self, row: RowId) -> i64 {
+        self.counts.get(row as usize).copied().unwrap_or(1)
+    }
+}
+
+/// Rows on their way into a store, with their keys for each index that is in use.
+pub struct Arrival {
+    pub changes: ChangeBatch,
+    /// Set by [`Store::admit`].
+    pub first_row: RowId,
+    keys: Vec<Option<ShardedKeys>>,
+}
+
+/// Stored rows that die in this epoch, with negative counts.
+pub struct Deaths {
+    pub changes: ChangeBatch,
+    pub rows: Vec<RowId>,
+}
+
+pub struct Store {
+    spec: StoreSpec,
+    columns: Vec<RwLock<Column>>,
+    indexes: Vec<Index>,
+    in_use: Vec<AtomicBool>,
+    visibility: RwLock<Visibility>,
+}
+
+impl Store {
+    pub fn new(spec: &StoreSpec) -> Result<Self> {
+        let columns = spec.schema.fields().iter().map(|field| Column::new(field.data_type()).map(RwLock::new));
+        Ok(Self {
+            spec: spec.clone(),
+            columns: columns.collect::<Result<_>>()?,
+            indexes: spec.indexes.iter().map(|index| Index::new(index, &spec.schema)).collect::<Result<_>>()?,
+            in_use: spec.indexes.iter().map(|_| AtomicBool::new(true)).collect(),
+            visibility: RwLock::default(),
+        })
+    }
+
+    pub fn index(&self, index: usize) -> &Index {
+        &self.indexes[index]
+    }
+
+    pub fn column(&self, column: usize) -> RwLockReadGuard<'_, Column> {
+        self.columns[column].read()
+    }
+
+    pub fn visibility(&self) -> RwLockReadGuard<'_, Visibility> {
+        self.visibility.read()
+    }
+
+    fn identity(&self) -> Option<usize> {
+        match self.spec.layout {
+            Layout::AppendOnly => None,
+            Layout::UniqueKey(index) | Layout::Bag(index) => Some(index),
+        }
+    }
+
+    fn used_indexes(&self) -> impl Iterator<Item = (usize, &Index)> {
+        self.indexes.iter().enumerate().filter(|(at, _)| self.in_use[*at].load(Relaxed))
+    }
+
+    /// Stops keeping an index that nothing will probe again.
+    pub fn abandon_index(&self, index: usize) {
+        if self.identity() != Some(index) && self.in_use[index].swap(false, Relaxed) {
+            self.indexes[index].clear();
+        }
+    }
+
+    /// Whether anything can still read a row that is added now.
+    pub fn is_probed(&self) -> bool {
+        self.used_indexes().next().is_some()
+    }
+
+    /// For each of `rows`, the stored row with the same unique key or, in a bag, the same values.
+    pub fn find(&self, rows: &RecordBatch) -> Result<Vec<Option<RowId>>> {
+        let index = &self.indexes[self.identity().ok_or_else(|| Error::internal("an append-only store has no key"))?];
+        let found = index.read().lookup(&index.keys_of(rows)?);
+        Ok(found.iter().map(|matches| (!matches.is_empty()).then(|| matches.only())).collect())
+    }
+
+    /// Turns an epoch's netted changes into births and deaths, and marks the deaths. In a bag, a
+    /// row whose count changes dies, and is born again with the new count.
+    pub fn settle(&self, netted: Vec<ChangeBatch>) -> Result<(Vec<ChangeBatch>, Vec<Deaths>)> {
+        let is_bag = matches!(self.spec.layout, Layout::Bag(_));
+        let (mut births, mut deaths) = (Vec::new(), Vec::new());
+        for changes in netted {
+            if !is_bag && changes.diffs.is_none() {
+                births.push(changes);
+                continue;
+            }
+            let (found, visibility) = (self.find(&changes.rows)?, self.visibility());
+            let (mut born, mut died, mut rows) = (changes.all_diffs(), vec![0; changes.len()], Vec::new());
+            for (at, row) in found.into_iter().enumerate() {
+                if let Some(row) = row.filter(|_| is_bag || born[at] < 0) {
+                    died[at] = -visibility.count(row);
+                    born[at] -= died[at];
+                    rows.push(row);
+                }
+                if born[at] < 0 {
+                    return Err(Error::internal("a row was retracted that was never inserted"));
+                }
+            }
+            births.push(changes.recounted(born)?);
+            if !rows.is_empty() {
+                deaths.push(Deaths { changes: changes.recounted(died)?, rows });
+            }
+        }
+        self.mark_dying(&deaths)?;
+        births.retain(|changes| !changes.is_empty());
+        Ok((births, deaths))
+    }
+
+    fn mark_dying(&self, deaths: &[Deaths]) -> Result<()> {
+        self.set_fates(deaths, Fate::Dying);
+        for (_, index) in self.used_indexes().filter(|_| !deaths.is_empty()) {
+            index.bring_forward(&keyed(index, deaths)?);
+        }
+        Ok(())
+    }
+
+    fn set_fates(&self, deaths: &[Deaths], fate: Fate) {
+        let visibility = &mut *self.visibility.write();
+        let rows = deaths.iter().flat_map(|deaths| &deaths.rows);
+        rows.clone().for_each(|&row| visibility.fates[row as usize] = fate);
+        match fate {
+            Fate::Dying => visibility.dying = rows.count(),
+            _ => visibility.dead += std::mem::take(&mut visibility.dying),
+        }
+    }
+
+    pub fn arrival(&self, changes: ChangeBatch) -> Result<Arrival> {
+        let mut keys: Vec<_> = self.indexes.iter().map(|_| None).collect();
+        for (at, index) in self.used_indexes() {
+            keys[at] = Some(index.sharded_keys_of(&changes.rows)?);
+        }
+        Ok(Arrival { changes, first_row: 0, keys })
+    }
+
+    /// Gives the epoch's new rows their ids.
+    pub fn admit(&self, arrivals: &mut [Arrival]) -> Result<()> {
+        let visibility = &mut *self.visibility.write();
+        for arrival in arrivals {
+            if visibility.rows + arrival.changes.len() >= NO_ROW as usize {
+                return Err(Error::new("one input, table or view has more than 4 billion rows"));
+            }
+            arrival.first_row = visibility.rows as RowId;
+            if let Some(diffs) = arrival.changes.diffs.as_ref().filter(|diffs| diffs.iter().any(|&diff| diff != 1)) {
+                visibility.counts.resize(visibility.rows, 1);
+                visibility.counts.extend_from_slice(diffs);
+            }
+            visibility.rows += arrival.changes.len();
+        }
+        if self.spec.layout != Layout::AppendOnly {
+            visibility.fates.resize(visibility.rows, Fate::Alive);
+            self.used_indexes().for_each(|(_, index)| index.track_places(visibility.rows));
+        }
+        Ok(())
+    }
+
+    /// The parts into which writing `arrivals` can be divided among workers.
+    pub fn write_parts(&self, arrivals: &[Arrival]) -> Vec<WritePart> {
+        let kept = (0..self.columns.len()).filter(|&column| self.spec.kept[column] && !arrivals.is_empty());
+        let mut parts: Vec<WritePart> = kept.map(WritePart::Column).collect();
+        for (index, _) in self.used_indexes() {
+            let keys = || arrivals.iter().filter_map(|arrival| arrival.keys[index].as_ref());
+            let shards = (0..SHARDS).filter(|&shard| keys().any(|keys| !keys.rows_of(shard).is_empty()));
+            parts.extend(shards.map(|shard| WritePart::Shard { index, shard }));
+        }
+        parts
+    }
+
+    pub fn write(&self, part: WritePart, arrivals: &[Arrival]) -> Result<()> {
+        arrivals.iter().try_for_each(|arrival| match part {
+            WritePart::Column(column) => self.columns[column].write().append(arrival.changes.rows.column(column)),
+            WritePart::Shard { index, shard } => match &arrival.keys[index] {
+                Some(keys) => self.indexes[index].insert(shard, &arrival.changes.rows, keys, arrival.first_row),
+                None => Ok(()),
+            },
+        })
+    }
+
+    /// Ends the epoch: the dying rows go, and the new ones become old.
+    pub fn retire(&self, deaths: &[Deaths]) -> Result<()> {
+        for (_, index) in self.used_indexes().filter(|_| !deaths.is_empty()) {
+            index.remove(&keyed(index, deaths)?);
+        }
+        self.set_fates(deaths, Fate::Dead);
+        let dead = {
+            let mut visibility = self.visibility.write();
+            visibility.first_born = visibility.rows as RowId;
+            visibility.dead
+        };
+        if dead > self.rows() && (dead >= COMPACT_FROM_ROWS || self.bytes() >= COMPACT_FROM_BYTES) {
+            self.compact()?;
+        }
+        Ok(())
+    }
+
+    fn compact(&self) -> Result<()> {
+        let live = self.snapshot(&self.all_columns())?;
+        for (column, field) in self.columns.iter().zip(self.spec.schema.fields()) {
+            *column.write() = Column::new(field.data_type())?;
+        }
+        self.indexes.iter().for_each(Index::clear);
+        *self.visibility.write() = Visibility::default();
+        self.add(live)?;
+        self.retire(&[])
+    }
+
+    fn add(&self, births: Vec<ChangeBatch>) -> Result<()> {
+        let mut arrivals: Vec<Arrival> =
+            births.into_iter().map(|changes| self.arrival(changes)).collect::<Result<_>>()?;
+        self.admit(&mut arrivals)?;
+        self.write_parts(&arrivals).into_iter().try_for_each(|part| self.write(part, &arrivals))
+    }
+
+    /// Runs a whole epoch on this thread.
+    pub fn apply_netted(&self, netted: Vec<ChangeBatch>) -> Result<()> {
+        let (births, deaths) = match self.spec.layout {
+            Layout::AppendOnly => (netted, Vec::new()),
+            _ => self.settle(netted)?,
+        };
+        self.add(births)?;
+        self.retire(&deaths)
+    }
+
+    /// Runs a whole epoch whose births and deaths the caller has worked out.
+    pub fn replace(&self, deaths: Vec<Deaths>, births: Vec<ChangeBatch>) -> Result<()> {
+        self.mark_dying(&deaths)?;
+        self.add(births)?;
+        self.retire(&deaths)
+    }
+
+    pub fn all_columns(&self) -> Vec<usize> {
+        (0..self.columns.len()).collect()
+    }
+
+    /// Some columns of the given rows, with their counts, in bounded batches.
+    pub fn gather(&self, mut rows: &[RowId], columns: &[usize]) -> Result<Vec<ChangeBatch>> {
+        let schema = self.spec.schema.project(columns).explained()?.into();
+        let (columns, visibility) = (columns.iter().map(|&at| self.column(at)).collect::<Vec<_>>(), self.visibility());
+        let widest: usize = columns.iter().map(|column| column.widest_value()).sum();
+        let mut batches = Vec::new();
+        while !rows.is_empty() {
+            let mut len = rows.len().min(COPY_ROWS);
+            if widest * len > MAX_BATCH_BYTES {
+                len = rows_that_fit(len, |at| columns.iter().map(|column| column.value_bytes(rows[at])).sum());
+            }
+            let arrays: Result<Vec<ArrayRef>> =
+                columns.iter().map(|column| column.gather(&rows[..len], false)).collect();
+            let counts = rows[..len].iter().map(|&row| visibility.count(row)).collect();
+            batches.push(ChangeBatch::with_diffs(batch_of(&schema, arrays?, len)?, counts));
+            rows = &rows[len..];
+        }
+        Ok(batches)
+    }
+
+    /// Some columns of all live rows, oldest first.
+    pub fn snapshot(&self, columns: &[usize]) -> Result<Vec<ChangeBatch>> {
+        let live: Vec<RowId> = {
+            let visibility = self.visibility();
+            let is_alive = |row: &RowId| visibility.fates.get(*row as usize).is_none_or(|fate| *fate == Fate::Alive);
+            (0..visibility.rows as RowId).filter(is_alive).collect()
+        };
+        self.gather(&live, columns)
+    }
+
+    /// Live rows, counting each row of a bag once.
+    pub fn rows(&self) -> usize {
+        let visibility = self.visibility();
+        visibility.rows - visibility.dead - visibility.dying
+    }
+
+    pub fn bytes(&self) -> usize {
+        let bookkeeping = {
+            let visibility = self.visibility();
+            visibility.fates.capacity() + visibility.counts.capacity() * size_of::<i64>()
+        };
+        let columns: usize = self.columns.iter().map(|column| column.read().bytes()).sum();
+        bookkeeping + columns + self.used_indexes().map(|(_, index)| index.bytes()).sum::<usize>()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum WritePart {
+    Column(usize),
+    Shard { index: usize, shard: usize },
+}
+
+fn keyed<'a>(index: &Index, deaths: &'a [Deaths]) -> Result<Vec<(Keys, &'a [RowId])>> {
+    deaths.iter().map(|deaths| Ok((index.keys_of(&deaths.changes.rows)?, &deaths.rows[..]))).collect()
+}

@@ -1,0 +1,72 @@
+//! What a probe counts and times as it runs.
+
+use super::model::{Shape, StepSet};
+
+/// The outcome of testing rows against one index, or against one filter.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub tried: u64,
+    pub passed: u64,
+    /// The rows that the passing lookups found.
+    pub matches: u64,
+    pub nanos: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, other: &Self) {
+        self.tried += other.tried;
+        self.passed += other.passed;
+        self.matches += other.matches;
+        self.nanos += other.nanos;
+    }
+
+    pub fn match_rate(&self) -> Option<f64> {
+        (self.tried > 0).then(|| self.passed as f64 / self.tried as f64)
+    }
+
+    pub fn fan_out(&self) -> Option<f64> {
+        (self.passed > 0).then(|| self.matches as f64 / self.passed as f64)
+    }
+
+    pub fn nanos_each(&self) -> Option<f64> {
+        (self.tried > 0).then(|| self.nanos as f64 / self.tried as f64)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Counts {
+    /// Arriving rows that probed.
+    pub rows: u64,
+    /// By step, then by access.
+    pub probes: Vec<Vec<Tally>>,
+    /// The same for sampled rows, which no earlier step has thinned.
+    pub samples: Vec<Vec<Tally>>,
+    pub filters: Vec<Tally>,
+    /// Matches carried on to a later step, and the time that took.
+    pub carried: Tally,
+    /// For each sampled row, the steps that it passed.
+    pub profile: Vec<StepSet>,
+}
+
+impl Counts {
+    pub fn new(shape: &Shape) -> Self {
+        let by_access = || shape.steps.iter().map(|step| vec![Tally::default(); step.accesses.len()]).collect();
+        let filters = vec![Tally::default(); shape.filters.len()];
+        Self { probes: by_access(), samples: by_access(), filters, ..Self::default() }
+    }
+
+    /// Adds everything but the profile.
+    pub fn add(&mut self, other: &Self) {
+        self.rows += other.rows;
+        self.carried.add(&other.carried);
+        let ours = self.probes.iter_mut().chain(&mut self.samples).flatten().chain(&mut self.filters);
+        let theirs = other.probes.iter().chain(&other.samples).flatten().chain(&other.filters);
+        ours.zip(theirs).for_each(|(ours, theirs)| ours.add(theirs));
+    }
+
+    /// The time for each arriving row that the cost model sets out to predict.
+    pub fn nanos_per_row(&self) -> Option<f64> {
+        let timed = self.probes.iter().flatten().chain(&self.filters).chain([&self.carried]);
+        (self.rows > 0).then(|| timed.map(|tally| tally.nanos).sum::<u64>() as f64 / self.rows as f64)
+    }
+}

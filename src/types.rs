@@ -1,0 +1,127 @@
+//! SQL types and the Arrow types that hold them.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion_common::float_semantics::normalize_floats;
+
+use crate::error::{Error, Explained, Result};
+
+pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
+
+/// How values are written as text, everywhere.
+pub const TEXT_FORMAT: FormatOptions<'static> = FormatOptions::new().with_display_error(true);
+
+pub fn timestamp_with_zone() -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into()))
+}
+
+/// The same values in the layout that operators expect.
+pub fn storable(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
+        DataType::BinaryView | DataType::LargeBinary | DataType::FixedSizeBinary(_) => DataType::Binary,
+        DataType::Dictionary(_, values) => storable(values),
+        other => other.clone(),
+    }
+}
+
+/// The SQL type of values that a file holds or a query gives.
+pub fn canonical(data_type: &DataType) -> DataType {
+    match &storable(data_type) {
+        DataType::Timestamp(_, None) => TIMESTAMP,
+        DataType::Timestamp(_, Some(_)) => timestamp_with_zone(),
+        DataType::Time32(_) | DataType::Time64(_) => TIME,
+        DataType::Date64 => DataType::Date32,
+        DataType::Float16 => DataType::Float32,
+        DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale) => {
+            DataType::Decimal128(*precision, *scale)
+        }
+        other => other.clone(),
+    }
+}
+
+/// The name that a user would write for a type.
+pub fn sql_name(data_type: &DataType) -> String {
+    let name = match canonical(data_type) {
+        DataType::Null => "NULL",
+        DataType::Boolean => "BOOLEAN",
+        DataType::Int8 => "TINYINT",
+        DataType::Int16 => "SMALLINT",
+        DataType::Int32 => "INT",
+        DataType::Int64 => "BIGINT",
+        DataType::UInt8 => "TINYINT UNSIGNED",
+        DataType::UInt16 => "SMALLINT UNSIGNED",
+        DataType::UInt32 => "INT UNSIGNED",
+        DataType::UInt64 => "BIGINT UNSIGNED",
+        DataType::Float32 => "REAL",
+        DataType::Float64 => "DOUBLE",
+        DataType::Utf8 => "VARCHAR",
+        DataType::Binary => "BYTEA",
+        DataType::Date32 => "DATE",
+        DataType::Time64(_) => "TIME",
+        DataType::Timestamp(_, None) => "TIMESTAMP",
+        DataType::Timestamp(_, Some(_)) => "TIMESTAMPTZ",
+        DataType::Interval(_) | DataType::Duration(_) => "INTERVAL",
+        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
+            return format!("DECIMAL({precision},{scale})");
+        }
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            return format!("{}[]", sql_name(item.data_type()));
+        }
+        DataType::Struct(fields) => {
+            let fields: Vec<String> =
+                fields.iter().map(|field| format!("{} {}", field.name(), sql_name(field.data_type()))).collect();
+            return format!("STRUCT<{}>", fields.join(", "));
+        }
+        other => return other.to_string(),
+    };
+    name.to_owned()
+}
+
+/// A schema whose columns may all be NULL.
+pub fn schema_of<S: Into<String>>(columns: impl IntoIterator<Item = (S, DataType)>) -> SchemaRef {
+    let fields: Vec<Field> = columns.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect();
+    Arc::new(Schema::new(fields))
+}
+
+/// A batch that may have rows without having columns.
+pub fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(schema.clone(), columns, &options).explained()
+}
+
+/// Casts as SQL's CAST does: a value that does not convert is an error.
+pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    if array.data_type() == to {
+        return Ok(array.clone());
+    }
+    cast_with_options(array, to, &CastOptions { safe: false, format_options: TEXT_FORMAT }).explained()
+}
+
+/// Casts values for a declared column. Unlike CAST, it does not drop the fraction of a number.
+pub fn assign(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let converted = cast(array, to)?;
+    if to.is_integer() && (array.data_type().is_floating() || array.data_type().is_decimal()) {
+        let changed =
+            arrow::compute::kernels::cmp::neq(&cast(&converted, array.data_type())?, &normalize_floats(array))
+                .explained()?;
+        if let Some(row) = changed.iter().position(|changed| changed == Some(true)) {
+            let error = Error::new(format!("{} is not a whole number", show_value(array, row)));
+            return Err(error.help("round it, or give the column another type"));
+        }
+    }
+    Ok(converted)
+}
+
+/// One value as a message shows it.
+pub fn show_value(array: &ArrayRef, row: usize) -> String {
+    match ArrayFormatter::try_new(array, &TEXT_FORMAT.with_null("NULL")) {
+        Ok(formatter) => crate::text::shorten(&formatter.value(row).to_string(), 40).into_owned(),
+        Err(_) => "?".to_owned(),
+    }
+}
