@@ -115,7 +115,7 @@ impl Blueprint {
     pub(super) fn build(self, worker: &mut Worker) -> Running {
         let (Self { query, shares }, alive) = (self, Rc::new(()));
         let activators = worker.dataflow(|scope| {
-            let (sources, activator) = super::source::sources(scope, &query, &alive);
+            let (sources, activator) = super::source::sources(scope, &query);
             let mut wiring = Wiring { scope, query: &query, activators: vec![activator] };
             let mut edges: Vec<Edge> = Vec::new();
             for ((node, meter), share) in query.plan.nodes.iter().zip(&query.meters).zip(shares) {
@@ -129,7 +129,7 @@ impl Blueprint {
                     Share::Stateful(routing, operator) => wiring.routed(inputs, meter, routing, operator),
                 });
             }
-            edges.pop().into_iter().for_each(|result| wiring.sink(result));
+            edges.pop().into_iter().for_each(|result| wiring.sink(result, alive.clone()));
             wiring.activators
         });
         Running { query, worker: worker.index(), activators, alive: Rc::downgrade(&alive) }
@@ -254,11 +254,13 @@ impl<'s> Wiring<'s, '_> {
         edge
     }
 
-    fn sink(&self, result: Edge<'s>) {
+    /// The sink is the last operator to end, so `alive` lasts as long as any other can need waking.
+    fn sink(&self, result: Edge<'s>, alive: Rc<()>) {
         let mut builder = OperatorBuilder::new("Sink".into(), self.scope);
         let (mut input, query) = (builder.new_input(result, Pipeline), self.query.clone());
         builder.build(|_| {
             move |frontiers| {
+                let _ = &alive;
                 input.for_each(|stamp, parcels| {
                     let epoch = stamp.least().copied().unwrap_or(ENDED);
                     parcels

@@ -1,6 +1,5 @@
 //! The operator that brings a query's input into its dataflow. Decoding is done here, by the workers.
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -18,7 +17,7 @@ use crate::error::Result;
 use crate::planner::Operation;
 
 /// An edge for each of the plan's sources, and the operator's activator.
-pub(super) fn sources<'s>(scope: Scope<'s, Epoch>, query: &Arc<Query>, alive: &Rc<()>) -> (Vec<Edge<'s>>, Activator) {
+pub(super) fn sources<'s>(scope: Scope<'s, Epoch>, query: &Arc<Query>) -> (Vec<Edge<'s>>, Activator) {
     let mut builder = OperatorBuilder::new("Sources".into(), scope);
     let activator = scope.activator_for(builder.operator_info().address);
     let (mut ports, mut edges) = (Vec::new(), Vec::new());
@@ -29,10 +28,10 @@ pub(super) fn sources<'s>(scope: Scope<'s, Epoch>, query: &Arc<Query>, alive: &R
             edges.push(edge);
         }
     }
-    let (query, own, alive) = (query.clone(), activator.clone(), alive.clone());
+    let (query, own) = (query.clone(), activator.clone());
     builder.build(move |capabilities| {
         let capabilities = capabilities.into_iter().map(Some).collect();
-        let mut sources = Sources { query, ports, capabilities, activator: own, alarm: None, _alive: alive };
+        let mut sources = Sources { query, ports, capabilities, activator: own, alarm: None };
         move |_| {
             let query = sources.query.clone();
             if guarded(&query, || sources.take_turn()).is_none() {
@@ -50,7 +49,6 @@ struct Sources {
     activator: Activator,
     /// When a turn has already been asked for.
     alarm: Option<Instant>,
-    _alive: Rc<()>,
 }
 
 impl Sources {
