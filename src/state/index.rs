@@ -11,7 +11,8 @@ use arrow::datatypes::Schema;
 use parking_lot::{RwLock, RwLockReadGuard};
 
 use super::key::{KeyEncoder, Keys};
-use super::key_table::{KeyTable, PREFETCH_DISTANCE, prefetch};
+use super::key_table::KeyTable;
+use super::prefetch::{FAR, NEAR, ahead, prefetch};
 use super::store::IndexSpec;
 use super::{NO_ROW, RowId};
 use crate::error::{Error, Result};
@@ -101,13 +102,32 @@ impl Blocks {
 
     #[inline(always)]
     fn push(&mut self, list: List, row: RowId) -> Result<List> {
-        if list.class <= List::IN_SLOT && list.len == 0 {
+        if list.len == 0 {
             return Ok(List { at: row, len: 1, class: List::IN_SLOT });
         }
         let is_full = list.class == List::IN_SLOT || list.len == 1 << list.class;
         let list = if is_full { self.enlarge(list)? } else { list };
         self.rows[(list.at + list.len) as usize] = row;
         Ok(List { len: list.len + 1, ..list })
+    }
+
+    /// A list that is left with one row goes back into its slot.
+    #[inline]
+    fn remove(&mut self, list: List, places: &[AtomicU32], row: RowId) -> List {
+        if list.class == List::IN_SLOT {
+            return List { len: 0, ..list };
+        }
+        move_row(&mut self.rows[list.at as usize..], places, row, list.len - 1);
+        if list.len > 2 {
+            return List { len: list.len - 1, ..list };
+        }
+        self.release(list);
+        List { at: self.rows[list.at as usize], len: 1, class: List::IN_SLOT }
+    }
+
+    fn release(&mut self, list: List) {
+        self.free.resize_with(self.free.len().max(list.class as usize + 1), Vec::new);
+        self.free[list.class as usize].push(list.at);
     }
 
     fn enlarge(&mut self, list: List) -> Result<List> {
@@ -119,8 +139,7 @@ impl Blocks {
             self.rows[at as usize] = list.at;
         } else {
             self.rows.copy_within(list.at as usize..(list.at + list.len) as usize, at as usize);
-            self.free.resize_with(self.free.len().max(list.class as usize + 1), Vec::new);
-            self.free[list.class as usize].push(list.at);
+            self.release(list);
         }
         Ok(List { at, len: list.len, class: list.class + 1 })
     }
@@ -206,11 +225,9 @@ impl Index {
         let (rows, keys, places) = (sharded.rows_of(shard), &sharded.keys, self.places.read());
         let shard = &mut *self.shards[shard].write();
         let mut hottest = None;
-        rows.iter().take(PREFETCH_DISTANCE).for_each(|&row| shard.table.prefetch(keys.codes[row as usize]));
         for (at, &row) in rows.iter().enumerate() {
-            if let Some(&ahead) = rows.get(at + PREFETCH_DISTANCE) {
-                shard.table.prefetch(keys.codes[ahead as usize]);
-            }
+            ahead(at, FAR, rows.len()).for_each(|at| shard.table.prefetch_bucket(keys, rows[at] as usize));
+            ahead(at, NEAR, rows.len()).for_each(|at| shard.table.prefetch_beyond_bucket(keys, rows[at] as usize));
             let value = shard.table.entry(keys, row as usize);
             let list = shard.blocks.push(List::unpack(*value), first + row)?;
             *value = list.pack();
@@ -231,44 +248,53 @@ impl Index {
 
     /// Moves the rows that die in this epoch to the front of their lists.
     pub fn bring_forward(&self, dying: &[(Keys, &[RowId])]) {
-        let mut in_lists = Vec::new();
+        let mut listed = Vec::new();
         self.for_each_list(dying, |shard, number, position, row| {
-            if List::unpack(*shard.table.value_at(position)).class != List::IN_SLOT {
-                in_lists.push((number, position, row));
-            }
+            let list = List::unpack(*shard.table.value_at(position));
+            listed.extend((list.class != List::IN_SLOT).then_some((number as u8, list.at, row)));
         });
-        in_lists.sort_unstable();
-        let places = self.places.read();
-        for same_key in in_lists.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-            let shard = &mut *self.shards[same_key[0].0].write();
-            let list = List::unpack(*shard.table.value_at(same_key[0].1));
-            for (front, &(_, _, row)) in same_key.iter().enumerate() {
-                move_row(&mut shard.blocks.rows[list.at as usize..], &places, row, front as u32);
+        listed.sort_unstable();
+        let (places, mut shards, mut front) = (self.places.read(), self.shards.each_ref().map(RwLock::write), 0);
+        for (at, &(number, start, row)) in listed.iter().enumerate() {
+            for &(number, start, row) in listed.get(ahead(at, NEAR, listed.len())).unwrap_or_default() {
+                prefetch(&shards[usize::from(number)].blocks.rows[start as usize]);
+                prefetch(&places[row as usize]);
             }
+            front = if at > 0 && (listed[at - 1].0, listed[at - 1].1) == (number, start) { front + 1 } else { 0 };
+            move_row(&mut shards[usize::from(number)].blocks.rows[start as usize..], &places, row, front);
         }
     }
 
     pub fn remove(&self, dying: &[(Keys, &[RowId])]) {
-        let places = self.places.read();
-        self.for_each_list(dying, |shard, _, position, row| {
+        let mut found = Vec::new();
+        self.for_each_list(dying, |shard, number, position, row| {
+            let list = List::unpack(*shard.table.value_at(position));
+            found.push((number, position, if list.class == List::IN_SLOT { 0 } else { list.at }, row));
+        });
+        let (places, mut shards) = (self.places.read(), self.shards.each_ref().map(RwLock::write));
+        for (at, &(number, position, _, row)) in found.iter().enumerate() {
+            for &(number, position, start, row) in found.get(ahead(at, NEAR, found.len())).unwrap_or_default() {
+                prefetch(shards[number].table.value_at(position));
+                prefetch(shards[number].blocks.rows.as_ptr().wrapping_add(start as usize));
+                prefetch(&places[row as usize]);
+            }
+            let shard = &mut *shards[number];
             let value = shard.table.value_at(position);
             let list = List::unpack(*value);
-            if list.class != List::IN_SLOT {
-                move_row(&mut shard.blocks.rows[list.at as usize..], &places, row, list.len - 1);
-            }
-            *value = List { len: list.len - 1, ..list }.pack();
+            *value = shard.blocks.remove(list, &places, row).pack();
             shard.keys -= usize::from(list.len == 1);
             shard.hottest_rows -= u32::from(list.len == shard.hottest_rows);
-        });
+        }
     }
 
     /// Visits each indexed row with its shard, that shard's number, and its key's position.
     fn for_each_list(&self, rows: &[(Keys, &[RowId])], mut visit: impl FnMut(&mut Shard, usize, usize, RowId)) {
         let mut shards = self.shards.each_ref().map(RwLock::write);
         for (keys, ids) in rows {
-            for at in (0..keys.len()).filter(|&at| keys.can_match(at)) {
-                if let Some(&code) = keys.codes.get(at + PREFETCH_DISTANCE) {
-                    shards[keys.group(at + PREFETCH_DISTANCE) % SHARDS].table.prefetch(code);
+            for at in 0..keys.len() {
+                look_ahead(|number| &shards[number].table, keys, at);
+                if !keys.can_match(at) {
+                    continue;
                 }
                 let number = keys.group(at) % SHARDS;
                 let position = shards[number].table.position(keys, at);
@@ -308,6 +334,12 @@ impl Index {
     }
 }
 
+#[inline(always)]
+fn look_ahead<'a>(table_of: impl Fn(usize) -> &'a KeyTable, keys: &Keys, row: usize) {
+    ahead(row, FAR, keys.len()).for_each(|row| table_of(keys.group(row) % SHARDS).prefetch_bucket(keys, row));
+    ahead(row, NEAR, keys.len()).for_each(|row| table_of(keys.group(row) % SHARDS).prefetch_beyond_bucket(keys, row));
+}
+
 /// Swaps `row` into the place `to` of its list.
 fn move_row(list: &mut [RowId], places: &[AtomicU32], row: RowId, to: u32) {
     let from = places[row as usize].swap(to, Relaxed);
@@ -323,17 +355,10 @@ impl IndexReader<'_> {
     /// All the rows under each key, whether dying, stable or born.
     pub fn lookup(&self, keys: &Keys) -> Vec<Matches> {
         let shards: [&Shard; SHARDS] = self.shards.each_ref().map(|shard| &**shard);
-        let fetch = |row: usize| shards[keys.group(row) % SHARDS].table.prefetch(keys.codes[row]);
-        (0..keys.len().min(PREFETCH_DISTANCE)).for_each(fetch);
         let find = |row: usize| {
-            if row + PREFETCH_DISTANCE < keys.len() {
-                fetch(row + PREFETCH_DISTANCE);
-            }
+            look_ahead(|number| &shards[number].table, keys, row);
             let number = keys.group(row) % SHARDS;
             let list = List::unpack(shards[number].table.get(keys, row));
-            if (list.len == 1) & (list.class != List::IN_SLOT) {
-                return Matches::one(shards[number].blocks.rows[list.at as usize]);
-            }
             let shard_bits = if list.len > 1 { (number as u32) << OFFSET_BITS } else { 0 };
             Matches { at: list.at | shard_bits, len: list.len }
         };

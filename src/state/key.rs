@@ -1,7 +1,7 @@
 //! Turns key columns into codes that a [`KeyTable`](super::KeyTable) can find.
 //!
 //! A key that fits 64 bits is *narrow*: its code is a reversible scramble of it, so equal codes
-//! mean equal keys. Any other key is *wide*: it is written as bytes, and its code is their hash.
+//! mean equal keys. Any other key is *wide*: it is written as words, and its code is their hash.
 //! The hash is ours and has no random seed, so a key goes to the same worker on every run.
 
 use arrow::array::{Array, ArrayRef, AsArray};
@@ -48,7 +48,7 @@ pub struct Keys {
     pub codes: Vec<u64>,
     /// The rows that can match nothing, because of a NULL.
     pub nulls: Option<NullBuffer>,
-    bytes: Vec<u8>,
+    words: Vec<u64>,
     /// Empty for narrow keys.
     offsets: Vec<usize>,
 }
@@ -69,8 +69,8 @@ impl Keys {
     }
 
     #[inline]
-    pub(super) fn wide(&self, row: usize) -> &[u8] {
-        &self.bytes[self.offsets[row]..self.offsets[row + 1]]
+    pub(super) fn wide(&self, row: usize) -> &[u64] {
+        &self.words[self.offsets[row]..self.offsets[row + 1]]
     }
 
     /// One of 256 groups, by bits of the code that a table does not place the key by.
@@ -160,22 +160,30 @@ impl KeyEncoder {
                 }
             });
         }
-        let nulls: Vec<Option<NullBuffer>> = columns.iter().map(real_nulls).collect();
-        let mut bytes = Vec::with_capacity(rows * 12 * columns.len());
+        // A key starts with a bit for each part that can match a NULL, which then has no words.
+        let nullable =
+            self.parts.iter().zip(columns).enumerate().filter(|(_, (part, _))| part.matching != Matching::Equal);
+        let nulls: Vec<(usize, NullBuffer)> =
+            nullable.clone().filter_map(|(at, (_, column))| Some((at, real_nulls(column)?))).collect();
+        let flag_words = if nullable.count() == 0 { 0 } else { columns.len().div_ceil(64) };
+        let mut words = Vec::with_capacity(rows * (columns.len() + flag_words));
         let mut offsets = Vec::with_capacity(rows + 1);
         offsets.push(0);
         for row in 0..rows {
-            for (values, nulls) in values.iter().zip(&nulls) {
-                let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-                bytes.push(u8::from(is_null));
-                if !is_null {
-                    values.write(row, &mut bytes);
+            let start = words.len();
+            words.resize(start + flag_words, 0);
+            for (part, nulls) in &nulls {
+                words[start + part / 64] |= u64::from(nulls.is_null(row)) << (part % 64);
+            }
+            for (part, values) in values.iter().enumerate() {
+                if nulls.is_empty() || words[start + part / 64] >> (part % 64) & 1 == 0 {
+                    values.write(row, &mut words);
                 }
             }
-            offsets.push(bytes.len());
+            offsets.push(words.len());
         }
-        let codes = offsets.windows(2).map(|ends| hash_bytes(&bytes[ends[0]..ends[1]])).collect();
-        Ok(Keys { codes, nulls: None, bytes, offsets })
+        let codes = offsets.windows(2).map(|ends| hash_words(&words[ends[0]..ends[1]])).collect();
+        Ok(Keys { codes, nulls: None, words, offsets })
     }
 }
 
@@ -187,17 +195,25 @@ enum WideValues<'a> {
 }
 
 impl WideValues<'_> {
-    #[inline]
-    fn write(&self, row: usize, out: &mut Vec<u8>) {
+    #[inline(always)]
+    fn write(&self, row: usize, out: &mut Vec<u64>) {
         match self {
-            Self::Words(words) => out.extend_from_slice(&words[row].to_le_bytes()),
-            Self::Decimals(values) => out.extend_from_slice(&values[row].to_le_bytes()),
-            Self::Bytes((offsets, bytes)) => {
-                out.extend_from_slice(&(offsets[row + 1] - offsets[row]).to_le_bytes());
-                out.extend_from_slice(&bytes[offsets[row] as usize..offsets[row + 1] as usize]);
-            }
-            Self::Encoded(rows) => out.extend_from_slice(rows.row(row).data()),
+            Self::Words(words) => out.push(words[row]),
+            Self::Decimals(values) => out.extend([values[row] as u64, (values[row] >> 64) as u64]),
+            Self::Bytes((offsets, bytes)) => write_bytes(&bytes[offsets[row] as usize..offsets[row + 1] as usize], out),
+            Self::Encoded(rows) => write_bytes(rows.row(row).data(), out),
         }
+    }
+}
+
+/// The length comes first, so that no value is the start of another.
+#[inline]
+fn write_bytes(bytes: &[u8], out: &mut Vec<u64>) {
+    let (whole, rest) = bytes.as_chunks::<8>();
+    out.push(bytes.len() as u64);
+    out.extend(whole.iter().map(|word| u64::from_le_bytes(*word)));
+    if !rest.is_empty() {
+        out.push(rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
     }
 }
 
@@ -232,15 +248,10 @@ fn scramble(word: u64) -> u64 {
 }
 
 #[inline]
-fn hash_bytes(bytes: &[u8]) -> u64 {
-    let fold = |hash: u64, word: u64| {
+fn hash_words(words: &[u64]) -> u64 {
+    let fold = |hash: u64, word: &u64| {
         let product = u128::from(hash ^ word) * u128::from(GOLDEN_RATIO);
         product as u64 ^ (product >> 64) as u64
     };
-    let whole = bytes.as_chunks::<8>().0.iter().map(|word| u64::from_le_bytes(*word));
-    let last = match bytes.last_chunk::<8>() {
-        Some(word) => u64::from_le_bytes(*word),
-        None => bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)),
-    };
-    scramble(fold(whole.fold(GOLDEN_RATIO ^ bytes.len() as u64, fold), last))
+    scramble(words.iter().fold(GOLDEN_RATIO, fold))
 }

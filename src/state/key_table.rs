@@ -1,148 +1,172 @@
 //! A hash table from keys to 64-bit values, built to be probed a batch at a time.
 //!
-//! It probes linearly from the top bits of a key's code, so a slot can be prefetched and growth
-//! reads and writes in order; `hashbrown` offers neither. Keys are never removed: an owner whose
-//! keys die rebuilds the table once most have.
+//! A key belongs in the bucket that the top bits of its code name, or the next with room. A bucket
+//! is one cache line, so it can be prefetched, and growth reads and writes in order; `hashbrown`
+//! offers neither. Keys are never removed: an owner whose keys die rebuilds the table once most have.
 
 use super::key::Keys;
+use super::prefetch::{FAR, NEAR, ahead, prefetch};
 
-const MIN_SLOTS: usize = 8;
+const SLOTS: usize = 4;
+const MIN_BUCKETS: usize = 2;
 const HASH_BITS: u64 = !(u32::MAX as u64);
 
-/// How many rows ahead of the one being looked up its slot is prefetched.
-pub const PREFETCH_DISTANCE: usize = 16;
-
+/// Its slots fill from the first.
 #[derive(Clone, Copy, Default)]
-#[repr(align(16))]
-struct Slot {
-    /// A narrow key's code, or the top half of a wide key's code above its number in the table.
-    code: u64,
+#[repr(align(64))]
+struct Bucket {
+    /// A narrow key's code, or the top half of a wide key's code above the place of its words.
+    codes: [u64; SLOTS],
     /// Zero where the slot is vacant.
-    value: u64,
+    values: [u64; SLOTS],
+}
+
+impl Bucket {
+    /// A bit for each slot that is vacant, or agrees with `code` in the bits of `mask`.
+    #[inline(always)]
+    fn candidates(&self, code: u64, mask: u64) -> u32 {
+        let is_candidate = |slot: usize| (self.values[slot] == 0) | ((self.codes[slot] ^ code) & mask == 0);
+        (0..SLOTS).fold(0, |all, slot| all | u32::from(is_candidate(slot)) << slot)
+    }
 }
 
 pub struct KeyTable {
-    slots: Vec<Slot>,
+    buckets: Vec<Bucket>,
     shift: u32,
     len: usize,
-    wide_bytes: Vec<u8>,
-    wide_offsets: Vec<usize>,
+    /// No wide key is the start of another, so their lengths need not be kept.
+    wide_words: Vec<u64>,
 }
 
 impl Default for KeyTable {
     fn default() -> Self {
-        Self {
-            slots: vec![Slot::default(); MIN_SLOTS],
-            shift: 64 - MIN_SLOTS.ilog2(),
-            len: 0,
-            wide_bytes: Vec::new(),
-            wide_offsets: vec![0],
-        }
+        let buckets = vec![Bucket::default(); MIN_BUCKETS];
+        Self { buckets, shift: 64 - MIN_BUCKETS.ilog2(), len: 0, wide_words: Vec::new() }
     }
 }
 
 impl KeyTable {
     pub fn bytes(&self) -> usize {
-        self.slots.len() * size_of::<Slot>() + self.wide_bytes.capacity() + self.wide_offsets.capacity() * 8
+        self.buckets.len() * size_of::<Bucket>() + self.wide_words.capacity() * size_of::<u64>()
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, code: u64) {
-        prefetch(self.slots.as_ptr().wrapping_add((code >> self.shift) as usize));
+    fn home(&self, code: u64) -> usize {
+        (code >> self.shift) as usize
+    }
+
+    #[inline(always)]
+    pub fn prefetch_bucket(&self, keys: &Keys, row: usize) {
+        prefetch(self.buckets.as_ptr().wrapping_add(self.home(keys.codes[row])));
+    }
+
+    /// Prefetches what a key's bucket, which should have arrived by now, leads on to.
+    #[inline(always)]
+    pub fn prefetch_beyond_bucket(&self, keys: &Keys, row: usize) {
+        let (code, home) = (keys.codes[row], self.home(keys.codes[row]));
+        let bucket = &self.buckets[home];
+        prefetch(self.buckets.as_ptr().wrapping_add(home + usize::from(bucket.values[SLOTS - 1] != 0)));
+        if keys.is_wide() {
+            let slot = bucket.candidates(code, HASH_BITS).trailing_zeros() as usize % SLOTS;
+            prefetch(self.wide_words.as_ptr().wrapping_add(wide_offset(bucket.codes[slot])));
+        }
     }
 
     /// The slot that holds the key of `row`, or the vacant one where it belongs.
     #[inline(always)]
     pub fn position(&self, keys: &Keys, row: usize) -> usize {
         let (code, wide) = (keys.codes[row], keys.is_wide());
-        let mut at = (code >> self.shift) as usize;
+        let mut at = self.home(code);
         loop {
-            let slot = self.slots[at];
-            let found = match wide {
-                false => (slot.value == 0) | (slot.code == code),
-                true => slot.value == 0 || (slot.code ^ code) & HASH_BITS == 0 && self.wide(slot) == keys.wide(row),
-            };
-            if found {
-                return at;
+            let bucket = &self.buckets[at];
+            let mut candidates = bucket.candidates(code, if wide { HASH_BITS } else { u64::MAX });
+            while candidates != 0 {
+                let slot = candidates.trailing_zeros() as usize % SLOTS;
+                if !wide || bucket.values[slot] == 0 || self.holds_wide(bucket.codes[slot], keys.wide(row)) {
+                    return at * SLOTS + slot;
+                }
+                candidates &= candidates - 1;
             }
-            at = (at + 1) & (self.slots.len() - 1);
+            at = (at + 1) & (self.buckets.len() - 1);
         }
     }
 
-    fn wide(&self, slot: Slot) -> &[u8] {
-        let number = slot.code as u32 as usize;
-        &self.wide_bytes[self.wide_offsets[number]..self.wide_offsets[number + 1]]
+    #[inline(always)]
+    fn holds_wide(&self, code: u64, key: &[u64]) -> bool {
+        self.wide_words[wide_offset(code)..].iter().zip(key).all(|(held, word)| held == word)
     }
 
     /// The value of a key, or zero.
     #[inline(always)]
     pub fn get(&self, keys: &Keys, row: usize) -> u64 {
-        self.slots[self.position(keys, row)].value
+        let position = self.position(keys, row);
+        self.buckets[position / SLOTS].values[position % SLOTS]
     }
 
+    #[inline(always)]
     pub fn value_at(&mut self, position: usize) -> &mut u64 {
-        &mut self.slots[position].value
+        &mut self.buckets[position / SLOTS].values[position % SLOTS]
     }
 
     /// The value of a key. It is zero for a new key, and the caller must then set it to another.
     #[inline(always)]
     pub fn entry(&mut self, keys: &Keys, row: usize) -> &mut u64 {
-        if self.len * 8 >= self.slots.len() * 5 {
+        if self.len * 8 >= self.buckets.len() * SLOTS * 5 {
             self.grow();
         }
-        let at = self.position(keys, row);
-        let is_new = self.slots[at].value == 0;
+        let position = self.position(keys, row);
+        let (bucket, slot) = (&mut self.buckets[position / SLOTS], position % SLOTS);
+        let is_new = bucket.values[slot] == 0;
         if !keys.is_wide() {
-            self.slots[at].code = keys.codes[row];
+            bucket.codes[slot] = keys.codes[row];
         } else if is_new {
-            self.slots[at].code = keys.codes[row] & HASH_BITS | self.len as u64;
-            self.wide_bytes.extend_from_slice(keys.wide(row));
-            self.wide_offsets.push(self.wide_bytes.len());
+            let place = u32::try_from(self.wide_words.len()).expect("one table holds under 32 GB of keys");
+            bucket.codes[slot] = keys.codes[row] & HASH_BITS | u64::from(place);
+            self.wide_words.extend_from_slice(keys.wide(row));
         }
         self.len += usize::from(is_new);
-        &mut self.slots[at].value
+        &mut bucket.values[slot]
     }
 
     /// Numbers keys from zero in the order in which they first appear, and gives each row's number.
     pub fn number(&mut self, keys: &Keys) -> Vec<u32> {
-        let number_of = |row: usize| {
-            if let Some(&code) = keys.codes.get(row + PREFETCH_DISTANCE) {
-                self.prefetch(code);
-            }
+        let mut numbers = Vec::with_capacity(keys.len());
+        for row in 0..keys.len() {
+            ahead(row, FAR, keys.len()).for_each(|row| self.prefetch_bucket(keys, row));
+            ahead(row, NEAR, keys.len()).for_each(|row| self.prefetch_beyond_bucket(keys, row));
             let next = self.len as u64 + 1;
             let value = self.entry(keys, row);
             if *value == 0 {
                 *value = next;
             }
-            (*value - 1) as u32
-        };
-        (0..keys.len()).map(number_of).collect()
+            numbers.push((*value - 1) as u32);
+        }
+        numbers
     }
 
     #[cold]
     fn grow(&mut self) {
-        let mut slots = vec![Slot::default(); self.slots.len() * 2];
+        let mut buckets = vec![Bucket::default(); self.buckets.len() * 2];
+        let mut filled = vec![0_u8; buckets.len()];
         self.shift -= 1;
-        for slot in self.slots.iter().filter(|slot| slot.value != 0) {
-            let mut at = (slot.code >> self.shift) as usize;
-            while slots[at].value != 0 {
-                at = (at + 1) & (slots.len() - 1);
+        for old in &self.buckets {
+            for (code, value) in old.codes.into_iter().zip(old.values).take_while(|(_, value)| *value != 0) {
+                let mut at = self.home(code);
+                while usize::from(filled[at]) == SLOTS {
+                    at = (at + 1) & (buckets.len() - 1);
+                }
+                let slot = usize::from(filled[at]);
+                (buckets[at].codes[slot], buckets[at].values[slot]) = (code, value);
+                filled[at] += 1;
             }
-            slots[at] = *slot;
         }
-        self.slots = slots;
+        self.buckets = buckets;
     }
 }
 
 #[inline(always)]
-pub(super) fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch reads nothing and cannot fault, and every x86-64 processor has SSE.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
+fn wide_offset(code: u64) -> usize {
+    code as u32 as usize
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ mod key;
 mod key_table;
 mod net;
 mod paged;
+mod prefetch;
 mod store;
 
 pub use column::Column;

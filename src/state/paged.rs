@@ -1,6 +1,7 @@
 //! A growing array in pages, so that growth neither copies nor doubles it.
 
 use super::RowId;
+use super::prefetch::{FAR, prefetch};
 
 const PAGE_BITS: u32 = 16;
 const PAGE_LEN: usize = 1 << PAGE_BITS;
@@ -34,7 +35,23 @@ impl<T: Copy + Default> Paged<T> {
     }
 
     pub fn gather(&self, rows: &[RowId]) -> Vec<T> {
-        rows.iter().map(|&row| self.get(row)).collect()
+        let mut values = Vec::with_capacity(rows.len());
+        if self.pages.len() <= 1 {
+            values.extend(rows.iter().map(|&row| self.get(row)));
+            return values;
+        }
+        let address = |row: RowId| {
+            let page = &self.pages[((row >> PAGE_BITS) as usize).min(self.pages.len() - 1)];
+            page.as_ptr().wrapping_add(row as usize % PAGE_LEN)
+        };
+        rows.iter().take(FAR).for_each(|&row| prefetch(address(row)));
+        let later = rows.get(FAR..).unwrap_or_default();
+        values.extend(rows.iter().zip(later).map(|(&row, &later)| {
+            prefetch(address(later));
+            self.get(row)
+        }));
+        values.extend(rows[later.len()..].iter().map(|&row| self.get(row)));
+        values
     }
 
     pub fn bytes(&self) -> usize {

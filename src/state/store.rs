@@ -1,7 +1,7 @@
 //! The rows of one join input, table or view, with their indexes.
 //!
 //! A store knows two versions of itself, the last epoch's and this one's. An epoch goes through
-//! [`settle`](Store::settle), [`admit`](Store::admit), the appends and inserts, any number of
+//! [`mark_dying`](Store::mark_dying), [`admit`](Store::admit), the appends and inserts, any number of
 //! reads, and [`retire`](Store::retire). The caller keeps those phases apart. Within the third and
 //! the fourth, workers share the store, and the locks are uncontended.
 
@@ -214,7 +214,7 @@ impl Store {
         Ok(found.iter().map(|matches| (!matches.is_empty()).then(|| matches.only())).collect())
     }
 
-    /// Turns an epoch's netted changes into births and deaths, and marks the deaths. In a bag, a
+    /// Turns an epoch's netted changes into births and deaths. In a bag, a
     /// row whose count changes dies, and is born again with the new count.
     pub fn settle(&self, netted: Vec<ChangeBatch>) -> Result<(Vec<ChangeBatch>, Vec<Deaths>)> {
         let is_bag = matches!(self.spec.layout, Layout::Bag(_));
@@ -241,12 +241,12 @@ impl Store {
                 deaths.push(Deaths { changes: changes.recounted(died)?, rows });
             }
         }
-        self.mark_dying(&deaths)?;
         births.retain(|changes| !changes.is_empty());
         Ok((births, deaths))
     }
 
-    fn mark_dying(&self, deaths: &[Deaths]) -> Result<()> {
+    /// Keeps the rows that die readable as of the last epoch, until they are retired.
+    pub fn mark_dying(&self, deaths: &[Deaths]) -> Result<()> {
         self.set_fates(deaths, Fate::Dying);
         for (_, index) in self.used_indexes().filter(|_| !deaths.is_empty()) {
             index.bring_forward(&keyed(index, deaths)?);
@@ -356,15 +356,16 @@ impl Store {
             Layout::AppendOnly => (netted, Vec::new()),
             _ => self.settle(netted)?,
         };
-        self.add(births)?;
-        self.retire(&deaths)
+        self.replace(deaths, births)
     }
 
     /// Runs a whole epoch whose births and deaths the caller has worked out.
     pub fn replace(&self, deaths: Vec<Deaths>, births: Vec<ChangeBatch>) -> Result<()> {
-        self.mark_dying(&deaths)?;
+        // Nothing reads in between, so the old rows can go before the new ones come.
+        self.set_fates(&deaths, Fate::Dying);
+        self.retire(&deaths)?;
         self.add(births)?;
-        self.retire(&deaths)
+        self.retire(&[])
     }
 
     pub fn all_columns(&self) -> Vec<usize> {

@@ -45,9 +45,7 @@ fn boundedness(node: &Node) -> Option<(bool, &'static str)> {
         | Operation::Aggregate(_)
         | Operation::TopN(_)
         | Operation::Upsert { .. }
-        | Operation::Sort(_) => {
-            Some(if node.endless { (false, "it follows inputs that have no end") } else { (true, "its inputs end") })
-        }
+        | Operation::Sort(_) => Some(if node.endless { (false, "inputs never end") } else { (true, "inputs end") }),
         _ => None,
     }
 }

@@ -16,8 +16,8 @@ const WIDTH: usize = 100;
 /// Deeper operators are not indented further.
 const MAX_INDENT: usize = 36;
 const REORDERS_SHOWN: usize = 8;
-/// A longer probe order gets a line of its own.
-const MAX_ORDER_WIDTH: usize = 28;
+/// What the columns other than the name and the probe order take, with ANALYZE.
+const FIGURES_WIDTH: usize = 54;
 
 pub(super) fn render(facts: &Facts) -> Vec<String> {
     let mut page = Page { facts, lines: Vec::new(), is_shown: vec![false; facts.plan.nodes.len()] };
@@ -35,9 +35,9 @@ fn summary(query: &Query) -> String {
         .filter(|&share| share < 1.0)
         .map_or(String::new(), |share| format!(" ({:.0}%)", share * 100.0));
     let error = if let Status::Failed(error) = &status { format!(": {}", error.message()) } else { String::new() };
-    let (read, result) = (count(query.input_rows()), count(query.result_rows().unsigned_abs()));
+    let (read, result) = (rows(query.input_rows()), count(query.result_rows().unsigned_abs()));
     format!(
-        "{}, {:.2} s, {read} rows read{progress}, {result} in the result{error}",
+        "{}, {:.2} s, {read} read{progress}, {result} in the result{error}",
         status_name(&status),
         time.as_secs_f64()
     )
@@ -88,7 +88,7 @@ impl Page<'_> {
     fn notes(&self, id: NodeId) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(meter) = self.facts.measured(id) {
-            notes.push(format!("{} rows", count(meter.rows_out.load(Relaxed))));
+            notes.push(rows(meter.rows_out.load(Relaxed)));
             notes.extend(
                 boundedness(&self.facts.plan.nodes[id])
                     .map(|_| format!("state {}", bytes(meter.state_bytes.load(Relaxed)))),
@@ -115,7 +115,7 @@ impl Page<'_> {
     }
 
     fn join(&mut self, id: NodeId, join: &JoinPlan, report: &JoinReport, margin: &str) {
-        let mut lines = self.route_lines(report);
+        let mut lines = self.route_lines(report, WIDTH - margin.width());
         if let Some(meter) = self.facts.measured(id) {
             for reorder in &report.reorders[report.reorders.len().saturating_sub(REORDERS_SHOWN)..] {
                 let (from, to) = (reorder.from.join(" → "), reorder.to.join(" → "));
@@ -130,8 +130,8 @@ impl Page<'_> {
                 .iter()
                 .map(|hot| format!("hot keys   {} = {} ({:.0}% of rows)", hot.key, hot.value, hot.share * 100.0));
             lines.extend(hot);
-            let (changes, stored) = (count(meter.rows_out.load(Relaxed)), count(meter.state_rows.load(Relaxed)));
-            lines.push(format!("output     {changes} rows, from {stored} stored"));
+            let (changes, stored) = (rows(meter.rows_out.load(Relaxed)), count(meter.state_rows.load(Relaxed)));
+            lines.push(format!("output     {changes}, from {stored} stored"));
         }
         if join.inputs.iter().any(|input| input.store.layout != Layout::AppendOnly) {
             let stores: Vec<String> =
@@ -142,25 +142,27 @@ impl Page<'_> {
         lines.iter().for_each(|line| self.line(margin, margin, line));
     }
 
-    fn route_lines(&self, report: &JoinReport) -> Vec<String> {
+    fn route_lines(&self, report: &JoinReport, room: usize) -> Vec<String> {
         let analyze = self.facts.analyze;
         let order = |route: &RouteReport| route.order().join(" → ");
         let widest = |title: &str, widths: &mut dyn Iterator<Item = usize>| widths.max().unwrap_or(0).max(title.len());
         let name_width = widest("arriving", &mut report.routes.iter().map(|route| route.name.width()));
+        // A longer probe order is shown below its row.
+        let order_room = room.saturating_sub(name_width + FIGURES_WIDTH);
         let order_width = widest(
             "probe order",
-            &mut report.routes.iter().map(|route| order(route).width()).filter(|&width| width <= MAX_ORDER_WIDTH),
+            &mut report.routes.iter().map(|route| order(route).width()).filter(|&width| width <= order_room),
         );
         let row = |[name, rows, order, predicted, measured, written, cycles]: [&str; 7]| match analyze {
             true => format!(
-                "{name:name_width$}  {rows:>5}   {order:order_width$}   {predicted:11} {measured:10} {written:12} {cycles}"
+                "{name:name_width$}  {rows:>4}  {order:order_width$}  {predicted:11} {measured:9} {written:11} {cycles}"
             ),
             false => format!("{name:name_width$}   {order:order_width$}   {predicted:11} {written}"),
         };
         let mut lines =
             vec![row(["arriving", "rows", "probe order", "predicted", "measured", "as written", "last cycles"])];
         for route in &report.routes {
-            let (order, fits) = (order(route), order(route).width() <= MAX_ORDER_WIDTH);
+            let (order, fits) = (order(route), order(route).width() <= order_room);
             lines.push(row([
                 &route.name,
                 &count(route.rows),
@@ -216,6 +218,10 @@ fn step_lines(route: &RouteReport, analyze: bool) -> Vec<String> {
         lines.push(format!("  where {condition}{passing}"));
     }
     lines
+}
+
+fn rows(number: u64) -> String {
+    if number == 1 { "1 row".into() } else { format!("{} rows", count(number)) }
 }
 
 /// Two significant digits for a small figure, and whole numbers above.

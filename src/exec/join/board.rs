@@ -240,6 +240,7 @@ impl Board {
                 let changes = &mut *self.current[input].write();
                 let births;
                 (births, changes.deaths) = store.settle(net(std::mem::take(&mut changes.unsettled))?)?;
+                store.mark_dying(&changes.deaths)?;
                 changes.births = births.into_iter().map(|born| store.arrival(born)).collect::<Result<_>>()?;
             }
             StoreWork::Write(part) => store.write(part, &self.current[input].read().births)?,

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::probe::LIST_PREFETCH_DISTANCE;
 use super::reader::Reader;
 use super::tuples::{Part, Tuples, positions_where};
 use crate::change::MAX_BATCH_BYTES;
@@ -23,6 +24,7 @@ pub(super) fn representatives(reader: &Reader, step: usize, tally: &mut Tally) -
     let (index, visibility) = (index.read(), store.visibility());
     let found = index.lookup(&keys);
     let representatives = positions_where(found.len(), |at| {
+        found.get(at + LIST_PREFETCH_DISTANCE).into_iter().for_each(|&ahead| index.prefetch_rows(ahead));
         let list = index.rows(&found[at]);
         let (first, others) = match seeds.born {
             true => (visibility.range(list, View::Old).end, visibility.range(list, View::Old)),
@@ -84,11 +86,19 @@ impl MatchTest<'_> {
     fn has_match(&self, view: View) -> Result<Vec<bool>> {
         let store = self.reader.store(self.step);
         let (index, visibility) = (store.index(self.index).read(), store.visibility());
-        let ranges = self.found.iter().map(|matches| visibility.range(index.rows(matches), view));
-        let Some(residual) = &self.reader.route.steps[self.step].residual else {
-            return Ok(ranges.map(|range| !range.is_empty()).collect());
+        let range = |at: usize| {
+            self.found.get(at + LIST_PREFETCH_DISTANCE).into_iter().for_each(|&ahead| index.prefetch_rows(ahead));
+            visibility.range(index.rows(&self.found[at]), view)
         };
-        let untested = ranges.enumerate().filter(|(_, range)| !range.is_empty()).collect();
+        let Some(residual) = &self.reader.route.steps[self.step].residual else {
+            let sees = visibility.sees(view);
+            let has_match = |(at, matches): (usize, &Matches)| match matches.len() {
+                ..=1 => !matches.is_empty() & sees(matches.only()),
+                _ => !range(at).is_empty(),
+            };
+            return Ok(self.found.iter().enumerate().map(has_match).collect());
+        };
+        let untested = (0..self.found.len()).map(range).enumerate().filter(|(_, range)| !range.is_empty()).collect();
         drop((index, visibility));
         // Rows of different epochs never stood together, so an error between them is nobody's.
         let on_error = if view == View::New && self.reader.seeds.inserting { OnError::Fail } else { OnError::Reject };

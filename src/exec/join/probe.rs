@@ -24,7 +24,7 @@ use crate::state::{Matches, Matching, NO_ROW, RowId};
 use crate::stats::{Counts, Tally};
 
 /// How many tuples ahead of the one being expanded its list is prefetched.
-const LIST_PREFETCH_DISTANCE: usize = 8;
+pub(super) const LIST_PREFETCH_DISTANCE: usize = 24;
 
 /// The changed rows that start a probe.
 pub(super) struct Seeds {

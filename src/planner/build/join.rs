@@ -3,19 +3,30 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Builder, extended, position};
+use super::{Builder, position};
 use crate::error::{Error, Result};
 use crate::planner::expr::columns_in;
 use crate::planner::join_plan::{Cell, JoinInput, JoinPlan, Role, Route, Slot};
 use crate::planner::plan::{Emit, NodeId, Operation};
 use crate::planner::rel::{ColumnId, ColumnSet, JoinGraph, Rel};
 use crate::planner::routes::Router;
-use crate::state::{IndexSpec, StoreSpec};
+use crate::state::{IndexSpec, Matching, StoreSpec};
 
 impl Builder<'_> {
+    /// A changing input's primary key is stored even if unused: finding a row by it is cheaper than
+    /// by all its values. It is not worth that for an input of which only one column is used.
+    fn stored_columns(&self, input: &Rel, used: &ColumnSet) -> Vec<ColumnId> {
+        let mut stored = &input.columns() & used;
+        let changes = self.continuous && input.any_relation(&|read| read.is_upserted() || read.gives_retractions());
+        if let Some((key, Matching::Equal)) = input.unique_key().filter(|_| changes && stored.len() > 1) {
+            stored.extend(key);
+        }
+        stored.into_iter().collect()
+    }
+
     pub(super) fn multi_join(&mut self, graph: &JoinGraph, rels: &[Rel], wanted: &[ColumnId]) -> Result<NodeId> {
         let used = used_columns(graph, wanted);
-        let stored: Vec<Vec<ColumnId>> = rels.iter().map(|rel| extended(&[], &rel.columns() & &used)).collect();
+        let stored: Vec<Vec<ColumnId>> = rels.iter().map(|rel| self.stored_columns(rel, &used)).collect();
         let nodes: Vec<NodeId> =
             rels.iter().zip(&stored).map(|(rel, ids)| self.build(rel, ids)).collect::<Result<_>>()?;
         let mut places = HashMap::new();
