@@ -164,7 +164,8 @@ fn from_arrow(error: &ArrowError) -> Error {
         }
         ArrowError::ArithmeticOverflow(what) => Error::overflow(what.trim_start_matches("Overflow happened on: ")),
         ArrowError::CastError(what) | ArrowError::ParseError(what) => {
-            Error::new(text::first_sentence(what)).help("TRY_CAST gives NULL for a value that does not convert")
+            Error::new(crate::types::with_sql_types(&text::first_sentence(what)))
+                .help("TRY_CAST gives NULL for a value that does not convert")
         }
         ArrowError::ComputeError(what) | ArrowError::InvalidArgumentError(what) => {
             Error::new(text::first_sentence(what))

@@ -89,6 +89,11 @@ pub fn schema_of<S: Into<String>>(columns: impl IntoIterator<Item = (S, DataType
     Arc::new(Schema::new(fields))
 }
 
+/// The same columns without NOT NULL, as batches have them.
+pub fn nullable(schema: &Schema) -> SchemaRef {
+    schema_of(schema.fields().iter().map(|field| (field.name(), field.data_type().clone())))
+}
+
 /// A batch that may have rows without having columns.
 pub fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
@@ -124,4 +129,12 @@ pub fn show_value(array: &ArrayRef, row: usize) -> String {
         Ok(formatter) => crate::text::shorten(&formatter.value(row).to_string(), 40).into_owned(),
         Err(_) => "?".to_owned(),
     }
+}
+
+/// Replaces Arrow's names for types, in a library's message, with SQL's.
+pub fn with_sql_types(message: &str) -> String {
+    use DataType::{Date32, Float32, Float64, Int8, Int16, Int32, Int64, UInt32, UInt64, Utf8, Utf8View};
+    let named = [Utf8View, Utf8, UInt64, UInt32, Int64, Int32, Int16, Int8, Float64, Float32, Date32, TIMESTAMP, TIME];
+    let message = message.replace("Decimal128", "DECIMAL");
+    named.iter().fold(message, |text, data_type| text.replace(&data_type.to_string(), &sql_name(data_type)))
 }

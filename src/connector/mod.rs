@@ -103,7 +103,7 @@ impl Wanted {
         Ok(Self {
             positions: positions.to_vec(),
             is_key: positions.iter().map(|at| relation.primary_key.contains(at)).collect(),
-            schema: crate::types::schema_of(fields.iter().map(|field| (field.name(), field.data_type().clone()))),
+            schema: crate::types::nullable(&declared),
             fields,
         })
     }

@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
+use arrow::array::{RecordBatch, new_null_array};
+use datafusion_common::ScalarValue;
+
 use super::registry::Entry;
 use super::rows::Running;
 use super::{Session, system};
 use crate::catalog::{Origin, Relation, SourceOptions};
 use crate::change::ChangeBatch;
 use crate::connector;
-use crate::error::{Error, Result};
+use crate::error::{Error, Explained, Result};
 use crate::planner::{self, Audience, Plan, Resolver, Source};
 use crate::runtime::{Destination, Input, Query};
 use crate::sql::{Kind, Name, Select};
+use crate::state::net_batches;
+use crate::types::{batch_of, cast, nullable};
 
 impl Resolver for Session {
     fn relation(&self, name: &Name) -> Result<Arc<Relation>> {
@@ -76,9 +81,9 @@ impl Session {
     }
 
     fn input(&self, source: &Source, continuous: bool) -> Result<Input> {
-        let (relation, columns) = match source {
+        let (relation, columns, only_key) = match source {
             Source::Values(changes) => return Ok(Input::Fixed(vec![changes.clone()])),
-            Source::Relation { relation, columns } => (relation, columns),
+            Source::Relation { relation, columns, only_key } => (relation, columns, only_key),
         };
         match &relation.origin {
             Origin::External(options) => Ok(Input::Reader {
@@ -93,18 +98,31 @@ impl Session {
                 let entry = self.shared.registry.lock().find(&relation.name).cloned();
                 let feed = entry.filter(|entry| Arc::ptr_eq(&entry.relation, relation)).and_then(|entry| entry.feed);
                 let feed = feed.ok_or_else(|| Error::new(format!("`{}` was dropped", relation.name)))?;
-                match (continuous, self.transaction.as_ref().and_then(|open| open.changes_to(&feed))) {
-                    (true, _) => Ok(Input::Subscription { feed, columns: columns.clone() }),
-                    (false, None) => Ok(Input::Fixed(feed.snapshot(columns)?)),
-                    (false, Some(uncommitted)) => {
-                        let mut rows = feed.snapshot(columns)?;
-                        rows.extend(
-                            uncommitted.iter().map(|changes| changes.project(columns)).collect::<Result<Vec<_>>>()?,
-                        );
-                        Ok(Input::Fixed(crate::state::net_batches(&rows)?))
-                    }
+                if continuous {
+                    return Ok(Input::Subscription { feed, columns: columns.clone() });
                 }
+                let mut rows = match only_key {
+                    Some(key) => feed.row_like(&row_with_key(relation, key)?, columns)?,
+                    None => feed.snapshot(columns)?,
+                };
+                if let Some(uncommitted) = self.transaction.as_ref().and_then(|open| open.changes_to(&feed)) {
+                    uncommitted
+                        .iter()
+                        .try_for_each(|changes| changes.project(columns).map(|changes| rows.push(changes)))?;
+                    rows = net_batches(&rows)?;
+                }
+                Ok(Input::Fixed(rows))
             }
         }
     }
+}
+
+/// One row of a table, NULL in all but its primary key.
+fn row_with_key(table: &Relation, key: &[ScalarValue]) -> Result<RecordBatch> {
+    let fields = table.schema.fields();
+    let column = |at: usize| match table.primary_key.iter().position(|&part| part == at) {
+        Some(part) => cast(&key[part].to_array().explained()?, fields[at].data_type()),
+        None => Ok(new_null_array(fields[at].data_type(), 1)),
+    };
+    batch_of(&nullable(&table.schema), (0..fields.len()).map(column).collect::<Result<_>>()?, 1)
 }

@@ -7,11 +7,11 @@ use super::Session;
 use super::registry::Entry;
 use crate::catalog::{Origin, Relation};
 use crate::change::ChangeBatch;
-use crate::error::{Error, Result, refuse};
+use crate::error::{Error, Explained, Result, refuse};
 use crate::planner::{self, Audience};
 use crate::sql::{Kind, Name, parse_query};
 use crate::text::plural;
-use crate::types::{assign, batch_of, schema_of};
+use crate::types::{assign, batch_of, nullable, schema_of};
 
 impl Session {
     pub(super) fn insert(&mut self, insert: &ast::Insert) -> Result<String> {
@@ -34,9 +34,9 @@ impl Session {
         let fields = target.relation.schema.fields();
         let listed = positions(&insert.columns, &target.relation)?;
         let listed = if listed.is_empty() { (0..fields.len()).collect() } else { listed };
-        let types: Vec<_> = listed.iter().map(|&at| fields[at].data_type().clone()).collect();
+        let given = target.relation.schema.project(&listed).explained()?;
         self.write(&target, "inserted", |session| {
-            let plan = planner::plan_rows(source, &types, session, &session.settings)?;
+            let plan = planner::plan_rows(source, &given, session, &session.settings)?;
             let widen = |changes: &ChangeBatch| {
                 let column = |at: usize| match listed.iter().position(|&other| other == at) {
                     Some(given) => changes.rows.column(given).clone(),
@@ -180,7 +180,7 @@ fn count(batches: &[ChangeBatch]) -> u64 {
 /// The rows in the relation's types, if they meet its NOT NULL.
 pub(super) fn conform(batches: &[ChangeBatch], relation: &Relation) -> Result<Vec<ChangeBatch>> {
     let fields = relation.schema.fields();
-    let schema = schema_of(fields.iter().map(|field| (field.name(), field.data_type().clone())));
+    let schema = nullable(&relation.schema);
     let batch = |changes: &ChangeBatch| {
         let column = |at: usize| {
             let (field, place) = (&fields[at], format!("column `{}` of `{}`", fields[at].name(), relation.name));

@@ -9,18 +9,18 @@ use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion_expr::simplify::SimplifyContext;
 use datafusion_expr::utils::split_binary;
-use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
+use datafusion_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast, binary_expr, cast, lit};
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_physical_expr::create_physical_expr;
 
 use super::context::CONFIG;
 use super::expr::{any, case, columns_in, is_fallible, rewrite, schema_for};
-use super::functions::checked;
+use super::functions::{checked, round_half_even};
 use super::plan::{Expression, OnError, Predicate};
 use super::rel::Columns;
 use crate::error::{Explained, Result};
 
-/// Checks integer arithmetic, keeps timestamps in microseconds, and folds constants.
+/// Checks integer arithmetic, rounds in casts, keeps timestamps in microseconds, and folds constants.
 pub(super) fn normalise(expr: Expr, columns: &Columns, now: chrono::DateTime<chrono::Utc>) -> Result<Expr> {
     if matches!(expr, Expr::Column(_) | Expr::Literal(..)) {
         return Ok(expr);
@@ -35,7 +35,7 @@ pub(super) fn normalise(expr: Expr, columns: &Columns, now: chrono::DateTime<chr
         true => simplifier.coerce(rewrite(expr, in_microseconds), &schema).explained()?,
         false => expr,
     };
-    simplifier.simplify(rewrite(expr, |part| with_overflow_check(part, &schema))).explained()
+    simplifier.simplify(rewrite(expr, |part| with_rounding(with_overflow_check(part, &schema), &schema))).explained()
 }
 
 fn nanosecond_cast(expr: &Expr) -> Option<(&Expr, DataType)> {
@@ -64,6 +64,20 @@ fn with_overflow_check(expr: Expr, schema: &DFSchema) -> Expr {
         }
         other => other,
     }
+}
+
+/// Arrow would drop the fraction of a number that is cast to an integer. PostgreSQL rounds it.
+fn with_rounding(mut expr: Expr, schema: &DFSchema) -> Expr {
+    if let Expr::Cast(Cast { expr: number, field }) | Expr::TryCast(TryCast { expr: number, field }) = &mut expr
+        && field.data_type().is_integer()
+    {
+        match number.get_type(schema) {
+            Ok(DataType::Decimal128(_, 1..)) => **number = cast(*number.clone(), DataType::Decimal128(38, 0)),
+            Ok(found) if found.is_floating() => **number = round_half_even(cast(*number.clone(), DataType::Float64)),
+            _ => {}
+        }
+    }
+    expr
 }
 
 pub(super) fn expression(expr: &Expr, schema: &DFSchema, columns: &Columns) -> Result<Expression> {

@@ -9,22 +9,18 @@ use arrow::datatypes::{DataType, SchemaRef};
 use datafusion_common::config::ConfigOptions;
 use datafusion_common::{DFSchema, DataFusionError, Result as DfResult, SchemaError, TableReference};
 use datafusion_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
-use datafusion_expr::simplify::SimplifyContext;
 use datafusion_expr::{AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF};
-use datafusion_optimizer::analyzer::AnalyzerRule;
-use datafusion_optimizer::analyzer::type_coercion::TypeCoercion;
-use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use sqlparser::ast::{self, Query};
 use sqlparser::tokenizer::{Location, Span};
 
-use super::Resolver;
 use super::functions::{FUNCTIONS, Types, function_names};
 use super::prepare::{self, FILE_SCHEMA};
+use super::{Resolver, coerce};
 use crate::catalog::{Origin, Relation};
 use crate::error::{Error, Result, from_datafusion, through_datafusion};
 use crate::sql::{Kind, Name};
-use crate::types::{canonical, schema_of};
+use crate::types::{canonical, nullable, with_sql_types};
 
 pub(super) static CONFIG: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
 
@@ -76,7 +72,7 @@ impl<'a> Context<'a> {
     }
 
     pub(super) fn plan_query(&self, query: &Query) -> Result<LogicalPlan> {
-        coerce(self.bind(prepare::prepare(query, self)?)?)
+        coerce::plan(self.bind(prepare::prepare(query, self)?)?).map_err(|error| planning_error(&error))
     }
 
     /// The rows of a plain VALUES, each value in its own type rather than in one common to its column.
@@ -88,10 +84,9 @@ impl<'a> Context<'a> {
         }
         let ast::SetExpr::Values(values) = *prepare::prepare(query, self)?.body else { return Ok(None) };
         let (binder, nothing) = (self.binder(), Arc::new(DFSchema::empty()));
-        let coercer = ExprSimplifier::new(SimplifyContext::builder().with_schema(nothing.clone()).build());
         let bind = |value: &ast::Expr| match binder.sql_to_expr(value.clone(), &nothing, &mut PlannerContext::new())? {
             literal @ Expr::Literal(..) => Ok(literal),
-            computed => coercer.coerce(computed, &nothing),
+            computed => coerce::constant(computed),
         };
         let rows = values.rows.iter().map(|row| row.iter().map(bind).collect::<DfResult<Vec<_>>>());
         rows.collect::<DfResult<_>>().map(Some).map_err(|error| planning_error(&error))
@@ -128,13 +123,8 @@ impl<'a> Context<'a> {
             }
             _ => None,
         };
-        let fields = relation.schema.fields().iter().map(|field| (field.name(), field.data_type().clone()));
-        Ok(Table { schema: schema_of(fields), view, relation })
+        Ok(Table { schema: nullable(&relation.schema), view, relation })
     }
-}
-
-fn coerce(plan: LogicalPlan) -> Result<LogicalPlan> {
-    TypeCoercion::new().analyze(plan, &CONFIG).map_err(|error| planning_error(&error))
 }
 
 impl ContextProvider for Context<'_> {
@@ -255,20 +245,4 @@ fn plan_message(message: &str) -> Error {
         return error.help("add it to GROUP BY, or use an aggregate such as min");
     }
     Error::new(with_sql_types(&crate::text::first_sentence(message)))
-}
-
-/// Replaces Arrow's names for types with SQL's.
-fn with_sql_types(message: &str) -> String {
-    let names = [
-        ("Utf8View", "VARCHAR"),
-        ("Utf8", "VARCHAR"),
-        ("Int64", "BIGINT"),
-        ("Int32", "INT"),
-        ("Float64", "DOUBLE"),
-        ("Float32", "REAL"),
-        ("Date32", "DATE"),
-        ("Decimal128", "DECIMAL"),
-        ("Timestamp(µs)", "TIMESTAMP"),
-    ];
-    names.iter().fold(message.to_owned(), |text, (arrow, sql)| text.replace(arrow, sql))
 }

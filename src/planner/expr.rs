@@ -7,7 +7,7 @@ use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, Volatility, binary_expr};
 
-use super::functions::Checked;
+use super::functions::checked_operator;
 use super::rel::{ColumnId, ColumnSet, Columns};
 use crate::error::{Explained, Result};
 use crate::state::Matching;
@@ -162,7 +162,7 @@ pub(super) fn null_if_null(expr: &Expr) -> ColumnSet {
         Expr::ScalarFunction(call)
             if TOTAL_FUNCTIONS.contains(&call.name())
                 || ["abs", "substr", "date_trunc", "date_part", "get_field"].contains(&call.name())
-                || call.func.inner().downcast_ref::<Checked>().is_some() =>
+                || checked_operator(call).is_some() =>
         {
             all(&call.args.iter().collect::<Vec<_>>())
         }
@@ -206,8 +206,8 @@ pub(super) fn describe(expr: &Expr, columns: &Columns, qualified: bool) -> Strin
             Err(_) => value.to_string(),
         }),
         Expr::Cast(cast) => *cast.expr,
-        Expr::ScalarFunction(ref call) if let Some(checked) = call.func.inner().downcast_ref::<Checked>() => {
-            binary_expr(call.args[0].clone(), checked.operator, call.args[1].clone())
+        Expr::ScalarFunction(ref call) if let Some(operator) = checked_operator(call) => {
+            binary_expr(call.args[0].clone(), operator, call.args[1].clone())
         }
         other => other,
     });

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{AsArray, Datum};
+use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
-use datafusion_common::{DFSchema, Result as DfResult, ScalarValue, not_impl_err, plan_err};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int64Type};
+use datafusion_common::{DFSchema, Result as DfResult, not_impl_err, plan_err};
+use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::function::{AccumulatorArgs, PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
 use datafusion_expr::{
@@ -64,65 +65,49 @@ pub fn function_names() -> impl Iterator<Item = &'static str> {
     FUNCTIONS.scalar.keys().chain(FUNCTIONS.aggregate.keys()).chain(FUNCTIONS.window.keys()).map(String::as_str)
 }
 
-/// Integer `+`, `-` or `*`, with overflow an error. DataFusion's wrap, also when it folds constants.
+/// A function that only the planner calls. It gives the type of its first argument.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Checked {
-    pub operator: Operator,
-    signature: Signature,
+enum Internal {
+    /// Integer `+`, `-` or `*`, with overflow an error. DataFusion's wrap, also when it folds constants.
+    Checked(Operator),
+    /// A scalar subquery's value, given how many rows the subquery has.
+    SingleValue,
+    RoundHalfEven,
 }
+
+static ANY_ARGUMENTS: LazyLock<Signature> = LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
 
 pub(super) fn checked(left: Expr, operator: Operator, right: Expr) -> Expr {
-    ScalarUDF::from(Checked { operator, signature: Signature::any(2, Volatility::Immutable) }).call(vec![left, right])
+    ScalarUDF::from(Internal::Checked(operator)).call(vec![left, right])
 }
 
-impl ScalarUDFImpl for Checked {
-    fn name(&self) -> &str {
-        "checked_arithmetic"
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, arguments: &[DataType]) -> DfResult<DataType> {
-        Ok(arguments[0].clone())
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
-        let datum = |value: &ColumnarValue| -> DfResult<Box<dyn Datum>> {
-            Ok(match value {
-                ColumnarValue::Array(array) => Box::new(array.clone()),
-                ColumnarValue::Scalar(scalar) => Box::new(scalar.to_scalar()?),
-            })
-        };
-        let kernel = match self.operator {
-            Operator::Plus => numeric::add,
-            Operator::Minus => numeric::sub,
-            _ => numeric::mul,
-        };
-        let result = kernel(&*datum(&call.args[0])?, &*datum(&call.args[1])?)?;
-        match call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_))) {
-            true => Ok(ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?)),
-            false => Ok(ColumnarValue::Array(result)),
-        }
+/// The operator of a call that [`checked`] made.
+pub(super) fn checked_operator(call: &ScalarFunction) -> Option<Operator> {
+    match call.func.inner().downcast_ref()? {
+        Internal::Checked(operator) => Some(*operator),
+        _ => None,
     }
 }
-
-/// A scalar subquery's value, given how many rows the subquery has.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct SingleValue(Signature);
 
 pub(super) fn single_value(value: Expr, rows: Expr) -> Expr {
-    ScalarUDF::from(SingleValue(Signature::any(2, Volatility::Immutable))).call(vec![value, rows])
+    ScalarUDF::from(Internal::SingleValue).call(vec![value, rows])
 }
 
-impl ScalarUDFImpl for SingleValue {
+pub(super) fn round_half_even(double: Expr) -> Expr {
+    ScalarUDF::from(Internal::RoundHalfEven).call(vec![double])
+}
+
+impl ScalarUDFImpl for Internal {
     fn name(&self) -> &str {
-        "single_value"
+        match self {
+            Self::Checked(_) => "checked_arithmetic",
+            Self::SingleValue => "single_value",
+            Self::RoundHalfEven => "round_half_even",
+        }
     }
 
     fn signature(&self) -> &Signature {
-        &self.0
+        &ANY_ARGUMENTS
     }
 
     fn return_type(&self, arguments: &[DataType]) -> DfResult<DataType> {
@@ -130,12 +115,21 @@ impl ScalarUDFImpl for SingleValue {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
-        let rows = call.args[1].to_array(call.number_rows)?;
-        if rows.as_primitive::<Int64Type>().iter().flatten().any(|rows| rows > 1) {
-            let error = Error::new("a subquery that stands for one value gave more than one row");
-            return Err(through_datafusion(error.help("add an aggregate, or ORDER BY ... LIMIT 1")));
-        }
-        Ok(call.args[0].clone())
+        let arguments = call.args.iter().map(|argument| argument.to_array(call.number_rows));
+        let arguments: Vec<ArrayRef> = arguments.collect::<DfResult<_>>()?;
+        Ok(ColumnarValue::Array(match self {
+            Self::Checked(Operator::Plus) => numeric::add(&arguments[0], &arguments[1])?,
+            Self::Checked(Operator::Minus) => numeric::sub(&arguments[0], &arguments[1])?,
+            Self::Checked(_) => numeric::mul(&arguments[0], &arguments[1])?,
+            Self::RoundHalfEven => {
+                Arc::new(arguments[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even))
+            }
+            Self::SingleValue if arguments[1].as_primitive::<Int64Type>().iter().flatten().any(|rows| rows > 1) => {
+                let error = Error::new("a subquery that stands for one value gave more than one row");
+                return Err(through_datafusion(error.help("add an aggregate, or ORDER BY ... LIMIT 1")));
+            }
+            Self::SingleValue => arguments[0].clone(),
+        }))
     }
 }
 

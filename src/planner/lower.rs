@@ -141,8 +141,11 @@ impl Lowering {
         let (mut columns, mut arrays) = (Vec::new(), Vec::new());
         for (at, field) in schema.fields().iter().enumerate() {
             let data_type = storable(field.data_type());
-            let values: Vec<ArrayRef> =
-                rows.iter().map(|row| types::assign(&self.constant(&row[at])?, &data_type)).collect::<Result<_>>()?;
+            let value = |row: &Vec<Expr>| {
+                let assigned = types::assign(&self.constant(&row[at])?, &data_type);
+                assigned.map_err(|error| error.context(format!("column `{}`", field.name())))
+            };
+            let values: Vec<ArrayRef> = rows.iter().map(value).collect::<Result<_>>()?;
             let values: Vec<_> = values.iter().map(AsRef::as_ref).collect();
             arrays.push(if rows.is_empty() {
                 new_empty_array(&data_type)
@@ -160,7 +163,9 @@ impl Lowering {
     fn constant(&mut self, expr: &Expr) -> Result<ArrayRef> {
         match expr {
             Expr::Literal(value, _) => return value.to_array().explained(),
-            Expr::Cast(cast) => return types::cast(&self.constant(&cast.expr)?, cast.field.data_type()),
+            Expr::Cast(cast) if !cast.field.data_type().is_integer() => {
+                return types::cast(&self.constant(&cast.expr)?, cast.field.data_type());
+            }
             _ if any(expr, |part| {
                 super::subquery::is_subquery(part) || matches!(part, Expr::OuterReferenceColumn(..))
             }) =>

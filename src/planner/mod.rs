@@ -7,6 +7,7 @@
 //! 5. [`build`] drops unused columns and gives the plan, with each MultiJoin's [`routes`].
 
 mod build;
+mod coerce;
 mod compile;
 mod context;
 mod decorrelate;
@@ -26,14 +27,13 @@ mod using;
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Schema};
 use sqlparser::ast::{self, Query};
 
 use crate::catalog::{Relation, Settings};
 use crate::error::{Error, Result};
 use crate::sql::Name;
 use crate::text::plural;
-use crate::types::schema_of;
 use context::Context;
 pub use functions::function_names;
 pub use join_plan::*;
@@ -66,11 +66,12 @@ pub fn plan_query(query: &Query, audience: Audience, resolver: &dyn Resolver, se
     Ok(Plan { depends_on: context.named_relations(), ..finish(lowering, lowered, names, audience, settings)? })
 }
 
-/// Plans the rows that an INSERT gives to columns of these types.
-pub fn plan_rows(query: &Query, types: &[DataType], resolver: &dyn Resolver, settings: &Settings) -> Result<Plan> {
+/// Plans the rows that an INSERT gives to these columns.
+pub fn plan_rows(query: &Query, columns: &Schema, resolver: &dyn Resolver, settings: &Settings) -> Result<Plan> {
+    let width = columns.fields().len();
     let check_width = |given: usize| {
-        let (given_values, columns) = (plural(given as u64, "value"), plural(types.len() as u64, "column"));
-        (given == types.len()).then_some(()).ok_or_else(|| {
+        let (given_values, columns) = (plural(given as u64, "value"), plural(width as u64, "column"));
+        (given == width).then_some(()).ok_or_else(|| {
             Error::new(format!("INSERT has {given_values} for {columns}"))
                 .help("name the columns: INSERT INTO t (a, b) ...")
         })
@@ -80,10 +81,9 @@ pub fn plan_rows(query: &Query, types: &[DataType], resolver: &dyn Resolver, set
         return check_width(plan.schema.fields().len()).map(|()| plan);
     };
     rows.iter().try_for_each(|row| check_width(row.len()))?;
-    let (mut lowering, schema) =
-        (Lowering::default(), schema_of(types.iter().map(|data_type| ("", data_type.clone()))));
-    let lowered = lowering.values(&rows, &schema)?;
-    finish(lowering, lowered, vec![String::new(); types.len()], Audience::Client, settings)
+    let mut lowering = Lowering::default();
+    let lowered = lowering.values(&rows, columns)?;
+    finish(lowering, lowered, vec![String::new(); width], Audience::Client, settings)
 }
 
 pub fn plan_type(data_type: &ast::DataType, resolver: &dyn Resolver) -> Result<DataType> {

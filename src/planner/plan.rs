@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, SchemaRef};
+use datafusion_common::ScalarValue;
 use datafusion_physical_expr::PhysicalExpr;
 
 use super::join_plan::JoinPlan;
@@ -40,6 +41,8 @@ pub enum Source {
     Relation {
         relation: Arc<Relation>,
         columns: Vec<usize>,
+        /// The primary key of the only row that can matter, if the query names one.
+        only_key: Option<Vec<ScalarValue>>,
     },
     Values(ChangeBatch),
 }

@@ -40,8 +40,7 @@ impl Feed {
 
     /// A table or a view. `key` may be empty.
     pub fn keeping(name: &str, schema: &SchemaRef, retracts: bool, key: &[usize]) -> Result<Arc<Self>> {
-        let schema =
-            crate::types::schema_of(schema.fields().iter().map(|field| (field.name(), field.data_type().clone())));
+        let schema = crate::types::nullable(schema);
         let key = (!key.is_empty())
             .then(|| IndexSpec { parts: key.iter().map(|&column| (column, Matching::Equal)).collect() });
         let spec =
@@ -64,6 +63,13 @@ impl Feed {
             return Err(error);
         }
         state.rows.as_ref().map_or(Ok(Vec::new()), |rows| rows.snapshot(columns))
+    }
+
+    /// The given columns of the table's row with the same primary key as `row`, if it has one.
+    pub fn row_like(&self, row: &RecordBatch, columns: &[usize]) -> Result<Vec<ChangeBatch>> {
+        let state = self.state.lock();
+        let Some(stored) = &state.rows else { return Ok(Vec::new()) };
+        stored.gather(&stored.find(row)?.into_iter().flatten().collect::<Vec<_>>(), columns)
     }
 
     /// For each of `rows`, whether the table has a row with its primary key.

@@ -427,3 +427,42 @@ pub enum WritePart {
 fn keyed<'a>(index: &Index, deaths: &'a [Deaths]) -> Result<Vec<(Keys, &'a [RowId])>> {
     deaths.iter().map(|deaths| Ok((index.keys_of(&deaths.changes.rows)?, &deaths.rows[..]))).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::Int64Array;
+    use arrow::datatypes::DataType;
+
+    use super::*;
+
+    #[test]
+    fn a_delete_under_a_hot_key_moves_at_most_two_other_rows() {
+        let schema = crate::types::schema_of([("id", DataType::Int64), ("key", DataType::Int64)]);
+        let rows = |ids: Range<i64>| {
+            let len = ids.clone().count();
+            let columns: Vec<ArrayRef> =
+                vec![Arc::new(Int64Array::from_iter_values(ids)), Arc::new(Int64Array::from(vec![7; len]))];
+            ChangeBatch::inserts(batch_of(&schema, columns, len).unwrap())
+        };
+        let on = |column| IndexSpec { parts: vec![(column, Matching::Equal)] };
+        let store = Store::new(&StoreSpec::retracting(schema.clone(), vec![on(1)], Some(on(0)))).unwrap();
+        store.apply_netted(vec![rows(0..100_000)]).unwrap();
+        let list = || {
+            let index = store.index(0).read();
+            index.rows(&index.lookup(&store.index(0).keys_of(&rows(0..1).rows).unwrap())[0]).to_vec()
+        };
+        for id in (0..100_000).step_by(4999) {
+            let before = list();
+            let (_, deaths) = store.settle(vec![rows(id..id + 1).negated()]).unwrap();
+            store.mark_dying(&deaths).unwrap();
+            assert_eq!(store.visibility().range(&list(), View::New), 1..before.len());
+            store.retire(&deaths).unwrap();
+            let after = list();
+            assert_eq!(after.len(), before.len() - 1);
+            assert!(!after.contains(&(id as RowId)));
+            assert!(before.iter().zip(&after).filter(|(old, new)| old != new).count() <= 2);
+        }
+    }
+}

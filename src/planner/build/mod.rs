@@ -1,6 +1,7 @@
 //! A [`Rel`] to a [`Plan`]. Each node gives exactly the columns that are asked of it, in that order.
 
 mod join;
+mod scan;
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use super::compile;
 use super::expr::{columns_in, describe, describe_all, is_volatile, schema_for};
 use super::plan::*;
 use super::rel::{Call, ColumnId, Columns, Op, Order, Rel, TopN};
-use crate::catalog::{Origin, Relation};
+use crate::catalog::Relation;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result};
 use crate::types::{canonical, schema_of};
@@ -216,6 +217,7 @@ impl Builder<'_> {
             Op::Filter(conjuncts, on_error) => {
                 let (input, has) = self.build_at_least(&rel.inputs[0], &extended(wanted, columns_in(conjuncts)))?;
                 self.check_repeatable(input, conjuncts)?;
+                self.narrow_to_key(&rel.inputs[0], input, conjuncts);
                 let predicate = compile::predicate(
                     conjuncts,
                     *on_error,
@@ -271,50 +273,6 @@ impl Builder<'_> {
             }
             Op::Join(..) => Err(Error::internal("a join was not fused")),
         }
-    }
-
-    fn scan(&mut self, relation: &Arc<Relation>, ids: &[ColumnId], wanted: &[ColumnId]) -> (NodeId, Vec<ColumnId>) {
-        let (source, nodes) = match self.shared.iter().find(|(other, ..)| Arc::ptr_eq(other, relation)) {
-            Some((_, source, nodes)) => (*source, nodes.clone()),
-            None => self.open(relation),
-        };
-        let Source::Relation { columns: read, .. } = &mut self.sources[source] else { return (nodes[0], Vec::new()) };
-        *read = extended(read, wanted.iter().map(|&id| position(ids, id)));
-        let has: Vec<ColumnId> = read.iter().map(|&at| ids[at]).collect();
-        let (schema, last) = (self.schema(&has), nodes[nodes.len() - 1]);
-        nodes.iter().for_each(|&node| self.nodes[node].schema = schema.clone());
-        if self.scanned.iter().filter(|other| Arc::ptr_eq(other, relation)).count() == 1 {
-            return (last, has);
-        }
-        // Another reader may yet add columns to the source.
-        let positions: Vec<usize> = wanted.iter().map(|&id| position(&has, id)).collect();
-        (self.pick_positions(last, &positions, wanted), wanted.to_vec())
-    }
-
-    fn open(&mut self, relation: &Arc<Relation>) -> (usize, Vec<NodeId>) {
-        let identity = match relation.primary_key.is_empty() {
-            true => (0..relation.schema.fields().len()).collect(),
-            false => relation.primary_key.clone(),
-        };
-        let columns = if relation.is_upserted() { identity } else { Vec::new() };
-        self.sources.push(Source::Relation { relation: relation.clone(), columns });
-        let (source, nothing) = (self.sources.len() - 1, self.schema(&[]));
-        let origin = relation.source().map_or_else(|| relation.kind.to_string(), |source| source.describe());
-        let scan = self.add(Operation::Scan(source), Vec::new(), nothing, format!("{} ({origin})", relation.name));
-        self.nodes[scan].retracts = self.continuous && relation.gives_retractions();
-        self.nodes[scan].endless =
-            self.continuous && matches!(relation.origin, Origin::Statements | Origin::Maintained { .. });
-        let mut nodes = vec![scan];
-        if relation.is_upserted() {
-            let names: Vec<&str> =
-                relation.primary_key.iter().map(|&at| relation.schema.field(at).name().as_str()).collect();
-            let detail = format!("by {}", if names.is_empty() { "the whole row".into() } else { names.join(", ") });
-            let upsert =
-                self.add_like(scan, Operation::Upsert { key: (0..names.len()).collect(), emit: self.emit() }, detail);
-            nodes.push(self.revising(upsert));
-        }
-        self.shared.push((relation.clone(), source, nodes.clone()));
-        (source, nodes)
     }
 
     fn aggregate(

@@ -1,0 +1,26 @@
+//! Asks for memory before it is read, so that the waits for many rows overlap.
+
+use std::ops::Range;
+
+/// How many rows ahead a first load is asked for.
+pub const FAR: usize = 48;
+/// How many rows ahead a load is asked for whose address the first one gives.
+pub const NEAR: usize = 16;
+
+/// The rows, of `len`, to prefetch on reaching `row`: the one `distance` ahead and, at the start,
+/// all before it too.
+#[inline(always)]
+pub fn ahead(row: usize, distance: usize, len: usize) -> Range<usize> {
+    (if row == 0 { 0 } else { row + distance })..len.min(row + distance + 1)
+}
+
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and cannot fault, and every x86-64 processor has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
