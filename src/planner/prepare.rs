@@ -8,6 +8,7 @@ use std::ops::ControlFlow;
 use sqlparser::ast::{
     Expr, FunctionArguments, Ident, JoinConstraint, JoinOperator, LimitClause, ObjectName, Query, Select, SelectItem,
     SetExpr, Spanned, TableAlias, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut, With,
+    visit_expressions_mut,
 };
 
 use super::context::Context;
@@ -40,9 +41,22 @@ pub(super) fn prepare(query: &Query, context: &Context) -> Result<Query> {
         return Err(error);
     }
     name_results(&mut query.body);
+    let _ = visit_expressions_mut(&mut query, |expr| {
+        type_number(expr);
+        ControlFlow::<()>::Continue(())
+    });
     match query.visit(&mut Rewriter { context, scopes: Vec::new() }) {
         ControlFlow::Break(error) => Err(error),
         ControlFlow::Continue(()) => Ok(query),
+    }
+}
+
+/// With an exponent, or too many digits for a DECIMAL, a number is a DOUBLE.
+fn type_number(expr: &mut Expr) {
+    if let Expr::Value(literal) = expr
+        && matches!(&literal.value, Value::Number(digits, _) if digits.contains(['e', 'E']) || digits.len() > 39)
+    {
+        *expr = cast_to_double(Box::new(Expr::value(Value::SingleQuotedString(literal.value.to_string()))));
     }
 }
 
@@ -114,15 +128,6 @@ impl VisitorMut for Checker {
         match expr {
             Expr::Function(call) if !matches!(call.parameters, FunctionArguments::None) => {
                 ControlFlow::Break(Error::unsupported("a function with two argument lists").at(call.name.span()))
-            }
-            Expr::Value(literal) => {
-                // With an exponent, or too many digits for a DECIMAL, a number is a DOUBLE.
-                if matches!(&literal.value, Value::Number(digits, _) if digits.contains(['e', 'E']) || digits.len() > 39)
-                {
-                    let text = Box::new(Expr::value(Value::SingleQuotedString(literal.value.to_string())));
-                    *expr = cast_to_double(text);
-                }
-                ControlFlow::Continue(())
             }
             _ => ControlFlow::Continue(()),
         }

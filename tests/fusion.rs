@@ -1,0 +1,100 @@
+//! Which queries become one MultiJoin, and how its stores are laid out.
+
+use crate::support::Database;
+
+fn five_tables() -> Database {
+    let mut db = Database::new();
+    for name in ["a", "b", "c", "d", "e"] {
+        db.run(&format!("CREATE TABLE {name} (k BIGINT, x BIGINT, y INT)"));
+    }
+    db
+}
+
+#[test]
+fn these_shapes_are_one_node() {
+    let mut db = five_tables();
+    db.run("CREATE VIEW ab AS SELECT a.k, b.x FROM a JOIN b ON a.k = b.k WHERE a.y > 0");
+    let shapes = [
+        (3, "a JOIN b USING (k) JOIN c USING (k)"),
+        (4, "a, c, b, d WHERE a.k = b.k AND b.k = c.k AND c.k = d.k AND a.x = d.x"),
+        (4, "a JOIN b ON a.x = b.k JOIN c ON b.x = c.k JOIN d ON c.x = d.k"),
+        (4, "a JOIN b ON a.k = b.k JOIN c ON a.x = c.k JOIN d ON a.y = d.k"),
+        (3, "a JOIN b ON a.x = b.k JOIN c ON b.x = c.k AND c.x = a.k"),
+        (3, "a JOIN b ON a.k + 1 = b.y AND a.x < b.x JOIN a again ON again.k = b.k"),
+        (4, "ab JOIN (SELECT c.k FROM c JOIN d ON c.x = d.x) cd ON ab.x = cd.k"),
+        (4, "a LEFT JOIN b ON a.k = b.k JOIN c ON c.k = a.x LEFT JOIN d ON d.k = b.x AND d.y > c.y"),
+        (3, "a RIGHT JOIN b ON a.k = b.k LEFT JOIN c ON c.k = b.x"),
+        (
+            4,
+            "a LEFT JOIN b ON a.k = b.k WHERE EXISTS (SELECT 1 FROM c WHERE c.k = b.x) AND NOT EXISTS (SELECT 1 FROM d WHERE d.x = a.x)",
+        ),
+        (3, "a JOIN b ON a.k = b.k WHERE a.x IN (SELECT x FROM c)"),
+        (4, "a FULL JOIN b USING (k) FULL JOIN c USING (k) FULL JOIN d USING (k)"),
+        (3, "a FULL JOIN b ON a.k = b.k FULL JOIN c ON coalesce(a.k, b.k) = c.k"),
+    ];
+    for (inputs, from) in shapes {
+        let joins = db.joins(&format!("SELECT * FROM {from} EMIT CHANGES"));
+        assert_eq!(joins.len(), 1, "{from}");
+        assert_eq!(joins[0]["stores"].as_array().unwrap().len(), inputs, "{from}");
+    }
+    assert_eq!(db.joins("SELECT * FROM a JOIN b USING (k) WHERE a.x NOT IN (SELECT x FROM c) OR a.y = 1").len(), 1);
+}
+
+#[test]
+fn a_split_says_why() {
+    let mut db = five_tables();
+    let query = "SELECT * FROM a LEFT JOIN (b JOIN c ON b.x = c.x) ON a.k = b.k";
+    let joins = db.joins(query);
+    assert_eq!(joins.len(), 2);
+    let reason = joins.iter().find_map(|join| join["not_fused"].as_str()).unwrap().to_owned();
+    assert!(db.rows(&format!("EXPLAIN {query}")).concat().contains(&reason[..30]));
+}
+
+#[test]
+fn with_multi_join_off_each_join_is_a_node() {
+    let mut db = five_tables();
+    db.run("SET multi_join = off");
+    assert_eq!(db.joins("SELECT * FROM a JOIN b USING (k) JOIN c USING (k) LEFT JOIN d USING (k)").len(), 3);
+}
+
+#[test]
+fn sixty_four_inputs_are_one_node_and_more_are_right_too() {
+    let mut db = Database::new();
+    db.run("CREATE TABLE link (id BIGINT, next BIGINT); INSERT INTO link VALUES (0, 1), (1, 2), (2, 0), (3, 4)");
+    let chain = |inputs: usize| {
+        let joins: String = (1..inputs).map(|n| format!(" JOIN link l{n} ON l{n}.id = l{}.next", n - 1)).collect();
+        format!("SELECT l0.id, l{}.next FROM link l0{joins}", inputs - 1)
+    };
+    db.run(&format!("CREATE MATERIALIZED VIEW v AS {}", chain(64)));
+    assert_eq!(db.joins("v").len(), 1);
+    assert_eq!(db.sorted("SELECT * FROM v"), ["0|1", "1|2", "2|0"]);
+    db.run("INSERT INTO link VALUES (4, 4); DELETE FROM link WHERE id = 0");
+    assert_eq!(db.sorted("SELECT * FROM v"), ["3|4", "4|4"]);
+    assert_eq!(db.sorted(&chain(66)), ["3|4", "4|4"]);
+}
+
+#[test]
+fn a_store_is_laid_out_by_what_is_known() {
+    let mut db = Database::new();
+    db.run(
+        "CREATE STREAM events (k BIGINT);
+         CREATE TABLE by_k (k BIGINT PRIMARY KEY, x BIGINT);
+         CREATE TABLE by_id (id BIGINT PRIMARY KEY, k BIGINT);
+         CREATE TABLE bag (k BIGINT)",
+    );
+    let joins = db.joins("SELECT * FROM events JOIN by_k USING (k) JOIN by_id USING (k) JOIN bag USING (k)");
+    let layouts: Vec<_> = joins[0]["stores"].as_array().unwrap().iter().map(|store| &store["layout"]).collect();
+    assert_eq!(layouts, ["append-only", "unique join key", "unique row key", "bag with counts"]);
+}
+
+#[test]
+fn a_join_stores_its_inputs_and_nothing_more() {
+    let mut db = Database::new();
+    db.write("rows.csv", format!("k,n\n{}", (0..40).map(|n| format!("1,{n}\n")).collect::<String>()));
+    db.run(
+        "CREATE SINK out WITH (connector = 'blackhole') AS
+         SELECT * FROM '$DIR/rows.csv' a JOIN '$DIR/rows.csv' b USING (k) JOIN '$DIR/rows.csv' c USING (k);
+         WAIT",
+    );
+    assert_eq!(db.rows("SELECT rows_out, state_rows FROM plait.operators WHERE operator = 'MultiJoin'"), ["64000|120"]);
+}

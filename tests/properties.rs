@@ -1,0 +1,100 @@
+//! After every change, a view of a random query equals the naive reference.
+//!
+//! `PLAIT_TEST_SEEDS=2000` makes a longer run of it.
+
+use std::collections::HashMap;
+
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+use crate::reference::{Generator, Joins, Tables, sorted_lines};
+use crate::support::Database;
+
+const STEPS: usize = 8;
+const CHAOS: &str = "SET probe_order = 'random'; SET batch_rows = 2; SET reorder_cycle_rows = 1;";
+
+/// How many insertions and retractions turn one result into the other.
+fn distance(before: &[String], after: &[String]) -> i64 {
+    let mut counts: HashMap<&String, i64> = HashMap::new();
+    before.iter().for_each(|row| *counts.entry(row).or_default() -= 1);
+    after.iter().for_each(|row| *counts.entry(row).or_default() += 1);
+    counts.values().map(|count| count.abs()).sum()
+}
+
+/// Tells whether the query ever had a row.
+fn check(seed: u64, joins: Joins, workers: usize, settings: &str) -> bool {
+    let mut dice = SmallRng::seed_from_u64(seed);
+    let mut tables = if joins == Joins::Inner && seed.is_multiple_of(2) {
+        Tables::append_only()
+    } else {
+        Tables::changing(&mut dice)
+    };
+    let query = Generator::new(&mut dice, joins).query();
+    let mut script = format!("{settings}\n{}CREATE MATERIALIZED VIEW v AS {};\n", tables.definitions(), query.sql);
+    let mut db = Database::with_workers(workers);
+    db.run(&script);
+    let (mut before, mut had_rows) = (db.sorted("SELECT * FROM v"), false);
+    let mut most_emitted = before.len() as i64;
+    for _ in 0..STEPS {
+        let (untouched, commits) = (tables.clone(), dice.random_bool(0.9));
+        let changes: String = (0..dice.random_range(1..=4)).map(|_| tables.change(&mut dice)).collect();
+        let transaction = format!("BEGIN;\n{changes}{};\n", if commits { "COMMIT" } else { "ROLLBACK" });
+        if !commits {
+            tables = untouched;
+        }
+        script += &transaction;
+        db.run(&transaction);
+        let expected = sorted_lines(&query.rows(&tables));
+        assert_eq!(db.sorted("SELECT * FROM v"), expected, "seed {seed}:\n{script}");
+        most_emitted += distance(&before, &expected);
+        had_rows |= !expected.is_empty();
+        before = expected;
+    }
+    let emitted = db.number("SELECT rows_out FROM plait.operators ORDER BY node DESC LIMIT 1");
+    assert!(emitted <= most_emitted, "{emitted} changes where {most_emitted} would do, seed {seed}:\n{script}");
+    if tables.are_finite() {
+        assert_eq!(db.sorted(&query.sql), before, "as a finite query, seed {seed}:\n{script}");
+    }
+    had_rows
+}
+
+fn check_seeds(first: u64, joins: Joins, workers: usize, settings: &str) {
+    let seeds = std::env::var("PLAIT_TEST_SEEDS").map_or(30, |text| text.parse().unwrap());
+    let with_rows = (0..seeds).filter(|seed| check(first * 1_000_000 + seed, joins, workers, settings)).count();
+    assert!(2 * with_rows as u64 >= seeds, "only {with_rows} of {seeds} queries had any rows");
+}
+
+#[test]
+fn inner_joins_on_one_worker() {
+    check_seeds(1, Joins::Inner, 1, "");
+}
+
+#[test]
+fn inner_joins_on_two_workers() {
+    check_seeds(2, Joins::Inner, 2, "");
+}
+
+#[test]
+fn inner_joins_on_four_workers_in_random_orders_and_tiny_batches() {
+    check_seeds(3, Joins::Inner, 4, CHAOS);
+}
+
+#[test]
+fn all_joins_on_one_worker() {
+    check_seeds(4, Joins::Any, 1, "");
+}
+
+#[test]
+fn all_joins_on_two_workers() {
+    check_seeds(5, Joins::Any, 2, "SET reorder_cycle_rows = 1;");
+}
+
+#[test]
+fn all_joins_on_four_workers_in_random_orders_and_tiny_batches() {
+    check_seeds(6, Joins::Any, 4, CHAOS);
+}
+
+#[test]
+fn all_joins_unfused() {
+    check_seeds(7, Joins::Any, 2, "SET multi_join = off;");
+}

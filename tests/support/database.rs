@@ -1,0 +1,117 @@
+//! An engine with one session and a folder of its own. `$DIR` in SQL stands for that folder.
+
+use std::path::PathBuf;
+
+use plait::arrow::array::RecordBatch;
+use plait::arrow::util::display::{ArrayFormatter, FormatOptions};
+use plait::{Engine, Rows, Session};
+use tempfile::TempDir;
+
+pub struct Database {
+    pub engine: Engine,
+    pub session: Session,
+    folder: TempDir,
+}
+
+/// A line for each row, with `|` between its values.
+pub fn lines_of(batch: &RecordBatch) -> Vec<String> {
+    let options = FormatOptions::new().with_null("NULL");
+    let columns: Vec<_> =
+        batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options).unwrap()).collect();
+    let line = |row| columns.iter().map(|column| column.value(row).to_string()).collect::<Vec<_>>().join("|");
+    (0..batch.num_rows()).map(line).collect()
+}
+
+impl Database {
+    pub fn new() -> Self {
+        Self::with_workers(2)
+    }
+
+    pub fn with_workers(workers: usize) -> Self {
+        let engine = Engine::with_workers(workers).unwrap();
+        Self { session: engine.session(), engine, folder: TempDir::new().unwrap() }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn expand(&self, sql: &str) -> String {
+        sql.replace("$DIR", self.folder.path().to_str().unwrap())
+    }
+
+    fn shorten(&self, text: &str) -> String {
+        text.replace(&self.expand("$DIR/"), "")
+    }
+
+    #[track_caller]
+    pub fn run(&mut self, sql: &str) {
+        if let Err(error) = self.session.execute(&self.expand(sql)) {
+            panic!("{sql}\n{error}");
+        }
+    }
+
+    #[track_caller]
+    pub fn start(&mut self, sql: &str) -> Rows {
+        match self.session.query(&self.expand(sql)) {
+            Ok(rows) => rows,
+            Err(error) => panic!("{sql}\n{error}"),
+        }
+    }
+
+    pub fn try_rows(&mut self, sql: &str) -> plait::Result<Vec<String>> {
+        let batches = self.session.query(&self.expand(sql))?.collect::<plait::Result<Vec<_>>>()?;
+        Ok(batches.iter().flat_map(lines_of).collect())
+    }
+
+    #[track_caller]
+    pub fn rows(&mut self, sql: &str) -> Vec<String> {
+        match self.try_rows(sql) {
+            Ok(rows) => rows,
+            Err(error) => panic!("{sql}\n{error}"),
+        }
+    }
+
+    #[track_caller]
+    pub fn sorted(&mut self, sql: &str) -> Vec<String> {
+        let mut rows = self.rows(sql);
+        rows.sort();
+        rows
+    }
+
+    #[track_caller]
+    pub fn number(&mut self, sql: &str) -> i64 {
+        self.rows(sql).concat().parse().unwrap()
+    }
+
+    /// The error of statements that must fail, without the folder's path.
+    #[track_caller]
+    pub fn error(&mut self, sql: &str) -> String {
+        let error = self.session.execute(&self.expand(sql)).expect_err(sql);
+        self.shorten(&error.to_string())
+    }
+
+    #[track_caller]
+    pub fn fails(&mut self, sql: &str, expected: &str) {
+        let error = self.error(sql);
+        assert!(error.contains(expected), "{sql}\nexpected: {expected}\ngot: {error}");
+    }
+
+    pub fn notices(&mut self) -> String {
+        let notices = self.session.take_notices().join("\n");
+        self.shorten(&notices)
+    }
+
+    /// The MultiJoin nodes in the plan of a query, view or sink.
+    #[track_caller]
+    pub fn joins(&mut self, subject: &str) -> Vec<serde_json::Value> {
+        let plan: serde_json::Value =
+            serde_json::from_str(&self.rows(&format!("EXPLAIN FORMAT JSON {subject}")).concat()).unwrap();
+        plan["operators"].as_array().unwrap().iter().filter(|node| node["operator"] == "MultiJoin").cloned().collect()
+    }
+}

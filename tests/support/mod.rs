@@ -1,0 +1,19 @@
+//! Ways to drive plait: through the library, and as a process.
+
+mod database;
+mod process;
+
+use std::time::{Duration, Instant};
+
+pub use database::{Database, lines_of};
+pub use process::{plait, run};
+
+/// Polls until `condition` holds. The deadline only turns a hang into a failure.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !condition() {
+        assert!(Instant::now() < deadline, "it never happened that {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
