@@ -1,9 +1,11 @@
 //! Changes: rows with signed counts, and the epochs that they belong to.
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{filter_record_batch, take};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use crate::error::{Explained, Result};
 use crate::types::batch_of;
@@ -19,6 +21,15 @@ pub const LAST_EPOCH: Epoch = ENDED - 1;
 
 /// A batch is cut short where it would outgrow this, though it always holds one row.
 pub const MAX_BATCH_BYTES: usize = 4 << 20;
+
+/// What Debezium writes for a value that the database did not send.
+pub const UNAVAILABLE_VALUE: &str = "__debezium_unavailable_value";
+
+/// A result's columns as its reader sees them if it can retract: after `_diff`, each row's signed count.
+pub fn schema_with_diffs(schema: &Schema) -> SchemaRef {
+    let diff = Arc::new(Field::new("_diff", DataType::Int64, false));
+    Arc::new(Schema::new([diff].into_iter().chain(schema.fields().iter().cloned()).collect::<Vec<_>>()))
+}
 
 /// Rows, each inserted or retracted some number of times.
 #[derive(Clone, Debug)]
@@ -71,6 +82,12 @@ impl ChangeBatch {
     /// The same counts over other columns.
     pub fn with_rows(&self, rows: RecordBatch) -> Self {
         Self { rows, diffs: self.diffs.clone(), sequence: self.sequence }
+    }
+
+    /// The rows under a schema from [`schema_with_diffs`].
+    pub fn with_diff_column(&self, schema: &SchemaRef) -> Result<RecordBatch> {
+        let diffs: ArrayRef = Arc::new(Int64Array::from(self.all_diffs()));
+        batch_of(schema, [&[diffs], self.rows.columns()].concat(), self.len())
     }
 
     pub fn project(&self, columns: &[usize]) -> Result<Self> {

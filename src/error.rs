@@ -63,6 +63,12 @@ impl Error {
         self
     }
 
+    /// Adds advice after any that it has.
+    pub(crate) fn also_help(mut self, more: &str) -> Self {
+        self.0.help = Some(self.0.help.take().map_or_else(|| more.to_owned(), |first| format!("{first}; {more}")));
+        self
+    }
+
     /// Suggests the known name nearest to `wrong`, if any is near.
     pub(crate) fn suggest<S: AsRef<str>>(self, wrong: &str, known: impl IntoIterator<Item = S>) -> Self {
         match text::nearest(wrong, known) {
@@ -89,7 +95,8 @@ impl Error {
     /// Draws the place that the error points at, given the statement's text.
     pub(crate) fn in_statement(mut self, sql: &str) -> Self {
         if let Some(span) = self.0.span.take() {
-            self.0.excerpt = excerpt(sql, span);
+            let masked = crate::secrets::masked(sql);
+            self.0.excerpt = excerpt(&masked, span);
         }
         self
     }

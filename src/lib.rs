@@ -36,6 +36,7 @@ mod error;
 mod exec;
 mod planner;
 mod runtime;
+mod secrets;
 mod shell;
 mod sql;
 mod state;

@@ -45,6 +45,24 @@ pub fn canonical(data_type: &DataType) -> DataType {
     }
 }
 
+/// The same, at every depth. Nested names are put in lower case, so that they need no quotes.
+pub fn column_type(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Struct(fields) => {
+            let names = crate::text::distinct_names(fields.iter().map(|field| field.name().to_lowercase()), "_");
+            DataType::Struct(
+                names
+                    .iter()
+                    .zip(fields)
+                    .map(|(name, field)| Field::new(name, column_type(field.data_type()), true))
+                    .collect(),
+            )
+        }
+        DataType::List(item) | DataType::LargeList(item) => DataType::new_list(column_type(item.data_type()), true),
+        other => canonical(other),
+    }
+}
+
 /// The name that a user would write for a type.
 pub fn sql_name(data_type: &DataType) -> String {
     let name = match canonical(data_type) {

@@ -33,7 +33,7 @@ fn errors_say_where_and_how_to_mend() {
         "SELECT * FROM users WHERE",
         "SELECT name, count(*) FROM users",
         "SELECT id FROM users a, users b",
-        "SELECT * FROM 'Cargo.tom.csv.gone'",
+        "SELECT * FROM 'Cargo.toml'",
         "CREATE STREAM s WITH (connector = 'tpcds', table = 'item', rat = 5)",
         "SET probe_order = 'best'",
         "ALTER TABLE users ADD x INT",

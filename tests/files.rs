@@ -1,19 +1,17 @@
 //! Reading CSV, JSON Lines and Parquet.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use parquet::data_type::{Int96, Int96Type};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
-use crate::support::Database;
+use crate::support::{Database, run};
 
 /// Declares the stream `s` over a file.
 fn stream(name: &str, columns: &str, contents: impl AsRef<[u8]>) -> Database {
-    let mut db = Database::new();
-    db.write(name, contents);
-    db.run(&format!("CREATE STREAM s {columns} WITH (path = '$DIR/{name}')"));
-    db
+    Database::with_stream(name, columns, "", contents)
 }
 
 #[test]
@@ -92,4 +90,82 @@ fn the_year_9999_is_read_from_text_and_from_int96() {
 #[test]
 fn a_missing_file_suggests_its_neighbour() {
     stream("orders.csv", "", "id\n1\n").fails("SELECT * FROM '$DIR/order.csv'", "did you mean `orders.csv`?");
+}
+
+fn gzipped(text: &str) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn a_folder_is_read_in_the_order_of_its_names_and_each_file_by_its_own_header() {
+    let mut db = Database::new();
+    db.write("in/part-10.csv.zst", zstd::encode_all(&b"name;id\nd;4.5\n"[..], 0).unwrap());
+    db.write("in/part-2.csv.gz", [gzipped("id,name\n2,b\n"), gzipped("3,c\n")].concat());
+    db.write("in/part-1.csv", "id,name\n1,a");
+    db.write("in/year=2024/empty.csv", "");
+    db.write("in/.unfinished.csv", "id,name\n9,x\n");
+    db.write("in/_SUCCESS", "done");
+    db.write("in/README.md", "About these files");
+    assert_eq!(db.rows("SELECT * FROM '$DIR/in'"), ["1.0|a", "2.0|b", "3.0|c", "4.5|d"]);
+    assert!(db.notices().contains("passed over in/README.md"));
+    assert_eq!(db.rows("SELECT * FROM '$DIR/i?/part-[12].csv*'"), ["1|a", "2|b", "3|c"]);
+    db.fails("SELECT * FROM '$DIR/in/*.json'", "no file matches in/*.json");
+    db.write("in/part-3.csv", "id,title\n5,e\n");
+    db.fails("SELECT * FROM '$DIR/in'", "the header of in/part-3.csv has no column \"name\"");
+}
+
+#[test]
+fn a_compressed_file_that_is_cut_short_is_an_error() {
+    let text: String = (0..200_000).map(|n| format!("{n}\n")).collect();
+    for (name, whole) in [("a.csv.gz", gzipped(&text)), ("a.csv.zst", zstd::encode_all(text.as_bytes(), 0).unwrap())] {
+        let mut db = Database::with_stream(name, "(n BIGINT)", ", on_error = 'skip'", &whole[..whole.len() - 20]);
+        db.fails("SELECT count(*) FROM s", &format!("{name}: its compressed data is damaged or cut short"));
+    }
+}
+
+#[test]
+fn standard_input_is_read_once() {
+    let sum = |script: &str, input: &str| run(&["--format", "csv", "-c", script], input);
+    let many: String = (0..100_000).map(|n| format!("{n},x\n")).collect();
+    assert_eq!(sum("SELECT sum(n) AS n FROM '-'", &format!("n,text\n{many}")).output(), "n\n4999950000\n");
+    assert_eq!(sum("SELECT * FROM '-'", "{\"n\":1}").output(), "n\n1\n");
+    let twice =
+        sum("CREATE STREAM s (n INT) WITH (path = '-', format = 'csv'); SELECT * FROM s; SELECT * FROM s", "7\n");
+    assert!(twice.stdout == "n\n7\n" && twice.stderr.contains("can be read only once"), "{twice:?}");
+    assert!(run(&[], "SELECT * FROM '-';").stderr.contains("standard input holds the SQL"));
+}
+
+#[test]
+fn nested_fields_can_be_selected_and_joined_on() {
+    let orders = r#"{"id":1,"Customer":{"ID":7,"address":{"city":"Oslo"}},"items":[{"sku":"a","n":2},{"sku":"b"}]}
+                    {"id":2,"Customer":null,"items":[]}"#;
+    let mut db = stream("orders.json", "", orders);
+    let columns = [
+        "id|BIGINT|",
+        "customer|STRUCT<id BIGINT, address STRUCT<city VARCHAR>>|",
+        "items|STRUCT<sku VARCHAR, n BIGINT>[]|",
+    ];
+    assert_eq!(db.rows("DESCRIBE s"), columns);
+    db.run("CREATE TABLE people (id BIGINT, name VARCHAR); INSERT INTO people VALUES (7, 'seven')");
+    let joined = "SELECT name, customer.address.city, s.items[2].sku FROM s JOIN people p ON p.id = s.customer.id";
+    assert_eq!(db.rows(joined), ["seven|Oslo|b"]);
+    assert_eq!(db.rows("SELECT city FROM (SELECT customer.address.city FROM s) t"), ["Oslo", "NULL"]);
+    db.run("CREATE STREAM typed (customer STRUCT<id DATE>, items VARCHAR) WITH (path = '$DIR/orders.json')");
+    assert_eq!(db.rows("SELECT items FROM typed")[1], "[]");
+    db.fails("SELECT * FROM typed", "orders.json, line 1, column \"customer\"");
+}
+
+#[test]
+fn an_avro_file_is_read_by_its_own_schema() {
+    use apache_avro::types::Value;
+    let schema = r#"{"type":"record","name":"r","fields":[{"name":"Id","type":"long"},
+                     {"name":"day","type":{"type":"int","logicalType":"date"}}]}"#;
+    let schema = apache_avro::Schema::parse_str(schema).unwrap();
+    let mut writer = apache_avro::Writer::with_codec(&schema, Vec::new(), apache_avro::Codec::Snappy).unwrap();
+    writer
+        .append_value(Value::Record(vec![("Id".into(), Value::Long(1)), ("day".into(), Value::Date(19_797))]))
+        .unwrap();
+    assert_eq!(stream("a.avro", "", writer.into_inner().unwrap()).rows("SELECT id, day FROM s"), ["1|2024-03-15"]);
 }

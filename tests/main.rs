@@ -1,10 +1,16 @@
 //! The integration tests. They share one binary, because each further one links DataFusion again.
 
+mod bad_records;
 mod changes;
 mod command_line;
+mod debezium;
+mod detection;
 mod examples;
 mod files;
+mod following;
 mod fusion;
+mod fuzzing;
+mod kafka;
 mod memory;
 mod properties;
 mod reference;
@@ -12,3 +18,4 @@ mod reordering;
 mod runtime;
 mod sql_logic;
 mod support;
+mod writing;

@@ -4,6 +4,6 @@ mod options;
 mod relation;
 mod settings;
 
-pub use options::{Connector, FileOptions, Format, SourceOptions, TpcdsOptions, check_sink_options};
+pub use options::*;
 pub use relation::{Origin, Relation};
 pub use settings::{CostTerms, Forecast, ProbeOrder, Settings};

@@ -3,7 +3,7 @@
 use arrow::datatypes::SchemaRef;
 use sqlparser::ast::Query;
 
-use super::options::{Connector, Format, SourceOptions};
+use super::options::SourceOptions;
 use crate::sql::Kind;
 
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub struct Relation {
 /// Where a relation's rows come from.
 #[derive(Debug)]
 pub enum Origin {
-    /// A file or a generator, which each query reads for itself.
+    /// Files, a topic or a generator, which each query reads for itself.
     External(SourceOptions),
     /// INSERT and, for a table, UPDATE and DELETE.
     Statements,
@@ -43,14 +43,19 @@ impl Relation {
 
     /// Whether it has no end, so that a query of it can give no final result.
     pub fn is_endless(&self) -> bool {
-        self.kind == Kind::Stream && matches!(self.origin, Origin::Statements)
+        self.kind == Kind::Stream && self.can_grow()
+    }
+
+    /// Whether a continuous query of it never ends. A finite one reads a table or a view as it now stands.
+    pub fn can_grow(&self) -> bool {
+        matches!(self.origin, Origin::Statements | Origin::Maintained { .. })
+            || self.source().is_some_and(SourceOptions::is_endless)
     }
 
     /// Whether its source gives upserts and deletes, which must be matched with the rows they replace.
     pub fn is_upserted(&self) -> bool {
-        let is_debezium = |source: &SourceOptions| matches!(&source.connector, Connector::File(file) if file.format == Format::DebeziumJson);
         match self.source() {
-            Some(source) => is_debezium(source) || !self.primary_key.is_empty(),
+            Some(source) => source.is_debezium() || !self.primary_key.is_empty(),
             None => self.is_endless() && !self.primary_key.is_empty(),
         }
     }

@@ -139,7 +139,7 @@ pub(super) fn integer(key: &str, value: &OptionValue, range: RangeInclusive<u64>
     number.ok_or_else(|| invalid(key, value, format!("a whole number from {} to {}", range.start(), range.end())))
 }
 
-fn duration(key: &str, value: &OptionValue) -> Result<Duration> {
+pub(super) fn duration(key: &str, value: &OptionValue) -> Result<Duration> {
     let text = value.text.to_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let seconds = match unit.trim() {

@@ -1,8 +1,9 @@
 //! Holds a source to a number of rows a second.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Next, Piece, Source};
+use super::{Next, Piece, Source, Tether};
 use crate::change::ChangeBatch;
 use crate::error::Result;
 
@@ -51,6 +52,10 @@ impl Source for Paced {
         self.decoded = (rows < waiting.len()).then(|| waiting.slice(rows, waiting.len() - rows));
         let given = waiting.slice(0, rows);
         Ok(Next::Piece(Piece { rows, bytes: given.bytes(), decode: Box::new(|| Ok(given)) }))
+    }
+
+    fn tether(&self) -> Option<Arc<Tether>> {
+        self.source.tether()
     }
 
     fn progress(&self) -> f64 {

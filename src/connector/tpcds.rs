@@ -15,7 +15,8 @@ use rand::{Rng, SeedableRng};
 use tpcdsgen::config::{Session, SessionBuilder, Table};
 use tpcdsgen_arrow as generators;
 
-use super::{Next, Piece, Source, Wanted, field_names, find_fields, resolve_typed};
+use super::columns::{Wanted, field_names, find_fields, resolve_typed};
+use super::{Next, Piece, Source};
 use crate::catalog::TpcdsOptions;
 use crate::change::take_rows;
 use crate::error::{Error, Explained, Result};
@@ -153,9 +154,8 @@ impl Source for TpcdsSource {
             (count * RUN_LEN) as usize * if table.generator.name.ends_with("_sales") { MAX_ROWS_IN_ORDER } else { 2 };
         let decode = move || {
             let batch = table.generate(&runs, seed)?;
-            let changes =
-                table.wanted.convert(&batch, &(0..table.fields.len()).collect::<Vec<_>>(), table.generator.name)?;
-            table.wanted.check_nulls(&changes, |_| table.generator.name.to_owned()).map(|()| changes)
+            let changes = table.wanted.convert(&batch, &(0..table.fields.len()).collect::<Vec<_>>());
+            changes.map_err(|(column, error)| error.context(format!("{}, column \"{column}\"", table.generator.name)))
         };
         Ok(Next::Piece(Piece { rows, bytes: 0, decode: Box::new(decode) }))
     }

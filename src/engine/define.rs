@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use sqlparser::ast;
 
 use super::Session;
 use super::registry::Entry;
-use crate::catalog::{Origin, Relation, SourceOptions, check_sink_options};
+use crate::catalog::{Connector, Metadata, Origin, Relation, SinkOptions, SourceOptions};
 use crate::connector;
 use crate::error::{Error, Result};
 use crate::planner::{self, Audience, Plan};
@@ -34,10 +34,9 @@ impl Session {
                 let plan = self.plan(&query, Audience::Client)?;
                 Entry { relation: of_plan(name, Kind::View, &plan, Origin::Inlined(query))?, feed: None, query: None }
             }
-            Definition::MaterializedView(query) => self.start_in_background(name, Kind::MaterializedView, &query)?,
+            Definition::MaterializedView(query) => self.start_in_background(name, None, &query)?,
             Definition::Sink { options, query } => {
-                check_sink_options(&options)?;
-                self.start_in_background(name, Kind::Sink, &query)?
+                self.start_in_background(name, Some(&SinkOptions::parse(&options)?), &query)?
             }
         };
         self.register(name, &entry).inspect_err(|_| retire(&entry))?;
@@ -68,17 +67,25 @@ impl Session {
         options: &[(Name, OptionValue)],
     ) -> Result<Entry> {
         let declared = (!columns.is_empty()).then(|| self.declared_schema(columns)).transpose()?;
-        let (schema, origin) = match declared {
-            Some(schema) if options.is_empty() => (schema, Origin::Statements),
-            None if options.is_empty() => {
+        let mut source = (!options.is_empty()).then(|| SourceOptions::parse(options)).transpose()?;
+        columns.iter().try_for_each(|column| note_column(column, source.as_mut()))?;
+        let (schema, origin) = match (declared, source) {
+            (Some(schema), None) => (schema, Origin::Statements),
+            (None, None) => {
                 let error = Error::new(format!("{kind} `{name}` has neither columns nor a source")).at(name.span);
                 return Err(error.help("list its columns, or add WITH (path = '...')"));
             }
-            declared => {
-                let mut source = SourceOptions::parse(options)?;
-                let resolved = connector::resolve(&name.text, &mut source, declared)?;
-                self.notices.extend(resolved.warnings);
-                (resolved.schema, Origin::External(source))
+            (declared, Some(mut source)) => {
+                let schema = connector::resolve(&name.text, &mut source, declared, &self.new_journal())?;
+                if key.is_empty()
+                    && source.is_debezium()
+                    && matches!(&source.connector, Connector::Kafka(kafka) if !kafka.metadata.is_empty())
+                {
+                    let error =
+                        Error::new("with no key, a change finds its row by all its columns, so none can be metadata");
+                    return Err(error.help("declare the PRIMARY KEY"));
+                }
+                (schema, Origin::External(source))
             }
         };
         let primary_key = column_positions(key, &schema)?;
@@ -97,7 +104,7 @@ impl Session {
 
     fn declared_schema(&self, columns: &[ColumnDefinition]) -> Result<SchemaRef> {
         let mut fields: Vec<Field> = Vec::new();
-        for ColumnDefinition { name, data_type, not_null } in columns {
+        for ColumnDefinition { name, data_type, not_null, .. } in columns {
             if fields.iter().any(|field| *field.name() == name.text) {
                 return Err(Error::new(format!("the column `{name}` is declared twice")).at(name.span));
             }
@@ -131,12 +138,17 @@ impl Session {
         Ok(Entry { relation: Arc::new(relation), feed: Some(feed), query: None })
     }
 
-    fn start_in_background(&self, name: &Name, kind: Kind, query: &ast::Query) -> Result<Entry> {
+    /// A sink, if it has a sink's options, and otherwise a materialized view.
+    fn start_in_background(&self, name: &Name, sink: Option<&SinkOptions>, query: &ast::Query) -> Result<Entry> {
+        let (kind, journal) = (if sink.is_some() { Kind::Sink } else { Kind::MaterializedView }, Arc::default());
         let plan = self.plan(query, Audience::Background)?;
         let relation = of_plan(name, kind, &plan, Origin::Maintained { retracts: plan.retracts() })?;
         let feed =
             (kind != Kind::Sink).then(|| Feed::keeping(&name.text, &plan.schema, plan.retracts(), &[])).transpose()?;
-        let query = self.start(plan, feed.clone().map_or(Destination::Blackhole, Destination::View))?;
+        let writer =
+            sink.map_or(Ok(None), |sink| connector::create_writer(sink, &plan.schema, plan.retracts(), &journal))?;
+        let query =
+            self.start(plan, feed.clone().map_or(Destination::Blackhole, Destination::View), writer, journal)?;
         Ok(Entry { relation, feed, query: Some(query) })
     }
 
@@ -157,10 +169,40 @@ impl Session {
         }
         let is_dropped =
             |entry: &mut Entry| entry.relation.name == name.text || dependents.contains(&entry.relation.name);
-        registry.entries.extract_if(.., is_dropped).collect::<Vec<_>>().iter().rev().for_each(retire);
+        let dropped: Vec<Entry> = registry.entries.extract_if(.., is_dropped).collect();
+        drop(registry);
+        dropped.iter().rev().for_each(retire);
+        for Entry { relation, query, .. } in &dropped {
+            query.iter().try_for_each(|query| self.await_closing(&relation.name, query))?;
+        }
         let others = if dependents.is_empty() { String::new() } else { format!(", and {}", dependents.join(", ")) };
         Ok(format!("dropped {found} {name}{others}"))
     }
+}
+
+/// Tells a source what a column's definition says beyond its type.
+fn note_column(column: &ColumnDefinition, mut source: Option<&mut SourceOptions>) -> Result<()> {
+    if let (ast::DataType::Timestamp(Some(digits), _) | ast::DataType::Time(Some(digits), _), Some(decoding)) =
+        (&column.data_type, source.as_deref_mut().and_then(SourceOptions::decoding_mut))
+    {
+        let unit = match digits {
+            ..=3 => TimeUnit::Millisecond,
+            4..=6 => TimeUnit::Microsecond,
+            _ => TimeUnit::Nanosecond,
+        };
+        decoding.column_units.push((column.name.text.clone(), unit));
+    }
+    let Some(name) = &column.metadata else { return Ok(()) };
+    let Some(Connector::Kafka(kafka)) = source.map(|source| &mut source.connector) else {
+        return Err(Error::new("only a Kafka topic has METADATA").at(name.span));
+    };
+    let unknown = || {
+        Error::new(format!("a message has no `{name}`"))
+            .at(name.span)
+            .help("write METADATA FROM 'key', 'partition', 'offset' or 'timestamp'")
+    };
+    kafka.metadata.push((column.name.text.clone(), Metadata::named(&name.text).ok_or_else(unknown)?));
+    Ok(())
 }
 
 fn retire(entry: &Entry) {

@@ -10,10 +10,10 @@ use super::rows::Running;
 use super::{Session, system};
 use crate::catalog::{Origin, Relation, SourceOptions};
 use crate::change::ChangeBatch;
-use crate::connector;
+use crate::connector::{self, Journal, Writer};
 use crate::error::{Error, Explained, Result};
 use crate::planner::{self, Audience, Plan, Resolver, Source};
-use crate::runtime::{Destination, Input, Query};
+use crate::runtime::{Destination, Input, Launch, Query};
 use crate::sql::{Kind, Name, Select};
 use crate::state::net_batches;
 use crate::types::{batch_of, cast, nullable};
@@ -25,7 +25,7 @@ impl Resolver for Session {
 
     fn file(&self, path: &Name) -> Result<Arc<Relation>> {
         let mut options = SourceOptions::for_path(path)?;
-        let schema = connector::resolve(&path.text, &mut options, None)?.schema;
+        let schema = connector::resolve(&path.text, &mut options, None, &self.new_journal())?;
         let name = path.text.rsplit('/').next().unwrap_or_default().to_owned();
         let origin = Origin::External(options);
         Ok(Arc::new(Relation {
@@ -54,7 +54,12 @@ impl Session {
 
     pub(super) fn start_for_client(&self, plan: Plan) -> Result<Running> {
         let (sender, events) = flume::unbounded();
-        Ok(Running::new(self.start(plan, Destination::Client(sender))?, events, &self.watcher, &self.shared))
+        Ok(Running::new(
+            self.start(plan, Destination::Client(sender), None, self.new_journal())?,
+            events,
+            &self.watcher,
+            &self.shared,
+        ))
     }
 
     /// The whole result of a query that must end.
@@ -72,27 +77,51 @@ impl Session {
         Ok(batches)
     }
 
-    pub(super) fn start(&self, plan: Plan, destination: Destination) -> Result<Arc<Query>> {
+    /// A `writer` takes the place of the destination.
+    pub(super) fn start(
+        &self,
+        plan: Plan,
+        destination: Destination,
+        writer: Option<Box<dyn Writer>>,
+        journal: Arc<Journal>,
+    ) -> Result<Arc<Query>> {
         let is_fed = |source: &Source| matches!(source, Source::Relation { relation, .. } if matches!(relation.origin, Origin::Statements | Origin::Maintained { .. }));
+        let input = |source: &Source| self.input(source, plan.continuous, &journal);
+        // Reaching a topic can take seconds, for which no commit should wait.
+        let opened: Vec<Option<Input>> = plan
+            .sources
+            .iter()
+            .map(|source| (!is_fed(source)).then(|| input(source)).transpose())
+            .collect::<Result<_>>()?;
         let _no_commits =
             plan.sources.iter().any(is_fed).then(|| self.shared.committing.enter(&self.watcher)).transpose()?;
-        let inputs = plan.sources.iter().map(|source| self.input(source, plan.continuous)).collect::<Result<_>>()?;
-        self.shared.runtime.start(plan, inputs, destination, &self.settings)
+        let inputs = opened
+            .into_iter()
+            .zip(&plan.sources)
+            .map(|(opened, source)| opened.map_or_else(|| input(source), Ok))
+            .collect::<Result<_>>()?;
+        let launch = Launch { plan, inputs, destination, journal };
+        match writer {
+            Some(writer) => self.shared.runtime.start_writing(launch, writer, &self.settings),
+            None => self.shared.runtime.start(launch, &self.settings),
+        }
     }
 
-    fn input(&self, source: &Source, continuous: bool) -> Result<Input> {
+    fn input(&self, source: &Source, continuous: bool, journal: &Arc<Journal>) -> Result<Input> {
         let (relation, columns, only_key) = match source {
             Source::Values(changes) => return Ok(Input::Fixed(vec![changes.clone()])),
             Source::Relation { relation, columns, only_key } => (relation, columns, only_key),
         };
         match &relation.origin {
             Origin::External(options) => Ok(Input::Reader {
-                source: connector::open(relation, options, columns)?,
+                source: connector::open(relation, options, columns, continuous, journal)?,
                 is_table: relation.kind == Kind::Table,
             }),
             Origin::System => {
-                let queries = self.shared.registry.lock().queries();
-                Ok(Input::Fixed(vec![ChangeBatch::inserts(system::rows(&relation.name, &queries)?).project(columns)?]))
+                let (queries, own) = (self.shared.registry.lock().queries(), self.journals.lock().clone());
+                Ok(Input::Fixed(vec![
+                    ChangeBatch::inserts(system::rows(&relation.name, &queries, &own)?).project(columns)?,
+                ]))
             }
             _ => {
                 let entry = self.shared.registry.lock().find(&relation.name).cloned();

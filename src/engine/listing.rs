@@ -41,7 +41,7 @@ impl Session {
         match subject {
             Show::Settings => settings(&self.settings.list()),
             Show::Setting(name) => settings(&[(&name.text, self.settings.get(name)?)]),
-            Show::Queries => system::rows("plait.queries", &self.shared.registry.lock().queries()),
+            Show::Queries => system::rows("plait.queries", &self.shared.registry.lock().queries(), &[]),
             Show::Kinds(kinds) => {
                 let registry = self.shared.registry.lock();
                 let mut listed: Vec<&Relation> = registry.entries.iter().map(|entry| &*entry.relation).collect();

@@ -1,5 +1,6 @@
 //! The public API, and the statements behind it.
 
+mod copy;
 mod define;
 mod explain;
 mod gate;
@@ -11,6 +12,7 @@ mod rows;
 mod session;
 mod system;
 mod transaction;
+mod wait;
 mod watcher;
 
 use std::sync::Arc;

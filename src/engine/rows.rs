@@ -4,15 +4,15 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use flume::r#async::RecvStream;
 use flume::{Receiver, RecvTimeoutError};
 use futures_core::Stream;
 
 use super::Shared;
 use super::watcher::{TICK, Watcher};
-use crate::change::{ChangeBatch, Repeated};
+use crate::change::{ChangeBatch, Repeated, schema_with_diffs};
 use crate::error::{Error, Result};
 use crate::runtime::{Event, Query, Status};
 use crate::types::batch_of;
@@ -78,12 +78,9 @@ fn changes_of(event: Option<Event>) -> Result<Option<ChangeBatch>> {
 impl Rows {
     pub(super) fn of_query(running: Running) -> Self {
         let plan = &running.query.plan;
-        let diff = plan.retracts().then(|| Arc::new(Field::new("_diff", DataType::Int64, false)));
         let remaining = plan.row_limit.unwrap_or(u64::MAX);
         Self {
-            schema: Arc::new(Schema::new(
-                diff.into_iter().chain(plan.schema.fields().iter().cloned()).collect::<Vec<_>>(),
-            )),
+            schema: if plan.retracts() { schema_with_diffs(&plan.schema) } else { plan.schema.clone() },
             has_diffs: plan.retracts(),
             is_continuous: plan.continuous,
             ready: None,
@@ -137,9 +134,7 @@ impl Rows {
             return received.map(|_| ());
         };
         if self.has_diffs {
-            let diffs: ArrayRef = Arc::new(Int64Array::from(changes.all_diffs()));
-            let columns = [&[diffs], changes.rows.columns()].concat();
-            changes = ChangeBatch::inserts(batch_of(&self.schema, columns, changes.len())?);
+            changes = ChangeBatch::inserts(changes.with_diff_column(&self.schema)?);
         }
         self.ready = Some(changes.repeated(REPEATED_BATCH_ROWS));
         Ok(())

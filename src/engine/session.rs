@@ -5,18 +5,22 @@ use std::sync::{Arc, Weak};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use parking_lot::Mutex;
 
 use super::rows::Rows;
 use super::transaction::Transaction;
 use super::watcher::{Activity, Interrupt, Watcher};
 use super::{Shared, listing};
 use crate::catalog::Settings;
+use crate::connector::Journal;
 use crate::error::{Error, Result};
-use crate::runtime::{Query, Status};
+use crate::runtime::Query;
 use crate::sql::{self, Statement};
 
 /// Parsing and planning recurse over the statement. Untouched stack costs no memory.
 const STATEMENT_STACK_BYTES: usize = 512 << 20;
+
+const JOURNALS_KEPT: usize = 32;
 
 /// A connection to an [`Engine`](crate::Engine), with its own settings and transaction.
 pub struct Session {
@@ -24,11 +28,12 @@ pub struct Session {
     pub(super) settings: Settings,
     pub(super) transaction: Option<Transaction>,
     pub(super) watcher: Watcher,
-    pub(super) notices: Vec<String>,
+    /// Of its latest statements that read a source.
+    pub(super) journals: Mutex<Vec<Arc<Journal>>>,
     /// The sinks that it has created.
     pub(super) sinks: Vec<String>,
     /// The failed queries that it has been told of, in a notice.
-    noticed: Vec<Weak<Query>>,
+    pub(super) noticed: Vec<Weak<Query>>,
 }
 
 pub(crate) enum Response {
@@ -56,7 +61,7 @@ impl Session {
             settings: Settings::default(),
             transaction: None,
             watcher: Watcher::default(),
-            notices: Vec::new(),
+            journals: Mutex::default(),
             sinks: Vec::new(),
             noticed: Vec::new(),
         }
@@ -81,15 +86,18 @@ impl Session {
         self.run(sql)?.into_rows()
     }
 
-    /// Takes the warnings that have arisen, such as that a materialized view has failed.
-    pub fn take_notices(&mut self) -> Vec<String> {
-        self.noticed.retain(|query| query.strong_count() > 0);
-        for (error, query) in self.failures() {
-            if self.note_failure(&query) {
-                self.notices.push(error.to_string());
-            }
+    /// A journal for one of its own statements. Those of the last few that skipped records are kept.
+    pub(super) fn new_journal(&self) -> Arc<Journal> {
+        let mut journals = self.journals.lock();
+        journals.retain(|journal| Arc::strong_count(journal) > 1 || !journal.is_blank());
+        if let Some(oldest) = journals
+            .iter()
+            .position(|journal| Arc::strong_count(journal) == 1)
+            .filter(|_| journals.len() >= JOURNALS_KEPT)
+        {
+            journals.remove(oldest);
         }
-        std::mem::take(&mut self.notices)
+        journals.push_mut(Arc::default()).clone()
     }
 
     /// A handle with which another thread can stop this session's statements.
@@ -138,10 +146,11 @@ impl Session {
             Statement::Insert(insert) => self.insert(&insert).map(Response::Done),
             Statement::Update(update) => self.update(*update).map(Response::Done),
             Statement::Delete(delete) => self.delete(*delete).map(Response::Done),
+            Statement::Copy { query, path, options } => self.copy(&query, &path, &options).map(Response::Done),
             Statement::Begin => self.begin().map(|()| done("began a transaction")),
             Statement::Commit => self.end_transaction().and_then(|open| self.commit(open)).map(|()| done("committed")),
             Statement::Rollback => self.end_transaction().map(|_| done("rolled back")),
-            Statement::Wait => self.wait(|_| true).map(|()| done("all queries have caught up")),
+            Statement::Wait => self.wait_for_all().map(|()| done("all queries have caught up")),
             Statement::Set { name, value } => {
                 self.settings.set(&name, &value)?;
                 Ok(Response::Done(format!("{name} is {}", self.settings.get(&name)?)))
@@ -152,48 +161,6 @@ impl Session {
             }
             Statement::Explain { analyze, json, subject } => self.explain(&subject, analyze, json).map(Response::Text),
         }
-    }
-
-    /// Waits for the sinks that this session has created.
-    pub(crate) fn wait_for_sinks(&mut self) -> Result<()> {
-        let mut wanted = self.sinks.clone();
-        for (relation, _) in self.shared.registry.lock().queries().iter().rev() {
-            if wanted.contains(&relation.name) {
-                wanted.extend(relation.depends_on.iter().cloned());
-            }
-        }
-        self.wait(|name| wanted.iter().any(|other| other == name))
-    }
-
-    fn wait(&mut self, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
-        let queries = self.shared.registry.lock().queries();
-        for (relation, query) in queries.iter().filter(|(relation, _)| is_wanted(&relation.name)) {
-            self.watcher.wait(query, Query::is_caught_up)?;
-            if let Some(error) = failure(relation, query) {
-                self.note_failure(query);
-                return Err(error);
-            }
-        }
-        Ok(())
-    }
-
-    fn failures(&self) -> Vec<(Error, Arc<Query>)> {
-        let queries = self.shared.registry.lock().queries();
-        queries.into_iter().filter_map(|(relation, query)| Some((failure(&relation, &query)?, query))).collect()
-    }
-
-    /// Tells whether the failure is news.
-    fn note_failure(&mut self, query: &Arc<Query>) -> bool {
-        let is_news = !self.noticed.iter().any(|other| other.as_ptr() == Arc::as_ptr(query));
-        self.noticed.extend(is_news.then(|| Arc::downgrade(query)));
-        is_news
-    }
-}
-
-fn failure(relation: &crate::catalog::Relation, query: &Query) -> Option<Error> {
-    match query.status().0 {
-        Status::Failed(error) => Some(error.context(format!("{} `{}` failed", relation.kind, relation.name))),
-        _ => None,
     }
 }
 

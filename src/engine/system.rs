@@ -3,22 +3,23 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::array::RecordBatch;
+use arrow::array::{Int64Array, RecordBatch};
 
 use super::listing::{figures, integers, table, texts};
 use crate::catalog::{Origin, Relation};
+use crate::connector::Journal;
 use crate::error::Result;
 use crate::exec::{JoinReport, Meter};
 use crate::runtime::{Query, Status};
 use crate::sql::Kind;
 
-pub(super) const NAMES: [&str; 5] =
-    ["plait.queries", "plait.operators", "plait.orders", "plait.probes", "plait.reorders"];
+pub(super) const NAMES: [&str; 6] =
+    ["plait.queries", "plait.operators", "plait.orders", "plait.probes", "plait.reorders", "plait.errors"];
 
 type Queries = [(Arc<Relation>, Arc<Query>)];
 
 pub(super) fn relation(name: &str) -> Option<Arc<Relation>> {
-    let schema = NAMES.contains(&name).then(|| rows(name, &[]))?.ok()?.schema();
+    let schema = NAMES.contains(&name).then(|| rows(name, &[], &[]))?.ok()?.schema();
     let (name, origin) = (name.to_owned(), Origin::System);
     Some(Arc::new(Relation {
         name,
@@ -30,18 +31,21 @@ pub(super) fn relation(name: &str) -> Option<Arc<Relation>> {
     }))
 }
 
-pub(super) fn rows(name: &str, queries: &Queries) -> Result<RecordBatch> {
+/// `own` are the journals of the session's own statements.
+pub(super) fn rows(name: &str, queries: &Queries, own: &[Arc<Journal>]) -> Result<RecordBatch> {
     match name {
         "plait.queries" => query_rows(queries),
         "plait.operators" => operator_rows(queries),
         "plait.orders" => order_rows(&joins(queries)),
         "plait.probes" => probe_rows(&joins(queries)),
+        "plait.errors" => error_rows(queries, own),
         _ => reorder_rows(&joins(queries)),
     }
 }
 
-pub(super) fn status_name(status: &Status) -> &'static str {
+pub(super) fn status_name(status: &Status, query: &Query) -> &'static str {
     match status {
+        Status::Running if query.journal.wait().is_some() => "waiting",
         Status::Running => "running",
         Status::Finished => "finished",
         Status::Failed(_) => "failed",
@@ -55,19 +59,38 @@ fn query_rows(queries: &Queries) -> Result<RecordBatch> {
     let total = |figure: fn(&Meter) -> &AtomicU64| {
         each().map(move |query| query.meters.iter().map(|meter| figure(meter).load(Relaxed)).sum::<u64>())
     };
-    let error =
-        |status: &Status| if let Status::Failed(error) = status { Some(error.message().to_owned()) } else { None };
+    let error = |status: &Status, query: &Query| match status {
+        Status::Failed(error) => Some(error.message().to_owned()),
+        Status::Running => query.journal.wait(),
+        _ => None,
+    };
     table([
         texts("name", queries.iter().map(|(relation, _)| Some(&relation.name))),
         texts("kind", queries.iter().map(|(relation, _)| Some(relation.kind.to_string()))),
-        texts("status", statuses.iter().map(|(status, _)| Some(status_name(status)))),
+        texts("status", statuses.iter().zip(each()).map(|((status, _), query)| Some(status_name(status, query)))),
         figures("progress", each().map(|query| query.progress())),
         figures("seconds", statuses.iter().map(|(_, time)| Some(time.as_secs_f64()))),
         integers("input_rows", each().map(|query| query.input_rows())),
         integers("result_rows", each().map(|query| query.result_rows())),
         integers("state_bytes", total(|meter| &meter.state_bytes)),
         integers("dropped_deletes", total(|meter| &meter.dropped)),
-        texts("error", statuses.iter().map(|(status, _)| error(status))),
+        integers("skipped", each().map(|query| query.journal.skipped())),
+        ("lag", Arc::new(each().map(|query| i64::try_from(query.journal.lag()?).ok()).collect::<Int64Array>())),
+        texts("error", statuses.iter().zip(each()).map(|((status, _), query)| error(status, query))),
+    ])
+}
+
+fn error_rows(queries: &Queries, own: &[Arc<Journal>]) -> Result<RecordBatch> {
+    let named = queries.iter().map(|(relation, query)| (Some(&relation.name), &query.journal));
+    let journals = named.chain(own.iter().map(|journal| (None, journal)));
+    let skips: Vec<_> =
+        journals.flat_map(|(name, journal)| journal.latest_skips().into_iter().map(move |skip| (name, skip))).collect();
+    table([
+        texts("query", skips.iter().map(|(name, _)| *name)),
+        texts("source", skips.iter().map(|(_, skip)| Some(&skip.source))),
+        texts("position", skips.iter().map(|(_, skip)| Some(&skip.position))),
+        texts("error", skips.iter().map(|(_, skip)| Some(&skip.error))),
+        texts("record", skips.iter().map(|(_, skip)| Some(&skip.record))),
     ])
 }
 

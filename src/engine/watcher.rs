@@ -43,9 +43,17 @@ impl Activity<'_> {
         self.0.input_rows()
     }
 
-    /// Why a continuous query has printed nothing, if that is so.
+    /// The query's warnings since they were last taken.
+    pub(crate) fn take_notices(&self) -> Vec<String> {
+        self.0.journal.take_notices()
+    }
+
+    /// Why it is held up, or is continuous and has printed nothing, if that is so.
     pub(crate) fn why_silent(&self) -> Option<String> {
         let Query { plan, meters, monitors, .. } = self.0;
+        if let Some(wait) = self.0.journal.wait() {
+            return Some(wait);
+        }
         if !plan.continuous || meters.last()?.rows_out.load(Relaxed) > 0 {
             return None;
         }

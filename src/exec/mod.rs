@@ -9,6 +9,7 @@ mod predicate;
 mod sort;
 mod top_n;
 mod transform;
+mod unavailable;
 mod upsert;
 
 use std::sync::Arc;
@@ -143,10 +144,10 @@ pub fn instantiate(
         Operation::InOrder => {
             stateful(Routing::FirstWorker, workers, |_| Ok(Epochwise::new(sort::InOrder::default(), meter)))
         }
-        Operation::Upsert { key, emit } => {
+        Operation::Upsert { key, emit, fills_unavailable } => {
             let routed = if key.is_empty() { (0..node.schema.fields().len()).collect() } else { key.clone() };
             stateful(Routing::by(routed), workers, |_| {
-                Ok(Epochwise::new(upsert::Upsert::new(&node.schema, key, *emit, meter)?, meter))
+                Ok(Epochwise::new(upsert::Upsert::new(&node.schema, key, *emit, *fills_unavailable, meter)?, meter))
             })
         }
         Operation::Net { retractions_first } => {

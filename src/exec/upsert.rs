@@ -22,6 +22,7 @@ pub(super) struct Upsert {
     key: Vec<usize>,
     is_keyed: bool,
     emit: Emit,
+    fills_unavailable: bool,
     batches: Vec<ChangeBatch>,
     meter: Arc<Meter>,
 }
@@ -36,7 +37,13 @@ struct Outcome {
 }
 
 impl Upsert {
-    pub(super) fn new(schema: &SchemaRef, key: &[usize], emit: Emit, meter: &Arc<Meter>) -> Result<Self> {
+    pub(super) fn new(
+        schema: &SchemaRef,
+        key: &[usize],
+        emit: Emit,
+        fills_unavailable: bool,
+        meter: &Arc<Meter>,
+    ) -> Result<Self> {
         let is_keyed = !key.is_empty();
         let unique =
             is_keyed.then(|| IndexSpec { parts: key.iter().map(|&column| (column, Matching::Equal)).collect() });
@@ -45,6 +52,7 @@ impl Upsert {
             key: if is_keyed { key.to_vec() } else { (0..schema.fields().len()).collect() },
             is_keyed,
             emit,
+            fills_unavailable,
             batches: Vec::new(),
             meter: meter.clone(),
         })
@@ -52,7 +60,9 @@ impl Upsert {
 
     /// Plays the batches in order. Gives each key's outcome, and each row's count where it applied.
     fn replay(&self, batches: &[ChangeBatch]) -> Result<(Vec<Outcome>, Vec<Vec<i64>>)> {
-        let (mut seen, mut outcomes, mut applied) = (KeyTable::default(), Vec::<Outcome>::new(), Vec::new());
+        let rows = batches.iter().map(ChangeBatch::len).sum();
+        let (mut seen, mut outcomes, mut applied) =
+            (KeyTable::with_capacity(rows), Vec::<Outcome>::with_capacity(rows), Vec::new());
         for (batch, changes) in batches.iter().enumerate() {
             let columns: Vec<ArrayRef> = self.key.iter().map(|&column| changes.rows.column(column).clone()).collect();
             let numbers = seen.number(&self.store.index(0).encoder().encode(&columns, changes.len())?);
@@ -113,6 +123,9 @@ impl EpochLogic for Upsert {
     fn close_epoch(&mut self) -> Result<Vec<ChangeBatch>> {
         let mut batches = std::mem::take(&mut self.batches);
         batches.sort_by_key(|changes| changes.sequence);
+        if self.fills_unavailable {
+            super::unavailable::restore(&mut batches, &self.store, &self.key)?;
+        }
         let (outcomes, applied) = self.replay(&batches)?;
         let changes = if self.is_keyed {
             self.replace_by_key(&batches, &outcomes)?

@@ -20,7 +20,7 @@ use super::{Resolver, coerce};
 use crate::catalog::{Origin, Relation};
 use crate::error::{Error, Result, from_datafusion, through_datafusion};
 use crate::sql::{Kind, Name};
-use crate::types::{canonical, nullable, with_sql_types};
+use crate::types::{nullable, with_sql_types};
 
 pub(super) static CONFIG: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
 
@@ -93,7 +93,13 @@ impl<'a> Context<'a> {
     }
 
     pub(super) fn plan_type(&self, written: &ast::DataType) -> Result<DataType> {
-        let column = ast::ColumnDef { name: "column".into(), data_type: written.clone(), options: Vec::new() };
+        // Every time is kept in microseconds, whatever precision it is declared with.
+        let data_type = match written {
+            ast::DataType::Timestamp(_, zone) => ast::DataType::Timestamp(None, *zone),
+            ast::DataType::Time(_, zone) => ast::DataType::Time(None, *zone),
+            other => other.clone(),
+        };
+        let column = ast::ColumnDef { name: "column".into(), data_type, options: Vec::new() };
         let schema = self.binder().build_schema(vec![column]).map_err(|_| {
             let known =
                 ["BOOLEAN", "SMALLINT", "INT", "BIGINT", "REAL", "DOUBLE", "DECIMAL", "VARCHAR", "DATE", "TIMESTAMP"];
@@ -101,7 +107,7 @@ impl<'a> Context<'a> {
                 Error::unsupported(format!("the type {written}")).help(format!("types include {}", known.join(", ")));
             error.suggest(&written.to_string(), known)
         })?;
-        match canonical(schema.field(0).data_type()) {
+        match crate::types::column_type(schema.field(0).data_type()) {
             DataType::Decimal256(..) => Err(Error::unsupported("a DECIMAL of more than 38 digits")),
             other => Ok(other),
         }

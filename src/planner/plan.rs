@@ -82,6 +82,8 @@ pub enum Operation {
     Upsert {
         key: Vec<usize>,
         emit: Emit,
+        /// Whether Debezium's placeholder stands for the value that the key had.
+        fills_unavailable: bool,
     },
     /// To a person reading changes, an update is the old row and then the new.
     Net {

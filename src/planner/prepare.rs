@@ -6,9 +6,9 @@
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    Expr, FunctionArguments, Ident, JoinConstraint, JoinOperator, LimitClause, ObjectName, Query, Select, SelectItem,
-    SetExpr, Spanned, TableAlias, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut, With,
-    visit_expressions_mut,
+    AccessExpr, Expr, FunctionArguments, Ident, JoinConstraint, JoinOperator, LimitClause, ObjectName, Query, Select,
+    SelectItem, SetExpr, Spanned, Subscript, TableAlias, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
+    With, visit_expressions_mut,
 };
 
 use super::context::Context;
@@ -43,6 +43,7 @@ pub(super) fn prepare(query: &Query, context: &Context) -> Result<Query> {
     name_results(&mut query.body);
     let _ = visit_expressions_mut(&mut query, |expr| {
         type_number(expr);
+        quote_fields(expr);
         ControlFlow::<()>::Continue(())
     });
     match query.visit(&mut Rewriter { context, scopes: Vec::new() }) {
@@ -57,6 +58,19 @@ fn type_number(expr: &mut Expr) {
         && matches!(&literal.value, Value::Number(digits, _) if digits.contains(['e', 'E']) || digits.len() > 39)
     {
         *expr = cast_to_double(Box::new(Expr::value(Value::SingleQuotedString(literal.value.to_string()))));
+    }
+}
+
+/// DataFusion takes `items[1].name` only as `items[1]['name']`.
+fn quote_fields(expr: &mut Expr) {
+    let Expr::CompoundFieldAccess { root, access_chain } = expr else { return };
+    let is_name =
+        |access: &&mut AccessExpr| matches!(**root, Expr::Identifier(_)) && matches!(access, AccessExpr::Dot(_));
+    for access in access_chain.iter_mut().skip_while(is_name) {
+        if let AccessExpr::Dot(Expr::Identifier(field)) = access {
+            let index = Expr::value(Value::SingleQuotedString(Name::from(&*field).text));
+            *access = AccessExpr::Subscript(Subscript::Index { index });
+        }
     }
 }
 
@@ -234,6 +248,7 @@ impl Rewriter<'_> {
         match body {
             SetExpr::Select(select) => {
                 using::expand(select, order_by, &|factor| self.columns_of(factor))?;
+                name_nested_fields(select);
                 mark_repeated_names(select);
                 Ok(())
             }
@@ -290,6 +305,32 @@ fn name_results(body: &mut SetExpr) {
         SetExpr::Query(query) => name_results(&mut query.body),
         SetExpr::SetOperation { left, .. } => name_results(left),
         _ => {}
+    }
+}
+
+/// Names `address.city` as `city`, where `address` is not a table.
+fn name_nested_fields(select: &mut Select) {
+    fn has_table(from: &TableWithJoins, sought: &str) -> bool {
+        [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)).any(|factor| match factor {
+            TableFactor::NestedJoin { table_with_joins, alias: None } => has_table(table_with_joins, sought),
+            TableFactor::Table { name, alias: None, .. } => {
+                name.0.last().and_then(|part| part.as_ident()).is_some_and(|name| Name::from(name).text == sought)
+            }
+            TableFactor::Table { alias, .. }
+            | TableFactor::Derived { alias, .. }
+            | TableFactor::NestedJoin { alias, .. } => {
+                alias.as_ref().is_some_and(|alias| Name::from(&alias.name).text == sought)
+            }
+            _ => false,
+        })
+    }
+    for item in &mut select.projection {
+        if let SelectItem::UnnamedExpr(expr @ Expr::CompoundIdentifier(parts)) = &*item
+            && let [first, between @ .., last] = &parts[..]
+            && !(between.is_empty() && select.from.iter().any(|from| has_table(from, &Name::from(first).text)))
+        {
+            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: quoted(&Name::from(last).text) };
+        }
     }
 }
 

@@ -1,18 +1,21 @@
 //! Cuts a query's input into epochs, and hands it to the workers a piece at a time.
 //!
-//! Tables in files are read first. Streams are then read side by side, whichever is least far along
-//! going next. A commit is always an epoch of its own.
+//! Tables in files and topics are read first. Streams are then read side by side, whichever is least far along
+//! going next, unless another has waited too long. A commit is always an epoch of its own.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::control::Lease;
 use crate::change::{ChangeBatch, Epoch};
-use crate::connector::{MAX_PIECE_ROWS, Next, Source};
+use crate::connector::{MAX_PIECE_ROWS, Next, Source, Tether};
 
 const MAX_EPOCH_ROWS: usize = 262_144;
 const MAX_EPOCH_BYTES: usize = 128 << 20;
 const MAX_EPOCH_TIME: Duration = Duration::from_millis(100);
+/// A live stream must get its turn while a long one is being read.
+const MAX_NEGLECT: Duration = Duration::from_millis(20);
 /// One epoch is decoded while the one before it is joined.
 const EPOCHS_IN_FLIGHT: Epoch = 2;
 
@@ -40,11 +43,45 @@ pub(super) struct Reader {
     is_table: bool,
     progress: f64,
     not_before: Option<Instant>,
+    tether: Option<Arc<Tether>>,
+    is_idle: bool,
+    /// A table with no end is loaded once its source has answered this.
+    loaded_by: Option<u64>,
+    served: Instant,
+}
+
+impl Reader {
+    fn is_ready(&self, now: Instant) -> bool {
+        let has_news = || self.tether.as_ref().is_some_and(|tether| tether.has_news());
+        self.source.is_some() && self.not_before.is_none_or(|time| time <= now) && (!self.is_idle || has_news())
+    }
+
+    fn endless_tether(&self) -> Option<&Arc<Tether>> {
+        self.tether.as_ref().filter(|tether| tether.is_endless())
+    }
+
+    /// The lowest goes next.
+    fn rank(&self, now: Instant) -> (f64, Instant) {
+        let is_neglected = self.endless_tether().is_some() && now - self.served > MAX_NEGLECT;
+        (if is_neglected { 0.0 } else { self.progress }, self.served)
+    }
 }
 
 impl Inlet {
     pub(super) fn reader(source: Box<dyn Source>, is_table: bool) -> Self {
-        Self::Reader(Reader { source: Some(source), is_table, progress: 0.0, not_before: None })
+        let tether = source.tether();
+        let loaded_by = tether.as_ref().filter(|tether| is_table && tether.is_endless()).map(|tether| tether.ask());
+        let (source, served) = (Some(source), Instant::now());
+        Self::Reader(Reader {
+            source,
+            is_table,
+            progress: 0.0,
+            not_before: None,
+            tether,
+            is_idle: false,
+            loaded_by,
+            served,
+        })
     }
 }
 
@@ -69,6 +106,7 @@ pub(super) enum Claim {
 pub(super) struct Intake {
     inlets: Vec<Inlet>,
     inbox: VecDeque<Delivery>,
+    delivered: usize,
     /// The open epoch.
     epoch: Epoch,
     rows: usize,
@@ -110,10 +148,11 @@ impl Intake {
         self.unfinished_readers().any(|(_, reader)| reader.is_table)
     }
 
-    /// `completed` is how far the sink is. Unless `may_read`, only deliveries are handed out.
-    pub(super) fn claim(&mut self, completed: Epoch, may_read: bool) -> Claim {
+    /// `completed` is how far the sink is. What may not be handed out is held back.
+    pub(super) fn claim(&mut self, completed: Epoch, may_deliver: bool, may_read: bool) -> Claim {
         let (now, tables_first) = (Instant::now(), self.is_reading_tables());
-        let has_delivery = !tables_first && self.inbox.front().is_some_and(|delivery| delivery.awaiting.is_empty());
+        let has_delivery =
+            may_deliver && !tables_first && self.inbox.front().is_some_and(|delivery| delivery.awaiting.is_empty());
         let is_full = self.rows + MAX_PIECE_ROWS > MAX_EPOCH_ROWS
             || self.bytes >= MAX_EPOCH_BYTES
             || self.opened.is_some_and(|opened| now - opened >= MAX_EPOCH_TIME);
@@ -130,12 +169,13 @@ impl Intake {
             }
             self.commits.extend(delivery.commit.map(|commit| (self.epoch, commit)));
             self.epoch += 1;
+            self.delivered += 1;
             return Claim::Deliver { epoch: self.epoch - 1, delivery };
         }
         let eligible = || self.unfinished_readers().filter(|(_, reader)| may_read && reader.is_table == tables_first);
-        let ready = eligible()
-            .filter(|(_, reader)| reader.source.is_some() && reader.not_before.is_none_or(|time| time <= now));
-        match ready.min_by(|a, b| a.1.progress.total_cmp(&b.1.progress)) {
+        let ready =
+            eligible().filter(|(_, reader)| reader.is_ready(now)).map(|(source, reader)| (source, reader.rank(now)));
+        match ready.min_by(|(_, a), (_, b)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))) {
             Some((source, _)) => self.take_reader(source, now, tables_first),
             None if eligible().any(|(_, reader)| reader.source.is_none()) => Claim::Busy,
             None => {
@@ -166,6 +206,11 @@ impl Intake {
         if let Inlet::Reader(slot) = &mut self.inlets[source] {
             slot.progress = if matches!(next, Next::End) { 1.0 } else { reader.progress() };
             slot.not_before = if let Next::NotBefore(time) = next { Some(*time) } else { None };
+            (slot.is_idle, slot.served) = (matches!(next, Next::Idle), Instant::now());
+            slot.is_table &= !slot
+                .loaded_by
+                .zip(slot.tether.as_ref())
+                .is_some_and(|(question, tether)| tether.has_answered(question));
             slot.source = (slot.progress < 1.0).then_some(reader);
         }
     }
@@ -186,21 +231,33 @@ impl Intake {
         }
     }
 
-    /// Whether all that the sources hold now is in closed epochs, and more may yet come.
-    pub(super) fn is_waiting_for_input(&self) -> bool {
-        let is_open = |source: usize| !self.has_ended(source);
-        self.unfinished_readers().next().is_none()
-            && self.inbox.is_empty()
-            && self.opened.is_none()
-            && (0..self.inlets.len()).any(is_open)
+    /// Of the sources that have no end.
+    pub(super) fn endless_tethers(&self) -> impl Iterator<Item = &Arc<Tether>> {
+        self.unfinished_readers().filter_map(|(_, reader)| reader.endless_tether())
     }
 
-    /// How far along its files and generators are, if it has any.
+    /// How many deliveries there have been, those still waiting included.
+    pub(super) fn deliveries(&self) -> usize {
+        self.delivered + self.inbox.len()
+    }
+
+    /// The epoch before which the finite sources and this many deliveries lie, once they have been taken in.
+    /// There is none if all sources have ended, since the result is then complete only when the query is.
+    pub(super) fn epoch_after(&self, deliveries: usize) -> Option<Epoch> {
+        let is_taken_in = self.delivered >= deliveries
+            && self.unfinished_readers().all(|(_, reader)| reader.endless_tether().is_some());
+        let is_open = (0..self.inlets.len()).any(|source| !self.has_ended(source));
+        (is_taken_in && is_open).then_some(self.epoch + Epoch::from(self.opened.is_some()))
+    }
+
+    /// How far along its finite sources are, if it has any.
     pub(super) fn progress(&self) -> Option<f64> {
         let shares: Vec<f64> = self
             .inlets
             .iter()
-            .filter_map(|inlet| if let Inlet::Reader(reader) = inlet { Some(reader.progress) } else { None })
+            .filter_map(|inlet| if let Inlet::Reader(reader) = inlet { Some(reader) } else { None })
+            .filter(|reader| reader.endless_tether().is_none())
+            .map(|reader| reader.progress)
             .collect();
         (!shares.is_empty()).then(|| shares.iter().sum::<f64>() / shares.len() as f64)
     }

@@ -8,25 +8,26 @@ mod control;
 mod dataflow;
 mod feed;
 mod intake;
+mod outflow;
 mod parcel;
 mod query;
 mod sink;
 mod source;
 
 use std::sync::Arc;
-use std::thread::Thread;
+use std::thread::{JoinHandle, Thread};
 
 use parking_lot::Mutex;
 use timely::communication::WorkerGuards;
 use timely::worker::Worker;
 
 use crate::catalog::Settings;
+use crate::connector::Writer;
 use crate::error::{Error, Result};
-use crate::planner::Plan;
 pub use control::Status;
 use dataflow::{Blueprint, Running};
 pub use feed::{Commit, Feed};
-pub use query::{Input, Query};
+pub use query::{Input, Launch, Query};
 pub use sink::{Destination, Event};
 
 /// Deep expressions are evaluated by recursion. Untouched stack costs no memory.
@@ -36,6 +37,18 @@ pub struct Runtime {
     /// Locked while a dataflow is handed out, since all workers must build them in the same order.
     workers: Mutex<Workers>,
     threads: Vec<Thread>,
+    /// Dropped after the workers, which stop every query as they end.
+    writers: Mutex<Writers>,
+}
+
+/// The threads of sinks. Joins them when dropped, so that their last output is written.
+#[derive(Default)]
+struct Writers(Vec<JoinHandle<()>>);
+
+impl Drop for Writers {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(|thread| _ = thread.join());
+    }
 }
 
 struct Workers {
@@ -53,21 +66,28 @@ impl Runtime {
         let guards = timely::execute(timely::Config::process(workers), run)
             .map_err(|error| Error::new(format!("cannot start the workers: {error}")))?;
         let threads = guards.guards().iter().map(|handle| handle.thread().clone()).collect();
-        Ok(Self { workers: Mutex::new(Workers { blueprints, started: 0, _guards: guards }), threads })
+        Ok(Self {
+            workers: Mutex::new(Workers { blueprints, started: 0, _guards: guards }),
+            threads,
+            writers: Mutex::default(),
+        })
     }
 
-    /// Starts a query. `inputs` are parallel to the plan's sources.
-    pub fn start(
-        &self,
-        plan: Plan,
-        inputs: Vec<Input>,
-        destination: Destination,
-        settings: &Settings,
-    ) -> Result<Arc<Query>> {
+    /// Starts a query whose result goes to `writer`, and not to the launch's own destination.
+    pub fn start_writing(&self, launch: Launch, writer: Box<dyn Writer>, settings: &Settings) -> Result<Arc<Query>> {
+        let (sender, orders) = flume::unbounded();
+        let query = self.start(Launch { destination: Destination::Writer(sender), ..launch }, settings)?;
+        let thread = outflow::spawn(writer, orders, &query).inspect_err(|_| query.cancel())?;
+        let writers = &mut self.writers.lock().0;
+        writers.retain(|thread| !thread.is_finished());
+        writers.push(thread);
+        Ok(query)
+    }
+
+    pub fn start(&self, launch: Launch, settings: &Settings) -> Result<Arc<Query>> {
         let mut workers = self.workers.lock();
         workers.started += 1;
-        let (query, instances) =
-            Query::new(workers.started, plan, inputs, destination, settings, self.threads.clone())?;
+        let (query, instances) = Query::new(workers.started, launch, settings, self.threads.clone())?;
         for (sender, blueprint) in
             workers.blueprints.iter().zip(Blueprint::for_each_worker(&query, instances, self.threads.len()))
         {

@@ -1,5 +1,6 @@
 //! A running query, as its workers and its owner see it.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::thread::Thread;
@@ -13,7 +14,7 @@ use super::intake::{Delivery, Inlet, Intake};
 use super::sink::{Destination, Sink};
 use crate::catalog::Settings;
 use crate::change::ChangeBatch;
-use crate::connector::Source;
+use crate::connector::{Journal, Source, Tether};
 use crate::error::{Error, Result};
 use crate::exec::{self, Instance, JoinMonitor, Meter};
 use crate::planner::{Operation, Plan};
@@ -33,6 +34,18 @@ pub enum Input {
     },
 }
 
+/// A plan, with its sources and its destination ready.
+pub struct Launch {
+    pub plan: Plan,
+    /// Parallel to the plan's sources.
+    pub inputs: Vec<Input>,
+    pub destination: Destination,
+    pub journal: Arc<Journal>,
+}
+
+/// What was asked of each source that has no end.
+pub struct Questions(Vec<(Arc<Tether>, u64)>);
+
 pub struct Query {
     /// A query reads only from queries with lower numbers.
     pub(super) number: u64,
@@ -40,6 +53,7 @@ pub struct Query {
     /// By plan node.
     pub meters: Vec<Arc<Meter>>,
     pub monitors: Vec<Option<Arc<JoinMonitor>>>,
+    pub journal: Arc<Journal>,
     pub(super) batch_rows: usize,
     pub(super) control: Control,
     pub(super) intake: Mutex<Intake>,
@@ -49,9 +63,7 @@ pub struct Query {
 impl Query {
     pub(super) fn new(
         number: u64,
-        plan: Plan,
-        inputs: Vec<Input>,
-        destination: Destination,
+        Launch { plan, inputs, destination, journal }: Launch,
         settings: &Settings,
         threads: Vec<Thread>,
     ) -> Result<(Arc<Self>, Vec<Instance>)> {
@@ -60,10 +72,15 @@ impl Query {
         let instances: Vec<Instance> = plan.nodes.iter().zip(&meters).map(instance).collect::<Result<_>>()?;
         let monitors = instances.iter().map(Instance::monitor).collect();
 
+        let control = Control::new(threads);
         let (mut inlets, mut first, mut subscriptions) = (Vec::new(), Delivery::default(), Vec::new());
         for (number, input) in inputs.into_iter().enumerate() {
             inlets.push(match input {
-                Input::Reader { source, is_table } => Inlet::reader(source, is_table),
+                Input::Reader { source, is_table } => {
+                    let waker = control.waker.clone();
+                    source.tether().inspect(|tether| tether.on_news(move || waker.wake()));
+                    Inlet::reader(source, is_table)
+                }
                 Input::Fixed(batches) => {
                     first.parts.extend(batches.into_iter().map(|changes| (number, changes)));
                     Inlet::Feed { has_ended: true }
@@ -74,11 +91,19 @@ impl Query {
                 }
             });
         }
-        let control = Control::new(threads);
-        let sink = Sink::new(destination, &control);
+        let sink = Sink::new(destination, &plan, &control);
         let intake = Mutex::new(Intake::new(inlets, first));
-        let query =
-            Arc::new(Self { number, plan, meters, monitors, batch_rows: settings.batch_rows, control, intake, sink });
+        let query = Arc::new(Self {
+            number,
+            plan,
+            meters,
+            monitors,
+            journal,
+            batch_rows: settings.batch_rows,
+            control,
+            intake,
+            sink,
+        });
         for (source, feed, columns) in subscriptions {
             feed.subscribe(Subscriber { query: Arc::downgrade(&query), source, columns })?;
         }
@@ -117,15 +142,35 @@ impl Query {
         scans.map(|(_, meter)| meter.rows_out.load(Relaxed)).sum()
     }
 
-    /// How far along its files and generators are, if it has any.
+    /// How far along its finite sources are, if it has any.
     pub fn progress(&self) -> Option<f64> {
         self.intake.lock().progress()
     }
 
-    /// Whether its result shows all that its sources hold now.
-    pub fn is_caught_up(&self) -> bool {
-        let intake = self.intake.lock();
-        self.control.has_concluded() || intake.is_waiting_for_input() && self.control.completed() >= intake.epoch()
+    /// Whether it is running on a topic or on followed files.
+    pub fn reads_endlessly(&self) -> bool {
+        !self.control.has_concluded() && self.intake.lock().endless_tethers().next().is_some()
+    }
+
+    pub fn ask_sources(&self) -> Questions {
+        Questions(self.intake.lock().endless_tethers().map(|tether| (tether.clone(), tether.ask())).collect())
+    }
+
+    /// A test of whether its result shows what its sources held when asked, and what its tables and views
+    /// have given it by now. It comes true even if input never stops coming.
+    pub fn catching_up(&self, Questions(questions): Questions) -> impl Fn(&Self) -> bool + use<> {
+        let (deliveries, awaited) = (self.intake.lock().deliveries(), Cell::new(None));
+        move |query| {
+            if awaited.get().is_none() && questions.iter().all(|(tether, question)| tether.has_answered(*question)) {
+                awaited.set(query.intake.lock().epoch_after(deliveries));
+            }
+            query.control.has_concluded() || awaited.get().is_some_and(|epoch| query.control.completed() >= epoch)
+        }
+    }
+
+    /// Has a sink make all its output so far readable. The test waits for that, at most for the given time.
+    pub fn flush(&self) -> impl Fn(Duration) -> bool {
+        self.sink.flush()
     }
 
     /// Whether its result shows the rows that its tables and views had when it started, or that

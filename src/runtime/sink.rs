@@ -4,18 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 
 use super::control::{Control, Lease, Status};
 use super::feed::Feed;
+use super::outflow::Order;
 use super::parcel::Parcel;
 use super::query::Query;
 use crate::change::{ChangeBatch, ENDED, Epoch};
 use crate::error::Result;
+use crate::planner::{Operation, Plan};
 
 pub enum Destination {
     Client(flume::Sender<Event>),
     View(Arc<Feed>),
+    Writer(flume::Sender<Order>),
     Blackhole,
 }
 
@@ -27,7 +32,9 @@ pub enum Event {
 
 pub(super) struct Sink {
     destination: Destination,
-    /// A view's changes wait here for their epoch to be complete.
+    /// Whether a writer is given changes as they come. A join's epoch can be of any size, and has no order to keep.
+    is_streamed: bool,
+    /// Other changes for a view or a writer wait here for their epoch to be complete.
     unpublished: Mutex<BTreeMap<Epoch, Vec<ChangeBatch>>>,
     /// Held by the one worker that is completing epochs.
     completing: Mutex<()>,
@@ -36,12 +43,14 @@ pub(super) struct Sink {
 }
 
 impl Sink {
-    pub(super) fn new(destination: Destination, control: &Control) -> Self {
+    pub(super) fn new(destination: Destination, plan: &Plan, control: &Control) -> Self {
         if let Destination::View(feed) = &destination {
             feed.backlog.wake_when_freed(&control.waker);
         }
         Self {
             destination,
+            is_streamed: !plan.retracts()
+                && plan.nodes.iter().any(|node| matches!(node.operation, Operation::MultiJoin(_))),
             unpublished: Mutex::default(),
             completing: Mutex::default(),
             result_rows: AtomicI64::new(0),
@@ -73,7 +82,12 @@ impl Sink {
         match &self.destination {
             // A client that has gone has also cancelled the query.
             Destination::Client(events) => _ = events.send(Event::Changes(parcel.changes, parcel.lease)),
-            Destination::View(_) => self.unpublished.lock().entry(epoch).or_default().push(parcel.changes),
+            Destination::Writer(orders) if self.is_streamed => {
+                _ = orders.send(Order::Write(vec![parcel.changes], parcel.lease))
+            }
+            Destination::View(_) | Destination::Writer(_) => {
+                self.unpublished.lock().entry(epoch).or_default().push(parcel.changes)
+            }
             Destination::Blackhole => {}
         }
     }
@@ -88,20 +102,37 @@ impl Sink {
             return Ok(());
         }
         let commits: BTreeMap<Epoch, u64> = query.intake.lock().take_commits_before(frontier).into_iter().collect();
-        if let Some(feed) = self.feed() {
-            let mut complete: BTreeMap<_, _> = self.unpublished.lock().extract_if(..frontier, |_, _| true).collect();
-            commits.keys().for_each(|&epoch| _ = complete.entry(epoch).or_default());
-            for (epoch, mut changes) in complete {
-                changes.sort_by_key(|changes| changes.sequence);
-                feed.publish(changes, commits.get(&epoch).copied())?;
+        let mut complete: BTreeMap<_, _> = self.unpublished.lock().extract_if(..frontier, |_, _| true).collect();
+        commits.keys().for_each(|&epoch| _ = complete.entry(epoch).or_default());
+        for (epoch, mut changes) in complete {
+            changes.sort_by_key(|changes| changes.sequence);
+            match &self.destination {
+                Destination::View(feed) => feed.publish(changes, commits.get(&epoch).copied())?,
+                Destination::Writer(orders) if !changes.is_empty() => {
+                    let lease = query.control.in_flight.lease(changes.iter().map(ChangeBatch::bytes).sum());
+                    let _ = orders.send(Order::Write(changes, Some(Arc::new(lease))));
+                }
+                _ => {}
             }
         }
         commits.values().for_each(|&commit| self.last_commit.store(commit, SeqCst));
-        match frontier {
-            ENDED => query.stop(Status::Finished),
+        match (frontier, &self.destination) {
+            (ENDED, Destination::Writer(orders)) => _ = orders.send(Order::Finish),
+            (ENDED, _) => query.stop(Status::Finished),
             _ => query.control.complete(frontier),
         }
         Ok(())
+    }
+
+    pub(super) fn flush(&self) -> impl Fn(Duration) -> bool {
+        let (waiter, flushed) = flume::bounded(0);
+        let orders = if let Destination::Writer(orders) = &self.destination { Some(orders) } else { None };
+        orders.inspect(|orders| _ = orders.send(Order::Flush(waiter)));
+        move |timeout| {
+            orders.is_none_or(|orders| {
+                orders.is_disconnected() || flushed.recv_timeout(timeout) != Err(flume::RecvTimeoutError::Timeout)
+            })
+        }
     }
 
     pub(super) fn close(&self, status: &Status) {
@@ -109,6 +140,7 @@ impl Sink {
         match &self.destination {
             Destination::Client(events) => _ = events.send(Event::End(status.clone())),
             Destination::View(feed) => feed.close(status),
+            Destination::Writer(orders) => _ = orders.send(Order::Close),
             Destination::Blackhole => {}
         }
     }

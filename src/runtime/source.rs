@@ -55,12 +55,12 @@ impl Sources {
     /// Brings in one piece, so that the operators downstream get it while it is still in the cache.
     fn take_turn(&mut self) -> Result<()> {
         let query = self.query.clone();
-        let is_held_up =
-            query.control.in_flight.is_spent() || query.sink.feed().is_some_and(|feed| feed.backlog.is_spent());
+        let may_deliver = !query.control.in_flight.is_spent();
+        let may_read = may_deliver && !query.sink.feed().is_some_and(|feed| feed.backlog.is_spent());
         let (claim, mut wakes_peers) = {
             let mut intake = query.intake.lock();
             let epoch = intake.epoch();
-            (intake.claim(query.control.completed(), !is_held_up), intake.epoch() != epoch)
+            (intake.claim(query.control.completed(), may_deliver, may_read), intake.epoch() != epoch)
         };
         match claim {
             Claim::Read { source, epoch, sequence, mut reader } => {
@@ -69,6 +69,10 @@ impl Sources {
                 let has_ended = {
                     let mut intake = query.intake.lock();
                     intake.return_reader(source, epoch, reader, &next);
+                    // A query that stopped meanwhile could not let go of this source.
+                    if query.control.is_stopped() {
+                        intake.release();
+                    }
                     intake.has_ended(source)
                 };
                 if std::mem::take(&mut wakes_peers) || has_ended {

@@ -14,9 +14,11 @@ const HELP: &str = r"Statements end with a semicolon. Tab completes names. Ctrl-
 
   SELECT * FROM 'orders.csv' o JOIN 'users.parquet' u ON u.id = o.user_id;
   CREATE STREAM name [(columns)] [WITH (path = 'file')];    also TABLE; without WITH, fed by INSERT
+  CREATE STREAM name WITH (brokers = 'localhost:9092', topic = 'orders', format = 'json');
   CREATE STREAM store_sales WITH (connector = 'tpcds', scale = 1, rate = 10000);
   CREATE [MATERIALIZED] VIEW name AS SELECT ...;
-  CREATE SINK name WITH (connector = 'blackhole') AS SELECT ...;
+  CREATE SINK name WITH (path = 'folder', format = 'csv') AS SELECT ...;    or brokers and topic
+  COPY (SELECT ...) TO 'result.parquet';
   SELECT ... EMIT CHANGES [LIMIT n];                        print changes as they come
   INSERT, UPDATE, DELETE, BEGIN, COMMIT, ROLLBACK
   WAIT;                                                     until all queries have caught up

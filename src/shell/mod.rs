@@ -46,7 +46,7 @@ struct Arguments {
 enum Tool {
     /// Watch a four-way TPC-DS stream join run and reorder its probes
     Demo,
-    /// Write TPC-DS tables to CSV or Parquet files
+    /// Write TPC-DS tables to CSV, JSON Lines or Parquet files
     Tpcds(export::Arguments),
 }
 
@@ -77,9 +77,17 @@ pub fn main() -> ! {
 
 fn run(engine: &Engine, arguments: &Arguments, matches: &ArgMatches) -> Result<(), Stop> {
     let mut runner = Runner::new(engine.session(), arguments.format)?;
+    let outcome = run_command(&mut runner, arguments, matches);
+    match (runner.interruptibly(|runner| Ok(runner.session.close_sinks()?)), outcome) {
+        (Err(Stop::Failed(lost)), Err(Stop::Failed(first))) => Err(Stop::Failed(format!("{first}\nerror: {lost}"))),
+        (closed, outcome) => closed.and(outcome),
+    }
+}
+
+fn run_command(runner: &mut Runner, arguments: &Arguments, matches: &ArgMatches) -> Result<(), Stop> {
     match &arguments.tool {
-        Some(Tool::Demo) => return demo::run(&mut runner),
-        Some(Tool::Tpcds(export)) => return export::run(&mut runner, export),
+        Some(Tool::Demo) => return demo::run(runner),
+        Some(Tool::Tpcds(export)) => return export::run(runner, export),
         None => {}
     }
     let places = |name: &str| matches.indices_of(name).into_iter().flatten();
@@ -87,8 +95,11 @@ fn run(engine: &Engine, arguments: &Arguments, matches: &ArgMatches) -> Result<(
         places("command").zip(arguments.command.iter().map(Ok)).collect();
     scripts.extend(places("file").zip(arguments.file.iter().map(Err)));
     scripts.sort_by_key(|(place, _)| *place);
+    if scripts.is_empty() {
+        crate::connector::reserve_standard_input();
+    }
     if scripts.is_empty() && stdin().is_terminal() {
-        return repl::run(&mut runner);
+        return repl::run(runner);
     }
     if scripts.is_empty() {
         runner.run_script(stdin().lock(), Some("standard input"))?;

@@ -2,17 +2,10 @@
 
 use std::io::{IsTerminal, stdout};
 
-use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Float64Type, Schema};
-use arrow::json::writer::{EncoderOptions, make_encoder};
-
 use super::runner::Stop;
 use super::table::Table;
-use crate::connector::CsvWriter;
+use crate::connector::{CsvWriter, JsonWriter};
 use crate::engine::Rows;
-use crate::error::{Explained, Result};
-use crate::text::distinct_names;
-use crate::types::cast;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {
@@ -38,11 +31,16 @@ impl Layout {
         match self.format {
             Format::Table => Table::new(&schema, self.expanded).print(rows, write),
             Format::Json => {
-                let keys = json_keys(&schema);
-                rows.try_for_each(|batch| write(&json_lines(&batch?, &keys)?))
+                let json = JsonWriter::new(&schema);
+                rows.try_for_each(|batch| write(&json.lines(&batch?)?))
             }
             Format::Csv => {
-                let csv = CsvWriter { escapes: stdout().is_terminal() };
+                let csv = CsvWriter {
+                    delimiter: b',',
+                    escapes_controls: stdout().is_terminal(),
+                    escapes_formulas: false,
+                    marks_null_rows: false,
+                };
                 // A finite query that fails at once prints nothing, not even its header.
                 let first = if rows.is_continuous() { None } else { rows.next().transpose()? };
                 write(&csv.header(&schema))?;
@@ -50,39 +48,4 @@ impl Layout {
             }
         }
     }
-}
-
-/// What goes before each value of an object.
-fn json_keys(schema: &Schema) -> Vec<String> {
-    let names = distinct_names(schema.fields().iter().map(|field| field.name().clone()), "_").into_iter();
-    names
-        .enumerate()
-        .map(|(at, name)| format!("{}{}:", if at == 0 { "" } else { "," }, serde_json::Value::String(name)))
-        .collect()
-}
-
-fn json_lines(batch: &RecordBatch, keys: &[String]) -> Result<String> {
-    let options = EncoderOptions::default().with_explicit_nulls(true);
-    let mut columns = Vec::new();
-    for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        let doubles = column.data_type().is_floating().then(|| cast(column, &DataType::Float64)).transpose()?;
-        columns.push((make_encoder(field, column, &options).explained()?, column.logical_nulls(), doubles));
-    }
-    let mut out = Vec::new();
-    for row in 0..batch.num_rows() {
-        out.push(b'{');
-        for (key, (encoder, nulls, doubles)) in keys.iter().zip(&mut columns) {
-            out.extend_from_slice(key.as_bytes());
-            match doubles.as_ref().map(|doubles| doubles.as_primitive::<Float64Type>().value(row)) {
-                _ if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => out.extend_from_slice(b"null"),
-                // JSON has no number for these, and null would pass for a missing value.
-                Some(value) if value.is_nan() => out.extend_from_slice(b"\"NaN\""),
-                Some(f64::INFINITY) => out.extend_from_slice(b"\"Infinity\""),
-                Some(f64::NEG_INFINITY) => out.extend_from_slice(b"\"-Infinity\""),
-                _ => encoder.encode(row, &mut out),
-            }
-        }
-        out.extend_from_slice(b"}\n");
-    }
-    Ok(String::from_utf8(out).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }

@@ -13,10 +13,16 @@ use crate::text::{count, escape_controls};
 const DELAY: Duration = Duration::from_millis(400);
 /// Away from a terminal, the reason for a silence is given once, after this long.
 const LOGGED_DELAY: Duration = Duration::from_secs(5);
+/// A flood of bad records gives one notice in this time.
+const NOTICE_INTERVAL: Duration = Duration::from_secs(2);
 const STEPS: u64 = 1000;
 
 #[derive(Default)]
-pub(super) struct Progress(Mutex<State>);
+pub(super) struct Progress {
+    state: Mutex<State>,
+    /// When a waiting statement may next print notices.
+    notices_due: Mutex<Option<Instant>>,
+}
 
 #[derive(Default)]
 struct State {
@@ -28,22 +34,39 @@ struct State {
 impl Progress {
     pub(super) fn restart(&self) {
         self.hide();
-        self.0.lock().quiet_since = Some(Instant::now());
+        self.state.lock().quiet_since = Some(Instant::now());
     }
 
     pub(super) fn hide(&self) {
-        std::mem::take(&mut *self.0.lock()).bar.iter().for_each(ProgressBar::finish_and_clear);
+        std::mem::take(&mut *self.state.lock()).bar.iter().for_each(ProgressBar::finish_and_clear);
     }
 
     /// Clears the line if results are about to be printed on the same screen.
     pub(super) fn make_way(&self) {
-        if stdout().is_terminal() && self.0.lock().quiet_since.is_some() {
+        if stdout().is_terminal() && self.state.lock().quiet_since.is_some() {
             self.restart();
         }
     }
 
+    /// A statement that ends soon has its notices printed after it.
+    pub(super) fn begin_statement(&self) {
+        self.restart();
+        *self.notices_due.lock() = Some(Instant::now() + NOTICE_INTERVAL);
+    }
+
+    fn print_notices(&self, activity: &Activity) {
+        let mut due = self.notices_due.lock();
+        let notices = if due.is_some_and(|due| due <= Instant::now()) { activity.take_notices() } else { return };
+        for notice in &notices {
+            let print = || super::runner::report("warning", notice);
+            self.state.lock().bar.as_ref().map_or_else(print, |bar| bar.suspend(print));
+            *due = Some(Instant::now() + NOTICE_INTERVAL);
+        }
+    }
+
     pub(super) fn observe(&self, activity: &Activity) {
-        let state = &mut *self.0.lock();
+        self.print_notices(activity);
+        let state = &mut *self.state.lock();
         let Some(quiet) = state.quiet_since.map(|since| since.elapsed()).filter(|&quiet| quiet >= DELAY) else {
             return;
         };

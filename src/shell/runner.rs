@@ -103,7 +103,7 @@ impl Runner {
     pub(super) fn interruptibly<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Stop>) -> Result<T, Stop> {
         self.is_idle.store(false, SeqCst);
         self.session.interrupt_handle().reset();
-        self.progress.restart();
+        self.progress.begin_statement();
         let outcome = work(self);
         self.progress.hide();
         self.session.interrupt_handle().reset();

@@ -12,12 +12,12 @@ use crate::error::{Error, Result};
 const MAX_STATEMENT_BYTES: usize = 16 << 20;
 const MAX_NESTING: usize = 200;
 
-const STATEMENTS: [&str; 17] = [
+const STATEMENTS: [&str; 18] = [
     "SELECT", "WITH", "VALUES", "CREATE", "DROP", "INSERT", "UPDATE", "DELETE", "BEGIN", "COMMIT", "ROLLBACK", "WAIT",
-    "SET", "SHOW", "DESCRIBE", "EXPLAIN", "FROM",
+    "SET", "SHOW", "DESCRIBE", "EXPLAIN", "FROM", "COPY",
 ];
-const NOT_BUILT: [&str; 10] =
-    ["COPY", "ALTER", "TRUNCATE", "MERGE", "GRANT", "REVOKE", "PREPARE", "EXECUTE", "SAVEPOINT", "DECLARE"];
+const NOT_BUILT: [&str; 9] =
+    ["ALTER", "TRUNCATE", "MERGE", "GRANT", "REVOKE", "PREPARE", "EXECUTE", "SAVEPOINT", "DECLARE"];
 
 pub fn parse(sql: &str) -> Result<Statement> {
     let mut grammar = Grammar::new(sql)?;
@@ -151,6 +151,7 @@ impl Grammar {
         match first.as_str() {
             "CREATE" => self.create(),
             "DROP" => self.drop(),
+            "COPY" => self.copy(),
             "WAIT" => Ok(Statement::Wait),
             "SET" => self.set(),
             "SHOW" => self.show().map(Statement::Show),
@@ -243,39 +244,78 @@ impl Grammar {
             return Err(Error::unsupported(clause).at(span));
         }
         let (name, data_type, mut not_null) = (self.name()?, self.run(Parser::parse_data_type)?, false);
+        let mut metadata = None;
         loop {
             let next = self.parser.peek_token();
-            if self.take("PRIMARY KEY") {
+            if self.take("METADATA") {
+                metadata = Some(if self.take("FROM") { self.name()? } else { name.clone() });
+                self.take("VIRTUAL");
+            } else if self.take("PRIMARY KEY") {
                 keys.push(vec![name.clone()]);
                 self.take("NOT ENFORCED");
             } else if self.take("NOT NULL") {
                 not_null = true;
-            } else if ["DEFAULT", "UNIQUE", "CHECK", "REFERENCES", "GENERATED", "METADATA"]
-                .contains(&word(&next).as_str())
-            {
+            } else if ["DEFAULT", "UNIQUE", "CHECK", "REFERENCES", "GENERATED"].contains(&word(&next).as_str()) {
                 return Err(Error::unsupported(format!("{} on a column", word(&next))).at(next.span));
             } else if !self.take("NULL") {
-                columns.push(ColumnDefinition { name, data_type, not_null });
+                columns.push(ColumnDefinition { name, data_type, not_null, metadata });
                 return Ok(());
             }
         }
     }
 
     fn options(&mut self) -> Result<Vec<(Name, OptionValue)>> {
+        if self.parser.parse_keyword(Keyword::WITH) { self.option_list(false) } else { Ok(Vec::new()) }
+    }
+
+    /// If `is_terse`, `=` may be left out, and so may the value `true`, as in PostgreSQL's COPY.
+    fn option_list(&mut self, is_terse: bool) -> Result<Vec<(Name, OptionValue)>> {
         let mut options = Vec::new();
-        if !self.parser.parse_keyword(Keyword::WITH) {
-            return Ok(options);
-        }
         self.expect_token(Token::LParen)?;
         while !self.parser.consume_token(&Token::RParen) {
-            if !options.is_empty() {
-                self.expect_token(Token::Comma).map_err(|_| self.expected("a comma or )"))?;
+            if !options.is_empty() && !self.parser.consume_token(&Token::Comma) {
+                // What was found may be the rest of a password.
+                return Err(
+                    Error::new("expected a comma or ) after an option's value").at(self.parser.peek_token().span)
+                );
             }
             let key = self.qualified_name()?;
-            self.expect_token(Token::Eq)?;
-            options.push((Name { text: key.text.to_lowercase(), ..key }, self.value()?));
+            if !self.parser.consume_token(&Token::Eq) && !is_terse {
+                return Err(Error::new(format!("expected = after `{key}`")).at(key.span));
+            }
+            let value = match self.parser.peek_token().token {
+                Token::Comma | Token::RParen if is_terse => OptionValue { text: "true".into(), span: key.span },
+                _ => self.value()?,
+            };
+            options.push((Name { text: key.text.to_lowercase(), ..key }, value));
         }
         Ok(options)
+    }
+
+    fn copy(&mut self) -> Result<Statement> {
+        let query = if self.parser.consume_token(&Token::LParen) {
+            let query = self.query()?;
+            self.expect_token(Token::RParen).map(|()| query)?
+        } else {
+            let name = self.run(|parser| parser.parse_object_name(false))?;
+            let mut query = parse_query("SELECT * FROM t")?;
+            if let ast::SetExpr::Select(select) = &mut *query.body
+                && let ast::TableFactor::Table { name: table, .. } = &mut select.from[0].relation
+            {
+                *table = name;
+            }
+            query
+        };
+        if self.take("FROM") {
+            return Err(Error::unsupported("COPY ... FROM").help("use INSERT INTO t SELECT * FROM 'file'"));
+        }
+        self.expect("TO")?;
+        if !matches!(self.parser.peek_token().token, Token::SingleQuotedString(_)) {
+            return Err(self.expected("a file's path in quotes"));
+        }
+        let path = self.value()?;
+        let has_options = self.take("WITH") || self.parser.peek_token().token == Token::LParen;
+        Ok(Statement::Copy { query, path, options: if has_options { self.option_list(true)? } else { Vec::new() } })
     }
 
     fn value(&mut self) -> Result<OptionValue> {

@@ -13,6 +13,7 @@ pub enum Statement {
     Insert(Box<ast::Insert>),
     Update(Box<ast::Update>),
     Delete(Box<ast::Delete>),
+    Copy { query: Box<Query>, path: OptionValue, options: Vec<(Name, OptionValue)> },
     Begin,
     Commit,
     Rollback,
@@ -58,6 +59,8 @@ pub struct ColumnDefinition {
     pub name: Name,
     pub data_type: ast::DataType,
     pub not_null: bool,
+    /// What of a Kafka message it holds, if it was declared METADATA.
+    pub metadata: Option<Name>,
 }
 
 #[derive(Debug)]

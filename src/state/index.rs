@@ -232,7 +232,8 @@ impl Index {
             let list = shard.blocks.push(List::unpack(*value), first + row)?;
             *value = list.pack();
             shard.keys += usize::from(list.len == 1);
-            if let Some(place) = places.get((first + row) as usize) {
+            // A place starts at zero. Leaving it alone keeps the shards from contending for its cache line.
+            if let Some(place) = places.get((first + row) as usize).filter(|_| list.len > 1) {
                 place.store(list.len - 1, Relaxed);
             }
             if list.len > shard.hottest_rows {
@@ -342,7 +343,9 @@ fn look_ahead<'a>(table_of: impl Fn(usize) -> &'a KeyTable, keys: &Keys, row: us
 
 /// Swaps `row` into the place `to` of its list.
 fn move_row(list: &mut [RowId], places: &[AtomicU32], row: RowId, to: u32) {
-    let from = places[row as usize].swap(to, Relaxed);
+    // Not an atomic swap, which would wait for every earlier write. Only one worker is here at a time.
+    let from = places[row as usize].load(Relaxed);
+    places[row as usize].store(to, Relaxed);
     list.swap(from as usize, to as usize);
     places[list[from as usize] as usize].store(from, Relaxed);
 }

@@ -40,12 +40,17 @@ pub struct KeyTable {
 
 impl Default for KeyTable {
     fn default() -> Self {
-        let buckets = vec![Bucket::default(); MIN_BUCKETS];
-        Self { buckets, shift: 64 - MIN_BUCKETS.ilog2(), len: 0, wide_words: Vec::new() }
+        Self::with_capacity(0)
     }
 }
 
 impl KeyTable {
+    /// One that need not grow to hold this many keys.
+    pub fn with_capacity(keys: usize) -> Self {
+        let count = (keys * 8).div_ceil(SLOTS * 5).next_power_of_two().max(MIN_BUCKETS);
+        Self { buckets: vec![Bucket::default(); count], shift: 64 - count.ilog2(), len: 0, wide_words: Vec::new() }
+    }
+
     pub fn bytes(&self) -> usize {
         self.buckets.len() * size_of::<Bucket>() + self.wide_words.capacity() * size_of::<u64>()
     }

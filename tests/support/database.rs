@@ -41,6 +41,24 @@ impl Database {
         std::fs::write(self.path(name), contents).unwrap();
     }
 
+    pub fn append(&self, name: &str, text: &str) {
+        let mut file = std::fs::File::options().create(true).append(true).open(self.path(name)).unwrap();
+        std::io::Write::write_all(&mut file, text.as_bytes()).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        self.shorten(&std::fs::read_to_string(self.path(name)).unwrap())
+    }
+
+    /// One with a file, and the stream `s` over it. `options` follow the path.
+    #[track_caller]
+    pub fn with_stream(name: &str, columns: &str, options: &str, contents: impl AsRef<[u8]>) -> Self {
+        let mut db = Self::new();
+        db.write(name, contents);
+        db.run(&format!("CREATE STREAM s {columns} WITH (path = '$DIR/{name}'{options})"));
+        db
+    }
+
     pub fn expand(&self, sql: &str) -> String {
         sql.replace("$DIR", self.folder.path().to_str().unwrap())
     }

@@ -16,7 +16,7 @@ pub(super) fn render(facts: &Facts) -> String {
         let (status, time) = query.status();
         merge(
             &mut whole,
-            json!({ "status": status_name(&status), "seconds": time.as_secs_f64(), "result_rows": query.result_rows() }),
+            json!({ "status": status_name(&status, query), "seconds": time.as_secs_f64(), "result_rows": query.result_rows() }),
         );
     }
     whole.to_string()

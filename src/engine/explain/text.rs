@@ -38,7 +38,7 @@ fn summary(query: &Query) -> String {
     let (read, result) = (rows(query.input_rows()), count(query.result_rows().unsigned_abs()));
     format!(
         "{}, {:.2} s, {read} read{progress}, {result} in the result{error}",
-        status_name(&status),
+        status_name(&status, query),
         time.as_secs_f64()
     )
 }

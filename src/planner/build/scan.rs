@@ -46,15 +46,18 @@ impl Builder<'_> {
         let origin = relation.source().map_or_else(|| relation.kind.to_string(), |source| source.describe());
         let scan = self.add(Operation::Scan(source), Vec::new(), nothing, format!("{} ({origin})", relation.name));
         self.nodes[scan].retracts = self.continuous && relation.gives_retractions();
-        self.nodes[scan].endless =
-            self.continuous && matches!(relation.origin, Origin::Statements | Origin::Maintained { .. });
+        self.nodes[scan].endless = self.continuous && relation.can_grow();
         let mut nodes = vec![scan];
         if relation.is_upserted() {
             let names: Vec<&str> =
                 relation.primary_key.iter().map(|&at| relation.schema.field(at).name().as_str()).collect();
             let detail = format!("by {}", if names.is_empty() { "the whole row".into() } else { names.join(", ") });
-            let upsert =
-                self.add_like(scan, Operation::Upsert { key: (0..names.len()).collect(), emit: self.emit() }, detail);
+            let fills_unavailable = !names.is_empty() && relation.source().is_some_and(|source| source.is_debezium());
+            let upsert = self.add_like(
+                scan,
+                Operation::Upsert { key: (0..names.len()).collect(), emit: self.emit(), fills_unavailable },
+                detail,
+            );
             nodes.push(self.revising(upsert));
         }
         self.shared.push((relation.clone(), source, nodes.clone()));

@@ -14,9 +14,13 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
 
-use super::{MAX_PIECE_ROWS, Next, Piece, Source, Wanted, field_names, find_fields, open_file, resolve_typed};
+use super::list::file_error;
 use crate::change::ChangeBatch;
-use crate::error::{Error, Result};
+use crate::connector::columns::{field_names, find_fields, resolve_typed};
+use crate::connector::format::JsonWriter;
+use crate::connector::journal::Reject;
+use crate::connector::{MAX_PIECE_ROWS, Next, Piece, Request, Source};
+use crate::error::{Error, Explained, Result};
 
 const MAX_PIECE_BYTES: usize = 16 << 20;
 
@@ -34,8 +38,12 @@ fn guarded<T>(path: &Path, read: impl FnOnce() -> Result<T, ParquetError>) -> Re
     )))
 }
 
+fn open_file(path: &Path) -> Result<std::fs::File> {
+    std::fs::File::open(path).map_err(|error| file_error(path, &error))
+}
+
 fn load_metadata(path: &Path) -> Result<ArrowReaderMetadata> {
-    let (file, _) = open_file(path)?;
+    let file = open_file(path)?;
     guarded(path, || {
         let plain = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?;
         // Read as nanoseconds, an INT96 past the year 2262 would wrap round.
@@ -61,16 +69,16 @@ pub(super) fn resolve(path: &Path, declared: Option<SchemaRef>) -> Result<Schema
     resolve_typed(load_metadata(path)?.schema(), declared, &path.display().to_string())
 }
 
-pub(super) fn open(path: &Path, wanted: Wanted) -> Result<Box<dyn Source>> {
+pub(super) fn open(path: &Path, request: &Arc<Request>) -> Result<Box<dyn Source>> {
     let metadata = load_metadata(path)?;
-    let fields = find_fields(&wanted.fields, &field_names(metadata.schema()), &path.display().to_string())?;
+    let fields = find_fields(&request.wanted.fields, &field_names(metadata.schema()), &path.display().to_string())?;
     let mut groups = VecDeque::new();
     for (number, group) in metadata.metadata().row_groups().iter().enumerate() {
         let (rows, bytes) = (group.num_rows().max(0) as usize, group.total_byte_size().max(0) as usize);
         groups.extend((rows > 0).then(|| Group { number, unread: 0..rows, row_bytes: (bytes / rows).max(1) }));
     }
     let total = groups.iter().fold(0_usize, |total, group| total.saturating_add(group.unread.len()));
-    let file = Arc::new(File { path: path.to_owned(), metadata, fields, wanted });
+    let file = Arc::new(File { path: path.to_owned(), metadata, fields, request: request.clone() });
     Ok(Box::new(ParquetSource { file, groups, given: 0, total }))
 }
 
@@ -79,7 +87,7 @@ struct File {
     metadata: ArrowReaderMetadata,
     /// The field of each wanted column.
     fields: Vec<usize>,
-    wanted: Wanted,
+    request: Arc<Request>,
 }
 
 struct Group {
@@ -116,7 +124,7 @@ impl Source for ParquetSource {
 impl File {
     fn decode(&self, group: usize, rows: Range<usize>, first_row: usize) -> Result<ChangeBatch> {
         // A handle of its own, since handles that are cloned share their position.
-        let (file, _) = open_file(&self.path)?;
+        let file = open_file(&self.path)?;
         let mut read = self.fields.clone();
         read.sort_unstable();
         read.dedup();
@@ -137,9 +145,37 @@ impl File {
         })?;
         let positions: Vec<usize> =
             self.fields.iter().map(|field| read.partition_point(|other| other < field)).collect();
-        let path = self.path.display().to_string();
-        let changes = self.wanted.convert(&batch, &positions, &path)?;
-        self.wanted.check_nulls(&changes, |row| format!("{path}, row {}", first_row + row + 1))?;
-        Ok(changes)
+        if let Ok(changes) = self.request.wanted.convert(&batch, &positions) {
+            return Ok(changes);
+        }
+        let mut sound = Vec::new();
+        self.sift(&batch, &positions, first_row, &mut sound)?;
+        Ok(ChangeBatch::inserts(concat_batches(&self.request.wanted.schema, &sound).explained()?))
+    }
+
+    /// Halves a batch until its bad rows stand alone.
+    fn sift(
+        &self,
+        batch: &RecordBatch,
+        positions: &[usize],
+        first_row: usize,
+        sound: &mut Vec<RecordBatch>,
+    ) -> Result<()> {
+        let half = batch.num_rows() / 2;
+        match self.request.wanted.convert(batch, positions) {
+            Ok(changes) => sound.push(changes.rows),
+            Err(_) if half > 0 => {
+                self.sift(&batch.slice(0, half), positions, first_row, sound)?;
+                self.sift(&batch.slice(half, batch.num_rows() - half), positions, first_row + half, sound)?;
+            }
+            Err((column, error)) => self.request.rejects.reject(Reject {
+                source: &self.path.to_string_lossy(),
+                position: format!("row {}", first_row + 1),
+                column: Some(column),
+                error,
+                record: JsonWriter::new(batch.schema_ref()).lines(batch)?.trim_end().as_bytes(),
+            })?,
+        }
+        Ok(())
     }
 }

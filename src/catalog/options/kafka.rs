@@ -1,0 +1,172 @@
+//! The options of a Kafka topic.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+
+use super::{Decoding, Format, Unused, path_of};
+use crate::catalog::settings::{boolean, choice, integer, invalid};
+use crate::error::{Error, Result};
+use crate::sql::OptionValue;
+
+/// The properties that plait's guarantees rest on, or that would load code.
+const RESERVED: [&str; 8] = [
+    "auto.offset.reset",
+    "enable.auto.commit",
+    "enable.auto.offset.store",
+    "enable.partition.eof",
+    "isolation.level",
+    "metadata.broker.list",
+    "plugin.library.paths",
+    "transactional.id",
+];
+
+#[derive(Clone)]
+pub struct Topic {
+    pub brokers: String,
+    pub name: String,
+    /// For librdkafka. They may hold secrets.
+    pub properties: Vec<(String, String)>,
+}
+
+impl fmt::Debug for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Topic").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone)]
+pub struct RegistryOptions {
+    pub url: String,
+    /// `user:password`.
+    pub credentials: Option<String>,
+    pub ca_file: Option<PathBuf>,
+}
+
+impl fmt::Debug for RegistryOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RegistryOptions").field("url", &self.url).finish_non_exhaustive()
+    }
+}
+
+/// A place in each partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bound {
+    Earliest,
+    Latest,
+    /// The first record at or after this many milliseconds since 1970.
+    Time(i64),
+}
+
+/// What a column can hold of a message, besides its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metadata {
+    Key,
+    Partition,
+    Offset,
+    Timestamp,
+}
+
+impl Metadata {
+    pub const ALL: [(&str, Self); 4] =
+        [("key", Self::Key), ("partition", Self::Partition), ("offset", Self::Offset), ("timestamp", Self::Timestamp)];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, metadata)| metadata)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct KafkaOptions {
+    pub topic: Topic,
+    pub start: Bound,
+    pub stop: Option<Bound>,
+    pub registry: Option<RegistryOptions>,
+    pub decoding: Decoding,
+    /// Whether `_key` and its kin follow the other columns.
+    pub adds_metadata: bool,
+    /// By column name.
+    pub metadata: Vec<(String, Metadata)>,
+}
+
+impl Topic {
+    pub(super) fn parse(options: &mut Unused) -> Result<Self> {
+        let (name, brokers) = (options.require("topic", "orders")?, options.require("brokers", "localhost:9092")?);
+        let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        if !(1..=249).contains(&name.text.len()) || !name.text.chars().all(is_legal) {
+            return Err(invalid("topic", &name, "one topic's name: letters, digits, dots, hyphens and underscores"));
+        }
+        if brokers.text.trim().is_empty() {
+            return Err(invalid("brokers", &brokers, "host:port, or several with commas between"));
+        }
+        let mut properties = Vec::new();
+        for (key, value) in options.options.extract_if(.., |(key, _)| key.text.starts_with("kafka.")) {
+            let property = &key.text["kafka.".len()..];
+            if RESERVED.contains(&property) {
+                return Err(Error::new(format!("`{key}` cannot be set"))
+                    .at(key.span)
+                    .help("plait keeps its own offsets, and reads only committed records; see `start` and `stop`"));
+            }
+            properties.push((property.to_owned(), value.text));
+        }
+        options.known.push("kafka.*");
+        // Flink and ksqlDB require this. A key's form is plain from the key itself.
+        let forms = ["json", "avro", "avro-confluent", "kafka", "raw"].map(|form| (form, ()));
+        options.parse("key_format", |key, value| choice(key, value, &forms))?;
+        Ok(Self { brokers: brokers.text, name: name.text, properties })
+    }
+}
+
+impl KafkaOptions {
+    pub(super) fn parse(options: &mut Unused) -> Result<Self> {
+        use Format::{Avro, Csv, DebeziumJson, Json};
+        let topic = Topic::parse(options)?;
+        let implied = if options.has("schema_registry") { Avro } else { Json };
+        let format = Format::take(options, &[Json, Csv, DebeziumJson, Avro])?.unwrap_or(implied);
+        let kafka = Self {
+            topic,
+            start: bound(options, "start", "scan.startup.timestamp-millis")?.unwrap_or(Bound::Earliest),
+            stop: bound(options, "stop", "scan.bounded.timestamp-millis")?,
+            registry: (format == Avro).then(|| RegistryOptions::parse(options)).transpose()?,
+            decoding: Decoding::parse(options, format)?,
+            adds_metadata: options.parse("metadata", boolean)? == Some(true),
+            metadata: Vec::new(),
+        };
+        options.refuse_the_rest("a topic of this format")?;
+        Ok(kafka)
+    }
+}
+
+fn bound(options: &mut Unused, key: &'static str, flink_time: &'static str) -> Result<Option<Bound>> {
+    let Some(value) = options.take(key) else { return Ok(None) };
+    let millis = |value: &OptionValue| Ok(Some(Bound::Time(integer(key, value, 0..=i64::MAX as u64)? as i64)));
+    match value.text.to_lowercase().as_str() {
+        "earliest" | "earliest-offset" if key == "start" => Ok(Some(Bound::Earliest)),
+        "latest" | "latest-offset" => Ok(Some(Bound::Latest)),
+        "unbounded" if key == "stop" => Ok(None),
+        "timestamp" => millis(&options.require(flink_time, "1700000000000")?),
+        digits if digits.len() > 11 && digits.bytes().all(|byte| byte.is_ascii_digit()) => millis(&value),
+        _ => match string_to_datetime(&chrono::Utc, &value.text) {
+            Ok(moment) => Ok(Some(Bound::Time(moment.timestamp_millis().max(0)))),
+            Err(_) => {
+                let words = if key == "start" { "'earliest', 'latest'" } else { "'latest'" };
+                Err(invalid(key, &value, format!("{words} or a time such as '2024-03-15 12:00:00', in UTC")))
+            }
+        },
+    }
+}
+
+impl RegistryOptions {
+    fn parse(options: &mut Unused) -> Result<Self> {
+        let written = options.require("schema_registry", "http://localhost:8081")?;
+        let (scheme, rest) = written.text.split_once("://").unwrap_or(("http", &written.text));
+        let (credentials, address) =
+            rest.rsplit_once('@').map_or((None, rest), |(user, address)| (Some(user), address));
+        Ok(Self {
+            url: format!("{scheme}://{}", address.trim_end_matches('/')),
+            credentials: credentials.map(str::to_owned),
+            ca_file: options.take("schema_registry_ca").as_ref().map(path_of),
+        })
+    }
+}

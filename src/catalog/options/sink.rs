@@ -1,0 +1,109 @@
+//! The options of a sink, and of COPY.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::format::delimiter;
+use super::{Compression, ConnectorKind, Format, Topic, Unused, path_of};
+use crate::catalog::settings::{boolean, choice, duration, integer};
+use crate::error::{Error, Result};
+use crate::sql::{Name, OptionValue};
+
+#[derive(Clone, Debug)]
+pub enum SinkOptions {
+    Blackhole,
+    Folder { path: PathBuf, encoding: FileEncoding, roll_bytes: u64, roll_interval: Duration },
+    Kafka { topic: Topic, format: Format, key: Vec<Name> },
+}
+
+/// How rows are written to a file.
+#[derive(Clone, Debug)]
+pub struct FileEncoding {
+    pub format: Format,
+    pub compression: Compression,
+    pub header: bool,
+    pub delimiter: u8,
+    /// Whether text that a spreadsheet would run as a formula is made harmless.
+    pub escapes_formulas: bool,
+}
+
+impl SinkOptions {
+    pub fn parse(written: &[(Name, OptionValue)]) -> Result<Self> {
+        let mut options = Unused::new(written)?;
+        let sink = match options.connector(("blackhole", ConnectorKind::Blackhole))? {
+            ConnectorKind::File => {
+                let path = path_of(&options.require("path", "results")?);
+                let megabytes = options.parse("roll_megabytes", |key, value| integer(key, value, 1..=1_000_000))?;
+                Self::Folder {
+                    roll_bytes: megabytes.unwrap_or(128) * 1_000_000,
+                    roll_interval: options.parse("roll_interval", duration)?.unwrap_or(Duration::from_secs(60)),
+                    encoding: FileEncoding::parse(&mut options, &path)?,
+                    path,
+                }
+            }
+            ConnectorKind::Kafka => {
+                let names = |list: OptionValue| {
+                    list.text
+                        .split([',', ';'])
+                        .map(|name| Name { text: name.trim().to_owned(), span: list.span })
+                        .collect()
+                };
+                Self::Kafka {
+                    topic: Topic::parse(&mut options)?,
+                    format: Format::take(&mut options, &[Format::Json, Format::DebeziumJson])?.unwrap_or(Format::Json),
+                    key: options.take("key").map_or_else(Vec::new, names),
+                }
+            }
+            _ => Self::Blackhole,
+        };
+        options.refuse_the_rest("this sink").map(|()| sink)
+    }
+}
+
+impl FileEncoding {
+    /// The file that COPY writes, and how.
+    pub fn for_copy(path: &OptionValue, written: &[(Name, OptionValue)]) -> Result<(PathBuf, Self)> {
+        let (mut options, path) = (Unused::new(written)?, path_of(&super::with_environment(path)?));
+        let encoding = Self::parse(&mut options, &path)?;
+        options.refuse_the_rest("COPY in this format").map(|()| (path, encoding))
+    }
+
+    fn parse(options: &mut Unused, path: &Path) -> Result<Self> {
+        use Format::{Csv, DebeziumJson, Json, Parquet};
+        let allowed = [Csv, Json, DebeziumJson, Parquet];
+        let implied = Format::of_path(path).filter(|format| allowed.contains(format));
+        let Some(format) = Format::take(options, &allowed)?.or(implied) else {
+            return Err(options.misspelling_of(&["format"]).unwrap_or_else(|| {
+                Error::new(format!("the name '{}' does not tell which format to write", path.display()))
+                    .help("add the option format = 'csv', 'json' or 'parquet'")
+            }));
+        };
+        let codecs = [("none", Compression::None), ("gzip", Compression::Gzip), ("zstd", Compression::Zstd)];
+        let compression = options.parse("compression", |key, value| choice(key, value, &codecs))?;
+        let is_tabbed = path.file_name().unwrap_or_default().to_string_lossy().contains(".tsv");
+        let mut encoding = Self {
+            format,
+            compression: compression.unwrap_or(Compression::of_path(path)),
+            header: true,
+            delimiter: if is_tabbed { b'\t' } else { b',' },
+            escapes_formulas: false,
+        };
+        if format == Csv {
+            encoding.header = options.parse("header", boolean)? != Some(false);
+            encoding.delimiter = options.parse("delimiter", delimiter)?.unwrap_or(encoding.delimiter);
+            encoding.escapes_formulas = options.parse("escape_formulas", boolean)? == Some(true);
+        }
+        Ok(encoding)
+    }
+
+    /// What a sink's files are called, after the dot.
+    pub fn extension(&self) -> String {
+        let suffix = match self.compression {
+            _ if self.format == Format::Parquet => "",
+            Compression::None => "",
+            Compression::Gzip => ".gz",
+            Compression::Zstd => ".zst",
+        };
+        format!("{}{suffix}", self.format.family().name())
+    }
+}

@@ -1,0 +1,160 @@
+//! The options of a stream or a table.
+
+use std::path::{Path, PathBuf};
+
+use super::{ConnectorKind, Decoding, Format, KafkaOptions, Unused, path_of};
+use crate::catalog::settings::{boolean, choice, integer, invalid};
+use crate::error::{Error, Result};
+use crate::sql::{Name, OptionValue};
+
+#[derive(Clone, Debug)]
+pub struct SourceOptions {
+    pub connector: Connector,
+    /// At most this many rows a second.
+    pub rate: Option<u64>,
+    pub on_error: OnError,
+}
+
+#[derive(Clone, Debug)]
+pub enum Connector {
+    File(FileOptions),
+    Kafka(KafkaOptions),
+    Tpcds(TpcdsOptions),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct OnError {
+    pub skips: bool,
+    pub dead_letter: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub struct FileOptions {
+    /// A file, a folder, a glob, or `-` for standard input.
+    pub path: PathBuf,
+    pub follow: bool,
+    /// Unless an option or the path tells the format, the files that are found will.
+    pub has_format: bool,
+    pub decoding: Decoding,
+}
+
+#[derive(Clone, Debug)]
+pub struct TpcdsOptions {
+    pub table: String,
+    pub scale: f64,
+    pub shuffle: bool,
+    pub seed: u64,
+}
+
+impl SourceOptions {
+    pub fn parse(written: &[(Name, OptionValue)]) -> Result<Self> {
+        let mut options = Unused::new(written)?;
+        let kind = options.connector(("tpcds", ConnectorKind::Tpcds))?;
+        let rate = options.parse("rate", |key, value| integer(key, value, 1..=1_000_000_000_000))?;
+        let on_error = if kind == ConnectorKind::Tpcds { OnError::default() } else { OnError::parse(&mut options)? };
+        let connector = match kind {
+            ConnectorKind::File => Connector::File(FileOptions::parse(&mut options)?),
+            ConnectorKind::Kafka => Connector::Kafka(KafkaOptions::parse(&mut options)?),
+            _ => Connector::Tpcds(TpcdsOptions::parse(&mut options)?),
+        };
+        Ok(Self { connector, rate, on_error })
+    }
+
+    /// The source of `FROM 'path'`.
+    pub fn for_path(path: &Name) -> Result<Self> {
+        let key = Name { text: "path".into(), span: path.span };
+        Self::parse(&[(key, OptionValue { text: path.text.clone(), span: path.span })])
+    }
+
+    pub fn decoding(&self) -> Option<&Decoding> {
+        match &self.connector {
+            Connector::File(FileOptions { decoding, .. }) | Connector::Kafka(KafkaOptions { decoding, .. }) => {
+                Some(decoding)
+            }
+            Connector::Tpcds(_) => None,
+        }
+    }
+
+    pub fn decoding_mut(&mut self) -> Option<&mut Decoding> {
+        match &mut self.connector {
+            Connector::File(FileOptions { decoding, .. }) | Connector::Kafka(KafkaOptions { decoding, .. }) => {
+                Some(decoding)
+            }
+            Connector::Tpcds(_) => None,
+        }
+    }
+
+    pub fn is_debezium(&self) -> bool {
+        self.decoding().is_some_and(|decoding| decoding.format == Format::DebeziumJson)
+    }
+
+    pub fn is_endless(&self) -> bool {
+        match &self.connector {
+            Connector::File(file) => file.follow,
+            Connector::Kafka(kafka) => kafka.stop.is_none(),
+            Connector::Tpcds(_) => false,
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        let format = self.decoding().map_or("", |decoding| decoding.format.name());
+        let source = match &self.connector {
+            Connector::File(file) => {
+                format!("{format} '{}'{}", file.path.display(), if file.follow { ", followed" } else { "" })
+            }
+            Connector::Kafka(kafka) => format!("{format} topic '{}'", kafka.topic.name),
+            Connector::Tpcds(tpcds) => format!("tpcds {} at scale {}", tpcds.table, tpcds.scale),
+        };
+        self.rate.map_or_else(|| source.clone(), |rate| format!("{source}, {rate} rows/s"))
+    }
+}
+
+impl OnError {
+    fn parse(options: &mut Unused) -> Result<Self> {
+        let skips = options.parse("on_error", |key, value| choice(key, value, &[("fail", false), ("skip", true)]))?
+            == Some(true);
+        match options.take("dead_letter") {
+            Some(path) if !skips => Err(Error::new("`dead_letter` keeps skipped records, but none will be")
+                .at(path.span)
+                .help("add on_error = 'skip'")),
+            path => Ok(Self { skips, dead_letter: path.as_ref().map(path_of) }),
+        }
+    }
+}
+
+impl FileOptions {
+    fn parse(options: &mut Unused) -> Result<Self> {
+        use Format::{Avro, Csv, DebeziumJson, Json, Parquet};
+        let written = options.require("path", "orders.csv")?;
+        let path = path_of(&written);
+        let format = Format::take(options, &[Csv, Json, DebeziumJson, Parquet, Avro])?.or(Format::of_path(&path));
+        let format = format.or(["delimiter", "header", "null"].iter().any(|key| options.has(key)).then_some(Csv));
+        let follow = options.parse("follow", boolean)? == Some(true);
+        if follow && path == Path::new("-") {
+            let error = Error::new("standard input cannot be followed").at(written.span);
+            return Err(error.help("it is read until it is closed; EMIT CHANGES prints results meanwhile"));
+        }
+        let decoding = Decoding::parse_for_file(options, format.unwrap_or_default())?;
+        options.refuse_the_rest("a file of this format")?;
+        Ok(Self { path, follow, has_format: format.is_some(), decoding })
+    }
+}
+
+impl TpcdsOptions {
+    pub const MAX_SCALE: f64 = 100_000.0;
+
+    fn parse(options: &mut Unused) -> Result<Self> {
+        let scale = |key: &str, value: &OptionValue| {
+            let scale = value.text.parse().ok().filter(|&scale: &f64| scale > 0.0 && scale <= Self::MAX_SCALE);
+            scale.ok_or_else(|| invalid(key, value, format!("a number above 0, up to {}", Self::MAX_SCALE)))
+        };
+        let tpcds = Self {
+            table: options.take("table").map_or_else(String::new, |value| value.text.to_lowercase()),
+            scale: options.parse("scale", scale)?.unwrap_or(1.0),
+            shuffle: options.parse("shuffle", boolean)?.unwrap_or(true),
+            seed: options.parse("seed", |key, value| integer(key, value, 0..=u64::MAX))?.unwrap_or(0),
+        };
+        options.refuse_the_rest("the tpcds connector")?;
+        Ok(tpcds)
+    }
+}

@@ -1,0 +1,153 @@
+//! Matches a relation's columns to the fields that a source has.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray, new_null_array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+
+use crate::change::ChangeBatch;
+use crate::error::{Error, Explained, Result};
+use crate::types::{assign, batch_of, column_type, nullable, schema_of, sql_name};
+
+/// The columns that a query reads.
+#[derive(Clone)]
+pub(super) struct Wanted {
+    /// Their positions in the relation.
+    pub positions: Vec<usize>,
+    /// As declared, with NOT NULL.
+    pub fields: Vec<Field>,
+    pub is_key: Vec<bool>,
+    /// As batches have them.
+    pub schema: SchemaRef,
+}
+
+impl Wanted {
+    pub(super) fn new(relation: &Schema, primary_key: &[usize], positions: &[usize]) -> Result<Self> {
+        let declared = relation.project(positions).explained()?;
+        Ok(Self {
+            positions: positions.to_vec(),
+            fields: declared.fields().iter().map(|field| Field::clone(field)).collect(),
+            is_key: positions.iter().map(|at| primary_key.contains(at)).collect(),
+            schema: nullable(&declared),
+        })
+    }
+
+    pub(super) fn is_keyed(&self) -> bool {
+        self.is_key.contains(&true)
+    }
+
+    /// The columns at `positions` of a batch, in their declared types. An error names its column.
+    pub(super) fn convert(&self, batch: &RecordBatch, positions: &[usize]) -> Result<ChangeBatch, (&str, Error)> {
+        let column = |(field, &at): (_, &usize)| {
+            conform(batch.column(at), Field::data_type(field)).map_err(|error| (field.name().as_str(), error))
+        };
+        let columns = self.fields.iter().zip(positions).map(column).collect::<Result<_, _>>()?;
+        let changes =
+            ChangeBatch::inserts(batch_of(&self.schema, columns, batch.num_rows()).map_err(|error| ("", error))?);
+        let first_null = self.forbidden_nulls(&changes).next();
+        first_null.map_or(Ok(changes), |(_, column, error)| Err((self.fields[column].name(), error)))
+    }
+
+    /// The row and column of each NULL where none is allowed.
+    pub(super) fn forbidden_nulls(&self, changes: &ChangeBatch) -> impl Iterator<Item = (usize, usize, Error)> {
+        let columns = changes.rows.columns().iter().enumerate();
+        let suspects = columns.filter(|(at, column)| !self.fields[*at].is_nullable() && column.null_count() > 0);
+        suspects.flat_map(move |(at, column)| {
+            let rule = if self.is_key[at] { "part of the PRIMARY KEY" } else { "declared NOT NULL" };
+            // A delete by key says nothing of the other columns.
+            let rows =
+                (0..column.len()).filter(move |&row| column.is_null(row) && (self.is_key[at] || changes.diff(row) > 0));
+            rows.map(move |row| (row, at, Error::new(format!("it is NULL, but {rule}"))))
+        })
+    }
+}
+
+/// Converts values to a declared type. The fields of a struct go by name.
+fn conform(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    match (values.data_type(), to) {
+        (from, to) if from == to => Ok(values.clone()),
+        (DataType::Struct(own), DataType::Struct(fields)) => {
+            let names: Vec<String> = own.iter().map(|field| field.name().clone()).collect();
+            let child = |field: &Arc<Field>| match find_field(field.name(), &names) {
+                Some(at) => conform(values.as_struct().column(at), field.data_type()),
+                None => Ok(new_null_array(field.data_type(), values.len())),
+            };
+            let children = fields.iter().map(child).collect::<Result<_>>()?;
+            Ok(Arc::new(
+                StructArray::try_new_with_length(fields.clone(), children, values.nulls().cloned(), values.len())
+                    .explained()?,
+            ))
+        }
+        (DataType::List(_), DataType::List(item)) => {
+            let (_, offsets, items, nulls) = values.as_list::<i32>().clone().into_parts();
+            Ok(Arc::new(
+                ListArray::try_new(item.clone(), offsets, conform(&items, item.data_type())?, nulls).explained()?,
+            ))
+        }
+        _ => assign(values, to),
+    }
+}
+
+/// A name without what people vary: case, and spaces and punctuation between words.
+fn loose_name(name: &str) -> String {
+    name.chars().filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-')).flat_map(char::to_lowercase).collect()
+}
+
+/// The names that SQL knows a file's fields by: in lower case, and all different.
+pub(super) fn column_names<S: AsRef<str>>(fields: impl IntoIterator<Item = S>) -> Vec<String> {
+    let name = |(field, number): (S, usize)| match field.as_ref().trim() {
+        "" => format!("column{number}"),
+        name => name.to_lowercase(),
+    };
+    crate::text::distinct_names(fields.into_iter().zip(1..).map(name), "_")
+}
+
+/// Which of a file's `fields` holds a column.
+pub(super) fn find_field(column: &str, fields: &[String]) -> Option<usize> {
+    let by = |same: &dyn Fn(&String) -> bool| fields.iter().position(same);
+    by(&|field| field == column)
+        .or_else(|| column_names(fields).iter().position(|name| name == column))
+        .or_else(|| by(&|field| loose_name(field) == loose_name(column)))
+}
+
+/// For each of `columns`, the field of `source` that holds it.
+pub(super) fn find_fields<'a>(
+    columns: impl IntoIterator<Item = &'a Field>,
+    fields: &[String],
+    source: &str,
+) -> Result<Vec<usize>> {
+    let find = |column: &Field| {
+        find_field(column.name(), fields).ok_or_else(|| {
+            let error = Error::new(format!("{source} has no column \"{}\"", column.name()));
+            error
+                .help(format!("it has {}", crate::text::shorten(&fields.join(", "), 200)))
+                .suggest(column.name(), fields)
+        })
+    };
+    columns.into_iter().map(find).collect()
+}
+
+pub(super) fn field_names(schema: &Schema) -> Vec<String> {
+    schema.fields().iter().map(|field| field.name().clone()).collect()
+}
+
+/// The columns of a source that knows its own: those declared, if it has them, or else all.
+pub(super) fn resolve_typed(own: &Schema, declared: Option<SchemaRef>, source: &str) -> Result<SchemaRef> {
+    let Some(declared) = declared else {
+        let types = own.fields().iter().map(|field| column_type(field.data_type()));
+        return Ok(schema_of(column_names(field_names(own)).into_iter().zip(types)));
+    };
+    let positions = find_fields(declared.fields().iter().map(AsRef::as_ref), &field_names(own), source)?;
+    for (column, at) in declared.fields().iter().zip(positions) {
+        if !(own.field(at).data_type().is_nested() && column.data_type().is_nested())
+            && !arrow::compute::can_cast_types(own.field(at).data_type(), column.data_type())
+        {
+            let [found, wanted] = [own.field(at), column].map(|field| sql_name(field.data_type()));
+            return Err(Error::new(format!(
+                "{source}, column \"{}\": {found} cannot be read as {wanted}",
+                column.name()
+            )));
+        }
+    }
+    Ok(declared)
+}

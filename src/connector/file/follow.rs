@@ -1,0 +1,237 @@
+//! Keeps reading files as they grow, rotate and appear.
+//!
+//! A file is known by its inode, so a renamed one is not read again. Before more of it is read, the bytes
+//! that were read last are checked to be still there. If they are not, it was truncated or rewritten.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+
+use super::input::{Flow, Input, append, is_compressed};
+use super::list::{FileId, Found, Selection, file_error, id_of};
+use super::reader::TextReader;
+use super::text::TextFile;
+use crate::catalog::Format;
+use crate::connector::pump::{self, Outbox};
+use crate::connector::{Next, Request, Source};
+use crate::error::Result;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// How long a file that can only be read whole must have been left alone.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
+/// How long a writer may go on with a file that has been rotated away.
+const GRACE: Duration = Duration::from_secs(2);
+/// A file is kept open so that it can be finished after it is renamed. Only the latest few can be.
+const MAX_OPEN_FILES: usize = 64;
+const REMEMBERED_BYTES: usize = 256;
+
+/// How far a file has been read.
+struct Place {
+    path: PathBuf,
+    id: FileId,
+    file: Option<File>,
+    offset: u64,
+    first_bytes: Vec<u8>,
+    last_bytes: Vec<u8>,
+    was_rewritten: bool,
+    /// Whether its present end is its last.
+    is_final: bool,
+}
+
+impl Place {
+    fn is_intact(&self, file: &File) -> bool {
+        let has = |offset: u64, expected: &[u8]| {
+            let mut found = vec![0; expected.len()];
+            file.read_exact_at(&mut found, offset).is_ok() && found == expected
+        };
+        has(0, &self.first_bytes) && has(self.offset - self.last_bytes.len() as u64, &self.last_bytes)
+    }
+}
+
+struct Growing(Arc<Mutex<Place>>);
+
+impl Input for Growing {
+    fn read(&mut self, bytes: &mut Vec<u8>, most: usize) -> io::Result<Flow> {
+        let place = &mut *self.0.lock();
+        let stopped = if place.is_final { Flow::Ended } else { Flow::Paused };
+        let mut file = match place.file.take().map_or_else(|| File::open(&place.path), Ok) {
+            Ok(file) if id_of(&file.metadata()?) == place.id => file,
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => return Ok(stopped),
+        };
+        let from = bytes.len();
+        file.seek(SeekFrom::Start(place.offset))?;
+        let read = append(&file, bytes, most)?;
+        // Checked after the reading, so that a rewrite cannot come between the two.
+        if place.was_rewritten || !place.is_intact(&file) {
+            bytes.truncate(from);
+            place.was_rewritten = true;
+            return Ok(Flow::Paused);
+        }
+        let new = &bytes[from..];
+        place.first_bytes.extend(new.iter().take(REMEMBERED_BYTES - place.first_bytes.len()));
+        place.last_bytes.extend(&new[read.saturating_sub(REMEMBERED_BYTES)..]);
+        place.last_bytes.drain(..place.last_bytes.len().saturating_sub(REMEMBERED_BYTES));
+        (place.offset, place.file) = (place.offset + read as u64, Some(file));
+        Ok(if read < most { stopped } else { Flow::More })
+    }
+}
+
+struct Followed {
+    /// `None` for a file that was read whole.
+    tail: Option<(TextReader, Arc<Mutex<Place>>)>,
+    /// Its size and time when it was last read.
+    version: (u64, SystemTime),
+    /// When it was last in the listing, or gave rows.
+    seen: Instant,
+    /// Older files are read first.
+    number: u64,
+}
+
+struct Follower {
+    selection: Selection,
+    request: Arc<Request>,
+    files: HashMap<FileId, Followed>,
+    opened: u64,
+}
+
+/// Unless `continuous`, it reads the whole lines that the files now have.
+pub(super) fn start(selection: Selection, continuous: bool, request: Arc<Request>) -> Result<Box<dyn Source>> {
+    if selection.list()?.0.is_empty() && continuous {
+        request.journal.warn(format!("there is no file at {} yet", selection.path.display()));
+    }
+    let mut follower = Follower { selection, request, files: HashMap::new(), opened: 0 };
+    pump::spawn(continuous, move |outbox| {
+        let mut answered = 0;
+        while !outbox.tether.is_closed() {
+            let (question, started) = (outbox.tether.asked(), Instant::now());
+            let (is_complete, listing_time) = follower.read_all(outbox, started)?;
+            if is_complete && !continuous {
+                break;
+            }
+            if is_complete && question > answered {
+                outbox.answer(question)?;
+                answered = question;
+            }
+            // A folder that is slow to list is listed less often.
+            outbox.tether.pause(question, POLL_INTERVAL.max(10 * listing_time));
+        }
+        Ok(())
+    })
+}
+
+/// Tells whether there was anything to send.
+fn drain(source: &mut dyn Source, outbox: &Outbox, mut is_enough: impl FnMut() -> bool) -> Result<bool> {
+    let mut has_sent = false;
+    while let Next::Piece(piece) = source.next()? {
+        outbox.send(piece, 0.999)?;
+        has_sent = true;
+        if is_enough() {
+            break;
+        }
+    }
+    Ok(has_sent)
+}
+
+impl Follower {
+    /// Tells whether all that the files held has been sent, and how long listing them took.
+    fn read_all(&mut self, outbox: &Outbox, now: Instant) -> Result<(bool, Duration)> {
+        let (mut listed, _) = self.selection.list()?;
+        let listing_time = now.elapsed();
+        for found in &listed {
+            self.files.entry(found.id).and_modify(|followed| followed.seen = now);
+        }
+        self.finish_rotated(outbox, now)?;
+        listed.sort_by_key(|found| self.files.get(&found.id).map_or(u64::MAX, |followed| followed.number));
+        let mut is_complete = true;
+        for found in listed {
+            if self.files.get(&found.id).is_none_or(|followed| followed.version != (found.size, found.modified)) {
+                is_complete &= self.read(&found, outbox)?;
+                self.close_quiet_files();
+            }
+        }
+        Ok((is_complete, listing_time))
+    }
+
+    fn finish_rotated(&mut self, outbox: &Outbox, now: Instant) -> Result<()> {
+        let mut gone: Vec<&mut Followed> = self.files.values_mut().filter(|followed| followed.seen < now).collect();
+        gone.sort_by_key(|followed| followed.number);
+        for followed in gone {
+            let Some((reader, place)) = &mut followed.tail else { continue };
+            if drain(reader, outbox, || false)? {
+                followed.seen = now;
+            } else if now - followed.seen >= GRACE {
+                place.lock().is_final = true;
+                drain(reader, outbox, || false)?;
+            }
+        }
+        self.files.retain(|_, followed| now.saturating_duration_since(followed.seen) < GRACE);
+        Ok(())
+    }
+
+    /// Tells whether the file was ready to be read.
+    fn read(&mut self, found: &Found, outbox: &Outbox) -> Result<bool> {
+        let version = (found.size, found.modified);
+        if let Some(Followed { tail: Some((reader, place)), version: last, seen, .. }) = self.files.get_mut(&found.id) {
+            place.lock().path.clone_from(&found.path);
+            // A file that grows as fast as it is read must not keep the others waiting.
+            drain(reader, outbox, || place.lock().offset > found.size + (4 << 20))?;
+            (*last, *seen) = (version, Instant::now());
+            if !place.lock().was_rewritten {
+                return Ok(true);
+            }
+            self.request
+                .journal
+                .warn(format!("{} was truncated or rewritten, and is read from its start", found.path.display()));
+        }
+        self.files.remove(&found.id);
+        let file = match File::open(&found.path) {
+            Ok(file) if found.size > 0 && file.metadata().is_ok_and(|metadata| id_of(&metadata) == found.id) => file,
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(file_error(&found.path, &error)),
+            _ => return Ok(found.size == 0),
+        };
+        let is_whole = matches!(self.request.decoding.format, Format::Parquet | Format::Avro)
+            || is_compressed(&file).map_err(|error| file_error(&found.path, &error))?;
+        self.opened += 1;
+        let mut followed = Followed { tail: None, version, seen: Instant::now(), number: self.opened };
+        if is_whole {
+            if found.modified.elapsed().is_ok_and(|age| age < SETTLING_TIME) {
+                return Ok(false);
+            }
+            drain(&mut *super::open_whole(&found.path, &self.request)?, outbox, || false)?;
+            self.files.insert(found.id, followed);
+            return Ok(true);
+        }
+        let place = Arc::new(Mutex::new(Place {
+            path: found.path.clone(),
+            id: found.id,
+            file: Some(file),
+            offset: 0,
+            first_bytes: Vec::new(),
+            last_bytes: Vec::new(),
+            was_rewritten: false,
+            is_final: false,
+        }));
+        let text =
+            TextFile::new(&found.path.display().to_string(), Box::new(Growing(place.clone())), &self.request.decoding);
+        followed.tail = Some((TextReader::new(text, Some(&found.path), self.request.clone()), place));
+        self.files.insert(found.id, followed);
+        self.read(found, outbox)
+    }
+
+    fn close_quiet_files(&self) {
+        if self.files.len() > MAX_OPEN_FILES {
+            let tails =
+                self.files.values().filter_map(|followed| Some((followed.version.1, &followed.tail.as_ref()?.1)));
+            let mut open: Vec<_> = tails.filter(|(_, place)| place.lock().file.is_some()).collect();
+            open.sort_by_key(|(modified, _)| std::cmp::Reverse(*modified));
+            open.iter().skip(MAX_OPEN_FILES).for_each(|(_, place)| place.lock().file = None);
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! Reads one text file: finds out how it is written, and then gives its blocks as pieces.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema};
+
+use super::framing::Framing;
+use super::input::Flow;
+use super::text::{Block, Cut, MAX_RECORD_BYTES, TextFile};
+use crate::catalog::{Decoding, Format};
+use crate::change::ChangeBatch;
+use crate::connector::columns::Wanted;
+use crate::connector::format::csv::{self, Dialect};
+use crate::connector::format::spelling::{Evidence, Spelling};
+use crate::connector::format::{Cells, Origin, json};
+use crate::connector::journal::Reject;
+use crate::connector::{Journal, MAX_PIECE_ROWS, Next, Piece, Request, Source};
+use crate::error::{Error, Result};
+use crate::text::plural;
+
+/// The rows that are searched for evidence of spelling, unless they leave a doubt.
+const ROWS_SURVEYED: usize = 1000;
+/// How much of a record that is too long is kept as a dead letter.
+const OVERSIZED_BYTES_KEPT: usize = 1 << 20;
+
+/// How a file's records are laid out.
+pub(super) enum Form {
+    Csv(Dialect),
+    Json(Framing),
+}
+
+impl Form {
+    /// Passes over any titles and header. `None` means that too little of the file has been written to tell.
+    pub(super) fn detect(
+        file: &mut TextFile,
+        decoding: &Decoding,
+        declared: Option<&Schema>,
+        journal: &Journal,
+    ) -> Result<Option<Self>> {
+        let name = file.name.clone();
+        if decoding.format != Format::Csv {
+            let is_array = file.peek(0)?.0.trim_ascii_start().starts_with(b"[");
+            let (start, flow) = file.peek(usize::from(!is_array))?;
+            return Ok(Framing::of_json(start, flow != Flow::Paused).map(Self::Json));
+        }
+        let (start, flow) = file.peek(decoding.skip_rows.unwrap_or(0) + 2)?;
+        if start.starts_with(b"PK\x03\x04")
+            || start.starts_with(b"PAR1\x15")
+            || start.iter().take(200).filter(|&&byte| byte == 0).count() > 4
+        {
+            return Err(Error::new(format!("{name} is not text")).help("a spreadsheet must be saved as CSV"));
+        }
+        let dialect = Dialect::detect(start, decoding, declared);
+        if flow == Flow::Paused && !dialect.is_certain {
+            return Ok(None);
+        }
+        if dialect.title_rows > 0 {
+            journal.warn(format!("{name}: passed over {} above the header", plural(dialect.title_rows as u64, "line")));
+        }
+        file.pass_over(dialect.rows_start);
+        Ok(Some(Self::Csv(dialect)))
+    }
+
+    pub(super) fn framing(&self) -> Framing {
+        match self {
+            Self::Csv(dialect) => Framing::Csv(dialect.delimiter),
+            Self::Json(framing) => *framing,
+        }
+    }
+
+    pub(super) fn given_spelling(&self, decoding: &Decoding) -> Spelling {
+        Spelling::given(decoding, if let Self::Csv(dialect) = self { Some(dialect.delimiter) } else { None })
+    }
+
+    pub(super) fn syntax(&self, decoding: &Decoding, schema: &Schema, wanted: &Wanted, name: &str) -> Result<Syntax> {
+        Ok(match self {
+            Self::Csv(dialect) => Syntax::Csv(dialect.layout(decoding, schema, &wanted.positions, name)?),
+            Self::Json(framing) => Syntax::Json(*framing, json::Decoder::new(decoding, wanted, |_| true)),
+        })
+    }
+}
+
+/// Finds some columns' text in a block.
+pub(super) enum Syntax {
+    Csv(csv::Layout),
+    Json(Framing, json::Decoder),
+}
+
+/// Where a block's records are, by their numbers.
+pub(super) enum Places<'a> {
+    Csv(csv::Scanned<'a>, bool),
+    Json(Vec<std::ops::Range<usize>>),
+}
+
+impl Syntax {
+    pub(super) fn cells<'a>(&self, block: &'a Block) -> (Cells<'a>, Places<'a>) {
+        match self {
+            Self::Csv(layout) => {
+                let (cells, scanned, dropped_blanks) = layout.cells(&block.bytes, block.records);
+                (cells, Places::Csv(scanned, dropped_blanks))
+            }
+            Self::Json(framing, decoder) => {
+                let (records, mut cells, mut scratch) =
+                    (framing.json_records(&block.bytes), Cells::new(decoder.names.len()), decoder.scratch());
+                for (record, range) in (0..).zip(&records) {
+                    cells.add_record(record, |cells| {
+                        decoder.push_rows(&block.bytes[range.clone()], record, false, &mut scratch, cells)
+                    });
+                }
+                (cells, Places::Json(records))
+            }
+        }
+    }
+}
+
+struct Decoder {
+    name: Arc<str>,
+    syntax: Syntax,
+    spellings: Vec<Spelling>,
+    request: Arc<Request>,
+}
+
+struct BlockOrigin<'a> {
+    decoder: &'a Decoder,
+    block: &'a Block,
+    places: Places<'a>,
+}
+
+impl Origin for BlockOrigin<'_> {
+    fn source(&self) -> &str {
+        &self.decoder.name
+    }
+
+    fn position(&self, record: u32) -> String {
+        let offset = match &self.places {
+            Places::Csv(scanned, _) => scanned.offset(record),
+            Places::Json(records) => records[record as usize].start,
+        };
+        let unit = if self.decoder.request.decoding.format == Format::Avro { "record" } else { "line" };
+        format!("{unit} {}", self.block.line_at(offset))
+    }
+
+    fn bytes(&self, record: u32) -> &[u8] {
+        match &self.places {
+            Places::Csv(scanned, _) => scanned.bytes(record),
+            Places::Json(records) => &self.block.bytes[records[record as usize].clone()],
+        }
+    }
+}
+
+impl Decoder {
+    fn decode(&self, block: &Block) -> Result<ChangeBatch> {
+        let (cells, places) = self.syntax.cells(block);
+        if matches!(places, Places::Csv(_, true)) {
+            let warning = format!("{}: passed over blank rows; skip_blank_rows = false reads them as NULLs", self.name);
+            self.request.journal.warn(warning);
+        }
+        cells.into_changes(&self.request, &self.spellings, &BlockOrigin { decoder: self, block, places })
+    }
+}
+
+pub(super) struct TextReader {
+    file: TextFile,
+    /// Where the file can be read again, to search further for evidence.
+    path: Option<PathBuf>,
+    request: Arc<Request>,
+    decoder: Option<(Framing, Arc<Decoder>)>,
+}
+
+impl TextReader {
+    pub(super) fn new(file: TextFile, path: Option<&Path>, request: Arc<Request>) -> Self {
+        Self { file, path: path.map(Path::to_owned), request, decoder: None }
+    }
+
+    fn begin(&mut self) -> Result<Option<(Framing, Arc<Decoder>)>> {
+        let Request { decoding, schema, wanted, journal, .. } = &*self.request;
+        let Some(form) = Form::detect(&mut self.file, decoding, Some(schema), journal)? else { return Ok(None) };
+        let (name, syntax) = (self.file.name.clone(), form.syntax(decoding, schema, wanted, &self.file.name)?);
+        let decoder = Decoder { name, syntax, spellings: self.spellings(&form)?, request: self.request.clone() };
+        Ok(Some((form.framing(), Arc::new(decoder))))
+    }
+
+    /// By wanted column. All columns give evidence, so that a value means the same to every query.
+    fn spellings(&self, form: &Form) -> Result<Vec<Spelling>> {
+        let Request { decoding, schema, wanted, .. } = &*self.request;
+        let is_dated = |at: usize| matches!(schema.field(at).data_type(), DataType::Date32 | DataType::Timestamp(..));
+        let is_numeric = |at: usize| decoding.format == Format::Csv && schema.field(at).data_type().is_numeric();
+        let witnesses: Vec<usize> = (0..schema.fields().len()).filter(|&at| is_dated(at) || is_numeric(at)).collect();
+        let mut evidence = Evidence::new(form.given_spelling(decoding), schema.fields().len());
+        let syntax = form.syntax(decoding, schema, &Wanted::new(schema, &[], &witnesses)?, &self.file.name)?;
+        let mut is_in_doubt_after = |block: &Block| {
+            let (cells, _) = syntax.cells(block);
+            for (column, &at) in witnesses.iter().enumerate() {
+                if is_dated(at) {
+                    evidence.add_dates(at, cells.texts(column))
+                } else {
+                    evidence.add_numbers(at, cells.texts(column))
+                }
+            }
+            wanted.positions.iter().any(|&at| evidence.is_in_doubt(at))
+        };
+        if wanted.positions.iter().any(|at| witnesses.contains(at))
+            && is_in_doubt_after(&self.file.sample(form.framing(), ROWS_SURVEYED))
+            && is_in_doubt_after(&self.file.sample(form.framing(), MAX_PIECE_ROWS))
+            && let Some(path) = &self.path
+        {
+            let mut again = TextFile::open(path, decoding)?;
+            while let Cut::Block(block) = again.next_block(form.framing())? {
+                if !is_in_doubt_after(&block) {
+                    break;
+                }
+            }
+        }
+        Ok(wanted.positions.iter().map(|&at| evidence.spelling(at)).collect())
+    }
+
+    fn reject_oversized(&self, start: &Block, framing: Framing) -> Result<()> {
+        let reject = Reject {
+            source: &self.file.name,
+            position: format!("line {}", start.line_at(0)),
+            column: None,
+            error: Error::new(format!("the record is longer than {} MB", MAX_RECORD_BYTES >> 20)),
+            record: &start.bytes[..OVERSIZED_BYTES_KEPT],
+        };
+        // Where records are not lines, nothing tells where the next one starts.
+        if framing == Framing::Objects { Err(reject.into_error()) } else { self.request.rejects.reject(reject) }
+    }
+}
+
+impl Source for TextReader {
+    fn next(&mut self) -> Result<Next> {
+        if self.decoder.is_none() {
+            self.decoder = self.begin()?;
+        }
+        let Some((framing, decoder)) = self.decoder.clone() else { return Ok(Next::Idle) };
+        let block = loop {
+            match self.file.next_block(framing)? {
+                Cut::Block(block) => break block,
+                Cut::Oversized(start) => self.reject_oversized(&start, framing)?,
+                Cut::Paused => return Ok(Next::Idle),
+                Cut::Ended => return Ok(Next::End),
+            }
+        };
+        if std::mem::take(&mut self.file.transcoder.has_guessed) {
+            let warning =
+                format!("{} is not UTF-8, so it is read as Windows-1252; `encoding` names another", self.file.name);
+            self.request.journal.warn(warning);
+        }
+        Ok(Next::Piece(Piece {
+            rows: block.records,
+            bytes: block.bytes.len(),
+            decode: Box::new(move || decoder.decode(&block)),
+        }))
+    }
+
+    fn progress(&self) -> f64 {
+        self.file.progress()
+    }
+}

@@ -1,0 +1,168 @@
+//! Writes one file, which has its name only once it is whole.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression as Codec;
+use parquet::file::properties::WriterProperties;
+
+use crate::catalog::{Compression, FileEncoding, Format};
+use crate::connector::format::{CsvWriter, JsonWriter, debezium};
+use crate::error::{Error, Result};
+use crate::text::first_sentence;
+
+const ROW_GROUP_ROWS: usize = 131_072;
+const ROW_GROUP_BYTES: usize = 128 << 20;
+
+enum Output {
+    Plain(BufWriter<File>),
+    Gzip(flate2::write::GzEncoder<File>),
+    Zstd(zstd::Encoder<'static, File>),
+}
+
+impl Output {
+    fn write(&mut self, text: &str) -> io::Result<()> {
+        match self {
+            Self::Plain(out) => out.write_all(text.as_bytes()),
+            Self::Gzip(out) => out.write_all(text.as_bytes()),
+            Self::Zstd(out) => out.write_all(text.as_bytes()),
+        }
+    }
+
+    fn finish(self) -> io::Result<File> {
+        match self {
+            Self::Plain(out) => out.into_inner().map_err(io::IntoInnerError::into_error),
+            Self::Gzip(out) => out.finish(),
+            Self::Zstd(out) => out.finish(),
+        }
+    }
+}
+
+enum Encoder {
+    Csv(CsvWriter, Output),
+    Json(JsonWriter, Output),
+    Debezium(JsonWriter, Output),
+    Parquet(ArrowWriter<File>),
+}
+
+/// Removes its file, unless that has been renamed.
+struct Unfinished(PathBuf);
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
+
+pub struct FileWriter {
+    path: PathBuf,
+    /// A device or a pipe is written in place.
+    unfinished: Option<Unfinished>,
+    encoder: Encoder,
+    file: File,
+}
+
+pub(super) fn cannot_write(path: &Path, error: impl std::fmt::Display) -> Error {
+    Error::new(format!("cannot write {}: {}", path.display(), first_sentence(&error.to_string())))
+}
+
+impl FileWriter {
+    pub fn create(path: &Path, encoding: &FileEncoding, schema: &SchemaRef) -> Result<Self> {
+        let failed = |error: io::Error| cannot_write(path, error);
+        let is_special = path.metadata().is_ok_and(|metadata| !metadata.is_file());
+        // A link is followed, so that the rename replaces the file and not the link.
+        let target = path.canonicalize().ok().filter(|_| !is_special).unwrap_or_else(|| path.to_owned());
+        let name = target.file_name().unwrap_or_default().to_string_lossy();
+        let hidden = target.with_file_name(format!(".{name}.{:08x}", unique_number()));
+        let file = if is_special { File::options().write(true).open(path) } else { File::create_new(&hidden) }
+            .map_err(failed)?;
+        let unfinished = (!is_special).then(|| Unfinished(hidden));
+        if let (false, Ok(replaced)) = (is_special, target.metadata()) {
+            file.set_permissions(replaced.permissions()).map_err(failed)?;
+        }
+        let encoder = Encoder::new(file.try_clone().map_err(failed)?, encoding, schema).map_err(failed)?;
+        Ok(Self { path: target, unfinished, encoder, file })
+    }
+
+    /// `diffs` matter only to Debezium's format. In the others, a column holds them.
+    pub fn write(&mut self, rows: &RecordBatch, diffs: Option<&[i64]>) -> Result<()> {
+        let written = match &mut self.encoder {
+            Encoder::Csv(csv, out) => out.write(&csv.rows(rows)?),
+            Encoder::Json(json, out) => out.write(&json.lines(rows)?),
+            Encoder::Debezium(json, out) => json.lines(rows)?.lines().enumerate().try_for_each(|(at, row)| {
+                let diff = diffs.map_or(1, |diffs| diffs[at]);
+                let event = debezium::event(Some(row).filter(|_| diff < 0), Some(row).filter(|_| diff > 0)) + "\n";
+                (0..diff.unsigned_abs()).try_for_each(|_| out.write(&event))
+            }),
+            Encoder::Parquet(writer) => {
+                let written = writer.write(rows);
+                written
+                    .and_then(|()| if writer.memory_size() > ROW_GROUP_BYTES { writer.flush() } else { Ok(()) })
+                    .map_err(io::Error::other)
+            }
+        };
+        written.map_err(|error| cannot_write(&self.path, error))
+    }
+
+    /// About how large the file is so far.
+    pub(super) fn size(&self) -> u64 {
+        let buffered = if let Encoder::Parquet(writer) = &self.encoder { writer.in_progress_size() } else { 0 };
+        self.file.metadata().map_or(0, |metadata| metadata.len()) + buffered as u64
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let closed = match self.encoder {
+            Encoder::Csv(_, out) | Encoder::Json(_, out) | Encoder::Debezium(_, out) => out.finish().map(drop),
+            Encoder::Parquet(writer) => writer.close().map(drop).map_err(io::Error::other),
+        };
+        let named = closed.and_then(|()| match &self.unfinished {
+            Some(Unfinished(hidden)) => self.file.sync_data().and_then(|()| std::fs::rename(hidden, &self.path)),
+            None => Ok(()),
+        });
+        named.map_err(|error| cannot_write(&self.path, error))
+    }
+}
+
+/// Keeps two writers in one folder from choosing the same name.
+pub(super) fn unique_number() -> u32 {
+    use std::hash::BuildHasher;
+    std::hash::RandomState::new().hash_one(std::process::id()) as u32
+}
+
+impl Encoder {
+    fn new(file: File, encoding: &FileEncoding, schema: &SchemaRef) -> io::Result<Self> {
+        if encoding.format == Format::Parquet {
+            let codec = match encoding.compression {
+                Compression::None => Codec::SNAPPY,
+                Compression::Gzip => Codec::GZIP(Default::default()),
+                Compression::Zstd => Codec::ZSTD(Default::default()),
+            };
+            let properties =
+                WriterProperties::builder().set_compression(codec).set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
+            return ArrowWriter::try_new(file, schema.clone(), Some(properties.build()))
+                .map(Self::Parquet)
+                .map_err(io::Error::other);
+        }
+        let mut out = match encoding.compression {
+            Compression::None => Output::Plain(BufWriter::new(file)),
+            Compression::Gzip => Output::Gzip(flate2::write::GzEncoder::new(file, flate2::Compression::default())),
+            Compression::Zstd => Output::Zstd(zstd::Encoder::new(file, 0)?),
+        };
+        Ok(match encoding.format {
+            Format::Csv => {
+                let FileEncoding { delimiter, escapes_formulas, .. } = *encoding;
+                let csv = CsvWriter { delimiter, escapes_formulas, escapes_controls: false, marks_null_rows: true };
+                if encoding.header {
+                    out.write(&csv.header(schema))?;
+                }
+                Self::Csv(csv, out)
+            }
+            Format::DebeziumJson => Self::Debezium(JsonWriter::new(schema), out),
+            _ => Self::Json(JsonWriter::new(schema), out),
+        })
+    }
+}

@@ -1,0 +1,175 @@
+//! The text of a piece's values, on its way to being columns.
+
+use std::borrow::Cow;
+
+use arrow::array::BooleanArray;
+
+use super::spelling::Spelling;
+use super::values::{Flaw, parse_column};
+use crate::change::ChangeBatch;
+use crate::connector::Request;
+use crate::connector::journal::Reject;
+use crate::error::{Error, Result};
+use crate::types::batch_of;
+
+/// Where one value's text is in a buffer.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub start: u32,
+    pub end: u32,
+}
+
+impl Span {
+    pub const NULL: Self = Self { start: u32::MAX, end: u32::MAX };
+
+    pub fn new(start: usize, end: usize) -> Self {
+        Self { start: start as u32, end: end as u32 }
+    }
+
+    /// Adds text to a buffer.
+    #[inline]
+    pub fn pushed(buffer: &mut Vec<u8>, text: &[u8]) -> Self {
+        buffer.extend_from_slice(text);
+        Self::new(buffer.len() - text.len(), buffer.len())
+    }
+
+    #[inline(always)]
+    pub fn is_null(self) -> bool {
+        self.start == u32::MAX
+    }
+
+    #[inline(always)]
+    pub fn text(self, bytes: &[u8]) -> &[u8] {
+        bytes.get(self.start as usize..self.end as usize).unwrap_or_default()
+    }
+}
+
+/// The records that cells came from, by whatever numbers the format gave them.
+pub trait Origin {
+    fn source(&self) -> &str;
+    fn position(&self, record: u32) -> String;
+    fn bytes(&self, record: u32) -> &[u8];
+}
+
+/// What is wrong with a record.
+pub struct Fault {
+    pub column: Option<usize>,
+    pub error: Error,
+    /// The record is sound, but could be read in two ways. Skipping would lose good rows.
+    pub is_ambiguous: bool,
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self { column: None, error, is_ambiguous: false }
+    }
+}
+
+#[derive(Default)]
+pub struct Cells<'a> {
+    pub text: Cow<'a, [u8]>,
+    /// By column.
+    pub spans: Vec<Vec<Span>>,
+    /// Each row's record, in rising order. An update is two rows.
+    pub records: Vec<u32>,
+    /// Empty if every row is an insertion.
+    pub diffs: Vec<i64>,
+    pub faults: Vec<(u32, Fault)>,
+}
+
+impl Cells<'_> {
+    pub fn new(columns: usize) -> Self {
+        Self { spans: vec![Vec::new(); columns], ..Self::default() }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.records.len()
+    }
+
+    /// `value` takes a column, and the buffer to put its text in.
+    #[inline]
+    pub fn push_row(
+        &mut self,
+        record: u32,
+        diff: i64,
+        mut value: impl FnMut(usize, &mut Vec<u8>) -> Result<Span, Fault>,
+    ) -> Result<(), Fault> {
+        let text = self.text.to_mut();
+        for (column, spans) in self.spans.iter_mut().enumerate() {
+            spans.push(value(column, text).map_err(|fault| Fault { column: Some(column), ..fault })?);
+        }
+        self.records.push(record);
+        self.diffs.push(diff);
+        Ok(())
+    }
+
+    pub fn push_nulls(&mut self, record: u32, diff: i64) -> Result<(), Fault> {
+        self.push_row(record, diff, |_, _| Ok(Span::NULL))
+    }
+
+    pub fn set(&mut self, row: usize, column: usize, text: &[u8]) {
+        self.spans[column][row] = Span::pushed(self.text.to_mut(), text);
+    }
+
+    /// Adds all of a record's rows, or else its fault.
+    #[inline]
+    pub fn add_record(&mut self, record: u32, push_rows: impl FnOnce(&mut Self) -> Result<(), Fault>) {
+        let rows = self.rows();
+        if let Err(fault) = push_rows(self) {
+            self.spans.iter_mut().for_each(|spans| spans.truncate(rows));
+            self.records.truncate(rows);
+            self.diffs.truncate(rows);
+            self.faults.push((record, fault));
+        }
+    }
+
+    /// A column's values that are not NULL.
+    pub fn texts(&self, column: usize) -> impl Iterator<Item = &str> + Clone {
+        let texts = self.spans[column].iter().filter_map(|span| str::from_utf8(span.text(&self.text)).ok());
+        texts.map(str::trim).filter(|text| !text.is_empty())
+    }
+
+    /// The rows of the records that are sound. `spellings` is by wanted column.
+    pub(in crate::connector) fn into_changes(
+        self,
+        request: &Request,
+        spellings: &[Spelling],
+        origin: &dyn Origin,
+    ) -> Result<ChangeBatch> {
+        let (Self { text, spans, records, diffs, mut faults }, wanted) = (self, &request.wanted);
+        let mut columns = Vec::new();
+        for (column, (field, spans)) in wanted.fields.iter().zip(&spans).enumerate() {
+            let mut flaws = Vec::new();
+            columns.push(parse_column(field.data_type(), &spellings[column], &text, spans, &mut flaws));
+            faults.extend(flaws.into_iter().map(|(row, flaw)| {
+                let error = flaw.explain(field.data_type(), spans[row].text(&text), request.decoding.inferred);
+                (records[row], Fault { column: Some(column), error, is_ambiguous: flaw != Flaw::Invalid })
+            }));
+        }
+        let changes = ChangeBatch::with_diffs(batch_of(&wanted.schema, columns, records.len())?, diffs);
+        let nulls = wanted.forbidden_nulls(&changes);
+        faults.extend(nulls.map(|(row, column, error)| (records[row], Fault { column: Some(column), ..error.into() })));
+        if faults.is_empty() {
+            return Ok(changes);
+        }
+        faults.sort_by_key(|(record, _)| *record);
+        faults.dedup_by_key(|(record, _)| *record);
+        let is_sound = |record: &u32| faults.binary_search_by_key(record, |(bad, _)| *bad).is_err();
+        let sound: BooleanArray = records.iter().map(is_sound).collect();
+        for (record, Fault { column, error, is_ambiguous }) in faults {
+            let column = column.map(|column| wanted.fields[column].name().as_str());
+            let reject = Reject {
+                source: origin.source(),
+                position: origin.position(record),
+                column,
+                error,
+                record: origin.bytes(record),
+            };
+            if is_ambiguous {
+                return Err(reject.into_error());
+            }
+            request.rejects.reject(reject)?;
+        }
+        changes.filter(&sound)
+    }
+}

@@ -1,0 +1,161 @@
+//! Dates and times: in ISO form, in a given format, or as people spell them.
+
+use arrow::compute::kernels::cast_utils::{Parser, string_to_datetime};
+use arrow::datatypes::{Time64MicrosecondType, TimeUnit};
+use chrono::{DateTime, Month, NaiveDate, NaiveDateTime, NaiveTime};
+
+use super::numbers::scaled_number;
+use super::spelling::Spelling;
+use super::values::Flaw;
+
+const DAY_MICROS: i64 = 86_400_000_000;
+
+pub(super) fn date(text: &str, spelling: &Spelling) -> Result<i32, Flaw> {
+    let micros = spelled(text, spelling)?;
+    (micros % DAY_MICROS == 0).then_some((micros / DAY_MICROS) as i32).ok_or(Flaw::Invalid)
+}
+
+pub(super) fn time(text: &str) -> Option<i64> {
+    Time64MicrosecondType::parse(text).filter(|_| text.contains(':'))
+}
+
+pub(super) fn timestamp(text: &str, spelling: &Spelling) -> Result<i64, Flaw> {
+    let counted = spelling.unit.and_then(|unit| micros_of(text, unit));
+    counted
+        .filter(|&micros| DateTime::from_timestamp_micros(micros).is_some())
+        .map_or_else(|| spelled(text, spelling), Ok)
+}
+
+/// A count of `unit`, which may have decimals, in microseconds.
+pub(super) fn micros_of(text: &str, unit: TimeUnit) -> Option<i64> {
+    let scale = match unit {
+        TimeUnit::Second => 6,
+        TimeUnit::Millisecond => 3,
+        TimeUnit::Microsecond => 0,
+        TimeUnit::Nanosecond => return Some(text.parse::<i64>().ok()?.div_euclid(1000)),
+    };
+    scaled_number(text, scale)?.0.try_into().ok()
+}
+
+/// Microseconds since 1970 as text that [`timestamp`] reads.
+pub fn moment_text(micros: i64) -> String {
+    DateTime::from_timestamp_micros(micros)
+        .map_or_else(|| micros.to_string(), |moment| format!("{:?}", moment.naive_utc()))
+}
+
+fn spelled(text: &str, spelling: &Spelling) -> Result<i64, Flaw> {
+    let formatted = spelling.date_format.as_deref().and_then(|format| in_format(text, format));
+    if let Some(micros) = formatted.or_else(|| in_iso_form(text)) {
+        return Ok(micros);
+    }
+    // Any other spelling than the given one could have its day and month the other way round.
+    let Readings { day_first, month_first } =
+        readings(text).filter(|_| spelling.date_format.is_none()).ok_or(Flaw::Invalid)?;
+    match (spelling.day_first, day_first, month_first) {
+        (Some(true), reading, _) | (Some(false), _, reading) => reading.ok_or(Flaw::Invalid),
+        (None, Some(a), Some(b)) if a != b => Err(Flaw::AmbiguousDate),
+        (None, a, b) => a.or(b).ok_or(Flaw::Invalid),
+    }
+}
+
+pub(super) fn in_iso_form(text: &str) -> Option<i64> {
+    string_to_datetime(&chrono::Utc, text).ok().map(|moment| moment.timestamp_micros())
+}
+
+fn in_format(text: &str, format: &str) -> Option<i64> {
+    let zoned = DateTime::parse_from_str(text, format).map(|moment| moment.naive_utc());
+    if let Ok(moment) = zoned.or_else(|_| NaiveDateTime::parse_from_str(text, format)) {
+        // chrono takes `24` for a four-digit year.
+        return Some(moment.and_utc().timestamp_micros()).filter(|_| chrono::Datelike::year(&moment) >= 100);
+    }
+    let has_hour = ["%H", "%I"].iter().any(|hour| format.contains(hour));
+    let (day, rest) = NaiveDate::parse_and_remainder(text, format)
+        .ok()
+        .filter(|(day, _)| !has_hour && chrono::Datelike::year(day) >= 100)?;
+    Some(midnight(day) + time_after_date(rest)?)
+}
+
+fn midnight(day: NaiveDate) -> i64 {
+    day.and_time(NaiveTime::MIN).and_utc().timestamp_micros()
+}
+
+/// The time of day in what follows a date, in UTC.
+fn time_after_date(rest: &str) -> Option<i64> {
+    let Some(clock) = rest.strip_prefix([' ', ',', 'T']) else { return rest.is_empty().then_some(0) };
+    let clock = clock.trim().replace('\u{202f}', " ");
+    let with_zone = |clock: &str| in_iso_form(&format!("1970-01-01 {clock}"));
+    let without_seconds = || with_zone(&format!("{}:00{}", clock.get(..5)?, &clock[5..]));
+    time(&clock).or_else(|| with_zone(&clock)).or_else(without_seconds)
+}
+
+/// A date in microseconds, by each way of reading it. They are equal where only one way is in use.
+pub(super) struct Readings {
+    pub day_first: Option<i64>,
+    pub month_first: Option<i64>,
+}
+
+/// Reads `15/03/2024`, `15.03.2024`, `2024/3/15`, `20240315`, `15 Mar 2024` and `March 15th, 2024`, each
+/// with or without a time. A year must have four digits, since two do not tell the century.
+pub(super) fn readings(text: &str) -> Option<Readings> {
+    let (mut parts, mut rest) = ([""; 3], text);
+    if text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_digit()) {
+        (parts, rest) = ([&text[..4], &text[4..6], &text[6..]], "");
+    } else {
+        for (at, part) in parts.iter_mut().enumerate() {
+            rest = if at == 0 { rest } else { rest.trim_start_matches(['/', '-', '.', ',', ' ']) };
+            let is_number = rest.starts_with(|c: char| c.is_ascii_digit());
+            let end = rest.find(|c: char| if is_number { !c.is_ascii_digit() } else { !c.is_ascii_alphabetic() });
+            (*part, rest) = rest.split_at(end.unwrap_or(rest.len()));
+            rest = ["st", "nd", "rd", "th"].iter().find_map(|ordinal| rest.strip_prefix(ordinal)).unwrap_or(rest);
+        }
+    }
+    let year_at = [0, 2].into_iter().find(|&at| parts[at].len() == 4 && parts[at].parse::<u16>().is_ok())?;
+    let (year, clock) = (parts[year_at].parse().ok()?, time_after_date(rest)?);
+    let named = |month: &str| {
+        Some(
+            month
+                .strip_suffix("t")
+                .filter(|_| month.len() == 4)
+                .unwrap_or(month)
+                .parse::<Month>()
+                .ok()?
+                .number_from_month(),
+        )
+    };
+    let on = |month: &str, day: &str| {
+        Some(
+            midnight(NaiveDate::from_ymd_opt(year, month.parse().ok().or_else(|| named(month))?, day.parse().ok()?)?)
+                + clock,
+        )
+    };
+    let [first, second, third] = parts;
+    let only = |reading: Option<i64>| Some(Readings { day_first: Some(reading?), month_first: reading });
+    match year_at {
+        0 => only(on(second, third)),
+        _ if named(first).is_some() => only(on(first, second)),
+        // No country that writes dots puts the month first.
+        _ if named(second).is_some() || text[first.len()..].starts_with('.') => only(on(second, first)),
+        _ => Some(Readings { day_first: on(second, first), month_first: on(first, second) }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_moment() {
+        let read = |text: &str| timestamp(text, &Spelling::default()).map(moment_text);
+        let days =
+            ["15/03/2024", "3-15-2024", "15.3.2024", "2024/3/15", "15-Mar-2024", "March 15th, 2024", "2024-03-15"];
+        for day in days {
+            for clock in [" 13:05", " 1:05 PM", "T14:05:00+01:00", ", 13:05:00"] {
+                assert_eq!(read(&format!("{day}{clock}")).as_deref(), Ok("2024-03-15T13:05:00"), "{day}{clock}");
+            }
+        }
+        assert_eq!(read("03/04/2024"), Err(Flaw::AmbiguousDate));
+        for text in ["15/03/24", "31/02/2024", "2024-13-01", "15/03/2024 noon", "1710460800"] {
+            assert_eq!(read(text), Err(Flaw::Invalid), "{text}");
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Picks the wanted fields out of one line, as raw text, so that numbers lose no digit on the way.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::scan::Scanner;
+
+/// By column.
+pub type Values<'a> = Vec<Option<&'a str>>;
+
+/// The fields to pick, by column. A column whose value comes from elsewhere has none.
+pub struct Names {
+    names: Vec<Option<String>>,
+    /// A bit for each name's signature, which rules out most other fields at once.
+    signatures: [u64; 8],
+    /// By signature, the column to try first.
+    likeliest: [u16; 512],
+}
+
+/// The same for names that differ only in the case of ASCII letters.
+#[inline(always)]
+fn signature(name: &[u8]) -> usize {
+    let at = |at: usize| usize::from(name.get(at).map_or(0, |byte| byte | 0x20));
+    (name.len() * 61 + at(name.len() / 2) * 7 + at(name.len().wrapping_sub(1))) % 512
+}
+
+impl Names {
+    pub fn new<'a>(names: impl Iterator<Item = Option<&'a String>>) -> Self {
+        let mut all =
+            Self { names: names.map(|name| name.cloned()).collect(), signatures: [0; 8], likeliest: [0; 512] };
+        for (column, name) in all.names.iter().enumerate().filter_map(|(column, name)| Some((column, name.as_ref()?))) {
+            let signature = signature(name.as_bytes());
+            all.signatures[signature / 64] |= 1 << (signature % 64);
+            all.likeliest[signature] = column as u16;
+            if !name.is_ascii() {
+                all.signatures = [u64::MAX; 8];
+            }
+        }
+        all
+    }
+
+    pub fn len(&self) -> usize {
+        self.names.len()
+    }
+
+    #[inline(always)]
+    pub fn find(&self, field: &str) -> Option<usize> {
+        let signature = signature(field.as_bytes());
+        if self.signatures[signature / 64] & (1 << (signature % 64)) == 0 {
+            return None;
+        }
+        let likeliest = usize::from(self.likeliest[signature]);
+        if self.names[likeliest].as_deref() == Some(field) { Some(likeliest) } else { self.search(field) }
+    }
+
+    fn search(&self, field: &str) -> Option<usize> {
+        let names = || self.names.iter().map(Option::as_deref);
+        let is_alike = |name: &str| {
+            name.eq_ignore_ascii_case(field) || !name.is_ascii() && name.to_lowercase() == field.to_lowercase()
+        };
+        names().position(|name| name == Some(field)).or_else(|| names().position(|name| name.is_some_and(is_alike)))
+    }
+}
+
+/// A string that is borrowed unless it has escapes.
+struct Text<'a>(Cow<'a, str>);
+
+impl<'a> Deserialize<'a> for Text<'a> {
+    fn deserialize<D: Deserializer<'a>>(json: D) -> Result<Self, D::Error> {
+        struct Reader;
+        impl<'a> Visitor<'a> for Reader {
+            type Value = Text<'a>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            fn visit_borrowed_str<E>(self, text: &'a str) -> Result<Text<'a>, E> {
+                Ok(Text(text.into()))
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Text<'a>, E> {
+                Ok(Text(text.to_owned().into()))
+            }
+        }
+        json.deserialize_str(Reader)
+    }
+}
+
+/// Reads an object's fields. [`OrNull`] makes a seed of it that tells whether there was one.
+trait Fields<'a> {
+    fn field<M: MapAccess<'a>>(&mut self, name: &str, object: &mut M) -> Result<(), M::Error>;
+}
+
+struct OrNull<F>(F);
+
+impl<'a, F: Fields<'a>> DeserializeSeed<'a> for OrNull<F> {
+    type Value = bool;
+
+    fn deserialize<D: Deserializer<'a>>(self, json: D) -> Result<bool, D::Error> {
+        json.deserialize_any(self)
+    }
+}
+
+impl<'a, F: Fields<'a>> Visitor<'a> for OrNull<F> {
+    type Value = bool;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_unit<E>(self) -> Result<bool, E> {
+        Ok(false)
+    }
+
+    fn visit_map<M: MapAccess<'a>>(mut self, mut object: M) -> Result<bool, M::Error> {
+        while let Some(Text(name)) = object.next_key()? {
+            self.0.field(&name, &mut object)?;
+        }
+        Ok(true)
+    }
+}
+
+fn read_line<'a>(line: &'a str, fields: impl Fields<'a>) -> serde_json::Result<bool> {
+    let mut json = serde_json::Deserializer::from_str(line);
+    let is_present = OrNull(fields).deserialize(&mut json)?;
+    json.end().map(|()| is_present)
+}
+
+struct RowFields<'a, 'b>(&'b Names, &'b mut Values<'a>);
+
+impl<'a> Fields<'a> for RowFields<'a, '_> {
+    #[inline]
+    fn field<M: MapAccess<'a>>(&mut self, name: &str, object: &mut M) -> Result<(), M::Error> {
+        match self.0.find(name) {
+            Some(column) => self.1[column] = Some(object.next_value::<&RawValue>()?.get()),
+            None => _ = object.next_value::<IgnoredAny>()?,
+        }
+        Ok(())
+    }
+}
+
+fn scan_row<'a>(scanner: &mut Scanner<'a>, names: &Names, values: &mut Values<'a>) -> Option<()> {
+    values.fill(None);
+    scanner.object(|scanner, name| match names.find(name) {
+        Some(column) => scanner.value().map(|value| values[column] = Some(value)),
+        None => scanner.skip_value(),
+    })
+}
+
+pub fn read_row<'a>(line: &'a str, names: &Names, values: &mut Values<'a>) -> serde_json::Result<()> {
+    if Scanner::record(line, |scanner| scan_row(scanner, names, values)).is_some() {
+        return Ok(());
+    }
+    values.fill(None);
+    match read_line(line, RowFields(names, values))? {
+        true => Ok(()),
+        false => Err(serde_json::Error::custom("expected an object")),
+    }
+}
+
+pub struct Side<'a> {
+    pub is_present: bool,
+    pub values: Values<'a>,
+}
+
+/// A Debezium change event.
+pub struct Event<'a> {
+    pub before: Side<'a>,
+    pub after: Side<'a>,
+    pub operation: Option<Cow<'a, str>>,
+    /// The `null` that follows a delete, for Kafka's compaction.
+    pub is_tombstone: bool,
+    /// Kafka Connect's description of the event, if it comes in that envelope.
+    pub schema: Option<&'a str>,
+}
+
+impl<'a> Event<'a> {
+    pub fn new(columns: usize) -> Self {
+        let side = || Side { is_present: false, values: vec![None; columns] };
+        Self { before: side(), after: side(), operation: None, is_tombstone: false, schema: None }
+    }
+
+    fn reset(&mut self) {
+        (self.before.is_present, self.after.is_present, self.is_tombstone) = (false, false, false);
+        (self.operation, self.schema) = (None, None);
+    }
+
+    pub fn read(&mut self, line: &'a str, names: &Names) -> serde_json::Result<()> {
+        self.reset();
+        if Scanner::record(line, |scanner| self.scan(scanner, names)).is_none() {
+            self.reset();
+            self.is_tombstone |= !read_line(line, EventFields(names, self))?;
+        }
+        Ok(())
+    }
+
+    fn scan(&mut self, scanner: &mut Scanner<'a>, names: &Names) -> Option<()> {
+        scanner.object(|scanner, name| match name {
+            "before" | "after" => {
+                let side = if name == "before" { &mut self.before } else { &mut self.after };
+                side.is_present = !scanner.takes_null();
+                if side.is_present { scan_row(scanner, names, &mut side.values) } else { Some(()) }
+            }
+            "op" => scanner.plain_string().map(|operation| self.operation = Some(operation.into())),
+            "schema" => scanner.value().map(|schema| self.schema = Some(schema)),
+            "payload" => self.scan(scanner, names),
+            _ => scanner.skip_value(),
+        })
+    }
+}
+
+struct EventFields<'a, 'b>(&'b Names, &'b mut Event<'a>);
+
+impl<'a> Fields<'a> for EventFields<'a, '_> {
+    fn field<M: MapAccess<'a>>(&mut self, name: &str, object: &mut M) -> Result<(), M::Error> {
+        let Self(names, event) = self;
+        match name {
+            "before" | "after" => {
+                let side = if name == "before" { &mut event.before } else { &mut event.after };
+                side.values.fill(None);
+                side.is_present = object.next_value_seed(OrNull(RowFields(names, &mut side.values)))?;
+            }
+            "schema" => event.schema = Some(object.next_value::<&RawValue>()?.get()),
+            "op" => event.operation = Some(object.next_value::<Text>()?.0),
+            "payload" => event.is_tombstone = !object.next_value_seed(OrNull(EventFields(names, event)))?,
+            _ => _ = object.next_value::<IgnoredAny>()?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! How a column spells its numbers and dates, by the options or else by the values that leave no doubt.
+
+use std::cmp::Ordering;
+
+use arrow::datatypes::TimeUnit;
+
+use super::dates::{Readings, readings};
+use super::numbers::{Mark, plainly};
+use crate::catalog::Decoding;
+
+#[derive(Clone, Default)]
+pub struct Spelling {
+    pub(super) mark: Mark,
+    pub(super) day_first: Option<bool>,
+    pub(super) date_format: Option<String>,
+    pub(super) unit: Option<TimeUnit>,
+    /// If so, a late `007` shows that the column is text after all.
+    pub(super) inferred: bool,
+}
+
+impl Spelling {
+    /// What the options say.
+    pub fn given(decoding: &Decoding, delimiter: Option<u8>) -> Self {
+        let mark = match (decoding.decimal_separator, delimiter) {
+            (Some(b','), _) => Mark::Comma,
+            (Some(_), _) => Mark::Point,
+            (None, Some(b';')) => Mark::Unknown,
+            (None, _) => Mark::LikelyPoint,
+        };
+        let (date_format, unit) = (decoding.date_format.clone(), decoding.timestamp_unit);
+        Self { mark, day_first: None, date_format, unit, inferred: decoding.inferred }
+    }
+}
+
+/// The values that fit only one of two readings, and those that fit both.
+#[derive(Clone, Copy, Default)]
+struct Votes {
+    first: usize,
+    second: usize,
+    doubts: usize,
+}
+
+impl Votes {
+    fn count<T: PartialEq>(&mut self, first: Option<T>, second: Option<T>) {
+        match (first, second) {
+            (Some(a), Some(b)) => self.doubts += usize::from(a != b),
+            (a, b) => {
+                self.first += usize::from(a.is_some());
+                self.second += usize::from(b.is_some());
+            }
+        }
+    }
+
+    /// Whether the first reading won.
+    fn verdict(self) -> Option<bool> {
+        Some(self.first.cmp(&self.second)).filter(|order| order.is_ne()).map(Ordering::is_gt)
+    }
+
+    /// A column's own verdict, or else the one that all other columns agree on.
+    fn of_column(all: &[Self], column: usize) -> Option<bool> {
+        let mut others = all.iter().filter_map(|votes| votes.verdict());
+        all[column].verdict().or_else(|| others.next().filter(|&first| others.all(|other| other == first)))
+    }
+}
+
+/// What a file's values say of its spelling, by column.
+pub struct Evidence {
+    given: Spelling,
+    points: Vec<Votes>,
+    days_first: Vec<Votes>,
+}
+
+impl Evidence {
+    pub fn new(given: Spelling, columns: usize) -> Self {
+        Self { given, points: vec![Votes::default(); columns], days_first: vec![Votes::default(); columns] }
+    }
+
+    pub fn add_numbers<'a>(&mut self, column: usize, texts: impl Iterator<Item = &'a str>) {
+        for text in texts.filter(|text| text.contains(['.', ','])) {
+            let (by_point, by_comma) = (plainly(text, '.'), plainly(text, ','));
+            let is_taken_plainly = self.given.mark == Mark::LikelyPoint && !text.contains(',');
+            if !(is_taken_plainly && by_point.is_some() && by_comma.is_some()) {
+                self.points[column].count(by_point, by_comma);
+            }
+        }
+    }
+
+    pub fn add_dates<'a>(&mut self, column: usize, texts: impl Iterator<Item = &'a str>) {
+        for Readings { day_first, month_first } in texts
+            .filter(|text| text.as_bytes().get(4) != Some(&b'-') || text.as_bytes().get(7) != Some(&b'-'))
+            .filter_map(readings)
+        {
+            self.days_first[column].count(day_first, month_first);
+        }
+    }
+
+    fn knows_mark(&self) -> bool {
+        matches!(self.given.mark, Mark::Point | Mark::Comma)
+    }
+
+    /// Whether a value has been seen that cannot be read without more evidence.
+    pub fn is_in_doubt(&self, column: usize) -> bool {
+        let lacks = |all: &[Votes]| all[column].doubts > 0 && Votes::of_column(all, column).is_none();
+        !self.knows_mark() && lacks(&self.points) || self.given.date_format.is_none() && lacks(&self.days_first)
+    }
+
+    pub fn spelling(&self, column: usize) -> Spelling {
+        let found = Votes::of_column(&self.points, column).map(|point| if point { Mark::Point } else { Mark::Comma });
+        Spelling {
+            mark: found.filter(|_| !self.knows_mark()).unwrap_or(self.given.mark),
+            day_first: Votes::of_column(&self.days_first, column),
+            ..self.given.clone()
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Reads text as values of a type.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, BinaryBuilder, BooleanArray, NullBufferBuilder, PrimitiveArray, StringArray, new_null_array,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::kernels::cast_utils::parse_interval_month_day_nano;
+use arrow::datatypes::*;
+
+use super::cells::Span;
+use super::numbers::{is_identifier, scaled_number, short_digits};
+use super::spelling::Spelling;
+use super::{dates, nested, numbers};
+use crate::error::{Error, Result};
+use crate::types::sql_name;
+
+/// Why text gave no value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    Invalid,
+    AmbiguousDate,
+    AmbiguousNumber,
+}
+
+impl Flaw {
+    pub(super) fn explain(self, data_type: &DataType, text: &[u8], inferred: bool) -> Error {
+        let Ok(text) = str::from_utf8(text) else { return not_utf8() };
+        let (shown, name) = (crate::text::shorten(text, 60), sql_name(data_type));
+        let article = if name.starts_with('I') { "an" } else { "a" };
+        let invalid = Error::new(format!("\"{shown}\" is not {article} {name}"));
+        match (self, data_type) {
+            (Self::AmbiguousDate, _) => {
+                Error::new(format!("\"{shown}\" is ambiguous: nothing tells the day from the month"))
+                    .help("add date_format = 'DD/MM/YYYY' or date_format = 'MM/DD/YYYY' to the stream")
+            }
+            (Self::AmbiguousNumber, _) => {
+                Error::new(format!("\"{shown}\" is ambiguous: nothing tells decimals from thousands"))
+                    .help("add decimal_separator = '.' or decimal_separator = ',' to the stream")
+            }
+            _ if inferred => invalid.help("the type was inferred from a sample; declare the columns in CREATE STREAM"),
+            (_, DataType::Timestamp(..)) if text.parse::<f64>().is_ok() => {
+                invalid.help("if it counts from 1970, add timestamp_unit = 's', 'ms', 'us' or 'ns'")
+            }
+            (_, DataType::Date32 | DataType::Timestamp(..)) => {
+                invalid.help("for another spelling, add date_format = 'DD/MM/YY' or the like")
+            }
+            _ => invalid,
+        }
+    }
+}
+
+pub(super) fn not_utf8() -> Error {
+    Error::new("the text is not UTF-8")
+        .help("for a file in another encoding, add encoding = 'windows-1252' or the like")
+}
+
+fn is_readable(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Struct(fields) => fields.iter().all(|field| is_readable(field.data_type())),
+        DataType::List(item) => is_readable(item.data_type()),
+        other => {
+            Fields { data_type: other, spelling: &Spelling::default(), bytes: &[], spans: &[], flaws: &mut Vec::new() }
+                .parse()
+                .is_some()
+        }
+    }
+}
+
+pub fn check_readable(schema: &Schema) -> Result<()> {
+    match schema.fields().iter().find(|field| !is_readable(field.data_type())) {
+        Some(field) => Err(Error::unsupported(format!("reading {} in this format", sql_name(field.data_type())))
+            .help(format!("declare \"{}\" as VARCHAR", field.name()))),
+        None => Ok(()),
+    }
+}
+
+/// The values at `spans`. Each that is not of the type is NULL, and its row is added to `flaws`.
+pub(super) fn parse_column(
+    data_type: &DataType,
+    spelling: &Spelling,
+    bytes: &[u8],
+    spans: &[Span],
+    flaws: &mut Vec<(usize, Flaw)>,
+) -> ArrayRef {
+    Fields { data_type, spelling, bytes, spans, flaws }.parse().unwrap_or_else(|| {
+        flaws.extend((0..spans.len()).map(|row| (row, Flaw::Invalid)));
+        new_null_array(data_type, spans.len())
+    })
+}
+
+pub(super) struct Fields<'a> {
+    pub data_type: &'a DataType,
+    pub spelling: &'a Spelling,
+    pub bytes: &'a [u8],
+    pub spans: &'a [Span],
+    pub flaws: &'a mut Vec<(usize, Flaw)>,
+}
+
+impl Fields<'_> {
+    fn parse(&mut self) -> Option<ArrayRef> {
+        let spelling = self.spelling;
+        Some(match self.data_type {
+            DataType::Int8 => self.integers::<Int8Type>(),
+            DataType::Int16 => self.integers::<Int16Type>(),
+            DataType::Int32 => self.integers::<Int32Type>(),
+            DataType::Int64 => self.integers::<Int64Type>(),
+            DataType::UInt8 => self.integers::<UInt8Type>(),
+            DataType::UInt16 => self.integers::<UInt16Type>(),
+            DataType::UInt32 => self.integers::<UInt32Type>(),
+            DataType::UInt64 => self.integers::<UInt64Type>(),
+            DataType::Float32 => {
+                self.numbers::<Float32Type>(|text| text.parse().ok().filter(|n: &f32| in_range(n.is_infinite(), text)))
+            }
+            DataType::Float64 => {
+                self.numbers::<Float64Type>(|text| text.parse().ok().filter(|n: &f64| in_range(n.is_infinite(), text)))
+            }
+            DataType::Decimal128(precision, scale) => self.numbers::<Decimal128Type>(|text| {
+                let (value, _) = scaled_number(text, i32::from(*scale))?;
+                (value.unsigned_abs() < 10_u128.pow(u32::from(*precision))).then_some(value)
+            }),
+            DataType::Date32 => self.texts::<Date32Type>(|text| dates::date(text, spelling)),
+            DataType::Time64(TimeUnit::Microsecond) => {
+                self.texts::<Time64MicrosecondType>(|text| dates::time(text).ok_or(Flaw::Invalid))
+            }
+            DataType::Timestamp(TimeUnit::Microsecond, _) => {
+                self.texts::<TimestampMicrosecondType>(|text| dates::timestamp(text, spelling))
+            }
+            DataType::Interval(IntervalUnit::MonthDayNano) => self.texts::<IntervalMonthDayNanoType>(|text| {
+                parse_interval_month_day_nano(text).map_err(|_| Flaw::Invalid)
+            }),
+            DataType::Boolean => {
+                let (values, nulls) = self.each(|_| None, |text| boolean(text).ok_or(Flaw::Invalid));
+                Arc::new(BooleanArray::new(values.into(), nulls))
+            }
+            DataType::Utf8 => self.strings(),
+            DataType::Binary => self.binaries(),
+            DataType::Struct(fields) => nested::structs(self, fields)?,
+            DataType::List(item) => nested::lists(self, item)?,
+            _ => return None,
+        })
+    }
+
+    /// Tries `quickly` first. Otherwise a value is trimmed, and is NULL if nothing is left.
+    #[inline(always)]
+    pub(super) fn each<T: Default>(
+        &mut self,
+        quickly: impl Fn(Span) -> Option<T>,
+        mut parse: impl FnMut(&str) -> Result<T, Flaw>,
+    ) -> (Vec<T>, Option<NullBuffer>) {
+        let (mut values, mut nulls) = (Vec::with_capacity(self.spans.len()), NullBufferBuilder::new(self.spans.len()));
+        for (row, &span) in self.spans.iter().enumerate() {
+            let value = quickly(span).or_else(|| match span.text(self.bytes).trim_ascii() {
+                text if is_null_word(text) => None,
+                text => {
+                    let parsed = str::from_utf8(text).map_err(|_| Flaw::Invalid).and_then(&mut parse);
+                    parsed.map_err(|flaw| self.flaws.push((row, flaw))).ok()
+                }
+            });
+            values.push(value.unwrap_or_else(|| {
+                nulls.append_n_non_nulls(row - nulls.len());
+                nulls.append_null();
+                T::default()
+            }));
+        }
+        nulls.append_n_non_nulls(values.len() - nulls.len());
+        (values, nulls.finish())
+    }
+
+    fn texts<T: ArrowPrimitiveType>(&mut self, parse: impl Fn(&str) -> Result<T::Native, Flaw>) -> ArrayRef {
+        let (values, nulls) = self.each(|_| None, parse);
+        Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(self.data_type.clone()))
+    }
+
+    fn numbers<T: ArrowPrimitiveType>(&mut self, plain: impl Fn(&str) -> Option<T::Native>) -> ArrayRef {
+        let spelling = self.spelling;
+        self.texts::<T>(|text| match spelling.inferred && is_identifier(text) {
+            true => Err(Flaw::Invalid),
+            false => numbers::read(text, spelling.mark, &plain),
+        })
+    }
+
+    fn integers<T: ArrowPrimitiveType<Native: TryFrom<i128> + TryFrom<u64>>>(&mut self) -> ArrayRef {
+        let (bytes, inferred, mark) = (self.bytes, self.spelling.inferred, self.spelling.mark.for_integers());
+        let quickly = |span: Span| {
+            let may_be_padded = inferred && span.text(bytes).starts_with(b"0");
+            T::Native::try_from(short_digits(bytes, span).filter(|_| !may_be_padded)?).ok()
+        };
+        let whole = |text: &str| {
+            scaled_number(text, 0).filter(|(_, exact)| *exact).and_then(|(value, _)| value.try_into().ok())
+        };
+        let (values, nulls) = self.each(quickly, |text| {
+            if inferred && is_identifier(text) { Err(Flaw::Invalid) } else { numbers::read(text, mark, whole) }
+        });
+        Arc::new(PrimitiveArray::<T>::new(values.into(), nulls))
+    }
+
+    fn strings(&mut self) -> ArrayRef {
+        let offsets = OffsetBuffer::<i32>::from_lengths(self.spans.iter().map(|span| (span.end - span.start) as usize));
+        let mut text = Vec::with_capacity(offsets[self.spans.len()] as usize);
+        self.spans.iter().for_each(|span| text.extend_from_slice(span.text(self.bytes)));
+        let nulls: NullBuffer = self.spans.iter().map(|span| !span.is_null()).collect();
+        let checked = |(row, span): (usize, &Span)| {
+            let text = str::from_utf8(span.text(self.bytes)).map_err(|_| self.flaws.push((row, Flaw::Invalid)));
+            text.ok().filter(|_| !span.is_null())
+        };
+        let all_at_once = StringArray::try_new(offsets, text.into(), (nulls.null_count() > 0).then_some(nulls));
+        Arc::new(all_at_once.unwrap_or_else(|_| self.spans.iter().enumerate().map(checked).collect()))
+    }
+
+    fn binaries(&self) -> ArrayRef {
+        let mut values = BinaryBuilder::new();
+        for span in self.spans {
+            let text = span.text(self.bytes);
+            values.append_option((!span.is_null()).then(|| from_hexadecimal(text).unwrap_or_else(|| text.to_vec())));
+        }
+        Arc::new(values.finish())
+    }
+}
+
+/// What stands for NULL in any column that is not text.
+#[inline(always)]
+pub(super) fn is_null_word(text: &[u8]) -> bool {
+    matches!(text, b"" | b"NULL" | b"null" | b"\\N")
+}
+
+/// Bytes as PostgreSQL writes them: `\x01ff`.
+pub fn hexadecimal(bytes: &[u8]) -> String {
+    let mut text = String::from("\\x");
+    bytes.iter().for_each(|byte| _ = write!(text, "{byte:02x}"));
+    text
+}
+
+fn from_hexadecimal(text: &[u8]) -> Option<Vec<u8>> {
+    let digit = |byte: u8| char::from(byte).to_digit(16);
+    text.strip_prefix(b"\\x")?
+        .chunks(2)
+        .map(|pair| Some((digit(pair[0])? * 16 + digit(*pair.get(1)?)?) as u8))
+        .collect()
+}
+
+/// Infinity must be spelled out. A number too large for its type is an error.
+fn in_range(is_infinite: bool, text: &str) -> bool {
+    !is_infinite || !text.contains(|c: char| c.is_ascii_digit())
+}
+
+fn boolean(text: &str) -> Option<bool> {
+    let is_one_of = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    (is_one_of(["true", "t", "yes", "y", "1"]).then_some(true))
+        .or(is_one_of(["false", "f", "no", "n", "0"]).then_some(false))
+}

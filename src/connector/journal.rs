@@ -1,0 +1,186 @@
+//! What a query's sources and sink have to tell: skipped records, warnings, waits and lag.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
+
+use crate::catalog::OnError;
+use crate::error::{Error, Result};
+use crate::text::{escape_controls, plural, shorten};
+
+const SKIPS_KEPT: usize = 1000;
+const RECORD_CHARACTERS_KEPT: usize = 1000;
+const WARNINGS_KEPT: usize = 20;
+
+#[derive(Default)]
+pub struct Journal(Mutex<Entries>);
+
+#[derive(Default)]
+struct Entries {
+    skipped: u64,
+    /// How many of them a notice has told of.
+    reported: u64,
+    latest: VecDeque<Skip>,
+    warnings: Vec<String>,
+    /// Why each source or sink that is held up is so.
+    waits: BTreeMap<String, String>,
+    lags: Vec<Arc<AtomicU64>>,
+    /// Why the last output of a sink that was stopped could not be written.
+    loss: Option<Error>,
+}
+
+#[derive(Clone)]
+pub struct Skip {
+    pub source: String,
+    pub position: String,
+    pub error: String,
+    /// Its start.
+    pub record: String,
+}
+
+impl Journal {
+    pub fn warn(&self, warning: String) {
+        let warnings = &mut self.0.lock().warnings;
+        if warnings.len() < WARNINGS_KEPT && !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    /// Says why `who` is held up, or that it no longer is.
+    pub(super) fn set_wait(&self, who: &str, reason: Option<String>) {
+        let mut entries = self.0.lock();
+        let news = match reason {
+            Some(reason) => {
+                let wait = format!("waiting for {who}: {reason}");
+                entries.waits.insert(who.to_owned(), wait.clone()).is_none().then_some(wait)
+            }
+            None => entries.waits.remove(who).map(|_| format!("{who} is back")),
+        };
+        drop(entries);
+        news.into_iter().for_each(|news| self.warn(news));
+    }
+
+    pub fn wait(&self) -> Option<String> {
+        self.0.lock().waits.values().next().cloned()
+    }
+
+    /// A counter, for one source to keep, of the records that it has yet to read.
+    pub(super) fn add_lag(&self) -> Arc<AtomicU64> {
+        self.0.lock().lags.push_mut(Arc::default()).clone()
+    }
+
+    pub fn lag(&self) -> Option<u64> {
+        self.0.lock().lags.iter().map(|lag| lag.load(Relaxed)).reduce(u64::saturating_add)
+    }
+
+    pub fn note_loss(&self, error: Error) {
+        self.0.lock().loss = Some(error);
+    }
+
+    pub fn take_loss(&self) -> Option<Error> {
+        self.0.lock().loss.take()
+    }
+
+    pub fn is_blank(&self) -> bool {
+        let entries = self.0.lock();
+        entries.skipped == 0 && entries.warnings.is_empty()
+    }
+
+    pub fn skipped(&self) -> u64 {
+        self.0.lock().skipped
+    }
+
+    pub fn latest_skips(&self) -> Vec<Skip> {
+        self.0.lock().latest.iter().cloned().collect()
+    }
+
+    /// What has happened since this was last called.
+    pub fn take_notices(&self) -> Vec<String> {
+        let entries = &mut *self.0.lock();
+        let mut notices = std::mem::take(&mut entries.warnings);
+        let unreported = entries.skipped - std::mem::replace(&mut entries.reported, entries.skipped);
+        if let Some(Skip { source, position, error, .. }) = entries.latest.back().filter(|_| unreported > 0) {
+            notices.push(format!(
+                "skipped {} (see plait.errors): {source}, {position}: {error}",
+                plural(unreported, "bad record")
+            ));
+        }
+        notices.iter().map(|notice| escape_controls(notice).into_owned()).collect()
+    }
+}
+
+/// A record that could not be read.
+pub(super) struct Reject<'a> {
+    pub source: &'a str,
+    pub position: String,
+    pub column: Option<&'a str>,
+    pub error: Error,
+    pub record: &'a [u8],
+}
+
+impl Reject<'_> {
+    pub(super) fn into_error(self) -> Error {
+        let column = self.column.map_or(String::new(), |name| format!(", column \"{name}\""));
+        self.error.context(format!("{}, {}{column}", self.source, self.position))
+    }
+}
+
+/// Does with bad records what `on_error` says.
+pub(super) struct Rejects {
+    skips: bool,
+    dead_letter: Option<(PathBuf, File)>,
+    journal: Arc<Journal>,
+}
+
+fn cannot_keep(path: &std::path::Path, error: &std::io::Error) -> Error {
+    Error::new(format!("cannot write the dead-letter file {}: {error}", path.display()))
+}
+
+impl Rejects {
+    pub(super) fn new(options: &OnError, journal: &Arc<Journal>) -> Result<Self> {
+        let open = |path: &PathBuf| match File::options().create(true).append(true).open(path) {
+            Ok(file) => Ok((path.clone(), file)),
+            Err(error) => Err(cannot_keep(path, &error)),
+        };
+        Ok(Self {
+            skips: options.skips,
+            dead_letter: options.dead_letter.as_ref().map(open).transpose()?,
+            journal: journal.clone(),
+        })
+    }
+
+    /// Gives the query's error, unless the record may be skipped.
+    pub(super) fn reject(&self, reject: Reject) -> Result<()> {
+        if !self.skips {
+            return Err(reject
+                .into_error()
+                .also_help("to go on past bad records, add on_error = 'skip' to the stream"));
+        }
+        let Reject { source, position, column, error, record } = reject;
+        let error = column.map_or(String::new(), |name| format!("column \"{name}\": ")) + error.message();
+        if let Some((path, file)) = &self.dead_letter {
+            let mut line = serde_json::json!({ "source": source, "position": position, "error": error });
+            match str::from_utf8(record) {
+                Ok(text) => line["record"] = text.into(),
+                Err(_) => line["record_base64"] = BASE64_STANDARD.encode(record).into(),
+            }
+            // One write, so that lines from several workers or queries do not mix.
+            (&*file).write_all(format!("{line}\n").as_bytes()).map_err(|error| cannot_keep(path, &error))?;
+        }
+        let start = String::from_utf8_lossy(&record[..record.len().min(4 * RECORD_CHARACTERS_KEPT)]);
+        let record = shorten(&start, RECORD_CHARACTERS_KEPT).into_owned();
+        let mut entries = self.journal.0.lock();
+        entries.skipped += 1;
+        if entries.latest.len() == SKIPS_KEPT {
+            entries.latest.pop_front();
+        }
+        entries.latest.push_back(Skip { source: source.to_owned(), position, error, record });
+        Ok(())
+    }
+}

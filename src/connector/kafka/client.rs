@@ -1,0 +1,236 @@
+//! Connects to a cluster, asks it about a topic, and puts librdkafka's errors into our words.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rdkafka::client::Client;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+
+use crate::catalog::{Bound, Topic};
+use crate::error::{Error, Result};
+use crate::text::{first_sentence, shorten};
+
+/// How long a statement waits for a cluster that does not answer.
+const CONNECT_TIME: Duration = Duration::from_secs(6);
+pub(super) const REQUEST_TIME: Duration = Duration::from_secs(3);
+
+/// Keeps the last error that a client reported.
+#[derive(Default)]
+pub(super) struct Context {
+    last_error: Mutex<Option<(Option<Code>, String)>>,
+}
+
+impl ClientContext for Context {
+    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        // These say less than the error that came before them, or are no error.
+        if !matches!(error.rdkafka_error_code(), Some(Code::AllBrokersDown | Code::PartitionEOF)) {
+            *self.last_error.lock() = Some((error.rdkafka_error_code(), reason.to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for Context {}
+
+impl Context {
+    pub(super) fn last_reason(&self) -> Option<String> {
+        let reason = self.last_error.lock().clone()?.1;
+        Some(shorten(reason.split(" (after ").next().unwrap_or_default(), 240).into_owned())
+    }
+
+    fn is_refused(&self) -> bool {
+        let last_error = self.last_error.lock();
+        last_error.as_ref().is_some_and(|(code, _)| {
+            matches!(code, Some(Code::Authentication | Code::SaslAuthenticationFailed | Code::SSL))
+        })
+    }
+}
+
+pub(super) type Consumer = BaseConsumer<Context>;
+
+/// `defaults` give way to the user's properties.
+pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    topic: &Topic,
+    defaults: &[(&str, &str)],
+    context: C,
+) -> Result<T> {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", &topic.brokers).set("client.id", "plait").set("reconnect.backoff.max.ms", "1000");
+    if !topic.properties.iter().any(|(key, _)| key.starts_with("ssl.ca")) {
+        config.set("ssl.ca.location", "probe");
+    }
+    config.extend(
+        defaults.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).chain(topic.properties.clone()),
+    );
+    config.set_log_level(RDKafkaLogLevel::Emerg).create_with_context(context).map_err(|error| {
+        let error = match error {
+            // Its own message would show the value, which may be a secret.
+            KafkaError::ClientConfig(_, reason, key, _) => {
+                Error::new(format!("the option `kafka.{key}`: {}", first_sentence(&reason)))
+            }
+            KafkaError::ClientCreation(reason) => {
+                Error::new(format!("cannot make a Kafka client: {}", first_sentence(&reason)))
+            }
+            other => Error::new(format!("cannot make a Kafka client: {other}")),
+        };
+        error.help("`kafka.*` options are librdkafka's properties, such as 'kafka.sasl.username'")
+    })
+}
+
+/// A client that only asks questions.
+pub(super) fn inquirer(topic: &Topic) -> Result<Consumer> {
+    let mut topic = topic.clone();
+    topic.properties.retain(|(key, _)| key != "group.id");
+    create(&topic, &[("isolation.level", "read_committed"), ("allow.auto.create.topics", "false")], Context::default())
+}
+
+pub(super) fn reader(topic: &Topic) -> Result<Consumer> {
+    let defaults = [
+        // librdkafka wants a name even for direct assignment. The group is never joined.
+        ("group.id", "plait"),
+        ("enable.auto.commit", "false"),
+        ("enable.auto.offset.store", "false"),
+        ("auto.offset.reset", "error"),
+        ("isolation.level", "read_committed"),
+        ("enable.partition.eof", "true"),
+        ("allow.auto.create.topics", "false"),
+        ("check.crcs", "true"),
+        // A longer wait would hold up the requests that come behind a fetch.
+        ("fetch.wait.max.ms", "100"),
+        ("queued.max.messages.kbytes", "16384"),
+        // The default is a second, for which a full queue would run dry.
+        ("fetch.queue.backoff.ms", "5"),
+        ("socket.nagle.disable", "true"),
+    ];
+    create(topic, &defaults, Context::default())
+}
+
+pub(super) fn take_events(consumer: &Consumer) {
+    while consumer.poll(Duration::ZERO).is_some() {}
+}
+
+pub(super) enum Lookup {
+    Partitions(usize),
+    Missing,
+    Refused(Code),
+    /// It may pass.
+    Unanswered,
+}
+
+pub(super) fn look_up<C: ClientContext>(client: &Client<C>, topic: &str, timeout: Duration) -> Lookup {
+    let metadata = client.fetch_metadata(Some(topic), timeout);
+    let Some(found) = metadata.as_ref().ok().and_then(|metadata| metadata.topics().first()) else {
+        return Lookup::Unanswered;
+    };
+    match found.error().map(Code::from) {
+        None if !found.partitions().is_empty() => Lookup::Partitions(found.partitions().len()),
+        Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Lookup::Missing,
+        Some(code @ (Code::TopicAuthorizationFailed | Code::InvalidTopic)) => Lookup::Refused(code),
+        _ => Lookup::Unanswered,
+    }
+}
+
+/// Gives the number of the topic's partitions, within seconds or not at all. `poll` serves the client's
+/// events. A topic that is missing is waited for this long, since the broker may be creating it.
+pub(super) fn connect<C: ClientContext>(
+    client: &Client<C>,
+    context: &Context,
+    poll: impl Fn(),
+    topic: &Topic,
+    patience: Duration,
+) -> Result<usize> {
+    let (started, mut timeout) = (Instant::now(), Duration::from_millis(500));
+    loop {
+        match look_up(client, &topic.name, timeout) {
+            Lookup::Partitions(count) => return Ok(count),
+            Lookup::Missing if started.elapsed() >= patience => return Err(missing(client, topic)),
+            Lookup::Refused(code) => return Err(Error::new(format!("topic `{}` cannot be used: {code}", topic.name))),
+            Lookup::Missing | Lookup::Unanswered => std::thread::sleep(Duration::from_millis(50)),
+        }
+        poll();
+        if context.is_refused() || started.elapsed() >= CONNECT_TIME {
+            let reason = context.last_reason().unwrap_or_else(|| "it did not answer".into());
+            let (what, help) = match context.is_refused() {
+                true => ("log in to", "check the options 'kafka.security.protocol', 'kafka.sasl.*' and 'kafka.ssl.*'"),
+                false => ("reach", "check `brokers`, and whether that port needs 'kafka.security.protocol'"),
+            };
+            return Err(Error::new(format!("cannot {what} Kafka at {}: {reason}", topic.brokers)).help(help));
+        }
+        timeout = (2 * timeout).min(REQUEST_TIME).min(CONNECT_TIME.saturating_sub(started.elapsed()));
+    }
+}
+
+pub(super) fn connect_consumer(consumer: &Consumer, topic: &Topic) -> Result<usize> {
+    connect(consumer.client(), consumer.context(), || take_events(consumer), topic, Duration::from_millis(300))
+}
+
+fn missing<C: ClientContext>(client: &Client<C>, topic: &Topic) -> Error {
+    let metadata = client.fetch_metadata(None, Duration::from_secs(1));
+    let names = metadata.iter().flat_map(|metadata| metadata.topics()).map(|other| other.name());
+    Error::new(format!("there is no topic `{}` at {}", topic.name, topic.brokers)).suggest(&topic.name, names)
+}
+
+/// The offset of `bound` in each partition. With uncommitted records at its end, a partition ends before them.
+pub(super) fn offsets(consumer: &Consumer, topic: &str, partitions: usize, bound: Bound) -> Option<Vec<i64>> {
+    let mut list = TopicPartitionList::new();
+    let time = match bound {
+        Bound::Earliest => Offset::Beginning,
+        Bound::Latest => Offset::End,
+        Bound::Time(millis) => Offset::Offset(millis),
+    };
+    (0..partitions as i32).try_for_each(|partition| list.add_partition_offset(topic, partition, time)).ok()?;
+    // Asked first, so that a record that comes between the two questions is not passed over.
+    let ends =
+        if matches!(bound, Bound::Time(_)) { offsets(consumer, topic, partitions, Bound::Latest)? } else { Vec::new() };
+    let answers = consumer.offsets_for_times(list, REQUEST_TIME).ok()?;
+    let offset = |partition: usize| match answers
+        .find_partition(topic, partition as i32)
+        .filter(|answer| answer.error().is_ok())?
+        .offset()
+    {
+        Offset::Offset(offset) => Some(offset),
+        _ => ends.get(partition).copied(),
+    };
+    (0..partitions).map(offset).collect()
+}
+
+/// The same, for a statement, which can wait a little for a partition to get its leader.
+pub(super) fn offsets_or_error(
+    consumer: &Consumer,
+    topic: &Topic,
+    partitions: usize,
+    bound: Bound,
+) -> Result<Vec<i64>> {
+    let started = Instant::now();
+    loop {
+        match offsets(consumer, &topic.name, partitions, bound) {
+            Some(offsets) => return Ok(offsets),
+            None if started.elapsed() < CONNECT_TIME - REQUEST_TIME => std::thread::sleep(Duration::from_millis(50)),
+            None => {
+                take_events(consumer);
+                let reason = consumer.context().last_reason().unwrap_or_else(|| "they did not answer".into());
+                let error = Error::new(format!("cannot reach the brokers that hold topic `{}`: {reason}", topic.name));
+                return Err(error.help("the addresses in their advertised.listeners must be reachable from here"));
+            }
+        }
+    }
+}
+
+pub(super) fn assign(consumer: &Consumer, topic: &str, starts: impl Iterator<Item = (usize, i64)>) -> Result<()> {
+    let mut list = TopicPartitionList::new();
+    let mut starts = starts;
+    let listed = starts
+        .try_for_each(|(partition, start)| list.add_partition_offset(topic, partition as i32, Offset::Offset(start)));
+    listed
+        .and_then(|()| consumer.incremental_assign(&list))
+        .map_err(|error| Error::new(format!("cannot read topic `{topic}`: {error}")))
+}
+
+/// Closing a client can take a while, and nothing depends on it.
+pub(super) fn close_later(client: impl Send + 'static) {
+    let _ = crate::connector::pump::spawn_thread("closer", move || drop(client));
+}

@@ -1,0 +1,264 @@
+//! Turns messages into changes: their values by format, their tombstones by key, and their metadata.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use arrow::datatypes::{DataType, Field};
+use rdkafka::Message;
+
+use super::registry::{AvroReaders, Registry};
+use crate::catalog::{Format, KafkaOptions, Metadata};
+use crate::change::ChangeBatch;
+use crate::connector::format::spelling::Spelling;
+use crate::connector::format::{Cells, Fault, Origin, csv, hexadecimal, json, moment_text};
+use crate::connector::{MAX_PIECE_ROWS, Request, Tether};
+use crate::error::{Error, Result};
+
+const PIECE_BYTES: usize = 512 << 10;
+
+/// Messages, copied out of the client's buffers so that those can be freed at once.
+#[derive(Default)]
+pub(super) struct Messages {
+    bytes: Vec<u8>,
+    envelopes: Vec<Envelope>,
+}
+
+struct Envelope {
+    key: Option<Range<usize>>,
+    value: Option<Range<usize>>,
+    partition: i32,
+    offset: i64,
+    millis: Option<i64>,
+}
+
+impl Messages {
+    pub(super) fn push(&mut self, message: &impl Message) {
+        // By now they are clearly coming in bulk.
+        if self.envelopes.len() == 16 {
+            self.bytes.reserve(PIECE_BYTES + PIECE_BYTES / 8);
+        }
+        let mut copy = |part: &[u8]| {
+            self.bytes.extend_from_slice(part);
+            self.bytes.len() - part.len()..self.bytes.len()
+        };
+        let (key, value) = (message.key().map(&mut copy), message.payload().map(&mut copy));
+        self.envelopes.push(Envelope {
+            key,
+            value,
+            partition: message.partition(),
+            offset: message.offset(),
+            millis: message.timestamp().to_millis(),
+        });
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.envelopes.len()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.envelopes.is_empty()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.bytes.len() >= PIECE_BYTES || self.len() >= MAX_PIECE_ROWS
+    }
+
+    fn part(&self, range: &Option<Range<usize>>) -> Option<&[u8]> {
+        range.clone().map(|range| &self.bytes[range])
+    }
+
+    /// The values that are not tombstones, each with its message's number.
+    pub(super) fn values(&self) -> impl Iterator<Item = (u32, &[u8])> {
+        (0..).zip(&self.envelopes).filter_map(|(number, envelope)| Some((number, self.part(&envelope.value)?)))
+    }
+
+    pub(super) fn position(&self, number: u32) -> String {
+        let Envelope { partition, offset, .. } = self.envelopes[number as usize];
+        format!("partition {partition}, offset {offset}")
+    }
+}
+
+struct TopicOrigin<'a>(&'a str, &'a Messages);
+
+impl Origin for TopicOrigin<'_> {
+    fn source(&self) -> &str {
+        self.0
+    }
+
+    fn position(&self, record: u32) -> String {
+        self.1.position(record)
+    }
+
+    fn bytes(&self, record: u32) -> &[u8] {
+        let envelope = &self.1.envelopes[record as usize];
+        self.1.part(&envelope.value).or(self.1.part(&envelope.key)).unwrap_or_default()
+    }
+}
+
+pub(super) struct Decoder {
+    source: String,
+    request: Request,
+    /// Also reads keys, and Avro once that is JSON.
+    json: json::Decoder,
+    csv: Option<csv::Layout>,
+    registry: Option<Registry>,
+    /// By wanted column.
+    metadata: Vec<(usize, Metadata)>,
+    /// The wanted columns that are in the primary key, and in a message's value or key.
+    key_columns: Vec<usize>,
+    spellings: Vec<Spelling>,
+}
+
+impl Decoder {
+    pub(super) fn new(options: &KafkaOptions, request: Request) -> Result<Self> {
+        let Request { schema, wanted, decoding, .. } = &request;
+        let metadata_of =
+            |name: &str| options.metadata.iter().find(|(column, _)| column == name).map(|(_, metadata)| *metadata);
+        let in_value: Vec<&String> =
+            schema.fields().iter().map(|field| field.name()).filter(|name| metadata_of(name).is_none()).collect();
+        let fields = wanted.fields.iter().map(|field| in_value.iter().position(|name| *name == field.name())).collect();
+        let delimiter = (decoding.format == Format::Csv).then(|| decoding.delimiter.unwrap_or(b','));
+        let columns = || wanted.fields.iter().enumerate();
+        Ok(Self {
+            source: format!("topic {}", options.topic.name),
+            json: json::Decoder::new(decoding, wanted, |name| metadata_of(name).is_none()),
+            csv: delimiter.map(|delimiter| {
+                csv::Layout::by_position(delimiter, in_value.len().max(1), fields, decoding.null.clone())
+            }),
+            registry: options.registry.as_ref().map(Registry::new).transpose()?,
+            metadata: columns().filter_map(|(column, field)| Some((column, metadata_of(field.name())?))).collect(),
+            key_columns: columns()
+                .filter(|(column, field)| wanted.is_key[*column] && metadata_of(field.name()).is_none())
+                .map(|(column, _)| column)
+                .collect(),
+            spellings: vec![Spelling::given(decoding, delimiter); wanted.fields.len()],
+            request,
+        })
+    }
+
+    /// Gets the schemas that these messages were written with, so that no worker waits for the registry.
+    pub(super) fn fetch_schemas(&self, messages: &Messages, tether: &Tether) -> Result<()> {
+        let Some(registry) = &self.registry else { return Ok(()) };
+        let reads_keys =
+            !self.key_columns.is_empty() || self.metadata.iter().any(|(_, metadata)| *metadata == Metadata::Key);
+        let keys = messages.envelopes.iter().filter(|_| reads_keys).filter_map(|envelope| messages.part(&envelope.key));
+        messages
+            .values()
+            .map(|(_, value)| value)
+            .chain(keys)
+            .try_for_each(|framed| registry.fetch_patiently(framed, &self.request.journal, tether))
+    }
+
+    pub(super) fn decode(&self, messages: &Messages) -> Result<ChangeBatch> {
+        let schemas = self.registry.as_ref().map(Registry::known);
+        let mut avro = schemas.as_deref().map(AvroReaders::new);
+        let (mut cells, mut scratch) = (Cells::new(self.spellings.len()), self.json.scratch());
+        for (record, envelope) in (0..).zip(&messages.envelopes) {
+            let key = messages.part(&envelope.key);
+            cells.add_record(record, |cells| {
+                let first_row = cells.rows();
+                match (messages.part(&envelope.value), &self.csv, &mut avro) {
+                    (None | Some([]), ..) => self.push_tombstone(record, cells)?,
+                    (Some(value), Some(csv), _) => csv.push_rows(value, record, cells)?,
+                    (Some(value), _, Some(avro)) => {
+                        self.json.push_rows(
+                            avro.json_of(value)?.as_bytes(),
+                            record,
+                            false,
+                            &mut self.json.scratch(),
+                            cells,
+                        )?;
+                    }
+                    (Some(value), ..) => self.json.push_rows(value, record, key.is_some(), &mut scratch, cells)?,
+                }
+                (first_row..cells.rows()).try_for_each(|row| self.complete(row, envelope, key, avro.as_mut(), cells))
+            });
+        }
+        cells.into_changes(&self.request, &self.spellings, &TopicOrigin(&self.source, messages))
+    }
+
+    fn push_tombstone(&self, record: u32, cells: &mut Cells) -> Result<(), Fault> {
+        // Debezium's tombstone follows its delete, and says nothing more.
+        if self.request.decoding.format == Format::DebeziumJson {
+            return Ok(());
+        }
+        if self.request.wanted.is_keyed() {
+            return cells.push_nulls(record, -1);
+        }
+        self.request
+            .journal
+            .warn(format!("{} has tombstones, which delete nothing unless the stream has a PRIMARY KEY", self.source));
+        Ok(())
+    }
+
+    /// Fills in a row's metadata, and the parts of its primary key that only the message's key has.
+    #[inline]
+    fn complete(
+        &self,
+        row: usize,
+        envelope: &Envelope,
+        key: Option<&[u8]>,
+        mut avro: Option<&mut AvroReaders>,
+        cells: &mut Cells,
+    ) -> Result<(), Fault> {
+        let fields = &self.request.wanted.fields;
+        for &(column, metadata) in &self.metadata {
+            let text: Option<Cow<[u8]>> = match metadata {
+                Metadata::Key => key.map(|key| key_text(key, &fields[column], avro.as_deref_mut())),
+                Metadata::Partition => Some(envelope.partition.to_string().into_bytes().into()),
+                Metadata::Offset => Some(envelope.offset.to_string().into_bytes().into()),
+                Metadata::Timestamp if fields[column].data_type().is_integer() => {
+                    envelope.millis.map(|millis| millis.to_string().into_bytes().into())
+                }
+                Metadata::Timestamp => {
+                    envelope.millis.map(|millis| moment_text(millis.saturating_mul(1000)).into_bytes().into())
+                }
+            };
+            text.into_iter().for_each(|text| cells.set(row, column, &text));
+        }
+        let (Some(key), Some(&first)) =
+            (key, self.key_columns.iter().find(|&&column| cells.spans[column][row].is_null()))
+        else {
+            return Ok(());
+        };
+        let text = key_text(key, &fields[first], avro);
+        if !text.trim_ascii_start().starts_with(b"{") {
+            if self.key_columns.len() > 1 {
+                return Err(
+                    Error::new("the message's key is not an object, but the PRIMARY KEY has several columns").into()
+                );
+            }
+            cells.set(row, first, &text);
+            return Ok(());
+        }
+        let mut own = Cells::new(fields.len());
+        self.json.push_key(json::text_of(&text)?, &mut own)?;
+        for &column in &self.key_columns {
+            if cells.spans[column][row].is_null() && !own.spans[column][0].is_null() {
+                cells.set(row, column, own.spans[column][0].text(&own.text));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A key is Avro, JSON, plain text, or an integer as Java's serializers write one.
+fn key_text<'a>(key: &'a [u8], column: &Field, avro: Option<&mut AvroReaders>) -> Cow<'a, [u8]> {
+    let from_avro = avro.and_then(|avro| avro.json_of(key).ok());
+    if *column.data_type() == DataType::Binary && !key.starts_with(b"{\"") {
+        return hexadecimal(key).into_bytes().into();
+    }
+    let is_binary_integer =
+        from_avro.is_none() && column.data_type().is_integer() && !key.iter().all(|byte| (b' '..=b'~').contains(byte));
+    let text: Cow<[u8]> = match (<[u8; 4]>::try_from(key), <[u8; 8]>::try_from(key)) {
+        (Ok(bytes), _) if is_binary_integer => i32::from_be_bytes(bytes).to_string().into_bytes().into(),
+        (_, Ok(bytes)) if is_binary_integer => i64::from_be_bytes(bytes).to_string().into_bytes().into(),
+        _ => from_avro.map_or(key.into(), |json| json.into_bytes().into()),
+    };
+    let unquoted = text.starts_with(b"\"").then(|| serde_json::from_slice::<String>(&text).ok()).flatten();
+    unquoted.map_or(text, |unquoted| unquoted.into_bytes().into())
+}

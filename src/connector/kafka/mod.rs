@@ -1,0 +1,17 @@
+//! Kafka topics as sources and sinks.
+//!
+//! Partitions are assigned directly and offsets are plait's own. There is no consumer group, so a query
+//! can stall for any time without losing its place.
+
+mod client;
+mod decode;
+mod monitor;
+mod registry;
+mod resolve;
+mod sink;
+mod source;
+mod topic_id;
+
+pub(super) use resolve::resolve;
+pub(super) use sink::TopicWriter;
+pub(super) use source::open;

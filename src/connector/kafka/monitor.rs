@@ -1,0 +1,116 @@
+//! Watches a topic from a thread of its own: its partitions, their ends, and whether it can be reached.
+//!
+//! It goes on while the reader is held up, so the lag stays true.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::consumer::Consumer as _;
+
+use super::client::{self, Consumer, Lookup, REQUEST_TIME};
+use super::topic_id::topic_id;
+use crate::catalog::{Bound, Topic};
+use crate::connector::{Journal, Tether};
+use crate::error::{Error, Result};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// A broker that is starting may not know its topics at once.
+const MISSES_ALLOWED: usize = 5;
+
+/// Where the partitions ended, some time after a question was asked.
+pub(super) struct Survey {
+    pub question: u64,
+    pub ends: Vec<i64>,
+}
+
+/// What the reader and the monitor share.
+pub(super) struct Standing {
+    pub offsets: Mutex<Offsets>,
+    pub lag: Arc<AtomicU64>,
+    /// The latest, until the reader takes it.
+    pub survey: Mutex<Option<Result<Survey>>>,
+}
+
+/// By partition.
+pub(super) struct Offsets {
+    pub next: Vec<i64>,
+    pub ends: Vec<i64>,
+}
+
+impl Standing {
+    pub(super) fn update(&self, change: impl FnOnce(&mut Offsets)) {
+        let offsets = &mut *self.offsets.lock();
+        change(offsets);
+        let behind = |(partition, end): (usize, &i64)| (end - offsets.next.get(partition).unwrap_or(&0)).max(0) as u64;
+        self.lag.store(offsets.ends.iter().enumerate().map(behind).sum(), Relaxed);
+    }
+}
+
+pub(super) struct Monitor {
+    pub inquirer: Consumer,
+    pub topic: Topic,
+    pub id: Option<(i64, i64)>,
+    pub standing: Arc<Standing>,
+    pub journal: Arc<Journal>,
+}
+
+impl Monitor {
+    pub(super) fn run(self, tether: &Tether) {
+        let (who, mut misses) = (format!("Kafka at {} (topic `{}`)", self.topic.brokers, self.topic.name), 0);
+        tether.pause(0, INTERVAL);
+        while !tether.is_closed() {
+            let question = tether.asked();
+            let outcome = self.ends(&mut misses);
+            client::take_events(&self.inquirer);
+            let reason = || self.inquirer.context().last_reason().unwrap_or_else(|| "it does not answer".into());
+            self.journal.set_wait(&who, (matches!(outcome, Ok(None)) && !tether.is_closed()).then(reason));
+            if let Some(outcome) = outcome.transpose() {
+                let has_failed = outcome.is_err();
+                *self.standing.survey.lock() = Some(outcome.map(|ends| Survey { question, ends }));
+                if has_failed {
+                    return;
+                }
+            }
+            tether.pause(question, INTERVAL);
+        }
+        self.journal.set_wait(&who, None);
+    }
+
+    /// `None` while the cluster cannot say.
+    fn ends(&self, misses: &mut usize) -> Result<Option<Vec<i64>>> {
+        let name = &self.topic.name;
+        let partitions = match client::look_up(self.inquirer.client(), name, REQUEST_TIME) {
+            Lookup::Partitions(count) => count,
+            Lookup::Refused(code) => return Err(Error::new(format!("topic `{name}` can no longer be read: {code}"))),
+            Lookup::Missing if *misses == MISSES_ALLOWED => return Err(self.replaced("deleted")),
+            other => {
+                *misses += usize::from(matches!(other, Lookup::Missing));
+                return Ok(None);
+            }
+        };
+        *misses = 0;
+        if self.id.is_some_and(|ours| topic_id(&self.inquirer, name).is_some_and(|id| id != ours)) {
+            return Err(self.replaced("deleted and created again"));
+        }
+        let ends = client::offsets(&self.inquirer, name, partitions, Bound::Latest);
+        ends.iter().for_each(|ends| self.standing.update(|offsets| offsets.ends.clone_from(ends)));
+        Ok(ends)
+    }
+
+    fn replaced(&self, how: &str) -> Error {
+        let next = self.standing.offsets.lock().next.clone();
+        let places: Vec<String> = next
+            .iter()
+            .enumerate()
+            .map(|(partition, next)| format!("partition {partition} to offset {next}"))
+            .collect();
+        let message = format!(
+            "topic `{}` was {how}; it had been read in {}",
+            self.topic.name,
+            crate::text::shorten(&places.join(", "), 200)
+        );
+        Error::new(message).help("start the query again, to read the topic as it now is")
+    }
+}

@@ -1,0 +1,229 @@
+//! Reads all of a topic's partitions, and gathers their messages into pieces.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::client::{self, Consumer};
+use super::decode::{Decoder, Messages};
+use super::monitor::{Monitor, Offsets, Standing, Survey};
+use super::topic_id::topic_id;
+use crate::catalog::{Bound, KafkaOptions};
+use crate::connector::pump::{self, Outbox};
+use crate::connector::{Piece, Request, Source};
+use crate::error::{Error, Result};
+
+/// How soon an idle reader notices a survey, or that its query has gone.
+const POLL_TIME: Duration = Duration::from_millis(50);
+
+/// `start` and `stop` become offsets here, before the statement returns.
+pub(in crate::connector) fn open(
+    options: &KafkaOptions,
+    continuous: bool,
+    request: Request,
+) -> Result<Box<dyn Source>> {
+    let (topic, journal) = (options.topic.clone(), request.journal.clone());
+    let inquirer = client::inquirer(&topic)?;
+    let count = client::connect_consumer(&inquirer, &topic)?;
+    let offsets = |bound| client::offsets_or_error(&inquirer, &topic, count, bound);
+    let (id, starts) = (topic_id(&inquirer, &topic.name), offsets(options.start)?);
+    let ends = offsets(options.stop.unwrap_or(Bound::Latest))?;
+    let is_endless = continuous && options.stop.is_none();
+    let standing = Arc::new(Standing {
+        offsets: Mutex::new(Offsets { next: Vec::new(), ends: ends.clone() }),
+        lag: journal.add_lag(),
+        survey: Mutex::default(),
+    });
+    standing.update(|offsets| offsets.next.clone_from(&starts));
+    let reader = Reader {
+        consumer: client::reader(&topic)?,
+        topic: topic.name.clone(),
+        decoder: Arc::new(Decoder::new(options, request)?),
+        standing: standing.clone(),
+        is_endless,
+        backlog: starts.iter().zip(&ends).map(|(start, end)| (end - start).max(0)).sum(),
+        next: starts,
+        first_ends: ends,
+        awaited: None,
+        answered: 0,
+    };
+    pump::spawn(is_endless, move |outbox| {
+        let (tether, mut reader) = (outbox.tether.clone(), reader);
+        pump::spawn_thread("monitor", move || Monitor { inquirer, topic, id, standing, journal }.run(&tether))?;
+        let outcome = reader.run(outbox);
+        client::close_later(reader);
+        outcome
+    })
+}
+
+struct Reader {
+    consumer: Consumer,
+    topic: String,
+    decoder: Arc<Decoder>,
+    standing: Arc<Standing>,
+    is_endless: bool,
+    /// By partition, the offset after the last one that was read or passed over.
+    next: Vec<i64>,
+    /// Where the partitions ended when reading began. A finite read stops there.
+    first_ends: Vec<i64>,
+    backlog: i64,
+    /// The survey whose ends will answer a question.
+    awaited: Option<Survey>,
+    answered: u64,
+}
+
+impl Reader {
+    fn run(&mut self, outbox: &Outbox) -> Result<()> {
+        let is_wanted = |&(partition, start): &(usize, i64)| self.is_endless || start < self.first_ends[partition];
+        client::assign(&self.consumer, &self.topic, self.next.iter().copied().enumerate().filter(is_wanted))?;
+        while !outbox.tether.is_closed() && (self.is_endless || !self.has_reached(&self.first_ends)) {
+            let messages = self.gather()?;
+            let is_quiet = messages.is_empty();
+            if is_quiet {
+                self.pass_markers();
+            }
+            self.standing.update(|offsets| offsets.next.clone_from(&self.next));
+            if !is_quiet {
+                self.decoder.fetch_schemas(&messages, &outbox.tether)?;
+                let (decoder, unread) = (
+                    self.decoder.clone(),
+                    self.next.iter().zip(&self.first_ends).map(|(next, end)| (end - next).max(0)),
+                );
+                let piece = Piece {
+                    rows: messages.len(),
+                    bytes: messages.bytes(),
+                    decode: Box::new(move || decoder.decode(&messages)),
+                };
+                outbox.send(piece, 1.0 - unread.sum::<i64>() as f64 / self.backlog.max(1) as f64)?;
+            }
+            self.take_survey()?;
+            if let Some(survey) = self.awaited.take() {
+                self.pass_markers();
+                if self.has_reached(&survey.ends) {
+                    outbox.answer(survey.question)?;
+                    self.answered = survey.question;
+                } else {
+                    self.awaited = Some(survey);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn has_reached(&self, ends: &[i64]) -> bool {
+        self.next.iter().zip(ends).all(|(next, end)| next >= end)
+    }
+
+    /// Waits for one message, and takes those that are ready behind it.
+    fn gather(&mut self) -> Result<Messages> {
+        let (mut messages, mut timeout) = (Messages::default(), POLL_TIME);
+        while !messages.is_full() {
+            let Some(event) = self.consumer.poll(std::mem::take(&mut timeout)) else { break };
+            let (partition, passed) = match event {
+                Ok(message) => (message.partition() as usize, Ok(message)),
+                Err(KafkaError::PartitionEOF(partition)) => (partition as usize, Err(())),
+                Err(error) => {
+                    self.check(&error)?;
+                    continue;
+                }
+            };
+            let (Some(next), first_end) =
+                (self.next.get_mut(partition), self.first_ends.get(partition).copied().unwrap_or(0))
+            else {
+                continue;
+            };
+            let was_open = *next < first_end;
+            match passed {
+                Ok(message) if message.offset() >= *next && (self.is_endless || message.offset() < first_end) => {
+                    *next = message.offset() + 1;
+                    messages.push(&message);
+                }
+                // A fetch can be repeated after a leader changes.
+                Ok(message) if message.offset() < *next => {}
+                // The last offsets may hold no message: compaction and transactions leave gaps.
+                _ => *next = first_end.max(*next),
+            }
+            if !self.is_endless && was_open && *next >= first_end {
+                let mut finished = TopicPartitionList::new();
+                finished.add_partition(&self.topic, partition as i32);
+                let _ = self.consumer.pause(&finished);
+            }
+        }
+        Ok(messages)
+    }
+
+    /// A transaction's marker takes up an offset, which the consumer passes without a message.
+    fn pass_markers(&mut self) {
+        for place in self.consumer.position().iter().flat_map(TopicPartitionList::elements) {
+            if let (Some(next), Offset::Offset(position)) =
+                (self.next.get_mut(place.partition() as usize), place.offset())
+            {
+                *next = position.max(*next);
+            }
+        }
+    }
+
+    fn take_survey(&mut self) -> Result<()> {
+        let Some(survey) = self.standing.survey.lock().take().transpose()?.filter(|_| self.is_endless) else {
+            return Ok(());
+        };
+        let known = self.next.len();
+        if survey.ends.len() > known {
+            // Asking makes this client learn of the new partitions too.
+            let _ = client::look_up(self.consumer.client(), &self.topic, client::REQUEST_TIME);
+            client::assign(&self.consumer, &self.topic, (known..survey.ends.len()).map(|partition| (partition, 0)))?;
+            self.next.resize(survey.ends.len(), 0);
+        }
+        if survey.question > self.answered && self.awaited.is_none() {
+            self.awaited = Some(survey);
+        }
+        Ok(())
+    }
+
+    /// librdkafka retries whatever can pass, and the monitor tells of the wait.
+    fn check(&self, error: &KafkaError) -> Result<()> {
+        let reason = self.consumer.context().last_reason().unwrap_or_else(|| error.to_string());
+        match error.rdkafka_error_code() {
+            Some(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) => {
+                Err(self.lost_offsets(&reason))
+            }
+            Some(
+                Code::TopicAuthorizationFailed
+                | Code::BadCompression
+                | Code::BadMessage
+                | Code::InvalidMessage
+                | Code::MessageSizeTooLarge
+                | Code::NotImplemented
+                | Code::Fatal,
+            ) => Err(Error::new(format!("cannot read topic `{}`: {reason}", self.topic))),
+            _ if matches!(error, KafkaError::MessageConsumptionFatal(_)) => {
+                Err(Error::new(format!("cannot read topic `{}`: {reason}", self.topic)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn lost_offsets(&self, reason: &str) -> Error {
+        let bounds = |bound| client::offsets(&self.consumer, &self.topic, self.next.len(), bound).unwrap_or_default();
+        let held = bounds(Bound::Earliest).into_iter().zip(bounds(Bound::Latest));
+        let lost =
+            self.next.iter().zip(held).enumerate().find(|(_, (next, (first, end)))| !(first..=end).contains(next));
+        let message = match lost {
+            Some((partition, (next, (first, end)))) => {
+                format!(
+                    "topic `{}`, partition {partition}: offset {next} is gone; it now starts at {first} and ends at {end}",
+                    self.topic
+                )
+            }
+            None => format!(
+                "topic `{}` has lost offsets that were to be read, from {:?} by partition: {reason}",
+                self.topic, self.next
+            ),
+        };
+        Error::new(message).help("records were deleted before they were read, or the topic was created again")
+    }
+}

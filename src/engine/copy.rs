@@ -1,0 +1,34 @@
+//! COPY: a finite query's result as one file.
+
+use sqlparser::ast::Query;
+
+use super::{Rows, Session};
+use crate::catalog::FileEncoding;
+use crate::connector::FileWriter;
+use crate::error::{Error, Result};
+use crate::planner::Audience;
+use crate::sql::{Name, OptionValue};
+use crate::text::{distinct_names, plural};
+use crate::types::{batch_of, schema_of};
+
+impl Session {
+    /// A file that is there already is replaced only once the new one is whole.
+    pub(super) fn copy(&self, query: &Query, path: &OptionValue, options: &[(Name, OptionValue)]) -> Result<String> {
+        let (path, encoding) = FileEncoding::for_copy(path, options)?;
+        let plan = self.plan(query, Audience::Client)?;
+        if plan.continuous && (plan.row_limit.is_none() || plan.retracts()) {
+            let error = Error::new("COPY needs a result that ends, and this one reads a stream that has no end");
+            return Err(error.help("use CREATE SINK, or give a topic stop = 'latest'"));
+        }
+        let fields = plan.schema.fields();
+        let names = distinct_names(fields.iter().map(|field| field.name().clone()), "_");
+        let schema = schema_of(names.into_iter().zip(fields.iter().map(|field| field.data_type().clone())));
+        let (mut file, mut count) = (FileWriter::create(&path, &encoding, &schema)?, 0);
+        for rows in Rows::of_query(self.start_for_client(plan)?) {
+            let rows = rows?;
+            file.write(&batch_of(&schema, rows.columns().to_vec(), rows.num_rows())?, None)?;
+            count += rows.num_rows() as u64;
+        }
+        file.finish().map(|()| format!("wrote {} to {}", plural(count, "row"), path.display()))
+    }
+}

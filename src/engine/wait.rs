@@ -1,0 +1,114 @@
+//! WAIT, the end of a script, and the notices that background queries give meanwhile.
+
+use std::sync::Arc;
+
+use super::Session;
+use super::watcher::TICK;
+use crate::catalog::Relation;
+use crate::error::{Error, Result};
+use crate::runtime::{Query, Status};
+
+type Named = (Arc<Relation>, Arc<Query>);
+
+fn failure((relation, query): &Named) -> Option<Error> {
+    match query.status().0 {
+        Status::Failed(error) => Some(error.context(format!("{} `{}` failed", relation.kind, relation.name))),
+        _ => None,
+    }
+}
+
+impl Session {
+    fn background_queries(&self) -> Vec<Named> {
+        self.shared.registry.lock().queries()
+    }
+
+    /// Returns once every view and sink shows what its sources hold now.
+    pub(super) fn wait_for_all(&mut self) -> Result<()> {
+        self.catch_up(&self.background_queries())
+    }
+
+    /// Waits for the sinks that this session has created, until their files and topics end.
+    pub(crate) fn wait_for_sinks(&mut self) -> Result<()> {
+        let (mut queries, mut wanted) = (self.background_queries(), self.sinks.clone());
+        for (relation, _) in queries.iter().rev() {
+            if wanted.contains(&relation.name) {
+                wanted.extend(relation.depends_on.iter().cloned());
+            }
+        }
+        queries.retain(|(relation, _)| wanted.contains(&relation.name));
+        while queries.iter().any(|(_, query)| query.reads_endlessly()) {
+            self.check_failures(&queries)?;
+            queries.iter().try_for_each(|(_, query)| self.watcher.tick(query))?;
+            std::thread::sleep(TICK);
+        }
+        self.catch_up(&queries)
+    }
+
+    /// Each query comes after those that it reads, so it is asked only once they have answered.
+    fn catch_up(&mut self, queries: &[Named]) -> Result<()> {
+        let questions: Vec<_> = queries.iter().map(|(_, query)| query.ask_sources()).collect();
+        for (named, questions) in queries.iter().zip(questions) {
+            let query = &named.1;
+            self.watcher.wait(query, query.catching_up(questions))?;
+            self.await_output(query)?;
+            self.check_failures(std::slice::from_ref(named))?;
+        }
+        Ok(())
+    }
+
+    /// Returns once what a sink has been given can be read from its folder or topic.
+    pub(super) fn await_output(&self, query: &Query) -> Result<()> {
+        let is_flushed = query.flush();
+        while !is_flushed(TICK) {
+            self.watcher.tick(query)?;
+        }
+        Ok(())
+    }
+
+    /// Stops every sink, and lets each write out what it has been given. It is an error if one cannot.
+    pub(crate) fn close_sinks(&mut self) -> Result<()> {
+        let mut sinks = self.background_queries();
+        sinks.retain(|(relation, _)| relation.kind == crate::sql::Kind::Sink);
+        sinks.iter().for_each(|(_, query)| query.cancel());
+        sinks.iter().try_for_each(|(relation, query)| self.await_closing(&relation.name, query))
+    }
+
+    pub(super) fn await_closing(&self, name: &str, query: &Query) -> Result<()> {
+        self.await_output(query)?;
+        query.journal.take_loss().map_or(Ok(()), |error| Err(error.context(format!("sink `{name}` has stopped"))))
+    }
+
+    fn check_failures(&mut self, queries: &[Named]) -> Result<()> {
+        let Some((error, query)) = queries.iter().find_map(|named| Some((failure(named)?, &named.1))) else {
+            return Ok(());
+        };
+        self.note_failure(query);
+        Err(error)
+    }
+
+    /// Tells whether the failure is news.
+    fn note_failure(&mut self, query: &Arc<Query>) -> bool {
+        let is_news = !self.noticed.iter().any(|other| other.as_ptr() == Arc::as_ptr(query));
+        self.noticed.extend(is_news.then(|| Arc::downgrade(query)));
+        is_news
+    }
+
+    /// Takes the warnings that have arisen, such as that a materialized view has failed or that bad
+    /// records were skipped.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        self.noticed.retain(|query| query.strong_count() > 0);
+        let mut notices: Vec<String> = self.journals.lock().iter().flat_map(|journal| journal.take_notices()).collect();
+        for named in self.background_queries() {
+            let (relation, query) = &named;
+            notices.extend(
+                query
+                    .journal
+                    .take_notices()
+                    .into_iter()
+                    .map(|notice| format!("{} `{}`: {notice}", relation.kind, relation.name)),
+            );
+            notices.extend(failure(&named).filter(|_| self.note_failure(query)).map(|error| error.to_string()));
+        }
+        notices
+    }
+}

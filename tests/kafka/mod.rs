@@ -1,0 +1,13 @@
+//! Kafka. Most tests run on librdkafka's mock cluster, or on a real broker if `PLAIT_TEST_KAFKA` has its
+//! address. Those in [`broker`] need the real one, and are ignored unless asked for:
+//!
+//! ```sh
+//! PLAIT_TEST_KAFKA=$(scripts/kafka start) cargo test kafka:: -- --include-ignored --test-threads 1
+//! ```
+
+mod avro;
+mod broker;
+mod cluster;
+mod registry;
+mod sinks;
+mod sources;

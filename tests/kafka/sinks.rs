@@ -1,0 +1,81 @@
+//! Writing to topics.
+
+use super::cluster::Topic;
+use crate::support::Database;
+
+const COUNTS: &str = "SELECT k, count(*) AS n FROM t GROUP BY k";
+
+/// The messages that a sink writes as a key's count goes to 1, to 2, and away.
+fn messages_of(options: &str) -> Vec<String> {
+    let (topic, mut db) = (Topic::new(1), Database::new());
+    db.run(&format!(
+        "CREATE TABLE t (k VARCHAR); CREATE SINK out WITH ({}{options}) AS {COUNTS};
+         INSERT INTO t VALUES ('a'); INSERT INTO t VALUES ('a'); DELETE FROM t; WAIT",
+        topic.options()
+    ));
+    topic.messages().iter().map(|message| message.replace('"', "")).collect()
+}
+
+#[test]
+fn a_keyed_sink_writes_one_update_and_never_a_delete_before_it() {
+    assert_eq!(messages_of(", key = 'k'"), ["{k:a} => {k:a,n:1}", "{k:a} => {k:a,n:2}", "{k:a} => NULL"]);
+}
+
+#[test]
+fn a_debezium_sink_writes_updates_if_it_has_a_key() {
+    let keyed = [
+        "{k:a} => {before:null,after:{k:a,n:1},op:c}",
+        "{k:a} => {before:{k:a,n:1},after:{k:a,n:2},op:u}",
+        "{k:a} => {before:{k:a,n:2},after:null,op:d}",
+        "{k:a} => NULL",
+    ];
+    assert_eq!(messages_of(", key = 'k', format = 'debezium-json'"), keyed);
+    let operations: String =
+        messages_of(", format = 'debezium-json'").iter().filter_map(|message| message.chars().nth_back(1)).collect();
+    assert_eq!(operations, "cdcd");
+}
+
+#[test]
+fn appends_keep_their_order_and_their_repeats() {
+    let (topic, mut db) = (Topic::new(1), Database::with_workers(4));
+    db.write("n.csv", format!("n\n{}", (0..100_000).map(|n| format!("{}\n", n / 2)).collect::<String>()));
+    db.run(&format!("CREATE SINK out WITH ({}) AS SELECT * FROM '$DIR/n.csv'; WAIT", topic.options()));
+    assert!(topic.messages().into_iter().eq((0..100_000).map(|n| format!("NULL => {{\"n\":{}}}", n / 2))));
+}
+
+#[test]
+fn what_a_sink_writes_reads_back_as_its_result() {
+    for (options, key) in [
+        ("key = 'k'", " PRIMARY KEY"),
+        ("key = 'k', format = 'debezium-json'", " PRIMARY KEY"),
+        ("format = 'debezium-json'", ""),
+    ] {
+        let (topic, mut db) = (Topic::new(3), Database::new());
+        let format = if options.contains("debezium") { "debezium-json" } else { "json" };
+        db.run(&format!("CREATE TABLE t (k INT); CREATE SINK out WITH ({}, {options}) AS {COUNTS}", topic.options()));
+        (0..20).for_each(|n| {
+            db.run(&format!("INSERT INTO t VALUES ({}), ({}); DELETE FROM t WHERE k = {}", n % 7, n % 5, n % 11))
+        });
+        db.run(&format!(
+            "WAIT; CREATE TABLE back (k INT{key}, n BIGINT) WITH ({}, format = '{format}')",
+            topic.options()
+        ));
+        assert_eq!(db.sorted("SELECT * FROM back"), db.sorted(COUNTS), "{options}");
+    }
+}
+
+#[test]
+fn a_sink_that_would_lose_changes_is_refused() {
+    let (topic, mut db) = (Topic::new(1), Database::new());
+    let sink = |options: &str| format!("CREATE SINK out WITH ({}{options}) AS SELECT * FROM t", topic.options());
+    db.run("CREATE TABLE t (k INT, text VARCHAR)");
+    db.fails(&sink(""), "add key = ");
+    db.fails(&sink(", key = 'txt'"), "did you mean `text`?");
+    db.run(&sink(", key = 'k'"));
+    db.fails(
+        "INSERT INTO t VALUES (1, 'a'); INSERT INTO t VALUES (1, 'b'); WAIT",
+        "more than one row with the key {\"k\":1}",
+    );
+    db.run(&format!("DROP SINK out; DELETE FROM t; {}", sink(", key = 'k'")));
+    db.fails("INSERT INTO t VALUES (1, repeat('x', 2000000)); WAIT", "too large");
+}
