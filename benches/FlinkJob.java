@@ -1,0 +1,33 @@
+import java.nio.charset.StandardCharsets;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import org.apache.flink.configuration.Configuration;
+import org.apache.flink.table.api.TableEnvironment;
+import org.apache.flink.table.api.TableResult;
+
+/**
+ * Runs the SQL on standard input in an embedded Flink, under the KEY=VALUE settings that are its arguments.
+ * Prints the seconds from the last statement's submission to its end, so start-up and planning do not count.
+ */
+public class FlinkJob {
+    public static void main(String[] arguments) throws Exception {
+        Map<String, String> settings = new HashMap<>();
+        List.of("rest.address", "rest.bind-address", "jobmanager.bind-host", "jobmanager.rpc.address",
+                        "taskmanager.bind-host", "taskmanager.host")
+                .forEach(key -> settings.put(key, "127.0.0.1"));
+        for (String argument : arguments) {
+            int equals = argument.indexOf('=');
+            settings.put(argument.substring(0, equals), argument.substring(equals + 1));
+        }
+        TableEnvironment flink = TableEnvironment.create(Configuration.fromMap(settings));
+        TableResult last = null;
+        for (String statement : new String(System.in.readAllBytes(), StandardCharsets.UTF_8).split(";")) {
+            last = flink.executeSql(statement);
+        }
+        long submitted = System.nanoTime();
+        last.await();
+        System.out.println((System.nanoTime() - submitted) / 1e9);
+        System.exit(0);
+    }
+}

@@ -1,0 +1,75 @@
+"""Times plait and Apache Flink on the `returns` join of four JSON topics, on the broker of scripts/kafka."""
+
+import os
+import subprocess
+import time
+from statistics import median
+
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from workloads import ROOT, Workload, arguments, run_plait, script
+
+PARTITIONS = 4
+RUNS = 3
+FLINK_VERSION = "2.2.1"
+FLINK_MODULES = ["clients", "table-api-java", "table-planner-loader", "table-runtime", "json", "connector-base"]
+FLINK_CONNECTOR = "org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2"
+JAVA_OPTIONS = ["-Xms10g", "-Xmx10g", "-XX:+UseParallelGC", "-XX:+AlwaysPreTouch", "-XX:+UseTransparentHugePages"]
+FLINK_SETTINGS = [f"parallelism.default={os.cpu_count()}", "state.backend.type=hashmap", "pipeline.object-reuse=true"]
+FLINK_MODES = {
+    "binary joins": [],
+    "mini-batches": [f"table.exec.mini-batch.{key}" for key in ["enabled=true", "size=20000", "allow-latency=1s"]],
+    "multi-join": ["table.optimizer.multi-join.enabled=true"],
+}
+
+
+def time_flink(workload: Workload, brokers: str, topics: dict[str, str], settings: list[str]) -> float:
+    modules = [f"org.apache.flink:flink-{module}:{FLINK_VERSION}" for module in FLINK_MODULES]
+    jars = script("maven-jars", *modules, FLINK_CONNECTOR)
+    statements = [
+        f"CREATE TABLE {table} ({workload.used_columns(table)}) WITH ('connector' = 'kafka', 'topic' = '{topic}', "
+        f"'properties.bootstrap.servers' = '{brokers}', 'format' = 'json', "
+        "'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset')"
+        for table, topic in topics.items()
+    ]
+    output = ", ".join(f"{name} {kind}" for name, kind in workload.output.items())
+    statements += [
+        f"CREATE TABLE sink ({output}) WITH ('connector' = 'blackhole')",
+        f"INSERT INTO sink {workload.query}",
+    ]
+    command = ["java", *JAVA_OPTIONS, "-cp", f"{jars}/*", str(ROOT / "benches" / "FlinkJob.java"), *settings]
+    sql = ";".join(statements).replace("VARCHAR", "STRING")
+    return float(subprocess.run(command, input=sql, stdout=subprocess.PIPE, text=True, check=True).stdout.split()[-1])
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--without-flink", action="store_true")
+    parser.add_argument("--keep", action="store_true", help="keep the topics (3 GB), for the next run to use")
+    options = parser.parse_args()
+    workload, brokers = Workload("returns", options.plait), script("kafka", "start")
+    admin = AdminClient({"bootstrap.servers": brokers})
+    topics = {table: f"bench-{table}" for table in workload.tables}
+    existing = admin.list_topics(timeout=30).topics
+    for table, topic in topics.items():
+        if topic not in existing:
+            admin.create_topics([NewTopic(topic, PARTITIONS)])[topic].result()
+            sink = f"CREATE SINK fill WITH (brokers = '{brokers}', topic = '{topic}') AS FROM '{workload.path(table)}'"
+            run_plait(options.plait, [sink])
+    os.sync()
+    time.sleep(2)
+
+    sources = {table: f"brokers = '{brokers}', topic = '{topic}', stop = 'latest'" for table, topic in topics.items()}
+    runs = workload.time_plait(sources, RUNS)
+    ours = median(run.seconds for run in runs)
+    print(f"plait: {ours:.1f} s, {max(run.peak_megabytes for run in runs):.0f} MB, {runs[0].rows[0]}", flush=True)
+    for mode, settings in [] if options.without_flink else FLINK_MODES.items():
+        theirs = time_flink(workload, brokers, topics, FLINK_SETTINGS + settings)
+        print(f"Flink {FLINK_VERSION}, {mode}: {theirs:.1f} s, {theirs / ours:.1f} times as long", flush=True)
+    if not options.keep:
+        for deletion in admin.delete_topics(list(topics.values())).values():
+            deletion.result()
+
+
+if __name__ == "__main__":
+    main()
