@@ -11,7 +11,8 @@ import time
 from statistics import quantiles
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
 
 from workloads import arguments, script
 
@@ -39,7 +40,7 @@ def consume(brokers: str, topic: str, start: float) -> list[float]:
     """The delay of each key's result, in milliseconds."""
     consumer = Consumer({"bootstrap.servers": brokers, "group.id": "latency", "enable.auto.commit": False})
     consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
-    arrivals = []
+    arrivals: list[tuple[float, bytes]] = []
     while len(arrivals) < KEYS:
         message = consumer.poll(30)
         if message is None or message.error():

@@ -5,7 +5,8 @@ import subprocess
 import time
 from statistics import median
 
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
 
 from workloads import ROOT, Workload, arguments, run_plait, script
 

@@ -22,7 +22,7 @@ pub struct Relation {
 #[derive(Debug)]
 pub enum Origin {
     /// Files, a topic or a generator, which each query reads for itself.
-    External(SourceOptions),
+    External(Box<SourceOptions>),
     /// INSERT and, for a table, UPDATE and DELETE.
     Statements,
     /// A query that is planned into each query that names it.

@@ -139,10 +139,9 @@ pub(super) fn resolve_typed(own: &Schema, declared: Option<SchemaRef>, source: &
     };
     let positions = find_fields(declared.fields().iter().map(AsRef::as_ref), &field_names(own), source)?;
     for (column, at) in declared.fields().iter().zip(positions) {
-        if !(own.field(at).data_type().is_nested() && column.data_type().is_nested())
-            && !arrow::compute::can_cast_types(own.field(at).data_type(), column.data_type())
-        {
-            let [found, wanted] = [own.field(at), column].map(|field| sql_name(field.data_type()));
+        let (from, to) = (own.field(at).data_type(), column.data_type());
+        if !(from.is_nested() && to.is_nested() || arrow::compute::can_cast_types(from, to)) {
+            let [found, wanted] = [from, to].map(sql_name);
             return Err(Error::new(format!(
                 "{source}, column \"{}\": {found} cannot be read as {wanted}",
                 column.name()

@@ -85,7 +85,7 @@ impl Session {
                         Error::new("with no key, a change finds its row by all its columns, so none can be metadata");
                     return Err(error.help("declare the PRIMARY KEY"));
                 }
-                (schema, Origin::External(source))
+                (schema, Origin::External(Box::new(source)))
             }
         };
         let primary_key = column_positions(key, &schema)?;

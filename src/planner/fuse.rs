@@ -20,6 +20,9 @@ use crate::state::Matching;
 
 const MAX_INPUTS: usize = 64;
 
+/// The ON between two inputs of a FULL join, by their positions.
+type Conditions = Box<dyn Fn(usize, usize) -> Vec<Expr>>;
+
 const SWITCHED_OFF: &str = "multi_join is off";
 const TOO_MANY: &str = "a MultiJoin has at most 64 inputs";
 const NESTED: &str = "it is the optional side of an outer join, or a subquery, and so must be matched as a whole";
@@ -193,7 +196,7 @@ impl Fusion<'_> {
     /// A result of a FULL join belongs to the branch of its first input that has a row in it. There
     /// the earlier inputs are anti joined, and the later ones LEFT joined.
     fn full_join(&mut self, mut rel: Rel) -> Result<(Flat, HashMap<ColumnId, Expr>)> {
-        let (inputs, conditions, computed): (_, Box<dyn Fn(usize, usize) -> Vec<Expr>>, _) = match self.chain(&rel) {
+        let (inputs, conditions, computed): (_, Conditions, _) = match self.chain(&rel) {
             Some(Chain { inputs, keys, computed }) if self.multi_join && (3..=MAX_INPUTS).contains(&inputs.len()) => {
                 let between = move |a: usize, b: usize| {
                     keys[a].iter().zip(&keys[b]).map(|(a, b)| equality(a.clone(), b.clone(), Matching::Equal)).collect()

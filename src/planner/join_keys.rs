@@ -28,7 +28,7 @@ pub(super) struct FlatBranch {
 /// `padded`, the term must then be NULL, as a column would be.
 pub(super) fn is_key_of(term: &Expr, columns: &ColumnSet, padded: bool) -> bool {
     let read = columns_in([term]);
-    !read.is_empty() && read.is_subset(columns) && !is_volatile(term) && !(padded && null_if_null(term).is_empty())
+    !read.is_empty() && read.is_subset(columns) && !is_volatile(term) && (!padded || !null_if_null(term).is_empty())
 }
 
 /// `term` without the casts that only widen an integer.

@@ -241,7 +241,7 @@ impl Lowering {
                 Some(id) => id,
                 None => {
                     let name = if let Expr::Alias(alias) = written {
-                        Some(super::prepare::shown_name(&alias.name))
+                        Some(super::names::shown_name(&alias.name))
                     } else {
                         None
                     };

@@ -17,6 +17,7 @@ mod fuse;
 mod join_keys;
 mod join_plan;
 mod lower;
+mod names;
 mod plan;
 mod prepare;
 mod pushdown;
@@ -61,7 +62,7 @@ pub enum Audience {
 pub fn plan_query(query: &Query, audience: Audience, resolver: &dyn Resolver, settings: &Settings) -> Result<Plan> {
     let (context, mut lowering) = (Context::new(resolver), Lowering::default());
     let logical = context.plan_query(query)?;
-    let names = logical.schema().fields().iter().map(|field| prepare::shown_name(field.name())).collect();
+    let names = logical.schema().fields().iter().map(|field| names::shown_name(field.name())).collect();
     let lowered = lowering.plan(&logical)?;
     Ok(Plan { depends_on: context.named_relations(), ..finish(lowering, lowered, names, audience, settings)? })
 }

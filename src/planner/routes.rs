@@ -20,6 +20,8 @@ use crate::error::{Error, Result};
 use crate::state::{IndexSpec, Matching};
 use crate::stats::{Access, Shape, StepSet, StepShape, bit, members};
 
+type AccessKeys = Vec<(IndexSpec, Key)>;
+
 pub(super) struct Router<'a> {
     pub columns: &'a Columns,
     /// Each column's input, and its position there.
@@ -200,7 +202,7 @@ impl Router<'_> {
     }
 
     /// A step without its accesses, its shape, and the key of each access.
-    fn step(&self, draft: &mut Draft, step: usize) -> Result<(Step, StepShape, Vec<(IndexSpec, Key)>)> {
+    fn step(&self, draft: &mut Draft, step: usize) -> Result<(Step, StepShape, AccessKeys)> {
         let input = draft.inputs[step];
         let is_flip = draft.flips && input == draft.arriving;
         let (role, on) = &draft.branch.parts[input];

@@ -14,6 +14,8 @@ use super::plan::AggregateFunction;
 use super::rel::{Call, ColumnId, JoinKind, Op, Rel};
 use crate::error::{Error, Result};
 
+type Comparison = (Expr, Operator, Expr);
+
 pub(super) fn is_subquery(expr: &Expr) -> bool {
     matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_))
 }
@@ -88,12 +90,7 @@ impl Lowering {
     }
 
     /// The two sides of a test's comparison, of one type.
-    fn operands(
-        &mut self,
-        test: &Test,
-        scope: &Scope,
-        rel: &mut Rel,
-    ) -> Result<(Nested, Option<(Expr, Operator, Expr)>)> {
+    fn operands(&mut self, test: &Test, scope: &Scope, rel: &mut Rel) -> Result<(Nested, Option<Comparison>)> {
         let left = test
             .comparison
             .map(|(left, operator)| self.expr(left, scope, rel).map(|left| (left, operator)))

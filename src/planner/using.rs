@@ -10,7 +10,8 @@ use sqlparser::ast::{
     Spanned, TableFactor, TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions,
 };
 
-use super::prepare::{column_name, item_name, quoted, table_alias};
+use super::names::{column_name, item_name};
+use super::prepare::{quoted, table_alias};
 use crate::error::{Error, Result};
 use crate::sql::Name;
 

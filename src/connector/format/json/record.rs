@@ -17,7 +17,7 @@ pub struct Names {
     /// A bit for each name's signature, which rules out most other fields at once.
     signatures: [u64; 8],
     /// By signature, the column to try first.
-    likeliest: [u16; 512],
+    likeliest: Box<[u16; 512]>,
 }
 
 /// The same for names that differ only in the case of ASCII letters.
@@ -29,8 +29,11 @@ fn signature(name: &[u8]) -> usize {
 
 impl Names {
     pub fn new<'a>(names: impl Iterator<Item = Option<&'a String>>) -> Self {
-        let mut all =
-            Self { names: names.map(|name| name.cloned()).collect(), signatures: [0; 8], likeliest: [0; 512] };
+        let mut all = Self {
+            names: names.map(|name| name.cloned()).collect(),
+            signatures: [0; 8],
+            likeliest: Box::new([0; 512]),
+        };
         for (column, name) in all.names.iter().enumerate().filter_map(|(column, name)| Some((column, name.as_ref()?))) {
             let signature = signature(name.as_bytes());
             all.signatures[signature / 64] |= 1 << (signature % 64);
