@@ -16,9 +16,11 @@ pub fn masked(sql: &str) -> String {
         let (spaces, value) = after.split_at(after.len() - after.trim_start().len());
         let (quote, length) = value_extent(value);
         let text = &value[quote..quote + length];
-        let is_secret = name.contains('.') && SECRET_NAMES.iter().any(|word| name.contains(word))
-            || SECRET_NAMES.iter().any(|word| name.ends_with(word));
-        let hidden = if is_secret { 0..length } else { password_in_url(text).unwrap_or_default() };
+        let hidden = if is_secret(&name) {
+            0..length
+        } else {
+            password_in_url(text, name.contains("registry")).unwrap_or_default()
+        };
         let is_variable = text[hidden.clone()]
             .strip_prefix("${")
             .is_some_and(|name| name.find('}') == Some(name.len().wrapping_sub(1)));
@@ -29,6 +31,13 @@ pub fn masked(sql: &str) -> String {
     shown + rest
 }
 
+/// A misspelt name hides its value too.
+fn is_secret(name: &str) -> bool {
+    let is_login =
+        name.contains("sasl.") && !["mechanism", "mechanisms", "username"].iter().any(|part| name.ends_with(part));
+    is_login || SECRET_NAMES.iter().any(|word| name.contains('.') && name.contains(word) || name.ends_with(word))
+}
+
 /// The length of a value's opening quote, and of its text.
 fn value_extent(value: &str) -> (usize, usize) {
     let Some(quote) = value.chars().next().filter(|c| ['\'', '"'].contains(c)) else {
@@ -36,16 +45,18 @@ fn value_extent(value: &str) -> (usize, usize) {
     };
     let (text, mut end) = (&value[1..], 0);
     while let Some(found) = text[end..].find(quote) {
-        if !text[end + found + 1..].starts_with(quote) {
-            return (1, end + found);
+        // A quote that more text follows at once was meant to be part of the value.
+        match text[end + found + 1..].chars().next() {
+            Some(next) if next == quote => end += found + 2,
+            Some(next) if !next.is_whitespace() && !",);:".contains(next) => end += found + 1,
+            _ => return (1, end + found),
         }
-        end += found + 2;
     }
     (1, text.len())
 }
 
-fn password_in_url(text: &str) -> Option<std::ops::Range<usize>> {
-    let user = text.find("://")? + 3;
+fn password_in_url(text: &str, is_surely_url: bool) -> Option<std::ops::Range<usize>> {
+    let user = text.find("://").map(|at| at + 3).or(is_surely_url.then_some(0))?;
     let end = user + text[user..].rfind('@')?;
     Some(user + text[user..end].find(':')? + 1..end)
 }
@@ -60,6 +71,8 @@ mod tests {
             ("('kafka.sasl.password' = 'a''b=c', topic = 't')", "('kafka.sasl.password' = '******', topic = 't')"),
             ("(kafka.ssl.key.PASSWORD=word)", "(kafka.ssl.key.PASSWORD=****)"),
             ("schema_registry = 'https://me:p@ss@host:1'", "schema_registry = 'https://me:****@host:1'"),
+            ("'kafka.sasl.pasword' = 'it's', a = 1", "'kafka.sasl.pasword' = '****', a = 1"),
+            ("schema_registry = 'me:word@host'", "schema_registry = 'me:****@host'"),
             ("password = 'never closed", "password = '************"),
             ("'kafka.sasl.password' = '${WORD}'", "'kafka.sasl.password' = '${WORD}'"),
             ("WHERE a = 'é' AND b >= 2", "WHERE a = 'é' AND b >= 2"),

@@ -1,6 +1,7 @@
 //! Wording shared by messages, EXPLAIN and the shell.
 
 use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 
 /// The known name that `wrong` is most likely a misspelling of.
 pub fn nearest<S: AsRef<str>>(wrong: &str, known: impl IntoIterator<Item = S>) -> Option<String> {
@@ -71,12 +72,25 @@ fn scaled(value: u64, units: [&str; 5]) -> String {
 
 /// The names, each repeat with `separator` and a number added.
 pub fn distinct_names(names: impl IntoIterator<Item = String>, separator: &str) -> Vec<String> {
-    let (mut distinct, mut taken) = (Vec::new(), std::collections::HashSet::new());
+    let (mut distinct, mut taken) = (Vec::new(), HashSet::new());
     for name in names {
         let numbered = (2..).map(|number| format!("{name}{separator}{number}"));
         distinct.extend(std::iter::once(name.clone()).chain(numbered).find(|name| taken.insert(name.clone())));
     }
     distinct
+}
+
+/// The names in lower case, so that SQL needs no quotes for them. Those that differ only in case keep it.
+pub fn folded_names<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Vec<String> {
+    let names: Vec<S> = names.into_iter().collect();
+    let mut spellings: HashMap<String, HashSet<&str>> = HashMap::new();
+    names.iter().for_each(|name| _ = spellings.entry(name.as_ref().to_lowercase()).or_default().insert(name.as_ref()));
+    let fold = |name: &S| {
+        Some(name.as_ref().to_lowercase())
+            .filter(|lower| spellings[lower].len() == 1)
+            .unwrap_or_else(|| name.as_ref().to_owned())
+    };
+    distinct_names(names.iter().map(fold), "_")
 }
 
 /// `1 row`, `2 rows`.

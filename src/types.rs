@@ -49,7 +49,7 @@ pub fn canonical(data_type: &DataType) -> DataType {
 pub fn column_type(data_type: &DataType) -> DataType {
     match data_type {
         DataType::Struct(fields) => {
-            let names = crate::text::distinct_names(fields.iter().map(|field| field.name().to_lowercase()), "_");
+            let names = crate::text::folded_names(fields.iter().map(|field| field.name()));
             DataType::Struct(
                 names
                     .iter()

@@ -98,3 +98,12 @@ fn a_script_reports_its_skips_on_standard_error() {
     );
     assert_eq!(outcome.output(), "n\n1\n");
 }
+
+#[test]
+fn an_unclosed_object_costs_its_line_or_else_is_never_skipped() {
+    assert_eq!(Database::with_stream("a.json", "(n INT)", SKIP, "{\n{\"n\":1}\n").rows("SELECT * FROM s"), ["1"]);
+    let lost_quote = "[\n{\n\"n: 1\n},\n{\n\"n\": 2\n}\n]";
+    assert_eq!(Database::with_stream("a.json", "(n INT)", SKIP, lost_quote).rows("SELECT * FROM s"), ["2"]);
+    Database::with_stream("a.json", "(n INT)", SKIP, "[{\"n\":1},\n{\"n\":2,\n{\"n\":3}]")
+        .fails("SELECT * FROM s", "never closed");
+}

@@ -90,3 +90,18 @@ fn an_unavailable_value_keeps_the_stored_one() {
     db.run("WAIT");
     assert_eq!(db.sorted("SELECT * FROM v"), ["1|3|long|01", "2|1|NULL|NULL"]);
 }
+
+#[test]
+fn with_no_key_a_delete_that_lacks_its_old_values_is_warned_of() {
+    let lines = [insert(r#"{"id":1,"n":5}"#), r#"{"op":"d","before":{"id":1,"n":0}}"#.into()];
+    let mut db = events("(id INT, n INT)", "", &lines);
+    db.run("SELECT * FROM s");
+    assert!(db.notices().contains("REPLICA IDENTITY FULL"));
+}
+
+#[test]
+fn an_unavailable_list_of_integers_keeps_the_stored_one() {
+    let update = json!({"op": "u", "after": {"id": 1, "list": b"__debezium_unavailable_value"}}).to_string();
+    let mut db = events("(id INT PRIMARY KEY, list INT[])", "", &[insert(r#"{"id":1,"list":[7]}"#), update]);
+    assert_eq!(db.rows("SELECT list FROM s"), ["[7]"]);
+}

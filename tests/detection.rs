@@ -31,6 +31,7 @@ fn layouts() {
         CLEAN.to_owned(),
         CLEAN.replace('\n', "\r\n"),
         CLEAN.replace('\n', "\r"),
+        CLEAN.replace('\n', "\r") + "\n",
         CLEAN.replace('\n', ",,\n"),
         CLEAN.replace("\n20", "\n\n,,,\n  \n20") + "\n\n",
         CLEAN.replace(',', ", ").replace(",  Côte", ", Côte"),
@@ -174,6 +175,31 @@ fn rows_are_not_mistaken_for_titles_or_headers() {
         ["1|NULL|NULL", "2|a|b"]
     );
     assert_eq!(Database::with_stream("a.csv", "", "", "price\n1,5\n2,25\n").rows("SELECT * FROM s"), ["1.5", "2.25"]);
+    let ragged = "name,city\nx,rome\ny,oslo,no\nz,bern,ch\nw,riga,lv\n";
+    Database::with_stream("a.csv", "", "", ragged).fails("SELECT * FROM s", "line 3: 3 fields, instead of 2");
+    let mut years = Database::with_stream("a.csv", "", "", "country,2023,2024\nde,1.5,2\n");
+    assert_eq!(years.rows("SELECT country, \"2024\" FROM s"), ["de|2"]);
     let mut kept = Database::with_stream("a.csv", "", ", skip_blank_rows = false", "a,b\n1,2\n,\n");
     assert_eq!(kept.rows("SELECT * FROM s"), ["1|2", "NULL|NULL"]);
+}
+
+#[test]
+fn a_header_that_names_other_columns_does_not_pass_for_a_row_in_silence() {
+    let mut db = Database::with_stream("in/a.csv", "(who VARCHAR, place VARCHAR)", "", "name,city\nx,y\n");
+    db.run("SELECT * FROM s");
+    assert!(db.notices().contains("header = true or false"));
+    db.write("in/b.csv", "town,person\ny,x\n");
+    db.fails("SELECT * FROM '$DIR/in'", "the header of in/b.csv has none of");
+}
+
+#[test]
+fn no_number_is_changed_in_silence() {
+    let text = "a,b,c\n9007199254740993,123456789012345678.25,9007199254740993\n1.5,1,1\n";
+    let mut db = Database::with_stream("a.csv", "", "", text);
+    assert_eq!(db.rows("SELECT a, b, c + 1 FROM s")[0], "9007199254740993|123456789012345678.25|9007199254740994");
+    let mut lists = Database::with_stream("a.csv", "", "", "tags,address,w\n\"1,2\",192.168.100.200,1.250\n");
+    assert_eq!(lists.rows("SELECT address, w FROM s"), ["192.168.100.200|1.25"]);
+    assert!(lists.notices().contains("if it holds lists"));
+    let late_comma = format!("n\tm\n{}1.250,50\t1\n", "1.250\t1\n".repeat(1500));
+    Database::with_stream("a.tsv", "(n DOUBLE, m INT)", "", late_comma).fails("SELECT * FROM s", "decimal_separator");
 }

@@ -167,5 +167,39 @@ fn an_avro_file_is_read_by_its_own_schema() {
     writer
         .append_value(Value::Record(vec![("Id".into(), Value::Long(1)), ("day".into(), Value::Date(19_797))]))
         .unwrap();
-    assert_eq!(stream("a.avro", "", writer.into_inner().unwrap()).rows("SELECT id, day FROM s"), ["1|2024-03-15"]);
+    let file = writer.into_inner().unwrap();
+    assert_eq!(stream("a.avro", "", &file).rows("SELECT id, day FROM s"), ["1|2024-03-15"]);
+
+    let mut plain = apache_avro::Writer::new(&schema, Vec::new()).unwrap();
+    plain.flush().unwrap();
+    let header = plain.into_inner().unwrap();
+    let block = |records: &[u8]| {
+        [&[records.len() as u8, 2 * records.len() as u8], records, &header[header.len() - 16..]].concat()
+    };
+    let gapped = [header.clone(), block(&[2, 0]), block(&[]), block(&[4, 0])].concat();
+    assert_eq!(stream("a.avro", "", &gapped).rows("SELECT id FROM s"), ["1", "2"]);
+    let mut cut = Database::new();
+    cut.write("a.avro", [&gapped[..], &[0x80]].concat());
+    cut.fails("SELECT * FROM '$DIR/a.avro'", "cut short");
+}
+
+#[test]
+fn fields_that_differ_only_in_case_are_kept_apart() {
+    let record = r#"{"e":"trade","E":1,"T":2,"t":3}"#;
+    assert_eq!(stream("a.json", "", record).rows(r#"SELECT e, "E", "T", t FROM s"#), ["trade|1|2|3"]);
+    assert_eq!(stream("a.json", "(e VARCHAR, t INT)", record).rows("SELECT * FROM s"), ["trade|3"]);
+    assert_eq!(stream("a.json", r#"(e VARCHAR, "E" INT)"#, r#"{"E":1}"#).rows("SELECT e FROM s"), ["NULL"]);
+    assert_eq!(stream("a.csv", "", "Name,name\nx,y\n").rows("SELECT * FROM s"), ["x|y"]);
+}
+
+#[test]
+fn a_parquet_file_that_is_replaced_while_it_is_read_is_an_error() {
+    let mut db = Database::new();
+    db.write("n.csv", "1\n".repeat(100_000));
+    let copy = "COPY (SELECT * FROM '$DIR/n.csv') TO '$DIR/a.parquet'";
+    db.run(&format!("{copy}; CREATE STREAM s WITH (path = '$DIR/a.parquet', rate = 20000)"));
+    let mut rows = db.start("SELECT * FROM s");
+    std::fs::copy(db.path("a.parquet"), db.path("b.parquet")).unwrap();
+    std::fs::rename(db.path("b.parquet"), db.path("a.parquet")).unwrap();
+    assert!(rows.find_map(Result::err).unwrap().message().contains("changed while it was being read"));
 }

@@ -96,3 +96,12 @@ fn rows_from_standard_input_come_out_before_it_ends() {
     drop(input);
     assert!(child.wait().unwrap().success());
 }
+
+#[test]
+fn a_compressed_file_whose_time_changes_is_not_read_again() {
+    let mut db = following("in");
+    db.write("in/a.csv.zst", zstd::encode_all(&b"1,a\n"[..], 0).unwrap());
+    assert_caught_up(&mut db, &["1|a"]);
+    std::fs::File::open(db.path("in/a.csv.zst")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert_caught_up(&mut db, &["1|a"]);
+}

@@ -141,3 +141,25 @@ fn a_script_finishes_its_files_at_its_end_and_at_a_signal() {
     assert!(child.wait().unwrap().success());
     assert_eq!(db.rows("SELECT * FROM '$DIR/out'"), ["7"]);
 }
+
+#[test]
+fn a_script_ends_with_its_sink_though_the_view_behind_it_goes_on() {
+    let db = Database::new();
+    db.write("in.csv", "7\n");
+    let script =
+        "CREATE STREAM s (n INT) WITH (path = '$DIR/in.csv', follow = true); CREATE MATERIALIZED VIEW m AS FROM s;
+                  CREATE SINK k WITH (path = '$DIR/out', format = 'csv') AS SELECT * FROM m LIMIT 1";
+    run(&["-c", &db.expand(script)], "").output();
+    assert_eq!(names_in(&db, "out").len(), 1);
+}
+
+#[test]
+fn copy_to_standard_output_adds_to_a_redirected_file() {
+    let db = Database::new();
+    db.write("log", "earlier\n");
+    let log = std::fs::File::options().append(true).open(db.path("log")).unwrap();
+    assert!(
+        plait(&["-c", "COPY (SELECT 1 AS n) TO '/dev/stdout' (FORMAT csv)"]).stdout(log).status().unwrap().success()
+    );
+    assert_eq!(db.read("log"), "earlier\nn\n1\n");
+}

@@ -97,9 +97,9 @@ fn loose_name(name: &str) -> String {
 pub(super) fn column_names<S: AsRef<str>>(fields: impl IntoIterator<Item = S>) -> Vec<String> {
     let name = |(field, number): (S, usize)| match field.as_ref().trim() {
         "" => format!("column{number}"),
-        name => name.to_lowercase(),
+        name => name.to_owned(),
     };
-    crate::text::distinct_names(fields.into_iter().zip(1..).map(name), "_")
+    crate::text::folded_names(fields.into_iter().zip(1..).map(name))
 }
 
 /// Which of a file's `fields` holds a column.

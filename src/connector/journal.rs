@@ -1,6 +1,6 @@
 //! What a query's sources and sink have to tell: skipped records, warnings, waits and lag.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
@@ -17,6 +17,7 @@ use crate::text::{escape_controls, plural, shorten};
 const SKIPS_KEPT: usize = 1000;
 const RECORD_CHARACTERS_KEPT: usize = 1000;
 const WARNINGS_KEPT: usize = 20;
+const SAID_ONCE_KEPT: usize = 1000;
 
 #[derive(Default)]
 pub struct Journal(Mutex<Entries>);
@@ -28,6 +29,7 @@ struct Entries {
     reported: u64,
     latest: VecDeque<Skip>,
     warnings: Vec<String>,
+    said_once: HashSet<String>,
     /// Why each source or sink that is held up is so.
     waits: BTreeMap<String, String>,
     lags: Vec<Arc<AtomicU64>>,
@@ -49,6 +51,17 @@ impl Journal {
         let warnings = &mut self.0.lock().warnings;
         if warnings.len() < WARNINGS_KEPT && !warnings.contains(&warning) {
             warnings.push(warning);
+        }
+    }
+
+    /// For what would otherwise be said again and again.
+    pub fn warn_once(&self, warning: String) {
+        let is_news = {
+            let said = &mut self.0.lock().said_once;
+            said.len() < SAID_ONCE_KEPT && said.insert(warning.clone())
+        };
+        if is_news {
+            self.warn(warning);
         }
     }
 

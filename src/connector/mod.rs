@@ -21,6 +21,7 @@ use arrow::datatypes::SchemaRef;
 use crate::catalog::{Connector, Decoding, Relation, SinkOptions, SourceOptions};
 use crate::change::ChangeBatch;
 use crate::error::Result;
+use crate::sql::Name;
 use columns::Wanted;
 pub use file::{FileWriter, reserve_standard_input};
 pub use format::{CsvWriter, JsonWriter};
@@ -88,13 +89,14 @@ pub fn resolve(
     name: &str,
     options: &mut SourceOptions,
     declared: Option<SchemaRef>,
+    key: &[Name],
     journal: &Journal,
 ) -> Result<SchemaRef> {
     options.decoding_mut().into_iter().for_each(|decoding| decoding.inferred = declared.is_none());
     match &mut options.connector {
         Connector::Tpcds(tpcds) => tpcds::resolve(name, tpcds, declared),
         Connector::File(file) => file::resolve(file, &options.on_error, declared, journal),
-        Connector::Kafka(kafka) => kafka::resolve(kafka, declared, journal),
+        Connector::Kafka(kafka) => kafka::resolve(kafka, declared, key, journal),
     }
 }
 

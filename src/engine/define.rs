@@ -76,7 +76,7 @@ impl Session {
                 return Err(error.help("list its columns, or add WITH (path = '...')"));
             }
             (declared, Some(mut source)) => {
-                let schema = connector::resolve(&name.text, &mut source, declared, &self.new_journal())?;
+                let schema = connector::resolve(&name.text, &mut source, declared, key, &self.new_journal())?;
                 if key.is_empty()
                     && source.is_debezium()
                     && matches!(&source.connector, Connector::Kafka(kafka) if !kafka.metadata.is_empty())

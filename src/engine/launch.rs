@@ -25,7 +25,7 @@ impl Resolver for Session {
 
     fn file(&self, path: &Name) -> Result<Arc<Relation>> {
         let mut options = SourceOptions::for_path(path)?;
-        let schema = connector::resolve(&path.text, &mut options, None, &self.new_journal())?;
+        let schema = connector::resolve(&path.text, &mut options, None, &[], &self.new_journal())?;
         let name = path.text.rsplit('/').next().unwrap_or_default().to_owned();
         let origin = Origin::External(Box::new(options));
         Ok(Arc::new(Relation {

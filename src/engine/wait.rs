@@ -29,19 +29,29 @@ impl Session {
 
     /// Waits for the sinks that this session has created, until their files and topics end.
     pub(crate) fn wait_for_sinks(&mut self) -> Result<()> {
-        let (mut queries, mut wanted) = (self.background_queries(), self.sinks.clone());
-        for (relation, _) in queries.iter().rev() {
-            if wanted.contains(&relation.name) {
-                wanted.extend(relation.depends_on.iter().cloned());
-            }
-        }
-        queries.retain(|(relation, _)| wanted.contains(&relation.name));
-        while queries.iter().any(|(_, query)| query.reads_endlessly()) {
+        let queries = self.with_inputs(|_| true);
+        while self
+            .with_inputs(|sink| matches!(sink.status().0, Status::Running))
+            .iter()
+            .any(|(_, query)| query.reads_endlessly())
+        {
             self.check_failures(&queries)?;
             queries.iter().try_for_each(|(_, query)| self.watcher.tick(query))?;
             std::thread::sleep(TICK);
         }
         self.catch_up(&queries)
+    }
+
+    /// Those of the session's sinks that pass `test`, and the views that they read.
+    fn with_inputs(&self, test: impl Fn(&Query) -> bool) -> Vec<Named> {
+        let (mut queries, mut wanted) = (self.background_queries(), Vec::new());
+        for (relation, query) in queries.iter().rev() {
+            if wanted.contains(&relation.name) || self.sinks.contains(&relation.name) && test(query) {
+                wanted.extend(relation.depends_on.iter().chain([&relation.name]).cloned());
+            }
+        }
+        queries.retain(|(relation, _)| wanted.contains(&relation.name));
+        queries
     }
 
     /// Each query comes after those that it reads, so it is asked only once they have answered.

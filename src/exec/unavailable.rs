@@ -7,21 +7,27 @@ use std::collections::HashMap;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::interleave;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, UInt8Type};
 
 use crate::change::{ChangeBatch, UNAVAILABLE_VALUE};
 use crate::error::{Explained, Result};
 use crate::state::{KeyTable, Store};
-use crate::types::batch_of;
+use crate::types::{batch_of, cast};
 
 fn is_placeholder(column: &dyn Array, row: usize) -> bool {
     column.is_valid(row)
         && match column.data_type() {
             DataType::Utf8 => column.as_string::<i32>().value(row) == UNAVAILABLE_VALUE,
             DataType::Binary => column.as_binary::<i32>().value(row) == UNAVAILABLE_VALUE.as_bytes(),
-            DataType::List(_) => {
-                column.as_list::<i32>().value_length(row) == 1 && is_placeholder(&column.as_list::<i32>().value(row), 0)
-            }
+            DataType::List(_) => match column.as_list::<i32>().value(row) {
+                items if items.len() == 1 => is_placeholder(&items, 0),
+                // A list of integers has the placeholder's bytes.
+                items if items.len() == UNAVAILABLE_VALUE.len() && items.data_type().is_integer() => {
+                    cast(&items, &DataType::UInt8)
+                        .is_ok_and(|bytes| bytes.as_primitive::<UInt8Type>().values() == UNAVAILABLE_VALUE.as_bytes())
+                }
+                _ => false,
+            },
             _ => false,
         }
 }

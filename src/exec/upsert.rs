@@ -12,7 +12,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::epochwise::EpochLogic;
 use super::{Meter, StateSize};
-use crate::change::ChangeBatch;
+use crate::change::{ChangeBatch, REPEATED_DELETE};
 use crate::error::Result;
 use crate::planner::Emit;
 use crate::state::{Deaths, IndexSpec, KeyTable, Matching, RowId, Store, StoreSpec};
@@ -83,8 +83,8 @@ impl Upsert {
                 } else if outcome.count > 0 {
                     outcome.count -= 1;
                 } else {
+                    self.meter.dropped.fetch_add(u64::from(diffs[row] != REPEATED_DELETE), Relaxed);
                     diffs[row] = 0;
-                    self.meter.dropped.fetch_add(1, Relaxed);
                 }
             }
             applied.push(diffs);

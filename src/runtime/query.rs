@@ -131,6 +131,21 @@ impl Query {
         self.stop(Status::Cancelled);
     }
 
+    /// With no key, a delete that finds no row most likely came without its old values.
+    pub(super) fn warn_of_lost_deletes(&self) {
+        for (node, meter) in self.plan.nodes.iter().zip(&self.meters) {
+            if matches!(&node.operation, Operation::Upsert { key, .. } if key.is_empty())
+                && meter.dropped.load(Relaxed) > 0
+            {
+                self.journal.warn_once(format!(
+                    "a delete or update in {} matched no row; declare its PRIMARY KEY, or have the database send whole old rows \
+                     (in PostgreSQL, REPLICA IDENTITY FULL)",
+                    self.plan.nodes[node.inputs[0]].detail
+                ));
+            }
+        }
+    }
+
     /// Insertions less retractions.
     pub fn result_rows(&self) -> i64 {
         self.sink.result_rows()

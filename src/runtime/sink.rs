@@ -36,6 +36,8 @@ pub(super) struct Sink {
     is_streamed: bool,
     /// Other changes for a view or a writer wait here for their epoch to be complete.
     unpublished: Mutex<BTreeMap<Epoch, Vec<ChangeBatch>>>,
+    /// The LIMIT at which a sink has all its rows, though its input may go on.
+    limit: Option<u64>,
     /// Held by the one worker that is completing epochs.
     completing: Mutex<()>,
     result_rows: AtomicI64,
@@ -47,8 +49,19 @@ impl Sink {
         if let Destination::View(feed) = &destination {
             feed.backlog.wake_when_freed(&control.waker);
         }
+        let mut last = plan
+            .nodes
+            .iter()
+            .rev()
+            .map(|node| &node.operation)
+            .skip_while(|operation| matches!(operation, Operation::Project(_)));
+        let limit = match (last.next(), &destination) {
+            (Some(Operation::Limit { fetch, .. }), Destination::Writer(_) | Destination::Blackhole) => *fetch,
+            _ => None,
+        };
         Self {
             destination,
+            limit,
             is_streamed: !plan.retracts()
                 && plan.nodes.iter().any(|node| matches!(node.operation, Operation::MultiJoin(_))),
             unpublished: Mutex::default(),
@@ -78,7 +91,7 @@ impl Sink {
     }
 
     pub(super) fn accept(&self, epoch: Epoch, parcel: Parcel) {
-        self.result_rows.fetch_add(parcel.changes.net_rows(), SeqCst);
+        let rows = parcel.changes.net_rows();
         match &self.destination {
             // A client that has gone has also cancelled the query.
             Destination::Client(events) => _ = events.send(Event::Changes(parcel.changes, parcel.lease)),
@@ -90,6 +103,8 @@ impl Sink {
             }
             Destination::Blackhole => {}
         }
+        // Last, so that a sink which has counted its LIMIT has also passed the rows on.
+        self.result_rows.fetch_add(rows, SeqCst);
     }
 
     /// Completes the epochs before `frontier`, unless another worker has.
@@ -115,10 +130,13 @@ impl Sink {
                 _ => {}
             }
         }
+        query.warn_of_lost_deletes();
         commits.values().for_each(|&commit| self.last_commit.store(commit, SeqCst));
-        match (frontier, &self.destination) {
-            (ENDED, Destination::Writer(orders)) => _ = orders.send(Order::Finish),
-            (ENDED, _) => query.stop(Status::Finished),
+        let is_full = self.limit.is_some_and(|limit| self.result_rows().unsigned_abs() >= limit)
+            && self.unpublished.lock().is_empty();
+        match (frontier == ENDED || is_full, &self.destination) {
+            (true, Destination::Writer(orders)) => _ = orders.send(Order::Finish),
+            (true, _) => query.stop(Status::Finished),
             _ => query.control.complete(frontier),
         }
         Ok(())

@@ -60,7 +60,7 @@ impl Runner {
         let statement =
             Some(statement.to_owned()).filter(|given| !given.is_empty()).or_else(|| self.last_statement.clone());
         let statement =
-            statement.ok_or_else(|| Error::new("there is no statement to watch").help("try \\watch 1 SHOW QUERIES"))?;
+            statement.ok_or_else(|| Error::new("there is no query to watch").help("try \\watch 1 SHOW QUERIES"))?;
         let mut screen = Screen::default();
         self.interruptibly(|runner| {
             runner.progress.hide();

@@ -37,6 +37,13 @@ pub(super) fn as_command(entry: &str) -> Option<&'static str> {
     }
 }
 
+/// A name, in quotes if it needs them.
+fn as_written(name: &str) -> String {
+    let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "_.".contains(c))
+        && !name.starts_with(|c: char| c.is_ascii_digit());
+    if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}
+
 impl SqlHelper {
     /// Where the word before `position` starts, and what it may become.
     fn candidates(&self, line: &str, position: usize) -> (usize, Vec<String>) {
@@ -44,22 +51,24 @@ impl SqlHelper {
         let start = line[..position].trim_end_matches(is_in_word).len();
         let word = &line[start..position];
         let previous = line[..start].split_whitespace().next_back().unwrap_or_default().to_uppercase();
-        let relations = self.relations.iter().map(|(name, _)| name.clone());
+        let relations = self.relations.iter().map(|(name, _)| as_written(name));
         let mut all: Vec<String> = match word.rsplit_once('.') {
             _ if word.starts_with('\\') => COMMANDS.map(String::from).to_vec(),
             _ if BEFORE_RELATIONS.contains(&previous.as_str()) => relations.collect(),
             _ if line[..start].trim().eq_ignore_ascii_case("set") => {
                 Settings::default().list().map(|(name, _)| name.into()).to_vec()
             }
-            Some((table, _)) => self.columns(line, Some(table)).map(|column| format!("{table}.{column}")).collect(),
+            Some((table, _)) => {
+                self.columns(line, Some(table)).map(|column| format!("{table}.{}", as_written(column))).collect()
+            }
             None => {
                 let is_lower = word.contains(char::is_lowercase);
                 let keywords =
                     KEYWORDS.split(' ').map(|keyword| if is_lower { keyword.to_lowercase() } else { keyword.into() });
-                keywords.chain(relations).chain(self.columns(line, None).cloned()).collect()
+                keywords.chain(relations).chain(self.columns(line, None).map(|column| as_written(column))).collect()
             }
         };
-        let fits = |candidate: &String| candidate.to_lowercase().starts_with(&word.to_lowercase());
+        let fits = |candidate: &String| candidate.replace('"', "").to_lowercase().starts_with(&word.to_lowercase());
         all.retain(fits);
         if all.is_empty() {
             all = function_names().map(|name| format!("{name}(")).filter(fits).collect();

@@ -64,6 +64,7 @@ pub(super) struct Runner {
     pub layout: Layout,
     pub shows_timing: bool,
     pub is_interactive: bool,
+    /// If it gave rows. One that changed something must not be repeated by accident.
     pub last_statement: Option<String>,
     pub progress: Arc<Progress>,
     /// While this is set, a signal has its usual effect instead of interrupting a statement.
@@ -164,9 +165,10 @@ impl Runner {
 
     pub(super) fn run_statement(&mut self, sql: &str) -> Result<(), Stop> {
         let started = Instant::now();
-        self.last_statement = Some(sql.to_owned());
         self.interruptibly(|runner| {
-            match runner.session.run(sql)? {
+            let response = runner.session.run(sql)?;
+            runner.last_statement = (!matches!(response, Response::Done(_))).then(|| sql.to_owned());
+            match response {
                 Response::Done(what) if runner.is_interactive => remark(&escape_controls(&what)),
                 response => runner.print(response, &mut io::stdout().lock())?,
             }

@@ -99,6 +99,17 @@ fn the_last_upsert_wins_and_a_tombstone_deletes_by_any_form_of_key() {
 }
 
 #[test]
+fn a_binary_key_that_looks_like_digits_is_settled_by_key_format() {
+    let topic = Topic::new(1);
+    [b"1234", b"a b!"].into_iter().for_each(|key| topic.send(0, Some(key), Some(b"{}")));
+    topic.flush();
+    for (option, first) in [("", "1234"), (", key_format = 'kafka'", "825373492")] {
+        let mut db = stream(&topic, "(id INT PRIMARY KEY)", &format!(", stop = 'latest'{option}"));
+        assert_eq!(db.rows("SELECT * FROM s ORDER BY id"), [first, "1629512225"]);
+    }
+}
+
+#[test]
 fn a_debezium_delete_and_its_tombstone_are_one_delete() {
     let topic = Topic::new(1);
     let events = [
@@ -107,6 +118,9 @@ fn a_debezium_delete_and_its_tombstone_are_one_delete() {
         (2, Some(r#"{"op":"c","after":{"id":2}}"#)),
         (2, Some(r#"{"op":"d","before":null}"#)),
         (2, None),
+        (3, Some(r#"{"op":"c","after":{"id":3}}"#)),
+        // Compaction has removed this key's delete.
+        (3, None),
     ];
     events
         .iter()

@@ -28,6 +28,8 @@ pub struct Topic {
     pub name: String,
     /// For librdkafka. They may hold secrets.
     pub properties: Vec<(String, String)>,
+    /// Whether an integer key is binary even where its bytes happen to be digits.
+    pub has_binary_keys: bool,
 }
 
 impl fmt::Debug for Topic {
@@ -111,10 +113,9 @@ impl Topic {
             properties.push((property.to_owned(), value.text));
         }
         options.known.push("kafka.*");
-        // Flink and ksqlDB require this. A key's form is plain from the key itself.
-        let forms = ["json", "avro", "avro-confluent", "kafka", "raw"].map(|form| (form, ()));
-        options.parse("key_format", |key, value| choice(key, value, &forms))?;
-        Ok(Self { brokers: brokers.text, name: name.text, properties })
+        let forms = [("json", false), ("avro", false), ("avro-confluent", false), ("kafka", true), ("raw", true)];
+        let has_binary_keys = options.parse("key_format", |key, value| choice(key, value, &forms))? == Some(true);
+        Ok(Self { brokers: brokers.text, name: name.text, properties, has_binary_keys })
     }
 }
 
@@ -133,6 +134,9 @@ impl KafkaOptions {
             adds_metadata: options.parse("metadata", boolean)? == Some(true),
             metadata: Vec::new(),
         };
+        if matches!((kafka.start, kafka.stop), (Bound::Time(start), Some(Bound::Time(stop))) if stop < start) {
+            return Err(Error::new("`stop` is before `start`"));
+        }
         options.refuse_the_rest("a topic of this format")?;
         Ok(kafka)
     }

@@ -54,6 +54,13 @@ impl Place {
     }
 }
 
+fn ends_of(file: &File, size: u64) -> io::Result<Vec<u8>> {
+    let length = size.min(REMEMBERED_BYTES as u64);
+    let mut ends = vec![0; 2 * length as usize];
+    let (first, last) = ends.split_at_mut(length as usize);
+    file.read_exact_at(first, 0).and_then(|()| file.read_exact_at(last, size - length)).map(|()| ends)
+}
+
 struct Growing(Arc<Mutex<Place>>);
 
 impl Input for Growing {
@@ -86,6 +93,8 @@ impl Input for Growing {
 struct Followed {
     /// `None` for a file that was read whole.
     tail: Option<(TextReader, Arc<Mutex<Place>>)>,
+    /// The first and last bytes of a file that was read whole. Its time can change while they do not.
+    ends: Vec<u8>,
     /// Its size and time when it was last read.
     version: (u64, SystemTime),
     /// When it was last in the listing, or gave rows.
@@ -186,11 +195,8 @@ impl Follower {
             if !place.lock().was_rewritten {
                 return Ok(true);
             }
-            self.request
-                .journal
-                .warn(format!("{} was truncated or rewritten, and is read from its start", found.path.display()));
+            self.forget_rewritten(found);
         }
-        self.files.remove(&found.id);
         let file = match File::open(&found.path) {
             Ok(file) if found.size > 0 && file.metadata().is_ok_and(|metadata| id_of(&metadata) == found.id) => file,
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(file_error(&found.path, &error)),
@@ -199,12 +205,18 @@ impl Follower {
         let is_whole = matches!(self.request.decoding.format, Format::Parquet | Format::Avro)
             || is_compressed(&file).map_err(|error| file_error(&found.path, &error))?;
         self.opened += 1;
-        let mut followed = Followed { tail: None, version, seen: Instant::now(), number: self.opened };
+        let mut followed =
+            Followed { tail: None, ends: Vec::new(), version, seen: Instant::now(), number: self.opened };
         if is_whole {
             if found.modified.elapsed().is_ok_and(|age| age < SETTLING_TIME) {
                 return Ok(false);
             }
-            drain(&mut *super::open_whole(&found.path, &self.request)?, outbox, || false)?;
+            followed.ends = ends_of(&file, found.size).map_err(|error| file_error(&found.path, &error))?;
+            if self.files.get(&found.id).is_none_or(|read| (&read.ends, read.version.0) != (&followed.ends, found.size))
+            {
+                self.forget_rewritten(found);
+                drain(&mut *super::open_whole(&found.path, &self.request)?, outbox, || false)?;
+            }
             self.files.insert(found.id, followed);
             return Ok(true);
         }
@@ -223,6 +235,14 @@ impl Follower {
         followed.tail = Some((TextReader::new(text, Some(&found.path), self.request.clone()), place));
         self.files.insert(found.id, followed);
         self.read(found, outbox)
+    }
+
+    fn forget_rewritten(&mut self, found: &Found) {
+        if self.files.remove(&found.id).is_some() {
+            self.request
+                .journal
+                .warn(format!("{} was truncated or rewritten, and is read from its start", found.path.display()));
+        }
     }
 
     fn close_quiet_files(&self) {

@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
-use memchr::{memchr, memchr_iter, memchr2, memrchr};
+use memchr::{memchr, memchr_iter, memchr3, memrchr};
 use serde::de::IgnoredAny;
 
 use crate::connector::format::csv;
+
+/// What lies between JSON objects at the top level.
+pub(super) const SEPARATORS: &[u8] = b"[], \t\r\n";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Framing {
@@ -27,7 +30,7 @@ impl Framing {
                 Some(Self::Objects)
             }
             ([b'[', rest @ ..], _) if rest.trim_ascii_start().is_empty() && !is_all => None,
-            (_, Some(b"{")) => Some(Self::Objects),
+            ([_, rest @ ..], Some(b"{")) if !rest.trim_ascii_start().starts_with(b"{") => Some(Self::Objects),
             ([b'{', ..], Some(line))
                 if !is_json(line) && value_end(text, 0).is_some_and(|end| is_json(&text[..end])) =>
             {
@@ -46,7 +49,7 @@ impl Framing {
             _ => memrchr(b'\n', bytes).map(|at| at + 1),
         };
         if self == Self::Objects {
-            let (count, last) = (1..=most).zip(objects(bytes, is_all)).last()?;
+            let (count, last) = (1..=most).zip(objects(bytes)).last()?;
             return Some((last.end, count));
         }
         let with_lines = |end: usize| (end, memchr_iter(b'\n', &bytes[..end]).count());
@@ -58,7 +61,7 @@ impl Framing {
     /// The JSON records of a block, blank lines aside.
     pub(super) fn json_records(self, bytes: &[u8]) -> Vec<Range<usize>> {
         if self == Self::Objects {
-            return objects(bytes, true).collect();
+            return objects(bytes).collect();
         }
         let mut start = 0;
         let lines = memchr_iter(b'\n', bytes).map(|end| std::mem::replace(&mut start, end + 1)..end);
@@ -67,11 +70,11 @@ impl Framing {
 }
 
 /// Whatever lies between the brackets, commas and spaces of the top level.
-fn objects(bytes: &[u8], is_all: bool) -> impl Iterator<Item = Range<usize>> {
+fn objects(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let mut end = 0;
     std::iter::from_fn(move || {
-        let start = end + bytes[end..].iter().position(|byte| !b"[], \t\r\n".contains(byte))?;
-        end = value_end(bytes, start).or(is_all.then_some(bytes.len()))?;
+        let start = end + bytes[end..].iter().position(|byte| !SEPARATORS.contains(byte))?;
+        end = value_end(bytes, start)?;
         Some(start..end)
     })
 }
@@ -84,7 +87,7 @@ fn value_end(bytes: &[u8], start: usize) -> Option<usize> {
             b'{' => depth += 1,
             b'}' if depth <= 1 => return Some(at + 1),
             b'}' => depth -= 1,
-            b',' | b']' | b'\n' if depth == 0 => return Some(at),
+            b',' | b']' | b'\n' if depth == 0 => return Some(at + 1),
             _ => {}
         }
         at += 1;
@@ -94,8 +97,9 @@ fn value_end(bytes: &[u8], start: usize) -> Option<usize> {
 fn string_end(bytes: &[u8], opening: usize) -> Option<usize> {
     let mut at = opening + 1;
     loop {
-        at += memchr2(b'"', b'\\', bytes.get(at..)?)?;
-        if bytes[at] == b'"' {
+        // No string holds a line break, so a lost quote spoils one line and not all that follow.
+        at += memchr3(b'"', b'\\', b'\n', bytes.get(at..)?)?;
+        if bytes[at] != b'\\' {
             return Some(at);
         }
         at += 2;

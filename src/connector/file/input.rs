@@ -43,11 +43,8 @@ pub(super) fn decompressed(raw: impl Read + Send + 'static) -> io::Result<Box<dy
     })
 }
 
-/// A file, and how much of it has been read, before any decompression.
-pub(super) struct Counted {
-    file: File,
-    pub gauge: Gauge,
-}
+/// Counts what is read from a file, before any decompression.
+pub(super) struct Counted<R>(pub R, pub Gauge);
 
 #[derive(Clone)]
 pub(super) struct Gauge {
@@ -56,21 +53,22 @@ pub(super) struct Gauge {
 }
 
 impl Gauge {
+    pub(super) fn of(file: &File) -> io::Result<Self> {
+        Ok(Self { read: Arc::default(), size: file.metadata()?.len() })
+    }
+
+    pub(super) fn read(&self) -> u64 {
+        self.read.load(Relaxed)
+    }
+
     pub(super) fn share(&self) -> f64 {
-        self.read.load(Relaxed) as f64 / self.size.max(1) as f64
+        self.read() as f64 / self.size.max(1) as f64
     }
 }
 
-impl Counted {
-    pub(super) fn open(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
-        Ok(Self { gauge: Gauge { read: Arc::default(), size: file.metadata()?.len() }, file })
-    }
-}
-
-impl Read for Counted {
+impl<R: Read> Read for Counted<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read(buffer).inspect(|&read| _ = self.gauge.read.fetch_add(read as u64, Relaxed))
+        self.0.read(buffer).inspect(|&read| _ = self.1.read.fetch_add(read as u64, Relaxed))
     }
 }
 
@@ -115,11 +113,11 @@ pub(super) fn is_compressed(file: &File) -> io::Result<bool> {
 }
 
 pub(super) fn whole_file(path: &Path) -> io::Result<Box<dyn Input>> {
-    let counted = Counted::open(path)?;
-    let gauge = counted.gauge.clone();
-    Ok(match is_compressed(&counted.file)? {
-        true => Box::new(Compressed(decompressed(counted)?, gauge)),
-        false => Box::new(Plain(counted.file, gauge)),
+    let file = File::open(path)?;
+    let gauge = Gauge::of(&file)?;
+    Ok(match is_compressed(&file)? {
+        true => Box::new(Compressed(decompressed(Counted(file, gauge.clone()))?, gauge)),
+        false => Box::new(Plain(file, gauge)),
     })
 }
 

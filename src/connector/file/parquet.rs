@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
@@ -14,7 +15,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
 
-use super::list::file_error;
+use super::list::{FileId, file_error, id_of};
 use crate::change::ChangeBatch;
 use crate::connector::columns::{field_names, find_fields, resolve_typed};
 use crate::connector::format::JsonWriter;
@@ -42,10 +43,16 @@ fn open_file(path: &Path) -> Result<std::fs::File> {
     std::fs::File::open(path).map_err(|error| file_error(path, &error))
 }
 
-fn load_metadata(path: &Path) -> Result<ArrowReaderMetadata> {
-    let file = open_file(path)?;
+/// What changes when a file is replaced or written again.
+type Version = (FileId, u64, Option<SystemTime>);
+
+fn version_of(file: &std::fs::File) -> Option<Version> {
+    file.metadata().ok().map(|metadata| (id_of(&metadata), metadata.len(), metadata.modified().ok()))
+}
+
+fn load_metadata(path: &Path, file: &std::fs::File) -> Result<ArrowReaderMetadata> {
     guarded(path, || {
-        let plain = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?;
+        let plain = ArrowReaderMetadata::load(file, ArrowReaderOptions::new())?;
         // Read as nanoseconds, an INT96 past the year 2262 would wrap round.
         let roots = plain.parquet_schema().root_schema().get_fields();
         let is_int96 = |at: usize| {
@@ -66,11 +73,12 @@ fn load_metadata(path: &Path) -> Result<ArrowReaderMetadata> {
 }
 
 pub(super) fn resolve(path: &Path, declared: Option<SchemaRef>) -> Result<SchemaRef> {
-    resolve_typed(load_metadata(path)?.schema(), declared, &path.display().to_string())
+    resolve_typed(load_metadata(path, &open_file(path)?)?.schema(), declared, &path.display().to_string())
 }
 
 pub(super) fn open(path: &Path, request: &Arc<Request>) -> Result<Box<dyn Source>> {
-    let metadata = load_metadata(path)?;
+    let opened = open_file(path)?;
+    let (version, metadata) = (version_of(&opened), load_metadata(path, &opened)?);
     let fields = find_fields(&request.wanted.fields, &field_names(metadata.schema()), &path.display().to_string())?;
     let mut groups = VecDeque::new();
     for (number, group) in metadata.metadata().row_groups().iter().enumerate() {
@@ -78,12 +86,13 @@ pub(super) fn open(path: &Path, request: &Arc<Request>) -> Result<Box<dyn Source
         groups.extend((rows > 0).then(|| Group { number, unread: 0..rows, row_bytes: (bytes / rows).max(1) }));
     }
     let total = groups.iter().fold(0_usize, |total, group| total.saturating_add(group.unread.len()));
-    let file = Arc::new(File { path: path.to_owned(), metadata, fields, request: request.clone() });
+    let file = Arc::new(File { path: path.to_owned(), version, metadata, fields, request: request.clone() });
     Ok(Box::new(ParquetSource { file, groups, given: 0, total }))
 }
 
 struct File {
     path: PathBuf,
+    version: Option<Version>,
     metadata: ArrowReaderMetadata,
     /// The field of each wanted column.
     fields: Vec<usize>,
@@ -125,6 +134,9 @@ impl File {
     fn decode(&self, group: usize, rows: Range<usize>, first_row: usize) -> Result<ChangeBatch> {
         // A handle of its own, since handles that are cloned share their position.
         let file = open_file(&self.path)?;
+        if version_of(&file) != self.version {
+            return Err(Error::new(format!("{} changed while it was being read", self.path.display())));
+        }
         let mut read = self.fields.clone();
         read.sort_unstable();
         read.dedup();

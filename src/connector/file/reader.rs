@@ -58,6 +58,9 @@ impl Form {
         if dialect.title_rows > 0 {
             journal.warn(format!("{name}: passed over {} above the header", plural(dialect.title_rows as u64, "line")));
         }
+        if dialect.may_have_header {
+            journal.warn(format!("{name}: its first line does not name the columns, so it is read as a row; header = true or false settles that"));
+        }
         file.pass_over(dialect.rows_start);
         Ok(Some(Self::Csv(dialect)))
     }
@@ -76,7 +79,7 @@ impl Form {
     pub(super) fn syntax(&self, decoding: &Decoding, schema: &Schema, wanted: &Wanted, name: &str) -> Result<Syntax> {
         Ok(match self {
             Self::Csv(dialect) => Syntax::Csv(dialect.layout(decoding, schema, &wanted.positions, name)?),
-            Self::Json(framing) => Syntax::Json(*framing, json::Decoder::new(decoding, wanted, |_| true)),
+            Self::Json(framing) => Syntax::Json(*framing, json::Decoder::new(decoding, schema, wanted, |_| true)),
         })
     }
 }
@@ -154,7 +157,7 @@ impl Decoder {
         let (cells, places) = self.syntax.cells(block);
         if matches!(places, Places::Csv(_, true)) {
             let warning = format!("{}: passed over blank rows; skip_blank_rows = false reads them as NULLs", self.name);
-            self.request.journal.warn(warning);
+            self.request.journal.warn_once(warning);
         }
         cells.into_changes(&self.request, &self.spellings, &BlockOrigin { decoder: self, block, places })
     }
@@ -238,14 +241,22 @@ impl Source for TextReader {
             match self.file.next_block(framing)? {
                 Cut::Block(block) => break block,
                 Cut::Oversized(start) => self.reject_oversized(&start, framing)?,
-                Cut::Paused => return Ok(Next::Idle),
+                Cut::Paused => {
+                    if let Some(line) = self.file.unfinished_line().filter(|_| matches!(framing, Framing::Csv(_))) {
+                        self.request.journal.warn_once(format!(
+                            "{}, line {line}: a quoted field is open, and later lines wait for its end",
+                            self.file.name
+                        ));
+                    }
+                    return Ok(Next::Idle);
+                }
                 Cut::Ended => return Ok(Next::End),
             }
         };
         if std::mem::take(&mut self.file.transcoder.has_guessed) {
             let warning =
                 format!("{} is not UTF-8, so it is read as Windows-1252; `encoding` names another", self.file.name);
-            self.request.journal.warn(warning);
+            self.request.journal.warn_once(warning);
         }
         Ok(Next::Piece(Piece {
             rows: block.records,

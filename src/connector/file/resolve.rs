@@ -11,7 +11,7 @@ use super::text::{Cut, TextFile};
 use super::{parquet, pipe};
 use crate::catalog::{Decoding, FileOptions, Format, OnError};
 use crate::connector::columns::{Wanted, find_field, resolve_typed};
-use crate::connector::format::infer::{could_be_numbers, or_text, type_of_column, wider};
+use crate::connector::format::infer::{could_be_numbers, settled, type_of_column, wider};
 use crate::connector::format::spelling::Evidence;
 use crate::connector::format::{check_readable, json};
 use crate::connector::{Journal, MAX_PIECE_ROWS};
@@ -37,7 +37,7 @@ pub(in crate::connector) fn resolve(
         (options.decoding.format, options.has_format) = (format_of_files(options, &list(options)?)?, true);
     }
     let files = list(options)?;
-    let (decoding, name) = (&options.decoding, options.path.display().to_string());
+    let (decoding, name) = (&mut options.decoding, options.path.display().to_string());
     let mut sampled = files.iter().filter(|found| found.size > 0).take(FILES_SAMPLED).map(|found| &found.path);
     match (decoding.format, declared) {
         (Format::Parquet, declared) => match sampled.next() {
@@ -50,7 +50,8 @@ pub(in crate::connector) fn resolve(
             resolve_typed(&Schema::new(fields), None, &name)
         }
         (_, declared) => {
-            resolve_text(sampled.map(|path| TextFile::open(path, decoding)), decoding, declared, &name, journal)
+            let opening = decoding.clone();
+            resolve_text(sampled.map(|path| TextFile::open(path, &opening)), decoding, declared, &name, journal)
         }
     }
 }
@@ -82,17 +83,17 @@ fn resolve_pipe(options: &mut FileOptions, declared: Option<SchemaRef>, journal:
         options.decoding.format = Format::Json;
     }
     let file = TextFile::new(&name, Box::new(Cursor::new(start)), &options.decoding);
-    resolve_text([Ok(file)].into_iter(), &options.decoding, declared, &name, journal)
+    resolve_text([Ok(file)].into_iter(), &mut options.decoding, declared, &name, journal)
 }
 
 pub(in crate::connector) fn infer_from_text(text: Vec<u8>, decoding: &Decoding, name: &str) -> Result<SchemaRef> {
     let file = TextFile::new(name, Box::new(Cursor::new(text)), decoding);
-    resolve_text([Ok(file)].into_iter(), decoding, None, name, &Journal::default())
+    resolve_text([Ok(file)].into_iter(), &mut decoding.clone(), None, name, &Journal::default())
 }
 
 fn resolve_text(
     files: impl Iterator<Item = Result<TextFile>>,
-    decoding: &Decoding,
+    decoding: &mut Decoding,
     declared: Option<SchemaRef>,
     name: &str,
     journal: &Journal,
@@ -107,7 +108,19 @@ fn resolve_text(
             (Form::Csv(_), Some(schema)) => {
                 drop(form.syntax(decoding, schema, &Wanted::new(schema, &[], &[])?, &file.name)?)
             }
-            (Form::Csv(_), None) => widen(&mut columns, infer_csv(&mut file, &form, decoding)?),
+            (Form::Csv(dialect), None) => {
+                // Columns that a header named must be found by name in every file.
+                if columns.is_empty() && decoding.header.is_none() && !dialect.names().is_empty() {
+                    if !dialect.has_header() {
+                        journal.warn(format!(
+                            "{} seems to have no header; if its first line is one, add header = true",
+                            file.name
+                        ));
+                    }
+                    decoding.header = dialect.has_header().then_some(true);
+                }
+                widen(&mut columns, infer_csv(&mut file, &form, decoding, journal)?);
+            }
             (Form::Json(framing), _) => {
                 let Cut::Block(block) = file.next_block(*framing)? else { continue };
                 for record in framing.json_records(&block.bytes).into_iter().take(if declared.is_some() {
@@ -129,7 +142,7 @@ fn resolve_text(
         }
         None if decoding.format != Format::Csv => records.infer(name),
         None if columns.is_empty() => Err(nothing_to_infer_from(name)),
-        None => Ok(schema_of(columns.into_iter().map(|(name, found)| (name, or_text(found))))),
+        None => Ok(schema_of(columns.into_iter().map(|(name, found)| (name, settled(found))))),
     }
 }
 
@@ -145,7 +158,12 @@ fn widen(columns: &mut Vec<(String, DataType)>, found: Vec<(String, DataType)>) 
     }
 }
 
-fn infer_csv(file: &mut TextFile, form: &Form, decoding: &Decoding) -> Result<Vec<(String, DataType)>> {
+fn infer_csv(
+    file: &mut TextFile,
+    form: &Form,
+    decoding: &Decoding,
+    journal: &Journal,
+) -> Result<Vec<(String, DataType)>> {
     let Form::Csv(dialect) = form else { return Ok(Vec::new()) };
     let names = dialect.names();
     let as_text = schema_of(names.iter().map(|(name, _)| (name, DataType::Utf8)));
@@ -155,6 +173,13 @@ fn infer_csv(file: &mut TextFile, form: &Form, decoding: &Decoding) -> Result<Ve
     let mut evidence = Evidence::new(form.given_spelling(decoding), names.len());
     for column in (0..names.len()).filter(|&column| could_be_numbers(cells.texts(column))) {
         evidence.add_numbers(column, cells.texts(column));
+        if dialect.delimiter == b',' && evidence.has_decimal_commas(column) {
+            let name = &names[column].0;
+            journal.warn(format!(
+                "{}: \"{name}\" is taken for numbers with decimal commas; if it holds lists, declare it VARCHAR",
+                file.name
+            ));
+        }
     }
     let typed = |(column, (name, _)): (usize, &(String, bool))| {
         (name.clone(), type_of_column(cells.texts(column), &evidence.spelling(column)))

@@ -7,7 +7,7 @@ use memchr::{memchr, memchr_iter};
 
 use super::avro::AvroFile;
 use super::encoding::Transcoder;
-use super::framing::Framing;
+use super::framing::{Framing, SEPARATORS};
 use super::input::{Flow, Input, whole_file};
 use super::list::file_error;
 use crate::catalog::{Decoding, Format};
@@ -40,6 +40,16 @@ pub(super) enum Cut {
     Oversized(Block),
     Paused,
     Ended,
+}
+
+/// By the first line end that is outside quotes.
+fn has_mac_lines(start: &[u8]) -> Option<bool> {
+    let mut is_quoted = false;
+    let end = start.iter().position(|&byte| {
+        is_quoted ^= byte == b'"';
+        byte == b'\n' || byte == b'\r' && !is_quoted
+    })?;
+    Some(start[end] == b'\r' && *start.get(end + 1)? != b'\n')
 }
 
 pub(super) struct TextFile {
@@ -94,9 +104,7 @@ impl TextFile {
         self.flow = flow.map_err(|error| Error::new(format!("cannot read {}: {error}", self.name)))?;
         self.transcoder.convert(&mut self.unread, from, self.flow == Flow::Ended);
         if self.has_mac_lines.is_none() {
-            let has_inner_return = self.unread.split_last().is_some_and(|(_, rest)| rest.contains(&b'\r'));
-            self.has_mac_lines =
-                if self.unread.contains(&b'\n') { Some(false) } else { has_inner_return.then_some(true) };
+            self.has_mac_lines = has_mac_lines(&self.unread);
         }
         if self.has_mac_lines == Some(true) {
             self.unread.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
@@ -117,6 +125,11 @@ impl TextFile {
             self.fill(2 * self.unread.len().max(BLOCK_BYTES))?;
         }
         Ok((&self.unread, self.flow))
+    }
+
+    /// The line on which a record starts that has gone on past a line break, and is not finished.
+    pub(super) fn unfinished_line(&self) -> Option<usize> {
+        self.unread.contains(&b'\n').then_some(self.line)
     }
 
     pub(super) fn pass_over(&mut self, bytes: usize) {
@@ -140,8 +153,7 @@ impl TextFile {
                 self.pass_over(end.map_or(self.unread.len(), |end| end + 1));
             }
             let is_full = self.unread.len() >= MAX_RECORD_BYTES;
-            let is_all = self.flow == Flow::Ended || is_full && framing != Framing::Objects;
-            match (framing.cut(&self.unread, is_all, MAX_PIECE_ROWS), self.flow) {
+            match (framing.cut(&self.unread, self.flow == Flow::Ended || is_full, MAX_PIECE_ROWS), self.flow) {
                 (Some((end, records)), _) => return Ok(Cut::Block(self.take(end, records, framing))),
                 (None, Flow::Ended) => return self.end(),
                 (None, _) if is_full => {
@@ -163,10 +175,14 @@ impl TextFile {
     }
 
     fn end(&mut self) -> Result<Cut> {
-        let is_cut_short = std::mem::take(&mut self.is_in_array) && !self.unread.contains(&b']');
-        self.unread.clear();
-        match is_cut_short {
-            true => Err(Error::new(format!("{} is cut short: its array is never closed", self.name))),
+        let rest = std::mem::take(&mut self.unread);
+        let is_array_open = std::mem::take(&mut self.is_in_array) && !rest.contains(&b']');
+        // Nothing tells which of the records that follow were sound, so this is never skipped.
+        match is_array_open || rest.iter().any(|byte| !SEPARATORS.contains(byte)) {
+            true => Err(Error::new(format!(
+                "{}, after line {}: an object or the array is never closed",
+                self.name, self.line
+            ))),
             false => Ok(Cut::Ended),
         }
     }

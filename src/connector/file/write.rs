@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
@@ -70,16 +71,28 @@ pub(super) fn cannot_write(path: &Path, error: impl std::fmt::Display) -> Error 
     Error::new(format!("cannot write {}: {}", path.display(), first_sentence(&error.to_string())))
 }
 
+/// Opens what must not be replaced: a device, a pipe, or wherever the process's own output goes.
+fn open_special(path: &Path) -> Option<io::Result<File>> {
+    match path.to_str() {
+        Some("-" | "/dev/stdout") => Some(io::stdout().as_fd().try_clone_to_owned().map(File::from)),
+        Some("/dev/stderr") => Some(io::stderr().as_fd().try_clone_to_owned().map(File::from)),
+        _ => {
+            let is_descriptor = path.starts_with("/dev/fd") || path.starts_with("/proc");
+            (is_descriptor || !path.metadata().ok()?.is_file()).then(|| File::options().append(true).open(path))
+        }
+    }
+}
+
 impl FileWriter {
     pub fn create(path: &Path, encoding: &FileEncoding, schema: &SchemaRef) -> Result<Self> {
         let failed = |error: io::Error| cannot_write(path, error);
-        let is_special = path.metadata().is_ok_and(|metadata| !metadata.is_file());
+        let special = open_special(path).transpose().map_err(failed)?;
+        let is_special = special.is_some();
         // A link is followed, so that the rename replaces the file and not the link.
         let target = path.canonicalize().ok().filter(|_| !is_special).unwrap_or_else(|| path.to_owned());
         let name = target.file_name().unwrap_or_default().to_string_lossy();
         let hidden = target.with_file_name(format!(".{name}.{:08x}", unique_number()));
-        let file = if is_special { File::options().write(true).open(path) } else { File::create_new(&hidden) }
-            .map_err(failed)?;
+        let file = special.map_or_else(|| File::create_new(&hidden), Ok).map_err(failed)?;
         let unfinished = (!is_special).then(|| Unfinished(hidden));
         if let (false, Ok(replaced)) = (is_special, target.metadata()) {
             file.set_permissions(replaced.permissions()).map_err(failed)?;

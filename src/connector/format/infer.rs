@@ -15,6 +15,8 @@ use crate::types::{TIME, TIMESTAMP, timestamp_with_zone};
 const MAX_NESTED_FIELDS: usize = 256;
 const MAX_DEPTH: usize = 16;
 const MAX_COLUMNS: usize = 4096;
+/// Stands, until a type is settled, for a BIGINT that a DOUBLE would change.
+const LONG_INTEGER: DataType = DataType::UInt64;
 
 /// The narrowest type of text that is spelled as programs spell it.
 pub fn type_of_text(text: &str) -> DataType {
@@ -26,8 +28,8 @@ pub fn type_of_text(text: &str) -> DataType {
     } else if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
         DataType::Boolean
     } else if is_number && text.parse::<i64>().is_ok() {
-        DataType::Int64
-    } else if is_number && text.parse::<f64>().is_ok_and(f64::is_finite) {
+        type_of_integer(text.parse().unwrap_or(0))
+    } else if is_number && text.parse::<f64>().is_ok_and(f64::is_finite) && fits_double(text) {
         DataType::Float64
     } else if is_dated && (in_iso_form(text).is_some() || readings(text).is_some()) {
         type_of_date(text)
@@ -36,6 +38,15 @@ pub fn type_of_text(text: &str) -> DataType {
     } else {
         DataType::Utf8
     }
+}
+
+fn type_of_integer(value: i64) -> DataType {
+    if value.unsigned_abs() > 1 << f64::MANTISSA_DIGITS { LONG_INTEGER } else { DataType::Int64 }
+}
+
+/// A program that prints a double needs at most 17 digits, unless it writes an exponent.
+fn fits_double(text: &str) -> bool {
+    text.contains(['e', 'E']) || text.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count() <= 17
 }
 
 fn type_of_date(text: &str) -> DataType {
@@ -56,7 +67,8 @@ pub fn could_be_numbers<'a>(texts: impl Iterator<Item = &'a str> + Clone) -> boo
         is_plausible
             && texts.clone().all(|text| !is_identifier(text) && !text.starts_with('+') && plainly(text, mark).is_some())
     };
-    by('.') || by(',')
+    let is_address = |text: &str| text.parse::<std::net::Ipv4Addr>().is_ok();
+    (by('.') || by(',')) && !texts.clone().any(is_address)
 }
 
 /// The type of a CSV column. It is `Null` if the column has no values.
@@ -66,6 +78,7 @@ pub fn type_of_column<'a>(texts: impl Iterator<Item = &'a str> + Clone, spelling
         (Mark::Point, Some(plain), _) | (Mark::Comma, _, Some(plain)) => type_of_text(&plain),
         (Mark::Point | Mark::Comma, ..) => DataType::Utf8,
         (_, Some(a), Some(b)) if a == b => type_of_text(&a),
+        (_, Some(plain), None) => wider(type_of_text(&plain), DataType::Float64),
         _ => DataType::Float64,
     };
     let type_of = |text: &str| match type_of_text(text) {
@@ -92,6 +105,7 @@ pub fn wider(a: DataType, b: DataType) -> DataType {
     match (a, b) {
         (a, b) if a == b => a,
         (DataType::Null, other) | (other, DataType::Null) => other,
+        (LONG_INTEGER, DataType::Int64) | (DataType::Int64, LONG_INTEGER) => LONG_INTEGER,
         (DataType::Int64 | DataType::Float64, DataType::Int64 | DataType::Float64) => DataType::Float64,
         (DataType::Date32, moment @ DataType::Timestamp(..)) | (moment @ DataType::Timestamp(..), DataType::Date32) => {
             moment
@@ -100,8 +114,13 @@ pub fn wider(a: DataType, b: DataType) -> DataType {
     }
 }
 
-pub fn or_text(found: DataType) -> DataType {
-    if found.is_null() { DataType::Utf8 } else { found }
+/// The type of a column, once all its values have been seen.
+pub fn settled(found: DataType) -> DataType {
+    match found {
+        DataType::Null => DataType::Utf8,
+        LONG_INTEGER => DataType::Int64,
+        other => other,
+    }
 }
 
 /// What the JSON values at one place have been.
@@ -128,8 +147,9 @@ pub struct Members {
 }
 
 impl Members {
-    fn shape(&mut self, name: &str) -> &mut Shape {
-        let at = *self.places.entry(name.to_lowercase()).or_insert_with_key(|name| {
+    fn shape(&mut self, name: &str, keeps_case: bool) -> &mut Shape {
+        let name = if keeps_case || self.places.contains_key(name) { name.to_owned() } else { name.to_lowercase() };
+        let at = *self.places.entry(name).or_insert_with_key(|name| {
             self.shapes.push((name.clone(), Shape::Nothing));
             self.shapes.len() - 1
         });
@@ -141,12 +161,16 @@ impl Members {
     }
 
     fn add(&mut self, object: &Map<String, Value>, depth: usize) {
-        object.iter().for_each(|(name, value)| self.shape(name).add(value, depth + 1));
+        let has_capitals = object.keys().any(|name| name.chars().any(char::is_uppercase));
+        let folded = if has_capitals { crate::text::folded_names(object.keys()) } else { Vec::new() };
+        for (at, (name, value)) in object.iter().enumerate() {
+            self.shape(name, folded.get(at) == Some(name)).add(value, depth + 1);
+        }
     }
 
-    /// Gives a field the type that a schema says it has.
+    /// Gives a column the type that a schema says it has.
     pub fn fix(&mut self, name: &str, data_type: DataType) {
-        *self.shape(name) = Shape::Fixed(data_type);
+        *self.shape(name, true) = Shape::Fixed(data_type);
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
@@ -185,7 +209,7 @@ impl Shape {
 
     fn data_type(&self) -> DataType {
         match self {
-            Self::Scalar { spelled, all_strings } if !all_strings || spelled.is_temporal() => spelled.clone(),
+            Self::Scalar { spelled, all_strings } if !all_strings || spelled.is_temporal() => settled(spelled.clone()),
             Self::Nothing | Self::Scalar { .. } => DataType::Utf8,
             Self::Object(members) => {
                 let fields = members.fields().filter(|fields| fields.len() <= MAX_NESTED_FIELDS);
@@ -199,7 +223,7 @@ impl Shape {
 
 fn type_of_scalar(value: &Value) -> DataType {
     match value {
-        Value::Number(number) if number.is_i64() => DataType::Int64,
+        Value::Number(number) if number.is_i64() => type_of_integer(number.as_i64().unwrap_or(0)),
         // A whole number beyond BIGINT is likely an id, whose last digits a DOUBLE would change.
         Value::Number(number) if number.as_f64().is_some_and(|value| (9e18..1e39).contains(&value.abs())) => {
             DataType::Utf8

@@ -33,6 +33,8 @@ pub(super) fn read<T: PartialEq>(text: &str, mark: Mark, plain: impl Fn(&str) ->
     let reading = |sign: char, ruled_out: Mark| plain(&plainly(text, sign).filter(|_| mark != ruled_out)?);
     match (reading('.', Mark::Comma), reading(',', Mark::Point)) {
         (Some(a), Some(b)) if a != b => Err(Flaw::AmbiguousNumber),
+        // Other values have been read with a decimal point by now.
+        (None, _) if mark == Mark::LikelyPoint => Err(Flaw::Invalid),
         (a, b) => a.or(b).ok_or(Flaw::Invalid),
     }
 }
@@ -151,7 +153,8 @@ mod tests {
     fn a_number_is_read_by_its_mark_or_else_only_if_it_has_one_reading() {
         let cases = [
             ("1,250.50", Mark::Unknown, Ok(1250.5)),
-            ("-1.250,5", Mark::LikelyPoint, Ok(-1250.5)),
+            ("-1.250,5", Mark::Unknown, Ok(-1250.5)),
+            ("1.250,5", Mark::LikelyPoint, Err(Flaw::Invalid)),
             ("1\u{a0}250,5", Mark::Comma, Ok(1250.5)),
             ("1'250'000", Mark::Point, Ok(1_250_000.0)),
             ("1.250", Mark::Comma, Ok(1250.0)),

@@ -104,8 +104,19 @@ impl Evidence {
         !self.knows_mark() && lacks(&self.points) || self.given.date_format.is_none() && lacks(&self.days_first)
     }
 
+    /// Whether the column has decimal commas by its own values.
+    pub fn has_decimal_commas(&self, column: usize) -> bool {
+        !self.knows_mark() && self.points[column].verdict() == Some(false)
+    }
+
     pub fn spelling(&self, column: usize) -> Spelling {
-        let found = Votes::of_column(&self.points, column).map(|point| if point { Mark::Point } else { Mark::Comma });
+        // Commas in one column may separate a list's items, so they are no reason to misread another's points.
+        let stays_plain = self.given.mark == Mark::LikelyPoint
+            && self.points[column].doubts == 0
+            && self.points[column].verdict().is_none();
+        let found = Votes::of_column(&self.points, column)
+            .filter(|&point| point || !stays_plain)
+            .map(|point| if point { Mark::Point } else { Mark::Comma });
         Spelling {
             mark: found.filter(|_| !self.knows_mark()).unwrap_or(self.given.mark),
             day_first: Votes::of_column(&self.days_first, column),

@@ -40,6 +40,9 @@ impl Flaw {
                 Error::new(format!("\"{shown}\" is ambiguous: nothing tells decimals from thousands"))
                     .help("add decimal_separator = '.' or decimal_separator = ',' to the stream")
             }
+            _ if data_type.is_numeric() && text.contains(',') && numbers::plainly(text, ',').is_some() => {
+                invalid.help("if that is a decimal comma in CSV, add decimal_separator = ','")
+            }
             _ if inferred => invalid.help("the type was inferred from a sample; declare the columns in CREATE STREAM"),
             (_, DataType::Timestamp(..)) if text.parse::<f64>().is_ok() => {
                 invalid.help("if it counts from 1970, add timestamp_unit = 's', 'ms', 'us' or 'ns'")

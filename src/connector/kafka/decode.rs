@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use arrow::datatypes::{DataType, Field};
 use rdkafka::Message;
+use serde::de::IgnoredAny;
 
 use super::registry::{AvroReaders, Registry};
 use crate::catalog::{Format, KafkaOptions, Metadata};
-use crate::change::ChangeBatch;
+use crate::change::{ChangeBatch, REPEATED_DELETE};
 use crate::connector::format::spelling::Spelling;
 use crate::connector::format::{Cells, Fault, Origin, csv, hexadecimal, json, moment_text};
 use crate::connector::{MAX_PIECE_ROWS, Request, Tether};
@@ -111,6 +112,7 @@ pub(super) struct Decoder {
     /// The wanted columns that are in the primary key, and in a message's value or key.
     key_columns: Vec<usize>,
     spellings: Vec<Spelling>,
+    has_binary_keys: bool,
 }
 
 impl Decoder {
@@ -125,7 +127,7 @@ impl Decoder {
         let columns = || wanted.fields.iter().enumerate();
         Ok(Self {
             source: format!("topic {}", options.topic.name),
-            json: json::Decoder::new(decoding, wanted, |name| metadata_of(name).is_none()),
+            json: json::Decoder::new(decoding, schema, wanted, |name| metadata_of(name).is_none()),
             csv: delimiter.map(|delimiter| {
                 csv::Layout::by_position(delimiter, in_value.len().max(1), fields, decoding.null.clone())
             }),
@@ -136,6 +138,7 @@ impl Decoder {
                 .map(|(column, _)| column)
                 .collect(),
             spellings: vec![Spelling::given(decoding, delimiter); wanted.fields.len()],
+            has_binary_keys: options.topic.has_binary_keys,
             request,
         })
     }
@@ -162,6 +165,9 @@ impl Decoder {
             cells.add_record(record, |cells| {
                 let first_row = cells.rows();
                 match (messages.part(&envelope.value), &self.csv, &mut avro) {
+                    (None | Some([]), ..) if self.request.decoding.format == Format::DebeziumJson => {
+                        return self.repeat_delete(record, key, cells);
+                    }
                     (None | Some([]), ..) => self.push_tombstone(record, cells)?,
                     (Some(value), Some(csv), _) => csv.push_rows(value, record, cells)?,
                     (Some(value), _, Some(avro)) => {
@@ -181,17 +187,32 @@ impl Decoder {
         cells.into_changes(&self.request, &self.spellings, &TopicOrigin(&self.source, messages))
     }
 
-    fn push_tombstone(&self, record: u32, cells: &mut Cells) -> Result<(), Fault> {
-        // Debezium's tombstone follows its delete, and says nothing more.
-        if self.request.decoding.format == Format::DebeziumJson {
+    /// Debezium's tombstone follows its delete. It matters only if compaction has removed that.
+    fn repeat_delete(&self, record: u32, key: Option<&[u8]>, cells: &mut Cells) -> Result<(), Fault> {
+        let (is_key, mut own) = (&self.request.wanted.is_key, Cells::new(self.spellings.len()));
+        let is_read =
+            key.and_then(|key| json::text_of(key).ok()).is_some_and(|key| self.json.push_key(key, &mut own).is_ok());
+        if !is_read
+            || self.key_columns.is_empty()
+            || own.spans.iter().zip(is_key).any(|(spans, is_key)| *is_key && spans[0].is_null())
+        {
             return Ok(());
         }
+        cells.push_nulls(record, REPEATED_DELETE)?;
+        self.key_columns
+            .iter()
+            .for_each(|&column| cells.set(cells.rows() - 1, column, own.spans[column][0].text(&own.text)));
+        Ok(())
+    }
+
+    fn push_tombstone(&self, record: u32, cells: &mut Cells) -> Result<(), Fault> {
         if self.request.wanted.is_keyed() {
             return cells.push_nulls(record, -1);
         }
-        self.request
-            .journal
-            .warn(format!("{} has tombstones, which delete nothing unless the stream has a PRIMARY KEY", self.source));
+        self.request.journal.warn_once(format!(
+            "{} has tombstones, which delete nothing unless the stream has a PRIMARY KEY",
+            self.source
+        ));
         Ok(())
     }
 
@@ -208,7 +229,9 @@ impl Decoder {
         let fields = &self.request.wanted.fields;
         for &(column, metadata) in &self.metadata {
             let text: Option<Cow<[u8]>> = match metadata {
-                Metadata::Key => key.map(|key| key_text(key, &fields[column], avro.as_deref_mut())),
+                Metadata::Key => {
+                    key.map(|key| key_text(key, &fields[column], self.has_binary_keys, avro.as_deref_mut()))
+                }
                 Metadata::Partition => Some(envelope.partition.to_string().into_bytes().into()),
                 Metadata::Offset => Some(envelope.offset.to_string().into_bytes().into()),
                 Metadata::Timestamp if fields[column].data_type().is_integer() => {
@@ -225,7 +248,7 @@ impl Decoder {
         else {
             return Ok(());
         };
-        let text = key_text(key, &fields[first], avro);
+        let text = key_text(key, &fields[first], self.has_binary_keys, avro);
         if !text.trim_ascii_start().starts_with(b"{") {
             if self.key_columns.len() > 1 {
                 return Err(
@@ -247,13 +270,14 @@ impl Decoder {
 }
 
 /// A key is Avro, JSON, plain text, or an integer as Java's serializers write one.
-fn key_text<'a>(key: &'a [u8], column: &Field, avro: Option<&mut AvroReaders>) -> Cow<'a, [u8]> {
+fn key_text<'a>(key: &'a [u8], column: &Field, is_binary: bool, avro: Option<&mut AvroReaders>) -> Cow<'a, [u8]> {
     let from_avro = avro.and_then(|avro| avro.json_of(key).ok());
     if *column.data_type() == DataType::Binary && !key.starts_with(b"{\"") {
         return hexadecimal(key).into_bytes().into();
     }
-    let is_binary_integer =
-        from_avro.is_none() && column.data_type().is_integer() && !key.iter().all(|byte| (b' '..=b'~').contains(byte));
+    let is_binary_integer = from_avro.is_none()
+        && column.data_type().is_integer()
+        && (is_binary || serde_json::from_slice::<IgnoredAny>(key).is_err());
     let text: Cow<[u8]> = match (<[u8; 4]>::try_from(key), <[u8; 8]>::try_from(key)) {
         (Ok(bytes), _) if is_binary_integer => i32::from_be_bytes(bytes).to_string().into_bytes().into(),
         (_, Ok(bytes)) if is_binary_integer => i64::from_be_bytes(bytes).to_string().into_bytes().into(),

@@ -13,6 +13,7 @@ use crate::catalog::{Bound, Decoding, Format, KafkaOptions, Metadata, Topic};
 use crate::connector::format::{check_readable, csv, json};
 use crate::connector::{Journal, file};
 use crate::error::{Error, Result};
+use crate::sql::Name;
 use crate::types::TIMESTAMP;
 
 const MESSAGES_SAMPLED: i64 = 1000;
@@ -21,6 +22,7 @@ const SAMPLING_TIME: Duration = Duration::from_secs(3);
 pub(in crate::connector) fn resolve(
     options: &mut KafkaOptions,
     declared: Option<SchemaRef>,
+    key: &[Name],
     journal: &Journal,
 ) -> Result<SchemaRef> {
     declared.iter().try_for_each(|schema| check_readable(schema))?;
@@ -48,7 +50,12 @@ pub(in crate::connector) fn resolve(
         Some(schema) => {
             inferred.iter().filter(|_| options.registry.is_some()).for_each(|field| records.add_field(field));
             records.warn_of_missing(
-                schema.fields().iter().map(|field| field.name()).filter(is_in_value),
+                schema
+                    .fields()
+                    .iter()
+                    .map(|field| field.name())
+                    .filter(is_in_value)
+                    .filter(|name| key.iter().all(|part| part.text != **name)),
                 &source,
                 journal,
             );

@@ -32,6 +32,9 @@ pub(in crate::connector) fn open(
     let offsets = |bound| client::offsets_or_error(&inquirer, &topic, count, bound);
     let (id, starts) = (topic_id(&inquirer, &topic.name), offsets(options.start)?);
     let ends = offsets(options.stop.unwrap_or(Bound::Latest))?;
+    if matches!(options.stop, Some(Bound::Time(stop)) if stop > chrono::Utc::now().timestamp_millis()) {
+        journal.warn(format!("`stop` is in the future, so topic `{}` is read only to where it now ends", topic.name));
+    }
     let is_endless = continuous && options.stop.is_none();
     let standing = Arc::new(Standing {
         offsets: Mutex::new(Offsets { next: Vec::new(), ends: ends.clone() }),

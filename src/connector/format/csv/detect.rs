@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrow::datatypes::{DataType, Schema};
 
-use super::super::infer::{type_of_column, type_of_text};
+use super::super::infer::type_of_column;
 use super::super::spelling::Spelling;
 use super::scan::{Records, Shape};
 use super::{Layout, last_record_end};
@@ -24,6 +24,8 @@ pub struct Dialect {
     pub rows_start: usize,
     /// The lines with text on them that were passed over to reach the header.
     pub title_rows: usize,
+    /// Whether the first line is read as a row, though it looks like names and no option says so.
+    pub may_have_header: bool,
     /// Whether more of the file could not change the header that was found.
     pub is_certain: bool,
 }
@@ -51,11 +53,27 @@ impl Line {
             .count()
     }
 
+    /// A name, and then years that follow one another, as statistics are headed.
+    fn names_years(&self) -> bool {
+        let years: Vec<i32> = self.used().iter().filter_map(|text| text.trim().parse().ok()).collect();
+        let is_rest_names = self.used().iter().filter(|text| type_of_cell(text) == DataType::Utf8).count()
+            + years.len()
+            == self.used().len();
+        (2..self.used().len()).contains(&years.len())
+            && is_rest_names
+            && years.iter().all(|year| (1900..2100).contains(year))
+            && years.windows(2).all(|pair| pair[0].abs_diff(pair[1]) == 1)
+    }
+
     fn could_be_header(&self) -> bool {
-        let is_name = |text: &String| type_of_column([text.trim()].into_iter(), &Spelling::default()) == DataType::Utf8;
+        let is_name = |text: &String| type_of_cell(text) == DataType::Utf8;
         !self.used().is_empty()
             && self.used().iter().enumerate().all(|(at, text)| is_name(text) || at == 0 && text.is_empty())
     }
+}
+
+fn type_of_cell(text: &str) -> DataType {
+    type_of_column([text.trim()].into_iter(), &Spelling::default())
 }
 
 fn lines_of(bytes: &[u8], delimiter: u8) -> Vec<Line> {
@@ -110,12 +128,19 @@ impl Dialect {
             delimiter,
             width,
             rows_start: skipped_bytes + header.map_or(0, |at| lines[at].bytes.end),
+            may_have_header: header.is_none()
+                && options.header.is_none()
+                && lines.first().is_some_and(Line::could_be_header),
             title_rows: header.unwrap_or(0),
             is_certain: header.is_some()
                 || lines.iter().any(|line| line.texts.len() == width)
                 || lines.len() > MAX_TITLE_ROWS,
             header: header.map(|at| lines[at].texts.clone()),
         }
+    }
+
+    pub fn has_header(&self) -> bool {
+        self.header.is_some()
     }
 
     /// The names that SQL knows the fields by, each with whether the header gives it.
@@ -177,14 +202,32 @@ fn header_by_looks(candidates: &[Line], lines: &[Line]) -> Option<usize> {
     let is_title = |line: &Line| {
         line.filled() < fullest && (line.texts.len() != width || line.filled() <= 2 && 2 * line.filled() <= fullest)
     };
-    let after_titles = candidates.iter().position(|line| !is_title(line)).filter(|&at| lines[at].could_be_header());
+    // Above rows of nothing but text, a line of names could be a row too, and the lines before it good ones.
+    let is_surely_header = |at: usize| {
+        let has_values = || {
+            lines[at + 1..]
+                .iter()
+                .flat_map(|line| &line.texts)
+                .any(|text| !matches!(type_of_cell(text), DataType::Utf8 | DataType::Null))
+        };
+        at == 0
+            || lines[at - 1].bytes.end < lines[at].bytes.start
+            || has_values()
+            || lines[..at].iter().all(|line| line.filled() == 1) && width > 2
+    };
+    let after_titles = candidates
+        .iter()
+        .position(|line| !is_title(line))
+        .filter(|&at| lines[at].could_be_header() && is_surely_header(at));
     let names_values = |field: usize| {
         let below = lines[1..].iter().filter_map(|line| line.texts.get(field)).map(|text| text.trim());
-        type_of_text(&lines[0].texts[field]) == DataType::Utf8
-            && type_of_column([lines[0].texts[field].trim()].into_iter(), &Spelling::default()) == DataType::Utf8
+        type_of_cell(&lines[0].texts[field]) == DataType::Utf8
             && !matches!(type_of_column(below, &Spelling::default()), DataType::Utf8 | DataType::Null)
     };
-    after_titles.or((lines[0].could_be_header() || (0..lines[0].texts.len()).any(names_values)).then_some(0))
+    let is_first_of_years = lines[0].names_years() && !lines[1..].iter().any(Line::names_years);
+    after_titles
+        .or((is_first_of_years || lines[0].could_be_header() || (0..lines[0].texts.len()).any(names_values))
+            .then_some(0))
 }
 
 /// Of equally common widths, the greatest.

@@ -41,7 +41,7 @@ impl<'a> Scanned<'a> {
 
 fn misshapen(found: Option<usize>, width: usize) -> Fault {
     let error = match found {
-        Some(found) => Error::new(format!("{}, where {width} are expected", plural(found as u64, "field")))
+        Some(found) => Error::new(format!("{}, instead of {width}", plural(found as u64, "field")))
             .help("a field that holds the delimiter must be quoted; to use another, add delimiter = '...'"),
         None => Error::new("a quoted field is not closed properly").help("a quote inside quotes is written twice"),
     };

@@ -147,7 +147,7 @@ impl Encodings {
         }
         let mut described = vec![None; self.columns.len()];
         for (name, field) in row_fields(&serde_json::from_str(schema).unwrap_or_default()) {
-            names.find(name).into_iter().for_each(|column| described[column] = Some(encoding_of(field)));
+            names.find(name, &described).into_iter().for_each(|column| described[column] = Some(encoding_of(field)));
         }
         let (described, mut schemas) = (Described::from(described), self.schemas.write());
         schemas.insert(0, (schema.to_owned(), described.clone()));

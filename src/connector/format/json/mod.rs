@@ -5,6 +5,8 @@ mod sample;
 mod scan;
 mod write;
 
+use arrow::datatypes::Schema;
+
 use super::cells::{Cells, Fault, Span};
 use super::debezium::Changes;
 use super::values::not_utf8;
@@ -59,9 +61,15 @@ pub struct Decoder {
 
 impl Decoder {
     /// `is_field` tells the columns that come from the record itself.
-    pub(in crate::connector) fn new(decoding: &Decoding, wanted: &Wanted, is_field: impl Fn(&str) -> bool) -> Self {
+    pub(in crate::connector) fn new(
+        decoding: &Decoding,
+        schema: &Schema,
+        wanted: &Wanted,
+        is_field: impl Fn(&str) -> bool,
+    ) -> Self {
         Self {
-            names: Names::new(wanted.fields.iter().map(|field| Some(field.name()).filter(|name| is_field(name)))),
+            names: Names::new(wanted.fields.iter().map(|field| Some(field.name()).filter(|name| is_field(name))))
+                .among(schema.fields().iter().map(|field| field.name())),
             changes: (decoding.format == Format::DebeziumJson).then(|| Changes::new(decoding, wanted)),
         }
     }

@@ -14,6 +14,8 @@ pub type Values<'a> = Vec<Option<&'a str>>;
 /// The fields to pick, by column. A column whose value comes from elsewhere has none.
 pub struct Names {
     names: Vec<Option<String>>,
+    /// The relation's other columns that differ from one of these only in case. Their fields are theirs alone.
+    rivals: Vec<String>,
     /// A bit for each name's signature, which rules out most other fields at once.
     signatures: [u64; 8],
     /// By signature, the column to try first.
@@ -31,6 +33,7 @@ impl Names {
     pub fn new<'a>(names: impl Iterator<Item = Option<&'a String>>) -> Self {
         let mut all = Self {
             names: names.map(|name| name.cloned()).collect(),
+            rivals: Vec::new(),
             signatures: [0; 8],
             likeliest: Box::new([0; 512]),
         };
@@ -45,26 +48,38 @@ impl Names {
         all
     }
 
+    pub fn among<'a>(mut self, all: impl Iterator<Item = &'a String>) -> Self {
+        self.rivals = all.filter(|name| matches!(self.search(name), Some((_, false)))).cloned().collect();
+        self
+    }
+
     pub fn len(&self) -> usize {
         self.names.len()
     }
 
+    /// The column that a field fills, given those that are filled. One of its exact name beats any other.
     #[inline(always)]
-    pub fn find(&self, field: &str) -> Option<usize> {
+    pub fn find<T>(&self, field: &str, filled: &[Option<T>]) -> Option<usize> {
         let signature = signature(field.as_bytes());
         if self.signatures[signature / 64] & (1 << (signature % 64)) == 0 {
             return None;
         }
         let likeliest = usize::from(self.likeliest[signature]);
-        if self.names[likeliest].as_deref() == Some(field) { Some(likeliest) } else { self.search(field) }
+        if self.names[likeliest].as_deref() == Some(field) {
+            return Some(likeliest);
+        }
+        let (column, is_exact) = self.search(field)?;
+        (is_exact || filled[column].is_none() && self.rivals.iter().all(|rival| rival != field)).then_some(column)
     }
 
-    fn search(&self, field: &str) -> Option<usize> {
+    /// Also tells whether the case matches.
+    fn search(&self, field: &str) -> Option<(usize, bool)> {
         let names = || self.names.iter().map(Option::as_deref);
         let is_alike = |name: &str| {
             name.eq_ignore_ascii_case(field) || !name.is_ascii() && name.to_lowercase() == field.to_lowercase()
         };
-        names().position(|name| name == Some(field)).or_else(|| names().position(|name| name.is_some_and(is_alike)))
+        let exact = names().position(|name| name == Some(field));
+        exact.or_else(|| names().position(|name| name.is_some_and(is_alike))).map(|column| (column, exact.is_some()))
     }
 }
 
@@ -138,7 +153,7 @@ struct RowFields<'a, 'b>(&'b Names, &'b mut Values<'a>);
 impl<'a> Fields<'a> for RowFields<'a, '_> {
     #[inline]
     fn field<M: MapAccess<'a>>(&mut self, name: &str, object: &mut M) -> Result<(), M::Error> {
-        match self.0.find(name) {
+        match self.0.find(name, self.1) {
             Some(column) => self.1[column] = Some(object.next_value::<&RawValue>()?.get()),
             None => _ = object.next_value::<IgnoredAny>()?,
         }
@@ -148,7 +163,7 @@ impl<'a> Fields<'a> for RowFields<'a, '_> {
 
 fn scan_row<'a>(scanner: &mut Scanner<'a>, names: &Names, values: &mut Values<'a>) -> Option<()> {
     values.fill(None);
-    scanner.object(|scanner, name| match names.find(name) {
+    scanner.object(|scanner, name| match names.find(name, values) {
         Some(column) => scanner.value().map(|value| values[column] = Some(value)),
         None => scanner.skip_value(),
     })

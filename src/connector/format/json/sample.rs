@@ -33,9 +33,12 @@ impl Sample {
             Ok(Some(row)) if !self.is_debezium => self.members.add_row(&row),
             Ok(Some(envelope)) => {
                 let event = envelope.get("payload").and_then(Value::as_object).unwrap_or(&envelope);
-                for (name, data_type) in envelope.get("schema").into_iter().flat_map(typed_fields) {
-                    self.members.fix(name, data_type);
-                }
+                let (names, types): (Vec<_>, Vec<_>) =
+                    envelope.get("schema").into_iter().flat_map(typed_fields).unzip();
+                crate::text::folded_names(names)
+                    .iter()
+                    .zip(types)
+                    .for_each(|(name, data_type)| self.members.fix(name, data_type));
                 let rows = ["after", "before"].into_iter().filter_map(|side| event.get(side)?.as_object());
                 rows.for_each(|row| self.members.add_row(row));
             }
@@ -62,7 +65,13 @@ impl Sample {
     }
 
     pub fn warn_of_missing<'a>(&self, columns: impl Iterator<Item = &'a String>, source: &str, journal: &Journal) {
-        for column in columns.filter(|column| !self.members.names().any(|name| *name == column.to_lowercase())) {
+        for column in
+            columns.filter(|column| !self.members.names().any(|name| name.to_lowercase() == column.to_lowercase()))
+        {
+            if self.members.names().any(|name| name == "op") && self.members.names().any(|name| name == "after") {
+                return journal
+                    .warn(format!("{source} looks like change events, for which the format is 'debezium-json'"));
+            }
             if let Some(nearest) = self.members.names().min_by_key(|name| strsim::osa_distance(name, column)) {
                 journal.warn(format!(
                     "no record sampled from {source} has the field \"{column}\", which reads as NULL; the nearest is \"{nearest}\""
