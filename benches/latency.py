@@ -26,7 +26,7 @@ KEYS = KEYS_A_SECOND * (WARM_UP_SECONDS + MEASURED_SECONDS)
 
 
 def produce(brokers: str, prefix: str, start: float) -> None:
-    producer = Producer({"bootstrap.servers": brokers, "linger.ms": 1, "socket.nagle.disable": True})
+    producer = Producer({"bootstrap.servers": brokers, "linger.ms": 5, "socket.nagle.disable": True})
     for key in range(KEYS):
         if (early := start + key / KEYS_A_SECOND - time.time()) > 0:
             producer.poll(0)

@@ -88,6 +88,20 @@ fn a_store_is_laid_out_by_what_is_known() {
 }
 
 #[test]
+fn a_key_that_includes_the_primary_key_uses_its_index_and_still_compares_the_rest() {
+    let mut db = Database::new();
+    db.run(
+        "CREATE TABLE orders (id BIGINT PRIMARY KEY, buyer BIGINT); CREATE TABLE payments (order_id BIGINT, buyer BIGINT);
+         CREATE MATERIALIZED VIEW v AS SELECT o.id, p.buyer FROM orders o LEFT JOIN payments p ON order_id = id AND p.buyer = o.buyer;
+         INSERT INTO orders VALUES (1, 7), (2, NULL); INSERT INTO payments VALUES (1, 8), (2, NULL)",
+    );
+    assert_eq!(db.joins("v")[0]["stores"][0]["layout"], "unique join key");
+    assert_eq!(db.sorted("SELECT * FROM v"), ["1|NULL", "2|NULL"]);
+    db.run("UPDATE payments SET buyer = 7");
+    assert_eq!(db.sorted("SELECT * FROM v"), ["1|7", "2|NULL"]);
+}
+
+#[test]
 fn a_join_stores_its_inputs_and_nothing_more() {
     let mut db = Database::new();
     db.write("rows.csv", format!("k,n\n{}", (0..40).map(|n| format!("1,{n}\n")).collect::<String>()));

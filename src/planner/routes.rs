@@ -20,6 +20,8 @@ use crate::error::{Error, Result};
 use crate::state::{IndexSpec, Matching};
 use crate::stats::{Access, Shape, StepSet, StepShape, bit, members};
 
+/// For each part of a key: its column, how it compares, and its class.
+type EdgeKey = Vec<(usize, Matching, usize)>;
 type AccessKeys = Vec<(IndexSpec, Key)>;
 
 pub(super) struct Router<'a> {
@@ -29,6 +31,8 @@ pub(super) struct Router<'a> {
     pub output: &'a [ColumnId],
     /// By input. Routes add to them.
     pub indexes: Vec<Vec<IndexSpec>>,
+    /// By input, the index on a unique key that its store has anyway.
+    pub identities: Vec<Option<IndexSpec>>,
 }
 
 /// For each part of a key: its column, and its class.
@@ -210,7 +214,7 @@ impl Router<'_> {
             Step { input, role: *role, earlier: input < draft.arriving, accesses: Vec::new(), residual: None };
         let (keys, mut after) = if draft.required[input] && !is_flip {
             plan.role = Role::Inner;
-            (edge_keys(draft, step), 0)
+            (self.narrowed(input, edge_keys(draft, step)), 0)
         } else {
             let part = |&Equality(own, other, matching): &Equality| {
                 let column = self.places[&own].1;
@@ -239,6 +243,20 @@ impl Router<'_> {
         Ok((plan, StepShape { accesses, reads }, specs))
     }
 
+    /// A key that includes the unique key needs no index of its own. Its other parts are compared afterwards.
+    fn narrowed(&self, input: usize, mut keys: Vec<EdgeKey>) -> Vec<EdgeKey> {
+        let Some(IndexSpec { parts: unique }) = &self.identities[input] else { return keys };
+        for key in &mut keys {
+            if !unique.is_empty()
+                && unique.iter().all(|part| key.iter().any(|&(column, matching, _)| (column, matching) == *part))
+            {
+                key.retain(|&(column, matching, _)| unique.contains(&(column, matching)));
+            }
+        }
+        keys.dedup();
+        keys
+    }
+
     fn index(&mut self, input: usize, spec: IndexSpec) -> usize {
         let indexes = &mut self.indexes[input];
         indexes.iter().position(|index| *index == spec).unwrap_or_else(|| {
@@ -261,7 +279,7 @@ fn classes(edges: &[(Cell, Cell, Matching)], matching: Matching) -> Vec<KeyClass
 }
 
 /// For each neighbour of a required step, the key made of all the classes that they share.
-fn edge_keys(draft: &Draft, step: usize) -> Vec<Vec<(usize, Matching, usize)>> {
+fn edge_keys(draft: &Draft, step: usize) -> Vec<EdgeKey> {
     let own = Slot::Step(step);
     let mut by_neighbour: HashMap<Slot, Vec<_>> = HashMap::new();
     for (number, class) in draft.classes.iter().enumerate() {

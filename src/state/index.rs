@@ -226,6 +226,7 @@ impl Index {
         let shard = &mut *self.shards[shard].write();
         let mut hottest = None;
         for (at, &row) in rows.iter().enumerate() {
+            ahead(at, 2 * FAR, rows.len()).for_each(|at| keys.prefetch_code(rows[at] as usize));
             ahead(at, FAR, rows.len()).for_each(|at| shard.table.prefetch_bucket(keys, rows[at] as usize));
             ahead(at, NEAR, rows.len()).for_each(|at| shard.table.prefetch_beyond_bucket(keys, rows[at] as usize));
             let value = shard.table.entry(keys, row as usize);

@@ -73,6 +73,15 @@ impl Keys {
         &self.words[self.offsets[row]..self.offsets[row + 1]]
     }
 
+    /// For a reader that skips rows, as each shard's does.
+    #[inline(always)]
+    pub(super) fn prefetch_code(&self, row: usize) {
+        super::prefetch::prefetch(self.codes.as_ptr().wrapping_add(row));
+        if self.is_wide() {
+            super::prefetch::prefetch(self.offsets.as_ptr().wrapping_add(row));
+        }
+    }
+
     /// One of 256 groups, by bits of the code that a table does not place the key by.
     #[inline]
     pub fn group(&self, row: usize) -> usize {

@@ -248,7 +248,9 @@ impl Store {
     /// Keeps the rows that die readable as of the last epoch, until they are retired.
     pub fn mark_dying(&self, deaths: &[Deaths]) -> Result<()> {
         self.set_fates(deaths, Fate::Dying);
-        for (_, index) in self.used_indexes().filter(|_| !deaths.is_empty()) {
+        // Under a unique key, a dying row is at the front already.
+        let has_lists = |number: usize| !matches!(self.spec.layout, Layout::UniqueKey(unique) if unique == number);
+        for (_, index) in self.used_indexes().filter(|(number, _)| !deaths.is_empty() && has_lists(*number)) {
             index.bring_forward(&keyed(index, deaths)?);
         }
         Ok(())

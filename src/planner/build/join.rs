@@ -39,8 +39,10 @@ impl Builder<'_> {
         }
 
         let names = input_names(rels);
+        let identity = |at: usize| unique_index(&rels[at], &stored[at]).filter(|_| self.nodes[nodes[at]].retracts);
+        let identities = (0..rels.len()).map(identity).collect();
         let mut router =
-            Router { columns: self.columns, places, output: wanted, indexes: vec![Vec::new(); rels.len()] };
+            Router { columns: self.columns, places, output: wanted, indexes: vec![Vec::new(); rels.len()], identities };
         let mut routes = Vec::new();
         for (input, name) in names.iter().enumerate() {
             for branch in &graph.branches {
