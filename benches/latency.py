@@ -4,6 +4,7 @@ Four topics get 20,000 rows a second in all. Each key gets one row in each, so e
 result. A result's delay is counted from when its last row was due to be sent, so a late producer counts too.
 """
 
+import gc
 import json
 import multiprocessing
 import subprocess
@@ -17,7 +18,8 @@ from confluent_kafka.cimpl import NewTopic
 from workloads import arguments, script
 
 ROWS_A_SECOND = 20_000
-WARM_UP_SECONDS = 10
+# A broker that has just started is slow until its code is compiled.
+WARM_UP_SECONDS = 30
 MEASURED_SECONDS = 30
 INPUTS = ["a", "b", "c", "d"]
 PARTITIONS = 4
@@ -26,7 +28,9 @@ KEYS = KEYS_A_SECOND * (WARM_UP_SECONDS + MEASURED_SECONDS)
 
 
 def produce(brokers: str, prefix: str, start: float) -> None:
-    producer = Producer({"bootstrap.servers": brokers, "linger.ms": 5, "socket.nagle.disable": True})
+    # The defaults of Java's producer. With no limit on requests in flight, a backlog of tiny ones never clears.
+    settings = {"linger.ms": 5, "max.in.flight": 5, "socket.nagle.disable": True}
+    producer = Producer({"bootstrap.servers": brokers, **settings})
     for key in range(KEYS):
         if (early := start + key / KEYS_A_SECOND - time.time()) > 0:
             producer.poll(0)
@@ -40,6 +44,8 @@ def consume(brokers: str, topic: str, start: float) -> list[float]:
     """The delay of each key's result, in milliseconds."""
     consumer = Consumer({"bootstrap.servers": brokers, "group.id": "latency", "enable.auto.commit": False})
     consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
+    # Python's own pauses would count as delays.
+    gc.disable()
     arrivals: list[tuple[float, bytes]] = []
     while len(arrivals) < KEYS:
         message = consumer.poll(30)
