@@ -112,6 +112,12 @@ pub fn nullable(schema: &Schema) -> SchemaRef {
     schema_of(schema.fields().iter().map(|field| (field.name(), field.data_type().clone())))
 }
 
+/// The same, with a number after each repeated name, as a file needs them.
+pub fn with_distinct_names(schema: &Schema) -> SchemaRef {
+    let names = crate::text::distinct_names(schema.fields().iter().map(|field| field.name().clone()), "_");
+    schema_of(names.into_iter().zip(schema.fields().iter().map(|field| field.data_type().clone())))
+}
+
 /// A batch that may have rows without having columns.
 pub fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));

@@ -27,7 +27,7 @@ pub use file::{FileWriter, reserve_standard_input};
 pub use format::{CsvWriter, JsonWriter};
 pub use journal::Journal;
 use journal::Rejects;
-pub use pump::Tether;
+pub use pump::{Tether, spawn_thread};
 pub use tpcds::TABLES as TPCDS_TABLES;
 
 pub const MAX_PIECE_ROWS: usize = 32_768;

@@ -6,6 +6,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use flume::TryRecvError;
@@ -119,9 +120,9 @@ pub(super) fn spawn(
     Ok(Box::new(Pumped { messages, tether, progress: 0.0 }))
 }
 
-pub(super) fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+pub fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let builder = std::thread::Builder::new().name(format!("plait {name}")).stack_size(16 << 20);
-    builder.spawn(work).map(drop).map_err(|error| Error::new(format!("cannot start a thread: {error}")))
+    builder.spawn(work).map_err(|error| Error::new(format!("cannot start a thread: {error}")))
 }
 
 struct Pumped {

@@ -8,8 +8,8 @@ use crate::connector::FileWriter;
 use crate::error::{Error, Result};
 use crate::planner::Audience;
 use crate::sql::{Name, OptionValue};
-use crate::text::{distinct_names, plural};
-use crate::types::{batch_of, schema_of};
+use crate::text::plural;
+use crate::types::{batch_of, with_distinct_names};
 
 impl Session {
     /// A file that is there already is replaced only once the new one is whole.
@@ -20,9 +20,7 @@ impl Session {
             let error = Error::new("COPY needs a result that ends, and this one reads a stream that has no end");
             return Err(error.help("use CREATE SINK, or give a topic stop = 'latest'"));
         }
-        let fields = plan.schema.fields();
-        let names = distinct_names(fields.iter().map(|field| field.name().clone()), "_");
-        let schema = schema_of(names.into_iter().zip(fields.iter().map(|field| field.data_type().clone())));
+        let schema = with_distinct_names(&plan.schema);
         let (mut file, mut count) = (FileWriter::create(&path, &encoding, &schema)?, 0);
         for rows in Rows::of_query(self.start_for_client(plan)?) {
             let rows = rows?;

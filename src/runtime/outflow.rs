@@ -11,7 +11,7 @@ use flume::{Receiver, RecvTimeoutError};
 use super::control::{Lease, Status};
 use super::query::Query;
 use crate::change::ChangeBatch;
-use crate::connector::Writer;
+use crate::connector::{Writer, spawn_thread};
 use crate::error::{Error, Result};
 
 const TEND_INTERVAL: Duration = Duration::from_millis(50);
@@ -46,8 +46,7 @@ pub(super) fn spawn(
         drop(flushing);
         orders.drain();
     };
-    let thread = std::thread::Builder::new().name("plait sink".into()).stack_size(16 << 20).spawn(work);
-    thread.map_err(|error| Error::new(format!("cannot start a thread: {error}")))
+    spawn_thread("sink", work)
 }
 
 fn obey(

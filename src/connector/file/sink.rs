@@ -10,8 +10,7 @@ use crate::catalog::{FileEncoding, Format};
 use crate::change::{ChangeBatch, schema_with_diffs};
 use crate::connector::{GivesUp, Writer};
 use crate::error::{Error, Result};
-use crate::text::distinct_names;
-use crate::types::{batch_of, schema_of};
+use crate::types::{batch_of, with_distinct_names};
 
 const REPEATED_BATCH_ROWS: usize = 8192;
 
@@ -44,14 +43,13 @@ impl FolderWriter {
         std::fs::create_dir_all(folder).map_err(|error| cannot_write(folder, error))?;
         let has_diff_column = retracts && encoding.format != Format::DebeziumJson;
         let schema = if has_diff_column { schema_with_diffs(schema) } else { schema.clone() };
-        let names = distinct_names(schema.fields().iter().map(|field| field.name().clone()), "_");
         let writer = Self {
             folder: folder.to_owned(),
             prefix: format!("part-{}-{:08x}", chrono::Utc::now().format("%Y%m%dT%H%M%S%3f"), unique_number()),
             encoding: encoding.clone(),
             roll_bytes,
             roll_interval,
-            schema: schema_of(names.into_iter().zip(schema.fields().iter().map(|field| field.data_type().clone()))),
+            schema: with_distinct_names(&schema),
             has_diff_column,
             current: None,
             files: 0,

@@ -11,7 +11,7 @@ use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value;
 use arrow::datatypes::{DataType, Field};
 
-use super::dates::moment_text;
+use super::dates::{DAY_MICROS, moment_text};
 use super::debezium::decimal_text;
 use super::values::hexadecimal;
 use crate::error::{Error, Result};
@@ -159,7 +159,7 @@ impl AvroSchema {
             (Value::String(text) | Value::Enum(_, text), _) => quoted(text),
             (Value::Uuid(id), _) => quoted(&id.to_string()),
             (Value::Bytes(bytes) | Value::Fixed(_, bytes), _) => quoted(&hexadecimal(bytes)),
-            (Value::Date(days), _) => moment(i64::from(*days).saturating_mul(86_400_000_000)).replace("T00:00:00", ""),
+            (Value::Date(days), _) => moment(i64::from(*days).saturating_mul(DAY_MICROS)).replace("T00:00:00", ""),
             (Value::TimeMillis(millis), _) => clock(i64::from(*millis) * 1000),
             (Value::TimeMicros(micros), _) => clock(*micros),
             (Value::TimestampMillis(millis) | Value::LocalTimestampMillis(millis), _) => {

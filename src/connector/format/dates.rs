@@ -8,7 +8,7 @@ use super::numbers::scaled_number;
 use super::spelling::Spelling;
 use super::values::Flaw;
 
-const DAY_MICROS: i64 = 86_400_000_000;
+pub(super) const DAY_MICROS: i64 = 86_400_000_000;
 
 pub(super) fn date(text: &str, spelling: &Spelling) -> Result<i32, Flaw> {
     let micros = spelled(text, spelling)?;

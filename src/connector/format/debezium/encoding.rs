@@ -13,14 +13,13 @@ use parking_lot::RwLock;
 use serde_json::Value;
 
 use super::super::cells::{Fault, Span};
-use super::super::dates::{micros_of, moment_text};
+use super::super::dates::{DAY_MICROS, micros_of, moment_text};
 use super::super::json::{Names, push_text};
 use super::super::values::hexadecimal;
 use crate::catalog::Decoding;
 use crate::error::Error;
 use crate::types::{TIME, TIMESTAMP, timestamp_with_zone};
 
-const DAY_MICROS: i64 = 86_400_000_000;
 /// As milliseconds, a count below this is before the year 2200. As microseconds it is within 84 days of 1970.
 const MOST_LIKELY_MILLIS: u64 = 7_260_000_000_000;
 /// As microseconds, a count above this is past the year 9999.
