@@ -1,22 +1,18 @@
 """Times plait and Apache Flink on the `returns` join of four JSON topics, on the broker of scripts/kafka."""
 
 import os
-import subprocess
 import time
 from statistics import median
 
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from workloads import ROOT, Workload, arguments, run_plait, script
+import flink
+from workloads import Workload, arguments, run_plait, script
 
 PARTITIONS = 4
 RUNS = 3
-FLINK_VERSION = "2.2.1"
-FLINK_MODULES = ["clients", "table-api-java", "table-planner-loader", "table-runtime", "json", "connector-base"]
-FLINK_CONNECTOR = "org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2"
-JAVA_OPTIONS = ["-Xms10g", "-Xmx10g", "-XX:+UseParallelGC", "-XX:+AlwaysPreTouch", "-XX:+UseTransparentHugePages"]
-FLINK_SETTINGS = [f"parallelism.default={os.cpu_count()}", "state.backend.type=hashmap", "pipeline.object-reuse=true"]
+FLINK_LIBRARIES = [flink.module("json"), flink.module("connector-base"), "org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2"]
 FLINK_MODES = {
     "binary joins": [],
     "mini-batches": [f"table.exec.mini-batch.{key}" for key in ["enabled=true", "size=20000", "allow-latency=1s"]],
@@ -25,8 +21,6 @@ FLINK_MODES = {
 
 
 def time_flink(workload: Workload, brokers: str, topics: dict[str, str], settings: list[str]) -> float:
-    modules = [f"org.apache.flink:flink-{module}:{FLINK_VERSION}" for module in FLINK_MODULES]
-    jars = script("maven-jars", *modules, FLINK_CONNECTOR)
     statements = [
         f"CREATE TABLE {table} ({workload.used_columns(table)}) WITH ('connector' = 'kafka', 'topic' = '{topic}', "
         f"'properties.bootstrap.servers' = '{brokers}', 'format' = 'json', "
@@ -38,9 +32,7 @@ def time_flink(workload: Workload, brokers: str, topics: dict[str, str], setting
         f"CREATE TABLE sink ({output}) WITH ('connector' = 'blackhole')",
         f"INSERT INTO sink {workload.query}",
     ]
-    command = ["java", *JAVA_OPTIONS, "-cp", f"{jars}/*", str(ROOT / "benches" / "FlinkJob.java"), *settings]
-    sql = ";".join(statements).replace("VARCHAR", "STRING")
-    return float(subprocess.run(command, input=sql, stdout=subprocess.PIPE, text=True, check=True).stdout.split()[-1])
+    return flink.run(statements, FLINK_LIBRARIES, settings)
 
 
 def main() -> None:
@@ -65,8 +57,8 @@ def main() -> None:
     ours = median(run.seconds for run in runs)
     print(f"plait: {ours:.1f} s, {max(run.peak_megabytes for run in runs):.0f} MB, {runs[0].rows[0]}", flush=True)
     for mode, settings in [] if options.without_flink else FLINK_MODES.items():
-        theirs = time_flink(workload, brokers, topics, FLINK_SETTINGS + settings)
-        print(f"Flink {FLINK_VERSION}, {mode}: {theirs:.1f} s, {theirs / ours:.1f} times as long", flush=True)
+        theirs = time_flink(workload, brokers, topics, settings)
+        print(f"Flink {flink.VERSION}, {mode}: {theirs:.1f} s, {theirs / ours:.1f} times as long", flush=True)
     if not options.keep:
         for deletion in admin.delete_topics(list(topics.values())).values():
             deletion.result()

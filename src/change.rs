@@ -42,16 +42,18 @@ pub struct ChangeBatch {
     pub diffs: Option<ScalarBuffer<i64>>,
     /// Orders the batches of one source, which are decoded in parallel.
     pub sequence: u64,
+    /// The file or partition that it is from, where that has an event time.
+    pub partition: u32,
 }
 
 impl ChangeBatch {
     pub fn inserts(rows: RecordBatch) -> Self {
-        Self { rows, diffs: None, sequence: 0 }
+        Self { rows, diffs: None, sequence: 0, partition: 0 }
     }
 
     pub fn with_diffs(rows: RecordBatch, diffs: Vec<i64>) -> Self {
         let diffs = diffs.iter().any(|&diff| diff != 1).then(|| diffs.into());
-        Self { rows, diffs, sequence: 0 }
+        Self { diffs, ..Self::inserts(rows) }
     }
 
     pub fn len(&self) -> usize {
@@ -84,7 +86,7 @@ impl ChangeBatch {
 
     /// The same counts over other columns.
     pub fn with_rows(&self, rows: RecordBatch) -> Self {
-        Self { rows, diffs: self.diffs.clone(), sequence: self.sequence }
+        Self { rows, diffs: self.diffs.clone(), ..*self }
     }
 
     /// The rows under a schema from [`schema_with_diffs`].
@@ -97,14 +99,23 @@ impl ChangeBatch {
         Ok(self.with_rows(self.rows.project(columns).explained()?))
     }
 
+    /// With one more column, which `schema` has last.
+    pub fn with_column(&self, schema: &SchemaRef, column: ArrayRef) -> Result<Self> {
+        Ok(self.with_rows(batch_of(schema, [self.rows.columns(), &[column]].concat(), self.len())?))
+    }
+
     pub fn negated(&self) -> Self {
         let diffs = (0..self.len()).map(|row| -self.diff(row)).collect();
-        Self { sequence: self.sequence, ..Self::with_diffs(self.rows.clone(), diffs) }
+        self.with_counts(diffs)
+    }
+
+    fn with_counts(&self, diffs: Vec<i64>) -> Self {
+        Self { sequence: self.sequence, partition: self.partition, ..Self::with_diffs(self.rows.clone(), diffs) }
     }
 
     pub fn slice(&self, offset: usize, len: usize) -> Self {
         let diffs = self.diffs.as_ref().map(|diffs| diffs.slice(offset, len));
-        Self { rows: self.rows.slice(offset, len), diffs, sequence: self.sequence }
+        Self { rows: self.rows.slice(offset, len), diffs, ..*self }
     }
 
     /// Slices of at most `max_rows` rows.
@@ -116,18 +127,18 @@ impl ChangeBatch {
     pub fn filter(&self, keep: &BooleanArray) -> Result<Self> {
         let rows = filter_record_batch(&self.rows, keep).explained()?;
         let diffs = self.diffs.as_ref().map(|diffs| keep.values().set_indices().map(|row| diffs[row]).collect());
-        Ok(Self { rows, diffs, sequence: self.sequence })
+        Ok(Self { rows, diffs, ..*self })
     }
 
     pub fn take(&self, rows: &[u32]) -> Result<Self> {
         let diffs = self.diffs.as_ref().map(|diffs| rows.iter().map(|&row| diffs[row as usize]).collect());
-        Ok(Self { rows: take_rows(&self.rows, rows)?, diffs, sequence: self.sequence })
+        Ok(Self { rows: take_rows(&self.rows, rows)?, diffs, ..*self })
     }
 
     /// The rows under new counts, less those whose count is zero.
     pub fn recounted(&self, diffs: Vec<i64>) -> Result<Self> {
         let keep: Option<BooleanArray> = diffs.contains(&0).then(|| diffs.iter().map(|&diff| diff != 0).collect());
-        let all = Self { sequence: self.sequence, ..Self::with_diffs(self.rows.clone(), diffs) };
+        let all = self.with_counts(diffs);
         match keep {
             Some(keep) => all.filter(&keep),
             None => Ok(all),

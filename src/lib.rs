@@ -42,6 +42,7 @@ mod sql;
 mod state;
 mod stats;
 mod text;
+mod time;
 mod types;
 
 /// The version of Arrow that results are in.

@@ -18,4 +18,5 @@ mod reordering;
 mod runtime;
 mod sql_logic;
 mod support;
+mod time;
 mod writing;

@@ -14,6 +14,7 @@ pub struct Relation {
     pub schema: SchemaRef,
     pub primary_key: Vec<usize>,
     pub origin: Origin,
+    pub timing: super::Timing,
     /// The relations that its query names.
     pub depends_on: Vec<String>,
 }
@@ -28,12 +29,18 @@ pub enum Origin {
     /// A query that is planned into each query that names it.
     Inlined(Box<Query>),
     /// A query that runs in the background.
-    Maintained { retracts: bool },
+    Maintained { retracts: bool, grows: bool },
     /// The engine's own figures, as of the start of a query.
     System,
 }
 
 impl Relation {
+    /// One with no key and no event time, that reads no other.
+    pub fn plain(name: &str, kind: Kind, schema: SchemaRef, origin: Origin) -> Self {
+        let (name, timing) = (name.to_owned(), super::Timing::default());
+        Self { name, kind, schema, primary_key: Vec::new(), origin, timing, depends_on: Vec::new() }
+    }
+
     pub fn source(&self) -> Option<&SourceOptions> {
         match &self.origin {
             Origin::External(source) => Some(source),
@@ -52,6 +59,15 @@ impl Relation {
             || self.source().is_some_and(SourceOptions::is_endless)
     }
 
+    /// Whether its rows can pile up without limit. Those of a table that plait keeps are the user's to delete.
+    pub fn piles_up(&self) -> bool {
+        match self.origin {
+            Origin::Maintained { grows, .. } => grows,
+            Origin::Statements => self.kind == Kind::Stream,
+            _ => self.can_grow(),
+        }
+    }
+
     /// Whether its source gives upserts and deletes, which must be matched with the rows they replace.
     pub fn is_upserted(&self) -> bool {
         match self.source() {
@@ -64,7 +80,7 @@ impl Relation {
     pub fn gives_retractions(&self) -> bool {
         match self.origin {
             Origin::Statements => self.kind == Kind::Table,
-            Origin::Maintained { retracts } => retracts,
+            Origin::Maintained { retracts, .. } => retracts,
             Origin::External(_) | Origin::Inlined(_) | Origin::System => false,
         }
     }

@@ -17,6 +17,8 @@ pub(super) struct Wanted {
     /// As declared, with NOT NULL.
     pub fields: Vec<Field>,
     pub is_key: Vec<bool>,
+    /// The position in the relation of its event time.
+    pub event_time: Option<usize>,
     /// As batches have them.
     pub schema: SchemaRef,
 }
@@ -28,6 +30,7 @@ impl Wanted {
             positions: positions.to_vec(),
             fields: declared.fields().iter().map(|field| Field::clone(field)).collect(),
             is_key: positions.iter().map(|at| primary_key.contains(at)).collect(),
+            event_time: None,
             schema: nullable(&declared),
         })
     }
@@ -53,7 +56,13 @@ impl Wanted {
         let columns = changes.rows.columns().iter().enumerate();
         let suspects = columns.filter(|(at, column)| !self.fields[*at].is_nullable() && column.null_count() > 0);
         suspects.flat_map(move |(at, column)| {
-            let rule = if self.is_key[at] { "part of the PRIMARY KEY" } else { "declared NOT NULL" };
+            let rule = if self.is_key[at] {
+                "part of the PRIMARY KEY"
+            } else if self.event_time == Some(self.positions[at]) {
+                "the event time"
+            } else {
+                "declared NOT NULL"
+            };
             // A delete by key says nothing of the other columns.
             let rows =
                 (0..column.len()).filter(move |&row| column.is_null(row) && (self.is_key[at] || changes.diff(row) > 0));

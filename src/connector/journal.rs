@@ -27,6 +27,10 @@ struct Entries {
     skipped: u64,
     /// How many of them a notice has told of.
     reported: u64,
+    late: u64,
+    reported_late: u64,
+    last_late: Option<Skip>,
+    last_bad: Option<Skip>,
     latest: VecDeque<Skip>,
     warnings: Vec<String>,
     said_once: HashSet<String>,
@@ -102,11 +106,15 @@ impl Journal {
 
     pub fn is_blank(&self) -> bool {
         let entries = self.0.lock();
-        entries.skipped == 0 && entries.warnings.is_empty()
+        entries.skipped == 0 && entries.late == 0 && entries.warnings.is_empty()
     }
 
     pub fn skipped(&self) -> u64 {
         self.0.lock().skipped
+    }
+
+    pub fn late(&self) -> u64 {
+        self.0.lock().late
     }
 
     pub fn latest_skips(&self) -> Vec<Skip> {
@@ -118,11 +126,15 @@ impl Journal {
         let entries = &mut *self.0.lock();
         let mut notices = std::mem::take(&mut entries.warnings);
         let unreported = entries.skipped - std::mem::replace(&mut entries.reported, entries.skipped);
-        if let Some(Skip { source, position, error, .. }) = entries.latest.back().filter(|_| unreported > 0) {
-            notices.push(format!(
-                "skipped {} (see plait.errors): {source}, {position}: {error}",
-                plural(unreported, "bad record")
-            ));
+        let late = entries.late - std::mem::replace(&mut entries.reported_late, entries.late);
+        let counted = [
+            ("skipped", "bad record", unreported, entries.last_bad.take()),
+            ("dropped", "late row", late, entries.last_late.take()),
+        ];
+        for (verb, noun, count, last) in counted {
+            notices.extend(last.map(|Skip { source, position, error, .. }| {
+                format!("{verb} {} (see plait.errors): {source}, {position}: {error}", plural(count, noun))
+            }));
         }
         notices.iter().map(|notice| escape_controls(notice).into_owned()).collect()
     }
@@ -175,7 +187,21 @@ impl Rejects {
                 .into_error()
                 .also_help("to go on past bad records, add on_error = 'skip' to the stream"));
         }
-        let Reject { source, position, column, error, record } = reject;
+        let skip = self.keep(reject)?;
+        let mut entries = self.journal.0.lock();
+        (entries.skipped, entries.last_bad) = (entries.skipped + 1, Some(skip));
+        Ok(())
+    }
+
+    /// A late row is always dropped, whatever `on_error` says.
+    pub(super) fn late(&self, reject: Reject) -> Result<()> {
+        let skip = self.keep(reject)?;
+        let mut entries = self.journal.0.lock();
+        (entries.late, entries.last_late) = (entries.late + 1, Some(skip));
+        Ok(())
+    }
+
+    fn keep(&self, Reject { source, position, column, error, record }: Reject) -> Result<Skip> {
         let error = column.map_or(String::new(), |name| format!("column \"{name}\": ")) + error.message();
         if let Some((path, file)) = &self.dead_letter {
             let mut line = serde_json::json!({ "source": source, "position": position, "error": error });
@@ -189,11 +215,10 @@ impl Rejects {
         let start = String::from_utf8_lossy(&record[..record.len().min(4 * RECORD_CHARACTERS_KEPT)]);
         let record = shorten(&start, RECORD_CHARACTERS_KEPT).into_owned();
         let mut entries = self.journal.0.lock();
-        entries.skipped += 1;
+
         if entries.latest.len() == SKIPS_KEPT {
             entries.latest.pop_front();
         }
-        entries.latest.push_back(Skip { source: source.to_owned(), position, error, record });
-        Ok(())
+        Ok(entries.latest.push_back_mut(Skip { source: source.to_owned(), position, error, record }).clone())
     }
 }

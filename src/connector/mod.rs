@@ -7,11 +7,14 @@
 mod columns;
 mod file;
 mod format;
+mod inserted;
 mod journal;
 mod kafka;
 mod paced;
+mod partitions;
 mod pump;
 mod tpcds;
+mod watermark;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -25,10 +28,12 @@ use crate::sql::Name;
 use columns::Wanted;
 pub use file::{FileWriter, reserve_standard_input};
 pub use format::{CsvWriter, JsonWriter};
+pub use inserted::InsertedClock;
 pub use journal::Journal;
 use journal::Rejects;
 pub use pump::{Tether, spawn_thread};
 pub use tpcds::TABLES as TPCDS_TABLES;
+pub use watermark::{Standing, StreamClock, Watermarks};
 
 pub const MAX_PIECE_ROWS: usize = 32_768;
 
@@ -82,6 +87,7 @@ struct Request {
     decoding: Decoding,
     rejects: Rejects,
     journal: Arc<Journal>,
+    clock: Option<StreamClock>,
 }
 
 /// Checks a source against its declared columns, or infers them. Warnings go to `journal`.
@@ -108,21 +114,24 @@ pub fn open(
     columns: &[usize],
     continuous: bool,
     journal: &Arc<Journal>,
+    clock: Option<StreamClock>,
 ) -> Result<Box<dyn Source>> {
+    let event_time = clock.as_ref().map(|clock| clock.rule.column);
     let request = Request {
         schema: relation.schema.clone(),
-        wanted: Wanted::new(&relation.schema, &relation.primary_key, columns)?,
+        wanted: Wanted { event_time, ..Wanted::new(&relation.schema, &relation.primary_key, columns)? },
         decoding: options.decoding().cloned().unwrap_or_default(),
         rejects: Rejects::new(&options.on_error, journal)?,
         journal: journal.clone(),
+        clock: clock.clone(),
     };
     let source = match &options.connector {
-        Connector::Tpcds(tpcds) => tpcds::open(tpcds, request.wanted)?,
+        Connector::Tpcds(tpcds) => tpcds::open(tpcds, request)?,
         Connector::File(file) => file::open(file, &options.on_error, continuous, request)?,
         Connector::Kafka(kafka) => kafka::open(kafka, continuous, request)?,
     };
     Ok(match options.rate {
-        Some(rate) => Box::new(paced::Paced::new(source, rate)),
+        Some(rate) => Box::new(paced::Paced::new(source, rate, clock)),
         None => source,
     })
 }

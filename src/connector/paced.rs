@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Next, Piece, Source, Tether};
+use super::{Next, Piece, Source, StreamClock, Tether};
 use crate::change::ChangeBatch;
 use crate::error::Result;
 
@@ -19,11 +19,12 @@ pub(super) struct Paced {
     /// When the rows given so far were due.
     due: Option<Instant>,
     progress: f64,
+    clock: Option<StreamClock>,
 }
 
 impl Paced {
-    pub(super) fn new(source: Box<dyn Source>, rate: u64) -> Self {
-        Self { source, row_seconds: 1.0 / rate as f64, decoded: None, due: None, progress: 0.0 }
+    pub(super) fn new(source: Box<dyn Source>, rate: u64, clock: Option<StreamClock>) -> Self {
+        Self { source, row_seconds: 1.0 / rate as f64, decoded: None, due: None, progress: 0.0, clock }
     }
 
     fn time_for(&self, rows: usize) -> Duration {
@@ -36,7 +37,10 @@ impl Source for Paced {
         let waiting = match self.decoded.take() {
             Some(waiting) => waiting,
             None => match self.source.next()? {
-                Next::Piece(piece) => (piece.decode)()?,
+                Next::Piece(piece) => {
+                    self.clock.iter().for_each(StreamClock::hold_back);
+                    (piece.decode)()?
+                }
                 other => return Ok(other),
             },
         };
@@ -51,6 +55,7 @@ impl Source for Paced {
         self.progress += (self.source.progress() - self.progress) * rows as f64 / waiting.len().max(1) as f64;
         self.decoded = (rows < waiting.len()).then(|| waiting.slice(rows, waiting.len() - rows));
         let given = waiting.slice(0, rows);
+        self.clock.iter().for_each(|clock| clock.release(&given, self.decoded.is_none()));
         Ok(Next::Piece(Piece { rows, bytes: given.bytes(), decode: Box::new(|| Ok(given)) }))
     }
 

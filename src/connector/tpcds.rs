@@ -15,8 +15,11 @@ use rand::{Rng, SeedableRng};
 use tpcdsgen::config::{Session, SessionBuilder, Table};
 use tpcdsgen_arrow as generators;
 
-use super::columns::{Wanted, field_names, find_fields, resolve_typed};
-use super::{Next, Piece, Source};
+use super::columns::{field_names, find_fields, resolve_typed};
+use super::format::JsonWriter;
+use super::journal::Reject;
+use super::watermark::Partition;
+use super::{Next, Piece, Request, Source};
 use crate::catalog::TpcdsOptions;
 use crate::change::take_rows;
 use crate::error::{Error, Explained, Result};
@@ -89,13 +92,13 @@ pub(super) fn resolve(name: &str, options: &mut TpcdsOptions, declared: Option<S
     resolve_typed(&(generator(&options.table)?.schema)(), declared, &options.table)
 }
 
-pub(super) fn open(options: &TpcdsOptions, wanted: Wanted) -> Result<Box<dyn Source>> {
+pub(super) fn open(options: &TpcdsOptions, request: Request) -> Result<Box<dyn Source>> {
     let generator = generator(&options.table)?;
     let session = SessionBuilder::new()
         .with_scale_factor(options.scale)
         .build()
         .map_err(|error| Error::new(error.to_string()))?;
-    let fields = find_fields(&wanted.fields, &field_names(&(generator.schema)()), generator.name)?;
+    let fields = find_fields(&request.wanted.fields, &field_names(&(generator.schema)()), generator.name)?;
     let rows = session.get_scaling().get_row_count(generator.table);
     let runs = rows.div_ceil(RUN_LEN);
     let mut dice = SmallRng::seed_from_u64(options.seed ^ generator.table as u64);
@@ -103,7 +106,9 @@ pub(super) fn open(options: &TpcdsOptions, wanted: Wanted) -> Result<Box<dyn Sou
     let coprime = |stride: &u64| greatest_common_divisor(*stride, runs) == 1;
     let stride = ((runs as f64 * 0.618) as u64..).find(coprime).filter(|_| options.shuffle).unwrap_or(1);
     let first_run = if options.shuffle { dice.random_range(0..runs.max(1)) } else { 0 };
-    let table = Arc::new(Generated { generator, session, fields, wanted });
+    let partition =
+        request.clock.as_ref().map(|clock| clock.add_partition(0, generator.name.into(), crate::time::BEGINNING));
+    let table = Arc::new(Generated { generator, session, fields, request });
     Ok(Box::new(TpcdsSource {
         table,
         rows,
@@ -112,6 +117,7 @@ pub(super) fn open(options: &TpcdsOptions, wanted: Wanted) -> Result<Box<dyn Sou
         next_run: first_run,
         given: 0,
         dice: options.shuffle.then_some(dice),
+        partition,
     }))
 }
 
@@ -123,7 +129,7 @@ struct Generated {
     generator: &'static Generator,
     session: Session,
     fields: Vec<usize>,
-    wanted: Wanted,
+    request: Request,
 }
 
 struct TpcdsSource {
@@ -134,6 +140,7 @@ struct TpcdsSource {
     next_run: u64,
     given: u64,
     dice: Option<SmallRng>,
+    partition: Option<Partition>,
 }
 
 impl Source for TpcdsSource {
@@ -152,10 +159,27 @@ impl Source for TpcdsSource {
         let (table, seed) = (self.table.clone(), self.dice.as_mut().map(Rng::random));
         let rows =
             (count * RUN_LEN) as usize * if table.generator.name.ends_with("_sales") { MAX_ROWS_IN_ORDER } else { 2 };
+        let turn = self.partition.as_ref().map(Partition::turn);
         let decode = move || {
             let batch = table.generate(&runs, seed)?;
-            let changes = table.wanted.convert(&batch, &(0..table.fields.len()).collect::<Vec<_>>());
-            changes.map_err(|(column, error)| error.context(format!("{}, column \"{column}\"", table.generator.name)))
+            let changes = table.request.wanted.convert(&batch, &(0..table.fields.len()).collect::<Vec<_>>());
+            let source = table.generator.name;
+            let changes = changes.map_err(|(column, error)| error.context(format!("{source}, column \"{column}\"")))?;
+            let Some(turn) = turn else { return Ok(changes) };
+            turn.screen(
+                changes,
+                |row| row,
+                |row, error| {
+                    let (position, record) = ("a generated row".into(), JsonWriter::record(&batch, row)?);
+                    table.request.rejects.late(Reject {
+                        source,
+                        position,
+                        column: None,
+                        error,
+                        record: record.as_bytes(),
+                    })
+                },
+            )
         };
         Ok(Next::Piece(Piece { rows, bytes: 0, decode: Box::new(decode) }))
     }

@@ -7,12 +7,13 @@ use sqlparser::ast;
 
 use super::Session;
 use super::registry::Entry;
+use crate::catalog::Timing;
 use crate::catalog::{Connector, Metadata, Origin, Relation, SinkOptions, SourceOptions};
 use crate::connector;
 use crate::error::{Error, Result};
 use crate::planner::{self, Audience, Plan};
 use crate::runtime::{Destination, Feed, Query, Status};
-use crate::sql::{ColumnDefinition, Definition, Kind, Name, OptionValue};
+use crate::sql::{self, ColumnDefinition, Definition, Kind, Name};
 
 impl Session {
     pub(super) fn create(&mut self, name: &Name, if_not_exists: bool, definition: Definition) -> Result<String> {
@@ -26,9 +27,7 @@ impl Session {
             None => {}
         }
         let entry = match definition {
-            Definition::Input { kind, columns, primary_key, options } => {
-                self.define_input(name, kind, &columns, &primary_key, &options)?
-            }
+            Definition::Input(input) => self.define_input(name, input)?,
             Definition::TableAs(query) => self.define_table_as(name, &query)?,
             Definition::View(query) => {
                 let plan = self.plan(&query, Audience::Client)?;
@@ -58,16 +57,11 @@ impl Session {
         Ok(())
     }
 
-    fn define_input(
-        &mut self,
-        name: &Name,
-        kind: Kind,
-        columns: &[ColumnDefinition],
-        key: &[Name],
-        options: &[(Name, OptionValue)],
-    ) -> Result<Entry> {
+    fn define_input(&mut self, name: &Name, input: sql::Input) -> Result<Entry> {
+        let sql::Input { kind, columns, primary_key: key, watermark, mut options } = input;
+        let (columns, key, mut timing) = (&columns[..], &key[..], Timing::take(&mut options, watermark.is_some())?);
         let declared = (!columns.is_empty()).then(|| self.declared_schema(columns)).transpose()?;
-        let mut source = (!options.is_empty()).then(|| SourceOptions::parse(options)).transpose()?;
+        let mut source = (!options.is_empty()).then(|| SourceOptions::parse(&options, &timing)).transpose()?;
         columns.iter().try_for_each(|column| note_column(column, source.as_mut()))?;
         let (schema, origin) = match (declared, source) {
             (Some(schema), None) => (schema, Origin::Statements),
@@ -89,8 +83,19 @@ impl Session {
             }
         };
         let primary_key = column_positions(key, &schema)?;
+        if let Some((watermark, rule)) = watermark.zip(timing.event_time.as_mut()) {
+            if matches!((&origin, kind), (Origin::Statements, Kind::Table)) {
+                let error = Error::new("a table that plait keeps has no WATERMARK, since any row of it can change");
+                return Err(error.at(watermark.column.span).help("use CREATE STREAM"));
+            }
+            rule.column = event_time_column(&watermark.column, &schema)?;
+            let delay = watermark.delay.as_ref().map_or(Ok(0), |delay| planner::plan_delay(delay, self));
+            rule.delay = delay.map_err(|error| error.at(watermark.column.span))?;
+        }
+        let is_required =
+            |at: usize| primary_key.contains(&at) || timing.event_time.is_some_and(|rule| rule.column == at);
         let field = |(at, field): (usize, &Arc<Field>)| {
-            Field::clone(field).with_nullable(field.is_nullable() && !primary_key.contains(&at))
+            Field::clone(field).with_nullable(field.is_nullable() && !is_required(at))
         };
         let schema = Arc::new(Schema::new(schema.fields().iter().enumerate().map(field).collect::<Vec<_>>()));
         let feed = match (&origin, kind) {
@@ -98,7 +103,7 @@ impl Session {
             (Origin::Statements, _) => Some(Feed::stream(&name.text)),
             _ => None,
         };
-        let relation = Relation { name: name.text.clone(), kind, schema, primary_key, origin, depends_on: Vec::new() };
+        let relation = Relation { primary_key, timing, ..Relation::plain(&name.text, kind, schema, origin) };
         Ok(Entry { relation: Arc::new(relation), feed, query: None })
     }
 
@@ -124,14 +129,7 @@ impl Session {
             )
         };
         let schema = crate::types::schema_of(plan.schema.fields().iter().map(typed));
-        let relation = Relation {
-            name: name.text.clone(),
-            kind: Kind::Table,
-            schema,
-            primary_key: Vec::new(),
-            origin: Origin::Statements,
-            depends_on: Vec::new(),
-        };
+        let relation = Relation::plain(&name.text, Kind::Table, schema, Origin::Statements);
         let feed = Feed::keeping(&name.text, &relation.schema, true, &[])?;
         let rows = super::modify::conform(&self.collect(plan)?, &relation)?;
         crate::runtime::Commit::prepare(0, vec![(feed.clone(), crate::state::net_batches(&rows)?)])?.apply()?;
@@ -142,7 +140,12 @@ impl Session {
     fn start_in_background(&self, name: &Name, sink: Option<&SinkOptions>, query: &ast::Query) -> Result<Entry> {
         let (kind, journal) = (if sink.is_some() { Kind::Sink } else { Kind::MaterializedView }, Arc::default());
         let plan = self.plan(query, Audience::Background)?;
-        let relation = of_plan(name, kind, &plan, Origin::Maintained { retracts: plan.retracts() })?;
+        let relation = of_plan(
+            name,
+            kind,
+            &plan,
+            Origin::Maintained { retracts: plan.retracts(), grows: plan.nodes.last().is_some_and(|root| root.grows) },
+        )?;
         let feed =
             (kind != Kind::Sink).then(|| Feed::keeping(&name.text, &plan.schema, plan.retracts(), &[])).transpose()?;
         let writer =
@@ -227,7 +230,17 @@ fn of_plan(name: &Name, kind: Kind, plan: &Plan, origin: Origin) -> Result<Arc<R
         check_names(&plan.schema)?;
     }
     let (schema, depends_on) = (plan.schema.clone(), plan.depends_on.clone());
-    Ok(Arc::new(Relation { name: name.text.clone(), kind, schema, primary_key: Vec::new(), origin, depends_on }))
+    Ok(Arc::new(Relation { depends_on, ..Relation::plain(&name.text, kind, schema, origin) }))
+}
+
+fn event_time_column(name: &Name, schema: &Schema) -> Result<usize> {
+    let column = column_position(name, schema)?;
+    let found = schema.field(column).data_type();
+    crate::time::is_timestamp(found).then_some(column).ok_or_else(|| {
+        Error::new(format!("`{name}` is a {}, and a WATERMARK needs a TIMESTAMP", crate::types::sql_name(found)))
+            .at(name.span)
+            .help("declare it TIMESTAMP; as TIMESTAMP(3), it also reads milliseconds since 1970")
+    })
 }
 
 fn column_position(name: &Name, schema: &Schema) -> Result<usize> {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, new_null_array};
 use datafusion_common::ScalarValue;
 
+use super::explain::unbounded_notice;
 use super::registry::Entry;
 use super::rows::Running;
 use super::{Session, system};
 use crate::catalog::{Origin, Relation, SourceOptions};
 use crate::change::ChangeBatch;
-use crate::connector::{self, Journal, Writer};
+use crate::connector::{self, InsertedClock, Journal, Watermarks, Writer};
 use crate::error::{Error, Explained, Result};
 use crate::planner::{self, Audience, Plan, Resolver, Source};
 use crate::runtime::{Destination, Input, Launch, Query};
@@ -28,14 +29,7 @@ impl Resolver for Session {
         let schema = connector::resolve(&path.text, &mut options, None, &[], &self.new_journal())?;
         let name = path.text.rsplit('/').next().unwrap_or_default().to_owned();
         let origin = Origin::External(Box::new(options));
-        Ok(Arc::new(Relation {
-            name,
-            kind: Kind::Stream,
-            schema,
-            primary_key: Vec::new(),
-            origin,
-            depends_on: Vec::new(),
-        }))
+        Ok(Arc::new(Relation::plain(&name, Kind::Stream, schema, origin)))
     }
 }
 
@@ -86,35 +80,46 @@ impl Session {
         journal: Arc<Journal>,
     ) -> Result<Arc<Query>> {
         let is_fed = |source: &Source| matches!(source, Source::Relation { relation, .. } if matches!(relation.origin, Origin::Statements | Origin::Maintained { .. }));
-        let input = |source: &Source| self.input(source, plan.continuous, &journal);
+        unbounded_notice(&plan).into_iter().for_each(|notice| journal.warn(notice));
+        let watermarks = Arc::<Watermarks>::default();
+        let input =
+            |(number, source): (usize, &Source)| self.input((number, source), plan.continuous, &journal, &watermarks);
         // Reaching a topic can take seconds, for which no commit should wait.
         let opened: Vec<Option<Input>> = plan
             .sources
             .iter()
-            .map(|source| (!is_fed(source)).then(|| input(source)).transpose())
+            .enumerate()
+            .map(|source| (!is_fed(source.1)).then(|| input(source)).transpose())
             .collect::<Result<_>>()?;
         let _no_commits =
             plan.sources.iter().any(is_fed).then(|| self.shared.committing.enter(&self.watcher)).transpose()?;
         let inputs = opened
             .into_iter()
-            .zip(&plan.sources)
+            .zip(plan.sources.iter().enumerate())
             .map(|(opened, source)| opened.map_or_else(|| input(source), Ok))
             .collect::<Result<_>>()?;
-        let launch = Launch { plan, inputs, destination, journal };
+        let launch = Launch { plan, inputs, destination, journal, watermarks };
         match writer {
             Some(writer) => self.shared.runtime.start_writing(launch, writer, &self.settings),
             None => self.shared.runtime.start(launch, &self.settings),
         }
     }
 
-    fn input(&self, source: &Source, continuous: bool, journal: &Arc<Journal>) -> Result<Input> {
+    fn input(
+        &self,
+        (number, source): (usize, &Source),
+        continuous: bool,
+        journal: &Arc<Journal>,
+        watermarks: &Arc<Watermarks>,
+    ) -> Result<Input> {
         let (relation, columns, only_key) = match source {
             Source::Values(changes) => return Ok(Input::Fixed(vec![changes.clone()])),
-            Source::Relation { relation, columns, only_key } => (relation, columns, only_key),
+            Source::Relation { relation, columns, only_key, .. } => (relation, columns, only_key),
         };
+        let clock = watermarks.clock(number, relation, columns);
         match &relation.origin {
             Origin::External(options) => Ok(Input::Reader {
-                source: connector::open(relation, options, columns, continuous, journal)?,
+                source: connector::open(relation, options, columns, continuous, journal, clock)?,
                 is_table: relation.kind == Kind::Table,
             }),
             Origin::System => {
@@ -128,7 +133,8 @@ impl Session {
                 let feed = entry.filter(|entry| Arc::ptr_eq(&entry.relation, relation)).and_then(|entry| entry.feed);
                 let feed = feed.ok_or_else(|| Error::new(format!("`{}` was dropped", relation.name)))?;
                 if continuous {
-                    return Ok(Input::Subscription { feed, columns: columns.clone() });
+                    let clock = clock.map(|clock| InsertedClock::new(&relation.name, clock, journal)).transpose()?;
+                    return Ok(Input::Subscription { feed, columns: columns.clone(), clock });
                 }
                 let mut rows = match only_key {
                     Some(key) => feed.row_like(&row_with_key(relation, key)?, columns)?,

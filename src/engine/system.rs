@@ -20,15 +20,7 @@ type Queries = [(Arc<Relation>, Arc<Query>)];
 
 pub(super) fn relation(name: &str) -> Option<Arc<Relation>> {
     let schema = NAMES.contains(&name).then(|| rows(name, &[], &[]))?.ok()?.schema();
-    let (name, origin) = (name.to_owned(), Origin::System);
-    Some(Arc::new(Relation {
-        name,
-        kind: Kind::Table,
-        schema,
-        primary_key: Vec::new(),
-        origin,
-        depends_on: Vec::new(),
-    }))
+    Some(Arc::new(Relation::plain(name, Kind::Table, schema, Origin::System)))
 }
 
 /// `own` are the journals of the session's own statements.
@@ -75,6 +67,15 @@ fn query_rows(queries: &Queries) -> Result<RecordBatch> {
         integers("state_bytes", total(|meter| &meter.state_bytes)),
         integers("dropped_deletes", total(|meter| &meter.dropped)),
         integers("skipped", each().map(|query| query.journal.skipped())),
+        integers("late", each().map(|query| query.journal.late())),
+        (
+            "watermark",
+            Arc::new(
+                each()
+                    .map(|query| query.watermarks.slowest()?.watermark)
+                    .collect::<arrow::array::TimestampMicrosecondArray>(),
+            ),
+        ),
         ("lag", Arc::new(each().map(|query| i64::try_from(query.journal.lag()?).ok()).collect::<Int64Array>())),
         texts("error", statuses.iter().zip(each()).map(|((status, _), query)| error(status, query))),
     ])

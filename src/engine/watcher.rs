@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::planner::Operation;
+use crate::planner::{Emit, Operation};
 use crate::runtime::Query;
 
 /// How often a waiting statement looks up.
@@ -66,6 +66,15 @@ impl Activity<'_> {
                 tried.filter(|(_, step)| step.match_rate == Some(0.0)).max_by_key(|(_, step)| step.lookups)?;
             Some(format!("no row of {} has matched {} on {} yet", route.arriving, step.probed, step.key))
         };
+        let waits_for_time = match &node.operation {
+            Operation::Aggregate(groups) => groups.emit == Emit::OnClose,
+            Operation::Hold(threshold) => threshold.clock_lag.is_none(),
+            Operation::MultiJoin(join) => join.inputs.iter().any(|input| input.store.time.is_searched),
+            other => matches!(other, Operation::Number(_)),
+        };
+        if let Some(slowest) = self.0.watermarks.slowest().filter(|_| waits_for_time) {
+            return Some(format!("waiting for time to pass in {}: {slowest}", slowest.stream));
+        }
         Some(match node.operation {
             Operation::Scan(_) => format!("no input yet from {}", node.detail),
             Operation::Filter(_) => format!("no row has passed {} yet", node.detail),

@@ -7,6 +7,8 @@ mod limit;
 mod net;
 mod predicate;
 mod sort;
+mod timed;
+mod timeline;
 mod top_n;
 mod transform;
 mod unavailable;
@@ -18,9 +20,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::catalog::Settings;
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
-use crate::planner::{Node, Operation, Plan};
-use epochwise::Epochwise;
+use crate::planner::{AggregatePlan, NodeId, Operation, Plan};
+use epochwise::{EpochLogic, Epochwise};
 pub use join::{JoinMonitor, JoinReport, RouteReport, StepReport};
+pub use timeline::Timeline;
 pub use transform::{Transform, partition};
 
 /// Where an operator's output goes, and what it may ask of whoever runs it.
@@ -100,59 +103,88 @@ impl Instance {
     }
 }
 
+/// Makes each worker's share of an operator.
+struct Shares<'a> {
+    workers: usize,
+    meter: &'a Arc<Meter>,
+    timeline: &'a Arc<Timeline>,
+}
+
+impl Shares<'_> {
+    fn of<O: Operator + 'static>(&self, routing: Routing, share: impl Fn(usize) -> Result<O>) -> Result<Instance> {
+        let shares = (0..self.workers).map(|worker| Ok(Box::new(share(worker)?) as Box<dyn Operator>));
+        Ok(Instance::Stateful { routing, shares: shares.collect::<Result<_>>()?, monitor: None })
+    }
+
+    fn epochwise<L: EpochLogic + 'static>(
+        &self,
+        routing: Routing,
+        logic: impl Fn(usize) -> Result<L>,
+    ) -> Result<Instance> {
+        self.of(routing, |worker| Ok(Epochwise::new(logic(worker)?, self.meter, self.timeline)))
+    }
+}
+
 pub fn instantiate(
     plan: &Plan,
-    node: &Node,
+    id: NodeId,
     settings: &Settings,
     workers: usize,
     meter: &Arc<Meter>,
+    timeline: &Arc<Timeline>,
 ) -> Result<Instance> {
-    fn stateful<O: Operator + 'static>(
-        routing: Routing,
-        workers: usize,
-        share: impl Fn(usize) -> Result<O>,
-    ) -> Result<Instance> {
-        let shares = (0..workers).map(|worker| Ok(Box::new(share(worker)?) as Box<dyn Operator>));
-        Ok(Instance::Stateful { routing, shares: shares.collect::<Result<_>>()?, monitor: None })
-    }
+    let node = &plan.nodes[id];
     let input = node.inputs.first().map_or(node, |&input| &plan.nodes[input]);
     let stateless = |transform| Ok(Instance::Stateless(Arc::new(transform)));
-    let batch_rows = settings.batch_rows;
+    let (batch_rows, each) = (settings.batch_rows, Shares { workers, meter, timeline });
     match &node.operation {
         Operation::Scan(source) => Ok(Instance::Scan(*source)),
         Operation::Union => Ok(Instance::Union),
         Operation::Filter(predicate) => stateless(Transform::Filter(predicate.clone())),
         Operation::Project(expressions) => stateless(Transform::Project(expressions.clone(), node.schema.clone())),
         Operation::Repeat => stateless(Transform::Repeat),
+        Operation::Versions => stateless(Transform::Versions(node.schema.clone())),
+        Operation::Hold(threshold) => {
+            each.epochwise(Routing::Anywhere, |_| Ok(timed::Hold::new(*threshold, batch_rows)))
+        }
+        Operation::Age(threshold, emit) => {
+            each.epochwise(Routing::Anywhere, |_| Ok(timed::Age::new(*threshold, *emit, batch_rows)))
+        }
+        Operation::Stamp { renews } => {
+            each.epochwise(Routing::Anywhere, |_| Ok(timed::Stamp::new(*renews, &node.schema)))
+        }
+        Operation::Number(numbering) => each.epochwise(Routing::FirstWorker, |_| {
+            Ok(timed::Number::new(*numbering, id, timeline, &node.schema, batch_rows))
+        }),
+        Operation::Spread => each.epochwise(Routing::Anywhere, |_| Ok(timed::Spread::new(&node.schema, batch_rows))),
         Operation::MultiJoin(join) => {
-            let (shares, monitor) = join::instantiate(join, settings, workers, meter)?;
+            let (shares, monitor) = join::instantiate(join, settings, workers, meter, timeline)?;
             Ok(Instance::Stateful { routing: Routing::Anywhere, shares, monitor: Some(monitor) })
         }
-        Operation::Aggregate(plan) => stateful(Routing::by((0..plan.keys).collect()), workers, |worker| {
-            let groups = aggregate::Aggregate::new(plan, input, &node.schema, batch_rows, worker)?;
-            Ok(Epochwise::new(groups, meter))
+        Operation::Aggregate(plan @ AggregatePlan { has_panes: true, closing: Some(closing), .. }) => each
+            .epochwise(Routing::by((0..plan.keys - 1).collect()), |_| {
+                aggregate::Panes::new(plan, *closing, input, &node.schema, batch_rows)
+            }),
+        Operation::Aggregate(plan) => each.epochwise(Routing::by((0..plan.keys).collect()), |worker| {
+            aggregate::Aggregate::new(plan, input, &node.schema, batch_rows, worker)
         }),
-        Operation::TopN(plan) => stateful(Routing::by(plan.partition.clone()), workers, |_| {
-            Ok(Epochwise::new(top_n::TopN::new(plan, input, &node.schema, batch_rows)?, meter))
+        Operation::TopN(plan) => each.epochwise(Routing::by(plan.partition.clone()), |_| {
+            top_n::TopN::new(plan, input, &node.schema, batch_rows)
         }),
-        Operation::Sort(keys) => {
-            stateful(Routing::FirstWorker, workers, |_| Ok(Epochwise::new(sort::Sort::new(keys, batch_rows), meter)))
-        }
+        Operation::Sort(keys) => each.epochwise(Routing::FirstWorker, |_| Ok(sort::Sort::new(keys, batch_rows))),
         Operation::Limit { skip, fetch } => {
-            stateful(Routing::FirstWorker, workers, |_| Ok(Epochwise::new(limit::Limit::new(*skip, *fetch), meter)))
+            each.epochwise(Routing::FirstWorker, |_| Ok(limit::Limit::new(*skip, *fetch)))
         }
-        Operation::InOrder => {
-            stateful(Routing::FirstWorker, workers, |_| Ok(Epochwise::new(sort::InOrder::default(), meter)))
-        }
-        Operation::Upsert { key, emit, fills_unavailable } => {
+        Operation::InOrder => each.epochwise(Routing::FirstWorker, |_| Ok(sort::InOrder::default())),
+        Operation::Upsert { key, emit, fills_unavailable, expiry } => {
             let routed = if key.is_empty() { (0..node.schema.fields().len()).collect() } else { key.clone() };
-            stateful(Routing::by(routed), workers, |_| {
-                Ok(Epochwise::new(upsert::Upsert::new(&node.schema, key, *emit, *fills_unavailable, meter)?, meter))
+            each.epochwise(Routing::by(routed), |_| {
+                upsert::Upsert::new(&node.schema, key, *emit, *fills_unavailable, *expiry, meter)
             })
         }
         Operation::Net { retractions_first } => {
             let shared = net::Net::new(*retractions_first);
-            stateful(Routing::Anywhere, workers, |_| Ok(shared.share()))
+            each.of(Routing::Anywhere, |_| Ok(shared.share()))
         }
     }
 }

@@ -8,7 +8,8 @@ use datafusion_common::float_semantics::normalize_floats;
 
 use super::StateSize;
 use super::epochwise::EpochLogic;
-use crate::change::{ChangeBatch, rows_that_fit, value_bytes};
+use super::timeline::Moment;
+use crate::change::{ChangeBatch, Epoch, rows_that_fit, value_bytes};
 use crate::error::{Explained, Result};
 use crate::planner::SortKey;
 
@@ -91,7 +92,7 @@ impl EpochLogic for InOrder {
         Ok(None)
     }
 
-    fn close_epoch(&mut self) -> Result<Vec<ChangeBatch>> {
+    fn close_epoch(&mut self, _: Epoch, _: &Moment) -> Result<Vec<ChangeBatch>> {
         self.batches.sort_by_key(|changes| changes.sequence);
         Ok(std::mem::take(&mut self.batches))
     }

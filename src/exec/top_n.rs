@@ -15,7 +15,8 @@ use hashbrown::HashMap;
 use super::StateSize;
 use super::epochwise::EpochLogic;
 use super::sort::{sort_columns, sort_fields};
-use crate::change::{ChangeBatch, rows_that_fit};
+use super::timeline::Moment;
+use crate::change::{ChangeBatch, Epoch, rows_that_fit};
 use crate::error::{Explained, Result};
 use crate::planner::{Emit, Node, TopNPlan};
 use crate::types::{batch_of, cast};
@@ -189,10 +190,16 @@ impl EpochLogic for TopN {
         Ok(None)
     }
 
-    fn close_epoch(&mut self) -> Result<Vec<ChangeBatch>> {
+    fn close_epoch(&mut self, _: Epoch, _: &Moment) -> Result<Vec<ChangeBatch>> {
         match self.plan.emit {
             Emit::EachEpoch => self.flush(),
             Emit::AtEnd => Ok(Vec::new()),
+            // Its input is held back until then, so a window's rows all come in one epoch.
+            Emit::OnClose => {
+                let output = self.flush();
+                (self.partitions, self.size) = Default::default();
+                output
+            }
         }
     }
 

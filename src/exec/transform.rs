@@ -14,6 +14,7 @@ pub enum Transform {
     Filter(Predicate),
     Project(Vec<Expression>, SchemaRef),
     Repeat,
+    Versions(SchemaRef),
 }
 
 impl Transform {
@@ -29,6 +30,10 @@ impl Transform {
                     cast(&values.explained()?, field.data_type())
                 });
                 Ok(changes.with_rows(batch_of(schema, columns.collect::<Result<_>>()?, changes.len())?))
+            }
+            Self::Versions(schema) => {
+                let is_deleted: BooleanArray = (0..changes.len()).map(|row| changes.diff(row) < 0).collect();
+                Ok(ChangeBatch { diffs: None, ..changes.with_column(schema, std::sync::Arc::new(is_deleted))? })
             }
             Self::Repeat => {
                 let last = changes.rows.num_columns() - 1;

@@ -11,11 +11,13 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::SchemaRef;
 
 use super::epochwise::EpochLogic;
+use super::timeline::Moment;
 use super::{Meter, StateSize};
-use crate::change::{ChangeBatch, REPEATED_DELETE};
+use crate::change::{ChangeBatch, Epoch, REPEATED_DELETE};
 use crate::error::Result;
-use crate::planner::Emit;
-use crate::state::{Deaths, IndexSpec, KeyTable, Matching, RowId, Store, StoreSpec};
+use crate::planner::{Emit, Threshold};
+use crate::state::{Expiry, IndexSpec, KeyTable, Matching, RowId, Store, StoreSpec, TimeSpec};
+use crate::types::{TIMESTAMP, schema_of};
 
 pub(super) struct Upsert {
     store: Store,
@@ -23,6 +25,9 @@ pub(super) struct Upsert {
     is_keyed: bool,
     emit: Emit,
     fills_unavailable: bool,
+    expiry: Option<Threshold>,
+    /// The store's columns, if they end in one of when each row came.
+    stamped: Option<SchemaRef>,
     batches: Vec<ChangeBatch>,
     meter: Arc<Meter>,
 }
@@ -42,13 +47,29 @@ impl Upsert {
         key: &[usize],
         emit: Emit,
         fills_unavailable: bool,
+        expiry: Option<Threshold>,
         meter: &Arc<Meter>,
     ) -> Result<Self> {
         let is_keyed = !key.is_empty();
         let unique =
             is_keyed.then(|| IndexSpec { parts: key.iter().map(|&column| (column, Matching::Equal)).collect() });
+        let typed = schema.fields().iter().map(|field| ("", field.data_type().clone()));
+        let stamped = expiry.and_then(|expiry| expiry.clock_lag).map(|_| schema_of(typed.chain([("", TIMESTAMP)])));
+        let column = expiry.map(|expiry| expiry.column);
+        let time = TimeSpec {
+            columns: column.into_iter().collect(),
+            expiry: column.zip(Some(Expiry::Prompt)),
+            ..TimeSpec::default()
+        };
         Ok(Self {
-            store: Store::new(&StoreSpec::retracting(schema.clone(), Vec::new(), unique))?,
+            store: Store::new(&StoreSpec::retracting(
+                stamped.as_ref().unwrap_or(schema).clone(),
+                Vec::new(),
+                unique,
+                time,
+            ))?,
+            expiry,
+            stamped,
             key: if is_keyed { key.to_vec() } else { (0..schema.fields().len()).collect() },
             is_keyed,
             emit,
@@ -99,13 +120,9 @@ impl Upsert {
         }
         let births = recounted(batches, winners)?;
         let replaced: Vec<RowId> = outcomes.iter().filter_map(|outcome| outcome.stored).collect();
-        let retractions: Vec<ChangeBatch> =
-            self.store.gather(&replaced, &self.store.all_columns())?.iter().map(ChangeBatch::negated).collect();
-        let mut rows = replaced.into_iter();
-        let deaths = retractions
-            .iter()
-            .map(|old| Deaths { changes: old.clone(), rows: rows.by_ref().take(old.len()).collect() });
-        self.store.replace(deaths.collect(), births.clone())?;
+        let deaths = self.store.deaths_of(&replaced)?;
+        let retractions = deaths.iter().map(|deaths| deaths.changes.clone()).collect();
+        self.store.replace(deaths, births.clone())?;
         Ok([retractions, births].concat())
     }
 }
@@ -120,9 +137,15 @@ impl EpochLogic for Upsert {
         Ok(None)
     }
 
-    fn close_epoch(&mut self) -> Result<Vec<ChangeBatch>> {
+    fn close_epoch(&mut self, _: Epoch, now: &Moment) -> Result<Vec<ChangeBatch>> {
         let mut batches = std::mem::take(&mut self.batches);
         batches.sort_by_key(|changes| changes.sequence);
+        if let Some(schema) = &self.stamped {
+            for changes in &mut batches {
+                let stamps = arrow::array::TimestampMicrosecondArray::from_value(now.clock(), changes.len());
+                *changes = changes.with_column(schema, Arc::new(stamps))?;
+            }
+        }
         if self.fills_unavailable {
             super::unavailable::restore(&mut batches, &self.store, &self.key)?;
         }
@@ -134,7 +157,14 @@ impl EpochLogic for Upsert {
             self.store.apply_netted(netted.clone())?;
             netted
         };
-        Ok(if self.emit == Emit::EachEpoch { changes } else { Vec::new() })
+        self.expiry.iter().try_for_each(|expiry| self.store.expire(now.of(expiry.mark)))?;
+        match &self.stamped {
+            _ if self.emit == Emit::AtEnd => Ok(Vec::new()),
+            Some(schema) => {
+                changes.iter().map(|all| all.project(&(0..schema.fields().len() - 1).collect::<Vec<_>>())).collect()
+            }
+            None => Ok(changes),
+        }
     }
 
     fn finish(&mut self) -> Result<Vec<ChangeBatch>> {

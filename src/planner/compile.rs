@@ -18,7 +18,8 @@ use super::expr::{any, case, columns_in, is_fallible, rewrite, schema_for};
 use super::functions::{checked, round_half_even};
 use super::plan::{Expression, OnError, Predicate};
 use super::rel::Columns;
-use crate::error::{Explained, Result};
+use super::time_expr::{reads_clock, with_shifts};
+use crate::error::{Error, Explained, Result};
 
 /// Checks integer arithmetic, rounds in casts, keeps timestamps in microseconds, and folds constants.
 pub(super) fn normalise(expr: Expr, columns: &Columns, now: chrono::DateTime<chrono::Utc>) -> Result<Expr> {
@@ -35,7 +36,8 @@ pub(super) fn normalise(expr: Expr, columns: &Columns, now: chrono::DateTime<chr
         true => simplifier.coerce(rewrite(expr, in_microseconds), &schema).explained()?,
         false => expr,
     };
-    simplifier.simplify(rewrite(expr, |part| with_rounding(with_overflow_check(part, &schema), &schema))).explained()
+    let exact = rewrite(expr, |part| with_rounding(with_overflow_check(part, &schema), &schema));
+    Ok(rewrite(simplifier.simplify(exact).explained()?, |part| with_shifts(part, columns)))
 }
 
 fn nanosecond_cast(expr: &Expr) -> Option<(&Expr, DataType)> {
@@ -81,6 +83,10 @@ fn with_rounding(mut expr: Expr, schema: &DFSchema) -> Expr {
 }
 
 pub(super) fn expression(expr: &Expr, schema: &DFSchema, columns: &Columns) -> Result<Expression> {
+    if reads_clock(expr) {
+        let error = Error::unsupported("now() in the ON of an outer join, unless the time is the optional side's own,");
+        return Err(error.help("move the condition to WHERE, or into a subquery"));
+    }
     let guarded = guard(expr.clone(), columns);
     let mut properties = ExecutionProps::new();
     properties.mark_start_execution(CONFIG.clone());

@@ -14,6 +14,7 @@ use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use sqlparser::ast::{self, Query};
 use sqlparser::tokenizer::{Location, Span};
 
+use super::clauses::{self, JoinClause, TableClause};
 use super::functions::{FUNCTIONS, Types, function_names};
 use super::prepare::{self, FILE_SCHEMA};
 use super::{Resolver, coerce};
@@ -92,6 +93,11 @@ impl<'a> Context<'a> {
         rows.collect::<DfResult<_>>().map(Some).map_err(|error| planning_error(&error))
     }
 
+    pub(super) fn bind_constant(&self, value: &ast::Expr) -> Result<Expr> {
+        let bound = self.binder().sql_to_expr(value.clone(), &DFSchema::empty(), &mut PlannerContext::new());
+        bound.map_err(|error| planning_error(&error))
+    }
+
     pub(super) fn plan_type(&self, written: &ast::DataType) -> Result<DataType> {
         // Every time is kept in microseconds, whatever precision it is declared with.
         let data_type = match written {
@@ -143,6 +149,10 @@ impl ContextProvider for Context<'_> {
         Ok(table)
     }
 
+    fn get_table_function_source(&self, _: &str, arguments: Vec<Expr>) -> DfResult<Arc<dyn TableSource>> {
+        Ok(Arc::new(TableClause::new(arguments)?))
+    }
+
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
         &FUNCTIONS.planners
     }
@@ -152,7 +162,7 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        FUNCTIONS.scalar.get(name).cloned()
+        FUNCTIONS.scalar.get(name).cloned().or_else(|| (name == clauses::ON_JOIN).then(|| Arc::new(JoinClause.into())))
     }
 
     fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {

@@ -217,6 +217,12 @@ impl Decorrelator<'_> {
                 let (domain, every) = self.domain(free);
                 return Ok((domain.join(JoinKind::Left, rel, same_values(&grouped, &every)).map(counts), every));
             }
+            Op::Number(..) | Op::Age(..) => {
+                return Err(Error::unsupported(
+                    "RECENT or a window of rows over a subquery that reads the query around it",
+                ));
+            }
+            Op::Spread(_) | Op::Stamp(_) | Op::Versions(..) => {}
             Op::Sort(_) | Op::Repeat(_) | Op::Scan(..) | Op::Values(..) | Op::MultiJoin(_) => {}
         }
         Ok((rel, copies))

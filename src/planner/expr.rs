@@ -9,6 +9,7 @@ use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, Volatility, bin
 
 use super::functions::checked_operator;
 use super::rel::{ColumnId, ColumnSet, Columns};
+use super::time_expr::{TimeFunction, as_sum};
 use crate::error::{Explained, Result};
 use crate::state::Matching;
 use crate::types::schema_of;
@@ -107,6 +108,7 @@ pub(super) fn is_fallible(expr: &Expr, columns: &Columns) -> bool {
         {
             false
         }
+        _ if as_sum(part, columns).is_some() || TimeFunction::of(part).is_some() => false,
         Expr::BinaryExpr(BinaryExpr { op, .. }) if op.is_numerical_operators() => {
             !type_is(part, &DataType::is_floating)
         }
@@ -129,6 +131,7 @@ fn always_converts(from: &DataType, to: &DataType) -> bool {
         _ => None,
     };
     match (from, to) {
+        (DataType::Timestamp(own, _), DataType::Timestamp(other, _)) if own == other => true,
         _ if from == to || from.is_null() || is_widening(from, to) => true,
         (DataType::Decimal128(_, from_scale), DataType::Decimal128(_, to_scale)) if to_scale < from_scale => false,
         (_, DataType::Decimal128(..)) => whole_digits(from).is_some_and(|digits| Some(digits) <= whole_digits(to)),
@@ -162,7 +165,8 @@ pub(super) fn null_if_null(expr: &Expr) -> ColumnSet {
         Expr::ScalarFunction(call)
             if TOTAL_FUNCTIONS.contains(&call.name())
                 || ["abs", "substr", "date_trunc", "date_part", "get_field"].contains(&call.name())
-                || checked_operator(call).is_some() =>
+                || checked_operator(call).is_some()
+                || TimeFunction::of(expr).is_some() =>
         {
             all(&call.args.iter().collect::<Vec<_>>())
         }
@@ -206,6 +210,7 @@ pub(super) fn describe(expr: &Expr, columns: &Columns, qualified: bool) -> Strin
             Err(_) => value.to_string(),
         }),
         Expr::Cast(cast) => *cast.expr,
+        _ if let Some((function, arguments)) = TimeFunction::of(&part) => text(function.describe(arguments)),
         Expr::ScalarFunction(ref call) if let Some(operator) = checked_operator(call) => {
             binary_expr(call.args[0].clone(), operator, call.args[1].clone())
         }

@@ -15,6 +15,7 @@ use super::join_keys::{self, Flat, FlatBranch};
 use super::join_plan::Role;
 use super::plan::OnError;
 use super::rel::{ColumnId, Columns, JoinKind, Op, Rel};
+use super::window_join::SharedWindows;
 use crate::error::Result;
 use crate::state::Matching;
 
@@ -30,13 +31,14 @@ const FULL: &str = "a FULL join fuses only with FULL joins on the same USING or 
 const WIDE_KEY: &str = "the next join's key is computed from several of its inputs, or from its padding";
 const BLOCKED: &str = "an aggregate, a limit, a union or a volatile function stands between it and the next join";
 
-pub(super) fn fuse(rel: Rel, columns: &mut Columns, multi_join: bool) -> Result<Rel> {
-    Fusion { columns, multi_join }.fuse(rel, None)
+pub(super) fn fuse(rel: Rel, columns: &mut Columns, multi_join: bool, continuous: bool) -> Result<Rel> {
+    Fusion { columns, multi_join, continuous }.fuse(rel, None)
 }
 
 struct Fusion<'a> {
     columns: &'a mut Columns,
     multi_join: bool,
+    continuous: bool,
 }
 
 /// Joins flattened so far, with the columns that are computed from their result.
@@ -94,7 +96,7 @@ impl Fusion<'_> {
             Op::Join(JoinKind::Full, _) => self.full_join(rel)?,
             Op::Join(..) => {
                 let Tree { inputs, marks, branch, computed } = self.flatten(rel)?;
-                (Flat { inputs, marks, branches: vec![branch] }, computed)
+                (Flat { inputs, marks, branches: vec![branch], facts: Vec::new() }, computed)
             }
             _ => {
                 let passes_on = rel.is_row_wise() || matches!(rel.op, Op::Union(..)) && rel.inputs.len() == 1;
@@ -108,23 +110,31 @@ impl Fusion<'_> {
 
     fn close(
         &mut self,
-        flat: Flat,
+        mut flat: Flat,
         computed: HashMap<ColumnId, Expr>,
         split: Option<&str>,
         name: Option<String>,
     ) -> Result<Rel> {
+        let windows = SharedWindows::take_from(&mut flat, self.columns)?;
         let (mut join, last) = join_keys::multi_join(flat, split, self.columns)?;
+        if let Op::MultiJoin(graph) = &mut join.op {
+            super::ttl::apply(graph, &join.inputs, self.columns, self.continuous);
+        }
         join.name = name;
+        let join = match windows {
+            Some(windows) => windows.spread(join, last, self.columns)?,
+            None => join.filter(last),
+        };
         let mut computed: Vec<(ColumnId, Expr)> = computed.into_iter().collect();
         computed.sort_by_key(|(id, _)| *id);
-        Ok(join.filter(last).map(computed))
+        Ok(join.map(computed))
     }
 
     fn split_off(&mut self, tree: Tree, reason: &'static str) -> Result<Tree> {
         if tree.inputs.len() == 1 {
             return Ok(tree);
         }
-        let flat = Flat { inputs: tree.inputs, marks: tree.marks, branches: vec![tree.branch] };
+        let flat = Flat { inputs: tree.inputs, marks: tree.marks, branches: vec![tree.branch], facts: Vec::new() };
         Ok(Tree::of(self.close(flat, tree.computed, Some(reason), None)?))
     }
 
@@ -219,7 +229,7 @@ impl Fusion<'_> {
             FlatBranch { parts: (0..inputs.len()).map(part).collect(), filter: Vec::new() }
         };
         let branches = (0..inputs.len()).map(branch).collect();
-        Ok((Flat { marks: vec![None; inputs.len()], inputs, branches }, computed))
+        Ok((Flat { marks: vec![None; inputs.len()], inputs, branches, facts: Vec::new() }, computed))
     }
 
     /// The FULL joins at the top of `rel`, if each joins on the first key so far that is not NULL.

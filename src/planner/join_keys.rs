@@ -8,7 +8,8 @@ use datafusion_expr::{Expr, cast};
 use super::expr::{as_equality, columns_in, is_fallible, is_volatile, is_widening, null_if_null, type_of};
 use super::join_plan::Role;
 use super::lower::define;
-use super::rel::{Branch, ColumnId, ColumnSet, Columns, Conditions, Equality, JoinGraph, Op, Rel};
+use super::rel::{Branch, ColumnId, ColumnSet, Columns, Conditions, Edge, Equality, InputTiming, JoinGraph, Op, Rel};
+use super::time_expr::{TimeFunction, reads_clock};
 use crate::error::{Error, Result};
 use crate::state::Matching;
 
@@ -16,6 +17,7 @@ pub(super) struct Flat {
     pub inputs: Vec<Rel>,
     pub marks: Vec<Option<ColumnId>>,
     pub branches: Vec<FlatBranch>,
+    pub facts: Vec<Edge>,
 }
 
 #[derive(Default)]
@@ -85,17 +87,59 @@ struct KeyFinder<'a> {
     offered: Vec<ColumnSet>,
     terms: Vec<Term>,
     numbers: HashMap<Expr, usize>,
+    /// By input.
+    versions: Vec<Option<VersionTerms>>,
+}
+
+/// What a temporal join says of the input whose versions it reads.
+struct VersionTerms {
+    /// Each column of the primary key, and the term that an equality has for it.
+    key: Vec<(ColumnId, Option<usize>)>,
+    as_of: Option<usize>,
+}
+
+impl VersionTerms {
+    fn of(input: &Rel) -> Option<Self> {
+        let Op::Versions(relation, ids, _) = &input.core().op else { return None };
+        Some(Self { key: relation.primary_key.iter().map(|&column| (ids[column], None)).collect(), as_of: None })
+    }
+
+    /// The part of the key that `term` holds, unless another term does.
+    fn open_part(&mut self, term: &Expr) -> Option<&mut Option<usize>> {
+        let column = ColumnId::of(if let Expr::Cast(cast) = term { &cast.expr } else { term })?;
+        self.key.iter_mut().find(|(own, number)| *own == column && number.is_none()).map(|(_, number)| number)
+    }
+
+    fn resolve(&self, ids: &[ColumnId], columns: &Columns) -> Result<(ColumnId, Vec<ColumnId>)> {
+        let part = |&(own, term): &(ColumnId, Option<usize>)| {
+            let error = || Error::new("a temporal join must equate the whole PRIMARY KEY of the versioned side");
+            term.map(|term| ids[term])
+                .ok_or_else(|| error().help(format!("add an equality on `{}` to its ON", columns[own].name)))
+        };
+        let as_of = self.as_of.ok_or_else(|| Error::unsupported("FOR SYSTEM_TIME AS OF in this place"))?;
+        Ok((ids[as_of], self.key.iter().map(part).collect::<Result<_>>()?))
+    }
 }
 
 /// The MultiJoin, and the conditions that can raise an error and so must run above it.
 pub(super) fn multi_join(flat: Flat, split: Option<&str>, columns: &mut Columns) -> Result<(Rel, Vec<Expr>)> {
     let offered = flat.inputs.iter().map(Rel::columns).collect();
-    let mut finder = KeyFinder { columns, offered, terms: Vec::new(), numbers: HashMap::new() };
+    let mut finder = KeyFinder {
+        columns,
+        offered,
+        terms: Vec::new(),
+        numbers: HashMap::new(),
+        versions: flat.inputs.iter().map(VersionTerms::of).collect(),
+    };
     let (mut sorted, mut last) = (Vec::new(), Vec::new());
     for branch in flat.branches {
         let roles: Vec<Role> = branch.parts.iter().map(|(role, _)| *role).collect();
         let mut filter = finder.sort(branch.filter, &roles, None)?;
-        last.extend(filter.residual.extract_if(.., |condition| is_fallible(condition, finder.columns)));
+        last.extend(
+            filter
+                .residual
+                .extract_if(.., |condition| is_fallible(condition, finder.columns) || reads_clock(condition)),
+        );
         let parts = branch
             .parts
             .into_iter()
@@ -104,7 +148,7 @@ pub(super) fn multi_join(flat: Flat, split: Option<&str>, columns: &mut Columns)
         sorted.push((parts.collect::<Result<Vec<_>>>()?, filter));
     }
 
-    let terms = finder.terms;
+    let KeyFinder { terms, versions, .. } = finder;
     let mut classes = Components::new(terms.len());
     for conditions in sorted.iter().flat_map(|(parts, filter)| parts.iter().map(|(_, on)| on).chain([filter])) {
         conditions.equalities.iter().for_each(|&(a, b, _)| _ = classes.connect(a, b));
@@ -114,17 +158,36 @@ pub(super) fn multi_join(flat: Flat, split: Option<&str>, columns: &mut Columns)
     let conditions = |sorted: Sorted| Conditions {
         equalities: sorted.equalities.into_iter().map(|(a, b, matching)| Equality(ids[a], ids[b], matching)).collect(),
         residual: sorted.residual,
+        from_ttl: 0,
     };
     let branch = |(parts, filter): (Vec<(Role, Sorted)>, Sorted)| Branch {
         parts: parts.into_iter().map(|(role, on)| (role, conditions(on))).collect(),
         filter: conditions(filter),
     };
-    let graph = JoinGraph {
+    let timing = |versions: &Option<VersionTerms>| {
+        Ok(InputTiming {
+            as_of: versions.as_ref().map(|terms| terms.resolve(&ids, columns)).transpose()?,
+            ..InputTiming::default()
+        })
+    };
+    let mut graph = JoinGraph {
+        timing: versions.iter().map(timing).collect::<Result<_>>()?,
+        facts: flat.facts,
+        computed_above: Vec::new(),
         branches: sorted.into_iter().map(branch).collect(),
         marks: flat.marks,
         split: split.map(str::to_owned),
     };
-    let inputs = flat.inputs.into_iter().zip(computed).map(|(input, computed)| input.map(computed)).collect();
+    for (input, rel) in flat.inputs.iter().enumerate() {
+        if let (Some((as_of, _)), Some(own)) = (&graph.timing[input].as_of, rel.event_time()) {
+            let branch = &mut graph.branches[0];
+            let conditions =
+                if branch.parts[input].0 == Role::Inner { &mut branch.filter } else { &mut branch.parts[input].1 };
+            conditions.residual.push(own.expr().lt_eq(as_of.expr()));
+        }
+    }
+    let inputs: Vec<Rel> = flat.inputs.into_iter().zip(computed).map(|(input, computed)| input.map(computed)).collect();
+    graph.facts.extend(inputs.iter().flat_map(|input| super::bounds::facts_of(input, columns)));
     Ok((Rel::new(Op::MultiJoin(Box::new(graph)), inputs), last))
 }
 
@@ -165,14 +228,27 @@ impl KeyFinder<'_> {
         conjuncts.sort_by_cached_key(|conjunct| is_fallible(conjunct, self.columns));
         let (mut sorted, mut connected) = (Sorted::default(), Components::new(roles.len()));
         for conjunct in conjuncts {
+            if let Some((TimeFunction::HeldAt, [own, time])) = TimeFunction::of(&conjunct) {
+                self.note_as_of(own, time, roles)?;
+                continue;
+            }
             let Some((own, other, matching)) = self.as_key(&conjunct, roles, owner) else {
                 sorted.residual.push(conjunct);
                 continue;
             };
             // A key is computed for every row, partner or not, so one that can fail is a last resort.
             let was_needed = connected.connect(own.input, other.input);
-            if was_needed || !is_fallible(&conjunct, self.columns) {
-                sorted.equalities.push((self.number(own), self.number(other), matching));
+            let [is_own_key, is_other_key] =
+                [&own, &other].map(|term| matching == Matching::Equal && self.is_version_key(term));
+            // The version is picked by the primary key alone, and only then tested.
+            let is_barred = owner.is_some() && self.versions[own.input].is_some() && !is_own_key;
+            if !is_barred && (was_needed || is_own_key || !is_fallible(&conjunct, self.columns)) {
+                let is_other_key = is_other_key && owner.is_none();
+                sorted.equalities.push((
+                    self.number_key(own, is_own_key),
+                    self.number_key(other, is_other_key),
+                    matching,
+                ));
             } else {
                 sorted.residual.push(conjunct);
             }
@@ -185,8 +261,7 @@ impl KeyFinder<'_> {
         let data_type = type_of(left, self.columns).ok().filter(|found| !found.is_nested() && !found.is_null())?;
         (type_of(right, self.columns).ok()? == data_type).then_some(())?;
         let term = |value: &Expr| {
-            let read = *columns_in([value]).first()?;
-            let input = self.offered.iter().position(|offered| offered.contains(&read))?;
+            let input = self.input_of(value)?;
             let padded = roles[input] != Role::Inner && owner != Some(input);
             is_key_of(value, &self.offered[input], padded)
                 .then(|| Term { input, value: unwidened(value, self.columns).clone() })
@@ -194,6 +269,36 @@ impl KeyFinder<'_> {
         let (left, right) = (term(left)?, term(right)?);
         let (own, other) = if owner == Some(right.input) { (right, left) } else { (left, right) };
         (own.input != other.input && owner.is_none_or(|owner| owner == own.input)).then_some((own, other, matching))
+    }
+
+    fn input_of(&self, value: &Expr) -> Option<usize> {
+        let read = *columns_in([value]).first()?;
+        self.offered.iter().position(|offered| offered.contains(&read))
+    }
+
+    fn note_as_of(&mut self, own: &Expr, time: &Expr, roles: &[Role]) -> Result<()> {
+        let is_own_time = |&input: &usize| {
+            is_key_of(time, &self.offered[input], roles[input] != Role::Inner) && self.versions[input].is_none()
+        };
+        let input = self.input_of(time).filter(is_own_time).ok_or_else(|| {
+            Error::unsupported("AS OF a time that several inputs make up, or that a temporal join gives,")
+                .help("write AS OF o.ts")
+        })?;
+        let (term, own) = (self.number(Term { input, value: time.clone() }), self.input_of(own));
+        own.and_then(|own| self.versions[own].as_mut()).into_iter().for_each(|terms| terms.as_of = Some(term));
+        Ok(())
+    }
+
+    fn is_version_key(&mut self, term: &Term) -> bool {
+        self.versions[term.input].as_mut().is_some_and(|terms| terms.open_part(&term.value).is_some())
+    }
+
+    fn number_key(&mut self, term: Term, is_version_key: bool) -> usize {
+        let (input, value) = (term.input, term.value.clone());
+        let number = self.number(term);
+        let part = self.versions[input].as_mut().filter(|_| is_version_key).and_then(|terms| terms.open_part(&value));
+        part.into_iter().for_each(|part| *part = Some(number));
+        number
     }
 
     fn number(&mut self, term: Term) -> usize {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
+use super::marks::{Bound, MarkId, Threshold};
 use super::plan::{Emit, Predicate};
 use crate::state::{Matching, StoreSpec};
 use crate::stats::{Shape, StepSet, bit};
@@ -24,12 +25,21 @@ pub struct JoinPlan {
     pub split: Option<String>,
 }
 
+impl JoinPlan {
+    /// Whether time alone can give it work.
+    pub fn is_timed(&self) -> bool {
+        self.inputs.iter().any(|input| input.expiry.is_some() || input.store.time.is_searched)
+    }
+}
+
 #[derive(Debug)]
 pub struct JoinInput {
     pub name: String,
     pub store: StoreSpec,
     /// For each index, its key as the query spells it.
     pub keys: Vec<String>,
+    pub expiry: Option<Threshold>,
+    pub bound: Bound,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +61,9 @@ pub enum Trigger {
     /// A key of the input gains its first match or loses its last. One changed row stands for the
     /// key, and this step, which probes the same input, finds the results that flip.
     Flip { step: usize },
+    /// The watermark says that this step will find no more matches for a stored row of the input, and so its
+    /// padding is born if it has none. Such a step has no flips that retract.
+    Ripen { step: usize },
 }
 
 #[derive(Debug)]
@@ -112,6 +125,47 @@ pub struct Step {
     pub accesses: Vec<Lookup>,
     /// The part of an outer, semi or anti step's ON that its key does not cover.
     pub residual: Option<Condition>,
+    /// Limits on the time that the input's rows are ordered by. The conditions are tested all the same.
+    pub band: Vec<Limit>,
+    pub deadline: Option<Deadline>,
+    pub as_of: Option<AsOf>,
+}
+
+impl Step {
+    /// The steps whose rows it reads, other than for its key.
+    pub fn reads(&self) -> StepSet {
+        let deadline = self.deadline.map_or(0, |deadline| steps_of(&[deadline.cell]));
+        self.residual.as_ref().map_or(0, |residual| steps_of(&residual.cells)) | deadline
+    }
+
+    /// The time whose version this access goes straight to, if it can with the steps that are `known`.
+    pub fn picks_version(&self, access: usize, known: StepSet) -> Option<Cell> {
+        let can_pick =
+            |as_of: &AsOf| as_of.index == self.accesses[access].index && steps_of(&[as_of.time]) & !known == 0;
+        self.as_of.filter(can_pick).map(|as_of| as_of.time)
+    }
+}
+
+/// A match's time is from `least` to `most` after the one in `cell`.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    pub cell: Cell,
+    pub least: Option<i64>,
+    pub most: Option<i64>,
+}
+
+/// A step's padding waits until `cell` is NULL or below `mark`.
+#[derive(Clone, Copy, Debug)]
+pub struct Deadline {
+    pub cell: Cell,
+    pub mark: MarkId,
+}
+
+/// The time whose version a step wants, and the index that lists each key's versions.
+#[derive(Clone, Copy, Debug)]
+pub struct AsOf {
+    pub time: Cell,
+    pub index: usize,
 }
 
 #[derive(Debug)]
@@ -125,6 +179,11 @@ pub struct Lookup {
 pub enum Check {
     Equal(Cell, Cell, Matching),
     Holds(Condition),
+    /// The step's row is the version that held at this time.
+    Version {
+        step: usize,
+        time: Cell,
+    },
 }
 
 impl Check {
@@ -132,6 +191,7 @@ impl Check {
         match self {
             Self::Equal(left, right, _) => vec![*left, *right],
             Self::Holds(condition) => condition.cells.clone(),
+            Self::Version { step, time } => vec![Cell { slot: Slot::Step(*step), column: 0 }, *time],
         }
     }
 }

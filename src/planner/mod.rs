@@ -1,12 +1,15 @@
 //! A query's syntax tree to a [`Plan`].
 //!
-//! 1. [`prepare`] refuses the clauses that DataFusion would ignore, and rewrites those it gets wrong.
+//! 1. [`prepare`] refuses the clauses that DataFusion would ignore, and rewrites those it gets wrong or
+//!    does not know ([`clauses`]).
 //! 2. DataFusion resolves names and coerces types ([`context`]). None of its optimizer rules run.
 //! 3. [`lower`] gives a [`Rel`](rel::Rel), in which subqueries are joins.
 //! 4. [`pushdown`] moves filters towards the inputs, and [`fuse`] flattens joins into MultiJoins.
 //! 5. [`build`] drops unused columns and gives the plan, with each MultiJoin's [`routes`].
 
+mod bounds;
 mod build;
+mod clauses;
 mod coerce;
 mod compile;
 mod context;
@@ -17,14 +20,19 @@ mod fuse;
 mod join_keys;
 mod join_plan;
 mod lower;
+mod marks;
 mod names;
 mod plan;
 mod prepare;
 mod pushdown;
 mod rel;
+mod route_times;
 mod routes;
 mod subquery;
+mod time_expr;
+mod ttl;
 mod using;
+mod window_join;
 
 use std::sync::Arc;
 
@@ -39,6 +47,7 @@ use context::Context;
 pub use functions::function_names;
 pub use join_plan::*;
 use lower::{Lowered, Lowering};
+pub use marks::*;
 pub use plan::*;
 
 /// How the planner learns of the relations that a query names.
@@ -63,7 +72,11 @@ pub fn plan_query(query: &Query, audience: Audience, resolver: &dyn Resolver, se
     let (context, mut lowering) = (Context::new(resolver), Lowering::default());
     let logical = context.plan_query(query)?;
     let names = logical.schema().fields().iter().map(|field| names::shown_name(field.name())).collect();
-    let lowered = lowering.plan(&logical)?;
+    let mut lowered = lowering.plan(&logical)?;
+    if lowering.reads_clock && is_continuous(&lowered, audience) {
+        lowering = Lowering::with_running_clock();
+        lowered = lowering.plan(&logical)?;
+    }
     Ok(Plan { depends_on: context.named_relations(), ..finish(lowering, lowered, names, audience, settings)? })
 }
 
@@ -91,6 +104,15 @@ pub fn plan_type(data_type: &ast::DataType, resolver: &dyn Resolver) -> Result<D
     Context::new(resolver).plan_type(data_type)
 }
 
+/// The delay of a watermark, in microseconds.
+pub fn plan_delay(delay: &ast::Expr, resolver: &dyn Resolver) -> Result<i64> {
+    Lowering::default().span(&Context::new(resolver).bind_constant(delay)?, "a watermark's delay", 0)
+}
+
+fn is_continuous(lowered: &Lowered, audience: Audience) -> bool {
+    audience != Audience::Client || lowered.rel.any_relation(&Relation::is_endless)
+}
+
 fn finish(
     lowering: Lowering,
     lowered: Lowered,
@@ -98,8 +120,7 @@ fn finish(
     audience: Audience,
     settings: &Settings,
 ) -> Result<Plan> {
-    let continuous = audience != Audience::Client || lowered.rel.any_relation(&Relation::is_endless);
-    let mut columns = lowering.finish(continuous)?;
-    let rel = fuse::fuse(pushdown::push_filters(lowered.rel, &columns), &mut columns, settings.multi_join)?;
+    let (continuous, mut columns) = (is_continuous(&lowered, audience), lowering.columns);
+    let rel = fuse::fuse(pushdown::push_filters(lowered.rel, &columns), &mut columns, settings.multi_join, continuous)?;
     build::build(rel, &names.into_iter().zip(lowered.columns).collect::<Vec<_>>(), &columns, audience, continuous)
 }

@@ -8,6 +8,7 @@ use datafusion_common::ScalarValue;
 use datafusion_physical_expr::PhysicalExpr;
 
 use super::join_plan::JoinPlan;
+use super::marks::{Bound, Mark, Numbering, Threshold, WindowPace};
 use crate::catalog::Relation;
 use crate::change::ChangeBatch;
 
@@ -19,6 +20,7 @@ pub struct Plan {
     /// Each node comes after its inputs, and the last gives the result.
     pub nodes: Vec<Node>,
     pub sources: Vec<Source>,
+    pub marks: Vec<Mark>,
     /// The result's columns, under the names that the query gives them.
     pub schema: SchemaRef,
     /// The rows after which the result is complete, whatever input is left.
@@ -30,6 +32,14 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether its result changes as the clock runs.
+    pub fn follows_clock(&self) -> bool {
+        self.nodes.iter().any(|node| match node.operation {
+            Operation::Hold(threshold) | Operation::Age(threshold, _) => threshold.clock_lag.is_some(),
+            _ => false,
+        })
+    }
+
     pub fn retracts(&self) -> bool {
         self.nodes.last().is_some_and(|root| root.retracts)
     }
@@ -43,6 +53,7 @@ pub enum Source {
         columns: Vec<usize>,
         /// The primary key of the only row that can matter, if the query names one.
         only_key: Option<Vec<ScalarValue>>,
+        pace: Option<WindowPace>,
     },
     Values(ChangeBatch),
 }
@@ -55,6 +66,10 @@ pub struct Node {
     pub retracts: bool,
     /// Whether an input that never ends leads here.
     pub endless: bool,
+    /// Whether the rows that it has given and not retracted can pile up without limit.
+    pub grows: bool,
+    /// If it has state.
+    pub bound: Option<Bound>,
     /// What EXPLAIN says after the operation's name.
     pub detail: String,
 }
@@ -84,7 +99,22 @@ pub enum Operation {
         emit: Emit,
         /// Whether Debezium's placeholder stands for the value that the key had.
         fills_unavailable: bool,
+        /// Rows below it are forgotten. If it goes by the clock, its column is one that the operator adds.
+        expiry: Option<Threshold>,
     },
+    /// Turns a source's upserts and deletes into insertions, with a last column that is true for a delete.
+    Versions,
+    /// Gives each change once it has passed.
+    Hold(Threshold),
+    /// Takes each change back once it has passed.
+    Age(Threshold, Emit),
+    /// Adds the clock's time as a last column.
+    Stamp {
+        renews: bool,
+    },
+    Number(Numbering),
+    /// Gives each row once for every id between its last two columns, which one column replaces.
+    Spread,
     /// To a person reading changes, an update is the old row and then the new.
     Net {
         retractions_first: bool,
@@ -107,6 +137,12 @@ impl Operation {
             Self::InOrder => "InOrder",
             Self::Upsert { .. } => "Upsert",
             Self::Net { .. } => "Net",
+            Self::Versions => "Versions",
+            Self::Hold(_) => "Hold",
+            Self::Age(..) => "Age",
+            Self::Stamp { .. } => "Stamp",
+            Self::Number(_) => "Number",
+            Self::Spread => "Spread",
         }
     }
 }
@@ -117,6 +153,8 @@ pub enum Emit {
     EachEpoch,
     /// Only the final result, which therefore never retracts.
     AtEnd,
+    /// Only the final result of each window, when that closes.
+    OnClose,
 }
 
 /// A conjunction. A row that any conjunct rejects raises no error in another.
@@ -142,6 +180,10 @@ pub struct AggregatePlan {
     pub keys: usize,
     pub calls: Vec<AggregateCall>,
     pub emit: Emit,
+    /// A group whose key has passed it gets no more rows.
+    pub closing: Option<Threshold>,
+    /// Whether the input has, in place of the last key, the first and last of a range of them.
+    pub has_panes: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -4,6 +4,9 @@
 //! nothing of `FROM 'file'`.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
 
 use sqlparser::ast::{
     AccessExpr, Expr, FunctionArguments, Ident, JoinConstraint, JoinOperator, LimitClause, ObjectName, Query, Select,
@@ -13,9 +16,9 @@ use sqlparser::ast::{
 
 use super::context::Context;
 use super::names::{mark_repeated_names, name_nested_fields, name_results};
-use super::using;
+use super::{clauses, using};
 use crate::error::{Error, Result, refuse};
-use crate::sql::Name;
+use crate::sql::{self, Name};
 
 /// The schema under which a file's path is passed to DataFusion as a table's name.
 pub(super) const FILE_SCHEMA: &str = "$file";
@@ -175,15 +178,31 @@ fn check_joins(from: &TableWithJoins) -> Result<()> {
     })
 }
 
+/// What a query calls a file unless it says otherwise.
+pub(super) fn file_alias(path: &str) -> String {
+    path.rsplit('/').next().unwrap_or_default().split('.').next().unwrap_or_default().to_lowercase()
+}
+
 fn check_table(factor: &mut TableFactor) -> Result<()> {
+    clauses::note_version(factor);
+    let is_known = |name: &str| name == sql::WITHIN || sql::TABLE_FUNCTIONS.contains(&name);
+    if clauses::call_in(factor).is_some_and(|(name, _)| is_known(&name)) {
+        return Ok(());
+    }
     match factor {
         TableFactor::Table { name, args: Some(_), .. } | TableFactor::Function { name, .. } => {
-            Err(Error::unsupported(format!("the table function {name}")))
+            Err(Error::unsupported(format!("the table function {name}"))
+                .suggest(&name.to_string(), sql::TABLE_FUNCTIONS))
         }
         TableFactor::Table { name, alias, with_hints, version, with_ordinality, partitions, sample, .. } => {
             refuse(&[
                 (!with_hints.is_empty(), "a table hint"),
-                (version.is_some(), "a table version"),
+                (
+                    version
+                        .as_ref()
+                        .is_some_and(|version| !matches!(version, sqlparser::ast::TableVersion::ForSystemTimeAsOf(_))),
+                    "a table version",
+                ),
                 (*with_ordinality, "WITH ORDINALITY"),
                 (!partitions.is_empty(), "PARTITION"),
                 (sample.is_some(), "TABLESAMPLE"),
@@ -191,10 +210,7 @@ fn check_table(factor: &mut TableFactor) -> Result<()> {
             if let [Some(path)] = name.0.iter().map(|part| part.as_ident().cloned()).collect::<Vec<_>>().as_slice()
                 && path.quote_style == Some('\'')
             {
-                let file_name = path.value.rsplit('/').next().unwrap_or_default();
-                alias.get_or_insert_with(|| {
-                    table_alias(&file_name.split('.').next().unwrap_or_default().to_lowercase())
-                });
+                alias.get_or_insert_with(|| table_alias(&file_alias(&path.value)));
                 *name = ObjectName::from(
                     [FILE_SCHEMA, &path.value].map(|part| Ident::with_quote_and_span('"', path.span, part)).to_vec(),
                 );
@@ -230,6 +246,12 @@ impl VisitorMut for Rewriter<'_> {
         ControlFlow::Continue(())
     }
 
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        let span = factor.span();
+        let ready = |input: &mut TableFactor| check_table(input).and_then(|()| self.schema_of(input));
+        flow(clauses::expand_call(factor, ready).map_err(|error| error.at(span)))
+    }
+
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         let order_by = query.order_by.as_mut().filter(|_| matches!(*query.body, SetExpr::Select(_)));
         flow(self.rewrite(&mut query.body, order_by))?;
@@ -243,9 +265,10 @@ impl Rewriter<'_> {
         match body {
             SetExpr::Select(select) => {
                 using::expand(select, order_by, &|factor| self.columns_of(factor))?;
+                select.from.iter_mut().try_for_each(clauses::move_into_conditions)?;
                 name_nested_fields(select);
                 mark_repeated_names(select);
-                Ok(())
+                clauses::apply_hints(select)
             }
             SetExpr::SetOperation { left, right, .. } => {
                 self.rewrite(left, None).and_then(|()| self.rewrite(right, None))
@@ -256,14 +279,18 @@ impl Rewriter<'_> {
     }
 
     fn columns_of(&self, factor: &TableFactor) -> Result<Vec<String>> {
-        let mut query = *crate::sql::parse_query("SELECT * FROM t")?;
-        if let SetExpr::Select(select) = &mut *query.body {
-            select.from[0].relation = factor.clone();
+        if clauses::call_in(factor).is_some() {
+            return Ok(Vec::new());
         }
+        Ok(self.schema_of(factor)?.fields().iter().map(|field| field.name().clone()).collect())
+    }
+
+    fn schema_of(&self, factor: &TableFactor) -> Result<Arc<Schema>> {
+        let mut query = clauses::all_of(factor.clone())?;
         for with in self.scopes.iter().rev().flatten().filter(|with| !with.cte_tables.is_empty()) {
             let body = Box::new(SetExpr::Query(Box::new(query)));
             query = Query { with: Some(with.clone()), body, ..*crate::sql::parse_query("SELECT 1")? };
         }
-        Ok(self.context.bind(query)?.schema().fields().iter().map(|field| field.name().clone()).collect())
+        Ok(self.context.bind(query)?.schema().inner().clone())
     }
 }

@@ -10,7 +10,8 @@ use datafusion_expr::{BinaryExpr, Expr, Operator};
 
 use super::expr::{as_equality, columns_in, is_fallible, is_volatile, null_if_null, rejected_if_null, substitute};
 use super::plan::OnError;
-use super::rel::{ColumnId, ColumnSet, Columns, JoinKind, Op, Rel, TopN};
+use super::rel::{ColumnId, ColumnSet, Columns, JoinKind, Op, Rel, Spread, TopN};
+use super::time_expr::TimeFunction;
 
 /// What is known of the rows that will be kept above a node.
 #[derive(Default)]
@@ -100,7 +101,10 @@ impl Pushdown<'_> {
                 demands.conjuncts.retain(|conjunct| !absorb_bound(top, conjunct));
                 vec![self.for_whole_groups(&mut demands, &top.partition.iter().copied().collect())]
             }
-            Op::Sort(_) | Op::Repeat(_) => vec![std::mem::take(&mut demands)],
+            Op::Sort(_) | Op::Repeat(_) | Op::Age(..) => vec![std::mem::take(&mut demands)],
+            Op::Stamp(id) | Op::Spread(Spread { id, .. }) => {
+                vec![demands.split_off(|expr| !columns_in([expr]).contains(id))]
+            }
             _ => Vec::new(),
         };
         let mut below = below.into_iter();
@@ -138,7 +142,9 @@ impl Pushdown<'_> {
         }
         if *kind == JoinKind::Inner {
             below[1] = self.for_side(&mut demands, &rel.inputs[1], &sides[1]);
-            let belongs_here = |conjunct: &Expr| !is_fallible(conjunct, self.columns) || could_be_key(conjunct);
+            let belongs_here = |conjunct: &Expr| {
+                !is_fallible(conjunct, self.columns) || could_be_key(conjunct) || TimeFunction::of(conjunct).is_some()
+            };
             on.extend(demands.conjuncts.extract_if(.., |conjunct| !is_volatile(conjunct) && belongs_here(conjunct)));
         } else if *kind != JoinKind::Full {
             let mut matching = Demands::default();
@@ -155,6 +161,10 @@ impl Pushdown<'_> {
 
     /// Takes the conditions that read one side of a join alone.
     fn for_side(&self, demands: &mut Demands, side: &Rel, columns: &ColumnSet) -> Demands {
+        // A version that fails a condition still ends the one before it.
+        if matches!(side.core().op, Op::Versions(..)) {
+            return Demands::default();
+        }
         let is_join = matches!(side.core().op, Op::Join(..));
         let mut moved = demands.split_off(|expr| reads_only(expr, columns));
         let stays = |conjunct: &Expr| is_fallible(conjunct, self.columns) && !(is_join && could_be_key(conjunct));

@@ -17,6 +17,7 @@ use super::join_plan::Role;
 use super::plan::{AggregateFunction, OnError};
 use crate::catalog::Relation;
 use crate::state::Matching;
+use crate::time::Scale;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct ColumnId(usize);
@@ -45,6 +46,10 @@ pub(super) struct ColumnInfo {
     pub table: Option<String>,
     pub name: String,
     pub data_type: DataType,
+    /// Whether it is a window's id, start or end.
+    pub is_window: bool,
+    /// Columns of the same row whose values, under these scales, it is never below.
+    pub follows: Vec<(ColumnId, Scale)>,
 }
 
 /// What is known of each column id.
@@ -53,14 +58,28 @@ pub(super) struct Columns(Vec<ColumnInfo>);
 
 impl Columns {
     pub(super) fn add(&mut self, name: impl Into<String>, data_type: DataType) -> ColumnId {
-        self.0.push(ColumnInfo { table: None, name: name.into(), data_type });
+        self.0.push(ColumnInfo { table: None, name: name.into(), data_type, is_window: false, follows: Vec::new() });
         ColumnId(self.0.len() - 1)
     }
 
     /// A new column with another's name and type.
     pub(super) fn copy(&mut self, other: ColumnId) -> ColumnId {
-        self.0.push(self[other].clone());
+        self.0.push(ColumnInfo { follows: Vec::new(), ..self[other].clone() });
         ColumnId(self.0.len() - 1)
+    }
+
+    /// A column, and then all that it follows, each with the scales that lead from there to it.
+    pub(super) fn floors(&self, id: ColumnId) -> Vec<(ColumnId, Vec<Scale>)> {
+        let (mut floors, mut at) = (vec![(id, Vec::new())], 0);
+        while let Some((above, scales)) = floors.get(at).cloned() {
+            for &(below, scale) in &self[above].follows {
+                if floors.iter().all(|(known, _)| *known != below) {
+                    floors.push((below, [&[scale], &scales[..]].concat()));
+                }
+            }
+            at += 1;
+        }
+        floors
     }
 
     /// Ids rise, so this one parts the columns made so far from those made later.
@@ -89,6 +108,8 @@ pub(super) struct Rel {
     pub inputs: Vec<Rel>,
     /// What the query calls it, if anything.
     pub name: Option<String>,
+    /// From a hint, which overrides a stream's own.
+    pub ttl: Option<i64>,
 }
 
 #[derive(Clone, Debug)]
@@ -116,6 +137,73 @@ pub(super) enum Op {
     },
     /// Gives each row as many times as this column says.
     Repeat(ColumnId),
+    /// Every row that a keyed relation has had. The last column is true for a delete.
+    Versions(Arc<Relation>, Vec<ColumnId>, ColumnId),
+    /// Adds this column, of row numbers.
+    Number(ColumnId, Numbered),
+    /// Adds this column, of when each row came.
+    Stamp(ColumnId),
+    /// Keeps the rows whose value in this column is at most so much below the latest.
+    Age(ColumnId, i64),
+    Spread(Spread),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Numbered {
+    OnArrival,
+    InPartition,
+    ByTime(ColumnId),
+}
+
+/// Gives each row once for every `id` from its `first` to its `last`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Spread {
+    pub first: ColumnId,
+    pub last: ColumnId,
+    pub id: ColumnId,
+    /// The most that those two differ by.
+    pub widest: i64,
+}
+
+/// `low` exceeds `high` by at most `excess`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Edge {
+    pub low: ColumnId,
+    pub high: ColumnId,
+    pub excess: i64,
+    /// Whether it is from a condition that no key covers.
+    pub is_range: bool,
+}
+
+impl Edge {
+    pub(super) fn fact(low: ColumnId, high: ColumnId, excess: i64) -> Self {
+        Self { low, high, excess, is_range: false }
+    }
+}
+
+/// A row matches none that comes more than `ttl` after its `time`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lifetime {
+    pub time: ColumnId,
+    pub ttl: i64,
+}
+
+/// What time means to one input of a MultiJoin.
+#[derive(Clone, Debug, Default)]
+pub(super) struct InputTiming {
+    pub event_time: Option<ColumnId>,
+    /// A column that the join adds, of when each row came.
+    pub stamp: Option<ColumnId>,
+    pub lifetime: Option<Lifetime>,
+    /// In a temporal join, the time whose version is wanted, and the columns that hold the key.
+    pub as_of: Option<(ColumnId, Vec<ColumnId>)>,
+}
+
+impl InputTiming {
+    /// Its time of the kind that another input's lifetime goes by.
+    pub(super) fn time_like(&self, other: &Self) -> Option<ColumnId> {
+        if other.event_time.is_some() { self.event_time } else { self.stamp }
+    }
 }
 
 pub(super) type Order = Vec<(ColumnId, SortOptions)>;
@@ -162,6 +250,12 @@ pub(super) struct JoinGraph {
     /// For each input, the column that says whether it has a match.
     pub marks: Vec<Option<ColumnId>>,
     pub split: Option<String>,
+    /// By input.
+    pub timing: Vec<InputTiming>,
+    /// Bounds that hold within each row of an input.
+    pub facts: Vec<Edge>,
+    /// Columns that will be computed from the result, and rise with its times.
+    pub computed_above: Vec<ColumnId>,
 }
 
 /// The product of the inner inputs, joined to each other input in turn, and then filtered.
@@ -176,6 +270,8 @@ pub(super) struct Branch {
 pub(super) struct Conditions {
     pub equalities: Vec<Equality>,
     pub residual: Vec<Expr>,
+    /// How many of those, at the end, the query did not write, but come from a ttl.
+    pub from_ttl: usize,
 }
 
 /// Two columns of different inputs. In an ON, the first is that input's own.
@@ -184,7 +280,7 @@ pub(super) struct Equality(pub ColumnId, pub ColumnId, pub Matching);
 
 impl Rel {
     pub(super) fn new(op: Op, inputs: Vec<Rel>) -> Self {
-        Self { op, inputs, name: None }
+        Self { op, inputs, name: None, ttl: None }
     }
 
     pub(super) fn under(self, op: Op) -> Self {
@@ -243,13 +339,58 @@ impl Rel {
                 columns.extend(keys.iter().map(|(id, _)| id).chain(calls.iter().map(|call| &call.output)));
             }
             Op::TopN(top) => columns.extend(top.number),
+            Op::Versions(_, own, is_deleted) => columns.extend(own.iter().chain([is_deleted])),
+            Op::Number(id, _) | Op::Stamp(id) | Op::Spread(Spread { id, .. }) => columns.extend([id]),
+            Op::Age(..) => {}
             Op::Filter(..) | Op::Join(..) | Op::Sort(_) | Op::Limit { .. } | Op::Repeat(_) => {}
         }
     }
 
     pub(super) fn any_relation(&self, test: &dyn Fn(&Relation) -> bool) -> bool {
-        matches!(&self.op, Op::Scan(relation, _) if test(relation))
+        matches!(&self.op, Op::Scan(relation, _) | Op::Versions(relation, ..) if test(relation))
             || self.inputs.iter().any(|input| input.any_relation(test))
+    }
+
+    /// The column that holds each row's event time. Of a join's, it is that of the first input that has one.
+    pub(super) fn event_time(&self) -> Option<ColumnId> {
+        match &self.op {
+            Op::Scan(relation, ids) | Op::Versions(relation, ids, _) => Some(ids[relation.timing.event_time?.column]),
+            Op::Union(own, sources) => {
+                let place = |(input, source): (&Rel, &Vec<ColumnId>)| {
+                    source.iter().position(|&id| Some(id) == input.event_time())
+                };
+                let mut places = self.inputs.iter().zip(sources).map(place);
+                let first = places.next()??;
+                places.all(|place| place == Some(first)).then(|| own[first])
+            }
+            Op::Join(JoinKind::Inner, _) => self.inputs.iter().find_map(Self::event_time),
+            Op::MultiJoin(graph) if let [branch] = &graph.branches[..] => {
+                let inner = self.inputs.iter().zip(&branch.parts).filter(|(_, (role, _))| *role == Role::Inner);
+                inner.filter_map(|(input, _)| input.event_time()).next()
+            }
+            Op::Join(JoinKind::Full, _) | Op::MultiJoin(_) | Op::Aggregate { .. } | Op::TopN(_) | Op::Limit { .. } => {
+                None
+            }
+            _ => self.inputs.first()?.event_time(),
+        }
+    }
+
+    /// How long a join that reads it keeps a row.
+    pub(super) fn ttl(&self) -> Option<i64> {
+        self.ttl.or_else(|| match &self.op {
+            Op::Scan(relation, _) => relation.timing.ttl,
+            Op::Join(..) | Op::MultiJoin(_) | Op::Aggregate { .. } | Op::TopN(_) | Op::Limit { .. } => None,
+            _ => self.inputs.iter().map(Self::ttl).collect::<Option<Vec<i64>>>()?.into_iter().max(),
+        })
+    }
+
+    /// A join's goes to its inputs, since it may be fused with the one that reads it.
+    pub(super) fn set_ttl(&mut self, ttl: i64) {
+        let core = self.core_mut();
+        match core.op {
+            Op::Join(..) => core.inputs.iter_mut().for_each(|input| input.set_ttl(ttl)),
+            _ => core.ttl = Some(ttl),
+        }
     }
 
     /// Columns in which no two rows agree, and how they compare.
@@ -260,7 +401,7 @@ impl Rel {
             }
             Op::Aggregate { keys, .. } => Some((keys.iter().map(|(id, _)| *id).collect(), Matching::NotDistinct)),
             Op::TopN(top) if top.fetch == Some(1) => Some((top.partition.clone(), Matching::NotDistinct)),
-            Op::Filter(..) | Op::Map(_) | Op::TopN(_) => self.inputs[0].unique_key(),
+            Op::Filter(..) | Op::Map(_) | Op::TopN(_) | Op::Age(..) => self.inputs[0].unique_key(),
             _ => None,
         }
     }

@@ -13,9 +13,12 @@ use datafusion_expr::Expr;
 use super::compile;
 use super::expr::{columns_in, describe_all, is_fallible, rejected_if_null, schema_for};
 use super::join_keys::Components;
-use super::join_plan::{Cell, Check, Condition, KeyClass, Lookup, Role, Route, Slot, Step, Trigger, steps_of};
+use super::join_plan::{
+    AsOf, Cell, Check, Condition, Deadline, KeyClass, Limit, Lookup, Role, Route, Slot, Step, Trigger, steps_of,
+};
 use super::plan::OnError;
 use super::rel::{Branch, ColumnId, Columns, Conditions, Equality};
+use super::route_times::{RouteTimes, band};
 use crate::error::{Error, Result};
 use crate::state::{IndexSpec, Matching};
 use crate::stats::{Access, Shape, StepSet, StepShape, bit, members};
@@ -27,7 +30,7 @@ type AccessKeys = Vec<(IndexSpec, Key)>;
 pub(super) struct Router<'a> {
     pub columns: &'a Columns,
     /// Each column's input, and its position there.
-    pub places: HashMap<ColumnId, (usize, usize)>,
+    pub places: &'a HashMap<ColumnId, (usize, usize)>,
     pub output: &'a [ColumnId],
     /// By input. Routes add to them.
     pub indexes: Vec<Vec<IndexSpec>>,
@@ -42,7 +45,10 @@ type Key = Vec<(usize, usize)>;
 struct Draft<'a> {
     branch: &'a Branch,
     arriving: usize,
+    times: RouteTimes<'a>,
     flips: bool,
+    /// The input whose part is the first to change in the route's results.
+    cause: usize,
     required: Vec<bool>,
     /// The input of each step.
     inputs: Vec<usize>,
@@ -72,26 +78,55 @@ impl Draft<'_> {
 
 impl Router<'_> {
     /// The routes of one branch, for the changes of one input.
-    pub(super) fn routes(&mut self, branch: &Branch, arriving: usize, name: &str) -> Result<Vec<Route>> {
-        let role = branch.parts[arriving].0;
-        let mut routes = Vec::new();
-        if matches!(role, Role::Inner | Role::Left) {
-            routes.push(self.route(branch, arriving, false, name.to_owned())?);
+    pub(super) fn routes(
+        &mut self,
+        branch: &Branch,
+        times: RouteTimes,
+        input: usize,
+        name: &str,
+    ) -> Result<Vec<Route>> {
+        // Rows wait for their version before they come, so a new version changes no result.
+        if times.versions[input].is_some() {
+            return Ok(Vec::new());
         }
-        if role != Role::Inner {
-            let name = if role == Role::Left { format!("{name} (padding)") } else { name.to_owned() };
-            routes.push(self.route(branch, arriving, true, name)?);
+        let (role, anchor, mut routes) = (branch.parts[input].0, times.anchors[input], Vec::new());
+        let padding = if role == Role::Left || role == Role::Mark && anchor.is_some() {
+            format!("{name} (padding)")
+        } else {
+            name.to_owned()
+        };
+        if matches!(role, Role::Inner | Role::Left) {
+            routes.push(self.route(branch, times, (input, input), false, name.to_owned())?);
+        }
+        if role == Role::Mark && anchor.is_some() {
+            routes.push(self.route(branch, times, (input, input), true, name.to_owned())?);
+        }
+        match anchor {
+            Some(anchor) => {
+                routes.push(self.route(branch, times, (self.places[&anchor.time].0, input), false, padding)?)
+            }
+            None if role != Role::Inner => routes.push(self.route(branch, times, (input, input), true, padding)?),
+            None => {}
         }
         Ok(routes)
     }
 
-    fn route(&mut self, branch: &Branch, arriving: usize, flips: bool, name: String) -> Result<Route> {
+    fn route(
+        &mut self,
+        branch: &Branch,
+        times: RouteTimes,
+        (arriving, cause): (usize, usize),
+        flips: bool,
+        name: String,
+    ) -> Result<Route> {
         let inputs = (0..branch.parts.len()).filter(|&input| flips || input != arriving).collect();
         let required = self.required_inputs(branch, arriving);
         let mut draft = Draft {
             branch,
             arriving,
+            times,
             flips,
+            cause,
             required,
             inputs,
             classes: Vec::new(),
@@ -99,6 +134,10 @@ impl Router<'_> {
             fallible: Vec::new(),
         };
         self.sort_conditions(&mut draft)?;
+        for (step, &input) in draft.inputs.iter().enumerate().filter(|(_, input)| draft.required[**input]) {
+            let time = times.versions[input].map(|(time, _)| self.cell(&draft, time));
+            draft.checks.extend(time.map(|time| Check::Version { step, time }));
+        }
 
         let (mut steps, mut shapes) = (Vec::new(), Vec::new());
         let mut keys = Vec::new();
@@ -120,7 +159,11 @@ impl Router<'_> {
         let pads_always = |id: &ColumnId| branch.parts[self.places[id].0].0 == Role::Anti;
         Ok(Route {
             arriving,
-            trigger: if flips { Trigger::Flip { step: arriving } } else { Trigger::Row },
+            trigger: match draft.slot(cause) {
+                Slot::Step(step) if flips => Trigger::Flip { step },
+                Slot::Step(step) => Trigger::Ripen { step },
+                Slot::Arriving => Trigger::Row,
+            },
             name,
             steps,
             shape: Arc::new(shape),
@@ -210,8 +253,10 @@ impl Router<'_> {
         let input = draft.inputs[step];
         let is_flip = draft.flips && input == draft.arriving;
         let (role, on) = &draft.branch.parts[input];
+        let as_of = draft.times.versions[input].map(|(time, index)| AsOf { time: self.cell(draft, time), index });
+        let (earlier, band) = (input < draft.cause && as_of.is_none(), self.band(draft, input, is_flip));
         let mut plan =
-            Step { input, role: *role, earlier: input < draft.arriving, accesses: Vec::new(), residual: None };
+            Step { input, role: *role, earlier, accesses: Vec::new(), residual: None, band, deadline: None, as_of };
         let (keys, mut after) = if draft.required[input] && !is_flip {
             plan.role = Role::Inner;
             (self.narrowed(input, edge_keys(draft, step)), 0)
@@ -223,7 +268,9 @@ impl Router<'_> {
             };
             let key = on.equalities.iter().map(part).collect();
             plan.residual = self.condition(draft, &on.residual)?;
-            (vec![key], plan.residual.as_ref().map_or(0, |residual| steps_of(&residual.cells)) & !bit(step))
+            plan.deadline = draft.times.anchors[input]
+                .map(|anchor| Deadline { cell: self.cell(draft, anchor.time), mark: anchor.mark });
+            (vec![key], plan.reads() & !bit(step))
         };
         let reads = after;
         if plan.residual.as_ref().is_some_and(|residual| !residual.predicate.fallible.is_empty())
@@ -243,6 +290,20 @@ impl Router<'_> {
         Ok((plan, StepShape { accesses, reads }, specs))
     }
 
+    fn band(&self, draft: &Draft, input: usize, is_flip: bool) -> Vec<Limit> {
+        let Some(own) = draft.times.orders[input].filter(|_| draft.times.versions[input].is_none()) else {
+            return Vec::new();
+        };
+        let is_real = |other: usize| draft.required[other] && !(draft.flips && other == draft.arriving);
+        let is_optional = is_flip || !draft.required[input];
+        let edges = match is_optional {
+            true => draft.times.bounds.on[input].clone(),
+            false => draft.times.bounds.given((0..draft.required.len()).filter(|&other| is_real(other))),
+        };
+        let is_known = |other: usize| other != input && (is_optional || is_real(other));
+        band(&edges, own, |id| is_known(self.places.get(&id)?.0).then(|| self.cell(draft, id)))
+    }
+
     /// A key that includes the unique key needs no index of its own. Its other parts are compared afterwards.
     fn narrowed(&self, input: usize, mut keys: Vec<EdgeKey>) -> Vec<EdgeKey> {
         let Some(IndexSpec { parts: unique }) = &self.identities[input] else { return keys };
@@ -257,7 +318,7 @@ impl Router<'_> {
         keys
     }
 
-    fn index(&mut self, input: usize, spec: IndexSpec) -> usize {
+    pub(super) fn index(&mut self, input: usize, spec: IndexSpec) -> usize {
         let indexes = &mut self.indexes[input];
         indexes.iter().position(|index| *index == spec).unwrap_or_else(|| {
             indexes.push(spec);

@@ -161,7 +161,10 @@ impl Lowering {
 
     /// The subquery behind new column ids, so that it can be joined more than once.
     fn own_copy(&mut self, right: Rel, on: Vec<Expr>) -> (Rel, Vec<Expr>) {
-        let read: Vec<ColumnId> = columns_in(&on).intersection(&right.columns()).copied().collect();
+        let mut read = &columns_in(&on) & &right.columns();
+        // A ttl goes by it.
+        read.extend(right.event_time());
+        let read: Vec<ColumnId> = read.into_iter().collect();
         let fresh: Vec<ColumnId> = read.iter().map(|&id| self.columns.copy(id)).collect();
         let renamed = read.iter().zip(&fresh).map(|(old, new)| (*old, new.expr())).collect();
         let name = right.core().name.clone();

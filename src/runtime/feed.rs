@@ -43,8 +43,11 @@ impl Feed {
         let schema = crate::types::nullable(schema);
         let key = (!key.is_empty())
             .then(|| IndexSpec { parts: key.iter().map(|&column| (column, Matching::Equal)).collect() });
-        let spec =
-            if retracts { StoreSpec::retracting(schema, Vec::new(), key) } else { StoreSpec::append_only(schema) };
+        let spec = if retracts {
+            StoreSpec::retracting(schema, Vec::new(), key, Default::default())
+        } else {
+            StoreSpec::append_only(schema)
+        };
         Ok(Self::new(name, Some(Store::new(&spec)?)))
     }
 

@@ -1,15 +1,18 @@
 //! Cuts a query's input into epochs, and hands it to the workers a piece at a time.
 //!
 //! Tables in files and topics are read first. Streams are then read side by side, whichever is least far along
-//! going next, unless another has waited too long. A commit is always an epoch of its own.
+//! going next, unless another has waited too long. Of those that have an event time, only the earliest is read.
+//! A commit is always an epoch of its own.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::control::Lease;
+use super::timekeeper::Timekeeper;
 use crate::change::{ChangeBatch, Epoch};
 use crate::connector::{MAX_PIECE_ROWS, Next, Source, Tether};
+use crate::error::Result;
 
 const MAX_EPOCH_ROWS: usize = 262_144;
 const MAX_EPOCH_BYTES: usize = 128 << 20;
@@ -48,6 +51,7 @@ pub(super) struct Reader {
     /// A table with no end is loaded once its source has answered this.
     loaded_by: Option<u64>,
     served: Instant,
+    rows: usize,
 }
 
 impl Reader {
@@ -81,6 +85,7 @@ impl Inlet {
             is_idle: false,
             loaded_by,
             served,
+            rows: 0,
         })
     }
 }
@@ -102,8 +107,10 @@ pub(super) enum Claim {
     Idle(Option<Instant>),
 }
 
-#[derive(Default)]
 pub(super) struct Intake {
+    time: Timekeeper,
+    /// How far the sink was when last asked.
+    completed: Epoch,
     inlets: Vec<Inlet>,
     inbox: VecDeque<Delivery>,
     delivered: usize,
@@ -121,8 +128,21 @@ pub(super) struct Intake {
 
 impl Intake {
     /// The first delivery holds the rows that tables and views start with.
-    pub(super) fn new(inlets: Vec<Inlet>, first: Delivery) -> Self {
-        let mut intake = Self { inlets, ..Self::default() };
+    pub(super) fn new(inlets: Vec<Inlet>, first: Delivery, time: Timekeeper) -> Self {
+        let mut intake = Self {
+            time,
+            completed: 0,
+            inlets,
+            inbox: VecDeque::new(),
+            delivered: 0,
+            epoch: 0,
+            rows: 0,
+            bytes: 0,
+            opened: None,
+            holds_tables: false,
+            sequence: 0,
+            commits: VecDeque::new(),
+        };
         if intake.has_feeds() {
             intake.inbox.push_back(Delivery { commit: Some(FIRST_COMMIT), ..first });
         }
@@ -149,8 +169,14 @@ impl Intake {
     }
 
     /// `completed` is how far the sink is. What may not be handed out is held back.
-    pub(super) fn claim(&mut self, completed: Epoch, may_deliver: bool, may_read: bool) -> Claim {
+    pub(super) fn claim(&mut self, completed: Epoch, may_deliver: bool, may_read: bool) -> Result<Claim> {
         let (now, tables_first) = (Instant::now(), self.is_reading_tables());
+        self.completed = completed;
+        let idle_at = self.inbox.is_empty().then(|| self.time.found_no_inserts(now)).flatten();
+        self.note_ends();
+        if self.time.has_news() && self.opened.is_none() && self.epoch < completed.saturating_add(EPOCHS_IN_FLIGHT) {
+            (self.opened, self.holds_tables) = (Some(now), tables_first);
+        }
         let has_delivery =
             may_deliver && !tables_first && self.inbox.front().is_some_and(|delivery| delivery.awaiting.is_empty());
         let is_full = self.rows + MAX_PIECE_ROWS > MAX_EPOCH_ROWS
@@ -160,28 +186,57 @@ impl Intake {
             self.close_epoch();
         }
         if self.epoch >= completed.saturating_add(EPOCHS_IN_FLIGHT) {
-            return Claim::Idle(None);
+            return Ok(Claim::Idle(None));
         }
         if let Some(mut delivery) = self.inbox.pop_front_if(|_| has_delivery) {
-            for (_, changes) in &mut delivery.parts {
+            for (source, changes) in &mut delivery.parts {
                 self.sequence += 1;
-                changes.sequence = self.sequence;
+                *changes = ChangeBatch { sequence: self.sequence, ..self.time.screen(*source, changes.clone())? };
             }
+            self.note_ends();
+            self.time.note(self.epoch, completed);
             self.commits.extend(delivery.commit.map(|commit| (self.epoch, commit)));
             self.epoch += 1;
             self.delivered += 1;
-            return Claim::Deliver { epoch: self.epoch - 1, delivery };
+            return Ok(Claim::Deliver { epoch: self.epoch - 1, delivery });
         }
-        let eligible = || self.unfinished_readers().filter(|(_, reader)| may_read && reader.is_table == tables_first);
+        let in_step = if may_read { self.readers_in_step(tables_first) } else { Vec::new() };
+        let eligible = || in_step.iter().copied();
         let ready =
             eligible().filter(|(_, reader)| reader.is_ready(now)).map(|(source, reader)| (source, reader.rank(now)));
-        match ready.min_by(|(_, a), (_, b)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))) {
+        Ok(match ready.min_by(|(_, a), (_, b)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))) {
             Some((source, _)) => self.take_reader(source, now, tables_first),
             None if eligible().any(|(_, reader)| reader.source.is_none()) => Claim::Busy,
             None => {
                 let wake_at = eligible().filter_map(|(_, reader)| reader.not_before).min();
                 self.close_epoch();
-                Claim::Idle(wake_at)
+                Claim::Idle([wake_at, idle_at, self.time.wake_at(now)].into_iter().flatten().min())
+            }
+        })
+    }
+
+    /// The tables' readers or the streams', less those that are ahead of another by the same measure.
+    fn readers_in_step(&self, tables: bool) -> Vec<(usize, &Reader)> {
+        let readers = self.unfinished_readers().filter(|(_, reader)| reader.is_table == tables);
+        let readers: Vec<_> = readers
+            .map(|(source, reader)| {
+                (source, reader, self.time.position(source, (!reader.is_idle).then_some(reader.rows)))
+            })
+            .collect();
+        let is_ahead = |(measure, own)| {
+            readers.iter().flat_map(|(.., place)| *place).any(|other| other.0 == measure && other.1 < own)
+        };
+        readers
+            .iter()
+            .filter(|(.., place)| !place.is_some_and(is_ahead))
+            .map(|&(source, reader, _)| (source, reader))
+            .collect()
+    }
+
+    fn note_ends(&mut self) {
+        for source in 0..self.inlets.len() {
+            if self.has_ended(source) {
+                self.time.end(source);
             }
         }
     }
@@ -205,6 +260,7 @@ impl Intake {
         }
         if let Inlet::Reader(slot) = &mut self.inlets[source] {
             slot.progress = if matches!(next, Next::End) { 1.0 } else { reader.progress() };
+            slot.rows += rows;
             slot.not_before = if let Next::NotBefore(time) = next { Some(*time) } else { None };
             (slot.is_idle, slot.served) = (matches!(next, Next::Idle), Instant::now());
             slot.is_table &= !slot
@@ -217,8 +273,14 @@ impl Intake {
 
     fn close_epoch(&mut self) {
         if self.opened.take().is_some() {
+            self.time.note(self.epoch, self.completed);
             (self.epoch, self.rows, self.bytes) = (self.epoch + 1, 0, 0);
         }
+    }
+
+    /// Whether the operators may be told that a source has ended.
+    pub(super) fn is_over(&self, source: usize) -> bool {
+        self.has_ended(source) && self.time.lets_end(source)
     }
 
     /// Whether nothing more will be claimed from a source.
@@ -246,8 +308,8 @@ impl Intake {
     pub(super) fn epoch_after(&self, deliveries: usize) -> Option<Epoch> {
         let is_taken_in = self.delivered >= deliveries
             && self.unfinished_readers().all(|(_, reader)| reader.endless_tether().is_some());
-        let is_open = (0..self.inlets.len()).any(|source| !self.has_ended(source));
-        (is_taken_in && is_open).then_some(self.epoch + Epoch::from(self.opened.is_some()))
+        let is_open = self.time.follows_clock || (0..self.inlets.len()).any(|source| !self.has_ended(source));
+        (is_taken_in && is_open).then_some(self.epoch + Epoch::from(self.opened.is_some() || self.time.has_news()))
     }
 
     /// How far along its finite sources are, if it has any.

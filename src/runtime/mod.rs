@@ -13,6 +13,7 @@ mod parcel;
 mod query;
 mod sink;
 mod source;
+mod timekeeper;
 
 use std::sync::Arc;
 use std::thread::{JoinHandle, Thread};

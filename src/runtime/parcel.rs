@@ -25,30 +25,41 @@ struct Written {
     rows: Vec<u8>,
     diffs: Option<Vec<i64>>,
     sequence: u64,
+    partition: u32,
     worker: usize,
 }
 
 impl Serialize for Parcel {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let ChangeBatch { rows, diffs, sequence } = &self.changes;
+        let ChangeBatch { rows, diffs, sequence, partition } = &self.changes;
         let write = || -> Result<Vec<u8>, ArrowError> {
             let mut writer = StreamWriter::try_new(Vec::new(), rows.schema_ref())?;
             writer.write(rows)?;
             writer.into_inner()
         };
         let rows = write().map_err(serde::ser::Error::custom)?;
-        Written { rows, diffs: diffs.as_ref().map(|diffs| diffs.to_vec()), sequence: *sequence, worker: self.worker }
-            .serialize(serializer)
+        Written {
+            rows,
+            diffs: diffs.as_ref().map(|diffs| diffs.to_vec()),
+            sequence: *sequence,
+            partition: *partition,
+            worker: self.worker,
+        }
+        .serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Parcel {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Written { rows, diffs, sequence, worker } = Written::deserialize(deserializer)?;
+        let Written { rows, diffs, sequence, partition, worker } = Written::deserialize(deserializer)?;
         let read =
             || StreamReader::try_new(&rows[..], None)?.next().unwrap_or(Err(ArrowError::IpcError("no batch".into())));
         let rows = read().map_err(serde::de::Error::custom)?;
-        Ok(Self { changes: ChangeBatch { rows, diffs: diffs.map(Into::into), sequence }, worker, lease: None })
+        Ok(Self {
+            changes: ChangeBatch { rows, diffs: diffs.map(Into::into), sequence, partition },
+            worker,
+            lease: None,
+        })
     }
 }
 

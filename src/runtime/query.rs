@@ -12,11 +12,12 @@ use super::control::{Control, Status};
 use super::feed::Feed;
 use super::intake::{Delivery, Inlet, Intake};
 use super::sink::{Destination, Sink};
+use super::timekeeper::Timekeeper;
 use crate::catalog::Settings;
 use crate::change::ChangeBatch;
-use crate::connector::{Journal, Source, Tether};
+use crate::connector::{InsertedClock, Journal, Source, Tether, Watermarks};
 use crate::error::{Error, Result};
-use crate::exec::{self, Instance, JoinMonitor, Meter};
+use crate::exec::{self, Instance, JoinMonitor, Meter, Timeline};
 use crate::planner::{Operation, Plan};
 
 /// Where one of a plan's sources gets its rows.
@@ -31,6 +32,7 @@ pub enum Input {
     Subscription {
         feed: Arc<Feed>,
         columns: Vec<usize>,
+        clock: Option<InsertedClock>,
     },
 }
 
@@ -41,6 +43,7 @@ pub struct Launch {
     pub inputs: Vec<Input>,
     pub destination: Destination,
     pub journal: Arc<Journal>,
+    pub watermarks: Arc<Watermarks>,
 }
 
 /// What was asked of each source that has no end.
@@ -54,6 +57,7 @@ pub struct Query {
     pub meters: Vec<Arc<Meter>>,
     pub monitors: Vec<Option<Arc<JoinMonitor>>>,
     pub journal: Arc<Journal>,
+    pub watermarks: Arc<Watermarks>,
     pub(super) batch_rows: usize,
     pub(super) control: Control,
     pub(super) intake: Mutex<Intake>,
@@ -63,16 +67,19 @@ pub struct Query {
 impl Query {
     pub(super) fn new(
         number: u64,
-        Launch { plan, inputs, destination, journal }: Launch,
+        Launch { plan, inputs, destination, journal, watermarks }: Launch,
         settings: &Settings,
         threads: Vec<Thread>,
     ) -> Result<(Arc<Self>, Vec<Instance>)> {
         let meters: Vec<Arc<Meter>> = plan.nodes.iter().map(|_| Arc::default()).collect();
-        let instance = |(node, meter)| exec::instantiate(&plan, node, settings, threads.len(), meter);
-        let instances: Vec<Instance> = plan.nodes.iter().zip(&meters).map(instance).collect::<Result<_>>()?;
+        let timeline = Arc::new(Timeline::new(&plan.marks));
+        let instance = |(node, meter)| exec::instantiate(&plan, node, settings, threads.len(), meter, &timeline);
+        let instances: Vec<Instance> = meters.iter().enumerate().map(instance).collect::<Result<_>>()?;
         let monitors = instances.iter().map(Instance::monitor).collect();
 
-        let control = Control::new(threads);
+        let (control, mut time) = (Control::new(threads), Timekeeper::new(&plan, &timeline, &watermarks));
+        let waker = control.waker.clone();
+        watermarks.on_change(move || waker.wake());
         let (mut inlets, mut first, mut subscriptions) = (Vec::new(), Delivery::default(), Vec::new());
         for (number, input) in inputs.into_iter().enumerate() {
             inlets.push(match input {
@@ -85,20 +92,22 @@ impl Query {
                     first.parts.extend(batches.into_iter().map(|changes| (number, changes)));
                     Inlet::Feed { has_ended: true }
                 }
-                Input::Subscription { feed, columns } => {
+                Input::Subscription { feed, columns, clock } => {
+                    clock.into_iter().for_each(|clock| time.watch_inserts(number, clock));
                     subscriptions.push((number, feed, columns));
                     Inlet::Feed { has_ended: false }
                 }
             });
         }
         let sink = Sink::new(destination, &plan, &control);
-        let intake = Mutex::new(Intake::new(inlets, first));
+        let intake = Mutex::new(Intake::new(inlets, first, time));
         let query = Arc::new(Self {
             number,
             plan,
             meters,
             monitors,
             journal,
+            watermarks,
             batch_rows: settings.batch_rows,
             control,
             intake,
@@ -175,11 +184,24 @@ impl Query {
     /// have given it by now. It comes true even if input never stops coming.
     pub fn catching_up(&self, Questions(questions): Questions) -> impl Fn(&Self) -> bool + use<> {
         let (deliveries, awaited) = (self.intake.lock().deliveries(), Cell::new(None));
+        // The watermarks that the last rows set are known only once those are decoded, and so go with a later epoch.
+        let needs_another = Cell::new(!self.plan.marks.is_empty());
         move |query| {
-            if awaited.get().is_none() && questions.iter().all(|(tether, question)| tether.has_answered(*question)) {
-                awaited.set(query.intake.lock().epoch_after(deliveries));
+            let is_reached = || awaited.get().is_some_and(|epoch| query.control.completed() >= epoch);
+            for _ in 0..2 {
+                if awaited.get().is_none() && questions.iter().all(|(tether, question)| tether.has_answered(*question))
+                {
+                    awaited.set(query.intake.lock().epoch_after(deliveries));
+                }
+                if !is_reached() {
+                    break;
+                }
+                if !needs_another.take() {
+                    return true;
+                }
+                awaited.set(None);
             }
-            query.control.has_concluded() || awaited.get().is_some_and(|epoch| query.control.completed() >= epoch)
+            query.control.has_concluded()
         }
     }
 

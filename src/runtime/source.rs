@@ -60,7 +60,7 @@ impl Sources {
         let (claim, mut wakes_peers) = {
             let mut intake = query.intake.lock();
             let epoch = intake.epoch();
-            (intake.claim(query.control.completed(), may_deliver, may_read), intake.epoch() != epoch)
+            (intake.claim(query.control.completed(), may_deliver, may_read)?, intake.epoch() != epoch)
         };
         match claim {
             Claim::Read { source, epoch, sequence, mut reader } => {
@@ -102,7 +102,7 @@ impl Sources {
         self.capabilities
             .iter_mut()
             .enumerate()
-            .filter(|(source, _)| intake.has_ended(*source))
+            .filter(|(source, _)| intake.is_over(*source))
             .for_each(|(_, held)| *held = None);
         Ok(())
     }

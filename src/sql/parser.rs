@@ -4,9 +4,10 @@ use sqlparser::ast::{self, Query};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{IsOptional, Parser, ParserError};
-use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Whitespace};
+use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
 use super::statement::*;
+use super::streaming;
 use crate::error::{Error, Result};
 
 const MAX_STATEMENT_BYTES: usize = 16 << 20;
@@ -31,7 +32,13 @@ pub fn parse_query(sql: &str) -> Result<Box<Query>> {
     Grammar::new(sql)?.query()
 }
 
-fn word(token: &TokenWithSpan) -> String {
+pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
+    let mut grammar = Grammar::new(sql)?;
+    let expression = grammar.run(Parser::parse_expr)?;
+    grammar.end().map(|()| expression)
+}
+
+pub(super) fn word(token: &TokenWithSpan) -> String {
     match &token.token {
         Token::Word(word) if word.quote_style.is_none() => word.value.to_ascii_uppercase(),
         _ => String::new(),
@@ -50,16 +57,12 @@ impl Grammar {
         if sql.len() > MAX_STATEMENT_BYTES {
             return Err(Error::new("the statement is longer than 16 MB").help("read large data from a file instead"));
         }
-        let mut tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(|error| {
+        let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(|error| {
             Error::new(crate::text::first_sentence(&error.message)).at(Span::new(error.location, error.location))
         })?;
-        let is_hint = |token: &&TokenWithSpan| matches!(&token.token, Token::Whitespace(Whitespace::MultiLineComment(text)) if text.starts_with('+'));
-        if let Some(hint) = tokens.iter().find(is_hint) {
-            return Err(Error::unsupported("a hint").at(hint.span));
-        }
-        tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        let mut tokens = streaming::drop_whitespace(tokens)?;
         let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
-        let emit_changes = take_streaming_clauses(&mut tokens)?;
+        let emit_changes = streaming::rewrite_clauses(&mut tokens)?;
         let parser = Parser::new(&GenericDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
         Ok(Self { parser, emit_changes, end })
     }
@@ -207,10 +210,15 @@ impl Grammar {
     }
 
     fn input(&mut self, kind: Kind) -> Result<Definition> {
-        let (mut columns, mut keys) = (Vec::new(), Vec::new());
+        let (mut columns, mut keys, mut watermark) = (Vec::new(), Vec::new(), None);
         if self.parser.consume_token(&Token::LParen) {
             loop {
-                self.table_element(&mut columns, &mut keys)?;
+                let span = self.parser.peek_token().span;
+                if !self.take("WATERMARK FOR") {
+                    self.table_element(&mut columns, &mut keys)?;
+                } else if watermark.replace(self.watermark()?).is_some() {
+                    return Err(Error::new("there is more than one WATERMARK").at(span));
+                }
                 if !self.parser.consume_token(&Token::Comma) {
                     break;
                 }
@@ -227,7 +235,25 @@ impl Grammar {
             let error = Error::unsupported(format!("CREATE {} ... AS in this form", kind.to_string().to_uppercase()));
             return Err(error.help("use CREATE MATERIALIZED VIEW, or INSERT INTO ... SELECT"));
         }
-        Ok(Definition::Input { kind, columns, primary_key: keys.pop().unwrap_or_default(), options })
+        Ok(Definition::Input(Input { kind, columns, primary_key: keys.pop().unwrap_or_default(), watermark, options }))
+    }
+
+    fn watermark(&mut self) -> Result<Box<Watermark>> {
+        let column = self.name()?;
+        self.expect("AS")?;
+        let span = self.parser.peek_token().span;
+        let (time, delay) = match self.run(Parser::parse_expr)? {
+            ast::Expr::BinaryOp { left, op: ast::BinaryOperator::Minus, right } => (*left, Some(*right)),
+            time => (time, None),
+        };
+        match time {
+            ast::Expr::Identifier(time) if Name::from(&time).text == column.text => {
+                Ok(Box::new(Watermark { column, delay }))
+            }
+            _ => Err(Error::new("a watermark is its column, less a constant delay")
+                .at(span)
+                .help(format!("write WATERMARK FOR {column} AS {column} - INTERVAL '5' SECOND"))),
+        }
     }
 
     fn table_element(&mut self, columns: &mut Vec<ColumnDefinition>, keys: &mut Vec<Vec<Name>>) -> Result<()> {
@@ -238,9 +264,7 @@ impl Grammar {
             self.take("NOT ENFORCED");
             return Ok(());
         }
-        if let Some(clause) =
-            ["WATERMARK FOR", "FOREIGN KEY", "UNIQUE", "CHECK", "CONSTRAINT"].into_iter().find(|c| self.take(c))
-        {
+        if let Some(clause) = ["FOREIGN KEY", "UNIQUE", "CHECK", "CONSTRAINT"].into_iter().find(|c| self.take(c)) {
             return Err(Error::unsupported(clause).at(span));
         }
         let (name, data_type, mut not_null) = (self.name()?, self.run(Parser::parse_data_type)?, false);
@@ -377,35 +401,6 @@ impl Grammar {
         };
         Ok(Statement::Explain { analyze, json, subject })
     }
-}
-
-/// Removes EMIT CHANGES, and refuses the clauses that sqlparser would take for aliases.
-fn take_streaming_clauses(tokens: &mut Vec<TokenWithSpan>) -> Result<Option<Span>> {
-    let (mut depth, mut emit) = (0_i64, None);
-    for (at, pair) in tokens.windows(2).enumerate() {
-        depth += i64::from(pair[0].token == Token::LParen) - i64::from(pair[0].token == Token::RParen);
-        let span = pair[0].span.union(&pair[1].span);
-        match (word(&pair[0]).as_str(), word(&pair[1]).as_str()) {
-            ("EMIT", "CHANGES") if depth == 0 && emit.is_none() => emit = Some((at, span)),
-            ("EMIT", "CHANGES") => return Err(Error::new("EMIT CHANGES belongs at the end of a SELECT").at(span)),
-            ("EMIT", "FINAL") => return Err(Error::unsupported("EMIT FINAL").at(span)),
-            ("FOR", "SYSTEM_TIME") => return Err(Error::unsupported("FOR SYSTEM_TIME AS OF").at(span)),
-            ("WITHIN", next) if next == "INTERVAL" || matches!(pair[1].token, Token::Number(..)) => {
-                return Err(Error::unsupported("JOIN ... WITHIN").at(pair[0].span));
-            }
-            ("TABLE", window @ ("TUMBLE" | "HOP")) => return Err(Error::unsupported(window).at(span)),
-            (window @ ("TUMBLE" | "HOP" | "TUMBLE_ROWS" | "HOP_ROWS" | "RECENT"), _)
-                if pair[1].token == Token::LParen =>
-            {
-                return Err(Error::unsupported(window).at(pair[0].span));
-            }
-            _ => {}
-        }
-    }
-    Ok(emit.map(|(at, span)| {
-        tokens.drain(at..at + 2);
-        span
-    }))
 }
 
 /// sqlparser gives the place of an error only as the end of its message.

@@ -38,20 +38,27 @@ pub enum Subject {
 
 #[derive(Debug)]
 pub enum Definition {
-    /// A stream or a table.
-    Input {
-        kind: Kind,
-        columns: Vec<ColumnDefinition>,
-        primary_key: Vec<Name>,
-        options: Vec<(Name, OptionValue)>,
-    },
+    Input(Input),
     TableAs(Box<Query>),
     View(Box<Query>),
     MaterializedView(Box<Query>),
-    Sink {
-        options: Vec<(Name, OptionValue)>,
-        query: Box<Query>,
-    },
+    Sink { options: Vec<(Name, OptionValue)>, query: Box<Query> },
+}
+
+/// A stream or a table.
+#[derive(Debug)]
+pub struct Input {
+    pub kind: Kind,
+    pub columns: Vec<ColumnDefinition>,
+    pub primary_key: Vec<Name>,
+    pub watermark: Option<Box<Watermark>>,
+    pub options: Vec<(Name, OptionValue)>,
+}
+
+#[derive(Debug)]
+pub struct Watermark {
+    pub column: Name,
+    pub delay: Option<ast::Expr>,
 }
 
 #[derive(Debug)]

@@ -8,13 +8,15 @@ mod net;
 mod paged;
 mod prefetch;
 mod store;
+mod times;
 
 pub use column::Column;
 pub use index::Matches;
 pub use key::{KeyEncoder, Matching};
 pub use key_table::KeyTable;
 pub use net::{HashedBatch, net, net_batches};
-pub use store::{Arrival, Deaths, IndexSpec, Layout, Store, StoreSpec, View, WritePart};
+pub use store::{Arrival, Deaths, Expiry, IndexSpec, Layout, Store, StoreSpec, TimeSpec, Versions, View, WritePart};
+pub use times::Times;
 
 /// A row's place in its store. It holds until the store is compacted, between epochs.
 pub type RowId = u32;

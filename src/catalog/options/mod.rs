@@ -33,8 +33,6 @@ const SYNONYMS: [(&str, &str); 17] = [
     ("schema.registry.url", "schema_registry"),
 ];
 
-const NOT_BUILT: [&str; 2] = ["idle_timeout", "ttl"];
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ConnectorKind {
     File,
@@ -57,9 +55,6 @@ impl Unused {
             let text = SYNONYMS.iter().find(|(other, _)| *other == text).map_or(&text[..], |(_, ours)| ours);
             if options.iter().any(|(earlier, _)| earlier.text == text) {
                 return Err(Error::new(format!("the option `{text}` is given twice")).at(key.span));
-            }
-            if NOT_BUILT.contains(&text) {
-                return Err(Error::unsupported(format!("the option `{key}`")).at(key.span));
             }
             options.push((Name { text: text.to_owned(), span: key.span }, with_environment(value)?));
         }
@@ -117,7 +112,7 @@ impl Unused {
 }
 
 /// Replaces each `${NAME}` with that environment variable.
-fn with_environment(value: &OptionValue) -> Result<OptionValue> {
+pub(super) fn with_environment(value: &OptionValue) -> Result<OptionValue> {
     let (mut text, mut rest) = (String::new(), value.text.as_str());
     while let Some((before, (name, after))) = rest.split_once("${").and_then(|(a, b)| Some((a, b.split_once('}')?))) {
         let unset = |_| Error::new(format!("the environment variable {name} is not set")).at(value.span);

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{ConnectorKind, Decoding, Format, KafkaOptions, Unused, path_of};
+use crate::catalog::Timing;
 use crate::catalog::settings::{boolean, choice, integer, invalid};
 use crate::error::{Error, Result};
 use crate::sql::{Name, OptionValue};
@@ -47,11 +48,14 @@ pub struct TpcdsOptions {
 }
 
 impl SourceOptions {
-    pub fn parse(written: &[(Name, OptionValue)]) -> Result<Self> {
+    /// `written` is what [`Timing::take`] has left.
+    pub fn parse(written: &[(Name, OptionValue)], timing: &Timing) -> Result<Self> {
         let mut options = Unused::new(written)?;
+        options.known.extend(Timing::OPTIONS);
         let kind = options.connector(("tpcds", ConnectorKind::Tpcds))?;
         let rate = options.parse("rate", |key, value| integer(key, value, 1..=1_000_000_000_000))?;
-        let on_error = if kind == ConnectorKind::Tpcds { OnError::default() } else { OnError::parse(&mut options)? };
+        let on_error =
+            if kind == ConnectorKind::Tpcds { OnError::default() } else { OnError::parse(&mut options, timing)? };
         let connector = match kind {
             ConnectorKind::File => Connector::File(FileOptions::parse(&mut options)?),
             ConnectorKind::Kafka => Connector::Kafka(KafkaOptions::parse(&mut options)?),
@@ -63,7 +67,7 @@ impl SourceOptions {
     /// The source of `FROM 'path'`.
     pub fn for_path(path: &Name) -> Result<Self> {
         let key = Name { text: "path".into(), span: path.span };
-        Self::parse(&[(key, OptionValue { text: path.text.clone(), span: path.span })])
+        Self::parse(&[(key, OptionValue { text: path.text.clone(), span: path.span })], &Timing::default())
     }
 
     pub fn decoding(&self) -> Option<&Decoding> {
@@ -110,13 +114,15 @@ impl SourceOptions {
 }
 
 impl OnError {
-    fn parse(options: &mut Unused) -> Result<Self> {
+    fn parse(options: &mut Unused, timing: &Timing) -> Result<Self> {
         let skips = options.parse("on_error", |key, value| choice(key, value, &[("fail", false), ("skip", true)]))?
             == Some(true);
         match options.take("dead_letter") {
-            Some(path) if !skips => Err(Error::new("`dead_letter` keeps skipped records, but none will be")
-                .at(path.span)
-                .help("add on_error = 'skip'")),
+            Some(path) if !skips && timing.event_time.is_none() => {
+                Err(Error::new("`dead_letter` keeps skipped records, but none will be")
+                    .at(path.span)
+                    .help("add on_error = 'skip'"))
+            }
             path => Ok(Self { skips, dead_letter: path.as_ref().map(path_of) }),
         }
     }

@@ -3,7 +3,7 @@
 //! A file is known by its inode, so a renamed one is not read again. Before more of it is read, the bytes
 //! that were read last are checked to be still there. If they are not, it was truncated or rewritten.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
@@ -19,8 +19,10 @@ use super::reader::TextReader;
 use super::text::TextFile;
 use crate::catalog::Format;
 use crate::connector::pump::{self, Outbox};
+use crate::connector::watermark::Partition;
 use crate::connector::{Next, Request, Source};
 use crate::error::Result;
+use crate::time::{BEGINNING, END, Time};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a file that can only be read whole must have been left alone.
@@ -108,6 +110,9 @@ struct Follower {
     request: Arc<Request>,
     files: HashMap<FileId, Followed>,
     opened: u64,
+    /// If there is an event time, the files that may have more rows.
+    partitions: HashMap<FileId, Partition>,
+    added: u32,
 }
 
 /// Unless `continuous`, it reads the whole lines that the files now have.
@@ -115,7 +120,8 @@ pub(super) fn start(selection: Selection, continuous: bool, request: Arc<Request
     if selection.list()?.0.is_empty() && continuous {
         request.journal.warn(format!("there is no file at {} yet", selection.path.display()));
     }
-    let mut follower = Follower { selection, request, files: HashMap::new(), opened: 0 };
+    let mut follower =
+        Follower { selection, request, files: HashMap::new(), opened: 0, partitions: HashMap::new(), added: 0 };
     pump::spawn(continuous, move |outbox| {
         let mut answered = 0;
         while !outbox.tether.is_closed() {
@@ -133,6 +139,18 @@ pub(super) fn start(selection: Selection, continuous: bool, request: Arc<Request
         }
         Ok(())
     })
+}
+
+/// How a turn at reading a file ended.
+#[derive(PartialEq, Eq)]
+enum Stop {
+    AtEnd,
+    /// It has passed another file in event time, which should go next.
+    Ahead,
+    /// It is growing, or cannot be read yet.
+    Unfinished {
+        has_sent_its_size: bool,
+    },
 }
 
 /// Tells whether there was anything to send.
@@ -158,14 +176,56 @@ impl Follower {
         }
         self.finish_rotated(outbox, now)?;
         listed.sort_by_key(|found| self.files.get(&found.id).map_or(u64::MAX, |followed| followed.number));
-        let mut is_complete = true;
-        for found in listed {
-            if self.files.get(&found.id).is_none_or(|followed| followed.version != (found.size, found.modified)) {
-                is_complete &= self.read(&found, outbox)?;
-                self.close_quiet_files();
+        let (mut due, unchanged): (VecDeque<Found>, VecDeque<Found>) = listed.into_iter().partition(|found| {
+            self.files.get(&found.id).is_none_or(|followed| followed.version != (found.size, found.modified))
+        });
+        self.update_partitions(&due);
+        unchanged.iter().for_each(|found| self.found_at_end(found, now));
+        let (mut is_complete, mut is_all_read) = (true, true);
+        while let Some((found, until)) = self.furthest_behind(&mut due) {
+            let started = Instant::now();
+            match self.read(&found, until, outbox)? {
+                Stop::AtEnd => self.found_at_end(&found, started),
+                Stop::Ahead => due.push_back(found),
+                Stop::Unfinished { has_sent_its_size } => {
+                    (is_complete, is_all_read) = (is_complete && has_sent_its_size, false)
+                }
             }
+            self.close_quiet_files();
         }
+        self.request.clock.iter().filter(|_| is_all_read).for_each(|clock| clock.found_at_end(now));
         Ok((is_complete, listing_time))
+    }
+
+    /// New files hold the watermark before any is read, and those that are gone let go of it.
+    fn update_partitions(&mut self, due: &VecDeque<Found>) {
+        let Some(clock) = &self.request.clock else { return };
+        let is_new = |found: &&Found| found.size > 0 && !self.partitions.contains_key(&found.id);
+        let new: Vec<&Found> = due.iter().filter(is_new).collect();
+        let starts: Vec<Time> =
+            new.iter().map(|found| super::in_step::start_of(&found.path, &self.request, clock)).collect();
+        let gate =
+            (!new.is_empty()).then(|| clock.add_partition(0, "the files that are yet to be opened".into(), BEGINNING));
+        for (found, start) in new.into_iter().zip(starts) {
+            self.added += 1;
+            self.partitions.insert(found.id, clock.add_partition(self.added, found.path.display().to_string(), start));
+        }
+        let is_gone = |id: &FileId| !self.files.contains_key(id) && due.iter().all(|found| found.id != *id);
+        self.partitions.extract_if(|id, _| is_gone(id)).map(|(_, gone)| gone).chain(gate).for_each(|gone| gone.end());
+    }
+
+    fn found_at_end(&self, found: &Found, at: Instant) {
+        self.partitions.get(&found.id).into_iter().for_each(|partition| partition.found_at_end(at));
+    }
+
+    /// The file to read next, and the event time at which another is further behind.
+    fn furthest_behind(&self, due: &mut VecDeque<Found>) -> Option<(Found, Time)> {
+        if self.partitions.is_empty() {
+            return Some((due.pop_front()?, END));
+        }
+        let position = |found: &Found| self.partitions.get(&found.id).map_or(END, Partition::position);
+        let next = due.remove((0..due.len()).min_by_key(|&at| position(&due[at]))?)?;
+        Some((next, due.iter().map(position).min().unwrap_or(END)))
     }
 
     fn finish_rotated(&mut self, outbox: &Outbox, now: Instant) -> Result<()> {
@@ -184,23 +244,32 @@ impl Follower {
         Ok(())
     }
 
-    /// Tells whether the file was ready to be read.
-    fn read(&mut self, found: &Found, outbox: &Outbox) -> Result<bool> {
+    fn read(&mut self, found: &Found, until: Time, outbox: &Outbox) -> Result<Stop> {
+        let partition = self.partitions.get(&found.id).cloned();
         let version = (found.size, found.modified);
         if let Some(Followed { tail: Some((reader, place)), version: last, seen, .. }) = self.files.get_mut(&found.id) {
             place.lock().path.clone_from(&found.path);
-            // A file that grows as fast as it is read must not keep the others waiting.
-            drain(reader, outbox, || place.lock().offset > found.size + (4 << 20))?;
+            let mut stop = Stop::AtEnd;
+            drain(reader, outbox, || {
+                // A file that grows as fast as it is read must not keep the others waiting.
+                if place.lock().offset > found.size + (4 << 20) {
+                    stop = Stop::Unfinished { has_sent_its_size: true };
+                } else if partition.as_ref().is_some_and(|partition| partition.position() > until) {
+                    stop = Stop::Ahead;
+                }
+                stop != Stop::AtEnd
+            })?;
             (*last, *seen) = (version, Instant::now());
             if !place.lock().was_rewritten {
-                return Ok(true);
+                return Ok(stop);
             }
             self.forget_rewritten(found);
         }
         let file = match File::open(&found.path) {
             Ok(file) if found.size > 0 && file.metadata().is_ok_and(|metadata| id_of(&metadata) == found.id) => file,
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(file_error(&found.path, &error)),
-            _ => return Ok(found.size == 0),
+            _ if found.size == 0 => return Ok(Stop::AtEnd),
+            _ => return Ok(Stop::Unfinished { has_sent_its_size: false }),
         };
         let is_whole = matches!(self.request.decoding.format, Format::Parquet | Format::Avro)
             || is_compressed(&file).map_err(|error| file_error(&found.path, &error))?;
@@ -209,16 +278,17 @@ impl Follower {
             Followed { tail: None, ends: Vec::new(), version, seen: Instant::now(), number: self.opened };
         if is_whole {
             if found.modified.elapsed().is_ok_and(|age| age < SETTLING_TIME) {
-                return Ok(false);
+                return Ok(Stop::Unfinished { has_sent_its_size: false });
             }
             followed.ends = ends_of(&file, found.size).map_err(|error| file_error(&found.path, &error))?;
             if self.files.get(&found.id).is_none_or(|read| (&read.ends, read.version.0) != (&followed.ends, found.size))
             {
                 self.forget_rewritten(found);
-                drain(&mut *super::open_whole(&found.path, &self.request)?, outbox, || false)?;
+                drain(&mut *super::open_whole(&found.path, &self.request, partition)?, outbox, || false)?;
             }
+            self.partitions.remove(&found.id).iter().for_each(Partition::end);
             self.files.insert(found.id, followed);
-            return Ok(true);
+            return Ok(Stop::AtEnd);
         }
         let place = Arc::new(Mutex::new(Place {
             path: found.path.clone(),
@@ -232,9 +302,9 @@ impl Follower {
         }));
         let text =
             TextFile::new(&found.path.display().to_string(), Box::new(Growing(place.clone())), &self.request.decoding);
-        followed.tail = Some((TextReader::new(text, Some(&found.path), self.request.clone()), place));
+        followed.tail = Some((TextReader::new(text, Some(&found.path), self.request.clone(), partition), place));
         self.files.insert(found.id, followed);
-        self.read(found, outbox)
+        self.read(found, until, outbox)
     }
 
     fn forget_rewritten(&mut self, found: &Found) {

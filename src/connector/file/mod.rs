@@ -4,6 +4,7 @@ mod avro;
 mod encoding;
 mod follow;
 mod framing;
+mod in_step;
 mod input;
 mod list;
 mod parquet;
@@ -18,9 +19,11 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::watermark::Partition;
 use super::{Next, Request, Source, pump};
 use crate::catalog::{FileOptions, Format, OnError};
 use crate::error::Result;
+use crate::time::BEGINNING;
 use list::{Found, Selection};
 pub use pipe::reserve_standard_input;
 use reader::TextReader;
@@ -38,12 +41,16 @@ pub(super) fn open(
     let (selection, request) = (Selection::new(options, on_error), Arc::new(request));
     if pipe::is_pipe(&options.path) {
         let file = TextFile::new(&pipe::name(&options.path), pipe::claim(&options.path)?, &request.decoding);
-        return read_pipe(TextReader::new(file, None, request));
+        return read_pipe(file, request);
     }
     if options.follow {
         return follow::start(selection, continuous, request);
     }
-    let waiting: VecDeque<Found> = selection.existing(&request.journal)?.into();
+    let existing = selection.existing(&request.journal)?;
+    if let Some(clock) = request.clock.clone() {
+        return Ok(Box::new(in_step::FilesInStep::new(existing, request, clock)));
+    }
+    let waiting: VecDeque<Found> = existing.into();
     let total = waiting.iter().map(|found| found.size).sum();
     let mut files = Files { waiting, current: None, done: 0, total, request };
     files.open_next()?;
@@ -51,20 +58,30 @@ pub(super) fn open(
 }
 
 /// Reads a file that will not change.
-fn open_whole(path: &Path, request: &Arc<Request>) -> Result<Box<dyn Source>> {
+fn open_whole(path: &Path, request: &Arc<Request>, partition: Option<Partition>) -> Result<Box<dyn Source>> {
     match request.decoding.format {
-        Format::Parquet => parquet::open(path, request),
-        _ => Ok(Box::new(TextReader::new(TextFile::open(path, &request.decoding)?, Some(path), request.clone()))),
+        Format::Parquet => parquet::open(path, request, partition),
+        _ => Ok(Box::new(TextReader::new(
+            TextFile::open(path, &request.decoding)?,
+            Some(path),
+            request.clone(),
+            partition,
+        ))),
     }
 }
 
-fn read_pipe(mut reader: TextReader) -> Result<Box<dyn Source>> {
+fn read_pipe(file: TextFile, request: Arc<Request>) -> Result<Box<dyn Source>> {
+    let clock = request.clock.clone();
+    let partition = clock.as_ref().map(|clock| clock.add_partition(0, file.name.to_string(), BEGINNING));
+    let mut reader = TextReader::new(file, None, request, partition);
     pump::spawn(false, move |outbox| {
         while !outbox.tether.is_closed() {
             match reader.next()? {
                 Next::Piece(piece) => outbox.send(piece, 0.0)?,
                 Next::End => break,
-                Next::Idle | Next::NotBefore(_) => {}
+                Next::Idle | Next::NotBefore(_) => {
+                    clock.iter().for_each(|clock| clock.found_at_end(std::time::Instant::now()))
+                }
             }
         }
         Ok(())
@@ -85,7 +102,7 @@ impl Files {
     fn open_next(&mut self) -> Result<()> {
         self.done += self.current.take().map_or(0, |(_, size)| size);
         if let Some(found) = self.waiting.pop_front() {
-            self.current = Some((open_whole(&found.path, &self.request)?, found.size));
+            self.current = Some((open_whole(&found.path, &self.request, None)?, found.size));
         }
         Ok(())
     }

@@ -20,6 +20,7 @@ use crate::change::ChangeBatch;
 use crate::connector::columns::{field_names, find_fields, resolve_typed};
 use crate::connector::format::JsonWriter;
 use crate::connector::journal::Reject;
+use crate::connector::watermark::{Partition, Turn};
 use crate::connector::{MAX_PIECE_ROWS, Next, Piece, Request, Source};
 use crate::error::{Error, Explained, Result};
 
@@ -76,7 +77,7 @@ pub(super) fn resolve(path: &Path, declared: Option<SchemaRef>) -> Result<Schema
     resolve_typed(load_metadata(path, &open_file(path)?)?.schema(), declared, &path.display().to_string())
 }
 
-pub(super) fn open(path: &Path, request: &Arc<Request>) -> Result<Box<dyn Source>> {
+pub(super) fn open(path: &Path, request: &Arc<Request>, partition: Option<Partition>) -> Result<Box<dyn Source>> {
     let opened = open_file(path)?;
     let (version, metadata) = (version_of(&opened), load_metadata(path, &opened)?);
     let fields = find_fields(&request.wanted.fields, &field_names(metadata.schema()), &path.display().to_string())?;
@@ -87,7 +88,7 @@ pub(super) fn open(path: &Path, request: &Arc<Request>) -> Result<Box<dyn Source
     }
     let total = groups.iter().fold(0_usize, |total, group| total.saturating_add(group.unread.len()));
     let file = Arc::new(File { path: path.to_owned(), version, metadata, fields, request: request.clone() });
-    Ok(Box::new(ParquetSource { file, groups, given: 0, total }))
+    Ok(Box::new(ParquetSource { file, groups, given: 0, total, partition }))
 }
 
 struct File {
@@ -110,6 +111,7 @@ struct ParquetSource {
     groups: VecDeque<Group>,
     given: usize,
     total: usize,
+    partition: Option<Partition>,
 }
 
 impl Source for ParquetSource {
@@ -117,7 +119,8 @@ impl Source for ParquetSource {
         let Some(group) = self.groups.front_mut() else { return Ok(Next::End) };
         let rows = group.unread.len().min((MAX_PIECE_BYTES / group.row_bytes).clamp(1, MAX_PIECE_ROWS));
         let (file, number, offset, first_row) = (self.file.clone(), group.number, group.unread.start, self.given);
-        let decode = Box::new(move || file.decode(number, offset..offset + rows, first_row));
+        let turn = self.partition.as_ref().map(Partition::turn);
+        let decode = Box::new(move || file.decode(number, offset..offset + rows, first_row, turn));
         let piece = Piece { rows, bytes: rows * group.row_bytes, decode };
         group.unread.start += rows;
         self.given += rows;
@@ -131,7 +134,7 @@ impl Source for ParquetSource {
 }
 
 impl File {
-    fn decode(&self, group: usize, rows: Range<usize>, first_row: usize) -> Result<ChangeBatch> {
+    fn decode(&self, group: usize, rows: Range<usize>, first_row: usize, turn: Option<Turn>) -> Result<ChangeBatch> {
         // A handle of its own, since handles that are cloned share their position.
         let file = open_file(&self.path)?;
         if version_of(&file) != self.version {
@@ -157,25 +160,40 @@ impl File {
         })?;
         let positions: Vec<usize> =
             self.fields.iter().map(|field| read.partition_point(|other| other < field)).collect();
-        if let Ok(changes) = self.request.wanted.convert(&batch, &positions) {
-            return Ok(changes);
-        }
         let mut sound = Vec::new();
         self.sift(&batch, &positions, first_row, &mut sound)?;
-        Ok(ChangeBatch::inserts(concat_batches(&self.request.wanted.schema, &sound).explained()?))
+        let changes = ChangeBatch::inserts(match &sound[..] {
+            [(_, only)] => only.clone(),
+            _ => concat_batches(&self.request.wanted.schema, sound.iter().map(|(_, rows)| rows)).explained()?,
+        });
+        let Some(turn) = turn else { return Ok(changes) };
+        let numbers: Vec<usize> = sound.iter().flat_map(|(first, rows)| *first..first + rows.num_rows()).collect();
+        turn.screen(
+            changes,
+            |row| row,
+            |row, error| {
+                self.request.rejects.late(Reject {
+                    source: &self.path.to_string_lossy(),
+                    position: format!("row {}", numbers[row] + 1),
+                    column: None,
+                    error,
+                    record: JsonWriter::record(&batch, numbers[row] - first_row)?.as_bytes(),
+                })
+            },
+        )
     }
 
-    /// Halves a batch until its bad rows stand alone.
+    /// Halves a batch until its bad rows stand alone. Each run of sound ones comes with its first row's number.
     fn sift(
         &self,
         batch: &RecordBatch,
         positions: &[usize],
         first_row: usize,
-        sound: &mut Vec<RecordBatch>,
+        sound: &mut Vec<(usize, RecordBatch)>,
     ) -> Result<()> {
         let half = batch.num_rows() / 2;
         match self.request.wanted.convert(batch, positions) {
-            Ok(changes) => sound.push(changes.rows),
+            Ok(changes) => sound.push((first_row, changes.rows)),
             Err(_) if half > 0 => {
                 self.sift(&batch.slice(0, half), positions, first_row, sound)?;
                 self.sift(&batch.slice(half, batch.num_rows() - half), positions, first_row + half, sound)?;
@@ -185,7 +203,7 @@ impl File {
                 position: format!("row {}", first_row + 1),
                 column: Some(column),
                 error,
-                record: JsonWriter::new(batch.schema_ref()).lines(batch)?.trim_end().as_bytes(),
+                record: JsonWriter::record(batch, 0)?.as_bytes(),
             })?,
         }
         Ok(())

@@ -15,6 +15,7 @@ use crate::connector::format::csv::{self, Dialect};
 use crate::connector::format::spelling::{Evidence, Spelling};
 use crate::connector::format::{Cells, Origin, json};
 use crate::connector::journal::Reject;
+use crate::connector::watermark::{Partition, Turn};
 use crate::connector::{Journal, MAX_PIECE_ROWS, Next, Piece, Request, Source};
 use crate::error::{Error, Result};
 use crate::text::plural;
@@ -153,13 +154,13 @@ impl Origin for BlockOrigin<'_> {
 }
 
 impl Decoder {
-    fn decode(&self, block: &Block) -> Result<ChangeBatch> {
+    fn decode(&self, block: &Block, turn: Option<Turn>) -> Result<ChangeBatch> {
         let (cells, places) = self.syntax.cells(block);
         if matches!(places, Places::Csv(_, true)) {
             let warning = format!("{}: passed over blank rows; skip_blank_rows = false reads them as NULLs", self.name);
             self.request.journal.warn_once(warning);
         }
-        cells.into_changes(&self.request, &self.spellings, &BlockOrigin { decoder: self, block, places })
+        cells.into_changes(&self.request, &self.spellings, &BlockOrigin { decoder: self, block, places }, turn)
     }
 }
 
@@ -169,11 +170,17 @@ pub(super) struct TextReader {
     path: Option<PathBuf>,
     request: Arc<Request>,
     decoder: Option<(Framing, Arc<Decoder>)>,
+    partition: Option<Partition>,
 }
 
 impl TextReader {
-    pub(super) fn new(file: TextFile, path: Option<&Path>, request: Arc<Request>) -> Self {
-        Self { file, path: path.map(Path::to_owned), request, decoder: None }
+    pub(super) fn new(
+        file: TextFile,
+        path: Option<&Path>,
+        request: Arc<Request>,
+        partition: Option<Partition>,
+    ) -> Self {
+        Self { file, path: path.map(Path::to_owned), request, decoder: None, partition }
     }
 
     fn begin(&mut self) -> Result<Option<(Framing, Arc<Decoder>)>> {
@@ -258,10 +265,11 @@ impl Source for TextReader {
                 format!("{} is not UTF-8, so it is read as Windows-1252; `encoding` names another", self.file.name);
             self.request.journal.warn_once(warning);
         }
+        let turn = self.partition.as_ref().map(Partition::turn);
         Ok(Next::Piece(Piece {
             rows: block.records,
             bytes: block.bytes.len(),
-            decode: Box::new(move || decoder.decode(&block)),
+            decode: Box::new(move || decoder.decode(&block, turn)),
         }))
     }
 

@@ -11,11 +11,12 @@ use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value;
 use arrow::datatypes::{DataType, Field};
 
-use super::dates::{DAY_MICROS, moment_text};
+use super::dates::moment_text;
 use super::debezium::decimal_text;
 use super::values::hexadecimal;
 use crate::error::{Error, Result};
 use crate::text::first_sentence;
+use crate::time::DAY;
 use crate::types::{TIME, TIMESTAMP, timestamp_with_zone};
 
 /// A type that holds itself, or is nested deeper than this, is inferred as JSON text.
@@ -159,7 +160,7 @@ impl AvroSchema {
             (Value::String(text) | Value::Enum(_, text), _) => quoted(text),
             (Value::Uuid(id), _) => quoted(&id.to_string()),
             (Value::Bytes(bytes) | Value::Fixed(_, bytes), _) => quoted(&hexadecimal(bytes)),
-            (Value::Date(days), _) => moment(i64::from(*days).saturating_mul(DAY_MICROS)).replace("T00:00:00", ""),
+            (Value::Date(days), _) => moment(i64::from(*days).saturating_mul(DAY)).replace("T00:00:00", ""),
             (Value::TimeMillis(millis), _) => clock(i64::from(*millis) * 1000),
             (Value::TimeMicros(micros), _) => clock(*micros),
             (Value::TimestampMillis(millis) | Value::LocalTimestampMillis(millis), _) => {

@@ -9,6 +9,7 @@ use super::values::{Flaw, parse_column};
 use crate::change::ChangeBatch;
 use crate::connector::Request;
 use crate::connector::journal::Reject;
+use crate::connector::watermark::Turn;
 use crate::error::{Error, Result};
 use crate::types::batch_of;
 
@@ -135,6 +136,7 @@ impl Cells<'_> {
         request: &Request,
         spellings: &[Spelling],
         origin: &dyn Origin,
+        turn: Option<Turn>,
     ) -> Result<ChangeBatch> {
         let (Self { text, spans, records, diffs, mut faults }, wanted) = (self, &request.wanted);
         let mut columns = Vec::new();
@@ -149,8 +151,20 @@ impl Cells<'_> {
         let changes = ChangeBatch::with_diffs(batch_of(&wanted.schema, columns, records.len())?, diffs);
         let nulls = wanted.forbidden_nulls(&changes);
         faults.extend(nulls.map(|(row, column, error)| (records[row], Fault { column: Some(column), ..error.into() })));
+        let reject_of = |record: u32, column, error| Reject {
+            source: origin.source(),
+            position: origin.position(record),
+            column,
+            error,
+            record: origin.bytes(record),
+        };
+        let screen = |changes: ChangeBatch, records: &[u32]| {
+            let Some(turn) = turn else { return Ok(changes) };
+            let reject = |row: usize, error| request.rejects.late(reject_of(records[row], None, error));
+            turn.screen(changes, |row| records[row] as usize, reject)
+        };
         if faults.is_empty() {
-            return Ok(changes);
+            return screen(changes, &records);
         }
         faults.sort_by_key(|(record, _)| *record);
         faults.dedup_by_key(|(record, _)| *record);
@@ -158,18 +172,12 @@ impl Cells<'_> {
         let sound: BooleanArray = records.iter().map(is_sound).collect();
         for (record, Fault { column, error, is_ambiguous }) in faults {
             let column = column.map(|column| wanted.fields[column].name().as_str());
-            let reject = Reject {
-                source: origin.source(),
-                position: origin.position(record),
-                column,
-                error,
-                record: origin.bytes(record),
-            };
+            let reject = reject_of(record, column, error);
             if is_ambiguous {
                 return Err(reject.into_error());
             }
             request.rejects.reject(reject)?;
         }
-        changes.filter(&sound)
+        screen(changes.filter(&sound)?, &sound.values().set_indices().map(|row| records[row]).collect::<Vec<_>>())
     }
 }

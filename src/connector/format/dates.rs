@@ -7,12 +7,11 @@ use chrono::{DateTime, Month, NaiveDate, NaiveDateTime, NaiveTime};
 use super::numbers::scaled_number;
 use super::spelling::Spelling;
 use super::values::Flaw;
-
-pub(super) const DAY_MICROS: i64 = 86_400_000_000;
+use crate::time::DAY;
 
 pub(super) fn date(text: &str, spelling: &Spelling) -> Result<i32, Flaw> {
     let micros = spelled(text, spelling)?;
-    (micros % DAY_MICROS == 0).then_some((micros / DAY_MICROS) as i32).ok_or(Flaw::Invalid)
+    (micros % DAY == 0).then_some((micros / DAY) as i32).ok_or(Flaw::Invalid)
 }
 
 pub(super) fn time(text: &str) -> Option<i64> {

@@ -12,6 +12,7 @@ use crate::catalog::{Format, KafkaOptions, Metadata};
 use crate::change::{ChangeBatch, REPEATED_DELETE};
 use crate::connector::format::spelling::Spelling;
 use crate::connector::format::{Cells, Fault, Origin, csv, hexadecimal, json, moment_text};
+use crate::connector::watermark::Turn;
 use crate::connector::{MAX_PIECE_ROWS, Request, Tether};
 use crate::error::{Error, Result};
 
@@ -56,16 +57,19 @@ impl Messages {
         self.envelopes.len()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.envelopes.is_empty()
-    }
-
     pub(super) fn bytes(&self) -> usize {
         self.bytes.len()
     }
 
-    pub(super) fn is_full(&self) -> bool {
-        self.bytes.len() >= PIECE_BYTES || self.len() >= MAX_PIECE_ROWS
+    /// Whether `batches` together make a whole piece.
+    pub(super) fn are_full(batches: &[Self]) -> bool {
+        batches.iter().map(Self::bytes).sum::<usize>() >= PIECE_BYTES
+            || batches.iter().map(Self::len).sum::<usize>() >= MAX_PIECE_ROWS
+    }
+
+    /// That of the first message.
+    pub(super) fn partition(&self) -> Option<usize> {
+        self.envelopes.first().map(|envelope| envelope.partition as usize)
     }
 
     fn part(&self, range: &Option<Range<usize>>) -> Option<&[u8]> {
@@ -156,7 +160,7 @@ impl Decoder {
             .try_for_each(|framed| registry.fetch_patiently(framed, &self.request.journal, tether))
     }
 
-    pub(super) fn decode(&self, messages: &Messages) -> Result<ChangeBatch> {
+    pub(super) fn decode(&self, messages: &Messages, turn: Option<Turn>) -> Result<ChangeBatch> {
         let schemas = self.registry.as_ref().map(Registry::known);
         let mut avro = schemas.as_deref().map(AvroReaders::new);
         let (mut cells, mut scratch) = (Cells::new(self.spellings.len()), self.json.scratch());
@@ -184,7 +188,7 @@ impl Decoder {
                 (first_row..cells.rows()).try_for_each(|row| self.complete(row, envelope, key, avro.as_mut(), cells))
             });
         }
-        cells.into_changes(&self.request, &self.spellings, &TopicOrigin(&self.source, messages))
+        cells.into_changes(&self.request, &self.spellings, &TopicOrigin(&self.source, messages), turn)
     }
 
     /// Debezium's tombstone follows its delete. It matters only if compaction has removed that.

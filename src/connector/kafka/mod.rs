@@ -5,6 +5,7 @@
 
 mod client;
 mod decode;
+mod in_step;
 mod monitor;
 mod registry;
 mod resolve;

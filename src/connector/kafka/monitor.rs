@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::consumer::Consumer as _;
@@ -37,6 +37,8 @@ pub(super) struct Standing {
 pub(super) struct Offsets {
     pub next: Vec<i64>,
     pub ends: Vec<i64>,
+    /// The ends were these no earlier than this.
+    pub seen: Instant,
 }
 
 impl Standing {
@@ -94,8 +96,10 @@ impl Monitor {
         if self.id.is_some_and(|ours| topic_id(&self.inquirer, name).is_some_and(|id| id != ours)) {
             return Err(self.replaced("deleted and created again"));
         }
+        let seen = Instant::now();
         let ends = client::offsets(&self.inquirer, name, partitions, Bound::Latest);
-        ends.iter().for_each(|ends| self.standing.update(|offsets| offsets.ends.clone_from(ends)));
+        ends.iter()
+            .for_each(|ends| self.standing.update(|offsets| (offsets.ends, offsets.seen) = (ends.clone(), seen)));
         Ok(ends)
     }
 

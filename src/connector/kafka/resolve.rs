@@ -104,7 +104,8 @@ fn read_from(topic: &Topic, starts: &[i64], ends: &[i64], started: Instant) -> R
     }
     let consumer: Consumer = client::reader(topic)?;
     client::assign(&consumer, &topic.name, open.iter().map(|&partition| (partition, starts[partition])))?;
-    while !open.is_empty() && !messages.is_full() && started.elapsed() < SAMPLING_TIME {
+    while !open.is_empty() && !Messages::are_full(std::slice::from_ref(&messages)) && started.elapsed() < SAMPLING_TIME
+    {
         let finished = match consumer.poll(Duration::from_millis(50)) {
             Some(Ok(message)) => {
                 use rdkafka::Message;

@@ -1,7 +1,7 @@
 //! Reads all of a topic's partitions, and gathers their messages into pieces.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::consumer::Consumer as _;
@@ -10,6 +10,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::client::{self, Consumer};
 use super::decode::{Decoder, Messages};
+use super::in_step::PartitionsInStep;
 use super::monitor::{Monitor, Offsets, Standing, Survey};
 use super::topic_id::topic_id;
 use crate::catalog::{Bound, KafkaOptions};
@@ -37,12 +38,15 @@ pub(in crate::connector) fn open(
     }
     let is_endless = continuous && options.stop.is_none();
     let standing = Arc::new(Standing {
-        offsets: Mutex::new(Offsets { next: Vec::new(), ends: ends.clone() }),
+        offsets: Mutex::new(Offsets { next: Vec::new(), ends: ends.clone(), seen: Instant::now() }),
         lag: journal.add_lag(),
         survey: Mutex::default(),
     });
     standing.update(|offsets| offsets.next.clone_from(&starts));
+    let mut in_step = request.clock.clone().map(PartitionsInStep::new);
+    in_step.iter_mut().for_each(|in_step| in_step.grow_to(count));
     let reader = Reader {
+        in_step,
         consumer: client::reader(&topic)?,
         topic: topic.name.clone(),
         decoder: Arc::new(Decoder::new(options, request)?),
@@ -64,6 +68,8 @@ pub(in crate::connector) fn open(
 }
 
 struct Reader {
+    /// If there is an event time.
+    in_step: Option<PartitionsInStep>,
     consumer: Consumer,
     topic: String,
     decoder: Arc<Decoder>,
@@ -84,25 +90,13 @@ impl Reader {
         let is_wanted = |&(partition, start): &(usize, i64)| self.is_endless || start < self.first_ends[partition];
         client::assign(&self.consumer, &self.topic, self.next.iter().copied().enumerate().filter(is_wanted))?;
         while !outbox.tether.is_closed() && (self.is_endless || !self.has_reached(&self.first_ends)) {
-            let messages = self.gather()?;
-            let is_quiet = messages.is_empty();
-            if is_quiet {
+            let batches = self.gather()?;
+            if batches.is_empty() {
                 self.pass_markers();
             }
             self.standing.update(|offsets| offsets.next.clone_from(&self.next));
-            if !is_quiet {
-                self.decoder.fetch_schemas(&messages, &outbox.tether)?;
-                let (decoder, unread) = (
-                    self.decoder.clone(),
-                    self.next.iter().zip(&self.first_ends).map(|(next, end)| (end - next).max(0)),
-                );
-                let piece = Piece {
-                    rows: messages.len(),
-                    bytes: messages.bytes(),
-                    decode: Box::new(move || decoder.decode(&messages)),
-                };
-                outbox.send(piece, 1.0 - unread.sum::<i64>() as f64 / self.backlog.max(1) as f64)?;
-            }
+            batches.into_iter().try_for_each(|messages| self.send(messages, outbox))?;
+            self.keep_in_step();
             self.take_survey()?;
             if let Some(survey) = self.awaited.take() {
                 self.pass_markers();
@@ -117,14 +111,33 @@ impl Reader {
         Ok(())
     }
 
+    fn send(&self, messages: Messages, outbox: &Outbox) -> Result<()> {
+        self.decoder.fetch_schemas(&messages, &outbox.tether)?;
+        let turn = self.in_step.as_ref().zip(messages.partition()).map(|(in_step, partition)| in_step.turn(partition));
+        let (decoder, rows, bytes) = (self.decoder.clone(), messages.len(), messages.bytes());
+        let unread: i64 = self.next.iter().zip(&self.first_ends).map(|(next, end)| (end - next).max(0)).sum();
+        let piece = Piece { rows, bytes, decode: Box::new(move || decoder.decode(&messages, turn)) };
+        outbox.send(piece, 1.0 - unread as f64 / self.backlog.max(1) as f64)
+    }
+
+    fn keep_in_step(&mut self) {
+        let Some(in_step) = &mut self.in_step else { return };
+        let (ends, seen) = match &*self.standing.offsets.lock() {
+            offsets if self.is_endless => (offsets.ends.clone(), Some(offsets.seen)),
+            _ => (self.first_ends.clone(), None),
+        };
+        in_step.report(&self.next, &ends, seen);
+        in_step.hold_back_leaders(&self.consumer, &self.topic, &self.next, &ends);
+    }
+
     fn has_reached(&self, ends: &[i64]) -> bool {
         self.next.iter().zip(ends).all(|(next, end)| next >= end)
     }
 
-    /// Waits for one message, and takes those that are ready behind it.
-    fn gather(&mut self) -> Result<Messages> {
-        let (mut messages, mut timeout) = (Messages::default(), POLL_TIME);
-        while !messages.is_full() {
+    /// Waits for one message, and takes those that are ready behind it. With an event time, a batch is of one partition.
+    fn gather(&mut self) -> Result<Vec<Messages>> {
+        let (mut batches, mut timeout) = (Vec::<Messages>::new(), POLL_TIME);
+        while !Messages::are_full(&batches) {
             let Some(event) = self.consumer.poll(std::mem::take(&mut timeout)) else { break };
             let (partition, passed) = match event {
                 Ok(message) => (message.partition() as usize, Ok(message)),
@@ -143,7 +156,11 @@ impl Reader {
             match passed {
                 Ok(message) if message.offset() >= *next && (self.is_endless || message.offset() < first_end) => {
                     *next = message.offset() + 1;
-                    messages.push(&message);
+                    let takes_it = |batch: &Messages| self.in_step.is_none() || batch.partition() == Some(partition);
+                    match batches.iter().rposition(takes_it) {
+                        Some(at) => batches[at].push(&message),
+                        None => batches.push_mut(Messages::default()).push(&message),
+                    }
                 }
                 // A fetch can be repeated after a leader changes.
                 Ok(message) if message.offset() < *next => {}
@@ -156,7 +173,7 @@ impl Reader {
                 let _ = self.consumer.pause(&finished);
             }
         }
-        Ok(messages)
+        Ok(batches)
     }
 
     /// A transaction's marker takes up an offset, which the consumer passes without a message.
@@ -180,6 +197,7 @@ impl Reader {
             let _ = client::look_up(self.consumer.client(), &self.topic, client::REQUEST_TIME);
             client::assign(&self.consumer, &self.topic, (known..survey.ends.len()).map(|partition| (partition, 0)))?;
             self.next.resize(survey.ends.len(), 0);
+            self.in_step.iter_mut().for_each(|in_step| in_step.grow_to(survey.ends.len()));
         }
         if survey.question > self.answered && self.awaited.is_none() {
             self.awaited = Some(survey);

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::{Value, json};
 
-use super::{Facts, boundedness, layout_name};
+use super::{Facts, layout_name};
 use crate::engine::system::status_name;
 use crate::exec::{JoinReport, RouteReport};
 use crate::planner::{JoinPlan, NodeId, Operation};
@@ -36,7 +36,8 @@ fn operator(facts: &Facts, id: NodeId) -> Value {
         "detail": node.detail,
         "inputs": node.inputs,
         "retracts": node.retracts,
-        "bounded": boundedness(node).is_none_or(|(is_bounded, _)| is_bounded),
+        "bounded": node.bound.as_ref().is_none_or(|bound| bound.is_bounded),
+    "bound": node.bound.as_ref().map(|bound| &bound.reason),
     });
     if let Some(meter) = facts.measured(id) {
         let [rows_in, rows_out, state_rows, state_bytes] =
@@ -56,7 +57,7 @@ fn join(plan: &JoinPlan, report: &JoinReport) -> Value {
     let stores = plan
         .inputs
         .iter()
-        .map(|input| json!({ "input": input.name, "layout": layout_name(input), "indexes": input.keys }));
+        .map(|input| json!({ "input": input.name, "layout": layout_name(input), "indexes": input.keys, "bounded": input.bound.is_bounded, "bound": input.bound.reason }));
     let reorders = report.reorders.iter().map(|reorder| {
         json!({
             "cycle": reorder.cycle, "arriving": reorder.arriving, "route": reorder.route,

@@ -38,16 +38,20 @@ impl Facts<'_> {
     }
 }
 
-/// Whether a node's state has a limit, and why.
-fn boundedness(node: &Node) -> Option<(bool, &'static str)> {
-    match node.operation {
-        Operation::MultiJoin(_)
-        | Operation::Aggregate(_)
-        | Operation::TopN(_)
-        | Operation::Upsert { .. }
-        | Operation::Sort(_) => Some(if node.endless { (false, "inputs never end") } else { (true, "inputs end") }),
-        _ => None,
-    }
+/// What to tell whoever starts a query whose state has no limit.
+pub(super) fn unbounded_notice(plan: &Plan) -> Option<String> {
+    let mut unbounded = plan.nodes.iter().filter(|node| node.bound.as_ref().is_some_and(|bound| !bound.is_bounded));
+    let node =
+        unbounded.clone().find(|node| matches!(node.operation, Operation::MultiJoin(_))).or(unbounded.next_back())?;
+    Some(match &node.operation {
+        Operation::MultiJoin(join) => {
+            let kept = join.inputs.iter().filter(|input| !input.bound.is_bounded).map(|input| &input.name[..]);
+            let kept = kept.collect::<Vec<_>>().join(", ");
+            format!("state is unbounded: the join keeps the rows of {kept}; bound it by time (WITHIN, BETWEEN, AS OF) or set a ttl")
+        }
+        Operation::Upsert { .. } => "state is unbounded: a row is kept for every key; have the source delete old keys".into(),
+        _ => "state is unbounded: every group is kept; group by a TUMBLE or HOP window on a WATERMARK, or read RECENT rows".into(),
+    })
 }
 
 fn layout_name(input: &JoinInput) -> &'static str {

@@ -4,10 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{Facts, boundedness, layout_name};
+use super::{Facts, layout_name};
+use crate::connector::Standing;
 use crate::engine::system::status_name;
 use crate::exec::{JoinReport, RouteReport, StepReport};
-use crate::planner::{JoinPlan, NodeId, Operation, Role};
+use crate::planner::{Bound, JoinPlan, NodeId, Operation, Role};
 use crate::runtime::{Query, Status};
 use crate::state::Layout;
 use crate::text::{bytes, count, escape_controls, plural};
@@ -35,9 +36,10 @@ fn summary(query: &Query) -> String {
         .filter(|&share| share < 1.0)
         .map_or(String::new(), |share| format!(" ({:.0}%)", share * 100.0));
     let error = if let Status::Failed(error) = &status { format!(": {}", error.message()) } else { String::new() };
+    let late = if query.journal.late() > 0 { format!(", {} late", count(query.journal.late())) } else { String::new() };
     let (read, result) = (rows(query.input_rows()), count(query.result_rows().unsigned_abs()));
     format!(
-        "{}, {:.2} s, {read} read{progress}, {result} in the result{error}",
+        "{}, {:.2} s, {read} read{progress}{late}, {result} in the result{error}",
         status_name(&status, query),
         time.as_secs_f64()
     )
@@ -66,7 +68,12 @@ impl Page<'_> {
     fn node(&mut self, id: NodeId, first: &str, rest: &str) {
         let node = &self.facts.plan.nodes[id];
         let is_repeat = std::mem::replace(&mut self.is_shown[id], true);
-        let inputs = if is_repeat { &[][..] } else { &node.inputs };
+        let inputs = match node.operation {
+            _ if is_repeat => &[],
+            // It takes no rows from its other input.
+            Operation::Hold(_) => &node.inputs[..1],
+            _ => &node.inputs[..],
+        };
         let beside = format!("{rest}{}", if inputs.is_empty() { "  " } else { "│ " });
         let mut heading = format!("{}  {}", node.operation.name(), node.detail);
         if let (Operation::MultiJoin(join), Some(report)) = (&node.operation, &self.facts.joins[id]) {
@@ -86,16 +93,20 @@ impl Page<'_> {
     }
 
     fn notes(&self, id: NodeId) -> Vec<String> {
-        let mut notes = Vec::new();
+        let (node, mut notes) = (&self.facts.plan.nodes[id], Vec::new());
         if let Some(meter) = self.facts.measured(id) {
             notes.push(rows(meter.rows_out.load(Relaxed)));
-            notes.extend(
-                boundedness(&self.facts.plan.nodes[id])
-                    .map(|_| format!("state {}", bytes(meter.state_bytes.load(Relaxed)))),
-            );
+            notes.extend(node.bound.as_ref().map(|_| format!("state {}", bytes(meter.state_bytes.load(Relaxed)))));
             let dropped = meter.dropped.load(Relaxed);
             notes.extend((dropped > 0).then(|| format!("dropped {} of unknown rows", plural(dropped, "delete"))));
         }
+        notes.extend(node.bound.iter().filter(|_| node.endless).map(show_bound));
+        let standings = self.facts.query.into_iter().flat_map(|query| query.watermarks.standings());
+        let is_own =
+            |standing: &Standing| matches!(node.operation, Operation::Scan(source) if source == standing.source);
+        notes.extend(
+            standings.filter(|standing| is_own(standing) && !standing.has_ended).map(|standing| standing.to_string()),
+        );
         notes
     }
 
@@ -108,9 +119,8 @@ impl Page<'_> {
             .facts
             .measured(id)
             .map_or(String::new(), |meter| format!(" {}", bytes(meter.state_bytes.load(Relaxed))));
-        if let Some((is_bounded, reason)) = boundedness(&self.facts.plan.nodes[id]) {
-            parts.push(format!("state{size} ({}: {reason})", if is_bounded { "bounded" } else { "unbounded" }));
-        }
+        parts
+            .extend(self.facts.plan.nodes[id].bound.iter().map(|bound| format!("state{size} ({})", show_bound(bound))));
         parts.join(", ")
     }
 
@@ -137,6 +147,13 @@ impl Page<'_> {
             let stores: Vec<String> =
                 join.inputs.iter().map(|input| format!("{}: {}", input.name, layout_name(input))).collect();
             lines.push(format!("stores     {}", stores.join(", ")));
+        }
+        if join.is_timed() || self.facts.plan.nodes[id].endless {
+            let width = join.inputs.iter().map(|input| input.name.width()).max().unwrap_or(0);
+            for (input, title) in join.inputs.iter().zip(["keeps"].into_iter().chain(std::iter::repeat(""))) {
+                let limit = if input.bound.is_bounded { "" } else { "unbounded: " };
+                lines.push(format!("{title:10} {:width$}  {limit}{}", input.name, input.bound.reason));
+            }
         }
         lines.extend(join.split.iter().map(|reason| format!("not fused  {reason}")));
         lines.iter().for_each(|line| self.line(margin, margin, line));
@@ -218,6 +235,10 @@ fn step_lines(route: &RouteReport, analyze: bool) -> Vec<String> {
         lines.push(format!("  where {condition}{passing}"));
     }
     lines
+}
+
+fn show_bound(bound: &Bound) -> String {
+    format!("{}: {}", if bound.is_bounded { "bounded" } else { "unbounded" }, bound.reason)
 }
 
 fn rows(number: u64) -> String {

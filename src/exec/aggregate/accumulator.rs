@@ -15,6 +15,9 @@ pub(super) trait Accumulator: Send {
     /// Adds each value to its group as many times as its weight, which is zero for a NULL.
     fn update(&mut self, groups: &[GroupId], values: Option<&ArrayRef>, weights: &[i64]) -> Result<()>;
     fn evaluate(&self, groups: &[GroupId]) -> Result<ArrayRef>;
+    /// The results of `count` larger groups, where each of `groups` is part of the one that `wholes` names.
+    fn evaluate_merged(&self, groups: &[GroupId], wholes: &[GroupId], count: usize) -> Result<ArrayRef>;
+
     /// Keeps only `groups`, and numbers them from zero.
     fn retain(&mut self, groups: &[GroupId]);
     fn bytes(&self) -> usize;
@@ -28,6 +31,12 @@ pub(super) trait Fold: Send {
 
     fn prepare(&self, values: Option<&ArrayRef>) -> Result<Self::Values>;
     fn add(&mut self, state: &mut Self::State, values: &Self::Values, row: usize, weight: i64) -> Result<()>;
+    /// Adds a part to a state that will only be read.
+    fn merge(&self, whole: &mut Self::State, part: &Self::State) -> Result<()>;
+
+    /// Says that a state is being dropped.
+    fn release(&mut self, _: &Self::State) {}
+
     fn results(&self, states: &[&Self::State]) -> Result<ArrayRef>;
 
     /// What the states hold beyond their own size.
@@ -60,8 +69,17 @@ impl<F: Fold> Accumulator for Folded<F> {
         self.fold.results(&groups.iter().map(|&group| &self.states[group as usize]).collect::<Vec<_>>())
     }
 
+    fn evaluate_merged(&self, groups: &[GroupId], wholes: &[GroupId], count: usize) -> Result<ArrayRef> {
+        let mut merged: Vec<F::State> = std::iter::repeat_with(Default::default).take(count).collect();
+        for (&group, &whole) in groups.iter().zip(wholes) {
+            self.fold.merge(&mut merged[whole as usize], &self.states[group as usize])?;
+        }
+        self.fold.results(&merged.iter().collect::<Vec<_>>())
+    }
+
     fn retain(&mut self, groups: &[GroupId]) {
-        self.states = groups.iter().map(|&group| std::mem::take(&mut self.states[group as usize])).collect();
+        let kept = groups.iter().map(|&group| std::mem::take(&mut self.states[group as usize])).collect();
+        std::mem::replace(&mut self.states, kept).iter().for_each(|state| self.fold.release(state));
     }
 
     fn bytes(&self) -> usize {

@@ -61,12 +61,12 @@ impl Distinct {
         Ok(())
     }
 
-    /// Follows the groups to their places in `live`, which is sorted.
+    /// Follows the groups to their places in `live`, which is sorted, and drops the others.
     pub(super) fn renumber(&mut self, live: &[GroupId]) {
-        let moved = |(Member(group, value), count)| {
-            (Member(live.partition_point(|&other| other < group) as GroupId, value), count)
-        };
-        self.counts = std::mem::take(&mut self.counts).into_iter().map(moved).collect();
+        let moved =
+            |(Member(group, value), count)| Some((Member(live.binary_search(&group).ok()? as GroupId, value), count));
+        self.counts = std::mem::take(&mut self.counts).into_iter().filter_map(moved).collect();
+        self.value_bytes = self.counts.keys().map(|member| member.1.len()).sum();
     }
 
     pub(super) fn bytes(&self) -> usize {

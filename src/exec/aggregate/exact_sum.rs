@@ -43,6 +43,11 @@ impl ExactSum {
         self.add(left.mul_add(right, -product), times)
     }
 
+    pub(super) fn merge(&mut self, other: &Self) -> Result<()> {
+        self.non_finite.iter_mut().zip(other.non_finite).for_each(|(count, more)| *count += more);
+        other.terms.iter().try_for_each(|&term| self.add_term(term))
+    }
+
     fn add_term(&mut self, mut carry: f64) -> Result<()> {
         self.terms.retain_mut(|term| {
             (carry, *term) = two_sum(carry, *term);

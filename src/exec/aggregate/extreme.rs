@@ -70,6 +70,17 @@ impl Fold for LeastSoFar {
         Ok(())
     }
 
+    fn merge(&self, whole: &mut Vec<u8>, part: &Vec<u8>) -> Result<()> {
+        if whole.is_empty() || !part.is_empty() && part < whole {
+            whole.clone_from(part);
+        }
+        Ok(())
+    }
+
+    fn release(&mut self, least: &Vec<u8>) {
+        self.bytes -= least.len();
+    }
+
     fn results(&self, states: &[&Vec<u8>]) -> Result<ArrayRef> {
         self.form.decode(states.iter().map(|least| (!least.is_empty()).then_some(&least[..])))
     }
@@ -113,6 +124,15 @@ impl Fold for Least {
             }
         }
         Ok(())
+    }
+
+    fn merge(&self, whole: &mut Self::State, part: &Self::State) -> Result<()> {
+        whole.extend(part.keys().next().map(|least| (least.clone(), 1)));
+        Ok(())
+    }
+
+    fn release(&mut self, counts: &Self::State) {
+        self.bytes -= counts.keys().map(|value| value.len() + ENTRY_OVERHEAD).sum::<usize>();
     }
 
     fn results(&self, states: &[&Self::State]) -> Result<ArrayRef> {

@@ -8,16 +8,21 @@ mod distinct;
 mod exact_sum;
 mod extreme;
 mod numeric;
+mod panes;
+
+pub(super) use panes::Panes;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::SchemaRef;
 
 use super::StateSize;
 use super::epochwise::EpochLogic;
-use crate::change::{ChangeBatch, rows_that_fit};
+use super::timeline::Moment;
+use crate::change::{ChangeBatch, Epoch, rows_that_fit};
 use crate::error::{Error, Result};
-use crate::planner::{AggregateCall, AggregatePlan, Emit, Node};
-use crate::state::{Column, KeyEncoder, KeyTable, Matching};
+use crate::planner::{AggregateCall, AggregatePlan, Emit, Node, Threshold};
+use crate::state::{Column, KeyEncoder, KeyTable, Matching, Times};
+use crate::time::{BEGINNING, END, times_of};
 use crate::types::batch_of;
 use accumulator::Accumulator;
 use distinct::Distinct;
@@ -40,6 +45,9 @@ pub(super) struct Aggregate {
     encoder: KeyEncoder,
     table: KeyTable,
     keys: Vec<Column>,
+    closing: Option<Threshold>,
+    /// By group, the key that closes it.
+    times: Times,
     calls: Vec<Call>,
     /// The rows in each group.
     sizes: Vec<i64>,
@@ -75,6 +83,8 @@ impl Aggregate {
             encoder: KeyEncoder::new(key_types().map(|data_type| (data_type, Matching::NotDistinct)))?,
             table: KeyTable::default(),
             keys: key_types().map(Column::new).collect::<Result<_>>()?,
+            closing: plan.closing,
+            times: Times::default(),
             calls: plan.calls.iter().map(call).collect::<Result<_>>()?,
             sizes: Vec::new(),
             emptied: 0,
@@ -93,16 +103,14 @@ impl Aggregate {
     /// Each row's group, which is added if it is new.
     fn find_groups(&mut self, keys: &[ArrayRef], rows: usize) -> Result<Vec<GroupId>> {
         let groups = self.table.number(&self.encoder.encode(keys, rows)?);
-        let mut first_rows = Vec::new();
-        for (row, &group) in groups.iter().enumerate() {
-            if group as usize == self.sizes.len() + first_rows.len() {
-                first_rows.push(row as u32);
-            }
-        }
+        let first_rows = first_rows(&groups, self.sizes.len());
         if !first_rows.is_empty() {
-            for (stored, column) in self.keys.iter_mut().zip(keys) {
-                stored.append(&crate::change::take_values(column, &first_rows)?)?;
-            }
+            self.store_keys(
+                &keys
+                    .iter()
+                    .map(|column| crate::change::take_values(column, &first_rows))
+                    .collect::<Result<Vec<_>>>()?,
+            )?;
             let count = self.sizes.len() + first_rows.len();
             self.emptied += first_rows.len();
             self.sizes.resize(count, 0);
@@ -110,6 +118,11 @@ impl Aggregate {
             self.calls.iter_mut().for_each(|call| call.accumulator.resize(count));
         }
         Ok(groups)
+    }
+
+    fn store_keys(&mut self, keys: &[ArrayRef]) -> Result<()> {
+        self.closing.inspect(|closing| self.times.extend(&times_of(&keys[closing.column])));
+        self.keys.iter_mut().zip(keys).try_for_each(|(stored, column)| stored.append(column))
     }
 
     fn note_changes(&mut self, groups: &[GroupId]) -> Result<()> {
@@ -144,19 +157,32 @@ impl Aggregate {
     }
 
     fn flush(&mut self) -> Result<Vec<ChangeBatch>> {
-        let changed = std::mem::take(&mut self.changed);
         let mut output = std::mem::take(&mut self.retractions);
         let is_update = !output.is_empty();
-        output.extend(self.results(&changed)?);
+        output.extend(self.results(&self.changed)?);
         self.has_emitted = true;
-        for &group in &changed {
+        self.settle()?;
+        if is_update { crate::state::net_batches(&output) } else { Ok(output) }
+    }
+
+    /// Ends the changes to groups so far.
+    fn settle(&mut self) -> Result<()> {
+        for group in std::mem::take(&mut self.changed) {
             self.is_changed[group as usize] = false;
             self.emptied += usize::from(self.sizes[group as usize] == 0);
         }
-        if self.emptied >= COMPACT_FROM_GROUPS && self.emptied * 2 > self.sizes.len() {
-            self.compact()?;
-        }
-        if is_update { crate::state::net_batches(&output) } else { Ok(output) }
+        // Even a few closed groups can hold many distinct values.
+        let is_worthwhile = self.emptied >= COMPACT_FROM_GROUPS || self.closing.is_some();
+        if is_worthwhile && self.emptied * 2 > self.sizes.len() { self.compact() } else { Ok(()) }
+    }
+
+    /// Drops groups that will get no more rows, without retracting their results.
+    fn forget(&mut self, groups: &[GroupId]) -> Result<()> {
+        self.times.strike_out(groups);
+        groups
+            .iter()
+            .for_each(|&group| self.emptied += usize::from(std::mem::take(&mut self.sizes[group as usize]) != 0));
+        self.settle()
     }
 
     fn compact(&mut self) -> Result<()> {
@@ -165,12 +191,12 @@ impl Aggregate {
         let fresh = self.schema.fields().iter().take(self.keys.len()).map(|field| Column::new(field.data_type()));
         let fresh = fresh.collect::<Result<_>>()?;
         let old_keys = std::mem::replace(&mut self.keys, fresh);
-        self.table = KeyTable::default();
+        (self.table, self.times) = Default::default();
         for groups in live.chunks(self.batch_rows) {
             let keys: Vec<ArrayRef> =
                 old_keys.iter().map(|column| column.gather(groups, false)).collect::<Result<_>>()?;
             self.table.number(&self.encoder.encode(&keys, groups.len())?);
-            self.keys.iter_mut().zip(&keys).try_for_each(|(stored, column)| stored.append(column))?;
+            self.store_keys(&keys)?;
         }
         self.sizes = live.iter().map(|&group| self.sizes[group as usize]).collect();
         self.is_changed = vec![false; live.len()];
@@ -181,6 +207,17 @@ impl Aggregate {
         }
         Ok(())
     }
+}
+
+/// The rows at which groups first appear, where `known` groups had appeared before.
+fn first_rows(groups: &[GroupId], known: usize) -> Vec<u32> {
+    let mut first_rows = Vec::new();
+    for (row, &group) in groups.iter().enumerate() {
+        if group as usize == known + first_rows.len() {
+            first_rows.push(row as u32);
+        }
+    }
+    first_rows
 }
 
 impl Call {
@@ -217,11 +254,19 @@ impl EpochLogic for Aggregate {
         Ok(None)
     }
 
-    fn close_epoch(&mut self) -> Result<Vec<ChangeBatch>> {
-        match self.emit {
-            Emit::EachEpoch => self.flush(),
-            Emit::AtEnd => Ok(Vec::new()),
+    fn close_epoch(&mut self, _: Epoch, now: &Moment) -> Result<Vec<ChangeBatch>> {
+        let mut output = match self.emit {
+            Emit::EachEpoch => self.flush()?,
+            Emit::AtEnd => return Ok(Vec::new()),
+            Emit::OnClose => self.settle().map(|()| Vec::new())?,
+        };
+        if let Some(mark) = self.closing.map(|closing| now.of(closing.mark)) {
+            // A padded row is in no window, and more of those can come until the end.
+            let closed = self.times.rows_in(if mark == END { BEGINNING } else { BEGINNING + 1 }..mark);
+            output.extend(if self.emit == Emit::OnClose { self.results(&closed)? } else { Vec::new() });
+            self.forget(&closed)?;
         }
+        Ok(output)
     }
 
     fn finish(&mut self) -> Result<Vec<ChangeBatch>> {
@@ -232,6 +277,7 @@ impl EpochLogic for Aggregate {
         let of_call = |call: &Call| call.accumulator.bytes() + call.distinct.as_ref().map_or(0, Distinct::bytes);
         let bytes = self.table.bytes()
             + self.sizes.capacity() * 9
+            + self.times.bytes()
             + self.keys.iter().map(Column::bytes).sum::<usize>()
             + self.calls.iter().map(of_call).sum::<usize>();
         StateSize { rows: self.sizes.len() - self.emptied, bytes }

@@ -32,6 +32,11 @@ impl Fold for Count {
         Ok(())
     }
 
+    fn merge(&self, whole: &mut i64, part: &i64) -> Result<()> {
+        *whole = whole.checked_add(*part).ok_or_else(|| Error::overflow("count"))?;
+        Ok(())
+    }
+
     fn results(&self, counts: &[&i64]) -> Result<ArrayRef> {
         Ok(Arc::new(Int64Array::from_iter_values(counts.iter().map(|count| **count))))
     }
@@ -76,6 +81,11 @@ impl Fold for IntegerSum {
         Ok(())
     }
 
+    fn merge(&self, whole: &mut Self::State, part: &Self::State) -> Result<()> {
+        *whole = (whole.0.checked_add(part.0).ok_or_else(|| Error::overflow("sum"))?, whole.1.wrapping_add(part.1));
+        Ok(())
+    }
+
     fn results(&self, states: &[&Self::State]) -> Result<ArrayRef> {
         let nonempty = states.iter().map(|state| (state.1 > 0).then_some(**state));
         if self.is_mean {
@@ -109,6 +119,11 @@ impl Fold for FloatSum {
     fn add(&mut self, (sum, count): &mut Self::State, values: &Self::Values, row: usize, weight: i64) -> Result<()> {
         *count = count.wrapping_add(weight);
         sum.add(values[row], weight)
+    }
+
+    fn merge(&self, whole: &mut Self::State, part: &Self::State) -> Result<()> {
+        whole.1 = whole.1.wrapping_add(part.1);
+        whole.0.merge(&part.0)
     }
 
     fn results(&self, states: &[&Self::State]) -> Result<ArrayRef> {
@@ -165,6 +180,11 @@ impl Fold for Spread {
         moments.count = moments.count.wrapping_add(weight);
         moments.sum.add(value, weight)?;
         if value.is_finite() { moments.squares.add_product(value, value, weight) } else { Ok(()) }
+    }
+
+    fn merge(&self, whole: &mut Moments, part: &Moments) -> Result<()> {
+        whole.count = whole.count.wrapping_add(part.count);
+        whole.sum.merge(&part.sum).and_then(|()| whole.squares.merge(&part.squares))
     }
 
     fn results(&self, states: &[&Moments]) -> Result<ArrayRef> {

@@ -3,7 +3,7 @@
 //! 1. *Settle*: net each retracting input, and find the rows that die.
 //! 2. *Write*: append the new rows to the columns and the index shards.
 //! 3. *Probe*: send each change along its routes. Nothing writes to the stores meanwhile.
-//! 4. *Retire*: remove the dead rows.
+//! 4. *Retire*: remove the dead rows, and those that have expired.
 //!
 //! A phase starts when the last one's tasks are all done. A worker with no task decodes the next
 //! epoch's input instead.
@@ -17,9 +17,11 @@ use super::monitor::JoinMonitor;
 use super::probe::Seeds;
 use crate::change::{ChangeBatch, ENDED, Epoch, LAST_EPOCH};
 use crate::error::Result;
-use crate::exec::Outlet;
-use crate::planner::{Emit, JoinPlan, Role, Route, Trigger};
-use crate::state::{Arrival, Deaths, HashedBatch, Layout, RowId, Store, WritePart, net};
+use crate::exec::timeline::Moment;
+use crate::exec::{Outlet, Timeline};
+use crate::planner::{Emit, JoinInput, JoinPlan, Role, Route, Trigger};
+use crate::state::{Arrival, Deaths, HashedBatch, Layout, RowId, Store, View, WritePart, net};
+use crate::time::BEGINNING;
 
 pub(super) enum Task {
     Store(usize, StoreWork),
@@ -62,6 +64,15 @@ struct Schedule {
     tasks: VecDeque<Task>,
     /// The tasks of this phase that are queued or taken.
     outstanding: usize,
+    /// The first epoch that has not been looked for in the timeline.
+    next_tick: Epoch,
+}
+
+/// Where time stood after the last epoch that the join went through, and where it stands after the running one.
+#[derive(Default)]
+pub(super) struct Moments {
+    pub before: Moment,
+    pub now: Moment,
 }
 
 pub(super) struct Board {
@@ -69,12 +80,19 @@ pub(super) struct Board {
     pub stores: Vec<Store>,
     pub monitor: Arc<JoinMonitor>,
     pub batch_rows: usize,
+    pub moments: RwLock<Moments>,
+    timeline: Arc<Timeline>,
     current: Vec<RwLock<Changes>>,
     schedule: Mutex<Schedule>,
 }
 
 impl Board {
-    pub(super) fn new(plan: &Arc<JoinPlan>, batch_rows: usize, monitor: &Arc<JoinMonitor>) -> Result<Self> {
+    pub(super) fn new(
+        plan: &Arc<JoinPlan>,
+        batch_rows: usize,
+        monitor: &Arc<JoinMonitor>,
+        timeline: &Arc<Timeline>,
+    ) -> Result<Self> {
         Ok(Self {
             plan: plan.clone(),
             stores: plan.inputs.iter().map(|input| Store::new(&input.store)).collect::<Result<_>>()?,
@@ -82,6 +100,8 @@ impl Board {
             batch_rows,
             current: plan.inputs.iter().map(|_| RwLock::default()).collect(),
             schedule: Mutex::default(),
+            moments: RwLock::default(),
+            timeline: timeline.clone(),
         })
     }
 
@@ -94,11 +114,27 @@ impl Board {
         }
         let epoch = if self.plan.emit == Emit::AtEnd { LAST_EPOCH } else { epoch };
         let mut schedule = self.schedule.lock();
-        let all =
-            schedule.staged.entry(epoch).or_insert_with(|| self.stores.iter().map(|_| Changes::default()).collect());
+        let all = self.staged_at(&mut schedule, epoch);
         all[input].births.append(&mut ready.births);
         all[input].unsettled.append(&mut ready.unsettled);
         Ok(())
+    }
+
+    fn staged_at<'s>(&self, schedule: &'s mut Schedule, epoch: Epoch) -> &'s mut Vec<Changes> {
+        schedule.staged.entry(epoch).or_insert_with(|| self.stores.iter().map(|_| Changes::default()).collect())
+    }
+
+    /// Time alone can pad a row or expire it, so an epoch in which it moved is gone through even without input.
+    pub(super) fn stage_ticks(&self, frontiers: &[Epoch]) {
+        if !self.plan.is_timed() || self.plan.emit == Emit::AtEnd {
+            return;
+        }
+        let (schedule, frontier) = (&mut *self.schedule.lock(), frontiers.iter().copied().min().unwrap_or(ENDED));
+        if schedule.next_tick < frontier {
+            let ticks = self.timeline.ticks(std::mem::replace(&mut schedule.next_tick, frontier), frontier);
+            let last = (frontier == ENDED).then_some(LAST_EPOCH);
+            ticks.into_iter().chain(last).for_each(|epoch| _ = self.staged_at(schedule, epoch));
+        }
     }
 
     pub(super) fn unfinished(&self) -> Option<Epoch> {
@@ -120,6 +156,10 @@ impl Board {
             for (current, changes) in self.current.iter().zip(schedule.staged.remove(&epoch).unwrap_or_default()) {
                 *current.write() = changes;
             }
+            if self.plan.is_timed() {
+                let moments = &mut *self.moments.write();
+                moments.before = std::mem::replace(&mut moments.now, self.timeline.at(epoch));
+            }
             self.begin(schedule, epoch, Some(Phase::Settle), outlet)?;
         }
         Ok(match schedule.running {
@@ -137,9 +177,15 @@ impl Board {
         }
         let is_live =
             |input: usize| frontiers[input] != ENDED || schedule.staged.values().any(|all| !all[input].is_empty());
+        let is_taken = |route: &&Route| is_live(route.arriving) || matches!(route.trigger, Trigger::Ripen { .. });
         let mut is_probed: Vec<Vec<bool>> =
             self.plan.inputs.iter().map(|input| vec![false; input.keys.len()]).collect();
-        for step in self.plan.routes.iter().filter(|route| is_live(route.arriving)).flat_map(|route| &route.steps) {
+        for step in self.plan.routes.iter().filter(is_taken).flat_map(|route| &route.steps) {
+            self.plan.inputs[step.input]
+                .store
+                .time
+                .versions()
+                .inspect(|versions| is_probed[step.input][versions.index] = true);
             step.accesses.iter().for_each(|lookup| is_probed[step.input][lookup.index] = true);
         }
         for (store, is_probed) in self.stores.iter().zip(is_probed) {
@@ -173,6 +219,13 @@ impl Board {
         }
         schedule.outstanding = schedule.tasks.len();
         schedule.running = phase.map(|phase| (epoch, phase));
+        let is_kept =
+            |(input, store): &(&JoinInput, &Store)| phase.is_none() && store.rows() > 0 && input.expiry.is_some();
+        for (input, _) in self.plan.inputs.iter().zip(&self.stores).filter(is_kept) {
+            // Looking a few times in each ttl is enough, since the join's conditions decide what matches.
+            let ttl = input.expiry.and_then(|expiry| expiry.clock_lag);
+            ttl.inspect(|ttl| _ = self.timeline.set_alarm(crate::time::now().saturating_add(ttl / 4)));
+        }
         if schedule.outstanding != 1 {
             outlet.wake_peers();
         }
@@ -181,7 +234,11 @@ impl Board {
 
     fn tasks_of(&self, phase: Phase) -> Result<Vec<Task>> {
         if phase == Phase::Probe {
-            return Ok(self.plan.routes.iter().enumerate().flat_map(|(at, route)| self.probes_of(at, route)).collect());
+            let tasks = self.plan.routes.iter().enumerate().map(|(at, route)| match route.trigger {
+                Trigger::Ripen { step } => self.ripened(at, route, step),
+                _ => Ok(self.probes_of(at, route)),
+            });
+            return Ok(tasks.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect());
         }
         let mut tasks = Vec::new();
         for (input, (store, changes)) in self.stores.iter().zip(&self.current).enumerate() {
@@ -196,7 +253,11 @@ impl Board {
                     store.admit(&mut changes.births)?;
                     store.write_parts(&changes.births).into_iter().map(StoreWork::Write).collect()
                 }
-                Phase::Retire if !changes.is_empty() => vec![StoreWork::Retire],
+                Phase::Retire
+                    if !changes.is_empty() || self.threshold(input).is_some_and(|(_, has_moved)| has_moved) =>
+                {
+                    vec![StoreWork::Retire]
+                }
                 _ => continue,
             };
             tasks.extend(work.into_iter().map(|work| Task::Store(input, work)));
@@ -214,7 +275,7 @@ impl Board {
                 for (start, changes) in (0..).step_by(self.batch_rows).zip(changes.chunks(self.batch_rows)) {
                     let id_of = |at: usize| if born { first_row + at as RowId } else { dead_rows[at] };
                     let rows = match route.trigger {
-                        Trigger::Row => Vec::new(),
+                        Trigger::Row | Trigger::Ripen { .. } => Vec::new(),
                         Trigger::Flip { .. } => (start..start + changes.len()).map(id_of).collect(),
                     };
                     tasks.push(Task::Probe(Seeds { route: number, changes, rows, born, inserting }));
@@ -222,6 +283,31 @@ impl Board {
             }
         }
         tasks
+    }
+
+    /// The time below which an input's rows have expired, and whether this epoch moved it.
+    fn threshold(&self, input: usize) -> Option<(i64, bool)> {
+        let (mark, moments) = (self.plan.inputs[input].expiry?.mark, self.moments.read());
+        Some((moments.now.of(mark), moments.now.of(mark) != moments.before.of(mark)))
+    }
+
+    /// The probes of the stored rows for which this epoch has ended a step's wait.
+    fn ripened(&self, number: usize, route: &Route, step: usize) -> Result<Vec<Task>> {
+        let Some(deadline) = route.steps[step].deadline.filter(|_| self.can_match(route, true)) else {
+            return Ok(Vec::new());
+        };
+        let (store, moments) = (&self.stores[route.arriving], self.moments.read());
+        let times = moments.before.of(deadline.mark).max(BEGINNING + 1)..moments.now.of(deadline.mark);
+        let view = if route.arriving < route.steps[step].input { View::Stable } else { View::New };
+        let rows = if times.is_empty() { Vec::new() } else { store.rows_in(deadline.cell.column, times, view) };
+        let seeds =
+            |changes| Task::Probe(Seeds { route: number, changes, rows: Vec::new(), born: true, inserting: true });
+        Ok(store
+            .gather(&rows, &store.all_columns())?
+            .iter()
+            .flat_map(|all| all.chunks(self.batch_rows))
+            .map(seeds)
+            .collect())
     }
 
     /// Nothing is probed while an input that every result needs a row of is empty.
@@ -246,6 +332,7 @@ impl Board {
             StoreWork::Write(part) => store.write(part, &self.current[input].read().births)?,
             StoreWork::Retire => {
                 store.retire(&std::mem::take(&mut *self.current[input].write()).deaths)?;
+                self.threshold(input).into_iter().try_for_each(|(threshold, _)| store.expire(threshold))?;
                 self.monitor.measure_store(input, store);
             }
         }
@@ -259,6 +346,7 @@ fn signs(route: &Route, born: bool) -> Vec<bool> {
     match route.steps[step].role {
         Role::Inner | Role::Semi => vec![born],
         Role::Left | Role::Anti => vec![!born],
+        Role::Mark if route.steps[step].deadline.is_some() => vec![true],
         Role::Mark => vec![false, true],
     }
 }

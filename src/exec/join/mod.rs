@@ -3,6 +3,7 @@
 //! The workers share the stores, so any worker can probe any input by any key. They take an epoch
 //! through its phases together (see [`board`]), and each takes whichever task is next.
 
+mod bands;
 mod board;
 mod monitor;
 mod outer;
@@ -14,7 +15,7 @@ mod tuples;
 
 use std::sync::Arc;
 
-use super::{Meter, Operator, Outlet};
+use super::{Meter, Operator, Outlet, Timeline};
 use crate::catalog::Settings;
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
@@ -30,9 +31,10 @@ pub(super) fn instantiate(
     settings: &Settings,
     workers: usize,
     meter: &Arc<Meter>,
+    timeline: &Arc<Timeline>,
 ) -> Result<(Shares, Arc<JoinMonitor>)> {
     let monitor = Arc::new(JoinMonitor::new(plan, settings, meter));
-    let board = Arc::new(Board::new(plan, settings.batch_rows, &monitor)?);
+    let board = Arc::new(Board::new(plan, settings.batch_rows, &monitor, timeline)?);
     let share = |_| Box::new(MultiJoin { board: board.clone(), paused: None }) as Box<dyn Operator>;
     Ok(((0..workers).map(share).collect(), monitor))
 }
@@ -49,6 +51,7 @@ impl Operator for MultiJoin {
     }
 
     fn work(&mut self, frontiers: &[Epoch], outlet: &mut dyn Outlet) -> Result<()> {
+        self.board.stage_ticks(frontiers);
         loop {
             if let Some((epoch, probe)) = &mut self.paused {
                 if !probe.run(&self.board, *epoch, outlet)? {

@@ -251,7 +251,7 @@ impl JoinMonitor {
         };
         let filter = |(check, tally): (&Check, &Tally)| match check {
             Check::Holds(condition) => Some((condition.text.clone(), *tally)),
-            Check::Equal(..) => None,
+            Check::Equal(..) | Check::Version { .. } => None,
         };
         let (predicted_ns, written_ns) = picker.predicted_ns(&tuning.calibration);
         RouteReport {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::bands::Found;
 use super::probe::LIST_PREFETCH_DISTANCE;
 use super::reader::Reader;
 use super::tuples::{Part, Tuples, positions_where};
@@ -43,34 +44,44 @@ pub(super) fn outcomes(
     tuples: &Tuples,
     step: usize,
     index: usize,
-    found: &[Matches],
+    Found { first, mut second }: Found,
     outlet: &dyn Outlet,
-) -> Result<Vec<Matches>> {
+) -> Result<Found> {
     let (role, view) = (reader.route.steps[step].role, reader.view(step));
-    let test = MatchTest { reader, tuples, step, index, found, outlet };
-    let flips = reader.route.trigger == Trigger::Flip { step };
+    let has_match = |view: View| -> Result<Vec<bool>> {
+        let in_run = |found: &[Matches]| MatchTest { reader, tuples, step, index, found, outlet }.has_match(view);
+        let mut has_match = in_run(&first)?;
+        if let Some(second) = &second {
+            has_match.iter_mut().zip(in_run(second)?).for_each(|(has_match, too)| *has_match |= too);
+        }
+        Ok(has_match)
+    };
+    let (flips, ripens) =
+        (reader.route.trigger == Trigger::Flip { step }, reader.route.trigger == Trigger::Ripen { step });
     // The outcome must hold in both epochs if the step is read as stable.
     let (before, after) = match view {
-        _ if flips || view == View::Stable => (test.has_match(View::Old)?, test.has_match(View::New)?),
-        _ => test.has_match(view).map(|has_match| (has_match.clone(), has_match))?,
+        _ if flips || view == View::Stable => (has_match(View::Old)?, has_match(View::New)?),
+        _ => has_match(view).map(|has_match| (has_match.clone(), has_match))?,
     };
-    let visibility = reader.store(step).visibility();
-    let sees = visibility.sees(view);
+    let are_ripe = reader.are_ripe(tuples, step)?;
     let outcome = |at: usize| {
         let (before, after) = (before[at], after[at]);
         let has_match = if reader.seeds.inserting { after } else { before };
         let is_wanted = if flips { before != after && after == reader.seeds.born } else { before == after };
         match role {
-            Role::Left if !flips && (before || after) => match found[at].len() > 1 || sees(found[at].only()) {
-                true => found[at],
-                false => DROPPED,
-            },
+            _ if ripens && has_match => DROPPED,
+            Role::Left if !flips && (before || after) => first[at],
             Role::Semi | Role::Mark if is_wanted && has_match => MATCHED,
+            _ if are_ripe.as_ref().is_some_and(|are_ripe| !are_ripe[at]) => DROPPED,
             Role::Left | Role::Anti | Role::Mark if is_wanted && !has_match => Matches::PADDING,
             _ => DROPPED,
         }
     };
-    Ok((0..found.len()).map(outcome).collect())
+    second.take_if(|_| role != Role::Left || flips || ripens);
+    for (at, run) in second.iter_mut().flatten().enumerate() {
+        *run = if before[at] || after[at] { *run } else { DROPPED };
+    }
+    Ok(Found { first: (0..first.len()).map(outcome).collect(), second })
 }
 
 struct MatchTest<'a> {

@@ -11,6 +11,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::{eq, not_distinct};
 use datafusion_common::float_semantics::normalize_floats;
 
+use super::bands::Found;
 use super::board::Board;
 use super::program::{Instruction, Program};
 use super::reader::Reader;
@@ -68,7 +69,7 @@ impl Probe {
         let reader = Reader { board, route, seeds: &seeds, widest: &widest };
         let mut counts = Counts::new(&route.shape);
         let arriving = match route.trigger {
-            Trigger::Row => (0..seeds.changes.len() as u32).collect(),
+            Trigger::Row | Trigger::Ripen { .. } => (0..seeds.changes.len() as u32).collect(),
             Trigger::Flip { step } => outer::representatives(&reader, step, &mut counts.samples[step][0])?,
         };
         counts.rows = arriving.len() as u64;
@@ -85,7 +86,8 @@ impl Probe {
         while let Some(mut frame) = self.stack.pop_if(|_| outlet.has_room(epoch) && !outlet.should_yield()) {
             while frame.tuples.len() > 0 {
                 let instruction = &self.program.instructions[frame.at];
-                let fitting = reader.tuples_that_fit(&frame.tuples, &cells_read(route, instruction));
+                let fitting =
+                    reader.tuples_that_fit(&frame.tuples, &cells_read(route, instruction)).min(board.batch_rows);
                 if fitting < frame.tuples.len() {
                     self.stack.push(Frame { tuples: frame.tuples.split_off(fitting), at: frame.at, expansion: None });
                 }
@@ -107,11 +109,11 @@ impl Probe {
                         }
                         tally.tried = frame.tuples.len() as u64;
                     }
-                    Instruction::Lookup { step, access, key } => {
-                        let found = reader.lookup(&frame.tuples, *step, *access, key)?;
+                    Instruction::Lookup { step, access, key, known } => {
+                        let found = reader.find(&frame.tuples, (*step, *access), key, *known)?;
                         let looked_up = started.elapsed();
-                        tally.matches = bind(&reader, &mut frame.tuples, *step, *access, found, outlet)?;
-                        tally.passed = frame.tuples.len() as u64;
+                        (tally.passed, tally.matches) =
+                            bind(&reader, &mut frame.tuples, *step, *access, found, outlet)?;
                         tally.nanos = looked_up.as_nanos() as u64;
                         self.counts.probes[*step][*access].add(&tally);
                         let nanos = (started.elapsed() - looked_up).as_nanos() as u64;
@@ -155,34 +157,48 @@ fn cells_read(route: &Route, instruction: &Instruction) -> Vec<Cell> {
     }
 }
 
-/// Drops the tuples that `step` does not let pass, and binds it in the rest. Gives their matches.
+/// Drops the tuples that `step` does not let pass, and binds it in the rest. Gives how many pass, and their
+/// matches. A tuple whose matches are two runs becomes two tuples.
 fn bind(
     reader: &Reader,
     tuples: &mut Tuples,
     step: usize,
     access: usize,
-    found: Vec<Matches>,
+    mut found: Found,
     outlet: &dyn Outlet,
-) -> Result<u64> {
+) -> Result<(u64, u64)> {
     let plan = &reader.route.steps[step];
     let index = plan.accesses[access].index;
-    let (found, passing) = if plan.role == Role::Inner {
-        // A longer list is trimmed to the view when it is expanded, since that reads it anyway.
-        let visibility = reader.store(step).visibility();
-        let sees = visibility.sees(reader.view(step));
-        let passing =
-            positions_where(found.len(), |at| (found[at].len() > 1) | (found[at].len() == 1) & sees(found[at].only()));
-        (found, passing)
-    } else {
-        let outcomes = outer::outcomes(reader, tuples, step, index, &found, outlet)?;
-        let passing = positions_where(outcomes.len(), |at| !outcomes[at].is_empty());
-        (outcomes, passing)
+    if plan.role != Role::Inner {
+        found = outer::outcomes(reader, tuples, step, index, found, outlet)?;
+    }
+    // A longer list is trimmed to the view when it is expanded, since that reads it anyway.
+    let visibility = reader.store(step).visibility();
+    let (sees, is_outcome) = (visibility.sees(reader.view(step)), !matches!(plan.role, Role::Inner | Role::Left));
+    let passing = |runs: &[Matches]| match plan.role {
+        Role::Inner => {
+            positions_where(runs.len(), |at| (runs[at].len() > 1) | (runs[at].len() == 1) & sees(runs[at].only()))
+        }
+        _ => positions_where(runs.len(), |at| {
+            let row = runs[at].only();
+            (runs[at].len() > 1) | (runs[at].len() == 1) & (is_outcome | (row == NO_ROW) | sees(row))
+        }),
     };
-    let found = if passing.len() < found.len() { pick(&found, &passing) } else { found };
-    let matches = found.iter().map(|found| found.len() as u64).sum();
-    tuples.retain(&passing);
-    tuples.parts[step] = Part::of(found, index);
-    Ok(matches)
+    let (mut positions, Found { first, second }) = (passing(&found.first), found);
+    let (passed, mut runs) =
+        (positions.len(), if positions.len() < first.len() { pick(&first, &positions) } else { first });
+    match second {
+        Some(second) => {
+            let more = passing(&second);
+            runs.extend(pick(&second, &more));
+            positions.extend(more);
+            *tuples = tuples.pick(&positions);
+        }
+        None => tuples.retain(&positions),
+    }
+    let matches = runs.iter().map(|run| run.len() as u64).sum();
+    tuples.parts[step] = Part::of(runs, index);
+    Ok((passed as u64, matches))
 }
 
 /// The next batch of a frame's expansion, which it leaves in the frame unless it is finished.
@@ -229,6 +245,7 @@ fn run_test(reader: &Reader, tuples: &Tuples, test: &Instruction) -> Result<Bool
         (Instruction::Check(check), _) => match &route.checks[*check] {
             Check::Equal(left, right, matching) => compare(reader, tuples, [*left, *right], *matching),
             Check::Holds(condition) => reader.holds(tuples, condition, OnError::Fail),
+            Check::Version { step, time } => Ok(reader.has_right_version(tuples, *step, *time)?.into()),
         },
         (Instruction::Recheck(step), _) => {
             let rows = tuples.rows(*step);

@@ -12,6 +12,8 @@ pub(super) enum Instruction {
         step: usize,
         access: usize,
         key: Vec<Cell>,
+        /// The steps that are expanded by now.
+        known: StepSet,
     },
     Expand(usize),
     /// Applies a LEFT step's residual to its expanded matches.
@@ -71,13 +73,19 @@ impl Compiler<'_> {
         let plan = &self.route.steps[step];
         let Lookup { key: parts, .. } = &plan.accesses[access];
         let key: Vec<Cell> = parts.iter().filter_map(|&(_, class)| self.best_supplier(class)).collect();
-        let residual_reads = plan.residual.as_ref().map_or(0, |residual| steps_of(&residual.cells)) & !bit(step);
+        let as_of = plan.as_of.map_or(0, |as_of| steps_of(&[as_of.time])) & self.bound;
+        let residual_reads = plan.reads() & !bit(step);
         if plan.residual.as_ref().is_some_and(|residual| !residual.predicate.fallible.is_empty()) {
             self.run_tests(self.bound);
         }
-        self.expand(steps_of(&key) | residual_reads);
+        self.expand(steps_of(&key) | residual_reads | as_of);
         self.run_tests(0);
-        self.instructions.push(Instruction::Lookup { step, access, key });
+        self.instructions.push(Instruction::Lookup { step, access, key, known: self.expanded });
+        if plan.picks_version(access, self.expanded).is_some() {
+            let is_settled = |check: &Check| matches!(check, Check::Version { step: own, .. } if *own == step);
+            self.waiting
+                .retain(|(_, test)| !matches!(test, Instruction::Check(at) if is_settled(&self.route.checks[*at])));
+        }
         self.compare_members(Slot::Step(step), parts);
         self.bound |= bit(step);
         match plan.role {

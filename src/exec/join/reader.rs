@@ -122,7 +122,7 @@ impl Reader<'_> {
     /// Each result's count is the product of its rows' counts.
     fn diffs(&self, tuples: &Tuples) -> Result<Option<Vec<i64>>> {
         let mut diffs = match (self.route.trigger, &self.seeds.changes.diffs) {
-            (Trigger::Row, Some(diffs)) => Some(super::tuples::pick(diffs, &tuples.arriving)),
+            (Trigger::Row | Trigger::Ripen { .. }, Some(diffs)) => Some(super::tuples::pick(diffs, &tuples.arriving)),
             _ => (!self.seeds.inserting).then(|| vec![-1; tuples.len()]),
         };
         for (step, plan) in self.route.steps.iter().enumerate() {

@@ -3,12 +3,13 @@
 //! The order sees a step only through the rows that passed the steps before it. The sample keeps
 //! every estimate fresh and unbiased, and shows which steps pass the same rows.
 
+use super::bands::Found;
 use super::program::supplier;
 use super::reader::Reader;
 use super::tuples::{Part, Tuples, positions_where};
 use crate::error::Result;
 use crate::planner::{Cell, Role, Trigger, steps_of};
-use crate::state::{NO_ROW, RowId};
+use crate::state::{Matches, NO_ROW, RowId};
 use crate::stats::{Counts, StepSet, Tally, bit, members};
 
 pub(super) fn sample(reader: &Reader, arriving: &[u32], rows: usize, counts: &mut Counts) -> Result<()> {
@@ -56,18 +57,21 @@ fn try_access(
     }
     let has_key =
         positions_where(tuples.len(), |at| members(steps_of(&key)).all(|step| tuples.rows(step)[at] != NO_ROW));
-    let found = reader.lookup(&tuples.pick(&has_key), step, access, &key)?;
+    let Found { first: found, second } = reader.find(&tuples.pick(&has_key), (step, access), &key, 0)?;
     let store = reader.store(step);
     let (index, visibility) = (store.index(lookup.index).read(), store.visibility());
     let mut tally = Tally { tried: found.len() as u64, ..Tally::default() };
-    for (&at, matches) in has_key.iter().zip(&found) {
-        let list = index.rows(matches);
-        let seen = &list[visibility.range(list, reader.view(step))];
+    for (number, (&at, matches)) in has_key.iter().zip(&found).enumerate() {
+        let [seen, more] = [matches, second.as_ref().map_or(&Matches::NONE, |second| &second[number])].map(|run| {
+            let list = index.rows(run);
+            &list[visibility.range(list, reader.view(step))]
+        });
+        let count = seen.len() + more.len();
         let (passes, rows) = match plan.role {
-            Role::Inner => (!seen.is_empty(), seen.len()),
-            Role::Left => (true, seen.len().max(1)),
-            Role::Semi => (!seen.is_empty(), 1),
-            Role::Anti => (seen.is_empty(), 1),
+            Role::Inner => (count > 0, count),
+            Role::Left => (true, count.max(1)),
+            Role::Semi => (count > 0, 1),
+            Role::Anti => (count == 0, 1),
             Role::Mark => (true, 1),
         };
         if passes {
@@ -75,7 +79,7 @@ fn try_access(
             tally.matches += rows as u64;
             counts.profile[at as usize] |= if access == 0 { bit(step) } else { 0 };
         }
-        firsts[at as usize] = seen.first().copied().unwrap_or(NO_ROW);
+        firsts[at as usize] = seen.first().or(more.first()).copied().unwrap_or(NO_ROW);
     }
     counts.samples[step][access].add(&tally);
     Ok(firsts)

@@ -3,14 +3,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::retention::{JoinTimes, Retention};
 use super::{Builder, position};
 use crate::error::{Error, Result};
 use crate::planner::expr::columns_in;
-use crate::planner::join_plan::{Cell, JoinInput, JoinPlan, Role, Route, Slot};
-use crate::planner::plan::{Emit, NodeId, Operation};
-use crate::planner::rel::{ColumnId, ColumnSet, JoinGraph, Rel};
+use crate::planner::join_plan::{Cell, JoinInput, JoinPlan, Role, Route, Slot, Trigger};
+use crate::planner::marks::{Bound, Threshold};
+use crate::planner::plan::{Emit, NodeId, Operation, Source};
+use crate::planner::rel::{ColumnId, ColumnSet, JoinGraph, Op, Rel};
+use crate::planner::route_times::RouteTimes;
 use crate::planner::routes::Router;
-use crate::state::{IndexSpec, Matching, StoreSpec};
+use crate::state::{Expiry, IndexSpec, Matching, StoreSpec, TimeSpec, Versions};
 
 impl Builder<'_> {
     /// A changing input's primary key is stored even if unused: finding a row by it is cheaper than
@@ -18,17 +21,45 @@ impl Builder<'_> {
     fn stored_columns(&self, input: &Rel, used: &ColumnSet) -> Vec<ColumnId> {
         let mut stored = &input.columns() & used;
         let changes = self.continuous && input.any_relation(&|read| read.is_upserted() || read.gives_retractions());
-        if let Some((key, Matching::Equal)) = input.unique_key().filter(|_| changes && stored.len() > 1) {
+        if let Some((key, Matching::Equal)) =
+            input.unique_key().filter(|_| changes && (stored.len() > 1 || input.ttl().is_some()))
+        {
             stored.extend(key);
         }
         stored.into_iter().collect()
     }
 
-    pub(super) fn multi_join(&mut self, graph: &JoinGraph, rels: &[Rel], wanted: &[ColumnId]) -> Result<NodeId> {
-        let used = used_columns(graph, wanted);
-        let stored: Vec<Vec<ColumnId>> = rels.iter().map(|rel| self.stored_columns(rel, &used)).collect();
-        let nodes: Vec<NodeId> =
+    /// Each input's node and columns. A row waits for the versions that it asks for, and is stamped as it gets there.
+    fn join_inputs(
+        &mut self,
+        graph: &JoinGraph,
+        rels: &[Rel],
+        used: &ColumnSet,
+    ) -> Result<(Vec<NodeId>, Vec<Vec<ColumnId>>)> {
+        let mut stored: Vec<Vec<ColumnId>> = rels.iter().map(|rel| self.stored_columns(rel, used)).collect();
+        let mut nodes: Vec<NodeId> =
             rels.iter().zip(&stored).map(|(rel, ids)| self.build(rel, ids)).collect::<Result<_>>()?;
+        for (versions, (time, _)) in
+            graph.timing.iter().enumerate().filter_map(|(at, own)| Some((at, own.as_of.as_ref()?)))
+        {
+            let asker = stored.iter().position(|ids| ids.contains(time));
+            let mark = rels[versions].event_time().and_then(|own| self.final_mark(nodes[versions], own));
+            let (asker, mark) = asker.zip(mark).ok_or_else(|| Error::internal("a temporal join has no times"))?;
+            let detail =
+                format!("until the watermark of {} passes {}", input_names(rels)[versions], self.names([*time]));
+            nodes[asker] = self.hold(&(nodes[asker], stored[asker].clone()), *time, mark, None, detail);
+            self.keep_running(nodes[asker], nodes[versions]);
+        }
+        for (input, stamp) in graph.timing.iter().enumerate().filter_map(|(at, own)| Some((at, own.stamp?))) {
+            let renews = upserted_scan(&rels[input]).is_some() && unique_index(&rels[input], &stored[input]).is_some();
+            (nodes[input], stored[input]) = self.stamp((nodes[input], stored[input].clone()), stamp, renews);
+        }
+        Ok((nodes, stored))
+    }
+
+    pub(super) fn multi_join(&mut self, graph: &JoinGraph, rels: &[Rel], wanted: &[ColumnId]) -> Result<NodeId> {
+        let used = used_columns(graph, rels, wanted);
+        let (nodes, stored) = self.join_inputs(graph, rels, &used)?;
         let mut places = HashMap::new();
         for (input, ids) in stored.iter().enumerate() {
             places.extend(ids.iter().enumerate().map(|(at, &id)| (id, (input, at))));
@@ -37,48 +68,149 @@ impl Builder<'_> {
         if !used.iter().all(|id| places.contains_key(id)) {
             return Err(Error::unsupported("a subquery that reads both sides of an outer join, in its ON"));
         }
-
         let names = input_names(rels);
-        let identity = |at: usize| unique_index(&rels[at], &stored[at]).filter(|_| self.nodes[nodes[at]].retracts);
-        let identities = (0..rels.len()).map(identity).collect();
-        let mut router =
-            Router { columns: self.columns, places, output: wanted, indexes: vec![Vec::new(); rels.len()], identities };
+        let times = JoinTimes::new(self, graph, (&nodes, &stored, &names), &places);
+        let identity = |at: usize| match &graph.timing[at].as_of {
+            Some((_, key)) => Some(index_on(key, Matching::Equal, &stored[at])),
+            None => unique_index(&rels[at], &stored[at]).filter(|_| self.nodes[nodes[at]].retracts),
+        };
+        let identities: Vec<Option<IndexSpec>> = (0..rels.len()).map(identity).collect();
+        let mut router = Router {
+            columns: self.columns,
+            places: &places,
+            output: wanted,
+            indexes: vec![Vec::new(); rels.len()],
+            identities: identities.clone(),
+        };
+        let version = |at: usize| Some((graph.timing[at].as_of.as_ref()?.0, router.index(at, identities[at].clone()?)));
+        let versions: Vec<Option<(ColumnId, usize)>> = (0..rels.len()).map(version).collect();
+        let retain = |at: usize| match (versions[at], &rels[at].core().op, rels[at].event_time()) {
+            (Some((as_of, index)), Op::Versions(.., is_deleted), Some(own)) => {
+                let ((mark, bound), is_deleted) = (times.versions_horizon(self, as_of), places[is_deleted].1);
+                let threshold = Threshold { column: places[&own].1, mark, clock_lag: None };
+                Retention { expiry: Some((threshold, Expiry::Superseded(Versions { index, is_deleted }))), bound }
+            }
+            _ => times.retention(self, at),
+        };
+        let retentions: Vec<Retention> = (0..rels.len()).map(retain).collect();
+        let order = |at: usize| times.order(at, &retentions[at]).filter(|_| !self.nodes[nodes[at]].retracts);
+        let orders: Vec<Option<ColumnId>> = (0..rels.len()).map(order).collect();
         let mut routes = Vec::new();
         for (input, name) in names.iter().enumerate() {
-            for branch in &graph.branches {
+            for (at, branch) in graph.branches.iter().enumerate() {
                 let root = branch.parts.iter().position(|(role, _)| *role == Role::Inner).filter(|&root| root != input);
                 let name = root
                     .filter(|_| graph.branches.len() > 1)
                     .map_or(name.clone(), |root| format!("{name} for {}", names[root]));
-                routes.extend(router.routes(branch, input, &name)?);
+                let times = RouteTimes {
+                    bounds: &times.bounds[at],
+                    anchors: &times.anchors[at],
+                    orders: &orders,
+                    versions: &versions,
+                };
+                routes.extend(router.routes(branch, times, input, &name)?);
             }
         }
-
-        let input = |(at, (name, indexes)): (usize, (String, Vec<IndexSpec>))| {
+        let mut inputs = Vec::new();
+        for (at, (indexes, Retention { expiry, bound })) in router.indexes.into_iter().zip(retentions).enumerate() {
+            let column = |id: ColumnId| places[&id].1;
+            let time = time_spec(&routes, at, orders[at].map(column), expiry, graph.timing[at].stamp.map(column));
+            if let Some((threshold, Expiry::Prompt)) = expiry {
+                self.forget_upserts(&rels[at], threshold, &bound);
+            }
             let (ids, node) = (&stored[at], &self.nodes[nodes[at]]);
             let keys = indexes.iter().map(|index| self.names(index.parts.iter().map(|part| ids[part.0]))).collect();
+            let bound =
+                if indexes.is_empty() && !time.is_searched && !node.retracts { Bound::by("not stored") } else { bound };
             let store = match node.retracts {
-                true => StoreSpec::retracting(node.schema.clone(), indexes, unique_index(&rels[at], ids)),
+                true => StoreSpec::retracting(node.schema.clone(), indexes, identities[at].clone(), time),
+                // Rows that are found by time are read whole.
+                false if !time.columns.is_empty() => {
+                    StoreSpec { indexes, time, ..StoreSpec::append_only(node.schema.clone()) }
+                }
                 false => StoreSpec {
                     indexes,
                     kept: read_back(&routes, at, ids.len()),
                     ..StoreSpec::append_only(node.schema.clone())
                 },
             };
-            JoinInput { name, store, keys }
-        };
-        let inputs = names.into_iter().zip(router.indexes).enumerate().map(input).collect();
-        let roles = || graph.branches.iter().flat_map(|branch| &branch.parts).map(|(role, _)| role);
-        let revises = roles().any(|role| matches!(role, Role::Left | Role::Anti | Role::Mark));
-        let emit = if revises { self.emit() } else { Emit::EachEpoch };
+            inputs.push(JoinInput {
+                name: names[at].clone(),
+                store,
+                keys,
+                expiry: expiry.map(|(threshold, _)| threshold),
+                bound,
+            });
+        }
+        let retracts_padding = |route: &Route| matches!(route.trigger, Trigger::Flip { step } if route.steps[step].role != Role::Semi && route.steps[step].deadline.is_none());
+        let revises = routes.iter().any(retracts_padding);
+        let (emit, bound) = (if revises { self.emit() } else { Emit::EachEpoch }, self.join_bound(&inputs, &nodes));
         let plan = JoinPlan { inputs, routes, schema: self.schema(wanted), emit, split: graph.split.clone() };
-        let node = self.add(Operation::MultiJoin(Arc::new(plan)), nodes, self.schema(wanted), String::new());
+        let node = self.add(Operation::MultiJoin(Arc::new(plan)), nodes.clone(), self.schema(wanted), String::new());
+        self.nodes[node].bound = Some(bound);
+        for &id in wanted.iter().chain(&graph.computed_above).filter(|_| times.is_timed()) {
+            let rising = times.rising(self, id).map(|rising| self.as_emitted(rising, emit));
+            self.clocks[node].columns.extend(rising.map(|rising| (id, rising)));
+        }
         Ok(if revises { self.revising(node) } else { node })
+    }
+
+    fn join_bound(&self, inputs: &[JoinInput], nodes: &[NodeId]) -> Bound {
+        match inputs.iter().all(|input| input.bound.is_bounded) {
+            _ if nodes.iter().all(|&node| !self.nodes[node].endless) => Bound::by("inputs end"),
+            true => Bound::by("see each input"),
+            false => Bound::none("no time bound or ttl"),
+        }
+    }
+
+    /// Has the upserts of an input forget the rows that its ttl removes from the join, if nothing else reads them.
+    fn forget_upserts(&mut self, input: &Rel, threshold: Threshold, bound: &Bound) {
+        let Some(relation) = upserted_scan(input).filter(|relation| self.is_read_once(relation)) else { return };
+        let Some((_, source, nodes)) = self.shared.iter().find(|(other, ..)| Arc::ptr_eq(other, relation)) else {
+            return;
+        };
+        let (Source::Relation { columns, .. }, node) =
+            (&self.sources[*source], &mut self.nodes[nodes[nodes.len() - 1]])
+        else {
+            return;
+        };
+        let column = relation.timing.event_time.map_or(columns.len(), |time| position(columns, time.column));
+        if let Operation::Upsert { expiry, .. } = &mut node.operation {
+            (*expiry, node.bound) = (Some(Threshold { column, ..threshold }), Some(bound.clone()));
+        }
     }
 }
 
-fn used_columns(graph: &JoinGraph, wanted: &[ColumnId]) -> ColumnSet {
+/// The keyed stream that an input is made of, row by row.
+fn upserted_scan(input: &Rel) -> Option<&Arc<crate::catalog::Relation>> {
+    let Op::Scan(relation, _) = &input.core().op else { return None };
+    Some(relation).filter(|relation| relation.is_upserted() && !relation.primary_key.is_empty())
+}
+
+fn time_spec(
+    routes: &[Route],
+    input: usize,
+    order: Option<usize>,
+    expiry: Option<(Threshold, Expiry)>,
+    stamp: Option<usize>,
+) -> TimeSpec {
+    let anchor = |route: &Route| match route.trigger {
+        Trigger::Ripen { step } if route.arriving == input => Some(route.steps[step].deadline?.cell.column),
+        _ => None,
+    };
+    let (anchors, expiry): (Vec<usize>, _) =
+        (routes.iter().filter_map(anchor).collect(), expiry.map(|(below, how)| (below.column, how)));
+    let columns = super::extended(&anchors, order.into_iter().chain(expiry.map(|(column, _)| column)));
+    TimeSpec { columns, order, is_searched: !anchors.is_empty(), expiry, stamp }
+}
+
+fn used_columns(graph: &JoinGraph, rels: &[Rel], wanted: &[ColumnId]) -> ColumnSet {
     let mut used: ColumnSet = wanted.iter().copied().collect();
+    used.extend(graph.timing.iter().filter_map(|own| Some(own.lifetime?.time)));
+    used.extend(
+        rels.iter()
+            .filter_map(|rel| if let Op::Versions(.., is_deleted) = rel.core().op { Some(is_deleted) } else { None }),
+    );
     for conditions in
         graph.branches.iter().flat_map(|branch| branch.parts.iter().map(|(_, on)| on).chain([&branch.filter]))
     {
@@ -100,9 +232,13 @@ fn input_names(rels: &[Rel]) -> Vec<String> {
 /// An index on the input's unique key, if the join stores all of that anyway.
 fn unique_index(rel: &Rel, stored: &[ColumnId]) -> Option<IndexSpec> {
     let (key, matching) = rel.unique_key().filter(|(key, _)| key.iter().all(|id| stored.contains(id)))?;
+    Some(index_on(&key, matching, stored))
+}
+
+fn index_on(key: &[ColumnId], matching: Matching, stored: &[ColumnId]) -> IndexSpec {
     let mut parts: Vec<_> = key.iter().map(|&id| (position(stored, id), matching)).collect();
     parts.sort_unstable();
-    Some(IndexSpec { parts })
+    IndexSpec { parts }
 }
 
 /// Which of an input's columns any route reads from its store.
@@ -114,6 +250,7 @@ fn read_back(routes: &[Route], input: usize, columns: usize) -> Vec<bool> {
         cells.extend(route.checks.iter().flat_map(|check| check.cells()));
         let conditions = route.steps.iter().flat_map(|step| &step.residual).chain(&route.last_check);
         cells.extend(conditions.flat_map(|condition| &condition.cells));
+        cells.extend(route.steps.iter().flat_map(|step| &step.band).map(|limit| limit.cell));
         for (number, class) in route.classes.iter().enumerate() {
             let is_supplied = class.members.iter().any(|cell| cell.slot == Slot::Arriving);
             let is_in_every_key = |cell: &Cell| {

@@ -1,7 +1,11 @@
 //! A [`Rel`] to a [`Plan`]. Each node gives exactly the columns that are asked of it, in that order.
 
+mod clocks;
+mod groups;
 mod join;
+mod retention;
 mod scan;
+mod timed;
 
 use std::sync::Arc;
 
@@ -9,11 +13,15 @@ use arrow::datatypes::SchemaRef;
 use datafusion_expr::{Expr, cast};
 use datafusion_physical_expr::expressions::Column;
 
+use self::clocks::{Clocks, Marks, Rising};
+use self::groups::{describe_range, sort_keys};
 use super::Audience;
 use super::compile;
 use super::expr::{columns_in, describe, describe_all, is_volatile, schema_for};
+use super::marks::{Bound, Mark};
 use super::plan::*;
-use super::rel::{Call, ColumnId, Columns, Op, Order, Rel, TopN};
+use super::rel::{ColumnId, Columns, Op, Rel, TopN};
+use super::time_expr::reads_clock;
 use crate::catalog::Relation;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result};
@@ -39,8 +47,16 @@ pub(super) fn build(
     settle_order(&mut rel, continuous)?;
     let mut scanned = Vec::new();
     list_scans(&rel, &mut scanned);
-    let mut builder =
-        Builder { columns, continuous, scanned, nodes: Vec::new(), sources: Vec::new(), shared: Vec::new() };
+    let mut builder = Builder {
+        columns,
+        continuous,
+        scanned,
+        nodes: Vec::new(),
+        sources: Vec::new(),
+        shared: Vec::new(),
+        clocks: Vec::new(),
+        marks: Marks::default(),
+    };
 
     let ids: Vec<ColumnId> = output.iter().map(|(_, id)| *id).collect();
     let mut node = builder.build(&rel, &ids)?;
@@ -58,7 +74,15 @@ pub(super) fn build(
     } else if audience != Audience::Background {
         builder.in_order(node);
     }
-    Ok(Plan { nodes: builder.nodes, sources: builder.sources, schema, row_limit, continuous, depends_on: Vec::new() })
+    Ok(Plan {
+        nodes: builder.nodes,
+        sources: builder.sources,
+        marks: builder.marks.list,
+        schema,
+        row_limit,
+        continuous,
+        depends_on: Vec::new(),
+    })
 }
 
 /// Keeps only the ORDER BY that a reader can see: the outermost, in a query that ends.
@@ -104,11 +128,17 @@ fn position<T: PartialEq>(all: &[T], wanted: T) -> usize {
     all.iter().position(|item| *item == wanted).unwrap_or(all.len())
 }
 
+/// A node, and the columns that it has.
+type Built = (NodeId, Vec<ColumnId>);
+
 struct Builder<'a> {
     columns: &'a Columns,
     continuous: bool,
     scanned: Vec<Arc<Relation>>,
     nodes: Vec<Node>,
+    /// By node.
+    clocks: Vec<Clocks>,
+    marks: Marks,
     sources: Vec<Source>,
     /// For each relation that has been read: its source, and the nodes that give that source's columns.
     shared: Vec<(Arc<Relation>, usize, Vec<NodeId>)>,
@@ -130,7 +160,18 @@ impl Builder<'_> {
     fn add(&mut self, operation: Operation, inputs: Vec<NodeId>, schema: SchemaRef, detail: String) -> NodeId {
         let retracts = inputs.iter().any(|&input| self.nodes[input].retracts);
         let endless = inputs.iter().any(|&input| self.nodes[input].endless);
-        self.nodes.push(Node { operation, inputs, schema, retracts, endless, detail });
+        let grows = inputs.iter().any(|&input| self.nodes[input].grows);
+        let ends_with = inputs.iter().flat_map(|&input| self.clocks[input].ends_with.iter().copied()).collect();
+        let columns = match operation {
+            Operation::Filter(_)
+            | Operation::Project(_)
+            | Operation::Repeat
+            | Operation::InOrder
+            | Operation::Versions => self.clocks[inputs[0]].columns.clone(),
+            _ => Default::default(),
+        };
+        self.clocks.push(Clocks { columns, ends_with });
+        self.nodes.push(Node { operation, inputs, schema, retracts, endless, grows, bound: None, detail });
         self.nodes.len() - 1
     }
 
@@ -142,7 +183,17 @@ impl Builder<'_> {
     /// Marks a node whose earlier output is taken back as its input goes on.
     fn revising(&mut self, node: NodeId) -> NodeId {
         self.nodes[node].retracts = self.continuous;
+        self.clocks[node].ends_with.extend((!self.continuous).then_some(None));
         node
+    }
+
+    /// What bounds state that follows the size of an input. `otherwise` says why nothing does.
+    fn bound_by_input(&self, input: NodeId, otherwise: &str) -> Bound {
+        match self.nodes[input] {
+            Node { endless: false, .. } => Bound::by("its input ends"),
+            Node { grows: false, .. } => Bound::by("as many rows as its input has at a time"),
+            _ => Bound::none(otherwise),
+        }
     }
 
     fn pick(&mut self, node: NodeId, has: &[ColumnId], wanted: &[ColumnId]) -> NodeId {
@@ -154,8 +205,17 @@ impl Builder<'_> {
     }
 
     fn pick_positions(&mut self, node: NodeId, positions: &[usize], wanted: &[ColumnId]) -> NodeId {
+        let (schema, detail, is_last) =
+            (self.schema(wanted), self.names(wanted.iter().copied()), node + 1 == self.nodes.len());
+        if let Node { operation: Operation::Project(values), .. } = &mut self.nodes[node]
+            && is_last
+        {
+            *values = positions.iter().map(|&at| values[at].clone()).collect();
+            (self.nodes[node].schema, self.nodes[node].detail) = (schema, detail);
+            return node;
+        }
         let picked = positions.iter().map(|&at| Arc::new(Column::new("", at)) as Expression).collect();
-        self.add(Operation::Project(picked), vec![node], self.schema(wanted), self.names(wanted.iter().copied()))
+        self.add(Operation::Project(picked), vec![node], schema, detail)
     }
 
     fn project(
@@ -170,6 +230,44 @@ impl Builder<'_> {
         let input = schema_for(has.iter().copied(), self.columns)?;
         let compiled = values.iter().map(|value| compile::expression(value, &input, self.columns));
         Ok(self.add(Operation::Project(compiled.collect::<Result<_>>()?), vec![node], schema, detail))
+    }
+
+    fn compute(&mut self, (input, has): Built, ids: &[ColumnId], values: &[Expr]) -> Result<NodeId> {
+        let node = self.project(input, &has, values, self.schema(ids), self.names(ids.iter().copied()))?;
+        self.note_computed(node, ids, values);
+        Ok(node)
+    }
+
+    fn filter(&mut self, (input, has): &Built, conjuncts: &[Expr], on_error: OnError) -> Result<NodeId> {
+        let (timed, plain): (Vec<Expr>, Vec<Expr>) = conjuncts.iter().cloned().partition(reads_clock);
+        self.check_repeatable(*input, &plain)?;
+        let predicate =
+            compile::predicate(&plain, on_error, &schema_for(has.iter().copied(), self.columns)?, self.columns)?;
+        let detail = describe_all(&plain, self.columns, false);
+        let node = if plain.is_empty() { *input } else { self.add_like(*input, Operation::Filter(predicate), detail) };
+        timed.iter().try_fold(node, |node, test| self.clock_filter(&(node, has.clone()), test))
+    }
+
+    /// `sources` are, by input, the columns that give the `wanted` ones.
+    fn union(&mut self, rels: &[Rel], sources: &[Vec<ColumnId>], wanted: &[ColumnId]) -> Result<NodeId> {
+        let inputs: Vec<NodeId> =
+            rels.iter().zip(sources).map(|(rel, source)| self.build(rel, source)).collect::<Result<_>>()?;
+        let node = if let [only] = inputs[..] {
+            only
+        } else {
+            self.add(Operation::Union, inputs.clone(), self.schema(wanted), String::new())
+        };
+        for (at, &id) in wanted.iter().enumerate() {
+            let each = inputs.iter().zip(sources).map(|(&input, source)| self.rising(input, source[at]));
+            let Some(each) = each.collect::<Option<Vec<Rising>>>() else { continue };
+            let latest =
+                each.iter().map(|own| own.latest).collect::<Option<_>>().map(|all| self.marks.add(Mark::Greatest(all)));
+            let mark = self.marks.add(Mark::Least(each.iter().map(|own| own.mark).collect()));
+            self.clocks[node]
+                .columns
+                .insert(id, Rising { mark, is_final: each.iter().all(|own| own.is_final), latest });
+        }
+        Ok(node)
     }
 
     /// A retraction must come out as its insertion did.
@@ -203,7 +301,7 @@ impl Builder<'_> {
     }
 
     /// A node with the `wanted` columns and perhaps others, and the columns that it has.
-    fn build_at_least(&mut self, rel: &Rel, wanted: &[ColumnId]) -> Result<(NodeId, Vec<ColumnId>)> {
+    fn build_at_least(&mut self, rel: &Rel, wanted: &[ColumnId]) -> Result<Built> {
         let exactly = |node: NodeId| (node, wanted.to_vec());
         match &rel.op {
             Op::Scan(relation, ids) => Ok(self.scan(relation, ids, wanted)),
@@ -211,23 +309,13 @@ impl Builder<'_> {
                 let rows = rows.project(&wanted.iter().map(|&id| position(ids, id)).collect::<Vec<_>>()).explained()?;
                 let detail = format!("VALUES, {}", crate::text::plural(rows.num_rows() as u64, "row"));
                 self.sources.push(Source::Values(ChangeBatch::inserts(rows)));
-                Ok(exactly(self.add(Operation::Scan(self.sources.len() - 1), Vec::new(), self.schema(wanted), detail)))
+                Ok(exactly(self.add_scan(self.schema(wanted), detail)))
             }
             Op::Filter(conjuncts, _) if conjuncts.is_empty() => self.build_at_least(&rel.inputs[0], wanted),
             Op::Filter(conjuncts, on_error) => {
                 let (input, has) = self.build_at_least(&rel.inputs[0], &extended(wanted, columns_in(conjuncts)))?;
-                self.check_repeatable(input, conjuncts)?;
                 self.narrow_to_key(&rel.inputs[0], input, conjuncts);
-                let predicate = compile::predicate(
-                    conjuncts,
-                    *on_error,
-                    &schema_for(has.iter().copied(), self.columns)?,
-                    self.columns,
-                )?;
-                Ok((
-                    self.add_like(input, Operation::Filter(predicate), describe_all(conjuncts, self.columns, false)),
-                    has,
-                ))
+                Ok((self.filter(&(input, has.clone()), conjuncts, *on_error)?, has))
             }
             Op::Map(computed) if !computed.iter().any(|(id, _)| wanted.contains(id)) => {
                 self.build_at_least(&rel.inputs[0], wanted)
@@ -237,27 +325,30 @@ impl Builder<'_> {
                     computed.iter().find(|(other, _)| other == id).map_or(id.expr(), |(_, value)| value.clone())
                 };
                 let values: Vec<Expr> = wanted.iter().map(value).collect();
-                let (input, has) = self.build_at_least(&rel.inputs[0], &extended(&[], columns_in(&values)))?;
-                self.project(input, &has, &values, self.schema(wanted), self.names(wanted.iter().copied())).map(exactly)
+                let input = self.build_at_least(&rel.inputs[0], &extended(&[], columns_in(&values)))?;
+                self.compute(input, wanted, &values).map(exactly)
             }
             Op::Union(own, sources) => {
-                let input = |(input, source): (&Rel, &Vec<ColumnId>)| {
-                    self.build(input, &wanted.iter().map(|&id| source[position(own, id)]).collect::<Vec<_>>())
-                };
-                let inputs: Vec<NodeId> = rel.inputs.iter().zip(sources).map(input).collect::<Result<_>>()?;
-                Ok(exactly(if let [only] = inputs[..] {
-                    only
-                } else {
-                    self.add(Operation::Union, inputs, self.schema(wanted), String::new())
-                }))
+                let needed = |source: &Vec<ColumnId>| wanted.iter().map(|&id| source[position(own, id)]).collect();
+                self.union(&rel.inputs, &sources.iter().map(needed).collect::<Vec<_>>(), wanted).map(exactly)
             }
+            Op::Versions(relation, ids, is_deleted) => Ok(self.versions(relation, ids, *is_deleted, wanted)),
+            Op::Number(id, order) => self.number(&rel.inputs[0], *id, *order, wanted),
+            Op::Stamp(id) => {
+                let input = self.build_at_least(&rel.inputs[0], &timed::without(wanted, *id))?;
+                Ok(self.stamp(input, *id, false))
+            }
+            Op::Age(time, kept) => self.recent(&rel.inputs[0], *time, *kept, wanted),
+            Op::Spread(spread) => self.spread(&rel.inputs[0], *spread, wanted),
             Op::MultiJoin(graph) => self.multi_join(graph, &rel.inputs, wanted).map(exactly),
             Op::Aggregate { keys, calls } => self.aggregate(&rel.inputs[0], keys, calls, wanted),
             Op::TopN(top) => self.top_n(&rel.inputs[0], top, wanted),
             Op::Sort(order) => {
                 let has = extended(wanted, order.iter().map(|(id, _)| *id));
                 let input = self.build(&rel.inputs[0], &has)?;
-                Ok((self.add_like(input, Operation::Sort(sort_keys(order, &has)), self.describe_order(order)), has))
+                let node = self.add_like(input, Operation::Sort(sort_keys(order, &has)), self.describe_order(order));
+                self.nodes[node].bound = Some(self.bound_by_input(input, ""));
+                Ok((node, has))
             }
             &Op::Limit { skip, fetch } => {
                 let input = self.build(&rel.inputs[0], wanted)?;
@@ -274,85 +365,4 @@ impl Builder<'_> {
             Op::Join(..) => Err(Error::internal("a join was not fused")),
         }
     }
-
-    fn aggregate(
-        &mut self,
-        input: &Rel,
-        keys: &[(ColumnId, ColumnId)],
-        calls: &[Call],
-        wanted: &[ColumnId],
-    ) -> Result<(NodeId, Vec<ColumnId>)> {
-        let calls: Vec<&Call> = calls.iter().filter(|call| wanted.contains(&call.output)).collect();
-        let arguments = extended(&[], calls.iter().flat_map(|call| call.argument.into_iter().chain(call.filter)));
-        let read: Vec<ColumnId> = keys.iter().map(|(_, key)| *key).chain(arguments).collect();
-        let input = self.build(input, &read)?;
-        let call = |call: &&Call| AggregateCall {
-            function: call.function,
-            argument: call.argument.map(|id| position(&read, id)),
-            filter: call.filter.map(|id| position(&read, id)),
-            distinct: call.distinct,
-            result_type: self.columns[call.output].data_type.clone(),
-        };
-        let plan = AggregatePlan { keys: keys.len(), calls: calls.iter().map(call).collect(), emit: self.emit() };
-        let has: Vec<ColumnId> = keys.iter().map(|(id, _)| *id).chain(calls.iter().map(|call| call.output)).collect();
-        let by = if keys.is_empty() {
-            String::new()
-        } else {
-            format!(" by {}", self.names(has[..keys.len()].iter().copied()))
-        };
-        let detail = format!(
-            "{}{by}",
-            if calls.is_empty() { "distinct".into() } else { self.names(has[keys.len()..].iter().copied()) }
-        );
-        let node = self.add(Operation::Aggregate(plan), vec![input], self.schema(&has), detail);
-        Ok((if calls.is_empty() { node } else { self.revising(node) }, has))
-    }
-
-    fn top_n(&mut self, input: &Rel, top: &TopN, wanted: &[ColumnId]) -> Result<(NodeId, Vec<ColumnId>)> {
-        let top = TopN { number: top.number.filter(|number| wanted.contains(number)), ..top.clone() };
-        let passed: Vec<ColumnId> = wanted.iter().copied().filter(|&id| Some(id) != top.number).collect();
-        let has = extended(&passed, top.partition.iter().copied().chain(top.order.iter().map(|(id, _)| *id)));
-        let input = self.build(input, &has)?;
-        Ok(self.add_top_n(input, &top, has))
-    }
-
-    fn add_top_n(&mut self, input: NodeId, top: &TopN, mut has: Vec<ColumnId>) -> (NodeId, Vec<ColumnId>) {
-        let plan = TopNPlan {
-            partition: top.partition.iter().map(|&id| position(&has, id)).collect(),
-            order: sort_keys(&top.order, &has),
-            skip: top.skip,
-            fetch: top.fetch,
-            numbered: top.number.is_some(),
-            emit: self.emit(),
-        };
-        has.extend(top.number);
-        let per = if top.partition.is_empty() {
-            String::new()
-        } else {
-            format!(" per {}", self.names(top.partition.iter().copied()))
-        };
-        let detail = format!("{}{per} {}", describe_range(top.skip, top.fetch), self.describe_order(&top.order));
-        let node = self.add(Operation::TopN(plan), vec![input], self.schema(&has), detail.trim_end().to_owned());
-        (self.revising(node), has)
-    }
-
-    fn describe_order(&self, order: &Order) -> String {
-        let key = |(id, options): &(ColumnId, arrow::compute::SortOptions)| {
-            format!("{}{}", self.columns[*id].name, if options.descending { " DESC" } else { "" })
-        };
-        if order.is_empty() {
-            String::new()
-        } else {
-            format!("by {}", order.iter().map(key).collect::<Vec<_>>().join(", "))
-        }
-    }
-}
-
-fn sort_keys(order: &Order, has: &[ColumnId]) -> Vec<SortKey> {
-    order.iter().map(|&(id, options)| SortKey { column: position(has, id), options }).collect()
-}
-
-fn describe_range(skip: u64, fetch: Option<u64>) -> String {
-    let count = fetch.map_or("all".into(), |fetch| fetch.to_string());
-    if skip == 0 { count } else { format!("{count} after {skip}") }
 }

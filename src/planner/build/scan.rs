@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use datafusion_expr::Expr;
 
-use super::{Builder, extended, position};
+use super::clocks::Rising;
+use super::{Builder, Built, extended, position};
 use crate::catalog::{Origin, Relation};
 use crate::planner::expr::as_equality;
+use crate::planner::marks::{Mark, Track};
 use crate::planner::plan::{NodeId, Operation, Source};
 use crate::planner::rel::{ColumnId, Op, Rel};
 use crate::state::Matching;
@@ -20,13 +23,9 @@ impl Builder<'_> {
     ) -> (NodeId, Vec<ColumnId>) {
         let (source, nodes) = match self.shared.iter().find(|(other, ..)| Arc::ptr_eq(other, relation)) {
             Some((_, source, nodes)) => (*source, nodes.clone()),
-            None => self.open(relation),
+            None => self.open(relation, true),
         };
-        let Source::Relation { columns: read, .. } = &mut self.sources[source] else { return (nodes[0], Vec::new()) };
-        *read = extended(read, wanted.iter().map(|&id| position(ids, id)));
-        let has: Vec<ColumnId> = read.iter().map(|&at| ids[at]).collect();
-        let (schema, last) = (self.schema(&has), nodes[nodes.len() - 1]);
-        nodes.iter().for_each(|&node| self.nodes[node].schema = schema.clone());
+        let (last, has) = (nodes[nodes.len() - 1], self.read((source, &nodes), ids, wanted));
         if self.is_read_once(relation) {
             return (last, has);
         }
@@ -35,19 +34,67 @@ impl Builder<'_> {
         (self.pick_positions(last, &positions, wanted), wanted.to_vec())
     }
 
-    fn open(&mut self, relation: &Arc<Relation>) -> (usize, Vec<NodeId>) {
+    /// Every row that a keyed relation has had, from a source of its own.
+    pub(super) fn versions(
+        &mut self,
+        relation: &Arc<Relation>,
+        ids: &[ColumnId],
+        is_deleted: ColumnId,
+        wanted: &[ColumnId],
+    ) -> Built {
+        let (source, nodes) = self.open(relation, false);
+        let mut has = self.read((source, &nodes), ids, &super::timed::without(wanted, is_deleted));
+        has.push(is_deleted);
+        let detail = format!("by {}", self.names(relation.primary_key.iter().map(|&column| ids[column])));
+        (self.add(Operation::Versions, vec![nodes[0]], self.schema(&has), detail), has)
+    }
+
+    /// Has a source and its nodes give the `wanted` columns too. Gives all that they have.
+    fn read(&mut self, (source, nodes): (usize, &[NodeId]), ids: &[ColumnId], wanted: &[ColumnId]) -> Vec<ColumnId> {
+        let Source::Relation { relation, columns: read, .. } = &mut self.sources[source] else { return Vec::new() };
+        // Whether a row is late does not depend on what the query reads of it.
+        let time = relation.timing.event_time.map(|time| time.column);
+        *read = extended(read, wanted.iter().map(|&id| position(ids, id)).chain(time));
+        let has: Vec<ColumnId> = read.iter().map(|&at| ids[at]).collect();
+        if let Some(event_time) = relation.timing.event_time {
+            let [mark, latest] =
+                [Mark::Watermark, Mark::Latest].map(|mark| self.marks.add(mark(Track::Source(source))));
+            self.clocks[nodes[0]]
+                .columns
+                .insert(ids[event_time.column], Rising { mark, is_final: true, latest: Some(latest) });
+            nodes[1..].iter().for_each(|&upsert| self.inherit_for_insertions(upsert));
+        }
+        let schema = self.schema(&has);
+        nodes.iter().for_each(|&node| self.nodes[node].schema = schema.clone());
+        has
+    }
+
+    /// The node of the source that was added last.
+    pub(super) fn add_scan(&mut self, schema: SchemaRef, detail: String) -> NodeId {
+        let source = self.sources.len() - 1;
+        let scan = self.add(Operation::Scan(source), Vec::new(), schema, detail);
+        self.clocks[scan].ends_with.insert(Some(source));
+        scan
+    }
+
+    /// Unless `is_current`, only for the reader that asks, and without matching upserts to the rows that they replace.
+    fn open(&mut self, relation: &Arc<Relation>, is_current: bool) -> (usize, Vec<NodeId>) {
         let identity = match relation.primary_key.is_empty() {
             true => (0..relation.schema.fields().len()).collect(),
             false => relation.primary_key.clone(),
         };
         let columns = if relation.is_upserted() { identity } else { Vec::new() };
-        self.sources.push(Source::Relation { relation: relation.clone(), columns, only_key: None });
+        self.sources.push(Source::Relation { relation: relation.clone(), columns, only_key: None, pace: None });
         let (source, nothing) = (self.sources.len() - 1, self.schema(&[]));
         let origin = relation.source().map_or_else(|| relation.kind.to_string(), |source| source.describe());
-        let scan = self.add(Operation::Scan(source), Vec::new(), nothing, format!("{} ({origin})", relation.name));
+        let scan = self.add_scan(nothing, format!("{} ({origin})", relation.name));
         self.nodes[scan].retracts = self.continuous && relation.gives_retractions();
         self.nodes[scan].endless = self.continuous && relation.can_grow();
+        self.nodes[scan].grows = self.continuous && relation.piles_up();
         let mut nodes = vec![scan];
+        if !is_current {
+            return (source, nodes);
+        }
         if relation.is_upserted() {
             let names: Vec<&str> =
                 relation.primary_key.iter().map(|&at| relation.schema.field(at).name().as_str()).collect();
@@ -55,16 +102,22 @@ impl Builder<'_> {
             let fills_unavailable = !names.is_empty() && relation.source().is_some_and(|source| source.is_debezium());
             let upsert = self.add_like(
                 scan,
-                Operation::Upsert { key: (0..names.len()).collect(), emit: self.emit(), fills_unavailable },
+                Operation::Upsert {
+                    key: (0..names.len()).collect(),
+                    emit: self.emit(),
+                    fills_unavailable,
+                    expiry: None,
+                },
                 detail,
             );
+            self.nodes[upsert].bound = Some(self.bound_by_input(scan, "it keeps a row for every key"));
             nodes.push(self.revising(upsert));
         }
         self.shared.push((relation.clone(), source, nodes.clone()));
         (source, nodes)
     }
 
-    fn is_read_once(&self, relation: &Arc<Relation>) -> bool {
+    pub(super) fn is_read_once(&self, relation: &Arc<Relation>) -> bool {
         self.scanned.iter().filter(|other| Arc::ptr_eq(other, relation)).count() == 1
     }
 

@@ -13,11 +13,12 @@ use parking_lot::RwLock;
 use serde_json::Value;
 
 use super::super::cells::{Fault, Span};
-use super::super::dates::{DAY_MICROS, micros_of, moment_text};
+use super::super::dates::{micros_of, moment_text};
 use super::super::json::{Names, push_text};
 use super::super::values::hexadecimal;
 use crate::catalog::Decoding;
 use crate::error::Error;
+use crate::time::DAY;
 use crate::types::{TIME, TIMESTAMP, timestamp_with_zone};
 
 /// As milliseconds, a count below this is before the year 2200. As microseconds it is within 84 days of 1970.
@@ -251,11 +252,11 @@ fn decode(encoding: Encoding, text: &str, is_string: bool) -> Option<String> {
         (Encoding::Decimal(scale), true) => decimal_text(&BASE64_STANDARD.decode(text).ok()?, scale),
         (Encoding::Bytes, true) => Some(hexadecimal(&BASE64_STANDARD.decode(text).ok()?)),
         (Encoding::Days, false) => {
-            let moment = text.parse::<i64>().ok().map(|days| moment_text(days.saturating_mul(DAY_MICROS)))?;
+            let moment = text.parse::<i64>().ok().map(|days| moment_text(days.saturating_mul(DAY)))?;
             Some(moment.trim_end_matches("T00:00:00").to_owned())
         }
         (Encoding::Time(unit), false) => {
-            let micros = micros_of(text, unit).filter(|micros| (0..DAY_MICROS).contains(micros))?;
+            let micros = micros_of(text, unit).filter(|micros| (0..DAY).contains(micros))?;
             Some(moment_text(micros).split_once('T')?.1.to_owned())
         }
         (Encoding::Moment(unit), false) => Some(moment_text(micros_of(text, unit)?)),

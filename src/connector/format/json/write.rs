@@ -89,6 +89,11 @@ pub struct JsonWriter {
 }
 
 impl JsonWriter {
+    /// One row as an object.
+    pub fn record(batch: &RecordBatch, row: usize) -> Result<String> {
+        Ok(Self::new(batch.schema_ref()).lines(&batch.slice(row, 1))?.trim_end().to_owned())
+    }
+
     pub fn new(schema: &Schema) -> Self {
         let names = distinct_names(schema.fields().iter().map(|field| field.name().clone()), "_").into_iter();
         let key = |(at, name)| format!("{}{}:", if at == 0 { "" } else { "," }, serde_json::Value::String(name));

@@ -1,5 +1,8 @@
 //! DataFusion's logical plan to our [`Rel`]. What has no counterpart is refused by name.
 
+mod timed;
+mod windows;
+
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
@@ -11,6 +14,7 @@ use datafusion_common::{DFSchema, DFSchemaRef, JoinType, NullEquality, ScalarVal
 use datafusion_expr::expr::{AggregateFunction as DfCall, Sort};
 use datafusion_expr::{self as df, Distinct, Expr, LogicalPlan, cast, lit};
 
+use super::clauses::TableClause;
 use super::compile;
 use super::context::Table;
 use super::expr::{any, case, conjuncts, describe, type_of};
@@ -40,22 +44,22 @@ pub(super) struct Lowering {
     /// The scopes around the subquery that is being lowered, outermost first.
     pub outer: Vec<Scope>,
     now: DateTime<Utc>,
-    clock_function: Option<String>,
+    pub reads_clock: bool,
+    /// Stands for `now()` in a query that goes on. In any other, that is a constant.
+    clock: Option<ColumnId>,
 }
 
 impl Default for Lowering {
     fn default() -> Self {
-        Self { columns: Columns::default(), outer: Vec::new(), now: Utc::now(), clock_function: None }
+        Self { columns: Columns::default(), outer: Vec::new(), now: Utc::now(), reads_clock: false, clock: None }
     }
 }
 
 impl Lowering {
-    pub(super) fn finish(self, continuous: bool) -> Result<Columns> {
-        match self.clock_function.filter(|_| continuous) {
-            Some(name) => Err(Error::unsupported(format!("{name}() in a continuous query"))
-                .help("its result would have to change as time passes; write the time as a constant")),
-            None => Ok(self.columns),
-        }
+    pub(super) fn with_running_clock() -> Self {
+        let mut lowering = Self::default();
+        lowering.clock = Some(lowering.columns.add("now()", types::TIMESTAMP));
+        lowering
     }
 
     pub(super) fn plan(&mut self, plan: &LogicalPlan) -> Result<Lowered> {
@@ -183,6 +187,12 @@ impl Lowering {
 
     /// An expression over column ids. Its subqueries are joined to `rel`.
     pub(super) fn expr(&mut self, expr: &Expr, scope: &Scope, rel: &mut Rel) -> Result<Expr> {
+        let lowered = self.expr_with_clock(expr, scope, rel)?;
+        let reads_clock = self.clock.is_some_and(|clock| super::expr::columns_in([&lowered]).contains(&clock));
+        if reads_clock { Err(timed::misplaced_clock("now")) } else { Ok(lowered) }
+    }
+
+    fn expr_with_clock(&mut self, expr: &Expr, scope: &Scope, rel: &mut Rel) -> Result<Expr> {
         let resolved = expr.clone().transform_down(|part| {
             let replacement = self.resolve(&part, scope, rel).map_err(through_datafusion)?;
             Ok(match replacement {
@@ -207,8 +217,12 @@ impl Lowering {
             }
             _ if super::subquery::is_subquery(part) => self.subquery_value(part, scope, rel).map(Some),
             Expr::ScalarFunction(call) if CLOCK_FUNCTIONS.contains(&call.name()) => {
-                self.clock_function = Some(call.name().to_owned());
-                Ok(None)
+                self.reads_clock = true;
+                match self.clock {
+                    Some(clock) if call.name() == "now" => Ok(Some(cast(clock.expr(), type_of(part, &self.columns)?))),
+                    Some(_) => Err(timed::misplaced_clock(call.name())),
+                    None => Ok(None),
+                }
             }
             Expr::GroupingSet(_) => Err(Error::unsupported("GROUP BY with ROLLUP, CUBE or GROUPING SETS")),
             Expr::Placeholder(_) | Expr::ScalarVariable(..) => Err(Error::unsupported("a parameter")),
@@ -268,7 +282,7 @@ impl Lowering {
             conjuncts(predicate.clone()).into_iter().partition(|conjunct| any(conjunct, super::subquery::is_subquery));
         let mut tests = Vec::new();
         for conjunct in &plain {
-            tests.extend(conjuncts(self.expr(conjunct, scope, &mut rel)?));
+            tests.extend(self.condition(conjunct, scope, &mut rel)?);
         }
         for conjunct in &nested {
             if !self.subquery_filter(conjunct, scope, &mut rel)? {
@@ -279,20 +293,36 @@ impl Lowering {
     }
 
     fn join(&mut self, join: &df::Join) -> Result<Lowered> {
-        let ((mut left, left_scope), (mut right, right_scope)) = (self.input(&join.left)?, self.input(&join.right)?);
+        let (mut left, left_scope) = self.input(&join.left)?;
+        if let LogicalPlan::SubqueryAlias(alias) = &*join.right
+            && let LogicalPlan::TableScan(scan) = &*alias.input
+            && let Some(clause) = scan.source.downcast_ref::<TableClause>()
+        {
+            return self.table_clause(clause, left, left_scope);
+        }
+        let (mut right, right_scope) = self.input(&join.right)?;
         let schema = Arc::new(left_scope.schema.join(&right_scope.schema).explained()?);
         let scope = Scope { schema, columns: [&left_scope.columns[..], &right_scope.columns].concat() };
         let keys = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
-        let condition = keys.chain(join.filter.clone()).reduce(Expr::and).unwrap_or(lit(true));
+        let written = keys.chain(join.filter.clone().into_iter().flat_map(conjuncts));
+        let (clauses, written): (Vec<Expr>, Vec<Expr>) =
+            written.partition(|conjunct| timed::as_clause(conjunct).is_some());
+        let mut on = Vec::new();
+        for clause in clauses.iter().filter_map(timed::as_clause) {
+            if clause.0 == super::clauses::AS_OF && !matches!(join.join_type, JoinType::Inner | JoinType::Left) {
+                return Err(Error::unsupported("FOR SYSTEM_TIME AS OF in any but an inner or LEFT join"));
+            }
+            on.extend(self.join_clause(clause, &written, &scope, [&mut left, &mut right])?);
+        }
         if join.join_type == JoinType::Inner {
-            let rel = self.filter(left.join(JoinKind::Inner, right, Vec::new()), &condition, &scope)?;
+            let condition = written.into_iter().reduce(Expr::and).unwrap_or(lit(true));
+            let rel = self.filter(left.join(JoinKind::Inner, right, on), &condition, &scope)?;
             return Ok(Lowered { rel, columns: scope.columns });
         }
-        let mut on = Vec::new();
-        for conjunct in conjuncts(condition) {
+        for conjunct in written {
             let on_right =
                 super::subquery::read_columns(&conjunct).iter().all(|column| right_scope.schema.has_column(column));
-            on.extend(conjuncts(self.expr(&conjunct, &scope, if on_right { &mut right } else { &mut left })?));
+            on.extend(self.condition(&conjunct, &scope, if on_right { &mut right } else { &mut left })?);
         }
         let (rel, columns) = match join.join_type {
             JoinType::Left => (left.join(JoinKind::Left, right, on), scope.columns),
@@ -337,6 +367,9 @@ impl Lowering {
         let column =
             |(&first, data_type): (&ColumnId, DataType)| self.columns.add(self.columns[first].name.clone(), data_type);
         let columns: Vec<ColumnId> = inputs[0].columns.iter().zip(types).map(column).collect();
+        for (at, &id) in columns.iter().enumerate() {
+            self.columns[id].is_window = inputs.iter().all(|input| self.columns[input.columns[at]].is_window);
+        }
         let (mut rels, mut sources) = (Vec::new(), Vec::new());
         for input in inputs {
             let (mut ids, mut computed) = (input.columns, Vec::new());

@@ -5,6 +5,10 @@
 //! reads, and [`retire`](Store::retire). The caller keeps those phases apart. Within the third and
 //! the fourth, workers share the store, and the locks are uncontended.
 
+mod timed;
+
+pub use timed::{Expiry, TimeSpec, Versions};
+
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -15,9 +19,11 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use super::column::Column;
 use super::index::{Index, SHARDS, ShardedKeys};
 use super::key::{Keys, Matching};
+use super::times::Times;
 use super::{NO_ROW, RowId};
 use crate::change::{ChangeBatch, MAX_BATCH_BYTES, rows_that_fit};
 use crate::error::{Error, Explained, Result};
+use crate::time::times_of;
 use crate::types::batch_of;
 
 /// Dead rows are left in place until they outnumber the live ones and pass one of these sizes.
@@ -48,24 +54,36 @@ pub struct StoreSpec {
     pub kept: Vec<bool>,
     pub indexes: Vec<IndexSpec>,
     pub layout: Layout,
+    pub time: TimeSpec,
 }
 
 impl StoreSpec {
     pub fn append_only(schema: SchemaRef) -> Self {
-        Self { kept: vec![true; schema.fields().len()], schema, indexes: Vec::new(), layout: Layout::AppendOnly }
+        Self {
+            kept: vec![true; schema.fields().len()],
+            schema,
+            indexes: Vec::new(),
+            layout: Layout::AppendOnly,
+            time: TimeSpec::default(),
+        }
     }
 
     /// A store whose rows can die, and which no two rows share `unique_key` in if there is one.
-    pub fn retracting(schema: SchemaRef, mut indexes: Vec<IndexSpec>, unique_key: Option<IndexSpec>) -> Self {
-        let whole_row =
-            || IndexSpec { parts: (0..schema.fields().len()).map(|at| (at, Matching::Identical)).collect() };
+    pub fn retracting(
+        schema: SchemaRef,
+        mut indexes: Vec<IndexSpec>,
+        unique_key: Option<IndexSpec>,
+        time: TimeSpec,
+    ) -> Self {
+        let known = (0..schema.fields().len()).filter(|&at| Some(at) != time.stamp);
+        let whole_row = || IndexSpec { parts: known.map(|at| (at, Matching::Identical)).collect() };
         let layout = if unique_key.is_some() { Layout::UniqueKey } else { Layout::Bag };
         let identity = unique_key.unwrap_or_else(whole_row);
         let position = indexes.iter().position(|index| *index == identity).unwrap_or_else(|| {
             indexes.push(identity);
             indexes.len() - 1
         });
-        Self { indexes, layout: layout(position), ..Self::append_only(schema) }
+        Self { indexes, layout: layout(position), time, ..Self::append_only(schema) }
     }
 }
 
@@ -94,7 +112,9 @@ pub struct Visibility {
     first_born: RowId,
     dying: usize,
     dead: usize,
-    /// Empty in an append-only store.
+    /// Rows that nothing can match any more, and that have not been removed yet.
+    expired: usize,
+    /// Empty where rows never die.
     fates: Vec<Fate>,
     /// Rows past the end count once.
     counts: Vec<i64>,
@@ -158,6 +178,8 @@ pub struct Store {
     indexes: Vec<Index>,
     in_use: Vec<AtomicBool>,
     visibility: RwLock<Visibility>,
+    /// By the columns of the spec's time.
+    times: RwLock<Vec<Times>>,
 }
 
 impl Store {
@@ -169,6 +191,7 @@ impl Store {
             indexes: spec.indexes.iter().map(|index| Index::new(index, &spec.schema)).collect::<Result<_>>()?,
             in_use: spec.indexes.iter().map(|_| AtomicBool::new(true)).collect(),
             visibility: RwLock::default(),
+            times: RwLock::new(spec.time.columns.iter().map(|_| Times::default()).collect()),
         })
     }
 
@@ -204,7 +227,7 @@ impl Store {
 
     /// Whether anything can still read a row that is added now.
     pub fn is_probed(&self) -> bool {
-        self.used_indexes().next().is_some()
+        self.used_indexes().next().is_some() || self.spec.time.is_searched
     }
 
     /// For each of `rows`, the stored row with the same unique key or, in a bag, the same values.
@@ -232,12 +255,17 @@ impl Store {
                     born[at] -= died[at];
                     rows.push(row);
                 }
-                if born[at] < 0 {
+                if born[at] < 0 && self.spec.time.forgets_promptly() {
+                    born[at] = 0;
+                } else if born[at] < 0 {
                     return Err(Error::internal("a row was retracted that was never inserted"));
                 }
             }
+            drop(visibility);
             births.push(changes.recounted(born)?);
-            if !rows.is_empty() {
+            if self.spec.time.stamp.is_some() {
+                deaths.extend(self.deaths_of(&rows)?);
+            } else if !rows.is_empty() {
                 deaths.push(Deaths { changes: changes.recounted(died)?, rows });
             }
         }
@@ -262,7 +290,12 @@ impl Store {
         rows.clone().for_each(|&row| visibility.fates[row as usize] = fate);
         match fate {
             Fate::Dying => visibility.dying = rows.count(),
-            _ => visibility.dead += std::mem::take(&mut visibility.dying),
+            _ => {
+                visibility.dead += std::mem::take(&mut visibility.dying);
+                for times in self.times.write().iter_mut().filter(|_| !deaths.is_empty()) {
+                    times.strike_out(&rows.clone().copied().collect::<Vec<_>>());
+                }
+            }
         }
     }
 
@@ -287,8 +320,11 @@ impl Store {
                 visibility.counts.extend_from_slice(diffs);
             }
             visibility.rows += arrival.changes.len();
+            for (times, &column) in self.times.write().iter_mut().zip(&self.spec.time.columns) {
+                times.extend(&times_of(arrival.changes.rows.column(column)));
+            }
         }
-        if self.spec.layout != Layout::AppendOnly {
+        if self.spec.layout != Layout::AppendOnly || self.spec.time.forgets_promptly() {
             visibility.fates.resize(visibility.rows, Fate::Alive);
             self.used_indexes().for_each(|(_, index)| index.track_places(visibility.rows));
         }
@@ -308,13 +344,23 @@ impl Store {
     }
 
     pub fn write(&self, part: WritePart, arrivals: &[Arrival]) -> Result<()> {
-        arrivals.iter().try_for_each(|arrival| match part {
-            WritePart::Column(column) => self.columns[column].write().append(arrival.changes.rows.column(column)),
-            WritePart::Shard { index, shard } => match &arrival.keys[index] {
-                Some(keys) => self.indexes[index].insert(shard, &arrival.changes.rows, keys, arrival.first_row),
-                None => Ok(()),
-            },
-        })
+        match part {
+            WritePart::Column(column) => arrivals
+                .iter()
+                .try_for_each(|arrival| self.columns[column].write().append(arrival.changes.rows.column(column))),
+            WritePart::Shard { index, shard } => self.with_order(|order| {
+                let mut upsetting = Vec::new();
+                for (arrival, keys) in
+                    arrivals.iter().filter_map(|arrival| Some((arrival, arrival.keys[index].as_ref()?)))
+                {
+                    let rows =
+                        self.indexes[index].insert(shard, &arrival.changes.rows, keys, arrival.first_row, order)?;
+                    upsetting.push((keys, rows));
+                }
+                order.into_iter().for_each(|order| self.indexes[index].sort_runs(shard, &upsetting, order));
+                Ok(())
+            }),
+        }
     }
 
     /// Ends the epoch: the dying rows go, and the new ones become old.
@@ -323,19 +369,21 @@ impl Store {
             index.remove(&keyed(index, deaths)?);
         }
         self.set_fates(deaths, Fate::Dead);
+        self.with_order(|order| order.map(|order| self.used_indexes().for_each(|(_, index)| index.merge_runs(order))));
         let dead = {
             let mut visibility = self.visibility.write();
             visibility.first_born = visibility.rows as RowId;
             visibility.dead
         };
         if dead > self.rows() && (dead >= COMPACT_FROM_ROWS || self.bytes() >= COMPACT_FROM_BYTES) {
-            self.compact()?;
+            self.rebuild(self.snapshot(&self.all_columns())?)?;
         }
         Ok(())
     }
 
-    fn compact(&self) -> Result<()> {
-        let live = self.snapshot(&self.all_columns())?;
+    /// Starts afresh with these rows.
+    fn rebuild(&self, live: Vec<ChangeBatch>) -> Result<()> {
+        self.times.write().fill_with(Times::default);
         for (column, field) in self.columns.iter().zip(self.spec.schema.fields()) {
             *column.write() = Column::new(field.data_type())?;
         }
@@ -407,7 +455,7 @@ impl Store {
     /// Live rows, counting each row of a bag once.
     pub fn rows(&self) -> usize {
         let visibility = self.visibility();
-        visibility.rows - visibility.dead - visibility.dying
+        visibility.rows - visibility.dead - visibility.dying - visibility.expired
     }
 
     pub fn bytes(&self) -> usize {
@@ -416,7 +464,8 @@ impl Store {
             visibility.fates.capacity() + visibility.counts.capacity() * size_of::<i64>()
         };
         let columns: usize = self.columns.iter().map(|column| column.read().bytes()).sum();
-        bookkeeping + columns + self.used_indexes().map(|(_, index)| index.bytes()).sum::<usize>()
+        let times: usize = self.times.read().iter().map(Times::bytes).sum();
+        bookkeeping + columns + times + self.used_indexes().map(|(_, index)| index.bytes()).sum::<usize>()
     }
 }
 

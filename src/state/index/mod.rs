@@ -4,6 +4,10 @@
 //! [`View`](super::View) are a range of that list. A key with one row keeps it in its slot. The
 //! index is sharded by key, so that workers can add to it at the same time.
 
+mod ordered;
+
+pub use ordered::{Order, SHORT_LIST};
+
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -157,6 +161,8 @@ struct Shard {
     keys: usize,
     hottest_rows: u32,
     hottest_key: String,
+    /// Where the lists are whose two runs are out of order with each other.
+    unmerged: Vec<(usize, usize)>,
 }
 
 /// A batch's keys, with its rows grouped by shard.
@@ -220,11 +226,18 @@ impl Index {
         self.places.write().resize_with(rows, AtomicU32::default);
     }
 
-    /// Adds one shard's share of a batch whose first row has the id `first`.
-    pub fn insert(&self, shard: usize, batch: &RecordBatch, sharded: &ShardedKeys, first: RowId) -> Result<()> {
+    /// Adds one shard's share of a batch whose first row has the id `first`. Gives the rows that upset an `order`.
+    pub fn insert(
+        &self,
+        shard: usize,
+        batch: &RecordBatch,
+        sharded: &ShardedKeys,
+        first: RowId,
+        order: Option<Order>,
+    ) -> Result<Vec<u32>> {
         let (rows, keys, places) = (sharded.rows_of(shard), &sharded.keys, self.places.read());
         let shard = &mut *self.shards[shard].write();
-        let mut hottest = None;
+        let (mut hottest, mut upsetting) = (None, Vec::new());
         for (at, &row) in rows.iter().enumerate() {
             ahead(at, 2 * FAR, rows.len()).for_each(|at| keys.prefetch_code(rows[at] as usize));
             ahead(at, FAR, rows.len()).for_each(|at| shard.table.prefetch_bucket(keys, rows[at] as usize));
@@ -237,6 +250,11 @@ impl Index {
             if let Some(place) = places.get((first + row) as usize).filter(|_| list.len > 1) {
                 place.store(list.len - 1, Relaxed);
             }
+            if let Some(order) = order.filter(|_| list.len as usize > SHORT_LIST)
+                && order.is_upset_by_last(&shard.blocks.rows[list.at as usize..][..list.len as usize])
+            {
+                upsetting.push(row);
+            }
             if list.len > shard.hottest_rows {
                 (shard.hottest_rows, hottest) = (list.len, Some(row as usize));
             }
@@ -245,7 +263,7 @@ impl Index {
             let values: Vec<String> = self.key_columns(batch).iter().map(|column| show_value(column, row)).collect();
             shard.hottest_key = values.join(", ");
         }
-        Ok(())
+        Ok(upsetting)
     }
 
     /// Moves the rows that die in this epoch to the front of their lists.

@@ -1,0 +1,83 @@
+//! Keeps a topic's partitions in step by event time.
+//!
+//! The client fetches them by size, so a sparse one runs ahead, and its rows would pile up in joins and windows. It is
+//! paused until the others have caught up. That throws away what was fetched for it, so a fair lead is allowed.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use rdkafka::TopicPartitionList;
+use rdkafka::consumer::Consumer as _;
+
+use super::client::Consumer;
+use crate::connector::StreamClock;
+use crate::connector::watermark::{Partition, Turn};
+use crate::time::{BEGINNING, END, Time};
+
+/// How many messages a partition may be ahead of the slowest.
+const MAX_LEAD: i64 = 100_000;
+
+struct Tracked {
+    partition: Partition,
+    /// Times that it has reached and the slowest has not, each with its offset then.
+    lead: VecDeque<(Time, i64)>,
+    is_paused: bool,
+    has_ended: bool,
+}
+
+pub(super) struct PartitionsInStep {
+    clock: StreamClock,
+    tracked: Vec<Tracked>,
+}
+
+impl PartitionsInStep {
+    pub(super) fn new(clock: StreamClock) -> Self {
+        Self { clock, tracked: Vec::new() }
+    }
+
+    pub(super) fn grow_to(&mut self, partitions: usize) {
+        for number in self.tracked.len()..partitions {
+            let partition = self.clock.add_partition(number as u32, format!("partition {number}"), BEGINNING);
+            self.tracked.push(Tracked { partition, lead: VecDeque::new(), is_paused: false, has_ended: false });
+        }
+    }
+
+    pub(super) fn turn(&self, partition: usize) -> Turn {
+        self.tracked[partition].partition.turn()
+    }
+
+    /// Tells the clock which partitions have been read to the `ends` that they had at `seen`, or to their last.
+    pub(super) fn report(&mut self, next: &[i64], ends: &[i64], seen: Option<Instant>) {
+        let is_at_end = |number: usize| ends.get(number).is_some_and(|&end| next[number] >= end);
+        if let Some(seen) = seen.filter(|_| ends.len() == next.len() && (0..next.len()).all(is_at_end)) {
+            return self.clock.found_at_end(seen);
+        }
+        for (_, tracked) in self.tracked.iter_mut().enumerate().filter(|(number, _)| is_at_end(*number)) {
+            match seen {
+                Some(seen) => tracked.partition.found_at_end(seen),
+                None if !std::mem::replace(&mut tracked.has_ended, true) => tracked.partition.end(),
+                None => {}
+            }
+        }
+    }
+
+    pub(super) fn hold_back_leaders(&mut self, consumer: &Consumer, topic: &str, next: &[i64], ends: &[i64]) {
+        let positions: Vec<Time> = self.tracked.iter().map(|tracked| tracked.partition.position()).collect();
+        let behind = next.iter().zip(ends).zip(&positions).filter(|((next, end), _)| next < end);
+        let slowest = behind.map(|(_, &position)| position).min().unwrap_or(END);
+        for (number, tracked) in self.tracked.iter_mut().enumerate().filter(|(_, tracked)| !tracked.has_ended) {
+            if tracked.lead.back().is_none_or(|&(time, _)| time < positions[number]) {
+                tracked.lead.push_back((positions[number], next[number]));
+            }
+            while tracked.lead.pop_front_if(|(time, _)| *time <= slowest).is_some() {}
+            let lead = tracked.lead.front().map_or(0, |(_, offset)| next[number] - offset);
+            let pauses = lead > if tracked.is_paused { MAX_LEAD / 2 } else { MAX_LEAD };
+            if pauses != tracked.is_paused {
+                let mut list = TopicPartitionList::new();
+                list.add_partition(topic, number as i32);
+                let outcome = if pauses { consumer.pause(&list) } else { consumer.resume(&list) };
+                tracked.is_paused ^= outcome.is_ok();
+            }
+        }
+    }
+}

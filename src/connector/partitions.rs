@@ -1,0 +1,186 @@
+//! One stream's watermark, as the least of those of its partitions that are not idle.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use crate::catalog::EventTime;
+use crate::time::{self, BEGINNING, Reading, Time};
+
+pub(super) type PartitionId = u32;
+
+/// What a source has found out.
+pub(super) enum Signal {
+    Added {
+        id: PartitionId,
+        name: String,
+        start: Time,
+        at: Instant,
+    },
+    /// It was polled at this moment, and had nothing more.
+    AtEnd(PartitionId, Instant),
+    AllAtEnd(Instant),
+    Ended(PartitionId),
+    StreamEnded,
+}
+
+impl Signal {
+    pub(super) fn supersedes(&self, earlier: &Self) -> bool {
+        match (self, earlier) {
+            (Self::AtEnd(one, _), Self::AtEnd(other, _)) => one == other,
+            (Self::AllAtEnd(_), Self::AllAtEnd(_)) => true,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Activity {
+    Behind,
+    AtEnd,
+    Idle,
+}
+
+struct Partition {
+    name: String,
+    /// A time that its first rows were seen to have, before any was read.
+    start: Time,
+    latest: Time,
+    /// Of its last row, whether or not that moved `latest`.
+    previous: Time,
+    activity: Activity,
+    heard: Instant,
+}
+
+impl Partition {
+    fn position(&self) -> Time {
+        self.latest.max(self.start)
+    }
+
+    /// With a `max_skew`, a leap counts only once the next row bears it out, and never if it leaves the clock behind.
+    #[inline]
+    fn pass(&mut self, time: Time, skew_and_now: Option<(i64, Time)>) {
+        let counts = skew_and_now.is_none_or(|(skew, now)| {
+            let before = std::mem::replace(&mut self.previous, time).max(self.latest);
+            time <= before.min(now).saturating_add(skew)
+        });
+        self.latest = if counts { self.latest.max(time) } else { self.latest };
+    }
+}
+
+pub(super) struct Partitions {
+    rule: EventTime,
+    open: BTreeMap<PartitionId, Partition>,
+    reading: Reading,
+    heard: Instant,
+    is_idle: bool,
+    has_ended: bool,
+    is_frozen: bool,
+}
+
+impl Partitions {
+    pub(super) fn new(rule: EventTime) -> Self {
+        let (open, reading, heard) = (BTreeMap::new(), Reading::default(), Instant::now());
+        Self { rule, open, reading, heard, is_idle: false, has_ended: false, is_frozen: false }
+    }
+
+    pub(super) fn reading(&self) -> Reading {
+        self.reading
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.is_idle && !self.is_frozen
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    /// How far the partitions that have more to give have all been read.
+    pub(super) fn position(&self) -> Option<Time> {
+        self.open.values().filter(|partition| partition.activity == Activity::Behind).map(Partition::position).min()
+    }
+
+    pub(super) fn position_of(&self, id: PartitionId) -> Time {
+        self.open.get(&id).map_or(BEGINNING, Partition::position)
+    }
+
+    fn slowest(&self) -> Option<&Partition> {
+        let holding = self.open.values().filter(|partition| partition.activity != Activity::Idle);
+        holding.min_by_key(|partition| partition.position())
+    }
+
+    pub(super) fn holder(&self) -> Option<&str> {
+        self.slowest().map(|partition| partition.name.as_str())
+    }
+
+    pub(super) fn apply(&mut self, signal: Signal) {
+        let timeout = self.rule.idle_timeout.map(|timeout| Duration::from_micros(timeout.unsigned_abs()));
+        let is_silent = |heard: Instant, at: Instant| timeout.is_some_and(|timeout| at - heard.min(at) >= timeout);
+        let rest = |partition: &mut Partition, at: Instant| {
+            partition.activity = if is_silent(partition.heard, at) { Activity::Idle } else { Activity::AtEnd };
+        };
+        match signal {
+            Signal::Added { id, name, start, at } => {
+                let (latest, previous, activity) = (BEGINNING, BEGINNING, Activity::Behind);
+                self.open.insert(id, Partition { name, start, latest, previous, activity, heard: at });
+                (self.heard, self.is_idle) = (at, false);
+            }
+            Signal::AtEnd(id, at) => self.open.get_mut(&id).into_iter().for_each(|partition| rest(partition, at)),
+            Signal::AllAtEnd(at) => {
+                self.open.values_mut().for_each(|partition| rest(partition, at));
+                self.is_idle = is_silent(self.heard, at);
+            }
+            Signal::Ended(id) => drop(self.open.remove(&id)),
+            Signal::StreamEnded if self.is_frozen => {}
+            Signal::StreamEnded => (self.has_ended, self.is_idle, self.open) = (true, false, BTreeMap::new()),
+        }
+    }
+
+    /// Moves the watermark up to the slowest partition or, if none holds it, to the latest row of all.
+    pub(super) fn settle(&mut self) {
+        let reached = self.slowest().map_or(self.reading.latest, Partition::position);
+        if !self.is_frozen {
+            self.reading.watermark = self.reading.watermark.max(reached.saturating_sub(self.rule.delay));
+        }
+    }
+
+    pub(super) fn follow(&mut self, watermark: Time) {
+        self.reading = self.reading.at_least(Reading { watermark, latest: watermark });
+    }
+
+    pub(super) fn freeze(&mut self) {
+        self.is_frozen = true;
+    }
+
+    /// Takes a partition's next rows, and gives the late ones, each with the watermark that it is behind. A delete is
+    /// never late: it gets the time of the update that it is half of, or else the latest time so far if its own is earlier.
+    pub(super) fn judge(
+        &mut self,
+        id: PartitionId,
+        cut: Instant,
+        times: &mut [Time],
+        diffs: Option<&[i64]>,
+        is_half: impl Fn(usize) -> bool,
+    ) -> Vec<(usize, Time)> {
+        let mut late = Vec::new();
+        let Some(partition) = self.open.get_mut(&id) else { return late };
+        (partition.activity, partition.heard, self.heard, self.is_idle) = (Activity::Behind, cut, cut, false);
+        let (floor, skew_and_now) = (self.reading.watermark, self.rule.max_skew.map(|skew| (skew, time::now())));
+        for row in 0..times.len() {
+            if diffs.is_some_and(|diffs| diffs[row] < 0) {
+                if is_half(row) {
+                    times[row] = times[row + 1];
+                    continue;
+                }
+                times[row] = times[row].max(partition.latest).max(floor);
+            }
+            let watermark = floor.max(partition.latest.saturating_sub(self.rule.delay));
+            match times[row] < watermark {
+                true => late.push((row, watermark)),
+                false => partition.pass(times[row], skew_and_now),
+            }
+        }
+        self.reading.latest = self.reading.latest.max(partition.latest);
+        late
+    }
+}

@@ -1,0 +1,323 @@
+//! Event time: which rows are late, and how far each of a query's streams has come.
+//!
+//! A row is late against the rows before it in its own partition. Pieces are decoded in parallel, so each takes a
+//! [`Turn`] when it is cut, and is judged in that order. What a source says of its partitions waits in the same
+//! line. No row is ever let through below a watermark, which is why one can be read at any moment.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use arrow::array::BooleanArray;
+use parking_lot::{Condvar, Mutex};
+
+use super::partitions::{PartitionId, Partitions, Signal};
+use crate::catalog::{EventTime, Relation};
+use crate::change::ChangeBatch;
+use crate::error::{Error, Result};
+use crate::time::{self, BEGINNING, Reading, Time, show_time, times_of};
+use crate::types::batch_of;
+
+/// The event time of all of one query's streams.
+#[derive(Default)]
+pub struct Watermarks {
+    streams: Mutex<Vec<Stream>>,
+    turn_is_over: Condvar,
+    has_moved: AtomicBool,
+    wake: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+struct Stream {
+    source: usize,
+    name: String,
+    partitions: Partitions,
+    /// How many turns have been taken, and the first that is not over.
+    turns: u64,
+    current: u64,
+    /// Later turns whose pieces were dropped unread.
+    forfeited: BTreeSet<u64>,
+    /// Each with the turn that it comes before.
+    signals: VecDeque<(u64, Signal)>,
+    /// While judged rows are held back, the most that may be shown.
+    ceiling: Option<Reading>,
+}
+
+impl Stream {
+    fn reading(&self) -> Reading {
+        let own = self.partitions.reading();
+        self.ceiling.map_or(own, |ceiling| own.at_most(ceiling))
+    }
+
+    /// What the operators are told.
+    fn noted(&self) -> Reading {
+        let reading = self.reading();
+        if self.partitions.has_ended() { Reading { watermark: time::END, ..reading } } else { reading }
+    }
+
+    fn position(&self) -> Option<Time> {
+        self.ceiling.map(|ceiling| ceiling.latest).or(self.partitions.position())
+    }
+}
+
+impl Watermarks {
+    /// The clock of a plan's source that reads these columns of a relation, if that has an event time.
+    pub fn clock(self: &Arc<Self>, source: usize, relation: &Relation, columns: &[usize]) -> Option<StreamClock> {
+        let rule = relation.timing.event_time?;
+        let column = columns.iter().position(|&column| column == rule.column)?;
+        let streams = &mut *self.streams.lock();
+        streams.push(Stream {
+            source,
+            name: relation.name.clone(),
+            partitions: Partitions::new(rule),
+            turns: 0,
+            current: 0,
+            forfeited: BTreeSet::new(),
+            signals: VecDeque::new(),
+            ceiling: None,
+        });
+        let is_keyed = !relation.primary_key.is_empty();
+        Some(StreamClock { watermarks: self.clone(), stream: streams.len() - 1, rule, column, is_keyed })
+    }
+
+    pub fn on_change(&self, wake: impl Fn() + Send + Sync + 'static) {
+        self.wake.get_or_init(|| Box::new(wake));
+    }
+
+    /// Whether [`take_readings`](Self::take_readings) would give anything new.
+    pub fn has_moved(&self) -> bool {
+        self.has_moved.load(SeqCst)
+    }
+
+    /// With each one's source.
+    pub fn take_readings(&self) -> Vec<(usize, Reading)> {
+        let streams = self.streams.lock();
+        self.has_moved.store(false, SeqCst);
+        streams.iter().map(|stream| (stream.source, stream.noted())).collect()
+    }
+
+    /// The time up to which a source has been read, unless it has nothing more for now.
+    pub fn position(&self, source: usize) -> Option<Time> {
+        self.streams.lock().iter().find(|stream| stream.source == source)?.position()
+    }
+
+    /// Says that nothing more will be cut from a source.
+    pub fn end(&self, source: usize) {
+        let stream = self.streams.lock().iter().position(|stream| stream.source == source);
+        stream.into_iter().for_each(|stream| self.signal(stream, Signal::StreamEnded));
+    }
+
+    /// Each stream's name, its watermark, and the partition that holds that where it is.
+    pub fn standings(&self) -> Vec<Standing> {
+        let standing = |stream: &Stream| Standing {
+            source: stream.source,
+            stream: stream.name.clone(),
+            watermark: Some(stream.reading().watermark).filter(|&watermark| watermark != BEGINNING),
+            held_by: stream.partitions.holder().map(str::to_owned),
+            has_ended: stream.partitions.has_ended(),
+        };
+        self.streams.lock().iter().map(standing).collect()
+    }
+
+    /// The stream whose watermark is lowest, of those that have not ended.
+    pub fn slowest(&self) -> Option<Standing> {
+        self.standings().into_iter().filter(|standing| !standing.has_ended).min_by_key(|standing| standing.watermark)
+    }
+
+    fn signal(&self, stream: usize, signal: Signal) {
+        self.change(&mut self.streams.lock(), stream, |stream| {
+            let turn = stream.turns;
+            stream.signals.retain(|(before, earlier)| *before != turn || !signal.supersedes(earlier));
+            stream.signals.push_back((turn, signal));
+        });
+    }
+
+    /// Changes one stream, and then does all that follows from it.
+    fn change<T>(&self, streams: &mut [Stream], at: usize, change: impl FnOnce(&mut Stream) -> T) -> T {
+        let shown = |streams: &[Stream]| streams.iter().map(Stream::noted).collect::<Vec<_>>();
+        let (before, position) = (shown(streams), streams[at].position());
+        let stream = &mut streams[at];
+        let outcome = change(stream);
+        while stream.forfeited.remove(&stream.current) {
+            stream.current += 1;
+        }
+        while let Some((_, signal)) = stream.signals.pop_front_if(|(before, _)| *before <= stream.current) {
+            stream.partitions.apply(signal);
+        }
+        stream.partitions.settle();
+        follow_the_active(streams);
+        let has_moved = shown(streams) != before;
+        self.has_moved.fetch_or(has_moved, SeqCst);
+        if has_moved || streams[at].position() != position {
+            self.wake.get().into_iter().for_each(|wake| wake());
+        }
+        outcome
+    }
+}
+
+/// An idle stream keeps up with the slowest active one or, if there is none, with the furthest of all.
+fn follow_the_active(streams: &mut [Stream]) {
+    let watermarks = |test: fn(&Partitions) -> bool| {
+        streams.iter().filter(move |stream| test(&stream.partitions)).map(|stream| stream.reading().watermark)
+    };
+    let slowest = watermarks(|partitions| !partitions.is_idle() && !partitions.has_ended()).min();
+    let lead = slowest.or_else(|| watermarks(|_| true).max()).unwrap_or(BEGINNING);
+    streams.iter_mut().filter(|stream| stream.partitions.is_idle()).for_each(|stream| stream.partitions.follow(lead));
+}
+
+pub struct Standing {
+    pub source: usize,
+    pub stream: String,
+    pub watermark: Option<Time>,
+    pub held_by: Option<String>,
+    pub has_ended: bool,
+}
+
+impl std::fmt::Display for Standing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.watermark {
+            Some(watermark) => write!(f, "watermark {}", show_time(watermark))?,
+            None => f.write_str("no watermark yet")?,
+        }
+        self.held_by.iter().try_for_each(|holder| write!(f, ", held by {holder}"))
+    }
+}
+
+/// One stream's handle on its query's [`Watermarks`].
+#[derive(Clone)]
+pub struct StreamClock {
+    watermarks: Arc<Watermarks>,
+    stream: usize,
+    pub(super) rule: EventTime,
+    /// Where the stream's batches have their event time.
+    column: usize,
+    is_keyed: bool,
+}
+
+impl StreamClock {
+    /// A partition holds the watermark from now on. No row of it is earlier than `start`, less the delay.
+    pub(super) fn add_partition(&self, id: PartitionId, name: String, start: Time) -> Partition {
+        self.watermarks.signal(self.stream, Signal::Added { id, name, start, at: Instant::now() });
+        Partition { clock: self.clone(), id }
+    }
+
+    /// Says that a look at all partitions, made at `at`, found nothing that has not been cut.
+    pub(super) fn found_at_end(&self, at: Instant) {
+        self.watermarks.signal(self.stream, Signal::AllAtEnd(at));
+    }
+
+    /// Keeps the rows that are judged from now on from moving the clock, until they are [released](Self::release).
+    pub(super) fn hold_back(&self) {
+        self.change(|stream| stream.ceiling = Some(stream.reading()));
+    }
+
+    pub(super) fn release(&self, given: &ChangeBatch, is_all: bool) {
+        let latest = times_of(given.rows.column(self.column)).into_iter().max();
+        let reached = latest.map(|latest| Reading { watermark: latest.saturating_sub(self.rule.delay), latest });
+        self.change(|stream| {
+            let raised = stream.ceiling.map(|ceiling| ceiling.at_least(reached.unwrap_or_default()));
+            stream.ceiling = raised.filter(|_| !is_all);
+        });
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Stream) -> T) -> T {
+        self.watermarks.change(&mut self.watermarks.streams.lock(), self.stream, change)
+    }
+}
+
+/// A file, or a partition of a topic.
+#[derive(Clone)]
+pub(super) struct Partition {
+    clock: StreamClock,
+    id: PartitionId,
+}
+
+impl Partition {
+    /// Taken as a piece is cut. The piece must be decoded, or dropped, before any that is cut after it can be.
+    pub(super) fn turn(&self) -> Turn {
+        let stream = &mut self.clock.watermarks.streams.lock()[self.clock.stream];
+        stream.turns += 1;
+        Turn { partition: self.clone(), number: stream.turns - 1, cut: Instant::now(), is_over: false }
+    }
+
+    /// The time up to which it has been judged.
+    pub(super) fn position(&self) -> Time {
+        self.clock.watermarks.streams.lock()[self.clock.stream].partitions.position_of(self.id)
+    }
+
+    pub(super) fn found_at_end(&self, at: Instant) {
+        self.clock.watermarks.signal(self.clock.stream, Signal::AtEnd(self.id, at));
+    }
+
+    pub(super) fn end(&self) {
+        self.clock.watermarks.signal(self.clock.stream, Signal::Ended(self.id));
+    }
+}
+
+/// A piece's place in line.
+pub(super) struct Turn {
+    partition: Partition,
+    number: u64,
+    cut: Instant,
+    is_over: bool,
+}
+
+impl Turn {
+    /// The rows that are not late. Each late record is passed to `reject`, by its last row. The two rows of an update
+    /// share a record.
+    pub(super) fn screen(
+        mut self,
+        changes: ChangeBatch,
+        record_of: impl Fn(usize) -> usize,
+        mut reject: impl FnMut(usize, Error) -> Result<()>,
+    ) -> Result<ChangeBatch> {
+        let Partition { clock, id } = self.partition.clone();
+        let mut times = times_of(changes.rows.column(clock.column));
+        let is_half = |row: usize| row + 1 < changes.len() && record_of(row) == record_of(row + 1);
+        let late = {
+            let mut streams = clock.watermarks.streams.lock();
+            // The pieces before this one are being decoded by other workers, and so the wait is short.
+            clock.watermarks.turn_is_over.wait_while(&mut streams, |all| all[clock.stream].current < self.number);
+            self.is_over = true;
+            clock.watermarks.turn_is_over.notify_all();
+            clock.watermarks.change(&mut streams, clock.stream, |stream| {
+                stream.current += 1;
+                stream.partitions.judge(id, self.cut, &mut times, changes.diffs.as_deref(), is_half)
+            })
+        };
+        let mut is_kept = vec![true; if late.is_empty() { 0 } else { changes.len() }];
+        for &(row, watermark) in &late {
+            is_kept[row] = false;
+            if row > 0 && changes.diff(row - 1) < 0 && is_half(row - 1) {
+                is_kept[row - 1] = false;
+            }
+            let (time, watermark) = (show_time(times[row]), show_time(watermark));
+            reject(row, Error::new(format!("its time, {time}, is behind the watermark, {watermark}")))?;
+        }
+        let mut changes = ChangeBatch { partition: id, ..changes };
+        if clock.is_keyed && changes.diffs.is_some() {
+            let mut columns = changes.rows.columns().to_vec();
+            let known = times.iter().map(|&time| (time != BEGINNING).then_some(time)).collect();
+            columns[clock.column] = time::time_column(known, columns[clock.column].data_type())?;
+            changes.rows = batch_of(changes.rows.schema_ref(), columns, changes.len())?;
+        }
+        if late.is_empty() { Ok(changes) } else { changes.filter(&BooleanArray::from(is_kept)) }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        if !self.is_over {
+            let watermarks = &self.partition.clock.watermarks;
+            let stream = &mut watermarks.streams.lock()[self.partition.clock.stream];
+            // Its rows are lost with the query, and what was said behind them must not close their windows.
+            stream.partitions.freeze();
+            stream.forfeited.insert(self.number);
+            while stream.forfeited.remove(&stream.current) {
+                stream.current += 1;
+            }
+            watermarks.turn_is_over.notify_all();
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Keeps changes until a mark passes their times.
+
+use std::collections::BTreeMap;
+
+use arrow::compute::concat_batches;
+
+use crate::change::{ChangeBatch, MAX_BATCH_BYTES};
+use crate::error::{Explained, Result};
+use crate::exec::StateSize;
+use crate::time::Time;
+
+/// A batch in order of time.
+pub(super) struct Run {
+    pub changes: ChangeBatch,
+    pub times: Vec<Time>,
+}
+
+impl Run {
+    fn slice(&self, from: usize, to: usize) -> Self {
+        Self { changes: self.changes.slice(from, to - from), times: self.times[from..to].to_vec() }
+    }
+}
+
+struct Entry {
+    run: Run,
+    /// How many of its rows have been taken.
+    taken: usize,
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Calendar {
+    /// By the time of its next row, and then by when it came.
+    entries: BTreeMap<(Time, u64), Entry>,
+    added: u64,
+    size: StateSize,
+}
+
+impl Calendar {
+    /// Keeps a copy of some of a batch's rows. `times` is by row of the batch.
+    pub(super) fn add(&mut self, changes: &ChangeBatch, times: &[Time], mut rows: Vec<u32>) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        rows.sort_by_key(|&row| times[row as usize]);
+        let run = Run { changes: changes.take(&rows)?, times: rows.iter().map(|&row| times[row as usize]).collect() };
+        self.added += 1;
+        self.insert(self.added, run);
+        Ok(())
+    }
+
+    fn insert(&mut self, number: u64, run: Run) {
+        let bytes = run.changes.bytes();
+        self.size = StateSize { rows: self.size.rows + run.times.len(), bytes: self.size.bytes + bytes };
+        self.entries.insert((run.times[0], number), Entry { run, taken: 0, bytes });
+    }
+
+    /// Takes out the rows whose time is below `mark`, with the runs in the order in which they came.
+    pub(super) fn take_below(&mut self, mark: Time) -> Result<Vec<Run>> {
+        let mut due: Vec<_> = self.entries.extract_if(..(mark, 0), |_, _| true).collect();
+        due.sort_by_key(|((_, number), _)| *number);
+        let mut runs = Vec::new();
+        for ((_, number), Entry { run, taken, bytes }) in due {
+            let (end, len) = (run.times.partition_point(|&time| time < mark), run.times.len());
+            runs.push(run.slice(taken, end));
+            if 4 * (len - end) > len {
+                self.size.rows -= end - taken;
+                self.entries.insert((run.times[end], number), Entry { run, taken: end, bytes });
+                continue;
+            }
+            self.size = StateSize { rows: self.size.rows - (len - taken), bytes: self.size.bytes - bytes };
+            if end < len {
+                // Copied, so that a few rows do not keep the whole batch alive.
+                let changes = run.changes.take(&(end as u32..len as u32).collect::<Vec<_>>())?;
+                self.insert(number, Run { changes, times: run.times[end..].to_vec() });
+            }
+        }
+        Ok(runs)
+    }
+
+    pub(super) fn earliest(&self) -> Option<Time> {
+        self.entries.keys().next().map(|(time, _)| *time)
+    }
+
+    pub(super) fn size(&self) -> StateSize {
+        self.size
+    }
+}
+
+/// Joins neighbouring small batches.
+pub(super) fn coalesce(batches: Vec<ChangeBatch>, batch_rows: usize) -> Result<Vec<ChangeBatch>> {
+    let (mut groups, mut rows, mut bytes) = (Vec::<Vec<ChangeBatch>>::new(), 0, 0);
+    for changes in batches {
+        (rows, bytes) = (rows + changes.len(), bytes + changes.bytes());
+        match groups.last_mut() {
+            Some(group) if rows <= batch_rows && bytes <= MAX_BATCH_BYTES => group.push(changes),
+            _ => {
+                (rows, bytes) = (changes.len(), changes.bytes());
+                groups.push(vec![changes]);
+            }
+        }
+    }
+    let joined = |mut group: Vec<ChangeBatch>| match group.len() {
+        1 => Ok(group.remove(0)),
+        _ => {
+            let rows = concat_batches(group[0].rows.schema_ref(), group.iter().map(|changes| &changes.rows));
+            Ok(ChangeBatch::with_diffs(rows.explained()?, group.iter().flat_map(ChangeBatch::all_diffs).collect()))
+        }
+    };
+    groups.into_iter().map(joined).collect()
+}

@@ -1,0 +1,10 @@
+//! The operators that go by time, other than joins and aggregates.
+
+mod calendar;
+mod delay;
+mod number;
+mod spread;
+
+pub(super) use delay::{Age, Hold, Stamp};
+pub(super) use number::Number;
+pub(super) use spread::Spread;

@@ -1,0 +1,140 @@
+//! Lowers WITHIN, FOR SYSTEM_TIME AS OF, and conditions on `now()`.
+
+use datafusion_common::ScalarValue;
+use datafusion_expr::{Expr, Operator, cast};
+
+use super::{Lowering, Scope};
+use crate::error::{Error, Result};
+use crate::planner::clauses::{AS_OF, ON_JOIN};
+use crate::planner::expr::{any, columns_in, conjuncts, type_of};
+use crate::planner::rel::{ColumnId, ColumnSet, Op, Rel};
+use crate::planner::time_expr::{TimeFunction, as_comparison, as_offset, scaled};
+use crate::time::{Scale, is_timestamp};
+use crate::types::{canonical, sql_name};
+
+pub(super) fn misplaced_clock(name: &str) -> Error {
+    Error::unsupported(format!("{name}() in this place in a continuous query"))
+        .help("a WHERE can compare a time with the clock, as in ts > now() - INTERVAL '1' HOUR")
+}
+
+/// The name and argument of a clause that stands in an ON.
+pub(super) fn as_clause(conjunct: &Expr) -> Option<(&str, &Expr)> {
+    let Expr::ScalarFunction(call) = conjunct else { return None };
+    match &call.args[..] {
+        [Expr::Literal(ScalarValue::Utf8(Some(name)), _), argument] if call.name() == ON_JOIN => Some((name, argument)),
+        _ => None,
+    }
+}
+
+/// The event time of each input of `rel` that has one, and one of whose columns is `named`.
+fn named_times(rel: &Rel, mut named: ColumnSet) -> Vec<ColumnId> {
+    match &rel.op {
+        Op::Map(computed) if matches!(rel.core().op, Op::Join(..)) => {
+            named.extend(columns_in(
+                computed.iter().filter(|(id, _)| named.contains(id)).map(|(_, value)| value).collect::<Vec<_>>(),
+            ));
+            named_times(&rel.inputs[0], named)
+        }
+        _ if matches!(rel.core().op, Op::Join(..)) => {
+            rel.inputs.iter().flat_map(|input| named_times(input, named.clone())).collect()
+        }
+        _ => rel.event_time().filter(|_| !rel.columns().is_disjoint(&named)).into_iter().collect(),
+    }
+}
+
+impl Lowering {
+    /// The conditions that a join's clause stands for. `on` is the rest of its ON.
+    pub(super) fn join_clause(
+        &mut self,
+        (clause, argument): (&str, &Expr),
+        on: &[Expr],
+        scope: &Scope,
+        [left, right]: [&mut Rel; 2],
+    ) -> Result<Vec<Expr>> {
+        if clause == AS_OF {
+            return self.as_of(argument, scope, left, right).map(|condition| vec![condition]);
+        }
+        let span = self.span(argument, "WITHIN", 0)?;
+        let untimed = |side: &str| {
+            let error = Error::new(format!("WITHIN needs an event time, and {side} has none"));
+            error.help("declare WATERMARK FOR on the stream, or compare two times in ON")
+        };
+        let own = right
+            .event_time()
+            .ok_or_else(|| untimed(&format!("`{}`", right.core().name.as_deref().unwrap_or("its table"))))?;
+        let written = on.iter().flat_map(crate::planner::subquery::read_columns);
+        let named: ColumnSet =
+            written.filter_map(|column| Some(scope.columns[scope.schema.maybe_index_of_column(&column)?])).collect();
+        let named = if named.is_disjoint(&left.columns()) { left.columns() } else { named };
+        let bounds = |other: ColumnId| {
+            let at = |span| scaled(other.expr(), Scale::Shift(span), &self.columns[own].data_type);
+            [own.expr().gt_eq(at(-span)), own.expr().lt_eq(at(span))]
+        };
+        let bounds: Vec<Expr> = named_times(left, named).into_iter().flat_map(bounds).collect();
+        if bounds.is_empty() { Err(untimed("the side that its ON names")) } else { Ok(bounds) }
+    }
+
+    fn as_of(&mut self, time: &Expr, scope: &Scope, left: &mut Rel, right: &mut Rel) -> Result<Expr> {
+        let refusal = || {
+            Error::new("FOR SYSTEM_TIME AS OF needs a stream or table that has a PRIMARY KEY and a WATERMARK")
+                .help("a plain JOIN follows the other side as it changes")
+        };
+        let Op::Scan(relation, ids) = &right.op else { return Err(refusal()) };
+        let own = right.event_time().filter(|_| !relation.primary_key.is_empty()).ok_or_else(refusal)?;
+        right.op = Op::Versions(
+            relation.clone(),
+            ids.clone(),
+            self.columns.add("is deleted", arrow::datatypes::DataType::Boolean),
+        );
+        let time = self.expr(time, scope, left)?;
+        let (read, found, wanted) = (columns_in([&time]), type_of(&time, &self.columns)?, &self.columns[own].data_type);
+        if read.is_empty() || !read.is_subset(&left.columns()) {
+            return Err(
+                Error::new("AS OF takes a time from the rows that are joined to the versions").help("write AS OF o.ts")
+            );
+        }
+        if !is_timestamp(&canonical(&found)) {
+            return Err(Error::new(format!("AS OF takes a TIMESTAMP, not a {}", sql_name(&found))));
+        }
+        Ok(TimeFunction::HeldAt
+            .call(vec![own.expr(), if found == *wanted { time } else { cast(time, wanted.clone()) }]))
+    }
+
+    /// The conjuncts of a condition, with those that compare a time with the clock in the form that operators take.
+    pub(super) fn condition(&mut self, condition: &Expr, scope: &Scope, rel: &mut Rel) -> Result<Vec<Expr>> {
+        let Some(clock) = self.clock else { return Ok(conjuncts(self.expr(condition, scope, rel)?)) };
+        let reads_clock = |expr: &Expr| any(expr, |part| ColumnId::of(part) == Some(clock));
+        let mut tests = Vec::new();
+        for conjunct in conjuncts(self.expr_with_clock(condition, scope, rel)?) {
+            if !reads_clock(&conjunct) {
+                tests.push(conjunct);
+                continue;
+            }
+            let (time, op, now) = match as_comparison(&conjunct).filter(|(_, op, _)| *op != Operator::Eq) {
+                Some((time, op, now)) if !reads_clock(time) => (time, op, now),
+                Some((now, op, time)) if !reads_clock(time) => (time, op.swap().unwrap_or(op), now),
+                _ => return Err(misplaced_clock("now")),
+            };
+            let fixed = |expr| {
+                as_offset(expr, &self.columns).filter(|(_, least, most)| least == most).map(|(id, by, _)| (id, by))
+            };
+            let ((_, ahead), known) = (fixed(now).ok_or_else(|| misplaced_clock("now"))?, fixed(time));
+            let (time, own) = match known {
+                Some(known) => known,
+                None => {
+                    let mut computed = Vec::new();
+                    let id = self.define(None, time.clone(), &mut computed)?;
+                    *rel = rel.take().map(computed);
+                    (id, 0)
+                }
+            };
+            let lag = own - ahead - i64::from(matches!(op, Operator::Gt | Operator::LtEq));
+            let is_lower = matches!(op, Operator::Gt | Operator::GtEq);
+            let test = if is_lower { TimeFunction::IsFresh(lag) } else { TimeFunction::IsDue(lag) };
+            tests.extend(
+                (!is_lower).then(|| time.expr().is_not_null()).into_iter().chain([test.call(vec![time.expr()])]),
+            );
+        }
+        Ok(tests)
+    }
+}

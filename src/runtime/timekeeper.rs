@@ -1,0 +1,128 @@
+//! Notes where time stands as each epoch closes, and asks for an epoch when only time has moved.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::change::{ChangeBatch, Epoch};
+use crate::connector::{InsertedClock, Watermarks};
+use crate::error::Result;
+use crate::exec::Timeline;
+use crate::planner::{Plan, Source, Track, WindowPace};
+use crate::time::{self, BEGINNING, END, Reading, Time};
+
+/// The clock alone makes no more than one epoch in this many microseconds.
+const CLOCK_STEP: i64 = 10_000;
+
+/// Readers that go by the same measure are kept in step.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Measure {
+    EventTime,
+    Windows,
+}
+
+#[derive(Default)]
+struct SourceTime {
+    has_event_time: bool,
+    pace: Option<WindowPace>,
+    inserted: Option<InsertedClock>,
+    has_ended: bool,
+    is_end_noted: bool,
+}
+
+pub(super) struct Timekeeper {
+    timeline: Arc<Timeline>,
+    watermarks: Arc<Watermarks>,
+    sources: Vec<SourceTime>,
+    /// Whether the result changes with the clock, and so the query goes on after its input has ended.
+    pub follows_clock: bool,
+    last_noted: Time,
+}
+
+impl Timekeeper {
+    pub(super) fn new(plan: &Plan, timeline: &Arc<Timeline>, watermarks: &Arc<Watermarks>) -> Self {
+        let of_source = |source: &Source| match source {
+            Source::Relation { relation, pace, .. } => SourceTime {
+                has_event_time: relation.timing.event_time.is_some(),
+                pace: pace.clone(),
+                ..SourceTime::default()
+            },
+            Source::Values(_) => SourceTime::default(),
+        };
+        Self {
+            timeline: timeline.clone(),
+            watermarks: watermarks.clone(),
+            sources: plan.sources.iter().map(of_source).collect(),
+            follows_clock: plan.follows_clock(),
+            last_noted: BEGINNING,
+        }
+    }
+
+    pub(super) fn watch_inserts(&mut self, source: usize, clock: InsertedClock) {
+        self.sources[source].inserted = Some(clock);
+    }
+
+    /// The rows of a delivery that are not late.
+    pub(super) fn screen(&mut self, source: usize, changes: ChangeBatch) -> Result<ChangeBatch> {
+        match &mut self.sources[source].inserted {
+            Some(clock) => clock.screen(changes),
+            None => Ok(changes),
+        }
+    }
+
+    /// Says that no delivery is waiting. Gives the time at which a stream that INSERT feeds will next become idle.
+    pub(super) fn found_no_inserts(&mut self, now: Instant) -> Option<Instant> {
+        self.sources.iter_mut().filter_map(|source| source.inserted.as_mut()?.found_at_end(now)).min()
+    }
+
+    pub(super) fn end(&mut self, source: usize) {
+        if !std::mem::replace(&mut self.sources[source].has_ended, true) {
+            self.watermarks.end(source);
+        }
+    }
+
+    /// Whether the operators can be told that a source has ended. They must first be able to see that in the timeline.
+    pub(super) fn lets_end(&self, source: usize) -> bool {
+        !self.timeline.is_used() || self.sources[source].is_end_noted && !self.follows_clock
+    }
+
+    fn alarm(&self) -> Option<Time> {
+        self.timeline.alarm().map(|alarm| alarm.max(self.last_noted.saturating_add(CLOCK_STEP)))
+    }
+
+    pub(super) fn wake_at(&self, now: Instant) -> Option<Instant> {
+        now.checked_add(Duration::from_micros(self.alarm()?.saturating_sub(time::now()).max(0).unsigned_abs()))
+    }
+
+    /// Whether there is anything to note.
+    pub(super) fn has_news(&self) -> bool {
+        let has_just_ended = |source: &SourceTime| source.has_ended && !source.is_end_noted && !source.has_event_time;
+        self.timeline.is_used()
+            && (self.watermarks.has_moved()
+                || self.sources.iter().any(has_just_ended)
+                || self.alarm().is_some_and(|alarm| alarm <= time::now()))
+    }
+
+    pub(super) fn note(&mut self, epoch: Epoch, completed: Epoch) {
+        if !self.timeline.is_used() {
+            return;
+        }
+        let mut readings = self.watermarks.take_readings();
+        let ended = self.sources.iter().enumerate().filter(|(_, source)| source.has_ended && !source.has_event_time);
+        readings.extend(ended.map(|(source, _)| (source, Reading { watermark: END, latest: BEGINNING })));
+        readings.iter().for_each(|(source, reading)| self.sources[*source].is_end_noted = reading.watermark == END);
+        self.last_noted = time::now();
+        let readings = readings.into_iter().map(|(source, reading)| (Track::Source(source), reading));
+        self.timeline.settle(completed);
+        self.timeline.clear_alarm();
+        self.timeline.note(epoch, readings.chain([(Track::Clock, Reading::at(self.last_noted))]));
+    }
+
+    /// How far a reader has come, if it is to be kept in step and has more to give. `rows` are those that it has given.
+    pub(super) fn position(&self, source: usize, rows: Option<usize>) -> Option<(Measure, Time)> {
+        let own = &self.sources[source];
+        let by_time = || own.has_event_time.then(|| self.watermarks.position(source)).flatten();
+        let Some(WindowPace { counts_rows, scales }) = &own.pace else { return Some((Measure::EventTime, by_time()?)) };
+        let start = if *counts_rows { rows? as Time } else { by_time()? };
+        Some((Measure::Windows, scales.iter().fold(start, |position, scale| scale.apply_to_mark(position))))
+    }
+}

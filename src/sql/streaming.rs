@@ -1,0 +1,146 @@
+//! Rewrites the streaming clauses, which sqlparser does not know, as tokens that it does.
+//!
+//! | written | parsed as |
+//! | --- | --- |
+//! | `JOIN p WITHIN 1 HOUR` | `JOIN (p CROSS JOIN "$within"(INTERVAL '1 HOUR'))` |
+//! | `r FOR SYSTEM_TIME AS OF t` | `"$as_of"(r, t)` |
+//! | `TABLE(TUMBLE(TABLE s, ...))` | `TUMBLE(s, ...)` |
+
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Whitespace};
+
+use super::parser::word;
+use crate::error::{Error, Result};
+
+pub const WITHIN: &str = "$within";
+pub const AS_OF: &str = "$as_of";
+/// The functions that FROM can call.
+pub const TABLE_FUNCTIONS: [&str; 5] = ["TUMBLE", "HOP", "TUMBLE_ROWS", "HOP_ROWS", "RECENT"];
+
+type Tokens = Vec<TokenWithSpan>;
+
+/// Drops spaces and comments, except the hints that follow a SELECT.
+pub(super) fn drop_whitespace(tokens: Tokens) -> Result<Tokens> {
+    let mut kept: Tokens = Vec::with_capacity(tokens.len());
+    for token in tokens {
+        match &token.token {
+            Token::Whitespace(Whitespace::MultiLineComment(text)) if text.starts_with('+') => {
+                if kept.last().is_none_or(|before| word(before) != "SELECT") {
+                    return Err(Error::new("a hint belongs right after SELECT").at(token.span));
+                }
+                kept.push(token);
+            }
+            Token::Whitespace(_) => {}
+            _ => kept.push(token),
+        }
+    }
+    Ok(kept)
+}
+
+/// Also removes EMIT CHANGES, and tells where it stood.
+pub(super) fn rewrite_clauses(tokens: &mut Tokens) -> Result<Option<Span>> {
+    let (mut at, mut emit) = (0, None);
+    while at + 1 < tokens.len() {
+        let span = tokens[at].span.union(&tokens[at + 1].span);
+        let is_amount = matches!(tokens[at + 1].token, Token::Number(..) | Token::SingleQuotedString(_));
+        match (word(&tokens[at]).as_str(), word(&tokens[at + 1]).as_str()) {
+            ("EMIT", "CHANGES") if emit.is_none() && tokens[..at].iter().map(nesting).sum::<i64>() == 0 => {
+                tokens.drain(at..at + 2);
+                emit = Some(span);
+                continue;
+            }
+            ("EMIT", "CHANGES") => return Err(Error::new("EMIT CHANGES belongs at the end of a SELECT").at(span)),
+            ("EMIT", "FINAL") => {
+                let error = Error::unsupported("EMIT FINAL").at(span);
+                return Err(error.help("an aggregate over TUMBLE or HOP gives only its final rows anyway"));
+            }
+            ("FOR", "SYSTEM_TIME") => rewrite_as_of(tokens, at)?,
+            ("WITHIN", next) if next == "INTERVAL" || is_amount => rewrite_within(tokens, at)?,
+            ("TABLE", _) if is_table_function(tokens, at + 2) && tokens[at + 1].token == Token::LParen => {
+                let close =
+                    closing(tokens, at + 1).ok_or_else(|| Error::new("this bracket is never closed").at(span))?;
+                tokens.remove(close);
+                tokens.drain(at..at + 2);
+                continue;
+            }
+            ("TABLE", _) if at >= 2 && (is_table_function(tokens, at - 2) || tokens[at - 1].token == Token::RArrow) => {
+                tokens.remove(at);
+                continue;
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    Ok(emit)
+}
+
+fn nesting(token: &TokenWithSpan) -> i64 {
+    i64::from(token.token == Token::LParen) - i64::from(token.token == Token::RParen)
+}
+
+fn is_table_function(tokens: &Tokens, at: usize) -> bool {
+    tokens.get(at + 1).is_some_and(|next| next.token == Token::LParen)
+        && TABLE_FUNCTIONS.contains(&word(&tokens[at]).as_str())
+}
+
+fn closing(tokens: &Tokens, open: usize) -> Option<usize> {
+    let mut depth = 0;
+    (open..tokens.len()).find(|&at| {
+        depth += nesting(&tokens[at]);
+        depth == 0
+    })
+}
+
+fn spanned(tokens: impl IntoIterator<Item = Token>, span: Span) -> Tokens {
+    tokens.into_iter().map(|token| TokenWithSpan::new(token, span)).collect()
+}
+
+fn rewrite_as_of(tokens: &mut Tokens, at: usize) -> Result<()> {
+    let span = tokens[at].span.union(&tokens[at + 1].span);
+    let malformed = || Error::new("write the clause as: JOIN name FOR SYSTEM_TIME AS OF time [AS alias]").at(span);
+    let words: Vec<String> = tokens.iter().skip(at + 2).take(2).map(word).collect();
+    if words != ["AS", "OF"] || at < 2 || word(&tokens[at - 2]) != "JOIN" {
+        return Err(malformed());
+    }
+    let rest = &tokens[at + 4..];
+    let end = rest.iter().position(|token| ["ON", "USING", "JOIN"].contains(&word(token).as_str()));
+    let mut parser =
+        Parser::new(&GenericDialect).with_tokens_with_locations(rest[..end.unwrap_or(rest.len())].to_vec());
+    parser.parse_expr().map_err(|_| malformed())?;
+    tokens.insert((at + 4 + parser.index()).min(tokens.len()), TokenWithSpan::new(Token::RParen, span));
+    let call = spanned([Token::make_word(AS_OF, Some('"')), Token::LParen], span);
+    let name = tokens[at - 1].clone();
+    tokens.splice(at - 1..at + 4, call.into_iter().chain([name, TokenWithSpan::new(Token::Comma, span)]));
+    Ok(())
+}
+
+fn rewrite_within(tokens: &mut Tokens, at: usize) -> Result<()> {
+    let span = tokens[at].span;
+    let malformed = || Error::new("write the clause as: JOIN name [alias] WITHIN 1 HOUR ON ...").at(span);
+    let mut depth = 0;
+    let mut outside = (0..at).rev().map_while(|before| {
+        depth += nesting(&tokens[before]);
+        (depth <= 0).then_some((before, depth))
+    });
+    let is_start = |before: usize| ["JOIN", "FROM", "ON"].contains(&word(&tokens[before]).as_str());
+    let (join, _) = outside.find(|&(before, depth)| depth == 0 && is_start(before)).ok_or_else(malformed)?;
+    let first = at + 1 + usize::from(word(&tokens[at + 1]) == "INTERVAL");
+    let end = (first..tokens.len().min(first + 3)).find(|&end| ["ON", "USING"].contains(&word(&tokens[end]).as_str()));
+    let end = end.filter(|_| word(&tokens[join]) == "JOIN").ok_or_else(malformed)?;
+    let text = |token: &TokenWithSpan| token.token.to_string().trim_matches('\'').to_owned();
+    let amount: Vec<String> = tokens[first..end].iter().map(text).collect();
+    let clause = [
+        Token::make_keyword("CROSS"),
+        Token::make_keyword("JOIN"),
+        Token::make_word(WITHIN, Some('"')),
+        Token::LParen,
+        Token::make_keyword("INTERVAL"),
+        Token::SingleQuotedString(amount.join(" ")),
+        Token::RParen,
+        Token::RParen,
+    ];
+    tokens.splice(at..end, spanned(clause, span));
+    tokens.insert(join + 1, TokenWithSpan::new(Token::LParen, span));
+    Ok(())
+}
