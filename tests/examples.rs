@@ -39,7 +39,11 @@ fn the_tpcds_views_give_the_same_rows_fused_and_unfused() {
 
 #[test]
 fn the_sql_in_the_readme_and_the_reference_runs() {
-    for (page, expected) in [(include_str!("../README.md"), "12.50"), (include_str!("../docs/sql.md"), "_diff")] {
+    for (page, expected) in [
+        (include_str!("../README.md"), "12.50"),
+        (include_str!("../docs/sql.md"), "_diff"),
+        (include_str!("../docs/time.md"), "NULL"),
+    ] {
         let script: String = page.split("```sql\n").skip(1).filter_map(|block| block.split("```").next()).collect();
         assert!(run(&[], &script).output().contains(expected));
     }

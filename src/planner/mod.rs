@@ -121,6 +121,7 @@ fn finish(
     settings: &Settings,
 ) -> Result<Plan> {
     let (continuous, mut columns) = (is_continuous(&lowered, audience), lowering.columns);
+    ttl::check_hints(&lowered.rel, false)?;
     let rel = fuse::fuse(pushdown::push_filters(lowered.rel, &columns), &mut columns, settings.multi_join, continuous)?;
     build::build(rel, &names.into_iter().zip(lowered.columns).collect::<Vec<_>>(), &columns, audience, continuous)
 }

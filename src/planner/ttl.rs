@@ -5,8 +5,22 @@
 use super::join_plan::Role;
 use super::rel::{ColumnId, Columns, JoinGraph, Lifetime, Op, Rel};
 use super::time_expr::scaled;
+use crate::error::{Error, Result};
 use crate::time::Scale;
 use crate::types::TIMESTAMP;
+
+/// Refuses a hint on anything but what a join stores.
+pub(super) fn check_hints(rel: &Rel, is_stored: bool) -> Result<()> {
+    if rel.ttl.is_some() && !is_stored {
+        let error = Error::new(format!(
+            "STATE_TTL names `{}`, which no join reads",
+            rel.name.as_deref().unwrap_or("a subquery")
+        ));
+        return Err(error.help("a ttl bounds only joins; to bound an aggregate, use a window or RECENT"));
+    }
+    let passes_on = !matches!(rel.op, Op::Aggregate { .. } | Op::TopN(_) | Op::Limit { .. });
+    rel.inputs.iter().try_for_each(|input| check_hints(input, matches!(rel.op, Op::Join(..)) || is_stored && passes_on))
+}
 
 /// The clock bounds nothing in a query that ends, whose result would otherwise depend on its speed.
 pub(super) fn apply(graph: &mut JoinGraph, inputs: &[Rel], columns: &mut Columns, continuous: bool) {

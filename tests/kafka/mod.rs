@@ -11,3 +11,4 @@ mod cluster;
 mod registry;
 mod sinks;
 mod sources;
+mod time;

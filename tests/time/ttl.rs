@@ -1,1 +1,91 @@
+//! `ttl` and STATE_TTL.
 
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+use crate::support::{Database, eventually};
+
+fn keyed(db: &mut Database, name: &str, watermark: &str, ttl: &str) {
+    db.run(&format!(
+        "CREATE STREAM {name} (id BIGINT PRIMARY KEY, k BIGINT, ts TIMESTAMP{watermark}) WITH (ttl = '{ttl}')"
+    ));
+}
+
+const WATERMARK: &str = ", WATERMARK FOR ts AS ts";
+
+#[test]
+fn an_expired_row_matches_no_more_and_its_results_stay() {
+    let mut db = Database::new();
+    db.timed_streams("o p", 0, "WITH (ttl = '1h')");
+    db.run("CREATE MATERIALIZED VIEW v AS SELECT /*+ STATE_TTL('x' = '10s') */ p.id FROM o x JOIN p USING (k)");
+    db.insert("o", &[(1, 1, 0)]);
+    db.insert("p", &[(7, 1, 10), (8, 1, 11)]);
+    assert_eq!((db.view(), db.figure("state_rows", "MultiJoin"), db.notices()), (vec!["7".into()], 2, String::new()));
+    assert!(db.explain("v").contains("x  ttl 10s by ts") && db.explain("v").contains("p  ttl 1h by ts"));
+}
+
+#[test]
+fn a_change_to_an_expired_row_retracts_nothing() {
+    let mut db = Database::new();
+    keyed(&mut db, "o", WATERMARK, "10s");
+    db.run("CREATE TABLE names (k BIGINT, name VARCHAR); INSERT INTO names VALUES (1, 'a'), (2, 'b')");
+    db.run("CREATE MATERIALIZED VIEW v AS SELECT id, name FROM o JOIN names USING (k)");
+    db.insert("o", &[(1, 1, 0), (2, 1, 5)]);
+    db.insert("o", &[(3, 1, 11)]);
+    db.insert("o", &[(1, 2, 12), (2, 2, 12)]);
+    assert_eq!(db.view(), ["1|a", "1|b", "2|b", "3|a"]);
+    db.run("DELETE FROM names WHERE k = 1");
+    assert_eq!(db.view(), ["1|a", "1|b", "2|b"]);
+    db.insert("o", &[(4, 3, 100)]);
+    assert_eq!((db.figure("state_rows", "Upsert"), db.figure("state_rows", "MultiJoin")), (1, 2));
+}
+
+/// A view fails if it is told to retract a row that it does not have.
+#[test]
+fn no_row_is_retracted_that_was_not_given() {
+    let joins = [
+        "a JOIN b USING (k)",
+        "a LEFT JOIN b USING (k)",
+        "a FULL JOIN b USING (k)",
+        "a LEFT JOIN b USING (k) JOIN c USING (k)",
+    ];
+    for (seed, join) in (0..16).zip(joins.iter().cycle()) {
+        let (mut dice, mut db) = (SmallRng::seed_from_u64(seed), Database::new());
+        for name in ["a", "b", "c"] {
+            let (watermark, unit) = if seed < 12 { (WATERMARK, "s") } else { ("", "0ms") };
+            keyed(&mut db, name, watermark, &format!("{}{unit}", dice.random_range(2..9)));
+        }
+        db.run(&format!("CREATE MATERIALIZED VIEW v AS SELECT a.id, a.ts, b.id AS other, b.ts AS since FROM {join}"));
+        for seconds in 0..60 {
+            let row = (dice.random_range(0..6), dice.random_range(0..3), seconds / 2);
+            db.insert(["a", "b", "c"][dice.random_range(0..3)], &[row]);
+        }
+        db.run("WAIT");
+        assert!(!db.view().is_empty());
+    }
+}
+
+#[test]
+fn without_an_event_time_it_goes_by_the_clock_even_when_nothing_comes() {
+    let mut db = Database::new();
+    db.run("CREATE STREAM o (id BIGINT, k BIGINT, ts TIMESTAMP) WITH (ttl = '200ms')");
+    keyed(&mut db, "p", "", "200ms");
+    db.run("CREATE MATERIALIZED VIEW v AS SELECT o.id, p.id AS paid FROM o JOIN p USING (k); BEGIN");
+    db.insert("o", &[(1, 1, 0)]);
+    db.insert("p", &[(7, 1, 0)]);
+    db.run("COMMIT");
+    eventually("all had expired", || db.figure("state_rows", "MultiJoin") + db.figure("state_rows", "Upsert") == 0);
+    db.insert("p", &[(7, 2, 0), (8, 1, 0)]);
+    assert_eq!(db.view(), ["1|7"]);
+}
+
+#[test]
+fn a_hint_that_would_do_nothing_is_refused() {
+    let mut db = Database::new();
+    db.timed_streams("o p", 0, "");
+    db.fails("SELECT /*+ STATE_TTL('orders' = '1h') */ 1 FROM o JOIN p USING (k)", "it reads o, p");
+    db.fails("SELECT /*+ STATE_TTL('o' = 'long') */ 1 FROM o JOIN p USING (k)", "cannot be 'long'");
+    db.fails("SELECT /*+ STATE_TTL('o' = '1h') */ k, count(*) FROM o GROUP BY k", "no join reads");
+    db.fails("SELECT /*+ BROADCAST(o) */ 1 FROM o", "the one hint is STATE_TTL");
+    db.fails("SELECT 1 /*+ STATE_TTL('o' = '1h') */ FROM o", "right after SELECT");
+}

@@ -56,7 +56,8 @@ impl Builder<'_> {
         }
         let (count, end) = (self.marks.add(Mark::Watermark(Track::Rows(node))), self.end_mark(node));
         let mark = self.marks.add(Mark::Greatest(vec![count, end]));
-        self.clocks[node].columns.insert(id, Rising { mark, is_final: true, latest: Some(count) });
+        let latest = Some(self.marks.add(Mark::Latest(Track::Rows(node))));
+        self.clocks[node].columns.insert(id, Rising { mark, is_final: true, latest });
         Ok((node, has))
     }
 

@@ -1,0 +1,20 @@
+-- How many locations were both hot and humid in the last minute. Run it from the repository's root:
+--
+--   plait -f queries/hot_and_humid.sql
+--
+-- The readings are made up. With follow = true, or from topics, the view stays up to date.
+CREATE STREAM IF NOT EXISTS temperature
+  (location VARCHAR, ts TIMESTAMP, value DOUBLE, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND)
+  WITH (path = 'queries/sensors/temperature.csv');
+CREATE STREAM IF NOT EXISTS humidity
+  (location VARCHAR, ts TIMESTAMP, value DOUBLE, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND)
+  WITH (path = 'queries/sensors/humidity.csv');
+
+CREATE MATERIALIZED VIEW hot_and_humid AS
+SELECT count(DISTINCT t.location) AS locations
+FROM RECENT(temperature, INTERVAL '1' MINUTE) t
+JOIN RECENT(humidity, INTERVAL '1' MINUTE) h ON h.location = t.location
+WHERE t.value > 30 AND h.value > 80;
+
+WAIT;
+SELECT * FROM hot_and_humid;
