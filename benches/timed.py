@@ -36,6 +36,7 @@ class Shop:
 
     def __init__(self, plait: str, orders: int) -> None:
         self.plait, self.folder, self.duckdb = plait, CACHE / f"shop-{orders}", duckdb.connect()
+        self.duckdb.execute("SET enable_progress_bar = false")
         self.folder.mkdir(parents=True, exist_ok=True)
         for name, lag in STREAMS.items():
             if not self.path(name).exists():
@@ -46,7 +47,7 @@ class Shop:
                         FROM (SELECT i, (i + {lag})::BIGINT AS millis FROM range({orders}) numbers(i))
                         ORDER BY millis + hash(i, 4) % 4000
                     ) TO '{self.path(name)}' (HEADER false)""")
-            types = dict(column.split() for column in COLUMNS.split(", "))
+            types = dict(column.split() for column in COLUMNS.replace("(3)", "").split(", "))
             self.duckdb.execute(f"CREATE VIEW {name} AS FROM read_csv('{self.path(name)}', columns = {types})")
 
     def path(self, name: str) -> Path:
@@ -99,9 +100,9 @@ class Shop:
             JOIN HOP(shipments, {hop}) s USING (order_id, window_id)"""
         look = "SELECT state_rows, state_bytes FROM plait.operators WHERE operator = 'MultiJoin'"
         totals = "SELECT (SELECT sum(lookups) FROM plait.probes) AS lookups, result_rows FROM plait.queries"
-        *looks, total = self.run([sink, *[look] * 3000, "WAIT", totals], ", rate = 400000").rows
-        last, first = "least(o.ts, p.ts, s.ts)", f"greatest(o.ts, p.ts, s.ts) - INTERVAL {WINDOW_SECONDS} SECOND"
-        windows = f"epoch_ms({last}) // {slide * 1000} - epoch_ms({first}) // {slide * 1000}"
+        *looks, total = self.run([sink, *[look] * 10_000, "WAIT", totals], ", rate = 400000").rows
+        times = "epoch_ms(o.ts), epoch_ms(p.ts), epoch_ms(s.ts)"
+        windows = f"least({times}) // {slide * 1000} - (greatest({times}) - {WINDOW_SECONDS * 1000}) // {slide * 1000}"
         joined = "orders o JOIN payments p USING (order_id) JOIN shipments s USING (order_id)"
         if [total["result_rows"]] != self.answer(f"SELECT sum({windows}) FROM {joined}"):
             raise SystemExit(f"plait's answer is wrong: {total}")

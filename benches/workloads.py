@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,14 @@ import duckdb
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "plait-benches"
 SCALES = {"returns": 10, "star": 1}
+# A child's peak memory starts at its parent's, so plait is started from a process that holds no data.
+MEASURE = """
+import os, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print([time.perf_counter() - started, usage.ru_maxrss])
+sys.exit(status != 0)
+"""
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -36,16 +45,14 @@ class Run:
     rows: list[dict[str, Any]]
 
 
-def run_plait(plait: str, statements: list[str]) -> Run:
+def run_plait(plait: str, statements: list[str], *options: str) -> Run:
     """Runs a script in a process of its own, and times the whole of that."""
-    started = time.perf_counter()
-    with subprocess.Popen([plait, "--format", "json", "-c", ";\n".join(statements)], stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        rows = [json.loads(line) for line in process.stdout]
-        _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
+    command = [sys.executable, "-S", "-c", MEASURE, plait, "--format", "json", *options]
+    done = subprocess.run(command, input=";\n".join(statements), stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode != 0:
         raise SystemExit("plait failed")
-    return Run(time.perf_counter() - started, usage.ru_maxrss / 1024, rows)
+    *rows, (seconds, kilobytes) = map(json.loads, done.stdout.splitlines())
+    return Run(seconds, kilobytes / 1024, rows)
 
 
 class Workload:

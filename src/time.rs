@@ -52,6 +52,7 @@ impl Reading {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scale {
     Shift(i64),
+    AtLeast(Time),
     /// To the id of the last window that has started, where window 0 starts at `origin`.
     ToWindow {
         origin: Time,
@@ -69,6 +70,7 @@ impl Scale {
     pub fn apply(self, time: Time) -> Time {
         match self {
             Self::Shift(span) => time.saturating_add(span),
+            Self::AtLeast(least) => time.max(least),
             Self::ToWindow { origin, slide } => time.saturating_sub(origin).div_euclid(slide),
             Self::FromWindow { origin, slide } => time.saturating_mul(slide).saturating_add(origin),
         }

@@ -141,6 +141,8 @@ fn sql_clauses() {
         "CREATE TABLE y (a DATE) WITH (date_format = 'DD/MM/YYYY HH24:MI', 'format' = csv, skip_rows = 2, 'kafka.sasl.password' = '${A}''é')",
         "EXPLAIN FORMAT JSON SELECT s.a, l[1] FROM t LEFT JOIN t u USING (k, s, l) WHERE k NOT IN (SELECT k FROM t) EMIT CHANGES LIMIT 1",
         "EXPLAIN SELECT k, count(*) FILTER (WHERE k > 1e3) FROM t NATURAL FULL JOIN t u GROUP BY 1 ORDER BY 2 FETCH FIRST 2 ROWS ONLY",
+        "EXPLAIN SELECT /*+ STATE_TTL('a' = '3d') */ 1 FROM e a LEFT JOIN e b WITHIN 1 HOUR USING (k) JOIN e FOR SYSTEM_TIME AS OF a.ts c ON c.k = a.k",
+        "EXPLAIN SELECT count(*) FROM TABLE(HOP(TABLE e, DESCRIPTOR(ts), INTERVAL '1' DAY, INTERVAL '2' DAY)) JOIN RECENT(e, 10) r USING (k) WHERE r.ts > now()",
         "COPY (SELECT * FROM missing) TO nowhere WITH (FORMAT csv, HEADER)",
         "SET reorder_cycle_time TO '1.5 s'; SHOW ALL; DESCRIBE plait.queries; DROP VIEW IF EXISTS v CASCADE",
     ];
@@ -171,9 +173,12 @@ fn sql_clauses() {
         let mut dice = SmallRng::seed_from_u64(seed);
         let input = mutated(samples.choose(&mut dice).unwrap().as_bytes(), tokens, &mut dice);
         db.run("CREATE TABLE IF NOT EXISTS t (k INT, s STRUCT<a INT>, l INT[])");
+        db.run("CREATE STREAM IF NOT EXISTS e (k INT PRIMARY KEY, ts TIMESTAMP, WATERMARK FOR ts AS ts)");
         let sql = String::from_utf8_lossy(&input);
-        // Outside an EXPLAIN, a query that emits changes would never end.
-        if sql.split(';').all(|statement| statement.starts_with("EXPLAIN") || !statement.contains("EMIT")) {
+        // Outside an EXPLAIN, a query that emits changes or reads the stream would never end.
+        if sql.split(';').all(|statement| {
+            statement.starts_with("EXPLAIN") || !["EMIT", " e"].iter().any(|part| statement.contains(part))
+        }) {
             survives(&mut db, &sql, &input);
         }
     }

@@ -11,7 +11,7 @@ use datafusion_expr::{BinaryExpr, Expr, Operator};
 use super::expr::{as_equality, columns_in, is_fallible, is_volatile, null_if_null, rejected_if_null, substitute};
 use super::plan::OnError;
 use super::rel::{ColumnId, ColumnSet, Columns, JoinKind, Op, Rel, Spread, TopN};
-use super::time_expr::TimeFunction;
+use super::time_expr::{TimeFunction, reads_clock};
 
 /// What is known of the rows that will be kept above a node.
 #[derive(Default)]
@@ -83,7 +83,9 @@ impl Pushdown<'_> {
                 let values: HashMap<ColumnId, Expr> = computed.iter().cloned().collect();
                 // Above a join, computing a value twice is worth the key or the early filter that it gives.
                 let inlines = matches!(rel.inputs[0].core().op, Op::Join(..)) && !values.values().any(is_volatile);
-                let movable = |expr: &Expr| inlines || !columns_in([expr]).iter().any(|id| values.contains_key(id));
+                let movable = |expr: &Expr| {
+                    inlines && !reads_clock(expr) || !columns_in([expr]).iter().any(|id| values.contains_key(id))
+                };
                 vec![demands.split_off(movable).substituted(&values)]
             }
             Op::Union(own, sources) => {
@@ -101,7 +103,12 @@ impl Pushdown<'_> {
                 demands.conjuncts.retain(|conjunct| !absorb_bound(top, conjunct));
                 vec![self.for_whole_groups(&mut demands, &top.partition.iter().copied().collect())]
             }
-            Op::Sort(_) | Op::Repeat(_) | Op::Age(..) => vec![std::mem::take(&mut demands)],
+            Op::Sort(_) | Op::Repeat(_) => vec![std::mem::take(&mut demands)],
+            Op::Age(..) => {
+                // Rows that wait for the clock would no longer say what the latest time is.
+                let waiting = demands.conjuncts.extract_if(.., |conjunct| reads_clock(conjunct)).collect();
+                vec![std::mem::replace(&mut demands, Demands { conjuncts: waiting, ..Demands::default() })]
+            }
             Op::Stamp(id) | Op::Spread(Spread { id, .. }) => {
                 vec![demands.split_off(|expr| !columns_in([expr]).contains(id))]
             }

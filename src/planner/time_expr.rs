@@ -51,6 +51,7 @@ impl TimeFunction {
         match *self {
             Self::Scaled(Scale::Shift(span), DataType::Int64) => format!("{time} + {span}"),
             Self::Scaled(Scale::Shift(span), _) => format!("{time}{}", plus(span)),
+            Self::Scaled(Scale::AtLeast(least), _) => format!("greatest({time}, {least})"),
             Self::Scaled(Scale::ToWindow { .. }, _) => format!("window of {time}"),
             Self::Scaled(Scale::FromWindow { .. }, _) => format!("time of {time}"),
             Self::IsFresh(lag) if is_strict(lag) => format!("{time} > now(){}", plus(-lag - 1)),

@@ -2,10 +2,12 @@
 //!
 //! So a result does not depend on when the row is in fact removed.
 
+use super::expr::columns_in;
 use super::join_plan::Role;
 use super::rel::{ColumnId, Columns, JoinGraph, Lifetime, Op, Rel};
 use super::time_expr::scaled;
 use crate::error::{Error, Result};
+use crate::state::Matching;
 use crate::time::Scale;
 use crate::types::TIMESTAMP;
 
@@ -45,13 +47,25 @@ pub(super) fn apply(graph: &mut JoinGraph, inputs: &[Rel], columns: &mut Columns
         {
             let condition = its_time.expr().lt_eq(scaled(time.expr(), Scale::Shift(ttl), &columns[its_time].data_type));
             for branch in branches.iter_mut().filter(|_| other != owner) {
+                let mut condition = condition.clone();
                 let conditions = match [owner, other].map(|input| branch.parts[input].0 == Role::Inner) {
                     [true, true] => &mut branch.filter,
                     [false, true] => &mut branch.parts[owner].1,
                     [true, false] => &mut branch.parts[other].1,
-                    [false, false] => continue,
+                    [false, false] => {
+                        let (earlier, its_own) = if owner < other { (owner, time) } else { (other, its_time) };
+                        let (read, on) = (inputs[earlier].columns(), &mut branch.parts[owner.max(other)].1);
+                        let equated = on.equalities.iter().filter(|key| read.contains(&key.1)).map(|key| key.2);
+                        let written = &on.residual[..on.residual.len() - on.from_ttl];
+                        match equated.min_by_key(|matching| *matching != Matching::Equal) {
+                            Some(Matching::Equal) => {}
+                            None if columns_in(written).is_disjoint(&read) => continue,
+                            _ => condition = condition.or(its_own.expr().is_null()),
+                        }
+                        on
+                    }
                 };
-                conditions.residual.push(condition.clone());
+                conditions.residual.push(condition);
                 conditions.from_ttl += 1;
             }
         }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use arrow::datatypes::DataType;
 use datafusion_expr::Expr;
 
-use super::expr::{as_equality, columns_in, substitute};
+use super::expr::{as_equality, columns_in, is_fallible, substitute};
 use super::join_keys::Flat;
 use super::join_plan::Role;
 use super::lower::define;
@@ -29,14 +29,14 @@ pub(super) struct Unspread {
 }
 
 impl Unspread {
-    pub(super) fn of(rel: &Rel) -> Option<Self> {
+    pub(super) fn of(rel: &Rel, columns: &Columns) -> Option<Self> {
         if let Op::Spread(spread) = rel.op {
             let mut below = rel.inputs[0].clone();
             below.core_mut().name = rel.name.clone().or(below.core().name.clone());
             below.core_mut().ttl = rel.ttl.or(below.core().ttl);
             return Some(Self { rel: below, spread, computed: HashMap::new(), filters: Vec::new() });
         }
-        let mut parts = Self::of(rel.inputs.first().filter(|_| rel.is_row_wise())?)?;
+        let mut parts = Self::of(rel.inputs.first().filter(|_| rel.is_row_wise())?, columns)?;
         let mut op = rel.op.clone();
         let windowed = parts.window_columns();
         let is_windowed = |expr: &Expr| !columns_in([expr]).is_disjoint(&windowed);
@@ -53,7 +53,13 @@ impl Unspread {
             }
             _ => return None,
         }
-        Some(Self { rel: parts.rel.under(op), ..parts })
+        // What stays below would be computed for rows that a lifted filter drops.
+        let can_fail = match &op {
+            Op::Map(values) => values.iter().any(|(_, value)| is_fallible(value, columns)),
+            Op::Filter(tests, OnError::Fail) => tests.iter().any(|test| is_fallible(test, columns)),
+            _ => false,
+        };
+        (!can_fail || parts.filters.is_empty()).then(|| Self { rel: parts.rel.under(op), ..parts })
     }
 
     pub(super) fn window_columns(&self) -> ColumnSet {
@@ -64,7 +70,7 @@ impl Unspread {
     pub(super) fn as_line(&self, value: &Expr, columns: &Columns) -> Option<Line> {
         let (id, scales) = as_scaled(&substitute(value.clone(), &self.computed), columns)?;
         let extend = |Line { origin, slide }: Line, scale: &Scale| match *scale {
-            Scale::ToWindow { .. } => None,
+            Scale::ToWindow { .. } | Scale::AtLeast(_) => None,
             Scale::Shift(_) => Some(Line { origin: scale.apply(origin), slide }),
             Scale::FromWindow { slide: by, .. } => {
                 Some(Line { origin: scale.apply(origin), slide: slide.checked_mul(by)? })
@@ -121,7 +127,8 @@ pub(super) struct SharedWindows {
 /// The inner inputs that equalities of their windows connect, starting from one whose windows overlap.
 fn members(flat: &Flat, columns: &Columns) -> Option<Vec<Member>> {
     let [branch] = &flat.branches[..] else { return None };
-    let parts = |(input, (role, _)): (&Rel, &(Role, _))| (*role == Role::Inner).then(|| Unspread::of(input))?;
+    let parts =
+        |(input, (role, _)): (&Rel, &(Role, _))| (*role == Role::Inner).then(|| Unspread::of(input, columns))?;
     let mut parts: Vec<Option<Unspread>> = flat.inputs.iter().zip(&branch.parts).map(parts).collect();
     let term = |value: &Expr| {
         parts.iter().enumerate().find_map(|(input, parts)| Some((input, parts.as_ref()?.as_line(value, columns)?)))

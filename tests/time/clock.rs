@@ -91,3 +91,18 @@ fn other_uses_of_the_clock_are_refused_only_where_the_query_goes_on() {
     db.fails("SELECT s.id FROM s LEFT JOIN s t ON t.k = s.k AND s.ts > now()", "now() in the ON of an outer join");
     assert_eq!(db.rows("SELECT now() > TIMESTAMP '2020-01-01 00:00:00'"), ["true"]);
 }
+
+#[test]
+fn the_clock_filters_recent_rows_and_times_computed_from_a_join() {
+    let mut db = Database::new();
+    db.timed_streams("a b", 0, "");
+    db.run(
+        "CREATE MATERIALIZED VIEW v AS SELECT id FROM RECENT(a, INTERVAL '10' SECOND) WHERE to_timestamp(k) <= now()",
+    );
+    db.run(
+        "CREATE MATERIALIZED VIEW w AS SELECT a.id FROM a JOIN b USING (id) WHERE b.ts + INTERVAL '1' MONTH <= now()",
+    );
+    db.insert("a", &[(1, 0, 0), (2, 0, 20), (3, 9_000_000_000, 21)]);
+    db.insert("b", &[(1, 0, 0), (2, 0, 9_000_000_000)]);
+    assert_eq!((db.view(), db.rows("SELECT * FROM w")), (vec!["2".into()], vec!["1".into()]));
+}

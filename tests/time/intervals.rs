@@ -148,3 +148,14 @@ fn within_needs_event_times() {
     db.fails("SELECT * FROM o WITHIN 1 HOUR", "write the clause as");
     db.fails("SELECT * FROM o JOIN o p WITHIN 1 MONTH USING (k)", "fixed length");
 }
+
+#[test]
+fn within_passes_over_the_time_of_a_padding() {
+    let mut db = Database::new();
+    db.timed_streams("a b c", 0, "");
+    db.run("CREATE MATERIALIZED VIEW v AS SELECT c.id FROM a FULL JOIN b USING (k) JOIN c WITHIN 5 SECONDS USING (k)");
+    db.insert("a", &[(1, 1, 0)]);
+    db.insert("b", &[(2, 2, 0)]);
+    db.insert("c", &[(7, 1, 5), (8, 2, 5), (9, 1, 6)]);
+    assert_eq!(db.view(), ["7", "8"]);
+}

@@ -89,3 +89,44 @@ fn a_hint_that_would_do_nothing_is_refused() {
     db.fails("SELECT /*+ BROADCAST(o) */ 1 FROM o", "the one hint is STATE_TTL");
     db.fails("SELECT 1 /*+ STATE_TTL('o' = '1h') */ FROM o", "right after SELECT");
 }
+
+#[test]
+fn a_row_outlives_its_ttl_while_a_match_is_held_back() {
+    let mut db = Database::new();
+    db.timed_streams("a", 0, "WITH (ttl = '10s')");
+    db.timed_streams("o", 0, "");
+    keyed(&mut db, "r", WATERMARK, "1d");
+    db.run(
+        "CREATE MATERIALIZED VIEW v AS SELECT a.id, o.id AS other FROM a JOIN o USING (k)
+         JOIN r FOR SYSTEM_TIME AS OF o.ts + INTERVAL '1' SECOND AS r ON r.id = o.k",
+    );
+    db.insert("r", &[(1, 1, 0)]);
+    db.insert("a", &[(1, 1, 0)]);
+    db.insert("o", &[(7, 1, 5)]);
+    db.insert("a", &[(2, 2, 100)]);
+    db.insert("r", &[(1, 1, 100)]);
+    assert_eq!(db.view(), ["1|7"]);
+}
+
+#[test]
+fn it_holds_between_two_optional_inputs() {
+    let mut db = Database::new();
+    db.timed_streams("a c", 0, "");
+    db.timed_streams("b", 0, "WITH (ttl = '10s')");
+    let chain = "SELECT a.id, b.id AS b, c.id AS c FROM a LEFT JOIN b ON b.k = a.k LEFT JOIN c ON";
+    db.run(&format!("CREATE MATERIALIZED VIEW v AS {chain} c.k = b.id"));
+    db.run(&format!("CREATE MATERIALIZED VIEW w AS {chain} c.k = 5 AND (b.id IS NULL OR c.id > b.id)"));
+    db.insert("a", &[(1, 1, 0), (2, 2, 0)]);
+    db.insert("b", &[(5, 1, 0)]);
+    db.insert("c", &[(8, 5, 10), (9, 5, 11)]);
+    assert_eq!(db.view(), ["1|5|8", "2|NULL|NULL"]);
+    assert_eq!(db.sorted("SELECT * FROM w"), ["1|5|8", "2|NULL|8", "2|NULL|9"]);
+}
+
+#[test]
+fn results_that_stay_pile_up_in_what_reads_them() {
+    let mut db = Database::new();
+    db.run("CREATE TABLE a (id BIGINT, k BIGINT) WITH (ttl = '1h'); CREATE TABLE b (k BIGINT) WITH (ttl = '1h')");
+    db.run("CREATE MATERIALIZED VIEW v AS SELECT id, count(*) FROM a JOIN b USING (k) GROUP BY id");
+    assert!(db.notices().contains("every group is kept"));
+}

@@ -143,3 +143,39 @@ fn bad_windows_are_refused() {
         db.fails(&format!("SELECT * FROM {from}"), expected);
     }
 }
+
+#[test]
+fn a_window_that_can_be_padding_closes_no_group() {
+    let mut db = Database::new();
+    db.timed_streams("a b", 0, "");
+    let join = "a LEFT JOIN TUMBLE(b, ts, INTERVAL '10' SECOND) b ON b.k = a.k AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '1' SECOND";
+    db.run(&format!("CREATE MATERIALIZED VIEW v AS SELECT count(*) FROM {join} GROUP BY window_start"));
+    db.run(&format!(
+        "CREATE MATERIALIZED VIEW w AS SELECT id FROM (
+             SELECT a.id, row_number() OVER (PARTITION BY window_start ORDER BY a.id DESC) AS place FROM {join}
+         ) WHERE place = 1"
+    ));
+    for (id, seconds) in [(1, 0), (2, 20), (3, 40)] {
+        db.insert("a", &[(id, 1, seconds)]);
+        db.insert("b", &[(0, 2, seconds + 10)]);
+    }
+    assert_eq!((db.view(), db.rows("SELECT * FROM w")), (vec!["3".into()], vec!["3".into()]));
+}
+
+#[test]
+fn nothing_is_computed_for_a_window_that_is_filtered_out() {
+    let mut db = Database::with_stream("s.csv", "(WATERMARK FOR ts AS ts)", "", csv([(1, 0, 0), (2, 5, 100)]));
+    let later = format!(
+        "SELECT * FROM HOP(s, ts, INTERVAL '5' SECOND, INTERVAL '10' SECOND) WHERE window_start > '{}'",
+        time(50)
+    );
+    let shares = format!("SELECT window_id, 10 / k AS share FROM ({later})");
+    let join = format!("SELECT x.share FROM ({shares}) x JOIN ({shares}) y USING (window_id)");
+    assert_eq!(db.rows(&join), ["2", "2"]);
+}
+
+#[test]
+fn a_long_window_of_rows_costs_only_the_windows_that_have_started() {
+    let mut db = Database::with_stream("s.csv", "", "", csv([(1, 0, 0), (2, 0, 0)]));
+    assert_eq!(db.sorted("SELECT id, window_id FROM HOP_ROWS(s, 1, 1000000000000)"), ["1|0", "2|0", "2|1"]);
+}

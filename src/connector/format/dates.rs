@@ -58,7 +58,27 @@ fn spelled(text: &str, spelling: &Spelling) -> Result<i64, Flaw> {
 }
 
 pub(super) fn in_iso_form(text: &str) -> Option<i64> {
-    string_to_datetime(&chrono::Utc, text).ok().map(|moment| moment.timestamp_micros())
+    in_usual_form(text.as_bytes()).or_else(|| Some(string_to_datetime(&chrono::Utc, text).ok()?.timestamp_micros()))
+}
+
+/// Reads `2024-03-15 12:00:00.25` several times as fast as Arrow, which is left all other forms.
+fn in_usual_form(text: &[u8]) -> Option<i64> {
+    let number = |digits: &[u8]| {
+        digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit & 15)))
+    };
+    let (whole @ [_, _, _, _, b'-', _, _, b'-', _, _, b' ' | b'T', _, _, b':', _, _, b':', _, _], rest) =
+        text.split_first_chunk()?
+    else {
+        return None;
+    };
+    let micros = match rest.strip_suffix(b"Z").unwrap_or(rest) {
+        [] => 0,
+        [b'.', digits @ ..] if (1..=6).contains(&digits.len()) => number(digits)? * 10_u32.pow(6 - digits.len() as u32),
+        _ => return None,
+    };
+    let pair = |at: usize| number(&whole[at..at + 2]);
+    let day = NaiveDate::from_ymd_opt(number(&whole[..4])? as i32, pair(5)?, pair(8)?)?;
+    Some(day.and_hms_micro_opt(pair(11)?, pair(14)?, pair(17)?, micros)?.and_utc().timestamp_micros())
 }
 
 fn in_format(text: &str, format: &str) -> Option<i64> {
@@ -140,6 +160,9 @@ pub(super) fn readings(text: &str) -> Option<Readings> {
 
 #[cfg(test)]
 mod tests {
+    use rand::rngs::SmallRng;
+    use rand::{Rng, SeedableRng};
+
     use super::*;
 
     #[test]
@@ -156,5 +179,23 @@ mod tests {
         for text in ["15/03/24", "31/02/2024", "2024-13-01", "15/03/2024 noon", "1710460800"] {
             assert_eq!(read(text), Err(Flaw::Invalid), "{text}");
         }
+    }
+
+    #[test]
+    fn the_usual_form_is_read_as_arrow_reads_it() {
+        let (mut dice, mut read) = (SmallRng::seed_from_u64(1), 0);
+        for _ in 0..20_000 {
+            let mut text = b"2024-02-28T23:59:58.1234567"[..dice.random_range(17..=27)].to_vec();
+            text.extend(dice.random_bool(0.2).then_some(b'Z'));
+            for _ in 0..dice.random_range(0..4) {
+                let at = dice.random_range(0..text.len());
+                text[at] = b"01234567890123 -:.x"[dice.random_range(0..19)];
+            }
+            let Some(micros) = in_usual_form(&text) else { continue };
+            let text = str::from_utf8(&text).unwrap();
+            assert_eq!(string_to_datetime(&chrono::Utc, text).unwrap().timestamp_micros(), micros, "{text}");
+            read += 1;
+        }
+        assert!(read > 5000, "{read}");
     }
 }

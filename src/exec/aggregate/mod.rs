@@ -22,7 +22,7 @@ use crate::change::{ChangeBatch, Epoch, rows_that_fit};
 use crate::error::{Error, Result};
 use crate::planner::{AggregateCall, AggregatePlan, Emit, Node, Threshold};
 use crate::state::{Column, KeyEncoder, KeyTable, Matching, Times};
-use crate::time::{BEGINNING, END, times_of};
+use crate::time::{BEGINNING, times_of};
 use crate::types::batch_of;
 use accumulator::Accumulator;
 use distinct::Distinct;
@@ -261,8 +261,7 @@ impl EpochLogic for Aggregate {
             Emit::OnClose => self.settle().map(|()| Vec::new())?,
         };
         if let Some(mark) = self.closing.map(|closing| now.of(closing.mark)) {
-            // A padded row is in no window, and more of those can come until the end.
-            let closed = self.times.rows_in(if mark == END { BEGINNING } else { BEGINNING + 1 }..mark);
+            let closed = self.times.rows_in(BEGINNING..mark);
             output.extend(if self.emit == Emit::OnClose { self.results(&closed)? } else { Vec::new() });
             self.forget(&closed)?;
         }

@@ -18,8 +18,16 @@ pub(super) struct Rising {
     pub mark: MarkId,
     /// Whether that holds for retractions too.
     pub is_final: bool,
+    /// Whether an outer join can make it NULL, which no mark rules out.
+    pub is_padded: bool,
     /// The highest value so far, if that is known.
     pub latest: Option<MarkId>,
+}
+
+impl Rising {
+    pub(super) fn finally(mark: MarkId, latest: Option<MarkId>) -> Self {
+        Self { mark, is_final: true, is_padded: false, latest }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -100,6 +108,11 @@ impl Builder<'_> {
         self.rising(node, id).filter(|rising| rising.is_final).map(|rising| rising.mark)
     }
 
+    /// The mark below which a group with this key can get no more rows.
+    pub(super) fn closing_mark(&mut self, node: NodeId, id: ColumnId) -> Option<MarkId> {
+        self.rising(node, id).filter(|rising| rising.is_final && !rising.is_padded).map(|rising| rising.mark)
+    }
+
     pub(super) fn end_mark(&mut self, node: NodeId) -> MarkId {
         let ends = self.clocks[node].ends_with.iter().map(|&source| self.marks.add(Mark::End(source))).collect();
         self.marks.add(Mark::Least(ends))
@@ -133,7 +146,8 @@ impl Builder<'_> {
     pub(super) fn pace_by(&mut self, mark: MarkId) -> Vec<(bool, i64)> {
         let mut slides = Vec::new();
         for (track, scales) in self.marks.origins(mark) {
-            let Some(&Scale::ToWindow { slide, .. }) = scales.iter().rfind(|scale| !matches!(scale, Scale::Shift(_)))
+            let Some(&Scale::ToWindow { slide, .. }) =
+                scales.iter().rfind(|scale| !matches!(scale, Scale::Shift(_) | Scale::AtLeast(_)))
             else {
                 continue;
             };

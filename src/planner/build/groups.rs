@@ -25,7 +25,9 @@ fn inputs_of(keys: &Keys) -> Vec<ColumnId> {
 impl Builder<'_> {
     pub(super) fn aggregate(&mut self, input: &Rel, keys: &Keys, calls: &[Call], wanted: &[ColumnId]) -> Result<Built> {
         let calls: Vec<&Call> = calls.iter().filter(|call| wanted.contains(&call.output)).collect();
-        if let Some(parts) = Unspread::of(input).filter(|parts| self.groups_whole_windows(parts, keys, &calls)) {
+        if let Some(parts) =
+            Unspread::of(input, self.columns).filter(|parts| self.groups_whole_windows(parts, keys, &calls))
+        {
             return self.window_aggregate(&parts, keys, &calls);
         }
         let read = [inputs_of(keys), arguments_of(&calls)].concat();
@@ -35,12 +37,11 @@ impl Builder<'_> {
 
     /// Whether the windows only say which groups a row is in.
     fn groups_whole_windows(&self, parts: &Unspread, keys: &Keys, calls: &[&Call]) -> bool {
-        let (windowed, first_only) =
-            (parts.window_columns(), parts.spread.id.expr().gt_eq(datafusion_expr::lit(0_i64)));
+        let windowed = parts.window_columns();
         let mut window_keys = inputs_of(keys).into_iter().filter(|key| windowed.contains(key)).peekable();
         window_keys.peek().is_some()
             && window_keys.all(|key| parts.as_line(&key.expr(), self.columns).is_some())
-            && parts.filters.iter().all(|filter| *filter == first_only)
+            && parts.filters.is_empty()
             && !arguments_of(calls).iter().any(|argument| windowed.contains(argument))
     }
 
@@ -73,11 +74,7 @@ impl Builder<'_> {
             let input = self.pick(input, &has, &read);
             self.add_aggregate((input, read), &plain, calls, panes)
         };
-        let node = if parts.filters.is_empty() {
-            node
-        } else {
-            self.filter(&(node, has.clone()), &parts.filters, OnError::Fail)?
-        };
+
         let computed = window_keys.iter().map(|(id, key)| (*id, substitute(key.expr(), &parts.computed)));
         let passed = has.iter().filter(|&&id| id != spread.id).map(|&id| (id, id.expr()));
         let (ids, values): (Vec<ColumnId>, Vec<Expr>) = passed.chain(computed).unzip();
@@ -97,7 +94,7 @@ impl Builder<'_> {
         let planned: Vec<AggregateCall> = calls.iter().map(call).collect();
         let mut by_window: Vec<usize> = (0..keys.len()).collect();
         by_window.sort_by_key(|&at| !self.columns[keys[at].0].is_window);
-        let rising = |at: usize| Some((at, self.final_mark(input, keys[at].1)?));
+        let rising = |at: usize| Some((at, self.closing_mark(input, keys[at].1)?));
         let closing = panes.map(|mark| (keys.len() - 1, mark)).or_else(|| by_window.into_iter().find_map(rising));
         let is_window = closing.is_some_and(|(at, _)| self.columns[keys[at].0].is_window);
         let closing = closing.filter(|_| is_window || self.continuous);
@@ -145,7 +142,7 @@ impl Builder<'_> {
         for &(id, key) in keys {
             if let Some((_, scales)) = self.columns.floors(key).into_iter().find(|(other, _)| *other == closer) {
                 let mark = self.marks.scaled(mark, &scales);
-                self.clocks[node].columns.insert(id, Rising { mark, is_final: true, latest: None });
+                self.clocks[node].columns.insert(id, Rising::finally(mark, None));
             }
         }
     }
@@ -160,7 +157,7 @@ impl Builder<'_> {
 
     pub(super) fn add_top_n(&mut self, mut input: NodeId, top: &TopN, mut has: Vec<ColumnId>) -> Built {
         let windows: Vec<ColumnId> = top.partition.iter().copied().filter(|&id| self.columns[id].is_window).collect();
-        let closing = windows.into_iter().find_map(|id| Some((id, self.final_mark(input, id)?)));
+        let closing = windows.into_iter().find_map(|id| Some((id, self.closing_mark(input, id)?)));
         if let Some((window, mark)) = closing {
             input = self.hold(&(input, has.clone()), window, mark, None, "until its window closes".into());
         }

@@ -145,9 +145,12 @@ impl Builder<'_> {
         let retracts_padding = |route: &Route| matches!(route.trigger, Trigger::Flip { step } if route.steps[step].role != Role::Semi && route.steps[step].deadline.is_none());
         let revises = routes.iter().any(retracts_padding);
         let (emit, bound) = (if revises { self.emit() } else { Emit::EachEpoch }, self.join_bound(&inputs, &nodes));
+        // The results of an expired row stay, however few rows the inputs have.
+        let outlives_inputs = inputs.iter().any(|input| matches!(input.store.time.expiry, Some((_, Expiry::Prompt))));
         let plan = JoinPlan { inputs, routes, schema: self.schema(wanted), emit, split: graph.split.clone() };
         let node = self.add(Operation::MultiJoin(Arc::new(plan)), nodes.clone(), self.schema(wanted), String::new());
         self.nodes[node].bound = Some(bound);
+        self.nodes[node].grows |= outlives_inputs;
         for &id in wanted.iter().chain(&graph.computed_above).filter(|_| times.is_timed()) {
             let rising = times.rising(self, id).map(|rising| self.as_emitted(rising, emit));
             self.clocks[node].columns.extend(rising.map(|rising| (id, rising)));

@@ -263,9 +263,8 @@ impl Builder<'_> {
             let latest =
                 each.iter().map(|own| own.latest).collect::<Option<_>>().map(|all| self.marks.add(Mark::Greatest(all)));
             let mark = self.marks.add(Mark::Least(each.iter().map(|own| own.mark).collect()));
-            self.clocks[node]
-                .columns
-                .insert(id, Rising { mark, is_final: each.iter().all(|own| own.is_final), latest });
+            let (is_final, is_padded) = (each.iter().all(|own| own.is_final), each.iter().any(|own| own.is_padded));
+            self.clocks[node].columns.insert(id, Rising { mark, is_final, is_padded, latest });
         }
         Ok(node)
     }

@@ -180,7 +180,9 @@ impl<'a> JoinTimes<'a> {
         }
         let horizon = self.horizon(builder, id, holder, |event| event.kind != EventKind::SecondMatch);
         let is_final = !horizon.unlimited.iter().any(|&input| builder.nodes[self.nodes[input]].endless);
-        Some(Rising { mark: horizon.mark, is_final, latest: own.and_then(|own| own.latest) })
+        let is_optional = |input: usize| self.graph.branches.iter().any(|branch| branch.parts[input].0 != Role::Inner);
+        let is_padded = holder.is_some_and(is_optional) || own.is_some_and(|own| own.is_padded);
+        Some(Rising { mark: horizon.mark, is_final, is_padded, latest: own.and_then(|own| own.latest) })
     }
 
     fn threshold(&self, id: ColumnId, mark: MarkId) -> Threshold {
@@ -235,8 +237,13 @@ impl<'a> JoinTimes<'a> {
             for (other, its_time) in
                 timing.iter().enumerate().filter_map(|(other, own)| Some((other, own.time_like(&timing[input])?)))
             {
-                let mark = builder.rising(self.nodes[other], its_time).map(|rising| rising.mark);
-                marks.extend(mark.map(|mark| builder.marks.behind(mark, ttl)));
+                let node = self.nodes[other];
+                marks.push(match builder.rising(node, its_time) {
+                    Some(rising) => builder.marks.behind(rising.mark, ttl),
+                    // Its rows are held back, and may come with any time.
+                    None if builder.nodes[node].endless => return None,
+                    None => builder.end_mark(node),
+                });
             }
             let waits = self.horizon(builder, time, Some(input), |event| event.kind == EventKind::Ripening);
             marks = (!marks.is_empty())

@@ -59,9 +59,7 @@ impl Builder<'_> {
         if let Some(event_time) = relation.timing.event_time {
             let [mark, latest] =
                 [Mark::Watermark, Mark::Latest].map(|mark| self.marks.add(mark(Track::Source(source))));
-            self.clocks[nodes[0]]
-                .columns
-                .insert(ids[event_time.column], Rising { mark, is_final: true, latest: Some(latest) });
+            self.clocks[nodes[0]].columns.insert(ids[event_time.column], Rising::finally(mark, Some(latest)));
             nodes[1..].iter().for_each(|&upsert| self.inherit_for_insertions(upsert));
         }
         let schema = self.schema(&has);

@@ -57,7 +57,7 @@ impl Builder<'_> {
         let (count, end) = (self.marks.add(Mark::Watermark(Track::Rows(node))), self.end_mark(node));
         let mark = self.marks.add(Mark::Greatest(vec![count, end]));
         let latest = Some(self.marks.add(Mark::Latest(Track::Rows(node))));
-        self.clocks[node].columns.insert(id, Rising { mark, is_final: true, latest });
+        self.clocks[node].columns.insert(id, Rising::finally(mark, latest));
         Ok((node, has))
     }
 
@@ -66,7 +66,7 @@ impl Builder<'_> {
         let (node, has) = self.add_column(input, id, Operation::Stamp { renews }, "with the time of arrival".into());
         self.clocks[node]
             .columns
-            .insert(id, Rising { mark: clock, is_final: !self.nodes[node].retracts, latest: Some(clock) });
+            .insert(id, Rising { is_final: !self.nodes[node].retracts, ..Rising::finally(clock, Some(clock)) });
         (node, has)
     }
 

@@ -7,7 +7,7 @@ use super::{Lowering, Scope};
 use crate::error::{Error, Result};
 use crate::planner::clauses::{AS_OF, ON_JOIN};
 use crate::planner::expr::{any, columns_in, conjuncts, type_of};
-use crate::planner::rel::{ColumnId, ColumnSet, Op, Rel};
+use crate::planner::rel::{ColumnId, ColumnSet, JoinKind, Op, Rel};
 use crate::planner::time_expr::{TimeFunction, as_comparison, as_offset, scaled};
 use crate::time::{Scale, is_timestamp};
 use crate::types::{canonical, sql_name};
@@ -26,19 +26,33 @@ pub(super) fn as_clause(conjunct: &Expr) -> Option<(&str, &Expr)> {
     }
 }
 
-/// The event time of each input of `rel` that has one, and one of whose columns is `named`.
-fn named_times(rel: &Rel, mut named: ColumnSet) -> Vec<ColumnId> {
+/// The event time of each input of `rel` that has one, and one of whose columns is `named`. With each, whether it
+/// can be padding in a row whose `known` columns are not NULL.
+fn named_times(rel: &Rel, mut named: ColumnSet, known: &ColumnSet) -> Vec<(ColumnId, bool)> {
     match &rel.op {
         Op::Map(computed) if matches!(rel.core().op, Op::Join(..)) => {
             named.extend(columns_in(
                 computed.iter().filter(|(id, _)| named.contains(id)).map(|(_, value)| value).collect::<Vec<_>>(),
             ));
-            named_times(&rel.inputs[0], named)
+            named_times(&rel.inputs[0], named, known)
         }
-        _ if matches!(rel.core().op, Op::Join(..)) => {
-            rel.inputs.iter().flat_map(|input| named_times(input, named.clone())).collect()
+        op if matches!(rel.core().op, Op::Join(..)) => {
+            let of_side = |(side, input): (usize, &Rel)| {
+                let is_optional =
+                    matches!((op, side), (Op::Join(JoinKind::Full, _), _) | (Op::Join(JoinKind::Left, _), 1));
+                let is_optional = is_optional && input.columns().is_disjoint(known);
+                named_times(input, named.clone(), known)
+                    .into_iter()
+                    .map(move |(time, is_padded)| (time, is_padded || is_optional))
+            };
+            rel.inputs.iter().enumerate().flat_map(of_side).collect()
         }
-        _ => rel.event_time().filter(|_| !rel.columns().is_disjoint(&named)).into_iter().collect(),
+        _ => rel
+            .event_time()
+            .filter(|_| !rel.columns().is_disjoint(&named))
+            .map(|time| (time, false))
+            .into_iter()
+            .collect(),
     }
 }
 
@@ -62,15 +76,20 @@ impl Lowering {
         let own = right
             .event_time()
             .ok_or_else(|| untimed(&format!("`{}`", right.core().name.as_deref().unwrap_or("its table"))))?;
-        let written = on.iter().flat_map(crate::planner::subquery::read_columns);
+        let id_of =
+            |column: &datafusion_common::Column| Some(scope.columns[scope.schema.maybe_index_of_column(column)?]);
         let named: ColumnSet =
-            written.filter_map(|column| Some(scope.columns[scope.schema.maybe_index_of_column(&column)?])).collect();
+            on.iter().flat_map(crate::planner::subquery::read_columns).filter_map(|column| id_of(&column)).collect();
+        let compared = on.iter().filter_map(as_comparison).flat_map(|(left, _, right)| [left, right]);
+        let uncast = compared.map(|term| if let Expr::Cast(cast) = term { &*cast.expr } else { term });
+        let known: ColumnSet = uncast.filter_map(|term| id_of(term.try_as_col()?)).collect();
         let named = if named.is_disjoint(&left.columns()) { left.columns() } else { named };
-        let bounds = |other: ColumnId| {
+        let bounds = |(other, is_padded): (ColumnId, bool)| {
             let at = |span| scaled(other.expr(), Scale::Shift(span), &self.columns[own].data_type);
             [own.expr().gt_eq(at(-span)), own.expr().lt_eq(at(span))]
+                .map(|bound| if is_padded { bound.or(other.expr().is_null()) } else { bound })
         };
-        let bounds: Vec<Expr> = named_times(left, named).into_iter().flat_map(bounds).collect();
+        let bounds: Vec<Expr> = named_times(left, named, &known).into_iter().flat_map(bounds).collect();
         if bounds.is_empty() { Err(untimed("the side that its ON names")) } else { Ok(bounds) }
     }
 
@@ -114,6 +133,15 @@ impl Lowering {
                 Some((time, op, now)) if !reads_clock(time) => (time, op, now),
                 Some((now, op, time)) if !reads_clock(time) => (time, op.swap().unwrap_or(op), now),
                 _ => return Err(misplaced_clock("now")),
+            };
+            // The clock is cast if the time has another unit, as the result of to_timestamp does.
+            let (time, now) = match now {
+                Expr::Cast(now)
+                    if is_timestamp(&canonical(now.field.data_type())) && !is_timestamp(now.field.data_type()) =>
+                {
+                    (&cast(time.clone(), canonical(now.field.data_type())), &*now.expr)
+                }
+                _ => (time, now),
             };
             let fixed = |expr| {
                 as_offset(expr, &self.columns).filter(|(_, least, most)| least == most).map(|(id, by, _)| (id, by))

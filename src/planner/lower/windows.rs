@@ -21,6 +21,8 @@ struct Geometry {
     origin: Time,
     slide: i64,
     size: i64,
+    /// Whether window 0 is the first.
+    is_counted: bool,
 }
 
 impl Lowering {
@@ -73,15 +75,13 @@ impl Lowering {
                 let (number, order) = (self.columns.add("row", DataType::Int64), rel.event_time());
                 let numbered = rel.under(Op::Number(number, order.map_or(Numbered::OnArrival, Numbered::ByTime)));
                 let id;
-                (rel, id) = self.spread(numbered, number, &Geometry { origin: 0, slide, size })?;
-                // No window starts before the first row.
-                rel = if size > slide { rel.filter(vec![id.expr().gt_eq(datafusion_expr::lit(0_i64))]) } else { rel };
+                (rel, id) = self.spread(numbered, number, &Geometry { origin: 0, slide, size, is_counted: true })?;
                 columns.push(id);
             }
             ("TUMBLE" | "HOP", [Expr::Literal(ScalarValue::Utf8(Some(name)), _), slide, rest @ ..]) => {
                 let (size, offset) = if owner == "HOP" { (rest.first(), rest.get(1)) } else { (None, rest.first()) };
                 let (slide, size) = (self.span(slide, owner, 1)?, self.span(size.unwrap_or(slide), owner, 1)?);
-                let geometry = Geometry { origin: self.origin(offset, owner)?, slide, size };
+                let geometry = Geometry { origin: self.origin(offset, owner)?, slide, size, is_counted: false };
                 let time_type = clause.schema().field(0).data_type().clone();
                 let time = cast(Expr::Column(datafusion_common::Column::new_unqualified(name)), time_type.clone());
                 let time = self.compute([&time], &scope, &mut rel)?[0];
@@ -120,17 +120,25 @@ impl Lowering {
         &mut self,
         rel: Rel,
         time: ColumnId,
-        &Geometry { origin, slide, size }: &Geometry,
+        &Geometry { origin, slide, size, is_counted }: &Geometry,
     ) -> Result<(Rel, ColumnId)> {
         let mut range = Vec::new();
         let mut window =
             |name, origin| self.scale(name, time, Scale::ToWindow { origin, slide }, &DataType::Int64, &mut range);
         let last = window(if size == slide { "window" } else { "last window" }, origin)?;
         let first = if size == slide { last } else { window("first window", origin + size - slide)? };
+        let mut clamped = Vec::new();
+        let first = match is_counted && size > slide {
+            true => self.scale("first window", first, Scale::AtLeast(0), &DataType::Int64, &mut clamped)?,
+            false => first,
+        };
         let id = self.columns.add("window_id", DataType::Int64);
         (self.columns[id].follows, self.columns[id].is_window) = (vec![(first, Scale::Shift(0))], true);
         self.columns[time].follows.push((id, Scale::FromWindow { origin, slide }));
-        let rel = rel.map(range).filter((size < slide).then(|| first.expr().lt_eq(last.expr())).into_iter().collect());
+        let rel = rel
+            .map(range)
+            .map(clamped)
+            .filter((size < slide).then(|| first.expr().lt_eq(last.expr())).into_iter().collect());
         let widest = (size - 1) / slide;
         Ok((rel.under(Op::Spread(Spread { first, last, id, widest })), id))
     }

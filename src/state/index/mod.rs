@@ -323,8 +323,12 @@ impl Index {
         }
     }
 
-    pub fn clear(&self) {
-        self.shards.iter().for_each(|shard| *shard.write() = Shard::default());
+    /// Leaves room for as many keys as it had, but no more than `most`.
+    pub fn clear(&self, most: usize) {
+        for mut shard in self.shards.iter().map(RwLock::write) {
+            let keys = std::mem::take(&mut *shard).keys.min(most / SHARDS);
+            shard.table = KeyTable::with_capacity(keys);
+        }
         *self.places.write() = Vec::new();
     }
 

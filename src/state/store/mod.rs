@@ -221,7 +221,7 @@ impl Store {
     /// Stops keeping an index that nothing will probe again.
     pub fn abandon_index(&self, index: usize) {
         if self.identity() != Some(index) && self.in_use[index].swap(false, Relaxed) {
-            self.indexes[index].clear();
+            self.indexes[index].clear(0);
         }
     }
 
@@ -387,7 +387,9 @@ impl Store {
         for (column, field) in self.columns.iter().zip(self.spec.schema.fields()) {
             *column.write() = Column::new(field.data_type())?;
         }
-        self.indexes.iter().for_each(Index::clear);
+        // A store from which half the rows have expired is about to grow back.
+        let room = 2 * live.iter().map(ChangeBatch::len).sum::<usize>();
+        self.indexes.iter().for_each(|index| index.clear(room));
         *self.visibility.write() = Visibility::default();
         self.add(live)?;
         self.retire(&[])
@@ -498,7 +500,8 @@ mod tests {
             ChangeBatch::inserts(batch_of(&schema, columns, len).unwrap())
         };
         let on = |column| IndexSpec { parts: vec![(column, Matching::Equal)] };
-        let store = Store::new(&StoreSpec::retracting(schema.clone(), vec![on(1)], Some(on(0)))).unwrap();
+        let store =
+            Store::new(&StoreSpec::retracting(schema.clone(), vec![on(1)], Some(on(0)), TimeSpec::default())).unwrap();
         store.apply_netted(vec![rows(0..100_000)]).unwrap();
         let list = || {
             let index = store.index(0).read();
