@@ -59,11 +59,14 @@ impl Partition {
     /// With a `max_skew`, a leap counts only once the next row bears it out, and never if it leaves the clock behind.
     #[inline]
     fn pass(&mut self, time: Time, skew_and_now: Option<(i64, Time)>) {
-        let counts = skew_and_now.is_none_or(|(skew, now)| {
-            let before = std::mem::replace(&mut self.previous, time).max(self.latest);
-            time <= before.min(now).saturating_add(skew)
-        });
-        self.latest = if counts { self.latest.max(time) } else { self.latest };
+        let Some((skew, now)) = skew_and_now else {
+            self.latest = self.latest.max(time);
+            return;
+        };
+        let previous = std::mem::replace(&mut self.previous, time);
+        let is_near = time <= previous.max(self.latest).saturating_add(skew);
+        let borne_out = if is_near { time } else { previous };
+        self.latest = if borne_out <= now.saturating_add(skew) { self.latest.max(borne_out) } else { self.latest };
     }
 }
 

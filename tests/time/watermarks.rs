@@ -208,3 +208,14 @@ fn what_cannot_be_a_watermark_is_refused() {
         db.fails(&format!("CREATE {definition}"), expected);
     }
 }
+
+#[test]
+fn max_skew_lets_a_sparse_stream_move_and_does_not_trust_a_lone_first_row() {
+    let (columns, options) =
+        ("(id INT, k INT, ts TIMESTAMP, WATERMARK FOR ts AS ts)", ", follow = true, max_skew = '1m'");
+    let mut db = Database::with_stream("s.csv", columns, options, csv([(1, 0, 5000)]));
+    db.run("CREATE MATERIALIZED VIEW v AS SELECT count(*) FROM TUMBLE(s, ts, INTERVAL '1' MINUTE) GROUP BY window_id; WAIT");
+    db.append("s.csv", csv([(2, 0, 1), (3, 0, 2), (4, 0, 120), (5, 0, 240)]).split_once('\n').unwrap().1);
+    db.run("WAIT");
+    assert_eq!((db.view(), db.number("SELECT late FROM plait.queries")), (vec!["2".into()], 0));
+}

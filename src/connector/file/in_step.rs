@@ -29,7 +29,11 @@ pub(super) fn start_of(path: &Path, request: &Request, clock: &StreamClock) -> T
             clock: None,
         };
         let Next::Piece(piece) = super::open_whole(path, &Arc::new(quiet), None)?.next()? else { return Ok(None) };
-        Ok(times_of((piece.decode)()?.rows.column(0)).into_iter().filter(|&time| time != BEGINNING).min())
+        let mut times = times_of((piece.decode)()?.rows.column(0));
+        times.retain(|&time| time != BEGINNING);
+        let is_credible =
+            |start: &Time| clock.rule.max_skew.is_none() || times.len() > 1 && *start <= crate::time::now();
+        Ok(times.iter().copied().min().filter(is_credible))
     };
     look().ok().flatten().unwrap_or(BEGINNING)
 }
