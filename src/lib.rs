@@ -47,7 +47,7 @@ mod types;
 
 /// The version of Arrow that results are in.
 pub use arrow;
-pub use engine::{Engine, Interrupt, Rows, Session};
+pub use engine::{Engine, EngineBuilder, Interrupt, Rows, Session};
 pub use error::{Error, Result};
 /// The entry point of the `plait` binary. It is not part of the library's API.
 #[doc(hidden)]

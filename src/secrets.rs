@@ -31,6 +31,12 @@ pub fn masked(sql: &str) -> String {
     shown + rest
 }
 
+/// Whether an option's value is a secret or has one in it, other than by naming an environment variable.
+pub fn is_in_the_clear(key: &str, value: &str) -> bool {
+    let option = format!("'{key}' = '{}'", value.replace('\'', "''"));
+    masked(&option) != option
+}
+
 /// A misspelt name hides its value too.
 fn is_secret(name: &str) -> bool {
     let is_login =

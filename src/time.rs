@@ -3,6 +3,7 @@
 use arrow::array::{Array, ArrayRef, Int64Array, make_array};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Explained, Result};
 
@@ -20,7 +21,7 @@ pub const DAY: i64 = 86_400 * SECOND;
 pub const LONGEST_SPAN: i64 = 10_000 * 366 * DAY;
 
 /// How far a stream has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reading {
     /// No row that is yet to come has an earlier time.
     pub watermark: Time,

@@ -162,3 +162,9 @@ pub fn with_sql_types(message: &str) -> String {
     let message = message.replace("Decimal128", "DECIMAL");
     named.iter().fold(message, |text, data_type| text.replace(&data_type.to_string(), &sql_name(data_type)))
 }
+
+/// As a CREATE statement lists them.
+pub fn describe_columns(schema: &Schema) -> String {
+    let columns = schema.fields().iter().map(|field| format!("{} {}", field.name(), sql_name(field.data_type())));
+    columns.collect::<Vec<_>>().join(", ")
+}

@@ -17,6 +17,8 @@ pub struct Relation {
     pub timing: super::Timing,
     /// The relations that its query names.
     pub depends_on: Vec<String>,
+    /// Whether it is a path in a FROM, and was never declared.
+    pub is_path: bool,
 }
 
 /// Where a relation's rows come from.
@@ -38,7 +40,7 @@ impl Relation {
     /// One with no key and no event time, that reads no other.
     pub fn plain(name: &str, kind: Kind, schema: SchemaRef, origin: Origin) -> Self {
         let (name, timing) = (name.to_owned(), super::Timing::default());
-        Self { name, kind, schema, primary_key: Vec::new(), origin, timing, depends_on: Vec::new() }
+        Self { name, kind, schema, primary_key: Vec::new(), origin, timing, depends_on: Vec::new(), is_path: false }
     }
 
     pub fn source(&self) -> Option<&SourceOptions> {

@@ -56,6 +56,10 @@ pub struct Settings {
     pub forecast_history: usize,
     pub cost_terms: CostTerms,
     pub batch_rows: usize,
+    pub checkpoint_interval: Duration,
+    /// Whether a table can be given a mesh join for its size.
+    pub mesh_join: bool,
+    pub mesh_partitions: usize,
 }
 
 impl Default for Settings {
@@ -69,22 +73,28 @@ impl Default for Settings {
             forecast_history: 60,
             cost_terms: CostTerms::Both,
             batch_rows: 8192,
+            checkpoint_interval: Duration::from_secs(10),
+            mesh_join: true,
+            mesh_partitions: 16,
         }
     }
 }
 
 impl Settings {
     /// Each setting's name and value.
-    pub fn list(&self) -> [(&'static str, String); 8] {
+    pub fn list(&self) -> [(&'static str, String); 11] {
         [
             ("batch_rows", self.batch_rows.to_string()),
+            ("checkpoint_interval", show_duration(self.checkpoint_interval)),
             ("cost_terms", name_of(self.cost_terms, &COST_TERMS).into()),
             ("forecast", name_of(self.forecast, &FORECASTS).into()),
             ("forecast_history", self.forecast_history.to_string()),
+            ("mesh_join", name_of(self.mesh_join, &SWITCH).into()),
+            ("mesh_partitions", self.mesh_partitions.to_string()),
             ("multi_join", name_of(self.multi_join, &SWITCH).into()),
             ("probe_order", self.probe_order.name().into()),
             ("reorder_cycle_rows", self.reorder_cycle_rows.to_string()),
-            ("reorder_cycle_time", format!("{:?}", self.reorder_cycle_time)),
+            ("reorder_cycle_time", show_duration(self.reorder_cycle_time)),
         ]
     }
 
@@ -106,6 +116,9 @@ impl Settings {
             "cost_terms" => self.cost_terms = choice(&key, value, &COST_TERMS)?,
             "forecast" => self.forecast = choice(&key, value, &FORECASTS)?,
             "forecast_history" => self.forecast_history = integer(&key, value, 1..=10_000)? as usize,
+            "checkpoint_interval" => self.checkpoint_interval = duration(&key, value)?,
+            "mesh_join" => self.mesh_join = choice(&key, value, &SWITCH)?,
+            "mesh_partitions" => self.mesh_partitions = integer(&key, value, 1..=1024)? as usize,
             "multi_join" => self.multi_join = choice(&key, value, &SWITCH)?,
             "probe_order" => self.probe_order = choice(&key, value, &PROBE_ORDERS)?,
             "reorder_cycle_rows" => self.reorder_cycle_rows = integer(&key, value, 1..=1_000_000_000_000)?,
@@ -114,6 +127,11 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+/// In a form that [`duration`] reads.
+fn show_duration(time: Duration) -> String {
+    if time < Duration::from_millis(1) { format!("{}ms", time.as_secs_f64() * 1000.0) } else { format!("{time:?}") }
 }
 
 fn name_of<T: PartialEq>(value: T, names: &[(&'static str, T)]) -> &'static str {

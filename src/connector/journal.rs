@@ -117,6 +117,12 @@ impl Journal {
         self.0.lock().late
     }
 
+    /// Goes on counting from a checkpoint. Those have been told of.
+    pub fn restore_counts(&self, skipped: u64, late: u64) {
+        let entries = &mut *self.0.lock();
+        (entries.skipped, entries.reported, entries.late, entries.reported_late) = (skipped, skipped, late, late);
+    }
+
     pub fn latest_skips(&self) -> Vec<Skip> {
         self.0.lock().latest.iter().cloned().collect()
     }

@@ -4,8 +4,10 @@
 //! time. Decoding it is the real work, and any number of workers decode pieces at once. A source
 //! that must wait for its input is cut on a thread of its own ([`pump`]).
 
+mod bookmark;
 mod columns;
 mod file;
+mod findings;
 mod format;
 mod inserted;
 mod journal;
@@ -13,25 +15,33 @@ mod kafka;
 mod paced;
 mod partitions;
 mod pump;
+mod staging;
 mod tpcds;
 mod watermark;
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::datatypes::SchemaRef;
 
 use crate::catalog::{Connector, Decoding, Relation, SinkOptions, SourceOptions};
+use crate::catalog::{OnError, SinkTarget};
 use crate::change::ChangeBatch;
 use crate::error::Result;
 use crate::sql::Name;
+use crate::state::{Account, Keeping, Snapshot};
+pub use bookmark::{Bookmark, SavedPath};
 use columns::Wanted;
-pub use file::{FileWriter, reserve_standard_input};
+pub use file::{FileWriter, TableFiles, new_token, reserve_standard_input};
+pub use findings::Findings;
 pub use format::{CsvWriter, JsonWriter};
 pub use inserted::InsertedClock;
 pub use journal::Journal;
 use journal::Rejects;
+pub use partitions::SavedClock;
 pub use pump::{Tether, spawn_thread};
+pub use staging::{Pieces, Publisher, Staging};
 pub use tpcds::TABLES as TPCDS_TABLES;
 pub use watermark::{Standing, StreamClock, Watermarks};
 
@@ -46,6 +56,11 @@ pub trait Source: Send {
     /// A source that can be idle has one.
     fn tether(&self) -> Option<Arc<Tether>> {
         None
+    }
+
+    /// Where to go on from, after the pieces that it has given.
+    fn bookmark(&self) -> Bookmark {
+        Bookmark::default()
     }
 }
 
@@ -75,8 +90,13 @@ pub trait Writer: Send {
     /// Does what time alone makes due. Tells whether anything written is not yet safe.
     fn tend(&mut self) -> Result<bool>;
 
-    /// Returns once readers can see all that was written.
+    /// Returns once readers can see all that was written or, if it stages its output, once that is staged.
     fn flush(&mut self, gives_up: GivesUp) -> Result<()>;
+
+    /// State of its own that a checkpoint must save. It is captured after a flush.
+    fn state(&self) -> Option<Arc<dyn Keeping>> {
+        None
+    }
 }
 
 /// What one query wants of one source.
@@ -88,6 +108,38 @@ struct Request {
     rejects: Rejects,
     journal: Arc<Journal>,
     clock: Option<StreamClock>,
+    /// If bookmarks will be saved, what their paths are relative to.
+    base: Option<PathBuf>,
+}
+
+impl Request {
+    fn new(relation: &Relation, columns: &[usize], on_error: &OnError, journal: &Arc<Journal>) -> Result<Self> {
+        Ok(Self {
+            schema: relation.schema.clone(),
+            wanted: Wanted::new(&relation.schema, &relation.primary_key, columns)?,
+            decoding: relation.source().and_then(SourceOptions::decoding).cloned().unwrap_or_default(),
+            rejects: Rejects::new(on_error, journal)?,
+            journal: journal.clone(),
+            clock: None,
+            base: None,
+        })
+    }
+
+    fn base(&self) -> &Path {
+        self.base.as_deref().unwrap_or(Path::new(""))
+    }
+}
+
+/// How one query reads a source.
+pub struct Opening<'a> {
+    pub columns: &'a [usize],
+    /// If not, a source with no end is read to where it now ends.
+    pub continuous: bool,
+    pub journal: &'a Arc<Journal>,
+    pub clock: Option<StreamClock>,
+    /// If bookmarks will be saved, what their paths are relative to.
+    pub base: Option<&'a Path>,
+    pub from: Option<Bookmark>,
 }
 
 /// Checks a source against its declared columns, or infers them. Warnings go to `journal`.
@@ -106,50 +158,69 @@ pub fn resolve(
     }
 }
 
-/// Starts reading the given columns of a relation. Unless the query is `continuous`, a source with no
-/// end is read to where it now ends.
-pub fn open(
-    relation: &Relation,
-    options: &SourceOptions,
-    columns: &[usize],
-    continuous: bool,
-    journal: &Arc<Journal>,
-    clock: Option<StreamClock>,
-) -> Result<Box<dyn Source>> {
-    let event_time = clock.as_ref().map(|clock| clock.rule.column);
-    let request = Request {
-        schema: relation.schema.clone(),
-        wanted: Wanted { event_time, ..Wanted::new(&relation.schema, &relation.primary_key, columns)? },
-        decoding: options.decoding().cloned().unwrap_or_default(),
-        rejects: Rejects::new(&options.on_error, journal)?,
-        journal: journal.clone(),
+pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> Result<Box<dyn Source>> {
+    let Opening { columns, continuous, journal, clock, base, mut from } = opening;
+    let mut request = Request {
         clock: clock.clone(),
+        base: base.map(Path::to_owned),
+        ..Request::new(relation, columns, &options.on_error, journal)?
     };
+    request.wanted.event_time = clock.as_ref().map(|clock| clock.rule.column);
+    let held_back = from.as_mut().and_then(|from| from.held_back.take());
     let source = match &options.connector {
-        Connector::Tpcds(tpcds) => tpcds::open(tpcds, request)?,
-        Connector::File(file) => file::open(file, &options.on_error, continuous, request)?,
-        Connector::Kafka(kafka) => kafka::open(kafka, continuous, request)?,
+        Connector::Tpcds(tpcds) => tpcds::open(tpcds, request, from.map_or(0, |from| from.runs))?,
+        Connector::File(file) => file::open(file, &options.on_error, continuous, request, from)?,
+        Connector::Kafka(kafka) => kafka::open(kafka, continuous, request, from.and_then(|from| from.topic))?,
     };
     Ok(match options.rate {
-        Some(rate) => Box::new(paced::Paced::new(source, rate, clock)),
+        Some(rate) => Box::new(paced::Paced::new(source, rate, clock, held_back)),
         None => source,
     })
 }
 
-/// The writer of a sink whose rows have this schema. A blackhole has none.
-pub fn create_writer(
-    options: &SinkOptions,
-    schema: &SchemaRef,
-    retracts: bool,
-    journal: &Arc<Journal>,
-) -> Result<Option<Box<dyn Writer>>> {
-    Ok(match options {
-        SinkOptions::Blackhole => None,
-        SinkOptions::Folder { path, encoding, roll_bytes, roll_interval } => {
-            Some(Box::new(file::FolderWriter::create(path, encoding, (*roll_bytes, *roll_interval), schema, retracts)?))
-        }
-        SinkOptions::Kafka { topic, format, key } => {
-            Some(Box::new(kafka::TopicWriter::create(topic, *format, key, schema, retracts, journal)?))
+/// How one sink is written.
+pub struct Writing<'a> {
+    pub schema: &'a SchemaRef,
+    pub retracts: bool,
+    pub account: &'a Account,
+    pub journal: &'a Arc<Journal>,
+    /// If it is written exactly once.
+    pub staging: Option<&'a Arc<Staging>>,
+    /// A sink that resumes waits for its cluster, where a new one is refused without it.
+    pub is_resumed: bool,
+}
+
+/// A blackhole has none.
+pub fn create_writer(options: &SinkOptions, writing: &Writing) -> Result<Option<Box<dyn Writer>>> {
+    Ok(match &options.target {
+        SinkTarget::Blackhole => None,
+        SinkTarget::Folder(folder) => Some(Box::new(file::FolderWriter::create(folder, writing)?)),
+        SinkTarget::Kafka { topic, format, key } => {
+            Some(Box::new(kafka::TopicWriter::create(topic, *format, key, writing)?))
         }
     })
+}
+
+pub fn create_publisher(
+    options: &SinkOptions,
+    staging: &Arc<Staging>,
+    journal: &Arc<Journal>,
+) -> Option<Box<dyn Publisher>> {
+    match &options.target {
+        SinkTarget::Blackhole => None,
+        SinkTarget::Folder(folder) => Some(Box::new(file::StagedFiles::new(folder, staging))),
+        SinkTarget::Kafka { topic, .. } => Some(Box::new(kafka::Transactions::new(topic, staging, journal))),
+    }
+}
+
+/// The rows of a table or a view that is too large to copy at once.
+impl Source for Snapshot {
+    fn next(&mut self) -> Result<Next> {
+        let Some(changes) = Iterator::next(self).transpose()? else { return Ok(Next::End) };
+        Ok(Next::Piece(Piece { rows: changes.len(), bytes: changes.bytes(), decode: Box::new(|| Ok(changes)) }))
+    }
+
+    fn progress(&self) -> f64 {
+        Snapshot::progress(self)
+    }
 }

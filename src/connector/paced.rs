@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::Bookmark;
 use super::{Next, Piece, Source, StreamClock, Tether};
 use crate::change::ChangeBatch;
 use crate::error::Result;
@@ -23,8 +24,13 @@ pub(super) struct Paced {
 }
 
 impl Paced {
-    pub(super) fn new(source: Box<dyn Source>, rate: u64, clock: Option<StreamClock>) -> Self {
-        Self { source, row_seconds: 1.0 / rate as f64, decoded: None, due: None, progress: 0.0, clock }
+    pub(super) fn new(
+        source: Box<dyn Source>,
+        rate: u64,
+        clock: Option<StreamClock>,
+        decoded: Option<ChangeBatch>,
+    ) -> Self {
+        Self { source, row_seconds: 1.0 / rate as f64, decoded, due: None, progress: 0.0, clock }
     }
 
     fn time_for(&self, rows: usize) -> Duration {
@@ -57,6 +63,10 @@ impl Source for Paced {
         let given = waiting.slice(0, rows);
         self.clock.iter().for_each(|clock| clock.release(&given, self.decoded.is_none()));
         Ok(Next::Piece(Piece { rows, bytes: given.bytes(), decode: Box::new(|| Ok(given)) }))
+    }
+
+    fn bookmark(&self) -> Bookmark {
+        Bookmark { held_back: self.decoded.clone(), ..self.source.bookmark() }
     }
 
     fn tether(&self) -> Option<Arc<Tether>> {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use crate::catalog::EventTime;
 use crate::time::{self, BEGINNING, Reading, Time};
 
@@ -70,6 +72,15 @@ impl Partition {
     }
 }
 
+/// A stream's time, as a checkpoint saves it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SavedClock {
+    reading: Reading,
+    pub(super) ceiling: Option<Reading>,
+    /// The start, the latest and the previous time of each partition that holds the watermark.
+    partitions: BTreeMap<PartitionId, [Time; 3]>,
+}
+
 pub(super) struct Partitions {
     rule: EventTime,
     open: BTreeMap<PartitionId, Partition>,
@@ -84,6 +95,33 @@ impl Partitions {
     pub(super) fn new(rule: EventTime) -> Self {
         let (open, reading, heard) = (BTreeMap::new(), Reading::default(), Instant::now());
         Self { rule, open, reading, heard, is_idle: false, has_ended: false, is_frozen: false }
+    }
+
+    pub(super) fn save(&self, ceiling: Option<Reading>) -> SavedClock {
+        let partitions = self.open.iter().map(|(&id, own)| (id, [own.start, own.latest, own.previous])).collect();
+        SavedClock { reading: self.reading, ceiling, partitions }
+    }
+
+    /// Each partition holds the watermark where it did, until its source names it again or ends it.
+    pub(super) fn restore(&mut self, saved: &SavedClock) {
+        let partition = |(&id, &[start, latest, previous]): (&PartitionId, &[Time; 3])| {
+            (
+                id,
+                Partition {
+                    name: "what it had read".into(),
+                    start,
+                    latest,
+                    previous,
+                    activity: Activity::Behind,
+                    heard: self.heard,
+                },
+            )
+        };
+        (self.reading, self.open) = (saved.reading, saved.partitions.iter().map(partition).collect());
+    }
+
+    pub(super) fn ids(&self) -> Vec<PartitionId> {
+        self.open.keys().copied().collect()
     }
 
     pub(super) fn reading(&self) -> Reading {
@@ -124,8 +162,12 @@ impl Partitions {
         };
         match signal {
             Signal::Added { id, name, start, at } => {
-                let (latest, previous, activity) = (BEGINNING, BEGINNING, Activity::Behind);
-                self.open.insert(id, Partition { name, start, latest, previous, activity, heard: at });
+                let [start, latest, previous] = self
+                    .open
+                    .get(&id)
+                    .map_or([start, BEGINNING, BEGINNING], |known| [known.start, known.latest, known.previous]);
+                self.open
+                    .insert(id, Partition { name, start, latest, previous, activity: Activity::Behind, heard: at });
                 (self.heard, self.is_idle) = (at, false);
             }
             Signal::AtEnd(id, at) => self.open.get_mut(&id).into_iter().for_each(|partition| rest(partition, at)),

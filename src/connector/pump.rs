@@ -12,6 +12,7 @@ use std::time::Duration;
 use flume::TryRecvError;
 use parking_lot::{Condvar, Mutex};
 
+use super::Bookmark;
 use super::{Next, Piece, Source};
 use crate::error::{Error, Result};
 
@@ -74,9 +75,13 @@ impl Tether {
     }
 }
 
+/// Moves the bookmark, once the query has taken all that came before.
+type Edit = Box<dyn FnOnce(&mut Bookmark) + Send>;
+
 enum Message {
     /// With the source's progress after it.
-    Piece(Piece, f64),
+    Piece(Piece, f64, Edit),
+    Edit(Edit),
     Answer(u64),
     End(Result<()>),
 }
@@ -96,8 +101,17 @@ impl Outbox {
         Ok(())
     }
 
-    pub(super) fn send(&self, piece: Piece, progress: f64) -> Result<()> {
-        self.post(Message::Piece(piece, progress))
+    pub(super) fn send(
+        &self,
+        piece: Piece,
+        progress: f64,
+        edit: impl FnOnce(&mut Bookmark) + Send + 'static,
+    ) -> Result<()> {
+        self.post(Message::Piece(piece, progress, Box::new(edit)))
+    }
+
+    pub(super) fn edit(&self, edit: impl FnOnce(&mut Bookmark) + Send + 'static) -> Result<()> {
+        self.post(Message::Edit(Box::new(edit)))
     }
 
     pub(super) fn answer(&self, question: u64) -> Result<()> {
@@ -108,6 +122,7 @@ impl Outbox {
 /// `work` must return soon after its tether is closed.
 pub(super) fn spawn(
     is_endless: bool,
+    bookmark: Bookmark,
     work: impl FnOnce(&Outbox) -> Result<()> + Send + 'static,
 ) -> Result<Box<dyn Source>> {
     let (sender, messages) = flume::bounded(PIECES_AHEAD);
@@ -117,7 +132,7 @@ pub(super) fn spawn(
         let outcome = catch_unwind(AssertUnwindSafe(|| work(&outbox)));
         let _ = outbox.post(Message::End(outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))));
     })?;
-    Ok(Box::new(Pumped { messages, tether, progress: 0.0 }))
+    Ok(Box::new(Pumped { messages, tether, progress: 0.0, bookmark }))
 }
 
 pub fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
@@ -129,6 +144,7 @@ struct Pumped {
     messages: flume::Receiver<Message>,
     tether: Arc<Tether>,
     progress: f64,
+    bookmark: Bookmark,
 }
 
 impl Source for Pumped {
@@ -136,7 +152,9 @@ impl Source for Pumped {
         self.tether.has_news.store(false, SeqCst);
         loop {
             match self.messages.try_recv() {
-                Ok(Message::Piece(piece, progress)) => {
+                Ok(Message::Edit(edit)) => edit(&mut self.bookmark),
+                Ok(Message::Piece(piece, progress, edit)) => {
+                    edit(&mut self.bookmark);
                     self.progress = progress.min(0.999);
                     return Ok(Next::Piece(piece));
                 }
@@ -150,6 +168,10 @@ impl Source for Pumped {
 
     fn progress(&self) -> f64 {
         self.progress
+    }
+
+    fn bookmark(&self) -> Bookmark {
+        self.bookmark.clone()
     }
 
     fn tether(&self) -> Option<Arc<Tether>> {

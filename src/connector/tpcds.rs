@@ -15,6 +15,7 @@ use rand::{Rng, SeedableRng};
 use tpcdsgen::config::{Session, SessionBuilder, Table};
 use tpcdsgen_arrow as generators;
 
+use super::Bookmark;
 use super::columns::{field_names, find_fields, resolve_typed};
 use super::format::JsonWriter;
 use super::journal::Reject;
@@ -86,13 +87,12 @@ fn generator(name: &str) -> Result<&'static Generator> {
 }
 
 pub(super) fn resolve(name: &str, options: &mut TpcdsOptions, declared: Option<SchemaRef>) -> Result<SchemaRef> {
-    if options.table.is_empty() {
-        name.clone_into(&mut options.table);
-    }
+    options.default_to(name);
     resolve_typed(&(generator(&options.table)?.schema)(), declared, &options.table)
 }
 
-pub(super) fn open(options: &TpcdsOptions, request: Request) -> Result<Box<dyn Source>> {
+/// Goes on after the runs that were `given`.
+pub(super) fn open(options: &TpcdsOptions, request: Request, given: u64) -> Result<Box<dyn Source>> {
     let generator = generator(&options.table)?;
     let session = SessionBuilder::new()
         .with_scale_factor(options.scale)
@@ -106,6 +106,8 @@ pub(super) fn open(options: &TpcdsOptions, request: Request) -> Result<Box<dyn S
     let coprime = |stride: &u64| greatest_common_divisor(*stride, runs) == 1;
     let stride = ((runs as f64 * 0.618) as u64..).find(coprime).filter(|_| options.shuffle).unwrap_or(1);
     let first_run = if options.shuffle { dice.random_range(0..runs.max(1)) } else { 0 };
+    let next_run = ((u128::from(first_run) + u128::from(given) * u128::from(stride)) % u128::from(runs.max(1))) as u64;
+    (0..given.div_ceil(RUNS_IN_PIECE)).for_each(|_| _ = dice.random::<u64>());
     let partition =
         request.clock.as_ref().map(|clock| clock.add_partition(0, generator.name.into(), crate::time::BEGINNING));
     let table = Arc::new(Generated { generator, session, fields, request });
@@ -114,8 +116,8 @@ pub(super) fn open(options: &TpcdsOptions, request: Request) -> Result<Box<dyn S
         rows,
         runs,
         stride,
-        next_run: first_run,
-        given: 0,
+        next_run,
+        given,
         dice: options.shuffle.then_some(dice),
         partition,
     }))
@@ -182,6 +184,10 @@ impl Source for TpcdsSource {
             )
         };
         Ok(Next::Piece(Piece { rows, bytes: 0, decode: Box::new(decode) }))
+    }
+
+    fn bookmark(&self) -> Bookmark {
+        Bookmark { runs: self.given, ..Bookmark::default() }
     }
 
     fn progress(&self) -> f64 {

@@ -13,6 +13,7 @@ use std::time::Instant;
 use arrow::array::BooleanArray;
 use parking_lot::{Condvar, Mutex};
 
+use super::SavedClock;
 use super::partitions::{PartitionId, Partitions, Signal};
 use crate::catalog::{EventTime, Relation};
 use crate::change::ChangeBatch;
@@ -79,6 +80,15 @@ impl Watermarks {
         });
         let is_keyed = !relation.primary_key.is_empty();
         Some(StreamClock { watermarks: self.clone(), stream: streams.len() - 1, rule, column, is_keyed })
+    }
+
+    /// A source's time, between epochs.
+    pub fn save(&self, source: usize) -> Option<SavedClock> {
+        self.streams
+            .lock()
+            .iter()
+            .find(|stream| stream.source == source)
+            .map(|stream| stream.partitions.save(stream.ceiling))
     }
 
     pub fn on_change(&self, wake: impl Fn() + Send + Sync + 'static) {
@@ -196,7 +206,23 @@ pub struct StreamClock {
 }
 
 impl StreamClock {
-    /// A partition holds the watermark from now on. No row of it is earlier than `start`, less the delay.
+    /// Before its source is opened.
+    pub fn restore(&self, saved: &SavedClock) {
+        let stream = &mut self.watermarks.streams.lock()[self.stream];
+        stream.partitions.restore(saved);
+        stream.ceiling = saved.ceiling;
+    }
+
+    /// Ends the restored partitions that are no more.
+    pub(super) fn retain_partitions(&self, is_kept: impl Fn(PartitionId) -> bool) {
+        let open = self.watermarks.streams.lock()[self.stream].partitions.ids();
+        open.into_iter()
+            .filter(|&id| !is_kept(id))
+            .for_each(|id| self.watermarks.signal(self.stream, Signal::Ended(id)));
+    }
+
+    /// A partition holds the watermark from now on. No row of it is earlier than `start`, less the delay. One that is
+    /// there already only gets the name.
     pub(super) fn add_partition(&self, id: PartitionId, name: String, start: Time) -> Partition {
         self.watermarks.signal(self.stream, Signal::Added { id, name, start, at: Instant::now() });
         Partition { clock: self.clone(), id }
@@ -230,7 +256,7 @@ impl StreamClock {
 #[derive(Clone)]
 pub(super) struct Partition {
     clock: StreamClock,
-    id: PartitionId,
+    pub id: PartitionId,
 }
 
 impl Partition {

@@ -6,58 +6,101 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use sqlparser::ast;
 
 use super::Session;
+use super::background::{Made, Sink};
+use super::durable::{Keeper, Record, Removal};
+use super::launch::Course;
 use super::registry::Entry;
 use crate::catalog::Timing;
 use crate::catalog::{Connector, Metadata, Origin, Relation, SinkOptions, SourceOptions};
 use crate::connector;
+use crate::connector::{Findings, Pieces};
 use crate::error::{Error, Result};
 use crate::planner::{self, Audience, Plan};
-use crate::runtime::{Destination, Feed, Query, Status};
+use crate::runtime::{Feed, Query, Status};
 use crate::sql::{self, ColumnDefinition, Definition, Kind, Name};
 
 impl Session {
-    pub(super) fn create(&mut self, name: &Name, if_not_exists: bool, definition: Definition) -> Result<String> {
+    /// `sql` is the whole statement.
+    pub(super) fn create(
+        &mut self,
+        name: &Name,
+        if_not_exists: bool,
+        definition: Definition,
+        sql: &str,
+    ) -> Result<String> {
         if name.text.is_empty() || name.text.starts_with("plait.") {
             return Err(Error::new(format!("`{name}` cannot be a name")).at(name.span));
         }
         let existing = self.shared.registry.lock().find(&name.text).map(|entry| entry.relation.kind);
-        match existing {
-            Some(kind) if if_not_exists => return Ok(format!("{kind} {name} exists already")),
+        let (kind, outcome) = match existing {
+            Some(kind) if if_not_exists => (kind, format!("{kind} {name} exists already")),
             Some(kind) => return Err(exists_already(kind, name)),
-            None => {}
-        }
-        let entry = match definition {
-            Definition::Input(input) => self.define_input(name, input)?,
-            Definition::TableAs(query) => self.define_table_as(name, &query)?,
+            None => self.define(name, definition, sql).map(|kind| (kind, format!("created {kind} {name}")))?,
+        };
+        self.sinks.extend((kind == Kind::Sink).then(|| name.text.clone()));
+        Ok(outcome)
+    }
+
+    fn define(&self, name: &Name, definition: Definition, sql: &str) -> Result<Kind> {
+        self.shared.keeper.iter().try_for_each(|_| refuse_secrets(&definition))?;
+        let (resolver, token) = (self.resolver(), connector::new_token());
+        let in_background = |sink: Option<&Sink>, query| {
+            let plan = planner::plan_query(query, Audience::Background, &resolver, &self.settings)?;
+            self.start_in_background(
+                name,
+                sink,
+                plan,
+                if self.shared.keeper.is_some() { Course::Saved } else { Course::Unsaved },
+            )
+        };
+        let sql = Some(sql).filter(|_| !matches!(definition, Definition::TableAs(_)));
+        let made = match definition {
+            Definition::Input(input) => Made::from(self.define_input(name, input, None)?),
+            Definition::TableAs(query) => self.define_table_as(name, &query)?.into(),
             Definition::View(query) => {
                 let plan = self.plan(&query, Audience::Client)?;
                 Entry { relation: of_plan(name, Kind::View, &plan, Origin::Inlined(query))?, feed: None, query: None }
+                    .into()
             }
-            Definition::MaterializedView(query) => self.start_in_background(name, None, &query)?,
-            Definition::Sink { options, query } => {
-                self.start_in_background(name, Some(&SinkOptions::parse(&options)?), &query)?
+            Definition::MaterializedView(ref query) => in_background(None, query)?,
+            Definition::Sink { options, ref query } => {
+                let options = SinkOptions::parse(&options, &self.base)?;
+                in_background(Some(&Sink { options: &options, token: &token, pieces: Pieces::default() }), query)?
             }
         };
-        self.register(name, &entry).inspect_err(|_| retire(&entry))?;
-        self.sinks.extend((entry.relation.kind == Kind::Sink).then(|| name.text.clone()));
+        let entry = made.entry.clone();
+        let record = |keeper: &Keeper| {
+            Record::new(&entry.relation, sql, self, resolver.answers.into_inner(), token, keeper.folder.path())
+        };
+        self.register(name, made, record)?;
         entry.query.iter().try_for_each(|query| self.watcher.wait(query, Query::has_settled_in))?;
-        Ok(format!("created {} {name}", entry.relation.kind))
+        Ok(entry.relation.kind)
     }
 
     /// Another session may have taken the name, or dropped an input, since they were looked up.
-    fn register(&self, name: &Name, entry: &Entry) -> Result<()> {
-        let mut registry = self.shared.registry.lock();
-        if let Some(other) = registry.find(&name.text) {
-            return Err(exists_already(other.relation.kind, name));
-        }
-        if let Some(gone) = entry.relation.depends_on.iter().find(|read| registry.find(read).is_none()) {
-            return Err(Error::new(format!("`{gone}` was dropped")));
-        }
-        registry.entries.push(entry.clone());
-        Ok(())
+    fn register(&self, name: &Name, mut made: Made, record: impl FnOnce(&Keeper) -> Record) -> Result<()> {
+        let (entry, _pause) = (made.entry.clone(), made.pause.take());
+        let register = || {
+            let _defining = self.shared.defining.enter(&self.watcher)?;
+            let registry = self.shared.registry.lock();
+            if let Some(other) = registry.find(&name.text) {
+                return Err(exists_already(other.relation.kind, name));
+            }
+            if let Some(gone) = entry.relation.depends_on.iter().find(|read| registry.find(read).is_none()) {
+                return Err(Error::new(format!("`{gone}` was dropped")));
+            }
+            drop(registry);
+            if let Some(keeper) = &self.shared.keeper {
+                keeper.add(record(keeper), made, &self.settings, &|| self.watcher.interrupt.is_set())?;
+            }
+            self.shared.registry.lock().entries.push(entry.clone());
+            Ok(())
+        };
+        register().inspect_err(|_| retire(&entry))
     }
 
-    fn define_input(&mut self, name: &Name, input: sql::Input) -> Result<Entry> {
+    /// With `findings`, its source is not looked at.
+    pub(super) fn define_input(&self, name: &Name, input: sql::Input, findings: Option<&Findings>) -> Result<Entry> {
         let sql::Input { kind, columns, primary_key: key, watermark, mut options } = input;
         let (columns, key, mut timing) = (&columns[..], &key[..], Timing::take(&mut options, watermark.is_some())?);
         let declared = (!columns.is_empty()).then(|| self.declared_schema(columns)).transpose()?;
@@ -70,7 +113,11 @@ impl Session {
                 return Err(error.help("list its columns, or add WITH (path = '...')"));
             }
             (declared, Some(mut source)) => {
-                let schema = connector::resolve(&name.text, &mut source, declared, key, &self.new_journal())?;
+                source.rebase(&self.base);
+                let schema = match findings {
+                    Some(findings) => findings.apply(&name.text, &mut source, declared.is_none()),
+                    None => connector::resolve(&name.text, &mut source, declared, key, &self.new_journal())?,
+                };
                 if key.is_empty()
                     && source.is_debezium()
                     && matches!(&source.connector, Connector::Kafka(kafka) if !kafka.metadata.is_empty())
@@ -89,7 +136,7 @@ impl Session {
                 return Err(error.at(watermark.column.span).help("use CREATE STREAM"));
             }
             rule.column = event_time_column(&watermark.column, &schema)?;
-            let delay = watermark.delay.as_ref().map_or(Ok(0), |delay| planner::plan_delay(delay, self));
+            let delay = watermark.delay.as_ref().map_or(Ok(0), |delay| planner::plan_delay(delay, &self.resolver()));
             rule.delay = delay.map_err(|error| error.at(watermark.column.span))?;
         }
         let is_required =
@@ -99,7 +146,9 @@ impl Session {
         };
         let schema = Arc::new(Schema::new(schema.fields().iter().enumerate().map(field).collect::<Vec<_>>()));
         let feed = match (&origin, kind) {
-            (Origin::Statements, Kind::Table) => Some(Feed::keeping(&name.text, &schema, true, &primary_key)?),
+            (Origin::Statements, Kind::Table) => {
+                Some(Feed::keeping(&name.text, &schema, true, &primary_key, &self.shared.memory.open_account())?)
+            }
             (Origin::Statements, _) => Some(Feed::stream(&name.text)),
             _ => None,
         };
@@ -113,7 +162,7 @@ impl Session {
             if fields.iter().any(|field| *field.name() == name.text) {
                 return Err(Error::new(format!("the column `{name}` is declared twice")).at(name.span));
             }
-            let data_type = planner::plan_type(data_type, self).map_err(|error| error.at(name.span))?;
+            let data_type = planner::plan_type(data_type, &self.resolver()).map_err(|error| error.at(name.span))?;
             fields.push(Field::new(&name.text, data_type, !not_null));
         }
         Ok(Arc::new(Schema::new(fields)))
@@ -129,34 +178,28 @@ impl Session {
             )
         };
         let schema = crate::types::schema_of(plan.schema.fields().iter().map(typed));
-        let relation = Relation::plain(&name.text, Kind::Table, schema, Origin::Statements);
-        let feed = Feed::keeping(&name.text, &relation.schema, true, &[])?;
-        let rows = super::modify::conform(&self.collect(plan)?, &relation)?;
-        crate::runtime::Commit::prepare(0, vec![(feed.clone(), crate::state::net_batches(&rows)?)])?.apply()?;
-        Ok(Entry { relation: Arc::new(relation), feed: Some(feed), query: None })
+        let entry = self.empty_table(&name.text, schema)?;
+        let rows = crate::state::net_batches(&super::modify::conform(&self.collect(plan)?, &entry.relation)?)?;
+        entry
+            .feed
+            .iter()
+            .filter_map(|feed| feed.store())
+            .try_for_each(|store| store.apply_netted(rows.clone()).and_then(|()| store.account().check()))?;
+        Ok(entry)
     }
 
-    /// A sink, if it has a sink's options, and otherwise a materialized view.
-    fn start_in_background(&self, name: &Name, sink: Option<&SinkOptions>, query: &ast::Query) -> Result<Entry> {
-        let (kind, journal) = (if sink.is_some() { Kind::Sink } else { Kind::MaterializedView }, Arc::default());
-        let plan = self.plan(query, Audience::Background)?;
-        let relation = of_plan(
-            name,
-            kind,
-            &plan,
-            Origin::Maintained { retracts: plan.retracts(), grows: plan.nodes.last().is_some_and(|root| root.grows) },
-        )?;
-        let feed =
-            (kind != Kind::Sink).then(|| Feed::keeping(&name.text, &plan.schema, plan.retracts(), &[])).transpose()?;
-        let writer =
-            sink.map_or(Ok(None), |sink| connector::create_writer(sink, &plan.schema, plan.retracts(), &journal))?;
-        let query =
-            self.start(plan, feed.clone().map_or(Destination::Blackhole, Destination::View), writer, journal)?;
-        Ok(Entry { relation, feed, query: Some(query) })
+    pub(super) fn empty_table(&self, name: &str, schema: SchemaRef) -> Result<Entry> {
+        let feed = Feed::keeping(name, &schema, true, &[], &self.shared.memory.open_account())?;
+        Ok(Entry {
+            relation: Arc::new(Relation::plain(name, Kind::Table, schema, Origin::Statements)),
+            feed: Some(feed),
+            query: None,
+        })
     }
 
     pub(super) fn drop_relation(&mut self, kind: Kind, name: &Name, if_exists: bool, cascade: bool) -> Result<String> {
-        let mut registry = self.shared.registry.lock();
+        let defining = self.shared.defining.enter(&self.watcher)?;
+        let registry = self.shared.registry.lock();
         if if_exists && registry.find(&name.text).is_none() {
             return Ok(format!("there is no {kind} {name}"));
         }
@@ -170,14 +213,17 @@ impl Session {
             let error = Error::new(format!("`{name}` is read by {}", dependents.join(", "))).at(name.span);
             return Err(error.help("drop those first, or add CASCADE"));
         }
-        let is_dropped =
-            |entry: &mut Entry| entry.relation.name == name.text || dependents.contains(&entry.relation.name);
-        let dropped: Vec<Entry> = registry.entries.extract_if(.., is_dropped).collect();
         drop(registry);
+        let is_dropped = |entry: &Entry| entry.relation.name == name.text || dependents.contains(&entry.relation.name);
+        let removal = self.shared.keeper.as_ref().map(|keeper| keeper.remove(&is_dropped)).transpose()?;
+        let dropped: Vec<Entry> =
+            self.shared.registry.lock().entries.extract_if(.., |entry| is_dropped(entry)).collect();
+        drop(defining);
         dropped.iter().rev().for_each(retire);
         for Entry { relation, query, .. } in &dropped {
             query.iter().try_for_each(|query| self.await_closing(&relation.name, query))?;
         }
+        removal.map_or(Ok(()), Removal::finish)?;
         let others = if dependents.is_empty() { String::new() } else { format!(", and {}", dependents.join(", ")) };
         Ok(format!("dropped {found} {name}{others}"))
     }
@@ -208,6 +254,19 @@ fn note_column(column: &ColumnDefinition, mut source: Option<&mut SourceOptions>
     Ok(())
 }
 
+/// A definition is saved as it was written.
+fn refuse_secrets(definition: &Definition) -> Result<()> {
+    let (Definition::Input(sql::Input { options, .. }) | Definition::Sink { options, .. }) = definition else {
+        return Ok(());
+    };
+    let Some((key, _)) = options.iter().find(|(key, value)| crate::secrets::is_in_the_clear(&key.text, &value.text))
+    else {
+        return Ok(());
+    };
+    let error = Error::new(format!("`{key}` holds a secret, which would be saved in the data folder")).at(key.span);
+    Err(error.help("put the secret in an environment variable, and write ${NAME} in its place"))
+}
+
 fn retire(entry: &Entry) {
     entry.query.iter().for_each(|query| query.cancel());
     entry.feed.iter().for_each(|feed| feed.close(&Status::Cancelled));
@@ -225,7 +284,7 @@ fn check_names(schema: &Schema) -> Result<()> {
     }
 }
 
-fn of_plan(name: &Name, kind: Kind, plan: &Plan, origin: Origin) -> Result<Arc<Relation>> {
+pub(super) fn of_plan(name: &Name, kind: Kind, plan: &Plan, origin: Origin) -> Result<Arc<Relation>> {
     if kind != Kind::Sink {
         check_names(&plan.schema)?;
     }

@@ -9,28 +9,44 @@ use super::explain::unbounded_notice;
 use super::registry::Entry;
 use super::rows::Running;
 use super::{Session, system};
-use crate::catalog::{Origin, Relation, SourceOptions};
+use crate::catalog::{Origin, Relation};
 use crate::change::ChangeBatch;
 use crate::connector::{self, InsertedClock, Journal, Watermarks, Writer};
+use crate::connector::{Bookmark, Opening, SavedClock};
 use crate::error::{Error, Explained, Result};
-use crate::planner::{self, Audience, Plan, Resolver, Source};
+use crate::planner::{self, Audience, Plan, Source};
 use crate::runtime::{Destination, Input, Launch, Query};
+use crate::runtime::{Feed, Pause};
 use crate::sql::{Kind, Name, Select};
+use crate::state::Account;
 use crate::state::net_batches;
 use crate::types::{batch_of, cast, nullable};
 
-impl Resolver for Session {
-    fn relation(&self, name: &Name) -> Result<Arc<Relation>> {
-        system::relation(&name.text).map_or_else(|| Ok(self.entry(name)?.relation), Ok)
-    }
+/// What a query is started with, besides its plan.
+pub(super) struct Start {
+    pub destination: Destination,
+    /// It takes the place of the destination.
+    pub writer: Option<Box<dyn Writer>>,
+    pub journal: Arc<Journal>,
+    pub account: Account,
+    pub course: Course,
+}
 
-    fn file(&self, path: &Name) -> Result<Arc<Relation>> {
-        let mut options = SourceOptions::for_path(path)?;
-        let schema = connector::resolve(&path.text, &mut options, None, &[], &self.new_journal())?;
-        let name = path.text.rsplit('/').next().unwrap_or_default().to_owned();
-        let origin = Origin::External(Box::new(options));
-        Ok(Arc::new(Relation::plain(&name, Kind::Stream, schema, origin)))
-    }
+/// What checkpoints have to do with a query.
+pub(super) enum Course {
+    Unsaved,
+    Saved,
+    /// By source, its bookmark and its clock.
+    Resumed(Vec<(Option<Bookmark>, Option<SavedClock>)>),
+    /// It is resumed only to be stopped, and opens no source.
+    Over,
+}
+
+/// What all of a query's sources are opened with.
+struct Opener<'a> {
+    start: &'a Start,
+    watermarks: Arc<Watermarks>,
+    continuous: bool,
 }
 
 impl Session {
@@ -39,7 +55,7 @@ impl Session {
     }
 
     pub(super) fn plan(&self, query: &sqlparser::ast::Query, audience: Audience) -> Result<Plan> {
-        planner::plan_query(query, audience, self, &self.settings)
+        planner::plan_query(query, audience, &self.resolver(), &self.settings)
     }
 
     pub(super) fn plan_select(&self, select: &Select) -> Result<Plan> {
@@ -48,12 +64,7 @@ impl Session {
 
     pub(super) fn start_for_client(&self, plan: Plan) -> Result<Running> {
         let (sender, events) = flume::unbounded();
-        Ok(Running::new(
-            self.start(plan, Destination::Client(sender), None, self.new_journal())?,
-            events,
-            &self.watcher,
-            &self.shared,
-        ))
+        Ok(Running::new(self.start_now(plan, Destination::Client(sender))?, events, &self.watcher, &self.shared))
     }
 
     /// The whole result of a query that must end.
@@ -63,27 +74,28 @@ impl Session {
             return Err(error.help("to follow a stream, use CREATE MATERIALIZED VIEW"));
         }
         let (limit, running) = (plan.row_limit.unwrap_or(u64::MAX), self.start_for_client(plan)?);
-        let (mut batches, mut rows) = (Vec::new(), 0);
+        let (mut batches, mut rows, held) = (Vec::new(), 0, running.query.account.hold(0));
         while let Some(changes) = if rows < limit { running.receive()? } else { None } {
             rows += changes.net_rows().unsigned_abs();
+            held.add(changes.bytes())?;
             batches.push(changes);
         }
         Ok(batches)
     }
 
-    /// A `writer` takes the place of the destination.
-    pub(super) fn start(
-        &self,
-        plan: Plan,
-        destination: Destination,
-        writer: Option<Box<dyn Writer>>,
-        journal: Arc<Journal>,
-    ) -> Result<Arc<Query>> {
+    /// Starts one of the session's own queries.
+    pub(super) fn start_now(&self, plan: Plan, destination: Destination) -> Result<Arc<Query>> {
+        let (journal, account) = (self.new_journal(), self.shared.memory.open_account());
+        Ok(self.start(plan, Start { destination, writer: None, journal, account, course: Course::Unsaved })?.0)
+    }
+
+    /// The query runs once its pause is dropped.
+    pub(super) fn start(&self, plan: Plan, start: Start) -> Result<(Arc<Query>, Pause)> {
         let is_fed = |source: &Source| matches!(source, Source::Relation { relation, .. } if matches!(relation.origin, Origin::Statements | Origin::Maintained { .. }));
-        unbounded_notice(&plan).into_iter().for_each(|notice| journal.warn(notice));
-        let watermarks = Arc::<Watermarks>::default();
-        let input =
-            |(number, source): (usize, &Source)| self.input((number, source), plan.continuous, &journal, &watermarks);
+        let is_resumed = matches!(start.course, Course::Resumed(_) | Course::Over);
+        unbounded_notice(&plan).filter(|_| !is_resumed).into_iter().for_each(|notice| start.journal.warn(notice));
+        let opener = Opener { start: &start, watermarks: Arc::default(), continuous: plan.continuous };
+        let input = |(number, source): (usize, &Source)| self.input(number, source, &opener);
         // Reaching a topic can take seconds, for which no commit should wait.
         let opened: Vec<Option<Input>> = plan
             .sources
@@ -98,30 +110,40 @@ impl Session {
             .zip(plan.sources.iter().enumerate())
             .map(|(opened, source)| opened.map_or_else(|| input(source), Ok))
             .collect::<Result<_>>()?;
-        let launch = Launch { plan, inputs, destination, journal, watermarks };
+        let (watermarks, Start { destination, writer, journal, account, course }) = (opener.watermarks, start);
+        let base = (!matches!(course, Course::Unsaved)).then(|| self.base.clone());
+        let launch = Launch { plan, inputs, destination, journal, watermarks, account, base, is_resumed };
         match writer {
             Some(writer) => self.shared.runtime.start_writing(launch, writer, &self.settings),
             None => self.shared.runtime.start(launch, &self.settings),
         }
     }
 
-    fn input(
-        &self,
-        (number, source): (usize, &Source),
-        continuous: bool,
-        journal: &Arc<Journal>,
-        watermarks: &Arc<Watermarks>,
-    ) -> Result<Input> {
+    fn input(&self, number: usize, source: &Source, opener: &Opener) -> Result<Input> {
+        let Start { journal, course, account, .. } = opener.start;
+        let saved = if let Course::Resumed(sources) = course { sources.get(number) } else { None };
         let (relation, columns, only_key) = match source {
-            Source::Values(changes) => return Ok(Input::Fixed(vec![changes.clone()])),
+            _ if matches!(course, Course::Over) => return Ok(Input::Fixed(Vec::new())),
+            Source::Values(changes) => {
+                return Ok(Input::Fixed(saved.is_none().then(|| changes.clone()).into_iter().collect()));
+            }
             Source::Relation { relation, columns, only_key, .. } => (relation, columns, only_key),
         };
-        let clock = watermarks.clock(number, relation, columns);
+        let clock = opener.watermarks.clock(number, relation, columns);
+        clock.iter().zip(saved.and_then(|(_, clock)| clock.as_ref())).for_each(|(clock, saved)| clock.restore(saved));
         match &relation.origin {
-            Origin::External(options) => Ok(Input::Reader {
-                source: connector::open(relation, options, columns, continuous, journal, clock)?,
-                is_table: relation.kind == Kind::Table,
-            }),
+            Origin::External(_) | Origin::System if matches!(saved, Some((None, _))) => Ok(Input::Fixed(Vec::new())),
+            Origin::External(options) => {
+                let (base, from) = (
+                    (!matches!(course, Course::Unsaved)).then_some(&*self.base),
+                    saved.and_then(|(from, _)| from.clone()),
+                );
+                let opening = Opening { columns, continuous: opener.continuous, journal, clock, base, from };
+                Ok(Input::Reader {
+                    source: connector::open(relation, options, opening)?,
+                    is_table: relation.kind == Kind::Table,
+                })
+            }
             Origin::System => {
                 let (queries, own) = (self.shared.registry.lock().queries(), self.journals.lock().clone());
                 Ok(Input::Fixed(vec![
@@ -132,23 +154,41 @@ impl Session {
                 let entry = self.shared.registry.lock().find(&relation.name).cloned();
                 let feed = entry.filter(|entry| Arc::ptr_eq(&entry.relation, relation)).and_then(|entry| entry.feed);
                 let feed = feed.ok_or_else(|| Error::new(format!("`{}` was dropped", relation.name)))?;
-                if continuous {
-                    let clock = clock.map(|clock| InsertedClock::new(&relation.name, clock, journal)).transpose()?;
-                    return Ok(Input::Subscription { feed, columns: columns.clone(), clock });
+                if !opener.continuous {
+                    return self.present_rows(&feed, relation, columns, only_key.as_deref(), account);
                 }
-                let mut rows = match only_key {
-                    Some(key) => feed.row_like(&row_with_key(relation, key)?, columns)?,
-                    None => feed.snapshot(columns)?,
-                };
-                if let Some(uncommitted) = self.transaction.as_ref().and_then(|open| open.changes_to(&feed)) {
-                    uncommitted
-                        .iter()
-                        .try_for_each(|changes| changes.project(columns).map(|changes| rows.push(changes)))?;
-                    rows = net_batches(&rows)?;
-                }
-                Ok(Input::Fixed(rows))
+                feed.check()?;
+                let clock = clock.map(|clock| InsertedClock::new(&relation.name, clock, journal)).transpose()?;
+                Ok(Input::Subscription { feed, columns: columns.clone(), clock, is_resumed: saved.is_some() })
             }
         }
+    }
+
+    /// A table's or a view's rows as this session now sees them.
+    fn present_rows(
+        &self,
+        feed: &Arc<Feed>,
+        relation: &Relation,
+        columns: &[usize],
+        only_key: Option<&[ScalarValue]>,
+        account: &Account,
+    ) -> Result<Input> {
+        let uncommitted = self.transaction.as_ref().and_then(|open| open.changes_to(feed));
+        let is_large = feed.store().is_some_and(|store| store.bytes() > account.memory().share(1));
+        let mut rows = match only_key {
+            Some(key) => feed.row_like(&row_with_key(relation, key)?, columns)?,
+            None => match feed.snapshot(columns)? {
+                Some(rows) if is_large && uncommitted.is_none() => {
+                    return Ok(Input::Reader { source: Box::new(rows), is_table: false });
+                }
+                rows => rows.map_or(Ok(Vec::new()), |rows| rows.collect_within(account))?,
+            },
+        };
+        if let Some(uncommitted) = uncommitted {
+            uncommitted.iter().try_for_each(|changes| changes.project(columns).map(|changes| rows.push(changes)))?;
+            rows = net_batches(&rows)?;
+        }
+        Ok(Input::Fixed(rows))
     }
 }
 

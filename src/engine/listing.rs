@@ -57,8 +57,8 @@ impl Session {
     }
 
     pub(super) fn describe(&self, name: &Name, is_file: bool) -> Result<RecordBatch> {
-        let relation =
-            if is_file { self.file(name) } else { self.relation(name) }.map_err(|error| error.at(name.span))?;
+        let relation = if is_file { self.resolver().file(name) } else { self.resolver().relation(name) }
+            .map_err(|error| error.at(name.span))?;
         let fields = || relation.schema.fields().iter();
         let constraint = |(at, field): (usize, &Arc<arrow::datatypes::Field>)| match relation.primary_key.contains(&at)
         {

@@ -1,13 +1,17 @@
 //! The public API, and the statements behind it.
 
+mod background;
+mod builder;
 mod copy;
 mod define;
+mod durable;
 mod explain;
 mod gate;
 mod launch;
 mod listing;
 mod modify;
 mod registry;
+mod resolver;
 mod rows;
 mod session;
 mod system;
@@ -20,8 +24,12 @@ use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::runtime::Runtime;
+use crate::state::Memory;
+pub use builder::EngineBuilder;
+pub(crate) use builder::MIN_MEMORY_LIMIT;
+use durable::Keeper;
 use gate::Gate;
 use registry::Registry;
 pub use rows::Rows;
@@ -42,33 +50,47 @@ pub struct Engine {
 
 struct Shared {
     runtime: Runtime,
+    workers: usize,
+    memory: Arc<Memory>,
+    /// If there is a data folder.
+    keeper: Option<Arc<Keeper>>,
     registry: Mutex<Registry>,
+    /// Held while a name is given or taken away.
+    defining: Arc<Gate>,
     /// Held by a statement that writes, or by a transaction from its first write to its end.
     writing: Arc<Gate>,
     /// Held until a commit shows in every view, so that no query starts from half of it.
     committing: Arc<Gate>,
+    /// The number of the last commit.
     commits: AtomicU64,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.keeper.iter().for_each(|keeper| _ = keeper.close());
+    }
 }
 
 impl Engine {
     /// Starts an engine with a worker for each core.
     pub fn new() -> Result<Self> {
-        Self::with_workers(std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS))
+        Self::builder().open()
     }
 
     /// Starts an engine with from 1 to 256 workers, which do all its decoding and computing.
     pub fn with_workers(workers: usize) -> Result<Self> {
-        if !(1..=MAX_WORKERS).contains(&workers) {
-            return Err(Error::new(format!("the number of workers must be from 1 to {MAX_WORKERS}")));
-        }
-        let shared = Shared {
-            runtime: Runtime::new(workers)?,
-            registry: Mutex::default(),
-            writing: Arc::default(),
-            committing: Arc::default(),
-            commits: AtomicU64::new(0),
-        };
-        Ok(Self { shared: Arc::new(shared) })
+        Self::builder().workers(workers).open()
+    }
+
+    /// For an engine with a data folder or a memory limit.
+    pub fn builder() -> EngineBuilder {
+        EngineBuilder::default()
+    }
+
+    /// If it has a data folder, takes a last checkpoint, after which views and sinks stand still and nothing can be
+    /// changed. Dropping the engine does the same, but cannot tell of a failure.
+    pub fn close(&self) -> Result<()> {
+        self.shared.keeper.as_ref().map_or(Ok(()), |keeper| keeper.close())
     }
 
     /// Opens a session, with the default settings.

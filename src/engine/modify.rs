@@ -36,7 +36,7 @@ impl Session {
         let listed = if listed.is_empty() { (0..fields.len()).collect() } else { listed };
         let given = target.relation.schema.project(&listed).explained()?;
         self.write(&target, "inserted", |session| {
-            let plan = planner::plan_rows(source, &given, session, &session.settings)?;
+            let plan = planner::plan_rows(source, &given, &session.resolver(), &session.settings)?;
             let widen = |changes: &ChangeBatch| {
                 let column = |at: usize| match listed.iter().position(|&other| other == at) {
                     Some(given) => changes.rows.column(given).clone(),

@@ -1,6 +1,7 @@
 //! Runs statements one after another.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use arrow::array::RecordBatch;
@@ -26,6 +27,8 @@ const JOURNALS_KEPT: usize = 32;
 pub struct Session {
     pub(super) shared: Arc<Shared>,
     pub(super) settings: Settings,
+    /// What relative paths are taken from. Without a data folder it is empty, and they stay relative.
+    pub(super) base: PathBuf,
     pub(super) transaction: Option<Transaction>,
     pub(super) watcher: Watcher,
     /// Of its latest statements that read a source.
@@ -44,6 +47,12 @@ pub(crate) enum Response {
     Done(String),
 }
 
+/// Runs what parses or plans. A panic in it is an error.
+pub(super) fn on_deep_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    stacker::grow(STATEMENT_STACK_BYTES, || catch_unwind(AssertUnwindSafe(work)))
+        .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+}
+
 impl Response {
     pub(crate) fn into_rows(self) -> Result<Rows> {
         Ok(match self {
@@ -56,8 +65,10 @@ impl Response {
 
 impl Session {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
+        let base = shared.keeper.as_ref().and_then(|_| std::env::current_dir().ok()).unwrap_or_default();
         Self {
             shared,
+            base,
             settings: Settings::default(),
             transaction: None,
             watcher: Watcher::default(),
@@ -123,14 +134,12 @@ impl Session {
 
     pub(crate) fn run(&mut self, sql: &str) -> Result<Response> {
         self.watcher.check()?;
-        let outcome =
-            stacker::grow(STATEMENT_STACK_BYTES, || catch_unwind(AssertUnwindSafe(|| self.dispatch(sql::parse(sql)?))));
-        outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))).map_err(|error| error.in_statement(sql))
+        on_deep_stack(|| self.dispatch(sql)).map_err(|error| error.in_statement(sql))
     }
 
-    fn dispatch(&mut self, statement: Statement) -> Result<Response> {
+    fn dispatch(&mut self, sql: &str) -> Result<Response> {
         let done = |what: &str| Response::Done(what.to_owned());
-        match statement {
+        match sql::parse(sql)? {
             Statement::Select(select) => {
                 Ok(Response::Rows(Rows::of_query(self.start_for_client(self.plan_select(&select)?)?)))
             }
@@ -138,7 +147,7 @@ impl Session {
                 Err(Error::unsupported("CREATE or DROP in a transaction").help("COMMIT or ROLLBACK first"))
             }
             Statement::Create { name, if_not_exists, definition } => {
-                self.create(&name, if_not_exists, definition).map(Response::Done)
+                self.create(&name, if_not_exists, definition, sql).map(Response::Done)
             }
             Statement::Drop { kind, name, if_exists, cascade } => {
                 self.drop_relation(kind, &name, if_exists, cascade).map(Response::Done)

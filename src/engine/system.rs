@@ -65,6 +65,9 @@ fn query_rows(queries: &Queries) -> Result<RecordBatch> {
         integers("input_rows", each().map(|query| query.input_rows())),
         integers("result_rows", each().map(|query| query.result_rows())),
         integers("state_bytes", total(|meter| &meter.state_bytes)),
+        integers("memory_bytes", each().map(|query| query.account.used())),
+        integers("spilled_bytes", each().map(|query| query.account.spilled())),
+        integers("checkpoints", each().map(|query| query.checkpoints.load(Relaxed))),
         integers("dropped_deletes", total(|meter| &meter.dropped)),
         integers("skipped", each().map(|query| query.journal.skipped())),
         integers("late", each().map(|query| query.journal.late())),
@@ -113,6 +116,7 @@ fn operator_rows(queries: &Queries) -> Result<RecordBatch> {
         metered("rows_out", |meter| &meter.rows_out),
         metered("state_rows", |meter| &meter.state_rows),
         metered("state_bytes", |meter| &meter.state_bytes),
+        metered("spilled_bytes", |meter| &meter.spilled_bytes),
     ])
 }
 

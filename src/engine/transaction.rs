@@ -129,11 +129,14 @@ impl Session {
             {
                 return Err(Error::new(format!("`{}` was dropped, so nothing was committed", relation.name)));
             }
+            if let Some(rows) = feed.store().filter(|_| batches.iter().map(ChangeBatch::net_rows).sum::<i64>() > 0) {
+                rows.account().check_room().map_err(|error| error.context(format!("table `{}`", relation.name)))?;
+            }
             changes.push((feed, if relation.kind == Kind::Table { net_batches(&batches)? } else { batches }));
         }
         let (_committing, commit) = loop {
             let committing = self.shared.committing.enter(&self.watcher)?;
-            let commit = Commit::prepare(self.shared.commits.fetch_add(1, SeqCst), changes.clone())?;
+            let commit = Commit::prepare(self.shared.commits.fetch_add(1, SeqCst) + 1, changes.clone())?;
             if !commit.is_held_up() {
                 break (committing, commit);
             }
@@ -141,7 +144,10 @@ impl Session {
             std::thread::sleep(TICK / 8);
             self.watcher.check()?;
         };
-        let (number, queries) = commit.apply()?;
+        let (number, queries) = match &self.shared.keeper {
+            Some(keeper) => keeper.commit(commit)?,
+            None => commit.apply()?,
+        };
         let shown = queries.iter().try_for_each(|query| self.watcher.wait(query, |query| query.shows_commit(number)));
         shown.map_err(|error| error.help("the change is committed, and the views will catch up with it"))
     }

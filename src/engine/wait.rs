@@ -61,7 +61,12 @@ impl Session {
             let query = &named.1;
             self.watcher.wait(query, query.catching_up(questions))?;
             self.await_output(query)?;
-            self.check_failures(std::slice::from_ref(named))?;
+            let shown = self
+                .shared
+                .keeper
+                .as_ref()
+                .map_or(Ok(()), |keeper| keeper.show_output(query, &|| self.watcher.tick(query).is_err()));
+            self.check_failures(std::slice::from_ref(named)).and(shown)?;
         }
         Ok(())
     }
@@ -108,6 +113,7 @@ impl Session {
     pub fn take_notices(&mut self) -> Vec<String> {
         self.noticed.retain(|query| query.strong_count() > 0);
         let mut notices: Vec<String> = self.journals.lock().iter().flat_map(|journal| journal.take_notices()).collect();
+        notices.extend(self.shared.keeper.iter().flat_map(|keeper| keeper.journal.take_notices()));
         for named in self.background_queries() {
             let (relation, query) = &named;
             notices.extend(

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::lasting::Unsaved;
 use super::timeline::{Moment, Timeline};
-use super::{Meter, Operator, Outlet, StateSize};
+use super::{Meter, Operator, Outlet, Site, StateSize};
 use crate::change::{ChangeBatch, ENDED, Epoch, LAST_EPOCH};
 use crate::error::Result;
+use crate::state::Held;
 use crate::time::Time;
 
 pub(super) trait EpochLogic: Send {
@@ -39,14 +41,22 @@ pub(super) trait EpochLogic: Send {
     fn state_size(&self) -> StateSize {
         StateSize::default()
     }
+
+    /// The memory that it takes and that no store has counted.
+    fn uncounted_bytes(&self) -> usize {
+        self.state_size().bytes
+    }
 }
 
 pub(super) struct Epochwise<L> {
-    logic: L,
+    pub logic: L,
+    /// If the operator is saved, and saving this would be less than saving all its state.
+    pub unsaved: Option<Unsaved<L>>,
+    held: Held,
     waiting: BTreeMap<Epoch, Vec<ChangeBatch>>,
     /// The epoch that the logic last had input of, or closed.
     current: Epoch,
-    timeline: Arc<Timeline>,
+    pub timeline: Arc<Timeline>,
     /// The first epoch that has not been looked for in the timeline.
     next_tick: Epoch,
     finished: bool,
@@ -55,11 +65,23 @@ pub(super) struct Epochwise<L> {
 }
 
 impl<L: EpochLogic> Epochwise<L> {
-    pub(super) fn new(logic: L, meter: &Arc<Meter>, timeline: &Arc<Timeline>) -> Self {
+    pub(super) fn new(logic: L, site: &Site) -> Self {
         // The first epoch is closed even without input, since `count(*)` of nothing is a row.
         let waiting = BTreeMap::from([(0, Vec::new())]);
-        let (timeline, meter, metered) = (timeline.clone(), meter.clone(), StateSize::default());
-        Self { logic, waiting, current: 0, timeline, next_tick: 0, finished: false, meter, metered }
+        let (timeline, meter, metered) = (site.timeline.clone(), site.meter.clone(), StateSize::default());
+        let held = site.account.hold(0);
+        Self {
+            logic,
+            unsaved: None,
+            held,
+            waiting,
+            current: 0,
+            timeline,
+            next_tick: 0,
+            finished: false,
+            meter,
+            metered,
+        }
     }
 
     /// Tells whether all the output so far has been given.
@@ -70,9 +92,15 @@ impl<L: EpochLogic> Epochwise<L> {
             }
             self.logic.next_output()?.into_iter().for_each(|output| outlet.emit(self.current, output));
         }
+        self.measure().map(|()| true)
+    }
+
+    pub(super) fn measure(&mut self) -> Result<()> {
         let size = self.logic.state_size();
         self.meter.resize(std::mem::replace(&mut self.metered, size), size);
-        Ok(true)
+        self.unsaved.take_if(|unsaved| unsaved.outweighs(&self.logic));
+        self.held.resize(self.logic.uncounted_bytes() + self.unsaved.as_ref().map_or(0, |unsaved| unsaved.bytes));
+        self.held.account().check()
     }
 
     fn add_ticks(&mut self, frontier: Epoch) {
@@ -99,7 +127,9 @@ impl<L: EpochLogic> Operator for Epochwise<L> {
         while self.drain(outlet)? {
             let Some(mut first) = self.waiting.first_entry().filter(|first| *first.key() <= frontier) else {
                 if frontier == ENDED && !std::mem::replace(&mut self.finished, true) {
+                    self.current = LAST_EPOCH;
                     self.logic.finish()?.into_iter().for_each(|output| outlet.emit(LAST_EPOCH, output));
+                    continue;
                 }
                 break;
             };
@@ -109,6 +139,7 @@ impl<L: EpochLogic> Operator for Epochwise<L> {
             }
             self.current = epoch;
             for changes in first.get_mut().drain(..) {
+                self.unsaved.iter_mut().for_each(|unsaved| unsaved.push(&changes));
                 self.logic.absorb(changes)?.into_iter().for_each(|output| outlet.emit(epoch, output));
             }
             if epoch < frontier {
@@ -126,5 +157,20 @@ impl<L: EpochLogic> Operator for Epochwise<L> {
     fn unfinished(&self) -> Option<Epoch> {
         let waiting = self.waiting.keys().next().copied();
         self.logic.has_output().then_some(self.current).or(waiting).or((!self.finished).then_some(LAST_EPOCH))
+    }
+}
+
+/// A checkpoint looks in from another thread, between epochs.
+impl<O: Operator> Operator for Arc<parking_lot::Mutex<O>> {
+    fn accept(&mut self, input: usize, epoch: Epoch, changes: ChangeBatch) -> Result<()> {
+        self.lock().accept(input, epoch, changes)
+    }
+
+    fn work(&mut self, frontiers: &[Epoch], outlet: &mut dyn Outlet) -> Result<()> {
+        self.lock().work(frontiers, outlet)
+    }
+
+    fn unfinished(&self) -> Option<Epoch> {
+        self.lock().unfinished()
     }
 }

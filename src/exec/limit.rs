@@ -1,8 +1,10 @@
 //! LIMIT and OFFSET over an input that never retracts.
 
 use super::epochwise::EpochLogic;
+use super::lasting::Lasting;
 use crate::change::ChangeBatch;
 use crate::error::Result;
+use crate::state::{Frame, Frames, frames_of};
 
 pub(super) struct Limit {
     to_skip: u64,
@@ -29,5 +31,20 @@ impl EpochLogic for Limit {
             given as i64
         };
         changes.recounted((0..changes.len()).map(share_of).collect()).map(Some)
+    }
+}
+
+impl Lasting for Limit {
+    fn save(&self) -> Result<Frames> {
+        Ok(frames_of(vec![Frame::note(&[self.to_skip, self.to_give])?]))
+    }
+
+    fn replay(&mut self, frame: Frame) -> Result<()> {
+        [self.to_skip, self.to_give] = frame.read_note()?;
+        Ok(())
+    }
+
+    fn saved_rows(&self) -> Option<usize> {
+        None
     }
 }

@@ -11,29 +11,34 @@ use parking_lot::Mutex;
 use super::{Operator, Outlet};
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
+use crate::state::{Account, Held};
 use crate::state::{HashedBatch, net};
+
+type Pooled = Vec<(HashedBatch, Held)>;
 
 pub(super) struct Net {
     retractions_first: bool,
-    pool: Arc<Mutex<BTreeMap<Epoch, Vec<HashedBatch>>>>,
+    pool: Arc<Mutex<BTreeMap<Epoch, Pooled>>>,
+    account: Account,
     /// What this worker has netted and not yet emitted.
     outbox: VecDeque<(Epoch, ChangeBatch)>,
 }
 
 impl Net {
-    pub(super) fn new(retractions_first: bool) -> Self {
-        Self { retractions_first, pool: Arc::default(), outbox: VecDeque::new() }
+    pub(super) fn new(retractions_first: bool, account: &Account) -> Self {
+        Self { retractions_first, account: account.clone(), pool: Arc::default(), outbox: VecDeque::new() }
     }
 
     pub(super) fn share(&self) -> Self {
-        Self { pool: self.pool.clone(), ..Self::new(self.retractions_first) }
+        Self { pool: self.pool.clone(), ..Self::new(self.retractions_first, &self.account) }
     }
 
-    fn take_before(&self, frontier: Epoch) -> Option<(Epoch, Vec<HashedBatch>)> {
+    fn take_before(&self, frontier: Epoch) -> Option<(Epoch, Pooled)> {
         Some(self.pool.lock().first_entry().filter(|first| *first.key() < frontier)?.remove_entry())
     }
 
-    fn post(&mut self, epoch: Epoch, batches: Vec<HashedBatch>) -> Result<()> {
+    fn post(&mut self, epoch: Epoch, pooled: Pooled) -> Result<()> {
+        let (batches, _held): (Vec<_>, Vec<_>) = pooled.into_iter().unzip();
         let netted = net(batches)?;
         if !self.retractions_first {
             self.outbox.extend(netted.into_iter().map(|changes| (epoch, changes)));
@@ -52,7 +57,8 @@ impl Net {
 
 impl Operator for Net {
     fn accept(&mut self, _input: usize, epoch: Epoch, changes: ChangeBatch) -> Result<()> {
-        let batch = HashedBatch::new(changes)?;
+        let held = self.account.hold(changes.bytes());
+        let batch = (HashedBatch::new(changes)?, held);
         self.pool.lock().entry(epoch).or_default().push(batch);
         Ok(())
     }

@@ -63,6 +63,19 @@ impl Timeline {
         self.notes.lock().in_flight.entry(epoch).or_default().extend(readings);
     }
 
+    /// Starts from where time stood at a checkpoint.
+    pub fn restore(&self, readings: impl IntoIterator<Item = (Track, Reading)>) {
+        self.notes.lock().settled.extend(readings);
+    }
+
+    /// The last that was noted of a track.
+    pub fn reading(&self, track: Track) -> Reading {
+        let notes = self.notes.lock();
+        let noted =
+            notes.in_flight.values().flatten().filter(|(other, _)| *other == track).map(|(_, reading)| *reading);
+        noted.fold(notes.settled.get(&track).copied().unwrap_or_default(), Reading::at_least)
+    }
+
     /// Says that nothing will ask about the epochs before `completed` again.
     pub fn settle(&self, completed: Epoch) {
         let Notes { settled, in_flight, .. } = &mut *self.notes.lock();

@@ -14,11 +14,13 @@ use hashbrown::HashMap;
 
 use super::StateSize;
 use super::epochwise::EpochLogic;
+use super::lasting::Lasting;
 use super::sort::{sort_columns, sort_fields};
 use super::timeline::Moment;
 use crate::change::{ChangeBatch, Epoch, rows_that_fit};
 use crate::error::{Explained, Result};
 use crate::planner::{Emit, Node, TopNPlan};
+use crate::state::{Frame, Frames};
 use crate::types::{batch_of, cast};
 
 /// What a B-tree entry and its allocation take beyond the row's own bytes.
@@ -38,10 +40,11 @@ struct Partition {
 pub(super) struct TopN {
     plan: TopNPlan,
     schema: SchemaRef,
+    input_schema: SchemaRef,
     input_retracts: bool,
     batch_rows: usize,
     partition_keys: RowConverter,
-    rows: RowConverter,
+    rows: Arc<RowConverter>,
     partitions: HashMap<Encoded, Partition>,
     /// For each partition changed since the last output, what it showed then.
     changed: HashMap<Encoded, Vec<Shown>>,
@@ -56,10 +59,11 @@ impl TopN {
         Ok(Self {
             plan: plan.clone(),
             schema: schema.clone(),
+            input_schema: input.schema.clone(),
             input_retracts: input.retracts,
             batch_rows,
             partition_keys: RowConverter::new(plan.partition.iter().copied().map(field).collect()).explained()?,
-            rows: RowConverter::new(row_fields).explained()?,
+            rows: Arc::new(RowConverter::new(row_fields).explained()?),
             partitions: HashMap::new(),
             changed: HashMap::new(),
             size: StateSize::default(),
@@ -130,26 +134,32 @@ impl TopN {
         if self.partitions.len() < self.partitions.capacity() / 4 {
             self.partitions.shrink_to_fit();
         }
-        let (mut batches, mut rest) = (Vec::new(), &changes[..]);
-        while !rest.is_empty() {
-            let next;
-            (next, rest) = rest.split_at(rows_that_fit(rest.len().min(self.batch_rows), |at| rest[at].1.len()));
-            batches.push(self.decode(next)?);
-        }
-        Ok(batches)
+        self.decoded(changes, &self.schema).collect()
     }
 
-    fn decode(&self, changes: &[Shown]) -> Result<ChangeBatch> {
-        let parser = self.rows.parser();
-        let mut columns = self.rows.convert_rows(changes.iter().map(|(_, row, _)| parser.parse(row))).explained()?;
-        columns.drain(..self.plan.order.len());
-        if self.plan.numbered {
-            columns.push(Arc::new(UInt64Array::from_iter_values(changes.iter().map(|(place, ..)| *place))));
-        }
-        let columns = columns.iter().zip(self.schema.fields()).map(|(column, field)| cast(column, field.data_type()));
-        let rows = batch_of(&self.schema, columns.collect::<Result<_>>()?, changes.len())?;
-        Ok(ChangeBatch::with_diffs(rows, changes.iter().map(|(.., diff)| *diff).collect()))
+    /// The rows in batches. A `schema` that is wider than the input's ends in their places.
+    fn decoded(&self, changes: Vec<Shown>, schema: &SchemaRef) -> impl Iterator<Item = Result<ChangeBatch>> + use<> {
+        let (converter, schema, sort_keys, batch_rows, mut given) =
+            (self.rows.clone(), schema.clone(), self.plan.order.len(), self.batch_rows, 0);
+        std::iter::from_fn(move || {
+            let rest = Some(&changes[given..]).filter(|rest| !rest.is_empty())?;
+            let len = rows_that_fit(rest.len().min(batch_rows), |at| rest[at].1.len());
+            given += len;
+            Some(decode(&converter, sort_keys, &rest[..len], &schema))
+        })
     }
+}
+
+fn decode(converter: &RowConverter, sort_keys: usize, changes: &[Shown], schema: &SchemaRef) -> Result<ChangeBatch> {
+    let parser = converter.parser();
+    let mut columns = converter.convert_rows(changes.iter().map(|(_, row, _)| parser.parse(row))).explained()?;
+    columns.drain(..sort_keys);
+    if columns.len() < schema.fields().len() {
+        columns.push(Arc::new(UInt64Array::from_iter_values(changes.iter().map(|(place, ..)| *place))));
+    }
+    let columns = columns.iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    let rows = batch_of(schema, columns.collect::<Result<_>>()?, changes.len())?;
+    Ok(ChangeBatch::with_diffs(rows, changes.iter().map(|(.., diff)| *diff).collect()))
 }
 
 impl Partition {
@@ -209,5 +219,26 @@ impl EpochLogic for TopN {
 
     fn state_size(&self) -> StateSize {
         self.size
+    }
+}
+
+impl Lasting for TopN {
+    fn save(&self) -> Result<Frames> {
+        let rows =
+            self.partitions.values().flat_map(|partition| &partition.rows).map(|(row, &count)| (0, row.clone(), count));
+        Ok(Box::new(self.decoded(rows.collect(), &self.input_schema).map(|changes| changes.map(Frame::changes))))
+    }
+
+    fn replay(&mut self, frame: Frame) -> Result<()> {
+        self.absorb(frame.into_rows()?.1).map(drop)
+    }
+
+    fn resume(&mut self, _: &Moment) -> Result<()> {
+        self.changed = HashMap::new();
+        Ok(())
+    }
+
+    fn saved_rows(&self) -> Option<usize> {
+        (self.plan.emit != Emit::OnClose).then_some(self.size.rows)
     }
 }

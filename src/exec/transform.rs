@@ -7,6 +7,7 @@ use super::predicate;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result};
 use crate::planner::{Expression, Predicate};
+use crate::planner::{Node, Operation};
 use crate::state::{KeyEncoder, Matching};
 use crate::types::{batch_of, cast};
 
@@ -18,6 +19,16 @@ pub enum Transform {
 }
 
 impl Transform {
+    pub(super) fn of(node: &Node) -> Result<Self> {
+        Ok(match &node.operation {
+            Operation::Filter(predicate) => Self::Filter(predicate.clone()),
+            Operation::Project(expressions) => Self::Project(expressions.clone(), node.schema.clone()),
+            Operation::Repeat => Self::Repeat,
+            Operation::Versions => Self::Versions(node.schema.clone()),
+            other => return Err(Error::internal(format!("{} keeps state", other.name()))),
+        })
+    }
+
     pub fn apply(&self, changes: ChangeBatch) -> Result<ChangeBatch> {
         match self {
             Self::Filter(predicate) => {

@@ -11,12 +11,14 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::SchemaRef;
 
 use super::epochwise::EpochLogic;
+use super::lasting::Lasting;
 use super::timeline::Moment;
-use super::{Meter, StateSize};
+use super::{Meter, Site, StateSize};
 use crate::change::{ChangeBatch, Epoch, REPEATED_DELETE};
 use crate::error::Result;
 use crate::planner::{Emit, Threshold};
 use crate::state::{Expiry, IndexSpec, KeyTable, Matching, RowId, Store, StoreSpec, TimeSpec};
+use crate::state::{Frame, Frames, Snapshot};
 use crate::types::{TIMESTAMP, schema_of};
 
 pub(super) struct Upsert {
@@ -30,6 +32,8 @@ pub(super) struct Upsert {
     stamped: Option<SchemaRef>,
     batches: Vec<ChangeBatch>,
     meter: Arc<Meter>,
+    /// What it has yet to give, at the end of its input.
+    last_rows: Option<Snapshot>,
 }
 
 /// What an epoch did to one key.
@@ -48,7 +52,7 @@ impl Upsert {
         emit: Emit,
         fills_unavailable: bool,
         expiry: Option<Threshold>,
-        meter: &Arc<Meter>,
+        site: &Site,
     ) -> Result<Self> {
         let is_keyed = !key.is_empty();
         let unique =
@@ -62,12 +66,10 @@ impl Upsert {
             ..TimeSpec::default()
         };
         Ok(Self {
-            store: Store::new(&StoreSpec::retracting(
-                stamped.as_ref().unwrap_or(schema).clone(),
-                Vec::new(),
-                unique,
-                time,
-            ))?,
+            store: Store::new(
+                &StoreSpec::retracting(stamped.as_ref().unwrap_or(schema).clone(), Vec::new(), unique, time),
+                &site.account,
+            )?,
             expiry,
             stamped,
             key: if is_keyed { key.to_vec() } else { (0..schema.fields().len()).collect() },
@@ -75,12 +77,13 @@ impl Upsert {
             emit,
             fills_unavailable,
             batches: Vec::new(),
-            meter: meter.clone(),
+            meter: site.meter.clone(),
+            last_rows: None,
         })
     }
 
     /// Plays the batches in order. Gives each key's outcome, and each row's count where it applied.
-    fn replay(&self, batches: &[ChangeBatch]) -> Result<(Vec<Outcome>, Vec<Vec<i64>>)> {
+    fn play(&self, batches: &[ChangeBatch]) -> Result<(Vec<Outcome>, Vec<Vec<i64>>)> {
         let rows = batches.iter().map(ChangeBatch::len).sum();
         let (mut seen, mut outcomes, mut applied) =
             (KeyTable::with_capacity(rows), Vec::<Outcome>::with_capacity(rows), Vec::new());
@@ -149,7 +152,7 @@ impl EpochLogic for Upsert {
         if self.fills_unavailable {
             super::unavailable::restore(&mut batches, &self.store, &self.key)?;
         }
-        let (outcomes, applied) = self.replay(&batches)?;
+        let (outcomes, applied) = self.play(&batches)?;
         let changes = if self.is_keyed {
             self.replace_by_key(&batches, &outcomes)?
         } else {
@@ -168,10 +171,38 @@ impl EpochLogic for Upsert {
     }
 
     fn finish(&mut self) -> Result<Vec<ChangeBatch>> {
-        if self.emit == Emit::AtEnd { self.store.snapshot(&self.store.all_columns()) } else { Ok(Vec::new()) }
+        self.last_rows =
+            (self.emit == Emit::AtEnd).then(|| self.store.snapshot(&self.store.all_columns())).transpose()?;
+        Ok(Vec::new())
+    }
+
+    fn has_output(&self) -> bool {
+        self.last_rows.as_ref().is_some_and(|rows| rows.progress() < 1.0)
+    }
+
+    fn next_output(&mut self) -> Result<Option<ChangeBatch>> {
+        self.last_rows.as_mut().and_then(Iterator::next).transpose()
+    }
+
+    fn uncounted_bytes(&self) -> usize {
+        0
     }
 
     fn state_size(&self) -> StateSize {
         StateSize { rows: self.store.rows(), bytes: self.store.bytes() }
+    }
+}
+
+impl Lasting for Upsert {
+    fn save(&self) -> Result<Frames> {
+        crate::state::Keeping::capture(&self.store, true)
+    }
+
+    fn replay(&mut self, frame: Frame) -> Result<()> {
+        self.store.replay(frame.into_rows()?.1)
+    }
+
+    fn store(&self) -> Option<&Store> {
+        Some(&self.store)
     }
 }

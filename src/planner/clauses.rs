@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion_common::{Result as DfResult, ScalarValue, plan_err};
 use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, TableSource, Volatility};
+use sqlparser::ast::Function;
 use sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Join, JoinConstraint, JoinOperator,
     ObjectName, Query, Select, SelectItem, SetExpr, Spanned, TableFactor, TableFunctionArgs, TableVersion,
@@ -292,30 +293,44 @@ fn factors(from: &mut TableWithJoins) -> impl Iterator<Item = &mut TableFactor> 
     [&mut from.relation].into_iter().chain(from.joins.iter_mut().map(|join| &mut join.relation))
 }
 
-/// Puts each table's STATE_TTL on that table.
+/// Puts each hint on the tables that it names.
 pub(super) fn apply_hints(select: &mut Select) -> Result<()> {
     for hint in std::mem::take(&mut select.optimizer_hints) {
         let malformed = || {
             Error::unsupported(format!("the hint `{}`", hint.text.trim()))
-                .help("the one hint is STATE_TTL('name' = '3d', ...)")
+                .help("the hints are STATE_TTL('name' = '3d', ...) and MESH_JOIN(name, ...)")
         };
-        let Expr::Function(call) = sql::parse_expression(&hint.text).map_err(|_| malformed())? else {
+        let Ok(Expr::Tuple(calls)) = sql::parse_expression(&format!("(1, {})", hint.text)) else {
             return Err(malformed());
         };
-        let FunctionArguments::List(list) = &call.args else { return Err(malformed()) };
-        let entries = positional(&list.args).filter(|_| call.name.to_string().eq_ignore_ascii_case(TTL));
-        for entry in entries.ok_or_else(malformed)? {
-            let Expr::BinaryOp { left, op: BinaryOperator::Eq, right } = entry else { return Err(malformed()) };
-            let [name, time] = [left, right].map(|part| part.to_string().trim_matches(['\'', '"']).to_owned());
-            let ttl =
-                crate::catalog::span(TTL, &OptionValue { text: time, span: sqlparser::tokenizer::Span::empty() })?;
-            let mut known = Vec::new();
-            let Some(factor) = select.from.iter_mut().find_map(|from| named(from, &name, &mut known)) else {
-                let error = Error::new(format!("{TTL} names `{name}`, which this SELECT does not read"));
-                return Err(error.help(format!("it reads {}", known.join(", "))).suggest(&name, &known));
+        for call in &calls[1..] {
+            let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = call else {
+                return Err(malformed());
             };
-            let micros = Expr::value(Value::Number(ttl.to_string(), false));
-            *factor = with_clause(factor.clone(), &format!("{ON_TABLE} {name} {ttl}"), TTL, vec![micros]);
+            let (kind, unquoted) =
+                (name.to_string().to_uppercase(), |part: &Expr| part.to_string().trim_matches(['\'', '"']).to_owned());
+            for entry in positional(&list.args).filter(|entries| !entries.is_empty()).ok_or_else(malformed)? {
+                let (name, ttl) = match (&kind[..], &entry) {
+                    (TTL, Expr::BinaryOp { left, op: BinaryOperator::Eq, right }) => {
+                        let time = OptionValue { text: unquoted(right), span: sqlparser::tokenizer::Span::empty() };
+                        (unquoted(left), Some(crate::catalog::span(TTL, &time)?))
+                    }
+                    (super::mesh::HINT, name) => (unquoted(name), None),
+                    _ => return Err(malformed()),
+                };
+                let mut known = Vec::new();
+                let Some(factor) = select.from.iter_mut().find_map(|from| named(from, &name, &mut known)) else {
+                    let error = Error::new(format!("{kind} names `{name}`, which this SELECT does not read"));
+                    return Err(error.help(format!("it reads {}", known.join(", "))).suggest(&name, &known));
+                };
+                let micros = ttl.map(|ttl| Expr::value(Value::Number(ttl.to_string(), false)));
+                *factor = with_clause(
+                    factor.clone(),
+                    &format!("{ON_TABLE} {name} {ttl:?}"),
+                    &kind,
+                    micros.into_iter().collect(),
+                );
+            }
         }
     }
     Ok(())

@@ -223,7 +223,7 @@ impl Decorrelator<'_> {
                 ));
             }
             Op::Spread(_) | Op::Stamp(_) | Op::Versions(..) => {}
-            Op::Sort(_) | Op::Repeat(_) | Op::Scan(..) | Op::Values(..) | Op::MultiJoin(_) => {}
+            Op::Sort(_) | Op::Repeat(_) | Op::Scan(..) | Op::Values(..) | Op::MultiJoin(_) | Op::MeshJoin(_) => {}
         }
         Ok((rel, copies))
     }

@@ -29,6 +29,7 @@ const TOO_MANY: &str = "a MultiJoin has at most 64 inputs";
 const NESTED: &str = "it is the optional side of an outer join, or a subquery, and so must be matched as a whole";
 const FULL: &str = "a FULL join fuses only with FULL joins on the same USING or COALESCE key";
 const WIDE_KEY: &str = "the next join's key is computed from several of its inputs, or from its padding";
+const MESH: &str = "the next join is a mesh join";
 const BLOCKED: &str = "an aggregate, a limit, a union or a volatile function stands between it and the next join";
 
 pub(super) fn fuse(rel: Rel, columns: &mut Columns, multi_join: bool, continuous: bool) -> Result<Rel> {
@@ -101,6 +102,7 @@ impl Fusion<'_> {
             _ => {
                 let passes_on = rel.is_row_wise() || matches!(rel.op, Op::Union(..)) && rel.inputs.len() == 1;
                 let split = split.map(|reason| if passes_on { reason } else { BLOCKED });
+                let split = if matches!(rel.op, Op::MeshJoin(_)) { Some(MESH) } else { split };
                 rel.inputs = rel.inputs.into_iter().map(|input| self.fuse(input, split)).collect::<Result<_>>()?;
                 return Ok(rel);
             }

@@ -4,7 +4,8 @@
 //!    does not know ([`clauses`]).
 //! 2. DataFusion resolves names and coerces types ([`context`]). None of its optimizer rules run.
 //! 3. [`lower`] gives a [`Rel`](rel::Rel), in which subqueries are joins.
-//! 4. [`pushdown`] moves filters towards the inputs, and [`fuse`] flattens joins into MultiJoins.
+//! 4. [`pushdown`] moves filters towards the inputs, [`mesh`] picks the tables that are too large to store, and
+//!    [`fuse`] flattens the other joins into MultiJoins.
 //! 5. [`build`] drops unused columns and gives the plan, with each MultiJoin's [`routes`].
 
 mod bounds;
@@ -21,6 +22,8 @@ mod join_keys;
 mod join_plan;
 mod lower;
 mod marks;
+mod mesh;
+mod mesh_plan;
 mod names;
 mod plan;
 mod prepare;
@@ -48,6 +51,7 @@ pub use functions::function_names;
 pub use join_plan::*;
 use lower::{Lowered, Lowering};
 pub use marks::*;
+pub use mesh_plan::*;
 pub use plan::*;
 
 /// How the planner learns of the relations that a query names.
@@ -55,6 +59,9 @@ pub trait Resolver {
     fn relation(&self, name: &Name) -> Result<Arc<Relation>>;
     /// The relation of `FROM 'path'`.
     fn file(&self, path: &Name) -> Result<Arc<Relation>>;
+
+    /// About how many bytes a join would store of these columns of a table in files, if that is more than it should.
+    fn size_if_too_large(&self, table: &Relation, columns: &[usize]) -> Option<u64>;
 }
 
 /// Who reads a query's result.
@@ -77,7 +84,10 @@ pub fn plan_query(query: &Query, audience: Audience, resolver: &dyn Resolver, se
         lowering = Lowering::with_running_clock();
         lowered = lowering.plan(&logical)?;
     }
-    Ok(Plan { depends_on: context.named_relations(), ..finish(lowering, lowered, names, audience, settings)? })
+    Ok(Plan {
+        depends_on: context.named_relations(),
+        ..finish(lowering, lowered, names, audience, resolver, settings)?
+    })
 }
 
 /// Plans the rows that an INSERT gives to these columns.
@@ -97,7 +107,7 @@ pub fn plan_rows(query: &Query, columns: &Schema, resolver: &dyn Resolver, setti
     rows.iter().try_for_each(|row| check_width(row.len()))?;
     let mut lowering = Lowering::default();
     let lowered = lowering.values(&rows, columns)?;
-    finish(lowering, lowered, vec![String::new(); width], Audience::Client, settings)
+    finish(lowering, lowered, vec![String::new(); width], Audience::Client, resolver, settings)
 }
 
 pub fn plan_type(data_type: &ast::DataType, resolver: &dyn Resolver) -> Result<DataType> {
@@ -118,10 +128,13 @@ fn finish(
     lowered: Lowered,
     names: Vec<String>,
     audience: Audience,
+    resolver: &dyn Resolver,
     settings: &Settings,
 ) -> Result<Plan> {
     let (continuous, mut columns) = (is_continuous(&lowered, audience), lowering.columns);
     ttl::check_hints(&lowered.rel, false)?;
-    let rel = fuse::fuse(pushdown::push_filters(lowered.rel, &columns), &mut columns, settings.multi_join, continuous)?;
+    let rel = pushdown::push_filters(lowered.rel, &columns);
+    let rel = mesh::choose(rel, &lowered.columns, &mut columns, resolver, settings.mesh_join)?;
+    let rel = fuse::fuse(rel, &mut columns, settings.multi_join, continuous)?;
     build::build(rel, &names.into_iter().zip(lowered.columns).collect::<Vec<_>>(), &columns, audience, continuous)
 }

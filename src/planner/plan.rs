@@ -9,6 +9,7 @@ use datafusion_physical_expr::PhysicalExpr;
 
 use super::join_plan::JoinPlan;
 use super::marks::{Bound, Mark, Numbering, Threshold, WindowPace};
+use super::mesh_plan::MeshPlan;
 use crate::catalog::Relation;
 use crate::change::ChangeBatch;
 
@@ -83,6 +84,7 @@ pub enum Operation {
     Repeat,
     Union,
     MultiJoin(Arc<JoinPlan>),
+    MeshJoin(Arc<MeshPlan>),
     Aggregate(AggregatePlan),
     TopN(TopNPlan),
     /// Orders an append-only input once it has ended.
@@ -130,6 +132,7 @@ impl Operation {
             Self::Repeat => "Repeat",
             Self::Union => "Union",
             Self::MultiJoin(_) => "MultiJoin",
+            Self::MeshJoin(_) => "MeshJoin",
             Self::Aggregate(_) => "Aggregate",
             Self::TopN(_) => "TopN",
             Self::Sort(_) => "Sort",

@@ -110,6 +110,8 @@ pub(super) struct Rel {
     pub name: Option<String>,
     /// From a hint, which overrides a stream's own.
     pub ttl: Option<i64>,
+    /// Whether a hint asks for it to be a mesh join's table, and it is not one yet.
+    pub is_meshed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -122,6 +124,8 @@ pub(super) enum Op {
     Map(Vec<(ColumnId, Expr)>),
     Join(JoinKind, Vec<Expr>),
     MultiJoin(Box<JoinGraph>),
+    /// Of a stream, and then a table.
+    MeshJoin(MeshJoin),
     /// Its columns, and the matching columns of each input.
     Union(Vec<ColumnId>, Vec<Vec<ColumnId>>),
     /// Each key is a new column and the input's column that it comes from.
@@ -146,6 +150,16 @@ pub(super) enum Op {
     /// Keeps the rows whose value in this column is at most so much below the latest.
     Age(ColumnId, i64),
     Spread(Spread),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct MeshJoin {
+    /// The stream's column comes first.
+    pub keys: Vec<Equality>,
+    pub residual: Vec<Expr>,
+    pub pads: bool,
+    /// Why it was chosen.
+    pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -280,7 +294,7 @@ pub(super) struct Equality(pub ColumnId, pub ColumnId, pub Matching);
 
 impl Rel {
     pub(super) fn new(op: Op, inputs: Vec<Rel>) -> Self {
-        Self { op, inputs, name: None, ttl: None }
+        Self { op, inputs, name: None, ttl: None, is_meshed: false }
     }
 
     pub(super) fn under(self, op: Op) -> Self {
@@ -341,7 +355,7 @@ impl Rel {
             Op::TopN(top) => columns.extend(top.number),
             Op::Versions(_, own, is_deleted) => columns.extend(own.iter().chain([is_deleted])),
             Op::Number(id, _) | Op::Stamp(id) | Op::Spread(Spread { id, .. }) => columns.extend([id]),
-            Op::Age(..) => {}
+            Op::Age(..) | Op::MeshJoin(_) => {}
             Op::Filter(..) | Op::Join(..) | Op::Sort(_) | Op::Limit { .. } | Op::Repeat(_) => {}
         }
     }
@@ -379,6 +393,7 @@ impl Rel {
     pub(super) fn ttl(&self) -> Option<i64> {
         self.ttl.or_else(|| match &self.op {
             Op::Scan(relation, _) => relation.timing.ttl,
+            Op::MeshJoin(_) => self.inputs[0].ttl(),
             Op::Join(..) | Op::MultiJoin(_) | Op::Aggregate { .. } | Op::TopN(_) | Op::Limit { .. } => None,
             _ => self.inputs.iter().map(Self::ttl).collect::<Option<Vec<i64>>>()?.into_iter().max(),
         })

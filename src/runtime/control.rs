@@ -1,6 +1,7 @@
 //! What a query's workers share besides data: whether it runs, how far it is, and what is in flight.
 
 use std::sync::Arc;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
@@ -83,6 +84,7 @@ pub(super) struct Control {
     /// With how long the query ran, once it has stopped.
     status: Mutex<(Status, Duration)>,
     changed: Condvar,
+    pub listener: OnceLock<flume::Sender<()>>,
 }
 
 impl Control {
@@ -99,6 +101,7 @@ impl Control {
             started: Instant::now(),
             status: Mutex::new((Status::Running, Duration::ZERO)),
             changed: Condvar::new(),
+            listener: OnceLock::new(),
         }
     }
 
@@ -138,6 +141,7 @@ impl Control {
     pub(super) fn conclude(&self, outcome: Status) {
         *self.status.lock() = (outcome, self.started.elapsed());
         self.changed.notify_all();
+        self.listener.get().inspect(|listener| _ = listener.send(()));
     }
 
     pub(super) fn has_concluded(&self) -> bool {

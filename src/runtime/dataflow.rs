@@ -24,7 +24,9 @@ use super::parcel::Parcel;
 use super::query::Query;
 use crate::change::{ChangeBatch, ENDED, Epoch};
 use crate::error::{Error, Result};
+use crate::exec::Stateful;
 use crate::exec::{Instance, Meter, Operator, Outlet, Routing, Transform, partition};
+use crate::planner::NodeId;
 
 /// How long an operator may keep its worker from the others, and from other queries.
 const TURN: Duration = Duration::from_millis(1);
@@ -107,7 +109,7 @@ impl Blueprint {
             Instance::Scan(source) => Share::Scan(*source),
             Instance::Union => Share::Union,
             Instance::Stateless(transform) => Share::Stateless(transform.clone()),
-            Instance::Stateful { routing, shares, .. } => Share::Stateful(routing.clone(), shares.remove(0)),
+            Instance::Stateful(Stateful { routing, shares, .. }) => Share::Stateful(routing.clone(), shares.remove(0)),
         };
         (0..workers).map(|_| Self { query: query.clone(), shares: instances.iter_mut().map(share).collect() }).collect()
     }
@@ -116,10 +118,11 @@ impl Blueprint {
         let (Self { query, shares }, alive) = (self, Rc::new(()));
         let activators = worker.dataflow(|scope| {
             let (sources, activator) = super::source::sources(scope, &query);
-            let mut wiring = Wiring { scope, query: &query, activators: vec![activator] };
+            let mut wiring = Wiring { scope, query: &query, node: 0, activators: vec![activator] };
             let mut edges: Vec<Edge> = Vec::new();
             for ((node, meter), share) in query.plan.nodes.iter().zip(&query.meters).zip(shares) {
                 let inputs = node.inputs.iter().map(|&input| edges[input].clone()).collect();
+                wiring.node = edges.len();
                 edges.push(match share {
                     Share::Scan(source) => sources[source].clone(),
                     Share::Union => wiring.stateless(inputs, meter, |parcel| Ok(vec![parcel])),
@@ -143,6 +146,8 @@ fn earliest(frontier: &MutableAntichain<Epoch>) -> Epoch {
 struct Wiring<'s, 'q> {
     scope: Scope<'s, Epoch>,
     query: &'q Arc<Query>,
+    /// The one that is being built.
+    node: NodeId,
     activators: Vec<Activator>,
 }
 
@@ -218,6 +223,7 @@ impl<'s> Wiring<'s, '_> {
         let (mut port, query) = (Port::new(output, self.query, meter), self.query.clone());
         let activator = self.scope.activator_for(builder.operator_info().address);
         self.activators.push(activator.clone());
+        let node = self.node;
         builder.build(|mut capabilities| {
             let mut live = capabilities.pop().map(|capability| (operator, capability));
             move |frontiers| {
@@ -237,12 +243,14 @@ impl<'s> Wiring<'s, '_> {
                     }
                     let mut turn = Turn {
                         query: &query,
+                        node,
                         port: &mut port,
                         capability,
                         activator: &activator,
                         started: Instant::now(),
                     };
                     operator.work(&frontiers, &mut turn)?;
+                    query.account.check()?;
                     Ok(frontiers.iter().copied().chain(operator.unfinished()).min().unwrap_or(ENDED))
                 });
                 match needed {
@@ -266,7 +274,7 @@ impl<'s> Wiring<'s, '_> {
                     parcels
                         .drain(..)
                         .filter(|_| !query.control.is_stopped())
-                        .for_each(|parcel| query.sink.accept(epoch, parcel));
+                        .for_each(|parcel| query.sink.accept(epoch, parcel, &query.account));
                 });
                 guarded(&query, || query.sink.advance(&query, earliest(&frontiers[0])));
             }
@@ -277,6 +285,7 @@ impl<'s> Wiring<'s, '_> {
 /// One turn of a stateful operator.
 struct Turn<'a> {
     query: &'a Query,
+    node: NodeId,
     port: &'a mut Port,
     capability: &'a Capability<Epoch>,
     activator: &'a Activator,
@@ -298,7 +307,9 @@ impl Outlet for Turn<'_> {
 
     /// Output waits for the earlier epochs to pass the sink, or it would pile up in between.
     fn has_room(&mut self, epoch: Epoch) -> bool {
-        epoch <= self.query.control.completed() && !self.query.control.in_flight.is_spent()
+        epoch <= self.query.control.completed()
+            && !self.query.control.in_flight.is_spent()
+            && !self.query.is_held_back(self.node, epoch)
     }
 
     fn is_cancelled(&self) -> bool {

@@ -16,10 +16,11 @@ use super::intake::{Delivery, FIRST_COMMIT};
 use super::query::{Query, Subscriber};
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
+use crate::state::{Account, Snapshot};
 use crate::state::{IndexSpec, Matching, Store, StoreSpec};
 
 pub struct Feed {
-    name: String,
+    pub name: String,
     /// The changes that readers have been given and have not taken.
     pub(super) backlog: Arc<Budget>,
     state: Mutex<State>,
@@ -27,7 +28,9 @@ pub struct Feed {
 
 struct State {
     /// `None` for a stream, which keeps no rows.
-    rows: Option<Store>,
+    rows: Option<Arc<Store>>,
+    /// For a table, the last commit that a checkpoint has given it. For a view, how often it has passed anything on.
+    count: u64,
     subscribers: Vec<Subscriber>,
     /// How a view's query stands.
     status: Status,
@@ -39,7 +42,13 @@ impl Feed {
     }
 
     /// A table or a view. `key` may be empty.
-    pub fn keeping(name: &str, schema: &SchemaRef, retracts: bool, key: &[usize]) -> Result<Arc<Self>> {
+    pub fn keeping(
+        name: &str,
+        schema: &SchemaRef,
+        retracts: bool,
+        key: &[usize],
+        account: &Account,
+    ) -> Result<Arc<Self>> {
         let schema = crate::types::nullable(schema);
         let key = (!key.is_empty())
             .then(|| IndexSpec { parts: key.iter().map(|&column| (column, Matching::Equal)).collect() });
@@ -48,24 +57,41 @@ impl Feed {
         } else {
             StoreSpec::append_only(schema)
         };
-        Ok(Self::new(name, Some(Store::new(&spec)?)))
+        Ok(Self::new(name, Some(Arc::new(Store::new(&spec, account)?))))
     }
 
-    fn new(name: &str, rows: Option<Store>) -> Arc<Self> {
-        let state = Mutex::new(State { rows, subscribers: Vec::new(), status: Status::Running });
+    fn new(name: &str, rows: Option<Arc<Store>>) -> Arc<Self> {
+        let state = Mutex::new(State { rows, count: 0, subscribers: Vec::new(), status: Status::Running });
         Arc::new(Self { name: name.to_owned(), backlog: Arc::default(), state })
     }
 
-    /// The given columns of its rows as they now stand.
-    pub fn snapshot(&self, columns: &[usize]) -> Result<Vec<ChangeBatch>> {
+    pub fn store(&self) -> Option<Arc<Store>> {
+        self.state.lock().rows.clone()
+    }
+
+    /// For a view, a number that changes whenever its readers are given anything.
+    pub fn publications(&self) -> u64 {
+        self.state.lock().count
+    }
+
+    /// Goes on from a checkpoint: for a table, from this commit, and for a view, from so many publications.
+    pub fn count_from(&self, count: u64) {
+        self.state.lock().count = count;
+    }
+
+    /// The given columns of its rows as they now stand. A stream has none.
+    pub fn snapshot(&self, columns: &[usize]) -> Result<Option<Snapshot>> {
         self.snapshot_of(&self.state.lock(), columns)
     }
 
-    fn snapshot_of(&self, state: &State, columns: &[usize]) -> Result<Vec<ChangeBatch>> {
-        if let Some(error) = self.failure(&state.status) {
-            return Err(error);
-        }
-        state.rows.as_ref().map_or(Ok(Vec::new()), |rows| rows.snapshot(columns))
+    fn snapshot_of(&self, state: &State, columns: &[usize]) -> Result<Option<Snapshot>> {
+        self.failure(&state.status).map_or(Ok(()), Err)?;
+        state.rows.as_ref().map(|rows| rows.snapshot(columns)).transpose()
+    }
+
+    /// Why a view cannot be read, if that is so.
+    pub fn check(&self) -> Result<()> {
+        self.failure(&self.state.lock().status).map_or(Ok(()), Err)
     }
 
     /// The given columns of the table's row with the same primary key as `row`, if it has one.
@@ -91,10 +117,11 @@ impl Feed {
         }
     }
 
-    pub(super) fn subscribe(&self, subscriber: Subscriber) -> Result<()> {
+    pub(super) fn subscribe(&self, subscriber: Subscriber, is_resumed: bool) -> Result<()> {
         let mut state = self.state.lock();
-        let rows = self.snapshot_of(&state, &subscriber.columns)?;
+        let snapshot = if is_resumed { None } else { self.snapshot_of(&state, &subscriber.columns)? };
         if let Some(query) = subscriber.running() {
+            let rows = snapshot.map_or(Ok(Vec::new()), |rows| rows.collect_within(&query.account))?;
             let mut intake = query.intake.lock();
             intake.prime(subscriber.source, rows);
             if matches!(state.status, Status::Finished) {
@@ -108,9 +135,11 @@ impl Feed {
 
     /// Applies one epoch of a view's netted changes, and passes them on.
     pub(super) fn publish(&self, changes: Vec<ChangeBatch>, commit: Option<u64>) -> Result<()> {
-        let (state, commit) = (self.state.lock(), commit.filter(|&commit| commit != FIRST_COMMIT));
+        let (mut state, commit) = (self.state.lock(), commit.filter(|&commit| commit != FIRST_COMMIT));
         state.rows.iter().try_for_each(|rows| rows.apply_netted(changes.clone()))?;
-        for subscriber in state.subscribers.iter().filter(|_| commit.is_some() || !changes.is_empty()) {
+        let is_news = commit.is_some() || !changes.is_empty();
+        state.count += u64::from(is_news);
+        for subscriber in state.subscribers.iter().filter(|_| is_news) {
             if let Some(query) = subscriber.running() {
                 let changes = subscriber.project(&changes)?;
                 let lease = self.backlog.lease(changes.iter().map(ChangeBatch::bytes).sum());
@@ -141,21 +170,24 @@ impl Feed {
 
 /// Changes to tables and streams that take effect together. No two commits may overlap.
 pub struct Commit {
-    number: u64,
-    changes: Vec<(Arc<Feed>, Vec<ChangeBatch>)>,
+    pub number: u64,
+    pub changes: Vec<(Arc<Feed>, Vec<ChangeBatch>)>,
     /// Every query that it reaches, by number.
     reached: BTreeMap<u64, (Arc<Query>, Delivery)>,
 }
 
 impl Commit {
-    /// `earlier` is how many commits came before. A table's changes must be netted.
-    pub fn prepare(earlier: u64, changes: Vec<(Arc<Feed>, Vec<ChangeBatch>)>) -> Result<Self> {
-        let mut commit = Self { number: FIRST_COMMIT + earlier + 1, changes, reached: BTreeMap::new() };
+    /// Numbers rise from after [`FIRST_COMMIT`]. A table's changes must be netted. A table or a query that has this
+    /// commit from a checkpoint is passed over.
+    pub fn prepare(number: u64, changes: Vec<(Arc<Feed>, Vec<ChangeBatch>)>) -> Result<Self> {
+        let mut commit = Self { number, changes, reached: BTreeMap::new() };
         let mut unvisited: Vec<_> =
             commit.changes.iter().map(|(feed, batches)| (feed.clone(), Some(batches.clone()))).collect();
         while let Some((feed, batches)) = unvisited.pop() {
             for subscriber in &feed.state.lock().subscribers {
-                let Some(query) = subscriber.running() else { continue };
+                let Some(query) = subscriber.running().filter(|query| query.had_commits.get() < Some(&number)) else {
+                    continue;
+                };
                 let (_, delivery) = commit.reached.entry(query.number).or_insert_with(|| {
                     unvisited.extend(query.sink.feed().map(|feed| (feed.clone(), None)));
                     (query.clone(), Delivery { commit: Some(commit.number), ..Delivery::default() })
@@ -180,7 +212,12 @@ impl Commit {
     /// Gives the commit's number, and the views and sinks that are to show it.
     pub fn apply(self) -> Result<(u64, Vec<Arc<Query>>)> {
         for (feed, changes) in &self.changes {
-            feed.state.lock().rows.iter().try_for_each(|rows| rows.apply_netted(changes.clone()))?;
+            let state = feed.state.lock();
+            state
+                .rows
+                .iter()
+                .filter(|_| state.count < self.number)
+                .try_for_each(|rows| rows.apply_netted(changes.clone()))?;
         }
         let mut background = Vec::new();
         // Readers first, so that each awaits a view before that view can answer.

@@ -9,21 +9,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::control::Lease;
+use super::limits::EpochLimits;
 use super::timekeeper::Timekeeper;
 use crate::change::{ChangeBatch, Epoch};
+use crate::connector::Bookmark;
 use crate::connector::{MAX_PIECE_ROWS, Next, Source, Tether};
 use crate::error::Result;
 
-const MAX_EPOCH_ROWS: usize = 262_144;
-const MAX_EPOCH_BYTES: usize = 128 << 20;
-const MAX_EPOCH_TIME: Duration = Duration::from_millis(100);
 /// A live stream must get its turn while a long one is being read.
 const MAX_NEGLECT: Duration = Duration::from_millis(20);
 /// One epoch is decoded while the one before it is joined.
 const EPOCHS_IN_FLIGHT: Epoch = 2;
 
 /// Stands for the rows that a query starts with. Real commits have higher numbers.
-pub(super) const FIRST_COMMIT: u64 = 1;
+pub const FIRST_COMMIT: u64 = 1;
 
 /// Changes from tables and views that belong to one epoch.
 #[derive(Default)]
@@ -108,11 +107,14 @@ pub(super) enum Claim {
 }
 
 pub(super) struct Intake {
-    time: Timekeeper,
+    pub time: Timekeeper,
+    limits: EpochLimits,
+    /// How many want it paused and, as of the first, which sources the operators had been told are over.
+    pause: (usize, Vec<bool>),
     /// How far the sink was when last asked.
     completed: Epoch,
     inlets: Vec<Inlet>,
-    inbox: VecDeque<Delivery>,
+    pub inbox: VecDeque<Delivery>,
     delivered: usize,
     /// The open epoch.
     epoch: Epoch,
@@ -127,10 +129,12 @@ pub(super) struct Intake {
 }
 
 impl Intake {
-    /// The first delivery holds the rows that tables and views start with.
-    pub(super) fn new(inlets: Vec<Inlet>, first: Delivery, time: Timekeeper) -> Self {
+    /// It starts paused. The first delivery holds the rows that tables and views start with.
+    pub(super) fn new(inlets: Vec<Inlet>, first: Delivery, time: Timekeeper, limits: EpochLimits) -> Self {
         let mut intake = Self {
             time,
+            limits,
+            pause: (1, vec![false; inlets.len()]),
             completed: 0,
             inlets,
             inbox: VecDeque::new(),
@@ -153,6 +157,33 @@ impl Intake {
         self.epoch
     }
 
+    pub(super) fn epochs_opened(&self) -> Epoch {
+        self.epoch + Epoch::from(self.opened.is_some())
+    }
+
+    /// Closes the open epoch, and opens no other until it is resumed.
+    pub(super) fn pause(&mut self) {
+        self.pause = (self.pause.0 + 1, (0..self.inlets.len()).map(|source| self.is_over(source)).collect());
+        self.close_epoch();
+    }
+
+    pub(super) fn resume(&mut self) {
+        self.pause.0 -= 1;
+    }
+
+    /// Whether the query is on its way to its end, which no pause can stop.
+    pub(super) fn is_ending(&self) -> bool {
+        (0..self.inlets.len()).all(|source| self.is_over(source))
+    }
+
+    /// Where a source that has not ended is to go on from. It must be paused, with no piece being cut.
+    pub(super) fn bookmark(&self, source: usize) -> Option<Bookmark> {
+        match &self.inlets[source] {
+            Inlet::Reader(reader) => Some(reader.source.as_ref()?.bookmark()),
+            Inlet::Feed { .. } => None,
+        }
+    }
+
     fn unfinished_readers(&self) -> impl Iterator<Item = (usize, &Reader)> {
         self.inlets.iter().enumerate().filter_map(|(source, inlet)| match inlet {
             Inlet::Reader(reader) if reader.progress < 1.0 => Some((source, reader)),
@@ -172,6 +203,9 @@ impl Intake {
     pub(super) fn claim(&mut self, completed: Epoch, may_deliver: bool, may_read: bool) -> Result<Claim> {
         let (now, tables_first) = (Instant::now(), self.is_reading_tables());
         self.completed = completed;
+        if self.pause.0 > 0 {
+            return Ok(Claim::Idle(None));
+        }
         let idle_at = self.inbox.is_empty().then(|| self.time.found_no_inserts(now)).flatten();
         self.note_ends();
         if self.time.has_news() && self.opened.is_none() && self.epoch < completed.saturating_add(EPOCHS_IN_FLIGHT) {
@@ -179,9 +213,9 @@ impl Intake {
         }
         let has_delivery =
             may_deliver && !tables_first && self.inbox.front().is_some_and(|delivery| delivery.awaiting.is_empty());
-        let is_full = self.rows + MAX_PIECE_ROWS > MAX_EPOCH_ROWS
-            || self.bytes >= MAX_EPOCH_BYTES
-            || self.opened.is_some_and(|opened| now - opened >= MAX_EPOCH_TIME);
+        let is_full = self.rows + MAX_PIECE_ROWS > self.limits.rows
+            || self.bytes >= self.limits.bytes
+            || self.opened.is_some_and(|opened| now - opened >= self.limits.time);
         if has_delivery || is_full || self.holds_tables != tables_first {
             self.close_epoch();
         }
@@ -209,7 +243,9 @@ impl Intake {
             None if eligible().any(|(_, reader)| reader.source.is_none()) => Claim::Busy,
             None => {
                 let wake_at = eligible().filter_map(|(_, reader)| reader.not_before).min();
-                self.close_epoch();
+                if !self.limits.lingers || may_read && completed >= self.epoch {
+                    self.close_epoch();
+                }
                 Claim::Idle([wake_at, idle_at, self.time.wake_at(now)].into_iter().flatten().min())
             }
         })
@@ -280,7 +316,7 @@ impl Intake {
 
     /// Whether the operators may be told that a source has ended.
     pub(super) fn is_over(&self, source: usize) -> bool {
-        self.has_ended(source) && self.time.lets_end(source)
+        if self.pause.0 > 0 { self.pause.1[source] } else { self.has_ended(source) && self.time.lets_end(source) }
     }
 
     /// Whether nothing more will be claimed from a source.

@@ -4,10 +4,12 @@
 //! epochs ([`intake`]), bounds what is in flight ([`control`]), and passes changes from tables and
 //! views to the queries that read them ([`feed`]).
 
+mod checkpoint;
 mod control;
 mod dataflow;
 mod feed;
 mod intake;
+mod limits;
 mod outflow;
 mod parcel;
 mod query;
@@ -25,9 +27,11 @@ use timely::worker::Worker;
 use crate::catalog::Settings;
 use crate::connector::Writer;
 use crate::error::{Error, Result};
+pub use checkpoint::{Pause, Standing, check_shapes};
 pub use control::Status;
 use dataflow::{Blueprint, Running};
 pub use feed::{Commit, Feed};
+pub use intake::FIRST_COMMIT;
 pub use query::{Input, Launch, Query};
 pub use sink::{Destination, Event};
 
@@ -75,17 +79,23 @@ impl Runtime {
     }
 
     /// Starts a query whose result goes to `writer`, and not to the launch's own destination.
-    pub fn start_writing(&self, launch: Launch, writer: Box<dyn Writer>, settings: &Settings) -> Result<Arc<Query>> {
+    pub fn start_writing(
+        &self,
+        launch: Launch,
+        writer: Box<dyn Writer>,
+        settings: &Settings,
+    ) -> Result<(Arc<Query>, Pause)> {
         let (sender, orders) = flume::unbounded();
-        let query = self.start(Launch { destination: Destination::Writer(sender), ..launch }, settings)?;
+        let (query, pause) = self.start(Launch { destination: Destination::Writer(sender), ..launch }, settings)?;
         let thread = outflow::spawn(writer, orders, &query).inspect_err(|_| query.cancel())?;
         let writers = &mut self.writers.lock().0;
         writers.retain(|thread| !thread.is_finished());
         writers.push(thread);
-        Ok(query)
+        Ok((query, pause))
     }
 
-    pub fn start(&self, launch: Launch, settings: &Settings) -> Result<Arc<Query>> {
+    /// The query runs once its pause is dropped.
+    pub fn start(&self, launch: Launch, settings: &Settings) -> Result<(Arc<Query>, Pause)> {
         let mut workers = self.workers.lock();
         workers.started += 1;
         let (query, instances) = Query::new(workers.started, launch, settings, self.threads.clone())?;
@@ -95,7 +105,7 @@ impl Runtime {
             sender.send(blueprint).map_err(|_| Error::internal("a worker has died"))?;
         }
         self.threads.iter().for_each(Thread::unpark);
-        Ok(query)
+        Ok((query.clone(), Pause(query)))
     }
 }
 

@@ -23,6 +23,8 @@ pub enum Order {
     Write(Vec<ChangeBatch>, Option<Arc<Lease>>),
     /// The sender is dropped once all that came before can be read, or never will be.
     Flush(flume::Sender<()>),
+    /// To be run once all that came before is safe.
+    Seal(Box<dyn FnOnce() + Send>),
     /// The result is complete, and the query is finished once it is written.
     Finish,
     Close,
@@ -72,6 +74,7 @@ fn obey(
                 writer.flush(&gives_up)?;
                 *flushing = None;
             }
+            Ok(Order::Seal(then)) => writer.flush(&gives_up).map(|()| then())?,
             Ok(Order::Finish | Order::Close) | Err(RecvTimeoutError::Disconnected) => return writer.flush(&gives_up),
             Err(RecvTimeoutError::Timeout) => {}
         }

@@ -1,6 +1,9 @@
 //! A running query, as its workers and its owner see it.
 
 use std::cell::Cell;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::thread::Thread;
@@ -11,14 +14,20 @@ use parking_lot::Mutex;
 use super::control::{Control, Status};
 use super::feed::Feed;
 use super::intake::{Delivery, Inlet, Intake};
+use super::limits::EpochLimits;
 use super::sink::{Destination, Sink};
 use super::timekeeper::Timekeeper;
 use crate::catalog::Settings;
 use crate::change::ChangeBatch;
+use crate::change::Epoch;
+use crate::connector::TableFiles;
 use crate::connector::{InsertedClock, Journal, Source, Tether, Watermarks};
 use crate::error::{Error, Result};
 use crate::exec::{self, Instance, JoinMonitor, Meter, Timeline};
+use crate::exec::{Kept, Mesh, Site, TableScan};
+use crate::planner::{MeshPlan, NodeId};
 use crate::planner::{Operation, Plan};
+use crate::state::Account;
 
 /// Where one of a plan's sources gets its rows.
 pub enum Input {
@@ -33,6 +42,8 @@ pub enum Input {
         feed: Arc<Feed>,
         columns: Vec<usize>,
         clock: Option<InsertedClock>,
+        /// Whether a checkpoint has given it those rows already.
+        is_resumed: bool,
     },
 }
 
@@ -44,6 +55,10 @@ pub struct Launch {
     pub destination: Destination,
     pub journal: Arc<Journal>,
     pub watermarks: Arc<Watermarks>,
+    pub account: Account,
+    /// If checkpoints will save it, what its paths are relative to.
+    pub base: Option<PathBuf>,
+    pub is_resumed: bool,
 }
 
 /// What was asked of each source that has no end.
@@ -58,6 +73,16 @@ pub struct Query {
     pub monitors: Vec<Option<Arc<JoinMonitor>>>,
     pub journal: Arc<Journal>,
     pub watermarks: Arc<Watermarks>,
+    pub account: Account,
+    /// Each with its node.
+    pub meshes: Vec<(NodeId, Arc<Mesh>)>,
+    /// Its operators' state, in the order of the plan.
+    pub kept: Vec<Kept>,
+    /// How many checkpoints have saved it since it was started or resumed.
+    pub checkpoints: AtomicU64,
+    /// If it was resumed: whether it had been through an epoch, and the last commit that it had been told of.
+    pub(super) had_started: OnceLock<bool>,
+    pub(super) had_commits: OnceLock<u64>,
     pub(super) batch_rows: usize,
     pub(super) control: Control,
     pub(super) intake: Mutex<Intake>,
@@ -67,16 +92,37 @@ pub struct Query {
 impl Query {
     pub(super) fn new(
         number: u64,
-        Launch { plan, inputs, destination, journal, watermarks }: Launch,
+        Launch { plan, inputs, destination, journal, watermarks, account, base, is_resumed }: Launch,
         settings: &Settings,
         threads: Vec<Thread>,
     ) -> Result<(Arc<Self>, Vec<Instance>)> {
         let meters: Vec<Arc<Meter>> = plan.nodes.iter().map(|_| Arc::default()).collect();
         let timeline = Arc::new(Timeline::new(&plan.marks));
-        let instance = |(node, meter)| exec::instantiate(&plan, node, settings, threads.len(), meter, &timeline);
+        let open_table = |join: &MeshPlan| match TableFiles::open(
+            &join.table,
+            &join.columns,
+            &journal,
+            base.as_deref().unwrap_or("".as_ref()),
+        ) {
+            Ok(files) => Ok(Box::new(files) as Box<dyn TableScan>),
+            Err(error) if is_resumed => Ok(Box::new(error) as _),
+            Err(error) => Err(error),
+        };
+        let instance = |(node, meter): (_, &Arc<Meter>)| {
+            let (workers, account, is_saved) =
+                (threads.len(), account.reporting_to(&meter.spilled_bytes), base.is_some());
+            exec::instantiate(
+                &plan,
+                node,
+                &Site { settings, workers, meter, timeline: &timeline, account, is_saved, open_table: &open_table },
+            )
+        };
         let instances: Vec<Instance> = meters.iter().enumerate().map(instance).collect::<Result<_>>()?;
-        let monitors = instances.iter().map(Instance::monitor).collect();
-
+        let stateful =
+            || instances.iter().map(|instance| if let Instance::Stateful(own) = instance { Some(own) } else { None });
+        let monitors = stateful().map(|own| own?.monitor.clone()).collect();
+        let meshes = stateful().enumerate().filter_map(|(node, own)| Some((node, own?.mesh.clone()?))).collect();
+        let kept = stateful().flatten().flat_map(|own| own.kept.clone()).collect();
         let (control, mut time) = (Control::new(threads), Timekeeper::new(&plan, &timeline, &watermarks));
         let waker = control.waker.clone();
         watermarks.on_change(move || waker.wake());
@@ -92,15 +138,16 @@ impl Query {
                     first.parts.extend(batches.into_iter().map(|changes| (number, changes)));
                     Inlet::Feed { has_ended: true }
                 }
-                Input::Subscription { feed, columns, clock } => {
+                Input::Subscription { feed, columns, clock, is_resumed } => {
                     clock.into_iter().for_each(|clock| time.watch_inserts(number, clock));
-                    subscriptions.push((number, feed, columns));
+                    subscriptions.push((number, feed, columns, is_resumed));
                     Inlet::Feed { has_ended: false }
                 }
             });
         }
         let sink = Sink::new(destination, &plan, &control);
-        let intake = Mutex::new(Intake::new(inlets, first, time));
+        let limits = EpochLimits::new(&plan, sink.feed().is_some(), account.memory());
+        let intake = Mutex::new(Intake::new(inlets, first, time, limits));
         let query = Arc::new(Self {
             number,
             plan,
@@ -108,13 +155,19 @@ impl Query {
             monitors,
             journal,
             watermarks,
+            account,
+            meshes,
+            kept,
+            checkpoints: AtomicU64::new(0),
+            had_started: OnceLock::new(),
+            had_commits: OnceLock::new(),
             batch_rows: settings.batch_rows,
             control,
             intake,
             sink,
         });
-        for (source, feed, columns) in subscriptions {
-            feed.subscribe(Subscriber { query: Arc::downgrade(&query), source, columns })?;
+        for (source, feed, columns, is_resumed) in subscriptions {
+            feed.subscribe(Subscriber { query: Arc::downgrade(&query), source, columns }, is_resumed)?;
         }
         Ok((query, instances))
     }
@@ -124,20 +177,37 @@ impl Query {
         self.control.status()
     }
 
-    pub(super) fn stop(&self, status: Status) {
+    pub fn stop(&self, status: Status) {
         if self.control.stop() {
             self.intake.lock().release();
+            self.meshes.iter().for_each(|(_, mesh)| mesh.release());
             self.sink.close(&status);
             self.control.conclude(status);
         }
     }
 
-    pub(super) fn fail(&self, error: Error) {
+    pub fn fail(&self, error: Error) {
         self.stop(Status::Failed(error));
     }
 
     pub fn cancel(&self) {
         self.stop(Status::Cancelled);
+    }
+
+    /// Has a message sent once it has stopped.
+    pub fn tell_of_end(&self, listener: flume::Sender<()>) {
+        self.control.listener.get_or_init(|| listener);
+    }
+
+    /// Whether a mesh join after `node` has all the rows of an epoch that it can take.
+    pub(super) fn is_held_back(&self, node: NodeId, epoch: Epoch) -> bool {
+        self.meshes.iter().any(|(own, mesh)| *own > node && mesh.is_full(epoch))
+    }
+
+    /// Has a sink make its output so far safe, and then run `then` before it writes more. If it has stopped, `then` is
+    /// dropped.
+    pub fn seal(&self, then: Box<dyn FnOnce() + Send>) {
+        self.sink.seal(then);
     }
 
     /// With no key, a delete that finds no row most likely came without its old values.

@@ -16,6 +16,7 @@ use super::query::Query;
 use crate::change::{ChangeBatch, ENDED, Epoch};
 use crate::error::Result;
 use crate::planner::{Operation, Plan};
+use crate::state::{Account, Held};
 
 pub enum Destination {
     Client(flume::Sender<Event>),
@@ -35,7 +36,7 @@ pub(super) struct Sink {
     /// Whether a writer is given changes as they come. A join's epoch can be of any size, and has no order to keep.
     is_streamed: bool,
     /// Other changes for a view or a writer wait here for their epoch to be complete.
-    unpublished: Mutex<BTreeMap<Epoch, Vec<ChangeBatch>>>,
+    unpublished: Mutex<BTreeMap<Epoch, Vec<(ChangeBatch, Held)>>>,
     /// The LIMIT at which a sink has all its rows, though its input may go on.
     limit: Option<u64>,
     /// Held by the one worker that is completing epochs.
@@ -63,7 +64,10 @@ impl Sink {
             destination,
             limit,
             is_streamed: !plan.retracts()
-                && plan.nodes.iter().any(|node| matches!(node.operation, Operation::MultiJoin(_))),
+                && plan
+                    .nodes
+                    .iter()
+                    .any(|node| matches!(node.operation, Operation::MultiJoin(_) | Operation::MeshJoin(_))),
             unpublished: Mutex::default(),
             completing: Mutex::default(),
             result_rows: AtomicI64::new(0),
@@ -86,11 +90,22 @@ impl Sink {
         self.result_rows.load(SeqCst)
     }
 
+    pub(super) fn count_from(&self, result_rows: i64) {
+        self.result_rows.store(result_rows, SeqCst);
+    }
+
+    pub(super) fn seal(&self, then: Box<dyn FnOnce() + Send>) {
+        match &self.destination {
+            Destination::Writer(orders) => drop(orders.send(Order::Seal(then))),
+            _ => then(),
+        }
+    }
+
     pub(super) fn last_commit(&self) -> u64 {
         self.last_commit.load(SeqCst)
     }
 
-    pub(super) fn accept(&self, epoch: Epoch, parcel: Parcel) {
+    pub(super) fn accept(&self, epoch: Epoch, parcel: Parcel, account: &Account) {
         let rows = parcel.changes.net_rows();
         match &self.destination {
             // A client that has gone has also cancelled the query.
@@ -99,7 +114,8 @@ impl Sink {
                 _ = orders.send(Order::Write(vec![parcel.changes], parcel.lease))
             }
             Destination::View(_) | Destination::Writer(_) => {
-                self.unpublished.lock().entry(epoch).or_default().push(parcel.changes)
+                let held = account.hold(parcel.changes.bytes());
+                self.unpublished.lock().entry(epoch).or_default().push((parcel.changes, held));
             }
             Destination::Blackhole => {}
         }
@@ -119,7 +135,8 @@ impl Sink {
         let commits: BTreeMap<Epoch, u64> = query.intake.lock().take_commits_before(frontier).into_iter().collect();
         let mut complete: BTreeMap<_, _> = self.unpublished.lock().extract_if(..frontier, |_, _| true).collect();
         commits.keys().for_each(|&epoch| _ = complete.entry(epoch).or_default());
-        for (epoch, mut changes) in complete {
+        for (epoch, held) in complete {
+            let mut changes: Vec<ChangeBatch> = held.into_iter().map(|(changes, _)| changes).collect();
             changes.sort_by_key(|changes| changes.sequence);
             match &self.destination {
                 Destination::View(feed) => feed.publish(changes, commits.get(&epoch).copied())?,
@@ -130,6 +147,7 @@ impl Sink {
                 _ => {}
             }
         }
+        query.account.check()?;
         query.warn_of_lost_deletes();
         commits.values().for_each(|&commit| self.last_commit.store(commit, SeqCst));
         let is_full = self.limit.is_some_and(|limit| self.result_rows().unsigned_abs() >= limit)

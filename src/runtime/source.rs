@@ -56,7 +56,10 @@ impl Sources {
     fn take_turn(&mut self) -> Result<()> {
         let query = self.query.clone();
         let may_deliver = !query.control.in_flight.is_spent();
-        let may_read = may_deliver && !query.sink.feed().is_some_and(|feed| feed.backlog.is_spent());
+        let open_epoch = query.intake.lock().epoch();
+        let may_read = may_deliver
+            && !query.is_held_back(0, open_epoch)
+            && !query.sink.feed().is_some_and(|feed| feed.backlog.is_spent());
         let (claim, mut wakes_peers) = {
             let mut intake = query.intake.lock();
             let epoch = intake.epoch();

@@ -30,12 +30,14 @@ struct SourceTime {
 }
 
 pub(super) struct Timekeeper {
-    timeline: Arc<Timeline>,
+    pub timeline: Arc<Timeline>,
     watermarks: Arc<Watermarks>,
     sources: Vec<SourceTime>,
     /// Whether the result changes with the clock, and so the query goes on after its input has ended.
     pub follows_clock: bool,
     last_noted: Time,
+    /// Whether time has yet to be noted since a restart.
+    pub is_behind: bool,
 }
 
 impl Timekeeper {
@@ -54,6 +56,7 @@ impl Timekeeper {
             sources: plan.sources.iter().map(of_source).collect(),
             follows_clock: plan.follows_clock(),
             last_noted: BEGINNING,
+            is_behind: false,
         }
     }
 
@@ -97,7 +100,8 @@ impl Timekeeper {
     pub(super) fn has_news(&self) -> bool {
         let has_just_ended = |source: &SourceTime| source.has_ended && !source.is_end_noted && !source.has_event_time;
         self.timeline.is_used()
-            && (self.watermarks.has_moved()
+            && (self.is_behind
+                || self.watermarks.has_moved()
                 || self.sources.iter().any(has_just_ended)
                 || self.alarm().is_some_and(|alarm| alarm <= time::now()))
     }
@@ -110,7 +114,7 @@ impl Timekeeper {
         let ended = self.sources.iter().enumerate().filter(|(_, source)| source.has_ended && !source.has_event_time);
         readings.extend(ended.map(|(source, _)| (source, Reading { watermark: END, latest: BEGINNING })));
         readings.iter().for_each(|(source, reading)| self.sources[*source].is_end_noted = reading.watermark == END);
-        self.last_noted = time::now();
+        (self.last_noted, self.is_behind) = (time::now(), false);
         let readings = readings.into_iter().map(|(source, reading)| (Track::Source(source), reading));
         self.timeline.settle(completed);
         self.timeline.clear_alarm();

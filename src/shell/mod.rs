@@ -9,13 +9,16 @@ mod progress;
 mod repl;
 mod runner;
 mod screen;
+mod signals;
 mod table;
 
 use std::io::{IsTerminal, stdin};
 use std::path::PathBuf;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
+use crate::engine::MIN_MEMORY_LIMIT;
 use crate::engine::{Engine, MAX_WORKERS};
 use output::Format;
 use runner::{Runner, Stop};
@@ -38,6 +41,14 @@ struct Arguments {
     /// Threads that decode and compute [default: all cores]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_WORKERS as i64))]
     workers: Option<u16>,
+
+    /// Keep definitions, rows and state in this folder, and resume from it
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// Move stored rows to disk to keep state within this, such as 2GB [default: 80% of memory]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
+    memory_limit: Option<u64>,
     #[command(subcommand)]
     tool: Option<Tool>,
 }
@@ -50,20 +61,55 @@ enum Tool {
     Tpcds(export::Arguments),
 }
 
+/// In bytes, or in decimal or binary units.
+fn parse_size(text: &str) -> Result<u64, String> {
+    let text = text.to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let (prefix, base) =
+        unit.strip_suffix("ib").map_or((unit.strip_suffix('b').unwrap_or(unit), 1000.0_f64), |prefix| (prefix, 1024.0));
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
+    let size =
+        number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| (number * base.powi(power as i32)) as u64);
+    size.filter(|&size| size >= MIN_MEMORY_LIMIT).ok_or_else(|| {
+        format!("write a size such as 512MB or 2GB, of at least {}", crate::text::bytes(MIN_MEMORY_LIMIT))
+    })
+}
+
+impl Arguments {
+    fn is_interactive(&self) -> bool {
+        self.command.is_empty() && self.file.is_empty() && self.tool.is_none() && stdin().is_terminal()
+    }
+
+    fn open_engine(&self) -> Result<Engine, Stop> {
+        let mut builder = Engine::builder();
+        if let Some(workers) = self.workers {
+            builder = builder.workers(workers.into());
+        }
+        if let Some(limit) = self.memory_limit {
+            builder = builder.memory_limit(limit);
+        }
+        let Some(folder) = &self.data_dir else { return Ok(builder.open()?) };
+        let caught = signals::catch(self.is_interactive())?;
+        let engine = builder.data_dir(folder).open()?;
+        signals::serve(caught, &engine).map(|()| engine)
+    }
+}
+
 /// Runs the command line, and exits.
 pub fn main() -> ! {
     // A panic is reported as the error of the statement or the query that it happened in.
     std::panic::set_hook(Box::new(|_| {}));
     let matches = Arguments::command().get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    if arguments.tool.is_some() && arguments.command.len() + arguments.file.len() > 0 {
+    if arguments.tool.is_some() && (arguments.command.len() + arguments.file.len() > 0 || arguments.data_dir.is_some())
+    {
         Arguments::command()
-            .error(clap::error::ErrorKind::ArgumentConflict, "-c and -f cannot be used with a command")
+            .error(clap::error::ErrorKind::ArgumentConflict, "-c, -f and --data-dir cannot be used with a command")
             .exit();
     }
-    let engine = arguments.workers.map_or_else(Engine::new, |workers| Engine::with_workers(workers.into()));
     let outcome =
-        engine.as_ref().map_err(|error| Stop::from(error.clone())).and_then(|engine| run(engine, &arguments, &matches));
+        arguments.open_engine().and_then(|engine| run(&std::mem::ManuallyDrop::new(engine), &arguments, &matches));
+    signals::give_way();
     // Exiting spares the wait for running queries to free their state.
     std::process::exit(match outcome {
         Ok(()) | Err(Stop::PipeClosed | Stop::Quit) => 0,
@@ -76,9 +122,18 @@ pub fn main() -> ! {
 }
 
 fn run(engine: &Engine, arguments: &Arguments, matches: &ArgMatches) -> Result<(), Stop> {
-    let mut runner = Runner::new(engine.session(), arguments.format)?;
+    let mut runner = Runner::new(engine.session(), arguments.format);
+    if arguments.data_dir.is_none() || arguments.is_interactive() {
+        runner.catch(SIGINT)?;
+    }
+    runner.session.take_notices().iter().for_each(|notice| runner::report("warning", notice));
     let outcome = run_command(&mut runner, arguments, matches);
-    match (runner.interruptibly(|runner| Ok(runner.session.close_sinks()?)), outcome) {
+    signals::give_way();
+    let close = |runner: &mut Runner| match arguments.data_dir {
+        Some(_) => engine.close(),
+        None => runner.session.close_sinks(),
+    };
+    match (runner.interruptibly(|runner| Ok(close(runner)?)), outcome) {
         (Err(Stop::Failed(lost)), Err(Stop::Failed(first))) => Err(Stop::Failed(format!("{first}\nerror: {lost}"))),
         (closed, outcome) => closed.and(outcome),
     }
@@ -98,7 +153,7 @@ fn run_command(runner: &mut Runner, arguments: &Arguments, matches: &ArgMatches)
     if scripts.is_empty() {
         crate::connector::reserve_standard_input();
     }
-    if scripts.is_empty() && stdin().is_terminal() {
+    if arguments.is_interactive() {
         return repl::run(runner);
     }
     if scripts.is_empty() {
@@ -109,6 +164,9 @@ fn run_command(runner: &mut Runner, arguments: &Arguments, matches: &ArgMatches)
             Ok(sql) => runner.run_script(sql.as_bytes(), None)?,
             Err(path) => runner.run_file(path)?,
         }
+    }
+    if arguments.data_dir.is_none() {
+        runner.catch(SIGTERM)?;
     }
     runner.finish()
 }

@@ -6,8 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
-
 use super::output::{Format, Layout};
 use super::progress::Progress;
 use crate::engine::{Response, Session};
@@ -73,11 +71,11 @@ pub(super) struct Runner {
 }
 
 impl Runner {
-    pub(super) fn new(mut session: Session, format: Format) -> Result<Self, Stop> {
+    pub(super) fn new(mut session: Session, format: Format) -> Self {
         let (progress, is_idle) = (Arc::new(Progress::default()), Arc::new(AtomicBool::new(true)));
         let observed = progress.clone();
         session.observe(move |activity| observed.observe(activity));
-        let runner = Self {
+        Self {
             session,
             layout: Layout { format, expanded: false },
             shows_timing: false,
@@ -86,13 +84,11 @@ impl Runner {
             progress,
             is_idle,
             include_depth: 0,
-        };
-        runner.catch(SIGINT)?;
-        Ok(runner)
+        }
     }
 
     /// Makes a signal interrupt the running statement. A second one, if that hangs, ends the process.
-    fn catch(&self, signal: i32) -> Result<(), Stop> {
+    pub(super) fn catch(&self, signal: i32) -> Result<(), Stop> {
         let interrupted = self.session.interrupt_handle().0;
         signal_hook::flag::register_conditional_default(signal, self.is_idle.clone())?;
         signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
@@ -200,7 +196,7 @@ impl Runner {
         if self.session.in_transaction() {
             report("warning", "the script ended inside a transaction, which was not committed");
         }
-        self.catch(SIGTERM)?;
+
         match self.interruptibly(|runner| Ok(runner.session.wait_for_sinks()?)) {
             Err(Stop::Interrupted) => Ok(()),
             outcome => outcome,

@@ -8,12 +8,13 @@ use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, BinaryArray, BooleanArray, NullArray, NullBufferBuilder, StringArray,
     make_array,
 };
-use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::row::{RowConverter, SortField};
 use arrow::util::bit_util::get_bit;
 
-use super::paged::Paged;
+use super::paged::{Paged, Spillable};
+use super::strings::ByteStrings;
 use super::{NO_ROW, RowId};
 use crate::error::{Error, Explained, Result};
 
@@ -23,13 +24,14 @@ pub struct Column {
     validity: NullBufferBuilder,
 }
 
+#[derive(Clone)]
 enum Values {
     Null,
-    Boolean(Paged<bool>),
+    Boolean(Paged<u8>),
     Fixed(Box<dyn FixedValues>),
     Bytes(ByteStrings),
     /// Any other type, in Arrow's row format.
-    Encoded(RowConverter, ByteStrings),
+    Encoded(Arc<RowConverter>, ByteStrings),
 }
 
 impl Column {
@@ -52,7 +54,7 @@ impl Column {
 
     fn encoded(data_type: &DataType) -> Result<Values> {
         let converter = RowConverter::new(vec![SortField::new(data_type.clone())]).explained()?;
-        Ok(Values::Encoded(converter, ByteStrings::default()))
+        Ok(Values::Encoded(Arc::new(converter), ByteStrings::default()))
     }
 
     pub fn append(&mut self, array: &ArrayRef) -> Result<()> {
@@ -65,7 +67,9 @@ impl Column {
         }
         match &mut self.values {
             Values::Null => {}
-            Values::Boolean(values) => values.extend(&array.as_boolean().values().iter().collect::<Vec<_>>()),
+            Values::Boolean(values) => {
+                values.extend(&array.as_boolean().values().iter().map(u8::from).collect::<Vec<_>>())
+            }
             Values::Fixed(values) => values.append(&array.to_data()),
             Values::Bytes(strings) => {
                 let (offsets, bytes) = offsets_and_bytes(array);
@@ -85,11 +89,12 @@ impl Column {
         Ok(match &self.values {
             Values::Null => Arc::new(NullArray::new(rows.len())),
             Values::Boolean(values) => {
-                Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(rows.len(), |at| values.get(rows[at])), nulls))
+                let flags = values.gather(rows)?;
+                Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(rows.len(), |at| flags[at] != 0), nulls))
             }
             Values::Fixed(values) => {
                 let data = ArrayData::builder(self.data_type.clone()).len(rows.len()).nulls(nulls);
-                make_array(data.add_buffer(values.gather(rows)).build().explained()?)
+                make_array(data.add_buffer(values.gather(rows)?).build().explained()?)
             }
             Values::Bytes(strings) => {
                 let (offsets, bytes) = strings.gather(rows)?;
@@ -102,10 +107,10 @@ impl Column {
             Values::Encoded(converter, strings) => {
                 let null = [arrow::array::new_null_array(&self.data_type, 1)];
                 let (null, parser) = (converter.convert_columns(&null).explained()?, converter.parser());
-                let cells = strings.cells.gather(rows);
-                let encoded = rows.iter().zip(&cells).map(|(&row, cell)| match row {
+                let (offsets, bytes) = strings.gather(rows)?;
+                let encoded = rows.iter().zip(offsets.windows(2)).map(|(&row, ends)| match row {
                     NO_ROW => null.row(0),
-                    _ => parser.parse(strings.value(cell)),
+                    _ => parser.parse(&bytes[ends[0] as usize..ends[1] as usize]),
                 });
                 crate::types::cast(&converter.convert_rows(encoded).explained()?[0], &self.data_type)?
             }
@@ -126,7 +131,7 @@ impl Column {
     /// The size of one row's value.
     pub fn value_bytes(&self, row: RowId) -> usize {
         match &self.values {
-            Values::Bytes(strings) | Values::Encoded(_, strings) => strings.cells.get(row).len() + 4,
+            Values::Bytes(strings) | Values::Encoded(_, strings) => strings.len_of(row) + 4,
             _ => self.widest_value(),
         }
     }
@@ -138,16 +143,42 @@ impl Column {
         }
     }
 
+    /// In memory.
     pub fn bytes(&self) -> usize {
-        self.validity.allocated_size()
-            + match &self.values {
-                Values::Null => 0,
-                Values::Boolean(values) => values.bytes(),
-                Values::Fixed(values) => values.bytes(),
-                Values::Bytes(strings) | Values::Encoded(_, strings) => {
-                    strings.cells.bytes() + strings.heap.iter().map(Vec::capacity).sum::<usize>()
-                }
-            }
+        self.validity.allocated_size() + self.pages().map(Spillable::bytes).sum::<usize>()
+    }
+
+    /// A copy of the rows so far, which shares all but the last page of them.
+    pub(super) fn frozen(&self) -> Self {
+        let mut validity = NullBufferBuilder::new(0);
+        match self.validity.finish_cloned() {
+            Some(nulls) => validity.append_buffer(&nulls),
+            None => validity.append_n_non_nulls(self.validity.len()),
+        }
+        Self { data_type: self.data_type.clone(), values: self.values.clone(), validity }
+    }
+
+    pub(super) fn pages(&self) -> impl Iterator<Item = &dyn Spillable> {
+        let pages: [Option<&dyn Spillable>; 2] = match &self.values {
+            Values::Null => [None, None],
+            Values::Boolean(values) => [Some(&values.0), None],
+            Values::Fixed(values) => [Some(values.pages()), None],
+            Values::Bytes(strings) | Values::Encoded(_, strings) => [Some(&strings.cells.0), Some(&strings.heap)],
+        };
+        pages.into_iter().flatten()
+    }
+
+    /// One of its [`pages`](Self::pages).
+    pub(super) fn pages_mut(&mut self, number: usize) -> Option<&mut dyn Spillable> {
+        Some(match &mut self.values {
+            Values::Null => return None,
+            Values::Boolean(values) => &mut values.0,
+            Values::Fixed(values) => values.pages_mut(),
+            Values::Bytes(strings) | Values::Encoded(_, strings) => match number {
+                0 => &mut strings.cells.0,
+                _ => &mut strings.heap,
+            },
+        })
     }
 }
 
@@ -161,8 +192,16 @@ pub(super) fn offsets_and_bytes(array: &ArrayRef) -> (&[i32], &[u8]) {
 
 trait FixedValues: Send + Sync {
     fn append(&mut self, data: &ArrayData);
-    fn gather(&self, rows: &[RowId]) -> Buffer;
-    fn bytes(&self) -> usize;
+    fn gather(&self, rows: &[RowId]) -> Result<Buffer>;
+    fn pages(&self) -> &dyn Spillable;
+    fn pages_mut(&mut self) -> &mut dyn Spillable;
+    fn boxed(&self) -> Box<dyn FixedValues>;
+}
+
+impl Clone for Box<dyn FixedValues> {
+    fn clone(&self) -> Self {
+        self.boxed()
+    }
 }
 
 impl<T: ArrowNativeType> FixedValues for Paged<T> {
@@ -170,108 +209,20 @@ impl<T: ArrowNativeType> FixedValues for Paged<T> {
         self.extend(&data.buffer::<T>(0)[..data.len()]);
     }
 
-    fn gather(&self, rows: &[RowId]) -> Buffer {
-        Buffer::from_vec(Paged::gather(self, rows))
+    fn gather(&self, rows: &[RowId]) -> Result<Buffer> {
+        Paged::gather(self, rows)
     }
 
-    fn bytes(&self) -> usize {
-        Paged::bytes(self)
-    }
-}
-
-/// A short string itself, so that reading it takes one cache miss, or else its place in the heap.
-#[derive(Clone, Copy, Default)]
-#[repr(align(16))]
-struct Cell([u8; 16]);
-
-impl Cell {
-    const MAX_INLINE: usize = 15;
-    const IN_HEAP: u8 = u8::MAX;
-
-    fn inline(value: &[u8]) -> Self {
-        let mut cell = [0; 16];
-        cell[..value.len()].copy_from_slice(value);
-        cell[15] = value.len() as u8;
-        Self(cell)
+    fn pages(&self) -> &dyn Spillable {
+        &self.0
     }
 
-    fn in_heap(page: usize, offset: usize, len: usize) -> Self {
-        let packed = page as u128 | (offset as u128) << 32 | (len as u128) << 64 | u128::from(Self::IN_HEAP) << 120;
-        Self(packed.to_le_bytes())
+    fn pages_mut(&mut self) -> &mut dyn Spillable {
+        &mut self.0
     }
 
-    #[inline]
-    fn is_inline(&self) -> bool {
-        self.0[15] != Self::IN_HEAP
-    }
-
-    #[inline]
-    fn word(&self, at: usize) -> usize {
-        (u128::from_le_bytes(self.0) >> (32 * at)) as u32 as usize
-    }
-
-    #[inline]
-    fn len(&self) -> usize {
-        if self.is_inline() { usize::from(self.0[15]) } else { self.word(2) }
-    }
-}
-
-#[derive(Default)]
-struct ByteStrings {
-    cells: Paged<Cell>,
-    heap: Vec<Vec<u8>>,
-    longest: usize,
-}
-
-impl ByteStrings {
-    const HEAP_PAGE_BYTES: usize = 1 << 20;
-
-    fn append<'a>(&mut self, values: impl Iterator<Item = &'a [u8]>) {
-        let cells: Vec<Cell> = values.map(|value| self.cell_for(value)).collect();
-        self.cells.extend(&cells);
-    }
-
-    #[inline]
-    fn cell_for(&mut self, value: &[u8]) -> Cell {
-        self.longest = self.longest.max(value.len());
-        if value.len() <= Cell::MAX_INLINE {
-            return Cell::inline(value);
-        }
-        if self.heap.last().is_none_or(|page| page.capacity() - page.len() < value.len()) {
-            let doubled = self.heap.last().map_or(256, |page| page.capacity() * 2);
-            self.heap.push(Vec::with_capacity(doubled.min(Self::HEAP_PAGE_BYTES).max(value.len())));
-        }
-        let page = self.heap.len() - 1;
-        let cell = Cell::in_heap(page, self.heap[page].len(), value.len());
-        self.heap[page].extend_from_slice(value);
-        cell
-    }
-
-    #[inline]
-    fn value<'a>(&'a self, cell: &'a Cell) -> &'a [u8] {
-        match cell.is_inline() {
-            true => &cell.0[..cell.len()],
-            false => &self.heap[cell.word(0)][cell.word(1)..][..cell.len()],
-        }
-    }
-
-    fn gather(&self, rows: &[RowId]) -> Result<(OffsetBuffer<i32>, Buffer)> {
-        let cells = self.cells.gather(rows);
-        let total: usize = cells.iter().map(Cell::len).sum();
-        if i32::try_from(total).is_err() {
-            return Err(Error::new("one batch holds more than 2 GB of text").help("SET batch_rows lower"));
-        }
-        let (mut bytes, mut end) = (vec![0; total + size_of::<Cell>()], 0);
-        for cell in &cells {
-            match cell.is_inline() {
-                // A copy of fixed size is one instruction. The next value overwrites the excess.
-                true => bytes[end..end + size_of::<Cell>()].copy_from_slice(&cell.0),
-                false => bytes[end..end + cell.len()].copy_from_slice(self.value(cell)),
-            }
-            end += cell.len();
-        }
-        bytes.truncate(total);
-        Ok((OffsetBuffer::from_lengths(cells.iter().map(Cell::len)), Buffer::from_vec(bytes)))
+    fn boxed(&self) -> Box<dyn FixedValues> {
+        Box::new(self.clone())
     }
 }
 
@@ -286,7 +237,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn gathering_equals_arrows_take() {
+    fn gathering_equals_arrows_take_from_memory_and_from_disk() {
         let values = || (0..40_000).map(|n| (n % 7 != 0).then_some(n));
         let arrays: [ArrayRef; 5] = [
             Arc::new(Int32Array::from_iter(values())),
@@ -308,6 +259,17 @@ mod tests {
             let ids: Vec<RowId> = rows.iter().map(|row| row.unwrap_or(NO_ROW)).collect();
             let expected = take(&concat(&[&array, &sliced]).unwrap(), &rows, None).unwrap();
             assert_eq!(&column.gather(&ids, true).unwrap(), &expected);
+
+            let (frozen, file) =
+                (column.frozen(), Arc::new(crate::state::files::SpillFile::create(&std::env::temp_dir()).unwrap()));
+            for pages in [0, 1, 1, 1] {
+                column.pages_mut(pages).unwrap().spill_oldest(&file).unwrap();
+            }
+            assert!(column.pages().all(|pages| pages.spilled_bytes() > 0));
+            assert_eq!(
+                [&column, &frozen].map(|column| column.gather(&ids, true).unwrap()),
+                [expected.clone(), expected]
+            );
         }
     }
 }

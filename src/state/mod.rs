@@ -1,21 +1,29 @@
-//! Stored rows and the hash tables that find them.
+//! Stored rows, the hash tables that find them, the memory that they take, and the files that they go to.
 
 mod column;
+pub mod files;
 mod index;
+mod keeping;
 mod key;
 mod key_table;
+mod memory;
 mod net;
 mod paged;
 mod prefetch;
 mod store;
+mod strings;
 mod times;
 
 pub use column::Column;
 pub use index::Matches;
+pub use keeping::{Frame, Frames, Keeping, frames_of};
 pub use key::{KeyEncoder, Matching};
 pub use key_table::KeyTable;
+pub use memory::{Account, Held, Memory, available_memory};
 pub use net::{HashedBatch, net, net_batches};
-pub use store::{Arrival, Deaths, Expiry, IndexSpec, Layout, Store, StoreSpec, TimeSpec, Versions, View, WritePart};
+pub use store::{
+    Arrival, Deaths, Expiry, IndexSpec, Layout, Snapshot, Store, StoreSpec, TimeSpec, Versions, View, WritePart,
+};
 pub use times::Times;
 
 /// A row's place in its store. It holds until the store is compacted, between epochs.

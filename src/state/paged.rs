@@ -1,49 +1,146 @@
 //! A growing array in pages, so that growth neither copies nor doubles it.
+//!
+//! A full page never changes. So a copy of the array shares its full pages, and they can go to disk, oldest first.
+
+use std::sync::Arc;
+
+use arrow::buffer::{Buffer, MutableBuffer, ScalarBuffer};
+use arrow::datatypes::ArrowNativeType;
 
 use super::RowId;
+use super::files::{SpillFile, Wanted};
 use super::prefetch::{FAR, prefetch};
+use crate::error::Result;
 
 const PAGE_BITS: u32 = 16;
-const PAGE_LEN: usize = 1 << PAGE_BITS;
+pub(super) const PAGE_LEN: usize = 1 << PAGE_BITS;
 
-#[derive(Debug, Default)]
-pub struct Paged<T> {
-    pages: Vec<Vec<T>>,
+/// Pages of any length.
+#[derive(Clone, Default)]
+pub(super) struct Pages<T: ArrowNativeType> {
+    /// Empty where they are on disk.
+    full: Vec<ScalarBuffer<T>>,
+    pub open: Vec<T>,
+    /// Where the first pages are in the file.
+    offsets: Vec<u64>,
+    file: Option<Arc<SpillFile>>,
+    full_bytes: usize,
+    spilled_bytes: usize,
 }
 
-impl<T: Copy + Default> Paged<T> {
-    pub fn extend(&mut self, mut values: &[T]) {
+impl<T: ArrowNativeType> Pages<T> {
+    /// The number of the open page.
+    pub(super) fn last(&self) -> usize {
+        self.full.len()
+    }
+
+    pub(super) fn close(&mut self) {
+        self.full_bytes += self.open.capacity() * size_of::<T>();
+        self.full.push(std::mem::take(&mut self.open).into());
+    }
+
+    /// Any number past the full pages gives the open one.
+    #[inline(always)]
+    pub(super) fn page(&self, number: usize) -> &[T] {
+        self.full.get(number).map_or(&self.open, |page| page)
+    }
+
+    /// Where a page is in the file, if it is.
+    #[inline]
+    pub(super) fn offset_of(&self, number: usize) -> Option<u64> {
+        self.offsets.get(number).copied()
+    }
+
+    pub(super) fn file(&self) -> Option<&SpillFile> {
+        self.file.as_deref()
+    }
+}
+
+/// What spilling needs of [`Pages`], whatever their type.
+pub(super) trait Spillable {
+    /// In memory.
+    fn bytes(&self) -> usize;
+    fn spilled_bytes(&self) -> usize;
+    fn spillable_bytes(&self) -> usize;
+    /// The share of the pages that is on disk.
+    fn spilled_share(&self) -> f64;
+    fn spill_oldest(&mut self, file: &Arc<SpillFile>) -> Result<()>;
+}
+
+impl<T: ArrowNativeType> Spillable for Pages<T> {
+    fn bytes(&self) -> usize {
+        self.full_bytes + self.open.capacity() * size_of::<T>()
+    }
+
+    fn spilled_bytes(&self) -> usize {
+        self.spilled_bytes
+    }
+
+    fn spillable_bytes(&self) -> usize {
+        self.full_bytes
+    }
+
+    fn spilled_share(&self) -> f64 {
+        self.offsets.len() as f64 / (self.full.len() + 1) as f64
+    }
+
+    fn spill_oldest(&mut self, file: &Arc<SpillFile>) -> Result<()> {
+        let Some(page) = self.full.get_mut(self.offsets.len()) else { return Ok(()) };
+        self.offsets.push(file.append(page.inner())?);
+        let page = std::mem::take(page).into_inner();
+        (self.full_bytes, self.spilled_bytes) = (self.full_bytes - page.capacity(), self.spilled_bytes + page.len());
+        self.file = Some(file.clone());
+        Ok(())
+    }
+}
+
+/// A value for each row.
+#[derive(Clone, Default)]
+pub(super) struct Paged<T: ArrowNativeType>(pub Pages<T>);
+
+impl<T: ArrowNativeType> Paged<T> {
+    pub(super) fn extend(&mut self, mut values: &[T]) {
+        let pages = &mut self.0;
         while !values.is_empty() {
-            if self.pages.last().is_none_or(|page| page.len() == PAGE_LEN) {
-                // The first page grows with its contents, since most stores stay small.
-                self.pages.push(Vec::with_capacity(if self.pages.is_empty() { 0 } else { PAGE_LEN }));
+            let (fitting, rest) = values.split_at(values.len().min(PAGE_LEN - pages.open.len()));
+            // The first page grows with its contents, since most stores stay small.
+            let room =
+                if pages.full.is_empty() { (pages.open.len() + fitting.len()).next_power_of_two() } else { PAGE_LEN };
+            pages.open.reserve_exact(room - pages.open.len());
+            pages.open.extend_from_slice(fitting);
+            if pages.open.len() == PAGE_LEN {
+                pages.close();
             }
-            let last = self.pages.len() - 1;
-            let page = &mut self.pages[last];
-            let (fitting, rest) = values.split_at(values.len().min(PAGE_LEN - page.len()));
-            page.reserve_exact((page.len() + fitting.len()).next_power_of_two() - page.len());
-            page.extend_from_slice(fitting);
             values = rest;
         }
     }
 
-    /// The value of a row, or the default for one past the end, as a padding is.
+    /// The value of a row, or the default for one that is on disk or past the end, as a padding is.
     #[inline(always)]
-    pub fn get(&self, row: RowId) -> T {
-        let page = self.pages.get((row >> PAGE_BITS) as usize);
-        page.and_then(|page| page.get(row as usize % PAGE_LEN)).copied().unwrap_or_default()
+    pub(super) fn get(&self, row: RowId) -> T {
+        self.0.page((row >> PAGE_BITS) as usize).get(row as usize % PAGE_LEN).copied().unwrap_or_default()
     }
 
-    pub fn gather(&self, rows: &[RowId]) -> Vec<T> {
+    pub(super) fn gather(&self, rows: &[RowId]) -> Result<Buffer> {
+        let values = self.gather_from_memory(rows);
+        let Some(file) = self.0.file() else { return Ok(Buffer::from_vec(values)) };
+        let wanted = |(at, &row): (usize, &RowId)| {
+            let (page, len) = (self.0.offset_of((row >> PAGE_BITS) as usize)?, size_of::<T>());
+            Some(Wanted { offset: page + (row as usize % PAGE_LEN * len) as u64, len, to: at * len })
+        };
+        let mut values = MutableBuffer::from(values);
+        file.read(rows.iter().enumerate().filter_map(wanted).collect(), values.as_slice_mut())?;
+        Ok(values.into())
+    }
+
+    fn gather_from_memory(&self, rows: &[RowId]) -> Vec<T> {
         let mut values = Vec::with_capacity(rows.len());
-        if self.pages.len() <= 1 {
-            values.extend(rows.iter().map(|&row| self.get(row)));
+        if self.0.full.is_empty() {
+            values.extend(rows.iter().map(|&row| self.0.open.get(row as usize).copied().unwrap_or_default()));
             return values;
         }
-        let address = |row: RowId| {
-            let page = &self.pages[((row >> PAGE_BITS) as usize).min(self.pages.len() - 1)];
-            page.as_ptr().wrapping_add(row as usize % PAGE_LEN)
-        };
+        let address =
+            |row: RowId| self.0.page((row >> PAGE_BITS) as usize).as_ptr().wrapping_add(row as usize % PAGE_LEN);
         rows.iter().take(FAR).for_each(|&row| prefetch(address(row)));
         let later = rows.get(FAR..).unwrap_or_default();
         values.extend(rows.iter().zip(later).map(|(&row, &later)| {
@@ -52,9 +149,5 @@ impl<T: Copy + Default> Paged<T> {
         }));
         values.extend(rows[later.len()..].iter().map(|&row| self.get(row)));
         values
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.pages.iter().map(|page| page.capacity() * size_of::<T>()).sum()
     }
 }

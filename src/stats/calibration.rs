@@ -4,6 +4,8 @@
 //! with a knot at every factor of four. Each knot starts at a built-in guess and moves towards
 //! the timings near it. A knot without timings follows the others.
 
+use serde::{Deserialize, Serialize};
+
 const SMALLEST_KNOT_BYTES: f64 = 16.0 * 1024.0;
 const GUESSED_LOOKUP_NS: [f64; 9] = [4.0, 4.0, 4.5, 5.5, 6.5, 8.0, 11.0, 13.0, 15.0];
 /// A key too wide for a machine word is encoded, hashed and compared as bytes.
@@ -20,6 +22,8 @@ pub struct IndexSize {
     /// κ: the distinct keys that the index holds.
     pub keys: f64,
     pub wide_keys: bool,
+    /// What reading the key adds, where it comes from rows that were spilled.
+    pub disk_ns: f64,
 }
 
 impl IndexSize {
@@ -38,7 +42,7 @@ impl IndexSize {
 }
 
 /// Time measured, against the time that the guess predicted for the same work.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Ratio {
     measured: f64,
     guessed: f64,
@@ -61,7 +65,7 @@ impl Ratio {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Calibration {
     knots: [[Ratio; GUESSED_LOOKUP_NS.len()]; 2],
     all_lookups: Ratio,
@@ -73,7 +77,12 @@ impl Calibration {
     pub fn lookup_ns(&self, index: IndexSize) -> f64 {
         let overall = self.all_lookups.or(1.0);
         let ratios = &self.knots[usize::from(index.wide_keys)];
-        index.knots().iter().map(|&(knot, share)| share * index.guess(knot) * ratios[knot].or(overall)).sum()
+        index.disk_ns
+            + index
+                .knots()
+                .iter()
+                .map(|&(knot, share)| share * index.guess(knot) * ratios[knot].or(overall))
+                .sum::<f64>()
     }
 
     /// αm: the nanoseconds that it takes to carry one match on to the next step.
@@ -82,6 +91,10 @@ impl Calibration {
     }
 
     pub fn time_lookups(&mut self, index: IndexSize, lookups: u64, nanos: u64) {
+        // The wait for the disk would drown the time of the lookups.
+        if index.disk_ns > 0.0 {
+            return;
+        }
         let guess: f64 = index.knots().iter().map(|&(knot, share)| share * index.guess(knot)).sum();
         let guessed = guess * lookups as f64;
         self.all_lookups.add(nanos as f64, guessed);
@@ -105,8 +118,8 @@ mod tests {
 
     #[test]
     fn costs_converge_on_the_timings_at_each_size() {
-        let small = IndexSize { keys: 100.0, wide_keys: false };
-        let large = IndexSize { keys: 5e6, wide_keys: false };
+        let small = IndexSize { keys: 100.0, ..IndexSize::default() };
+        let large = IndexSize { keys: 5e6, ..IndexSize::default() };
         let mut calibration = Calibration::default();
         for _ in 0..20 {
             calibration.time_lookups(small, 100_000, 200_000);

@@ -1,9 +1,11 @@
 //! What a probe counts and times as it runs.
 
+use serde::{Deserialize, Serialize};
+
 use super::model::{Shape, StepSet};
 
 /// The outcome of testing rows against one index, or against one filter.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub tried: u64,
     pub passed: u64,
@@ -33,7 +35,7 @@ impl Tally {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counts {
     /// Arriving rows that probed.
     pub rows: u64,

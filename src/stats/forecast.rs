@@ -49,6 +49,10 @@ impl Forecaster {
         self.next
     }
 
+    pub fn history(&self) -> Vec<f64> {
+        self.history.iter().copied().collect()
+    }
+
     /// Adds a cycle's value. One further than `tolerance` from its forecast is an abrupt shift,
     /// after which the history says nothing about the future.
     pub fn observe(&mut self, value: f64, tolerance: f64) {

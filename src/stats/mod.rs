@@ -14,4 +14,4 @@ mod search;
 pub use calibration::{Calibration, IndexSize};
 pub use counts::{Counts, Tally};
 pub use model::{Access, Shape, StepSet, StepShape, bit, members};
-pub use picker::{Choice, Picker, Reorder};
+pub use picker::{Choice, Picker, Remembered, Reorder};

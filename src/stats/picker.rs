@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::IteratorRandom;
+use serde::{Deserialize, Serialize};
 
 use super::calibration::{Calibration, IndexSize};
 use super::counts::{Counts, Tally};
@@ -53,7 +54,8 @@ struct Tracker {
     match_rate: Forecaster,
     fan_out: Forecaster,
     keys: Forecaster,
-    wide_keys: bool,
+    /// As of the last cycle.
+    size: IndexSize,
 }
 
 impl Tracker {
@@ -63,7 +65,7 @@ impl Tracker {
             match_rate: Forecaster::for_rate(settings),
             fan_out: Forecaster::for_rate(settings),
             keys: Forecaster::for_count(settings),
-            wide_keys: false,
+            size: IndexSize::default(),
         }
     }
 
@@ -91,8 +93,19 @@ impl Tracker {
     }
 
     fn index_size(&self) -> IndexSize {
-        IndexSize { keys: self.keys.next().unwrap_or(0.0).max(0.0), wide_keys: self.wide_keys }
+        IndexSize { keys: self.keys.next().unwrap_or(0.0).max(0.0), ..self.size }
     }
+}
+
+/// What a picker has learned, as a checkpoint saves it.
+#[derive(Serialize, Deserialize)]
+pub struct Remembered {
+    order: Vec<usize>,
+    /// Of match rate, fan-out and keys: for each access, and then each filter.
+    histories: Vec<[Vec<f64>; 3]>,
+    total: Counts,
+    profile: Vec<f32>,
+    recent_ns: VecDeque<f64>,
 }
 
 pub struct Picker {
@@ -218,7 +231,7 @@ impl Picker {
                 tracker.observe(if !samples || unbiased || never_sampled { probed } else { sampled });
                 let size = size_of(step, access);
                 tracker.keys.observe(size.keys, f64::INFINITY);
-                tracker.wide_keys = size.wide_keys;
+                tracker.size = size;
             }
         }
         self.filters.iter_mut().zip(&cycle.filters).for_each(|(tracker, tally)| tracker.observe(tally));
@@ -252,6 +265,34 @@ impl Picker {
             correlation: profiled.then(|| Correlation::new(&self.profile, self.profiled)),
             terms: self.settings.cost_terms,
         }
+    }
+
+    pub fn remembered(&self) -> Remembered {
+        let trackers = self.accesses.iter().flatten().chain(&self.filters);
+        Remembered {
+            order: self.choice.order.clone(),
+            histories: trackers
+                .map(|tracker| [&tracker.match_rate, &tracker.fan_out, &tracker.keys].map(Forecaster::history))
+                .collect(),
+            total: self.total.clone(),
+            profile: self.profile.clone(),
+            recent_ns: self.recent_ns.clone(),
+        }
+    }
+
+    pub fn recall(&mut self, saved: Remembered) {
+        let place = |step: &usize| saved.order.iter().position(|other| other == step);
+        self.choice.order = self.shape.order_by(|_, candidates| members(candidates).min_by_key(place));
+        for (tracker, histories) in self.accesses.iter_mut().flatten().chain(&mut self.filters).zip(saved.histories) {
+            for (forecaster, history) in
+                [&mut tracker.match_rate, &mut tracker.fan_out, &mut tracker.keys].into_iter().zip(histories)
+            {
+                history.into_iter().for_each(|value| forecaster.observe(value, f64::INFINITY));
+            }
+        }
+        self.total.add(&saved.total);
+        self.profile.iter_mut().zip(saved.profile).for_each(|(weight, saved)| *weight = saved);
+        self.recent_ns = saved.recent_ns;
     }
 
     pub fn choice(&self) -> &Choice {
@@ -319,7 +360,7 @@ mod tests {
             }
             let mut calibration = Calibration::default();
             self.picker.record(&counts, &mut calibration);
-            self.picker.end_cycle(|step, _| IndexSize { keys: keys[step], wide_keys: false });
+            self.picker.end_cycle(|step, _| IndexSize { keys: keys[step], ..IndexSize::default() });
             self.picker.choose(&calibration)
         }
 

@@ -5,13 +5,15 @@ use std::path::Path;
 use arrow::datatypes::TimeUnit;
 use chrono::format::StrftimeItems;
 use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
 
 use super::Unused;
 use crate::catalog::settings::{boolean, choice, integer, invalid};
 use crate::error::Result;
 use crate::sql::OptionValue;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Format {
     #[default]
     Csv,

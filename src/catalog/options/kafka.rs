@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use arrow::compute::kernels::cast_utils::string_to_datetime;
+use serde::{Deserialize, Serialize};
 
 use super::{Decoding, Format, Unused, path_of};
 use crate::catalog::settings::{boolean, choice, integer, invalid};
@@ -62,7 +63,8 @@ pub enum Bound {
 }
 
 /// What a column can hold of a message, besides its value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Metadata {
     Key,
     Partition,

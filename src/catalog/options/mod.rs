@@ -9,17 +9,18 @@ use crate::error::{Error, Result};
 use crate::sql::{Name, OptionValue};
 pub use format::{Compression, Decoding, Format};
 pub use kafka::{Bound, KafkaOptions, Metadata, RegistryOptions, Topic};
-pub use sink::{FileEncoding, SinkOptions};
+pub use sink::{FileEncoding, FolderOptions, SinkOptions, SinkTarget};
 pub use source::{Connector, FileOptions, OnError, SourceOptions, TpcdsOptions};
 
 /// Flink's and ksqlDB's spellings. Flink's `properties.` is our `kafka.`.
-const SYNONYMS: [(&str, &str); 17] = [
+const SYNONYMS: [(&str, &str); 18] = [
     ("value_format", "format"),
     ("value.format", "format"),
     ("value_delimiter", "delimiter"),
     ("csv.field-delimiter", "delimiter"),
     ("csv.null-literal", "null"),
     ("rows-per-second", "rate"),
+    ("sink.delivery-guarantee", "guarantee"),
     ("kafka_topic", "topic"),
     ("kafka.bootstrap.servers", "brokers"),
     ("bootstrap.servers", "brokers"),
@@ -125,4 +126,9 @@ pub(super) fn with_environment(value: &OptionValue) -> Result<OptionValue> {
 fn path_of(value: &OptionValue) -> std::path::PathBuf {
     let text = value.text.strip_prefix("file://").unwrap_or(&value.text);
     text.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest))).unwrap_or_else(|| text.into())
+}
+
+/// `-` stays standard input.
+fn from_base(base: &std::path::Path, path: std::path::PathBuf) -> std::path::PathBuf {
+    if path.as_os_str() == "-" { path } else { base.join(path) }
 }

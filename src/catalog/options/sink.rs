@@ -4,15 +4,31 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::format::delimiter;
+use super::from_base;
 use super::{Compression, ConnectorKind, Format, Topic, Unused, path_of};
 use crate::catalog::settings::{boolean, choice, duration, integer};
 use crate::error::{Error, Result};
 use crate::sql::{Name, OptionValue};
 
 #[derive(Clone, Debug)]
-pub enum SinkOptions {
+pub struct SinkOptions {
+    pub target: SinkTarget,
+    /// If `guarantee` says.
+    pub is_exactly_once: Option<bool>,
+}
+
+#[derive(Clone, Debug)]
+pub struct FolderOptions {
+    pub path: PathBuf,
+    pub encoding: FileEncoding,
+    pub roll_bytes: u64,
+    pub roll_interval: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub enum SinkTarget {
     Blackhole,
-    Folder { path: PathBuf, encoding: FileEncoding, roll_bytes: u64, roll_interval: Duration },
+    Folder(FolderOptions),
     Kafka { topic: Topic, format: Format, key: Vec<Name> },
 }
 
@@ -28,18 +44,19 @@ pub struct FileEncoding {
 }
 
 impl SinkOptions {
-    pub fn parse(written: &[(Name, OptionValue)]) -> Result<Self> {
+    /// A relative path is taken from `base`.
+    pub fn parse(written: &[(Name, OptionValue)], base: &Path) -> Result<Self> {
         let mut options = Unused::new(written)?;
-        let sink = match options.connector(("blackhole", ConnectorKind::Blackhole))? {
+        let target = match options.connector(("blackhole", ConnectorKind::Blackhole))? {
             ConnectorKind::File => {
-                let path = path_of(&options.require("path", "results")?);
+                let path = from_base(base, path_of(&options.require("path", "results")?));
                 let megabytes = options.parse("roll_megabytes", |key, value| integer(key, value, 1..=1_000_000))?;
-                Self::Folder {
+                SinkTarget::Folder(FolderOptions {
                     roll_bytes: megabytes.unwrap_or(128) * 1_000_000,
                     roll_interval: options.parse("roll_interval", duration)?.unwrap_or(Duration::from_secs(60)),
                     encoding: FileEncoding::parse(&mut options, &path)?,
                     path,
-                }
+                })
             }
             ConnectorKind::Kafka => {
                 let names = |list: OptionValue| {
@@ -48,15 +65,18 @@ impl SinkOptions {
                         .map(|name| Name { text: name.trim().to_owned(), span: list.span })
                         .collect()
                 };
-                Self::Kafka {
+                SinkTarget::Kafka {
                     topic: Topic::parse(&mut options)?,
                     format: Format::take(&mut options, &[Format::Json, Format::DebeziumJson])?.unwrap_or(Format::Json),
                     key: options.take("key").map_or_else(Vec::new, names),
                 }
             }
-            _ => Self::Blackhole,
+            _ => SinkTarget::Blackhole,
         };
-        options.refuse_the_rest("this sink").map(|()| sink)
+        let guarantees =
+            [("exactly_once", true), ("at_least_once", false), ("exactly-once", true), ("at-least-once", false)];
+        let is_exactly_once = options.parse("guarantee", |key, value| choice(key, value, &guarantees))?;
+        options.refuse_the_rest("this sink").map(|()| Self { target, is_exactly_once })
     }
 }
 

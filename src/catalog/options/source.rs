@@ -1,5 +1,6 @@
 //! The options of a stream or a table.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::{ConnectorKind, Decoding, Format, KafkaOptions, Unused, path_of};
@@ -70,6 +71,18 @@ impl SourceOptions {
         Self::parse(&[(key, OptionValue { text: path.text.clone(), span: path.span })], &Timing::default())
     }
 
+    /// Takes its relative paths from `base`.
+    pub fn rebase(&mut self, base: &Path) {
+        let own = match &mut self.connector {
+            Connector::File(file) => Some(&mut file.path),
+            Connector::Kafka(kafka) => kafka.registry.as_mut().and_then(|registry| registry.ca_file.as_mut()),
+            Connector::Tpcds(_) => None,
+        };
+        own.into_iter()
+            .chain(&mut self.on_error.dead_letter)
+            .for_each(|path| *path = super::from_base(base, std::mem::take(path)));
+    }
+
     pub fn decoding(&self) -> Option<&Decoding> {
         match &self.connector {
             Connector::File(FileOptions { decoding, .. }) | Connector::Kafka(KafkaOptions { decoding, .. }) => {
@@ -129,6 +142,15 @@ impl OnError {
 }
 
 impl FileOptions {
+    pub fn is_standard_input(path: &Path) -> bool {
+        path == Path::new("-") || path == Path::new("/dev/stdin")
+    }
+
+    /// Whether its bytes can be read only once.
+    pub fn is_pipe(&self) -> bool {
+        Self::is_standard_input(&self.path) || self.path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo())
+    }
+
     fn parse(options: &mut Unused) -> Result<Self> {
         use Format::{Avro, Csv, DebeziumJson, Json, Parquet};
         let written = options.require("path", "orders.csv")?;
@@ -148,6 +170,13 @@ impl FileOptions {
 
 impl TpcdsOptions {
     pub const MAX_SCALE: f64 = 100_000.0;
+
+    /// Without `table`, it is the one that its stream is named after.
+    pub fn default_to(&mut self, name: &str) {
+        if self.table.is_empty() {
+            name.clone_into(&mut self.table);
+        }
+    }
 
     fn parse(options: &mut Unused) -> Result<Self> {
         let scale = |key: &str, value: &OptionValue| {

@@ -2,6 +2,8 @@
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
+use crate::connector::bookmark::{Position, Text};
+
 /// Stands for bytes that the encoding does not allow. It is not UTF-8, so their record is refused.
 const MALFORMED: u8 = 0xff;
 
@@ -19,13 +21,14 @@ pub(super) struct Transcoder {
     may_be_legacy: bool,
     /// Bytes that cannot be judged without those that follow.
     held: Vec<u8>,
+    mark_length: u64,
     /// Whether Windows-1252 has been assumed, until someone takes note.
     pub has_guessed: bool,
 }
 
 impl Transcoder {
     pub(super) fn new(given: Option<&'static Encoding>, may_be_legacy: bool) -> Self {
-        Self { state: State::Start, given, may_be_legacy, held: Vec::new(), has_guessed: false }
+        Self { state: State::Start, given, may_be_legacy, held: Vec::new(), mark_length: 0, has_guessed: false }
     }
 
     /// Converts `bytes[from..]`, which are the next of the file.
@@ -39,7 +42,7 @@ impl Transcoder {
                 return;
             }
             let (marked, mark_length) = Encoding::for_bom(&bytes[from..]).unzip();
-            bytes.drain(from..from + mark_length.unwrap_or(0));
+            self.mark_length = bytes.drain(from..from + mark_length.unwrap_or(0)).len() as u64;
             self.state = match marked.or(self.given).or(unmarked_utf16(&bytes[from..])) {
                 Some(encoding) if encoding != UTF_8 => State::Other(encoding.new_decoder_without_bom_handling()),
                 None if self.may_be_legacy => State::Ascii,
@@ -53,6 +56,25 @@ impl Transcoder {
             let raw = bytes.split_off(from);
             decode(decoder, &raw, is_last, bytes);
         }
+    }
+
+    pub(super) fn text(&self) -> Text {
+        match self.state {
+            State::Start | State::Ascii => Text::Ascii,
+            State::Utf8 => Text::Utf8,
+            State::Other(_) => Text::Converted,
+        }
+    }
+
+    /// Where a position is in the file, if nothing before it was converted.
+    pub(super) fn place_of(&self, position: Position) -> Option<u64> {
+        (![self.text(), position.text].contains(&Text::Converted)).then_some(position.offset + self.mark_length)
+    }
+
+    /// Says that the next bytes are those at `position`.
+    pub(super) fn jump_to(&mut self, position: Position) {
+        self.held.clear();
+        self.state = if position.text == Text::Utf8 { State::Utf8 } else { State::Ascii };
     }
 
     fn judge(&mut self, bytes: &mut Vec<u8>, from: usize, is_last: bool) {

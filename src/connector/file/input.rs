@@ -23,6 +23,11 @@ pub(super) trait Input: Send {
     fn share_read(&self) -> f64 {
         0.0
     }
+
+    /// Goes on from an offset, if it can without reading what comes before.
+    fn seek(&mut self, _offset: u64) -> io::Result<bool> {
+        Ok(false)
+    }
 }
 
 /// By a file's first bytes, since names mislead.
@@ -82,6 +87,11 @@ pub(super) fn append(reader: impl Read, bytes: &mut Vec<u8>, most: usize) -> io:
 struct Plain(File, Gauge);
 
 impl Input for Plain {
+    fn seek(&mut self, offset: u64) -> io::Result<bool> {
+        self.1.read.store(offset, Relaxed);
+        io::Seek::seek(&mut self.0, io::SeekFrom::Start(offset)).map(|_| true)
+    }
+
     fn read(&mut self, bytes: &mut Vec<u8>, most: usize) -> io::Result<Flow> {
         let read = append(&self.0, bytes, most)?;
         self.1.read.fetch_add(read as u64, Relaxed);

@@ -22,6 +22,17 @@ pub(super) struct Found {
     pub modified: SystemTime,
 }
 
+impl Found {
+    pub(super) fn new(path: PathBuf, metadata: &Metadata) -> Self {
+        Self {
+            path,
+            id: id_of(metadata),
+            size: metadata.len(),
+            modified: metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH),
+        }
+    }
+}
+
 pub(super) fn id_of(metadata: &Metadata) -> FileId {
     (metadata.dev(), metadata.ino())
 }
@@ -74,12 +85,7 @@ impl Selection {
             } else if !is_named && self.is_of_another_format(&path) {
                 others.push(path);
             } else if metadata.is_file() && Some(id) != dead_letter {
-                files.push(Found {
-                    path,
-                    id,
-                    size: metadata.len(),
-                    modified: metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH),
-                });
+                files.push(Found::new(path, &metadata));
             }
         }
         files.sort_by_cached_key(|found| natural_key(&found.path));

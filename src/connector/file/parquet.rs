@@ -15,8 +15,10 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
 
+use super::OneFile;
 use super::list::{FileId, file_error, id_of};
 use crate::change::ChangeBatch;
+use crate::connector::bookmark::Position;
 use crate::connector::columns::{field_names, find_fields, resolve_typed};
 use crate::connector::format::JsonWriter;
 use crate::connector::journal::Reject;
@@ -77,18 +79,25 @@ pub(super) fn resolve(path: &Path, declared: Option<SchemaRef>) -> Result<Schema
     resolve_typed(load_metadata(path, &open_file(path)?)?.schema(), declared, &path.display().to_string())
 }
 
-pub(super) fn open(path: &Path, request: &Arc<Request>, partition: Option<Partition>) -> Result<Box<dyn Source>> {
+pub(super) fn open(
+    path: &Path,
+    request: &Arc<Request>,
+    partition: Option<Partition>,
+    from: Position,
+) -> Result<Box<dyn OneFile>> {
     let opened = open_file(path)?;
     let (version, metadata) = (version_of(&opened), load_metadata(path, &opened)?);
     let fields = find_fields(&request.wanted.fields, &field_names(metadata.schema()), &path.display().to_string())?;
-    let mut groups = VecDeque::new();
+    let (mut groups, given, mut total) = (VecDeque::new(), from.offset as usize, 0_usize);
     for (number, group) in metadata.metadata().row_groups().iter().enumerate() {
         let (rows, bytes) = (group.num_rows().max(0) as usize, group.total_byte_size().max(0) as usize);
-        groups.extend((rows > 0).then(|| Group { number, unread: 0..rows, row_bytes: (bytes / rows).max(1) }));
+        let unread = given.saturating_sub(total)..rows;
+        groups.extend((!unread.is_empty()).then(|| Group { number, unread, row_bytes: (bytes / rows).max(1) }));
+        total = total.saturating_add(rows);
     }
-    let total = groups.iter().fold(0_usize, |total, group| total.saturating_add(group.unread.len()));
+
     let file = Arc::new(File { path: path.to_owned(), version, metadata, fields, request: request.clone() });
-    Ok(Box::new(ParquetSource { file, groups, given: 0, total, partition }))
+    Ok(Box::new(ParquetSource { file, groups, given, total, partition }))
 }
 
 struct File {
@@ -112,6 +121,12 @@ struct ParquetSource {
     given: usize,
     total: usize,
     partition: Option<Partition>,
+}
+
+impl OneFile for ParquetSource {
+    fn position(&self) -> Position {
+        Position { offset: self.given as u64, ..Position::default() }
+    }
 }
 
 impl Source for ParquetSource {

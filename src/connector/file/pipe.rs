@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -14,6 +13,7 @@ use parking_lot::Mutex;
 
 use super::input::{Flow, Input, decompressed};
 use super::text::BLOCK_BYTES;
+use crate::catalog::FileOptions;
 use crate::connector::pump::spawn_thread;
 use crate::error::{Error, Result};
 
@@ -30,20 +30,12 @@ pub fn reserve_standard_input() {
     INPUT_HOLDS_SQL.store(true, SeqCst);
 }
 
-fn is_standard_input(path: &Path) -> bool {
-    path == Path::new("-") || path == Path::new("/dev/stdin")
-}
-
-pub(super) fn is_pipe(path: &Path) -> bool {
-    is_standard_input(path) || path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo())
-}
-
 pub(super) fn name(path: &Path) -> String {
-    if is_standard_input(path) { "standard input".into() } else { path.display().to_string() }
+    if FileOptions::is_standard_input(path) { "standard input".into() } else { path.display().to_string() }
 }
 
 pub(super) fn check_available(path: &Path) -> Result<()> {
-    match is_standard_input(path) {
+    match FileOptions::is_standard_input(path) {
         true if INPUT_HOLDS_SQL.load(SeqCst) => {
             Err(Error::new("standard input holds the SQL, so it cannot hold data too")
                 .help("give the SQL with -c or -f"))
@@ -75,7 +67,7 @@ pub(super) fn start_of(path: &Path) -> Result<Vec<u8>> {
 
 pub(super) fn claim(path: &Path) -> Result<Box<dyn Input>> {
     let pipe = take(path)?;
-    INPUT_IS_CLAIMED.fetch_or(is_standard_input(path), SeqCst);
+    INPUT_IS_CLAIMED.fetch_or(FileOptions::is_standard_input(path), SeqCst);
     Ok(Box::new(pipe))
 }
 
@@ -87,7 +79,7 @@ fn take(path: &Path) -> Result<Pipe> {
     let (path, (sender, chunks)) = (path.to_owned(), flume::bounded(16));
     spawn_thread("pipe", move || {
         let copy = || -> io::Result<()> {
-            let mut reader = if is_standard_input(&path) {
+            let mut reader = if FileOptions::is_standard_input(&path) {
                 decompressed(io::stdin())?
             } else {
                 decompressed(std::fs::File::open(&path)?)?

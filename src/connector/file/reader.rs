@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
 
+use super::OneFile;
 use super::framing::Framing;
 use super::input::Flow;
 use super::text::{Block, Cut, MAX_RECORD_BYTES, TextFile};
 use crate::catalog::{Decoding, Format};
 use crate::change::ChangeBatch;
+use crate::connector::bookmark::Position;
 use crate::connector::columns::Wanted;
 use crate::connector::format::csv::{self, Dialect};
 use crate::connector::format::spelling::{Evidence, Spelling};
@@ -171,6 +173,8 @@ pub(super) struct TextReader {
     request: Arc<Request>,
     decoder: Option<(Framing, Arc<Decoder>)>,
     partition: Option<Partition>,
+    /// Where it starts, once it has seen how the file is written.
+    from: Position,
 }
 
 impl TextReader {
@@ -179,8 +183,9 @@ impl TextReader {
         path: Option<&Path>,
         request: Arc<Request>,
         partition: Option<Partition>,
+        from: Position,
     ) -> Self {
-        Self { file, path: path.map(Path::to_owned), request, decoder: None, partition }
+        Self { file, path: path.map(Path::to_owned), request, decoder: None, partition, from }
     }
 
     fn begin(&mut self) -> Result<Option<(Framing, Arc<Decoder>)>> {
@@ -188,6 +193,9 @@ impl TextReader {
         let Some(form) = Form::detect(&mut self.file, decoding, Some(schema), journal)? else { return Ok(None) };
         let (name, syntax) = (self.file.name.clone(), form.syntax(decoding, schema, wanted, &self.file.name)?);
         let decoder = Decoder { name, syntax, spellings: self.spellings(&form)?, request: self.request.clone() };
+        if self.from.offset > 0 {
+            self.file.skip_to(self.from)?;
+        }
         Ok(Some((form.framing(), Arc::new(decoder))))
     }
 
@@ -235,6 +243,12 @@ impl TextReader {
         };
         // Where records are not lines, nothing tells where the next one starts.
         if framing == Framing::Objects { Err(reject.into_error()) } else { self.request.rejects.reject(reject) }
+    }
+}
+
+impl OneFile for TextReader {
+    fn position(&self) -> Position {
+        if self.decoder.is_some() { self.file.position() } else { self.from }
     }
 }
 

@@ -26,7 +26,7 @@ pub(in crate::connector) fn resolve(
     declared: Option<SchemaRef>,
     journal: &Journal,
 ) -> Result<SchemaRef> {
-    if pipe::is_pipe(&options.path) {
+    if options.is_pipe() {
         return resolve_pipe(options, declared, journal);
     }
     let list = |options: &FileOptions| match Selection::new(options, on_error) {

@@ -1,26 +1,70 @@
 //! A sink that fills a folder with files, whose names sort in the order in which they were written.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::datatypes::SchemaRef;
 
 use super::write::{FileWriter, cannot_write, unique_number};
-use crate::catalog::{FileEncoding, Format};
+use crate::catalog::FolderOptions;
+use crate::catalog::Format;
 use crate::change::{ChangeBatch, schema_with_diffs};
+use crate::connector::Writing;
+use crate::connector::staging::{Pieces, Publisher, Staging, discard_files};
 use crate::connector::{GivesUp, Writer};
 use crate::error::{Error, Result};
+use crate::state::files::sync_folder;
 use crate::types::{batch_of, with_distinct_names};
 
 const REPEATED_BATCH_ROWS: usize = 8192;
 
-pub struct FolderWriter {
+/// A sink's files, by their numbers.
+pub struct StagedFiles {
     folder: PathBuf,
-    /// The start of each file's name.
+    /// The start of each name, and its end.
     prefix: String,
-    encoding: FileEncoding,
-    roll_bytes: u64,
-    roll_interval: Duration,
+    extension: String,
+}
+
+impl StagedFiles {
+    pub fn new(options: &FolderOptions, staging: &Staging) -> Self {
+        Self::named(options, &staging.token)
+    }
+
+    fn named(options: &FolderOptions, token: &str) -> Self {
+        Self { folder: options.path.clone(), prefix: format!("part-{token}-"), extension: options.encoding.extension() }
+    }
+
+    fn path(&self, number: u64, is_hidden: bool) -> PathBuf {
+        self.folder.join(format!("{}{}{number:09}.{}", if is_hidden { "." } else { "" }, self.prefix, self.extension))
+    }
+}
+
+impl Publisher for StagedFiles {
+    /// A file that is no longer hidden has been published, even if a reader has since taken it away.
+    fn publish(&mut self, piece: u64, _: GivesUp) -> Result<()> {
+        match std::fs::rename(self.path(piece, true), self.path(piece, false)) {
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                Err(cannot_write(&self.path(piece, false), error))
+            }
+            _ => sync_folder(&self.folder),
+        }
+    }
+
+    fn discard_all_but(&self, kept: &Pieces) {
+        discard_files(&self.folder, kept, |name| {
+            let (dots, rest) = name.split_once(&self.prefix).filter(|(dots, _)| matches!(*dots, "." | ".."))?;
+            // A file that was never finished has a second dot.
+            if dots == "." { rest.split('.').next()?.parse().ok() } else { Some(u64::MAX) }
+        });
+    }
+}
+
+pub struct FolderWriter {
+    options: FolderOptions,
+    names: StagedFiles,
+    staging: Option<Arc<Staging>>,
     schema: SchemaRef,
     has_diff_column: bool,
     /// With when it was started.
@@ -28,44 +72,47 @@ pub struct FolderWriter {
     files: u64,
 }
 
+/// Tells one sink's files from another's, and sorts a later sink's after them.
+pub fn new_token() -> String {
+    format!("{}-{:08x}", chrono::Utc::now().format("%Y%m%dT%H%M%S%3f"), unique_number())
+}
+
 impl FolderWriter {
-    pub fn create(
-        folder: &Path,
-        encoding: &FileEncoding,
-        (roll_bytes, roll_interval): (u64, Duration),
-        schema: &SchemaRef,
-        retracts: bool,
-    ) -> Result<Self> {
+    pub fn create(options: &FolderOptions, writing: &Writing) -> Result<Self> {
+        let folder = &options.path;
         if folder.is_file() || folder == Path::new("-") {
             return Err(Error::new(format!("a sink's path is a folder, and {} is not", folder.display()))
                 .help("to write one file, use COPY (query) TO 'file'"));
         }
         std::fs::create_dir_all(folder).map_err(|error| cannot_write(folder, error))?;
-        let has_diff_column = retracts && encoding.format != Format::DebeziumJson;
-        let schema = if has_diff_column { schema_with_diffs(schema) } else { schema.clone() };
+        let has_diff_column = writing.retracts && options.encoding.format != Format::DebeziumJson;
+        let schema = if has_diff_column { schema_with_diffs(writing.schema) } else { writing.schema.clone() };
         let writer = Self {
-            folder: folder.to_owned(),
-            prefix: format!("part-{}-{:08x}", chrono::Utc::now().format("%Y%m%dT%H%M%S%3f"), unique_number()),
-            encoding: encoding.clone(),
-            roll_bytes,
-            roll_interval,
+            options: options.clone(),
+            names: StagedFiles::named(
+                options,
+                &writing.staging.map_or_else(new_token, |staging| staging.token.clone()),
+            ),
+            staging: writing.staging.cloned(),
             schema: with_distinct_names(&schema),
             has_diff_column,
             current: None,
-            files: 0,
+            files: writing.staging.map_or(0, |staging| staging.pieces().end),
         };
         // A folder or a type that cannot be written is better refused now than at the first row.
         writer.next_file().map(|_| writer)
     }
 
     fn next_file(&self) -> Result<FileWriter> {
-        let name = format!("{}-{:06}.{}", self.prefix, self.files, self.encoding.extension());
-        FileWriter::create(&self.folder.join(name), &self.encoding, &self.schema)
+        FileWriter::create(&self.names.path(self.files, self.staging.is_some()), &self.options.encoding, &self.schema)
     }
 
     fn roll(&mut self) -> Result<()> {
-        self.files += u64::from(self.current.is_some());
-        self.current.take().map_or(Ok(()), |(file, _)| file.finish())
+        let Some((file, _)) = self.current.take() else { return Ok(()) };
+        file.finish().and_then(|()| sync_folder(&self.options.path))?;
+        self.files += 1;
+        self.staging.iter().for_each(|staging| staging.add_piece());
+        Ok(())
     }
 }
 
@@ -81,7 +128,7 @@ impl Writer for FolderWriter {
                 let part = changes.recounted(
                     changes.all_diffs().into_iter().map(|diff| if diff.signum() == sign { diff } else { 0 }).collect(),
                 )?;
-                match self.encoding.format {
+                match self.options.encoding.format {
                     _ if part.is_empty() => {}
                     Format::DebeziumJson => file.write(&part.rows, part.diffs.as_deref())?,
                     _ if self.has_diff_column => file.write(&part.with_diff_column(&self.schema)?, None)?,
@@ -92,13 +139,13 @@ impl Writer for FolderWriter {
                 }
             }
         }
-        let is_full = file.size() >= self.roll_bytes;
+        let is_full = file.size() >= self.options.roll_bytes;
         self.current = Some((file, started));
         if is_full { self.roll() } else { Ok(()) }
     }
 
     fn tend(&mut self) -> Result<bool> {
-        if self.current.as_ref().is_some_and(|(_, started)| started.elapsed() >= self.roll_interval) {
+        if self.current.as_ref().is_some_and(|(_, started)| started.elapsed() >= self.options.roll_interval) {
             self.roll()?;
         }
         Ok(self.current.is_some())

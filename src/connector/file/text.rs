@@ -12,6 +12,7 @@ use super::input::{Flow, Input, whole_file};
 use super::list::file_error;
 use crate::catalog::{Decoding, Format};
 use crate::connector::MAX_PIECE_ROWS;
+use crate::connector::bookmark::Position;
 use crate::error::{Error, Result};
 
 /// Small enough for a block to stay in a core's own cache while it is decoded.
@@ -59,6 +60,8 @@ pub(super) struct TextFile {
     /// Whether lines end in a bare carriage return, once that is known.
     has_mac_lines: Option<bool>,
     unread: Vec<u8>,
+    /// How much text came before that.
+    offset: u64,
     line: usize,
     flow: Flow,
     is_in_oversized_line: bool,
@@ -73,6 +76,7 @@ impl TextFile {
             transcoder: Transcoder::new(decoding.encoding, decoding.format == Format::Csv),
             has_mac_lines: None,
             unread: Vec::new(),
+            offset: 0,
             line: 1,
             flow: Flow::More,
             is_in_oversized_line: false,
@@ -135,6 +139,33 @@ impl TextFile {
     pub(super) fn pass_over(&mut self, bytes: usize) {
         self.line += memchr_iter(b'\n', &self.unread[..bytes]).count();
         self.unread.drain(..bytes);
+        self.offset += bytes as u64;
+    }
+
+    pub(super) fn position(&self) -> Position {
+        let Self { offset, line, is_in_array, is_in_oversized_line, .. } = *self;
+        Position { offset, line, text: self.transcoder.text(), is_in_array, is_in_oversized_line }
+    }
+
+    /// Passes over what an earlier run has read.
+    pub(super) fn skip_to(&mut self, position: Position) -> Result<()> {
+        let place =
+            self.transcoder.place_of(position).filter(|_| position.offset > self.offset + self.unread.len() as u64);
+        let has_jumped = place.map_or(Ok(false), |place| self.input.seek(place));
+        if has_jumped.map_err(|error| Error::new(format!("cannot read {}: {error}", self.name)))? {
+            self.transcoder.jump_to(position);
+            (self.unread, self.offset, self.flow) = (Vec::new(), position.offset, Flow::More);
+        }
+        while self.offset < position.offset {
+            self.fill(BLOCK_BYTES)?;
+            if self.unread.is_empty() && self.flow != Flow::More {
+                break;
+            }
+            self.pass_over(self.unread.len().min((position.offset - self.offset) as usize));
+        }
+        (self.line, self.is_in_array, self.is_in_oversized_line) =
+            (position.line, position.is_in_array, position.is_in_oversized_line);
+        Ok(())
     }
 
     /// A copy of the records that are in hand.
@@ -168,6 +199,7 @@ impl TextFile {
 
     fn take(&mut self, end: usize, records: usize, framing: Framing) -> Block {
         let rest = self.unread.split_off(end);
+        self.offset += end as u64;
         let (bytes, first_line) = (std::mem::replace(&mut self.unread, rest), self.line);
         self.is_in_array |= framing == Framing::Objects && bytes.trim_ascii_start().starts_with(b"[");
         self.line += if framing == Framing::Objects { memchr_iter(b'\n', &bytes).count() } else { records };

@@ -36,10 +36,13 @@ impl PartitionsInStep {
     }
 
     pub(super) fn grow_to(&mut self, partitions: usize) {
+        // The first must not move the watermark before the others hold it.
+        let gate = self.clock.add_partition(u32::MAX, "its new partitions".into(), BEGINNING);
         for number in self.tracked.len()..partitions {
             let partition = self.clock.add_partition(number as u32, format!("partition {number}"), BEGINNING);
             self.tracked.push(Tracked { partition, lead: VecDeque::new(), is_paused: false, has_ended: false });
         }
+        gate.end();
     }
 
     pub(super) fn turn(&self, partition: usize) -> Turn {

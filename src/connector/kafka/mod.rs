@@ -6,13 +6,17 @@
 mod client;
 mod decode;
 mod in_step;
+mod live_keys;
 mod monitor;
 mod registry;
 mod resolve;
+mod sender;
 mod sink;
 mod source;
 mod topic_id;
+mod transactions;
 
 pub(super) use resolve::resolve;
 pub(super) use sink::TopicWriter;
 pub(super) use source::open;
+pub(super) use transactions::Transactions;

@@ -59,15 +59,37 @@ pub(super) struct Monitor {
 }
 
 impl Monitor {
+    fn who(&self) -> String {
+        format!("Kafka at {} (topic `{}`)", self.topic.brokers, self.topic.name)
+    }
+
+    /// The partitions' ends, or `None`, with word in the journal, while the cluster cannot say.
+    fn survey(&self, tether: &Tether, misses: &mut usize) -> Result<Option<Vec<i64>>> {
+        let outcome = self.ends(misses);
+        client::take_events(&self.inquirer);
+        let reason = || self.inquirer.context().last_reason().unwrap_or_else(|| "it does not answer".into());
+        self.journal.set_wait(&self.who(), (matches!(outcome, Ok(None)) && !tether.is_closed()).then(reason));
+        outcome
+    }
+
+    /// Gives the partitions' ends once the topic can be reached, and is found to be the one that was being read.
+    pub(super) fn await_topic(&self, tether: &Tether) -> Result<Vec<i64>> {
+        let mut misses = 0;
+        while !tether.is_closed() {
+            if let Some(ends) = self.survey(tether, &mut misses)? {
+                return Ok(ends);
+            }
+            tether.pause(tether.asked(), INTERVAL);
+        }
+        Err(Error::interrupted())
+    }
+
     pub(super) fn run(self, tether: &Tether) {
-        let (who, mut misses) = (format!("Kafka at {} (topic `{}`)", self.topic.brokers, self.topic.name), 0);
+        let mut misses = 0;
         tether.pause(0, INTERVAL);
         while !tether.is_closed() {
             let question = tether.asked();
-            let outcome = self.ends(&mut misses);
-            client::take_events(&self.inquirer);
-            let reason = || self.inquirer.context().last_reason().unwrap_or_else(|| "it does not answer".into());
-            self.journal.set_wait(&who, (matches!(outcome, Ok(None)) && !tether.is_closed()).then(reason));
+            let outcome = self.survey(tether, &mut misses);
             if let Some(outcome) = outcome.transpose() {
                 let has_failed = outcome.is_err();
                 *self.standing.survey.lock() = Some(outcome.map(|ends| Survey { question, ends }));
@@ -77,10 +99,9 @@ impl Monitor {
             }
             tether.pause(question, INTERVAL);
         }
-        self.journal.set_wait(&who, None);
+        self.journal.set_wait(&self.who(), None);
     }
 
-    /// `None` while the cluster cannot say.
     fn ends(&self, misses: &mut usize) -> Result<Option<Vec<i64>>> {
         let name = &self.topic.name;
         let partitions = match client::look_up(self.inquirer.client(), name, REQUEST_TIME) {

@@ -14,6 +14,8 @@ use super::in_step::PartitionsInStep;
 use super::monitor::{Monitor, Offsets, Standing, Survey};
 use super::topic_id::topic_id;
 use crate::catalog::{Bound, KafkaOptions};
+use crate::connector::Journal;
+use crate::connector::bookmark::{Bookmark, TopicMark};
 use crate::connector::pump::{self, Outbox};
 use crate::connector::{Piece, Request, Source};
 use crate::error::{Error, Result};
@@ -21,21 +23,30 @@ use crate::error::{Error, Result};
 /// How soon an idle reader notices a survey, or that its query has gone.
 const POLL_TIME: Duration = Duration::from_millis(50);
 
-/// `start` and `stop` become offsets here, before the statement returns.
-pub(in crate::connector) fn open(
-    options: &KafkaOptions,
-    continuous: bool,
-    request: Request,
-) -> Result<Box<dyn Source>> {
-    let (topic, journal) = (options.topic.clone(), request.journal.clone());
-    let inquirer = client::inquirer(&topic)?;
-    let count = client::connect_consumer(&inquirer, &topic)?;
-    let offsets = |bound| client::offsets_or_error(&inquirer, &topic, count, bound);
-    let (id, starts) = (topic_id(&inquirer, &topic.name), offsets(options.start)?);
+/// Where `start` and `stop` are, as offsets. The cluster must answer.
+fn find_start(inquirer: &Consumer, options: &KafkaOptions, journal: &Journal) -> Result<TopicMark> {
+    let topic = &options.topic;
+    let count = client::connect_consumer(inquirer, topic)?;
+    let offsets = |bound| client::offsets_or_error(inquirer, topic, count, bound);
+    let (id, next) = (topic_id(inquirer, &topic.name), offsets(options.start)?);
     let ends = offsets(options.stop.unwrap_or(Bound::Latest))?;
     if matches!(options.stop, Some(Bound::Time(stop)) if stop > chrono::Utc::now().timestamp_millis()) {
         journal.warn(format!("`stop` is in the future, so topic `{}` is read only to where it now ends", topic.name));
     }
+    Ok(TopicMark { id, next, ends })
+}
+
+/// A reading that resumes `from` a checkpoint waits for the cluster for as long as it takes.
+pub(in crate::connector) fn open(
+    options: &KafkaOptions,
+    continuous: bool,
+    request: Request,
+    from: Option<TopicMark>,
+) -> Result<Box<dyn Source>> {
+    let (topic, journal, is_resumed) = (options.topic.clone(), request.journal.clone(), from.is_some());
+    let inquirer = client::inquirer(&topic)?;
+    let mark = from.map_or_else(|| find_start(&inquirer, options, &journal), Ok)?;
+    let TopicMark { id, next: starts, ends } = mark.clone();
     let is_endless = continuous && options.stop.is_none();
     let standing = Arc::new(Standing {
         offsets: Mutex::new(Offsets { next: Vec::new(), ends: ends.clone(), seen: Instant::now() }),
@@ -44,7 +55,7 @@ pub(in crate::connector) fn open(
     });
     standing.update(|offsets| offsets.next.clone_from(&starts));
     let mut in_step = request.clock.clone().map(PartitionsInStep::new);
-    in_step.iter_mut().for_each(|in_step| in_step.grow_to(count));
+    in_step.iter_mut().filter(|_| !is_resumed).for_each(|in_step| in_step.grow_to(starts.len()));
     let reader = Reader {
         in_step,
         consumer: client::reader(&topic)?,
@@ -53,14 +64,19 @@ pub(in crate::connector) fn open(
         standing: standing.clone(),
         is_endless,
         backlog: starts.iter().zip(&ends).map(|(start, end)| (end - start).max(0)).sum(),
+        noted: starts.clone(),
         next: starts,
         first_ends: ends,
         awaited: None,
         answered: 0,
     };
-    pump::spawn(is_endless, move |outbox| {
+    pump::spawn(is_endless, Bookmark { topic: Some(mark), ..Bookmark::default() }, move |outbox| {
         let (tether, mut reader) = (outbox.tether.clone(), reader);
-        pump::spawn_thread("monitor", move || Monitor { inquirer, topic, id, standing, journal }.run(&tether))?;
+        let monitor = Monitor { inquirer, topic, id, standing, journal };
+        if is_resumed {
+            reader.resume(monitor.await_topic(&tether)?.len());
+        }
+        pump::spawn_thread("monitor", move || monitor.run(&tether))?;
         let outcome = reader.run(outbox);
         client::close_later(reader);
         outcome
@@ -77,6 +93,8 @@ struct Reader {
     is_endless: bool,
     /// By partition, the offset after the last one that was read or passed over.
     next: Vec<i64>,
+    /// The same, as of the last piece that was sent.
+    noted: Vec<i64>,
     /// Where the partitions ended when reading began. A finite read stops there.
     first_ends: Vec<i64>,
     backlog: i64,
@@ -86,6 +104,27 @@ struct Reader {
 }
 
 impl Reader {
+    /// Partitions that were added meanwhile are read from their start, and hold the watermark before any other is read.
+    fn resume(&mut self, partitions: usize) {
+        if self.is_endless {
+            self.next.resize(partitions.max(self.next.len()), 0);
+        }
+        self.in_step.iter_mut().for_each(|in_step| in_step.grow_to(self.next.len()));
+    }
+
+    /// What moves the bookmark past all that has been gathered of one partition, or of all.
+    fn note(&mut self, only: Option<usize>) -> impl FnOnce(&mut Bookmark) + use<> {
+        self.noted.resize(self.next.len(), 0);
+        let moved = only.map_or(0..self.next.len(), |partition| partition..partition + 1);
+        self.noted[moved.clone()].copy_from_slice(&self.next[moved]);
+        let next = self.noted.clone();
+        move |bookmark| {
+            if let Some(topic) = &mut bookmark.topic {
+                topic.next = next;
+            }
+        }
+    }
+
     fn run(&mut self, outbox: &Outbox) -> Result<()> {
         let is_wanted = |&(partition, start): &(usize, i64)| self.is_endless || start < self.first_ends[partition];
         client::assign(&self.consumer, &self.topic, self.next.iter().copied().enumerate().filter(is_wanted))?;
@@ -96,6 +135,9 @@ impl Reader {
             }
             self.standing.update(|offsets| offsets.next.clone_from(&self.next));
             batches.into_iter().try_for_each(|messages| self.send(messages, outbox))?;
+            if self.noted != self.next {
+                outbox.edit(self.note(None))?;
+            }
             self.keep_in_step();
             self.take_survey()?;
             if let Some(survey) = self.awaited.take() {
@@ -111,13 +153,14 @@ impl Reader {
         Ok(())
     }
 
-    fn send(&self, messages: Messages, outbox: &Outbox) -> Result<()> {
+    fn send(&mut self, messages: Messages, outbox: &Outbox) -> Result<()> {
         self.decoder.fetch_schemas(&messages, &outbox.tether)?;
         let turn = self.in_step.as_ref().zip(messages.partition()).map(|(in_step, partition)| in_step.turn(partition));
+        let edit = self.note(messages.partition().filter(|_| self.in_step.is_some()));
         let (decoder, rows, bytes) = (self.decoder.clone(), messages.len(), messages.bytes());
         let unread: i64 = self.next.iter().zip(&self.first_ends).map(|(next, end)| (end - next).max(0)).sum();
         let piece = Piece { rows, bytes, decode: Box::new(move || decoder.decode(&messages, turn)) };
-        outbox.send(piece, 1.0 - unread as f64 / self.backlog.max(1) as f64)
+        outbox.send(piece, 1.0 - unread as f64 / self.backlog.max(1) as f64, edit)
     }
 
     fn keep_in_step(&mut self) {

@@ -16,7 +16,7 @@ pub(super) fn render(facts: &Facts) -> String {
         let (status, time) = query.status();
         merge(
             &mut whole,
-            json!({ "status": status_name(&status, query), "seconds": time.as_secs_f64(), "result_rows": query.result_rows() }),
+            json!({ "status": status_name(&status, query), "seconds": time.as_secs_f64(), "result_rows": query.result_rows(), "memory_bytes": query.account.used(), "spilled_bytes": query.account.spilled() }),
         );
     }
     whole.to_string()
@@ -44,7 +44,7 @@ fn operator(facts: &Facts, id: NodeId) -> Value {
             [&meter.rows_in, &meter.rows_out, &meter.state_rows, &meter.state_bytes].map(|figure| figure.load(Relaxed));
         merge(
             &mut operator,
-            json!({ "rows_in": rows_in, "rows_out": rows_out, "state_rows": state_rows, "state_bytes": state_bytes }),
+            json!({ "rows_in": rows_in, "rows_out": rows_out, "state_rows": state_rows, "state_bytes": state_bytes, "spilled_bytes": meter.spilled_bytes.load(Relaxed) }),
         );
     }
     if let (Operation::MultiJoin(plan), Some(report)) = (&node.operation, &facts.joins[id]) {

@@ -93,7 +93,7 @@ impl Session {
 
     fn run_and_explain(&self, plan: Plan, json: bool) -> Result<Vec<String>> {
         let (deadline, limit) = (Instant::now() + ANALYZE_TIME, plan.row_limit.unwrap_or(u64::MAX));
-        let query = self.start(plan, Destination::Blackhole, None, self.new_journal())?;
+        let query = self.start_now(plan, Destination::Blackhole)?;
         let is_done = |query: &Query| {
             !matches!(query.status().0, Status::Running)
                 || Instant::now() >= deadline

@@ -7,6 +7,7 @@ use unicode_width::UnicodeWidthStr;
 use super::{Facts, layout_name};
 use crate::connector::Standing;
 use crate::engine::system::status_name;
+use crate::exec::Meter;
 use crate::exec::{JoinReport, RouteReport, StepReport};
 use crate::planner::{Bound, JoinPlan, NodeId, Operation, Role};
 use crate::runtime::{Query, Status};
@@ -24,6 +25,7 @@ pub(super) fn render(facts: &Facts) -> Vec<String> {
     let mut page = Page { facts, lines: Vec::new(), is_shown: vec![false; facts.plan.nodes.len()] };
     if let Some(query) = facts.query.filter(|_| facts.analyze) {
         page.line("", "", &summary(query));
+        memory(query).iter().for_each(|memory| page.line("", "", memory));
     }
     page.node(facts.plan.nodes.len() - 1, "", "");
     page.lines
@@ -43,6 +45,23 @@ fn summary(query: &Query) -> String {
         status_name(&status, query),
         time.as_secs_f64()
     )
+}
+
+/// It includes a view's own rows, and what waits for the end of an epoch.
+fn memory(query: &Query) -> Option<String> {
+    let (account, memory) = (&query.account, query.account.memory());
+    let [own, spilled, all, limit] =
+        [account.used(), account.spilled(), memory.used(), memory.limit()].map(|size| bytes(size as u64));
+    (account.used() > 0)
+        .then(|| format!("holds {own} in memory and {spilled} on disk; all state takes {all} of the limit of {limit}"))
+}
+
+fn state_size(meter: &Meter) -> String {
+    let size = bytes(meter.state_bytes.load(Relaxed));
+    match meter.spilled_bytes.load(Relaxed) {
+        0 => size,
+        spilled => format!("{size}, {} of it on disk", bytes(spilled)),
+    }
 }
 
 struct Page<'a> {
@@ -96,7 +115,11 @@ impl Page<'_> {
         let (node, mut notes) = (&self.facts.plan.nodes[id], Vec::new());
         if let Some(meter) = self.facts.measured(id) {
             notes.push(rows(meter.rows_out.load(Relaxed)));
-            notes.extend(node.bound.as_ref().map(|_| format!("state {}", bytes(meter.state_bytes.load(Relaxed)))));
+            notes.extend(node.bound.as_ref().map(|_| format!("state {}", state_size(meter))));
+            let mesh = self.facts.query.and_then(|query| query.meshes.iter().find(|(node, _)| *node == id));
+            notes.extend(mesh.map(|(_, mesh)| mesh.scanned()).map(|(partitions, cycles)| {
+                format!("read {} in {}", plural(partitions, "partition"), plural(cycles, "whole cycle"))
+            }));
             let dropped = meter.dropped.load(Relaxed);
             notes.extend((dropped > 0).then(|| format!("dropped {} of unknown rows", plural(dropped, "delete"))));
         }
@@ -115,10 +138,7 @@ impl Page<'_> {
         if self.facts.query.is_some() {
             parts.extend([format!("cycle {}", report.cycle), plural(report.reorder_count, "reorder")]);
         }
-        let size = self
-            .facts
-            .measured(id)
-            .map_or(String::new(), |meter| format!(" {}", bytes(meter.state_bytes.load(Relaxed))));
+        let size = self.facts.measured(id).map_or(String::new(), |meter| format!(" {}", state_size(meter)));
         parts
             .extend(self.facts.plan.nodes[id].bound.iter().map(|bound| format!("state{size} ({})", show_bound(bound))));
         parts.join(", ")

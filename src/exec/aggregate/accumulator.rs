@@ -4,8 +4,9 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
 use super::GroupId;
-use super::extreme::{Least, LeastSoFar};
+use super::extreme::{Least, LeastSoFar, Sortable};
 use super::numeric::{Count, FloatSum, IntegerSum, Spread};
+use super::saving::{Member, Words};
 use crate::error::{Error, Result};
 use crate::planner::{AggregateCall, AggregateFunction};
 use crate::types::sql_name;
@@ -21,11 +22,18 @@ pub(super) trait Accumulator: Send {
     /// Keeps only `groups`, and numbers them from zero.
     fn retain(&mut self, groups: &[GroupId]);
     fn bytes(&self) -> usize;
+
+    fn write(&self, group: GroupId, words: &mut Vec<u64>);
+
+    fn read(&mut self, group: GroupId, words: &[u64]) -> Option<()>;
+
+    /// Every group's values, if it holds values.
+    fn members(&self) -> Option<(&Sortable, Vec<Member<'_>>)>;
 }
 
 /// One aggregate function, for one group.
 pub(super) trait Fold: Send {
-    type State: Default + Send;
+    type State: Default + Send + Words;
     /// A batch of arguments, in the form that `add` reads fastest.
     type Values;
 
@@ -42,6 +50,10 @@ pub(super) trait Fold: Send {
     /// What the states hold beyond their own size.
     fn heap_bytes(&self) -> usize {
         0
+    }
+
+    fn members<'s>(&'s self, _states: &'s [Self::State]) -> Option<(&'s Sortable, Vec<Member<'s>>)> {
+        None
     }
 }
 
@@ -84,6 +96,19 @@ impl<F: Fold> Accumulator for Folded<F> {
 
     fn bytes(&self) -> usize {
         self.states.capacity() * size_of::<F::State>() + self.fold.heap_bytes()
+    }
+
+    fn write(&self, group: GroupId, words: &mut Vec<u64>) {
+        self.states[group as usize].write(words);
+    }
+
+    fn read(&mut self, group: GroupId, mut words: &[u64]) -> Option<()> {
+        self.states[group as usize] = Words::read(&mut words)?;
+        Some(())
+    }
+
+    fn members(&self) -> Option<(&Sortable, Vec<Member<'_>>)> {
+        self.fold.members(&self.states)
     }
 }
 

@@ -69,6 +69,10 @@ impl Distinct {
         self.value_bytes = self.counts.keys().map(|member| member.1.len()).sum();
     }
 
+    pub(super) fn members(&self) -> (&Sortable, Vec<super::saving::Member<'_>>) {
+        (&self.form, self.counts.iter().map(|(Member(group, value), &count)| (*group, &value[..], count)).collect())
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.counts.allocation_size() + self.value_bytes
     }

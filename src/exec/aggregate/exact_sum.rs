@@ -7,9 +7,9 @@ use crate::error::{Error, Result};
 
 #[derive(Default)]
 pub(super) struct ExactSum {
-    terms: Vec<f64>,
+    pub terms: Vec<f64>,
     /// How many of the values are +∞, −∞ and NaN.
-    non_finite: [i64; 3],
+    pub non_finite: [i64; 3],
 }
 
 /// The rounded sum, and what the rounding lost.
@@ -57,10 +57,6 @@ impl ExactSum {
             self.terms.push(carry);
         }
         if carry.is_finite() { Ok(()) } else { Err(overflow()) }
-    }
-
-    pub(super) fn terms(&self) -> &[f64] {
-        &self.terms
     }
 
     /// The double nearest to the sum.

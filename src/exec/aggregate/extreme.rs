@@ -10,6 +10,7 @@ use datafusion_common::float_semantics::normalize_floats;
 
 use super::accumulator::Fold;
 use super::numeric::required;
+use super::saving::Member;
 use crate::error::{Explained, Result};
 use crate::types::cast;
 
@@ -32,7 +33,7 @@ impl Sortable {
         self.converter.convert_columns(&[normalize_floats(values)]).explained()
     }
 
-    fn decode<'a>(&self, values: impl Iterator<Item = Option<&'a [u8]>>) -> Result<ArrayRef> {
+    pub(super) fn decode<'a>(&self, values: impl Iterator<Item = Option<&'a [u8]>>) -> Result<ArrayRef> {
         let (null, parser) = (self.encode(&new_null_array(&self.data_type, 1))?, self.converter.parser());
         let values: Vec<_> = values.map(|value| value.map_or(null.row(0), |bytes| parser.parse(bytes))).collect();
         cast(&self.converter.convert_rows(values).explained()?[0], &self.data_type)
@@ -83,6 +84,11 @@ impl Fold for LeastSoFar {
 
     fn results(&self, states: &[&Vec<u8>]) -> Result<ArrayRef> {
         self.form.decode(states.iter().map(|least| (!least.is_empty()).then_some(&least[..])))
+    }
+
+    fn members<'s>(&'s self, states: &'s [Vec<u8>]) -> Option<(&'s Sortable, Vec<Member<'s>>)> {
+        let known = (0..).zip(states).filter(|(_, least)| !least.is_empty());
+        Some((&self.form, known.map(|(group, least)| (group, &least[..], 1)).collect()))
     }
 
     fn heap_bytes(&self) -> usize {
@@ -137,6 +143,13 @@ impl Fold for Least {
 
     fn results(&self, states: &[&Self::State]) -> Result<ArrayRef> {
         self.form.decode(states.iter().map(|counts| counts.keys().next().map(|least| &least[..])))
+    }
+
+    fn members<'s>(&'s self, states: &'s [Self::State]) -> Option<(&'s Sortable, Vec<Member<'s>>)> {
+        let of_group = |(group, counts): (_, &'s Self::State)| {
+            counts.iter().map(move |(value, &count)| (group, &value[..], count))
+        };
+        Some((&self.form, (0..).zip(states).flat_map(of_group).collect()))
     }
 
     fn heap_bytes(&self) -> usize {

@@ -9,6 +9,7 @@ mod exact_sum;
 mod extreme;
 mod numeric;
 mod panes;
+mod saving;
 
 pub(super) use panes::Panes;
 
@@ -118,6 +119,13 @@ impl Aggregate {
             self.calls.iter_mut().for_each(|call| call.accumulator.resize(count));
         }
         Ok(groups)
+    }
+
+    fn groups_of(&mut self, changes: &ChangeBatch) -> Result<Vec<GroupId>> {
+        match self.keys.len() {
+            0 => Ok(vec![0; changes.len()]),
+            keys => self.find_groups(&changes.rows.columns()[..keys], changes.len()),
+        }
     }
 
     fn store_keys(&mut self, keys: &[ArrayRef]) -> Result<()> {
@@ -232,19 +240,20 @@ impl Call {
         {
             (!&counted).set_indices().for_each(|row| weights[row] = 0);
         }
+        self.add(groups, values, &mut weights)
+    }
+
+    fn add(&mut self, groups: &[GroupId], values: Option<&ArrayRef>, weights: &mut [i64]) -> Result<()> {
         if let (Some(distinct), Some(values)) = (&mut self.distinct, values) {
-            distinct.keep_firsts_and_lasts(groups, values, &mut weights)?;
+            distinct.keep_firsts_and_lasts(groups, values, weights)?;
         }
-        self.accumulator.update(groups, values, &weights)
+        self.accumulator.update(groups, values, weights)
     }
 }
 
 impl EpochLogic for Aggregate {
     fn absorb(&mut self, changes: ChangeBatch) -> Result<Option<ChangeBatch>> {
-        let groups = match self.keys.len() {
-            0 => vec![0; changes.len()],
-            keys => self.find_groups(&changes.rows.columns()[..keys], changes.len())?,
-        };
+        let groups = self.groups_of(&changes)?;
         self.note_changes(&groups)?;
         for (row, &group) in groups.iter().enumerate() {
             let size = &mut self.sizes[group as usize];

@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64T
 
 use super::accumulator::Fold;
 use super::exact_sum::ExactSum;
+use super::saving::Words;
 use crate::error::{Error, Explained, Result};
 use crate::types::cast;
 
@@ -158,9 +159,9 @@ impl Spread {
         }
         // n·Σx² − (Σx)², whose terms nearly cancel where the mean dwarfs the spread.
         let mut excess = ExactSum::default();
-        moments.squares.terms().iter().try_for_each(|&square| excess.add(square, moments.count))?;
-        for &left in moments.sum.terms() {
-            moments.sum.terms().iter().try_for_each(|&right| excess.add_product(left, right, -1))?;
+        moments.squares.terms.iter().try_for_each(|&square| excess.add(square, moments.count))?;
+        for &left in &moments.sum.terms {
+            moments.sum.terms.iter().try_for_each(|&right| excess.add_product(left, right, -1))?;
         }
         let variance = excess.value().max(0.0) / (moments.count as f64 * freedom as f64);
         Ok(Some(if self.square_root { variance.sqrt() } else { variance }))
@@ -189,5 +190,17 @@ impl Fold for Spread {
 
     fn results(&self, states: &[&Moments]) -> Result<ArrayRef> {
         Ok(Arc::new(states.iter().map(|moments| self.result(moments)).collect::<Result<Float64Array>>()?))
+    }
+}
+
+impl Words for Moments {
+    fn write(&self, words: &mut Vec<u64>) {
+        self.count.write(words);
+        self.sum.write(words);
+        self.squares.write(words);
+    }
+
+    fn read(words: &mut &[u64]) -> Option<Self> {
+        Some(Self { count: Words::read(words)?, sum: Words::read(words)?, squares: Words::read(words)? })
     }
 }

@@ -13,8 +13,10 @@ use crate::change::{ChangeBatch, Epoch, take_values};
 use crate::error::Result;
 use crate::exec::StateSize;
 use crate::exec::epochwise::EpochLogic;
+use crate::exec::lasting::Lasting;
 use crate::exec::timeline::Moment;
 use crate::planner::{AggregatePlan, MarkId, Node, Threshold};
+use crate::state::{Frame, Frames};
 use crate::state::{KeyEncoder, KeyTable, Matching};
 use crate::time::{BEGINNING, raw_times};
 use crate::types::{batch_of, schema_of};
@@ -72,6 +74,11 @@ impl Panes {
         Ok(groups.iter().enumerate().map(|(at, &group)| Pane { group, first: firsts[at], last: lasts[at] }).collect())
     }
 
+    fn forget_closed(&mut self) -> Result<()> {
+        let done = self.started(self.closed.end)?.into_iter().filter(|pane| pane.last < self.closed.end);
+        self.panes.forget(&done.map(|pane| pane.group).collect::<Vec<_>>())
+    }
+
     /// Each pane of the next few closed windows, with the window's id.
     fn next_windows(&mut self) -> (Vec<GroupId>, Vec<i64>) {
         let (mut groups, mut ids) = (Vec::new(), Vec::new());
@@ -125,13 +132,31 @@ impl EpochLogic for Panes {
             self.panes.calls.iter().map(|call| call.accumulator.evaluate_merged(&groups, &results, first_rows.len()));
         let output = batch_of(&self.schema, keys.chain(values).collect::<Result<_>>()?, first_rows.len())?;
         if self.closed.is_empty() {
-            let done = self.started(self.closed.end)?.into_iter().filter(|pane| pane.last < self.closed.end);
-            self.panes.forget(&done.map(|pane| pane.group).collect::<Vec<_>>())?;
+            self.forget_closed()?;
         }
         Ok(Some(ChangeBatch::inserts(output)))
     }
 
     fn state_size(&self) -> StateSize {
         self.panes.state_size()
+    }
+}
+
+impl Lasting for Panes {
+    fn save(&self) -> Result<Frames> {
+        self.panes.save()
+    }
+
+    fn replay(&mut self, frame: Frame) -> Result<()> {
+        self.panes.replay(frame)
+    }
+
+    fn resume(&mut self, now: &Moment) -> Result<()> {
+        self.closed = now.of(self.mark)..now.of(self.mark);
+        self.panes.settle().and_then(|()| self.forget_closed())
+    }
+
+    fn saved_rows(&self) -> Option<usize> {
+        self.panes.saved_rows()
     }
 }

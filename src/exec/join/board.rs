@@ -18,9 +18,10 @@ use super::probe::Seeds;
 use crate::change::{ChangeBatch, ENDED, Epoch, LAST_EPOCH};
 use crate::error::Result;
 use crate::exec::timeline::Moment;
-use crate::exec::{Outlet, Timeline};
+use crate::exec::{Outlet, Site, Timeline};
 use crate::planner::{Emit, JoinInput, JoinPlan, Role, Route, Trigger};
 use crate::state::{Arrival, Deaths, HashedBatch, Layout, RowId, Store, View, WritePart, net};
+use crate::state::{Held, StoreSpec};
 use crate::time::BEGINNING;
 
 pub(super) enum Task {
@@ -49,6 +50,7 @@ struct Changes {
     unsettled: Vec<HashedBatch>,
     births: Vec<Arrival>,
     deaths: Vec<Deaths>,
+    held: Vec<Held>,
 }
 
 impl Changes {
@@ -77,7 +79,7 @@ pub(super) struct Moments {
 
 pub(super) struct Board {
     pub plan: Arc<JoinPlan>,
-    pub stores: Vec<Store>,
+    pub stores: Vec<Arc<Store>>,
     pub monitor: Arc<JoinMonitor>,
     pub batch_rows: usize,
     pub moments: RwLock<Moments>,
@@ -87,27 +89,34 @@ pub(super) struct Board {
 }
 
 impl Board {
-    pub(super) fn new(
-        plan: &Arc<JoinPlan>,
-        batch_rows: usize,
-        monitor: &Arc<JoinMonitor>,
-        timeline: &Arc<Timeline>,
-    ) -> Result<Self> {
+    pub(super) fn new(plan: &Arc<JoinPlan>, monitor: &Arc<JoinMonitor>, site: &Site) -> Result<Self> {
+        let store = |input: &JoinInput| {
+            // An index is not saved, so its key must be there to build it again from.
+            let kept = input.store.kept.iter().map(|&is_kept| is_kept || site.is_saved).collect();
+            Store::new(&StoreSpec { kept, ..input.store.clone() }, &site.account).map(Arc::new)
+        };
         Ok(Self {
             plan: plan.clone(),
-            stores: plan.inputs.iter().map(|input| Store::new(&input.store)).collect::<Result<_>>()?,
+            stores: plan.inputs.iter().map(store).collect::<Result<_>>()?,
             monitor: monitor.clone(),
-            batch_rows,
+            batch_rows: site.settings.batch_rows,
             current: plan.inputs.iter().map(|_| RwLock::default()).collect(),
             schedule: Mutex::default(),
             moments: RwLock::default(),
-            timeline: timeline.clone(),
+            timeline: site.timeline.clone(),
         })
+    }
+
+    /// Goes on from where time stood when its stores were saved.
+    pub(super) fn catch_up(&self) -> Result<()> {
+        self.moments.write().now = self.timeline.at(0);
+        (0..self.stores.len()).try_for_each(|input| self.maintain(input, StoreWork::Retire))
     }
 
     pub(super) fn stage(&self, input: usize, epoch: Epoch, changes: ChangeBatch) -> Result<()> {
         self.monitor.count_arrivals(input, changes.len());
         let mut ready = Changes::default();
+        ready.held.push(self.stores[input].account().hold(changes.bytes()));
         match self.plan.inputs[input].store.layout {
             Layout::AppendOnly => ready.births.push(self.stores[input].arrival(changes)?),
             _ => ready.unsettled.push(HashedBatch::new(changes)?),
@@ -116,6 +125,7 @@ impl Board {
         let mut schedule = self.schedule.lock();
         let all = self.staged_at(&mut schedule, epoch);
         all[input].births.append(&mut ready.births);
+        all[input].held.append(&mut ready.held);
         all[input].unsettled.append(&mut ready.unsettled);
         Ok(())
     }
@@ -220,7 +230,7 @@ impl Board {
         schedule.outstanding = schedule.tasks.len();
         schedule.running = phase.map(|phase| (epoch, phase));
         let is_kept =
-            |(input, store): &(&JoinInput, &Store)| phase.is_none() && store.rows() > 0 && input.expiry.is_some();
+            |(input, store): &(&JoinInput, &Arc<Store>)| phase.is_none() && store.rows() > 0 && input.expiry.is_some();
         for (input, _) in self.plan.inputs.iter().zip(&self.stores).filter(is_kept) {
             // Looking a few times in each ttl is enough, since the join's conditions decide what matches.
             let ttl = input.expiry.and_then(|expiry| expiry.clock_lag);

@@ -15,28 +15,52 @@ mod tuples;
 
 use std::sync::Arc;
 
-use super::{Meter, Operator, Outlet, Timeline};
-use crate::catalog::Settings;
+use super::{Kept, Operator, Outlet, Routing, Site, Stateful};
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
+use crate::planner::JoinInput;
 use crate::planner::JoinPlan;
+use crate::state::{Frame, Frames, Keeping, frames_of};
 use board::{Board, Task};
 pub use monitor::{JoinMonitor, JoinReport, RouteReport, StepReport};
 use probe::Probe;
 
-type Shares = Vec<Box<dyn Operator>>;
+pub(super) fn instantiate(plan: &Arc<JoinPlan>, site: &Site) -> Result<Stateful> {
+    let monitor = Arc::new(JoinMonitor::new(plan, site.settings, site.meter));
+    let board = Arc::new(Board::new(plan, &monitor, site)?);
+    let store = |(input, store): (&JoinInput, _)| {
+        Kept::new(&format!("MultiJoin input {}", input.name), &input.store.schema, Arc::downgrade(store))
+    };
+    let statistics = Kept { shape: "MultiJoin statistics".into(), state: Arc::new(Arc::downgrade(&board)) };
+    let kept = plan.inputs.iter().zip(&board.stores).map(store).chain([statistics]).collect();
+    let shares = (0..site.workers).map(|_| MultiJoin { board: board.clone(), paused: None });
+    Ok(Stateful { kept, monitor: Some(monitor), ..Stateful::of(Routing::Anywhere, shares) })
+}
 
-pub(super) fn instantiate(
-    plan: &Arc<JoinPlan>,
-    settings: &Settings,
-    workers: usize,
-    meter: &Arc<Meter>,
-    timeline: &Arc<Timeline>,
-) -> Result<(Shares, Arc<JoinMonitor>)> {
-    let monitor = Arc::new(JoinMonitor::new(plan, settings, meter));
-    let board = Arc::new(Board::new(plan, settings.batch_rows, &monitor, timeline)?);
-    let share = |_| Box::new(MultiJoin { board: board.clone(), paused: None }) as Box<dyn Operator>;
-    Ok(((0..workers).map(share).collect(), monitor))
+/// The stores are saved apart.
+impl Keeping for Board {
+    fn rows(&self) -> usize {
+        0
+    }
+
+    fn unsaved(&self) -> Option<usize> {
+        None
+    }
+
+    fn capture(&self, _: bool) -> Result<Frames> {
+        Ok(frames_of(vec![Frame::note(&self.monitor.statistics())?]))
+    }
+
+    /// No answer depends on the statistics, so those that do not fit the plan are passed over.
+    fn restore(&self, mut frames: Frames) -> Result<()> {
+        frames.try_for_each(|frame| {
+            frame.map(|frame| frame.read_note().into_iter().for_each(|saved| self.monitor.restore(saved)))
+        })
+    }
+
+    fn resume(&self) -> Result<()> {
+        self.catch_up()
+    }
 }
 
 struct MultiJoin {

@@ -6,12 +6,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::program::Program;
 use crate::catalog::{ProbeOrder, Settings};
 use crate::exec::{Meter, StateSize};
+use crate::planner::{Cell, Slot};
 use crate::planner::{Check, JoinPlan, Role, Route};
 use crate::state::Store;
+use crate::stats::Remembered;
 use crate::stats::{Calibration, Counts, IndexSize, Picker, Reorder, Tally};
 
 const REORDERS_KEPT: usize = 256;
@@ -101,6 +104,30 @@ pub struct ReorderReport {
     pub to_ns: f64,
 }
 
+/// What a checkpoint saves of dpPick.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Statistics {
+    cycle: u64,
+    reorders: u64,
+    calibration: Calibration,
+    arrivals: Vec<u64>,
+    routes: Vec<(String, Remembered)>,
+}
+
+/// What it costs to read an access's key from disk. The arriving row's columns are never there.
+fn disk_ns(route: &Route, step: usize, access: usize, stores: &[Arc<Store>]) -> f64 {
+    let of_cell = |cell: &Cell| match cell.slot {
+        Slot::Step(other) if cell.column != Cell::MARK => stores[route.steps[other].input].disk_ns(cell.column),
+        _ => 0.0,
+    };
+    let suppliers = |class: usize| route.classes[class].members.iter().filter(|cell| cell.slot != Slot::Step(step));
+    route.steps[step].accesses[access]
+        .key
+        .iter()
+        .filter_map(|&(_, class)| suppliers(class).map(of_cell).reduce(f64::min))
+        .sum()
+}
+
 impl RouteReport {
     pub fn order(&self) -> Vec<String> {
         self.steps.iter().map(|step| step.probed.clone()).collect()
@@ -147,7 +174,7 @@ impl JoinMonitor {
         (tuning.programs[route].get_or_insert_with(compile).clone(), sample_rows)
     }
 
-    pub(super) fn record(&self, route: usize, counts: &Counts, stores: &[Store]) {
+    pub(super) fn record(&self, route: usize, counts: &Counts, stores: &[Arc<Store>]) {
         let tuning = &mut *self.tuning.lock();
         tuning.pickers[route].record(counts, &mut tuning.calibration);
         tuning.cycle_rows += counts.rows;
@@ -168,7 +195,7 @@ impl JoinMonitor {
     }
 
     /// Brings the forecasts up to date at the end of the input.
-    pub(super) fn finish(&self, stores: &[Store]) {
+    pub(super) fn finish(&self, stores: &[Arc<Store>]) {
         let tuning = &mut *self.tuning.lock();
         if tuning.cycle_rows > 0 {
             self.end_cycle(tuning, stores);
@@ -176,14 +203,18 @@ impl JoinMonitor {
     }
 
     /// Gives the routes that had any rows.
-    fn end_cycle(&self, tuning: &mut Tuning, stores: &[Store]) -> Vec<usize> {
+    fn end_cycle(&self, tuning: &mut Tuning, stores: &[Arc<Store>]) -> Vec<usize> {
         (tuning.cycle, tuning.cycle_rows, tuning.cycle_start) = (tuning.cycle + 1, 0, Instant::now());
         tuning.calibration.end_cycle();
         let had_rows = |&number: &usize| {
             tuning.pickers[number].end_cycle(|step, access| {
-                let step = &self.plan.routes[number].steps[step];
-                let index = stores[step.input].index(step.accesses[access].index);
-                IndexSize { keys: index.keys() as f64, wide_keys: index.encoder().is_wide() }
+                let route = &self.plan.routes[number];
+                let index = stores[route.steps[step].input].index(route.steps[step].accesses[access].index);
+                IndexSize {
+                    keys: index.keys() as f64,
+                    wide_keys: index.encoder().is_wide(),
+                    disk_ns: disk_ns(route, step, access, stores),
+                }
             })
         };
         (0..self.plan.routes.len()).filter(had_rows).collect()
@@ -202,6 +233,28 @@ impl JoinMonitor {
         let hot_keys = (0..keys.len()).filter_map(hot_key).collect();
         let before = std::mem::replace(&mut self.tuning.lock().stores[input], StoreFacts { size, keys, hot_keys });
         self.meter.resize(before.size, size);
+    }
+
+    pub(super) fn statistics(&self) -> Statistics {
+        let tuning = self.tuning.lock();
+        let route = |(route, picker): (&Route, &Picker)| (route.name.clone(), picker.remembered());
+        Statistics {
+            cycle: tuning.cycle,
+            reorders: tuning.reorder_count,
+            calibration: tuning.calibration.clone(),
+            arrivals: self.arrivals.iter().map(|rows| rows.load(Relaxed)).collect(),
+            routes: self.plan.routes.iter().zip(&tuning.pickers).map(route).collect(),
+        }
+    }
+
+    pub(super) fn restore(&self, saved: Statistics) {
+        let tuning = &mut *self.tuning.lock();
+        (tuning.cycle, tuning.reorder_count, tuning.calibration) = (saved.cycle, saved.reorders, saved.calibration);
+        self.arrivals.iter().zip(saved.arrivals).for_each(|(arrivals, rows)| arrivals.store(rows, Relaxed));
+        let routes = self.plan.routes.iter().zip(&mut tuning.pickers).zip(saved.routes);
+        routes
+            .filter(|((route, _), (name, _))| route.name == *name)
+            .for_each(|((_, picker), (_, remembered))| picker.recall(remembered));
     }
 
     pub fn report(&self) -> JoinReport {

@@ -7,7 +7,9 @@ use arrow::compute::concat_batches;
 use crate::change::{ChangeBatch, MAX_BATCH_BYTES};
 use crate::error::{Explained, Result};
 use crate::exec::StateSize;
+use crate::state::Frame;
 use crate::time::Time;
+use crate::time::{BEGINNING, times_of};
 
 /// A batch in order of time.
 pub(super) struct Run {
@@ -76,6 +78,22 @@ impl Calendar {
             }
         }
         Ok(runs)
+    }
+
+    /// Its rows, in the order in which they came.
+    pub(super) fn frames(&self) -> Vec<Frame> {
+        let mut entries: Vec<_> = self.entries.iter().collect();
+        entries.sort_by_key(|((_, number), _)| *number);
+        entries
+            .iter()
+            .map(|(_, Entry { run, taken, .. })| Frame::changes(run.changes.slice(*taken, run.times.len() - taken)))
+            .collect()
+    }
+
+    /// Keeps the rows whose value in `column` is not NULL.
+    pub(super) fn add_known(&mut self, changes: &ChangeBatch, column: usize) -> Result<()> {
+        let times = times_of(changes.rows.column(column));
+        self.add(changes, &times, (0..changes.len() as u32).filter(|&row| times[row as usize] != BEGINNING).collect())
     }
 
     pub(super) fn earliest(&self) -> Option<Time> {

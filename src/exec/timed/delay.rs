@@ -12,8 +12,10 @@ use crate::change::{ChangeBatch, Epoch, LAST_EPOCH};
 use crate::error::Result;
 use crate::exec::StateSize;
 use crate::exec::epochwise::EpochLogic;
+use crate::exec::lasting::Lasting;
 use crate::exec::timeline::Moment;
 use crate::planner::{Emit, Threshold};
+use crate::state::{Frame, Frames, frames_of};
 use crate::time::{BEGINNING, Time, times_of};
 
 /// What [`Hold`] and [`Age`] have in common.
@@ -143,5 +145,33 @@ impl EpochLogic for Stamp {
             changes.with_column(&self.schema, stamps)
         };
         std::mem::take(&mut self.arrived).into_iter().map(stamped).collect()
+    }
+}
+
+impl Lasting for Hold {
+    fn save(&self) -> Result<Frames> {
+        Ok(frames_of(self.0.calendar.frames()))
+    }
+
+    fn replay(&mut self, frame: Frame) -> Result<()> {
+        self.0.calendar.add_known(&frame.into_rows()?.1, self.0.threshold.column)
+    }
+
+    fn resume(&mut self, now: &Moment) -> Result<()> {
+        self.0.take_due(now).map(drop)
+    }
+}
+
+impl Lasting for Age {
+    fn save(&self) -> Result<Frames> {
+        Ok(frames_of(self.0.calendar.frames()))
+    }
+
+    fn replay(&mut self, frame: Frame) -> Result<()> {
+        self.0.calendar.add_known(&frame.into_rows()?.1, self.0.threshold.column)
+    }
+
+    fn resume(&mut self, now: &Moment) -> Result<()> {
+        self.0.take_due(now).map(drop)
     }
 }

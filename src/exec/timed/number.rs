@@ -1,6 +1,6 @@
 //! Numbers the rows of an append-only input from zero, in a last column.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::Int64Array;
@@ -11,9 +11,11 @@ use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
 use crate::exec::StateSize;
 use crate::exec::epochwise::EpochLogic;
+use crate::exec::lasting::Lasting;
 use crate::exec::timeline::{Moment, Timeline};
 use crate::planner::{NodeId, Numbering, Track};
-use crate::time::{Reading, times_of};
+use crate::state::{Frame, Frames, frames_of};
+use crate::time::Reading;
 
 /// Where a partition's number goes, above a row's place in it.
 const PARTITION_SHIFT: u32 = 43;
@@ -27,7 +29,7 @@ pub(in crate::exec) struct Number {
     arrived: Vec<ChangeBatch>,
     calendar: Calendar,
     /// By partition if they are numbered apart, and otherwise all under the first.
-    counts: HashMap<u32, i64>,
+    counts: BTreeMap<u32, i64>,
 }
 
 impl Number {
@@ -39,7 +41,7 @@ impl Number {
         batch_rows: usize,
     ) -> Self {
         let (timeline, schema, calendar) = (timeline.clone(), schema.clone(), Calendar::default());
-        Self { numbering, node, timeline, schema, batch_rows, arrived: Vec::new(), calendar, counts: HashMap::new() }
+        Self { numbering, node, timeline, schema, batch_rows, arrived: Vec::new(), calendar, counts: BTreeMap::new() }
     }
 
     fn take_numbers(&mut self, partition: u32, rows: usize) -> std::ops::Range<i64> {
@@ -82,8 +84,7 @@ impl EpochLogic for Number {
         arrived.sort_by_key(|changes| changes.sequence);
         for changes in arrived {
             if let Numbering::ByTime(threshold) = self.numbering {
-                let times = times_of(changes.rows.column(threshold.column));
-                self.calendar.add(&changes, &times, (0..changes.len() as u32).collect())?;
+                self.calendar.add_known(&changes, threshold.column)?;
                 continue;
             }
             let partition = if matches!(self.numbering, Numbering::InPartition) { changes.partition } else { 0 };
@@ -102,5 +103,28 @@ impl EpochLogic for Number {
 
     fn state_size(&self) -> StateSize {
         self.calendar.size()
+    }
+}
+
+impl Lasting for Number {
+    fn save(&self) -> Result<Frames> {
+        Ok(frames_of([self.calendar.frames(), vec![Frame::note(&self.counts)?]].concat()))
+    }
+
+    fn replay(&mut self, frame: Frame) -> Result<()> {
+        match (frame, self.numbering) {
+            (Frame::Rows(_, changes), Numbering::ByTime(threshold)) => {
+                return self.calendar.add_known(&changes, threshold.column);
+            }
+            (note, _) => self.counts = note.read_note()?,
+        }
+        if let Some(&count) = self.counts.get(&0) {
+            self.timeline.restore([(Track::Rows(self.node), Reading::at(count))]);
+        }
+        Ok(())
+    }
+
+    fn saved_rows(&self) -> Option<usize> {
+        None
     }
 }

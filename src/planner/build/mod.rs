@@ -3,6 +3,7 @@
 mod clocks;
 mod groups;
 mod join;
+mod mesh;
 mod retention;
 mod scan;
 mod timed;
@@ -45,19 +46,7 @@ pub(super) fn build(
         }
     }
     settle_order(&mut rel, continuous)?;
-    let mut scanned = Vec::new();
-    list_scans(&rel, &mut scanned);
-    let mut builder = Builder {
-        columns,
-        continuous,
-        scanned,
-        nodes: Vec::new(),
-        sources: Vec::new(),
-        shared: Vec::new(),
-        clocks: Vec::new(),
-        marks: Marks::default(),
-    };
-
+    let mut builder = Builder::new(&rel, columns, continuous);
     let ids: Vec<ColumnId> = output.iter().map(|(_, id)| *id).collect();
     let mut node = builder.build(&rel, &ids)?;
     let schema = schema_of(output.iter().map(|(name, id)| (name, canonical(&columns[*id].data_type))));
@@ -110,7 +99,8 @@ fn list_scans(rel: &Rel, scanned: &mut Vec<Arc<Relation>>) {
     if let Op::Scan(relation, _) = &rel.op {
         scanned.push(relation.clone());
     }
-    rel.inputs.iter().for_each(|input| list_scans(input, scanned));
+    let inputs = if matches!(rel.op, Op::MeshJoin(_)) { &rel.inputs[..1] } else { &rel.inputs };
+    inputs.iter().for_each(|input| list_scans(input, scanned));
 }
 
 /// `first`, and then those of `more` that it lacks.
@@ -144,7 +134,13 @@ struct Builder<'a> {
     shared: Vec<(Arc<Relation>, usize, Vec<NodeId>)>,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn new(rel: &Rel, columns: &'a Columns, continuous: bool) -> Self {
+        let (mut scanned, nodes, sources, shared, clocks, marks) = Default::default();
+        list_scans(rel, &mut scanned);
+        Self { columns, continuous, scanned, nodes, sources, shared, clocks, marks }
+    }
+
     fn emit(&self) -> Emit {
         if self.continuous { Emit::EachEpoch } else { Emit::AtEnd }
     }
@@ -340,6 +336,7 @@ impl Builder<'_> {
             Op::Age(time, kept) => self.recent(&rel.inputs[0], *time, *kept, wanted),
             Op::Spread(spread) => self.spread(&rel.inputs[0], *spread, wanted),
             Op::MultiJoin(graph) => self.multi_join(graph, &rel.inputs, wanted).map(exactly),
+            Op::MeshJoin(join) => self.mesh_join(join, &rel.inputs, wanted).map(exactly),
             Op::Aggregate { keys, calls } => self.aggregate(&rel.inputs[0], keys, calls, wanted),
             Op::TopN(top) => self.top_n(&rel.inputs[0], top, wanted),
             Op::Sort(order) => {

@@ -69,6 +69,7 @@ impl Lowering {
         let (owner, mut columns) = (clause.name.as_str(), scope.columns.clone());
         match (owner, &clause.arguments[..]) {
             (TTL, [micros]) => rel.set_ttl(self.count(micros, owner)?),
+            (crate::planner::mesh::HINT, []) => rel.core_mut().is_meshed = true,
             ("RECENT", [extent]) => rel = self.recent(rel, extent)?,
             ("TUMBLE_ROWS" | "HOP_ROWS", [slide, rest @ ..]) => {
                 let (slide, size) = (self.count(slide, owner)?, self.count(rest.first().unwrap_or(slide), owner)?);

@@ -5,31 +5,38 @@
 //! reads, and [`retire`](Store::retire). The caller keeps those phases apart. Within the third and
 //! the fourth, workers share the store, and the locks are uncontended.
 
+mod saving;
+mod shelf;
 mod timed;
 
+pub(super) use shelf::Shelf;
+pub use shelf::Snapshot;
 pub use timed::{Expiry, TimeSpec, Versions};
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
 use parking_lot::{RwLock, RwLockReadGuard};
 
 use super::column::Column;
 use super::index::{Index, SHARDS, ShardedKeys};
 use super::key::{Keys, Matching};
 use super::times::Times;
+use super::{Account, Held};
 use super::{NO_ROW, RowId};
-use crate::change::{ChangeBatch, MAX_BATCH_BYTES, rows_that_fit};
+use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result};
 use crate::time::times_of;
-use crate::types::batch_of;
 
 /// Dead rows are left in place until they outnumber the live ones and pass one of these sizes.
 const COMPACT_FROM_ROWS: usize = 1024;
 const COMPACT_FROM_BYTES: usize = 1 << 20;
-const COPY_ROWS: usize = 8192;
+/// Rows that are copied into a store are added this many bytes at a time.
+const ADD_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct IndexSpec {
@@ -174,20 +181,25 @@ pub struct Deaths {
 
 pub struct Store {
     spec: StoreSpec,
-    columns: Vec<RwLock<Column>>,
+    shelf: Arc<Shelf>,
     indexes: Vec<Index>,
     in_use: Vec<AtomicBool>,
     visibility: RwLock<Visibility>,
     /// By the columns of the spec's time.
     times: RwLock<Vec<Times>>,
+    /// All but the columns.
+    held: Held,
+    /// `None` until it is first saved, and once its rows have new ids.
+    unsaved: Mutex<Option<saving::Unsaved>>,
 }
 
 impl Store {
-    pub fn new(spec: &StoreSpec) -> Result<Self> {
-        let columns = spec.schema.fields().iter().map(|field| Column::new(field.data_type()).map(RwLock::new));
+    pub fn new(spec: &StoreSpec, account: &Account) -> Result<Self> {
         Ok(Self {
             spec: spec.clone(),
-            columns: columns.collect::<Result<_>>()?,
+            shelf: Shelf::new(&spec.schema, account)?,
+            held: account.hold(0),
+            unsaved: Mutex::default(),
             indexes: spec.indexes.iter().map(|index| Index::new(index, &spec.schema)).collect::<Result<_>>()?,
             in_use: spec.indexes.iter().map(|_| AtomicBool::new(true)).collect(),
             visibility: RwLock::default(),
@@ -200,7 +212,16 @@ impl Store {
     }
 
     pub fn column(&self, column: usize) -> RwLockReadGuard<'_, Column> {
-        self.columns[column].read()
+        self.shelf.column(column)
+    }
+
+    /// What the disk adds to the cost of reading one of a column's values.
+    pub fn disk_ns(&self, column: usize) -> f64 {
+        self.shelf.disk_ns(column)
+    }
+
+    pub fn account(&self) -> &Account {
+        self.held.account()
     }
 
     pub fn visibility(&self) -> RwLockReadGuard<'_, Visibility> {
@@ -333,7 +354,7 @@ impl Store {
 
     /// The parts into which writing `arrivals` can be divided among workers.
     pub fn write_parts(&self, arrivals: &[Arrival]) -> Vec<WritePart> {
-        let kept = (0..self.columns.len()).filter(|&column| self.spec.kept[column] && !arrivals.is_empty());
+        let kept = (0..self.spec.kept.len()).filter(|&column| self.spec.kept[column] && !arrivals.is_empty());
         let mut parts: Vec<WritePart> = kept.map(WritePart::Column).collect();
         for (index, _) in self.used_indexes() {
             let keys = || arrivals.iter().filter_map(|arrival| arrival.keys[index].as_ref());
@@ -345,9 +366,9 @@ impl Store {
 
     pub fn write(&self, part: WritePart, arrivals: &[Arrival]) -> Result<()> {
         match part {
-            WritePart::Column(column) => arrivals
-                .iter()
-                .try_for_each(|arrival| self.columns[column].write().append(arrival.changes.rows.column(column))),
+            WritePart::Column(column) => {
+                arrivals.iter().try_for_each(|arrival| self.shelf.append(column, arrival.changes.rows.column(column)))
+            }
             WritePart::Shard { index, shard } => self.with_order(|order| {
                 let mut upsetting = Vec::new();
                 for (arrival, keys) in
@@ -369,6 +390,7 @@ impl Store {
             index.remove(&keyed(index, deaths)?);
         }
         self.set_fates(deaths, Fate::Dead);
+        self.note_deaths(deaths.iter().flat_map(|deaths| deaths.rows.iter().copied()));
         self.with_order(|order| order.map(|order| self.used_indexes().for_each(|(_, index)| index.merge_runs(order))));
         let dead = {
             let mut visibility = self.visibility.write();
@@ -376,23 +398,34 @@ impl Store {
             visibility.dead
         };
         if dead > self.rows() && (dead >= COMPACT_FROM_ROWS || self.bytes() >= COMPACT_FROM_BYTES) {
-            self.rebuild(self.snapshot(&self.all_columns())?)?;
+            return self.rebuild(self.live_rows(0));
         }
+        self.shelf.measure();
+        self.held.resize(self.bookkeeping_bytes());
         Ok(())
     }
 
-    /// Starts afresh with these rows.
-    fn rebuild(&self, live: Vec<ChangeBatch>) -> Result<()> {
-        self.times.write().fill_with(Times::default);
-        for (column, field) in self.columns.iter().zip(self.spec.schema.fields()) {
-            *column.write() = Column::new(field.data_type())?;
-        }
+    /// Starts afresh with only these rows.
+    fn rebuild(&self, rows: Vec<RowId>) -> Result<()> {
         // A store from which half the rows have expired is about to grow back.
-        let room = 2 * live.iter().map(ChangeBatch::len).sum::<usize>();
-        self.indexes.iter().for_each(|index| index.clear(room));
+        self.indexes.iter().for_each(|index| index.clear(2 * rows.len()));
+        let kept = self.snapshot_of(self.shelf.take(&self.spec.schema)?, self.spec.schema.clone(), rows);
+        self.times.write().fill_with(Times::default);
         *self.visibility.write() = Visibility::default();
-        self.add(live)?;
-        self.retire(&[])
+        *self.unsaved.lock() = None;
+        self.add_all(kept)
+    }
+
+    fn add_all(&self, batches: impl Iterator<Item = Result<ChangeBatch>>) -> Result<()> {
+        let (mut births, mut bytes) = (Vec::new(), 0);
+        for changes in batches {
+            bytes += births.push_mut(changes?).bytes();
+            if bytes >= ADD_BYTES {
+                self.add(std::mem::take(&mut births)).and_then(|()| self.retire(&[]))?;
+                bytes = 0;
+            }
+        }
+        self.add(births).and_then(|()| self.retire(&[]))
     }
 
     fn add(&self, births: Vec<ChangeBatch>) -> Result<()> {
@@ -421,37 +454,38 @@ impl Store {
     }
 
     pub fn all_columns(&self) -> Vec<usize> {
-        (0..self.columns.len()).collect()
+        (0..self.spec.kept.len()).collect()
     }
 
     /// Some columns of the given rows, with their counts, in bounded batches.
     pub fn gather(&self, mut rows: &[RowId], columns: &[usize]) -> Result<Vec<ChangeBatch>> {
         let schema = self.spec.schema.project(columns).explained()?.into();
-        let (columns, visibility) = (columns.iter().map(|&at| self.column(at)).collect::<Vec<_>>(), self.visibility());
-        let widest: usize = columns.iter().map(|column| column.widest_value()).sum();
         let mut batches = Vec::new();
         while !rows.is_empty() {
-            let mut len = rows.len().min(COPY_ROWS);
-            if widest * len > MAX_BATCH_BYTES {
-                len = rows_that_fit(len, |at| columns.iter().map(|column| column.value_bytes(rows[at])).sum());
-            }
-            let arrays: Result<Vec<ArrayRef>> =
-                columns.iter().map(|column| column.gather(&rows[..len], false)).collect();
-            let counts = rows[..len].iter().map(|&row| visibility.count(row)).collect();
-            batches.push(ChangeBatch::with_diffs(batch_of(&schema, arrays?, len)?, counts));
-            rows = &rows[len..];
+            let (gathered, visibility) = (self.shelf.gather_some(rows, columns, &schema)?, self.visibility());
+            let taken;
+            (taken, rows) = rows.split_at(gathered.num_rows());
+            batches.push(ChangeBatch::with_diffs(gathered, taken.iter().map(|&row| visibility.count(row)).collect()));
         }
         Ok(batches)
     }
 
+    fn live_rows(&self, from: RowId) -> Vec<RowId> {
+        let visibility = self.visibility();
+        let is_alive = |row: &RowId| visibility.fates.get(*row as usize).is_none_or(|fate| *fate == Fate::Alive);
+        (from..visibility.rows as RowId).filter(is_alive).collect()
+    }
+
     /// Some columns of all live rows, oldest first.
-    pub fn snapshot(&self, columns: &[usize]) -> Result<Vec<ChangeBatch>> {
-        let live: Vec<RowId> = {
-            let visibility = self.visibility();
-            let is_alive = |row: &RowId| visibility.fates.get(*row as usize).is_none_or(|fate| *fate == Fate::Alive);
-            (0..visibility.rows as RowId).filter(is_alive).collect()
-        };
-        self.gather(&live, columns)
+    pub fn snapshot(&self, columns: &[usize]) -> Result<Snapshot> {
+        let schema = self.spec.schema.project(columns).explained()?.into();
+        Ok(self.snapshot_of(self.shelf.copy(columns), schema, self.live_rows(0)))
+    }
+
+    fn snapshot_of(&self, shelf: Arc<Shelf>, schema: SchemaRef, rows: Vec<RowId>) -> Snapshot {
+        let visibility = self.visibility();
+        let counts = visibility.has_counts().then(|| rows.iter().map(|&row| visibility.count(row)).collect());
+        Snapshot { shelf, schema, rows, counts, given: 0 }
     }
 
     /// Live rows, counting each row of a bag once.
@@ -460,14 +494,19 @@ impl Store {
         visibility.rows - visibility.dead - visibility.dying - visibility.expired
     }
 
+    /// In memory and on disk.
     pub fn bytes(&self) -> usize {
+        self.shelf.bytes() + self.bookkeeping_bytes()
+    }
+
+    fn bookkeeping_bytes(&self) -> usize {
         let bookkeeping = {
             let visibility = self.visibility();
             visibility.fates.capacity() + visibility.counts.capacity() * size_of::<i64>()
         };
-        let columns: usize = self.columns.iter().map(|column| column.read().bytes()).sum();
+
         let times: usize = self.times.read().iter().map(Times::bytes).sum();
-        bookkeeping + columns + times + self.used_indexes().map(|(_, index)| index.bytes()).sum::<usize>()
+        bookkeeping + times + self.used_indexes().map(|(_, index)| index.bytes()).sum::<usize>()
     }
 }
 
@@ -483,9 +522,7 @@ fn keyed<'a>(index: &Index, deaths: &'a [Deaths]) -> Result<Vec<(Keys, &'a [RowI
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
-    use arrow::array::Int64Array;
+    use arrow::array::{ArrayRef, Int64Array};
     use arrow::datatypes::DataType;
 
     use super::*;
@@ -497,11 +534,11 @@ mod tests {
             let len = ids.clone().count();
             let columns: Vec<ArrayRef> =
                 vec![Arc::new(Int64Array::from_iter_values(ids)), Arc::new(Int64Array::from(vec![7; len]))];
-            ChangeBatch::inserts(batch_of(&schema, columns, len).unwrap())
+            ChangeBatch::inserts(crate::types::batch_of(&schema, columns, len).unwrap())
         };
         let on = |column| IndexSpec { parts: vec![(column, Matching::Equal)] };
-        let store =
-            Store::new(&StoreSpec::retracting(schema.clone(), vec![on(1)], Some(on(0)), TimeSpec::default())).unwrap();
+        let spec = StoreSpec::retracting(schema.clone(), vec![on(1)], Some(on(0)), TimeSpec::default());
+        let store = Store::new(&spec, &crate::state::Memory::new(usize::MAX, "".into()).open_account()).unwrap();
         store.apply_netted(vec![rows(0..100_000)]).unwrap();
         let list = || {
             let index = store.index(0).read();

@@ -132,13 +132,13 @@ impl Store {
         }
         let mut kept = Vec::new();
         if let Some(versions) = self.spec.time.versions().filter(|_| threshold != END) {
-            for older in self.rows_in(column, BEGINNING..threshold, View::New).chunks(super::COPY_ROWS) {
+            for older in self.rows_in(column, BEGINNING..threshold, View::New).chunks(super::shelf::COPY_ROWS) {
                 let were_held = self.were_held(versions, older, &vec![threshold - 1; older.len()])?;
                 kept.extend(older.iter().zip(were_held).filter(|(_, was_held)| *was_held).map(|(row, _)| *row));
             }
         }
         kept.extend(self.rows_in(column, threshold..END, View::New));
-        self.rebuild(self.gather(&kept, &self.all_columns())?)
+        self.rebuild(kept)
     }
 
     fn remove(&self, rows: Vec<RowId>) -> Result<()> {

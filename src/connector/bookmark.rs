@@ -1,0 +1,90 @@
+//! How far a source has been read, in a form that a checkpoint can save.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::change::ChangeBatch;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Bookmark {
+    /// By the order in which they were found. Of finite files, only those that are not finished.
+    pub(super) files: BTreeMap<u32, FileMark>,
+    /// How many partition numbers its files have used.
+    pub(super) partitions: u32,
+    pub(super) finished_bytes: u64,
+    pub(super) topic: Option<TopicMark>,
+    /// How many runs of rows a generator has given.
+    pub(super) runs: u64,
+    /// Rows that have been read, and that `rate` has not let out. They are saved as rows.
+    #[serde(skip)]
+    pub held_back: Option<ChangeBatch>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct FileMark {
+    pub path: SavedPath,
+    pub inode: u64,
+    pub partition: u32,
+    /// How many of its bytes the fingerprint is of. There is none until the file is opened.
+    pub length: u64,
+    pub fingerprint: Option<u64>,
+    pub position: Position,
+    pub is_finished: bool,
+}
+
+/// A place between two records of a file.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Position {
+    /// In rows of a Parquet file, and otherwise in bytes of UTF-8 text.
+    pub offset: u64,
+    pub line: usize,
+    pub text: Text,
+    pub is_in_array: bool,
+    pub is_in_oversized_line: bool,
+}
+
+/// What a file's bytes have been found to be.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Text {
+    #[default]
+    Ascii,
+    Utf8,
+    Converted,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct TopicMark {
+    pub id: Option<(i64, i64)>,
+    /// By partition: the first offset that has not been read, and where it ended when reading began.
+    pub next: Vec<i64>,
+    pub ends: Vec<i64>,
+}
+
+/// A path as text, or as bytes if it is not UTF-8.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum SavedPath {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl SavedPath {
+    /// Relative, if it is inside `base`.
+    pub fn new(path: &Path, base: &Path) -> Self {
+        let path = path.strip_prefix(base).unwrap_or(path).as_os_str();
+        path.to_str().map_or_else(|| Self::Bytes(path.as_encoded_bytes().to_vec()), |text| Self::Text(text.to_owned()))
+    }
+
+    pub fn resolve(&self, base: &Path) -> PathBuf {
+        match self {
+            Self::Text(text) => base.join(text),
+            Self::Bytes(bytes) => base.join(OsString::from_vec(bytes.clone())),
+        }
+    }
+}

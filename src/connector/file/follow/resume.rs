@@ -1,0 +1,70 @@
+//! Finds the files that an earlier run was following, wherever they have been moved to since.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::path::Path;
+
+use super::Follower;
+use crate::connector::Bookmark;
+use crate::connector::bookmark::FileMark;
+use crate::connector::file::fingerprint::{ends_of, of_ends};
+use crate::connector::file::list::Found;
+use crate::connector::pump::Outbox;
+use crate::error::Result;
+
+fn is_intact(found: &Found, mark: &FileMark) -> bool {
+    let ends = File::open(&found.path).and_then(|file| ends_of(&file, mark.length));
+    ends.is_ok_and(|[first, last]| Some(of_ends(&first, &last)) == mark.fingerprint)
+}
+
+/// A file that was rotated to a name that is not followed is most likely still in its folder.
+fn find_beside(path: &Path, mark: &FileMark) -> Option<Found> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut all = std::fs::read_dir(folder)
+        .ok()?
+        .flatten()
+        .filter_map(|entry| Some(Found::new(entry.path(), &entry.metadata().ok()?)));
+    all.find(|found| found.id.1 == mark.inode && is_intact(found, mark))
+}
+
+impl Follower {
+    /// A file is known by its inode or else, as in a copy of its folder, by its path. Its bytes must agree either way.
+    pub(super) fn resume(&mut self, from: Bookmark, outbox: &Outbox) -> Result<()> {
+        let (listed, request) = (self.selection.list()?.0, self.request.clone());
+        let by_inode: HashMap<u64, &Found> = listed.iter().map(|found| (found.id.1, found)).collect();
+        let by_path: HashMap<&Path, &Found> = listed.iter().map(|found| (found.path.as_path(), found)).collect();
+        let mut moved = Vec::new();
+        for (number, mark) in from.files {
+            match by_inode.get(&mark.inode).filter(|found| is_intact(found, &mark)) {
+                Some(found) => drop(self.resumed.insert(found.id, (number, mark))),
+                None => moved.push((number, mark)),
+            }
+        }
+        for (number, mark) in moved {
+            let path = mark.path.resolve(request.base());
+            let successor = by_path.get(path.as_path()).filter(|found| !self.resumed.contains_key(&found.id));
+            if let Some(found) = find_beside(&path, &mark).filter(|_| !mark.is_finished) {
+                self.resumed.insert(found.id, (number, mark));
+                self.add_partition(&found);
+                self.read(&found, crate::time::END, outbox)?;
+            } else if let Some(found) = successor.filter(|found| is_intact(found, &mark)) {
+                self.resumed.insert(found.id, (number, mark));
+            } else {
+                let fate = if successor.is_some() {
+                    "was replaced, and the new file is read from its start"
+                } else {
+                    "is gone"
+                };
+                if successor.is_some() || !mark.is_finished {
+                    request.journal.warn(format!("since the last checkpoint, {} {fate}", path.display()));
+                }
+                outbox.edit(move |bookmark| drop(bookmark.files.remove(&number)))?;
+            }
+        }
+        let known =
+            self.resumed.values().map(|(_, mark)| mark.partition).chain(self.partitions.values().map(|own| own.id));
+        let known: HashSet<u32> = known.chain([0]).collect();
+        request.clock.iter().for_each(|clock| clock.retain_partitions(|id| known.contains(&id)));
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! The bytes of a file that grows.
+//!
+//! Before more of it is read, the bytes that were read first and last are checked to be still there. If they are not,
+//! it was truncated or rewritten.
+
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::fingerprint::{END_BYTES, ends_of, of_ends};
+use super::input::{Flow, Input, append};
+use super::list::{FileId, Found, id_of};
+
+/// How far a file has been read.
+pub(super) struct Place {
+    pub path: PathBuf,
+    id: FileId,
+    pub file: Option<File>,
+    pub offset: u64,
+    first_bytes: Vec<u8>,
+    last_bytes: Vec<u8>,
+    pub was_rewritten: bool,
+    /// Whether its present end is its last.
+    pub is_final: bool,
+}
+
+impl Place {
+    pub(super) fn at_start(found: &Found, file: File) -> Self {
+        let (first_bytes, last_bytes) = Default::default();
+        Self {
+            path: found.path.clone(),
+            id: found.id,
+            file: Some(file),
+            offset: 0,
+            first_bytes,
+            last_bytes,
+            was_rewritten: false,
+            is_final: false,
+        }
+    }
+
+    /// Of what has been read.
+    pub(super) fn fingerprint(&self) -> u64 {
+        of_ends(&self.first_bytes, &self.last_bytes)
+    }
+
+    fn is_intact(&self, file: &File) -> bool {
+        let has = |offset: u64, expected: &[u8]| {
+            let mut found = vec![0; expected.len()];
+            file.read_exact_at(&mut found, offset).is_ok() && found == expected
+        };
+        has(0, &self.first_bytes) && has(self.offset - self.last_bytes.len() as u64, &self.last_bytes)
+    }
+}
+
+pub(super) struct Growing(pub Arc<Mutex<Place>>);
+
+impl Input for Growing {
+    fn seek(&mut self, offset: u64) -> io::Result<bool> {
+        let place = &mut *self.0.lock();
+        let Some(Ok(ends)) = place.file.as_ref().map(|file| ends_of(file, offset)) else { return Ok(false) };
+        ([place.first_bytes, place.last_bytes], place.offset) = (ends, offset);
+        Ok(true)
+    }
+
+    fn read(&mut self, bytes: &mut Vec<u8>, most: usize) -> io::Result<Flow> {
+        let place = &mut *self.0.lock();
+        let stopped = if place.is_final { Flow::Ended } else { Flow::Paused };
+        let mut file = match place.file.take().map_or_else(|| File::open(&place.path), Ok) {
+            Ok(file) if id_of(&file.metadata()?) == place.id => file,
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => return Ok(stopped),
+        };
+        let from = bytes.len();
+        file.seek(SeekFrom::Start(place.offset))?;
+        let read = append(&file, bytes, most)?;
+        // Checked after the reading, so that a rewrite cannot come between the two.
+        if place.was_rewritten || !place.is_intact(&file) {
+            bytes.truncate(from);
+            place.was_rewritten = true;
+            return Ok(Flow::Paused);
+        }
+        let new = &bytes[from..];
+        place.first_bytes.extend(new.iter().take(END_BYTES - place.first_bytes.len()));
+        place.last_bytes.extend(&new[read.saturating_sub(END_BYTES)..]);
+        place.last_bytes.drain(..place.last_bytes.len().saturating_sub(END_BYTES));
+        (place.offset, place.file) = (place.offset + read as u64, Some(file));
+        Ok(if read < most { stopped } else { Flow::More })
+    }
+}

@@ -1,0 +1,94 @@
+//! A table's files, which a mesh join reads again and again.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::fingerprint::{changed, fingerprint};
+use super::list::Selection;
+use super::whole::{Files, before};
+use crate::catalog::{Connector, OnError, Relation};
+use crate::connector::{Bookmark, Journal, Next, Request, Source};
+use crate::error::{Error, Result};
+use crate::exec::{TablePiece, TableScan};
+use crate::state::Frame;
+
+/// What a row takes in a join's index.
+const INDEX_BYTES: usize = 32;
+/// No file is taken to hold more than this many times its size.
+const MAX_EXPANSION: u64 = 64;
+
+pub struct TableFiles {
+    start: Bookmark,
+    cycle: Option<Files>,
+    request: Arc<Request>,
+    /// For the cycles after the first, which has told of the bad records.
+    quiet: Arc<Request>,
+}
+
+impl TableFiles {
+    pub fn open(table: &Relation, columns: &[usize], journal: &Arc<Journal>, base: &Path) -> Result<Self> {
+        let Some((Connector::File(options), on_error)) =
+            table.source().map(|source| (&source.connector, &source.on_error))
+        else {
+            return Err(Error::internal("a mesh join's table is not in files"));
+        };
+        let mut start = before(Selection::new(options, on_error).existing(journal)?, base);
+        for mark in start.files.values_mut() {
+            mark.fingerprint = Some(fingerprint(&mark.path.resolve(base), mark.length)?);
+        }
+        let request = |on_error, journal| {
+            Request::new(table, columns, on_error, journal)
+                .map(|request| Arc::new(Request { base: Some(base.to_owned()), ..request }))
+        };
+        let (silently, unread) = (OnError { dead_letter: None, ..*on_error }, Arc::default());
+        Ok(Self { start, cycle: None, request: request(on_error, journal)?, quiet: request(&silently, &unread)? })
+    }
+
+    /// About what a join would store of it, going by its first piece. It is `None` if that is surely under `least`.
+    pub fn stored_bytes(self, least: u64) -> Option<u64> {
+        let size: u64 = self.start.files.values().map(|mark| mark.length).sum();
+        let mut files =
+            Files::open(self.start, self.quiet).ok().filter(|_| size.saturating_mul(MAX_EXPANSION) >= least)?;
+        let Next::Piece(piece) = files.next().ok()? else { return None };
+        let rows = (piece.decode)().ok()?;
+        Some(((rows.bytes() + INDEX_BYTES * rows.len()) as f64 / files.progress()) as u64)
+            .filter(|&bytes| bytes >= least)
+    }
+}
+
+impl TableScan for TableFiles {
+    fn next(&mut self) -> Result<Option<TablePiece>> {
+        let files = match &mut self.cycle {
+            Some(files) => files,
+            none => {
+                for mark in self.start.files.values() {
+                    let path = mark.path.resolve(self.quiet.base());
+                    path.metadata()
+                        .is_ok_and(|found| found.len() == mark.length)
+                        .then_some(())
+                        .ok_or_else(|| changed(&path))?;
+                }
+                none.insert(Files::open(self.start.clone(), std::mem::replace(&mut self.request, self.quiet.clone()))?)
+            }
+        };
+        if let Next::Piece(piece) = files.next()? {
+            return Ok(Some(TablePiece { bytes: piece.bytes, decode: piece.decode }));
+        }
+        self.cycle = None;
+        Ok(None)
+    }
+
+    fn identity(&self) -> Result<Frame> {
+        Frame::note(&self.start)
+    }
+
+    fn check_identity(&self, earlier: &Frame) -> Result<()> {
+        let earlier: Bookmark = earlier.read_note()?;
+        let listed = |all: &Bookmark| {
+            all.files.values().map(|mark| (mark.path.clone(), mark.length, mark.fingerprint)).collect::<Vec<_>>()
+        };
+        let (before, now) = (listed(&earlier), listed(&self.start));
+        let differing = before.iter().chain(&now).find(|file| !before.contains(file) || !now.contains(file));
+        differing.map_or(Ok(()), |(path, ..)| Err(changed(&path.resolve(self.quiet.base()))))
+    }
+}

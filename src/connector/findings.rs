@@ -1,0 +1,61 @@
+//! What looking at a source found out. It is saved with the definition, since the source may be different later.
+
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::convert::try_schema_from_ipc_buffer;
+use arrow::ipc::writer::StreamWriter;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::catalog::{Connector, Format, Metadata, SourceOptions};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Findings {
+    #[serde(serialize_with = "write_schema", deserialize_with = "read_schema")]
+    pub schema: SchemaRef,
+    format: Option<Format>,
+    header: Option<bool>,
+    delimiter: Option<u8>,
+    metadata: Vec<(String, Metadata)>,
+}
+
+/// As an Arrow IPC stream with no batches, in base64.
+fn write_schema<S: Serializer>(schema: &SchemaRef, serializer: S) -> Result<S::Ok, S::Error> {
+    let stream = StreamWriter::try_new(Vec::new(), schema).and_then(StreamWriter::into_inner);
+    serializer.serialize_str(&BASE64_STANDARD.encode(stream.map_err(serde::ser::Error::custom)?))
+}
+
+fn read_schema<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SchemaRef, D::Error> {
+    let stream = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)?;
+    try_schema_from_ipc_buffer(&stream).map(SchemaRef::new).map_err(serde::de::Error::custom)
+}
+
+impl Findings {
+    /// Of a source that has been resolved, or of a relation that has none.
+    pub fn of(schema: &SchemaRef, source: Option<&SourceOptions>) -> Self {
+        let decoding = source.and_then(SourceOptions::decoding);
+        Self {
+            schema: schema.clone(),
+            format: decoding.map(|decoding| decoding.format),
+            header: decoding.and_then(|decoding| decoding.header),
+            delimiter: decoding.and_then(|decoding| decoding.delimiter),
+            metadata: match source.map(|source| &source.connector) {
+                Some(Connector::Kafka(kafka)) => kafka.metadata.clone(),
+                _ => Vec::new(),
+            },
+        }
+    }
+
+    /// Does to a source's options what resolving it did.
+    pub fn apply(&self, name: &str, options: &mut SourceOptions, is_inferred: bool) -> SchemaRef {
+        if let Some(decoding) = options.decoding_mut() {
+            (decoding.format, decoding.inferred) = (self.format.unwrap_or_default(), is_inferred);
+            (decoding.header, decoding.delimiter) = (self.header, self.delimiter);
+        }
+        match &mut options.connector {
+            Connector::File(file) => file.has_format = true,
+            Connector::Kafka(kafka) => kafka.metadata.clone_from(&self.metadata),
+            Connector::Tpcds(tpcds) => tpcds.default_to(name),
+        }
+        self.schema.clone()
+    }
+}

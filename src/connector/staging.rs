@@ -1,0 +1,80 @@
+//! Output that a sink has made safe, and that readers must not see until a checkpoint has it.
+//!
+//! The sink's [`Writer`](super::Writer) stages its output as pieces. A checkpoint lists those, and once it is committed
+//! the [`Publisher`] shows them. After a crash the same list is published again, so publishing a piece twice must do
+//! no more than publishing it once.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::GivesUp;
+use crate::error::Result;
+
+const SPOOL: &str = "outbox";
+
+/// A number for each piece. They rise, also across restarts.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pieces {
+    /// The first that has not been published.
+    pub first: u64,
+    pub end: u64,
+}
+
+pub struct Staging {
+    /// Tells this sink from every other, for as long as it is defined.
+    pub(super) token: String,
+    /// For pieces that have no other place.
+    pub(super) spool: PathBuf,
+    pieces: Mutex<Pieces>,
+}
+
+impl Staging {
+    pub fn new(token: &str, data_folder: &Path, pieces: Pieces) -> Arc<Self> {
+        Arc::new(Self { token: token.to_owned(), spool: data_folder.join(SPOOL), pieces: Mutex::new(pieces) })
+    }
+
+    /// Removes the spooled pieces of sinks that are no more.
+    pub fn sweep(data_folder: &Path, is_known: impl Fn(&str) -> bool) {
+        discard_files(&data_folder.join(SPOOL), &Pieces::default(), |name| {
+            name.split_once('.').filter(|(token, _)| !is_known(token))?.1.parse().ok()
+        });
+    }
+
+    pub fn pieces(&self) -> Pieces {
+        self.pieces.lock().clone()
+    }
+
+    /// The piece that was being written is whole, and will survive a crash.
+    pub(super) fn add_piece(&self) {
+        self.pieces.lock().end += 1;
+    }
+
+    /// Shows the pieces before `end`, in order.
+    pub fn publish(&self, publisher: &mut dyn Publisher, end: u64, gives_up: GivesUp) -> Result<()> {
+        for piece in self.pieces().first..end {
+            publisher.publish(piece, gives_up)?;
+            self.pieces.lock().first = piece + 1;
+        }
+        Ok(())
+    }
+}
+
+pub trait Publisher: Send {
+    fn publish(&mut self, piece: u64, gives_up: GivesUp) -> Result<()>;
+
+    /// Removes what has been staged, other than these pieces.
+    fn discard_all_but(&self, kept: &Pieces);
+}
+
+/// Removes the files in a folder that `piece_of` takes for pieces, other than those that are `kept`.
+pub(super) fn discard_files(folder: &Path, kept: &Pieces, piece_of: impl Fn(&str) -> Option<u64>) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_name().to_str().and_then(&piece_of).is_some_and(|piece| !(kept.first..kept.end).contains(&piece))
+        {
+            let _ = std::fs::remove_file(entry.path());
+        }
+    }
+}

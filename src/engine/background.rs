@@ -1,0 +1,82 @@
+//! Starts materialized views and sinks.
+
+use std::sync::Arc;
+
+use super::Session;
+use super::durable::Outbox;
+use super::launch::{Course, Start};
+use super::registry::Entry;
+use crate::catalog::{Origin, SinkOptions, SinkTarget};
+use crate::connector::{self, Journal, Pieces, Staging, Writing};
+use crate::error::{Error, Result};
+use crate::exec::Kept;
+use crate::planner::Plan;
+use crate::runtime::{Destination, Feed, Pause};
+use crate::sql::{Kind, Name};
+
+/// A relation that has yet to be given its name. If it has a query, that has not run.
+pub(super) struct Made {
+    pub entry: Entry,
+    pub pause: Option<Pause>,
+    pub outbox: Option<Outbox>,
+    /// What its writer keeps.
+    pub writer_state: Option<Kept>,
+}
+
+impl From<Entry> for Made {
+    fn from(entry: Entry) -> Self {
+        Self { entry, pause: None, outbox: None, writer_state: None }
+    }
+}
+
+/// Where a sink writes, and what it had staged.
+pub(super) struct Sink<'a> {
+    pub options: &'a SinkOptions,
+    pub token: &'a str,
+    pub pieces: Pieces,
+}
+
+impl Session {
+    fn outbox(&self, sink: &Sink, journal: &Arc<Journal>) -> Result<Option<Outbox>> {
+        let staging = match (&self.shared.keeper, sink.options.is_exactly_once) {
+            (None, Some(true)) if !matches!(sink.options.target, SinkTarget::Blackhole) => {
+                return Err(Error::new("a sink is written exactly once only with a data folder")
+                    .help("start plait with --data-dir"));
+            }
+            (None, _) | (_, Some(false)) => return Ok(None),
+            (Some(keeper), _) => Staging::new(sink.token, keeper.folder.path(), sink.pieces.clone()),
+        };
+        Ok(connector::create_publisher(sink.options, &staging, journal)
+            .map(|publisher| Outbox::new(staging, publisher)))
+    }
+
+    /// A sink, if it is given one, and otherwise a materialized view.
+    pub(super) fn start_in_background(
+        &self,
+        name: &Name,
+        sink: Option<&Sink>,
+        plan: Plan,
+        course: Course,
+    ) -> Result<Made> {
+        let (kind, journal) = (if sink.is_some() { Kind::Sink } else { Kind::MaterializedView }, Arc::default());
+        let (account, retracts) = (self.shared.memory.open_account(), plan.retracts());
+        let origin = Origin::Maintained { retracts, grows: plan.nodes.last().is_some_and(|root| root.grows) };
+        let relation = super::define::of_plan(name, kind, &plan, origin)?;
+        let feed =
+            sink.is_none().then(|| Feed::keeping(&name.text, &plan.schema, retracts, &[], &account)).transpose()?;
+        let outbox = sink.map_or(Ok(None), |sink| self.outbox(sink, &journal))?;
+        let is_resumed = matches!(course, Course::Resumed(_));
+        let staging = outbox.as_ref().map(|outbox| &outbox.staging);
+        let writing =
+            Writing { schema: &plan.schema, retracts, account: &account, journal: &journal, staging, is_resumed };
+        let writer = match sink.filter(|_| !matches!(course, Course::Over)) {
+            Some(sink) => connector::create_writer(sink.options, &writing)?,
+            None => None,
+        };
+        let writer_state =
+            writer.as_ref().and_then(|writer| writer.state()).map(|state| Kept { shape: "sink keys".into(), state });
+        let destination = feed.clone().map_or(Destination::Blackhole, Destination::View);
+        let (query, pause) = self.start(plan, Start { destination, writer, journal, account, course })?;
+        Ok(Made { entry: Entry { relation, feed, query: Some(query) }, pause: Some(pause), outbox, writer_state })
+    }
+}

@@ -1,0 +1,84 @@
+//! The choices that an engine is started with.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use parking_lot::Mutex;
+
+use super::durable::Keeper;
+use super::{Engine, MAX_WORKERS, Shared};
+use crate::error::{Error, Result};
+use crate::runtime::{FIRST_COMMIT, Runtime};
+use crate::state::{Memory, available_memory};
+
+pub(crate) const MIN_MEMORY_LIMIT: u64 = 16_000_000;
+
+/// Starts an [`Engine`] with other than the default choices.
+///
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// let engine = plait::Engine::builder().data_dir(folder.path()).memory_limit(2_000_000_000).open()?;
+/// engine.session().execute("CREATE TABLE IF NOT EXISTS t (n BIGINT); INSERT INTO t VALUES (1)")?;
+/// engine.close()?;
+/// # Ok::<(), plait::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct EngineBuilder {
+    workers: Option<usize>,
+    data_dir: Option<PathBuf>,
+    memory_limit: Option<u64>,
+}
+
+impl EngineBuilder {
+    /// From 1 to 256 threads, which do all the decoding and computing. The default is one for each core.
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers: Some(workers), ..self }
+    }
+
+    /// The folder in which definitions, rows and state are kept across restarts. It is created if need be.
+    pub fn data_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { data_dir: Some(folder.into()), ..self }
+    }
+
+    /// The bytes of memory that state must stay within. The default is 80% of the machine's or the control group's.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Starts the engine. The views and sinks that its data folder holds resume.
+    pub fn open(self) -> Result<Engine> {
+        let workers = self
+            .workers
+            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS));
+        if !(1..=MAX_WORKERS).contains(&workers) {
+            return Err(Error::new(format!("the number of workers must be from 1 to {MAX_WORKERS}")));
+        }
+        let limit = match self.memory_limit {
+            Some(..MIN_MEMORY_LIMIT) => {
+                return Err(Error::new(format!(
+                    "the memory limit must be at least {}",
+                    crate::text::bytes(MIN_MEMORY_LIMIT)
+                )));
+            }
+            Some(limit) => usize::try_from(limit).unwrap_or(usize::MAX),
+            None => available_memory().map_or(usize::MAX, |bytes| bytes / 5 * 4),
+        };
+        let keeper = self.data_dir.as_deref().map(Keeper::open).transpose()?;
+        let spill_folder = keeper.as_ref().map_or_else(std::env::temp_dir, |keeper| keeper.folder.path().to_owned());
+        let shared = Arc::new(Shared {
+            runtime: Runtime::new(workers)?,
+            workers,
+            memory: Memory::new(limit, spill_folder),
+            keeper,
+            registry: Mutex::default(),
+            defining: Arc::default(),
+            writing: Arc::default(),
+            committing: Arc::default(),
+            commits: AtomicU64::new(FIRST_COMMIT),
+        });
+        shared.keeper.iter().try_for_each(|keeper| keeper.restore(&shared))?;
+        Ok(Engine { shared })
+    }
+}

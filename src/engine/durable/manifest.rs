@@ -1,0 +1,128 @@
+//! What the manifest says: every definition, and where the state of each is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sqlparser::tokenizer::Span;
+
+use crate::catalog::{Relation, Settings};
+use crate::connector::{Findings, Pieces, SavedPath};
+use crate::engine::Session;
+use crate::engine::resolver::Answers;
+use crate::error::Result;
+use crate::sql::{Name, OptionValue};
+use crate::state::files::{Extent, FileId, Manifest};
+
+/// Rises when the planner would give a saved query other state. A query keeps the revision that it was made under.
+const PLANNER_REVISION: u32 = 1;
+
+/// Relations are numbered in the order of their creation, and no number is used twice.
+pub(super) type RelationId = u64;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Contents {
+    pub last_relation: RelationId,
+    /// No commit that a relation has is later.
+    pub last_commit: u64,
+    /// Oldest first.
+    pub logs: Vec<FileId>,
+    pub relations: BTreeMap<RelationId, Saved>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Saved {
+    pub definition: Record,
+    pub checkpoint: Checkpoint,
+}
+
+/// All that it takes to define a relation again, as it was, without looking at its source.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::engine) struct Record {
+    pub name: String,
+    /// `None` for a table that was made from a query.
+    pub sql: Option<String>,
+    planner: u32,
+    settings: BTreeMap<String, String>,
+    /// The working folder, from the data folder if that was inside it.
+    base: SavedPath,
+    pub findings: Findings,
+    pub reads: Vec<String>,
+    pub answers: Answers,
+    /// Tells a sink's files and transactions from any other's.
+    pub token: String,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Checkpoint {
+    /// The last commit that it has, or has been told of.
+    pub commit: u64,
+    /// Whether later commits can change it.
+    pub reads_log: bool,
+    pub is_finished: bool,
+    /// For a view, how often it had passed anything on.
+    pub publications: u64,
+    /// The same, of each view that it reads.
+    pub publications_read: BTreeMap<RelationId, u64>,
+    pub pieces: Pieces,
+    /// Where a query was in its input.
+    pub standing: Option<StateFile>,
+    pub state: Vec<StateFile>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct StateFile {
+    pub shape: String,
+    pub file: FileId,
+    #[serde(flatten)]
+    pub extent: Extent,
+}
+
+impl Manifest for Contents {
+    fn files(&self) -> BTreeSet<FileId> {
+        let state =
+            self.relations.values().flat_map(|saved| saved.checkpoint.state.iter().chain(&saved.checkpoint.standing));
+        state.map(|state| state.file).chain(self.logs.iter().copied()).collect()
+    }
+}
+
+impl Record {
+    pub(in crate::engine) fn new(
+        relation: &Relation,
+        sql: Option<&str>,
+        session: &Session,
+        answers: Answers,
+        token: String,
+        folder: &Path,
+    ) -> Self {
+        let upwards = folder.strip_prefix(&session.base).map(|inside| inside.iter().map(|_| "..").collect::<PathBuf>());
+        Self {
+            name: relation.name.clone(),
+            sql: sql.map(str::to_owned),
+            planner: PLANNER_REVISION,
+            settings: session.settings.list().into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
+            base: SavedPath::new(&upwards.unwrap_or_else(|_| session.base.clone()), Path::new("")),
+            findings: Findings::of(&relation.schema, relation.source()),
+            reads: relation.depends_on.clone(),
+            answers,
+            token,
+        }
+    }
+
+    pub(super) fn base(&self, folder: &Path) -> PathBuf {
+        let saved = self.base.resolve(Path::new(""));
+        if saved.is_absolute() {
+            saved
+        } else {
+            folder.ancestors().nth(saved.iter().count()).unwrap_or(folder).to_owned()
+        }
+    }
+
+    pub(super) fn settings(&self) -> Result<Settings> {
+        let (mut settings, span) = (Settings::default(), Span::empty());
+        for (name, value) in &self.settings {
+            settings.set(&Name { text: name.clone(), span }, &OptionValue { text: value.clone(), span })?;
+        }
+        Ok(settings)
+    }
+}

@@ -1,0 +1,145 @@
+//! One relation, as the keeper of the data folder sees it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::manifest::{Checkpoint, Record, RelationId};
+use crate::catalog::Origin;
+use crate::change::Epoch;
+use crate::connector::{Pieces, Publisher, Staging};
+use crate::engine::background::Made;
+use crate::engine::registry::Entry;
+use crate::exec::Kept;
+use crate::planner::Source;
+use crate::runtime::{Query, Status};
+use crate::state::Keeping;
+
+/// A sink's output between being staged and being shown.
+pub(in crate::engine) struct Outbox {
+    pub staging: Arc<Staging>,
+    pub(super) publisher: Mutex<Box<dyn Publisher>>,
+}
+
+impl Outbox {
+    pub(in crate::engine) fn new(staging: Arc<Staging>, publisher: Box<dyn Publisher>) -> Self {
+        Self { staging, publisher: Mutex::new(publisher) }
+    }
+
+    pub(super) fn discard_all_but(&self, kept: &Pieces) {
+        self.publisher.lock().discard_all_but(kept);
+    }
+}
+
+pub(super) struct Member {
+    pub id: RelationId,
+    pub record: Record,
+    pub entry: Entry,
+    pub interval: Duration,
+    /// The materialized views that its query reads.
+    pub views: Vec<Arc<Member>>,
+    pub outbox: Option<Outbox>,
+    pub writer_state: Option<Kept>,
+    pub progress: Mutex<Progress>,
+}
+
+pub(super) struct Progress {
+    /// `None` until its first.
+    pub checkpoint: Option<Checkpoint>,
+    /// Its query's, as of that checkpoint.
+    pub version: (Epoch, usize),
+    /// Whether changes were captured that did not reach the disk, so that only the whole state will do.
+    pub is_spoilt: bool,
+    /// When a checkpoint was last tried, and whether its query had finished by then.
+    pub tried: (Instant, bool),
+}
+
+impl Member {
+    pub(super) fn new<'a>(
+        id: RelationId,
+        record: Record,
+        made: Made,
+        interval: Duration,
+        others: impl Iterator<Item = &'a Arc<Self>>,
+    ) -> Self {
+        let Made { entry, outbox, writer_state, .. } = made;
+        let progress = Mutex::new(Progress {
+            checkpoint: None,
+            version: (0, 0),
+            is_spoilt: false,
+            tried: (Instant::now(), false),
+        });
+        let mut member = Self { id, record, entry, interval, views: Vec::new(), outbox, writer_state, progress };
+        let is_read = |other: &&Arc<Self>| {
+            other.query().is_some() && member.reads(|read| std::ptr::eq(read, &*other.entry.relation))
+        };
+        member.views = others.filter(is_read).cloned().collect();
+        member
+    }
+
+    fn reads(&self, test: impl Fn(&crate::catalog::Relation) -> bool) -> bool {
+        let mut sources = self.query().into_iter().flat_map(|query| &query.plan.sources);
+        sources.any(|source| matches!(source, Source::Relation { relation, .. } if test(relation)))
+    }
+
+    pub(super) fn query(&self) -> Option<&Arc<Query>> {
+        self.entry.query.as_ref()
+    }
+
+    pub(super) fn is_table(&self) -> bool {
+        self.query().is_none() && self.entry.feed.as_ref().is_some_and(|feed| feed.store().is_some())
+    }
+
+    pub(super) fn reads_log(&self) -> bool {
+        self.is_table() || self.reads(|relation| matches!(relation.origin, Origin::Statements))
+    }
+
+    pub(super) fn has_finished(&self) -> bool {
+        self.query().is_some_and(|query| matches!(query.status().0, Status::Finished))
+    }
+
+    /// Whether it is a query whose next checkpoint would be a sound one, and could differ from its last.
+    pub(super) fn is_live(&self) -> bool {
+        match self.query().map(|query| query.status().0) {
+            Some(Status::Running) => true,
+            Some(Status::Finished) => self.progress.lock().checkpoint.as_ref().is_none_or(|saved| !saved.is_finished),
+            _ => false,
+        }
+    }
+
+    /// `log_end` is the last commit of the logs that are only waiting to be removed.
+    pub(super) fn has_changed(&self, log_end: u64) -> bool {
+        let has_finished = self.has_finished();
+        let progress = self.progress.lock();
+        let is_ahead = match self.query() {
+            Some(query) => has_finished || query.version() != progress.version,
+            None => self.rows().is_some_and(|rows| rows.state.unsaved() != Some(0)),
+        };
+        is_ahead
+            || progress.is_spoilt
+            || progress.checkpoint.as_ref().is_none_or(|saved| saved.reads_log && saved.commit < log_end)
+    }
+
+    /// The end of the pieces that a checkpoint has, if any of them has not been published.
+    pub(super) fn unpublished(&self) -> Option<(&Outbox, u64)> {
+        let (outbox, end) = (self.outbox.as_ref()?, self.progress.lock().checkpoint.as_ref()?.pieces.end);
+        (outbox.staging.pieces().first < end).then_some((outbox, end))
+    }
+
+    fn rows(&self) -> Option<Kept> {
+        let store: Arc<dyn Keeping> = self.entry.feed.as_ref()?.store()?;
+        Some(Kept {
+            shape: format!("rows ({})", crate::types::describe_columns(&self.entry.relation.schema)),
+            state: store,
+        })
+    }
+
+    /// Its rows, and then its operators' state unless it has finished. A writer's state comes after these.
+    pub(super) fn kept(&self, is_finished: bool) -> Vec<Kept> {
+        self.rows()
+            .into_iter()
+            .chain(self.query().filter(|_| !is_finished).into_iter().flat_map(|query| query.kept.clone()))
+            .collect()
+    }
+}

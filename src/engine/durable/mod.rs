@@ -1,0 +1,261 @@
+//! Keeps definitions, rows and state in a data folder.
+//!
+//! A commit goes to a log ([`commits`]). Everything else is saved by [`checkpoint`]s, which the [`manifest`] lists. A
+//! CREATE takes one before it returns.
+
+mod checkpoint;
+mod commits;
+mod manifest;
+mod member;
+mod restore;
+mod schedule;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::background::Made;
+use super::registry::Entry;
+use crate::catalog::Settings;
+use crate::connector::{GivesUp, Journal, Pieces};
+use crate::error::{Error, Result};
+use crate::runtime::{Pause, Query};
+use crate::state::files::{FileId, Folder, Manifest};
+use commits::Commits;
+pub(super) use manifest::Record;
+use manifest::{Checkpoint, Contents, Saved};
+use member::Member;
+pub(super) use member::Outbox;
+use schedule::{Members, TABLES};
+
+/// How long a last checkpoint waits for a query to come to rest, and for a sink to take its output.
+const CLOSING_TIME: Duration = Duration::from_secs(10);
+
+pub(super) struct Keeper {
+    pub folder: Folder,
+    /// For what goes wrong in the background, and is no query's.
+    pub journal: Journal,
+    /// These three are locked in this order.
+    commits: Mutex<Commits>,
+    written: Mutex<Written>,
+    members: Mutex<Members>,
+    freed: Condvar,
+    nudge: flume::Sender<()>,
+    nudges: flume::Receiver<()>,
+    /// Set as it closes.
+    deadline: OnceLock<Instant>,
+    life: Mutex<Life>,
+}
+
+/// What is on disk.
+struct Written {
+    contents: Contents,
+    /// The last commit of each log but the open one.
+    log_ends: BTreeMap<FileId, u64>,
+}
+
+enum Life {
+    Opening,
+    Running(JoinHandle<()>),
+    /// With how that went, and what keeps the queries still.
+    Closed(Result<()>, Vec<Pause>),
+}
+
+fn closed() -> Error {
+    Error::new("the engine has been closed")
+}
+
+/// Relations that the manifest no longer has, and whose queries have yet to stop.
+pub(super) struct Removal {
+    members: Vec<Arc<Member>>,
+    /// How publishing their last output went.
+    outcome: Result<()>,
+}
+
+impl Removal {
+    pub(super) fn finish(self) -> Result<()> {
+        self.members
+            .iter()
+            .flat_map(|member| &member.outbox)
+            .for_each(|outbox| outbox.discard_all_but(&Pieces::default()));
+        self.outcome
+    }
+}
+
+impl Keeper {
+    pub(super) fn open(path: &Path) -> Result<Arc<Self>> {
+        let ((folder, contents), (nudge, nudges)) = (Folder::open(path)?, flume::unbounded());
+        let (journal, commits, members, freed, deadline) = Default::default();
+        let (written, life) = (Mutex::new(Written { contents, log_ends: BTreeMap::new() }), Mutex::new(Life::Opening));
+        Ok(Arc::new(Self { folder, journal, commits, written, members, freed, nudge, nudges, deadline, life }))
+    }
+
+    fn find(&self, test: impl Fn(&Entry) -> bool) -> Option<Arc<Member>> {
+        self.members.lock().all.values().find(|member| test(&member.entry)).cloned()
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.deadline.get().is_some_and(|deadline| Instant::now() > *deadline)
+    }
+
+    fn log_end(&self) -> u64 {
+        self.written.lock().log_ends.values().max().copied().unwrap_or(0)
+    }
+
+    /// Changes the manifest, and removes the files that it then does not need. So are `new_files`, if it fails.
+    fn rewrite(&self, new_files: &[FileId], change: impl FnOnce(&mut Contents)) -> Result<()> {
+        let Written { contents, log_ends } = &mut *self.written.lock();
+        let mut next = contents.clone();
+        change(&mut next);
+        let readers = next.relations.values().map(|saved| &saved.checkpoint).filter(|checkpoint| checkpoint.reads_log);
+        let had_by_all = readers.map(|checkpoint| checkpoint.commit).min().unwrap_or(u64::MAX);
+        next.logs.retain(|log| log_ends.get(log).is_none_or(|&end| end > had_by_all));
+        next.last_commit = log_ends.values().copied().fold(next.last_commit, u64::max);
+        self.folder.prepare(&next).inspect_err(|_| self.folder.remove(new_files.iter().copied()))?;
+        self.folder.install()?;
+        let (needed, had) = (next.files(), std::mem::replace(contents, next).files());
+        log_ends.retain(|log, _| needed.contains(log));
+        self.folder.remove(had.iter().chain(new_files).copied().filter(|file| !needed.contains(file)));
+        Ok(())
+    }
+
+    /// Puts these checkpoints in the manifest, but for those of relations that have been dropped meanwhile.
+    fn save<'a>(
+        &self,
+        new_files: &[FileId],
+        checkpoints: impl Iterator<Item = (&'a Member, Checkpoint)>,
+    ) -> Result<()> {
+        self.rewrite(new_files, |contents| {
+            for (member, checkpoint) in
+                checkpoints.filter(|(member, _)| self.members.lock().all.contains_key(&member.id))
+            {
+                (contents.last_relation, contents.last_commit) =
+                    (contents.last_relation.max(member.id), contents.last_commit.max(checkpoint.commit));
+                contents.relations.insert(member.id, Saved { definition: member.record.clone(), checkpoint });
+            }
+        })
+    }
+
+    fn enrol(&self, id: u64, record: Record, made: Made, settings: &Settings) -> Arc<Member> {
+        let all = &mut self.members.lock().all;
+        let member = Arc::new(Member::new(id, record, made, settings.checkpoint_interval, all.values()));
+        member.query().inspect(|query| query.tell_of_end(self.nudge.clone()));
+        all.insert(id, member.clone());
+        member
+    }
+
+    /// Returns once a new relation will survive a crash. Only one may be added or removed at a time.
+    pub(super) fn add(&self, record: Record, made: Made, settings: &Settings, gives_up: GivesUp) -> Result<()> {
+        self.deadline.get().map_or(Ok(()), |_| Err(closed()))?;
+        let id = {
+            let contents = &mut self.written.lock().contents;
+            contents.last_relation += 1;
+            contents.last_relation
+        };
+        let member = self.enrol(id, record, made, settings);
+        let is_saved = || member.progress.lock().checkpoint.is_some();
+        let outcome = match member.query() {
+            // Another sink's output need not be waited for.
+            Some(_) => self.checkpoint_now(id, &|| gives_up() || is_saved()),
+            None if member.is_table() => self.checkpoint_now(TABLES, gives_up),
+            None => {
+                return self
+                    .save(&[], [(&*member, Checkpoint::default())].into_iter())
+                    .inspect_err(|_| _ = self.members.lock().all.remove(&id));
+            }
+        };
+        if is_saved() {
+            return Ok(());
+        }
+        // A checkpoint in the background may be about to save it, or have just done so.
+        self.members.lock().all.remove(&id);
+        if self.written.lock().contents.relations.contains_key(&id) {
+            self.rewrite(&[], |contents| drop(contents.relations.remove(&id)))?;
+        }
+        outcome.and(Err(Error::new("a view that it reads has stopped")))
+    }
+
+    /// Publishes what the sinks among these relations have been given, and then forgets them all.
+    pub(super) fn remove(&self, is_dropped: &dyn Fn(&Entry) -> bool) -> Result<Removal> {
+        self.deadline.get().map_or(Ok(()), |_| Err(closed()))?;
+        let members: Vec<Arc<Member>> =
+            self.members.lock().all.values().filter(|member| is_dropped(&member.entry)).cloned().collect();
+        let deadline = Instant::now() + CLOSING_TIME;
+        let publish = |sink: &Arc<Member>| {
+            self.checkpoint_now(sink.id, &|| Instant::now() > deadline).map_err(|error| {
+                let reason = if error.is_interrupted() { Error::new("its destination did not take it") } else { error };
+                reason.context(format!("sink `{}` was dropped without its last output", sink.record.name))
+            })
+        };
+        let outcome = members
+            .iter()
+            .filter(|member| member.outbox.is_some() && (member.is_live() || member.unpublished().is_some()))
+            .map(publish)
+            .fold(Ok(()), Result::and);
+        let removed = self.rewrite(&[], |contents| {
+            contents.relations.retain(|id, _| members.iter().all(|member| member.id != *id));
+            self.members.lock().all.retain(|id, _| members.iter().all(|member| member.id != *id));
+        });
+        removed.inspect_err(|_| {
+            self.members.lock().all.extend(members.iter().map(|member| (member.id, member.clone())))
+        })?;
+        Ok(Removal { members, outcome })
+    }
+
+    /// Returns once all that a sink has been given can be read.
+    pub(super) fn show_output(&self, query: &Arc<Query>, gives_up: GivesUp) -> Result<()> {
+        let sink = self.find(|entry| entry.query.as_ref().is_some_and(|own| Arc::ptr_eq(own, query)));
+        let is_behind = |sink: &Arc<Member>| {
+            sink.outbox.as_ref().map(|outbox| outbox.staging.pieces()).is_some_and(|pieces| pieces.first < pieces.end)
+        };
+        sink.filter(is_behind).map_or(Ok(()), |sink| self.checkpoint_now(sink.id, gives_up))
+    }
+
+    /// Stops all queries where they are, and saves them.
+    pub(super) fn close(&self) -> Result<()> {
+        let life = &mut *self.life.lock();
+        let scheduler = match std::mem::replace(life, Life::Opening) {
+            Life::Running(scheduler) => scheduler,
+            Life::Opening => return Ok(()),
+            Life::Closed(outcome, pauses) => {
+                *life = Life::Closed(outcome.clone(), pauses);
+                return outcome;
+            }
+        };
+        self.deadline.get_or_init(|| Instant::now() + CLOSING_TIME);
+        let _ = self.nudge.send(());
+        let members: Vec<Arc<Member>> = self.members.lock().all.values().cloned().collect();
+        let pauses = members.iter().filter_map(|member| member.query()).map(Query::pause).collect();
+        self.close_log();
+        let groups = self.members.lock().groups();
+        let outcome = std::thread::scope(|scope| {
+            let threads: Vec<_> = groups.into_iter().map(|id| scope.spawn(move || self.close_group(id))).collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|panic| Err(Error::from_panic(&*panic))))
+                .fold(Ok(()), Result::and)
+        });
+        let _ = scheduler.join();
+        *life = Life::Closed(outcome.clone(), pauses);
+        outcome
+    }
+
+    fn close_group(&self, id: u64) -> Result<()> {
+        match self.checkpoint_now(id, &|| self.is_overdue()) {
+            Err(error) if error.is_interrupted() => {
+                let names: Vec<String> =
+                    self.members.lock().group_of(id).iter().map(|member| member.record.name.clone()).collect();
+                self.journal.warn(format!(
+                    "{} did not stop in time, and will go on from the last checkpoint",
+                    names.join(", ")
+                ));
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+}

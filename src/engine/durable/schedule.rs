@@ -1,0 +1,182 @@
+//! Decides which relations are saved together, and when.
+//!
+//! A view's changes cannot be read again, so it and the queries that read it are one *group*. The tables are another.
+//! Each group's checkpoint has a thread of its own, and so one that is held up delays no other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Keeper;
+use super::manifest::RelationId;
+use super::member::Member;
+use crate::catalog::Settings;
+use crate::connector::GivesUp;
+use crate::error::{Error, Result};
+
+/// Stands for the group of the tables. It is no relation's number.
+pub(super) const TABLES: RelationId = 0;
+const CLAIM_POLL_TIME: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+pub(super) struct Members {
+    pub all: BTreeMap<RelationId, Arc<Member>>,
+    /// Those of which a checkpoint is being taken.
+    busy: BTreeSet<RelationId>,
+}
+
+impl Members {
+    /// In the order of their creation.
+    pub(super) fn group_of(&self, id: RelationId) -> Vec<Arc<Member>> {
+        if id == TABLES {
+            return self.all.values().filter(|member| member.is_table()).cloned().collect();
+        }
+        let live = || self.all.values().filter(|member| member.is_live());
+        let links: Vec<[RelationId; 2]> = live()
+            .flat_map(|reader| reader.views.iter().filter(|view| view.is_live()).map(|view| [reader.id, view.id]))
+            .collect();
+        let mut group = BTreeSet::from([id]);
+        while let Some(link) = links.iter().find(|[a, b]| group.contains(a) != group.contains(b)) {
+            group.extend(link);
+        }
+        group.iter().filter_map(|id| self.all.get(id).cloned()).collect()
+    }
+
+    /// One number from each group.
+    pub(super) fn groups(&self) -> Vec<RelationId> {
+        let (mut leaders, mut seen) = (vec![TABLES], BTreeSet::new());
+        for member in self.all.values().filter(|member| member.is_live() || member.unpublished().is_some()) {
+            if !seen.contains(&member.id) {
+                seen.extend(self.group_of(member.id).iter().map(|other| other.id));
+                leaders.push(member.id);
+            }
+        }
+        leaders
+    }
+}
+
+/// The sole right to take a group's checkpoint.
+pub(super) struct Claim<'a> {
+    keeper: &'a Keeper,
+    ids: Vec<RelationId>,
+    group: Vec<Arc<Member>>,
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.keeper.members.lock().busy.retain(|id| !self.ids.contains(id));
+        self.keeper.freed.notify_all();
+        let _ = self.keeper.nudge.send(());
+    }
+}
+
+impl Claim<'_> {
+    fn take_checkpoint(&self, gives_up: GivesUp) -> Result<()> {
+        self.group.iter().for_each(|member| member.progress.lock().tried = (Instant::now(), member.has_finished()));
+        let work = || {
+            if self.ids.contains(&TABLES) && self.keeper.is_log_full() {
+                self.keeper.start_new_log()?;
+            }
+            self.keeper.checkpoint(&self.group, gives_up)
+        };
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
+            .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+    }
+
+    /// Has the group's queries tell of a failure, or the keeper if there are none.
+    fn warn(&self, error: &Error) {
+        let journal = self
+            .group
+            .iter()
+            .rev()
+            .find_map(|member| member.query())
+            .map_or(&self.keeper.journal, |query| &query.journal);
+        journal.warn(error.message().to_owned());
+    }
+}
+
+impl Keeper {
+    fn try_claim(&self, members: &mut Members, id: RelationId) -> Option<Claim<'_>> {
+        let group = members.group_of(id);
+        let ids: Vec<RelationId> = group.iter().map(|member| member.id).chain([id]).collect();
+        if ids.iter().any(|id| members.busy.contains(id)) {
+            return None;
+        }
+        members.busy.extend(&ids);
+        Some(Claim { keeper: self, ids, group })
+    }
+
+    /// Takes a checkpoint of a group, after any that is being taken.
+    pub(super) fn checkpoint_now(&self, id: RelationId, gives_up: GivesUp) -> Result<()> {
+        loop {
+            let mut members = self.members.lock();
+            let Some(claim) = self.try_claim(&mut members, id) else {
+                self.freed.wait_for(&mut members, CLAIM_POLL_TIME);
+                drop(members);
+                if gives_up() { return Err(Error::interrupted()) } else { continue }
+            };
+            drop(members);
+            match claim.take_checkpoint(gives_up) {
+                // A member has stopped, and the group is now another.
+                Err(error) if error.is_interrupted() && !gives_up() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Claims the groups whose time has come and that have changed. Gives the time at which to look again.
+    fn claim_due(&self, tables_tried: &mut Instant) -> (Vec<Claim<'_>>, Instant) {
+        let (now, log_end, is_log_full) = (Instant::now(), self.log_end(), self.is_log_full());
+        let (mut members, mut claims) = (self.members.lock(), Vec::new());
+        let shortest = members
+            .all
+            .values()
+            .map(|member| member.interval)
+            .fold(Settings::default().checkpoint_interval, Duration::min);
+        let mut next = now + shortest;
+        for id in members.groups() {
+            let group = members.group_of(id);
+            let due_at = |member: &Arc<Member>| {
+                let (tried, had_finished) = member.progress.lock().tried;
+                if member.has_finished() && !had_finished { Some(now) } else { tried.checked_add(member.interval) }
+            };
+            let Some(due) =
+                (if id == TABLES { Some(*tables_tried + shortest) } else { group.iter().filter_map(due_at).min() })
+            else {
+                continue;
+            };
+            if due > now {
+                next = next.min(due);
+            } else if id == TABLES && is_log_full
+                || group.iter().any(|member| member.unpublished().is_some() || member.has_changed(log_end))
+            {
+                claims.extend(self.try_claim(&mut members, id));
+            }
+            *tables_tried = if id == TABLES && due <= now { now } else { *tables_tried };
+        }
+        (claims, next)
+    }
+
+    /// Takes checkpoints as they fall due, until the folder is closed.
+    pub(super) fn run(&self, nudges: &flume::Receiver<()>) {
+        let mut tables_tried = Instant::now();
+        std::thread::scope(|scope| {
+            while self.deadline.get().is_none() {
+                let (claims, next) = self.claim_due(&mut tables_tried);
+                for claim in claims {
+                    let work = move || {
+                        let failure = claim.take_checkpoint(&|| self.is_overdue()).err();
+                        failure.iter().filter(|error| !error.is_interrupted()).for_each(|error| claim.warn(error));
+                    };
+                    if let Err(error) =
+                        std::thread::Builder::new().name("plait checkpoint".into()).spawn_scoped(scope, work)
+                    {
+                        self.journal.warn(format!("cannot start a checkpoint: {error}"));
+                    }
+                }
+                let _ = nudges.recv_deadline(next);
+                nudges.drain();
+            }
+        });
+    }
+}

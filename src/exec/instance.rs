@@ -1,0 +1,142 @@
+//! Makes a plan node's operator, with a share of it for each worker.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use parking_lot::Mutex;
+
+use super::epochwise::{EpochLogic, Epochwise};
+use super::lasting::{Lasting, Shares};
+use super::{JoinMonitor, Mesh, Meter, Operator, Routing, TableScan, Timeline, Transform};
+use super::{aggregate, join, limit, net, sort, timed, top_n, upsert};
+use crate::catalog::Settings;
+use crate::error::Result;
+use crate::planner::{AggregatePlan, MeshPlan, Node, NodeId, Operation, Plan};
+use crate::state::{Account, Keeping};
+use crate::types::describe_columns;
+
+/// A plan node, ready to be run by a number of workers.
+pub enum Instance {
+    Scan(usize),
+    Union,
+    Stateless(Arc<Transform>),
+    Stateful(Stateful),
+}
+
+pub struct Stateful {
+    pub routing: Routing,
+    pub shares: Vec<Box<dyn Operator>>,
+    pub kept: Vec<Kept>,
+    pub monitor: Option<Arc<JoinMonitor>>,
+    pub mesh: Option<Arc<Mesh>>,
+}
+
+/// State that a checkpoint saves.
+#[derive(Clone)]
+pub struct Kept {
+    /// What it is, and its columns. It is restored only into state of the same shape.
+    pub shape: String,
+    pub state: Arc<dyn Keeping>,
+}
+
+impl Kept {
+    pub fn new(what: &str, schema: &Schema, state: impl Keeping + 'static) -> Self {
+        Self { shape: format!("{what} ({})", describe_columns(schema)), state: Arc::new(state) }
+    }
+}
+
+/// Where one node is to run.
+pub struct Site<'a> {
+    pub settings: &'a Settings,
+    pub workers: usize,
+    pub meter: &'a Arc<Meter>,
+    pub timeline: &'a Arc<Timeline>,
+    pub account: Account,
+    /// Whether checkpoints will save its state.
+    pub is_saved: bool,
+    pub open_table: &'a dyn Fn(&MeshPlan) -> Result<Box<dyn TableScan>>,
+}
+
+impl Stateful {
+    pub(super) fn of<O: Operator + 'static>(routing: Routing, shares: impl IntoIterator<Item = O>) -> Self {
+        let shares = shares.into_iter().map(|share| Box::new(share) as Box<dyn Operator>).collect();
+        Self { routing, shares, kept: Vec::new(), monitor: None, mesh: None }
+    }
+}
+
+impl Site<'_> {
+    fn each<L: EpochLogic>(&self, logic: impl Fn(usize) -> Result<L>) -> Result<Vec<Epochwise<L>>> {
+        (0..self.workers).map(|worker| Ok(Epochwise::new(logic(worker)?, self))).collect()
+    }
+
+    /// An operator that has nothing left at the end of an epoch, or runs only in a query that ends.
+    fn fleeting<L: EpochLogic + 'static>(&self, routing: Routing, logic: impl Fn() -> L) -> Result<Stateful> {
+        Ok(Stateful::of(routing, self.each(|_| Ok(logic()))?))
+    }
+
+    fn lasting<L: Lasting + 'static>(
+        &self,
+        node: &Node,
+        routing: Routing,
+        logic: impl Fn(usize) -> Result<L>,
+    ) -> Result<Stateful> {
+        let shares: Vec<_> = self.each(logic)?.into_iter().map(|share| Arc::new(Mutex::new(share))).collect();
+        let state = Shares { routing: routing.clone(), shares: shares.iter().map(Arc::downgrade).collect() };
+        Ok(Stateful {
+            kept: vec![Kept::new(node.operation.name(), &node.schema, state)],
+            ..Stateful::of(routing, shares)
+        })
+    }
+}
+
+pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
+    let node = &plan.nodes[id];
+    let (input, schema) = (node.inputs.first().map_or(node, |&input| &plan.nodes[input]), &node.schema);
+    let batch_rows = site.settings.batch_rows;
+    let stateful = match &node.operation {
+        Operation::Scan(source) => return Ok(Instance::Scan(*source)),
+        Operation::Union => return Ok(Instance::Union),
+        Operation::Filter(_) | Operation::Project(_) | Operation::Repeat | Operation::Versions => {
+            return Transform::of(node).map(|transform| Instance::Stateless(Arc::new(transform)));
+        }
+        Operation::Hold(threshold) => {
+            site.lasting(node, Routing::Anywhere, |_| Ok(timed::Hold::new(*threshold, batch_rows)))
+        }
+        Operation::Age(threshold, emit) => {
+            site.lasting(node, Routing::Anywhere, |_| Ok(timed::Age::new(*threshold, *emit, batch_rows)))
+        }
+        Operation::Stamp { renews } => site.fleeting(Routing::Anywhere, || timed::Stamp::new(*renews, schema)),
+        Operation::Number(numbering) => site.lasting(node, Routing::FirstWorker, |_| {
+            Ok(timed::Number::new(*numbering, id, site.timeline, schema, batch_rows))
+        }),
+        Operation::Spread => site.fleeting(Routing::Anywhere, || timed::Spread::new(schema, batch_rows)),
+        Operation::MultiJoin(join) => join::instantiate(join, site),
+        Operation::MeshJoin(join) => Mesh::instantiate(join, &input.schema, site),
+        Operation::Aggregate(plan @ AggregatePlan { has_panes: true, closing: Some(closing), .. }) => {
+            site.lasting(node, Routing::by((0..plan.keys - 1).collect()), |_| {
+                aggregate::Panes::new(plan, *closing, input, schema, batch_rows)
+            })
+        }
+        Operation::Aggregate(plan) => site.lasting(node, Routing::by((0..plan.keys).collect()), |worker| {
+            aggregate::Aggregate::new(plan, input, schema, batch_rows, worker)
+        }),
+        Operation::TopN(plan) => site
+            .lasting(node, Routing::by(plan.partition.clone()), |_| top_n::TopN::new(plan, input, schema, batch_rows)),
+        Operation::Sort(keys) => site.fleeting(Routing::FirstWorker, || sort::Sort::new(keys, batch_rows)),
+        Operation::Limit { skip, fetch } => {
+            site.lasting(node, Routing::FirstWorker, |_| Ok(limit::Limit::new(*skip, *fetch)))
+        }
+        Operation::InOrder => site.fleeting(Routing::FirstWorker, sort::InOrder::default),
+        Operation::Upsert { key, emit, fills_unavailable, expiry } => {
+            let routed = if key.is_empty() { (0..schema.fields().len()).collect() } else { key.clone() };
+            site.lasting(node, Routing::by(routed), |_| {
+                upsert::Upsert::new(schema, key, *emit, *fills_unavailable, *expiry, site)
+            })
+        }
+        Operation::Net { retractions_first } => {
+            let shared = net::Net::new(*retractions_first, &site.account);
+            Ok(Stateful::of(Routing::Anywhere, (0..site.workers).map(|_| shared.share())))
+        }
+    };
+    stateful.map(Instance::Stateful)
+}

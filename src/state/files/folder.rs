@@ -1,0 +1,156 @@
+//! A data folder: its lock, its numbered files, and the manifest that says which of those count.
+
+use std::collections::BTreeSet;
+use std::fs::{File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use twox_hash::XxHash64;
+
+use super::{cannot, damaged};
+use crate::error::{Error, Result};
+
+const FORMAT_VERSION: u32 = 1;
+const MAGIC: &str = "plait data";
+const MANIFEST: &str = "manifest";
+const NEXT_MANIFEST: &str = "manifest.next";
+const EXTENSIONS: [&str; 2] = ["state", "log"];
+
+pub type FileId = u64;
+
+pub trait Manifest: Serialize + DeserializeOwned + Default {
+    /// The numbered files that it refers to.
+    fn files(&self) -> BTreeSet<FileId>;
+}
+
+pub struct Folder {
+    path: PathBuf,
+    next_file: AtomicU64,
+    /// The system lets go of it when the process ends, however that happens.
+    _lock: File,
+}
+
+/// Makes the names in a folder last.
+pub fn sync_folder(path: &Path) -> Result<()> {
+    File::open(path).and_then(|folder| folder.sync_all()).map_err(|error| cannot("sync", path, &error))
+}
+
+fn lock(folder: &Path) -> Result<File> {
+    let path = folder.join("lock");
+    let file = File::options().append(true).create(true).open(&path).map_err(|error| cannot("open", &path, &error))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            Err(Error::new(format!("the data folder {} is in use by another plait", folder.display()))
+                .help("stop that one, or choose another --data-dir"))
+        }
+        Err(TryLockError::Error(error)) => Err(cannot("lock", &path, &error)),
+    }
+}
+
+fn parse<M: Manifest>(path: &Path, text: &[u8]) -> Result<M> {
+    let (first_line, json) = text.split_at(memchr::memchr(b'\n', text).map_or(0, |end| end + 1));
+    let first_line = String::from_utf8_lossy(first_line);
+    let mut words = first_line.strip_prefix(MAGIC).unwrap_or_default().split_whitespace();
+    match words.next().and_then(|version| version.parse::<u32>().ok()) {
+        Some(FORMAT_VERSION) => {}
+        Some(newer) if newer > FORMAT_VERSION => {
+            let message =
+                format!("{} has format version {newer}, and this plait reads up to {FORMAT_VERSION}", path.display());
+            return Err(Error::new(message).help("use the newer plait that wrote it"));
+        }
+        _ => return Err(damaged(path, "its first line is not a manifest's")),
+    }
+    if words.next() != Some(&checksum(json)) {
+        return Err(damaged(path, "it fails its checksum"));
+    }
+    serde_json::from_slice(json).map_err(|error| damaged(path, error))
+}
+
+fn checksum(json: &[u8]) -> String {
+    format!("{:016x}", XxHash64::oneshot(0, json))
+}
+
+impl Folder {
+    /// Creates it if need be, and removes the files that a crash left behind.
+    pub fn open<M: Manifest>(path: &Path) -> Result<(Self, M)> {
+        std::fs::create_dir_all(path).map_err(|error| cannot("create the data folder", path, &error))?;
+        let path = path.canonicalize().map_err(|error| cannot("open", path, &error))?;
+        let folder = Self { _lock: lock(&path)?, path, next_file: AtomicU64::new(0) };
+        let (present, manifest_path) = (folder.numbered_files()?, folder.path.join(MANIFEST));
+        let manifest: M = match std::fs::read(&manifest_path) {
+            Ok(text) => parse(&manifest_path, &text)?,
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                return Err(cannot("read", &manifest_path, &error));
+            }
+            Err(_) if !present.is_empty() => return Err(damaged(&manifest_path, "it is missing")),
+            Err(_) => {
+                folder.prepare(&M::default()).and_then(|()| folder.install())?;
+                folder.path.parent().map_or(Ok(()), sync_folder).map(|()| M::default())?
+            }
+        };
+        let needed = manifest.files();
+        folder.next_file.store(present.iter().chain(&needed).max().map_or(1, |last| last + 1), SeqCst);
+        folder.remove(present.difference(&needed).copied());
+        Ok((folder, manifest))
+    }
+
+    fn numbered_files(&self) -> Result<BTreeSet<FileId>> {
+        let entries = std::fs::read_dir(&self.path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let number = |entry: &std::fs::DirEntry| {
+            let name = entry.file_name();
+            let (number, extension) = name.to_str()?.split_once('.')?;
+            number.parse().ok().filter(|_| number.len() == 12 && EXTENSIONS.contains(&extension))
+        };
+        Ok(entries.map_err(|error| cannot("read", &self.path, &error))?.iter().filter_map(number).collect())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn new_file(&self) -> FileId {
+        self.next_file.fetch_add(1, SeqCst)
+    }
+
+    fn file(&self, id: FileId, extension: &str) -> PathBuf {
+        self.path.join(format!("{id:012}.{extension}"))
+    }
+
+    pub fn state_file(&self, id: FileId) -> PathBuf {
+        self.file(id, EXTENSIONS[0])
+    }
+
+    pub fn log_file(&self, id: FileId) -> PathBuf {
+        self.file(id, EXTENSIONS[1])
+    }
+
+    /// What cannot be removed now is removed when the folder is next opened.
+    pub fn remove(&self, files: impl IntoIterator<Item = FileId>) {
+        for id in files {
+            EXTENSIONS.iter().for_each(|extension| _ = std::fs::remove_file(self.file(id, extension)));
+        }
+    }
+
+    /// Writes the next manifest. It does not count yet.
+    pub fn prepare(&self, manifest: &impl Manifest) -> Result<()> {
+        let path = self.path.join(NEXT_MANIFEST);
+        let write = || -> io::Result<()> {
+            let (json, mut file) = (serde_json::to_string_pretty(manifest)? + "\n", File::create(&path)?);
+            file.write_all(format!("{MAGIC} {FORMAT_VERSION} {}\n{json}", checksum(json.as_bytes())).as_bytes())?;
+            file.sync_data()
+        };
+        write().map_err(|error| cannot("write", &path, &error)).and_then(|()| sync_folder(&self.path))
+    }
+
+    /// Makes the next manifest the one that counts. After an error, either may.
+    pub fn install(&self) -> Result<()> {
+        let path = self.path.join(MANIFEST);
+        std::fs::rename(self.path.join(NEXT_MANIFEST), &path).map_err(|error| cannot("write", &path, &error))?;
+        sync_folder(&self.path)
+    }
+}

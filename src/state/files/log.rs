@@ -1,0 +1,84 @@
+//! A file that records are added to one at a time, each of which lasts once it has been added.
+//!
+//! It starts with how long it is known to be. That tells a file which lost its end from one whose last record was
+//! never finished.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use super::frames::{Extent, FrameReader, write_frames};
+use super::{cannot, damaged, open_existing};
+use crate::error::Result;
+use crate::state::{Frame, frames_of};
+
+const HEADER_BYTES: u64 = 16;
+
+pub struct Log {
+    file: File,
+    path: PathBuf,
+    length: u64,
+}
+
+/// A number, and its complement as a check.
+fn header(length: u64) -> Vec<u8> {
+    [length.to_le_bytes(), (!length).to_le_bytes()].concat()
+}
+
+impl Log {
+    pub fn create(path: PathBuf) -> Result<Self> {
+        let create = || -> io::Result<File> {
+            let file = File::create(&path)?;
+            file.write_all_at(&header(HEADER_BYTES), 0).and_then(|()| file.sync_data()).map(|()| file)
+        };
+        Ok(Self { file: create().map_err(|error| cannot("write", &path, &error))?, path, length: HEADER_BYTES })
+    }
+
+    /// Gives each record to `take`. A record is any number of frames of rows, and then a note.
+    pub fn open(path: PathBuf, mut take: impl FnMut(Vec<Frame>) -> Result<()>) -> Result<Self> {
+        let file = open_existing(&path, File::options().read(true).write(true))?;
+        let end = file.metadata().map_err(|error| cannot("read", &path, &error))?.len();
+        let mut found = [0; HEADER_BYTES as usize];
+        let promised = file.read_exact_at(&mut found, 0).ok().map(|()| u64::from_le_bytes(found.as_chunks().0[0]));
+        let promised =
+            promised.filter(|&length| header(length) == found).ok_or_else(|| damaged(&path, "its header is wrong"))?;
+        let mut reader = FrameReader { file, path, offset: HEADER_BYTES, end };
+        let (mut record, mut length) = (Vec::new(), HEADER_BYTES);
+        while let Some(frame) = reader.next() {
+            match frame {
+                Ok(frame @ Frame::Rows(..)) => record.push(frame),
+                Ok(note) => {
+                    record.push(note);
+                    take(std::mem::take(&mut record))?;
+                    length = reader.offset;
+                }
+                Err(error) if length < promised => return Err(error),
+                Err(_) => break,
+            }
+        }
+        let FrameReader { file, path, .. } = reader;
+        if length < promised {
+            return Err(damaged(&path, format!("it has {end} bytes, and should have {promised}")));
+        }
+        // A last record that was not synced has now been taken, and so must last.
+        file.set_len(length).and_then(|()| file.sync_data()).map_err(|error| cannot("write", &path, &error))?;
+        Ok(Self { file, path, length })
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// If it fails, the record is not there.
+    pub fn append(&mut self, record: Vec<Frame>) -> Result<()> {
+        let extent = Extent { bytes: self.length, ..Extent::default() };
+        let written = write_frames(&self.file, &self.path, extent, frames_of(record)).and_then(|longer| {
+            self.file.sync_data().map(|()| longer).map_err(|error| cannot("write", &self.path, &error))
+        });
+        self.length = written.inspect_err(|_| _ = self.file.set_len(self.length))?.bytes;
+        // This may reach the disk late, or never: it must only not come before the record.
+        let _ = self.file.write_all_at(&header(self.length), 0);
+        Ok(())
+    }
+}
