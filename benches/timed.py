@@ -1,6 +1,7 @@
 """Measures joins that go by time: their memory on a long input, their cost as windows overlap, and Flink's time."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -56,12 +57,12 @@ class Shop:
     def answer(self, query: str) -> list[Any]:
         return list(self.duckdb.execute(query).fetchall()[0])
 
-    def run(self, statements: list[str], options: str = "") -> Run:
+    def run(self, statements: list[str], options: str = "", flags: Sequence[str] = ()) -> Run:
         streams = [
             f"CREATE STREAM {name} ({COLUMNS}, {WATERMARK}) WITH (path = '{self.path(name)}', header = false{options})"
             for name in STREAMS
         ]
-        return run_plait(self.plait, [*streams, *statements])
+        return run_plait(self.plait, [*streams, *statements], *flags)
 
     def time_interval_join(self) -> tuple[float, float]:
         """Checks the answer against DuckDB's. Gives the median seconds and peak megabytes of runs into a blackhole."""

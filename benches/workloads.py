@@ -52,7 +52,7 @@ def run_plait(plait: str, statements: list[str], *options: str) -> Run:
     if done.returncode != 0:
         raise SystemExit("plait failed")
     *rows, (seconds, kilobytes) = map(json.loads, done.stdout.splitlines())
-    return Run(seconds, kilobytes / 1024, rows)
+    return Run(seconds, kilobytes * 1024 / 1e6, rows)
 
 
 class Workload:

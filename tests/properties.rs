@@ -22,7 +22,7 @@ fn distance(before: &[String], after: &[String]) -> i64 {
 }
 
 /// Tells whether the query ever had a row.
-fn check(seed: u64, joins: Joins, workers: usize, settings: &str) -> bool {
+fn check(seed: u64, joins: Joins, mut db: Database, settings: &str) -> bool {
     let mut dice = SmallRng::seed_from_u64(seed);
     let mut tables = if joins == Joins::Inner && seed.is_multiple_of(2) {
         Tables::append_only()
@@ -31,7 +31,7 @@ fn check(seed: u64, joins: Joins, workers: usize, settings: &str) -> bool {
     };
     let query = Generator::new(&mut dice, joins).query();
     let mut script = format!("{settings}\n{}CREATE MATERIALIZED VIEW v AS {};\n", tables.definitions(), query.sql);
-    let mut db = Database::with_workers(workers);
+
     db.run(&script);
     let (mut before, mut had_rows) = (db.sorted("SELECT * FROM v"), false);
     let mut most_emitted = before.len() as i64;
@@ -44,6 +44,7 @@ fn check(seed: u64, joins: Joins, workers: usize, settings: &str) -> bool {
         }
         script += &transaction;
         db.run(&transaction);
+        db.maybe_restart(&mut dice, 0.4);
         let expected = sorted_lines(&query.rows(&tables));
         assert_eq!(db.sorted("SELECT * FROM v"), expected, "seed {seed}:\n{script}");
         most_emitted += distance(&before, &expected);
@@ -59,8 +60,12 @@ fn check(seed: u64, joins: Joins, workers: usize, settings: &str) -> bool {
 }
 
 fn check_seeds(first: u64, joins: Joins, workers: usize, settings: &str) {
+    check_on(first, joins, || Database::with_workers(workers), settings);
+}
+
+fn check_on(first: u64, joins: Joins, database: impl Fn() -> Database, settings: &str) {
     let seeds = std::env::var("PLAIT_TEST_SEEDS").map_or(30, |text| text.parse().unwrap());
-    let with_rows = (0..seeds).filter(|seed| check(first * 1_000_000 + seed, joins, workers, settings)).count();
+    let with_rows = (0..seeds).filter(|seed| check(first * 1_000_000 + seed, joins, database(), settings)).count();
     assert!(2 * with_rows as u64 >= seeds, "only {with_rows} of {seeds} queries had any rows");
 }
 
@@ -97,4 +102,9 @@ fn all_joins_on_four_workers_in_random_orders_and_tiny_batches() {
 #[test]
 fn all_joins_unfused() {
     check_seeds(7, Joins::Any, 2, "SET multi_join = off;");
+}
+
+#[test]
+fn all_joins_across_restarts_and_crashes() {
+    check_on(9, Joins::Any, || Database::durable(2), "SET reorder_cycle_rows = 1;");
 }

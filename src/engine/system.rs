@@ -171,6 +171,7 @@ fn probe_rows(joins: &[Join]) -> Result<RecordBatch> {
         figures("fan_out", steps().map(|(_, _, step, _)| step.fan_out)),
         integers("keys", steps().map(|(_, _, step, _)| step.keys)),
         figures("lookup_ns", steps().map(|(_, _, step, _)| step.lookup_ns)),
+        figures("disk_ns", steps().map(|(_, _, step, _)| Some(step.disk_ns))),
     ])
 }
 

@@ -24,6 +24,7 @@ impl Session {
 
     /// Returns once every view and sink shows what its sources hold now.
     pub(super) fn wait_for_all(&mut self) -> Result<()> {
+        self.shared.keeper.iter().try_for_each(|keeper| keeper.check_open())?;
         self.catch_up(&self.background_queries())
     }
 

@@ -179,6 +179,7 @@ impl Query {
 
     pub fn stop(&self, status: Status) {
         if self.control.stop() {
+            self.account.close();
             self.intake.lock().release();
             self.meshes.iter().for_each(|(_, mesh)| mesh.release());
             self.sink.close(&status);

@@ -24,6 +24,7 @@ pub struct Memory {
     /// Where spilled rows go.
     pub(super) folder: PathBuf,
     shelves: Mutex<Vec<Weak<Shelf>>>,
+    ledgers: Mutex<Vec<Weak<Ledger>>>,
     /// Why rows could not be spilled when that was last tried.
     spill_error: Mutex<Option<Error>>,
 }
@@ -35,6 +36,7 @@ impl Memory {
             used: AtomicUsize::new(0),
             folder,
             shelves: Mutex::default(),
+            ledgers: Mutex::default(),
             spill_error: Mutex::default(),
         })
     }
@@ -53,16 +55,20 @@ impl Memory {
     }
 
     pub fn open_account(self: &Arc<Self>) -> Account {
-        let (used, spilled, has_grown) = Default::default();
-        Account { ledger: Arc::new(Ledger { memory: self.clone(), used, spilled, has_grown }), spilled: Arc::default() }
+        let (used, spilled, has_grown, is_closed) = Default::default();
+        let ledger = Arc::new(Ledger { memory: self.clone(), used, spilled, has_grown, is_closed });
+        enlist(&self.ledgers, &ledger);
+        Account { ledger, spilled: Arc::default() }
     }
 
     pub(super) fn register(&self, shelf: &Arc<Shelf>) {
-        let mut shelves = self.shelves.lock();
-        if shelves.len() == shelves.capacity() {
-            shelves.retain(|shelf| shelf.strong_count() > 0);
-        }
-        shelves.push(Arc::downgrade(shelf));
+        enlist(&self.shelves, shelf);
+    }
+
+    /// Less what is about to be freed.
+    fn lasting(&self) -> usize {
+        let ledgers: Vec<Arc<Ledger>> = self.ledgers.lock().iter().filter_map(Weak::upgrade).collect();
+        ledgers.iter().filter(|ledger| !ledger.is_closed.load(Relaxed)).map(|ledger| ledger.used.load(Relaxed)).sum()
     }
 
     /// Spills from whichever store has the most to spill, until there is a little room.
@@ -84,12 +90,21 @@ impl Memory {
     }
 }
 
+fn enlist<T>(list: &Mutex<Vec<Weak<T>>>, item: &Arc<T>) {
+    let mut list = list.lock();
+    if list.len() == list.capacity() {
+        list.retain(|item| item.strong_count() > 0);
+    }
+    list.push(Arc::downgrade(item));
+}
+
 /// What one query or table has.
 struct Ledger {
     memory: Arc<Memory>,
     used: AtomicUsize,
     spilled: AtomicUsize,
     has_grown: AtomicBool,
+    is_closed: AtomicBool,
 }
 
 /// A query's or a table's handle on the [`Memory`].
@@ -128,11 +143,22 @@ impl Account {
     /// that the one which fails is the one at fault.
     pub fn check(&self) -> Result<()> {
         let memory = self.memory();
-        let most = if self.used() >= memory.share(1) { memory.share(FAIL_FROM) } else { memory.limit };
+        let most = match self.used() {
+            own if own >= memory.share(1) => memory.share(FAIL_FROM),
+            own if own >= memory.share(1) / 16 => memory.limit,
+            _ => usize::MAX,
+        };
         if !self.ledger.has_grown.swap(false, Relaxed) || memory.used() <= most {
             return Ok(());
         }
-        self.exhausted()
+        // Another thread may be in the middle of making room.
+        memory.relieve();
+        if memory.lasting() <= most { Ok(()) } else { Err(self.exhausted()) }
+    }
+
+    /// Says that its query has stopped, and so that no other need fail for what it holds.
+    pub fn close(&self) {
+        self.ledger.is_closed.store(true, Relaxed);
     }
 
     /// The same, for what is about to grow and must not fail once it has started to.
@@ -141,20 +167,14 @@ impl Account {
         self.check()
     }
 
-    fn exhausted(&self) -> Result<()> {
+    fn exhausted(&self) -> Error {
         let memory = self.memory();
-        // Another thread may be in the middle of making room.
-        memory.relieve();
-        if memory.used() <= memory.share(FAIL_FROM) {
-            return Ok(());
-        }
         let [own, all, limit] = [self.used(), memory.used(), memory.limit].map(|size| bytes(size as u64));
         let reason =
             memory.spill_error.lock().as_ref().map_or(String::new(), |error| format!(" ({})", error.message()));
-        Err(Error::new(format!(
-            "out of memory: {own} of its state cannot go to disk{reason}, and all state takes {all} of the limit of {limit}"
+        Error::new(format!( "out of memory: {own} of its state cannot go to disk{reason}, and all state takes {all} of the limit of {limit}"
         ))
-        .help("raise --memory-limit, or bound the state by time; indexes, groups and sorted rows stay in memory"))
+        .help("raise --memory-limit, or bound the state by time; indexes, groups and sorted rows stay in memory")
     }
 }
 

@@ -117,6 +117,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_disk_adds_to_a_lookup_and_does_not_bend_the_curve() {
+        let (mut calibration, in_memory) = (Calibration::default(), IndexSize { keys: 1e5, ..IndexSize::default() });
+        let (before, on_disk) = (calibration.lookup_ns(in_memory), IndexSize { disk_ns: 500.0, ..in_memory });
+        calibration.time_lookups(on_disk, 10_000, 9_000_000);
+        assert_eq!([in_memory, on_disk].map(|index| calibration.lookup_ns(index)), [before, before + 500.0]);
+    }
+
+    #[test]
     fn costs_converge_on_the_timings_at_each_size() {
         let small = IndexSize { keys: 100.0, ..IndexSize::default() };
         let large = IndexSize { keys: 5e6, ..IndexSize::default() };

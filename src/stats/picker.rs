@@ -299,6 +299,10 @@ impl Picker {
         &self.choice
     }
 
+    pub fn disk_ns(&self, step: usize, access: usize) -> f64 {
+        self.accesses[step][access].size.disk_ns
+    }
+
     pub fn total(&self) -> &Counts {
         &self.total
     }

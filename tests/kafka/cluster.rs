@@ -45,10 +45,18 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 impl Topic {
     pub fn new(partitions: i32) -> Self {
+        Self::at(std::env::var("PLAIT_TEST_KAFKA").ok(), partitions)
+    }
+
+    pub fn on_mock(partitions: i32) -> Self {
+        Self::at(None, partitions)
+    }
+
+    fn at(real: Option<String>, partitions: i32) -> Self {
         static NUMBER: AtomicU32 = AtomicU32::new(0);
         let name =
             format!("test-{}-{}", SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis(), NUMBER.fetch_add(1, Relaxed));
-        let real = std::env::var("PLAIT_TEST_KAFKA").ok();
+
         let mock = real.is_none().then(|| MockCluster::new(1).unwrap());
         let brokers = real.unwrap_or_else(|| mock.as_ref().unwrap().bootstrap_servers());
         let producer = ClientConfig::new().set("bootstrap.servers", &brokers).set("linger.ms", "1").create().unwrap();
@@ -107,11 +115,12 @@ impl Topic {
         self.flush();
     }
 
-    /// Each message as `key => value`, partition by partition.
+    /// Each committed message as `key => value`, partition by partition.
     pub fn messages(&self) -> Vec<String> {
         let consumer: BaseConsumer = self
             .config()
             .set("group.id", "test")
+            .set("isolation.level", "read_committed")
             .set("enable.auto.commit", "false")
             .set("enable.partition.eof", "true")
             .create()

@@ -7,8 +7,9 @@
 
 mod avro;
 mod broker;
-mod cluster;
+pub mod cluster;
 mod registry;
+mod restarts;
 mod sinks;
 mod sources;
 mod time;

@@ -28,8 +28,18 @@ impl Database {
     }
 
     pub fn with_workers(workers: usize) -> Self {
-        let engine = Engine::with_workers(workers).unwrap();
-        Self { session: engine.session(), engine, folder: TempDir::new().unwrap() }
+        Self::of(Engine::with_workers(workers).unwrap(), TempDir::new().unwrap())
+    }
+
+    pub fn with_memory_limit(megabytes: u64) -> Self {
+        Self::of(
+            Engine::builder().workers(2).memory_limit(megabytes * 1_000_000).open().unwrap(),
+            TempDir::new().unwrap(),
+        )
+    }
+
+    pub(super) fn of(engine: Engine, folder: TempDir) -> Self {
+        Self { session: engine.session(), engine, folder }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

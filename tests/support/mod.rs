@@ -2,11 +2,15 @@
 
 mod database;
 mod process;
+mod restarts;
+mod shell;
 
 use std::time::{Duration, Instant};
 
 pub use database::{Database, lines_of};
 pub use process::{plait, run};
+pub use restarts::{copy_folder, names_in, output_in};
+pub use shell::Shell;
 
 /// Polls until `condition` holds. The deadline only turns a hang into a failure.
 #[track_caller]

@@ -118,13 +118,14 @@ fn check_inserted(mut db: Database, query: &Query, data: &[Vec<Row>], dice: &mut
             }
         }
         db.run("COMMIT");
+        db.maybe_restart(dice, 0.25);
     }
     let has_eager_padding = query
         .joins
         .iter()
         .any(|join| matches!(join.link, Link::Ttl(_)) && !matches!(join.kind, Kind::Inner | Kind::Semi));
     // A chain of joins cannot always see a bound that passes through an optional input.
-    let is_fused = db.rows("SHOW multi_join") == ["multi_join|on"];
+    let is_fused = !case.contains("multi_join = off");
     assert!(!is_fused || db.view_retracts() == (has_eager_padding && query.grouped.is_none()), "{case}");
     (0..query.inputs()).for_each(|input| db.insert(&format!("s{input}"), &[(LAST, LAST + input as i64, 100_000)]));
     let is_real = |line: &String| !line.split('|').any(|value| value.parse().is_ok_and(|number: i64| number >= LAST));
@@ -145,7 +146,7 @@ fn check(seed: u64, family: Family, (workers, settings): (usize, &str)) -> usize
     let (sql, answer) = (query.sql(), query.answer(&data));
     let case = format!("seed {seed}, {workers} workers, {settings}\n{sql}");
     let database = || {
-        let mut db = Database::with_workers(workers);
+        let mut db = if seed % 3 == 2 { Database::durable(workers) } else { Database::with_workers(workers) };
         db.run(settings);
         db
     };
@@ -164,7 +165,12 @@ fn check(seed: u64, family: Family, (workers, settings): (usize, &str)) -> usize
     }
     let rate = if seed.is_multiple_of(2) { ", rate = 1500" } else { "" };
     define(&mut db, &query, |input| Some(format!("path = '$DIR/s{input}'{rate}")));
-    db.run(&format!("CREATE MATERIALIZED VIEW v AS {sql}; WAIT"));
+    db.run(&format!("CREATE MATERIALIZED VIEW v AS {sql}"));
+    for _ in 0..3 {
+        std::thread::sleep(std::time::Duration::from_millis(dice.random_range(0..12)));
+        db.maybe_restart(dice, 1.0);
+    }
+    db.run("WAIT");
     assert_eq!(db.view(), answer, "as a view of files, {case}");
     assert_eq!(db.sorted(&sql), answer, "as a finite query, {case}");
     answer.len()

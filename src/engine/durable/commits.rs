@@ -45,7 +45,7 @@ impl Keeper {
         }
         record.push(Frame::note(&Note { commit: commit.number, relations })?);
         let commits = &mut *self.commits.lock();
-        let (_, log) = commits.open.as_mut().ok_or_else(super::closed)?;
+        let (_, log) = commits.open.as_mut().filter(|_| self.check_open().is_ok()).ok_or_else(super::closed)?;
         log.append(record).map_err(|error| error.context("nothing was committed"))?;
         commits.last = commit.number;
         commit.apply()
@@ -108,10 +108,5 @@ impl Keeper {
             self.written.lock().log_ends.insert(std::mem::replace(open, new).0, commits.last);
         }
         Ok(())
-    }
-
-    /// No commit is taken after this.
-    pub(super) fn close_log(&self) {
-        self.commits.lock().open = None;
     }
 }

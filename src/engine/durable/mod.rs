@@ -98,6 +98,10 @@ impl Keeper {
         self.members.lock().all.values().find(|member| test(&member.entry)).cloned()
     }
 
+    pub(super) fn check_open(&self) -> Result<()> {
+        self.deadline.get().map_or(Ok(()), |_| Err(closed()))
+    }
+
     fn is_overdue(&self) -> bool {
         self.deadline.get().is_some_and(|deadline| Instant::now() > *deadline)
     }
@@ -150,7 +154,7 @@ impl Keeper {
 
     /// Returns once a new relation will survive a crash. Only one may be added or removed at a time.
     pub(super) fn add(&self, record: Record, made: Made, settings: &Settings, gives_up: GivesUp) -> Result<()> {
-        self.deadline.get().map_or(Ok(()), |_| Err(closed()))?;
+        self.check_open()?;
         let id = {
             let contents = &mut self.written.lock().contents;
             contents.last_relation += 1;
@@ -181,7 +185,7 @@ impl Keeper {
 
     /// Publishes what the sinks among these relations have been given, and then forgets them all.
     pub(super) fn remove(&self, is_dropped: &dyn Fn(&Entry) -> bool) -> Result<Removal> {
-        self.deadline.get().map_or(Ok(()), |_| Err(closed()))?;
+        self.check_open()?;
         let members: Vec<Arc<Member>> =
             self.members.lock().all.values().filter(|member| is_dropped(&member.entry)).cloned().collect();
         let deadline = Instant::now() + CLOSING_TIME;
@@ -230,7 +234,8 @@ impl Keeper {
         let _ = self.nudge.send(());
         let members: Vec<Arc<Member>> = self.members.lock().all.values().cloned().collect();
         let pauses = members.iter().filter_map(|member| member.query()).map(Query::pause).collect();
-        self.close_log();
+        // Any commit that began before the deadline was set is then over.
+        drop(self.commits.lock());
         let groups = self.members.lock().groups();
         let outcome = std::thread::scope(|scope| {
             let threads: Vec<_> = groups.into_iter().map(|id| scope.spawn(move || self.close_group(id))).collect();

@@ -92,6 +92,8 @@ pub struct StepReport {
     pub fan_out: Option<f64>,
     pub keys: u64,
     pub lookup_ns: Option<f64>,
+    /// What the cost model adds for reading its key from disk.
+    pub disk_ns: f64,
 }
 
 pub struct ReorderReport {
@@ -300,6 +302,7 @@ impl JoinMonitor {
                 fan_out,
                 keys: tuning.stores[plan.input].keys.get(index).copied().unwrap_or(0) as u64,
                 lookup_ns: total.probes[step][access].nanos_each(),
+                disk_ns: picker.disk_ns(step, access),
             }
         };
         let filter = |(check, tally): (&Check, &Tally)| match check {

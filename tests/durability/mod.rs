@@ -1,0 +1,8 @@
+//! What a data folder keeps. The property tests also restart and crash at random.
+
+mod faults;
+mod format;
+pub mod kills;
+mod sinks;
+mod sources;
+mod state;

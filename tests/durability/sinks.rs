@@ -1,0 +1,90 @@
+//! File sinks across restarts, and signals.
+
+use crate::support::{Database, Shell, eventually, names_in, output_in};
+
+fn with_sink(options: &str) -> Database {
+    let mut db = Database::durable(2);
+    db.run(&format!(
+        "SET checkpoint_interval = '1h'; CREATE STREAM s (n INT);
+         CREATE SINK out WITH (path = '$DIR/out', format = 'csv', roll_interval = '1ms'{options}) AS SELECT * FROM s"
+    ));
+    db
+}
+
+#[test]
+fn output_shows_only_once_a_checkpoint_has_it() {
+    let mut db = with_sink("");
+    db.run("INSERT INTO s VALUES (1)");
+    eventually("a file was staged", || names_in(&db.path("out")).iter().any(|name| name.starts_with(".part")));
+    assert!(db.output("out").is_empty());
+    db.run("WAIT");
+    assert_eq!(db.output("out"), ["1"]);
+    db.run("INSERT INTO s VALUES (2)");
+    db.restart(1);
+    assert_eq!(db.output("out"), ["1", "2"]);
+    db.run("INSERT INTO s VALUES (3); DROP SINK out");
+    assert_eq!(db.output("out"), ["1", "2", "3"]);
+    assert!(names_in(&db.path("out")).iter().all(|name| name.starts_with("part")));
+}
+
+#[test]
+fn at_least_once_shows_output_sooner_and_repeats_it_after_a_crash() {
+    let mut db = with_sink(", guarantee = 'at_least_once'");
+    db.run("INSERT INTO s VALUES (1)");
+    eventually("the row showed", || db.output("out") == ["1"]);
+    db.crash();
+    db.start_again(2);
+    db.run("WAIT");
+    assert_eq!(db.output("out"), ["1", "1"]);
+}
+
+#[test]
+fn exactly_once_needs_a_data_folder() {
+    let sink = "CREATE SINK out WITH (path = '$DIR/out', format = 'csv', guarantee = 'exactly_once') AS SELECT 1";
+    Database::new().fails(sink, "only with a data folder");
+}
+
+#[test]
+fn a_sink_that_has_finished_is_published_by_itself_and_does_not_run_again() {
+    let mut db = Database::durable(2);
+    db.write("n.csv", "n\n1\n2\n3\n");
+    db.run(
+        "SET checkpoint_interval = '1h'; CREATE STREAM s (n INT);
+         CREATE SINK whole WITH (path = '$DIR/whole', format = 'csv') AS SELECT * FROM '$DIR/n.csv';
+         CREATE SINK first WITH (path = '$DIR/first', format = 'csv') AS SELECT * FROM s LIMIT 2; INSERT INTO s VALUES (7)",
+    );
+    eventually("it was published", || db.output("whole").len() == 3);
+    for n in 8..10 {
+        db.restart(2);
+        db.run(&format!("INSERT INTO s VALUES ({n}); WAIT"));
+    }
+    assert_eq!([db.output("whole"), db.output("first")].concat(), ["1", "2", "3", "7", "8"]);
+    assert_eq!(db.rows("SELECT status FROM plait.queries"), ["finished", "finished"]);
+}
+
+#[test]
+fn a_signal_takes_a_last_checkpoint_and_is_no_failure() {
+    let folder = tempfile::tempdir().unwrap();
+    let sink = "CREATE SINK IF NOT EXISTS out WITH (path = 'out', format = 'csv') AS SELECT * FROM s";
+    for (n, (signal, doing)) in
+        (1..).zip([("TERM", ""), ("INT", ""), ("TERM", "SELECT * FROM s"), ("INT", "SELECT * FROM s")])
+    {
+        let mut shell = Shell::start(folder.path(), 2);
+        shell.ask(&format!(
+            "SET checkpoint_interval = '1h'; CREATE STREAM IF NOT EXISTS s (n INT); {sink}; INSERT INTO s VALUES ({n})"
+        ));
+        shell.send(doing);
+        assert_eq!(shell.signal(signal), (Some(0), String::new()));
+        assert_eq!(output_in(&folder.path().join("out")), (1..=n).map(|n| n.to_string()).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn relative_paths_mean_the_same_from_another_working_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    Shell::start(folder.path(), 1)
+        .ask("CREATE STREAM s (n INT); CREATE SINK out WITH (path = 'out', format = 'csv') AS SELECT * FROM s");
+    let data = folder.path().join("data");
+    crate::support::run(&["--data-dir", data.to_str().unwrap(), "-c", "INSERT INTO s VALUES (1)"], "").output();
+    assert_eq!(output_in(&folder.path().join("out")), ["1"]);
+}
