@@ -44,9 +44,13 @@ def measure_resuming(shop: Shop) -> None:
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         view = f"CREATE MATERIALIZED VIEW v AS SELECT count(*) AS n FROM ({WHOLE_JOIN}) j JOIN asked USING (order_id)"
         flags = ["--data-dir", folder]
-        state = shop.run(["CREATE STREAM asked (order_id BIGINT)", view, "WAIT", look], ", follow = true", flags).rows[0]
+        state = shop.run(["CREATE STREAM asked (order_id BIGINT)", view, "WAIT", look], ", follow = true", flags).rows[
+            0
+        ]
         on_disk = sum(file.stat().st_size for file in Path(folder).iterdir())
-        runs = [run_plait(shop.plait, [f"INSERT INTO asked VALUES ({n})", "SELECT n FROM v"], *flags) for n in range(RUNS)]
+        runs = [
+            run_plait(shop.plait, [f"INSERT INTO asked VALUES ({n})", "SELECT n FROM v"], *flags) for n in range(RUNS)
+        ]
     if [run.rows for run in runs] != [[{"n": n + 1}] for n in range(RUNS)]:
         raise SystemExit(f"the resumed join's answer is wrong: {runs}")
     seconds = median(run.seconds for run in runs)

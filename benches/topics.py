@@ -12,7 +12,11 @@ from workloads import Workload, arguments, run_plait, script
 
 PARTITIONS = 4
 RUNS = 3
-FLINK_LIBRARIES = [flink.module("json"), flink.module("connector-base"), "org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2"]
+FLINK_LIBRARIES = [
+    flink.module("json"),
+    flink.module("connector-base"),
+    "org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2",
+]
 FLINK_MODES = {
     "binary joins": [],
     "mini-batches": [f"table.exec.mini-batch.{key}" for key in ["enabled=true", "size=20000", "allow-latency=1s"]],

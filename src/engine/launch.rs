@@ -158,7 +158,8 @@ impl Session {
                     return self.present_rows(&feed, relation, columns, only_key.as_deref(), account);
                 }
                 feed.check()?;
-                let clock = clock.map(|clock| InsertedClock::new(&relation.name, clock, journal)).transpose()?;
+                let clock =
+                    clock.map(|clock| InsertedClock::new(&relation.name, clock, journal).map(Box::new)).transpose()?;
                 Ok(Input::Subscription { feed, columns: columns.clone(), clock, is_resumed: saved.is_some() })
             }
         }

@@ -44,7 +44,7 @@ impl TableClause {
         };
         let (name, time) =
             name.strip_suffix(ZONED).map_or((&name[..], TIMESTAMP), |name| (name, timestamp_with_zone()));
-        let typed = |column: &&str| (*column == "window_id").then_some(DataType::Int64).unwrap_or(time.clone());
+        let typed = |column: &&str| if *column == "window_id" { DataType::Int64 } else { time.clone() };
         let schema = schema_of(added_columns(name).iter().map(|column| (*column, typed(column))));
         Ok(Self { name: name.to_owned(), arguments: arguments.split_off(1), schema })
     }

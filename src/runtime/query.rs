@@ -41,7 +41,7 @@ pub enum Input {
     Subscription {
         feed: Arc<Feed>,
         columns: Vec<usize>,
-        clock: Option<InsertedClock>,
+        clock: Option<Box<InsertedClock>>,
         /// Whether a checkpoint has given it those rows already.
         is_resumed: bool,
     },
@@ -139,7 +139,7 @@ impl Query {
                     Inlet::Feed { has_ended: true }
                 }
                 Input::Subscription { feed, columns, clock, is_resumed } => {
-                    clock.into_iter().for_each(|clock| time.watch_inserts(number, clock));
+                    clock.into_iter().for_each(|clock| time.watch_inserts(number, *clock));
                     subscriptions.push((number, feed, columns, is_resumed));
                     Inlet::Feed { has_ended: false }
                 }

@@ -109,12 +109,12 @@ impl Meeting {
 
 /// The rows of a LEFT join's cohort that met no match.
 pub(super) struct Padding {
-    cohort: Cohort,
+    cohort: Box<Cohort>,
     unmatched: Vec<RowId>,
 }
 
 impl Padding {
-    pub(super) fn new(cohort: Cohort, plan: &MeshPlan) -> Self {
+    pub(super) fn new(cohort: Box<Cohort>, plan: &MeshPlan) -> Self {
         let rows = (0..).zip(&cohort.is_matched).take_while(|_| plan.pads);
         Self {
             unmatched: rows.filter(|(_, is_matched)| !is_matched.load(Relaxed)).map(|(row, _)| row).collect(),

@@ -30,7 +30,7 @@ pub(super) struct Step {
 pub(super) enum Task {
     Step(Step),
     /// For a cohort that has met the whole table.
-    Pad(Cohort),
+    Pad(Box<Cohort>),
 }
 
 /// One epoch's rows that are in no cohort yet.
@@ -132,7 +132,7 @@ impl Queue {
         let Some(epoch) = self.unfinished().filter(|&epoch| outlet.has_room(epoch)) else { return Ok(None) };
         if let Some(cohort) = self.finished.pop() {
             self.meter.resize(cohort.size, StateSize::default());
-            return Ok(Some((epoch, Task::Pad(cohort))));
+            return Ok(Some((epoch, Task::Pad(Box::new(cohort)))));
         }
         while self.admit(epoch, epoch < frontier)? {
             outlet.wake_peers();
