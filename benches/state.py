@@ -38,23 +38,19 @@ def measure_checkpoints(shop: Shop, title: str, query: str) -> None:
     )
 
 
-def measure_resuming(shop: Shop) -> None:
-    """The files are followed, so the join keeps all its rows. A new row then has to find its matches."""
-    look = "SELECT state_bytes, result_rows FROM plait.queries"
+def measure_resuming(plait: str, title: str, definitions: list[str], join: str) -> None:
+    """`join` keeps all its rows, and has one for each small `id`. After each start, a new row has to find its match."""
+    view = f"CREATE MATERIALIZED VIEW v AS SELECT count(*) AS n, max(shown) FROM ({join}) j JOIN asked USING (id)"
+    statements = [*definitions, "CREATE STREAM asked (id BIGINT)", view, "WAIT", "SELECT state_bytes FROM plait.queries"]
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        view = f"CREATE MATERIALIZED VIEW v AS SELECT count(*) AS n FROM ({WHOLE_JOIN}) j JOIN asked USING (order_id)"
-        flags = ["--data-dir", folder]
-        state = shop.run(["CREATE STREAM asked (order_id BIGINT)", view, "WAIT", look], ", follow = true", flags).rows[
-            0
-        ]
+        state = run_plait(plait, statements, "--data-dir", folder).rows[0]["state_bytes"]
         on_disk = sum(file.stat().st_size for file in Path(folder).iterdir())
-        runs = [
-            run_plait(shop.plait, [f"INSERT INTO asked VALUES ({n})", "SELECT n FROM v"], *flags) for n in range(RUNS)
-        ]
+        asking = ([f"INSERT INTO asked VALUES ({n})", "SELECT n FROM v"] for n in range(RUNS))
+        runs = [run_plait(plait, script, "--data-dir", folder) for script in asking]
     if [run.rows for run in runs] != [[{"n": n + 1}] for n in range(RUNS)]:
         raise SystemExit(f"the resumed join's answer is wrong: {runs}")
     seconds = median(run.seconds for run in runs)
-    print(f"resuming {state['state_bytes'] / 1e6:.0f} MB of state, {on_disk / 1e6:.0f} MB on disk: {seconds:.2f} s")
+    print(f"resuming {title}, {state / 1e6:.0f} MB of state and {on_disk / 1e6:.0f} MB on disk: {seconds:.2f} s")
 
 
 class Library:
@@ -121,7 +117,10 @@ def main() -> None:
         measure_checkpoints(Shop(options.plait, 120_000_000), "interval join", INTERVAL_JOIN)
         measure_checkpoints(Shop(options.plait, 60_000_000), "join that keeps every row", WHOLE_JOIN)
     if "resuming" in options.parts:
-        measure_resuming(Shop(options.plait, 10_000_000))
+        narrow = f"SELECT order_id AS id, customer + paid + weight AS shown FROM ({WHOLE_JOIN}) j"
+        measure_resuming(options.plait, "narrow rows", Shop(options.plait, 10_000_000).streams(""), narrow)
+        documents = f"CREATE STREAM documents WITH (path = '{Library(options.plait).folder}/documents.csv')"
+        measure_resuming(options.plait, "wide rows", [documents], "SELECT id, body AS shown FROM documents")
     if "memory" in options.parts:
         measure_past_memory(Library(options.plait))
 

@@ -57,12 +57,14 @@ class Shop:
     def answer(self, query: str) -> list[Any]:
         return list(self.duckdb.execute(query).fetchall()[0])
 
-    def run(self, statements: list[str], options: str = "", flags: Sequence[str] = ()) -> Run:
-        streams = [
+    def streams(self, options: str) -> list[str]:
+        return [
             f"CREATE STREAM {name} ({COLUMNS}, {WATERMARK}) WITH (path = '{self.path(name)}', header = false{options})"
             for name in STREAMS
         ]
-        return run_plait(self.plait, [*streams, *statements], *flags)
+
+    def run(self, statements: list[str], options: str = "", flags: Sequence[str] = ()) -> Run:
+        return run_plait(self.plait, [*self.streams(options), *statements], *flags)
 
     def time_interval_join(self) -> tuple[float, float]:
         """Checks the answer against DuckDB's. Gives the median seconds and peak megabytes of runs into a blackhole."""

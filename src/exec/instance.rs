@@ -99,12 +99,11 @@ pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
         Operation::Filter(_) | Operation::Project(_) | Operation::Repeat | Operation::Versions => {
             return Transform::of(node).map(|transform| Instance::Stateless(Arc::new(transform)));
         }
-        Operation::Hold(threshold) => {
-            site.lasting(node, Routing::Anywhere, |_| Ok(timed::Hold::new(*threshold, batch_rows)))
-        }
-        Operation::Age(threshold, emit) => {
-            site.lasting(node, Routing::Anywhere, |_| Ok(timed::Age::new(*threshold, *emit, batch_rows)))
-        }
+        Operation::Hold(threshold) => site
+            .lasting(node, Routing::Anywhere, |_| Ok(timed::Delay::new(*threshold, timed::Passing::Gives, batch_rows))),
+        Operation::Age(threshold, emit) => site.lasting(node, Routing::Anywhere, |_| {
+            Ok(timed::Delay::new(*threshold, timed::Passing::Retracts(*emit), batch_rows))
+        }),
         Operation::Stamp { renews } => site.fleeting(Routing::Anywhere, || timed::Stamp::new(*renews, schema)),
         Operation::Number(numbering) => site.lasting(node, Routing::FirstWorker, |_| {
             Ok(timed::Number::new(*numbering, id, site.timeline, schema, batch_rows))

@@ -178,3 +178,18 @@ fn a_view_of_a_pipe_is_refused() {
     run("CREATE TABLE t AS SELECT * FROM '-'").output();
     assert!(run("SELECT n + 41 FROM t").output().contains("42"));
 }
+
+#[test]
+fn a_large_row_group_is_read_in_pieces_also_from_its_middle() {
+    let mut db = Database::durable(3);
+    db.write("n.csv", csv(0..9000));
+    db.run(&format!(
+        "COPY (SELECT n, repeat(md5(n::VARCHAR), 100) AS s FROM '$DIR/n.csv') TO '$DIR/wide.parquet';
+         CREATE STREAM s WITH (path = '$DIR/wide.parquet', rate = 9000); {TOTALS}"
+    ));
+    await_rows(&mut db, 1500);
+    db.restart(2);
+    db.run("WAIT");
+    assert!(db.view()[0].starts_with("9000|9000|40495500|"));
+    assert_eq!(db.number("SELECT count(*) FROM '$DIR/wide.parquet' WHERE s = repeat(md5(n::VARCHAR), 100)"), 9000);
+}

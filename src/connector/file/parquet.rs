@@ -1,5 +1,6 @@
 //! Parquet files. A piece is a run of rows in one row group.
 
+use std::collections::HashMap;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,7 +11,9 @@ use std::time::SystemTime;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
@@ -26,7 +29,10 @@ use crate::connector::watermark::{Partition, Turn};
 use crate::connector::{MAX_PIECE_ROWS, Next, Piece, Request, Source};
 use crate::error::{Error, Explained, Result};
 
-const MAX_PIECE_BYTES: usize = 16 << 20;
+const MAX_PIECE_BYTES: usize = 4 << 20;
+/// Some writers make one page of a whole column, which each piece would decompress again. So the pieces of a row group
+/// that is larger than this share one reader, and take turns at it.
+const LARGE_GROUP_BYTES: usize = 16 << 20;
 
 /// Runs the Parquet library, which can panic on a damaged file.
 fn guarded<T>(path: &Path, read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
@@ -90,9 +96,15 @@ pub(super) fn open(
     let fields = find_fields(&request.wanted.fields, &field_names(metadata.schema()), &path.display().to_string())?;
     let (mut groups, given, mut total) = (VecDeque::new(), from.offset as usize, 0_usize);
     for (number, group) in metadata.metadata().row_groups().iter().enumerate() {
-        let (rows, bytes) = (group.num_rows().max(0) as usize, group.total_byte_size().max(0) as usize);
+        let is_read = |leaf: &usize| fields.contains(&metadata.parquet_schema().get_column_root_idx(*leaf));
+        let sizes = (0..group.num_columns().min(metadata.parquet_schema().num_columns()))
+            .filter(is_read)
+            .map(|leaf| group.column(leaf).uncompressed_size().max(0) as usize);
+        let (rows, bytes) = (group.num_rows().max(0) as usize, sizes.fold(0, usize::saturating_add));
+
         let unread = given.saturating_sub(total)..rows;
-        groups.extend((!unread.is_empty()).then(|| Group { number, unread, row_bytes: (bytes / rows).max(1) }));
+        let shared = (bytes > LARGE_GROUP_BYTES).then(|| SharedReader::of(unread.clone()));
+        groups.extend((!unread.is_empty()).then(|| Group { number, unread, row_bytes: (bytes / rows).max(1), shared }));
         total = total.saturating_add(rows);
     }
 
@@ -113,6 +125,21 @@ struct Group {
     number: usize,
     unread: Range<usize>,
     row_bytes: usize,
+    shared: Option<Arc<Mutex<SharedReader>>>,
+}
+
+struct SharedReader {
+    /// The first row that it has not read, and the end of the group.
+    unread: Range<usize>,
+    reader: Option<ParquetRecordBatchReader>,
+    /// The pieces that it has read on the way to a later one, by their first rows.
+    passed: HashMap<usize, RecordBatch>,
+}
+
+impl SharedReader {
+    fn of(unread: Range<usize>) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self { unread, reader: None, passed: HashMap::new() }))
+    }
 }
 
 struct ParquetSource {
@@ -132,10 +159,19 @@ impl OneFile for ParquetSource {
 impl Source for ParquetSource {
     fn next(&mut self) -> Result<Next> {
         let Some(group) = self.groups.front_mut() else { return Ok(Next::End) };
-        let rows = group.unread.len().min((MAX_PIECE_BYTES / group.row_bytes).clamp(1, MAX_PIECE_ROWS));
+        let batch_rows = group
+            .shared
+            .as_ref()
+            .map_or(MAX_PIECE_ROWS, |_| (MAX_PIECE_BYTES / group.row_bytes).clamp(1, MAX_PIECE_ROWS));
+        let rows = group.unread.len().min(batch_rows);
         let (file, number, offset, first_row) = (self.file.clone(), group.number, group.unread.start, self.given);
         let turn = self.partition.as_ref().map(Partition::turn);
-        let decode = Box::new(move || file.decode(number, offset..offset + rows, first_row, turn));
+        let reader = group.shared.clone().unwrap_or_else(|| SharedReader::of(offset..offset + rows));
+        let decode = Box::new(move || {
+            let batch = file.read(number, offset..offset + rows, batch_rows, &mut reader.lock())?;
+            drop(reader);
+            file.decode(&batch, first_row, turn)
+        });
         let piece = Piece { rows, bytes: rows * group.row_bytes, decode };
         group.unread.start += rows;
         self.given += rows;
@@ -149,34 +185,57 @@ impl Source for ParquetSource {
 }
 
 impl File {
-    fn decode(&self, group: usize, rows: Range<usize>, first_row: usize, turn: Option<Turn>) -> Result<ChangeBatch> {
+    /// The fields that are read, in the order of the file.
+    fn roots(&self) -> Vec<usize> {
+        let mut roots = self.fields.clone();
+        roots.sort_unstable();
+        roots.dedup();
+        roots
+    }
+
+    /// One piece of a group, in which every piece but the last has `batch_rows`.
+    fn read(
+        &self,
+        group: usize,
+        rows: Range<usize>,
+        batch_rows: usize,
+        shared: &mut SharedReader,
+    ) -> Result<RecordBatch> {
         // A handle of its own, since handles that are cloned share their position.
         let file = open_file(&self.path)?;
         if version_of(&file) != self.version {
             return Err(Error::new(format!("{} changed while it was being read", self.path.display())));
         }
-        let mut read = self.fields.clone();
-        read.sort_unstable();
-        read.dedup();
-        let batch: RecordBatch = guarded(&self.path, || {
-            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone())
-                .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), read.iter().copied()))
-                .with_row_groups(vec![group])
-                .with_offset(rows.start)
-                .with_limit(rows.len())
-                .with_batch_size(rows.len());
-            let batches = reader.build()?.collect::<Result<Vec<_>, _>>()?;
-            match &batches[..] {
-                [first, ..] if batches.iter().map(RecordBatch::num_rows).sum::<usize>() == rows.len() => {
-                    Ok(concat_batches(first.schema_ref(), &batches)?)
-                }
-                _ => Err(ParquetError::General("a row group has fewer rows than it claims".into())),
+        let SharedReader { unread, reader, passed } = shared;
+        guarded(&self.path, || {
+            let reader = match reader {
+                Some(reader) => reader,
+                none => none.insert(
+                    ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone())
+                        .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), self.roots()))
+                        .with_row_groups(vec![group])
+                        .with_offset(unread.start)
+                        .with_limit(unread.len())
+                        .with_batch_size(batch_rows)
+                        .build()?,
+                ),
+            };
+            while unread.start <= rows.start {
+                let Some(batch) = reader.next().transpose()? else { break };
+                unread.start += batch.num_rows();
+                passed.insert(unread.start - batch.num_rows(), batch);
             }
-        })?;
+            let piece = passed.remove(&rows.start).filter(|batch| batch.num_rows() == rows.len());
+            piece.ok_or_else(|| ParquetError::General("a row group has fewer rows than it claims".into()))
+        })
+    }
+
+    fn decode(&self, batch: &RecordBatch, first_row: usize, turn: Option<Turn>) -> Result<ChangeBatch> {
+        let roots = self.roots();
         let positions: Vec<usize> =
-            self.fields.iter().map(|field| read.partition_point(|other| other < field)).collect();
+            self.fields.iter().map(|field| roots.partition_point(|other| other < field)).collect();
         let mut sound = Vec::new();
-        self.sift(&batch, &positions, first_row, &mut sound)?;
+        self.sift(batch, &positions, first_row, &mut sound)?;
         let changes = ChangeBatch::inserts(match &sound[..] {
             [(_, only)] => only.clone(),
             _ => concat_batches(&self.request.wanted.schema, sound.iter().map(|(_, rows)| rows)).explained()?,
@@ -192,7 +251,7 @@ impl File {
                     position: format!("row {}", numbers[row] + 1),
                     column: None,
                     error,
-                    record: JsonWriter::record(&batch, numbers[row] - first_row)?.as_bytes(),
+                    record: JsonWriter::record(batch, numbers[row] - first_row)?.as_bytes(),
                 })
             },
         )

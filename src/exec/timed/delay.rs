@@ -1,6 +1,6 @@
 //! Gives changes when their time has come, takes them back when it has gone, or notes when they came.
 //!
-//! A retraction has the time of its insertion, so neither operator needs to match the two.
+//! A retraction has the time of its insertion, so the two need not be matched.
 
 use std::sync::Arc;
 
@@ -18,17 +18,26 @@ use crate::planner::{Emit, Threshold};
 use crate::state::{Frame, Frames, frames_of};
 use crate::time::{BEGINNING, Time, times_of};
 
-/// What [`Hold`] and [`Age`] have in common.
-struct Waiting {
+/// What a mark's passing does to a change.
+#[derive(Clone, Copy)]
+pub(in crate::exec) enum Passing {
+    /// The change is given then, or at once if its time is NULL.
+    Gives,
+    /// The change is given if it has not been passed, and the opposite change once it is.
+    Retracts(Emit),
+}
+
+pub(in crate::exec) struct Delay {
+    passing: Passing,
     threshold: Threshold,
     batch_rows: usize,
     arrived: Vec<ChangeBatch>,
     calendar: Calendar,
 }
 
-impl Waiting {
-    fn new(threshold: Threshold, batch_rows: usize) -> Self {
-        Self { threshold, batch_rows, arrived: Vec::new(), calendar: Calendar::default() }
+impl Delay {
+    pub(in crate::exec) fn new(threshold: Threshold, passing: Passing, batch_rows: usize) -> Self {
+        Self { passing, threshold, batch_rows, arrived: Vec::new(), calendar: Calendar::default() }
     }
 
     /// Keeps the epoch's rows that the mark has not passed. Gives those that it has passed if `gives_passed`, and
@@ -49,72 +58,46 @@ impl Waiting {
         let runs = self.calendar.take_below(now.of(self.threshold.mark))?;
         coalesce(runs.into_iter().map(|run| run.changes).collect(), self.batch_rows)
     }
-
-    fn alarm(&self) -> Option<Time> {
-        Some(self.calendar.earliest()?.saturating_add(self.threshold.clock_lag?).saturating_add(1))
-    }
 }
 
-/// Gives each change once its time is below a mark, and at once if that is NULL.
-pub(in crate::exec) struct Hold(Waiting);
-
-impl Hold {
-    pub(in crate::exec) fn new(threshold: Threshold, batch_rows: usize) -> Self {
-        Self(Waiting::new(threshold, batch_rows))
-    }
-}
-
-impl EpochLogic for Hold {
+impl EpochLogic for Delay {
     fn absorb(&mut self, changes: ChangeBatch) -> Result<Option<ChangeBatch>> {
-        self.0.arrived.push(changes);
-        Ok(None)
-    }
-
-    fn close_epoch(&mut self, _: Epoch, now: &Moment) -> Result<Vec<ChangeBatch>> {
-        Ok([self.0.take_due(now)?, self.0.sort_arrivals(now, true)?].concat())
-    }
-
-    fn alarm(&self) -> Option<Time> {
-        self.0.alarm()
-    }
-
-    fn state_size(&self) -> StateSize {
-        self.0.calendar.size()
-    }
-}
-
-/// Gives each change whose time is not below a mark, and the opposite change once it is.
-pub(in crate::exec) struct Age(Waiting, Emit);
-
-impl Age {
-    pub(in crate::exec) fn new(threshold: Threshold, emit: Emit, batch_rows: usize) -> Self {
-        Self(Waiting::new(threshold, batch_rows), emit)
-    }
-}
-
-impl EpochLogic for Age {
-    fn absorb(&mut self, changes: ChangeBatch) -> Result<Option<ChangeBatch>> {
-        self.0.arrived.push(changes);
+        self.arrived.push(changes);
         Ok(None)
     }
 
     fn close_epoch(&mut self, epoch: Epoch, now: &Moment) -> Result<Vec<ChangeBatch>> {
-        let (aged, fresh) = (self.0.take_due(now)?, self.0.sort_arrivals(now, false)?);
-        Ok(match self.1 {
-            Emit::AtEnd if epoch == LAST_EPOCH => {
-                self.0.calendar.take_below(Time::MAX)?.into_iter().map(|run| run.changes).collect()
+        let (due, arrived) = (self.take_due(now)?, self.sort_arrivals(now, matches!(self.passing, Passing::Gives))?);
+        Ok(match self.passing {
+            Passing::Gives => [due, arrived].concat(),
+            Passing::Retracts(Emit::AtEnd) if epoch == LAST_EPOCH => {
+                self.calendar.take_below(Time::MAX)?.into_iter().map(|run| run.changes).collect()
             }
-            Emit::AtEnd => Vec::new(),
-            _ => fresh.into_iter().chain(aged.iter().map(ChangeBatch::negated)).collect(),
+            Passing::Retracts(Emit::AtEnd) => Vec::new(),
+            Passing::Retracts(_) => arrived.into_iter().chain(due.iter().map(ChangeBatch::negated)).collect(),
         })
     }
 
     fn alarm(&self) -> Option<Time> {
-        self.0.alarm()
+        Some(self.calendar.earliest()?.saturating_add(self.threshold.clock_lag?).saturating_add(1))
     }
 
     fn state_size(&self) -> StateSize {
-        self.0.calendar.size()
+        self.calendar.size()
+    }
+}
+
+impl Lasting for Delay {
+    fn save(&self) -> Result<Frames> {
+        Ok(frames_of(self.calendar.frames()))
+    }
+
+    fn replay(&mut self, frame: Frame) -> Result<()> {
+        self.calendar.add_known(&frame.into_rows()?.1, self.threshold.column)
+    }
+
+    fn resume(&mut self, now: &Moment) -> Result<()> {
+        self.take_due(now).map(drop)
     }
 }
 
@@ -145,33 +128,5 @@ impl EpochLogic for Stamp {
             changes.with_column(&self.schema, stamps)
         };
         std::mem::take(&mut self.arrived).into_iter().map(stamped).collect()
-    }
-}
-
-impl Lasting for Hold {
-    fn save(&self) -> Result<Frames> {
-        Ok(frames_of(self.0.calendar.frames()))
-    }
-
-    fn replay(&mut self, frame: Frame) -> Result<()> {
-        self.0.calendar.add_known(&frame.into_rows()?.1, self.0.threshold.column)
-    }
-
-    fn resume(&mut self, now: &Moment) -> Result<()> {
-        self.0.take_due(now).map(drop)
-    }
-}
-
-impl Lasting for Age {
-    fn save(&self) -> Result<Frames> {
-        Ok(frames_of(self.0.calendar.frames()))
-    }
-
-    fn replay(&mut self, frame: Frame) -> Result<()> {
-        self.0.calendar.add_known(&frame.into_rows()?.1, self.0.threshold.column)
-    }
-
-    fn resume(&mut self, now: &Moment) -> Result<()> {
-        self.0.take_due(now).map(drop)
     }
 }

@@ -5,6 +5,6 @@ mod delay;
 mod number;
 mod spread;
 
-pub(super) use delay::{Age, Hold, Stamp};
+pub(super) use delay::{Delay, Passing, Stamp};
 pub(super) use number::Number;
 pub(super) use spread::Spread;
