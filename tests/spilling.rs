@@ -49,16 +49,15 @@ fn a_join_reads_its_spilled_rows_back_also_after_a_restart() {
 
 #[test]
 fn a_table_that_has_spilled_can_be_read_changed_and_compacted() {
-    let mut db = with_numbers(Database::with_memory_limit(40));
-    db.run(&format!(
-        "CREATE VIEW wide AS {WIDE}; CREATE TABLE t {}",
-        COLUMNS.replacen("BIGINT", "BIGINT PRIMARY KEY", 1)
-    ));
-    fill(&mut db, "t");
-    let check = format!("SELECT count(*) FROM t WHERE {IS_OWN}");
-    assert_eq!(db.number(&check), ROWS);
-    (0..8).for_each(|part| db.run(&format!("DELETE FROM t WHERE n % 12 = {part}")));
-    assert_eq!((db.number(&check), db.number("SELECT count(*) FROM t")), (ROWS / 3, ROWS / 3));
+    for key in ["BIGINT PRIMARY KEY", "BIGINT"] {
+        let mut db = with_numbers(Database::with_memory_limit(40));
+        db.run(&format!("CREATE VIEW wide AS {WIDE}; CREATE TABLE t {}", COLUMNS.replacen("BIGINT", key, 1)));
+        fill(&mut db, "t");
+        let check = format!("SELECT count(*) FROM t WHERE {IS_OWN}");
+        assert_eq!(db.number(&check), ROWS);
+        (0..8).for_each(|part| db.run(&format!("DELETE FROM t WHERE n % 12 = {part}")));
+        assert_eq!((db.number(&check), db.number("SELECT count(*) FROM t")), (ROWS / 3, ROWS / 3));
+    }
 }
 
 #[test]
@@ -102,4 +101,16 @@ fn a_limit_is_a_size() {
     {
         assert_eq!(crate::support::run(&["--memory-limit", limit, "-c", "SELECT 1"], "").status, status, "{limit}");
     }
+}
+
+#[test]
+fn a_view_that_does_not_fit_after_a_restart_frees_its_memory_and_keeps_its_checkpoint() {
+    let mut db = with_numbers(Database::durable(2));
+    db.run(&format!("CREATE STREAM more (text VARCHAR); CREATE MATERIALIZED VIEW v AS SELECT text FROM ({WIDE}) UNION SELECT * FROM more; WAIT"));
+    db.stop();
+    db.open(Engine::builder().memory_limit(16_000_000)).unwrap();
+    db.fails("SELECT * FROM v", "out of memory");
+    crate::support::eventually("it was freed", || db.number("SELECT memory_bytes FROM plait.queries") == 0);
+    db.restart(2);
+    assert_eq!(db.number("SELECT count(*) FROM v"), ROWS);
 }

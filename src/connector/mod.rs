@@ -184,6 +184,8 @@ pub struct Writing<'a> {
     pub retracts: bool,
     pub account: &'a Account,
     pub journal: &'a Arc<Journal>,
+    /// Tells it from every other sink.
+    pub token: &'a str,
     /// If it is written exactly once.
     pub staging: Option<&'a Arc<Staging>>,
     /// A sink that resumes waits for its cluster, where a new one is refused without it.

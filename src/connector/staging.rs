@@ -4,6 +4,7 @@
 //! the [`Publisher`] shows them. After a crash the same list is published again, so publishing a piece twice must do
 //! no more than publishing it once.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -29,11 +30,18 @@ pub struct Staging {
     /// For pieces that have no other place.
     pub(super) spool: PathBuf,
     pieces: Mutex<Pieces>,
+    /// Of the pieces that have been staged since the start, and not published.
+    sizes: Mutex<BTreeMap<u64, u64>>,
 }
 
 impl Staging {
     pub fn new(token: &str, data_folder: &Path, pieces: Pieces) -> Arc<Self> {
-        Arc::new(Self { token: token.to_owned(), spool: data_folder.join(SPOOL), pieces: Mutex::new(pieces) })
+        Arc::new(Self {
+            token: token.to_owned(),
+            spool: data_folder.join(SPOOL),
+            pieces: Mutex::new(pieces),
+            sizes: Mutex::default(),
+        })
     }
 
     /// Removes the spooled pieces of sinks that are no more.
@@ -48,8 +56,14 @@ impl Staging {
     }
 
     /// The piece that was being written is whole, and will survive a crash.
-    pub(super) fn add_piece(&self) {
-        self.pieces.lock().end += 1;
+    pub(super) fn add_piece(&self, bytes: u64) {
+        let pieces = &mut *self.pieces.lock();
+        self.sizes.lock().insert(pieces.end, bytes);
+        pieces.end += 1;
+    }
+
+    pub fn staged_bytes(&self) -> u64 {
+        self.sizes.lock().values().sum()
     }
 
     /// Shows the pieces before `end`, in order.
@@ -57,6 +71,7 @@ impl Staging {
         for piece in self.pieces().first..end {
             publisher.publish(piece, gives_up)?;
             self.pieces.lock().first = piece + 1;
+            self.sizes.lock().remove(&piece);
         }
         Ok(())
     }

@@ -67,10 +67,20 @@ impl Session {
         let outbox = sink.map_or(Ok(None), |sink| self.outbox(sink, &journal))?;
         let is_resumed = matches!(course, Course::Resumed(_));
         let staging = outbox.as_ref().map(|outbox| &outbox.staging);
-        let writing =
-            Writing { schema: &plan.schema, retracts, account: &account, journal: &journal, staging, is_resumed };
+
         let writer = match sink.filter(|_| !matches!(course, Course::Over)) {
-            Some(sink) => connector::create_writer(sink.options, &writing)?,
+            Some(sink) => connector::create_writer(
+                sink.options,
+                &Writing {
+                    schema: &plan.schema,
+                    retracts,
+                    account: &account,
+                    journal: &journal,
+                    token: sink.token,
+                    staging,
+                    is_resumed,
+                },
+            )?,
             None => None,
         };
         let writer_state =

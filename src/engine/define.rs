@@ -16,7 +16,7 @@ use crate::connector;
 use crate::connector::{Findings, Pieces};
 use crate::error::{Error, Result};
 use crate::planner::{self, Audience, Plan};
-use crate::runtime::{Feed, Query, Status};
+use crate::runtime::{Feed, Status};
 use crate::sql::{self, ColumnDefinition, Definition, Kind, Name};
 
 impl Session {
@@ -73,7 +73,9 @@ impl Session {
             Record::new(&entry.relation, sql, self, resolver.answers.into_inner(), token, keeper.folder.path())
         };
         self.register(name, made, record)?;
-        entry.query.iter().try_for_each(|query| self.watcher.wait(query, Query::has_settled_in))?;
+        entry.query.iter().try_for_each(|query| {
+            self.watcher.wait(query, |query| query.has_settled_in() || self.shared.check_open().is_err())
+        })?;
         Ok(entry.relation.kind)
     }
 

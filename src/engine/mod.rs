@@ -65,6 +65,13 @@ struct Shared {
     commits: AtomicU64,
 }
 
+impl Shared {
+    /// Once it is closed, views and sinks stand still, and so nothing may wait for them.
+    fn check_open(&self) -> Result<()> {
+        self.keeper.iter().try_for_each(|keeper| keeper.check_open())
+    }
+}
+
 impl Drop for Shared {
     fn drop(&mut self) {
         self.keeper.iter().for_each(|keeper| _ = keeper.close());

@@ -142,13 +142,15 @@ impl Session {
             }
             drop(committing);
             std::thread::sleep(TICK / 8);
-            self.watcher.check()?;
+            self.watcher.check().and_then(|()| self.shared.check_open())?;
         };
         let (number, queries) = match &self.shared.keeper {
             Some(keeper) => keeper.commit(commit)?,
             None => commit.apply()?,
         };
-        let shown = queries.iter().try_for_each(|query| self.watcher.wait(query, |query| query.shows_commit(number)));
+        let shown = queries.iter().try_for_each(|query| {
+            self.watcher.wait(query, |query| query.shows_commit(number) || self.shared.check_open().is_err())
+        });
         shown.map_err(|error| error.help("the change is committed, and the views will catch up with it"))
     }
 }

@@ -24,7 +24,6 @@ impl Session {
 
     /// Returns once every view and sink shows what its sources hold now.
     pub(super) fn wait_for_all(&mut self) -> Result<()> {
-        self.shared.keeper.iter().try_for_each(|keeper| keeper.check_open())?;
         self.catch_up(&self.background_queries())
     }
 
@@ -60,7 +59,9 @@ impl Session {
         let questions: Vec<_> = queries.iter().map(|(_, query)| query.ask_sources()).collect();
         for (named, questions) in queries.iter().zip(questions) {
             let query = &named.1;
-            self.watcher.wait(query, query.catching_up(questions))?;
+            let has_caught_up = query.catching_up(questions);
+            self.watcher.wait(query, |query| self.shared.check_open().is_err() || has_caught_up(query))?;
+            self.shared.check_open()?;
             self.await_output(query)?;
             let shown = self
                 .shared

@@ -159,8 +159,8 @@ impl Query {
     }
 
     /// Puts a query that has not run where it stood, when it had been told of every commit up to `commit`. Its sources
-    /// must have been opened at their bookmarks.
-    pub fn stand_at(&self, standing: Standing, commit: u64) {
+    /// must have been opened at their bookmarks. `will_answer` tells whether a view has yet to take a commit in.
+    pub fn stand_at(&self, standing: Standing, commit: u64, will_answer: impl Fn(&str, u64) -> bool) {
         let mut intake = self.intake.lock();
         let noted = standing.sources.iter().enumerate().map(|(number, source)| (Track::Source(number), source.noted));
         intake.time.timeline.restore(noted.chain([(Track::Clock, standing.clock)]));
@@ -168,7 +168,8 @@ impl Query {
         if !standing.has_started {
             intake.inbox.clear();
         }
-        for Undelivered { commit, awaiting, sources, batches } in standing.inbox {
+        for Undelivered { commit, mut awaiting, sources, batches } in standing.inbox {
+            awaiting.retain(|&source| matches!((&self.plan.sources[source], commit), (Source::Relation { relation, .. }, Some(commit)) if will_answer(&relation.name, commit)));
             intake.announce(Delivery {
                 commit,
                 awaiting,
@@ -185,6 +186,10 @@ impl Query {
     /// The last commit that it has been told of and has not taken in.
     pub fn awaited_commit(&self) -> u64 {
         self.intake.lock().inbox.iter().filter_map(|delivery| delivery.commit).max().unwrap_or(0)
+    }
+
+    pub fn has_undelivered(&self, commit: u64) -> bool {
+        self.intake.lock().inbox.iter().any(|delivery| delivery.commit == Some(commit))
     }
 
     pub fn is_reading_tables(&self) -> bool {

@@ -29,7 +29,7 @@ pub struct Feed {
 struct State {
     /// `None` for a stream, which keeps no rows.
     rows: Option<Arc<Store>>,
-    /// For a table, the last commit that a checkpoint has given it. For a view, how often it has passed anything on.
+    /// For a table, the last commit that a checkpoint has given it. For a view, how often it has changed.
     count: u64,
     subscribers: Vec<Subscriber>,
     /// How a view's query stands.
@@ -69,7 +69,7 @@ impl Feed {
         self.state.lock().rows.clone()
     }
 
-    /// For a view, a number that changes whenever its readers are given anything.
+    /// For a view, a number that changes whenever its rows do.
     pub fn publications(&self) -> u64 {
         self.state.lock().count
     }
@@ -138,7 +138,7 @@ impl Feed {
         let (mut state, commit) = (self.state.lock(), commit.filter(|&commit| commit != FIRST_COMMIT));
         state.rows.iter().try_for_each(|rows| rows.apply_netted(changes.clone()))?;
         let is_news = commit.is_some() || !changes.is_empty();
-        state.count += u64::from(is_news);
+        state.count += u64::from(changes.iter().any(|changes| !changes.is_empty()));
         for subscriber in state.subscribers.iter().filter(|_| is_news) {
             if let Some(query) = subscriber.running() {
                 let changes = subscriber.project(&changes)?;
@@ -155,6 +155,7 @@ impl Feed {
         let subscribers = {
             let mut state = self.state.lock();
             state.status = status.clone();
+            state.rows.take_if(|_| matches!(status, Status::Failed(_)));
             std::mem::take(&mut state.subscribers)
         };
         for (subscriber, query) in subscribers.iter().filter_map(|subscriber| Some((subscriber, subscriber.running()?)))

@@ -88,10 +88,10 @@ impl Arguments {
         if let Some(limit) = self.memory_limit {
             builder = builder.memory_limit(limit);
         }
-        let Some(folder) = &self.data_dir else { return Ok(builder.open()?) };
-        let caught = signals::catch(self.is_interactive())?;
-        let engine = builder.data_dir(folder).open()?;
-        signals::serve(caught, &engine).map(|()| engine)
+        if let Some(folder) = &self.data_dir {
+            builder = builder.data_dir(folder);
+        }
+        Ok(builder.open()?)
     }
 }
 
@@ -107,10 +107,8 @@ pub fn main() -> ! {
             .error(clap::error::ErrorKind::ArgumentConflict, "-c, -f and --data-dir cannot be used with a command")
             .exit();
     }
-    let outcome =
-        arguments.open_engine().and_then(|engine| run(&std::mem::ManuallyDrop::new(engine), &arguments, &matches));
+    let outcome = run(&arguments, &matches);
     signals::give_way();
-    // Exiting spares the wait for running queries to free their state.
     std::process::exit(match outcome {
         Ok(()) | Err(Stop::PipeClosed | Stop::Quit) => 0,
         Err(Stop::Interrupted) => 130,
@@ -121,8 +119,12 @@ pub fn main() -> ! {
     })
 }
 
-fn run(engine: &Engine, arguments: &Arguments, matches: &ArgMatches) -> Result<(), Stop> {
+fn run(arguments: &Arguments, matches: &ArgMatches) -> Result<(), Stop> {
+    let caught = arguments.data_dir.as_ref().map(|_| signals::catch(arguments.is_interactive())).transpose()?;
+    // Exiting spares the wait for running queries to free their state.
+    let engine = std::mem::ManuallyDrop::new(arguments.open_engine()?);
     let mut runner = Runner::new(engine.session(), arguments.format);
+    caught.map_or(Ok(()), |caught| signals::serve(caught, &engine, runner.session.interrupt_handle()))?;
     if arguments.data_dir.is_none() || arguments.is_interactive() {
         runner.catch(SIGINT)?;
     }

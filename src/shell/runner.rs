@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use super::output::{Format, Layout};
 use super::progress::Progress;
+use super::signals;
 use crate::engine::{Response, Session};
 use crate::error::Error;
 use crate::sql::split_statements;
@@ -161,7 +162,9 @@ impl Runner {
 
     pub(super) fn run_statement(&mut self, sql: &str) -> Result<(), Stop> {
         let started = Instant::now();
-        self.interruptibly(|runner| {
+        signals::give_way();
+        signals::IS_IN_STATEMENT.store(true, SeqCst);
+        let outcome = self.interruptibly(|runner| {
             let response = runner.session.run(sql)?;
             runner.last_statement = (!matches!(response, Response::Done(_))).then(|| sql.to_owned());
             match response {
@@ -169,7 +172,9 @@ impl Runner {
                 response => runner.print(response, &mut io::stdout().lock())?,
             }
             Ok(())
-        })?;
+        });
+        signals::IS_IN_STATEMENT.store(false, SeqCst);
+        outcome?;
         if self.shows_timing {
             remark(&format!("Time: {:.3} s", started.elapsed().as_secs_f64()));
         }

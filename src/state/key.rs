@@ -73,6 +73,11 @@ impl Keys {
         &self.words[self.offsets[row]..self.offsets[row + 1]]
     }
 
+    /// The codes alone, as narrow keys. Keys that differ can then have the same one.
+    pub(super) fn digests(&self) -> Self {
+        Self { codes: self.codes.clone(), nulls: self.nulls.clone(), ..Self::default() }
+    }
+
     /// For a reader that skips rows, as each shard's does.
     #[inline(always)]
     pub(super) fn prefetch_code(&self, row: usize) {

@@ -126,14 +126,14 @@ fn a_failed_query_is_tried_again_unless_its_view_has_moved_on() {
     db.write("s.csv", "n\n1\n");
     db.run(
         "CREATE STREAM s WITH (path = '$DIR/s.csv', follow = true); CREATE TABLE t (n INT); CREATE TABLE other (n INT);
-         CREATE MATERIALIZED VIEW m AS SELECT * FROM t;
+         CREATE MATERIALIZED VIEW m AS SELECT * FROM t WHERE n > 0;
          CREATE MATERIALIZED VIEW v AS SELECT n FROM s UNION ALL SELECT n FROM m UNION ALL SELECT n FROM other; WAIT",
     );
     for (goes_on, expected) in [("other", Ok(vec!["1".to_owned(), "2".into()])), ("t", Err(true))] {
         db.restart(2);
         db.append("s.csv", "oops\n");
         db.fails("WAIT", "oops");
-        db.run(&format!("INSERT INTO {goes_on} VALUES (2)"));
+        db.run(&format!("INSERT INTO {goes_on} VALUES (2); INSERT INTO t VALUES (0)"));
         db.stop();
         db.write("s.csv", "n\n1\n");
         db.start_again(2);

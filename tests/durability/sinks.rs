@@ -74,7 +74,8 @@ fn a_signal_takes_a_last_checkpoint_and_is_no_failure() {
             "SET checkpoint_interval = '1h'; CREATE STREAM IF NOT EXISTS s (n INT); {sink}; INSERT INTO s VALUES ({n})"
         ));
         shell.send(doing);
-        assert_eq!(shell.signal(signal), (Some(0), String::new()));
+        let (status, errors) = shell.signal(signal);
+        assert!(status == Some(0) && !errors.contains("error"), "{status:?}: {errors}");
         assert_eq!(output_in(&folder.path().join("out")), (1..=n).map(|n| n.to_string()).collect::<Vec<_>>());
     }
 }
@@ -87,4 +88,39 @@ fn relative_paths_mean_the_same_from_another_working_folder() {
     let data = folder.path().join("data");
     crate::support::run(&["--data-dir", data.to_str().unwrap(), "-c", "INSERT INTO s VALUES (1)"], "").output();
     assert_eq!(output_in(&folder.path().join("out")), ["1"]);
+}
+
+#[test]
+fn a_statement_that_a_signal_cuts_short_says_so_and_leaves_nothing() {
+    let db = Database::new();
+    db.write("n.csv", "n\n".to_owned() + &"1\n".repeat(1000));
+    let mut shell = Shell::start(&db.path(""), 1);
+    shell.send("CREATE STREAM s WITH (path = 'n.csv', rate = 1); COPY s TO 'copy.csv'");
+    eventually("it had begun", || names_in(&db.path("")).len() == 3);
+    let (status, errors) = shell.signal("TERM");
+    assert!(status == Some(0) && errors.contains("while a statement was running"), "{status:?}: {errors}");
+    assert_eq!(names_in(&db.path("")), ["data", "n.csv"]);
+}
+
+#[test]
+fn a_crash_leaves_no_unfinished_file_behind() {
+    let (db, sink) = (
+        Database::new(),
+        "CREATE SINK out WITH (path = 'out', format = 'csv', guarantee = 'at_least_once') AS SELECT * FROM s",
+    );
+    let mut shell = Shell::start(&db.path(""), 1);
+    shell.ask(&format!("SET checkpoint_interval = '1h'; CREATE STREAM s (n INT); {sink}; INSERT INTO s VALUES (1); WAIT; INSERT INTO s VALUES (2)"));
+    eventually("a second file was begun", || names_in(&db.path("out")).len() == 2);
+    shell.kill();
+    assert_eq!(Shell::start(&db.path(""), 1).end().0, Some(0));
+    assert!(names_in(&db.path("out")).iter().all(|name| name.starts_with("part")));
+    assert_eq!(db.output("out")[0], "1");
+}
+
+#[test]
+fn dropping_a_sink_that_has_failed_says_where_its_output_ends() {
+    let mut db = Database::durable(1);
+    db.run("CREATE STREAM s (n INT); CREATE SINK out WITH (path = '$DIR/out', format = 'csv') AS SELECT 10 / n FROM s");
+    db.run("INSERT INTO s VALUES (1); WAIT; INSERT INTO s VALUES (0); DROP SINK out");
+    assert!(db.notices().contains("its output ends at its last checkpoint") && db.output("out") == ["10"]);
 }

@@ -193,3 +193,16 @@ fn a_large_row_group_is_read_in_pieces_also_from_its_middle() {
     assert!(db.view()[0].starts_with("9000|9000|40495500|"));
     assert_eq!(db.number("SELECT count(*) FROM '$DIR/wide.parquet' WHERE s = repeat(md5(n::VARCHAR), 100)"), 9000);
 }
+
+#[test]
+fn a_followed_file_that_is_rotated_before_any_checkpoint_has_its_rows_is_found() {
+    let mut db = Database::durable(2);
+    db.write("a.csv", csv(0..3));
+    db.run("SET checkpoint_interval = '1h'; CREATE STREAM s WITH (path = '$DIR/a.csv', follow = true); CREATE MATERIALIZED VIEW v AS SELECT n FROM s");
+    db.crash();
+    std::fs::rename(db.path("a.csv"), db.path("a.old")).unwrap();
+    db.write("a.csv", csv(3..4));
+    db.start_again(2);
+    db.run("WAIT");
+    assert_eq!(db.view(), ["0", "1", "2", "3"]);
+}

@@ -183,3 +183,35 @@ fn a_secret_is_not_saved() {
     db.run("CREATE TABLE t AS SELECT 'hunter2' AS password; CREATE VIEW v AS SELECT * FROM t WHERE password = 'x'");
     assert!(!db.read("data/manifest").contains("hunter2"));
 }
+
+#[test]
+fn a_view_shows_the_logged_commits_at_once_though_another_is_loading_a_table() {
+    let mut db = Database::durable(2);
+    db.write("n.csv", "n\n".to_owned() + &"1\n".repeat(1000));
+    db.run(
+        "SET checkpoint_interval = '1h'; CREATE TABLE slow WITH (path = '$DIR/n.csv', rate = 1); CREATE STREAM s (n INT);
+         CREATE MATERIALIZED VIEW loading AS SELECT * FROM slow; CREATE MATERIALIZED VIEW v AS SELECT count(*) FROM s",
+    );
+    db.run(&"INSERT INTO s VALUES (1);".repeat(100));
+    db.crash();
+    db.start_again(2);
+    assert_eq!(db.view(), ["100"]);
+}
+
+#[test]
+fn closing_frees_a_statement_that_waits() {
+    let mut db = Database::durable(2);
+    db.write("n.csv", "n\n".to_owned() + &"1\n".repeat(1000));
+    db.run(
+        "CREATE TABLE slow WITH (path = '$DIR/n.csv', rate = 1); CREATE TABLE t (n INT);
+         CREATE MATERIALIZED VIEW v AS SELECT n FROM slow JOIN t USING (n)",
+    );
+    let (mut writer, mut waiter) = (db.engine.session(), db.engine.session());
+    let written = std::thread::spawn(move || writer.execute("INSERT INTO t VALUES (1)"));
+    let waited = std::thread::spawn(move || waiter.execute("WAIT"));
+    eventually("it was logged", || std::fs::read(db.path("data/000000000001.log")).unwrap().len() > 16);
+    db.engine.close().unwrap();
+    assert!(written.join().unwrap().is_ok() && waited.join().unwrap().is_err());
+    db.restart(1);
+    assert_eq!(db.rows("SELECT * FROM t"), ["1"]);
+}

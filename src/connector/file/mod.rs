@@ -61,7 +61,7 @@ pub(super) fn open(
         return read_pipe(file, request);
     }
     if options.follow {
-        return follow::start(selection, continuous, request, from.unwrap_or_default());
+        return follow::start(selection, continuous, request, from);
     }
     let from =
         from.map_or_else(|| Ok::<_, Error>(whole::before(selection.existing(&request.journal)?, request.base())), Ok)?;

@@ -87,12 +87,17 @@ impl FolderWriter {
         std::fs::create_dir_all(folder).map_err(|error| cannot_write(folder, error))?;
         let has_diff_column = writing.retracts && options.encoding.format != Format::DebeziumJson;
         let schema = if has_diff_column { schema_with_diffs(writing.schema) } else { writing.schema.clone() };
+        let mut names = StagedFiles::named(options, writing.token);
+        if writing.is_resumed && writing.staging.is_none() {
+            // It does not know how many files it has written, so this run's get names of their own, which sort later.
+            discard_files(folder, &Pieces::default(), |name| {
+                name.strip_prefix('.')?.starts_with(&names.prefix).then_some(0)
+            });
+            names.prefix += &format!("r{}-", new_token());
+        }
         let writer = Self {
             options: options.clone(),
-            names: StagedFiles::named(
-                options,
-                &writing.staging.map_or_else(new_token, |staging| staging.token.clone()),
-            ),
+            names,
             staging: writing.staging.cloned(),
             schema: with_distinct_names(&schema),
             has_diff_column,
@@ -109,9 +114,10 @@ impl FolderWriter {
 
     fn roll(&mut self) -> Result<()> {
         let Some((file, _)) = self.current.take() else { return Ok(()) };
+        let bytes = file.size();
         file.finish().and_then(|()| sync_folder(&self.options.path))?;
         self.files += 1;
-        self.staging.iter().for_each(|staging| staging.add_piece());
+        self.staging.iter().for_each(|staging| staging.add_piece(bytes));
         Ok(())
     }
 }

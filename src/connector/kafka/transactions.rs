@@ -80,8 +80,7 @@ impl Spool {
         if self.messages > 0 || self.written.bytes > 0 {
             self.write(Some(Frame::note(&(self.written.frames + 1))?))
                 .and_then(|()| sync_folder(&self.staging.spool))?;
-            self.written = Extent::default();
-            self.staging.add_piece();
+            self.staging.add_piece(std::mem::take(&mut self.written).bytes);
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Takes one checkpoint of a group.
 //!
 //! Its queries pause only for their state to be captured. That is written while they go on. The manifest then makes
-//! the checkpoint count, and the sinks' output up to it is published.
+//! the checkpoint count.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,13 +13,11 @@ use super::member::Member;
 use crate::connector::{GivesUp, Pieces};
 use crate::error::{Error, Result};
 use crate::exec::Kept;
-use crate::runtime::{Query, Status};
+use crate::runtime::Query;
 use crate::state::files::{Extent, FileId, append_frames};
 use crate::state::{Frames, frames_of};
 
 const POLL_TIME: Duration = Duration::from_millis(20);
-/// A sink stops while it has staged this many pieces behind one that cannot be published.
-const MAX_PIECES_BEHIND: u64 = 4;
 
 /// What is to be written of one piece of state.
 struct Capture {
@@ -125,7 +123,7 @@ impl Keeper {
             drafts.iter_mut().try_for_each(|draft| draft.await_seal(gives_up))?;
             self.write(drafts).map_err(|error| error.context("a checkpoint failed, and the last one still holds"))?;
         }
-        group.iter().map(|member| self.publish(member, gives_up)).fold(Ok(()), Result::and)
+        Ok(())
     }
 
     fn capture<'a>(&self, members: &[&'a Member], gives_up: GivesUp) -> Result<Vec<Draft<'a>>> {
@@ -188,26 +186,5 @@ impl Keeper {
             member.query().inspect(|query| _ = query.checkpoints.fetch_add(1, Relaxed));
         }
         Ok(())
-    }
-
-    fn publish(&self, member: &Member, gives_up: GivesUp) -> Result<()> {
-        let Some(((outbox, end), query)) = member.unpublished().zip(member.query()) else { return Ok(()) };
-        let pause = std::cell::OnceCell::new();
-        let gives_up = || {
-            if outbox.staging.pieces().end >= end + MAX_PIECES_BEHIND {
-                pause.get_or_init(|| query.pause());
-            }
-            gives_up() || matches!(query.status().0, Status::Cancelled)
-        };
-        let published = outbox.staging.publish(&mut **outbox.publisher.lock(), end, &gives_up);
-        published.inspect_err(|error| {
-            if !error.is_interrupted() {
-                query.fail(error.clone())
-            }
-        })?;
-        // Kafka forgets a marker after some days, so the manifest must not go on listing a piece.
-        self.rewrite(&[], |contents| {
-            contents.relations.get_mut(&member.id).into_iter().for_each(|saved| saved.checkpoint.pieces.first = end)
-        })
     }
 }

@@ -60,7 +60,7 @@ pub(super) struct Checkpoint {
     /// Whether later commits can change it.
     pub reads_log: bool,
     pub is_finished: bool,
-    /// For a view, how often it had passed anything on.
+    /// For a view, how often it had changed.
     pub publications: u64,
     /// The same, of each view that it reads.
     pub publications_read: BTreeMap<RelationId, u64>,

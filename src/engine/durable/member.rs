@@ -6,31 +6,15 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::manifest::{Checkpoint, Record, RelationId};
+use super::outbox::Outbox;
 use crate::catalog::Origin;
 use crate::change::Epoch;
-use crate::connector::{Pieces, Publisher, Staging};
 use crate::engine::background::Made;
 use crate::engine::registry::Entry;
 use crate::exec::Kept;
 use crate::planner::Source;
 use crate::runtime::{Query, Status};
 use crate::state::Keeping;
-
-/// A sink's output between being staged and being shown.
-pub(in crate::engine) struct Outbox {
-    pub staging: Arc<Staging>,
-    pub(super) publisher: Mutex<Box<dyn Publisher>>,
-}
-
-impl Outbox {
-    pub(in crate::engine) fn new(staging: Arc<Staging>, publisher: Box<dyn Publisher>) -> Self {
-        Self { staging, publisher: Mutex::new(publisher) }
-    }
-
-    pub(super) fn discard_all_but(&self, kept: &Pieces) {
-        self.publisher.lock().discard_all_but(kept);
-    }
-}
 
 pub(super) struct Member {
     pub id: RelationId,
@@ -97,6 +81,11 @@ impl Member {
 
     pub(super) fn has_finished(&self) -> bool {
         self.query().is_some_and(|query| matches!(query.status().0, Status::Finished))
+    }
+
+    /// Whether it, or a view that it reads, takes no commits until it has read a table.
+    pub(super) fn is_loading(&self) -> bool {
+        self.query().is_some_and(|query| query.is_reading_tables()) || self.views.iter().any(|view| view.is_loading())
     }
 
     /// Whether it is a query whose next checkpoint would be a sound one, and could differ from its last.

@@ -7,6 +7,7 @@ mod checkpoint;
 mod commits;
 mod manifest;
 mod member;
+mod outbox;
 mod restore;
 mod schedule;
 
@@ -23,13 +24,13 @@ use super::registry::Entry;
 use crate::catalog::Settings;
 use crate::connector::{GivesUp, Journal, Pieces};
 use crate::error::{Error, Result};
-use crate::runtime::{Pause, Query};
+use crate::runtime::{Pause, Query, Status};
 use crate::state::files::{FileId, Folder, Manifest};
 use commits::Commits;
 pub(super) use manifest::Record;
 use manifest::{Checkpoint, Contents, Saved};
 use member::Member;
-pub(super) use member::Outbox;
+pub(super) use outbox::Outbox;
 use schedule::{Members, TABLES};
 
 /// How long a last checkpoint waits for a query to come to rest, and for a sink to take its output.
@@ -117,7 +118,9 @@ impl Keeper {
         change(&mut next);
         let readers = next.relations.values().map(|saved| &saved.checkpoint).filter(|checkpoint| checkpoint.reads_log);
         let had_by_all = readers.map(|checkpoint| checkpoint.commit).min().unwrap_or(u64::MAX);
-        next.logs.retain(|log| log_ends.get(log).is_none_or(|&end| end > had_by_all));
+        // The first checkpoint of a new relation may have been captured, and not be in the manifest yet.
+        let is_adding = self.members.lock().all.keys().any(|id| !next.relations.contains_key(id));
+        next.logs.retain(|log| is_adding || log_ends.get(log).is_none_or(|&end| end > had_by_all));
         next.last_commit = log_ends.values().copied().fold(next.last_commit, u64::max);
         self.folder.prepare(&next).inspect_err(|_| self.folder.remove(new_files.iter().copied()))?;
         self.folder.install()?;
@@ -134,11 +137,12 @@ impl Keeper {
         checkpoints: impl Iterator<Item = (&'a Member, Checkpoint)>,
     ) -> Result<()> {
         self.rewrite(new_files, |contents| {
-            for (member, checkpoint) in
+            for (member, mut checkpoint) in
                 checkpoints.filter(|(member, _)| self.members.lock().all.contains_key(&member.id))
             {
                 (contents.last_relation, contents.last_commit) =
                     (contents.last_relation.max(member.id), contents.last_commit.max(checkpoint.commit));
+                member.outbox.iter().for_each(|outbox| checkpoint.pieces.first = outbox.staging.pieces().first);
                 contents.relations.insert(member.id, Saved { definition: member.record.clone(), checkpoint });
             }
         })
@@ -163,8 +167,7 @@ impl Keeper {
         let member = self.enrol(id, record, made, settings);
         let is_saved = || member.progress.lock().checkpoint.is_some();
         let outcome = match member.query() {
-            // Another sink's output need not be waited for.
-            Some(_) => self.checkpoint_now(id, &|| gives_up() || is_saved()),
+            Some(_) => self.checkpoint_now(id, gives_up),
             None if member.is_table() => self.checkpoint_now(TABLES, gives_up),
             None => {
                 return self
@@ -190,16 +193,16 @@ impl Keeper {
             self.members.lock().all.values().filter(|member| is_dropped(&member.entry)).cloned().collect();
         let deadline = Instant::now() + CLOSING_TIME;
         let publish = |sink: &Arc<Member>| {
-            self.checkpoint_now(sink.id, &|| Instant::now() > deadline).map_err(|error| {
+            if matches!(sink.query().map(|query| query.status().0), Some(Status::Failed(_))) {
+                self.journal
+                    .warn(format!("sink `{}` had failed, so its output ends at its last checkpoint", sink.record.name));
+            }
+            self.save_and_publish(sink, &|| Instant::now() > deadline).map_err(|error| {
                 let reason = if error.is_interrupted() { Error::new("its destination did not take it") } else { error };
                 reason.context(format!("sink `{}` was dropped without its last output", sink.record.name))
             })
         };
-        let outcome = members
-            .iter()
-            .filter(|member| member.outbox.is_some() && (member.is_live() || member.unpublished().is_some()))
-            .map(publish)
-            .fold(Ok(()), Result::and);
+        let outcome = members.iter().filter(|member| member.outbox.is_some()).map(publish).fold(Ok(()), Result::and);
         let removed = self.rewrite(&[], |contents| {
             contents.relations.retain(|id, _| members.iter().all(|member| member.id != *id));
             self.members.lock().all.retain(|id, _| members.iter().all(|member| member.id != *id));
@@ -210,13 +213,17 @@ impl Keeper {
         Ok(Removal { members, outcome })
     }
 
+    fn save_and_publish(&self, sink: &Member, gives_up: GivesUp) -> Result<()> {
+        self.checkpoint_now(sink.id, gives_up).and_then(|()| self.publish(sink, gives_up))
+    }
+
     /// Returns once all that a sink has been given can be read.
     pub(super) fn show_output(&self, query: &Arc<Query>, gives_up: GivesUp) -> Result<()> {
         let sink = self.find(|entry| entry.query.as_ref().is_some_and(|own| Arc::ptr_eq(own, query)));
         let is_behind = |sink: &Arc<Member>| {
             sink.outbox.as_ref().map(|outbox| outbox.staging.pieces()).is_some_and(|pieces| pieces.first < pieces.end)
         };
-        sink.filter(is_behind).map_or(Ok(()), |sink| self.checkpoint_now(sink.id, gives_up))
+        sink.filter(is_behind).map_or(Ok(()), |sink| self.save_and_publish(&sink, gives_up))
     }
 
     /// Stops all queries where they are, and saves them.
@@ -237,30 +244,41 @@ impl Keeper {
         // Any commit that began before the deadline was set is then over.
         drop(self.commits.lock());
         let groups = self.members.lock().groups();
-        let outcome = std::thread::scope(|scope| {
-            let threads: Vec<_> = groups.into_iter().map(|id| scope.spawn(move || self.close_group(id))).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().unwrap_or_else(|panic| Err(Error::from_panic(&*panic))))
-                .fold(Ok(()), Result::and)
+        let late = |id, outcome: Result<()>, what: &str| {
+            let names: Vec<String> =
+                self.members.lock().group_of(id).iter().map(|member| member.record.name.clone()).collect();
+            outcome.or_else(|error| {
+                error.is_interrupted().then(|| self.journal.warn(format!("{}: {what}", names.join(", ")))).ok_or(error)
+            })
+        };
+        let saved = side_by_side(&groups, |&id| {
+            late(
+                id,
+                self.checkpoint_now(id, &|| self.is_overdue()),
+                "did not stop in time, and will go on from the checkpoint before",
+            )
         });
+        let sinks: Vec<_> = members.iter().filter(|member| member.unpublished().is_some()).collect();
+        let outcome = saved.and(side_by_side(&sinks, |sink| {
+            late(
+                sink.id,
+                self.publish(sink, &|| self.is_overdue()),
+                "the last output will be published at the next start",
+            )
+        }));
         let _ = scheduler.join();
         *life = Life::Closed(outcome.clone(), pauses);
         outcome
     }
+}
 
-    fn close_group(&self, id: u64) -> Result<()> {
-        match self.checkpoint_now(id, &|| self.is_overdue()) {
-            Err(error) if error.is_interrupted() => {
-                let names: Vec<String> =
-                    self.members.lock().group_of(id).iter().map(|member| member.record.name.clone()).collect();
-                self.journal.warn(format!(
-                    "{} did not stop in time, and will go on from the last checkpoint",
-                    names.join(", ")
-                ));
-                Ok(())
-            }
-            outcome => outcome,
-        }
-    }
+/// Works on each item in a thread of its own, and gives the first error once all are done.
+fn side_by_side<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| Err(Error::from_panic(&*panic))))
+            .fold(Ok(()), Result::and)
+    })
 }

@@ -26,8 +26,8 @@ use crate::exec::Kept;
 use crate::planner::{self, Audience};
 use crate::runtime::{Pause, Standing, Status, check_shapes};
 use crate::sql::{self, Definition, Kind, Name, Statement};
-use crate::state::Frames;
 use crate::state::files::read_frames;
+use crate::state::{Account, Frames};
 
 /// A view or a sink, and where it was, if that can be gone on from.
 type Restarted = (Made, Option<Result<Standing>>);
@@ -46,17 +46,16 @@ impl Keeper {
         crate::connector::Staging::sweep(self.folder.path(), |token| {
             relations.values().any(|saved| saved.definition.token == token)
         });
-        let queries = shared.registry.lock().queries();
-        let views: Vec<_> = queries
-            .iter()
-            .filter(|(relation, _)| relation.kind != Kind::Sink)
-            .map(|(_, view)| (view, view.awaited_commit()))
-            .collect();
+        let members: Vec<Arc<Member>> =
+            self.members.lock().all.values().filter(|member| member.entry.feed.is_some()).cloned().collect();
+        let views: Vec<_> =
+            members.iter().filter_map(|view| Some((view, view.query()?, view.query()?.awaited_commit()))).collect();
         drop(pauses);
         // A commit that had returned must show in every view, though not at the price of waiting for a file.
-        let is_loading = || views.iter().any(|(view, _)| view.is_reading_tables());
-        for (view, commit) in &views {
-            while !view.wait_for(crate::engine::watcher::TICK, |view| view.shows_commit(*commit) || is_loading()) {}
+        for (view, query, commit) in views {
+            while !query.wait_for(crate::engine::watcher::TICK, |query| query.shows_commit(commit) || view.is_loading())
+            {
+            }
         }
         let keeper = self.clone();
         *self.life.lock() = Life::Running(spawn_thread("keeper", move || keeper.run(&keeper.nudges))?);
@@ -75,22 +74,14 @@ impl Keeper {
         shared.registry.lock().entries.push(entry);
         let Some((query, standing)) = member.query().zip(standing) else {
             member.entry.feed.iter().for_each(|feed| feed.count_from(checkpoint.commit));
-            return self.load(&member.kept(false), &checkpoint.state, shared.workers).map(|()| None);
+            return self.load(&member, &member.kept(false), &checkpoint.state, shared.workers).map(|()| None);
         };
         match standing.and_then(|standing| self.resume(&member, standing, checkpoint, shared.workers)) {
             Ok(()) if checkpoint.is_finished => query.stop(Status::Finished),
             Ok(()) => {}
             Err(error) => query.fail(error.context("it cannot resume")),
         }
-        let progress = &mut *member.progress.lock();
-        progress.version = query.version();
-        // What it had staged is published at once.
-        progress.tried.0 = progress
-            .tried
-            .0
-            .checked_sub(member.interval)
-            .filter(|_| checkpoint.pieces.first < checkpoint.pieces.end)
-            .unwrap_or(progress.tried.0);
+        member.progress.lock().version = query.version();
         Ok(pause)
     }
 
@@ -160,11 +151,18 @@ impl Keeper {
             return Err(error.help("drop the query, and create it again"));
         }
         let has_state = standing.has_started || checkpoint.is_finished;
-        member.query().inspect(|query| query.stand_at(standing, checkpoint.commit));
+        // A view may have answered a commit, with no changes, after this query failed.
+        let will_answer = |name: &str, commit| {
+            member
+                .views
+                .iter()
+                .any(|view| view.record.name == name && view.query().is_some_and(|view| view.has_undelivered(commit)))
+        };
+        member.query().inspect(|query| query.stand_at(standing, checkpoint.commit, will_answer));
         member.entry.feed.iter().for_each(|feed| feed.count_from(checkpoint.publications));
         let mut kept = member.kept(checkpoint.is_finished);
         kept.extend(member.writer_state.clone());
-        if has_state { self.load(&kept, &checkpoint.state, workers) } else { Ok(()) }
+        if has_state { self.load(member, &kept, &checkpoint.state, workers) } else { Ok(()) }
     }
 
     fn frames(&self, saved: &StateFile) -> Result<Frames> {
@@ -172,7 +170,7 @@ impl Keeper {
     }
 
     /// Reads several files at a time.
-    fn load(&self, kept: &[Kept], saved: &[StateFile], workers: usize) -> Result<()> {
+    fn load(&self, member: &Member, kept: &[Kept], saved: &[StateFile], workers: usize) -> Result<()> {
         check_shapes(
             saved.iter().map(|file| &file.shape),
             &kept.iter().map(|kept| kept.shape.clone()).collect::<Vec<_>>(),
@@ -180,17 +178,15 @@ impl Keeper {
         let mut unread: Vec<_> = kept.iter().zip(saved).collect();
         unread.sort_by_key(|(_, file)| file.extent.bytes);
         let unread = Mutex::new(unread);
-        let work = || {
-            std::iter::from_fn(|| unread.lock().pop())
-                .try_for_each(|(kept, file)| kept.state.restore(self.frames(file)?))
+        let restore = |(kept, file): (&Kept, &StateFile)| {
+            // A table is restored whatever it takes, so that it can be dropped.
+            let account = member.query().map(|query| query.account.clone());
+            kept.state.restore(Box::new(
+                self.frames(file)?.map(move |frame| account.iter().try_for_each(Account::check).and(frame)),
+            ))
         };
-        std::thread::scope(|scope| {
-            let helpers: Vec<_> = (1..workers.min(kept.len())).map(|_| scope.spawn(work)).collect();
-            let joined = |helper: std::thread::ScopedJoinHandle<_>| {
-                helper.join().unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
-            };
-            let own = work();
-            helpers.into_iter().map(joined).fold(own, Result::and)
+        super::side_by_side(&vec![(); workers.min(kept.len())], |()| {
+            std::iter::from_fn(|| unread.lock().pop()).try_for_each(restore)
         })?;
         kept.iter().try_for_each(|kept| kept.state.resume())
     }

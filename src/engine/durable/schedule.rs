@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::Keeper;
@@ -45,7 +46,7 @@ impl Members {
     /// One number from each group.
     pub(super) fn groups(&self) -> Vec<RelationId> {
         let (mut leaders, mut seen) = (vec![TABLES], BTreeSet::new());
-        for member in self.all.values().filter(|member| member.is_live() || member.unpublished().is_some()) {
+        for member in self.all.values().filter(|member| member.is_live()) {
             if !seen.contains(&member.id) {
                 seen.extend(self.group_of(member.id).iter().map(|other| other.id));
                 leaders.push(member.id);
@@ -81,17 +82,6 @@ impl Claim<'_> {
         };
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
             .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
-    }
-
-    /// Has the group's queries tell of a failure, or the keeper if there are none.
-    fn warn(&self, error: &Error) {
-        let journal = self
-            .group
-            .iter()
-            .rev()
-            .find_map(|member| member.query())
-            .map_or(&self.keeper.journal, |query| &query.journal);
-        journal.warn(error.message().to_owned());
     }
 }
 
@@ -147,9 +137,7 @@ impl Keeper {
             };
             if due > now {
                 next = next.min(due);
-            } else if id == TABLES && is_log_full
-                || group.iter().any(|member| member.unpublished().is_some() || member.has_changed(log_end))
-            {
+            } else if id == TABLES && is_log_full || group.iter().any(|member| member.has_changed(log_end)) {
                 claims.extend(self.try_claim(&mut members, id));
             }
             *tables_tried = if id == TABLES && due <= now { now } else { *tables_tried };
@@ -157,22 +145,41 @@ impl Keeper {
         (claims, next)
     }
 
-    /// Takes checkpoints as they fall due, until the folder is closed.
+    /// Has a group's last query tell of a failure, or the keeper if there is none.
+    fn warn(&self, group: &[Arc<Member>], outcome: Result<()>) {
+        let journal =
+            group.iter().rev().find_map(|member| member.query()).map_or(&self.journal, |query| &query.journal);
+        outcome.err().filter(|error| !error.is_interrupted()).inspect(|error| journal.warn(error.message().to_owned()));
+    }
+
+    /// Takes checkpoints as they fall due, and publishes what they have, until the folder is closed.
     pub(super) fn run(&self, nudges: &flume::Receiver<()>) {
         let mut tables_tried = Instant::now();
         std::thread::scope(|scope| {
             while self.deadline.get().is_none() {
                 let (claims, next) = self.claim_due(&mut tables_tried);
+                let spawn = |work| {
+                    let spawned = std::thread::Builder::new()
+                        .name("plait checkpoint".into())
+                        .spawn_scoped::<Box<dyn FnOnce() + Send>, ()>(scope, work);
+                    spawned.err().inspect(|error| self.journal.warn(format!("cannot start a checkpoint: {error}")));
+                };
                 for claim in claims {
-                    let work = move || {
-                        let failure = claim.take_checkpoint(&|| self.is_overdue()).err();
-                        failure.iter().filter(|error| !error.is_interrupted()).for_each(|error| claim.warn(error));
-                    };
-                    if let Err(error) =
-                        std::thread::Builder::new().name("plait checkpoint".into()).spawn_scoped(scope, work)
-                    {
-                        self.journal.warn(format!("cannot start a checkpoint: {error}"));
-                    }
+                    spawn(Box::new(move || self.warn(&claim.group, claim.take_checkpoint(&|| self.is_overdue()))));
+                }
+                let is_due = |sink: &&Arc<Member>| {
+                    sink.unpublished().is_some_and(|(outbox, _)| !outbox.is_taken.swap(true, SeqCst))
+                };
+                let sinks: Vec<Arc<Member>> = self.members.lock().all.values().filter(is_due).cloned().collect();
+                for sink in sinks {
+                    spawn(Box::new(move || {
+                        let outcome = self.publish(&sink, &|| self.is_overdue());
+                        sink.outbox.iter().for_each(|outbox| {
+                            outbox.is_taken.store(outcome.is_err() && sink.unpublished().is_some(), SeqCst)
+                        });
+                        self.warn(&[sink], outcome);
+                        let _ = self.nudge.send(());
+                    }));
                 }
                 let _ = nudges.recv_deadline(next);
                 nudges.drain();

@@ -14,6 +14,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::Schema;
 use parking_lot::{RwLock, RwLockReadGuard};
 
+use super::Matching;
 use super::key::{KeyEncoder, Keys};
 use super::key_table::KeyTable;
 use super::prefetch::{FAR, NEAR, ahead, prefetch};
@@ -22,6 +23,7 @@ use super::{NO_ROW, RowId};
 use crate::error::{Error, Result};
 use crate::types::show_value;
 
+const WIDE_ROW_BYTES: usize = 48;
 pub const SHARDS: usize = 16;
 const OFFSET_BITS: u32 = 32 - SHARDS.ilog2();
 const MAX_ROWS_UNDER_KEY: u32 = (1 << 27) - 1;
@@ -181,6 +183,8 @@ impl ShardedKeys {
 pub struct Index {
     spec: IndexSpec,
     encoder: KeyEncoder,
+    /// Whether it holds only a hash of each key. A copy of every wide row could not go to disk.
+    pub is_digest: bool,
     shards: [RwLock<Shard>; SHARDS],
     /// Each row's place in its list, where rows can die. Atomic, since all shards write to it.
     places: RwLock<Vec<AtomicU32>>,
@@ -189,8 +193,13 @@ pub struct Index {
 impl Index {
     pub fn new(spec: &IndexSpec, schema: &Schema) -> Result<Self> {
         let parts = spec.parts.iter().map(|&(column, matching)| (schema.field(column).data_type(), matching));
+        let width: usize =
+            parts.clone().map(|(data_type, _)| data_type.primitive_width().unwrap_or(WIDE_ROW_BYTES)).sum();
         let encoder = KeyEncoder::new(parts)?;
-        Ok(Self { spec: spec.clone(), encoder, shards: Default::default(), places: RwLock::default() })
+        let is_digest = encoder.is_wide()
+            && width >= WIDE_ROW_BYTES
+            && spec.parts.iter().all(|(_, matching)| *matching == Matching::Identical);
+        Ok(Self { spec: spec.clone(), encoder, is_digest, shards: Default::default(), places: RwLock::default() })
     }
 
     pub fn encoder(&self) -> &KeyEncoder {
@@ -203,6 +212,10 @@ impl Index {
 
     /// The keys of rows that have the store's columns.
     pub fn keys_of(&self, rows: &RecordBatch) -> Result<Keys> {
+        self.whole_keys_of(rows).map(|keys| if self.is_digest { keys.digests() } else { keys })
+    }
+
+    pub(super) fn whole_keys_of(&self, rows: &RecordBatch) -> Result<Keys> {
         self.encoder.encode(&self.key_columns(rows), rows.num_rows())
     }
 

@@ -254,8 +254,29 @@ impl Store {
     /// For each of `rows`, the stored row with the same unique key or, in a bag, the same values.
     pub fn find(&self, rows: &RecordBatch) -> Result<Vec<Option<RowId>>> {
         let index = &self.indexes[self.identity().ok_or_else(|| Error::internal("an append-only store has no key"))?];
+        if index.is_digest {
+            return self.find_by_digest(index, rows);
+        }
         let found = index.read().lookup(&index.keys_of(rows)?);
         Ok(found.iter().map(|matches| (!matches.is_empty()).then(|| matches.only())).collect())
+    }
+
+    /// Compares each row with the stored ones that have its hash.
+    fn find_by_digest(&self, index: &Index, rows: &RecordBatch) -> Result<Vec<Option<RowId>>> {
+        let (sought, reader) = (index.whole_keys_of(rows)?, index.read());
+        let listed = reader.lookup(&sought.digests());
+        let (places, candidates): (Vec<usize>, Vec<RowId>) = listed
+            .iter()
+            .enumerate()
+            .flat_map(|(at, list)| reader.rows(list).iter().map(move |&row| (at, row)))
+            .unzip();
+        let (mut found, mut pairs) = (vec![None; rows.num_rows()], places.into_iter().zip(&candidates));
+        for stored in self.gather(&candidates, &self.all_columns())? {
+            let keys = index.whole_keys_of(&stored.rows)?;
+            let equal = (0..keys.len()).zip(&mut pairs).filter(|(own, (at, _))| keys.wide(*own) == sought.wide(*at));
+            equal.for_each(|(_, (at, &row))| found[at] = Some(row));
+        }
+        Ok(found)
     }
 
     /// Turns an epoch's netted changes into births and deaths. In a bag, a
@@ -526,6 +547,24 @@ mod tests {
     use arrow::datatypes::DataType;
 
     use super::*;
+
+    #[test]
+    fn rows_with_the_same_digest_are_told_apart() {
+        let schema = crate::types::schema_of([("text", DataType::Utf8)]);
+        let rows = |texts: &[&str]| {
+            let column: ArrayRef = Arc::new(arrow::array::StringArray::from(texts.to_vec()));
+            crate::types::batch_of(&schema, vec![column], texts.len()).unwrap()
+        };
+        let spec = StoreSpec::retracting(schema.clone(), Vec::new(), None, TimeSpec::default());
+        let store = Store::new(&spec, &crate::state::Memory::new(usize::MAX, "".into()).open_account()).unwrap();
+        // Both rows are indexed as if they were the second.
+        let mut arrival = store.arrival(ChangeBatch::inserts(rows(&["b", "b"]))).unwrap();
+        arrival.changes.rows = rows(&["a", "b"]);
+        let mut arrivals = [arrival];
+        store.admit(&mut arrivals).unwrap();
+        store.write_parts(&arrivals).into_iter().for_each(|part| store.write(part, &arrivals).unwrap());
+        assert_eq!(store.find(&rows(&["c", "b", "b"])).unwrap(), [None, Some(1), Some(1)]);
+    }
 
     #[test]
     fn a_delete_under_a_hot_key_moves_at_most_two_other_rows() {

@@ -106,11 +106,13 @@ pub(super) fn start(
     selection: Selection,
     continuous: bool,
     request: Arc<Request>,
-    from: Bookmark,
+    from: Option<Bookmark>,
 ) -> Result<Box<dyn Source>> {
-    if selection.list()?.0.is_empty() && continuous {
+    let (listed, _) = selection.list()?;
+    if listed.is_empty() && continuous {
         request.journal.warn(format!("there is no file at {} yet", selection.path.display()));
     }
+    let from = from.or_else(|| Some(resume::before(&listed, request.base.as_deref()?))).unwrap_or_default();
     let (files, resumed, partitions) = Default::default();
     let (opened, added, gate) =
         (from.files.keys().max().copied().unwrap_or(0), from.partitions, request.clock.as_ref().map(add_gate));
@@ -194,8 +196,8 @@ impl Follower {
     fn add_partition(&mut self, found: &Found) {
         let Some(clock) = &self.request.clock else { return };
         let (id, start) = match self.resumed.get(&found.id) {
-            Some((_, mark)) => (mark.partition, BEGINNING),
-            None => (self.added + 1, start_of(&found.path, &self.request, clock)),
+            Some((_, mark)) if mark.partition > 0 => (mark.partition, BEGINNING),
+            _ => (self.added + 1, start_of(&found.path, &self.request, clock)),
         };
         self.added = self.added.max(id);
         self.partitions.insert(found.id, clock.add_partition(id, found.path.display().to_string(), start));
@@ -297,7 +299,7 @@ impl Follower {
         // Its time can change while its bytes do not.
         let [first, last] = ends_of(&file, found.size).map_err(failed)?;
         let contents = (found.size, Some(of_ends(&first, &last)));
-        if self.resumed.contains_key(&found.id) {
+        if self.resumed.get(&found.id).is_some_and(|(_, mark)| mark.is_finished || mark.position.offset > 0) {
             let resumed = self.begin(found);
             self.files.insert(found.id, resumed);
         }
@@ -320,12 +322,12 @@ impl Follower {
     /// A file at its start, or where an earlier run left it.
     fn begin(&mut self, found: &Found) -> Followed {
         let (path, inode) = (SavedPath::new(&found.path, self.request.base()), found.id.1);
+        let partition = self.partitions.get(&found.id).map_or(0, |own| own.id);
         let (number, mark) = match self.resumed.remove(&found.id) {
-            Some((number, mark)) => (number, FileMark { path, inode, ..mark }),
+            Some((number, mark)) => (number, FileMark { path, inode, partition, ..mark }),
             None => {
                 self.opened += 1;
-                let (partition, fingerprint) =
-                    (self.partitions.get(&found.id).map_or(0, |own| own.id), Some(of_ends(&[], &[])));
+                let fingerprint = Some(of_ends(&[], &[]));
                 (
                     self.opened,
                     FileMark {

@@ -6,11 +6,23 @@ use std::path::Path;
 
 use super::Follower;
 use crate::connector::Bookmark;
-use crate::connector::bookmark::FileMark;
-use crate::connector::file::fingerprint::{ends_of, of_ends};
+use crate::connector::bookmark::{FileMark, Position, SavedPath};
+use crate::connector::file::fingerprint::{END_BYTES, ends_of, of_ends};
 use crate::connector::file::list::Found;
 use crate::connector::pump::Outbox;
 use crate::error::Result;
+
+/// A bookmark at the start of these files, by which they can be found if they are rotated before any is read.
+pub(super) fn before(files: &[Found], base: &Path) -> Bookmark {
+    let mark = |found: &Found| {
+        let length = Some(found.size.min(END_BYTES as u64)).filter(|&length| length > 0)?;
+        let [first, last] = File::open(&found.path).and_then(|file| ends_of(&file, length)).ok()?;
+        let (path, fingerprint, position) =
+            (SavedPath::new(&found.path, base), Some(of_ends(&first, &last)), Position::default());
+        Some(FileMark { path, inode: found.id.1, partition: 0, length, fingerprint, position, is_finished: false })
+    };
+    Bookmark { files: (1..).zip(files.iter().filter_map(mark)).collect(), ..Bookmark::default() }
+}
 
 fn is_intact(found: &Found, mark: &FileMark) -> bool {
     let ends = File::open(&found.path).and_then(|file| ends_of(&file, mark.length));
