@@ -99,7 +99,11 @@ impl Topic {
     }
 
     pub fn send(&self, partition: i32, key: Option<&[u8]>, value: Option<&[u8]>) {
-        self.producer.send(BaseRecord { key, payload: value, ..self.record(partition) }).unwrap();
+        if let Err((_, record)) = self.producer.send(BaseRecord { key, payload: value, ..self.record(partition) }) {
+            // Its queue is full.
+            self.flush();
+            self.producer.send(record).unwrap();
+        }
     }
 
     pub fn flush(&self) {

@@ -115,7 +115,7 @@ impl Paused {
                         Some(output) => emit(output),
                         None => *slot = None,
                     }
-                } else if let Some(piece) = step.pieces.pop() {
+                } else if let Some(piece) = step.pieces.pop_front() {
                     let rows =
                         mesh.transforms.iter().try_fold((piece.decode)()?, |rows, transform| transform.apply(rows))?;
                     *slot = Some(Meeting::new(rows.rows));

@@ -23,7 +23,8 @@ const MAX_BUFFER_BYTES: usize = 32 << 20;
 
 /// One partition of the table, and the cohorts that are to meet it.
 pub(super) struct Step {
-    pub pieces: Vec<TablePiece>,
+    /// Taken in order, so that a Parquet page is let go before the next is read.
+    pub pieces: VecDeque<TablePiece>,
     pub cohorts: Vec<Arc<Cohort>>,
 }
 
@@ -140,10 +141,10 @@ impl Queue {
         if self.scanning.is_empty() || self.steps_under_way == self.partitions {
             return Ok(None);
         }
-        let (mut pieces, mut bytes, next_place) = (Vec::new(), 0, (self.place.0, self.place.1 + 1));
+        let (mut pieces, mut bytes, next_place) = (VecDeque::new(), 0, (self.place.0, self.place.1 + 1));
         self.place = loop {
             let Some(piece) = self.table.next()? else { break (self.place.0 + 1, 0) };
-            bytes += pieces.push_mut(piece).bytes;
+            bytes += pieces.push_back_mut(piece).bytes;
             if bytes >= self.partition_bytes {
                 break next_place;
             }
