@@ -41,7 +41,13 @@ def measure_checkpoints(shop: Shop, title: str, query: str) -> None:
 def measure_resuming(plait: str, title: str, definitions: list[str], join: str) -> None:
     """`join` keeps all its rows, and has one for each small `id`. After each start, a new row has to find its match."""
     view = f"CREATE MATERIALIZED VIEW v AS SELECT count(*) AS n, max(shown) FROM ({join}) j JOIN asked USING (id)"
-    statements = [*definitions, "CREATE STREAM asked (id BIGINT)", view, "WAIT", "SELECT state_bytes FROM plait.queries"]
+    statements = [
+        *definitions,
+        "CREATE STREAM asked (id BIGINT)",
+        view,
+        "WAIT",
+        "SELECT state_bytes FROM plait.queries",
+    ]
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         state = run_plait(plait, statements, "--data-dir", folder).rows[0]["state_bytes"]
         on_disk = sum(file.stat().st_size for file in Path(folder).iterdir())
