@@ -8,6 +8,7 @@ mod detection;
 mod durability;
 mod examples;
 mod files;
+mod filter_order;
 mod following;
 mod fusion;
 mod fuzzing;

@@ -52,6 +52,7 @@ pub struct Settings {
     pub multi_join: bool,
     pub reorder_cycle_rows: u64,
     pub reorder_cycle_time: Duration,
+    pub reorder_filters: bool,
     pub forecast: Forecast,
     pub forecast_history: usize,
     pub cost_terms: CostTerms,
@@ -67,6 +68,7 @@ impl Default for Settings {
         Self {
             probe_order: ProbeOrder::DpPick,
             multi_join: true,
+            reorder_filters: true,
             reorder_cycle_rows: 32_768,
             reorder_cycle_time: Duration::from_secs(1),
             forecast: Forecast::Holt,
@@ -82,7 +84,7 @@ impl Default for Settings {
 
 impl Settings {
     /// Each setting's name and value.
-    pub fn list(&self) -> [(&'static str, String); 11] {
+    pub fn list(&self) -> [(&'static str, String); 12] {
         [
             ("batch_rows", self.batch_rows.to_string()),
             ("checkpoint_interval", show_duration(self.checkpoint_interval)),
@@ -95,6 +97,7 @@ impl Settings {
             ("probe_order", self.probe_order.name().into()),
             ("reorder_cycle_rows", self.reorder_cycle_rows.to_string()),
             ("reorder_cycle_time", show_duration(self.reorder_cycle_time)),
+            ("reorder_filters", name_of(self.reorder_filters, &SWITCH).into()),
         ]
     }
 
@@ -119,6 +122,7 @@ impl Settings {
             "checkpoint_interval" => self.checkpoint_interval = duration(&key, value)?,
             "mesh_join" => self.mesh_join = choice(&key, value, &SWITCH)?,
             "mesh_partitions" => self.mesh_partitions = integer(&key, value, 1..=1024)? as usize,
+            "reorder_filters" => self.reorder_filters = choice(&key, value, &SWITCH)?,
             "multi_join" => self.multi_join = choice(&key, value, &SWITCH)?,
             "probe_order" => self.probe_order = choice(&key, value, &PROBE_ORDERS)?,
             "reorder_cycle_rows" => self.reorder_cycle_rows = integer(&key, value, 1..=1_000_000_000_000)?,

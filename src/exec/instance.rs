@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::epochwise::{EpochLogic, Epochwise};
 use super::lasting::{Lasting, Shares};
-use super::{JoinMonitor, Mesh, Meter, Operator, Routing, TableScan, Timeline, Transform};
+use super::{Filter, JoinMonitor, Mesh, Meter, Operator, Routing, TableScan, Timeline, Transform};
 use super::{aggregate, join, limit, net, sort, timed, top_n, upsert};
 use crate::catalog::Settings;
 use crate::error::Result;
@@ -21,6 +21,15 @@ pub enum Instance {
     Union,
     Stateless(Arc<Transform>),
     Stateful(Stateful),
+}
+
+impl Instance {
+    pub fn filter(&self) -> Option<Arc<Filter>> {
+        match self {
+            Self::Stateless(transform) if let Transform::Filter(filter) = &**transform => Some(filter.clone()),
+            _ => None,
+        }
+    }
 }
 
 pub struct Stateful {
@@ -97,7 +106,7 @@ pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
         Operation::Scan(source) => return Ok(Instance::Scan(*source)),
         Operation::Union => return Ok(Instance::Union),
         Operation::Filter(_) | Operation::Project(_) | Operation::Repeat | Operation::Versions => {
-            return Transform::of(node).map(|transform| Instance::Stateless(Arc::new(transform)));
+            return Transform::of(node, site.settings).map(|transform| Instance::Stateless(Arc::new(transform)));
         }
         Operation::Hold(threshold) => site
             .lasting(node, Routing::Anywhere, |_| Ok(timed::Delay::new(*threshold, timed::Passing::Gives, batch_rows))),

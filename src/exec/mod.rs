@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod epochwise;
+mod filter;
 mod instance;
 mod join;
 mod lasting;
@@ -23,6 +24,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
 
+pub use filter::{Filter, FilterReport};
 pub use instance::{Instance, Kept, Site, Stateful, instantiate};
 pub use join::{JoinMonitor, JoinReport, RouteReport, StepReport};
 pub use mesh::{Mesh, TablePiece, TableScan};

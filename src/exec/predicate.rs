@@ -5,30 +5,68 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 
 use crate::error::{Error, Explained, Result};
-use crate::planner::{Expression, OnError, Predicate};
+use crate::planner::{Conjunct, Expression, OnError, Predicate};
+
+/// One conjunct's turn.
+#[derive(Clone, Copy)]
+pub(super) struct Test {
+    pub conjunct: usize,
+    /// When less than this share of the rows is left, it is evaluated on those alone.
+    pub gathers_below: f64,
+}
+
+pub(super) fn as_planned(predicate: &Predicate) -> impl Iterator<Item = Test> {
+    let conjuncts = predicate.conjuncts.iter().enumerate();
+    conjuncts.map(|(at, conjunct)| Test { conjunct: at, gathers_below: if conjunct.is_fallible { 1.0 } else { 0.0 } })
+}
 
 /// Which rows pass. NULL does not.
 pub(super) fn evaluate(predicate: &Predicate, rows: &RecordBatch, on_error: OnError) -> Result<BooleanBuffer> {
-    let mut passing = BooleanBuffer::new_set(rows.num_rows());
-    for conjunct in &predicate.safe {
-        passing = &passing & &truth(conjunct, rows)?;
+    evaluate_in_order(predicate, rows, on_error, as_planned(predicate), |_| {})
+}
+
+/// `count` is told how many rows each test is evaluated on. The tests end early if no row is left.
+pub(super) fn evaluate_in_order(
+    predicate: &Predicate,
+    rows: &RecordBatch,
+    on_error: OnError,
+    tests: impl Iterator<Item = Test>,
+    mut count: impl FnMut(usize),
+) -> Result<BooleanBuffer> {
+    let (len, mut passing) = (rows.num_rows(), BooleanBuffer::new_set(rows.num_rows()));
+    let mut failed: Vec<(usize, usize, Error)> = Vec::new();
+    for test in tests {
+        let (conjunct, left) = (&predicate.conjuncts[test.conjunct], passing.count_set_bits());
+        if left == 0 {
+            break;
+        }
+        let (mut own, mut errors) = (rows.project(&conjunct.columns).explained()?, Vec::new());
+        let mut positions: Option<Vec<usize>> = None;
+        if (left as f64) < test.gathers_below * len as f64 {
+            own = filter_record_batch(&own, &BooleanArray::new(passing.clone(), None)).explained()?;
+            positions = Some(passing.set_indices().collect());
+        }
+        count(own.num_rows());
+        let mut outcomes = BooleanBufferBuilder::new(own.num_rows());
+        isolate_errors(&conjunct.expression, &own, &mut outcomes, &mut errors);
+        let position = |at: usize| positions.as_ref().map_or(at, |positions| positions[at]);
+        failed.extend(errors.into_iter().map(|(at, error)| (position(at), test.conjunct, error)));
+        passing = match &positions {
+            Some(positions) => scatter(len, outcomes.finish().set_indices().map(|at| positions[at])),
+            None => &passing & &outcomes.finish(),
+        };
     }
-    let mut failed: Vec<(usize, Error)> = Vec::new();
-    for conjunct in &predicate.fallible {
-        let candidates = filter_record_batch(rows, &BooleanArray::new(passing.clone(), None)).explained()?;
-        let mut outcomes = BooleanBufferBuilder::new(candidates.num_rows());
-        let mut errors = Vec::new();
-        isolate_errors(conjunct, &candidates, &mut outcomes, &mut errors);
-        let positions: Vec<usize> = passing.set_indices().collect();
-        failed.extend(errors.into_iter().map(|(at, error)| (positions[at], error)));
-        passing = scatter(rows.num_rows(), outcomes.finish().set_indices().map(|at| positions[at]));
-    }
-    failed.retain(|(row, _)| passing.value(*row));
-    match (on_error, failed.first()) {
+    failed.retain(|(row, ..)| passing.value(*row));
+    match (on_error, failed.iter().min_by_key(|(row, conjunct, _)| (*row, *conjunct))) {
         (_, None) | (OnError::Keep, _) => Ok(passing),
-        (OnError::Fail, Some((_, error))) => Err(error.clone()),
-        (OnError::Reject, _) => Ok(&passing ^ &scatter(rows.num_rows(), failed.iter().map(|(row, _)| *row))),
+        (OnError::Fail, Some((.., error))) => Err(error.clone()),
+        (OnError::Reject, _) => Ok(&passing ^ &scatter(len, failed.iter().map(|(row, ..)| *row))),
     }
+}
+
+/// It is `None` if any row raises an error.
+pub(super) fn count_passing(conjunct: &Conjunct, rows: &RecordBatch) -> Option<usize> {
+    Some(truth(&conjunct.expression, &rows.project(&conjunct.columns).ok()?).ok()?.count_set_bits())
 }
 
 fn scatter(len: usize, set: impl Iterator<Item = usize>) -> BooleanBuffer {

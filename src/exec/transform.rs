@@ -1,27 +1,29 @@
-//! The operators that keep nothing from one batch to the next.
+//! The operators that keep no rows from one batch to the next.
+
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::{Int64Type, SchemaRef};
 
-use super::predicate;
+use super::Filter;
+use crate::catalog::Settings;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result};
-use crate::planner::{Expression, Predicate};
-use crate::planner::{Node, Operation};
+use crate::planner::{Expression, Node, Operation};
 use crate::state::{KeyEncoder, Matching};
 use crate::types::{batch_of, cast};
 
 pub enum Transform {
-    Filter(Predicate),
+    Filter(Arc<Filter>),
     Project(Vec<Expression>, SchemaRef),
     Repeat,
     Versions(SchemaRef),
 }
 
 impl Transform {
-    pub(super) fn of(node: &Node) -> Result<Self> {
+    pub(super) fn of(node: &Node, settings: &Settings) -> Result<Self> {
         Ok(match &node.operation {
-            Operation::Filter(predicate) => Self::Filter(predicate.clone()),
+            Operation::Filter(predicate) => Self::Filter(Arc::new(Filter::new(predicate, settings))),
             Operation::Project(expressions) => Self::Project(expressions.clone(), node.schema.clone()),
             Operation::Repeat => Self::Repeat,
             Operation::Versions => Self::Versions(node.schema.clone()),
@@ -31,10 +33,7 @@ impl Transform {
 
     pub fn apply(&self, changes: ChangeBatch) -> Result<ChangeBatch> {
         match self {
-            Self::Filter(predicate) => {
-                let passing = predicate::evaluate(predicate, &changes.rows, predicate.on_error)?;
-                changes.filter(&BooleanArray::new(passing, None))
-            }
+            Self::Filter(filter) => filter.apply(&changes),
             Self::Project(expressions, schema) => {
                 let columns = expressions.iter().zip(schema.fields()).map(|(expression, field)| {
                     let values = expression.evaluate(&changes.rows).and_then(|value| value.into_array(changes.len()));
@@ -44,7 +43,7 @@ impl Transform {
             }
             Self::Versions(schema) => {
                 let is_deleted: BooleanArray = (0..changes.len()).map(|row| changes.diff(row) < 0).collect();
-                Ok(ChangeBatch { diffs: None, ..changes.with_column(schema, std::sync::Arc::new(is_deleted))? })
+                Ok(ChangeBatch { diffs: None, ..changes.with_column(schema, Arc::new(is_deleted))? })
             }
             Self::Repeat => {
                 let last = changes.rows.num_columns() - 1;

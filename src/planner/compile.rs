@@ -14,9 +14,9 @@ use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_physical_expr::create_physical_expr;
 
 use super::context::CONFIG;
-use super::expr::{any, case, columns_in, is_fallible, rewrite, schema_for};
+use super::expr::{any, case, columns_in, describe, is_fallible, rewrite, schema_for};
 use super::functions::{checked, round_half_even};
-use super::plan::{Expression, OnError, Predicate};
+use super::plan::{Conjunct, Expression, OnError, Predicate};
 use super::rel::Columns;
 use super::time_expr::{reads_clock, with_shifts};
 use crate::error::{Error, Explained, Result};
@@ -120,9 +120,17 @@ pub(super) fn predicate(
     schema: &DFSchema,
     columns: &Columns,
 ) -> Result<Predicate> {
-    let compiled = |fallible: bool| {
-        let chosen = conjuncts.iter().filter(|conjunct| is_fallible(conjunct, columns) == fallible);
-        chosen.map(|conjunct| expression(conjunct, schema, columns)).collect::<Result<Vec<_>>>()
+    let compiled = |conjunct: &Expr| {
+        let read = columns_in([conjunct]);
+        let positions = read.iter().map(|id| schema.as_arrow().index_of(&id.name()).explained());
+        Ok(Conjunct {
+            expression: expression(conjunct, &schema_for(read.iter().copied(), columns)?, columns)?,
+            columns: positions.collect::<Result<_>>()?,
+            is_fallible: is_fallible(conjunct, columns),
+            text: describe(conjunct, columns, false),
+        })
     };
-    Ok(Predicate { safe: compiled(false)?, fallible: compiled(true)?, on_error })
+    let mut conjuncts = conjuncts.iter().map(compiled).collect::<Result<Vec<_>>>()?;
+    conjuncts.sort_by_key(|conjunct| conjunct.is_fallible);
+    Ok(Predicate { conjuncts, on_error })
 }

@@ -163,10 +163,24 @@ pub enum Emit {
 /// A conjunction. A row that any conjunct rejects raises no error in another.
 #[derive(Clone, Debug)]
 pub struct Predicate {
-    pub safe: Vec<Expression>,
-    /// The conjuncts that can raise an error.
-    pub fallible: Vec<Expression>,
+    /// Those that can raise an error come last.
+    pub conjuncts: Vec<Conjunct>,
     pub on_error: OnError,
+}
+
+impl Predicate {
+    pub fn is_fallible(&self) -> bool {
+        self.conjuncts.iter().any(|conjunct| conjunct.is_fallible)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Conjunct {
+    /// It reads a batch that has only `columns`.
+    pub expression: Expression,
+    pub columns: Vec<usize>,
+    pub is_fallible: bool,
+    pub text: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

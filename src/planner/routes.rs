@@ -273,7 +273,7 @@ impl Router<'_> {
             (vec![key], plan.reads() & !bit(step))
         };
         let reads = after;
-        if plan.residual.as_ref().is_some_and(|residual| !residual.predicate.fallible.is_empty())
+        if plan.residual.as_ref().is_some_and(|residual| residual.predicate.is_fallible())
             && draft.branch.parts[0].0 == Role::Inner
         {
             after |= bit(step) - 1;

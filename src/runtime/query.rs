@@ -23,7 +23,7 @@ use crate::change::Epoch;
 use crate::connector::TableFiles;
 use crate::connector::{InsertedClock, Journal, Source, Tether, Watermarks};
 use crate::error::{Error, Result};
-use crate::exec::{self, Instance, JoinMonitor, Meter, Timeline};
+use crate::exec::{self, Filter, Instance, JoinMonitor, Meter, Timeline};
 use crate::exec::{Kept, Mesh, Site, TableScan};
 use crate::planner::{MeshPlan, NodeId};
 use crate::planner::{Operation, Plan};
@@ -71,6 +71,7 @@ pub struct Query {
     /// By plan node.
     pub meters: Vec<Arc<Meter>>,
     pub monitors: Vec<Option<Arc<JoinMonitor>>>,
+    pub filters: Vec<Option<Arc<Filter>>>,
     pub journal: Arc<Journal>,
     pub watermarks: Arc<Watermarks>,
     pub account: Account,
@@ -121,6 +122,7 @@ impl Query {
         let stateful =
             || instances.iter().map(|instance| if let Instance::Stateful(own) = instance { Some(own) } else { None });
         let monitors = stateful().map(|own| own?.monitor.clone()).collect();
+        let filters = instances.iter().map(Instance::filter).collect();
         let meshes = stateful().enumerate().filter_map(|(node, own)| Some((node, own?.mesh.clone()?))).collect();
         let kept = stateful().flatten().flat_map(|own| own.kept.clone()).collect();
         let (control, mut time) = (Control::new(threads), Timekeeper::new(&plan, &timeline, &watermarks));
@@ -153,6 +155,7 @@ impl Query {
             plan,
             meters,
             monitors,
+            filters,
             journal,
             watermarks,
             account,

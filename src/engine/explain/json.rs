@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Facts, layout_name};
 use crate::engine::system::status_name;
-use crate::exec::{JoinReport, RouteReport};
+use crate::exec::{FilterReport, JoinReport, RouteReport};
 use crate::planner::{JoinPlan, NodeId, Operation};
 
 pub(super) fn render(facts: &Facts) -> String {
@@ -37,7 +37,7 @@ fn operator(facts: &Facts, id: NodeId) -> Value {
         "inputs": node.inputs,
         "retracts": node.retracts,
         "bounded": node.bound.as_ref().is_none_or(|bound| bound.is_bounded),
-    "bound": node.bound.as_ref().map(|bound| &bound.reason),
+        "bound": node.bound.as_ref().map(|bound| &bound.reason),
     });
     if let Some(meter) = facts.measured(id) {
         let [rows_in, rows_out, state_rows, state_bytes] =
@@ -47,10 +47,24 @@ fn operator(facts: &Facts, id: NodeId) -> Value {
             json!({ "rows_in": rows_in, "rows_out": rows_out, "state_rows": state_rows, "state_bytes": state_bytes, "spilled_bytes": meter.spilled_bytes.load(Relaxed) }),
         );
     }
+    if let Some(report) = facts.filter(id) {
+        merge(&mut operator, filter(&report));
+    }
     if let (Operation::MultiJoin(plan), Some(report)) = (&node.operation, &facts.joins[id]) {
         merge(&mut operator, join(plan, report));
     }
     operator
+}
+
+fn filter(report: &FilterReport) -> Value {
+    let conditions = report.conditions.iter().map(|condition| {
+        json!({
+            "condition": condition.text, "tested": condition.tested,
+            "pass_rate": condition.estimate.map(|estimate| estimate.pass_rate),
+            "cost_ns": condition.estimate.map(|estimate| estimate.ns),
+        })
+    });
+    json!({ "conditions": conditions.collect::<Vec<_>>(), "reorder_count": report.reorders })
 }
 
 fn join(plan: &JoinPlan, report: &JoinReport) -> Value {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::Session;
 use crate::catalog::Origin;
 use crate::error::{Error, Result};
-use crate::exec::{JoinMonitor, JoinReport, Meter};
+use crate::exec::{FilterReport, JoinMonitor, JoinReport, Meter};
 use crate::planner::{Audience, JoinInput, Node, Operation, Plan};
 use crate::runtime::{Destination, Query, Status};
 use crate::sql::Subject;
@@ -31,6 +31,10 @@ struct Facts<'a> {
 impl Facts<'_> {
     fn measured(&self, node: usize) -> Option<&Meter> {
         self.query.filter(|_| self.analyze).map(|query| &*query.meters[node])
+    }
+
+    fn filter(&self, node: usize) -> Option<FilterReport> {
+        Some(self.query.filter(|_| self.analyze)?.filters[node].as_ref()?.report())
     }
 
     fn render(&self, json: bool) -> Vec<String> {

@@ -7,11 +7,11 @@ use unicode_width::UnicodeWidthStr;
 use super::{Facts, layout_name};
 use crate::connector::Standing;
 use crate::engine::system::status_name;
-use crate::exec::Meter;
-use crate::exec::{JoinReport, RouteReport, StepReport};
+use crate::exec::{FilterReport, JoinReport, Meter, RouteReport, StepReport};
 use crate::planner::{Bound, JoinPlan, NodeId, Operation, Role};
 use crate::runtime::{Query, Status};
 use crate::state::Layout;
+use crate::stats::Estimate;
 use crate::text::{bytes, count, escape_controls, plural};
 
 const WIDTH: usize = 100;
@@ -103,6 +103,9 @@ impl Page<'_> {
             let notes = if is_repeat { vec!["shared".to_owned()] } else { self.notes(id) };
             let notes = if notes.is_empty() { String::new() } else { format!("  [{}]", notes.join(", ")) };
             self.line(first, &beside, &format!("{}{notes}", heading.trim_end()));
+            if let Some(report) = self.facts.filter(id).filter(|report| !is_repeat && report.conditions.len() > 1) {
+                filter_lines(&report).for_each(|line| self.line(&beside, &beside, &line));
+            }
         }
         for (at, &input) in inputs.iter().enumerate() {
             let (branch, trunk) = if at + 1 == inputs.len() { ("└ ", "  ") } else { ("├ ", "│ ") };
@@ -255,6 +258,17 @@ fn step_lines(route: &RouteReport, analyze: bool) -> Vec<String> {
         lines.push(format!("  where {condition}{passing}"));
     }
     lines
+}
+
+fn filter_lines(report: &FilterReport) -> impl Iterator<Item = String> {
+    let row = |[tested, pass, cost, text]: [&str; 4]| format!("{tested:>6}  {pass:>4}  {cost:>7}  {text}");
+    let heading =
+        row(["tested", "pass", "cost", &format!("in this order, after {}", plural(report.reorders, "reorder"))]);
+    std::iter::once(heading).chain(report.conditions.iter().map(move |condition| {
+        let figures = |estimate: Estimate| (format!("{:.2}", estimate.pass_rate), format!("{} ns", nanos(estimate.ns)));
+        let (pass, cost) = condition.estimate.map_or(("-".into(), "-".into()), figures);
+        row([&count(condition.tested), &pass, &cost, &condition.text])
+    }))
 }
 
 fn show_bound(bound: &Bound) -> String {

@@ -75,7 +75,7 @@ impl Compiler<'_> {
         let key: Vec<Cell> = parts.iter().filter_map(|&(_, class)| self.best_supplier(class)).collect();
         let as_of = plan.as_of.map_or(0, |as_of| steps_of(&[as_of.time])) & self.bound;
         let residual_reads = plan.reads() & !bit(step);
-        if plan.residual.as_ref().is_some_and(|residual| !residual.predicate.fallible.is_empty()) {
+        if plan.residual.as_ref().is_some_and(|residual| residual.predicate.is_fallible()) {
             self.run_tests(self.bound);
         }
         self.expand(steps_of(&key) | residual_reads | as_of);
