@@ -12,9 +12,8 @@ use crate::support::Database;
 const ROWS: u64 = 60_000;
 
 fn conditions(db: &mut Database, subject: &str) -> Vec<Value> {
-    let plan: Value =
-        serde_json::from_str(&db.rows(&format!("EXPLAIN ANALYZE FORMAT JSON {subject}")).concat()).unwrap();
-    let filter = plan["operators"].as_array().unwrap().iter().find(|node| node["operator"] == "Filter").unwrap();
+    let operators = db.operators(&format!("ANALYZE FORMAT JSON {subject}"));
+    let filter = operators.iter().find(|node| node["operator"] == "Filter").unwrap();
     filter["conditions"].as_array().unwrap().clone()
 }
 

@@ -37,6 +37,13 @@ pub(super) struct FileMark {
     pub is_finished: bool,
 }
 
+impl FileMark {
+    /// At the start of a file that has not been opened.
+    pub(super) fn unread(path: SavedPath, inode: u64, length: u64) -> Self {
+        Self { path, inode, partition: 0, length, fingerprint: None, position: Position::default(), is_finished: false }
+    }
+}
+
 /// A place between two records of a file.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Position {

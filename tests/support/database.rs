@@ -135,11 +135,24 @@ impl Database {
         self.shorten(&notices)
     }
 
+    #[track_caller]
+    pub fn explain(&mut self, subject: &str) -> String {
+        self.rows(&format!("EXPLAIN {subject}")).join("\n")
+    }
+
+    /// The nodes that `EXPLAIN` lists, given a `subject` that asks for JSON.
+    #[track_caller]
+    pub fn operators(&mut self, subject: &str) -> Vec<serde_json::Value> {
+        let plan: serde_json::Value = serde_json::from_str(&self.explain(subject)).unwrap();
+        plan["operators"].as_array().unwrap().clone()
+    }
+
     /// The MultiJoin nodes in the plan of a query, view or sink.
     #[track_caller]
     pub fn joins(&mut self, subject: &str) -> Vec<serde_json::Value> {
-        let plan: serde_json::Value =
-            serde_json::from_str(&self.rows(&format!("EXPLAIN FORMAT JSON {subject}")).concat()).unwrap();
-        plan["operators"].as_array().unwrap().iter().filter(|node| node["operator"] == "MultiJoin").cloned().collect()
+        self.operators(&format!("FORMAT JSON {subject}"))
+            .into_iter()
+            .filter(|node| node["operator"] == "MultiJoin")
+            .collect()
     }
 }

@@ -42,14 +42,9 @@ impl Database {
         self.number(&format!("SELECT sum({figure}) FROM plait.operators WHERE operator = '{operator}'"))
     }
 
-    pub fn explain(&mut self, subject: &str) -> String {
-        self.rows(&format!("EXPLAIN {subject}")).join("\n")
-    }
-
     /// Whether the view `v` can take a row back.
     pub fn view_retracts(&mut self) -> bool {
-        let plan: serde_json::Value = serde_json::from_str(&self.explain("FORMAT JSON v")).unwrap();
-        plan["operators"].as_array().unwrap().last().unwrap()["retracts"] == true
+        self.operators("FORMAT JSON v").last().unwrap()["retracts"] == true
     }
 }
 

@@ -88,19 +88,8 @@ pub(super) struct Files {
 /// A bookmark at the start of these files.
 pub(super) fn before(files: Vec<Found>, base: &Path) -> Bookmark {
     let mark = |(found, partition): (Found, u32)| {
-        let (path, position) = (SavedPath::new(&found.path, base), Position::default());
-        (
-            partition,
-            FileMark {
-                path,
-                inode: found.id.1,
-                partition,
-                length: found.size,
-                fingerprint: None,
-                position,
-                is_finished: false,
-            },
-        )
+        let unread = FileMark::unread(SavedPath::new(&found.path, base), found.id.1, found.size);
+        (partition, FileMark { partition, ..unread })
     };
     Bookmark { files: files.into_iter().zip(1..).map(mark).collect(), ..Bookmark::default() }
 }

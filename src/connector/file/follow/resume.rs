@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::Follower;
 use crate::connector::Bookmark;
-use crate::connector::bookmark::{FileMark, Position, SavedPath};
+use crate::connector::bookmark::{FileMark, SavedPath};
 use crate::connector::file::fingerprint::{END_BYTES, ends_of, of_ends};
 use crate::connector::file::list::Found;
 use crate::connector::pump::Outbox;
@@ -17,9 +17,8 @@ pub(super) fn before(files: &[Found], base: &Path) -> Bookmark {
     let mark = |found: &Found| {
         let length = Some(found.size.min(END_BYTES as u64)).filter(|&length| length > 0)?;
         let [first, last] = File::open(&found.path).and_then(|file| ends_of(&file, length)).ok()?;
-        let (path, fingerprint, position) =
-            (SavedPath::new(&found.path, base), Some(of_ends(&first, &last)), Position::default());
-        Some(FileMark { path, inode: found.id.1, partition: 0, length, fingerprint, position, is_finished: false })
+        let unread = FileMark::unread(SavedPath::new(&found.path, base), found.id.1, length);
+        Some(FileMark { fingerprint: Some(of_ends(&first, &last)), ..unread })
     };
     Bookmark { files: (1..).zip(files.iter().filter_map(mark)).collect(), ..Bookmark::default() }
 }
