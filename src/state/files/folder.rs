@@ -30,8 +30,17 @@ pub trait Manifest: Serialize + DeserializeOwned + Default {
 pub struct Folder {
     path: PathBuf,
     next_file: AtomicU64,
-    /// The system lets go of it when the process ends, however that happens.
-    _lock: File,
+    _lock: Lock,
+}
+
+/// The system lets go of it when the process ends, however that happens.
+struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing is not enough: a child that another thread is starting shares the file until it runs its program.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
 }
 
 /// Makes the names in a folder last.
@@ -39,11 +48,11 @@ pub fn sync_folder(path: &Path) -> Result<()> {
     File::open(path).and_then(|folder| folder.sync_all()).map_err(|error| cannot("sync", path, &error))
 }
 
-fn lock(folder: &Path) -> Result<File> {
+fn lock(folder: &Path) -> Result<Lock> {
     let path = folder.join("lock");
     let file = File::options().append(true).create(true).open(&path).map_err(|error| cannot("open", &path, &error))?;
     match file.try_lock() {
-        Ok(()) => Ok(file),
+        Ok(()) => Ok(Lock(file)),
         Err(TryLockError::WouldBlock) => {
             Err(Error::new(format!("the data folder {} is in use by another plait", folder.display()))
                 .help("stop that one, or choose another --data-dir"))
@@ -152,5 +161,20 @@ impl Folder {
         let path = self.path.join(MANIFEST);
         std::fs::rename(self.path.join(NEXT_MANIFEST), &path).map_err(|error| cannot("write", &path, &error))?;
         sync_folder(&self.path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_ends_though_its_file_is_still_shared() {
+        let folder = tempfile::tempdir().unwrap();
+        let held = lock(folder.path()).unwrap();
+        let _as_a_child_has_it = held.0.try_clone().unwrap();
+        assert!(lock(folder.path()).is_err());
+        drop(held);
+        assert!(lock(folder.path()).is_ok());
     }
 }
