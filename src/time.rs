@@ -121,3 +121,8 @@ pub fn show_span(span: i64) -> String {
     let unit = units.into_iter().find(|(unit, _)| span % unit == 0 && (span != 0 || *unit == SECOND));
     unit.map_or_else(|| format!("{span}µs"), |(unit, name)| format!("{}{name}", span / unit))
 }
+
+/// A duration as milliseconds with their fraction.
+pub fn millis(duration: std::time::Duration) -> f64 {
+    duration.as_secs_f64() * 1e3
+}

@@ -44,7 +44,13 @@ fn fixed_keeps_the_written_order() {
 
 #[test]
 fn the_adaptive_policies_follow_a_drift() {
-    for settings in ["", "SET forecast = 'last'", "SET probe_order = 'greedy'", "SET probe_order = 'selectivity'"] {
+    for settings in [
+        "",
+        "SET forecast = 'last'",
+        "SET probe_order = 'greedy'",
+        "SET probe_order = 'selectivity'",
+        "SET probe_order = 'a_greedy'",
+    ] {
         let mut db = drifting(settings);
         let firsts = db.rows("SELECT left(new_order, 1) FROM plait.reorders WHERE arriving = 'f' ORDER BY cycle");
         assert!(firsts.contains(&"c".into()) && firsts.last() == Some(&"b".into()), "{settings}: {firsts:?}");
@@ -54,13 +60,47 @@ fn the_adaptive_policies_follow_a_drift() {
 }
 
 #[test]
+fn a_shift_is_followed_without_waiting_for_the_end_of_a_cycle() {
+    let mut db = drifting("SET reorder_cycle_rows = 1000000; SET reorder_cycle_time = '1h'");
+    let lookups = lookups(&mut db);
+    assert!(lookups < ROWS as i64 * 6 / 5, "{lookups}");
+}
+
+#[test]
+fn a_margin_of_one_keeps_the_written_order() {
+    let mut db = drifting("SET reorder_margin = 1");
+    assert_eq!(db.number("SELECT count(*) FROM plait.reorders"), 0);
+    db.fails("SET reorder_margin = 'NaN'", "a number from 0 to 1");
+    db.fails("SET reorder_sample_rows = 0", "a whole number from 1");
+}
+
+#[test]
+fn the_cycles_account_for_every_row_and_lookup() {
+    let mut db = drifting("SET probe_order = 'fixed'");
+    let sums = "SELECT sum(rows), round(sum(rows * measured_lookups) / 1000)::BIGINT FROM plait.cycles";
+    assert_eq!(db.rows(sums), [format!("{ROWS}|{}", (lookups(&mut db) + 500) / 1000)]);
+    let mut db = drifting("");
+    let error = "median(abs(predicted_lookups - measured_lookups))";
+    assert_eq!(db.rows(&format!("SELECT {error} < 0.05 FROM plait.cycles")), ["true"]);
+}
+
+#[test]
 fn explain_analyze_shows_orders_costs_and_reorders_in_100_columns() {
     let mut db = drifting("");
     let plan = db.rows("EXPLAIN ANALYZE out");
     assert!(plan.iter().all(|line| line.chars().count() <= 100), "{plan:#?}");
-    for expected in
-        ["MultiJoin", "dp_pick", "predicted", "measured", "match 0.0", "match 1.00", "fan-out 1", "reordered", "state"]
-    {
+    for expected in [
+        "MultiJoin",
+        "dp_pick",
+        "predicted",
+        "measured",
+        "match 0.0",
+        "match 1.00",
+        "fan-out 1",
+        "reordered",
+        "state",
+        "choosing orders",
+    ] {
         assert!(plan.concat().contains(expected), "{expected}: {plan:#?}");
     }
     let is_costed = "SELECT predicted_ns > 0 AND measured_ns > 0 AND as_written_ns > predicted_ns FROM plait.orders";

@@ -12,6 +12,7 @@ pub enum ProbeOrder {
     Fixed,
     Greedy,
     Selectivity,
+    AGreedy,
     Random,
 }
 
@@ -28,11 +29,12 @@ pub enum CostTerms {
     Match,
 }
 
-const PROBE_ORDERS: [(&str, ProbeOrder); 5] = [
+const PROBE_ORDERS: [(&str, ProbeOrder); 6] = [
     ("dp_pick", ProbeOrder::DpPick),
     ("fixed", ProbeOrder::Fixed),
     ("greedy", ProbeOrder::Greedy),
     ("selectivity", ProbeOrder::Selectivity),
+    ("a_greedy", ProbeOrder::AGreedy),
     ("random", ProbeOrder::Random),
 ];
 const FORECASTS: [(&str, Forecast); 2] = [("holt", Forecast::Holt), ("last", Forecast::Last)];
@@ -53,6 +55,9 @@ pub struct Settings {
     pub reorder_cycle_rows: u64,
     pub reorder_cycle_time: Duration,
     pub reorder_filters: bool,
+    /// The share by which a new order must be predicted to cost less.
+    pub reorder_margin: f64,
+    pub reorder_sample_rows: usize,
     pub forecast: Forecast,
     pub forecast_history: usize,
     pub cost_terms: CostTerms,
@@ -69,7 +74,9 @@ impl Default for Settings {
             probe_order: ProbeOrder::DpPick,
             multi_join: true,
             reorder_filters: true,
-            reorder_cycle_rows: 32_768,
+            reorder_margin: 0.05,
+            reorder_sample_rows: 256,
+            reorder_cycle_rows: 262_144,
             reorder_cycle_time: Duration::from_secs(1),
             forecast: Forecast::Holt,
             forecast_history: 60,
@@ -84,7 +91,7 @@ impl Default for Settings {
 
 impl Settings {
     /// Each setting's name and value.
-    pub fn list(&self) -> [(&'static str, String); 12] {
+    pub fn list(&self) -> [(&'static str, String); 14] {
         [
             ("batch_rows", self.batch_rows.to_string()),
             ("checkpoint_interval", show_duration(self.checkpoint_interval)),
@@ -98,6 +105,8 @@ impl Settings {
             ("reorder_cycle_rows", self.reorder_cycle_rows.to_string()),
             ("reorder_cycle_time", show_duration(self.reorder_cycle_time)),
             ("reorder_filters", name_of(self.reorder_filters, &SWITCH).into()),
+            ("reorder_margin", self.reorder_margin.to_string()),
+            ("reorder_sample_rows", self.reorder_sample_rows.to_string()),
         ]
     }
 
@@ -127,6 +136,8 @@ impl Settings {
             "probe_order" => self.probe_order = choice(&key, value, &PROBE_ORDERS)?,
             "reorder_cycle_rows" => self.reorder_cycle_rows = integer(&key, value, 1..=1_000_000_000_000)?,
             "reorder_cycle_time" => self.reorder_cycle_time = duration(&key, value)?,
+            "reorder_margin" => self.reorder_margin = share(&key, value)?,
+            "reorder_sample_rows" => self.reorder_sample_rows = integer(&key, value, 1..=262_144)? as usize,
             _ => drop(self.get(name)?),
         }
         Ok(())
@@ -159,6 +170,11 @@ pub(super) fn boolean(key: &str, value: &OptionValue) -> Result<bool> {
 pub(super) fn integer(key: &str, value: &OptionValue, range: RangeInclusive<u64>) -> Result<u64> {
     let number = value.text.replace('_', "").parse().ok().filter(|number| range.contains(number));
     number.ok_or_else(|| invalid(key, value, format!("a whole number from {} to {}", range.start(), range.end())))
+}
+
+fn share(key: &str, value: &OptionValue) -> Result<f64> {
+    let number = value.text.parse().ok().filter(|number| (0.0..=1.0).contains(number));
+    number.ok_or_else(|| invalid(key, value, "a number from 0 to 1"))
 }
 
 pub(super) fn duration(key: &str, value: &OptionValue) -> Result<Duration> {

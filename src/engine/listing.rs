@@ -1,6 +1,7 @@
 //! SHOW and DESCRIBE, and small tables built from values in hand.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
 
@@ -24,6 +25,10 @@ pub(super) fn integers<N: TryInto<i64>>(name: &'static str, values: impl Iterato
 /// Rounded to three places, since these are estimates and timings.
 pub(super) fn figures(name: &'static str, values: impl Iterator<Item = Option<f64>>) -> Column {
     (name, Arc::new(values.map(|value| value.map(|value| (value * 1000.0).round() / 1000.0)).collect::<Float64Array>()))
+}
+
+pub(super) fn times(name: &'static str, values: impl Iterator<Item = Duration>) -> Column {
+    figures(name, values.map(|time| Some(crate::time::millis(time))))
 }
 
 pub(super) fn table(columns: impl IntoIterator<Item = Column>) -> Result<RecordBatch> {

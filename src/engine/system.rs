@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow::array::{Int64Array, RecordBatch};
 
-use super::listing::{figures, integers, table, texts};
+use super::listing::{figures, integers, table, texts, times};
 use crate::catalog::{Origin, Relation};
 use crate::connector::Journal;
 use crate::error::Result;
@@ -13,8 +13,15 @@ use crate::exec::{JoinReport, Meter};
 use crate::runtime::{Query, Status};
 use crate::sql::Kind;
 
-pub(super) const NAMES: [&str; 6] =
-    ["plait.queries", "plait.operators", "plait.orders", "plait.probes", "plait.reorders", "plait.errors"];
+pub(super) const NAMES: [&str; 7] = [
+    "plait.queries",
+    "plait.operators",
+    "plait.orders",
+    "plait.probes",
+    "plait.cycles",
+    "plait.reorders",
+    "plait.errors",
+];
 
 type Queries = [(Arc<Relation>, Arc<Query>)];
 
@@ -30,6 +37,7 @@ pub(super) fn rows(name: &str, queries: &Queries, own: &[Arc<Journal>]) -> Resul
         "plait.operators" => operator_rows(queries),
         "plait.orders" => order_rows(&joins(queries)),
         "plait.probes" => probe_rows(&joins(queries)),
+        "plait.cycles" => cycle_rows(&joins(queries)),
         "plait.errors" => error_rows(queries, own),
         _ => reorder_rows(&joins(queries)),
     }
@@ -117,6 +125,7 @@ fn operator_rows(queries: &Queries) -> Result<RecordBatch> {
         metered("state_rows", |meter| &meter.state_rows),
         metered("state_bytes", |meter| &meter.state_bytes),
         metered("spilled_bytes", |meter| &meter.spilled_bytes),
+        times("busy_ms", nodes().map(|(_, query, node)| query.meters[node].busy.total())),
     ])
 }
 
@@ -148,6 +157,8 @@ fn order_rows(joins: &[Join]) -> Result<RecordBatch> {
         figures("predicted_ns", routes().map(|(_, route)| Some(route.predicted_ns))),
         figures("measured_ns", routes().map(|(_, route)| route.measured_ns())),
         figures("as_written_ns", routes().map(|(_, route)| Some(route.written_ns))),
+        times("probing_ms", routes().map(|(_, route)| route.probing)),
+        times("tuning_ms", routes().map(|(_, route)| route.tuning)),
     ])
 }
 
@@ -172,6 +183,24 @@ fn probe_rows(joins: &[Join]) -> Result<RecordBatch> {
         integers("keys", steps().map(|(_, _, step, _)| step.keys)),
         figures("lookup_ns", steps().map(|(_, _, step, _)| step.lookup_ns)),
         figures("disk_ns", steps().map(|(_, _, step, _)| Some(step.disk_ns))),
+    ])
+}
+
+fn cycle_rows(joins: &[Join]) -> Result<RecordBatch> {
+    let reports = || joins.iter().flat_map(|join| join.report.cycles.iter().map(move |report| (join, report)));
+    let cycles = || reports().map(|(_, report)| &report.cycle);
+    table([
+        texts("query", reports().map(|(join, _)| Some(&join.query))),
+        integers("node", reports().map(|(join, _)| join.node)),
+        integers("cycle", reports().map(|(_, report)| report.number)),
+        texts("arriving", reports().map(|(_, report)| Some(&report.arriving))),
+        texts("route", reports().map(|(_, report)| Some(&report.route))),
+        integers("rows", cycles().map(|cycle| cycle.rows)),
+        texts("probe_order", reports().map(|(_, report)| Some(report.order.join(", ")))),
+        figures("predicted_ns", cycles().map(|cycle| Some(cycle.predicted?.ns))),
+        figures("measured_ns", cycles().map(|cycle| Some(cycle.measured.ns))),
+        figures("predicted_lookups", cycles().map(|cycle| Some(cycle.predicted?.lookups))),
+        figures("measured_lookups", cycles().map(|cycle| Some(cycle.measured.lookups))),
     ])
 }
 

@@ -20,6 +20,7 @@ mod upsert;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
@@ -77,12 +78,29 @@ pub struct Meter {
     pub spilled_bytes: Arc<AtomicU64>,
     /// Deletes of rows that were never there.
     pub dropped: AtomicU64,
+    pub busy: Stopwatch,
 }
 
 #[derive(Clone, Copy, Default)]
 struct StateSize {
     rows: usize,
     bytes: usize,
+}
+
+/// Sums the time of work on any number of threads.
+#[derive(Default)]
+pub struct Stopwatch(AtomicU64);
+
+impl Stopwatch {
+    pub fn time<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (started, outcome) = (Instant::now(), work());
+        self.0.fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
+        outcome
+    }
+
+    pub fn total(&self) -> Duration {
+        Duration::from_nanos(self.0.load(Relaxed))
+    }
 }
 
 impl Meter {

@@ -82,7 +82,7 @@ pub(super) fn guarded<T>(query: &Query, work: impl FnOnce() -> Result<T>) -> Opt
 pub(super) struct Port {
     output: Output<Epoch, Vec<Parcel>>,
     in_flight: Arc<Budget>,
-    meter: Arc<Meter>,
+    pub meter: Arc<Meter>,
 }
 
 impl Port {
@@ -170,7 +170,8 @@ impl<'s> Wiring<'s, '_> {
                         let Some(capability) = stamp.retain_least(0) else { return };
                         for parcel in parcels.drain(..) {
                             port.meter.rows_in.fetch_add(parcel.changes.len() as u64, Relaxed);
-                            let results = guarded(&query, || apply(parcel)).into_iter().flatten();
+                            let results =
+                                guarded(&query, || port.meter.busy.time(|| apply(parcel))).into_iter().flatten();
                             results.for_each(|result| port.pass_on(&capability, result));
                         }
                     });
@@ -223,7 +224,7 @@ impl<'s> Wiring<'s, '_> {
         let (mut port, query) = (Port::new(output, self.query, meter), self.query.clone());
         let activator = self.scope.activator_for(builder.operator_info().address);
         self.activators.push(activator.clone());
-        let node = self.node;
+        let (node, meter) = (self.node, meter.clone());
         builder.build(|mut capabilities| {
             let mut live = capabilities.pop().map(|capability| (operator, capability));
             move |frontiers| {
@@ -239,7 +240,7 @@ impl<'s> Wiring<'s, '_> {
                 let needed = guarded(&query, || {
                     for (input, epoch, changes) in arrived {
                         port.meter.rows_in.fetch_add(changes.len() as u64, Relaxed);
-                        operator.accept(input, epoch, changes)?;
+                        meter.busy.time(|| operator.accept(input, epoch, changes))?;
                     }
                     let mut turn = Turn {
                         query: &query,
@@ -249,7 +250,7 @@ impl<'s> Wiring<'s, '_> {
                         activator: &activator,
                         started: Instant::now(),
                     };
-                    operator.work(&frontiers, &mut turn)?;
+                    meter.busy.time(|| operator.work(&frontiers, &mut turn))?;
                     query.account.check()?;
                     Ok(frontiers.iter().copied().chain(operator.unfinished()).min().unwrap_or(ENDED))
                 });

@@ -68,7 +68,7 @@ impl Sources {
         match claim {
             Claim::Read { source, epoch, sequence, mut reader } => {
                 self.let_go_before(epoch);
-                let next = reader.next()?;
+                let next = self.ports[source].meter.busy.time(|| reader.next())?;
                 let has_ended = {
                     let mut intake = query.intake.lock();
                     intake.return_reader(source, epoch, reader, &next);
@@ -82,7 +82,8 @@ impl Sources {
                     query.control.wake();
                 }
                 if let Next::Piece(piece) = next {
-                    self.emit(source, epoch, &ChangeBatch { sequence, ..(piece.decode)()? });
+                    let changes = self.ports[source].meter.busy.time(piece.decode)?;
+                    self.emit(source, epoch, &ChangeBatch { sequence, ..changes });
                 }
                 self.activator.activate();
             }

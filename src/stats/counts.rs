@@ -66,9 +66,17 @@ impl Counts {
         ours.zip(theirs).for_each(|(ours, theirs)| ours.add(theirs));
     }
 
-    /// The time for each arriving row that the cost model sets out to predict.
+    /// Those of sampled rows are left out.
+    pub fn lookups(&self) -> u64 {
+        self.probes.iter().flatten().map(|tally| tally.tried).sum()
+    }
+
+    /// The time that the cost model sets out to predict.
+    pub fn probing_nanos(&self) -> u64 {
+        self.probes.iter().flatten().chain(&self.filters).chain([&self.carried]).map(|tally| tally.nanos).sum()
+    }
+
     pub fn nanos_per_row(&self) -> Option<f64> {
-        let timed = self.probes.iter().flatten().chain(&self.filters).chain([&self.carried]);
-        (self.rows > 0).then(|| timed.map(|tally| tally.nanos).sum::<u64>() as f64 / self.rows as f64)
+        (self.rows > 0).then(|| self.probing_nanos() as f64 / self.rows as f64)
     }
 }

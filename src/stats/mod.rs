@@ -4,16 +4,21 @@
 //! orders with the [`model`], and installs the cheapest that [`search`] finds. A [`Ranking`] orders a
 //! filter's conditions from the same forecasts. Everything here is plain numbers.
 
+mod a_greedy;
 mod calibration;
 mod counts;
 mod forecast;
 mod model;
+mod pace;
 mod picker;
+mod profile;
 mod ranking;
 mod search;
+mod tracker;
 
 pub use calibration::{Calibration, IndexSize};
 pub use counts::{Counts, Tally};
 pub use model::{Access, Shape, StepSet, StepShape, bit, members};
-pub use picker::{Choice, Picker, Remembered, Reorder};
+pub use pace::Expectation;
+pub use picker::{Choice, Cycle, Picker, Remembered, Reorder};
 pub use ranking::{Estimate, Ranking, Trial};

@@ -11,6 +11,7 @@
 //! cost of a step and the share of rows that leaves it depend on S alone, not on the order in
 //! which S was bound. Building the output costs the same under every order, and is left out.
 
+use super::profile::Profile;
 use crate::catalog::CostTerms;
 
 /// A set of steps, one bit each.
@@ -99,6 +100,13 @@ impl Shape {
         self.order_by(|_, candidates| members(candidates).next())
     }
 
+    /// The allowed order that is nearest to this one, in which a step's first mention counts.
+    pub fn order_nearest(&self, wanted: &[usize]) -> Vec<usize> {
+        self.order_by(|_, candidates| {
+            members(candidates).min_by_key(|step| wanted.iter().position(|other| other == step))
+        })
+    }
+
     /// Each step of `order` with the access that it uses.
     pub fn accesses_of<'a>(&'a self, order: &'a [usize]) -> impl Iterator<Item = (usize, usize)> + 'a {
         order.iter().scan(0, |bound, &step| {
@@ -118,38 +126,20 @@ pub struct Estimate {
     pub cost_ns: f64,
 }
 
-/// For every set of steps, the weight of the sampled rows that passed all of them.
-///
-/// It corrects a match rate for the steps before it: a customer who made one kind of return is
-/// likelier to have made another.
-#[derive(Clone, Debug)]
-pub struct Correlation {
-    passed_all: Vec<f32>,
-    covered: StepSet,
+/// The rows of about the last two samples.
+pub type Sampled = Profile<8>;
+
+/// Corrects a match rate for the steps before it.
+#[derive(Clone, Copy, Debug)]
+pub struct Correlation<'a> {
+    pub sampled: &'a Sampled,
+    /// The steps that every sampled row reached.
+    pub covered: StepSet,
 }
 
-impl Correlation {
-    /// As many rows as this are imagined to behave independently, which tames small samples.
-    const INDEPENDENT_ROWS: f64 = 32.0;
-
-    /// `profile` has the weight of the rows that passed exactly each set of the `covered` steps.
-    pub fn new(profile: &[f32], covered: StepSet) -> Self {
-        let mut passed_all = profile.to_vec();
-        for step in members(covered) {
-            for set in (0..passed_all.len()).filter(|set| set & (1 << step) == 0) {
-                passed_all[set] += passed_all[set | 1 << step];
-            }
-        }
-        Self { passed_all, covered }
-    }
-
+impl Correlation<'_> {
     fn lift(&self, bound: StepSet, step: usize) -> f64 {
-        let weight = |set: StepSet| f64::from(self.passed_all[(set & self.covered) as usize]);
-        if self.covered & bit(step) == 0 || weight(bit(step)) == 0.0 {
-            return 1.0;
-        }
-        let alone = weight(bit(step)) / weight(0);
-        (weight(bound | bit(step)) / alone + Self::INDEPENDENT_ROWS) / (weight(bound) + Self::INDEPENDENT_ROWS)
+        if self.covered & bit(step) == 0 { 1.0 } else { self.sampled.lift(bound & self.covered, step) }
     }
 }
 
@@ -157,6 +147,7 @@ impl Correlation {
 #[derive(Clone, Copy, Debug)]
 pub struct Price {
     pub cost: f64,
+    pub lookups: f64,
     pub growth: f64,
     pub match_rate: f64,
 }
@@ -168,7 +159,7 @@ pub struct Model<'a> {
     pub estimates: Vec<Vec<Estimate>>,
     pub filters: Vec<Estimate>,
     pub match_ns: f64,
-    pub correlation: Option<Correlation>,
+    pub correlation: Correlation<'a>,
     pub terms: CostTerms,
 }
 
@@ -196,11 +187,15 @@ impl Model<'_> {
         self.early_filters(bound).fold(for_keys & bound, |set, (reads, _)| set | reads)
     }
 
+    /// That of the access which `step` uses after the steps in `bound`.
+    pub fn estimate(&self, bound: StepSet, step: usize) -> Estimate {
+        self.estimates[step][self.shape.open_access(bound, step).unwrap_or(0)]
+    }
+
     /// Prices `step`, which must be open, after the steps in `bound`.
     pub fn price(&self, bound: StepSet, step: usize) -> Price {
-        let estimate = self.estimates[step][self.shape.open_access(bound, step).unwrap_or(0)];
-        let lift = self.correlation.as_ref().map_or(1.0, |correlation| correlation.lift(bound, step));
-        let match_rate = (estimate.match_rate * lift).min(1.0);
+        let estimate = self.estimate(bound, step);
+        let match_rate = (estimate.match_rate * self.correlation.lift(bound, step)).min(1.0);
         let newly_expanded = self.expanded(bound | bit(step)) & !self.expanded(bound);
         let for_key = newly_expanded & self.shape.steps[step].reads & bound;
         let product = |steps: StepSet| members(steps).map(|step| self.fan_out(step)).product::<f64>();
@@ -219,14 +214,22 @@ impl Model<'_> {
             CostTerms::Match => carried * self.match_ns,
         };
         // Capped, so that 64 large fan-outs still multiply to a finite number.
-        Price { cost, growth: growth.min(1e4), match_rate }
+        Price { cost, lookups, growth: growth.min(1e4), match_rate }
     }
 
     pub fn cost(&self, order: &[usize]) -> f64 {
+        self.sum(order, |price| price.cost)
+    }
+
+    pub fn lookups(&self, order: &[usize]) -> f64 {
+        self.sum(order, |price| price.lookups)
+    }
+
+    fn sum(&self, order: &[usize], term: fn(Price) -> f64) -> f64 {
         let (mut total, mut rows, mut bound) = (0.0, 1.0, 0);
         for &step in order {
             let price = self.price(bound, step);
-            total += rows * price.cost;
+            total += rows * term(price);
             rows *= price.growth;
             bound |= bit(step);
         }

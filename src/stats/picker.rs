@@ -1,4 +1,4 @@
-//! Keeps one arriving input's statistics, and chooses its probe order at the end of each cycle.
+//! Keeps one route's statistics, and chooses its probe order at the end of each cycle.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,27 +8,19 @@ use rand::rngs::SmallRng;
 use rand::seq::IteratorRandom;
 use serde::{Deserialize, Serialize};
 
+use super::a_greedy::AGreedy;
 use super::calibration::{Calibration, IndexSize};
 use super::counts::{Counts, Tally};
 use super::forecast::Forecaster;
-use super::model::{Correlation, Estimate, Model, Shape, StepSet, bit, members};
-use super::search::{self, MAX_EXACT_STEPS};
+use super::model::{Correlation, Model, Sampled, Shape, StepSet, bit, members};
+use super::pace::{Expectation, Pace};
+use super::search::{self, Search};
+use super::tracker::Tracker;
 use crate::catalog::{ProbeOrder, Settings};
 
-/// A new order must be predicted to cost this much less, so that noise causes no reorder.
-const MARGIN: f64 = 0.08;
-/// Fewer observations than this wait for the next cycle's.
-const MIN_OBSERVATIONS: u64 = 48;
 /// Below this many rows, a timing shows the fixed cost of a batch rather than the cost of a row.
 const MIN_TIMED_ROWS: u64 = 64;
-/// One arriving row in this many is sampled, and more at first, while nothing is known.
-const SAMPLE_EVERY: u64 = 96;
-const SAMPLE_EVERY_AT_FIRST: u64 = 16;
-const FIRST_ROWS: u64 = 8192;
-/// The share of the sampled profile that is kept from one cycle to the next.
-const PROFILE_MEMORY: f32 = 0.6;
 const CYCLES_SHOWN: usize = 8;
-const GUESSED_MATCH_RATE: f64 = 0.5;
 const GUESSED_FILTER_NS: f64 = 3.0;
 
 /// What a probe needs to know of the picker's decisions.
@@ -47,54 +39,21 @@ pub struct Reorder {
     pub to_ns: f64,
 }
 
-/// The forecasts for one access or one filter.
-#[derive(Clone, Debug)]
-struct Tracker {
-    unused: Tally,
-    match_rate: Forecaster,
-    fan_out: Forecaster,
-    keys: Forecaster,
-    /// As of the last cycle.
-    size: IndexSize,
+/// What an arriving row costs.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    pub ns: f64,
+    pub lookups: f64,
 }
 
-impl Tracker {
-    fn new(settings: &Settings) -> Self {
-        Self {
-            unused: Tally::default(),
-            match_rate: Forecaster::for_rate(settings),
-            fan_out: Forecaster::for_rate(settings),
-            keys: Forecaster::for_count(settings),
-            size: IndexSize::default(),
-        }
-    }
-
-    fn observe(&mut self, tally: &Tally) {
-        self.unused.add(tally);
-        if self.unused.tried < MIN_OBSERVATIONS {
-            return;
-        }
-        let seen = std::mem::take(&mut self.unused);
-        if let Some(rate) = seen.match_rate() {
-            let four_standard_errors = 2.0 / (seen.tried as f64).sqrt();
-            self.match_rate.observe(rate, 0.1 + four_standard_errors);
-        }
-        if let Some(fan_out) = seen.fan_out() {
-            self.fan_out.observe(fan_out, f64::INFINITY);
-        }
-    }
-
-    fn estimate(&self, cost_ns: f64) -> Estimate {
-        Estimate {
-            match_rate: self.match_rate.next().unwrap_or(GUESSED_MATCH_RATE).clamp(0.001, 1.0),
-            fan_out: self.fan_out.next().unwrap_or(1.0).max(1.0),
-            cost_ns,
-        }
-    }
-
-    fn index_size(&self) -> IndexSize {
-        IndexSize { keys: self.keys.next().unwrap_or(0.0).max(0.0), ..self.size }
-    }
+/// A cycle that has ended.
+#[derive(Clone, Debug)]
+pub struct Cycle {
+    pub rows: u64,
+    pub order: Vec<usize>,
+    /// As it began, unless it was the first.
+    pub predicted: Option<Cost>,
+    pub measured: Cost,
 }
 
 /// What a picker has learned, as a checkpoint saves it.
@@ -104,86 +63,108 @@ pub struct Remembered {
     /// Of match rate, fan-out and keys: for each access, and then each filter.
     histories: Vec<[Vec<f64>; 3]>,
     total: Counts,
-    profile: Vec<f32>,
     recent_ns: VecDeque<f64>,
+}
+
+/// Where orders come from.
+enum Method {
+    /// The written one stays, by choice or for lack of any other.
+    Fixed,
+    Random(SmallRng),
+    AGreedy(Box<AGreedy>),
+    /// The forecasts, once a cycle.
+    Forecasts(Search),
 }
 
 pub struct Picker {
     shape: Arc<Shape>,
     settings: Settings,
     written: Vec<usize>,
-    has_choice: bool,
+    method: Method,
     choice: Choice,
+    pace: Pace,
+    predicted: Option<Cost>,
     cycle: Counts,
     total: Counts,
     accesses: Vec<Vec<Tracker>>,
     filters: Vec<Tracker>,
-    /// The weight of recent sampled rows by the set of steps that they passed.
-    profile: Vec<f32>,
+    sampled: Sampled,
     /// The steps that every sampled row reaches, being keyed on the arriving row.
     profiled: StepSet,
-    rows_since_sample: u64,
     recent_ns: VecDeque<f64>,
-    dice: SmallRng,
 }
 
 impl Picker {
     pub fn new(shape: Arc<Shape>, settings: &Settings) -> Self {
-        let written = shape.written_order();
-        let mut bound = 0;
+        let (written, steps, mut bound) = (shape.written_order(), shape.steps.len(), 0);
         let has_choice = written.iter().any(|&step| {
             let candidates = shape.candidates(bound);
             bound |= bit(step);
             candidates != bit(step)
         });
+        let method = match settings.probe_order {
+            ProbeOrder::Random => Method::Random(SmallRng::seed_from_u64(steps as u64)),
+            ProbeOrder::AGreedy if has_choice => Method::AGreedy(AGreedy::new(shape.all()).into()),
+            ProbeOrder::DpPick | ProbeOrder::Greedy | ProbeOrder::Selectivity if has_choice => {
+                Method::Forecasts(Search::default())
+            }
+            _ => Method::Fixed,
+        };
+        let sample_rows = if matches!(method, Method::Forecasts(_)) { settings.reorder_sample_rows } else { 0 };
         let trackers = |count: usize| vec![Tracker::new(settings); count];
-        let steps = shape.steps.len();
         let sure_to_be_reached = |&step: &usize| shape.open_access(0, step) == Some(0);
         Self {
             choice: Choice { order: written.clone(), narrow: shape.all() },
+            pace: Pace::new(settings, sample_rows),
+            predicted: None,
             cycle: Counts::new(&shape),
             total: Counts::new(&shape),
             accesses: shape.steps.iter().map(|step| trackers(step.accesses.len())).collect(),
             filters: trackers(shape.filters.len()),
-            profile: if has_choice && steps <= MAX_EXACT_STEPS { vec![0.0; 1 << steps] } else { Vec::new() },
+            sampled: Sampled::new(steps),
             profiled: (0..steps).filter(sure_to_be_reached).fold(0, |set, step| set | bit(step)),
-            rows_since_sample: 0,
             recent_ns: VecDeque::new(),
-            dice: SmallRng::seed_from_u64(steps as u64),
             settings: settings.clone(),
             shape,
             written,
-            has_choice,
+            method,
         }
-    }
-
-    fn samples(&self) -> bool {
-        self.has_choice && !matches!(self.settings.probe_order, ProbeOrder::Fixed | ProbeOrder::Random)
     }
 
     /// Readies the choice for a batch of arriving rows, and says how many of them to sample.
     pub fn begin_batch(&mut self, rows: usize) -> usize {
-        if self.settings.probe_order == ProbeOrder::Random {
-            let order = self.shape.order_by(|_, candidates| members(candidates).choose(&mut self.dice));
-            self.choice = Choice { order, narrow: rand::Rng::random(&mut self.dice) };
+        let sample_rows = self.pace.begin_batch(rows);
+        match &mut self.method {
+            Method::Random(dice) => {
+                let order = self.shape.order_by(|_, candidates| members(candidates).choose(dice));
+                self.choice = Choice { order, narrow: rand::Rng::random(dice) };
+                0
+            }
+            Method::AGreedy(baseline) => baseline.begin_batch(rows),
+            Method::Fixed | Method::Forecasts(_) => sample_rows,
         }
-        if !self.samples() {
-            return 0;
-        }
-        let every = if self.total.rows < FIRST_ROWS { SAMPLE_EVERY_AT_FIRST } else { SAMPLE_EVERY };
-        self.rows_since_sample += rows as u64;
-        let due = self.rows_since_sample / every;
-        self.rows_since_sample %= every;
-        rows.min(due as usize)
     }
 
-    pub fn record(&mut self, counts: &Counts, calibration: &mut Calibration) {
+    pub fn expectation(&self) -> Expectation {
+        self.pace.expectation()
+    }
+
+    /// Cuts the cycle short for a batch that upset the expectation, and says how many of its rows to sample.
+    pub fn surprise(&mut self, rows: usize) -> usize {
+        self.pace.surprise(rows).inspect(|_| self.sampled.clear()).unwrap_or(0)
+    }
+
+    /// Takes the counts of a sample, or those of a batch that probed in `order`.
+    pub fn record(&mut self, counts: &Counts, order: &[usize], calibration: &mut Calibration) {
         self.cycle.add(counts);
         self.total.add(counts);
-        for passed in &counts.profile {
-            if let Some(weight) = self.profile.get_mut((passed & self.profiled) as usize) {
-                *weight += 1.0;
-            }
+        self.pace.count_sampled(counts.profile.len());
+        match &mut self.method {
+            Method::AGreedy(baseline) => baseline.observe(&counts.profile),
+            _ => counts.profile.iter().for_each(|&passed| self.sampled.add(passed)),
+        }
+        if counts.rows > 0 && order == self.choice.order {
+            self.pace.note_usual(self.shape.accesses_of(order).map(|(step, access)| counts.probes[step][access]));
         }
         for (tally, tracker) in counts.probes.iter().flatten().zip(self.accesses.iter().flatten()) {
             if tally.tried >= MIN_TIMED_ROWS && tracker.keys.next().is_some() {
@@ -195,74 +176,85 @@ impl Picker {
         }
     }
 
-    /// Forecasts the next cycle, if any row arrived in this one. `size_of` takes a step and an access.
-    pub fn end_cycle(&mut self, size_of: impl Fn(usize, usize) -> IndexSize) -> bool {
-        let Some(measured_ns) = self.cycle.nanos_per_row() else { return false };
-        if self.recent_ns.len() == CYCLES_SHOWN {
-            self.recent_ns.pop_front();
-        }
-        self.recent_ns.push_back(measured_ns);
-        self.update_forecasts(size_of);
-        true
+    pub fn is_cycle_over(&self) -> bool {
+        self.pace.is_over()
     }
 
-    /// Installs the order that suits the forecasts.
-    pub fn choose(&mut self, calibration: &Calibration) -> Option<Reorder> {
-        let model = self.model(calibration);
-        let narrow = model.narrow_steps();
-        let reorder = self.better_order(&model);
-        self.profile.iter_mut().for_each(|weight| *weight *= PROFILE_MEMORY);
-        self.choice.narrow = narrow;
-        if let Some(reorder) = &reorder {
-            self.choice.order.clone_from(&reorder.to);
-        }
-        reorder
+    pub fn has_open_cycle(&self) -> bool {
+        self.cycle.rows > 0
     }
 
-    fn update_forecasts(&mut self, size_of: impl Fn(usize, usize) -> IndexSize) {
+    /// Forecasts the next cycle, and describes this one if any row has probed in it. `size_of` takes a step and an access.
+    pub fn end_cycle(&mut self, size_of: impl Fn(usize, usize) -> IndexSize) -> Option<Cycle> {
         let cycle = std::mem::replace(&mut self.cycle, Counts::new(&self.shape));
-        let (first, samples) = (self.choice.order[0], self.samples());
+        let (first, is_surprised) = (self.choice.order.first().copied(), self.pace.is_surprised());
         for (step, trackers) in self.accesses.iter_mut().enumerate() {
             for (access, tracker) in trackers.iter_mut().enumerate() {
                 let (sampled, probed) = (&cycle.samples[step][access], &cycle.probes[step][access]);
-                // Only the first step sees rows that no other step has thinned.
-                let unbiased = step == first && probed.tried > 0 && self.profiled & bit(step) != 0;
+                // Only the first step sees rows that no other step has thinned. Those before a surprise are no guide.
+                let is_better =
+                    Some(step) == first && probed.tried > 0 && self.profiled & bit(step) != 0 && !is_surprised;
                 let never_sampled = self.total.samples[step][access].tried == 0;
-                tracker.observe(if !samples || unbiased || never_sampled { probed } else { sampled });
-                let size = size_of(step, access);
-                tracker.keys.observe(size.keys, f64::INFINITY);
-                tracker.size = size;
+                tracker.observe(if is_better || never_sampled { probed } else { sampled }, is_surprised);
+                tracker.observe_size(size_of(step, access));
             }
         }
-        self.filters.iter_mut().zip(&cycle.filters).for_each(|(tracker, tally)| tracker.observe(tally));
+        self.filters.iter_mut().zip(&cycle.filters).for_each(|(tracker, tally)| tracker.observe(tally, false));
+        let measured = Cost { ns: cycle.nanos_per_row()?, lookups: cycle.lookups() as f64 / cycle.rows as f64 };
+        self.recent_ns.drain(..(self.recent_ns.len() + 1).saturating_sub(CYCLES_SHOWN));
+        self.recent_ns.push_back(measured.ns);
+        Some(Cycle { rows: cycle.rows, order: self.choice.order.clone(), predicted: self.predicted, measured })
     }
 
-    fn better_order(&self, model: &Model) -> Option<Reorder> {
-        let informed = self.accesses.iter().flatten().filter(|tracker| tracker.match_rate.next().is_some()).count() > 1;
-        if !self.samples() || !informed {
-            return None;
+    /// Installs the order that suits the forecasts.
+    pub fn begin_cycle(&mut self, calibration: &Calibration) -> Option<Reorder> {
+        let mut method = std::mem::replace(&mut self.method, Method::Fixed);
+        let model = self.model(calibration);
+        let reorder =
+            if let Method::Forecasts(search) = &mut method { self.better_order(&model, search) } else { None };
+        let order = reorder.as_ref().map_or(&self.choice.order, |reorder| &reorder.to).clone();
+        let (predicted, narrow) =
+            (Cost { ns: model.cost(&order), lookups: model.lookups(&order) }, model.narrow_steps());
+        (self.choice, self.predicted, self.method) = (Choice { order, narrow }, Some(predicted), method);
+        self.pace.begin_cycle(reorder.is_some());
+        reorder
+    }
+
+    /// A-Greedy waits for no cycle: it looks at its order after every sample.
+    pub fn repair(&mut self, calibration: &Calibration) -> Option<Reorder> {
+        let Method::AGreedy(baseline) = &self.method else { return None };
+        let model = self.model(calibration);
+        let reorder = self.change_to(baseline.repaired(&model, &self.choice.order), &model)?;
+        self.choice.order.clone_from(&reorder.to);
+        Some(reorder)
+    }
+
+    fn better_order(&self, model: &Model, search: &mut Search) -> Option<Reorder> {
+        self.accesses.iter().flatten().filter(|tracker| tracker.match_rate.next().is_some()).nth(1)?;
+        match self.settings.probe_order {
+            ProbeOrder::Greedy => self.change_to(search::greedy(model), model),
+            ProbeOrder::Selectivity => self.change_to(search::most_selective_first(model), model),
+            _ => self
+                .change_to(search.cheapest(model), model)
+                .filter(|reorder| reorder.to_ns < reorder.from_ns * (1.0 - self.settings.reorder_margin)),
         }
-        let (to, margin) = match self.settings.probe_order {
-            ProbeOrder::Greedy => (search::greedy(model), None),
-            ProbeOrder::Selectivity => (search::most_selective_first(model), None),
-            _ => (search::cheapest(model), Some(MARGIN)),
-        };
-        let (from_ns, to_ns) = (model.cost(&self.choice.order), model.cost(&to));
-        let worth_it = margin.is_none_or(|margin| to_ns < from_ns * (1.0 - margin));
-        (worth_it && to != self.choice.order).then(|| Reorder { from: self.choice.order.clone(), to, from_ns, to_ns })
+    }
+
+    fn change_to(&self, to: Vec<usize>, model: &Model) -> Option<Reorder> {
+        let from = &self.choice.order;
+        (to != *from).then(|| Reorder { from_ns: model.cost(from), to_ns: model.cost(&to), from: from.clone(), to })
     }
 
     fn model(&self, calibration: &Calibration) -> Model<'_> {
         let of_access = |tracker: &Tracker| tracker.estimate(calibration.lookup_ns(tracker.index_size()));
         let of_filter =
             |(tracker, total): (&Tracker, &Tally)| tracker.estimate(total.nanos_each().unwrap_or(GUESSED_FILTER_NS));
-        let profiled = !self.profile.is_empty() && self.samples();
         Model {
             shape: &self.shape,
             estimates: self.accesses.iter().map(|step| step.iter().map(of_access).collect()).collect(),
             filters: self.filters.iter().zip(&self.total.filters).map(of_filter).collect(),
             match_ns: calibration.match_ns(),
-            correlation: profiled.then(|| Correlation::new(&self.profile, self.profiled)),
+            correlation: Correlation { sampled: &self.sampled, covered: self.profiled },
             terms: self.settings.cost_terms,
         }
     }
@@ -275,14 +267,12 @@ impl Picker {
                 .map(|tracker| [&tracker.match_rate, &tracker.fan_out, &tracker.keys].map(Forecaster::history))
                 .collect(),
             total: self.total.clone(),
-            profile: self.profile.clone(),
             recent_ns: self.recent_ns.clone(),
         }
     }
 
     pub fn recall(&mut self, saved: Remembered) {
-        let place = |step: &usize| saved.order.iter().position(|other| other == step);
-        self.choice.order = self.shape.order_by(|_, candidates| members(candidates).min_by_key(place));
+        self.choice.order = self.shape.order_nearest(&saved.order);
         for (tracker, histories) in self.accesses.iter_mut().flatten().chain(&mut self.filters).zip(saved.histories) {
             for (forecaster, history) in
                 [&mut tracker.match_rate, &mut tracker.fan_out, &mut tracker.keys].into_iter().zip(histories)
@@ -291,7 +281,6 @@ impl Picker {
             }
         }
         self.total.add(&saved.total);
-        self.profile.iter_mut().zip(saved.profile).for_each(|(weight, saved)| *weight = saved);
         self.recent_ns = saved.recent_ns;
     }
 
@@ -353,8 +342,7 @@ mod tests {
 
         fn cycle(&mut self, keys: [f64; 3], passes: impl Fn(&mut SmallRng) -> [bool; 3]) -> Option<Reorder> {
             let mut counts = Counts::new(&self.picker.shape);
-            counts.rows = 32_768;
-            for _ in 0..self.picker.begin_batch(32_768) {
+            for _ in 0..self.picker.begin_batch(Settings::default().reorder_cycle_rows as usize) {
                 let mut set = 0;
                 for (step, passed) in passes(&mut self.dice).map(u64::from).into_iter().enumerate() {
                     counts.samples[step][0].add(&Tally { tried: 1, passed, matches: passed, nanos: 0 });
@@ -363,9 +351,9 @@ mod tests {
                 counts.profile.push(set);
             }
             let mut calibration = Calibration::default();
-            self.picker.record(&counts, &mut calibration);
+            self.picker.record(&counts, &[], &mut calibration);
             self.picker.end_cycle(|step, _| IndexSize { keys: keys[step], ..IndexSize::default() });
-            self.picker.choose(&calibration)
+            self.picker.begin_cycle(&calibration).or_else(|| self.picker.repair(&calibration))
         }
 
         fn independent(&mut self, rates: [f64; 3]) -> Option<Reorder> {
@@ -390,14 +378,15 @@ mod tests {
 
     #[test]
     fn a_step_that_repeats_the_first_goes_last() {
-        let mut star = Star::new(ProbeOrder::DpPick);
-        for _ in 0..10 {
-            star.cycle([1000.0; 3], |dice| {
-                let shared = dice.random_bool(0.5);
-                [shared, shared, dice.random_bool(0.55)]
-            });
+        for mut star in [ProbeOrder::DpPick, ProbeOrder::AGreedy].map(Star::new) {
+            for _ in 0..10 {
+                star.cycle([1000.0; 3], |dice| {
+                    let shared = dice.random_bool(0.5);
+                    [shared, shared, dice.random_bool(0.55)]
+                });
+            }
+            assert_ne!(star.picker.choice().order[2], 2);
         }
-        assert_ne!(star.picker.choice().order[2], 2);
     }
 
     #[test]
@@ -411,5 +400,6 @@ mod tests {
         assert_eq!(order_under(ProbeOrder::Greedy), [2, 1, 0]);
         assert_eq!(order_under(ProbeOrder::Selectivity)[0], 0);
         assert_eq!(order_under(ProbeOrder::DpPick)[2], 0);
+        assert_eq!(order_under(ProbeOrder::AGreedy)[2], 0);
     }
 }

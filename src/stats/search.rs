@@ -1,17 +1,39 @@
 //! Searches for the cheapest probe order.
 //!
 //! The cost of the remaining steps depends only on which steps are bound, so the search memoises
-//! on that set. Above [`MAX_EXACT_STEPS`] it orders by rank and then swaps neighbours.
+//! on that set. Where there are too many sets, it orders by rank and then swaps neighbours.
+
+use std::time::Instant;
+
+use hashbrown::HashMap;
 
 use super::model::{Model, Price, StepSet, bit, members};
 
-pub const MAX_EXACT_STEPS: usize = 11;
+/// A star of 11 steps has this many sets. A chain of 63 has fewer.
+const MAX_SETS: usize = 2048;
+/// A search of no more sets than this is about as quick as ordering by rank.
+const FEW_SETS: usize = 80;
+/// A longer one takes no more than one part in this many of the time.
+const TIME_SHARE: u32 = 400;
 const SWAP_PASSES: usize = 4;
 
-pub fn cheapest(model: &Model) -> Vec<usize> {
-    match model.shape.steps.len() <= MAX_EXACT_STEPS {
-        true => exact(model),
-        false => heuristic(model),
+#[derive(Default)]
+pub struct Search {
+    is_too_large: bool,
+    exact_after: Option<Instant>,
+}
+
+impl Search {
+    pub fn cheapest(&mut self, model: &Model) -> Vec<usize> {
+        let started = Instant::now();
+        if self.is_too_large || self.exact_after.is_some_and(|after| started < after) {
+            return heuristic(model);
+        }
+        let mut memo = Memo::new();
+        let order = exact(model, &mut memo);
+        self.is_too_large = order.is_none();
+        self.exact_after = (memo.len() > FEW_SETS).then(|| started + started.elapsed() * TIME_SHARE);
+        order.unwrap_or_else(|| heuristic(model))
     }
 }
 
@@ -39,25 +61,31 @@ struct Suffix {
     next: Option<usize>,
 }
 
-fn exact(model: &Model) -> Vec<usize> {
-    let mut memo = vec![None; 1 << model.shape.steps.len()];
-    model.shape.order_by(|bound, _| best_suffix(model, bound, &mut memo).next)
+type Memo = HashMap<StepSet, Suffix>;
+
+fn exact(model: &Model, memo: &mut Memo) -> Option<Vec<usize>> {
+    // The steps that are open from the start can be bound in any combination.
+    if model.shape.candidates(0).count_ones() > MAX_SETS.ilog2() {
+        return None;
+    }
+    best_suffix(model, 0, memo)?;
+    Some(model.shape.order_by(|bound, _| memo[&bound].next))
 }
 
-fn best_suffix(model: &Model, bound: StepSet, memo: &mut [Option<Suffix>]) -> Suffix {
-    if let Some(known) = memo[bound as usize] {
-        return known;
+fn best_suffix(model: &Model, bound: StepSet, memo: &mut Memo) -> Option<Suffix> {
+    if let Some(&known) = memo.get(&bound) {
+        return Some(known);
     }
     let mut best = Suffix { cost: 0.0, next: None };
     for step in members(model.shape.candidates(bound)) {
         let price = model.price(bound, step);
-        let cost = price.cost + price.growth * best_suffix(model, bound | bit(step), memo).cost;
+        let cost = price.cost + price.growth * best_suffix(model, bound | bit(step), memo)?.cost;
         if best.next.is_none() || cost < best.cost {
             best = Suffix { cost, next: Some(step) };
         }
     }
-    memo[bound as usize] = Some(best);
-    best
+    memo.insert(bound, best);
+    (memo.len() <= MAX_SETS).then_some(best)
 }
 
 fn heuristic(model: &Model) -> Vec<usize> {
@@ -95,7 +123,7 @@ mod tests {
     use rand::rngs::SmallRng;
     use rand::{Rng, SeedableRng};
 
-    use super::super::model::{Access, Correlation, Estimate, Shape, StepShape};
+    use super::super::model::{Access, Correlation, Estimate, Sampled, Shape, StepShape};
     use super::*;
     use crate::catalog::CostTerms;
 
@@ -114,7 +142,13 @@ mod tests {
         Shape { steps: (0..steps).map(|step| random_step(dice, step)).collect(), filters }
     }
 
-    fn random_model<'a>(dice: &mut SmallRng, shape: &'a Shape) -> Model<'a> {
+    fn random_sample(dice: &mut SmallRng, steps: usize) -> Sampled {
+        let mut sampled = Sampled::new(steps);
+        (0..dice.random_range(0..100)).for_each(|_| sampled.add(dice.random()));
+        sampled
+    }
+
+    fn random_model<'a>(dice: &mut SmallRng, shape: &'a Shape, sampled: &'a Sampled) -> Model<'a> {
         let mut estimates = |count: usize| -> Vec<Estimate> {
             let one = |_| Estimate {
                 match_rate: dice.random(),
@@ -125,10 +159,7 @@ mod tests {
         };
         let filters = estimates(shape.filters.len());
         let estimates = shape.steps.iter().map(|step| estimates(step.accesses.len())).collect();
-        let correlation = (shape.steps.len() <= MAX_EXACT_STEPS && dice.random()).then(|| {
-            let profile: Vec<f32> = (0..1 << shape.steps.len()).map(|_| dice.random_range(0.0..99.0)).collect();
-            Correlation::new(&profile, shape.all())
-        });
+        let correlation = Correlation { sampled, covered: shape.all() };
         Model { shape, estimates, filters, match_ns: 2.0, correlation, terms: CostTerms::Both }
     }
 
@@ -145,10 +176,11 @@ mod tests {
         for seed in 0..400 {
             let mut dice = SmallRng::seed_from_u64(seed);
             let shape = random_shape(&mut dice, 1 + seed as usize % 6);
-            let model = random_model(&mut dice, &shape);
+            let sampled = random_sample(&mut dice, shape.steps.len());
+            let model = random_model(&mut dice, &shape, &sampled);
             let orders = all_orders(&shape, Vec::new());
             let least = orders.iter().map(|order| model.cost(order)).fold(f64::INFINITY, f64::min);
-            let found = cheapest(&model);
+            let found = Search::default().cheapest(&model);
             assert!(orders.contains(&found), "seed {seed}");
             assert!(model.cost(&found) <= least * (1.0 + 1e-12), "seed {seed}");
         }
@@ -158,9 +190,9 @@ mod tests {
     fn the_fallback_is_near_the_optimum_on_average() {
         let ratios = (0..100).map(|seed| {
             let mut dice = SmallRng::seed_from_u64(seed);
-            let shape = random_shape(&mut dice, 8);
-            let model = random_model(&mut dice, &shape);
-            model.cost(&heuristic(&model)) / model.cost(&exact(&model))
+            let (shape, sampled) = (random_shape(&mut dice, 8), random_sample(&mut dice, 8));
+            let model = random_model(&mut dice, &shape, &sampled);
+            model.cost(&heuristic(&model)) / model.cost(&Search::default().cheapest(&model))
         });
         let mean = ratios.sum::<f64>() / 100.0;
         assert!(mean < 1.15, "{mean}");
@@ -170,9 +202,9 @@ mod tests {
     fn the_fallback_orders_63_steps_as_the_graph_allows() {
         for seed in 0..10 {
             let mut dice = SmallRng::seed_from_u64(seed);
-            let shape = random_shape(&mut dice, 63);
+            let (shape, sampled) = (random_shape(&mut dice, 63), random_sample(&mut dice, 63));
             let mut bound = 0;
-            for step in cheapest(&random_model(&mut dice, &shape)) {
+            for step in Search::default().cheapest(&random_model(&mut dice, &shape, &sampled)) {
                 assert_ne!(shape.candidates(bound) & bit(step), 0, "seed {seed}");
                 bound |= bit(step);
             }
@@ -180,23 +212,38 @@ mod tests {
         }
     }
 
-    #[test]
-    fn a_step_keyed_on_a_match_pays_for_its_fan_out() {
-        let step = |reads: StepSet| StepShape {
+    /// Each step has the steps that it reads its key from, its match rate and its fan-out.
+    fn with_model(steps: &[(StepSet, f64, f64)], check: impl Fn(&Model)) {
+        let step = |&(reads, ..): &(StepSet, f64, f64)| StepShape {
             accesses: vec![Access { needs: members(reads).map(bit).collect(), keyed: true }],
             reads,
         };
-        let shape = Shape { steps: vec![step(0), step(bit(0)), step(0)], filters: Vec::new() };
-        let estimate = |match_rate, fan_out| vec![Estimate { match_rate, fan_out, cost_ns: 10.0 }];
-        let model = Model {
-            shape: &shape,
-            estimates: vec![estimate(0.5, 6.0), estimate(1.0, 1.0), estimate(1.0, 1.0)],
+        let estimate = |&(_, match_rate, fan_out): &_| vec![Estimate { match_rate, fan_out, cost_ns: 10.0 }];
+        check(&Model {
+            shape: &Shape { steps: steps.iter().map(step).collect(), filters: Vec::new() },
+            estimates: steps.iter().map(estimate).collect(),
             filters: Vec::new(),
             match_ns: 0.0,
-            correlation: None,
+            correlation: Correlation { sampled: &Sampled::new(0), covered: 0 },
             terms: CostTerms::Both,
-        };
-        assert_eq!(model.cost(&[0, 1, 2]), 10.0 + 30.0 + 30.0);
-        assert_eq!(model.cost(&[0, 2, 1]), 10.0 + 5.0 + 30.0);
+        });
+    }
+
+    #[test]
+    fn a_step_keyed_on_a_match_pays_for_its_fan_out() {
+        with_model(&[(0, 0.5, 6.0), (bit(0), 1.0, 1.0), (0, 1.0, 1.0)], |model| {
+            assert_eq!(model.cost(&[0, 1, 2]), 10.0 + 30.0 + 30.0);
+            assert_eq!(model.cost(&[0, 2, 1]), 10.0 + 5.0 + 30.0);
+            assert_eq!(model.lookups(&[0, 2, 1]), 4.5);
+        });
+    }
+
+    #[test]
+    fn a_long_chain_is_searched_exactly() {
+        // The second arm passes every row at first, and nearly none two steps on.
+        let reads = |step: usize| if step.is_multiple_of(20) { 0 } else { bit(step - 1) };
+        let rate = |step| if step < 20 { 0.95 } else { [1.0, 0.01][usize::from(step == 22)] };
+        let steps: Vec<_> = (0..40).map(|step| (reads(step), rate(step), 1.0)).collect();
+        with_model(&steps, |model| assert_eq!(Search::default().cheapest(model)[..3], [20, 21, 22]));
     }
 }

@@ -8,6 +8,7 @@ use super::{Facts, layout_name};
 use crate::engine::system::status_name;
 use crate::exec::{FilterReport, JoinReport, RouteReport};
 use crate::planner::{JoinPlan, NodeId, Operation};
+use crate::time::millis;
 
 pub(super) fn render(facts: &Facts) -> String {
     let operators: Vec<Value> = (0..facts.plan.nodes.len()).map(|id| operator(facts, id)).collect();
@@ -44,7 +45,7 @@ fn operator(facts: &Facts, id: NodeId) -> Value {
             [&meter.rows_in, &meter.rows_out, &meter.state_rows, &meter.state_bytes].map(|figure| figure.load(Relaxed));
         merge(
             &mut operator,
-            json!({ "rows_in": rows_in, "rows_out": rows_out, "state_rows": state_rows, "state_bytes": state_bytes, "spilled_bytes": meter.spilled_bytes.load(Relaxed) }),
+            json!({ "rows_in": rows_in, "rows_out": rows_out, "state_rows": state_rows, "state_bytes": state_bytes, "spilled_bytes": meter.spilled_bytes.load(Relaxed), "busy_ms": millis(meter.busy.total()) }),
         );
     }
     if let Some(report) = facts.filter(id) {
@@ -105,6 +106,8 @@ fn route(route: &RouteReport) -> Value {
         "predicted_ns": route.predicted_ns,
         "measured_ns": route.measured_ns(),
         "as_written_ns": route.written_ns,
+        "probing_ms": millis(route.probing),
+        "tuning_ms": millis(route.tuning),
         "probes": probes.collect::<Vec<_>>(),
     })
 }

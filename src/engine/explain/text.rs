@@ -1,6 +1,7 @@
 //! EXPLAIN for a person: a tree of operators that fits 100 columns.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use unicode_width::UnicodeWidthStr;
 
@@ -17,6 +18,7 @@ use crate::text::{bytes, count, escape_controls, plural};
 const WIDTH: usize = 100;
 /// Deeper operators are not indented further.
 const MAX_INDENT: usize = 36;
+const MIN_TIME_SHOWN: Duration = Duration::from_millis(10);
 const REORDERS_SHOWN: usize = 8;
 /// What the columns other than the name and the probe order take, with ANALYZE.
 const FIGURES_WIDTH: usize = 54;
@@ -118,6 +120,7 @@ impl Page<'_> {
         let (node, mut notes) = (&self.facts.plan.nodes[id], Vec::new());
         if let Some(meter) = self.facts.measured(id) {
             notes.push(rows(meter.rows_out.load(Relaxed)));
+            notes.extend(Some(meter.busy.total()).filter(|&busy| busy >= MIN_TIME_SHOWN).map(show_time));
             notes.extend(node.bound.as_ref().map(|_| format!("state {}", state_size(meter))));
             let mesh = self.facts.query.and_then(|query| query.meshes.iter().find(|(node, _)| *node == id));
             notes.extend(mesh.map(|(_, mesh)| mesh.scanned()).map(|(partitions, cycles)| {
@@ -152,7 +155,7 @@ impl Page<'_> {
         if let Some(meter) = self.facts.measured(id) {
             for reorder in &report.reorders[report.reorders.len().saturating_sub(REORDERS_SHOWN)..] {
                 let (from, to) = (reorder.from.join(" → "), reorder.to.join(" → "));
-                let costs = format!("{} → {} ns/row", nanos(reorder.from_ns), nanos(reorder.to_ns));
+                let costs = format!("{} → {} ns/row", rounded(reorder.from_ns), rounded(reorder.to_ns));
                 lines.push(format!(
                     "reordered  cycle {}: {}  {from}  ⇒  {to}   predicted {costs}",
                     reorder.cycle, reorder.route
@@ -165,6 +168,10 @@ impl Page<'_> {
             lines.extend(hot);
             let (changes, stored) = (rows(meter.rows_out.load(Relaxed)), count(meter.state_rows.load(Relaxed)));
             lines.push(format!("output     {changes}, from {stored} stored"));
+            let sum = |part: fn(&RouteReport) -> Duration| show_time(report.routes.iter().map(part).sum());
+            let (all, probing, tuning) =
+                (show_time(meter.busy.total()), sum(|route| route.probing), sum(|route| route.tuning));
+            lines.push(format!("time       {all}, of which {probing} probing and {tuning} choosing orders"));
         }
         if join.inputs.iter().any(|input| input.store.layout != Layout::AppendOnly) {
             let stores: Vec<String> =
@@ -207,9 +214,9 @@ impl Page<'_> {
                 &route.name,
                 &count(route.rows),
                 if fits { &order } else { "(below)" },
-                &format!("{} ns/row", nanos(route.predicted_ns)),
-                &route.measured_ns().map_or("-".into(), |time| format!("{} ns", nanos(time))),
-                &format!("{} ns", nanos(route.written_ns)),
+                &format!("{} ns/row", rounded(route.predicted_ns)),
+                &route.measured_ns().map_or("-".into(), |time| format!("{} ns", rounded(time))),
+                &format!("{} ns", rounded(route.written_ns)),
                 &sparkline(&route.recent_ns),
             ]));
             let has_steps =
@@ -245,9 +252,9 @@ fn step_lines(route: &RouteReport, analyze: bool) -> Vec<String> {
             line += &format!(
                 "   match {:4}   fan-out {:4}  keys {:5}  {}",
                 or_dash(step.match_rate, &|rate| format!("{rate:.2}")),
-                or_dash(step.fan_out, &nanos),
+                or_dash(step.fan_out, &rounded),
                 count(step.keys),
-                or_dash(step.lookup_ns, &|time| format!("{} ns", nanos(time))),
+                or_dash(step.lookup_ns, &|time| format!("{} ns", rounded(time))),
             );
         }
         lines.push(line);
@@ -265,7 +272,8 @@ fn filter_lines(report: &FilterReport) -> impl Iterator<Item = String> {
     let heading =
         row(["tested", "pass", "cost", &format!("in this order, after {}", plural(report.reorders, "reorder"))]);
     std::iter::once(heading).chain(report.conditions.iter().map(move |condition| {
-        let figures = |estimate: Estimate| (format!("{:.2}", estimate.pass_rate), format!("{} ns", nanos(estimate.ns)));
+        let figures =
+            |estimate: Estimate| (format!("{:.2}", estimate.pass_rate), format!("{} ns", rounded(estimate.ns)));
         let (pass, cost) = condition.estimate.map_or(("-".into(), "-".into()), figures);
         row([&count(condition.tested), &pass, &cost, &condition.text])
     }))
@@ -280,11 +288,18 @@ fn rows(number: u64) -> String {
 }
 
 /// Two significant digits for a small figure, and whole numbers above.
-fn nanos(value: f64) -> String {
+fn rounded(value: f64) -> String {
     match value {
         ..9.95 => format!("{value:.1}"),
         ..10_000.0 => format!("{value:.0}"),
         _ => count(value as u64),
+    }
+}
+
+fn show_time(time: Duration) -> String {
+    match crate::time::millis(time) {
+        millis @ ..9999.5 => format!("{} ms", rounded(millis)),
+        _ => format!("{:.0} s", time.as_secs_f64()),
     }
 }
 

@@ -22,7 +22,7 @@ use crate::error::{Explained, Result};
 use crate::exec::Outlet;
 use crate::planner::{Cell, Check, OnError, Role, Route, Trigger};
 use crate::state::{Matches, Matching, NO_ROW, RowId};
-use crate::stats::{Counts, Tally};
+use crate::stats::{Counts, Expectation, Tally};
 
 /// How many tuples ahead of the one being expanded its list is prefetched.
 pub(super) const LIST_PREFETCH_DISTANCE: usize = 24;
@@ -57,7 +57,10 @@ struct Expansion {
 pub(super) struct Probe {
     seeds: Seeds,
     widest: Vec<usize>,
+    /// The rows of the seeds that probe.
+    arriving: Vec<u32>,
     program: Arc<Program>,
+    expectation: Expectation,
     stack: Vec<Frame>,
     counts: Counts,
 }
@@ -67,16 +70,18 @@ impl Probe {
         let route = &board.plan.routes[seeds.route];
         let widest: Vec<usize> = seeds.changes.rows.columns().iter().map(widest_value).collect();
         let reader = Reader { board, route, seeds: &seeds, widest: &widest };
-        let mut counts = Counts::new(&route.shape);
-        let arriving = match route.trigger {
+        let mut counts = board.monitor.timed(seeds.route, || Counts::new(&route.shape));
+        let arriving: Vec<u32> = match route.trigger {
             Trigger::Row | Trigger::Ripen { .. } => (0..seeds.changes.len() as u32).collect(),
             Trigger::Flip { step } => outer::representatives(&reader, step, &mut counts.samples[step][0])?,
         };
         counts.rows = arriving.len() as u64;
-        let (program, sample_rows) = board.monitor.begin_batch(seeds.route, arriving.len());
-        sample::sample(&reader, &arriving, sample_rows, &mut counts)?;
-        let stack = vec![Frame { tuples: Tuples::new(arriving, route.steps.len()), at: 0, expansion: None }];
-        Ok(Self { seeds, widest, program, stack, counts })
+        let (program, expectation) = board.monitor.timed(seeds.route, || {
+            sample::sample(&reader, &arriving, board.monitor.begin_batch(seeds.route, arriving.len()))
+                .map(|()| board.monitor.program(seeds.route))
+        })?;
+        let stack = vec![Frame { tuples: Tuples::new(arriving.clone(), route.steps.len()), at: 0, expansion: None }];
+        Ok(Self { seeds, widest, arriving, program, expectation, stack, counts })
     }
 
     /// Goes on until it is done, which it tells, or must pause.
@@ -118,6 +123,10 @@ impl Probe {
                         self.counts.probes[*step][*access].add(&tally);
                         let nanos = (started.elapsed() - looked_up).as_nanos() as u64;
                         self.counts.carried.add(&Tally { tried: tally.passed, nanos, ..Tally::default() });
+                        if self.expectation.is_upset_by(self.program.place_of(*step), &tally, self.counts.rows) {
+                            self.program = rerouted(&reader, &self.arriving, &self.program, *step)?;
+                            self.expectation = Expectation::default();
+                        }
                         frame.at += 1;
                         continue;
                     }
@@ -136,10 +145,20 @@ impl Probe {
             }
         }
         if self.stack.is_empty() {
-            board.monitor.record(self.seeds.route, &self.counts, &board.stores);
+            let (route, order) = (self.seeds.route, &self.program.choice.order);
+            board.monitor.timed(route, || board.monitor.record(route, &self.counts, order, &board.stores));
         }
         Ok(self.stack.is_empty())
     }
+}
+
+/// Chooses again for the steps after one that was a surprise. No tuple that waits is past that one.
+fn rerouted(reader: &Reader, arriving: &[u32], program: &Program, step: usize) -> Result<Arc<Program>> {
+    let (monitor, route) = (&reader.board.monitor, reader.seeds.route);
+    monitor.timed(route, || {
+        sample::sample(reader, arriving, monitor.surprise(route, arriving.len()))?;
+        Ok(Arc::new(program.rerouted(reader.route, step, &monitor.program(route).0.choice.order)))
+    })
 }
 
 fn cells_read(route: &Route, instruction: &Instruction) -> Vec<Cell> {

@@ -66,6 +66,16 @@ impl Program {
         instructions.push(Instruction::Emit);
         Self { choice: choice.clone(), instructions, output_starts }
     }
+
+    /// One with the same instructions up to the lookup of `step`, which then follows `order`.
+    pub(super) fn rerouted(&self, route: &Route, step: usize, order: &[usize]) -> Self {
+        let done = &self.choice.order[..=self.place_of(step)];
+        Self::compile(route, &Choice { order: route.shape.order_nearest(&[done, order].concat()), ..self.choice })
+    }
+
+    pub(super) fn place_of(&self, step: usize) -> usize {
+        self.choice.order.iter().take_while(|&&other| other != step).count()
+    }
 }
 
 impl Compiler<'_> {

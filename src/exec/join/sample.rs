@@ -12,11 +12,13 @@ use crate::planner::{Cell, Role, Trigger, steps_of};
 use crate::state::{Matches, NO_ROW, RowId};
 use crate::stats::{Counts, StepSet, Tally, bit, members};
 
-pub(super) fn sample(reader: &Reader, arriving: &[u32], rows: usize, counts: &mut Counts) -> Result<()> {
+/// Samples so many of the arriving rows, and gives the counts to dpPick.
+pub(super) fn sample(reader: &Reader, arriving: &[u32], rows: usize) -> Result<()> {
     if rows == 0 {
         return Ok(());
     }
     let shape = &reader.route.shape;
+    let counts = &mut Counts::new(shape);
     let mut tuples = Tuples::new(spread(arriving, rows), shape.steps.len());
     counts.profile = vec![0; rows];
     let (written, mut bound) = (shape.written_order(), 0);
@@ -30,6 +32,7 @@ pub(super) fn sample(reader: &Reader, arriving: &[u32], rows: usize, counts: &mu
             try_access(reader, &tuples, (step, access), bound & !bit(step), counts)?;
         }
     }
+    reader.board.monitor.record(reader.seeds.route, counts, &[], &reader.board.stores);
     Ok(())
 }
 
