@@ -80,8 +80,8 @@ fn the_cycles_account_for_every_row_and_lookup() {
     let sums = "SELECT sum(rows), round(sum(rows * measured_lookups) / 1000)::BIGINT FROM plait.cycles";
     assert_eq!(db.rows(sums), [format!("{ROWS}|{}", (lookups(&mut db) + 500) / 1000)]);
     let mut db = drifting("");
-    let error = "median(abs(predicted_lookups - measured_lookups))";
-    assert_eq!(db.rows(&format!("SELECT {error} < 0.05 FROM plait.cycles")), ["true"]);
+    let foreseen = "count(*) FILTER (WHERE abs(predicted_lookups - measured_lookups) < 0.05)";
+    assert_eq!(db.rows(&format!("SELECT 2 * {foreseen} > count(predicted_lookups) FROM plait.cycles")), ["true"]);
 }
 
 #[test]

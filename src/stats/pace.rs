@@ -27,6 +27,8 @@ pub struct Pace {
     started: Instant,
     closing: Option<Closing>,
     tolerance: f64,
+    /// The rows sampled since the last surprise.
+    evidence: usize,
     /// By place in the order, how the cycle's first batch fared.
     usual: Vec<Tally>,
 }
@@ -69,6 +71,7 @@ impl Pace {
             started: Instant::now(),
             closing: None,
             tolerance: MIN_TOLERANCE,
+            evidence: 0,
             usual: Vec::new(),
         }
     }
@@ -85,7 +88,11 @@ impl Pace {
     /// How many rows to sample of a batch that was a surprise, unless the cycle is ending already.
     pub fn surprise(&mut self, rows: usize) -> Option<usize> {
         let wanted = (rows / MIN_ROWS_A_SAMPLE as usize).max(MIN_SAMPLE_ON_SURPRISE);
-        self.closing.is_none().then(|| self.close(wanted, true)).map(|()| self.claim(rows))
+        self.closing.is_none().then(|| {
+            self.evidence = 0;
+            self.close(wanted, true);
+            self.claim(rows)
+        })
     }
 
     fn close(&mut self, wanted: usize, is_surprised: bool) {
@@ -101,7 +108,13 @@ impl Pace {
     }
 
     pub fn count_sampled(&mut self, rows: usize) {
+        self.evidence = self.evidence.saturating_add(rows);
         self.closing.iter_mut().for_each(|closing| closing.missing = closing.missing.saturating_sub(rows));
+    }
+
+    /// The share of an order's cost that the luck of the samples could seem to save: four standard errors of a rate.
+    pub fn chance_saving(&self) -> f64 {
+        2.0 / (self.evidence.max(MIN_SAMPLE_ON_SURPRISE) as f64).sqrt()
     }
 
     /// Takes how a batch fared in the present order.

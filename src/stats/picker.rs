@@ -234,9 +234,11 @@ impl Picker {
         match self.settings.probe_order {
             ProbeOrder::Greedy => self.change_to(search::greedy(model), model),
             ProbeOrder::Selectivity => self.change_to(search::most_selective_first(model), model),
-            _ => self
-                .change_to(search.cheapest(model), model)
-                .filter(|reorder| reorder.to_ns < reorder.from_ns * (1.0 - self.settings.reorder_margin)),
+            _ => {
+                let margin = self.settings.reorder_margin.max(self.pace.chance_saving());
+                let reorder = self.change_to(search.cheapest(model), model)?;
+                (reorder.to_ns < reorder.from_ns * (1.0 - margin)).then_some(reorder)
+            }
         }
     }
 
