@@ -12,6 +12,7 @@ mod filter_order;
 mod following;
 mod fusion;
 mod fuzzing;
+mod inserting_batches;
 mod kafka;
 mod memory;
 mod mesh;

@@ -1,10 +1,12 @@
 //! INSERT, UPDATE and DELETE. Each runs a query for the rows that it adds and removes.
 
-use arrow::array::Array;
+use arrow::array::{Array, RecordBatch};
 use sqlparser::ast::{self, AssignmentTarget, Expr, FromTable, ObjectName, SelectItem, SetExpr, Spanned, TableFactor};
 
 use super::Session;
+use super::define::column_positions;
 use super::registry::Entry;
+use super::session::on_deep_stack;
 use crate::catalog::{Origin, Relation};
 use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result, refuse};
@@ -14,7 +16,22 @@ use crate::text::plural;
 use crate::types::{assign, batch_of, nullable, schema_of};
 
 impl Session {
-    pub(super) fn insert(&mut self, insert: &ast::Insert) -> Result<String> {
+    /// Adds rows to a table or stream, as INSERT does, in the open transaction if there is one.
+    ///
+    /// Columns are matched by name and cast to their declared types. Those that `rows` lacks are NULL.
+    pub fn insert(&mut self, name: &str, rows: &RecordBatch) -> Result<()> {
+        self.watcher.interrupt.reset();
+        let exact = |name: &str| ObjectName::from(ast::Ident::with_quote('"', name));
+        on_deep_stack(|| {
+            let target = self.target(&exact(name), "INSERT")?;
+            let names: Vec<_> = rows.schema_ref().fields().iter().map(|field| exact(field.name())).collect();
+            let listed = positions(&names, &target.relation)?;
+            let given: Vec<_> = ChangeBatch::inserts(rows.clone()).chunks(self.settings.batch_rows).collect();
+            self.write(&target, "inserted", |_| widened(&given, &listed, &target.relation)).map(drop)
+        })
+    }
+
+    pub(super) fn insert_query(&mut self, insert: &ast::Insert) -> Result<String> {
         refuse(&[
             (
                 insert.on.is_some() || insert.or.is_some() || insert.ignore || insert.replace_into,
@@ -37,18 +54,7 @@ impl Session {
         let given = target.relation.schema.project(&listed).explained()?;
         self.write(&target, "inserted", |session| {
             let plan = planner::plan_rows(source, &given, &session.resolver(), &session.settings)?;
-            let widen = |changes: &ChangeBatch| {
-                let column = |at: usize| match listed.iter().position(|&other| other == at) {
-                    Some(given) => changes.rows.column(given).clone(),
-                    None => arrow::array::new_null_array(fields[at].data_type(), changes.len()),
-                };
-                let columns: Vec<_> = (0..fields.len()).map(column).collect();
-                let schema = schema_of(columns.iter().map(|column| ("", column.data_type().clone())));
-                Ok(changes.with_rows(batch_of(&schema, columns, changes.len())?))
-            };
-            let rows =
-                conform(&session.collect(plan)?.iter().map(widen).collect::<Result<Vec<_>>>()?, &target.relation)?;
-            Ok((count(&rows), rows))
+            widened(&session.collect(plan)?, &listed, &target.relation)
         })
     }
 
@@ -170,11 +176,27 @@ fn simple_name(name: &ObjectName) -> Name {
 }
 
 fn positions(columns: &[ObjectName], relation: &Relation) -> Result<Vec<usize>> {
-    super::define::column_positions(&columns.iter().map(simple_name).collect::<Vec<_>>(), &relation.schema)
+    column_positions(&columns.iter().map(simple_name).collect::<Vec<_>>(), &relation.schema)
 }
 
 fn count(batches: &[ChangeBatch]) -> u64 {
     batches.iter().map(|changes| changes.net_rows().unsigned_abs()).sum()
+}
+
+/// Rows that have only the `listed` columns, as whole rows of the relation, and how many there are.
+fn widened(batches: &[ChangeBatch], listed: &[usize], relation: &Relation) -> Result<(u64, Vec<ChangeBatch>)> {
+    let fields = relation.schema.fields();
+    let widen = |changes: &ChangeBatch| {
+        let column = |at: usize| match listed.iter().position(|&other| other == at) {
+            Some(given) => changes.rows.column(given).clone(),
+            None => arrow::array::new_null_array(fields[at].data_type(), changes.len()),
+        };
+        let columns: Vec<_> = (0..fields.len()).map(column).collect();
+        let schema = schema_of(columns.iter().map(|column| ("", column.data_type().clone())));
+        Ok(changes.with_rows(batch_of(&schema, columns, changes.len())?))
+    };
+    let rows = conform(&batches.iter().map(widen).collect::<Result<Vec<_>>>()?, relation)?;
+    Ok((count(&rows), rows))
 }
 
 /// The rows in the relation's types, if they meet its NOT NULL.

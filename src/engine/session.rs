@@ -152,7 +152,7 @@ impl Session {
             Statement::Drop { kind, name, if_exists, cascade } => {
                 self.drop_relation(kind, &name, if_exists, cascade).map(Response::Done)
             }
-            Statement::Insert(insert) => self.insert(&insert).map(Response::Done),
+            Statement::Insert(insert) => self.insert_query(&insert).map(Response::Done),
             Statement::Update(update) => self.update(*update).map(Response::Done),
             Statement::Delete(delete) => self.delete(*delete).map(Response::Done),
             Statement::Copy { query, path, options } => self.copy(&query, &path, &options).map(Response::Done),
