@@ -2,12 +2,14 @@ import java.nio.charset.StandardCharsets;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.table.api.TableEnvironment;
 import org.apache.flink.table.api.TableResult;
 
 /**
- * Runs the SQL on standard input in an embedded Flink, under the KEY=VALUE settings that are its arguments.
+ * Runs the SQL on standard input in an embedded Flink, given a limit in seconds and then KEY=VALUE settings.
  * Prints the seconds from the last statement's submission to its end, so start-up and planning do not count.
  */
 public class FlinkJob {
@@ -16,7 +18,7 @@ public class FlinkJob {
         List.of("rest.address", "rest.bind-address", "jobmanager.bind-host", "jobmanager.rpc.address",
                         "taskmanager.bind-host", "taskmanager.host")
                 .forEach(key -> settings.put(key, "127.0.0.1"));
-        for (String argument : arguments) {
+        for (String argument : List.of(arguments).subList(1, arguments.length)) {
             int equals = argument.indexOf('=');
             settings.put(argument.substring(0, equals), argument.substring(equals + 1));
         }
@@ -26,7 +28,11 @@ public class FlinkJob {
             last = flink.executeSql(statement);
         }
         long submitted = System.nanoTime();
-        last.await();
+        try {
+            last.await(Long.parseLong(arguments[0]), TimeUnit.SECONDS);
+        } catch (TimeoutException stopped) {
+            System.err.println("Flink was stopped at its limit");
+        }
         System.out.println((System.nanoTime() - submitted) / 1e9);
         System.exit(0);
     }

@@ -3,7 +3,9 @@
 from itertools import permutations
 from statistics import median
 
-from workloads import Workload, arguments, run_plait
+from benches.report import Report
+from benches.running import arguments, run_plait
+from benches.workloads import returns
 
 RUNS = 5
 CONDITIONS = [
@@ -14,22 +16,22 @@ CONDITIONS = [
 
 
 def main() -> None:
-    workload = Workload("returns", arguments(__doc__).parse_args().plait)
-    columns, path = workload.used_columns("store_returns"), workload.path("store_returns")
-    stream = f"CREATE STREAM store_returns ({columns}) WITH (path = '{path}')"
+    options = arguments(__doc__).parse_args()
+    workload = returns(options.plait)
     times: dict[str, list[float]] = {"on": [], "off": []}
     for order in permutations(CONDITIONS):
         query = f"SELECT count(*) AS n FROM store_returns WHERE {' AND '.join(order)}"
         expected = [{"n": workload.duckdb.execute(query).fetchall()[0][0]}]
         for switch, medians in times.items():
-            runs = [run_plait(workload.plait, [f"SET reorder_filters = {switch}", stream, query]) for _ in range(RUNS)]
+            runs = [
+                run_plait(workload.plait, [f"SET reorder_filters = {switch}", *workload.definitions(), query])
+                for _ in range(RUNS)
+            ]
             if any(run.rows != expected for run in runs):
                 raise SystemExit(f"plait's answer is wrong: {runs}, where DuckDB has {expected}")
             medians.append(median(run.seconds for run in runs))
-    for switch, medians in times.items():
-        print(
-            f"reorder_filters = {switch}: {min(medians):.2f} s from the best written order, {max(medians):.2f} s from the worst"
-        )
+    rows = [[f"`{switch}`", f"{min(medians):.2f}", f"{max(medians):.2f}"] for switch, medians in times.items()]
+    Report(options.publish).table("filters", ["`reorder_filters`", "best written order, s", "worst, s"], rows)
 
 
 if __name__ == "__main__":

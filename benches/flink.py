@@ -3,12 +3,19 @@
 import os
 import subprocess
 
-from workloads import ROOT, script
+from benches.running import ROOT, script
+from benches.workloads import Workload, declared
 
 VERSION = "2.2.1"
 MODULES = ["clients", "table-api-java", "table-planner-loader", "table-runtime"]
 JAVA_OPTIONS = ["-Xms10g", "-Xmx10g", "-XX:+UseParallelGC", "-XX:+AlwaysPreTouch", "-XX:+UseTransparentHugePages"]
 SETTINGS = [f"parallelism.default={os.cpu_count()}", "state.backend.type=hashmap", "pipeline.object-reuse=true"]
+MODES = {
+    "binary joins": [],
+    "mini-batches": [f"table.exec.mini-batch.{key}" for key in ["enabled=true", "size=20000", "allow-latency=1s"]],
+    "multi-join": ["table.optimizer.multi-join.enabled=true"],
+}
+LIMIT_SECONDS = 150
 
 
 def module(name: str) -> str:
@@ -16,8 +23,19 @@ def module(name: str) -> str:
 
 
 def run(statements: list[str], libraries: list[str], settings: list[str]) -> float:
-    """The seconds from the last statement's submission to its end."""
+    """The seconds from the last statement's submission to its end, or the limit if it is stopped there."""
     jars = script("maven-jars", *map(module, MODULES), *libraries)
-    command = ["java", *JAVA_OPTIONS, "-cp", f"{jars}/*", str(ROOT / "benches" / "FlinkJob.java"), *SETTINGS, *settings]
+    command = ["java", *JAVA_OPTIONS, "-cp", f"{jars}/*", str(ROOT / "benches" / "FlinkJob.java")]
+    command += [str(LIMIT_SECONDS), *SETTINGS, *settings]
     sql = ";".join(statements).replace("VARCHAR", "STRING")
     return float(subprocess.run(command, input=sql, stdout=subprocess.PIPE, text=True, check=True).stdout.split()[-1])
+
+
+def run_join(workload: Workload, tables: list[str], libraries: list[str], mode: str) -> float:
+    sink = f"CREATE TABLE sink ({declared(workload.output)}) WITH ('connector' = 'blackhole')"
+    settings = ["table.exec.sink.upsert-materialize=NONE", *MODES[mode]]
+    return run([*tables, sink, f"INSERT INTO sink {workload.query}"], libraries, settings)
+
+
+def show(seconds: float) -> str:
+    return f"{seconds:.1f}" if seconds < LIMIT_SECONDS else f"over {LIMIT_SECONDS}"

@@ -15,7 +15,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from workloads import arguments, script
+from benches.running import arguments, script
 
 ROWS_A_SECOND = 20_000
 # A broker that has just started is slow until its code is compiled.

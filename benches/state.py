@@ -7,8 +7,8 @@ from statistics import median
 
 import duckdb
 
-from timed import INTERVAL_JOIN, Shop
-from workloads import CACHE, Run, arguments, run_plait
+from benches.running import CACHE, Run, arguments, run_plait
+from benches.timed import INTERVAL_JOIN, Shop
 
 RUNS = 3
 DOCUMENTS, REQUESTS = 2_600_000, 10_000_000

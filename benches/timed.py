@@ -8,8 +8,8 @@ from typing import Any
 
 import duckdb
 
-import flink
-from workloads import CACHE, Run, arguments, run_plait
+from benches import flink
+from benches.running import CACHE, Run, arguments, run_plait
 
 RUNS = 5
 SHORT, FOR_FLINK, LONG = 1_000_000, 4_000_000, 10_000_000
@@ -113,9 +113,7 @@ class Shop:
 
 
 def main() -> None:
-    parser = arguments(__doc__)
-    parser.add_argument("--without-flink", action="store_true")
-    options = parser.parse_args()
+    options = arguments(__doc__).parse_args()
 
     peaks = []
     for orders in SHORT, LONG:

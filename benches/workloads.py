@@ -1,104 +1,139 @@
-"""The TPC-DS joins that the benchmarks run, their data, and how plait is run on them."""
+"""A join and its input files, and how plait and DuckDB run it."""
 
-import argparse
 import json
-import os
 import re
 import subprocess
-import sys
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import duckdb
 
-ROOT = Path(__file__).resolve().parent.parent
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "plait-benches"
-SCALES = {"returns": 10, "star": 1}
-# A child's peak memory starts at its parent's, so plait is started from a process that holds no data.
-MEASURE = """
-import os, sys, time
-started = time.perf_counter()
-_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
-print([time.perf_counter() - started, usage.ru_maxrss])
-sys.exit(status != 0)
-"""
+from benches.running import CACHE, ROOT, Run, run_plait
+
+SIZES = """SELECT (SELECT result_rows FROM plait.queries WHERE name = 'result') AS result_rows,
+    sum(state_bytes) AS state_bytes FROM plait.operators WHERE operator = 'MultiJoin'"""
 
 
-def arguments(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--plait", default="plait", help="a release build of plait")
-    return parser
+def connect() -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect()
+    connection.execute("SET enable_progress_bar = false")
+    return connection
 
 
-def script(*command: str) -> str:
-    """The last line that one of the repository's scripts prints."""
-    path = ROOT / "scripts" / command[0]
-    return subprocess.run([path, *command[1:]], check=True, stdout=subprocess.PIPE, text=True).stdout.split()[-1]
+def declared(columns: Mapping[str, str], key: str | None = None) -> str:
+    keys = [f"PRIMARY KEY ({key}) NOT ENFORCED"] if key else []
+    return ", ".join([*(f"{name} {kind}" for name, kind in columns.items()), *keys])
 
 
 @dataclass
-class Run:
-    seconds: float
-    peak_megabytes: float
-    rows: list[dict[str, Any]]
+class Input:
+    """`path` is a CSV file with a header. Where there is a `key`, it holds what is left after the `changes`."""
 
+    path: Path
+    columns: dict[str, str]
+    kind: str = "STREAM"
+    key: str | None = None
 
-def run_plait(plait: str, statements: list[str], *options: str) -> Run:
-    """Runs a script in a process of its own, and times the whole of that."""
-    command = [sys.executable, "-S", "-c", MEASURE, plait, "--format", "json", *options]
-    done = subprocess.run(command, input=";\n".join(statements), stdout=subprocess.PIPE, text=True, check=False)
-    if done.returncode != 0:
-        raise SystemExit("plait failed")
-    *rows, (seconds, kilobytes) = map(json.loads, done.stdout.splitlines())
-    return Run(seconds, kilobytes * 1024 / 1e6, rows)
+    @property
+    def changes(self) -> Path:
+        return self.path.with_suffix(".json")
+
+    @property
+    def source(self) -> str:
+        return f"path = '{self.changes}', format = 'debezium-json'" if self.key else f"path = '{self.path}'"
 
 
 class Workload:
-    """A view from tpcds/, with its tables as shuffled CSV files."""
-
-    def __init__(self, name: str, plait: str) -> None:
-        self.name, self.plait = name, plait
-        self.query = (ROOT / "tpcds" / f"{name}.sql").read_text().split(" AS\n", 1)[1].strip("; \n")
-        self.tables: list[str] = re.findall(r"(?:FROM|JOIN) (\w+)", self.query)
-        self.folder = CACHE / f"scale-{SCALES[name]}"
-        if missing := [table for table in self.tables if not self.path(table).exists()]:
-            options = ["--scale", str(SCALES[name]), "--shuffle", "--tables", ",".join(missing)]
-            subprocess.run([plait, "tpcds", "--out", self.folder, *options], check=True)
-        self.columns = {table: self.describe(table) for table in self.tables}
-        self.duckdb = duckdb.connect()
-        for table, columns in self.columns.items():
-            reading = f"read_csv('{self.path(table)}', header = true, auto_detect = false, columns = {columns})"
+    def __init__(self, plait: str, name: str, query: str, inputs: dict[str, Input]) -> None:
+        self.plait, self.name, self.query, self.inputs, self.duckdb = plait, name, query, inputs, connect()
+        for table, given in inputs.items():
+            reading = f"read_csv('{given.path}', header = true, auto_detect = false, columns = {given.columns})"
             self.duckdb.execute(f"CREATE VIEW {table} AS FROM {reading}")
-        self.output = {row[0]: row[1] for row in self.duckdb.execute(f"DESCRIBE {self.query}").fetchall()}
+        self.output = {row[0]: row[1] for row in self.duckdb.execute(f"DESCRIBE {query}").fetchall()}
         sums = [f"sum(length({c}))" if kind == "VARCHAR" else f"sum({c})" for c, kind in self.output.items()]
-        self.checksum = f"SELECT count(*), {', '.join(sums)} FROM ({self.query}) result"
+        self.checksum = f"SELECT count(*), {', '.join(sums)} FROM ({query}) result"
 
-    def path(self, table: str) -> Path:
-        return self.folder / f"{table}.csv"
+    def used(self, table: str) -> dict[str, str]:
+        return {
+            name: kind for name, kind in self.inputs[table].columns.items() if re.search(rf"\b{name}\b", self.query)
+        }
 
-    def describe(self, table: str) -> dict[str, str]:
-        rows = run_plait(self.plait, [f"CREATE STREAM {table} WITH (connector = 'tpcds')", f"DESCRIBE {table}"]).rows
-        return {row["column"]: row["type"] for row in rows}
+    def count(self, table: str) -> int:
+        return int(self.duckdb.execute(f"SELECT count(*) FROM {table}").fetchall()[0][0])
 
-    def used_columns(self, table: str) -> str:
-        used = (f"{name} {kind}" for name, kind in self.columns[table].items() if f".{name}" in self.query)
-        return ", ".join(used)
+    def extract(self, table: str, suffix: str) -> Path:
+        """A file of only the columns that the query uses, in the format that `suffix` names."""
+        path = self.inputs[table].path.parent / "used" / suffix / f"{table}.{suffix}"
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            options = {"tsv": "DELIMITER '\t'", "parquet": "COMPRESSION uncompressed"}[suffix]
+            self.duckdb.execute(f"COPY (SELECT {', '.join(self.used(table))} FROM {table}) TO '{path}' ({options})")
+        return path
+
+    def definitions(self, sources: Mapping[str, str] | None = None) -> list[str]:
+        return [
+            f"CREATE {given.kind} {table} ({declared(self.used(table), given.key)}) "
+            f"WITH ({sources[table] if sources else given.source})"
+            for table, given in self.inputs.items()
+        ]
+
+    def index_counts(self) -> list[int]:
+        """How many indexes the join keeps on each input."""
+        lines = run_plait(self.plait, [*self.definitions(), f"EXPLAIN FORMAT JSON {self.query}"]).rows
+        operators = json.loads("".join(line["plan"] for line in lines))["operators"]
+        return [len(store["indexes"]) for operator in operators for store in operator.get("stores", [])]
 
     def run_duckdb(self) -> tuple[float, list[int]]:
         started = time.perf_counter()
         answer = self.duckdb.execute(self.checksum).fetchall()[0]
         return time.perf_counter() - started, list(answer)
 
-    def time_plait(self, options: dict[str, str], runs: int) -> list[Run]:
-        """Checks plait's answer against DuckDB's, and then times it into a blackhole. `options` is by table."""
-        streams = [f"CREATE STREAM {t} ({self.used_columns(t)}) WITH ({options[t]})" for t in self.tables]
-        _, expected = self.run_duckdb()
-        answer = list(run_plait(self.plait, [*streams, self.checksum]).rows[0].values())
-        sink = f"CREATE SINK result WITH (connector = 'blackhole') AS {self.query}"
-        statements = [*streams, sink, "WAIT", "SELECT result_rows FROM plait.queries"]
-        timed = [run_plait(self.plait, statements) for _ in range(runs)]
-        if answer != expected or any(run.rows != [{"result_rows": expected[0]}] for run in timed):
-            raise SystemExit(f"{self.name}: plait's answer is wrong: {answer}, where DuckDB has {expected}")
-        return timed
+    @cached_property
+    def answer(self) -> list[int]:
+        return self.run_duckdb()[1]
+
+    def check(self, sources: Mapping[str, str] | None = None) -> "Workload":
+        answer = list(run_plait(self.plait, [*self.definitions(sources), self.checksum]).rows[0].values())
+        if answer != self.answer:
+            raise SystemExit(f"{self.name}: plait's answer is wrong: {answer}, where DuckDB has {self.answer}")
+        return self
+
+    def run(self, *flags: str, settings: Sequence[str] = (), sources: Mapping[str, str] | None = None) -> Run:
+        """Joins into a blackhole. The run's one row has the joins' `state_bytes`."""
+        statements = [
+            *(f"SET {setting}" for setting in settings),
+            *self.definitions(sources),
+            f"CREATE SINK result WITH (connector = 'blackhole') AS {self.query}",
+            "WAIT",
+            SIZES,
+        ]
+        run = run_plait(self.plait, statements, *flags)
+        if run.rows[0]["result_rows"] != self.answer[0]:
+            raise SystemExit(f"{self.name}: plait gave {run.rows}, where DuckDB has {self.answer[0]} rows")
+        return run
+
+
+def tpcds(plait: str, view: str, scale: int) -> Workload:
+    """A view from tpcds/, with its tables as shuffled CSV files."""
+    query = (ROOT / "tpcds" / f"{view}.sql").read_text().split(" AS\n", 1)[1].strip("; \n")
+    tables, folder = re.findall(r"(?:FROM|JOIN) (\w+)", query), CACHE / f"{view}-{scale}"
+    if missing := [table for table in tables if not (folder / f"{table}.csv").exists()]:
+        options = ["--scale", str(scale), "--shuffle", "--tables", ",".join(missing)]
+        subprocess.run([plait, "tpcds", "--out", folder, *options], check=True)
+
+    def described(table: str) -> Input:
+        rows = run_plait(plait, [f"CREATE STREAM {table} WITH (connector = 'tpcds')", f"DESCRIBE {table}"]).rows
+        return Input(folder / f"{table}.csv", {row["column"]: row["type"] for row in rows})
+
+    return Workload(plait, view, query, {table: described(table) for table in tables})
+
+
+def returns(plait: str, scale: int = 10) -> Workload:
+    return tpcds(plait, "returns", scale)
+
+
+def star(plait: str) -> Workload:
+    return tpcds(plait, "star", 1)

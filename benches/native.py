@@ -1,0 +1,61 @@
+"""Times plait beside differential-dataflow, from the same rows in memory and in the same epochs. It builds both."""
+
+import json
+import os
+import subprocess
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benches.report import Report, bars, spread
+from benches.running import ROOT, arguments, by_turns
+from benches.synthetic import amplify, left10
+from benches.workloads import Workload, declared, returns, star
+
+PLANS = {"returns": ["binary", "delta"], "star": ["binary"], "amplify": ["binary"], "left10": ["reduce"]}
+
+
+def build(package: Path, bench: str) -> str:
+    command = ["cargo", "build", "--locked", "--profile=bench", "--bench", bench, "--message-format=json"]
+    messages = subprocess.run(command, cwd=package, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+    artifacts = (message for message in map(json.loads, messages) if message.get("executable"))
+    return str(next(artifact["executable"] for artifact in artifacts if artifact["target"]["name"] == bench))
+
+
+def run(workload: Workload, command: list[str], **variables: str) -> Any:
+    figures = json.loads(subprocess.check_output(command, env={**os.environ, **variables}))
+    if figures["rows"] != workload.answer[0]:
+        raise SystemExit(f"{command[:3]} gave {figures['rows']} rows, where DuckDB has {workload.answer[0]}")
+    return figures
+
+
+def main() -> None:
+    options = arguments(__doc__).parse_args()
+    ours, theirs = build(ROOT, "in_memory"), build(ROOT / "benches" / "differential", "joins")
+    report, workers, rows = Report(options.publish), str(os.cpu_count()), []
+    plotted: list[dict[str, list[float]]] = [{"plait": [], "differential-dataflow": []} for _ in range(2)]
+    for make in returns, star, amplify, left10:
+        workload = make(options.plait)
+        files = {table: workload.extract(table, "tsv") for table in workload.inputs}
+        inputs = [part for t, path in files.items() for part in (t, declared(workload.used(t)), str(path))]
+        folder, plans = str(next(iter(files.values())).parent), PLANS[workload.name]
+        commands = {"plait": [ours, workers, workload.query, *inputs]}
+        commands |= {plan: [theirs, workers, f"{workload.name}-{plan}", folder] for plan in plans}
+        runs = by_turns({name: partial(run, workload, command) for name, command in commands.items()})
+        times = {name: [figures["seconds"] for figures in runs[name]] for name in commands}
+        sizes = {name: run(workload, command, COUNT_BYTES="1")["bytes"] / 1e6 for name, command in commands.items()}
+        for plan in plans:
+            row = [f"`{workload.name}`", plan, spread(times["plait"], 3), spread(times[plan], 3)]
+            rows.append([*row, f"{sizes['plait']:.0f}", f"{sizes[plan]:.0f}"])
+        for series, values in zip(plotted, [{name: median(times[name]) for name in times}, sizes], strict=True):
+            series["plait"].append(values["plait"])
+            series["differential-dataflow"].append(min(values[plan] for plan in plans))
+    report.table("native", ["workload", "peer's plan", "plait, s", "peer, s", "plait, MB", "peer, MB"], rows)
+    with report.plot("native", 2) as panels:
+        for axes, series, label in zip(panels, plotted, ["seconds", "most MB allocated"], strict=True):
+            bars(axes, list(PLANS), series, label)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""How the benchmarks run plait."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+ROOT = Path(__file__).resolve().parent.parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "plait-benches"
+# A child's peak memory starts at its parent's, so plait is started from a process that holds no data.
+MEASURE = """
+import os, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print([time.perf_counter() - started, usage.ru_maxrss])
+sys.exit(status != 0)
+"""
+Name = TypeVar("Name")
+Outcome = TypeVar("Outcome")
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--plait", default="plait", help="a release build of plait")
+    parser.add_argument("--without-flink", action="store_true", help="leave out Flink, which takes minutes")
+    parser.add_argument("--publish", action="store_true", help="put the tables and plots in the docs")
+    return parser
+
+
+def script(*command: str) -> str:
+    """The last line that one of the repository's scripts prints."""
+    path = ROOT / "scripts" / command[0]
+    return subprocess.run([path, *command[1:]], check=True, stdout=subprocess.PIPE, text=True).stdout.split()[-1]
+
+
+@dataclass
+class Run:
+    seconds: float
+    peak_megabytes: float
+    rows: list[dict[str, Any]]
+
+
+def run_plait(plait: str, statements: list[str], *options: str) -> Run:
+    """Runs a script in a process of its own, and times the whole of that."""
+    command = [sys.executable, "-S", "-c", MEASURE, plait, "--format", "json", *options]
+    done = subprocess.run(command, input=";\n".join(statements), stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode != 0:
+        raise SystemExit("plait failed")
+    *rows, (seconds, kilobytes) = map(json.loads, done.stdout.splitlines())
+    return Run(seconds, kilobytes * 1024 / 1e6, rows)
+
+
+def by_turns(rivals: Mapping[Name, Callable[[], Outcome]], runs: int = 5) -> dict[Name, list[Outcome]]:
+    """Rivals take turns, so that a slow spell of the machine falls on all of them."""
+    rounds = [{name: run() for name, run in rivals.items()} for _ in range(runs)]
+    return {name: [outcomes[name] for outcomes in rounds] for name in rivals}
