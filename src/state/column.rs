@@ -11,7 +11,6 @@ use arrow::array::{
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::row::{RowConverter, SortField};
-use arrow::util::bit_util::get_bit;
 
 use super::paged::{Paged, Spillable};
 use super::strings::ByteStrings;
@@ -118,10 +117,11 @@ impl Column {
     }
 
     fn gather_nulls(&self, rows: &[RowId], padded: bool) -> Option<NullBuffer> {
-        let valid = match self.validity.as_slice() {
-            Some(bits) => {
-                BooleanBuffer::collect_bool(rows.len(), |at| rows[at] != NO_ROW && get_bit(bits, rows[at] as usize))
-            }
+        let valid = match self.validity.as_slice().filter(|bits| !bits.is_empty()) {
+            Some(bits) => BooleanBuffer::collect_bool(rows.len(), |at| {
+                let row = rows[at] as usize;
+                (rows[at] != NO_ROW) & (bits[(row / 8).min(bits.len() - 1)] >> (row % 8) & 1 == 1)
+            }),
             None if padded => BooleanBuffer::collect_bool(rows.len(), |at| rows[at] != NO_ROW),
             None => return None,
         };

@@ -4,11 +4,17 @@
 //! is one cache line, so it can be prefetched, and growth reads and writes in order; `hashbrown`
 //! offers neither. Keys are never removed: an owner whose keys die rebuilds the table once most have.
 
+use std::hint::select_unpredictable;
+
 use super::key::Keys;
-use super::prefetch::{FAR, NEAR, ahead, prefetch};
+use super::prefetch::{FAR, NEAR, ahead, prefetch, read_ahead};
 
 const SLOTS: usize = 4;
-const MIN_BUCKETS: usize = 2;
+/// With growth by a half, a table stays at least half full, and so takes at most 32 bytes a key.
+const MOST_KEYS_A_BUCKET: usize = 3;
+/// A table grows early rather than take a batch's keys fewer than this at a time.
+const FEWEST_AT_ONCE: usize = 64;
+const MOST_AT_ONCE: usize = 1024;
 const HASH_BITS: u64 = !(u32::MAX as u64);
 
 /// Its slots fill from the first.
@@ -28,12 +34,25 @@ impl Bucket {
         let is_candidate = |slot: usize| (self.values[slot] == 0) | ((self.codes[slot] ^ code) & mask == 0);
         (0..SLOTS).fold(0, |all, slot| all | u32::from(is_candidate(slot)) << slot)
     }
+
+    /// The value of a narrow key if it is here, or zero.
+    #[inline(always)]
+    fn value_of(&self, code: u64) -> u64 {
+        // Backwards, since a vacant slot can have the code too.
+        (0..SLOTS).rfold(0, |found, slot| select_unpredictable(self.codes[slot] == code, self.values[slot], found))
+    }
+
+    #[inline(always)]
+    fn is_full(&self) -> bool {
+        self.values[SLOTS - 1] != 0
+    }
 }
 
 pub struct KeyTable {
     buckets: Vec<Bucket>,
-    shift: u32,
     len: usize,
+    /// How many keys it takes before it must grow.
+    capacity: usize,
     /// No wide key is the start of another, so their lengths need not be kept.
     wide_words: Vec<u64>,
 }
@@ -47,8 +66,9 @@ impl Default for KeyTable {
 impl KeyTable {
     /// One that need not grow to hold this many keys.
     pub fn with_capacity(keys: usize) -> Self {
-        let count = (keys * 8).div_ceil(SLOTS * 5).next_power_of_two().max(MIN_BUCKETS);
-        Self { buckets: vec![Bucket::default(); count], shift: 64 - count.ilog2(), len: 0, wide_words: Vec::new() }
+        let capacity = keys.max(SLOTS);
+        let buckets = vec![Bucket::default(); capacity.div_ceil(MOST_KEYS_A_BUCKET)];
+        Self { buckets, len: 0, capacity, wide_words: Vec::new() }
     }
 
     pub fn bytes(&self) -> usize {
@@ -57,20 +77,25 @@ impl KeyTable {
 
     #[inline(always)]
     fn home(&self, code: u64) -> usize {
-        (code >> self.shift) as usize
+        (((code >> 32) * self.buckets.len() as u64) >> 32) as usize
     }
 
     #[inline(always)]
-    pub fn prefetch_bucket(&self, keys: &Keys, row: usize) {
+    fn after(&self, bucket: usize) -> usize {
+        if bucket + 1 == self.buckets.len() { 0 } else { bucket + 1 }
+    }
+
+    #[inline(always)]
+    fn prefetch_bucket(&self, keys: &Keys, row: usize) {
         prefetch(self.buckets.as_ptr().wrapping_add(self.home(keys.codes[row])));
     }
 
     /// Prefetches what a key's bucket, which should have arrived by now, leads on to.
     #[inline(always)]
-    pub fn prefetch_beyond_bucket(&self, keys: &Keys, row: usize) {
+    fn prefetch_beyond_bucket(&self, keys: &Keys, row: usize) {
         let (code, home) = (keys.codes[row], self.home(keys.codes[row]));
         let bucket = &self.buckets[home];
-        prefetch(self.buckets.as_ptr().wrapping_add(home + usize::from(bucket.values[SLOTS - 1] != 0)));
+        prefetch(self.buckets.as_ptr().wrapping_add(home + usize::from(bucket.is_full())));
         if keys.is_wide() {
             let slot = bucket.candidates(code, HASH_BITS).trailing_zeros() as usize % SLOTS;
             prefetch(self.wide_words.as_ptr().wrapping_add(wide_offset(bucket.codes[slot])));
@@ -92,7 +117,7 @@ impl KeyTable {
                 }
                 candidates &= candidates - 1;
             }
-            at = (at + 1) & (self.buckets.len() - 1);
+            at = self.after(at);
         }
     }
 
@@ -108,64 +133,142 @@ impl KeyTable {
         self.buckets[position / SLOTS].values[position % SLOTS]
     }
 
+    /// The value of each key, or zero, in the table that `table_of` gives for its row.
+    ///
+    /// Narrow keys are sought in rounds, each a bucket further on, so that no branch turns on what a bucket holds.
+    #[inline(always)]
+    pub fn get_each<'a>(table_of: impl Fn(usize) -> &'a Self, keys: &Keys) -> Vec<u64> {
+        if keys.is_wide() {
+            let get = |row: usize| {
+                Self::look_ahead(&table_of, keys, row);
+                table_of(row).get(keys, row)
+            };
+            return (0..keys.len()).map(get).collect();
+        }
+        let (mut values, mut sought) = (vec![0; keys.len()], (0..keys.len() as u32).collect::<Vec<_>>());
+        let (mut buckets, mut distance) = (Vec::<&Bucket>::with_capacity(keys.len()), 0);
+        while !sought.is_empty() {
+            buckets.clear();
+            buckets.extend(sought.iter().map(|&row| {
+                let table = table_of(row as usize);
+                let at = table.home(keys.codes[row as usize]) + distance;
+                table.buckets.get(at).unwrap_or_else(|| &table.buckets[at - table.buckets.len()])
+            }));
+            let mut left = 0;
+            for (at, bucket) in read_ahead(&buckets).enumerate() {
+                let row = sought[at];
+                let value = bucket.value_of(keys.codes[row as usize]);
+                (values[row as usize], sought[left]) = (value, row);
+                left += usize::from((value == 0) & bucket.is_full());
+            }
+            sought.truncate(left);
+            distance += 1;
+        }
+        values
+    }
+
+    /// Prefetches for the rows that follow `row`.
+    #[inline(always)]
+    pub fn look_ahead<'a>(table_of: impl Fn(usize) -> &'a Self, keys: &Keys, row: usize) {
+        ahead(row, FAR, keys.len()).for_each(|row| table_of(row).prefetch_bucket(keys, row));
+        ahead(row, NEAR, keys.len()).for_each(|row| table_of(row).prefetch_beyond_bucket(keys, row));
+    }
+
     #[inline(always)]
     pub fn value_at(&mut self, position: usize) -> &mut u64 {
         &mut self.buckets[position / SLOTS].values[position % SLOTS]
     }
 
-    /// The value of a key. It is zero for a new key, and the caller must then set it to another.
-    #[inline(always)]
-    pub fn entry(&mut self, keys: &Keys, row: usize) -> &mut u64 {
-        if self.len * 8 >= self.buckets.len() * SLOTS * 5 {
-            self.grow();
+    /// The positions of the keys of the first of `rows`, as many as it can take without moving any.
+    /// A key that is new gets the value `fresh`, which is not zero.
+    pub fn add_some(&mut self, keys: &Keys, rows: &[u32], fresh: u64) -> Vec<usize> {
+        let needed = self.len + rows.len().min(FEWEST_AT_ONCE);
+        if needed > self.capacity {
+            self.grow(needed.max(self.capacity + self.capacity / 2));
         }
-        let position = self.position(keys, row);
-        let (bucket, slot) = (&mut self.buckets[position / SLOTS], position % SLOTS);
-        let is_new = bucket.values[slot] == 0;
-        if !keys.is_wide() {
-            bucket.codes[slot] = keys.codes[row];
-        } else if is_new {
-            let place = u32::try_from(self.wide_words.len()).expect("one table holds under 32 GB of keys");
-            bucket.codes[slot] = keys.codes[row] & HASH_BITS | u64::from(place);
-            self.wide_words.extend_from_slice(keys.wide(row));
+        let rows = &rows[..rows.len().min(self.capacity - self.len).min(MOST_AT_ONCE)];
+        if keys.is_wide() { self.add_wide(keys, rows, fresh) } else { self.add_narrow(keys, rows, fresh) }
+    }
+
+    /// In rounds, as [`get_each`](Self::get_each) seeks.
+    fn add_narrow(&mut self, keys: &Keys, rows: &[u32], fresh: u64) -> Vec<usize> {
+        let start = |(at, &row): (usize, &u32)| (at, keys.codes[row as usize], self.home(keys.codes[row as usize]));
+        let mut unplaced: Vec<(usize, u64, usize)> = rows.iter().enumerate().map(start).collect();
+        let (mut positions, mut added, first_bucket) = (vec![0; rows.len()], 0, self.buckets.as_ptr());
+        let ask_for = |&(_, _, number): &(usize, u64, usize)| prefetch(first_bucket.wrapping_add(number));
+        while !unplaced.is_empty() {
+            unplaced.iter().take(FAR).for_each(ask_for);
+            let mut left = 0;
+            for turn in 0..unplaced.len() {
+                unplaced.get(turn + FAR).into_iter().for_each(ask_for);
+                let (at, code, number) = unplaced[turn];
+                let bucket = &mut self.buckets[number];
+                let candidates = bucket.candidates(code, u64::MAX);
+                // With no candidate this is the first slot, which is written back as it was.
+                let slot = candidates.trailing_zeros() as usize % SLOTS;
+                let is_new = bucket.values[slot] == 0;
+                bucket.codes[slot] = select_unpredictable(is_new, code, bucket.codes[slot]);
+                bucket.values[slot] = select_unpredictable(is_new, fresh, bucket.values[slot]);
+                (positions[at], unplaced[left]) = (number * SLOTS + slot, (at, code, self.after(number)));
+                (added, left) = (added + usize::from(is_new), left + usize::from(candidates == 0));
+            }
+            unplaced.truncate(left);
         }
-        self.len += usize::from(is_new);
-        &mut bucket.values[slot]
+        self.len += added;
+        positions
+    }
+
+    fn add_wide(&mut self, keys: &Keys, rows: &[u32], fresh: u64) -> Vec<usize> {
+        let add = |(at, &row): (usize, &u32)| {
+            ahead(at, 2 * FAR, rows.len()).for_each(|at| keys.prefetch_code(rows[at] as usize));
+            ahead(at, FAR, rows.len()).for_each(|at| self.prefetch_bucket(keys, rows[at] as usize));
+            ahead(at, NEAR, rows.len()).for_each(|at| self.prefetch_beyond_bucket(keys, rows[at] as usize));
+            let position = self.position(keys, row as usize);
+            let (bucket, slot) = (&mut self.buckets[position / SLOTS], position % SLOTS);
+            if bucket.values[slot] == 0 {
+                let place = u32::try_from(self.wide_words.len()).expect("one table holds under 32 GB of keys");
+                bucket.codes[slot] = keys.codes[row as usize] & HASH_BITS | u64::from(place);
+                bucket.values[slot] = fresh;
+                self.wide_words.extend_from_slice(keys.wide(row as usize));
+                self.len += 1;
+            }
+            position
+        };
+        rows.iter().enumerate().map(add).collect()
     }
 
     /// Numbers keys from zero in the order in which they first appear, and gives each row's number.
     pub fn number(&mut self, keys: &Keys) -> Vec<u32> {
-        let mut numbers = Vec::with_capacity(keys.len());
-        for row in 0..keys.len() {
-            ahead(row, FAR, keys.len()).for_each(|row| self.prefetch_bucket(keys, row));
-            ahead(row, NEAR, keys.len()).for_each(|row| self.prefetch_beyond_bucket(keys, row));
-            let next = self.len as u64 + 1;
-            let value = self.entry(keys, row);
-            if *value == 0 {
-                *value = next;
-            }
-            numbers.push((*value - 1) as u32);
+        const UNNUMBERED: u64 = u64::MAX;
+        let (mut numbers, rows) = (Vec::with_capacity(keys.len()), Vec::from_iter(0..keys.len() as u32));
+        while numbers.len() < rows.len() {
+            let mut count = self.len as u64;
+            numbers.extend(self.add_some(keys, &rows[numbers.len()..], UNNUMBERED).into_iter().map(|position| {
+                let value = self.value_at(position);
+                count += u64::from(*value == UNNUMBERED);
+                *value = count.min(*value);
+                (*value - 1) as u32
+            }));
         }
         numbers
     }
 
     #[cold]
-    fn grow(&mut self) {
-        let mut buckets = vec![Bucket::default(); self.buckets.len() * 2];
-        let mut filled = vec![0_u8; buckets.len()];
-        self.shift -= 1;
+    fn grow(&mut self, capacity: usize) {
+        let mut larger = Self::with_capacity(capacity);
+        let mut filled = vec![0_u8; larger.buckets.len()];
         for old in &self.buckets {
             for (code, value) in old.codes.into_iter().zip(old.values).take_while(|(_, value)| *value != 0) {
-                let mut at = self.home(code);
+                let mut at = larger.home(code);
                 while usize::from(filled[at]) == SLOTS {
-                    at = (at + 1) & (buckets.len() - 1);
+                    at = larger.after(at);
                 }
                 let slot = usize::from(filled[at]);
-                (buckets[at].codes[slot], buckets[at].values[slot]) = (code, value);
+                (larger.buckets[at].codes[slot], larger.buckets[at].values[slot]) = (code, value);
                 filled[at] += 1;
             }
         }
-        self.buckets = buckets;
+        (self.buckets, self.capacity) = (larger.buckets, larger.capacity);
     }
 }
 
@@ -226,6 +329,23 @@ mod tests {
         let mut keys = keys_of(&columns, Matching::NotDistinct);
         keys.codes.fill(u64::MAX);
         assert_eq!(KeyTable::default().number(&keys), numbered(pairs.iter()));
+    }
+
+    #[test]
+    fn a_batch_finds_what_a_hash_map_does_even_where_keys_crowd_the_last_bucket() {
+        let mut dice = SmallRng::seed_from_u64(3);
+        for (rows, crowding) in [(3, 0), (70, 0), (5000, 0), (300, u64::MAX << 16)] {
+            let mut draw = || {
+                let numbers = Int32Array::from_iter_values((0..rows).map(|_| dice.random_range(0..rows)));
+                let mut keys = keys_of(&[Arc::new(numbers)], Matching::Equal);
+                keys.codes.iter_mut().for_each(|code| *code |= crowding);
+                keys
+            };
+            let (held, sought, mut table) = (draw(), draw(), KeyTable::default());
+            let numbers: HashMap<u64, u32> = held.codes.iter().copied().zip(table.number(&held)).collect();
+            let expected = sought.codes.iter().map(|code| numbers.get(code).map_or(0, |&number| u64::from(number) + 1));
+            assert_eq!(KeyTable::get_each(|_| &table, &sought), expected.collect::<Vec<_>>());
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //!
 //! A full page never changes. So a copy of the array shares its full pages, and they can go to disk, oldest first.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow::buffer::{Buffer, MutableBuffer, ScalarBuffer};
@@ -9,7 +10,7 @@ use arrow::datatypes::ArrowNativeType;
 
 use super::RowId;
 use super::files::{SpillFile, Wanted};
-use super::prefetch::{FAR, prefetch};
+use super::prefetch::read_ahead;
 use crate::error::Result;
 
 const PAGE_BITS: u32 = 16;
@@ -133,21 +134,22 @@ impl<T: ArrowNativeType> Paged<T> {
         Ok(values.into())
     }
 
+    /// No branch turns on a row, since paddings and rows of the open page come at random.
     fn gather_from_memory(&self, rows: &[RowId]) -> Vec<T> {
-        let mut values = Vec::with_capacity(rows.len());
-        if self.0.full.is_empty() {
-            values.extend(rows.iter().map(|&row| self.0.open.get(row as usize).copied().unwrap_or_default()));
-            return values;
-        }
-        let address =
-            |row: RowId| self.0.page((row >> PAGE_BITS) as usize).as_ptr().wrapping_add(row as usize % PAGE_LEN);
-        rows.iter().take(FAR).for_each(|&row| prefetch(address(row)));
-        let later = rows.get(FAR..).unwrap_or_default();
-        values.extend(rows.iter().zip(later).map(|(&row, &later)| {
-            prefetch(address(later));
-            self.get(row)
-        }));
-        values.extend(rows[later.len()..].iter().map(|&row| self.get(row)));
-        values
+        let (Pages { full, open, .. }, absent) = (&self.0, T::default());
+        let place_in = |page: &[T], row: RowId| {
+            let at = row as usize % PAGE_LEN;
+            let place = select_unpredictable(at < page.len(), page.as_ptr().wrapping_add(at), &raw const absent);
+            // SAFETY: it points into a page of `self`, or to `absent`, and both outlast the gathering.
+            unsafe { &*place }
+        };
+        let Some(last) = full.len().checked_sub(1) else {
+            return rows.iter().map(|&row| *place_in(open, row)).collect();
+        };
+        let place = |&row: &RowId| {
+            let number = (row >> PAGE_BITS) as usize;
+            place_in(select_unpredictable(number <= last, &full[number.min(last)][..], &open[..]), row)
+        };
+        read_ahead(&rows.iter().map(place).collect::<Vec<_>>()).copied().collect()
     }
 }

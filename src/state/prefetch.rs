@@ -14,6 +14,16 @@ pub fn ahead(row: usize, distance: usize, len: usize) -> Range<usize> {
     (if row == 0 { 0 } else { row + distance })..len.min(row + distance + 1)
 }
 
+/// Goes through `places`, each of which has been asked for by the time it is given.
+#[inline(always)]
+pub fn read_ahead<'a, T>(places: &[&'a T]) -> impl Iterator<Item = &'a T> {
+    places.iter().take(FAR).for_each(|&place| prefetch(place));
+    places.iter().enumerate().map(|(at, &place)| {
+        places.get(at + FAR).into_iter().for_each(|&later| prefetch(later));
+        place
+    })
+}
+
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]

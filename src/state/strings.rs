@@ -93,8 +93,12 @@ impl ByteStrings {
 
     pub(super) fn gather(&self, rows: &[RowId]) -> Result<(OffsetBuffer<i32>, Buffer)> {
         let cells = ScalarBuffer::<i128>::from(self.cells.gather(rows)?);
-        let lengths = || cells.iter().map(|&cell| Cell(cell).len());
-        let total: usize = lengths().sum();
+        let (mut offsets, mut total) = (Vec::with_capacity(cells.len() + 1), 0);
+        offsets.push(0);
+        offsets.extend(cells.iter().map(|&cell| {
+            total += Cell(cell).len();
+            total as i32
+        }));
         if i32::try_from(total).is_err() {
             return Err(Error::new("one batch holds more than 2 GB of text").help("SET batch_rows lower"));
         }
@@ -113,6 +117,7 @@ impl ByteStrings {
         }
         self.heap.file().map_or(Ok(()), |file| file.read(on_disk, &mut bytes))?;
         bytes.truncate(total);
-        Ok((OffsetBuffer::from_lengths(lengths()), Buffer::from_vec(bytes)))
+        // SAFETY: the offsets start at zero and never fall, since the last of them fits.
+        Ok((unsafe { OffsetBuffer::new_unchecked(offsets.into()) }, Buffer::from_vec(bytes)))
     }
 }

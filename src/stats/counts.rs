@@ -1,5 +1,7 @@
 //! What a probe counts and times as it runs.
 
+use std::ops::{Index, IndexMut};
+
 use serde::{Deserialize, Serialize};
 
 use super::model::{Shape, StepSet};
@@ -35,14 +37,35 @@ impl Tally {
     }
 }
 
+/// Tallies by step, then by access. They are in one block, since every batch makes its own.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ByAccess {
+    all: Vec<Tally>,
+    /// The most accesses that any step has.
+    width: usize,
+}
+
+impl Index<usize> for ByAccess {
+    type Output = [Tally];
+
+    fn index(&self, step: usize) -> &[Tally] {
+        &self.all[step * self.width..][..self.width]
+    }
+}
+
+impl IndexMut<usize> for ByAccess {
+    fn index_mut(&mut self, step: usize) -> &mut [Tally] {
+        &mut self.all[step * self.width..][..self.width]
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counts {
     /// Arriving rows that probed.
     pub rows: u64,
-    /// By step, then by access.
-    pub probes: Vec<Vec<Tally>>,
+    pub probes: ByAccess,
     /// The same for sampled rows, which no earlier step has thinned.
-    pub samples: Vec<Vec<Tally>>,
+    pub samples: ByAccess,
     pub filters: Vec<Tally>,
     /// Matches carried on to a later step, and the time that took.
     pub carried: Tally,
@@ -52,7 +75,8 @@ pub struct Counts {
 
 impl Counts {
     pub fn new(shape: &Shape) -> Self {
-        let by_access = || shape.steps.iter().map(|step| vec![Tally::default(); step.accesses.len()]).collect();
+        let width = shape.steps.iter().map(|step| step.accesses.len()).max().unwrap_or(0);
+        let by_access = || ByAccess { all: vec![Tally::default(); shape.steps.len() * width], width };
         let filters = vec![Tally::default(); shape.filters.len()];
         Self { probes: by_access(), samples: by_access(), filters, ..Self::default() }
     }
@@ -61,19 +85,19 @@ impl Counts {
     pub fn add(&mut self, other: &Self) {
         self.rows += other.rows;
         self.carried.add(&other.carried);
-        let ours = self.probes.iter_mut().chain(&mut self.samples).flatten().chain(&mut self.filters);
-        let theirs = other.probes.iter().chain(&other.samples).flatten().chain(&other.filters);
+        let ours = self.probes.all.iter_mut().chain(&mut self.samples.all).chain(&mut self.filters);
+        let theirs = other.probes.all.iter().chain(&other.samples.all).chain(&other.filters);
         ours.zip(theirs).for_each(|(ours, theirs)| ours.add(theirs));
     }
 
     /// Those of sampled rows are left out.
     pub fn lookups(&self) -> u64 {
-        self.probes.iter().flatten().map(|tally| tally.tried).sum()
+        self.probes.all.iter().map(|tally| tally.tried).sum()
     }
 
     /// The time that the cost model sets out to predict.
     pub fn probing_nanos(&self) -> u64 {
-        self.probes.iter().flatten().chain(&self.filters).chain([&self.carried]).map(|tally| tally.nanos).sum()
+        self.probes.all.iter().chain(&self.filters).chain([&self.carried]).map(|tally| tally.nanos).sum()
     }
 
     pub fn nanos_per_row(&self) -> Option<f64> {

@@ -166,7 +166,8 @@ impl Picker {
         if counts.rows > 0 && order == self.choice.order {
             self.pace.note_usual(self.shape.accesses_of(order).map(|(step, access)| counts.probes[step][access]));
         }
-        for (tally, tracker) in counts.probes.iter().flatten().zip(self.accesses.iter().flatten()) {
+        let by_step = self.accesses.iter().enumerate();
+        for (tally, tracker) in by_step.flat_map(|(step, trackers)| counts.probes[step].iter().zip(trackers)) {
             if tally.tried >= MIN_TIMED_ROWS && tracker.keys.next().is_some() {
                 calibration.time_lookups(tracker.index_size(), tally.tried, tally.nanos);
             }

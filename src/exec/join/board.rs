@@ -244,11 +244,13 @@ impl Board {
 
     fn tasks_of(&self, phase: Phase) -> Result<Vec<Task>> {
         if phase == Phase::Probe {
-            let tasks = self.plan.routes.iter().enumerate().map(|(at, route)| match route.trigger {
-                Trigger::Ripen { step } => self.ripened(at, route, step),
-                _ => Ok(self.probes_of(at, route)),
-            });
-            return Ok(tasks.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect());
+            let mut tasks: Vec<Task> = (0..self.stores.len()).flat_map(|input| self.probes_of(input)).collect();
+            for (number, route) in self.plan.routes.iter().enumerate() {
+                if let Trigger::Ripen { step } = route.trigger {
+                    tasks.extend(self.ripened(number, route, step)?);
+                }
+            }
+            return Ok(tasks);
         }
         let mut tasks = Vec::new();
         for (input, (store, changes)) in self.stores.iter().zip(&self.current).enumerate() {
@@ -275,20 +277,30 @@ impl Board {
         Ok(tasks)
     }
 
-    fn probes_of(&self, number: usize, route: &Route) -> Vec<Task> {
-        let changes = self.current[route.arriving].read();
+    /// A batch takes its routes one after another, since they read much the same memory.
+    fn probes_of(&self, input: usize) -> Vec<Task> {
+        let changes = self.current[input].read();
+        let is_taken = |route: &Route| route.arriving == input && !matches!(route.trigger, Trigger::Ripen { .. });
         let births = changes.births.iter().map(|born| (&born.changes, true, born.first_row, &[][..]));
         let deaths = changes.deaths.iter().map(|dead| (&dead.changes, false, 0, &dead.rows[..]));
         let mut tasks = Vec::new();
         for (changes, born, first_row, dead_rows) in births.chain(deaths) {
-            for inserting in signs(route, born).into_iter().filter(|&inserting| self.can_match(route, inserting)) {
-                for (start, changes) in (0..).step_by(self.batch_rows).zip(changes.chunks(self.batch_rows)) {
-                    let id_of = |at: usize| if born { first_row + at as RowId } else { dead_rows[at] };
-                    let rows = match route.trigger {
-                        Trigger::Row | Trigger::Ripen { .. } => Vec::new(),
-                        Trigger::Flip { .. } => (start..start + changes.len()).map(id_of).collect(),
-                    };
-                    tasks.push(Task::Probe(Seeds { route: number, changes, rows, born, inserting }));
+            for (start, changes) in (0..).step_by(self.batch_rows).zip(changes.chunks(self.batch_rows)) {
+                let id_of = |at: usize| if born { first_row + at as RowId } else { dead_rows[at] };
+                for (number, route) in self.plan.routes.iter().enumerate().filter(|(_, route)| is_taken(route)) {
+                    for inserting in signs(route, born).into_iter().filter(|&sign| self.can_match(route, sign)) {
+                        let rows = match route.trigger {
+                            Trigger::Row | Trigger::Ripen { .. } => Vec::new(),
+                            Trigger::Flip { .. } => (start..start + changes.len()).map(id_of).collect(),
+                        };
+                        tasks.push(Task::Probe(Seeds {
+                            route: number,
+                            changes: changes.clone(),
+                            rows,
+                            born,
+                            inserting,
+                        }));
+                    }
                 }
             }
         }

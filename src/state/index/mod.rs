@@ -17,7 +17,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use super::Matching;
 use super::key::{KeyEncoder, Keys};
 use super::key_table::KeyTable;
-use super::prefetch::{FAR, NEAR, ahead, prefetch};
+use super::prefetch::{NEAR, ahead, prefetch};
 use super::store::IndexSpec;
 use super::{NO_ROW, RowId};
 use crate::error::{Error, Result};
@@ -73,6 +73,7 @@ struct List {
 
 impl List {
     const IN_SLOT: u32 = 1;
+    const EMPTY: Self = Self { at: 0, len: 0, class: Self::IN_SLOT };
 
     #[inline(always)]
     fn unpack(value: u64) -> Self {
@@ -251,11 +252,12 @@ impl Index {
         let (rows, keys, places) = (sharded.rows_of(shard), &sharded.keys, self.places.read());
         let shard = &mut *self.shards[shard].write();
         let (mut hottest, mut upsetting) = (None, Vec::new());
+        let mut positions = Vec::new().into_iter();
         for (at, &row) in rows.iter().enumerate() {
-            ahead(at, 2 * FAR, rows.len()).for_each(|at| keys.prefetch_code(rows[at] as usize));
-            ahead(at, FAR, rows.len()).for_each(|at| shard.table.prefetch_bucket(keys, rows[at] as usize));
-            ahead(at, NEAR, rows.len()).for_each(|at| shard.table.prefetch_beyond_bucket(keys, rows[at] as usize));
-            let value = shard.table.entry(keys, row as usize);
+            if positions.len() == 0 {
+                positions = shard.table.add_some(keys, &rows[at..], List::EMPTY.pack()).into_iter();
+            }
+            let value = shard.table.value_at(positions.next().unwrap_or_default());
             let list = shard.blocks.push(List::unpack(*value), first + row)?;
             *value = list.pack();
             shard.keys += usize::from(list.len == 1);
@@ -325,7 +327,7 @@ impl Index {
         let mut shards = self.shards.each_ref().map(RwLock::write);
         for (keys, ids) in rows {
             for at in 0..keys.len() {
-                look_ahead(|number| &shards[number].table, keys, at);
+                KeyTable::look_ahead(|row| &shards[keys.group(row) % SHARDS].table, keys, at);
                 if !keys.can_match(at) {
                     continue;
                 }
@@ -371,12 +373,6 @@ impl Index {
     }
 }
 
-#[inline(always)]
-fn look_ahead<'a>(table_of: impl Fn(usize) -> &'a KeyTable, keys: &Keys, row: usize) {
-    ahead(row, FAR, keys.len()).for_each(|row| table_of(keys.group(row) % SHARDS).prefetch_bucket(keys, row));
-    ahead(row, NEAR, keys.len()).for_each(|row| table_of(keys.group(row) % SHARDS).prefetch_beyond_bucket(keys, row));
-}
-
 /// Swaps `row` into the place `to` of its list.
 fn move_row(list: &mut [RowId], places: &[AtomicU32], row: RowId, to: u32) {
     // Not an atomic swap, which would wait for every earlier write. Only one worker is here at a time.
@@ -393,15 +389,14 @@ pub struct IndexReader<'a> {
 impl IndexReader<'_> {
     /// All the rows under each key, whether dying, stable or born.
     pub fn lookup(&self, keys: &Keys) -> Vec<Matches> {
-        let shards: [&Shard; SHARDS] = self.shards.each_ref().map(|shard| &**shard);
-        let find = |row: usize| {
-            look_ahead(|number| &shards[number].table, keys, row);
-            let number = keys.group(row) % SHARDS;
-            let list = List::unpack(shards[number].table.get(keys, row));
+        let tables: [&KeyTable; SHARDS] = self.shards.each_ref().map(|shard| &shard.table);
+        let matches = |(row, value): (usize, u64)| {
+            let (number, list) = (keys.group(row) % SHARDS, List::unpack(value));
             let shard_bits = if list.len > 1 { (number as u32) << OFFSET_BITS } else { 0 };
             Matches { at: list.at | shard_bits, len: list.len }
         };
-        let mut found: Vec<Matches> = (0..keys.len()).map(find).collect();
+        let values = KeyTable::get_each(|row| tables[keys.group(row) % SHARDS], keys);
+        let mut found: Vec<Matches> = values.into_iter().enumerate().map(matches).collect();
         if let Some(nulls) = &keys.nulls {
             (!nulls.inner()).set_indices().for_each(|row| found[row] = Matches::NONE);
         }
