@@ -5,9 +5,10 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mean
 from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -59,3 +60,8 @@ def by_turns(rivals: Mapping[Name, Callable[[], Outcome]], runs: int = 5) -> dic
     """Rivals take turns, so that a slow spell of the machine falls on all of them."""
     rounds = [{name: run() for name, run in rivals.items()} for _ in range(runs)]
     return {name: [outcomes[name] for outcomes in rounds] for name in rivals}
+
+
+def least_disturbed(times: Iterable[float]) -> float:
+    """The mean of the three least. A busy machine only ever adds time, and often more than is to be measured."""
+    return mean(sorted(times)[:3])

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from statistics import median
 
 from benches.report import Report
-from benches.running import Run, arguments, by_turns
+from benches.running import Run, arguments, by_turns, least_disturbed
 from benches.synthetic import amplify, cdc, drift, hot_key, left10
 from benches.workloads import Workload, returns, star
 
-WIDTHS = {"BIGINT": 8, "INTEGER": 4}
+RUNS = 9
+WIDTHS = {"BIGINT": 8, "INT": 4}
 INDEX_BYTES_A_ROW = 16
 
 
 def seconds(runs: Sequence[Run]) -> float:
-    return median(run.seconds for run in runs)
+    return least_disturbed(run.seconds for run in runs)
 
 
 def input_rows(workload: Workload) -> int:
@@ -30,7 +30,7 @@ def measure_workers(plait: str, report: Report) -> None:
     rows = []
     for make in returns, star, amplify, left10, cdc, drift, hot_key:
         workload = make(plait).check()
-        one, two = map(seconds, by_turns({n: partial(workload.run, "--workers", n) for n in "12"}).values())
+        one, two = map(seconds, by_turns({n: partial(workload.run, "--workers", n) for n in "12"}, RUNS).values())
         rows.append([f"`{workload.name}`", f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}"])
     report.table("workers", ["workload", "one worker, s", "two, s", "times as fast"], rows)
 
@@ -41,7 +41,7 @@ def measure_growth(plait: str, report: Report) -> None:
     sizes = [(returns, 1), (amplify, 30_000), (left10, 100_000), (cdc, 25_000), (drift, 100_000)]
     for make, size in sizes:
         pair = [make(plait, size * factor).check() for factor in (1, 10)]
-        runs, counts = by_turns({workload: workload.run for workload in pair}), list(map(input_rows, pair))
+        runs, counts = by_turns({workload: workload.run for workload in pair}, RUNS), list(map(input_rows, pair))
         small, large = (1e9 * seconds(runs[workload]) / count for workload, count in zip(pair, counts, strict=True))
         sizes_shown = [f"{count / 1e6:.2f}" for count in counts]
         rows.append(
@@ -76,7 +76,7 @@ def measure_amplification(plait: str, report: Report) -> None:
     for reactions in factors:
         workload = amplify(plait, 30_000, 40, reactions).check()
         run = partial(workload.run, sources=followed(workload))
-        runs = by_turns({switch: partial(run, settings=[f"multi_join = {switch}"]) for switch in ("on", "off")}, 3)
+        runs = by_turns({switch: partial(run, settings=[f"multi_join = {switch}"]) for switch in ("on", "off")})
         figures.append([*map(seconds, runs.values()), *(r[0].rows[0]["state_bytes"] / 1e6 for r in runs.values())])
     header = ["reactions a user", "MultiJoin, s", "binary joins, s", "MultiJoin, MB", "binary joins, MB"]
     shown = [[f"{on:.2f}", f"{off:.2f}", f"{small:.0f}", f"{large:.0f}"] for on, off, small, large in figures]

@@ -57,9 +57,9 @@ class Workload:
         self.checksum = f"SELECT count(*), {', '.join(sums)} FROM ({query}) result"
 
     def used(self, table: str) -> dict[str, str]:
-        return {
-            name: kind for name, kind in self.inputs[table].columns.items() if re.search(rf"\b{name}\b", self.query)
-        }
+        given = self.inputs[table]
+        words = {given.key, *re.findall(r"\w+", self.query)}
+        return {name: kind for name, kind in given.columns.items() if name in words}
 
     def count(self, table: str) -> int:
         return int(self.duckdb.execute(f"SELECT count(*) FROM {table}").fetchall()[0][0])
@@ -109,6 +109,8 @@ class Workload:
             f"CREATE SINK result WITH (connector = 'blackhole') AS {self.query}",
             "WAIT",
             SIZES,
+            # A script would wait for a sink whose files are followed.
+            *(["DROP SINK result"] if sources else []),
         ]
         run = run_plait(self.plait, statements, *flags)
         if run.rows[0]["result_rows"] != self.answer[0]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import mean, median
+from statistics import median
 from typing import Any
 
-from benches.running import run_plait
+from benches.running import least_disturbed, run_plait
 
 FIGURES = """SELECT
     (SELECT result_rows FROM plait.queries WHERE name = 'result') AS result_rows,
@@ -78,5 +78,4 @@ def typical(trials: Sequence[Trial], figure: str) -> float:
 
 
 def undisturbed(trials: Sequence[Trial], figure: str) -> float:
-    """The mean of the three least. A busy machine only ever adds time."""
-    return mean(sorted(each(trials, figure))[:3])
+    return least_disturbed(each(trials, figure))

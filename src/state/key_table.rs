@@ -179,6 +179,11 @@ impl KeyTable {
         &mut self.buckets[position / SLOTS].values[position % SLOTS]
     }
 
+    /// Of every slot, so zero for those that are vacant.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut u64> {
+        self.buckets.iter_mut().flat_map(|bucket| &mut bucket.values)
+    }
+
     /// The positions of the keys of the first of `rows`, as many as it can take without moving any.
     /// A key that is new gets the value `fresh`, which is not zero.
     pub fn add_some(&mut self, keys: &Keys, rows: &[u32], fresh: u64) -> Vec<usize> {

@@ -95,10 +95,11 @@ impl Calibration {
         if index.disk_ns > 0.0 {
             return;
         }
-        let guess: f64 = index.knots().iter().map(|&(knot, share)| share * index.guess(knot)).sum();
+        let knots = index.knots();
+        let guess: f64 = knots.iter().map(|&(knot, share)| share * index.guess(knot)).sum();
         let guessed = guess * lookups as f64;
         self.all_lookups.add(nanos as f64, guessed);
-        for (knot, share) in index.knots() {
+        for (knot, share) in knots {
             self.knots[usize::from(index.wide_keys)][knot].add(share * nanos as f64, share * guessed);
         }
     }

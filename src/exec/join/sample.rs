@@ -60,10 +60,12 @@ fn try_access(
     }
     let has_key =
         positions_where(tuples.len(), |at| members(steps_of(&key)).all(|step| tuples.rows(step)[at] != NO_ROW));
-    let Found { first: found, second } = reader.find(&tuples.pick(&has_key), (step, access), &key, 0)?;
+    let keyed = (has_key.len() < tuples.len()).then(|| tuples.pick(&has_key));
+    let Found { first: found, second } = reader.find(keyed.as_ref().unwrap_or(tuples), (step, access), &key, 0)?;
     let store = reader.store(step);
     let (index, visibility) = (store.index(lookup.index).read(), store.visibility());
     let mut tally = Tally { tried: found.len() as u64, ..Tally::default() };
+    found.iter().for_each(|&matches| index.prefetch_rows(matches));
     for (number, (&at, matches)) in has_key.iter().zip(&found).enumerate() {
         let [seen, more] = [matches, second.as_ref().map_or(&Matches::NONE, |second| &second[number])].map(|run| {
             let list = index.rows(run);
@@ -77,11 +79,9 @@ fn try_access(
             Role::Anti => (count == 0, 1),
             Role::Mark => (true, 1),
         };
-        if passes {
-            tally.passed += 1;
-            tally.matches += rows as u64;
-            counts.profile[at as usize] |= if access == 0 { bit(step) } else { 0 };
-        }
+        tally.passed += u64::from(passes);
+        tally.matches += u64::from(passes) * rows as u64;
+        counts.profile[at as usize] |= u64::from(passes & (access == 0)) * bit(step);
         firsts[at as usize] = seen.first().or(more.first()).copied().unwrap_or(NO_ROW);
     }
     counts.samples[step][access].add(&tally);

@@ -4,6 +4,7 @@
 //! [`View`](super::View) are a range of that list. A key with one row keeps it in its slot. The
 //! index is sharded by key, so that workers can add to it at the same time.
 
+mod lists;
 mod ordered;
 
 pub use ordered::{Order, SHORT_LIST};
@@ -20,13 +21,13 @@ use super::key_table::KeyTable;
 use super::prefetch::{NEAR, ahead, prefetch};
 use super::store::IndexSpec;
 use super::{NO_ROW, RowId};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::types::show_value;
+use lists::{Blocks, List, move_row};
 
 const WIDE_ROW_BYTES: usize = 48;
 pub const SHARDS: usize = 16;
 const OFFSET_BITS: u32 = 32 - SHARDS.ilog2();
-const MAX_ROWS_UNDER_KEY: u32 = (1 << 27) - 1;
 /// A key with fewer rows than this is not reported as hot.
 const MIN_HOT_ROWS: u32 = 100;
 
@@ -60,101 +61,6 @@ impl Matches {
     pub fn only(self) -> RowId {
         self.at
     }
-}
-
-/// A slot's value: a list's length, its capacity as a power of two, and its row or offset.
-#[derive(Clone, Copy)]
-struct List {
-    at: u32,
-    len: u32,
-    /// 0 for a vacant slot, 1 for a row kept in the slot, and otherwise log2 of the capacity.
-    class: u32,
-}
-
-impl List {
-    const IN_SLOT: u32 = 1;
-    const EMPTY: Self = Self { at: 0, len: 0, class: Self::IN_SLOT };
-
-    #[inline(always)]
-    fn unpack(value: u64) -> Self {
-        Self { at: value as u32, len: (value >> 37) as u32, class: (value >> 32) as u32 & 31 }
-    }
-
-    #[inline(always)]
-    fn pack(self) -> u64 {
-        u64::from(self.at) | u64::from(self.class) << 32 | u64::from(self.len) << 37
-    }
-}
-
-/// Room for lists, in blocks whose sizes are powers of two.
-#[derive(Default)]
-struct Blocks {
-    rows: Vec<RowId>,
-    /// The offsets of outgrown blocks, by class.
-    free: Vec<Vec<u32>>,
-}
-
-impl Blocks {
-    fn allocate(&mut self, class: u32) -> Result<u32> {
-        if let Some(offset) = self.free.get_mut(class as usize).and_then(Vec::pop) {
-            return Ok(offset);
-        }
-        let offset = self.rows.len();
-        if offset + (1 << class) > 1 << OFFSET_BITS {
-            return Err(too_many_rows());
-        }
-        self.rows.resize(offset + (1 << class), 0);
-        Ok(offset as u32)
-    }
-
-    #[inline(always)]
-    fn push(&mut self, list: List, row: RowId) -> Result<List> {
-        if list.len == 0 {
-            return Ok(List { at: row, len: 1, class: List::IN_SLOT });
-        }
-        let is_full = list.class == List::IN_SLOT || list.len == 1 << list.class;
-        let list = if is_full { self.enlarge(list)? } else { list };
-        self.rows[(list.at + list.len) as usize] = row;
-        Ok(List { len: list.len + 1, ..list })
-    }
-
-    /// A list that is left with one row goes back into its slot.
-    #[inline]
-    fn remove(&mut self, list: List, places: &[AtomicU32], row: RowId) -> List {
-        if list.class == List::IN_SLOT {
-            return List { len: 0, ..list };
-        }
-        move_row(&mut self.rows[list.at as usize..], places, row, list.len - 1);
-        if list.len > 2 {
-            return List { len: list.len - 1, ..list };
-        }
-        self.release(list);
-        List { at: self.rows[list.at as usize], len: 1, class: List::IN_SLOT }
-    }
-
-    fn release(&mut self, list: List) {
-        self.free.resize_with(self.free.len().max(list.class as usize + 1), Vec::new);
-        self.free[list.class as usize].push(list.at);
-    }
-
-    fn enlarge(&mut self, list: List) -> Result<List> {
-        if list.len > MAX_ROWS_UNDER_KEY / 2 {
-            return Err(too_many_rows());
-        }
-        let at = self.allocate(list.class + 1)?;
-        if list.class == List::IN_SLOT {
-            self.rows[at as usize] = list.at;
-        } else {
-            self.rows.copy_within(list.at as usize..(list.at + list.len) as usize, at as usize);
-            self.release(list);
-        }
-        Ok(List { at, len: list.len, class: list.class + 1 })
-    }
-}
-
-fn too_many_rows() -> Error {
-    Error::new("a join input has more than 67 million rows under one key")
-        .help("filter that key out, or join on more columns")
 }
 
 #[derive(Default)]
@@ -251,6 +157,9 @@ impl Index {
     ) -> Result<Vec<u32>> {
         let (rows, keys, places) = (sharded.rows_of(shard), &sharded.keys, self.places.read());
         let shard = &mut *self.shards[shard].write();
+        if shard.blocks.is_wasteful(shard.table.bytes()) {
+            shard.blocks.close_gaps(shard.table.values_mut());
+        }
         let (mut hottest, mut upsetting) = (None, Vec::new());
         let mut positions = Vec::new().into_iter();
         for (at, &row) in rows.iter().enumerate() {
@@ -373,15 +282,6 @@ impl Index {
     }
 }
 
-/// Swaps `row` into the place `to` of its list.
-fn move_row(list: &mut [RowId], places: &[AtomicU32], row: RowId, to: u32) {
-    // Not an atomic swap, which would wait for every earlier write. Only one worker is here at a time.
-    let from = places[row as usize].load(Relaxed);
-    places[row as usize].store(to, Relaxed);
-    list.swap(from as usize, to as usize);
-    places[list[from as usize] as usize].store(from, Relaxed);
-}
-
 pub struct IndexReader<'a> {
     shards: [RwLockReadGuard<'a, Shard>; SHARDS],
 }
@@ -421,25 +321,6 @@ impl IndexReader<'_> {
     pub fn prefetch_rows(&self, matches: Matches) {
         if matches.len > 1 {
             prefetch(self.list_start(matches).as_ptr());
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_list_keeps_its_rows_in_order_as_it_outgrows_its_blocks() {
-        let mut blocks = Blocks::default();
-        let mut lists = [List::unpack(0); 3];
-        for row in 0..3000 {
-            let list = &mut lists[row as usize % 3];
-            *list = List::unpack(blocks.push(*list, row).unwrap().pack());
-        }
-        for (first, list) in lists.iter().enumerate() {
-            let expected: Vec<RowId> = (first as u32..3000).step_by(3).collect();
-            assert_eq!(blocks.rows[list.at as usize..][..list.len as usize], expected);
         }
     }
 }

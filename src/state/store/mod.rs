@@ -376,13 +376,20 @@ impl Store {
     /// The parts into which writing `arrivals` can be divided among workers.
     pub fn write_parts(&self, arrivals: &[Arrival]) -> Vec<WritePart> {
         let kept = (0..self.spec.kept.len()).filter(|&column| self.spec.kept[column] && !arrivals.is_empty());
-        let mut parts: Vec<WritePart> = kept.map(WritePart::Column).collect();
+        let mut shards = Vec::new();
         for (index, _) in self.used_indexes() {
             let keys = || arrivals.iter().filter_map(|arrival| arrival.keys[index].as_ref());
-            let shards = (0..SHARDS).filter(|&shard| keys().any(|keys| !keys.rows_of(shard).is_empty()));
-            parts.extend(shards.map(|shard| WritePart::Shard { index, shard }));
+            let rows_of = |shard| keys().map(|keys| keys.rows_of(shard).len()).sum::<usize>();
+            shards.extend((0..SHARDS).map(|shard| (rows_of(shard), WritePart::Shard { index, shard })));
         }
-        parts
+        // The shard of a hot key must not be left till last.
+        shards.sort_by_key(|(rows, _)| std::cmp::Reverse(*rows));
+        shards
+            .into_iter()
+            .filter(|(rows, _)| *rows > 0)
+            .map(|(_, part)| part)
+            .chain(kept.map(WritePart::Column))
+            .collect()
     }
 
     pub fn write(&self, part: WritePart, arrivals: &[Arrival]) -> Result<()> {
