@@ -14,6 +14,8 @@ const CYCLE_GROWTH: u64 = 4;
 /// No more than one of a cycle's rows in this many is sampled.
 const MIN_ROWS_A_SAMPLE: u64 = 32;
 const MIN_SAMPLE_ON_SURPRISE: usize = 64;
+/// About how many sampled rows a forecast rests on, since smoothing forgets the older.
+const ROWS_IN_A_FORECAST: usize = 1024;
 /// The least share of the arriving rows that must fare differently for it to be a surprise.
 const MIN_TOLERANCE: f64 = 0.05;
 
@@ -114,7 +116,7 @@ impl Pace {
 
     /// The share of an order's cost that the luck of the samples could seem to save: four standard errors of a rate.
     pub fn chance_saving(&self) -> f64 {
-        2.0 / (self.evidence.max(MIN_SAMPLE_ON_SURPRISE) as f64).sqrt()
+        2.0 / (self.evidence.clamp(MIN_SAMPLE_ON_SURPRISE, ROWS_IN_A_FORECAST) as f64).sqrt()
     }
 
     /// Takes how a batch fared in the present order.

@@ -83,6 +83,8 @@ pub struct Picker {
     method: Method,
     choice: Choice,
     pace: Pace,
+    /// What other orders were predicted to save beyond the margin, as shares summed over the latest cycles.
+    regret: f64,
     predicted: Option<Cost>,
     cycle: Counts,
     total: Counts,
@@ -116,6 +118,7 @@ impl Picker {
         Self {
             choice: Choice { order: written.clone(), narrow: shape.all() },
             pace: Pace::new(settings, sample_rows),
+            regret: 0.0,
             predicted: None,
             cycle: Counts::new(&shape),
             total: Counts::new(&shape),
@@ -211,12 +214,16 @@ impl Picker {
     pub fn begin_cycle(&mut self, calibration: &Calibration) -> Option<Reorder> {
         let mut method = std::mem::replace(&mut self.method, Method::Fixed);
         let model = self.model(calibration);
-        let reorder =
-            if let Method::Forecasts(search) = &mut method { self.better_order(&model, search) } else { None };
+        let mut reorder =
+            if let Method::Forecasts(search) = &mut method { self.best_order(&model, search) } else { None };
+        let saving = reorder.as_ref().map_or(0.0, |reorder| 1.0 - reorder.to_ns / reorder.from_ns);
+        let regret = (self.regret + saving - self.settings.reorder_margin).max(0.0);
+        reorder.take_if(|_| self.settings.probe_order == ProbeOrder::DpPick && regret <= self.pace.chance_saving());
         let order = reorder.as_ref().map_or(&self.choice.order, |reorder| &reorder.to).clone();
         let (predicted, narrow) =
             (Cost { ns: model.cost(&order), lookups: model.lookups(&order) }, model.narrow_steps());
         (self.choice, self.predicted, self.method) = (Choice { order, narrow }, Some(predicted), method);
+        self.regret = if reorder.is_some() { 0.0 } else { regret };
         self.pace.begin_cycle(reorder.is_some());
         reorder
     }
@@ -230,16 +237,12 @@ impl Picker {
         Some(reorder)
     }
 
-    fn better_order(&self, model: &Model, search: &mut Search) -> Option<Reorder> {
+    fn best_order(&self, model: &Model, search: &mut Search) -> Option<Reorder> {
         self.accesses.iter().flatten().filter(|tracker| tracker.match_rate.next().is_some()).nth(1)?;
         match self.settings.probe_order {
             ProbeOrder::Greedy => self.change_to(search::greedy(model), model),
             ProbeOrder::Selectivity => self.change_to(search::most_selective_first(model), model),
-            _ => {
-                let margin = self.settings.reorder_margin.max(self.pace.chance_saving());
-                let reorder = self.change_to(search.cheapest(model), model)?;
-                (reorder.to_ns < reorder.from_ns * (1.0 - margin)).then_some(reorder)
-            }
+            _ => self.change_to(search.cheapest(model), model),
         }
     }
 
@@ -375,8 +378,17 @@ mod tests {
 
     #[test]
     fn noise_causes_no_reorder() {
+        for seed in 0..8 {
+            let mut star = Star { dice: SmallRng::seed_from_u64(seed), ..Star::new(ProbeOrder::DpPick) };
+            assert_eq!((0..200).filter_map(|_| star.independent([0.5; 3])).count(), 0, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_small_saving_that_lasts_is_taken() {
         let mut star = Star::new(ProbeOrder::DpPick);
-        assert_eq!((0..200).filter_map(|_| star.independent([0.5; 3])).count(), 0);
+        (0..20).for_each(|_| _ = star.independent([0.6, 0.6, 0.48]));
+        assert_eq!(star.picker.choice().order[0], 2);
     }
 
     #[test]
