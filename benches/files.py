@@ -52,7 +52,8 @@ def main() -> None:
         modes = {} if options.without_flink or make is drift else time_flink(workload)
         best = min(modes.values(), default=math.nan)
         if modes:
-            flink_rows.append([name, *map(flink.show, modes.values()), f"{best / ours:.1f}"])
+            ratio = "over " * (best >= flink.LIMIT_SECONDS) + f"{best / ours:.1f}"
+            flink_rows.append([name, *map(flink.show, modes.values()), ratio])
         names.append(workload.name)
         for series, value in zip(times.values(), [ours, math.nan if make is cdc else batch, best], strict=True):
             series.append(value)

@@ -8,9 +8,10 @@ from benches.running import arguments, run_plait
 from benches.workloads import returns
 
 RUNS = 5
+# The planner puts conditions that cannot fail first. It takes all these to be fallible, so it keeps their order.
 CONDITIONS = [
     "md5(CAST(sr_ticket_number AS VARCHAR)) < 'c'",
-    "CAST(sr_customer_sk AS VARCHAR) LIKE '%7%'",
+    "strpos(CAST(sr_customer_sk AS VARCHAR), '7') > 0",
     "sr_return_quantity * 2 > 120",
 ]
 

@@ -11,7 +11,7 @@ from typing import Any
 from benches.report import Report, bars, spread
 from benches.running import ROOT, arguments, by_turns
 from benches.synthetic import amplify, left10
-from benches.workloads import Workload, declared, returns, star
+from benches.workloads import declared, returns, star
 
 PLANS = {"returns": ["binary", "delta"], "star": ["binary"], "amplify": ["binary"], "left10": ["reduce"]}
 
@@ -23,10 +23,10 @@ def build(package: Path, bench: str) -> str:
     return str(next(artifact["executable"] for artifact in artifacts if artifact["target"]["name"] == bench))
 
 
-def run(workload: Workload, command: list[str], **variables: str) -> Any:
+def run(command: list[str], expected: int, **variables: str) -> Any:
     figures = json.loads(subprocess.check_output(command, env={**os.environ, **variables}))
-    if figures["rows"] != workload.answer[0]:
-        raise SystemExit(f"{command[:3]} gave {figures['rows']} rows, where DuckDB has {workload.answer[0]}")
+    if figures["rows"] != expected:
+        raise SystemExit(f"{command[:3]} gave {figures['rows']}, where DuckDB implies {expected}")
     return figures
 
 
@@ -42,9 +42,14 @@ def main() -> None:
         folder, plans = str(next(iter(files.values())).parent), PLANS[workload.name]
         commands = {"plait": [ours, workers, workload.query, *inputs]}
         commands |= {plan: [theirs, workers, f"{workload.name}-{plan}", folder] for plan in plans}
-        runs = by_turns({name: partial(run, workload, command) for name, command in commands.items()})
+        count, *sums = workload.answer
+        is_right = f"SELECT 1 FROM ({workload.query}) result HAVING {' + '.join(workload.sums)} = {sum(sums)}"
+        run([ours, workers, is_right, *inputs], 1)
+        for plan in plans:
+            run(commands[plan], sum(sums), ADD_VALUES="1")
+        runs = by_turns({name: partial(run, command, count) for name, command in commands.items()})
         times = {name: [figures["seconds"] for figures in runs[name]] for name in commands}
-        sizes = {name: run(workload, command, COUNT_BYTES="1")["bytes"] / 1e6 for name, command in commands.items()}
+        sizes = {name: run(command, count, COUNT_BYTES="1")["bytes"] / 1e6 for name, command in commands.items()}
         for plan in plans:
             row = [f"`{workload.name}`", plan, spread(times["plait"], 3), spread(times[plan], 3)]
             rows.append([*row, f"{sizes['plait']:.0f}", f"{sizes[plan]:.0f}"])

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -53,8 +54,7 @@ class Workload:
             reading = f"read_csv('{given.path}', header = true, auto_detect = false, columns = {given.columns})"
             self.duckdb.execute(f"CREATE VIEW {table} AS FROM {reading}")
         self.output = {row[0]: row[1] for row in self.duckdb.execute(f"DESCRIBE {query}").fetchall()}
-        sums = [f"sum(length({c}))" if kind == "VARCHAR" else f"sum({c})" for c, kind in self.output.items()]
-        self.checksum = f"SELECT count(*), {', '.join(sums)} FROM ({query}) result"
+        self.sums = [f"sum(length({c}))" if kind == "VARCHAR" else f"sum({c})" for c, kind in self.output.items()]
 
     def used(self, table: str) -> dict[str, str]:
         given = self.inputs[table]
@@ -88,7 +88,7 @@ class Workload:
 
     def run_duckdb(self) -> tuple[float, list[int]]:
         started = time.perf_counter()
-        answer = self.duckdb.execute(self.checksum).fetchall()[0]
+        answer = self.duckdb.execute(f"SELECT count(*), {', '.join(self.sums)} FROM ({self.query})").fetchall()[0]
         return time.perf_counter() - started, list(answer)
 
     @cached_property
@@ -96,9 +96,16 @@ class Workload:
         return self.run_duckdb()[1]
 
     def check(self, sources: Mapping[str, str] | None = None) -> "Workload":
-        answer = list(run_plait(self.plait, [*self.definitions(sources), self.checksum]).rows[0].values())
-        if answer != self.answer:
-            raise SystemExit(f"{self.name}: plait's answer is wrong: {answer}, where DuckDB has {self.answer}")
+        """The changes that plait emits must add up to DuckDB's rows, by a hash of each whole row."""
+        row = f"hash({', '.join(f'{name}::{kind}' for name, kind in self.output.items())})::HUGEINT"
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            sink = f"CREATE SINK result WITH (path = '{folder}', format = 'parquet') AS {self.query}"
+            run_plait(self.plait, [*self.definitions(sources), sink])
+            changes = f"FROM '{folder}/*.parquet'"
+            weight = "_diff" if "_diff" in self.duckdb.sql(changes).columns else 1
+            emitted = self.duckdb.execute(f"SELECT sum({weight} * {row}) {changes}").fetchall()
+        if emitted != self.duckdb.execute(f"SELECT sum({row}) FROM ({self.query})").fetchall():
+            raise SystemExit(f"{self.name}: plait's rows are not DuckDB's")
         return self
 
     def run(self, *flags: str, settings: Sequence[str] = (), sources: Mapping[str, str] | None = None) -> Run:

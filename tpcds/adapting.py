@@ -27,7 +27,7 @@ def rank_correlation(left: list[float], right: list[float]) -> float:
 
 
 def from_any_start(plait: str, report: Report) -> None:
-    """The starts are the order of fewest lookups, which is the yardstick when fixed, and some random ones."""
+    """The starts are the order of fewest lookups and some random ones. The yardstick is the best of them, fixed."""
     rows, points = [], {}
     for shape, inputs in SHAPES:
         with scenario(plait, steady, shape, inputs) as case:
@@ -38,8 +38,9 @@ def from_any_start(plait: str, report: Report) -> None:
             results = by_turns(rivals, 11)
         fixed, picked = ([results[query, name] for query in queries] for name in ("fixed", "dp_pick"))
 
-        def over_best(runs: list[list[Trial]], figure: str, best: list[Trial] = fixed[0]) -> list[float]:
-            return [undisturbed(trials, figure) / undisturbed(best, figure) for trials in runs]
+        def over_best(runs: list[list[Trial]], figure: str, yardsticks: list[list[Trial]] = fixed) -> list[float]:
+            best = min(undisturbed(trials, figure) for trials in yardsticks)
+            return [undisturbed(trials, figure) / best for trials in runs]
 
         predicted = [undisturbed(trials, "as_written_ns") for trials in picked]
         measured = [undisturbed(trials, "probing_ms") * 1e6 / ROWS for trials in fixed]

@@ -9,6 +9,7 @@ use differential_dataflow::{Data, VecCollection};
 use timely::dataflow::{ProbeHandle, Scope};
 
 use crate::measure::{epochs, part, report};
+use crate::total::Total;
 
 pub type Time = u32;
 pub type Rows<'scope, D> = VecCollection<'scope, Time, D, i32>;
@@ -76,9 +77,13 @@ impl Ends {
         collection
     }
 
-    pub fn output<D: Data>(&self, results: Rows<'_, D>) {
-        let count = |_: &Time, changes: &[(D, Time, i32)]| {
-            RESULT_ROWS.fetch_add(black_box(changes).iter().map(|change| i64::from(change.2)).sum(), Relaxed);
+    /// With `ADD_VALUES` set, a row counts as the total of its values.
+    pub fn output<D: Data + Total>(&self, results: Rows<'_, D>) {
+        let adds_values = std::env::var_os("ADD_VALUES").is_some();
+        let count = move |_: &Time, changes: &[(D, Time, i32)]| {
+            let weighed =
+                |(row, _, diff): &(D, Time, i32)| i64::from(*diff) * if adds_values { row.total() } else { 1 };
+            RESULT_ROWS.fetch_add(black_box(changes).iter().map(weighed).sum(), Relaxed);
         };
         results.inspect_batch(count).probe_with(&self.probe);
     }

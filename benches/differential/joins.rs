@@ -4,6 +4,7 @@
 
 mod feed;
 mod measure;
+mod total;
 
 use std::path::Path;
 
