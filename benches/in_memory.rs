@@ -40,7 +40,7 @@ fn join(session: &mut Session, query: &str, tables: &[(&str, RecordBatch)]) -> R
         session.execute("BEGIN")?;
         for (name, rows) in tables {
             let part = measure::part(0..rows.num_rows(), epoch, epochs);
-            session.insert(name, &rows.slice(part.start, part.len()))?;
+            session.insert_batch(name, &rows.slice(part.start, part.len()))?;
         }
         session.execute("COMMIT")?;
     }

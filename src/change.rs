@@ -123,6 +123,22 @@ impl ChangeBatch {
         (0..self.len()).step_by(max_rows).map(move |start| self.slice(start, max_rows.min(self.len() - start)))
     }
 
+    /// The same changes, in pieces that fit [`MAX_BATCH_BYTES`].
+    pub fn within_byte_limit(&self) -> Vec<Self> {
+        let columns = self.rows.columns();
+        if columns.iter().map(widest_value).sum::<usize>() * self.len() <= MAX_BATCH_BYTES {
+            return vec![self.clone()];
+        }
+        let (mut pieces, mut start) = (Vec::new(), 0);
+        while start < self.len() {
+            let bytes_of = |at: usize| columns.iter().map(|column| value_bytes(column, start + at)).sum();
+            let len = rows_that_fit(self.len() - start, bytes_of);
+            pieces.push(self.slice(start, len));
+            start += len;
+        }
+        pieces
+    }
+
     /// The rows for which `keep`, which has no NULLs, is true.
     pub fn filter(&self, keep: &BooleanArray) -> Result<Self> {
         let rows = filter_record_batch(&self.rows, keep).explained()?;

@@ -134,6 +134,11 @@ pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 
 /// Casts values for a declared column. Unlike CAST, it does not drop the fraction of a number.
 pub fn assign(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    match array.data_type() {
+        DataType::Dictionary(_, values) if values.is_numeric() => return assign(&cast(array, values)?, to),
+        DataType::RunEndEncoded(_, values) => return assign(&cast(array, values.data_type())?, to),
+        _ => {}
+    }
     let converted = cast(array, to)?;
     if to.is_integer() && (array.data_type().is_floating() || array.data_type().is_decimal()) {
         let changed =

@@ -61,6 +61,30 @@ fn a_condition_that_often_fails_stays_behind_its_guard() {
     assert_eq!(conditions(&mut db, query)[0]["condition"], "x != 0");
 }
 
+#[test]
+fn a_condition_of_unbounded_cost_never_meets_a_row_that_its_guard_rejects() {
+    let mut db = Database::new();
+    let size = |row: u64| if row.is_multiple_of(2) { row % 10 } else { 1 << 40 };
+    db.write("rows.csv", (0..2000).fold("n\n".to_owned(), |rows, row| rows + &format!("{}\n", size(row))));
+    for costly in ["cardinality(range(n)) > 3", "length(repeat('x', n)) > 3"] {
+        let query = format!("SELECT count(*) FROM '$DIR/rows.csv' WHERE {costly} AND n * 2 < 100");
+        assert_eq!(db.number(&query), 600);
+        let last = &conditions(&mut db, &query)[1];
+        assert_eq!((last["pass_rate"].as_f64().unwrap() * 10.0).round(), 6.0, "{last}");
+    }
+}
+
+#[test]
+fn a_condition_that_begins_to_fail_goes_back_behind_its_guard_at_once() {
+    let mut db = Database::with_workers(1);
+    let divisor = |row: u64| if row < 1000 { 1 + row % 50 } else { 0 };
+    db.write("rows.csv", (0..5000).fold("x\n".to_owned(), |rows, row| rows + &format!("{}\n", divisor(row))));
+    db.run("SET batch_rows = 100; SET reorder_cycle_time = '1h'");
+    let conditions = conditions(&mut db, "SELECT count(*) FROM '$DIR/rows.csv' WHERE 100 / x > 50 AND x <> 0");
+    assert_eq!(conditions[0]["condition"], "x != 0");
+    assert!(tested(&conditions[1..]) < 2000, "{conditions:?}");
+}
+
 /// The outcome is `None` for an error.
 type Condition = (&'static str, fn(i64, i64) -> Option<bool>);
 

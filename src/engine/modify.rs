@@ -6,7 +6,7 @@ use sqlparser::ast::{self, AssignmentTarget, Expr, FromTable, ObjectName, Select
 use super::Session;
 use super::define::column_positions;
 use super::registry::Entry;
-use super::session::on_deep_stack;
+use super::session::{catching_panics, on_deep_stack};
 use crate::catalog::{Origin, Relation};
 use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result, refuse};
@@ -18,8 +18,9 @@ use crate::types::{assign, batch_of, nullable, schema_of};
 impl Session {
     /// Adds rows to a table or stream, as INSERT does, in the open transaction if there is one.
     ///
-    /// Columns are matched by name and cast to their declared types. Those that `rows` lacks are NULL.
-    pub fn insert(&mut self, name: &str, rows: &RecordBatch) -> Result<()> {
+    /// Columns are matched by name and cast to their declared types. Those that `rows` lacks are NULL. All names
+    /// are exact, as quoted ones are in SQL, so what was declared without quotes is in lower case.
+    pub fn insert_batch(&mut self, name: &str, rows: &RecordBatch) -> Result<()> {
         self.watcher.interrupt.reset();
         let exact = |name: &str| ObjectName::from(ast::Ident::with_quote('"', name));
         on_deep_stack(|| {
@@ -157,7 +158,9 @@ impl Session {
         changes: impl FnOnce(&Self) -> Result<(u64, Vec<ChangeBatch>)>,
     ) -> Result<String> {
         let is_own = !self.in_transaction();
-        let outcome = self.lock_for_writing().and_then(|()| {
+        // A panic must not leave the statement's own transaction open, to swallow later writes.
+        let outcome = catching_panics(|| {
+            self.lock_for_writing()?;
             let (rows, changes) = changes(self)?;
             self.transaction.get_or_insert_default().add(target, changes)?;
             Ok(rows)
@@ -196,7 +199,7 @@ fn widened(batches: &[ChangeBatch], listed: &[usize], relation: &Relation) -> Re
         Ok(changes.with_rows(batch_of(&schema, columns, changes.len())?))
     };
     let rows = conform(&batches.iter().map(widen).collect::<Result<Vec<_>>>()?, relation)?;
-    Ok((count(&rows), rows))
+    Ok((count(&rows), rows.iter().flat_map(ChangeBatch::within_byte_limit).collect()))
 }
 
 /// The rows in the relation's types, if they meet its NOT NULL.

@@ -49,8 +49,11 @@ pub(crate) enum Response {
 
 /// Runs what parses or plans. A panic in it is an error.
 pub(super) fn on_deep_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    stacker::grow(STATEMENT_STACK_BYTES, || catch_unwind(AssertUnwindSafe(work)))
-        .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+    stacker::grow(STATEMENT_STACK_BYTES, || catching_panics(work))
+}
+
+pub(super) fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
 }
 
 impl Response {

@@ -49,8 +49,9 @@ pub struct ConditionReport {
 impl Filter {
     pub(super) fn new(predicate: &Predicate, settings: &Settings) -> Self {
         let count = predicate.conjuncts.len();
+        let movable = predicate.conjuncts.iter().take_while(|conjunct| !conjunct.is_unbounded).count();
         let state = State {
-            ranking: Ranking::new(count, settings),
+            ranking: Ranking::new(count, movable, settings),
             tests: predicate::as_planned(predicate).collect(),
             cycle: None,
             tested: vec![0; count],
@@ -65,18 +66,25 @@ impl Filter {
 
     pub(super) fn apply(&self, changes: &ChangeBatch) -> Result<ChangeBatch> {
         if self.starts_cycle(changes.len()) {
-            self.sample(&changes.rows.slice(0, changes.len().min(SAMPLE_ROWS)));
+            self.sample(&changes.rows.slice(0, changes.len().min(SAMPLE_ROWS)))?;
         }
-        let (tests, mut tested) = (self.state.lock().tests.clone(), Vec::new());
+        let (tests, mut tested, mut raised) = (self.state.lock().tests.clone(), Vec::new(), 0);
         let passing = predicate::evaluate_in_order(
             &self.predicate,
             &changes.rows,
             self.predicate.on_error,
             tests.iter().copied(),
-            |rows| tested.push(rows as u64),
+            |rows, errors| {
+                tested.push(rows as u64);
+                raised += errors;
+            },
         )?;
         let mut state = self.state.lock();
         tests.iter().zip(tested).for_each(|(test, rows)| state.tested[test.conjunct] += rows);
+        if raised > 0 {
+            // Errors are slow to isolate. A new sample puts a condition that has begun to raise them behind its guard.
+            state.cycle = None;
+        }
         drop(state);
         changes.filter(&BooleanArray::new(passing, None))
     }
@@ -96,18 +104,23 @@ impl Filter {
         }
     }
 
-    /// Every condition meets the same rows, so no estimate depends on the current order.
-    fn sample(&self, rows: &RecordBatch) {
+    /// Every condition that can move meets the same rows, so no estimate depends on the current order.
+    fn sample(&self, rows: &RecordBatch) -> Result<()> {
         let conjuncts = &self.predicate.conjuncts;
-        let trials: Vec<Trial> = conjuncts.iter().map(|conjunct| trial(conjunct, rows)).collect();
+        let mut trials = Vec::new();
+        for (at, conjunct) in conjuncts.iter().enumerate() {
+            let met = if conjunct.is_unbounded { &predicate::reaching(&self.predicate, at, rows)? } else { rows };
+            trials.push(trial(conjunct, met));
+        }
         let state = &mut *self.state.lock();
         state.ranking.observe(&trials);
-        state.tested.iter_mut().for_each(|tested| *tested += rows.num_rows() as u64);
+        state.tested.iter_mut().zip(trials).for_each(|(tested, trial)| *tested += trial.rows as u64);
         let test = |&at: &usize| Test {
             conjunct: at,
             gathers_below: gathers_below(&conjuncts[at], state.ranking.estimate(at)),
         };
         state.tests = state.ranking.order().iter().map(test).collect();
+        Ok(())
     }
 
     pub fn report(&self) -> FilterReport {

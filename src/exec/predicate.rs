@@ -22,16 +22,17 @@ pub(super) fn as_planned(predicate: &Predicate) -> impl Iterator<Item = Test> {
 
 /// Which rows pass. NULL does not.
 pub(super) fn evaluate(predicate: &Predicate, rows: &RecordBatch, on_error: OnError) -> Result<BooleanBuffer> {
-    evaluate_in_order(predicate, rows, on_error, as_planned(predicate), |_| {})
+    evaluate_in_order(predicate, rows, on_error, as_planned(predicate), |_, _| {})
 }
 
-/// `count` is told how many rows each test is evaluated on. The tests end early if no row is left.
+/// `count` is told how many rows each test is evaluated on, and how many raise an error. The tests end early if no row
+/// is left.
 pub(super) fn evaluate_in_order(
     predicate: &Predicate,
     rows: &RecordBatch,
     on_error: OnError,
     tests: impl Iterator<Item = Test>,
-    mut count: impl FnMut(usize),
+    mut count: impl FnMut(usize, usize),
 ) -> Result<BooleanBuffer> {
     let (len, mut passing) = (rows.num_rows(), BooleanBuffer::new_set(rows.num_rows()));
     let mut failed: Vec<(usize, usize, Error)> = Vec::new();
@@ -46,9 +47,9 @@ pub(super) fn evaluate_in_order(
             own = filter_record_batch(&own, &BooleanArray::new(passing.clone(), None)).explained()?;
             positions = Some(passing.set_indices().collect());
         }
-        count(own.num_rows());
         let mut outcomes = BooleanBufferBuilder::new(own.num_rows());
         isolate_errors(&conjunct.expression, &own, &mut outcomes, &mut errors);
+        count(own.num_rows(), errors.len());
         let position = |at: usize| positions.as_ref().map_or(at, |positions| positions[at]);
         failed.extend(errors.into_iter().map(|(at, error)| (position(at), test.conjunct, error)));
         passing = match &positions {
@@ -62,6 +63,12 @@ pub(super) fn evaluate_in_order(
         (OnError::Fail, Some((.., error))) => Err(error.clone()),
         (OnError::Reject, _) => Ok(&passing ^ &scatter(len, failed.iter().map(|(row, ..)| *row))),
     }
+}
+
+/// The rows that reach a conjunct in the planned order.
+pub(super) fn reaching(predicate: &Predicate, conjunct: usize, rows: &RecordBatch) -> Result<RecordBatch> {
+    let passing = evaluate_in_order(predicate, rows, OnError::Keep, as_planned(predicate).take(conjunct), |_, _| {})?;
+    filter_record_batch(rows, &BooleanArray::new(passing, None)).explained()
 }
 
 /// It is `None` if any row raises an error.

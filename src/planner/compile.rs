@@ -14,7 +14,7 @@ use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_physical_expr::create_physical_expr;
 
 use super::context::CONFIG;
-use super::expr::{any, case, columns_in, describe, is_fallible, rewrite, schema_for};
+use super::expr::{any, case, columns_in, describe, is_fallible, is_unbounded, rewrite, schema_for};
 use super::functions::{checked, round_half_even};
 use super::plan::{Conjunct, Expression, OnError, Predicate};
 use super::rel::Columns;
@@ -127,10 +127,11 @@ pub(super) fn predicate(
             expression: expression(conjunct, &schema_for(read.iter().copied(), columns)?, columns)?,
             columns: positions.collect::<Result<_>>()?,
             is_fallible: is_fallible(conjunct, columns),
+            is_unbounded: is_unbounded(conjunct),
             text: describe(conjunct, columns, false),
         })
     };
     let mut conjuncts = conjuncts.iter().map(compiled).collect::<Result<Vec<_>>>()?;
-    conjuncts.sort_by_key(|conjunct| conjunct.is_fallible);
+    conjuncts.sort_by_key(|conjunct| (conjunct.is_unbounded, conjunct.is_fallible));
     Ok(Predicate { conjuncts, on_error })
 }

@@ -29,6 +29,12 @@ const TOTAL_FUNCTIONS: [&str; 11] = [
     "reverse",
 ];
 
+/// Further functions whose work follows the size of their arguments. That of `repeat` or `range` follows their value.
+const BOUNDED_FUNCTIONS: &str = "abs array_element array_has array_length ascii cardinality ceil coalesce concat \
+    concat_ws date_bin date_part date_trunc exp floor get_field greatest initcap isnan least left ln log md5 nullif \
+    power regexp_like right round sha224 sha256 sha384 sha512 signum split_part sqrt strpos substr to_char to_date \
+    to_timestamp translate trunc";
+
 pub(super) fn any(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
     expr.exists(|part| Ok(test(part))).unwrap_or(true)
 }
@@ -122,6 +128,15 @@ pub(super) fn is_fallible(expr: &Expr, columns: &Columns) -> bool {
         Expr::SimilarTo(_) => true,
         _ => false,
     })
+}
+
+/// Whether one row could make it take any time or memory. Any function not known to be safe could.
+pub(super) fn is_unbounded(expr: &Expr) -> bool {
+    let is_known = |name: &str| TOTAL_FUNCTIONS.into_iter().chain(BOUNDED_FUNCTIONS.split(' ')).any(|own| own == name);
+    any(
+        expr,
+        |part| matches!(part, Expr::ScalarFunction(call) if !is_known(call.name()) && TimeFunction::of(part).is_none()),
+    )
 }
 
 fn always_converts(from: &DataType, to: &DataType) -> bool {

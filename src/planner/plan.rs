@@ -180,6 +180,8 @@ pub struct Conjunct {
     pub expression: Expression,
     pub columns: Vec<usize>,
     pub is_fallible: bool,
+    /// Whether one row could take any time or memory. Such conjuncts come last, and meet only the rows that are left.
+    pub is_unbounded: bool,
     pub text: String,
 }
 

@@ -33,16 +33,17 @@ pub struct Ranking {
     /// The cost and the pass rate of each condition.
     forecasts: Vec<(Forecaster, Forecaster)>,
     order: Vec<usize>,
-    is_fixed: bool,
+    /// The conditions after this many keep their places.
+    movable: usize,
     reorders: u64,
 }
 
 impl Ranking {
-    pub fn new(conditions: usize, settings: &Settings) -> Self {
+    pub fn new(conditions: usize, movable: usize, settings: &Settings) -> Self {
         Self {
             forecasts: vec![(Forecaster::for_rate(settings), Forecaster::for_rate(settings)); conditions],
             order: (0..conditions).collect(),
-            is_fixed: !settings.reorder_filters,
+            movable: if settings.reorder_filters { movable } else { 0 },
             reorders: 0,
         }
     }
@@ -60,9 +61,9 @@ impl Ranking {
         Some(Estimate { ns: cost.next()?.max(f64::EPSILON), pass_rate: rate.next()?.clamp(0.0, 1.0) })
     }
 
-    /// Ends a cycle, with a trial of each condition on the same rows.
+    /// Ends a cycle, with a trial of each condition.
     pub fn observe(&mut self, trials: &[Trial]) {
-        for ((cost, rate), trial) in self.forecasts.iter_mut().zip(trials) {
+        for ((cost, rate), trial) in self.forecasts.iter_mut().zip(trials).filter(|(_, trial)| trial.rows > 0) {
             let rows = trial.rows as f64;
             let ceiling = cost.next().filter(|&ns| ns > 0.0).map_or(f64::INFINITY, |ns| ns * MAX_SLOWING);
             let ns = (trial.nanos / rows).min(ceiling);
@@ -70,11 +71,12 @@ impl Ranking {
             // Four standard errors, at the most.
             rate.observe(trial.passed as f64 / rows, 2.0 / rows.sqrt());
         }
-        let estimates: Option<Vec<Estimate>> = (0..trials.len()).map(|condition| self.estimate(condition)).collect();
-        let Some(estimates) = estimates.filter(|_| !self.is_fixed) else { return };
+        let estimates: Option<Vec<Estimate>> = (0..self.movable).map(|condition| self.estimate(condition)).collect();
+        let Some(estimates) = estimates else { return };
         let ranked = by_rank(&estimates);
-        if cost_of(&ranked, &estimates) < MARGIN * cost_of(&self.order, &estimates) {
-            (self.order, self.reorders) = (ranked, self.reorders + 1);
+        if cost_of(&ranked, &estimates) < MARGIN * cost_of(&self.order[..self.movable], &estimates) {
+            self.order[..self.movable].copy_from_slice(&ranked);
+            self.reorders += 1;
         }
     }
 }
@@ -123,7 +125,7 @@ mod tests {
 
     #[test]
     fn a_shift_is_followed_in_one_cycle_and_noise_is_not() {
-        let (mut ranking, mut dice) = (Ranking::new(2, &Settings::default()), SmallRng::seed_from_u64(2));
+        let (mut ranking, mut dice) = (Ranking::new(2, 2, &Settings::default()), SmallRng::seed_from_u64(2));
         for _ in 0..200 {
             ranking.observe(&[(); 2].map(|()| trial(dice.random_range(9.0..11.0), dice.random_range(0.48..0.52))));
         }
@@ -134,7 +136,7 @@ mod tests {
 
     #[test]
     fn one_interrupted_sample_changes_no_order() {
-        let mut ranking = Ranking::new(2, &Settings::default());
+        let mut ranking = Ranking::new(2, 2, &Settings::default());
         for cheap in [1.0, 1.0, 1.0, 5000.0, 1.0] {
             ranking.observe(&[trial(cheap, 0.5), trial(20.0, 0.5)]);
         }
