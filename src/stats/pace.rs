@@ -15,7 +15,7 @@ const CYCLE_GROWTH: u64 = 4;
 const MIN_ROWS_A_SAMPLE: u64 = 32;
 const MIN_SAMPLE_ON_SURPRISE: usize = 64;
 /// About how many sampled rows a forecast rests on, since smoothing forgets the older.
-const ROWS_IN_A_FORECAST: usize = 1024;
+const ROWS_IN_A_FORECAST: usize = 512;
 /// The least share of the arriving rows that must fare differently for it to be a surprise.
 const MIN_TOLERANCE: f64 = 0.05;
 
