@@ -90,7 +90,12 @@ impl Keys {
     /// One of 256 groups, by bits of the code that a table does not place the key by.
     #[inline]
     pub fn group(&self, row: usize) -> usize {
-        usize::from((self.codes[row] >> 32) as u8)
+        Self::group_of(self.codes[row])
+    }
+
+    #[inline(always)]
+    pub(super) fn group_of(code: u64) -> usize {
+        usize::from((code >> 32) as u8)
     }
 }
 
@@ -117,6 +122,10 @@ impl KeyEncoder {
 
     pub fn is_wide(&self) -> bool {
         !self.narrow
+    }
+
+    pub fn matchings(&self) -> impl Iterator<Item = Matching> {
+        self.parts.iter().map(|part| part.matching)
     }
 
     pub fn encode(&self, columns: &[ArrayRef], rows: usize) -> Result<Keys> {

@@ -4,6 +4,7 @@
 //! is one cache line, so it can be prefetched, and growth reads and writes in order; `hashbrown`
 //! offers neither. Keys are never removed: an owner whose keys die rebuilds the table once most have.
 
+use std::cell::Cell;
 use std::hint::select_unpredictable;
 
 use super::key::Keys;
@@ -77,7 +78,7 @@ impl KeyTable {
 
     #[inline(always)]
     fn home(&self, code: u64) -> usize {
-        (((code >> 32) * self.buckets.len() as u64) >> 32) as usize
+        home(code, self.buckets.len())
     }
 
     #[inline(always)]
@@ -133,32 +134,34 @@ impl KeyTable {
         self.buckets[position / SLOTS].values[position % SLOTS]
     }
 
-    /// The value of each key, or zero, in the table that `table_of` gives for its row.
+    /// The value of each key, or zero, in the table for its [group](Keys::group).
     ///
     /// Narrow keys are sought in rounds, each a bucket further on, so that no branch turns on what a bucket holds.
     #[inline(always)]
-    pub fn get_each<'a>(table_of: impl Fn(usize) -> &'a Self, keys: &Keys) -> Vec<u64> {
+    pub fn get_each<const N: usize>(tables: [&Self; N], keys: &Keys) -> Vec<u64> {
         if keys.is_wide() {
+            let table_of = |row: usize| tables[keys.group(row) % N];
             let get = |row: usize| {
-                Self::look_ahead(&table_of, keys, row);
+                Self::look_ahead(table_of, keys, row);
                 table_of(row).get(keys, row)
             };
             return (0..keys.len()).map(get).collect();
         }
+        let (tables, codes) = (tables.map(|table| &table.buckets[..]), &keys.codes[..]);
         let (mut values, mut sought) = (vec![0; keys.len()], (0..keys.len() as u32).collect::<Vec<_>>());
-        let (mut buckets, mut distance) = (Vec::<&Bucket>::with_capacity(keys.len()), 0);
+        let mut distance = 0;
         while !sought.is_empty() {
-            buckets.clear();
-            buckets.extend(sought.iter().map(|&row| {
-                let table = table_of(row as usize);
-                let at = table.home(keys.codes[row as usize]) + distance;
-                table.buckets.get(at).unwrap_or_else(|| &table.buckets[at - table.buckets.len()])
-            }));
-            let mut left = 0;
-            for (at, bucket) in read_ahead(&buckets).enumerate() {
-                let row = sought[at];
-                let value = bucket.value_of(keys.codes[row as usize]);
-                (values[row as usize], sought[left]) = (value, row);
+            let (rows, mut left) = (Cell::from_mut(&mut sought[..]).as_slice_of_cells(), 0);
+            let bucket_of = |at: usize| {
+                let code = codes[rows[at].get() as usize];
+                let buckets = tables[Keys::group_of(code) % N];
+                let number = home(code, buckets.len()) + distance;
+                buckets.get(number).unwrap_or_else(|| &buckets[number - buckets.len()])
+            };
+            for (row, bucket) in rows.iter().map(Cell::get).zip(read_ahead(rows.len(), bucket_of)) {
+                let value = bucket.value_of(codes[row as usize]);
+                values[row as usize] = value;
+                rows[left].set(row);
                 left += usize::from((value == 0) & bucket.is_full());
             }
             sought.truncate(left);
@@ -278,6 +281,11 @@ impl KeyTable {
 }
 
 #[inline(always)]
+fn home(code: u64, buckets: usize) -> usize {
+    (((code >> 32) * buckets as u64) >> 32) as usize
+}
+
+#[inline(always)]
 fn wide_offset(code: u64) -> usize {
     code as u32 as usize
 }
@@ -349,7 +357,7 @@ mod tests {
             let (held, sought, mut table) = (draw(), draw(), KeyTable::default());
             let numbers: HashMap<u64, u32> = held.codes.iter().copied().zip(table.number(&held)).collect();
             let expected = sought.codes.iter().map(|code| numbers.get(code).map_or(0, |&number| u64::from(number) + 1));
-            assert_eq!(KeyTable::get_each(|_| &table, &sought), expected.collect::<Vec<_>>());
+            assert_eq!(KeyTable::get_each([&table], &sought), expected.collect::<Vec<_>>());
         }
     }
 

@@ -17,7 +17,7 @@ mod times;
 pub use column::Column;
 pub use index::Matches;
 pub use keeping::{Frame, Frames, Keeping, frames_of};
-pub use key::{KeyEncoder, Matching};
+pub use key::{KeyEncoder, Keys, Matching};
 pub use key_table::KeyTable;
 pub use memory::{Account, Held, Memory, available_memory};
 pub use net::{HashedBatch, net, net_batches};

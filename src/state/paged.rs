@@ -146,10 +146,10 @@ impl<T: ArrowNativeType> Paged<T> {
         let Some(last) = full.len().checked_sub(1) else {
             return rows.iter().map(|&row| *place_in(open, row)).collect();
         };
-        let place = |&row: &RowId| {
-            let number = (row >> PAGE_BITS) as usize;
-            place_in(select_unpredictable(number <= last, &full[number.min(last)][..], &open[..]), row)
+        let place = |at: usize| {
+            let number = (rows[at] >> PAGE_BITS) as usize;
+            place_in(select_unpredictable(number <= last, &full[number.min(last)][..], &open[..]), rows[at])
         };
-        read_ahead(&rows.iter().map(place).collect::<Vec<_>>()).copied().collect()
+        read_ahead(rows.len(), place).copied().collect()
     }
 }

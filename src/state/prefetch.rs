@@ -14,12 +14,18 @@ pub fn ahead(row: usize, distance: usize, len: usize) -> Range<usize> {
     (if row == 0 { 0 } else { row + distance })..len.min(row + distance + 1)
 }
 
-/// Goes through `places`, each of which has been asked for by the time it is given.
+/// Goes through `len` places, each of which has been asked for by the time it is given.
+///
+/// Later places are worked out in the same loop, so that this work fills the waits for memory.
 #[inline(always)]
-pub fn read_ahead<'a, T>(places: &[&'a T]) -> impl Iterator<Item = &'a T> {
-    places.iter().take(FAR).for_each(|&place| prefetch(place));
-    places.iter().enumerate().map(|(at, &place)| {
-        places.get(at + FAR).into_iter().for_each(|&later| prefetch(later));
+pub fn read_ahead<'a, T: 'a>(len: usize, place_of: impl Fn(usize) -> &'a T) -> impl Iterator<Item = &'a T> {
+    const RING: usize = FAR.next_power_of_two();
+    let ask_for = move |at: usize| (at < len).then(|| place_of(at)).inspect(|&place| prefetch(place));
+    let mut asked = [None; RING];
+    (0..FAR.min(len)).for_each(|at| asked[at] = ask_for(at));
+    (0..len).map(move |at| {
+        let place = asked[at % RING].expect("every place is asked for before its turn");
+        asked[(at + FAR) % RING] = ask_for(at + FAR);
         place
     })
 }

@@ -1,5 +1,6 @@
 //! Outer, semi, anti and mark steps, whose outcome turns on whether a tuple has any match.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use super::bands::Found;
@@ -44,7 +45,7 @@ pub(super) fn outcomes(
     tuples: &Tuples,
     step: usize,
     index: usize,
-    Found { first, mut second }: Found,
+    Found { mut first, mut second }: Found,
     outlet: &dyn Outlet,
 ) -> Result<Found> {
     let (role, view) = (reader.route.steps[step].role, reader.view(step));
@@ -63,25 +64,32 @@ pub(super) fn outcomes(
         _ if flips || view == View::Stable => (has_match(View::Old)?, has_match(View::New)?),
         _ => has_match(view).map(|has_match| (has_match.clone(), has_match))?,
     };
-    let are_ripe = reader.are_ripe(tuples, step)?;
-    let outcome = |at: usize| {
-        let (before, after) = (before[at], after[at]);
+    let are_ripe = reader.are_ripe(tuples, step)?.unwrap_or_else(|| vec![true; first.len()]);
+    // `None` stands for the tuple's own matches.
+    let outcome = |before: bool, after: bool, is_ripe: bool| {
         let has_match = if reader.seeds.inserting { after } else { before };
         let is_wanted = if flips { before != after && after == reader.seeds.born } else { before == after };
-        match role {
+        Some(match role {
             _ if ripens && has_match => DROPPED,
-            Role::Left if !flips && (before || after) => first[at],
+            Role::Left if !flips && (before || after) => return None,
             Role::Semi | Role::Mark if is_wanted && has_match => MATCHED,
-            _ if are_ripe.as_ref().is_some_and(|are_ripe| !are_ripe[at]) => DROPPED,
+            _ if !is_ripe => DROPPED,
             Role::Left | Role::Anti | Role::Mark if is_wanted && !has_match => Matches::PADDING,
             _ => DROPPED,
-        }
+        })
     };
+    // Whether a tuple has a match is as good as random, so its outcome is read from a table and not branched to.
+    let by_case: [_; 8] = std::array::from_fn(|case| outcome(case & 1 != 0, case & 2 != 0, case & 4 != 0));
+    let (is_own, fixed) = (by_case.map(|fixed| fixed.is_none()), by_case.map(|fixed| fixed.unwrap_or(DROPPED)));
+    for (((run, &before), &after), &is_ripe) in first.iter_mut().zip(&before).zip(&after).zip(&are_ripe) {
+        let case = usize::from(before) | usize::from(after) << 1 | usize::from(is_ripe) << 2;
+        *run = select_unpredictable(is_own[case], *run, fixed[case]);
+    }
     second.take_if(|_| role != Role::Left || flips || ripens);
     for (at, run) in second.iter_mut().flatten().enumerate() {
         *run = if before[at] || after[at] { *run } else { DROPPED };
     }
-    Ok(Found { first: (0..first.len()).map(outcome).collect(), second })
+    Ok(Found { first, second })
 }
 
 struct MatchTest<'a> {

@@ -7,7 +7,7 @@ use arrow::buffer::BooleanBuffer;
 
 use super::board::Board;
 use super::probe::Seeds;
-use super::tuples::Tuples;
+use super::tuples::{Encoded, Tuples};
 use crate::change::{ChangeBatch, MAX_BATCH_BYTES, rows_that_fit, take_values, value_bytes};
 use crate::error::{Error, Result};
 use crate::exec::predicate;
@@ -66,8 +66,14 @@ impl Reader<'_> {
     /// All the rows that an access has under each tuple's key.
     pub(super) fn lookup(&self, tuples: &Tuples, step: usize, access: usize, key: &[Cell]) -> Result<Vec<Matches>> {
         let index = self.store(step).index(self.route.steps[step].accesses[access].index);
-        let keys = index.encoder().encode(&self.columns(tuples, key)?, tuples.len())?;
-        Ok(index.read().lookup(&keys))
+        let cells: Vec<_> = key.iter().copied().zip(index.encoder().matchings()).collect();
+        let keys = match tuples.last_keys.take().filter(|last| last.cells == cells) {
+            Some(last) => last.keys,
+            None => index.encoder().encode(&self.columns(tuples, key)?, tuples.len())?,
+        };
+        let found = index.read().lookup(&keys);
+        tuples.last_keys.replace(Some(Encoded { cells, keys }));
+        Ok(found)
     }
 
     pub(super) fn holds(&self, tuples: &Tuples, condition: &Condition, on_error: OnError) -> Result<BooleanBuffer> {

@@ -1,6 +1,9 @@
 //! A batch of partial results, as row ids. Columns are gathered only when something reads them.
 
-use crate::state::{Matches, RowId};
+use std::cell::RefCell;
+
+use crate::planner::Cell;
+use crate::state::{Keys, Matches, Matching, RowId};
 
 #[derive(Clone, Default)]
 pub(super) enum Part {
@@ -21,12 +24,20 @@ impl Part {
     }
 }
 
-#[derive(Clone, Default)]
+/// The keys that some cells make.
+pub(super) struct Encoded {
+    pub cells: Vec<(Cell, Matching)>,
+    pub keys: Keys,
+}
+
+#[derive(Default)]
 pub(super) struct Tuples {
     /// Positions in the batch of arriving rows.
     pub arriving: Vec<u32>,
     /// By step.
     pub parts: Vec<Part>,
+    /// Those of their last lookup, since the next is often by the same key.
+    pub last_keys: RefCell<Option<Encoded>>,
 }
 
 pub(super) fn pick<T: Copy>(values: &[T], positions: &[u32]) -> Vec<T> {
@@ -47,7 +58,7 @@ pub(super) fn positions_where(len: usize, mut keep: impl FnMut(usize) -> bool) -
 
 impl Tuples {
     pub(super) fn new(arriving: Vec<u32>, steps: usize) -> Self {
-        Self { arriving, parts: vec![Part::Unbound; steps] }
+        Self { arriving, parts: vec![Part::Unbound; steps], ..Self::default() }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -69,7 +80,11 @@ impl Tuples {
             Part::Rows(rows) => Part::Rows(pick(rows, positions)),
             Part::Lists(lists, index) => Part::Lists(pick(lists, positions), *index),
         };
-        Self { arriving: pick(&self.arriving, positions), parts: self.parts.iter().map(part).collect() }
+        Self {
+            arriving: pick(&self.arriving, positions),
+            parts: self.parts.iter().map(part).collect(),
+            ..Self::default()
+        }
     }
 
     /// Keeps the tuples at `positions`, which rise.
@@ -85,6 +100,11 @@ impl Tuples {
             Part::Rows(rows) => Part::Rows(rows.split_off(at)),
             Part::Lists(lists, index) => Part::Lists(lists.split_off(at), *index),
         };
-        Self { arriving: self.arriving.split_off(at), parts: self.parts.iter_mut().map(part).collect() }
+        self.last_keys.take();
+        Self {
+            arriving: self.arriving.split_off(at),
+            parts: self.parts.iter_mut().map(part).collect(),
+            ..Self::default()
+        }
     }
 }

@@ -289,14 +289,13 @@ pub struct IndexReader<'a> {
 impl IndexReader<'_> {
     /// All the rows under each key, whether dying, stable or born.
     pub fn lookup(&self, keys: &Keys) -> Vec<Matches> {
-        let tables: [&KeyTable; SHARDS] = self.shards.each_ref().map(|shard| &shard.table);
-        let matches = |(row, value): (usize, u64)| {
-            let (number, list) = (keys.group(row) % SHARDS, List::unpack(value));
+        let matches = |(value, &code): (u64, &u64)| {
+            let (number, list) = (Keys::group_of(code) % SHARDS, List::unpack(value));
             let shard_bits = if list.len > 1 { (number as u32) << OFFSET_BITS } else { 0 };
             Matches { at: list.at | shard_bits, len: list.len }
         };
-        let values = KeyTable::get_each(|row| tables[keys.group(row) % SHARDS], keys);
-        let mut found: Vec<Matches> = values.into_iter().enumerate().map(matches).collect();
+        let values = KeyTable::get_each(self.shards.each_ref().map(|shard| &shard.table), keys);
+        let mut found: Vec<Matches> = values.into_iter().zip(&keys.codes).map(matches).collect();
         if let Some(nulls) = &keys.nulls {
             (!nulls.inner()).set_indices().for_each(|row| found[row] = Matches::NONE);
         }
