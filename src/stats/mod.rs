@@ -22,3 +22,4 @@ pub use model::{Access, Shape, StepSet, StepShape, bit, members};
 pub use pace::Expectation;
 pub use picker::{Choice, Cycle, Picker, Remembered, Reorder};
 pub use ranking::{Estimate, Ranking, Trial};
+pub use search::SearchTime;

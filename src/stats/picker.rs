@@ -14,7 +14,7 @@ use super::counts::{Counts, Tally};
 use super::forecast::Forecaster;
 use super::model::{Correlation, Model, Sampled, Shape, StepSet, bit, members};
 use super::pace::{Expectation, Pace};
-use super::search::{self, Search};
+use super::search::{self, Search, SearchTime};
 use super::tracker::Tracker;
 use crate::catalog::{ProbeOrder, Settings};
 
@@ -211,11 +211,11 @@ impl Picker {
     }
 
     /// Installs the order that suits the forecasts.
-    pub fn begin_cycle(&mut self, calibration: &Calibration) -> Option<Reorder> {
+    pub fn begin_cycle(&mut self, calibration: &Calibration, time: &mut SearchTime) -> Option<Reorder> {
         let mut method = std::mem::replace(&mut self.method, Method::Fixed);
         let model = self.model(calibration);
         let mut reorder =
-            if let Method::Forecasts(search) = &mut method { self.best_order(&model, search) } else { None };
+            if let Method::Forecasts(search) = &mut method { self.best_order(&model, search, time) } else { None };
         let saving = reorder.as_ref().map_or(0.0, |reorder| 1.0 - reorder.to_ns / reorder.from_ns);
         let regret = (self.regret + saving - self.settings.reorder_margin).max(0.0);
         reorder.take_if(|_| self.settings.probe_order == ProbeOrder::DpPick && regret <= self.pace.chance_saving());
@@ -237,12 +237,12 @@ impl Picker {
         Some(reorder)
     }
 
-    fn best_order(&self, model: &Model, search: &mut Search) -> Option<Reorder> {
+    fn best_order(&self, model: &Model, search: &mut Search, time: &mut SearchTime) -> Option<Reorder> {
         self.accesses.iter().flatten().filter(|tracker| tracker.match_rate.next().is_some()).nth(1)?;
         match self.settings.probe_order {
             ProbeOrder::Greedy => self.change_to(search::greedy(model), model),
             ProbeOrder::Selectivity => self.change_to(search::most_selective_first(model), model),
-            _ => self.change_to(search.cheapest(model), model),
+            _ => self.change_to(search.cheapest(model, time), model),
         }
     }
 
@@ -359,7 +359,9 @@ mod tests {
             let mut calibration = Calibration::default();
             self.picker.record(&counts, &[], &mut calibration);
             self.picker.end_cycle(|step, _| IndexSize { keys: keys[step], ..IndexSize::default() });
-            self.picker.begin_cycle(&calibration).or_else(|| self.picker.repair(&calibration))
+            self.picker
+                .begin_cycle(&calibration, &mut SearchTime::default())
+                .or_else(|| self.picker.repair(&calibration))
         }
 
         fn independent(&mut self, rates: [f64; 3]) -> Option<Reorder> {

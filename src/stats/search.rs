@@ -17,23 +17,32 @@ const FEW_SETS: usize = 80;
 const TIME_SHARE: u32 = 400;
 const SWAP_PASSES: usize = 4;
 
+/// When the next long search may start. A join's routes share one.
+#[derive(Default)]
+pub struct SearchTime(Option<Instant>);
+
 #[derive(Default)]
 pub struct Search {
-    is_too_large: bool,
-    exact_after: Option<Instant>,
+    /// It is known to take more sets than this.
+    too_few_sets: usize,
 }
 
 impl Search {
-    pub fn cheapest(&mut self, model: &Model) -> Vec<usize> {
-        let started = Instant::now();
-        if self.is_too_large || self.exact_after.is_some_and(|after| started < after) {
+    pub fn cheapest(&mut self, model: &Model, time: &mut SearchTime) -> Vec<usize> {
+        let (started, mut memo) = (Instant::now(), Memo::new());
+        let has_time = time.0.is_none_or(|allowed| started >= allowed);
+        let most_sets = if has_time { MAX_SETS } else { FEW_SETS };
+        if most_sets <= self.too_few_sets {
             return heuristic(model);
         }
-        let mut memo = Memo::new();
-        let order = exact(model, &mut memo);
-        self.is_too_large = order.is_none();
-        self.exact_after = (memo.len() > FEW_SETS).then(|| started + started.elapsed() * TIME_SHARE);
-        order.unwrap_or_else(|| heuristic(model))
+        let order = exact(model, &mut memo, most_sets);
+        if has_time && memo.len() > FEW_SETS {
+            time.0 = Some(started + started.elapsed() * TIME_SHARE);
+        }
+        order.unwrap_or_else(|| {
+            self.too_few_sets = most_sets;
+            heuristic(model)
+        })
     }
 }
 
@@ -63,29 +72,29 @@ struct Suffix {
 
 type Memo = HashMap<StepSet, Suffix>;
 
-fn exact(model: &Model, memo: &mut Memo) -> Option<Vec<usize>> {
+fn exact(model: &Model, memo: &mut Memo, most_sets: usize) -> Option<Vec<usize>> {
     // The steps that are open from the start can be bound in any combination.
-    if model.shape.candidates(0).count_ones() > MAX_SETS.ilog2() {
+    if model.shape.candidates(0).count_ones() > most_sets.ilog2() {
         return None;
     }
-    best_suffix(model, 0, memo)?;
+    best_suffix(model, 0, memo, most_sets)?;
     Some(model.shape.order_by(|bound, _| memo[&bound].next))
 }
 
-fn best_suffix(model: &Model, bound: StepSet, memo: &mut Memo) -> Option<Suffix> {
+fn best_suffix(model: &Model, bound: StepSet, memo: &mut Memo, most_sets: usize) -> Option<Suffix> {
     if let Some(&known) = memo.get(&bound) {
         return Some(known);
     }
     let mut best = Suffix { cost: 0.0, next: None };
     for step in members(model.shape.candidates(bound)) {
         let price = model.price(bound, step);
-        let cost = price.cost + price.growth * best_suffix(model, bound | bit(step), memo)?.cost;
+        let cost = price.cost + price.growth * best_suffix(model, bound | bit(step), memo, most_sets)?.cost;
         if best.next.is_none() || cost < best.cost {
             best = Suffix { cost, next: Some(step) };
         }
     }
     memo.insert(bound, best);
-    (memo.len() <= MAX_SETS).then_some(best)
+    (memo.len() <= most_sets).then_some(best)
 }
 
 fn heuristic(model: &Model) -> Vec<usize> {
@@ -126,6 +135,10 @@ mod tests {
     use super::super::model::{Access, Correlation, Estimate, Sampled, Shape, StepShape};
     use super::*;
     use crate::catalog::CostTerms;
+
+    fn cheapest(model: &Model) -> Vec<usize> {
+        Search::default().cheapest(model, &mut SearchTime::default())
+    }
 
     fn random_shape(dice: &mut SmallRng, steps: usize) -> Shape {
         let random_step = |dice: &mut SmallRng, step: usize| {
@@ -180,7 +193,7 @@ mod tests {
             let model = random_model(&mut dice, &shape, &sampled);
             let orders = all_orders(&shape, Vec::new());
             let least = orders.iter().map(|order| model.cost(order)).fold(f64::INFINITY, f64::min);
-            let found = Search::default().cheapest(&model);
+            let found = cheapest(&model);
             assert!(orders.contains(&found), "seed {seed}");
             assert!(model.cost(&found) <= least * (1.0 + 1e-12), "seed {seed}");
         }
@@ -192,7 +205,7 @@ mod tests {
             let mut dice = SmallRng::seed_from_u64(seed);
             let (shape, sampled) = (random_shape(&mut dice, 8), random_sample(&mut dice, 8));
             let model = random_model(&mut dice, &shape, &sampled);
-            model.cost(&heuristic(&model)) / model.cost(&Search::default().cheapest(&model))
+            model.cost(&heuristic(&model)) / model.cost(&cheapest(&model))
         });
         let mean = ratios.sum::<f64>() / 100.0;
         assert!(mean < 1.15, "{mean}");
@@ -204,7 +217,7 @@ mod tests {
             let mut dice = SmallRng::seed_from_u64(seed);
             let (shape, sampled) = (random_shape(&mut dice, 63), random_sample(&mut dice, 63));
             let mut bound = 0;
-            for step in Search::default().cheapest(&random_model(&mut dice, &shape, &sampled)) {
+            for step in cheapest(&random_model(&mut dice, &shape, &sampled)) {
                 assert_ne!(shape.candidates(bound) & bit(step), 0, "seed {seed}");
                 bound |= bit(step);
             }
@@ -244,6 +257,6 @@ mod tests {
         let reads = |step: usize| if step.is_multiple_of(20) { 0 } else { bit(step - 1) };
         let rate = |step| if step < 20 { 0.95 } else { [1.0, 0.01][usize::from(step == 22)] };
         let steps: Vec<_> = (0..40).map(|step| (reads(step), rate(step), 1.0)).collect();
-        with_model(&steps, |model| assert_eq!(Search::default().cheapest(model)[..3], [20, 21, 22]));
+        with_model(&steps, |model| assert_eq!(cheapest(model)[..3], [20, 21, 22]));
     }
 }

@@ -14,7 +14,7 @@ use crate::catalog::{ProbeOrder, Settings};
 use crate::exec::{Meter, StateSize, Stopwatch};
 use crate::planner::{Cell, JoinPlan, Route, Slot};
 use crate::state::Store;
-use crate::stats::{Calibration, Counts, Cycle, Expectation, IndexSize, Picker, Remembered, Reorder};
+use crate::stats::{Calibration, Counts, Cycle, Expectation, IndexSize, Picker, Remembered, Reorder, SearchTime};
 use report::HotKey;
 pub use report::{JoinReport, RouteReport, StepReport};
 
@@ -38,6 +38,7 @@ struct Tuning {
     pickers: Vec<Picker>,
     programs: Vec<Option<Arc<Program>>>,
     calibration: Calibration,
+    search_time: SearchTime,
     probing_nanos: Vec<u64>,
     /// How many have ended, on all routes.
     cycle: u64,
@@ -95,6 +96,7 @@ impl JoinMonitor {
             pickers: plan.routes.iter().map(|route| Picker::new(route.shape.clone(), settings)).collect(),
             programs: vec![None; plan.routes.len()],
             calibration: Calibration::default(),
+            search_time: SearchTime::default(),
             cycle: 0,
             cycles: VecDeque::new(),
             probing_nanos: vec![0; plan.routes.len()],
@@ -148,7 +150,7 @@ impl JoinMonitor {
         let mut reorder = None;
         if tuning.pickers[route].is_cycle_over() {
             self.end_cycle(tuning, route, stores);
-            reorder = tuning.pickers[route].begin_cycle(&tuning.calibration);
+            reorder = tuning.pickers[route].begin_cycle(&tuning.calibration, &mut tuning.search_time);
         }
         if !counts.profile.is_empty() {
             reorder = reorder.or_else(|| tuning.pickers[route].repair(&tuning.calibration));
