@@ -54,6 +54,21 @@ pub struct Keys {
 }
 
 impl Keys {
+    fn hashed(words: Vec<u64>, offsets: Vec<usize>) -> Self {
+        let codes = offsets.windows(2).map(|ends| hash_words(&words[ends[0]..ends[1]])).collect();
+        Self { codes, nulls: None, words, offsets }
+    }
+
+    /// Wide keys with one word for each part and no NULL, which can be written a part at a time.
+    fn of_words(flag_words: usize, parts: &[&[u64]], rows: usize) -> Self {
+        let width = flag_words + parts.len();
+        let mut words = vec![0; rows * width];
+        for (at, part) in (flag_words..).zip(parts) {
+            words.chunks_exact_mut(width).zip(*part).for_each(|(key, &word)| key[at] = word);
+        }
+        Self::hashed(words, (0..rows + 1).map(|row| row * width).collect())
+    }
+
     pub fn len(&self) -> usize {
         self.codes.len()
     }
@@ -189,6 +204,11 @@ impl KeyEncoder {
         let nulls: Vec<(usize, NullBuffer)> =
             nullable.clone().filter_map(|(at, (_, column))| Some((at, real_nulls(column)?))).collect();
         let flag_words = if nullable.count() == 0 { 0 } else { columns.len().div_ceil(64) };
+        if nulls.is_empty()
+            && let Some(parts) = values.iter().map(WideValues::words).collect::<Option<Vec<_>>>()
+        {
+            return Ok(Keys::of_words(flag_words, &parts, rows));
+        }
         let mut words = Vec::with_capacity(rows * (columns.len() + flag_words));
         let mut offsets = Vec::with_capacity(rows + 1);
         offsets.push(0);
@@ -205,8 +225,7 @@ impl KeyEncoder {
             }
             offsets.push(words.len());
         }
-        let codes = offsets.windows(2).map(|ends| hash_words(&words[ends[0]..ends[1]])).collect();
-        Ok(Keys { codes, nulls: None, words, offsets })
+        Ok(Keys::hashed(words, offsets))
     }
 }
 
@@ -218,6 +237,10 @@ enum WideValues<'a> {
 }
 
 impl WideValues<'_> {
+    fn words(&self) -> Option<&[u64]> {
+        if let Self::Words(words) = self { Some(words) } else { None }
+    }
+
     #[inline(always)]
     fn write(&self, row: usize, out: &mut Vec<u64>) {
         match self {

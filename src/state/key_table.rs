@@ -140,12 +140,7 @@ impl KeyTable {
     #[inline(always)]
     pub fn get_each<const N: usize>(tables: [&Self; N], keys: &Keys) -> Vec<u64> {
         if keys.is_wide() {
-            let table_of = |row: usize| tables[keys.group(row) % N];
-            let get = |row: usize| {
-                Self::look_ahead(table_of, keys, row);
-                table_of(row).get(keys, row)
-            };
-            return (0..keys.len()).map(get).collect();
+            return Self::get_each_wide(tables, keys);
         }
         let (tables, codes) = (tables.map(|table| &table.buckets[..]), &keys.codes[..]);
         let (mut values, mut sought) = (vec![0; keys.len()], (0..keys.len() as u32).collect::<Vec<_>>());
@@ -167,6 +162,30 @@ impl KeyTable {
             sought.truncate(left);
             distance += 1;
         }
+        values
+    }
+
+    /// A key's first bucket settles most of them, in one pass over the buckets and one over the keys that they name.
+    #[inline(always)]
+    fn get_each_wide<const N: usize>(tables: [&Self; N], keys: &Keys) -> Vec<u64> {
+        let table_of = |row: usize| tables[keys.group(row) % N];
+        let bucket_of = |row: usize| &table_of(row).buckets[table_of(row).home(keys.codes[row])];
+        let (mut values, mut places) = (Vec::with_capacity(keys.len()), Vec::with_capacity(keys.len()));
+        let mut unsettled = Vec::new();
+        for (row, bucket) in read_ahead(keys.len(), bucket_of).enumerate() {
+            // With no candidate this is the first slot, whose key will prove to be another.
+            let slot = bucket.candidates(keys.codes[row], HASH_BITS).trailing_zeros() as usize % SLOTS;
+            values.push(bucket.values[slot]);
+            places.push(bucket.codes[slot]);
+        }
+        let first_word = |row: usize| table_of(row).wide_words.get(wide_offset(places[row])).unwrap_or(&0);
+        for (row, _) in read_ahead(keys.len(), first_word).enumerate() {
+            if values[row] != 0 && !table_of(row).holds_wide(places[row], keys.wide(row)) {
+                prefetch(std::ptr::from_ref(bucket_of(row)).wrapping_add(1));
+                unsettled.push(row);
+            }
+        }
+        unsettled.into_iter().for_each(|row| values[row] = table_of(row).get(keys, row));
         values
     }
 
@@ -295,7 +314,7 @@ mod tests {
     use std::collections::HashMap;
     use std::sync::Arc;
 
-    use arrow::array::{ArrayRef, Float64Array, Int16Array, Int32Array, StringArray};
+    use arrow::array::{ArrayRef, Float64Array, Int16Array, Int32Array, Int64Array, StringArray};
     use rand::rngs::SmallRng;
     use rand::{Rng, SeedableRng};
 
@@ -358,6 +377,27 @@ mod tests {
             let numbers: HashMap<u64, u32> = held.codes.iter().copied().zip(table.number(&held)).collect();
             let expected = sought.codes.iter().map(|code| numbers.get(code).map_or(0, |&number| u64::from(number) + 1));
             assert_eq!(KeyTable::get_each([&table], &sought), expected.collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn wide_keys_are_found_whether_or_not_their_batch_has_nulls() {
+        let mut dice = SmallRng::seed_from_u64(4);
+        for (rows, crowding) in [(3, 0), (5000, 0), (300, u64::MAX << 36)] {
+            let mut draw = |present: f64| {
+                let mut value = || dice.random_bool(present).then(|| dice.random_range(0..=i64::isqrt(rows)));
+                let pairs: Vec<_> = (0..rows).map(|_| [value(), value()]).collect();
+                let column = |at: usize| Arc::new(Int64Array::from_iter(pairs.iter().map(|pair| pair[at]))) as ArrayRef;
+                let mut keys = keys_of(&[column(0), column(1)], Matching::NotDistinct);
+                keys.codes.iter_mut().for_each(|code| *code |= crowding);
+                (pairs, keys)
+            };
+            let ((pairs, held), mut table) = (draw(0.9), KeyTable::default());
+            let numbers: HashMap<_, u32> = pairs.into_iter().zip(table.number(&held)).collect();
+            for (pairs, sought) in [draw(0.9), draw(1.0)] {
+                let expected = pairs.iter().map(|pair| numbers.get(pair).map_or(0, |&number| u64::from(number) + 1));
+                assert_eq!(KeyTable::get_each([&table], &sought), expected.collect::<Vec<_>>());
+            }
         }
     }
 

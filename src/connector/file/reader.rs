@@ -107,14 +107,8 @@ impl Syntax {
                 (cells, Places::Csv(scanned, dropped_blanks))
             }
             Self::Json(framing, decoder) => {
-                let (records, mut cells, mut scratch) =
-                    (framing.json_records(&block.bytes), Cells::new(decoder.names.len()), decoder.scratch());
-                for (record, range) in (0..).zip(&records) {
-                    cells.add_record(record, |cells| {
-                        decoder.push_rows(&block.bytes[range.clone()], record, false, &mut scratch, cells)
-                    });
-                }
-                (cells, Places::Json(records))
+                let records = framing.json_records(&block.bytes);
+                (decoder.cells(&block.bytes, &records), Places::Json(records))
             }
         }
     }

@@ -27,10 +27,14 @@ impl Span {
         Self { start: start as u32, end: end as u32 }
     }
 
-    /// Adds text to a buffer.
+    /// Adds text to a buffer, unless it is a part of that buffer already.
     #[inline]
-    pub fn pushed(buffer: &mut Vec<u8>, text: &[u8]) -> Self {
-        buffer.extend_from_slice(text);
+    pub fn pushed(buffer: &mut Cow<[u8]>, text: &[u8]) -> Self {
+        let start = text.as_ptr().addr().wrapping_sub(buffer.as_ptr().addr());
+        if start < buffer.len() && text.len() <= buffer.len() - start {
+            return Self::new(start, start + text.len());
+        }
+        buffer.to_mut().extend_from_slice(text);
         Self::new(buffer.len() - text.len(), buffer.len())
     }
 
@@ -93,11 +97,10 @@ impl Cells<'_> {
         &mut self,
         record: u32,
         diff: i64,
-        mut value: impl FnMut(usize, &mut Vec<u8>) -> Result<Span, Fault>,
+        mut value: impl FnMut(usize, &mut Cow<[u8]>) -> Result<Span, Fault>,
     ) -> Result<(), Fault> {
-        let text = self.text.to_mut();
         for (column, spans) in self.spans.iter_mut().enumerate() {
-            spans.push(value(column, text).map_err(|fault| Fault { column: Some(column), ..fault })?);
+            spans.push(value(column, &mut self.text).map_err(|fault| Fault { column: Some(column), ..fault })?);
         }
         self.records.push(record);
         self.diffs.push(diff);
@@ -109,7 +112,7 @@ impl Cells<'_> {
     }
 
     pub fn set(&mut self, row: usize, column: usize, text: &[u8]) {
-        self.spans[column][row] = Span::pushed(self.text.to_mut(), text);
+        self.spans[column][row] = Span::pushed(&mut self.text, text);
     }
 
     /// Adds all of a record's rows, or else its fault.

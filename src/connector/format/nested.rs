@@ -1,5 +1,6 @@
 //! Reads JSON objects and arrays as structs and lists.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, ListArray, StructArray};
@@ -12,7 +13,7 @@ use super::json::{Names, push_text, read_row};
 use super::values::{Fields, Flaw, parse_column};
 
 pub(super) fn structs(column: &mut Fields, fields: &datatypes::Fields) -> Option<ArrayRef> {
-    let (names, mut text) = (Names::new(fields.iter().map(|field| Some(field.name()))), Vec::new());
+    let (names, mut text) = (Names::new(fields.iter().map(|field| Some(field.name()))), Cow::default());
     let members = |object: &str| -> Option<Vec<Span>> {
         let mut values = vec![None; fields.len()];
         read_row(object, &names, &mut values).ok()?;
@@ -28,7 +29,7 @@ pub(super) fn structs(column: &mut Fields, fields: &datatypes::Fields) -> Option
 }
 
 pub(super) fn lists(column: &mut Fields, item: &FieldRef) -> Option<ArrayRef> {
-    let mut text = Vec::new();
+    let mut text = Cow::default();
     let items = |array: &str| -> Option<Vec<Span>> {
         let values: Vec<&RawValue> = serde_json::from_str(array).ok()?;
         values.into_iter().map(|value| push_text(Some(value.get()), &mut text).ok()).collect()

@@ -3,6 +3,7 @@
 //! An event in Kafka Connect's envelope says how each field is encoded. Without it, the declared type
 //! of the column does.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -161,7 +162,7 @@ impl Encodings {
         column: usize,
         described: Option<Encoding>,
         value: Option<&str>,
-        out: &mut Vec<u8>,
+        out: &mut Cow<[u8]>,
     ) -> Result<Span, Fault> {
         let span = push_text(value, out)?;
         let is_plain = match self.columns[column].0 {
@@ -183,7 +184,7 @@ impl Encodings {
         described: Option<Encoding>,
         raw: &str,
         span: Span,
-        out: &mut Vec<u8>,
+        out: &mut Cow<[u8]>,
     ) -> Result<Span, Fault> {
         let data_type = &self.columns[column].0;
         let (text, is_string) = (String::from_utf8_lossy(span.text(out)), raw.starts_with('"'));

@@ -5,6 +5,9 @@ mod sample;
 mod scan;
 mod write;
 
+use std::borrow::Cow;
+use std::ops::Range;
+
 use arrow::datatypes::Schema;
 
 use super::cells::{Cells, Fault, Span};
@@ -19,7 +22,7 @@ pub use write::{JsonWriter, text_encoder, writable};
 
 /// Adds a value's text to a buffer: a string without its quotes, and anything else as it is.
 #[inline(always)]
-pub fn push_text(value: Option<&str>, out: &mut Vec<u8>) -> Result<Span, Fault> {
+pub fn push_text(value: Option<&str>, out: &mut Cow<[u8]>) -> Result<Span, Fault> {
     Ok(match value {
         None | Some("null") => Span::NULL,
         Some(raw) if !raw.starts_with('"') => Span::pushed(out, raw.as_bytes()),
@@ -79,6 +82,19 @@ impl Decoder {
         Event::new(self.names.len())
     }
 
+    /// The cells of some records in `bytes`, which are copied only if a value has to be rewritten.
+    pub fn cells<'a>(&self, bytes: &'a [u8], records: &[Range<usize>]) -> Cells<'a> {
+        let (mut cells, mut event) = (Cells { text: bytes.into(), ..Cells::new(self.names.len()) }, self.scratch());
+        let whole = simdutf8::basic::from_utf8(bytes).ok();
+        for (record, range) in (0..).zip(records) {
+            cells.add_record(record, |cells| match whole.and_then(|whole| whole.get(range.clone())) {
+                Some(text) => self.push_text_rows(text, record, false, &mut event, cells),
+                None => self.push_rows(&bytes[range.clone()], record, false, &mut event, cells),
+            });
+        }
+        cells
+    }
+
     /// If `has_key`, the key of a row can be had from outside its record.
     #[inline]
     pub fn push_rows<'a>(
@@ -89,7 +105,18 @@ impl Decoder {
         event: &mut Event<'a>,
         cells: &mut Cells,
     ) -> Result<(), Fault> {
-        let text = text_of(bytes)?;
+        self.push_text_rows(text_of(bytes)?, record, has_key, event, cells)
+    }
+
+    #[inline]
+    fn push_text_rows<'a>(
+        &self,
+        text: &'a str,
+        record: u32,
+        has_key: bool,
+        event: &mut Event<'a>,
+        cells: &mut Cells,
+    ) -> Result<(), Fault> {
         let Some(changes) = &self.changes else {
             read_row(text, &self.names, &mut event.after.values).map_err(|error| bad_record(text, &error))?;
             return cells.push_row(record, 1, |column, out| push_text(event.after.values[column], out));

@@ -29,6 +29,20 @@ fn signature(name: &[u8]) -> usize {
     (name.len() * 61 + at(name.len() / 2) * 7 + at(name.len().wrapping_sub(1))) % 512
 }
 
+/// Most names are so short that their two ends cover them, which spares a call to `memcmp`.
+#[inline(always)]
+fn is_same(name: &[u8], other: &[u8]) -> bool {
+    fn ends<const N: usize>(name: &[u8]) -> Option<(&[u8; N], &[u8; N])> {
+        name.first_chunk().zip(name.last_chunk())
+    }
+    match name.len() {
+        len if len != other.len() => false,
+        4..8 => ends::<4>(name) == ends(other),
+        8..=16 => ends::<8>(name) == ends(other),
+        _ => name == other,
+    }
+}
+
 impl Names {
     pub fn new<'a>(names: impl Iterator<Item = Option<&'a String>>) -> Self {
         let mut all = Self {
@@ -65,7 +79,7 @@ impl Names {
             return None;
         }
         let likeliest = usize::from(self.likeliest[signature]);
-        if self.names[likeliest].as_deref() == Some(field) {
+        if self.names[likeliest].as_ref().is_some_and(|name| is_same(name.as_bytes(), field.as_bytes())) {
             return Some(likeliest);
         }
         let (column, is_exact) = self.search(field)?;
@@ -248,5 +262,23 @@ impl<'a> Fields<'a> for EventFields<'a, '_> {
             _ => _ = object.next_value::<IgnoredAny>()?,
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_same;
+
+    #[test]
+    fn names_that_differ_in_any_byte_or_in_length_are_not_the_same() {
+        for len in 0..20 {
+            let name = vec![b'a'; len];
+            assert!(is_same(&name, &vec![b'a'; len]) && !is_same(&name, &vec![b'a'; len + 1]));
+            for at in 0..len {
+                let mut other = name.clone();
+                other[at] = b'b';
+                assert!(!is_same(&name, &other), "byte {at} of {len}");
+            }
+        }
     }
 }
