@@ -99,7 +99,7 @@ def on_drift(plait: str, report: Report) -> None:
     """Every table is the selective one for as long, so no fixed order is better than the written one."""
     workload = drift(plait).check()
     join = Join(plait, workload.definitions(), workload.answer[0], workload.count("facts"))
-    results = by_turns({p: partial(join.run, workload.query, policy(p)) for p in ("dp_pick", "a_greedy", "fixed")})
+    results = by_turns({p: partial(join.run, workload.query, policy(p)) for p in ("dp_pick", "a_greedy", "fixed")}, 15)
     times = ["run_ms", "join_ms", "probing_ms"]
     rows = [
         [f"`{name}`", *(spread(each(trials, figure)) for figure in times), f"{typical(trials, 'lookups_a_row'):.2f}"]

@@ -31,8 +31,10 @@ pub struct Pace {
     tolerance: f64,
     /// The rows sampled since the last surprise.
     evidence: usize,
-    /// By place in the order, how the cycle's first batch fared.
+    /// By place in the order, how the cycle's first usual batch fared.
     usual: Vec<Tally>,
+    /// Until then, how the first step should fare. Without it, a shift as the cycle begins would pass for usual.
+    forecast: Option<Tally>,
 }
 
 struct Closing {
@@ -75,6 +77,7 @@ impl Pace {
             tolerance: MIN_TOLERANCE,
             evidence: 0,
             usual: Vec::new(),
+            forecast: None,
         }
     }
 
@@ -116,18 +119,27 @@ impl Pace {
 
     /// The share of an order's cost that the luck of the samples could seem to save: four standard errors of a rate.
     pub fn chance_saving(&self) -> f64 {
-        2.0 / (self.evidence.clamp(MIN_SAMPLE_ON_SURPRISE, ROWS_IN_A_FORECAST) as f64).sqrt()
+        2.0 / (self.forecast_rows() as f64).sqrt()
+    }
+
+    fn forecast_rows(&self) -> usize {
+        self.evidence.clamp(MIN_SAMPLE_ON_SURPRISE, ROWS_IN_A_FORECAST)
     }
 
     /// Takes how a batch fared in the present order.
     pub fn note_usual(&mut self, tallies: impl Iterator<Item = Tally>) {
-        if self.usual.is_empty() && self.sample_rows > 0 {
+        let mut tallies = tallies.peekable();
+        if self.usual.is_empty()
+            && self.sample_rows > 0
+            && tallies.peek().is_some_and(|first| !self.expectation().is_upset_by(0, first, first.tried))
+        {
             self.usual.extend(tallies);
         }
     }
 
     pub fn expectation(&self) -> Expectation {
-        Expectation { usual: self.usual.clone(), tolerance: self.tolerance }
+        let usual = if self.usual.is_empty() { Vec::from_iter(self.forecast) } else { self.usual.clone() };
+        Expectation { usual, tolerance: self.tolerance }
     }
 
     pub fn is_over(&self) -> bool {
@@ -139,7 +151,10 @@ impl Pace {
     }
 
     /// Input that is sorted or clustered can make every batch a surprise, so each that changes nothing raises the bar.
-    pub fn begin_cycle(&mut self, has_reordered: bool) {
+    pub fn begin_cycle(&mut self, has_reordered: bool, first_match_rate: Option<f64>) {
+        let tried = self.forecast_rows() as u64;
+        let tally = |rate: f64| Tally { tried, passed: (rate * tried as f64) as u64, ..Tally::default() };
+        self.forecast = first_match_rate.filter(|_| self.sample_rows > 0).map(tally);
         let factor = if self.is_surprised() && !has_reordered { 2.0 } else { 0.5 };
         self.tolerance = (self.tolerance * factor).max(MIN_TOLERANCE);
         self.length = self.length.max(self.rows.saturating_mul(CYCLE_GROWTH)).min(self.max_rows);
@@ -169,7 +184,7 @@ mod tests {
             assert_eq!(sampled, if pace.is_over() { 256 } else { 0 });
             if pace.is_over() {
                 ends.push(batch);
-                pace.begin_cycle(false);
+                pace.begin_cycle(false, None);
             }
         }
         assert_eq!(ends, [1, 5, 21, 53, 85]);
@@ -197,12 +212,21 @@ mod tests {
     }
 
     #[test]
+    fn a_shift_as_a_cycle_begins_is_a_surprise_too() {
+        let (mut pace, shifted) = (pace(), tally(8000, 7600));
+        pace.begin_cycle(false, Some(0.05));
+        pace.note_usual([shifted].into_iter());
+        assert!(pace.expectation().is_upset_by(0, &shifted, 8000));
+        assert!(!pace.expectation().is_upset_by(0, &tally(8000, 450), 8000));
+    }
+
+    #[test]
     fn surprises_that_change_nothing_die_out() {
         let mut pace = pace();
         let surprises = (0..20).filter(|_| {
             pace.note_usual([tally(8000, 0)].into_iter());
             let is_upset = pace.expectation().is_upset_by(0, &tally(8000, 8000), 8000);
-            is_upset.then(|| pace.surprise(8000).map(|_| pace.begin_cycle(false))).is_some()
+            is_upset.then(|| pace.surprise(8000).map(|_| pace.begin_cycle(false, None))).is_some()
         });
         assert_eq!(surprises.count(), 5);
     }

@@ -224,7 +224,8 @@ impl Picker {
             (Cost { ns: model.cost(&order), lookups: model.lookups(&order) }, model.narrow_steps());
         (self.choice, self.predicted, self.method) = (Choice { order, narrow }, Some(predicted), method);
         self.regret = if reorder.is_some() { 0.0 } else { regret };
-        self.pace.begin_cycle(reorder.is_some());
+        let first = self.choice.order.first().filter(|&&step| self.profiled & bit(step) != 0);
+        self.pace.begin_cycle(reorder.is_some(), first.and_then(|&step| self.rates(step, 0).0));
         reorder
     }
 
