@@ -69,7 +69,7 @@ class Workload:
         path = self.inputs[table].path.parent / "used" / suffix / f"{table}.{suffix}"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            options = {"tsv": "DELIMITER '\t'", "parquet": "COMPRESSION uncompressed"}[suffix]
+            options = {"tsv": "DELIMITER '\t', QUOTE ''", "parquet": "COMPRESSION uncompressed"}[suffix]
             self.duckdb.execute(f"COPY (SELECT {', '.join(self.used(table))} FROM {table}) TO '{path}' ({options})")
         return path
 
