@@ -8,6 +8,7 @@ use datafusion_common::DataFusionError;
 use sqlparser::tokenizer::Span;
 use unicode_width::UnicodeWidthStr;
 
+use crate::sqlstate::SqlState;
 use crate::text;
 
 /// The result of anything in plait that can fail.
@@ -23,22 +24,42 @@ struct Details {
     help: Option<String>,
     span: Option<Span>,
     excerpt: Option<String>,
-    interrupted: bool,
+    state: Option<SqlState>,
 }
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self(Box::new(Details { message: message.into(), help: None, span: None, excerpt: None, interrupted: false }))
+        Self(Box::new(Details { message: message.into(), help: None, span: None, excerpt: None, state: None }))
+    }
+
+    /// Says what kind of error it is, unless that is known already.
+    pub(crate) fn of(mut self, state: SqlState) -> Self {
+        self.0.state.get_or_insert(state);
+        self
+    }
+
+    pub(crate) fn state(&self) -> SqlState {
+        self.0.state.unwrap_or(SqlState::BadStatement)
+    }
+
+    pub(crate) fn advice(&self) -> Option<&str> {
+        self.0.help.as_deref()
+    }
+
+    pub(crate) fn span(&self) -> Option<Span> {
+        self.0.span
     }
 
     /// Refuses, by name, SQL that plait cannot run.
     pub(crate) fn unsupported(what: impl fmt::Display) -> Self {
-        Self::new(format!("{what} is not supported"))
+        Self::new(format!("{what} is not supported")).of(SqlState::Unsupported)
     }
 
     /// Reports a broken invariant, which stops one query and nothing else.
     pub(crate) fn internal(what: impl fmt::Display) -> Self {
-        Self::new(format!("internal error: {what}")).help("this is a bug in plait; please report it")
+        Self::new(format!("internal error: {what}"))
+            .help("this is a bug in plait; please report it")
+            .of(SqlState::Internal)
     }
 
     pub(crate) fn from_panic(payload: &(dyn Any + Send)) -> Self {
@@ -48,14 +69,13 @@ impl Error {
     }
 
     pub(crate) fn interrupted() -> Self {
-        let mut error = Self::new("interrupted");
-        error.0.interrupted = true;
-        error
+        Self::new("interrupted").of(SqlState::Cancelled)
     }
 
     pub(crate) fn overflow(what: impl fmt::Display) -> Self {
         Self::new(format!("numeric overflow in {what}"))
             .help("cast the operands to a wider type, such as DECIMAL(38,0) or DOUBLE")
+            .of(SqlState::Overflow)
     }
 
     pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
@@ -108,7 +128,7 @@ impl Error {
 
     /// Whether the statement was stopped by an [`Interrupt`](crate::Interrupt).
     pub fn is_interrupted(&self) -> bool {
-        self.0.interrupted
+        self.0.state == Some(SqlState::Cancelled)
     }
 }
 
@@ -166,16 +186,17 @@ impl<T> Explained<T> for Result<T, DataFusionError> {
 
 fn from_arrow(error: &ArrowError) -> Error {
     match error {
-        ArrowError::DivideByZero => {
-            Error::new("division by zero").help("NULLIF(divisor, 0) makes the result NULL instead")
-        }
+        ArrowError::DivideByZero => Error::new("division by zero")
+            .help("NULLIF(divisor, 0) makes the result NULL instead")
+            .of(SqlState::DivisionByZero),
         ArrowError::ArithmeticOverflow(what) => Error::overflow(what.trim_start_matches("Overflow happened on: ")),
         ArrowError::CastError(what) | ArrowError::ParseError(what) => {
             Error::new(crate::types::with_sql_types(&text::first_sentence(what)))
                 .help("TRY_CAST gives NULL for a value that does not convert")
+                .of(SqlState::BadText)
         }
         ArrowError::ComputeError(what) | ArrowError::InvalidArgumentError(what) => {
-            Error::new(text::first_sentence(what))
+            Error::new(text::first_sentence(what)).of(SqlState::BadData)
         }
         other => Error::new(other.to_string()),
     }
@@ -191,7 +212,9 @@ pub(crate) fn from_datafusion(error: &DataFusionError) -> Error {
             Some(ours) => ours.clone(),
             None => Error::new(inner.to_string()),
         },
-        DataFusionError::NotImplemented(what) => Error::new(format!("not supported: {}", text::first_sentence(what))),
+        DataFusionError::NotImplemented(what) => {
+            Error::new(format!("not supported: {}", text::first_sentence(what))).of(SqlState::Unsupported)
+        }
         other => Error::new(text::first_sentence(&other.message())),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
+use std::fmt::Write;
 
 /// The known name that `wrong` is most likely a misspelling of.
 pub fn nearest<S: AsRef<str>>(wrong: &str, known: impl IntoIterator<Item = S>) -> Option<String> {
@@ -96,6 +97,21 @@ pub fn folded_names<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Vec<St
 /// `1 row`, `2 rows`.
 pub fn plural(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Bytes as PostgreSQL writes them: `\x01ff`.
+pub fn hexadecimal(bytes: &[u8]) -> String {
+    let mut text = String::from("\\x");
+    bytes.iter().for_each(|byte| _ = write!(text, "{byte:02x}"));
+    text
+}
+
+pub fn from_hexadecimal(text: &[u8]) -> Option<Vec<u8>> {
+    let digit = |byte: u8| char::from(byte).to_digit(16);
+    text.strip_prefix(b"\\x")?
+        .chunks(2)
+        .map(|pair| Some((digit(pair[0])? * 16 + digit(*pair.get(1)?)?) as u8))
+        .collect()
 }
 
 #[cfg(test)]

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion_common::float_semantics::normalize_floats;
 
 use crate::error::{Error, Explained, Result};
+use crate::sqlstate::SqlState;
 
 pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
@@ -132,12 +133,35 @@ pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     cast_with_options(array, to, &CastOptions { safe: false, format_options: TEXT_FORMAT }).explained()
 }
 
+/// Text as a BYTEA: `\x01ff` is two bytes, and other text is its own. If `is_strict`, bad digits are an error, not NULL.
+pub fn bytes_of_text(texts: &ArrayRef, is_strict: bool) -> Result<ArrayRef> {
+    let bytes = |text: &str| match crate::text::from_hexadecimal(text.as_bytes()) {
+        None if !text.starts_with("\\x") => Ok(Some(text.as_bytes().to_vec())),
+        None if is_strict => Err(Error::new(format!("'{}' is not a BYTEA", crate::text::shorten(text, 40)))
+            .help("after \\x, write two hexadecimal digits for each byte")
+            .of(SqlState::BadText)),
+        decoded => Ok(decoded),
+    };
+    let texts = cast(texts, &DataType::Utf8)?;
+    let values = texts.as_string::<i32>().iter().map(|text| text.map_or(Ok(None), bytes));
+    Ok(Arc::new(values.collect::<Result<BinaryArray>>()?))
+}
+
+/// Arrow would make `'{a,b}'` a list of that one text.
+pub fn refuse_text_as_list(from: &DataType, to: &DataType) -> Result<()> {
+    match storable(from) == DataType::Utf8 && matches!(to, DataType::List(_) | DataType::LargeList(_)) {
+        true => Err(Error::unsupported(format!("making {} of text", sql_name(to))).help("write a list as ['a', 'b']")),
+        false => Ok(()),
+    }
+}
+
 /// Casts values for a declared column. Unlike CAST, it does not drop the fraction of a number.
 pub fn assign(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     match array.data_type() {
         DataType::Dictionary(_, values) if values.is_numeric() => return assign(&cast(array, values)?, to),
         DataType::RunEndEncoded(_, values) => return assign(&cast(array, values.data_type())?, to),
-        _ => {}
+        from if storable(from) == DataType::Utf8 && *to == DataType::Binary => return bytes_of_text(array, true),
+        from => refuse_text_as_list(from, to)?,
     }
     let converted = cast(array, to)?;
     if to.is_integer() && (array.data_type().is_floating() || array.data_type().is_decimal()) {
@@ -145,7 +169,7 @@ pub fn assign(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             arrow::compute::kernels::cmp::neq(&cast(&converted, array.data_type())?, &normalize_floats(array))
                 .explained()?;
         if let Some(row) = changed.iter().position(|changed| changed == Some(true)) {
-            let error = Error::new(format!("{} is not a whole number", show_value(array, row)));
+            let error = Error::new(format!("{} is not a whole number", show_value(array, row))).of(SqlState::BadData);
             return Err(error.help("round it, or give the column another type"));
         }
     }

@@ -1,11 +1,13 @@
 //! What the user has defined: streams, tables, views and sinks, their checked options, and settings.
 
 mod options;
+mod reach;
 mod relation;
 mod settings;
 mod timing;
 
 pub use options::*;
+pub use reach::{Reach, destination};
 pub use relation::{Origin, Relation};
-pub use settings::{CostTerms, Forecast, ProbeOrder, Settings};
+pub use settings::{CostTerms, Forecast, ProbeOrder, Settings, boolean, choice, duration, invalid};
 pub use timing::{EventTime, Timing, span};

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::sql::{Name, OptionValue};
+use crate::sqlstate::SqlState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProbeOrder {
@@ -113,7 +114,10 @@ impl Settings {
     pub fn get(&self, name: &Name) -> Result<String> {
         let found = self.list().into_iter().find(|(known, _)| known.eq_ignore_ascii_case(&name.text));
         found.map(|(_, value)| value).ok_or_else(|| {
-            let error = Error::new(format!("there is no setting `{name}`")).at(name.span).help("SHOW ALL lists them");
+            let error = Error::new(format!("there is no setting `{name}`"))
+                .of(SqlState::UnknownSetting)
+                .at(name.span)
+                .help("SHOW ALL lists them");
             error.suggest(&name.text, self.list().map(|(known, _)| known))
         })
     }
@@ -153,17 +157,20 @@ fn name_of<T: PartialEq>(value: T, names: &[(&'static str, T)]) -> &'static str 
     names.iter().find(|(_, named)| *named == value).map_or("", |(name, _)| name)
 }
 
-pub(super) fn invalid(key: &str, value: &OptionValue, expected: impl std::fmt::Display) -> Error {
-    Error::new(format!("`{key}` cannot be '{}'", value.text)).at(value.span).help(format!("it takes {expected}"))
+pub fn invalid(key: &str, value: &OptionValue, expected: impl std::fmt::Display) -> Error {
+    Error::new(format!("`{key}` cannot be '{}'", value.text))
+        .of(SqlState::BadSetting)
+        .at(value.span)
+        .help(format!("it takes {expected}"))
 }
 
-pub(super) fn choice<T: Copy>(key: &str, value: &OptionValue, choices: &[(&str, T)]) -> Result<T> {
+pub fn choice<T: Copy>(key: &str, value: &OptionValue, choices: &[(&str, T)]) -> Result<T> {
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&value.text));
     let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
     found.map(|(_, choice)| *choice).ok_or_else(|| invalid(key, value, format!("one of {}", names())))
 }
 
-pub(super) fn boolean(key: &str, value: &OptionValue) -> Result<bool> {
+pub fn boolean(key: &str, value: &OptionValue) -> Result<bool> {
     choice(key, value, &SWITCH)
 }
 
@@ -177,7 +184,7 @@ fn share(key: &str, value: &OptionValue) -> Result<f64> {
     number.ok_or_else(|| invalid(key, value, "a number from 0 to 1"))
 }
 
-pub(super) fn duration(key: &str, value: &OptionValue) -> Result<Duration> {
+pub fn duration(key: &str, value: &OptionValue) -> Result<Duration> {
     let text = value.text.to_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let seconds = match unit.trim() {

@@ -2,7 +2,7 @@
 
 use sqlparser::ast::Query;
 
-use super::{Rows, Session};
+use super::{Done, Rows, Session};
 use crate::catalog::FileEncoding;
 use crate::connector::FileWriter;
 use crate::error::{Error, Result};
@@ -13,8 +13,10 @@ use crate::types::{batch_of, with_distinct_names};
 
 impl Session {
     /// A file that is there already is replaced only once the new one is whole.
-    pub(super) fn copy(&self, query: &Query, path: &OptionValue, options: &[(Name, OptionValue)]) -> Result<String> {
+    pub(super) fn copy(&self, query: &Query, path: &OptionValue, options: &[(Name, OptionValue)]) -> Result<Done> {
+        self.check_reach(|reach| reach.check_variables(options.iter().map(|(_, value)| value).chain([path])))?;
         let (path, encoding) = FileEncoding::for_copy(path, options)?;
+        self.check_reach(|reach| reach.check_writing_file(&path))?;
         let plan = self.plan(query, Audience::Client)?;
         if plan.continuous && (plan.row_limit.is_none() || plan.retracts()) {
             let error = Error::new("COPY needs a result that ends, and this one reads a stream that has no end");
@@ -27,6 +29,7 @@ impl Session {
             file.write(&batch_of(&schema, rows.columns().to_vec(), rows.num_rows())?, None)?;
             count += rows.num_rows() as u64;
         }
-        file.finish().map(|()| format!("wrote {} to {}", plural(count, "row"), path.display()))
+        file.finish()?;
+        Ok(Done { what: format!("wrote {} to {}", plural(count, "row"), path.display()), rows: count })
     }
 }

@@ -18,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::planner::{self, Audience, Plan};
 use crate::runtime::{Feed, Status};
 use crate::sql::{self, ColumnDefinition, Definition, Kind, Name};
+use crate::sqlstate::SqlState;
 
 impl Session {
     /// `sql` is the whole statement.
@@ -37,12 +38,13 @@ impl Session {
             Some(kind) => return Err(exists_already(kind, name)),
             None => self.define(name, definition, sql).map(|kind| (kind, format!("created {kind} {name}")))?,
         };
-        self.sinks.extend((kind == Kind::Sink).then(|| name.text.clone()));
+        self.sinks.extend((kind == Kind::Sink && self.reach.is_none()).then(|| name.text.clone()));
         Ok(outcome)
     }
 
     fn define(&self, name: &Name, definition: Definition, sql: &str) -> Result<Kind> {
         self.shared.keeper.iter().try_for_each(|_| refuse_secrets(&definition))?;
+        self.check_reach(|reach| reach.check_variables(definition.options().iter().map(|(_, value)| value)))?;
         let (resolver, token) = (self.resolver(), connector::new_token());
         let in_background = |sink: Option<&Sink>, query| {
             let plan = planner::plan_query(query, Audience::Background, &resolver, &self.settings)?;
@@ -65,6 +67,7 @@ impl Session {
             Definition::MaterializedView(ref query) => in_background(None, query)?,
             Definition::Sink { options, ref query } => {
                 let options = SinkOptions::parse(&options, &self.base)?;
+                self.check_reach(|reach| reach.check_sink(&options))?;
                 in_background(Some(&Sink { options: &options, token: &token, pieces: Pieces::default() }), query)?
             }
         };
@@ -89,7 +92,7 @@ impl Session {
                 return Err(exists_already(other.relation.kind, name));
             }
             if let Some(gone) = entry.relation.depends_on.iter().find(|read| registry.find(read).is_none()) {
-                return Err(Error::new(format!("`{gone}` was dropped")));
+                return Err(Error::new(format!("`{gone}` was dropped")).of(SqlState::UnknownRelation));
             }
             drop(registry);
             if let Some(keeper) = &self.shared.keeper {
@@ -116,6 +119,7 @@ impl Session {
             }
             (declared, Some(mut source)) => {
                 source.rebase(&self.base);
+                self.check_source(&source)?;
                 let schema = match findings {
                     Some(findings) => findings.apply(&name.text, &mut source, declared.is_none()),
                     None => connector::resolve(&name.text, &mut source, declared, key, &self.new_journal())?,
@@ -162,7 +166,9 @@ impl Session {
         let mut fields: Vec<Field> = Vec::new();
         for ColumnDefinition { name, data_type, not_null, .. } in columns {
             if fields.iter().any(|field| *field.name() == name.text) {
-                return Err(Error::new(format!("the column `{name}` is declared twice")).at(name.span));
+                return Err(Error::new(format!("the column `{name}` is declared twice"))
+                    .of(SqlState::DuplicateColumn)
+                    .at(name.span));
             }
             let data_type = planner::plan_type(data_type, &self.resolver()).map_err(|error| error.at(name.span))?;
             fields.push(Field::new(&name.text, data_type, !not_null));
@@ -207,12 +213,15 @@ impl Session {
         }
         let found = registry.get(name)?.relation.kind;
         if found != kind && (kind, found) != (Kind::View, Kind::MaterializedView) {
-            let error = Error::new(format!("`{name}` is a {found}, not a {kind}")).at(name.span);
+            let error =
+                Error::new(format!("`{name}` is a {found}, not a {kind}")).of(SqlState::WrongKind).at(name.span);
             return Err(error.help(format!("use DROP {}", found.to_string().to_uppercase())));
         }
         let dependents = registry.dependents(&name.text);
         if !dependents.is_empty() && !cascade {
-            let error = Error::new(format!("`{name}` is read by {}", dependents.join(", "))).at(name.span);
+            let error = Error::new(format!("`{name}` is read by {}", dependents.join(", ")))
+                .of(SqlState::HasDependents)
+                .at(name.span);
             return Err(error.help("drop those first, or add CASCADE"));
         }
         drop(registry);
@@ -222,6 +231,7 @@ impl Session {
             self.shared.registry.lock().entries.extract_if(.., |entry| is_dropped(entry)).collect();
         drop(defining);
         dropped.iter().rev().for_each(retire);
+        self.transaction.iter_mut().for_each(|open| open.forget(&dropped));
         for Entry { relation, query, .. } in &dropped {
             query.iter().try_for_each(|query| self.await_closing(&relation.name, query))?;
         }
@@ -258,9 +268,7 @@ fn note_column(column: &ColumnDefinition, mut source: Option<&mut SourceOptions>
 
 /// A definition is saved as it was written.
 fn refuse_secrets(definition: &Definition) -> Result<()> {
-    let (Definition::Input(sql::Input { options, .. }) | Definition::Sink { options, .. }) = definition else {
-        return Ok(());
-    };
+    let options = definition.options();
     let Some((key, _)) = options.iter().find(|(key, value)| crate::secrets::is_in_the_clear(&key.text, &value.text))
     else {
         return Ok(());
@@ -275,13 +283,18 @@ fn retire(entry: &Entry) {
 }
 
 fn exists_already(kind: Kind, name: &Name) -> Error {
-    Error::new(format!("there is already a {kind} `{name}`")).at(name.span).help("DROP it first, or add IF NOT EXISTS")
+    Error::new(format!("there is already a {kind} `{name}`"))
+        .of(SqlState::DuplicateRelation)
+        .at(name.span)
+        .help("DROP it first, or add IF NOT EXISTS")
 }
 
 fn check_names(schema: &Schema) -> Result<()> {
     let names: Vec<&String> = schema.fields().iter().map(|field| field.name()).collect();
     match names.iter().enumerate().find(|(at, name)| names[..*at].contains(name)) {
-        Some((_, name)) => Err(Error::new(format!("two columns are called `{name}`")).help("rename one with AS")),
+        Some((_, name)) => Err(Error::new(format!("two columns are called `{name}`"))
+            .of(SqlState::DuplicateColumn)
+            .help("rename one with AS")),
         None => Ok(()),
     }
 }
@@ -306,7 +319,7 @@ fn event_time_column(name: &Name, schema: &Schema) -> Result<usize> {
 
 fn column_position(name: &Name, schema: &Schema) -> Result<usize> {
     schema.index_of(&name.text).map_err(|_| {
-        let error = Error::new(format!("there is no column `{name}`")).at(name.span);
+        let error = Error::new(format!("there is no column `{name}`")).of(SqlState::UnknownColumn).at(name.span);
         error.suggest(&name.text, schema.fields().iter().map(|field| field.name()))
     })
 }
@@ -316,7 +329,9 @@ pub(super) fn column_positions(names: &[Name], schema: &Schema) -> Result<Vec<us
     for name in names {
         let position = column_position(name, schema)?;
         if positions.contains(&position) {
-            return Err(Error::new(format!("the column `{name}` is named twice")).at(name.span));
+            return Err(Error::new(format!("the column `{name}` is named twice"))
+                .of(SqlState::DuplicateColumn)
+                .at(name.span));
         }
         positions.push(position);
     }

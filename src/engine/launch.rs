@@ -18,6 +18,7 @@ use crate::planner::{self, Audience, Plan, Source};
 use crate::runtime::{Destination, Input, Launch, Query};
 use crate::runtime::{Feed, Pause};
 use crate::sql::{Kind, Name, Select};
+use crate::sqlstate::SqlState;
 use crate::state::Account;
 use crate::state::net_batches;
 use crate::types::{batch_of, cast, nullable};
@@ -112,7 +113,8 @@ impl Session {
             .collect::<Result<_>>()?;
         let (watermarks, Start { destination, writer, journal, account, course }) = (opener.watermarks, start);
         let base = (!matches!(course, Course::Unsaved)).then(|| self.base.clone());
-        let launch = Launch { plan, inputs, destination, journal, watermarks, account, base, is_resumed };
+        let gives_way = self.reach.is_some() && matches!(destination, Destination::Client(_));
+        let launch = Launch { plan, inputs, destination, journal, watermarks, account, base, is_resumed, gives_way };
         match writer {
             Some(writer) => self.shared.runtime.start_writing(launch, writer, &self.settings),
             None => self.shared.runtime.start(launch, &self.settings),
@@ -153,7 +155,9 @@ impl Session {
             _ => {
                 let entry = self.shared.registry.lock().find(&relation.name).cloned();
                 let feed = entry.filter(|entry| Arc::ptr_eq(&entry.relation, relation)).and_then(|entry| entry.feed);
-                let feed = feed.ok_or_else(|| Error::new(format!("`{}` was dropped", relation.name)))?;
+                let feed = feed.ok_or_else(|| {
+                    Error::new(format!("`{}` was dropped", relation.name)).of(SqlState::UnknownRelation)
+                })?;
                 if !opener.continuous {
                     return self.present_rows(&feed, relation, columns, only_key.as_deref(), account);
                 }

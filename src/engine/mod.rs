@@ -10,7 +10,9 @@ mod gate;
 mod launch;
 mod listing;
 mod modify;
+mod overview;
 mod registry;
+mod remote;
 mod resolver;
 mod rows;
 mod session;
@@ -31,12 +33,13 @@ pub use builder::EngineBuilder;
 pub(crate) use builder::MIN_MEMORY_LIMIT;
 use durable::Keeper;
 use gate::Gate;
+pub(crate) use overview::{JoinOverview, Overview, QueryOverview};
 use registry::Registry;
 pub use rows::Rows;
-pub(crate) use session::Response;
 pub use session::Session;
-pub(crate) use watcher::Activity;
+pub(crate) use session::{Done, Response, on_deep_stack};
 pub use watcher::Interrupt;
+pub(crate) use watcher::{Activity, TICK};
 
 pub(crate) const MAX_WORKERS: usize = 256;
 

@@ -3,15 +3,16 @@
 use arrow::array::{Array, RecordBatch};
 use sqlparser::ast::{self, AssignmentTarget, Expr, FromTable, ObjectName, SelectItem, SetExpr, Spanned, TableFactor};
 
-use super::Session;
 use super::define::column_positions;
 use super::registry::Entry;
 use super::session::{catching_panics, on_deep_stack};
+use super::{Done, Session};
 use crate::catalog::{Origin, Relation};
 use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result, refuse};
 use crate::planner::{self, Audience};
 use crate::sql::{Kind, Name, parse_query};
+use crate::sqlstate::SqlState;
 use crate::text::plural;
 use crate::types::{assign, batch_of, nullable, schema_of};
 
@@ -32,7 +33,7 @@ impl Session {
         })
     }
 
-    pub(super) fn insert_query(&mut self, insert: &ast::Insert) -> Result<String> {
+    pub(super) fn insert_query(&mut self, insert: &ast::Insert) -> Result<Done> {
         refuse(&[
             (
                 insert.on.is_some() || insert.or.is_some() || insert.ignore || insert.replace_into,
@@ -49,9 +50,7 @@ impl Session {
             return Err(Error::unsupported("INSERT without VALUES or SELECT"));
         };
         let target = self.target(table, "INSERT")?;
-        let fields = target.relation.schema.fields();
-        let listed = positions(&insert.columns, &target.relation)?;
-        let listed = if listed.is_empty() { (0..fields.len()).collect() } else { listed };
+        let listed = inserted_columns(&insert.columns, &target.relation)?;
         let given = target.relation.schema.project(&listed).explained()?;
         self.write(&target, "inserted", |session| {
             let plan = planner::plan_rows(source, &given, &session.resolver(), &session.settings)?;
@@ -59,22 +58,15 @@ impl Session {
         })
     }
 
-    pub(super) fn update(&mut self, update: ast::Update) -> Result<String> {
+    pub(super) fn update(&mut self, update: ast::Update) -> Result<Done> {
         refuse(&[
             (update.from.is_some(), "UPDATE ... FROM"),
             (update.returning.is_some() || update.output.is_some(), "RETURNING"),
             (update.limit.is_some() || !update.order_by.is_empty() || update.or.is_some(), "this form of UPDATE"),
         ])?;
         let target = self.kept_table(&update.table, "UPDATE")?;
-        let (mut names, mut values) = (Vec::new(), Vec::new());
-        for assignment in update.assignments {
-            let AssignmentTarget::ColumnName(name) = assignment.target else {
-                return Err(Error::unsupported("SET (a, b) = ..."));
-            };
-            names.push(name);
-            values.push(assignment.value);
-        }
-        let (assigned, width) = (positions(&names, &target.relation)?, target.relation.schema.fields().len());
+        let (assigned, values) = assignments(update.assignments, &target.relation)?;
+        let width = target.relation.schema.fields().len();
         let new_column = |at: usize| assigned.iter().position(|&other| other == at).map_or(at, |given| width + given);
         let (old, new): (Vec<usize>, Vec<usize>) = (0..width).map(|at| (at, new_column(at))).unzip();
         self.write(&target, "updated", |session| {
@@ -88,7 +80,7 @@ impl Session {
         })
     }
 
-    pub(super) fn delete(&mut self, delete: ast::Delete) -> Result<String> {
+    pub(super) fn delete(&mut self, delete: ast::Delete) -> Result<Done> {
         let (FromTable::WithFromKeyword(mut from) | FromTable::WithoutKeyword(mut from)) = delete.from;
         refuse(&[
             (delete.using.is_some(), "DELETE ... USING"),
@@ -106,44 +98,37 @@ impl Session {
         })
     }
 
-    /// The rows of `table` that meet `condition`, each followed by `values`.
     fn matching(
         &self,
         table: ast::TableWithJoins,
         condition: Option<Expr>,
         values: Vec<Expr>,
     ) -> Result<Vec<ChangeBatch>> {
-        let mut query = parse_query("SELECT * FROM t")?;
-        if let SetExpr::Select(select) = &mut *query.body {
-            let item = |(at, expr)| SelectItem::ExprWithAlias {
-                expr,
-                alias: ast::Ident::with_quote('"', format!("new value {at}")),
-            };
-            select.projection.extend(values.into_iter().enumerate().map(item));
-            (select.from, select.selection) = (vec![table], condition);
-        }
+        let query = matching_query(table, condition, values)?;
         self.collect(self.plan(&query, Audience::Client)?)
     }
 
-    fn target(&self, table: &ObjectName, verb: &str) -> Result<Entry> {
+    pub(super) fn target(&self, table: &ObjectName, verb: &str) -> Result<Entry> {
         let entry = self.entry(&simple_name(table))?;
         let Relation { name, kind, origin, .. } = &*entry.relation;
         match origin {
             Origin::Statements if verb == "INSERT" || *kind == Kind::Table => Ok(entry),
-            Origin::Statements => {
-                Err(Error::new(format!("`{name}` is a stream, which keeps no rows to {verb}")).help("use CREATE TABLE"))
-            }
+            Origin::Statements => Err(Error::new(format!("`{name}` is a stream, which keeps no rows to {verb}"))
+                .of(SqlState::WrongKind)
+                .help("use CREATE TABLE")),
             Origin::External(source) => {
                 Err(Error::new(format!("{verb} cannot change `{name}`, whose rows come from {}", source.describe()))
+                    .of(SqlState::WrongKind)
                     .help(format!("to work on a copy, use CREATE TABLE copy AS SELECT * FROM {name}")))
             }
             _ => Err(Error::new(format!("{verb} cannot change `{name}`, which is a {kind}"))
+                .of(SqlState::WrongKind)
                 .help("change the tables that it reads")),
         }
         .map_err(|error| error.at(table.span()))
     }
 
-    fn kept_table(&self, table: &ast::TableWithJoins, verb: &str) -> Result<Entry> {
+    pub(super) fn kept_table(&self, table: &ast::TableWithJoins, verb: &str) -> Result<Entry> {
         match &table.relation {
             TableFactor::Table { name, .. } if table.joins.is_empty() => self.target(name, verb),
             _ => Err(Error::unsupported(format!("{verb} of anything but one table"))),
@@ -156,7 +141,7 @@ impl Session {
         target: &Entry,
         verb: &str,
         changes: impl FnOnce(&Self) -> Result<(u64, Vec<ChangeBatch>)>,
-    ) -> Result<String> {
+    ) -> Result<Done> {
         let is_own = !self.in_transaction();
         // A panic must not leave the statement's own transaction open, to swallow later writes.
         let outcome = catching_panics(|| {
@@ -168,8 +153,44 @@ impl Session {
         if let Some(own) = self.transaction.take_if(|_| is_own).filter(|_| outcome.is_ok()) {
             self.commit(own)?;
         }
-        Ok(format!("{verb} {}", plural(outcome?, "row")))
+        outcome.map(|rows| Done { what: format!("{verb} {}", plural(rows, "row")), rows })
     }
+}
+
+/// The rows of `table` that meet `condition`, each followed by `values`.
+pub(super) fn matching_query(
+    table: ast::TableWithJoins,
+    condition: Option<Expr>,
+    values: Vec<Expr>,
+) -> Result<Box<ast::Query>> {
+    let mut query = parse_query("SELECT * FROM t")?;
+    if let SetExpr::Select(select) = &mut *query.body {
+        let item = |(at, expr)| SelectItem::ExprWithAlias {
+            expr,
+            alias: ast::Ident::with_quote('"', format!("new value {at}")),
+        };
+        select.projection.extend(values.into_iter().enumerate().map(item));
+        (select.from, select.selection) = (vec![table], condition);
+    }
+    Ok(query)
+}
+
+/// All of them, unless the INSERT lists some.
+pub(super) fn inserted_columns(listed: &[ObjectName], relation: &Relation) -> Result<Vec<usize>> {
+    if listed.is_empty() { Ok((0..relation.schema.fields().len()).collect()) } else { positions(listed, relation) }
+}
+
+/// The columns that an UPDATE sets, and their values.
+pub(super) fn assignments(written: Vec<ast::Assignment>, relation: &Relation) -> Result<(Vec<usize>, Vec<Expr>)> {
+    let (mut names, mut values) = (Vec::new(), Vec::new());
+    for assignment in written {
+        let AssignmentTarget::ColumnName(name) = assignment.target else {
+            return Err(Error::unsupported("SET (a, b) = ..."));
+        };
+        names.push(name);
+        values.push(assignment.value);
+    }
+    Ok((positions(&names, relation)?, values))
 }
 
 fn simple_name(name: &ObjectName) -> Name {
@@ -216,7 +237,7 @@ pub(super) fn conform(batches: &[ChangeBatch], relation: &Relation) -> Result<Ve
                 } else {
                     "is declared NOT NULL"
                 };
-                return Err(Error::new(format!("{place} cannot be NULL, since it {rule}")));
+                return Err(Error::new(format!("{place} cannot be NULL, since it {rule}")).of(SqlState::NullRefused));
             }
             Ok(values)
         };

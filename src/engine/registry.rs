@@ -6,6 +6,7 @@ use crate::catalog::Relation;
 use crate::error::{Error, Result};
 use crate::runtime::{Feed, Query};
 use crate::sql::Name;
+use crate::sqlstate::SqlState;
 
 #[derive(Clone)]
 pub(super) struct Entry {
@@ -29,7 +30,9 @@ impl Registry {
 
     pub(super) fn get(&self, name: &Name) -> Result<Entry> {
         self.find(&name.text).cloned().ok_or_else(|| {
-            let error = Error::new(format!("there is no stream, table or view `{name}`")).at(name.span);
+            let error = Error::new(format!("there is no stream, table or view `{name}`"))
+                .of(SqlState::UnknownRelation)
+                .at(name.span);
             let help = match name.text.contains('.') {
                 true => format!("to read a file, put its path in single quotes: FROM '{name}'"),
                 false => "SHOW STREAMS, SHOW TABLES and SHOW VIEWS list them".into(),

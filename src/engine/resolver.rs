@@ -11,7 +11,7 @@ use crate::catalog::{Origin, Relation, SourceOptions};
 use crate::connector::{self, Findings, TableFiles};
 use crate::error::Result;
 use crate::planner::Resolver;
-use crate::sql::{Kind, Name};
+use crate::sql::{Kind, Name, OptionValue};
 
 /// The share of the memory limit, in sixteenths, from which a table is not stored.
 const TOO_LARGE: usize = 8;
@@ -44,8 +44,11 @@ impl Resolver for Answering<'_> {
     }
 
     fn file(&self, path: &Name) -> Result<Arc<Relation>> {
+        let written = OptionValue { text: path.text.clone(), span: path.span };
+        self.session.check_reach(|reach| reach.check_variables([&written]))?;
         let (mut options, files) = (SourceOptions::for_path(path)?, &mut self.answers.lock().files);
         options.rebase(&self.session.base);
+        self.session.check_source(&options)?;
         let schema = match files.get(&path.text) {
             Some(findings) => findings.apply(&path.text, &mut options, true),
             None => connector::resolve(&path.text, &mut options, None, &[], &self.session.new_journal())?,

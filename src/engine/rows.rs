@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -10,10 +11,11 @@ use flume::r#async::RecvStream;
 use flume::{Receiver, RecvTimeoutError};
 use futures_core::Stream;
 
-use super::Shared;
 use super::watcher::{TICK, Watcher};
+use super::{Shared, listing};
 use crate::change::{ChangeBatch, Repeated, schema_with_diffs};
 use crate::error::{Error, Result};
+use crate::planner::Plan;
 use crate::runtime::{Event, Query, Status};
 use crate::types::batch_of;
 
@@ -27,6 +29,7 @@ pub struct Rows {
     schema: SchemaRef,
     has_diffs: bool,
     is_continuous: bool,
+    is_endless: bool,
     ready: Option<Repeated>,
     /// How many more rows LIMIT allows.
     remaining: u64,
@@ -50,11 +53,17 @@ impl Running {
     /// Blocks for the next changes.
     pub(super) fn receive(&self) -> Result<Option<ChangeBatch>> {
         loop {
-            self.watcher.tick(&self.query)?;
-            match self.events.recv_timeout(TICK) {
-                Err(RecvTimeoutError::Timeout) => {}
-                event => return changes_of(event.ok()),
+            if let Poll::Ready(received) = self.receive_within(TICK) {
+                return received;
             }
+        }
+    }
+
+    fn receive_within(&self, patience: Duration) -> Poll<Result<Option<ChangeBatch>>> {
+        self.watcher.tick(&self.query)?;
+        match self.events.recv_timeout(patience) {
+            Err(RecvTimeoutError::Timeout) => Poll::Pending,
+            event => Poll::Ready(changes_of(event.ok())),
         }
     }
 }
@@ -75,14 +84,19 @@ fn changes_of(event: Option<Event>) -> Result<Option<ChangeBatch>> {
     }
 }
 
+pub(super) fn result_schema(plan: &Plan) -> SchemaRef {
+    if plan.retracts() { schema_with_diffs(&plan.schema) } else { plan.schema.clone() }
+}
+
 impl Rows {
     pub(super) fn of_query(running: Running) -> Self {
         let plan = &running.query.plan;
         let remaining = plan.row_limit.unwrap_or(u64::MAX);
         Self {
-            schema: if plan.retracts() { schema_with_diffs(&plan.schema) } else { plan.schema.clone() },
+            schema: result_schema(plan),
             has_diffs: plan.retracts(),
             is_continuous: plan.continuous,
+            is_endless: plan.continuous && plan.nodes.last().is_some_and(|root| root.endless) || plan.follows_clock(),
             ready: None,
             remaining,
             running: (remaining > 0).then_some(running),
@@ -94,10 +108,16 @@ impl Rows {
             schema: batch.schema(),
             has_diffs: false,
             is_continuous: false,
+            is_endless: false,
             ready: Some(ChangeBatch::inserts(batch).repeated(REPEATED_BATCH_ROWS)),
             remaining: u64::MAX,
             running: None,
         }
+    }
+
+    /// One column with one value.
+    pub(crate) fn of_text(name: &'static str, value: &str) -> Result<Self> {
+        listing::table([listing::texts(name, [Some(value)].into_iter())]).map(Self::of_batch)
     }
 
     /// The columns of every batch.
@@ -113,6 +133,29 @@ impl Rows {
 
     pub(crate) fn is_continuous(&self) -> bool {
         self.is_continuous
+    }
+
+    /// Whether its next row may never come, though it has not ended.
+    pub(crate) fn is_endless(&self) -> bool {
+        self.is_endless
+    }
+
+    pub(crate) fn has_limit(&self) -> bool {
+        self.running.as_ref().is_none_or(|running| running.query.plan.row_limit.is_some())
+    }
+
+    /// As `next`, but waits no longer than `patience`.
+    pub(crate) fn next_within(&mut self, patience: Duration) -> Poll<Option<Result<RecordBatch>>> {
+        loop {
+            let is_interrupted = self.running.as_ref().is_some_and(|running| running.watcher.interrupt.is_set());
+            self.ready.take_if(|_| is_interrupted);
+            if let Some(batch) = self.take_ready() {
+                return Poll::Ready(Some(batch));
+            }
+            let Some(running) = &self.running else { return Poll::Ready(None) };
+            let received = ready!(running.receive_within(patience));
+            self.accept(received)?;
+        }
     }
 
     /// The next of the batches that have been received.
@@ -146,14 +189,8 @@ impl Iterator for Rows {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            let is_interrupted = self.running.as_ref().is_some_and(|running| running.watcher.interrupt.is_set());
-            self.ready.take_if(|_| is_interrupted);
-            if let Some(batch) = self.take_ready() {
-                return Some(batch);
-            }
-            let received = self.running.as_ref()?.receive();
-            if let Err(error) = self.accept(received) {
-                return Some(Err(error));
+            if let Poll::Ready(item) = self.next_within(TICK) {
+                return item;
             }
         }
     }

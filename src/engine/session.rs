@@ -12,11 +12,12 @@ use super::rows::Rows;
 use super::transaction::Transaction;
 use super::watcher::{Activity, Interrupt, Watcher};
 use super::{Shared, listing};
-use crate::catalog::Settings;
+use crate::catalog::{Reach, Settings};
 use crate::connector::Journal;
 use crate::error::{Error, Result};
 use crate::runtime::Query;
 use crate::sql::{self, Statement};
+use crate::sqlstate::SqlState;
 
 /// Parsing and planning recurse over the statement. Untouched stack costs no memory.
 const STATEMENT_STACK_BYTES: usize = 512 << 20;
@@ -29,6 +30,8 @@ pub struct Session {
     pub(super) settings: Settings,
     /// What relative paths are taken from. Without a data folder it is empty, and they stay relative.
     pub(super) base: PathBuf,
+    /// If it serves a client of the server.
+    pub(super) reach: Option<Arc<Reach>>,
     pub(super) transaction: Option<Transaction>,
     pub(super) watcher: Watcher,
     /// Of its latest statements that read a source.
@@ -43,12 +46,24 @@ pub(crate) enum Response {
     Rows(Rows),
     /// Lines that are laid out already.
     Text(Vec<String>),
+    Done(Done),
+}
+
+pub(crate) struct Done {
     /// What was done, in a few words.
-    Done(String),
+    pub what: String,
+    /// How many rows were written.
+    pub rows: u64,
+}
+
+impl From<String> for Response {
+    fn from(what: String) -> Self {
+        Self::Done(Done { what, rows: 0 })
+    }
 }
 
 /// Runs what parses or plans. A panic in it is an error.
-pub(super) fn on_deep_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn on_deep_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     stacker::grow(STATEMENT_STACK_BYTES, || catching_panics(work))
 }
 
@@ -73,6 +88,7 @@ impl Session {
             shared,
             base,
             settings: Settings::default(),
+            reach: None,
             transaction: None,
             watcher: Watcher::default(),
             journals: Mutex::default(),
@@ -136,24 +152,27 @@ impl Session {
     }
 
     pub(crate) fn run(&mut self, sql: &str) -> Result<Response> {
-        self.watcher.check()?;
-        on_deep_stack(|| self.dispatch(sql)).map_err(|error| error.in_statement(sql))
+        on_deep_stack(|| self.dispatch(sql::parse(sql)?, sql)).map_err(|error| error.in_statement(sql))
     }
 
-    fn dispatch(&mut self, sql: &str) -> Result<Response> {
-        let done = |what: &str| Response::Done(what.to_owned());
-        match sql::parse(sql)? {
-            Statement::Select(select) => {
-                Ok(Response::Rows(Rows::of_query(self.start_for_client(self.plan_select(&select)?)?)))
+    /// `sql` is the statement's text. It needs a deep stack.
+    pub(crate) fn dispatch(&mut self, statement: Statement, sql: &str) -> Result<Response> {
+        self.watcher.check()?;
+        let done = |what: &str| Response::from(what.to_owned());
+        match statement {
+            Statement::Select(select) => self.select(&select).map(Response::Rows),
+            Statement::Client(_) => {
+                Err(Error::new("only a client of `plait serve` can run this statement").of(SqlState::Unsupported))
             }
-            Statement::Create { .. } | Statement::Drop { .. } if self.in_transaction() => {
+            // Drivers begin transactions unasked.
+            Statement::Create { .. } | Statement::Drop { .. } if self.in_transaction() && self.reach.is_none() => {
                 Err(Error::unsupported("CREATE or DROP in a transaction").help("COMMIT or ROLLBACK first"))
             }
             Statement::Create { name, if_not_exists, definition } => {
-                self.create(&name, if_not_exists, definition, sql).map(Response::Done)
+                self.create(&name, if_not_exists, definition, sql).map(Response::from)
             }
             Statement::Drop { kind, name, if_exists, cascade } => {
-                self.drop_relation(kind, &name, if_exists, cascade).map(Response::Done)
+                self.drop_relation(kind, &name, if_exists, cascade).map(Response::from)
             }
             Statement::Insert(insert) => self.insert_query(&insert).map(Response::Done),
             Statement::Update(update) => self.update(*update).map(Response::Done),
@@ -165,7 +184,7 @@ impl Session {
             Statement::Wait => self.wait_for_all().map(|()| done("all queries have caught up")),
             Statement::Set { name, value } => {
                 self.settings.set(&name, &value)?;
-                Ok(Response::Done(format!("{name} is {}", self.settings.get(&name)?)))
+                Ok(Response::from(format!("{name} is {}", self.settings.get(&name)?)))
             }
             Statement::Show(subject) => self.show(&subject).map(Rows::of_batch).map(Response::Rows),
             Statement::Describe { name, is_file } => {

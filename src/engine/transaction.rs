@@ -14,6 +14,7 @@ use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
 use crate::runtime::{Commit, Feed};
 use crate::sql::Kind;
+use crate::sqlstate::SqlState;
 use crate::state::{KeyEncoder, KeyTable, Matching, net_batches};
 use crate::types::show_value;
 
@@ -36,6 +37,15 @@ struct Write {
 impl Transaction {
     pub(super) fn changes_to(&self, feed: &Arc<Feed>) -> Option<&[ChangeBatch]> {
         self.writes.iter().find(|write| Arc::ptr_eq(&write.feed, feed)).map(|write| &write.changes[..])
+    }
+
+    pub(super) fn has_written(&self) -> bool {
+        self.writing.is_some()
+    }
+
+    /// Discards its changes to what has been dropped.
+    pub(super) fn forget(&mut self, dropped: &[Entry]) {
+        self.writes.retain(|write| !dropped.iter().any(|entry| Arc::ptr_eq(&entry.relation, &write.relation)));
     }
 
     /// Adds one statement's changes, or none of them.
@@ -90,7 +100,8 @@ impl Write {
             .zip(self.key_columns(changes))
             .map(|(name, column)| format!("{name} = {}", show_value(&column, row)))
             .collect();
-        let error = Error::new(format!("duplicate primary key in `{}`: {}", self.relation.name, parts.join(", ")));
+        let error = Error::new(format!("duplicate primary key in `{}`: {}", self.relation.name, parts.join(", ")))
+            .of(SqlState::DuplicateKey);
         Err(error.help("use UPDATE to change a row; a stream with a PRIMARY KEY replaces rows instead"))
     }
 }
@@ -127,7 +138,8 @@ impl Session {
                 .find(&relation.name)
                 .is_some_and(|entry| Arc::ptr_eq(&entry.relation, &relation))
             {
-                return Err(Error::new(format!("`{}` was dropped, so nothing was committed", relation.name)));
+                return Err(Error::new(format!("`{}` was dropped, so nothing was committed", relation.name))
+                    .of(SqlState::UnknownRelation));
             }
             if let Some(rows) = feed.store().filter(|_| batches.iter().map(ChangeBatch::net_rows).sum::<i64>() > 0) {
                 rows.account().check_room().map_err(|error| error.context(format!("table `{}`", relation.name)))?;
@@ -151,6 +163,12 @@ impl Session {
         let shown = queries.iter().try_for_each(|query| {
             self.watcher.wait(query, |query| query.shows_commit(number) || self.shared.check_open().is_err())
         });
-        shown.map_err(|error| error.help("the change is committed, and the views will catch up with it"))
+        let consolation = "the change is committed, and the views will catch up with it";
+        match shown {
+            // A program takes an error to mean that it should try again.
+            Err(_) if self.reach.is_some() => self.new_journal().warn(consolation.into()),
+            shown => shown.map_err(|error| error.help(consolation))?,
+        }
+        Ok(())
     }
 }

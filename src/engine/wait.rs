@@ -114,7 +114,7 @@ impl Session {
     /// records were skipped.
     pub fn take_notices(&mut self) -> Vec<String> {
         self.noticed.retain(|query| query.strong_count() > 0);
-        let mut notices: Vec<String> = self.journals.lock().iter().flat_map(|journal| journal.take_notices()).collect();
+        let mut notices = self.take_own_notices();
         notices.extend(self.shared.keeper.iter().flat_map(|keeper| keeper.journal.take_notices()));
         for named in self.background_queries() {
             let (relation, query) = &named;

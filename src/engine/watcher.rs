@@ -9,7 +9,7 @@ use crate::planner::{Emit, Operation};
 use crate::runtime::Query;
 
 /// How often a waiting statement looks up.
-pub(super) const TICK: Duration = Duration::from_millis(40);
+pub(crate) const TICK: Duration = Duration::from_millis(40);
 
 /// Stops a session's statement from another thread.
 #[derive(Clone, Debug, Default)]

@@ -15,13 +15,14 @@ use datafusion_physical_expr::create_physical_expr;
 
 use super::context::CONFIG;
 use super::expr::{any, case, columns_in, describe, is_fallible, is_unbounded, rewrite, schema_for};
-use super::functions::{checked, round_half_even};
+use super::functions::{bytes_of_text, checked, round_half_even};
 use super::plan::{Conjunct, Expression, OnError, Predicate};
 use super::rel::Columns;
 use super::time_expr::{reads_clock, with_shifts};
 use crate::error::{Error, Explained, Result};
+use crate::types::{refuse_text_as_list, storable};
 
-/// Checks integer arithmetic, rounds in casts, keeps timestamps in microseconds, and folds constants.
+/// Checks integer arithmetic, casts as PostgreSQL does, keeps timestamps in microseconds, and folds constants.
 pub(super) fn normalise(expr: Expr, columns: &Columns, now: chrono::DateTime<chrono::Utc>) -> Result<Expr> {
     if matches!(expr, Expr::Column(_) | Expr::Literal(..)) {
         return Ok(expr);
@@ -36,7 +37,21 @@ pub(super) fn normalise(expr: Expr, columns: &Columns, now: chrono::DateTime<chr
         true => simplifier.coerce(rewrite(expr, in_microseconds), &schema).explained()?,
         false => expr,
     };
+    let mut refusal = Ok(());
     let exact = rewrite(expr, |part| with_rounding(with_overflow_check(part, &schema), &schema));
+    let exact = rewrite(exact, |part| match &part {
+        Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field })
+            if let Ok(DataType::Utf8) = value.get_type(&schema).as_ref().map(storable) =>
+        {
+            if *field.data_type() == DataType::Binary {
+                return bytes_of_text(*value.clone(), matches!(part, Expr::Cast(_)));
+            }
+            refusal = refusal.clone().and(refuse_text_as_list(&DataType::Utf8, field.data_type()));
+            part
+        }
+        _ => part,
+    });
+    refusal?;
     Ok(rewrite(simplifier.simplify(exact).explained()?, |part| with_shifts(part, columns)))
 }
 

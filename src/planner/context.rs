@@ -21,6 +21,7 @@ use super::{Resolver, coerce};
 use crate::catalog::{Origin, Relation};
 use crate::error::{Error, Result, from_datafusion, through_datafusion};
 use crate::sql::{Kind, Name};
+use crate::sqlstate::SqlState;
 use crate::types::{nullable, with_sql_types};
 
 pub(super) static CONFIG: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
@@ -126,7 +127,8 @@ impl<'a> Context<'a> {
             _ => self.resolver.relation(&name(reference.to_string()))?,
         };
         if relation.kind == Kind::Sink {
-            let error = Error::new(format!("`{}` is a sink, which keeps no rows to read", relation.name));
+            let error = Error::new(format!("`{}` is a sink, which keeps no rows to read", relation.name))
+                .of(SqlState::WrongKind);
             return Err(error.help("use CREATE MATERIALIZED VIEW to keep a result"));
         }
         let view = match &relation.origin {
@@ -229,13 +231,14 @@ fn name_error(problem: &SchemaError) -> Error {
                 None => column.name.clone(),
             };
             let known: Vec<String> = valid_fields.iter().map(shown).collect();
-            let error = Error::new(format!("there is no column `{}`", field.flat_name()));
+            let error = Error::new(format!("there is no column `{}`", field.flat_name())).of(SqlState::UnknownColumn);
             let listed = crate::text::shorten(&known.join(", "), 160).into_owned();
             let error = if known.is_empty() { error } else { error.help(format!("the columns here are {listed}")) };
             error.suggest(&shown(field), &known)
         }
         SchemaError::AmbiguousReference { field } => {
             Error::new(format!("the column `{}` is ambiguous", field.flat_name()))
+                .of(SqlState::AmbiguousColumn)
                 .help(format!("name its table, as in `t.{}`", field.name))
         }
         SchemaError::DuplicateQualifiedField { qualifier, name } => {
@@ -251,13 +254,18 @@ fn name_error(problem: &SchemaError) -> Error {
 fn plan_message(message: &str) -> Error {
     let between = |before: &str, after: &str| Some(message.split_once(before)?.1.split_once(after)?.0);
     if let Some(name) = between("Invalid function '", "'") {
-        return Error::new(format!("there is no function `{name}`")).suggest(name, function_names());
+        return Error::new(format!("there is no function `{name}`"))
+            .of(SqlState::UnknownFunction)
+            .suggest(name, function_names());
     }
     if let Some(call) = between("No function matches the given name and argument types '", "'. You") {
-        return Error::new(format!("no function takes these arguments: {}", with_sql_types(call))).help("add a CAST");
+        return Error::new(format!("no function takes these arguments: {}", with_sql_types(call)))
+            .of(SqlState::UnknownFunction)
+            .help("add a CAST");
     }
     if let Some(column) = between("While expanding wildcard, column \"", "\" must appear") {
-        let error = Error::new(format!("`{column}` is neither grouped nor inside an aggregate"));
+        let error =
+            Error::new(format!("`{column}` is neither grouped nor inside an aggregate")).of(SqlState::NotGrouped);
         return error.help("add it to GROUP BY, or use an aggregate such as min");
     }
     Error::new(with_sql_types(&crate::text::first_sentence(message)))

@@ -17,6 +17,7 @@ use datafusion_expr::{
 use sqlparser::ast::{self, BinaryOperator, TimezoneInfo};
 
 use crate::error::{Error, through_datafusion};
+use crate::sqlstate::SqlState;
 use crate::types;
 
 pub(super) struct Functions {
@@ -38,6 +39,9 @@ pub(super) static FUNCTIONS: LazyLock<Functions> = LazyLock::new(|| {
         }};
     }
     let nested = datafusion_functions_nested::all_default_nested_functions();
+    let named = |_: &_| Ok(ColumnarValue::Scalar(concat!("plait ", env!("CARGO_PKG_VERSION")).into()));
+    let version =
+        datafusion_expr::create_udf("version", Vec::new(), DataType::Utf8, Volatility::Immutable, Arc::new(named));
     let average = Arc::new(AggregateUDF::from(Average(Signature::user_defined(Volatility::Immutable))));
     let row_number = Arc::new(WindowUDF::from(RowNumber(Signature::nullary(Volatility::Immutable))));
     let mut aggregate =
@@ -45,7 +49,9 @@ pub(super) static FUNCTIONS: LazyLock<Functions> = LazyLock::new(|| {
     aggregate.extend(aggregate.get("var").cloned().map(|variance| ("variance".to_owned(), variance)));
     aggregate.remove("mean");
     Functions {
-        scalar: by_name!(datafusion_functions::all_default_functions().into_iter().chain(nested)),
+        scalar: by_name!(
+            datafusion_functions::all_default_functions().into_iter().chain(nested).chain([Arc::new(version)])
+        ),
         aggregate,
         window: by_name!(datafusion_functions_window::all_default_window_functions().into_iter().chain([row_number])),
         planners: vec![
@@ -65,7 +71,7 @@ pub fn function_names() -> impl Iterator<Item = &'static str> {
     FUNCTIONS.scalar.keys().chain(FUNCTIONS.aggregate.keys()).chain(FUNCTIONS.window.keys()).map(String::as_str)
 }
 
-/// A function that only the planner calls. It gives the type of its first argument.
+/// A function that only the planner calls. Unless it says otherwise, it gives the type of its first argument.
 #[derive(Debug, PartialEq, Eq, Hash)]
 enum Internal {
     /// Integer `+`, `-` or `*`, with overflow an error. DataFusion's wrap, also when it folds constants.
@@ -73,6 +79,10 @@ enum Internal {
     /// A scalar subquery's value, given how many rows the subquery has.
     SingleValue,
     RoundHalfEven,
+    /// It gives a BYTEA.
+    BytesOfText {
+        is_strict: bool,
+    },
 }
 
 static ANY_ARGUMENTS: LazyLock<Signature> = LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
@@ -97,12 +107,17 @@ pub(super) fn round_half_even(double: Expr) -> Expr {
     ScalarUDF::from(Internal::RoundHalfEven).call(vec![double])
 }
 
+pub(super) fn bytes_of_text(text: Expr, is_strict: bool) -> Expr {
+    ScalarUDF::from(Internal::BytesOfText { is_strict }).call(vec![text])
+}
+
 impl ScalarUDFImpl for Internal {
     fn name(&self) -> &str {
         match self {
             Self::Checked(_) => "checked_arithmetic",
             Self::SingleValue => "single_value",
             Self::RoundHalfEven => "round_half_even",
+            Self::BytesOfText { .. } => "bytes_of_text",
         }
     }
 
@@ -111,7 +126,7 @@ impl ScalarUDFImpl for Internal {
     }
 
     fn return_type(&self, arguments: &[DataType]) -> DfResult<DataType> {
-        Ok(arguments[0].clone())
+        Ok(if matches!(self, Self::BytesOfText { .. }) { DataType::Binary } else { arguments[0].clone() })
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
@@ -124,8 +139,12 @@ impl ScalarUDFImpl for Internal {
             Self::RoundHalfEven => {
                 Arc::new(arguments[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even))
             }
+            Self::BytesOfText { is_strict } => {
+                types::bytes_of_text(&arguments[0], *is_strict).map_err(through_datafusion)?
+            }
             Self::SingleValue if arguments[1].as_primitive::<Int64Type>().iter().flatten().any(|rows| rows > 1) => {
-                let error = Error::new("a subquery that stands for one value gave more than one row");
+                let error = Error::new("a subquery that stands for one value gave more than one row")
+                    .of(SqlState::MoreThanOneRow);
                 return Err(through_datafusion(error.help("add an aggregate, or ORDER BY ... LIMIT 1")));
             }
             Self::SingleValue => arguments[0].clone(),

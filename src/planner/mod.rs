@@ -25,6 +25,7 @@ mod marks;
 mod mesh;
 mod mesh_plan;
 mod names;
+mod parameters;
 mod plan;
 mod prepare;
 mod pushdown;
@@ -52,6 +53,7 @@ pub use join_plan::*;
 use lower::{Lowered, Lowering};
 pub use marks::*;
 pub use mesh_plan::*;
+pub use parameters::parameter_types;
 pub use plan::*;
 
 /// How the planner learns of the relations that a query names.

@@ -13,6 +13,8 @@ use crate::error::Error;
 
 /// Producers pause while this much of their output has not been taken.
 const BUDGET_BYTES: usize = 32 << 20;
+/// What a batch takes besides its values, which is most of a small one.
+const BATCH_BYTES: usize = 512;
 
 #[derive(Clone, Debug)]
 pub enum Status {
@@ -49,11 +51,16 @@ impl Budget {
         self.bytes.load(SeqCst) > BUDGET_BYTES
     }
 
+    pub(super) fn is_spent_twice(&self) -> bool {
+        self.bytes.load(SeqCst) > 2 * BUDGET_BYTES
+    }
+
     pub(super) fn wake_when_freed(&self, producer: &Arc<Waker>) {
         *self.producer.lock() = Some(producer.clone());
     }
 
     pub(super) fn lease(self: &Arc<Self>, bytes: usize) -> Lease {
+        let bytes = bytes + BATCH_BYTES;
         self.bytes.fetch_add(bytes, SeqCst);
         Lease { budget: self.clone(), bytes }
     }

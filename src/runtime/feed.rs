@@ -16,6 +16,7 @@ use super::intake::{Delivery, FIRST_COMMIT};
 use super::query::{Query, Subscriber};
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
+use crate::sqlstate::SqlState;
 use crate::state::{Account, Snapshot};
 use crate::state::{IndexSpec, Matching, Store, StoreSpec};
 
@@ -113,7 +114,7 @@ impl Feed {
         match status {
             Status::Running | Status::Finished => None,
             Status::Failed(error) => Some(error.clone().context(format!("view `{}` failed", self.name))),
-            Status::Cancelled => Some(Error::new(format!("`{}` was dropped", self.name))),
+            Status::Cancelled => Some(Error::new(format!("`{}` was dropped", self.name)).of(SqlState::UnknownRelation)),
         }
     }
 
@@ -142,8 +143,12 @@ impl Feed {
         for subscriber in state.subscribers.iter().filter(|_| is_news) {
             if let Some(query) = subscriber.running() {
                 let changes = subscriber.project(&changes)?;
-                let lease = self.backlog.lease(changes.iter().map(ChangeBatch::bytes).sum());
-                query.intake.lock().receive(subscriber.source, &changes, commit, lease);
+                let lease = query.lease(self, changes.iter().map(ChangeBatch::bytes).sum());
+                let mut intake = query.intake.lock();
+                if !query.control.is_stopped() {
+                    intake.receive(subscriber.source, &changes, commit, lease);
+                }
+                drop(intake);
                 query.control.wake();
             }
         }
@@ -224,7 +229,7 @@ impl Commit {
         // Readers first, so that each awaits a view before that view can answer.
         for (query, mut delivery) in self.reached.into_values().rev() {
             let bytes = delivery.parts.iter().map(|(_, changes)| changes.bytes()).sum();
-            delivery.leases.extend(self.changes.iter().map(|(feed, _)| feed.backlog.lease(bytes)));
+            delivery.leases.extend(self.changes.iter().map(|(feed, _)| query.lease(feed, bytes)));
             let mut intake = query.intake.lock();
             if !query.control.is_stopped() {
                 intake.announce(delivery);

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::control::{Control, Status};
+use super::control::{Budget, Control, Lease, Status};
 use super::feed::Feed;
 use super::intake::{Delivery, Inlet, Intake};
 use super::limits::EpochLimits;
@@ -27,6 +27,7 @@ use crate::exec::{self, Filter, Instance, JoinMonitor, Meter, Timeline};
 use crate::exec::{Kept, Mesh, Site, TableScan};
 use crate::planner::{MeshPlan, NodeId};
 use crate::planner::{Operation, Plan};
+use crate::sqlstate::SqlState;
 use crate::state::Account;
 
 /// Where one of a plan's sources gets its rows.
@@ -59,6 +60,8 @@ pub struct Launch {
     /// If checkpoints will save it, what its paths are relative to.
     pub base: Option<PathBuf>,
     pub is_resumed: bool,
+    /// Whether it fails when it falls behind a table or a view, rather than slow that down.
+    pub gives_way: bool,
 }
 
 /// What was asked of each source that has no end.
@@ -85,6 +88,8 @@ pub struct Query {
     pub(super) had_started: OnceLock<bool>,
     pub(super) had_commits: OnceLock<u64>,
     pub(super) batch_rows: usize,
+    /// If it gives way, the changes that it has been given and has not taken.
+    own_backlog: Option<Arc<Budget>>,
     pub(super) control: Control,
     pub(super) intake: Mutex<Intake>,
     pub(super) sink: Sink,
@@ -93,7 +98,7 @@ pub struct Query {
 impl Query {
     pub(super) fn new(
         number: u64,
-        Launch { plan, inputs, destination, journal, watermarks, account, base, is_resumed }: Launch,
+        Launch { plan, inputs, destination, journal, watermarks, account, base, is_resumed, gives_way }: Launch,
         settings: &Settings,
         threads: Vec<Thread>,
     ) -> Result<(Arc<Self>, Vec<Instance>)> {
@@ -165,6 +170,7 @@ impl Query {
             had_started: OnceLock::new(),
             had_commits: OnceLock::new(),
             batch_rows: settings.batch_rows,
+            own_backlog: gives_way.then(Arc::default),
             control,
             intake,
             sink,
@@ -191,7 +197,17 @@ impl Query {
     }
 
     pub fn fail(&self, error: Error) {
-        self.stop(Status::Failed(error));
+        self.stop(Status::Failed(error.of(SqlState::BadData)));
+    }
+
+    /// Counts changes that a feed gives it, until it takes them.
+    pub(super) fn lease(&self, feed: &Feed, bytes: usize) -> Lease {
+        let Some(own) = &self.own_backlog else { return feed.backlog.lease(bytes) };
+        if own.is_spent_twice() {
+            let error = Error::new(format!("this query fell too far behind `{}`", feed.name)).of(SqlState::TooSlow);
+            self.fail(error.help("read its rows sooner, or have a sink write them"));
+        }
+        own.lease(bytes)
     }
 
     pub fn cancel(&self) {

@@ -39,8 +39,8 @@ pub(super) fn run(runner: &mut Runner, arguments: &Arguments) -> Result<(), Stop
             .map_err(|error| Stop::Failed(format!("cannot write {}: {error}", out.display())))?;
         let path = out.join(format!("{table}.{format}")).display().to_string().replace('\'', "''");
         let copied = runner.interruptibly(|runner| Ok(runner.session.run(&format!("COPY {table} TO '{path}'"))?))?;
-        if let Response::Done(what) = copied {
-            remark(&what);
+        if let Response::Done(done) = copied {
+            remark(&done.what);
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! The command line: the shell, scripts, the demo and the TPC-DS writer.
+//! The command line: the shell, scripts, the server, the demo and the TPC-DS writer.
 
 mod commands;
 mod demo;
@@ -9,11 +9,13 @@ mod progress;
 mod repl;
 mod runner;
 mod screen;
+mod serve;
 mod signals;
 mod table;
 
 use std::io::{IsTerminal, stdin};
-use std::path::PathBuf;
+use std::mem::ManuallyDrop;
+use std::path::{Path, PathBuf};
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -29,23 +31,14 @@ use runner::{Runner, Stop};
 #[derive(Parser)]
 #[command(name = "plait", version)]
 struct Arguments {
-    /// Run this SQL and exit; may be repeated, and mixed with -f
-    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
-    command: Vec<String>,
-    /// Run this file of SQL and exit
-    #[arg(short, long, value_name = "FILE")]
-    file: Vec<PathBuf>,
+    #[command(flatten)]
+    scripts: Scripts,
     /// How results are printed
     #[arg(long, value_enum, default_value_t = Format::Table)]
     format: Format,
     /// Threads that decode and compute [default: all cores]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_WORKERS as i64))]
     workers: Option<u16>,
-
-    /// Keep definitions, rows and state in this folder, and resume from it
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
-
     /// Move stored rows to disk to keep state within this, such as 2GB [default: 80% of memory]
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
     memory_limit: Option<u64>,
@@ -53,8 +46,42 @@ struct Arguments {
     tool: Option<Tool>,
 }
 
+#[derive(clap::Args)]
+struct Scripts {
+    /// Run this SQL and exit; may be repeated, and mixed with -f
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
+    command: Vec<String>,
+    /// Run this file of SQL and exit
+    #[arg(short, long, value_name = "FILE")]
+    file: Vec<PathBuf>,
+    /// Keep definitions, rows and state in this folder, and resume from it
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+impl Scripts {
+    fn is_empty(&self) -> bool {
+        self.command.is_empty() && self.file.is_empty()
+    }
+
+    /// In the order in which they were given.
+    fn run(&self, runner: &mut Runner, matches: &ArgMatches) -> Result<(), Stop> {
+        let places = |name: &str| matches.indices_of(name).into_iter().flatten();
+        let mut scripts: Vec<(usize, Result<&String, &PathBuf>)> =
+            places("command").zip(self.command.iter().map(Ok)).collect();
+        scripts.extend(places("file").zip(self.file.iter().map(Err)));
+        scripts.sort_by_key(|(place, _)| *place);
+        scripts.into_iter().try_for_each(|(_, script)| match script {
+            Ok(sql) => runner.run_script(sql.as_bytes(), None),
+            Err(path) => runner.run_file(path),
+        })
+    }
+}
+
 #[derive(Subcommand)]
 enum Tool {
+    /// Serve psql and other PostgreSQL clients
+    Serve(Box<serve::Arguments>),
     /// Watch a four-way TPC-DS stream join run and reorder its probes
     Demo,
     /// Write TPC-DS tables to CSV, JSON Lines or Parquet files
@@ -77,10 +104,16 @@ fn parse_size(text: &str) -> Result<u64, String> {
 
 impl Arguments {
     fn is_interactive(&self) -> bool {
-        self.command.is_empty() && self.file.is_empty() && self.tool.is_none() && stdin().is_terminal()
+        self.scripts.is_empty() && self.tool.is_none() && stdin().is_terminal()
     }
 
-    fn open_engine(&self) -> Result<Engine, Stop> {
+    fn data_dir(&self) -> Option<&Path> {
+        let served = if let Some(Tool::Serve(serve)) = &self.tool { serve.scripts.data_dir.as_deref() } else { None };
+        served.or(self.scripts.data_dir.as_deref())
+    }
+
+    /// It is never dropped: exiting spares the wait for running queries to free their state.
+    fn open_engine(&self) -> Result<ManuallyDrop<Engine>, Stop> {
         let mut builder = Engine::builder();
         if let Some(workers) = self.workers {
             builder = builder.workers(workers.into());
@@ -88,10 +121,10 @@ impl Arguments {
         if let Some(limit) = self.memory_limit {
             builder = builder.memory_limit(limit);
         }
-        if let Some(folder) = &self.data_dir {
+        if let Some(folder) = self.data_dir() {
             builder = builder.data_dir(folder);
         }
-        Ok(builder.open()?)
+        Ok(ManuallyDrop::new(builder.open()?))
     }
 }
 
@@ -101,10 +134,11 @@ pub fn main() -> ! {
     std::panic::set_hook(Box::new(|_| {}));
     let matches = Arguments::command().get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    if arguments.tool.is_some() && (arguments.command.len() + arguments.file.len() > 0 || arguments.data_dir.is_some())
+    if matches!(arguments.tool, Some(Tool::Demo | Tool::Tpcds(_)))
+        && (!arguments.scripts.is_empty() || arguments.data_dir().is_some())
     {
         Arguments::command()
-            .error(clap::error::ErrorKind::ArgumentConflict, "-c, -f and --data-dir cannot be used with a command")
+            .error(clap::error::ErrorKind::ArgumentConflict, "-c, -f and --data-dir cannot be used with this command")
             .exit();
     }
     let outcome = run(&arguments, &matches);
@@ -120,22 +154,30 @@ pub fn main() -> ! {
 }
 
 fn run(arguments: &Arguments, matches: &ArgMatches) -> Result<(), Stop> {
-    let caught = arguments.data_dir.as_ref().map(|_| signals::catch(arguments.is_interactive())).transpose()?;
-    // Exiting spares the wait for running queries to free their state.
-    let engine = std::mem::ManuallyDrop::new(arguments.open_engine()?);
+    let is_durable = arguments.data_dir().is_some();
+    if let (Some(Tool::Serve(own)), Some((_, own_matches))) = (&arguments.tool, matches.subcommand()) {
+        return serve::run(own, arguments, |runner| {
+            arguments.scripts.run(runner, matches).and_then(|()| own.scripts.run(runner, own_matches))
+        });
+    }
+    let caught = is_durable.then(|| signals::catch(arguments.is_interactive())).transpose()?;
+    let engine = arguments.open_engine()?;
     let mut runner = Runner::new(engine.session(), arguments.format);
     caught.map_or(Ok(()), |caught| signals::serve(caught, &engine, runner.session.interrupt_handle()))?;
-    if arguments.data_dir.is_none() || arguments.is_interactive() {
+    if !is_durable || arguments.is_interactive() {
         runner.catch(SIGINT)?;
     }
     runner.session.take_notices().iter().for_each(|notice| runner::report("warning", notice));
     let outcome = run_command(&mut runner, arguments, matches);
     signals::give_way();
-    let close = |runner: &mut Runner| match arguments.data_dir {
-        Some(_) => engine.close(),
-        None => runner.session.close_sinks(),
-    };
-    match (runner.interruptibly(|runner| Ok(close(runner)?)), outcome) {
+    close(&mut runner, &engine, is_durable, outcome)
+}
+
+/// Saves or writes out what is left, whatever the `outcome` has been.
+fn close(runner: &mut Runner, engine: &Engine, is_durable: bool, outcome: Result<(), Stop>) -> Result<(), Stop> {
+    let closed =
+        runner.interruptibly(|runner| Ok(if is_durable { engine.close() } else { runner.session.close_sinks() }?));
+    match (closed, outcome) {
         (Err(Stop::Failed(lost)), Err(Stop::Failed(first))) => Err(Stop::Failed(format!("{first}\nerror: {lost}"))),
         (closed, outcome) => closed.and(outcome),
     }
@@ -145,29 +187,17 @@ fn run_command(runner: &mut Runner, arguments: &Arguments, matches: &ArgMatches)
     match &arguments.tool {
         Some(Tool::Demo) => return demo::run(runner),
         Some(Tool::Tpcds(export)) => return export::run(runner, export),
-        None => {}
+        Some(Tool::Serve(_)) | None => {}
     }
-    let places = |name: &str| matches.indices_of(name).into_iter().flatten();
-    let mut scripts: Vec<(usize, Result<&String, &PathBuf>)> =
-        places("command").zip(arguments.command.iter().map(Ok)).collect();
-    scripts.extend(places("file").zip(arguments.file.iter().map(Err)));
-    scripts.sort_by_key(|(place, _)| *place);
-    if scripts.is_empty() {
+    if arguments.scripts.is_empty() {
         crate::connector::reserve_standard_input();
-    }
-    if arguments.is_interactive() {
-        return repl::run(runner);
-    }
-    if scripts.is_empty() {
+        if arguments.is_interactive() {
+            return repl::run(runner);
+        }
         runner.run_script(stdin().lock(), Some("standard input"))?;
     }
-    for (_, script) in scripts {
-        match script {
-            Ok(sql) => runner.run_script(sql.as_bytes(), None)?,
-            Err(path) => runner.run_file(path)?,
-        }
-    }
-    if arguments.data_dir.is_none() {
+    arguments.scripts.run(runner, matches)?;
+    if arguments.data_dir().is_none() {
         runner.catch(SIGTERM)?;
     }
     runner.finish()

@@ -168,7 +168,7 @@ impl Runner {
             let response = runner.session.run(sql)?;
             runner.last_statement = (!matches!(response, Response::Done(_))).then(|| sql.to_owned());
             match response {
-                Response::Done(what) if runner.is_interactive => remark(&escape_controls(&what)),
+                Response::Done(done) if runner.is_interactive => remark(&escape_controls(&done.what)),
                 response => runner.print(response, &mut io::stdout().lock())?,
             }
             Ok(())

@@ -1,11 +1,15 @@
 //! Text to [`Statement`]: sqlparser for queries, and our own grammar around them.
 
+mod client;
 mod lexer;
 mod parser;
 mod statement;
 mod streaming;
+mod template;
 
+pub use client::{ClientStatement, Fetch};
 pub use lexer::{Lexeme, lex, split_statements};
-pub use parser::{parse, parse_expression, parse_query};
+pub use parser::{MAX_STATEMENT_BYTES, parse, parse_expression, parse_query};
 pub use statement::*;
 pub use streaming::{AS_OF, TABLE_FUNCTIONS, WITHIN};
+pub use template::{Template, locations, parameter_number};

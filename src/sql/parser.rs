@@ -9,22 +9,27 @@ use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 use super::statement::*;
 use super::streaming;
 use crate::error::{Error, Result};
+use crate::sqlstate::SqlState;
 
-const MAX_STATEMENT_BYTES: usize = 16 << 20;
+pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 const MAX_NESTING: usize = 200;
 
 const STATEMENTS: [&str; 18] = [
     "SELECT", "WITH", "VALUES", "CREATE", "DROP", "INSERT", "UPDATE", "DELETE", "BEGIN", "COMMIT", "ROLLBACK", "WAIT",
     "SET", "SHOW", "DESCRIBE", "EXPLAIN", "FROM", "COPY",
 ];
-const NOT_BUILT: [&str; 9] =
-    ["ALTER", "TRUNCATE", "MERGE", "GRANT", "REVOKE", "PREPARE", "EXECUTE", "SAVEPOINT", "DECLARE"];
+const NOT_BUILT: [&str; 8] = ["ALTER", "TRUNCATE", "MERGE", "GRANT", "REVOKE", "PREPARE", "EXECUTE", "SAVEPOINT"];
 
 pub fn parse(sql: &str) -> Result<Statement> {
-    let mut grammar = Grammar::new(sql)?;
-    let statement = grammar.statement()?;
-    grammar.end()?;
-    Ok(statement)
+    let whole = |mut grammar: Grammar| {
+        let statement = grammar.statement()?;
+        grammar.end().map(|()| statement)
+    };
+    Grammar::new(sql).and_then(whole).map_err(|error| error.of(SqlState::Syntax))
+}
+
+pub(super) fn too_long() -> Error {
+    Error::new("the statement is longer than 16 MB").help("read large data from a file instead").of(SqlState::OverLimit)
 }
 
 /// Parses a query that plait itself wrote.
@@ -45,8 +50,8 @@ pub(super) fn word(token: &TokenWithSpan) -> String {
     }
 }
 
-struct Grammar {
-    parser: Parser<'static>,
+pub(super) struct Grammar {
+    pub parser: Parser<'static>,
     /// Where EMIT CHANGES stood, until a statement that allows it takes it.
     emit_changes: Option<Span>,
     end: Location,
@@ -55,7 +60,7 @@ struct Grammar {
 impl Grammar {
     fn new(sql: &str) -> Result<Self> {
         if sql.len() > MAX_STATEMENT_BYTES {
-            return Err(Error::new("the statement is longer than 16 MB").help("read large data from a file instead"));
+            return Err(too_long());
         }
         let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(|error| {
             Error::new(crate::text::first_sentence(&error.message)).at(Span::new(error.location, error.location))
@@ -93,7 +98,7 @@ impl Grammar {
     }
 
     /// Takes the next words if they are all these.
-    fn take(&mut self, words: &str) -> bool {
+    pub(super) fn take(&mut self, words: &str) -> bool {
         let found =
             words.split(' ').enumerate().all(|(at, expected)| word(&self.parser.peek_nth_token(at)) == expected);
         if found {
@@ -102,7 +107,7 @@ impl Grammar {
         found
     }
 
-    fn expect(&mut self, words: &str) -> Result<()> {
+    pub(super) fn expect(&mut self, words: &str) -> Result<()> {
         if self.take(words) { Ok(()) } else { Err(self.expected(words)) }
     }
 
@@ -110,7 +115,7 @@ impl Grammar {
         if self.parser.consume_token(&token) { Ok(()) } else { Err(self.expected(&token.to_string())) }
     }
 
-    fn name(&mut self) -> Result<Name> {
+    pub(super) fn name(&mut self) -> Result<Name> {
         Ok(Name::from(&self.run(Parser::parse_identifier)?))
     }
 
@@ -127,7 +132,7 @@ impl Grammar {
         self.run(Parser::parse_query)
     }
 
-    fn select(&mut self) -> Result<Select> {
+    pub(super) fn select(&mut self) -> Result<Select> {
         Ok(Select { query: self.query()?, emit_changes: self.emit_changes.take().is_some() })
     }
 
@@ -157,13 +162,20 @@ impl Grammar {
             "COPY" => self.copy(),
             "WAIT" => Ok(Statement::Wait),
             "SET" => self.set(),
+            "RESET" => {
+                let name = self.qualified_name()?;
+                Ok(Statement::Set { value: OptionValue { text: "default".into(), span: name.span }, name })
+            }
+            "DECLARE" | "FETCH" | "MOVE" | "CLOSE" | "DEALLOCATE" | "DISCARD" => {
+                self.client_statement(&first).map(Statement::Client)
+            }
             "SHOW" => self.show().map(Statement::Show),
             "DESCRIBE" | "DESC" => {
                 let is_file = matches!(self.parser.peek_token().token, Token::SingleQuotedString(_));
                 Ok(Statement::Describe { name: self.qualified_name()?, is_file })
             }
             "EXPLAIN" => self.explain(),
-            "BEGIN" | "START" => Ok(self.transaction(Statement::Begin)),
+            "BEGIN" | "START" => self.begin(),
             "COMMIT" | "END" => Ok(self.transaction(Statement::Commit)),
             "ROLLBACK" | "ABORT" => Ok(self.transaction(Statement::Rollback)),
             _ if NOT_BUILT.contains(&first.as_str()) => Err(Error::unsupported(first).at(span)),
@@ -174,6 +186,20 @@ impl Grammar {
     fn transaction(&mut self, statement: Statement) -> Statement {
         let _ = self.take("TRANSACTION") || self.take("WORK");
         statement
+    }
+
+    /// A transaction reads what others have committed, and can write. No other mode can be asked for.
+    fn begin(&mut self) -> Result<Statement> {
+        let statement = self.transaction(Statement::Begin);
+        while self.take("ISOLATION LEVEL READ COMMITTED") || self.take("READ WRITE") {
+            let _ = self.parser.consume_token(&Token::Comma);
+        }
+        let next = self.parser.peek_token();
+        match word(&next).as_str() {
+            "ISOLATION" => Err(Error::unsupported("an isolation level other than READ COMMITTED").at(next.span)),
+            "READ" => Err(Error::unsupported("a READ ONLY transaction").at(next.span)),
+            _ => Ok(statement),
+        }
     }
 
     fn kind(&mut self) -> Result<Kind> {
@@ -288,12 +314,12 @@ impl Grammar {
         }
     }
 
-    fn options(&mut self) -> Result<Vec<(Name, OptionValue)>> {
+    pub(super) fn options(&mut self) -> Result<Vec<(Name, OptionValue)>> {
         if self.parser.parse_keyword(Keyword::WITH) { self.option_list(false) } else { Ok(Vec::new()) }
     }
 
     /// If `is_terse`, `=` may be left out, and so may the value `true`, as in PostgreSQL's COPY.
-    fn option_list(&mut self, is_terse: bool) -> Result<Vec<(Name, OptionValue)>> {
+    pub(super) fn option_list(&mut self, is_terse: bool) -> Result<Vec<(Name, OptionValue)>> {
         let mut options = Vec::new();
         self.expect_token(Token::LParen)?;
         while !self.parser.consume_token(&Token::RParen) {
@@ -317,6 +343,7 @@ impl Grammar {
     }
 
     fn copy(&mut self) -> Result<Statement> {
+        let emit_changes = self.emit_changes.take().is_some();
         let query = if self.parser.consume_token(&Token::LParen) {
             let query = self.query()?;
             self.expect_token(Token::RParen).map(|()| query)?
@@ -334,15 +361,21 @@ impl Grammar {
             return Err(Error::unsupported("COPY ... FROM").help("use INSERT INTO t SELECT * FROM 'file'"));
         }
         self.expect("TO")?;
+        if self.take("STDOUT") {
+            return self.copy_out(query, emit_changes).map(Statement::Client);
+        }
+        if emit_changes {
+            return Err(Error::unsupported("EMIT CHANGES in a COPY to a file").help("use CREATE SINK"));
+        }
         if !matches!(self.parser.peek_token().token, Token::SingleQuotedString(_)) {
-            return Err(self.expected("a file's path in quotes"));
+            return Err(self.expected("a file's path in quotes, or STDOUT"));
         }
         let path = self.value()?;
         let has_options = self.take("WITH") || self.parser.peek_token().token == Token::LParen;
         Ok(Statement::Copy { query, path, options: if has_options { self.option_list(true)? } else { Vec::new() } })
     }
 
-    fn value(&mut self) -> Result<OptionValue> {
+    pub(super) fn value(&mut self) -> Result<OptionValue> {
         let sign = if self.parser.consume_token(&Token::Minus) { "-" } else { "" };
         let next = self.parser.peek_token();
         let text = match next.token {
@@ -361,6 +394,11 @@ impl Grammar {
     }
 
     fn set(&mut self) -> Result<Statement> {
+        self.take("SESSION");
+        let span = self.parser.peek_token().span;
+        if self.take("TIME ZONE") {
+            return Ok(Statement::Set { name: Name { text: "timezone".into(), span }, value: self.value()? });
+        }
         let name = self.qualified_name()?;
         if !self.take("TO") {
             self.expect_token(Token::Eq)?;
@@ -376,6 +414,11 @@ impl Grammar {
             ("MATERIALIZED VIEWS", &[Kind::MaterializedView]),
             ("SINKS", &[Kind::Sink]),
         ];
+        let spelt_out = [("TIME ZONE", "timezone"), ("TRANSACTION ISOLATION LEVEL", "transaction_isolation")];
+        let span = self.parser.peek_token().span;
+        if let Some((_, name)) = spelt_out.into_iter().find(|(words, _)| self.take(words)) {
+            return Ok(Show::Setting(Name { text: name.into(), span }));
+        }
         Ok(match lists.into_iter().find(|(words, _)| self.take(words)) {
             Some((_, kinds)) => Show::Kinds(kinds),
             None if self.take("QUERIES") => Show::Queries,

@@ -22,6 +22,7 @@ pub enum Statement {
     Show(Show),
     Describe { name: Name, is_file: bool },
     Explain { analyze: bool, json: bool, subject: Subject },
+    Client(super::ClientStatement),
 }
 
 #[derive(Debug)]
@@ -43,6 +44,15 @@ pub enum Definition {
     View(Box<Query>),
     MaterializedView(Box<Query>),
     Sink { options: Vec<(Name, OptionValue)>, query: Box<Query> },
+}
+
+impl Definition {
+    pub fn options(&self) -> &[(Name, OptionValue)] {
+        match self {
+            Self::Input(Input { options, .. }) | Self::Sink { options, .. } => options,
+            _ => &[],
+        }
+    }
 }
 
 /// A stream or a table.

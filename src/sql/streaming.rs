@@ -45,7 +45,7 @@ pub(super) fn rewrite_clauses(tokens: &mut Tokens) -> Result<Option<Span>> {
         let span = tokens[at].span.union(&tokens[at + 1].span);
         let is_amount = matches!(tokens[at + 1].token, Token::Number(..) | Token::SingleQuotedString(_));
         match (word(&tokens[at]).as_str(), word(&tokens[at + 1]).as_str()) {
-            ("EMIT", "CHANGES") if emit.is_none() && tokens[..at].iter().map(nesting).sum::<i64>() == 0 => {
+            ("EMIT", "CHANGES") if emit.is_none() && is_in_outermost_query(tokens, at) => {
                 tokens.drain(at..at + 2);
                 emit = Some(span);
                 continue;
@@ -73,6 +73,11 @@ pub(super) fn rewrite_clauses(tokens: &mut Tokens) -> Result<Option<Span>> {
         at += 1;
     }
     Ok(emit)
+}
+
+/// COPY has its query in brackets.
+fn is_in_outermost_query(tokens: &Tokens, at: usize) -> bool {
+    tokens[..at].iter().map(nesting).sum::<i64>() == i64::from(word(&tokens[0]) == "COPY")
 }
 
 fn nesting(token: &TokenWithSpan) -> i64 {

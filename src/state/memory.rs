@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::store::Shelf;
 use crate::error::{Error, Result};
+use crate::sqlstate::SqlState;
 use crate::text::bytes;
 
 /// Shares of the limit, in sixteenths.
@@ -173,7 +174,7 @@ impl Account {
         let reason =
             memory.spill_error.lock().as_ref().map_or(String::new(), |error| format!(" ({})", error.message()));
         Error::new(format!( "out of memory: {own} of its state cannot go to disk{reason}, and all state takes {all} of the limit of {limit}"
-        ))
+        )).of(SqlState::OutOfMemory)
         .help("raise --memory-limit, or bound the state by time; indexes, groups and sorted rows stay in memory")
     }
 }

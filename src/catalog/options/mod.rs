@@ -112,10 +112,20 @@ impl Unused {
     }
 }
 
+/// The first `${NAME}` in a value: what is before it, the name, and what is after it.
+fn first_variable(text: &str) -> Option<(&str, &str, &str)> {
+    let (before, rest) = text.split_once("${")?;
+    rest.split_once('}').map(|(name, after)| (before, name, after))
+}
+
+pub(super) fn variables_in(text: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(first_variable(text), |(_, _, after)| first_variable(after)).map(|(_, name, _)| name)
+}
+
 /// Replaces each `${NAME}` with that environment variable.
 pub(super) fn with_environment(value: &OptionValue) -> Result<OptionValue> {
     let (mut text, mut rest) = (String::new(), value.text.as_str());
-    while let Some((before, (name, after))) = rest.split_once("${").and_then(|(a, b)| Some((a, b.split_once('}')?))) {
+    while let Some((before, name, after)) = first_variable(rest) {
         let unset = |_| Error::new(format!("the environment variable {name} is not set")).at(value.span);
         text = text + before + &std::env::var(name).map_err(unset)?;
         rest = after;

@@ -11,6 +11,7 @@ use glob::MatchOptions;
 use crate::catalog::{FileOptions, Format, OnError};
 use crate::connector::Journal;
 use crate::error::{Error, Result};
+use crate::sqlstate::SqlState;
 
 /// What stays the same when a file is renamed: its device and inode.
 pub(super) type FileId = (u64, u64);
@@ -108,7 +109,7 @@ impl Selection {
         }
         match self.path.metadata() {
             Err(_) if files.is_empty() && self.is_glob() => {
-                Err(Error::new(format!("no file matches {}", self.path.display())))
+                Err(Error::new(format!("no file matches {}", self.path.display())).of(SqlState::UnknownFile))
             }
             Err(error) if files.is_empty() => Err(file_error(&self.path, &error)),
             _ => Ok(files),
@@ -135,12 +136,12 @@ fn natural_key(path: &Path) -> (Vec<u8>, PathBuf) {
 
 pub(super) fn file_error(path: &Path, error: &std::io::Error) -> Error {
     if error.kind() != ErrorKind::NotFound {
-        return Error::new(format!("cannot read {}: {error}", path.display()));
+        return Error::new(format!("cannot read {}: {error}", path.display())).of(SqlState::InputOutput);
     }
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     let siblings = std::fs::read_dir(folder.unwrap_or(Path::new("."))).into_iter().flatten().flatten().take(10_000);
     let names = siblings.map(|entry| entry.file_name().to_string_lossy().into_owned());
-    let error = Error::new(format!("there is no file {}", path.display()));
+    let error = Error::new(format!("there is no file {}", path.display())).of(SqlState::UnknownFile);
     let error = match std::env::current_dir() {
         Ok(current) if path.is_relative() => error.help(format!("the path is taken from {}", current.display())),
         _ => error,

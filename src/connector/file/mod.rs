@@ -38,6 +38,11 @@ pub use table::TableFiles;
 use text::TextFile;
 pub use write::FileWriter;
 
+/// The files that a source would read now.
+pub fn files_named(options: &FileOptions) -> Result<Vec<std::path::PathBuf>> {
+    Ok(Selection::new(options, &OnError::default()).list()?.0.into_iter().map(|found| found.path).collect())
+}
+
 /// The reader of one file.
 trait OneFile: Source {
     /// After the pieces that it has given.

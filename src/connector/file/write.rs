@@ -14,6 +14,7 @@ use parquet::file::properties::WriterProperties;
 use crate::catalog::{Compression, FileEncoding, Format};
 use crate::connector::format::{CsvWriter, JsonWriter, debezium};
 use crate::error::{Error, Result};
+use crate::sqlstate::SqlState;
 use crate::text::first_sentence;
 
 const ROW_GROUP_ROWS: usize = 131_072;
@@ -69,6 +70,7 @@ pub struct FileWriter {
 
 pub(super) fn cannot_write(path: &Path, error: impl std::fmt::Display) -> Error {
     Error::new(format!("cannot write {}: {}", path.display(), first_sentence(&error.to_string())))
+        .of(SqlState::InputOutput)
 }
 
 /// Opens what must not be replaced: a device, a pipe, or wherever the process's own output goes.

@@ -13,9 +13,8 @@ use arrow::datatypes::{DataType, Field};
 
 use super::dates::moment_text;
 use super::debezium::decimal_text;
-use super::values::hexadecimal;
 use crate::error::{Error, Result};
-use crate::text::first_sentence;
+use crate::text::{first_sentence, hexadecimal};
 use crate::time::DAY;
 use crate::types::{TIME, TIMESTAMP, timestamp_with_zone};
 

@@ -18,5 +18,5 @@ mod values;
 pub(super) use cells::{Cells, Fault, Origin};
 pub use csv::CsvWriter;
 pub(super) use dates::moment_text;
-pub use json::JsonWriter;
-pub(super) use values::{check_readable, hexadecimal};
+pub use json::{JsonWriter, text_encoder};
+pub(super) use values::check_readable;

@@ -1,6 +1,5 @@
 //! Reads text as values of a type.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -15,6 +14,7 @@ use super::numbers::{is_identifier, scaled_number, short_digits};
 use super::spelling::Spelling;
 use super::{dates, nested, numbers};
 use crate::error::{Error, Result};
+use crate::text::from_hexadecimal;
 use crate::types::sql_name;
 
 /// Why text gave no value.
@@ -227,21 +227,6 @@ impl Fields<'_> {
 #[inline(always)]
 pub(super) fn is_null_word(text: &[u8]) -> bool {
     matches!(text, b"" | b"NULL" | b"null" | b"\\N")
-}
-
-/// Bytes as PostgreSQL writes them: `\x01ff`.
-pub fn hexadecimal(bytes: &[u8]) -> String {
-    let mut text = String::from("\\x");
-    bytes.iter().for_each(|byte| _ = write!(text, "{byte:02x}"));
-    text
-}
-
-fn from_hexadecimal(text: &[u8]) -> Option<Vec<u8>> {
-    let digit = |byte: u8| char::from(byte).to_digit(16);
-    text.strip_prefix(b"\\x")?
-        .chunks(2)
-        .map(|pair| Some((digit(pair[0])? * 16 + digit(*pair.get(1)?)?) as u8))
-        .collect()
 }
 
 /// Infinity must be spelled out. A number too large for its type is an error.

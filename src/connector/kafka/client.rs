@@ -11,6 +11,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use crate::catalog::{Bound, Topic};
 use crate::error::{Error, Result};
+use crate::sqlstate::SqlState;
 use crate::text::{first_sentence, shorten};
 
 /// How long a statement waits for a cluster that does not answer.
@@ -158,7 +159,9 @@ pub(super) fn connect<C: ClientContext>(
                 true => ("log in to", "check the options 'kafka.security.protocol', 'kafka.sasl.*' and 'kafka.ssl.*'"),
                 false => ("reach", "check `brokers`, and whether that port needs 'kafka.security.protocol'"),
             };
-            return Err(Error::new(format!("cannot {what} Kafka at {}: {reason}", topic.brokers)).help(help));
+            return Err(Error::new(format!("cannot {what} Kafka at {}: {reason}", topic.brokers))
+                .of(SqlState::InputOutput)
+                .help(help));
         }
         timeout = (2 * timeout).min(REQUEST_TIME).min(CONNECT_TIME.saturating_sub(started.elapsed()));
     }
@@ -171,7 +174,9 @@ pub(super) fn connect_consumer(consumer: &Consumer, topic: &Topic) -> Result<usi
 fn missing<C: ClientContext>(client: &Client<C>, topic: &Topic) -> Error {
     let metadata = client.fetch_metadata(None, Duration::from_secs(1));
     let names = metadata.iter().flat_map(|metadata| metadata.topics()).map(|other| other.name());
-    Error::new(format!("there is no topic `{}` at {}", topic.name, topic.brokers)).suggest(&topic.name, names)
+    Error::new(format!("there is no topic `{}` at {}", topic.name, topic.brokers))
+        .of(SqlState::UnknownRelation)
+        .suggest(&topic.name, names)
 }
 
 /// The offset of `bound` in each partition. With uncommitted records at its end, a partition ends before them.
@@ -213,7 +218,8 @@ pub(super) fn offsets_or_error(
             None => {
                 take_events(consumer);
                 let reason = consumer.context().last_reason().unwrap_or_else(|| "they did not answer".into());
-                let error = Error::new(format!("cannot reach the brokers that hold topic `{}`: {reason}", topic.name));
+                let error = Error::new(format!("cannot reach the brokers that hold topic `{}`: {reason}", topic.name))
+                    .of(SqlState::InputOutput);
                 return Err(error.help("the addresses in their advertised.listeners must be reachable from here"));
             }
         }

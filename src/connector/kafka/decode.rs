@@ -11,10 +11,11 @@ use super::registry::{AvroReaders, Registry};
 use crate::catalog::{Format, KafkaOptions, Metadata};
 use crate::change::{ChangeBatch, REPEATED_DELETE};
 use crate::connector::format::spelling::Spelling;
-use crate::connector::format::{Cells, Fault, Origin, csv, hexadecimal, json, moment_text};
+use crate::connector::format::{Cells, Fault, Origin, csv, json, moment_text};
 use crate::connector::watermark::Turn;
 use crate::connector::{MAX_PIECE_ROWS, Request, Tether};
 use crate::error::{Error, Result};
+use crate::text::hexadecimal;
 
 const PIECE_BYTES: usize = 512 << 10;
 

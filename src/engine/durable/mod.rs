@@ -13,6 +13,7 @@ mod schedule;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -25,6 +26,7 @@ use crate::catalog::Settings;
 use crate::connector::{GivesUp, Journal, Pieces};
 use crate::error::{Error, Result};
 use crate::runtime::{Pause, Query, Status};
+use crate::sqlstate::SqlState;
 use crate::state::files::{FileId, Folder, Manifest};
 use commits::Commits;
 pub(super) use manifest::Record;
@@ -40,6 +42,8 @@ pub(super) struct Keeper {
     pub folder: Folder,
     /// For what goes wrong in the background, and is no query's.
     pub journal: Journal,
+    /// How often it could not take a checkpoint, or publish what one has.
+    pub failures: AtomicU64,
     /// These three are locked in this order.
     commits: Mutex<Commits>,
     written: Mutex<Written>,
@@ -67,7 +71,7 @@ enum Life {
 }
 
 fn closed() -> Error {
-    Error::new("the engine has been closed")
+    Error::new("the engine has been closed").of(SqlState::ShuttingDown)
 }
 
 /// Relations that the manifest no longer has, and whose queries have yet to stop.
@@ -90,9 +94,21 @@ impl Removal {
 impl Keeper {
     pub(super) fn open(path: &Path) -> Result<Arc<Self>> {
         let ((folder, contents), (nudge, nudges)) = (Folder::open(path)?, flume::unbounded());
-        let (journal, commits, members, freed, deadline) = Default::default();
+        let (journal, failures, commits, members, freed, deadline) = Default::default();
         let (written, life) = (Mutex::new(Written { contents, log_ends: BTreeMap::new() }), Mutex::new(Life::Opening));
-        Ok(Arc::new(Self { folder, journal, commits, written, members, freed, nudge, nudges, deadline, life }))
+        Ok(Arc::new(Self {
+            folder,
+            journal,
+            failures,
+            commits,
+            written,
+            members,
+            freed,
+            nudge,
+            nudges,
+            deadline,
+            life,
+        }))
     }
 
     fn find(&self, test: impl Fn(&Entry) -> bool) -> Option<Arc<Member>> {

@@ -149,7 +149,10 @@ impl Keeper {
     fn warn(&self, group: &[Arc<Member>], outcome: Result<()>) {
         let journal =
             group.iter().rev().find_map(|member| member.query()).map_or(&self.journal, |query| &query.journal);
-        outcome.err().filter(|error| !error.is_interrupted()).inspect(|error| journal.warn(error.message().to_owned()));
+        if let Some(error) = outcome.err().filter(|error| !error.is_interrupted()) {
+            self.failures.fetch_add(1, SeqCst);
+            journal.warn(error.message().to_owned());
+        }
     }
 
     /// Takes checkpoints as they fall due, and publishes what they have, until the folder is closed.

@@ -4,6 +4,7 @@
 //! kept as a few doubles whose bits do not overlap, smallest first: a Shewchuk expansion.
 
 use crate::error::{Error, Result};
+use crate::sqlstate::SqlState;
 
 #[derive(Default)]
 pub(super) struct ExactSum {
@@ -80,7 +81,7 @@ impl ExactSum {
 }
 
 fn overflow() -> Error {
-    Error::new("numeric overflow in a sum of DOUBLE values")
+    Error::new("numeric overflow in a sum of DOUBLE values").of(SqlState::Overflow)
 }
 
 #[cfg(test)]

@@ -13,9 +13,10 @@ pub(super) use spill::{SpillFile, Wanted};
 use std::path::Path;
 
 use crate::error::Error;
+use crate::sqlstate::SqlState;
 
 pub fn cannot(verb: &str, path: &Path, error: &std::io::Error) -> Error {
-    let failed = Error::new(format!("cannot {verb} {}: {error}", path.display()));
+    let failed = Error::new(format!("cannot {verb} {}: {error}", path.display())).of(SqlState::InputOutput);
     if error.kind() == std::io::ErrorKind::StorageFull { failed.help("free some space on that disk") } else { failed }
 }
 

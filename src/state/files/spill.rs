@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use crate::error::{Error, Result};
+use crate::sqlstate::SqlState;
 
 /// Reading this much that is not wanted costs about as much as another call.
 const MAX_GAP: u64 = 4096;
@@ -32,7 +33,7 @@ pub struct Wanted {
 }
 
 fn failed(verb: &str, folder: &Path, error: &std::io::Error) -> Error {
-    Error::new(format!("cannot {verb} spilled rows in {}: {error}", folder.display()))
+    Error::new(format!("cannot {verb} spilled rows in {}: {error}", folder.display())).of(SqlState::InputOutput)
 }
 
 impl SpillFile {

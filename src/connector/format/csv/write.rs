@@ -7,10 +7,9 @@ use arrow::datatypes::{DataType, Schema};
 use arrow::util::display::ArrayFormatter;
 
 use super::super::json::{text_encoder, writable};
-use super::super::values::hexadecimal;
 use super::scan::NULL_ROW;
 use crate::error::{Explained, Result};
-use crate::text::escape_controls;
+use crate::text::{escape_controls, hexadecimal};
 use crate::types::TEXT_FORMAT;
 
 pub struct CsvWriter {

@@ -16,9 +16,9 @@ use serde_json::Value;
 use super::super::cells::{Fault, Span};
 use super::super::dates::{micros_of, moment_text};
 use super::super::json::{Names, push_text};
-use super::super::values::hexadecimal;
 use crate::catalog::Decoding;
 use crate::error::Error;
+use crate::text::hexadecimal;
 use crate::time::DAY;
 use crate::types::{TIME, TIMESTAMP, timestamp_with_zone};
 

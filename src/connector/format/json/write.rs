@@ -8,9 +8,8 @@ use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type, IntervalUni
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 
-use super::super::values::hexadecimal;
 use crate::error::{Explained, Result};
-use crate::text::distinct_names;
+use crate::text::{distinct_names, hexadecimal};
 use crate::types::{batch_of, cast, schema_of};
 
 static OPTIONS: LazyLock<EncoderOptions> =

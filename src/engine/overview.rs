@@ -1,0 +1,173 @@
+//! How every view and sink stands, as plain data for the server's metrics and its page.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use serde::Serialize;
+
+use super::Engine;
+use super::system::status_name;
+use crate::catalog::Relation;
+use crate::exec::{JoinReport, Meter, RouteReport};
+use crate::planner::{JoinPlan, Operation, Slot};
+use crate::runtime::{Query, Status};
+
+/// How many of a route's latest cycles are given.
+const CYCLES: usize = 120;
+
+#[derive(Serialize)]
+pub(crate) struct Overview {
+    pub memory_bytes: usize,
+    pub memory_limit: usize,
+    pub checkpoint_failures: u64,
+    pub queries: Vec<QueryOverview>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct QueryOverview {
+    pub name: String,
+    pub kind: String,
+    pub status: &'static str,
+    pub error: Option<String>,
+    pub input_rows: u64,
+    pub output_changes: u64,
+    pub result_rows: i64,
+    pub state_rows: u64,
+    pub state_bytes: u64,
+    pub memory_bytes: usize,
+    pub spilled_bytes: usize,
+    pub busy_seconds: f64,
+    pub checkpoints: u64,
+    pub skipped: u64,
+    pub late: u64,
+    pub lag: Option<u64>,
+    /// In seconds since 1970.
+    pub watermark: Option<f64>,
+    pub joins: Vec<JoinOverview>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct JoinOverview {
+    pub node: usize,
+    pub policy: &'static str,
+    pub reorders: u64,
+    pub lookups: u64,
+    pub inputs: Vec<String>,
+    edges: Vec<Edge>,
+    routes: Vec<RouteOverview>,
+}
+
+/// Two inputs, of which a row of one gives a key into the other.
+#[derive(Serialize)]
+struct Edge {
+    ends: [usize; 2],
+    keys: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+struct RouteOverview {
+    name: String,
+    arriving: usize,
+    rows: u64,
+    order: Vec<String>,
+    predicted_ns: f64,
+    measured_ns: Option<f64>,
+    cycles: Vec<CycleOverview>,
+}
+
+#[derive(Serialize)]
+struct CycleOverview {
+    number: u64,
+    predicted_ns: Option<f64>,
+    measured_ns: f64,
+    is_reordered: bool,
+}
+
+impl Engine {
+    pub(crate) fn overview(&self) -> Overview {
+        let queries = self.shared.registry.lock().queries();
+        Overview {
+            memory_bytes: self.shared.memory.used(),
+            memory_limit: self.shared.memory.limit(),
+            checkpoint_failures: self.shared.keeper.as_ref().map_or(0, |keeper| keeper.failures.load(Relaxed)),
+            queries: queries.iter().map(|(relation, query)| of_query(relation, query)).collect(),
+        }
+    }
+}
+
+fn of_query(relation: &Relation, query: &Query) -> QueryOverview {
+    let total = |figure: fn(&Meter) -> &AtomicU64| query.meters.iter().map(|meter| figure(meter).load(Relaxed)).sum();
+    let join = |node: usize| match (&query.plan.nodes[node].operation, &query.monitors[node]) {
+        (Operation::MultiJoin(plan), Some(monitor)) => Some(of_join(node, plan, &monitor.report())),
+        _ => None,
+    };
+    let status = query.status().0;
+    QueryOverview {
+        name: relation.name.clone(),
+        kind: relation.kind.to_string(),
+        status: status_name(&status, query),
+        error: if let Status::Failed(error) = &status { Some(error.message().into()) } else { query.journal.wait() },
+        input_rows: query.input_rows(),
+        output_changes: query.meters.last().map_or(0, |meter| meter.rows_out.load(Relaxed)),
+        result_rows: query.result_rows(),
+        state_rows: total(|meter| &meter.state_rows),
+        state_bytes: total(|meter| &meter.state_bytes),
+        memory_bytes: query.account.used(),
+        spilled_bytes: query.account.spilled(),
+        busy_seconds: query.meters.iter().map(|meter| meter.busy.total().as_secs_f64()).sum(),
+        checkpoints: query.checkpoints.load(Relaxed),
+        skipped: query.journal.skipped(),
+        late: query.journal.late(),
+        lag: query.journal.lag(),
+        watermark: query.watermarks.slowest().and_then(|slowest| slowest.watermark).map(|time| time as f64 / 1e6),
+        joins: (0..query.plan.nodes.len()).filter_map(join).collect(),
+    }
+}
+
+fn of_join(node: usize, plan: &JoinPlan, report: &JoinReport) -> JoinOverview {
+    let routes = plan.routes.iter().zip(&report.routes);
+    JoinOverview {
+        node,
+        policy: report.policy.name(),
+        reorders: report.reorder_count,
+        lookups: report.routes.iter().flat_map(|route| &route.steps).map(|step| step.lookups).sum(),
+        inputs: plan.inputs.iter().map(|input| input.name.clone()).collect(),
+        edges: edges(plan),
+        routes: routes.map(|(route, measured)| of_route(route.arriving, measured, report)).collect(),
+    }
+}
+
+fn edges(plan: &JoinPlan) -> Vec<Edge> {
+    let mut edges: BTreeMap<[usize; 2], BTreeSet<String>> = BTreeMap::new();
+    for route in &plan.routes {
+        let is_known = |&(_, class): &(usize, usize)| {
+            route.classes[class].members.iter().any(|member| member.slot == Slot::Arriving)
+        };
+        for step in route.steps.iter().filter(|step| step.input != route.arriving) {
+            let ends = [route.arriving.min(step.input), route.arriving.max(step.input)];
+            for lookup in step.accesses.iter().filter(|lookup| lookup.key.iter().any(is_known)) {
+                edges.entry(ends).or_default().insert(plan.inputs[step.input].keys[lookup.index].clone());
+            }
+        }
+    }
+    edges.into_iter().map(|(ends, keys)| Edge { ends, keys }).collect()
+}
+
+fn of_route(arriving: usize, route: &RouteReport, report: &JoinReport) -> RouteOverview {
+    let own: Vec<_> = report.cycles.iter().filter(|cycle| cycle.route == route.name).collect();
+    let cycle = |at: usize| CycleOverview {
+        number: own[at].number,
+        predicted_ns: own[at].cycle.predicted.map(|predicted| predicted.ns),
+        measured_ns: own[at].cycle.measured.ns,
+        is_reordered: at > 0 && own[at - 1].order != own[at].order,
+    };
+    RouteOverview {
+        name: route.name.clone(),
+        arriving,
+        rows: route.rows,
+        order: route.order(),
+        predicted_ns: route.predicted_ns,
+        measured_ns: route.measured_ns(),
+        cycles: (own.len().saturating_sub(CYCLES)..own.len()).map(cycle).collect(),
+    }
+}

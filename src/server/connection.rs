@@ -1,0 +1,235 @@
+//! One client's thread: it logs the client in, and answers its messages in turn.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use pgwire::messages::response::{EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::simplequery::Query;
+use pgwire::messages::startup::{Authentication, BackendKeyData, SecretKey};
+use rustix::net::sockopt;
+
+use super::clients::Client;
+use super::cursor::{Formats, Portals};
+use super::extended::Prepared;
+use super::variables::Variables;
+use super::wire::{Frame, Wire, violation};
+use super::{Failure, Outcome, Server, login};
+use crate::connector::spawn_thread;
+use crate::engine::{Session, on_deep_stack};
+use crate::error::Error;
+use crate::sql::{MAX_STATEMENT_BYTES, locations, split_statements};
+use crate::sqlstate::SqlState;
+
+pub(super) struct Connection {
+    pub server: Arc<Server>,
+    pub client: Arc<Client>,
+    pub wire: Wire,
+    pub session: Session,
+    pub variables: Variables,
+    pub status: TransactionStatus,
+    /// Whether the open transaction has run a CREATE or a DROP.
+    pub has_defined: bool,
+    pub prepared: HashMap<String, Arc<Prepared>>,
+    pub portals: Portals,
+    /// Where in the client's text the latest error is.
+    position: Option<usize>,
+}
+
+/// However its thread ends, the client's place is freed.
+struct Place(Arc<Server>, Arc<Client>);
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.clients.remove(&self.1);
+    }
+}
+
+/// A client that has vanished without a word is found by probes that go unanswered.
+fn configure(socket: &TcpStream, timeout: Duration) -> std::io::Result<()> {
+    let probe = (timeout / 4).clamp(Duration::from_secs(1), Duration::from_secs(3600));
+    socket.set_nodelay(true)?;
+    socket.set_write_timeout(Some(timeout))?;
+    sockopt::set_socket_keepalive(socket, true)?;
+    sockopt::set_tcp_keepidle(socket, probe)?;
+    sockopt::set_tcp_keepintvl(socket, probe)?;
+    sockopt::set_tcp_keepcnt(socket, 3)?;
+    #[cfg(target_os = "linux")]
+    sockopt::set_tcp_user_timeout(socket, timeout.as_millis().min(i32::MAX as u128) as u32)?;
+    Ok(())
+}
+
+pub(super) fn admit(server: &Arc<Server>, socket: TcpStream) -> Outcome {
+    configure(&socket, server.options.client_timeout)?;
+    let (peer, session) = (socket.peer_addr()?, server.engine.remote_session(server.options.reach.clone()));
+    let mut wire = Wire::new(socket.try_clone()?);
+    let client = server.clients.add(socket, session.interrupt_handle()).inspect_err(|error| {
+        server.count_error(error);
+        let _ = wire.send_error("FATAL", error, None);
+        wire.close();
+    })?;
+    let place = Place(server.clone(), client.clone());
+    let connection = Connection {
+        server: server.clone(),
+        client,
+        wire,
+        session,
+        variables: Variables::default(),
+        status: TransactionStatus::Idle,
+        has_defined: false,
+        prepared: HashMap::new(),
+        portals: Portals::default(),
+        position: None,
+    };
+    spawn_thread("client", move || {
+        let _span = tracing::warn_span!("client", id = place.1.id, %peer).entered();
+        connection.run();
+        drop(place);
+    })?;
+    Ok(())
+}
+
+impl Connection {
+    fn run(mut self) {
+        let outcome = self.log_in().and_then(|is_logged_in| if is_logged_in { self.converse() } else { Ok(()) });
+        self.session.abandon_transaction();
+        self.portals.clear();
+        match outcome.map_err(|failure| self.client.dismissal().map_or(failure, Failure::Fatal)) {
+            Ok(()) => tracing::debug!("left"),
+            Err(Failure::Lost(error)) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
+                return tracing::warn!("disconnected a client that had stopped reading");
+            }
+            Err(Failure::Lost(error)) => return tracing::debug!(%error, "lost the connection"),
+            Err(Failure::Fatal(error)) if error.state() == SqlState::HungUp => {
+                return tracing::debug!("hung up");
+            }
+            Err(Failure::Refused(error) | Failure::Fatal(error)) => {
+                tracing::warn!(reason = error.message(), "disconnected");
+                self.server.count_error(&error);
+                let _ = self.wire.send_error("FATAL", &error, None);
+            }
+        }
+        self.wire.close();
+    }
+
+    fn log_in(&mut self) -> Outcome<bool> {
+        let Some(parameters) = login::greet(&mut self.wire, &self.server)? else { return Ok(false) };
+        if !self.server.is_accepting.load(SeqCst) {
+            return Err(super::stopping().into());
+        }
+        self.server.clients.log_in(&self.client)?;
+        self.wire.send(&Authentication::Ok)?;
+        self.start_with(&parameters)?;
+        self.wire.send(&BackendKeyData::new(self.client.id, SecretKey::I32(self.client.secret)))?;
+        tracing::debug!(user = parameters.get("user"), tls = self.wire.is_encrypted(), "logged in");
+        self.ready().map(|()| true)
+    }
+
+    fn converse(&mut self) -> Outcome {
+        // After an error, the extended protocol passes over all up to the next Sync.
+        let mut is_skipping = false;
+        loop {
+            let frame = self.wire.receive(MAX_STATEMENT_BYTES)?;
+            let kind = frame.kind;
+            match kind {
+                b'X' => return Ok(()),
+                _ if is_skipping && kind != b'S' => {}
+                b'H' => self.wire.flush()?,
+                b'S' | b'Q' | b'F' => {
+                    self.answer(frame)?;
+                    self.ready()?;
+                    is_skipping = false;
+                }
+                _ => is_skipping = !self.answer(frame)?,
+            }
+        }
+    }
+
+    /// Tells whether the request was met.
+    fn answer(&mut self, frame: Frame) -> Outcome<bool> {
+        // A cancel is for what is running, and one that came too late must not stop this.
+        self.session.interrupt_handle().reset();
+        self.client.dismissal().map_or(Ok(()), |reason| Err(Failure::Fatal(reason)))?;
+        let outcome = on_deep_stack(|| Ok(self.dispatch(frame))).unwrap_or_else(|panic| Err(panic.into()));
+        self.pass_on_notices()?;
+        let error = match outcome {
+            Err(Failure::Refused(error)) if self.client.dismissal().is_none() => error,
+            other => return other.map(|()| true),
+        };
+        tracing::debug!(sqlstate = error.state().code(), error = error.message(), "refused a statement");
+        self.server.count_error(&error);
+        self.fail_transaction();
+        self.wire.send_error("ERROR", &error, self.position.take()).map(|()| false)
+    }
+
+    fn dispatch(&mut self, frame: Frame) -> Outcome {
+        match frame.kind {
+            b'Q' => self.run_script(&frame.decode::<Query>(1)?.query).and_then(|()| self.commit_run_of_writes()),
+            b'S' => self.commit_run_of_writes(),
+            b'P' => self.parse(frame.decode(2)?),
+            b'B' => self.bind(frame.decode(2)?),
+            b'D' => self.describe(frame.decode(1)?),
+            b'E' => self.execute(frame.decode(1)?),
+            b'C' => self.close(frame.decode(1)?),
+            b'F' => Err(Error::unsupported("calling a function by its number").into()),
+            // What is left of a COPY FROM that was refused.
+            b'd' | b'c' | b'f' => Ok(()),
+            other => Err(violation(format!("there is no message of kind {other:#04x}"))),
+        }
+    }
+
+    fn run_script(&mut self, script: &str) -> Outcome {
+        self.prepared.remove("");
+        let (mut statements, rest) = split_statements(script);
+        statements.extend((!rest.is_empty()).then_some(rest));
+        if statements.is_empty() {
+            return self.wire.send(&EmptyQueryResponse::new());
+        }
+        statements.into_iter().try_for_each(|range| {
+            let sql = &script[range.clone()];
+            let outcome = self.run_to_its_end(sql);
+            self.locate(outcome, sql, || Some(script[..range.start].chars().count()))
+        })
+    }
+
+    fn run_to_its_end(&mut self, sql: &str) -> Outcome {
+        let formats = Formats::default();
+        let Some(mut cursor) = self.run_statement(sql, &formats, true)? else { return Ok(()) };
+        self.wire.send(&formats.describe(&cursor.schema)?)?;
+        self.send_result(&mut cursor, &formats, None)
+    }
+
+    /// Notes where an error in `sql` is. `before` gives how many characters the client sent ahead of it, if it sent it
+    /// as it is.
+    pub(super) fn locate<T>(
+        &mut self,
+        outcome: Outcome<T>,
+        sql: &str,
+        before: impl FnOnce() -> Option<usize>,
+    ) -> Outcome<T> {
+        let Err(Failure::Refused(mut error)) = outcome else { return outcome };
+        let within = error.span().map(|span| locations(sql).take_while(|(at, _)| *at < span.start).count());
+        self.position = within.and_then(|within| Some(before()? + within + 1));
+        if ["pg_catalog", "information_schema"].iter().any(|name| sql.contains(name)) {
+            error =
+                error.help("plait has no PostgreSQL catalog; use SHOW TABLES, SHOW VIEWS, SHOW STREAMS or DESCRIBE");
+        }
+        Err(error.into())
+    }
+
+    pub(super) fn pass_on_notices(&mut self) -> Outcome {
+        self.session.take_own_notices().iter().try_for_each(|notice| self.wire.send_warning(notice))
+    }
+
+    fn ready(&mut self) -> Outcome {
+        if self.status == TransactionStatus::Idle {
+            self.portals.end_transaction(true);
+        }
+        self.report_variables()?;
+        self.wire.send(&ReadyForQuery::new(self.status))?;
+        Ok(self.wire.flush()?)
+    }
+}

@@ -1,0 +1,188 @@
+//! The extended protocol: statements are prepared, bound to parameters as portals, described and executed.
+
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::SchemaRef;
+use pgwire::api::Type;
+use pgwire::messages::data::{NoData, ParameterDescription};
+use pgwire::messages::extendedquery::{
+    Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete, TARGET_TYPE_BYTE_PORTAL,
+    TARGET_TYPE_BYTE_STATEMENT,
+};
+use pgwire::messages::response::EmptyQueryResponse;
+
+use super::connection::Connection;
+use super::cursor::{Cursor, Formats, Life, Portal, Work};
+use super::wire::violation;
+use super::{Outcome, types};
+use crate::error::{Error, Result};
+use crate::sql::{self, Statement, Template, split_statements};
+use crate::sqlstate::SqlState;
+
+const MAX_PREPARED: usize = 1000;
+const MAX_PREPARED_BYTES: usize = 64 << 20;
+
+pub(super) struct Prepared {
+    template: Template,
+    /// How many characters came before the statement.
+    indent: usize,
+    parameters: Vec<Type>,
+    /// The columns that the client has been told to expect.
+    promised: OnceLock<SchemaRef>,
+}
+
+impl Prepared {
+    fn indent_if_as_sent(&self) -> Option<usize> {
+        (self.template.parameters() == 0).then_some(self.indent)
+    }
+}
+
+pub(super) fn unknown_statement(name: &str) -> Error {
+    Error::new(format!("there is no prepared statement `{name}`")).of(SqlState::UnknownStatement)
+}
+
+impl Connection {
+    pub(super) fn parse(&mut self, message: Parse) -> Outcome {
+        let name = message.name.unwrap_or_default();
+        if name.is_empty() {
+            self.prepared.remove("");
+        }
+        if self.prepared.contains_key(&name) {
+            let error = Error::new(format!("the prepared statement `{name}` exists already"));
+            return Err(error.of(SqlState::DuplicateStatement).into());
+        }
+        let bytes: usize = self.prepared.iter().map(|(name, kept)| name.len() + kept.template.text.len()).sum();
+        if self.prepared.len() >= MAX_PREPARED || bytes + message.query.len() > MAX_PREPARED_BYTES {
+            let error = Error::new(format!("a connection keeps at most {MAX_PREPARED} prepared statements, or 64 MB"));
+            return Err(error.help("DEALLOCATE some").of(SqlState::OverLimit).into());
+        }
+        let (mut statements, rest) = split_statements(&message.query);
+        statements.extend((!rest.is_empty()).then_some(rest));
+        if statements.len() > 1 {
+            return Err(Error::new("a prepared statement cannot hold several").of(SqlState::Syntax).into());
+        }
+        let range = statements.pop().unwrap_or_default();
+        let template = Template::new(message.query[range.clone()].to_owned())?;
+        let parameters = self.parameter_types(&template, &message.type_oids);
+        let indent = message.query[..range.start].chars().count();
+        self.prepared.insert(name, Arc::new(Prepared { template, indent, parameters, promised: OnceLock::new() }));
+        self.wire.send(&ParseComplete::new())
+    }
+
+    /// A parameter has the type that the client gave it, or else the one that its place implies, or else none.
+    fn parameter_types(&self, template: &Template, oids: &[u32]) -> Vec<Type> {
+        let given = |number: usize| oids.get(number).and_then(|&oid| types::given(oid));
+        let is_open = (0..template.parameters()).any(|number| given(number).is_none());
+        // Whatever is wrong with the statement is said when it is described or run.
+        let implied = is_open.then(|| sql::parse(&template.text).and_then(|it| self.session.parameter_types(it)).ok());
+        let implied = implied.flatten().unwrap_or_default();
+        let of = |number| given(number).or_else(|| implied.get(&number).map(types::of)).unwrap_or(Type::UNKNOWN);
+        (0..template.parameters().max(oids.len())).map(of).collect()
+    }
+
+    fn find_prepared(&self, name: &str) -> Result<Arc<Prepared>> {
+        self.prepared.get(name).cloned().ok_or_else(|| unknown_statement(name))
+    }
+
+    pub(super) fn bind(&mut self, message: Bind) -> Outcome {
+        let prepared = self.find_prepared(&message.statement_name.unwrap_or_default())?;
+        let (given, wanted) = (message.parameters.len(), prepared.parameters.len());
+        if given != wanted {
+            let error = Error::new(format!("the statement takes {wanted} parameters, and was given {given}"));
+            return Err(error.of(SqlState::ProtocolViolation).into());
+        }
+        let are_binary = Formats::new(&message.parameter_format_codes, None)?.are_binary(given)?;
+        let literal = |number: usize| {
+            types::literal(&prepared.parameters[number], message.parameters[number].as_deref(), are_binary[number])
+                .map_err(|error| error.context(format!("parameter ${}", number + 1)))
+        };
+        let sql = prepared.template.fill(&(0..given).map(literal).collect::<Result<Vec<_>>>()?)?;
+        let portal = Portal {
+            work: Work::Bound { sql, indent: prepared.indent_if_as_sent() },
+            formats: Formats::new(&message.result_column_format_codes, prepared.promised.get().cloned())?,
+            life: Life::Transaction,
+        };
+        self.portals.add(message.portal_name.unwrap_or_default(), portal)?;
+        self.wire.send(&BindComplete::new())
+    }
+
+    pub(super) fn describe(&mut self, message: Describe) -> Outcome {
+        let name = message.name.unwrap_or_default();
+        match message.target_type {
+            TARGET_TYPE_BYTE_STATEMENT => self.describe_statement(&*self.find_prepared(&name)?),
+            TARGET_TYPE_BYTE_PORTAL => self.describe_portal(name),
+            _ => Err(violation("only a statement or a portal can be described")),
+        }
+    }
+
+    fn describe_statement(&mut self, prepared: &Prepared) -> Outcome {
+        let sql = prepared.template.fill(&prepared.parameters.iter().map(types::stand_in).collect::<Vec<_>>())?;
+        let columns = if sql.is_empty() { Ok(None) } else { sql::parse(&sql).and_then(|it| self.columns_of(it, &sql)) };
+        let columns = self.locate(columns.map_err(Into::into), &sql, || prepared.indent_if_as_sent())?;
+        let oid = |kind: &Type| if *kind == Type::UNKNOWN { Type::TEXT.oid() } else { kind.oid() };
+        self.wire.send(&ParameterDescription::new(prepared.parameters.iter().map(oid).collect()))?;
+        let promised = columns.map(|columns| prepared.promised.get_or_init(|| columns).clone());
+        self.send_description(promised, &Formats::default())
+    }
+
+    fn describe_portal(&mut self, name: String) -> Outcome {
+        let mut portal = self.portals.take(&name)?;
+        let columns = match &portal.work {
+            Work::Open(cursor) => Some(cursor.schema.clone()),
+            Work::Bound { sql, .. } if sql.is_empty() => None,
+            Work::Bound { sql, indent } => {
+                let described = self.open_or_describe(sql);
+                let (cursor, columns) = self.locate(described, sql, || *indent)?;
+                portal.work = cursor.map_or(portal.work, Work::Open);
+                columns
+            }
+        };
+        self.send_description(columns, &portal.formats)?;
+        Ok(self.portals.add(name, portal)?)
+    }
+
+    /// A query is started now, so that it is planned only once.
+    fn open_or_describe(&mut self, sql: &str) -> Outcome<(Option<Cursor>, Option<SchemaRef>)> {
+        match sql::parse(sql)? {
+            select @ Statement::Select(_) => {
+                let cursor = self.run_parsed(select, sql, &Formats::default(), false)?;
+                let columns = cursor.as_ref().map(|cursor| cursor.schema.clone());
+                Ok((cursor, columns))
+            }
+            other => Ok((None, self.columns_of(other, sql)?)),
+        }
+    }
+
+    fn send_description(&mut self, columns: Option<SchemaRef>, formats: &Formats) -> Outcome {
+        match columns {
+            Some(columns) => self.wire.send(&formats.describe(&columns)?),
+            None => self.wire.send(&NoData::new()),
+        }
+    }
+
+    pub(super) fn execute(&mut self, message: Execute) -> Outcome {
+        let name = message.name.unwrap_or_default();
+        let Portal { work, formats, life } = self.portals.take(&name)?;
+        let mut cursor = match work {
+            Work::Open(cursor) => self.check_not_failed().map(|()| cursor)?,
+            Work::Bound { sql, .. } if sql.is_empty() => return self.wire.send(&EmptyQueryResponse::new()),
+            Work::Bound { sql, indent } => {
+                let outcome = self.run_statement(&sql, &formats, false);
+                let Some(cursor) = self.locate(outcome, &sql, || indent)? else { return Ok(()) };
+                cursor
+            }
+        };
+        self.send_result(&mut cursor, &formats, u64::try_from(message.max_rows).ok().filter(|&rows| rows > 0))?;
+        Ok(self.portals.add(name, Portal { work: Work::Open(cursor), formats, life })?)
+    }
+
+    pub(super) fn close(&mut self, message: Close) -> Outcome {
+        let name = message.name.unwrap_or_default();
+        match message.target_type {
+            TARGET_TYPE_BYTE_STATEMENT => drop(self.prepared.remove(&name)),
+            TARGET_TYPE_BYTE_PORTAL => drop(self.portals.take(&name)),
+            _ => return Err(violation("only a statement or a portal can be closed")),
+        }
+        self.wire.send(&CloseComplete::new())
+    }
+}

@@ -1,0 +1,146 @@
+//! `plait serve`: PostgreSQL's wire protocol, and metrics over HTTP.
+
+mod clients;
+mod connection;
+mod copy;
+mod cursor;
+mod extended;
+mod http;
+mod login;
+mod statements;
+mod types;
+mod variables;
+mod wire;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::catalog::Reach;
+use crate::connector::spawn_thread;
+use crate::engine::{Engine, Session};
+use crate::error::{Error, Result};
+use crate::sqlstate::SqlState;
+use clients::Clients;
+pub use login::{Password, Tls};
+
+/// How long the clients are given to leave when the server stops.
+const FAREWELL: Duration = Duration::from_secs(3);
+
+pub struct Options {
+    pub reach: Arc<Reach>,
+    pub password: Option<Password>,
+    pub tls: Option<Tls>,
+    pub requires_tls: bool,
+    pub max_connections: usize,
+    /// How long a client may leave its results unread, or be out of reach.
+    pub client_timeout: Duration,
+}
+
+pub struct Server {
+    engine: Engine,
+    options: Options,
+    clients: Clients,
+    is_accepting: AtomicBool,
+    statements: AtomicU64,
+    /// By SQLSTATE, how many errors clients have been given.
+    errors: Mutex<BTreeMap<&'static str, u64>>,
+}
+
+/// Why a client's request was not met.
+enum Failure {
+    /// The connection goes on.
+    Refused(Error),
+    Fatal(Error),
+    Lost(io::Error),
+}
+
+type Outcome<T = ()> = std::result::Result<T, Failure>;
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Lost(error)
+    }
+}
+
+impl Server {
+    pub fn new(engine: &Engine, options: Options) -> Arc<Self> {
+        Arc::new(Self {
+            engine: engine.clone(),
+            clients: Clients::new(options.max_connections),
+            options,
+            is_accepting: AtomicBool::new(false),
+            statements: AtomicU64::new(0),
+            errors: Mutex::default(),
+        })
+    }
+
+    pub fn start_metrics(self: &Arc<Self>, listener: TcpListener) -> Result<()> {
+        self.accept_on(listener, http::admit)
+    }
+
+    pub fn start(self: &Arc<Self>, listener: TcpListener) -> Result<()> {
+        self.is_accepting.store(true, SeqCst);
+        self.accept_on(listener, connection::admit)
+    }
+
+    /// Watches over the clients, and logs what views and sinks have to say, until `stop` is set.
+    pub fn run_until(&self, stop: &AtomicBool, session: &mut Session) {
+        while !stop.load(SeqCst) {
+            self.clients.patrol(self.engine.has_waiting_writers());
+            for notice in session.take_notices() {
+                tracing::warn!(notice);
+            }
+        }
+        tracing::info!("stopping");
+        self.is_accepting.store(false, SeqCst);
+        let deadline = Instant::now() + FAREWELL;
+        while self.clients.dismiss_all(&stopping()) > 0 && Instant::now() < deadline {
+            self.clients.patrol(false);
+        }
+    }
+
+    fn accept_on(self: &Arc<Self>, listener: TcpListener, admit: fn(&Arc<Self>, TcpStream) -> Outcome) -> Result<()> {
+        let server = self.clone();
+        let accept = move || {
+            for socket in listener.incoming() {
+                // Most likely it has run out of files, and would fail again at once.
+                let socket = socket.inspect_err(|_| std::thread::sleep(Duration::from_millis(100)));
+                match socket.map_err(Failure::Lost).and_then(|socket| admit(&server, socket)) {
+                    Ok(()) => {}
+                    Err(Failure::Lost(error)) => tracing::warn!(%error, "cannot accept a connection"),
+                    Err(Failure::Refused(error) | Failure::Fatal(error)) => {
+                        tracing::warn!(reason = error.message(), "refused a connection");
+                    }
+                }
+            }
+        };
+        spawn_thread("listener", accept).map(drop)
+    }
+
+    fn count_error(&self, error: &Error) {
+        *self.errors.lock().entry(error.state().code()).or_default() += 1;
+    }
+}
+
+fn stopping() -> Error {
+    Error::new("the server is stopping").of(SqlState::ShuttingDown)
+}
+
+/// Bytes that nobody can guess.
+fn secret<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    let filled = openssl::rand::rand_bytes(&mut bytes);
+    filled.map(|()| bytes).map_err(|_| Error::new("the system gives no random numbers"))
+}

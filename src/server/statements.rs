@@ -1,0 +1,246 @@
+//! Runs a client's statement as PostgreSQL would: its transactions, cursors and command tags.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use pgwire::messages::response::{CommandComplete, TransactionStatus};
+
+use super::Outcome;
+use super::connection::Connection;
+use super::cursor::{Cursor, Formats, Life, Patience, Portal, Work, unknown_cursor};
+use super::extended::unknown_statement;
+use crate::catalog::duration;
+use crate::engine::Response;
+use crate::error::{Error, Result};
+use crate::sql::{self, ClientStatement, Definition, Fetch, Kind, Show, Statement};
+use crate::sqlstate::SqlState;
+
+/// What a statement that gives no rows is answered with, and whether a count follows.
+fn tag_of(statement: &Statement) -> (String, bool) {
+    let kind = match statement {
+        Statement::Insert(_) => return ("INSERT 0".into(), true),
+        Statement::Update(_) => return ("UPDATE".into(), true),
+        Statement::Delete(_) => return ("DELETE".into(), true),
+        Statement::Copy { .. } => return ("COPY".into(), true),
+        Statement::Drop { kind, .. } => return (format!("DROP {kind}").to_uppercase(), false),
+        Statement::Create { definition, .. } => match definition {
+            Definition::Input(input) => input.kind,
+            Definition::TableAs(_) => Kind::Table,
+            Definition::View(_) => Kind::View,
+            Definition::MaterializedView(_) => Kind::MaterializedView,
+            Definition::Sink { .. } => Kind::Sink,
+        },
+        _ => return ("WAIT".into(), false),
+    };
+    (format!("CREATE {kind}").to_uppercase(), false)
+}
+
+fn is_write(statement: &Statement) -> bool {
+    matches!(statement, Statement::Insert(_) | Statement::Update(_) | Statement::Delete(_))
+}
+
+impl Connection {
+    /// Gives the statement's result, which has yet to be sent, or else answers it in full.
+    pub(super) fn run_statement(&mut self, sql: &str, formats: &Formats, describes: bool) -> Outcome<Option<Cursor>> {
+        self.run_parsed(sql::parse(sql)?, sql, formats, describes)
+    }
+
+    /// If it `describes`, the rows of a FETCH come after a description of them.
+    pub(super) fn run_parsed(
+        &mut self,
+        statement: Statement,
+        sql: &str,
+        formats: &Formats,
+        describes: bool,
+    ) -> Outcome<Option<Cursor>> {
+        self.server.statements.fetch_add(1, Relaxed);
+        if !matches!(statement, Statement::Commit | Statement::Rollback) {
+            self.check_not_failed()?;
+        }
+        match is_write(&statement) {
+            true if !self.session.in_transaction() => drop(self.session.dispatch(Statement::Begin, "")?),
+            true => self.client.sit_on_writes(false),
+            false => self.commit_run_of_writes()?,
+        }
+        let tag = match statement {
+            Statement::Begin => self.begin()?,
+            Statement::Commit => self.end_transaction(self.status != TransactionStatus::Error)?,
+            Statement::Rollback => self.end_transaction(false)?,
+            Statement::Client(statement) => self.run_client_statement(statement, formats, describes)?,
+            Statement::Set { name, value } => self.set(name, value).map(|()| "SET".into())?,
+            Statement::Show(Show::Setting(ref name)) if let Some(shown) = self.variables.show(&name.text) => {
+                return Ok(Some(shown?.into()));
+            }
+            other => return self.run_in_session(other, sql),
+        };
+        self.complete(tag).map(|()| None)
+    }
+
+    fn run_in_session(&mut self, statement: Statement, sql: &str) -> Outcome<Option<Cursor>> {
+        let (tag, has_count) = tag_of(&statement);
+        let created = if let Statement::Create { name, .. } = &statement { Some(name.clone()) } else { None };
+        self.has_defined |= self.status == TransactionStatus::Transaction
+            && matches!(statement, Statement::Create { .. } | Statement::Drop { .. });
+        let response = self.session.dispatch(statement, sql);
+        self.client.sit_on_writes(self.session.holds_up_writers());
+        let done = match response? {
+            Response::Done(done) => done,
+            rows => return Ok(Some(rows.into_rows()?.into())),
+        };
+        if tag.starts_with("CREATE") || tag.starts_with("DROP") {
+            tracing::info!(change = done.what);
+        }
+        if let Some(notice) = created.and_then(|name| self.session.notice_about(&name)) {
+            self.wire.send_warning(&notice)?;
+        }
+        self.complete(if has_count { format!("{tag} {}", done.rows) } else { tag }).map(|()| None)
+    }
+
+    pub(super) fn complete(&mut self, tag: String) -> Outcome {
+        self.pass_on_notices()?;
+        self.wire.send(&CommandComplete::new(tag))
+    }
+
+    /// The columns that a statement would give, if it gives rows.
+    pub(super) fn columns_of(&mut self, statement: Statement, sql: &str) -> Result<Option<SchemaRef>> {
+        if !matches!(statement, Statement::Commit | Statement::Rollback) {
+            self.check_not_failed()?;
+        }
+        match statement {
+            Statement::Client(ClientStatement::Fetch(fetch)) if fetch.gives_rows => {
+                self.portals.columns_of(&fetch.cursor.text).map(Some)
+            }
+            Statement::Show(Show::Setting(ref name)) if let Some(shown) = self.variables.show(&name.text) => {
+                Ok(Some(shown?.schema()))
+            }
+            other => self.session.columns_of(other, sql),
+        }
+    }
+
+    pub(super) fn check_not_failed(&self) -> Result<()> {
+        match self.status {
+            TransactionStatus::Error => Err(Error::new("the transaction has failed, and takes no more statements")
+                .help("ROLLBACK first")
+                .of(SqlState::TransactionFailed)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Outside a transaction, writes that come one after another in a request stand or fall together.
+    pub(super) fn commit_run_of_writes(&mut self) -> Outcome {
+        if self.status == TransactionStatus::Idle && self.session.in_transaction() {
+            self.client.sit_on_writes(false);
+            self.session.dispatch(Statement::Commit, "")?;
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self) -> Outcome<String> {
+        match self.status {
+            TransactionStatus::Idle => drop(self.session.dispatch(Statement::Begin, "")?),
+            _ => self.wire.send_warning("a transaction is open already")?,
+        }
+        self.status = TransactionStatus::Transaction;
+        Ok("BEGIN".into())
+    }
+
+    fn end_transaction(&mut self, commits: bool) -> Outcome<String> {
+        let was_open = std::mem::replace(&mut self.status, TransactionStatus::Idle) != TransactionStatus::Idle;
+        let has_defined = std::mem::take(&mut self.has_defined);
+        self.client.sit_on_writes(false);
+        match (was_open, commits) {
+            (false, _) => self.wire.send_warning("no transaction is open")?,
+            (true, true) => drop(self.session.dispatch(Statement::Commit, "")?),
+            (true, false) => self.session.abandon_transaction(),
+        }
+        self.portals.end_transaction(commits);
+        if has_defined && !commits {
+            self.wire.send_warning("CREATE and DROP take effect at once, and were not rolled back")?;
+        }
+        Ok(if commits { "COMMIT" } else { "ROLLBACK" }.into())
+    }
+
+    /// What the transaction holds is freed now, though the client has yet to end it.
+    pub(super) fn fail_transaction(&mut self) {
+        self.session.abandon_transaction();
+        self.client.sit_on_writes(false);
+        self.portals.end_transaction(false);
+        if self.status == TransactionStatus::Transaction {
+            self.status = TransactionStatus::Error;
+        }
+    }
+
+    fn run_client_statement(
+        &mut self,
+        statement: ClientStatement,
+        formats: &Formats,
+        describes: bool,
+    ) -> Outcome<String> {
+        let tag = match statement {
+            ClientStatement::Fetch(fetch) => return self.fetch(fetch, formats, describes),
+            ClientStatement::CopyOut { select, options } => return self.copy_out(&select, &options),
+            ClientStatement::Declare { name, outlasts_transaction, select } => {
+                self.portals.check_room(&name.text).map_err(|error| error.at(name.span))?;
+                let portal = Portal {
+                    work: Work::Open(self.session.select(&select)?.into()),
+                    formats: Formats::default(),
+                    life: match self.status {
+                        TransactionStatus::Idle => Life::Held,
+                        _ if outlasts_transaction => Life::HeldIfCommitted,
+                        _ => Life::Transaction,
+                    },
+                };
+                self.portals.add(name.text, portal).map(|()| "DECLARE CURSOR")?
+            }
+            ClientStatement::Close(Some(name)) => self.portals.take(&name.text).map(|_| "CLOSE CURSOR")?,
+            ClientStatement::Close(None) => {
+                self.portals.clear();
+                "CLOSE CURSOR ALL"
+            }
+            ClientStatement::Deallocate(Some(name)) => {
+                self.prepared.remove(&name.text).map(|_| "DEALLOCATE").ok_or_else(|| unknown_statement(&name.text))?
+            }
+            ClientStatement::Deallocate(None) => {
+                self.prepared.clear();
+                "DEALLOCATE ALL"
+            }
+            ClientStatement::DiscardAll if self.status != TransactionStatus::Idle => {
+                return Err(Error::unsupported("DISCARD ALL in a transaction").into());
+            }
+            ClientStatement::DiscardAll => {
+                self.portals.clear();
+                self.prepared.clear();
+                self.reset_all()?;
+                "DISCARD ALL"
+            }
+        };
+        Ok(tag.into())
+    }
+
+    fn fetch(&mut self, fetch: Fetch, formats: &Formats, describes: bool) -> Outcome<String> {
+        let mut timeout = None;
+        for (key, value) in &fetch.options {
+            if key.text != "timeout" {
+                return Err(Error::new(format!("FETCH has no option `{key}`"))
+                    .at(key.span)
+                    .help("it has `timeout`")
+                    .into());
+            }
+            let is_zero = ["0", "0s", "0ms"].contains(&value.text.as_str());
+            timeout = Some(Patience::For(if is_zero { Duration::ZERO } else { duration("timeout", value)? }));
+        }
+        let mut portal = self.portals.take(&fetch.cursor.text).map_err(|error| error.at(fetch.cursor.span))?;
+        let Work::Open(cursor) = &mut portal.work else { return Err(unknown_cursor(&fetch.cursor.text).into()) };
+        if describes && fetch.gives_rows {
+            self.wire.send(&formats.describe(&cursor.schema)?)?;
+        }
+        let patience = timeout.unwrap_or(cursor.usual_patience());
+        let poured = self.pour(cursor, fetch.count, patience, |batch, wire| match fetch.gives_rows {
+            true => formats.send_rows(batch, wire),
+            false => Ok(()),
+        })?;
+        self.portals.add(fetch.cursor.text, portal)?;
+        Ok(format!("{} {}", if fetch.gives_rows { "FETCH" } else { "MOVE" }, poured.rows))
+    }
+}

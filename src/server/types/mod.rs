@@ -1,0 +1,95 @@
+//! plait's types as PostgreSQL's, and their values in its text and binary formats.
+
+mod array;
+mod numeric;
+mod read;
+mod times;
+mod write;
+
+use arrow::datatypes::DataType;
+use pgwire::api::Type;
+
+use crate::types::canonical;
+pub(super) use read::{literal, stand_in};
+pub(super) use write::Writer;
+
+/// Each type, and that of an array of it.
+const ARRAYS: [(Type, Type); 16] = [
+    (Type::BOOL, Type::BOOL_ARRAY),
+    (Type::BYTEA, Type::BYTEA_ARRAY),
+    (Type::DATE, Type::DATE_ARRAY),
+    (Type::FLOAT4, Type::FLOAT4_ARRAY),
+    (Type::FLOAT8, Type::FLOAT8_ARRAY),
+    (Type::INT2, Type::INT2_ARRAY),
+    (Type::INT4, Type::INT4_ARRAY),
+    (Type::INT8, Type::INT8_ARRAY),
+    (Type::INTERVAL, Type::INTERVAL_ARRAY),
+    (Type::NUMERIC, Type::NUMERIC_ARRAY),
+    (Type::TEXT, Type::TEXT_ARRAY),
+    (Type::TIME, Type::TIME_ARRAY),
+    (Type::TIMESTAMP, Type::TIMESTAMP_ARRAY),
+    (Type::TIMESTAMPTZ, Type::TIMESTAMPTZ_ARRAY),
+    (Type::UUID, Type::UUID_ARRAY),
+    (Type::VARCHAR, Type::VARCHAR_ARRAY),
+];
+
+fn element_of(array: &Type) -> Option<Type> {
+    ARRAYS.into_iter().find(|(_, known)| known == array).map(|(element, _)| element)
+}
+
+/// The narrowest type that holds every value. PostgreSQL's arrays cannot be ragged, so lists of lists are JSON.
+pub(super) fn of(data_type: &DataType) -> Type {
+    match canonical(data_type) {
+        DataType::Boolean => Type::BOOL,
+        DataType::Int8 | DataType::UInt8 | DataType::Int16 => Type::INT2,
+        DataType::UInt16 | DataType::Int32 => Type::INT4,
+        DataType::UInt32 | DataType::Int64 => Type::INT8,
+        DataType::UInt64 | DataType::Decimal128(..) | DataType::Decimal256(..) => Type::NUMERIC,
+        DataType::Float32 => Type::FLOAT4,
+        DataType::Float64 => Type::FLOAT8,
+        DataType::Binary => Type::BYTEA,
+        DataType::Date32 => Type::DATE,
+        DataType::Time64(_) => Type::TIME,
+        DataType::Timestamp(_, None) => Type::TIMESTAMP,
+        DataType::Timestamp(_, Some(_)) => Type::TIMESTAMPTZ,
+        DataType::Interval(_) | DataType::Duration(_) => Type::INTERVAL,
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            let element = of(item.data_type());
+            ARRAYS.into_iter().find(|(known, _)| *known == element).map_or(Type::JSON, |(_, array)| array)
+        }
+        other if other.is_nested() => Type::JSON,
+        _ => Type::TEXT,
+    }
+}
+
+/// Whether values of one type can be sent as another's without a change of meaning.
+pub(super) fn can_stand_for(actual: &DataType, promised: &DataType) -> bool {
+    of(actual) == of(promised) || actual.is_null()
+}
+
+/// The type that a client gave a parameter, unless it left that to the server.
+pub(super) fn given(oid: u32) -> Option<Type> {
+    Type::from_oid(oid).filter(|kind| *kind != Type::UNKNOWN)
+}
+
+/// In bytes, or -1 if it varies.
+pub(super) fn size(kind: &Type) -> i16 {
+    match *kind {
+        Type::BOOL => 1,
+        Type::INT2 => 2,
+        Type::INT4 | Type::FLOAT4 | Type::DATE => 4,
+        Type::INT8 | Type::FLOAT8 | Type::TIME | Type::TIMESTAMP | Type::TIMESTAMPTZ => 8,
+        Type::INTERVAL => 16,
+        _ => -1,
+    }
+}
+
+/// A decimal's precision and scale, as PostgreSQL packs them.
+pub(super) fn modifier(data_type: &DataType) -> i32 {
+    match canonical(data_type) {
+        DataType::Decimal128(precision, scale @ 0..) | DataType::Decimal256(precision, scale @ 0..) => {
+            (i32::from(precision) << 16 | i32::from(scale)) + 4
+        }
+        _ => -1,
+    }
+}
