@@ -1,0 +1,62 @@
+//! What a planner asks of a store: its columns, its indexes, and how a retraction finds its row.
+
+use arrow::datatypes::SchemaRef;
+
+use super::TimeSpec;
+use crate::state::Matching;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IndexSpec {
+    /// Each key column, and how it is compared.
+    pub parts: Vec<(usize, Matching)>,
+}
+
+/// How a retraction finds its row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    AppendOnly,
+    /// Through this index, in which no two rows share a key.
+    UniqueKey(usize),
+    /// Through this index, which is on the whole row. Equal rows are stored once, with a count.
+    Bag(usize),
+}
+
+#[derive(Clone, Debug)]
+pub struct StoreSpec {
+    pub schema: SchemaRef,
+    /// Which columns are kept. A key that is never read back lives in its index alone.
+    pub kept: Vec<bool>,
+    pub indexes: Vec<IndexSpec>,
+    pub layout: Layout,
+    pub time: TimeSpec,
+}
+
+impl StoreSpec {
+    pub fn append_only(schema: SchemaRef) -> Self {
+        Self {
+            kept: vec![true; schema.fields().len()],
+            schema,
+            indexes: Vec::new(),
+            layout: Layout::AppendOnly,
+            time: TimeSpec::default(),
+        }
+    }
+
+    /// A store whose rows can die, and which no two rows share `unique_key` in if there is one.
+    pub fn retracting(
+        schema: SchemaRef,
+        mut indexes: Vec<IndexSpec>,
+        unique_key: Option<IndexSpec>,
+        time: TimeSpec,
+    ) -> Self {
+        let known = (0..schema.fields().len()).filter(|&at| Some(at) != time.stamp);
+        let whole_row = || IndexSpec { parts: known.map(|at| (at, Matching::Identical)).collect() };
+        let layout = if unique_key.is_some() { Layout::UniqueKey } else { Layout::Bag };
+        let identity = unique_key.unwrap_or_else(whole_row);
+        let position = indexes.iter().position(|index| *index == identity).unwrap_or_else(|| {
+            indexes.push(identity);
+            indexes.len() - 1
+        });
+        Self { indexes, layout: layout(position), time, ..Self::append_only(schema) }
+    }
+}
