@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use sqlparser::ast::{self, Expr, SetExpr, Value};
+use sqlparser::ast::{self, Expr, SetExpr};
 
 use super::explain::unbounded_notice;
 use super::rows::result_schema;
 use super::{Engine, Response, Rows, Session};
 use crate::catalog::{Connector, Reach, SourceOptions};
 use crate::error::Result;
-use crate::sql::{ClientStatement, Definition, Name, Select, Statement, Subject, parameter_number};
+use crate::sql::{ClientStatement, Definition, Name, Select, Statement, Subject, parameter_in};
 use crate::{connector, planner};
 
 impl Engine {
@@ -129,11 +129,7 @@ fn assigned<'a>(
     columns: &[usize],
     schema: &SchemaRef,
 ) -> Vec<(usize, DataType)> {
-    let typed = |(value, &column): (&Expr, &usize)| match value {
-        Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) => {
-            Some((parameter_number(name)?, schema.field(column).data_type().clone()))
-        }
-        _ => None,
-    };
+    let typed =
+        |(value, &column): (&Expr, &usize)| Some((parameter_in(value)?, schema.field(column).data_type().clone()));
     values.zip(columns).filter_map(typed).collect()
 }

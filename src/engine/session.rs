@@ -101,8 +101,7 @@ impl Session {
     /// rows that they give are discarded.
     pub fn execute(&mut self, sql: &str) -> Result<()> {
         self.watcher.interrupt.reset();
-        let (statements, rest) = sql::split_statements(sql);
-        for range in statements.into_iter().chain([rest]).filter(|range| !range.is_empty()) {
+        for range in sql::all_statements(sql) {
             self.run(&sql[range])?.into_rows()?.try_for_each(|batch| batch.map(drop))?;
         }
         Ok(())

@@ -32,8 +32,8 @@ const TOTAL_FUNCTIONS: [&str; 11] = [
 /// Further functions whose work follows the size of their arguments. That of `repeat` or `range` follows their value.
 const BOUNDED_FUNCTIONS: &str = "abs array_element array_has array_length ascii cardinality ceil checked_arithmetic \
     coalesce concat concat_ws date_bin date_part date_trunc exp floor get_field greatest initcap isnan least left ln \
-    log md5 nullif power regexp_like right round round_half_even bytes_of_text sha224 sha256 sha384 sha512 signum single_value \
-    split_part sqrt strpos substr to_char to_date to_timestamp translate trunc";
+    log md5 nullif power regexp_like right round round_half_even sha224 sha256 sha384 sha512 signum single_value \
+    bytes_of_text split_part sqrt strpos substr to_char to_date to_timestamp translate trunc";
 
 pub(super) fn any(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
     expr.exists(|part| Ok(test(part))).unwrap_or(true)

@@ -4,20 +4,12 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use arrow::datatypes::DataType;
-use sqlparser::ast::{self, BinaryOperator, Expr, Query, Value};
+use sqlparser::ast::{self, BinaryOperator, Expr, Query};
 
 use super::context::Context;
 use super::{Resolver, prepare};
 use crate::error::Explained;
-use crate::sql::parameter_number;
-
-fn number_of(expr: &Expr) -> Option<usize> {
-    match expr {
-        Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) => parameter_number(name),
-        Expr::Nested(inner) => number_of(inner),
-        _ => None,
-    }
-}
+use crate::sql::{parameter_in, parameter_number};
 
 /// By number, for those that are cast or stand beside something with a type. What is wrong with the query is said when
 /// it is planned.
@@ -26,12 +18,12 @@ pub fn parameter_types(query: &Query, resolver: &dyn Resolver) -> HashMap<usize,
     let (mut casts, mut lists) = (HashMap::new(), Vec::new());
     let _ = ast::visit_expressions_mut(&mut query, |expr| {
         match expr {
-            Expr::Cast { expr, data_type, .. } if let Some(number) = number_of(expr) => {
+            Expr::Cast { expr, data_type, .. } if let Some(number) = parameter_in(expr) => {
                 casts.extend(context.plan_type(data_type).map(|found| (number, found)));
             }
             // DataFusion finds the type in `x = $1`, but not in `x = ANY($1)`.
             Expr::AnyOp { left, right, .. } | Expr::AllOp { left, right, .. }
-                if let Some(number) = number_of(right) =>
+                if let Some(number) = parameter_in(right) =>
             {
                 lists.push(number);
                 *expr = Expr::BinaryOp { left: left.clone(), op: BinaryOperator::Eq, right: right.clone() };

@@ -21,7 +21,7 @@ use super::{Failure, Outcome, Server, login};
 use crate::connector::spawn_thread;
 use crate::engine::{Session, on_deep_stack};
 use crate::error::Error;
-use crate::sql::{MAX_STATEMENT_BYTES, locations, split_statements};
+use crate::sql::{MAX_STATEMENT_BYTES, all_statements, locations};
 use crate::sqlstate::SqlState;
 
 pub(super) struct Connection {
@@ -183,8 +183,7 @@ impl Connection {
 
     fn run_script(&mut self, script: &str) -> Outcome {
         self.prepared.remove("");
-        let (mut statements, rest) = split_statements(script);
-        statements.extend((!rest.is_empty()).then_some(rest));
+        let statements = all_statements(script);
         if statements.is_empty() {
             return self.wire.send(&EmptyQueryResponse::new());
         }

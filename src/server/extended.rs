@@ -16,7 +16,7 @@ use super::cursor::{Cursor, Formats, Life, Portal, Work};
 use super::wire::violation;
 use super::{Outcome, types};
 use crate::error::{Error, Result};
-use crate::sql::{self, Statement, Template, split_statements};
+use crate::sql::{self, Statement, Template, all_statements};
 use crate::sqlstate::SqlState;
 
 const MAX_PREPARED: usize = 1000;
@@ -56,8 +56,7 @@ impl Connection {
             let error = Error::new(format!("a connection keeps at most {MAX_PREPARED} prepared statements, or 64 MB"));
             return Err(error.help("DEALLOCATE some").of(SqlState::OverLimit).into());
         }
-        let (mut statements, rest) = split_statements(&message.query);
-        statements.extend((!rest.is_empty()).then_some(rest));
+        let mut statements = all_statements(&message.query);
         if statements.len() > 1 {
             return Err(Error::new("a prepared statement cannot hold several").of(SqlState::Syntax).into());
         }

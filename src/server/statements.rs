@@ -80,15 +80,15 @@ impl Connection {
     fn run_in_session(&mut self, statement: Statement, sql: &str) -> Outcome<Option<Cursor>> {
         let (tag, has_count) = tag_of(&statement);
         let created = if let Statement::Create { name, .. } = &statement { Some(name.clone()) } else { None };
-        self.has_defined |= self.status == TransactionStatus::Transaction
-            && matches!(statement, Statement::Create { .. } | Statement::Drop { .. });
+        let defines = matches!(statement, Statement::Create { .. } | Statement::Drop { .. });
+        self.has_defined |= defines && self.status == TransactionStatus::Transaction;
         let response = self.session.dispatch(statement, sql);
         self.client.sit_on_writes(self.session.holds_up_writers());
         let done = match response? {
             Response::Done(done) => done,
             rows => return Ok(Some(rows.into_rows()?.into())),
         };
-        if tag.starts_with("CREATE") || tag.starts_with("DROP") {
+        if defines {
             tracing::info!(change = done.what);
         }
         if let Some(notice) = created.and_then(|name| self.session.notice_about(&name)) {

@@ -84,6 +84,13 @@ pub fn split_statements(sql: &str) -> (Vec<Range<usize>>, Range<usize>) {
     (statements, start.unwrap_or(sql.len())..sql.len())
 }
 
+/// The statements of a finished script, whose last needs no semicolon.
+pub fn all_statements(script: &str) -> Vec<Range<usize>> {
+    let (mut statements, rest) = split_statements(script);
+    statements.extend((!rest.is_empty()).then_some(rest));
+    statements
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

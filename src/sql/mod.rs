@@ -8,8 +8,8 @@ mod streaming;
 mod template;
 
 pub use client::{ClientStatement, Fetch};
-pub use lexer::{Lexeme, lex, split_statements};
+pub use lexer::{Lexeme, all_statements, lex, split_statements};
 pub use parser::{MAX_STATEMENT_BYTES, parse, parse_expression, parse_query};
 pub use statement::*;
 pub use streaming::{AS_OF, TABLE_FUNCTIONS, WITHIN};
-pub use template::{Template, locations, parameter_number};
+pub use template::{Template, locations, parameter_in, parameter_number};

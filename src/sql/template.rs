@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use sqlparser::ast::{Expr, Value, ValueWithSpan};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::tokenizer::{Location, Token, Tokenizer};
 
@@ -20,6 +21,15 @@ pub struct Template {
 /// Which parameter a placeholder names, from 0.
 pub fn parameter_number(placeholder: &str) -> Option<usize> {
     usize::from(placeholder.strip_prefix('$')?.parse::<u16>().ok()?).checked_sub(1)
+}
+
+/// Which parameter an expression is, if it is nothing more.
+pub fn parameter_in(expr: &Expr) -> Option<usize> {
+    match expr {
+        Expr::Value(ValueWithSpan { value: Value::Placeholder(name), .. }) => parameter_number(name),
+        Expr::Nested(inner) => parameter_in(inner),
+        _ => None,
+    }
 }
 
 /// Each character's place as the tokenizer counts it, and its offset in bytes.
