@@ -2,13 +2,14 @@
 --
 --   plait -f queries/hot_and_humid.sql
 --
--- The readings are made up. With follow = true, or from topics, the view stays up to date.
+-- The readings are made up. The view follows the files as they grow, and shares its join with that of
+-- hourly_maxima.sql if both run.
 CREATE STREAM IF NOT EXISTS temperature
   (location VARCHAR, ts TIMESTAMP, value DOUBLE, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND)
-  WITH (path = 'queries/sensors/temperature.csv');
+  WITH (path = 'queries/sensors/temperature.csv', follow = true);
 CREATE STREAM IF NOT EXISTS humidity
   (location VARCHAR, ts TIMESTAMP, value DOUBLE, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND)
-  WITH (path = 'queries/sensors/humidity.csv');
+  WITH (path = 'queries/sensors/humidity.csv', follow = true);
 
 CREATE MATERIALIZED VIEW hot_and_humid AS
 SELECT count(DISTINCT t.location) AS locations

@@ -20,6 +20,7 @@ mod properties;
 mod reference;
 mod reordering;
 mod runtime;
+mod sharing;
 mod spilling;
 mod sql_logic;
 mod support;

@@ -9,5 +9,5 @@ mod timing;
 pub use options::*;
 pub use reach::{Reach, destination};
 pub use relation::{Origin, Relation};
-pub use settings::{CostTerms, Forecast, ProbeOrder, Settings, boolean, choice, duration, invalid};
+pub use settings::{CostTerms, Forecast, ProbeOrder, Schedule, Settings, boolean, choice, duration, invalid};
 pub use timing::{EventTime, Timing, span};

@@ -30,6 +30,22 @@ pub enum CostTerms {
     Match,
 }
 
+/// Which pending scan a shared window join runs next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Schedule {
+    MaxQueryThroughput,
+    LargestWindowOnly,
+    SmallestWindowFirst,
+    /// The query shares no join.
+    Off,
+}
+
+const SCHEDULES: [(&str, Schedule); 4] = [
+    ("mqt", Schedule::MaxQueryThroughput),
+    ("lwo", Schedule::LargestWindowOnly),
+    ("swf", Schedule::SmallestWindowFirst),
+    ("off", Schedule::Off),
+];
 const PROBE_ORDERS: [(&str, ProbeOrder); 6] = [
     ("dp_pick", ProbeOrder::DpPick),
     ("fixed", ProbeOrder::Fixed),
@@ -46,6 +62,12 @@ const SWITCH: [(&str, bool); 4] = [("on", true), ("off", false), ("true", true),
 impl ProbeOrder {
     pub fn name(self) -> &'static str {
         name_of(self, &PROBE_ORDERS)
+    }
+}
+
+impl Schedule {
+    pub fn name(self) -> &'static str {
+        name_of(self, &SCHEDULES)
     }
 }
 
@@ -67,6 +89,7 @@ pub struct Settings {
     /// Whether a table can be given a mesh join for its size.
     pub mesh_join: bool,
     pub mesh_partitions: usize,
+    pub shared_window_schedule: Schedule,
 }
 
 impl Default for Settings {
@@ -86,13 +109,14 @@ impl Default for Settings {
             checkpoint_interval: Duration::from_secs(10),
             mesh_join: true,
             mesh_partitions: 16,
+            shared_window_schedule: Schedule::MaxQueryThroughput,
         }
     }
 }
 
 impl Settings {
     /// Each setting's name and value.
-    pub fn list(&self) -> [(&'static str, String); 14] {
+    pub fn list(&self) -> [(&'static str, String); 15] {
         [
             ("batch_rows", self.batch_rows.to_string()),
             ("checkpoint_interval", show_duration(self.checkpoint_interval)),
@@ -108,6 +132,7 @@ impl Settings {
             ("reorder_filters", name_of(self.reorder_filters, &SWITCH).into()),
             ("reorder_margin", self.reorder_margin.to_string()),
             ("reorder_sample_rows", self.reorder_sample_rows.to_string()),
+            ("shared_window_schedule", self.shared_window_schedule.name().into()),
         ]
     }
 
@@ -142,6 +167,7 @@ impl Settings {
             "reorder_cycle_time" => self.reorder_cycle_time = duration(&key, value)?,
             "reorder_margin" => self.reorder_margin = share(&key, value)?,
             "reorder_sample_rows" => self.reorder_sample_rows = integer(&key, value, 1..=262_144)? as usize,
+            "shared_window_schedule" => self.shared_window_schedule = choice(&key, value, &SCHEDULES)?,
             _ => drop(self.get(name)?),
         }
         Ok(())

@@ -25,6 +25,21 @@ pub struct Bookmark {
     pub held_back: Option<ChangeBatch>,
 }
 
+impl Bookmark {
+    /// Whether two readers of a source with no end have the same records yet to come.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let begun = |bookmark: &Self| -> BTreeMap<u64, (Position, bool)> {
+            let begun = bookmark.files.values().filter(|file| file.position.offset > 0 || file.is_finished);
+            begun.map(|file| (file.inode, (file.position, file.is_finished))).collect()
+        };
+        let offsets = |bookmark: &Self| bookmark.topic.as_ref().map(|topic| (topic.id, topic.next.clone()));
+        self.held_back.is_none()
+            && other.held_back.is_none()
+            && offsets(self) == offsets(other)
+            && begun(self) == begun(other)
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct FileMark {
     pub path: SavedPath,

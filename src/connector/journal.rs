@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
@@ -39,6 +39,18 @@ struct Entries {
     lags: Vec<Arc<AtomicU64>>,
     /// Why the last output of a sink that was stopped could not be written.
     loss: Option<Error>,
+    /// That of the query which reads this one's sources for it, and the other way round.
+    followed: Option<Arc<Journal>>,
+    followers: Vec<Weak<Journal>>,
+}
+
+impl Entries {
+    fn keep(&mut self, skip: Skip) {
+        if self.latest.len() == SKIPS_KEPT {
+            self.latest.pop_front();
+        }
+        self.latest.push_back(skip);
+    }
 }
 
 #[derive(Clone)]
@@ -51,7 +63,38 @@ pub struct Skip {
 }
 
 impl Journal {
+    /// From now on, has the warnings, waits and lag of `reader` as its own, and the skips that it passes on.
+    pub fn follow(self: &Arc<Self>, reader: &Arc<Self>) {
+        reader.0.lock().followers.push(Arc::downgrade(self));
+        let entries = &mut *self.0.lock();
+        (entries.followed, entries.lags) = (Some(reader.clone()), Vec::new());
+    }
+
+    fn followers(&self) -> Vec<Arc<Self>> {
+        self.0.lock().followers.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn followed(&self) -> Option<Arc<Self>> {
+        self.0.lock().followed.clone()
+    }
+
+    /// Moves the records that were skipped, or were late, to its followers.
+    pub fn pass_on_skips(&self) {
+        let (skipped, late, last_bad, last_late, latest) = {
+            let Entries { skipped, late, last_bad, last_late, latest, .. } = &mut *self.0.lock();
+            (std::mem::take(skipped), std::mem::take(late), last_bad.take(), last_late.take(), std::mem::take(latest))
+        };
+        for follower in if latest.is_empty() { Vec::new() } else { self.followers() } {
+            let entries = &mut *follower.0.lock();
+            (entries.skipped, entries.late) = (entries.skipped + skipped, entries.late + late);
+            entries.last_bad = last_bad.clone().or(entries.last_bad.take());
+            entries.last_late = last_late.clone().or(entries.last_late.take());
+            latest.iter().for_each(|skip| entries.keep(skip.clone()));
+        }
+    }
+
     pub fn warn(&self, warning: String) {
+        self.followers().iter().for_each(|follower| follower.warn(warning.clone()));
         let warnings = &mut self.0.lock().warnings;
         if warnings.len() < WARNINGS_KEPT && !warnings.contains(&warning) {
             warnings.push(warning);
@@ -84,7 +127,8 @@ impl Journal {
     }
 
     pub fn wait(&self) -> Option<String> {
-        self.0.lock().waits.values().next().cloned()
+        let own = self.0.lock().waits.values().next().cloned();
+        own.or_else(|| self.followed()?.wait())
     }
 
     /// A counter, for one source to keep, of the records that it has yet to read.
@@ -93,7 +137,8 @@ impl Journal {
     }
 
     pub fn lag(&self) -> Option<u64> {
-        self.0.lock().lags.iter().map(|lag| lag.load(Relaxed)).reduce(u64::saturating_add)
+        let own = self.0.lock().lags.iter().map(|lag| lag.load(Relaxed)).reduce(u64::saturating_add);
+        own.or_else(|| self.followed()?.lag())
     }
 
     pub fn note_loss(&self, error: Error) {
@@ -165,6 +210,8 @@ impl Reject<'_> {
 /// Does with bad records what `on_error` says.
 pub(super) struct Rejects {
     skips: bool,
+    /// The columns whose bad values are never skipped.
+    pub disputed: Vec<String>,
     dead_letter: Option<(PathBuf, File)>,
     journal: Arc<Journal>,
 }
@@ -181,6 +228,7 @@ impl Rejects {
         };
         Ok(Self {
             skips: options.skips,
+            disputed: Vec::new(),
             dead_letter: options.dead_letter.as_ref().map(open).transpose()?,
             journal: journal.clone(),
         })
@@ -188,7 +236,7 @@ impl Rejects {
 
     /// Gives the query's error, unless the record may be skipped.
     pub(super) fn reject(&self, reject: Reject) -> Result<()> {
-        if !self.skips {
+        if !self.skips || self.disputed.iter().any(|column| Some(column.as_str()) == reject.column) {
             return Err(reject
                 .into_error()
                 .also_help("to go on past bad records, add on_error = 'skip' to the stream"));
@@ -220,11 +268,8 @@ impl Rejects {
         }
         let start = String::from_utf8_lossy(&record[..record.len().min(4 * RECORD_CHARACTERS_KEPT)]);
         let record = shorten(&start, RECORD_CHARACTERS_KEPT).into_owned();
-        let mut entries = self.journal.0.lock();
-
-        if entries.latest.len() == SKIPS_KEPT {
-            entries.latest.pop_front();
-        }
-        Ok(entries.latest.push_back_mut(Skip { source: source.to_owned(), position, error, record }).clone())
+        let skip = Skip { source: source.to_owned(), position, error, record };
+        self.journal.0.lock().keep(skip.clone());
+        Ok(skip)
     }
 }

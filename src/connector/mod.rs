@@ -133,6 +133,8 @@ impl Request {
 /// How one query reads a source.
 pub struct Opening<'a> {
     pub columns: &'a [usize],
+    /// Those of them that are read for only some of several queries. A bad value there is an error, whatever `on_error` says.
+    pub disputed: &'a [usize],
     /// If not, a source with no end is read to where it now ends.
     pub continuous: bool,
     pub journal: &'a Arc<Journal>,
@@ -159,13 +161,14 @@ pub fn resolve(
 }
 
 pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> Result<Box<dyn Source>> {
-    let Opening { columns, continuous, journal, clock, base, mut from } = opening;
+    let Opening { columns, disputed, continuous, journal, clock, base, mut from } = opening;
     let mut request = Request {
         clock: clock.clone(),
         base: base.map(Path::to_owned),
         ..Request::new(relation, columns, &options.on_error, journal)?
     };
     request.wanted.event_time = clock.as_ref().map(|clock| clock.rule.column);
+    request.rejects.disputed = disputed.iter().map(|&column| relation.schema.field(column).name().clone()).collect();
     let held_back = from.as_mut().and_then(|from| from.held_back.take());
     let source = match &options.connector {
         Connector::Tpcds(tpcds) => tpcds::open(tpcds, request, from.map_or(0, |from| from.runs))?,

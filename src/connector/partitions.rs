@@ -81,6 +81,22 @@ pub struct SavedClock {
     partitions: BTreeMap<PartitionId, [Time; 3]>,
 }
 
+impl SavedClock {
+    /// Whether both would judge all that is to come alike. Files are numbered as they are found, so numbers may differ.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let partitions = |clock: &Self| {
+            let mut times: Vec<_> = clock
+                .partitions
+                .values()
+                .map(|&[start, latest, previous]| [start.max(latest), latest, previous])
+                .collect();
+            times.sort_unstable();
+            times
+        };
+        (self.reading, self.ceiling, partitions(self)) == (other.reading, other.ceiling, partitions(other))
+    }
+}
+
 pub(super) struct Partitions {
     rule: EventTime,
     open: BTreeMap<PartitionId, Partition>,

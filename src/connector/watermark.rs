@@ -130,11 +130,6 @@ impl Watermarks {
         self.streams.lock().iter().map(standing).collect()
     }
 
-    /// The stream whose watermark is lowest, of those that have not ended.
-    pub fn slowest(&self) -> Option<Standing> {
-        self.standings().into_iter().filter(|standing| !standing.has_ended).min_by_key(|standing| standing.watermark)
-    }
-
     fn signal(&self, stream: usize, signal: Signal) {
         self.change(&mut self.streams.lock(), stream, |stream| {
             let turn = stream.turns;

@@ -65,7 +65,7 @@ impl Session {
         let feed =
             sink.is_none().then(|| Feed::keeping(&name.text, &plan.schema, retracts, &[], &account)).transpose()?;
         let outbox = sink.map_or(Ok(None), |sink| self.outbox(sink, &journal))?;
-        let is_resumed = matches!(course, Course::Resumed(_));
+        let is_resumed = matches!(course, Course::Resumed(_) | Course::Hosted);
         let staging = outbox.as_ref().map(|outbox| &outbox.staging);
 
         let writer = match sink.filter(|_| !matches!(course, Course::Over)) {

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use parking_lot::Mutex;
 
 use super::durable::Keeper;
-use super::{Engine, MAX_WORKERS, Shared};
+use super::{Engine, MAX_WORKERS, Shared, Sharing};
 use crate::error::{Error, Result};
 use crate::runtime::{FIRST_COMMIT, Runtime};
 use crate::state::{Memory, available_memory};
@@ -67,10 +67,12 @@ impl EngineBuilder {
         };
         let keeper = self.data_dir.as_deref().map(Keeper::open).transpose()?;
         let spill_folder = keeper.as_ref().map_or_else(std::env::temp_dir, |keeper| keeper.folder.path().to_owned());
+        let (runtime, memory) = (Arc::new(Runtime::new(workers)?), Memory::new(limit, spill_folder));
         let shared = Arc::new(Shared {
-            runtime: Runtime::new(workers)?,
+            sharing: Sharing::new(&runtime, &memory, keeper.clone()),
+            runtime,
             workers,
-            memory: Memory::new(limit, spill_folder),
+            memory,
             keeper,
             registry: Mutex::default(),
             defining: Arc::default(),
@@ -78,7 +80,11 @@ impl EngineBuilder {
             committing: Arc::default(),
             commits: AtomicU64::new(FIRST_COMMIT),
         });
-        shared.keeper.iter().try_for_each(|keeper| keeper.restore(&shared))?;
+        match &shared.keeper {
+            Some(keeper) => keeper.restore(&shared)?,
+            None => shared.sharing.begin()?,
+        }
+        shared.sharing.settle();
         Ok(Engine { shared })
     }
 }

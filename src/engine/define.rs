@@ -76,9 +76,11 @@ impl Session {
             Record::new(&entry.relation, sql, self, resolver.answers.into_inner(), token, keeper.folder.path())
         };
         self.register(name, made, record)?;
-        entry.query.iter().try_for_each(|query| {
-            self.watcher.wait(query, |query| query.has_settled_in() || self.shared.check_open().is_err())
-        })?;
+        self.offer_to_share(&entry);
+        if let Some(query) = &entry.query {
+            self.watcher.wait(query, |query| query.has_settled_in() || self.shared.check_open().is_err())?;
+            self.shared.sharing.settle_fed();
+        }
         Ok(entry.relation.kind)
     }
 

@@ -11,12 +11,12 @@ use super::rows::Running;
 use super::{Session, system};
 use crate::catalog::{Origin, Relation};
 use crate::change::ChangeBatch;
+use crate::connector::Opening;
 use crate::connector::{self, InsertedClock, Journal, Watermarks, Writer};
-use crate::connector::{Bookmark, Opening, SavedClock};
 use crate::error::{Error, Explained, Result};
 use crate::planner::{self, Audience, Plan, Source};
 use crate::runtime::{Destination, Input, Launch, Query};
-use crate::runtime::{Feed, Pause};
+use crate::runtime::{Feed, Pause, Place};
 use crate::sql::{Kind, Name, Select};
 use crate::sqlstate::SqlState;
 use crate::state::Account;
@@ -37,8 +37,10 @@ pub(super) struct Start {
 pub(super) enum Course {
     Unsaved,
     Saved,
-    /// By source, its bookmark and its clock.
-    Resumed(Vec<(Option<Bookmark>, Option<SavedClock>)>),
+    /// By source.
+    Resumed(Vec<Place>),
+    /// It is resumed as a member of a shared join, and opens no source.
+    Hosted,
     /// It is resumed only to be stopped, and opens no source.
     Over,
 }
@@ -93,7 +95,7 @@ impl Session {
     /// The query runs once its pause is dropped.
     pub(super) fn start(&self, plan: Plan, start: Start) -> Result<(Arc<Query>, Pause)> {
         let is_fed = |source: &Source| matches!(source, Source::Relation { relation, .. } if matches!(relation.origin, Origin::Statements | Origin::Maintained { .. }));
-        let is_resumed = matches!(start.course, Course::Resumed(_) | Course::Over);
+        let is_resumed = !matches!(start.course, Course::Unsaved | Course::Saved);
         unbounded_notice(&plan).filter(|_| !is_resumed).into_iter().for_each(|notice| start.journal.warn(notice));
         let opener = Opener { start: &start, watermarks: Arc::default(), continuous: plan.continuous };
         let input = |(number, source): (usize, &Source)| self.input(number, source, &opener);
@@ -126,6 +128,7 @@ impl Session {
         let saved = if let Course::Resumed(sources) = course { sources.get(number) } else { None };
         let (relation, columns, only_key) = match source {
             _ if matches!(course, Course::Over) => return Ok(Input::Fixed(Vec::new())),
+            _ if matches!(course, Course::Hosted) => return Ok(Input::Hosted),
             Source::Values(changes) => {
                 return Ok(Input::Fixed(saved.is_none().then(|| changes.clone()).into_iter().collect()));
             }
@@ -140,7 +143,8 @@ impl Session {
                     (!matches!(course, Course::Unsaved)).then_some(&*self.base),
                     saved.and_then(|(from, _)| from.clone()),
                 );
-                let opening = Opening { columns, continuous: opener.continuous, journal, clock, base, from };
+                let opening =
+                    Opening { columns, disputed: &[], continuous: opener.continuous, journal, clock, base, from };
                 Ok(Input::Reader {
                     source: connector::open(relation, options, opening)?,
                     is_table: relation.kind == Kind::Table,

@@ -16,6 +16,7 @@ mod remote;
 mod resolver;
 mod rows;
 mod session;
+mod sharing;
 mod system;
 mod transaction;
 mod wait;
@@ -38,6 +39,7 @@ use registry::Registry;
 pub use rows::Rows;
 pub use session::Session;
 pub(crate) use session::{Done, Response, on_deep_stack};
+use sharing::Sharing;
 pub use watcher::Interrupt;
 pub(crate) use watcher::{Activity, TICK};
 
@@ -52,11 +54,12 @@ pub struct Engine {
 }
 
 struct Shared {
-    runtime: Runtime,
+    runtime: Arc<Runtime>,
     workers: usize,
     memory: Arc<Memory>,
     /// If there is a data folder.
     keeper: Option<Arc<Keeper>>,
+    sharing: Arc<Sharing>,
     registry: Mutex<Registry>,
     /// Held while a name is given or taken away.
     defining: Arc<Gate>,
@@ -73,11 +76,19 @@ impl Shared {
     fn check_open(&self) -> Result<()> {
         self.keeper.iter().try_for_each(|keeper| keeper.check_open())
     }
+
+    fn close(&self) -> Result<()> {
+        self.keeper.iter().try_for_each(|keeper| {
+            self.sharing.close();
+            keeper.close()
+        })
+    }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.keeper.iter().for_each(|keeper| _ = keeper.close());
+        self.sharing.close();
+        let _ = self.close();
     }
 }
 
@@ -100,7 +111,7 @@ impl Engine {
     /// If it has a data folder, takes a last checkpoint, after which views and sinks stand still and nothing can be
     /// changed. Dropping the engine does the same, but cannot tell of a failure.
     pub fn close(&self) -> Result<()> {
-        self.shared.keeper.as_ref().map_or(Ok(()), |keeper| keeper.close())
+        self.shared.close()
     }
 
     /// Opens a session, with the default settings.

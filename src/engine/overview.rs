@@ -1,16 +1,17 @@
 //! How every view and sink stands, as plain data for the server's metrics and its page.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 
 use super::Engine;
 use super::system::status_name;
 use crate::catalog::Relation;
-use crate::exec::{JoinReport, Meter, RouteReport};
-use crate::planner::{JoinPlan, Operation, Slot};
-use crate::runtime::{Query, Status};
+use crate::exec::{JoinReport, RouteReport};
+use crate::planner::{JoinPlan, Slot};
+use crate::runtime::{Doer, Query, Status};
 
 /// How many of a route's latest cycles are given.
 const CYCLES: usize = 120;
@@ -44,6 +45,8 @@ pub(crate) struct QueryOverview {
     /// In seconds since 1970.
     pub watermark: Option<f64>,
     pub joins: Vec<JoinOverview>,
+    /// The older query that its shared join is counted and drawn under.
+    shares_join_of: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -90,18 +93,21 @@ impl Engine {
             memory_bytes: self.shared.memory.used(),
             memory_limit: self.shared.memory.limit(),
             checkpoint_failures: self.shared.keeper.as_ref().map_or(0, |keeper| keeper.failures.load(Relaxed)),
-            queries: queries.iter().map(|(relation, query)| of_query(relation, query)).collect(),
+            queries: queries.iter().map(|(relation, query)| of_query(relation, query, &queries)).collect(),
         }
     }
 }
 
-fn of_query(relation: &Relation, query: &Query) -> QueryOverview {
-    let total = |figure: fn(&Meter) -> &AtomicU64| query.meters.iter().map(|meter| figure(meter).load(Relaxed)).sum();
-    let join = |node: usize| match (&query.plan.nodes[node].operation, &query.monitors[node]) {
-        (Operation::MultiJoin(plan), Some(monitor)) => Some(of_join(node, plan, &monitor.report())),
-        _ => None,
-    };
-    let status = query.status().0;
+fn of_query(relation: &Relation, query: &Query, all: &[(Arc<Relation>, Arc<Query>)]) -> QueryOverview {
+    let join = |doer: &Doer| doer.join.as_ref().map(|(plan, monitor)| of_join(doer.node, plan, &monitor.report()));
+    let (status, doers, (memory_bytes, spilled_bytes)) = (query.status().0, query.own_doers(), query.footprint());
+    let is_oldest =
+        |host: &Arc<Query>| host.members().first().map(|oldest| oldest.number).filter(|&oldest| oldest != query.number);
+    let oldest = query
+        .host()
+        .as_ref()
+        .and_then(is_oldest)
+        .and_then(|oldest| all.iter().find(|(_, other)| other.number == oldest));
     QueryOverview {
         name: relation.name.clone(),
         kind: relation.kind.to_string(),
@@ -110,17 +116,18 @@ fn of_query(relation: &Relation, query: &Query) -> QueryOverview {
         input_rows: query.input_rows(),
         output_changes: query.meters.last().map_or(0, |meter| meter.rows_out.load(Relaxed)),
         result_rows: query.result_rows(),
-        state_rows: total(|meter| &meter.state_rows),
-        state_bytes: total(|meter| &meter.state_bytes),
-        memory_bytes: query.account.used(),
-        spilled_bytes: query.account.spilled(),
-        busy_seconds: query.meters.iter().map(|meter| meter.busy.total().as_secs_f64()).sum(),
+        state_rows: query.total(|meter| &meter.state_rows),
+        state_bytes: query.total(|meter| &meter.state_bytes),
+        memory_bytes,
+        spilled_bytes,
+        busy_seconds: doers.iter().map(|doer| doer.meter.busy.total().as_secs_f64()).sum(),
         checkpoints: query.checkpoints.load(Relaxed),
         skipped: query.journal.skipped(),
         late: query.journal.late(),
         lag: query.journal.lag(),
-        watermark: query.watermarks.slowest().and_then(|slowest| slowest.watermark).map(|time| time as f64 / 1e6),
-        joins: (0..query.plan.nodes.len()).filter_map(join).collect(),
+        watermark: query.slowest().and_then(|slowest| slowest.watermark).map(|time| time as f64 / 1e6),
+        joins: doers.iter().filter_map(join).collect(),
+        shares_join_of: oldest.map(|(relation, _)| relation.name.clone()),
     }
 }
 

@@ -56,9 +56,7 @@ pub(super) fn status_name(status: &Status, query: &Query) -> &'static str {
 fn query_rows(queries: &Queries) -> Result<RecordBatch> {
     let statuses: Vec<_> = queries.iter().map(|(_, query)| query.status()).collect();
     let each = || queries.iter().map(|(_, query)| query);
-    let total = |figure: fn(&Meter) -> &AtomicU64| {
-        each().map(move |query| query.meters.iter().map(|meter| figure(meter).load(Relaxed)).sum::<u64>())
-    };
+    let total = |figure: fn(&Meter) -> &AtomicU64| each().map(move |query| query.total(figure));
     let error = |status: &Status, query: &Query| match status {
         Status::Failed(error) => Some(error.message().to_owned()),
         Status::Running => query.journal.wait(),
@@ -73,8 +71,8 @@ fn query_rows(queries: &Queries) -> Result<RecordBatch> {
         integers("input_rows", each().map(|query| query.input_rows())),
         integers("result_rows", each().map(|query| query.result_rows())),
         integers("state_bytes", total(|meter| &meter.state_bytes)),
-        integers("memory_bytes", each().map(|query| query.account.used())),
-        integers("spilled_bytes", each().map(|query| query.account.spilled())),
+        integers("memory_bytes", each().map(|query| query.footprint().0)),
+        integers("spilled_bytes", each().map(|query| query.footprint().1)),
         integers("checkpoints", each().map(|query| query.checkpoints.load(Relaxed))),
         integers("dropped_deletes", total(|meter| &meter.dropped)),
         integers("skipped", each().map(|query| query.journal.skipped())),
@@ -82,9 +80,7 @@ fn query_rows(queries: &Queries) -> Result<RecordBatch> {
         (
             "watermark",
             Arc::new(
-                each()
-                    .map(|query| query.watermarks.slowest()?.watermark)
-                    .collect::<arrow::array::TimestampMicrosecondArray>(),
+                each().map(|query| query.slowest()?.watermark).collect::<arrow::array::TimestampMicrosecondArray>(),
             ),
         ),
         ("lag", Arc::new(each().map(|query| i64::try_from(query.journal.lag()?).ok()).collect::<Int64Array>())),
@@ -107,25 +103,29 @@ fn error_rows(queries: &Queries, own: &[Arc<Journal>]) -> Result<RecordBatch> {
 }
 
 fn operator_rows(queries: &Queries) -> Result<RecordBatch> {
-    let nodes = || {
-        queries
-            .iter()
-            .flat_map(|(relation, query)| (0..query.plan.nodes.len()).map(move |node| (relation, query, node)))
-    };
+    let doers: Vec<_> = queries
+        .iter()
+        .flat_map(|(relation, query)| query.own_doers().into_iter().map(move |doer| (relation, query, doer)))
+        .collect();
+    let nodes = || doers.iter().map(|(_, query, doer)| &query.plan.nodes[doer.node]);
     let metered = |name, figure: fn(&Meter) -> &AtomicU64| {
-        integers(name, nodes().map(|(_, query, node)| figure(&query.meters[node]).load(Relaxed)))
+        integers(name, doers.iter().map(|(.., doer)| figure(&doer.meter).load(Relaxed)))
+    };
+    let served = |query: &Query, node: usize| {
+        query.host().filter(|_| query.is_idle(node)).map_or(1, |host| host.members().len())
     };
     table([
-        texts("query", nodes().map(|(relation, ..)| Some(&relation.name))),
-        integers("node", nodes().map(|(.., node)| node)),
-        texts("operator", nodes().map(|(_, query, node)| Some(query.plan.nodes[node].operation.name()))),
-        texts("detail", nodes().map(|(_, query, node)| Some(&query.plan.nodes[node].detail))),
+        texts("query", doers.iter().map(|(relation, ..)| Some(&relation.name))),
+        integers("node", doers.iter().map(|(.., doer)| doer.node)),
+        texts("operator", nodes().map(|node| Some(node.operation.name()))),
+        texts("detail", nodes().map(|node| Some(&node.detail))),
         metered("rows_in", |meter| &meter.rows_in),
         metered("rows_out", |meter| &meter.rows_out),
         metered("state_rows", |meter| &meter.state_rows),
         metered("state_bytes", |meter| &meter.state_bytes),
         metered("spilled_bytes", |meter| &meter.spilled_bytes),
-        times("busy_ms", nodes().map(|(_, query, node)| query.meters[node].busy.total())),
+        times("busy_ms", doers.iter().map(|(.., doer)| doer.meter.busy.total())),
+        integers("queries", doers.iter().map(|(_, query, doer)| served(query, doer.node))),
     ])
 }
 
@@ -137,7 +137,7 @@ struct Join {
 
 fn joins(queries: &Queries) -> Vec<Join> {
     let of_query = |(relation, query): &(Arc<Relation>, Arc<Query>)| {
-        let monitors = query.monitors.iter().enumerate().filter_map(|(node, monitor)| Some((node, monitor.as_ref()?)));
+        let monitors = query.own_doers().into_iter().filter_map(|doer| Some((doer.node, doer.join?.1)));
         monitors
             .map(|(node, monitor)| Join { query: relation.name.clone(), node, report: monitor.report() })
             .collect::<Vec<_>>()

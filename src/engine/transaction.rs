@@ -146,13 +146,14 @@ impl Session {
             }
             changes.push((feed, if relation.kind == Kind::Table { net_batches(&batches)? } else { batches }));
         }
-        let (_committing, commit) = loop {
+        let (_committing, announcing, commit) = loop {
             let committing = self.shared.committing.enter(&self.watcher)?;
+            let announcing = self.shared.sharing.announcing.lock();
             let commit = Commit::prepare(self.shared.commits.fetch_add(1, SeqCst) + 1, changes.clone())?;
             if !commit.is_held_up() {
-                break (committing, commit);
+                break (committing, announcing, commit);
             }
-            drop(committing);
+            drop((announcing, committing));
             std::thread::sleep(TICK / 8);
             self.watcher.check().and_then(|()| self.shared.check_open())?;
         };
@@ -160,6 +161,7 @@ impl Session {
             Some(keeper) => keeper.commit(commit)?,
             None => commit.apply()?,
         };
+        drop(announcing);
         let shown = queries.iter().try_for_each(|query| {
             self.watcher.wait(query, |query| query.shows_commit(number) || self.shared.check_open().is_err())
         });
@@ -169,6 +171,7 @@ impl Session {
             Err(_) if self.reach.is_some() => self.new_journal().warn(consolation.into()),
             shown => shown.map_err(|error| error.help(consolation))?,
         }
+        self.shared.sharing.settle_fed();
         Ok(())
     }
 }

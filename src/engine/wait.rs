@@ -1,12 +1,13 @@
 //! WAIT, the end of a script, and the notices that background queries give meanwhile.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::Session;
 use super::watcher::TICK;
 use crate::catalog::Relation;
 use crate::error::{Error, Result};
-use crate::runtime::{Query, Status};
+use crate::runtime::{CatchUp, Query, Status};
 
 type Named = (Arc<Relation>, Arc<Query>);
 
@@ -24,7 +25,9 @@ impl Session {
 
     /// Returns once every view and sink shows what its sources hold now.
     pub(super) fn wait_for_all(&mut self) -> Result<()> {
-        self.catch_up(&self.background_queries())
+        self.catch_up(&self.background_queries())?;
+        self.shared.sharing.settle();
+        Ok(())
     }
 
     /// Waits for the sinks that this session has created, until their files and topics end.
@@ -56,11 +59,10 @@ impl Session {
 
     /// Each query comes after those that it reads, so it is asked only once they have answered.
     fn catch_up(&mut self, queries: &[Named]) -> Result<()> {
-        let questions: Vec<_> = queries.iter().map(|(_, query)| query.ask_sources()).collect();
-        for (named, questions) in queries.iter().zip(questions) {
+        let tests: Vec<_> = queries.iter().map(|(_, query)| RefCell::new(CatchUp::ask(query))).collect();
+        for (named, test) in queries.iter().zip(tests) {
             let query = &named.1;
-            let has_caught_up = query.catching_up(questions);
-            self.watcher.wait(query, |query| self.shared.check_open().is_err() || has_caught_up(query))?;
+            self.watcher.wait(query, |query| self.shared.check_open().is_err() || test.borrow_mut().is_done(query))?;
             self.shared.check_open()?;
             self.await_output(query)?;
             let shown = self

@@ -50,17 +50,17 @@ impl Activity<'_> {
 
     /// Why it is held up, or is continuous and has printed nothing, if that is so.
     pub(crate) fn why_silent(&self) -> Option<String> {
-        let Query { plan, meters, monitors, .. } = self.0;
+        let Query { plan, meters, .. } = self.0;
         if let Some(wait) = self.0.journal.wait() {
             return Some(wait);
         }
-        if !plan.continuous || meters.last()?.rows_out.load(Relaxed) > 0 {
+        if !plan.continuous || self.0.is_hosted() || meters.last()?.rows_out.load(Relaxed) > 0 {
             return None;
         }
         let silent = meters.iter().position(|meter| meter.rows_out.load(Relaxed) == 0)?;
         let node = &plan.nodes[silent];
         let unmatched = || {
-            let routes = monitors[silent].as_ref()?.report().routes;
+            let routes = self.0.doers().into_iter().find(|doer| doer.node == silent)?.join?.1.report().routes;
             let tried = routes.iter().flat_map(|route| route.steps.iter().map(move |step| (route, step)));
             let (route, step) =
                 tried.filter(|(_, step)| step.match_rate == Some(0.0)).max_by_key(|(_, step)| step.lookups)?;
@@ -72,7 +72,7 @@ impl Activity<'_> {
             Operation::MultiJoin(join) => join.inputs.iter().any(|input| input.store.time.is_searched),
             other => matches!(other, Operation::Number(_)),
         };
-        if let Some(slowest) = self.0.watermarks.slowest().filter(|_| waits_for_time) {
+        if let Some(slowest) = self.0.slowest().filter(|_| waits_for_time) {
             return Some(format!("waiting for time to pass in {}: {slowest}", slowest.stream));
         }
         Some(match node.operation {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::epochwise::{EpochLogic, Epochwise};
 use super::lasting::{Lasting, Shares};
-use super::{Filter, JoinMonitor, Mesh, Meter, Operator, Routing, TableScan, Timeline, Transform};
+use super::{Filter, JoinMonitor, Mesh, Meter, Operator, Routing, SharedJoin, TableScan, Timeline, Transform};
 use super::{aggregate, join, limit, net, sort, timed, top_n, upsert};
 use crate::catalog::Settings;
 use crate::error::Result;
@@ -38,6 +38,7 @@ pub struct Stateful {
     pub kept: Vec<Kept>,
     pub monitor: Option<Arc<JoinMonitor>>,
     pub mesh: Option<Arc<Mesh>>,
+    pub shared: Option<Arc<SharedJoin>>,
 }
 
 /// State that a checkpoint saves.
@@ -69,7 +70,7 @@ pub struct Site<'a> {
 impl Stateful {
     pub(super) fn of<O: Operator + 'static>(routing: Routing, shares: impl IntoIterator<Item = O>) -> Self {
         let shares = shares.into_iter().map(|share| Box::new(share) as Box<dyn Operator>).collect();
-        Self { routing, shares, kept: Vec::new(), monitor: None, mesh: None }
+        Self { routing, shares, kept: Vec::new(), monitor: None, mesh: None, shared: None }
     }
 }
 
@@ -119,6 +120,7 @@ pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
         }),
         Operation::Spread => site.fleeting(Routing::Anywhere, || timed::Spread::new(schema, batch_rows)),
         Operation::MultiJoin(join) => join::instantiate(join, site),
+        Operation::SharedJoin(join) => SharedJoin::instantiate(join, site),
         Operation::MeshJoin(join) => Mesh::instantiate(join, &input.schema, site),
         Operation::Aggregate(plan @ AggregatePlan { has_panes: true, closing: Some(closing), .. }) => {
             site.lasting(node, Routing::by((0..plan.keys - 1).collect()), |_| {

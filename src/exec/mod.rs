@@ -27,8 +27,9 @@ use crate::error::Result;
 
 pub use filter::{Filter, FilterReport};
 pub use instance::{Instance, Kept, Site, Stateful, instantiate};
-pub use join::{JoinMonitor, JoinReport, RouteReport, StepReport};
+pub use join::{Closing, FormerPlace, Holding, JoinMonitor, JoinReport, RouteReport, SharedJoin, StepReport, Tap};
 pub use mesh::{Mesh, TablePiece, TableScan};
+pub use timed::coalesce;
 pub use timeline::Timeline;
 pub use transform::{Transform, partition};
 
@@ -42,6 +43,8 @@ pub trait Outlet {
     fn is_cancelled(&self) -> bool;
     /// Gives the same operator a turn on the other workers.
     fn wake_peers(&self);
+    /// Gives it a turn after this long.
+    fn wake_after(&self, delay: Duration);
 }
 
 /// One worker's share of a stateful operator.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
-use arrow::datatypes::{Int64Type, SchemaRef};
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 
 use super::Filter;
 use crate::catalog::Settings;
@@ -35,10 +35,8 @@ impl Transform {
         match self {
             Self::Filter(filter) => filter.apply(&changes),
             Self::Project(expressions, schema) => {
-                let columns = expressions.iter().zip(schema.fields()).map(|(expression, field)| {
-                    let values = expression.evaluate(&changes.rows).and_then(|value| value.into_array(changes.len()));
-                    cast(&values.explained()?, field.data_type())
-                });
+                let columns = expressions.iter().zip(schema.fields());
+                let columns = columns.map(|(expression, field)| evaluate(expression, &changes, field.data_type()));
                 Ok(changes.with_rows(batch_of(schema, columns.collect::<Result<_>>()?, changes.len())?))
             }
             Self::Versions(schema) => {
@@ -55,6 +53,11 @@ impl Transform {
             }
         }
     }
+}
+
+pub(super) fn evaluate(expression: &Expression, changes: &ChangeBatch, data_type: &DataType) -> Result<ArrayRef> {
+    let values = expression.evaluate(&changes.rows).and_then(|value| value.into_array(changes.len()));
+    cast(&values.explained()?, data_type)
 }
 
 /// Divides a batch among workers so that equal keys meet.

@@ -16,6 +16,8 @@ pub enum Track {
     /// How many rows this node has numbered.
     Rows(NodeId),
     Clock,
+    /// The number of the last commit.
+    Commits,
 }
 
 /// It reads only the marks before it in the plan's list.

@@ -37,6 +37,7 @@ mod time_expr;
 mod ttl;
 mod using;
 mod window_join;
+mod window_plan;
 
 use std::sync::Arc;
 
@@ -55,6 +56,7 @@ pub use marks::*;
 pub use mesh_plan::*;
 pub use parameters::parameter_types;
 pub use plan::*;
+pub use window_plan::*;
 
 /// How the planner learns of the relations that a query names.
 pub trait Resolver {

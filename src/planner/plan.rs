@@ -10,6 +10,7 @@ use datafusion_physical_expr::PhysicalExpr;
 use super::join_plan::JoinPlan;
 use super::marks::{Bound, Mark, Numbering, Threshold, WindowPace};
 use super::mesh_plan::MeshPlan;
+use super::window_plan::{Shareable, SharedPlan};
 use crate::catalog::Relation;
 use crate::change::ChangeBatch;
 
@@ -30,9 +31,15 @@ pub struct Plan {
     pub continuous: bool,
     /// The streams, tables and views that the query names, at any depth.
     pub depends_on: Vec<String>,
+    pub shareable: Shareable,
 }
 
 impl Plan {
+    /// The relations among its sources, each with the columns that are read.
+    pub fn reads(&self) -> impl Iterator<Item = (&Arc<Relation>, &[usize])> {
+        self.sources.iter().filter_map(Source::read)
+    }
+
     /// Whether its result changes as the clock runs.
     pub fn follows_clock(&self) -> bool {
         self.nodes.iter().any(|node| match node.operation {
@@ -84,6 +91,8 @@ pub enum Operation {
     Repeat,
     Union,
     MultiJoin(Arc<JoinPlan>),
+    /// Gives its results to other queries, and so has no output.
+    SharedJoin(Arc<SharedPlan>),
     MeshJoin(Arc<MeshPlan>),
     Aggregate(AggregatePlan),
     TopN(TopNPlan),
@@ -131,7 +140,7 @@ impl Operation {
             Self::Project(_) => "Project",
             Self::Repeat => "Repeat",
             Self::Union => "Union",
-            Self::MultiJoin(_) => "MultiJoin",
+            Self::MultiJoin(_) | Self::SharedJoin(_) => "MultiJoin",
             Self::MeshJoin(_) => "MeshJoin",
             Self::Aggregate(_) => "Aggregate",
             Self::TopN(_) => "TopN",
@@ -242,4 +251,13 @@ pub struct TopNPlan {
     /// Whether each row's place is added as a last column.
     pub numbered: bool,
     pub emit: Emit,
+}
+
+impl Source {
+    pub(super) fn read(&self) -> Option<(&Arc<Relation>, &[usize])> {
+        match self {
+            Self::Relation { relation, columns, .. } => Some((relation, columns)),
+            Self::Values(_) => None,
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::intake::Delivery;
+use super::intake::{Delivery, Place};
 use super::query::Query;
 use crate::change::{ChangeBatch, Epoch};
 use crate::connector::{Bookmark, SavedClock};
@@ -17,8 +17,12 @@ use crate::state::{Frame, Frames};
 use crate::time::Reading;
 use crate::types::{batch_of, describe_columns};
 
-/// Keeps a query from taking any input, until it is dropped.
-pub struct Pause(pub(super) Arc<Query>);
+/// It changes whenever a query is given anything: the number of the query that reads its sources, and that one's epochs
+/// and deliveries.
+pub type Version = (u64, Epoch, usize);
+
+/// Keeps a query, and its host if it has one, from taking any input, until it is dropped.
+pub struct Pause(pub(super) Arc<Query>, #[expect(dead_code)] pub(super) Option<Box<Pause>>);
 
 impl Drop for Pause {
     fn drop(&mut self) {
@@ -36,17 +40,17 @@ pub struct Standing {
     skipped: u64,
     late: u64,
     clock: Reading,
-    pub sources: Vec<SourceStanding>,
+    sources: Vec<SourceStanding>,
     inbox: Vec<Undelivered>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct SourceStanding {
+struct SourceStanding {
     shape: String,
     /// `None` for files or a topic that have ended, and for what is neither.
-    pub bookmark: Option<Bookmark>,
+    bookmark: Option<Bookmark>,
     has_rows_held_back: bool,
-    pub clock: Option<SavedClock>,
+    clock: Option<SavedClock>,
     /// What the operators had been told.
     noted: Reading,
 }
@@ -103,50 +107,99 @@ impl Standing {
         }
         Ok(standing)
     }
+
+    pub fn into_frames(mut self) -> Result<Vec<Frame>> {
+        let mut rows: Vec<ChangeBatch> =
+            self.sources.iter_mut().filter_map(|source| source.bookmark.as_mut()?.held_back.take()).collect();
+        self.inbox.iter_mut().for_each(|delivery| rows.append(&mut delivery.batches));
+        Ok([Frame::note(&self)?].into_iter().chain(rows.into_iter().map(Frame::changes)).collect())
+    }
+
+    /// Leaves the rows that a host's sources hold back with only these columns, of those that its `plan` reads.
+    pub fn narrow_rows(&mut self, plan: &Plan, wanted: &[Vec<usize>]) -> Result<()> {
+        for ((source, (_, read)), wanted) in self.sources.iter_mut().zip(plan.reads()).zip(wanted) {
+            if let Some(rows) = source.bookmark.as_mut().and_then(|bookmark| bookmark.held_back.as_mut()) {
+                *rows = rows.project(
+                    &wanted.iter().filter_map(|column| read.iter().position(|own| own == column)).collect::<Vec<_>>(),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// By source.
+    pub fn take_places(&mut self) -> Vec<Place> {
+        self.sources.iter_mut().map(|source| (source.bookmark.take(), source.clock.take())).collect()
+    }
+
+    /// Whether two queries that read the same sources in the same order have the same input yet to come.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        fn both<T>(one: &Option<T>, other: &Option<T>, agree: fn(&T, &T) -> bool) -> bool {
+            one.as_ref().zip(other.as_ref()).map_or(one.is_some() == other.is_some(), |(one, other)| agree(one, other))
+        }
+        let agree = |(one, other): (&SourceStanding, &SourceStanding)| {
+            one.noted == other.noted
+                && both(&one.bookmark, &other.bookmark, Bookmark::agrees_with)
+                && both(&one.clock, &other.clock, SavedClock::agrees_with)
+        };
+        [self, other].iter().all(|own| own.has_started && own.inbox.is_empty())
+            && self.sources.iter().zip(&other.sources).all(agree)
+    }
 }
 
 impl Query {
     pub fn pause(self: &Arc<Self>) -> Pause {
         self.intake.lock().pause();
         self.control.wake();
-        Pause(self.clone())
+        Pause(self.clone(), self.host().map(|host| Box::new(host.pause())))
     }
 
     /// Whether a query that is paused has come to rest, or has stopped.
     pub fn is_at_rest(&self) -> bool {
+        // Results pass from the host through the tap, so these are looked at in that order.
+        let is_host_at_rest = self.host().is_none_or(|host| host.is_at_rest() && !host.is_stopping());
         let intake = self.intake.lock();
         self.control.has_concluded()
-            || !self.control.is_stopped() && !intake.is_ending() && self.control.completed() >= intake.epoch()
+            || is_host_at_rest
+                && !self.control.is_stopped()
+                && !intake.is_ending()
+                && intake.is_between_epochs()
+                && self.control.completed() >= intake.epoch()
+                && self.shared_join.as_ref().is_none_or(|join| join.is_idle())
+                && intake.membership.as_ref().is_none_or(|membership| membership.tap.next_epoch().is_none())
     }
 
     pub fn is_stopping(&self) -> bool {
         self.control.is_stopped()
     }
 
-    /// It changes whenever the query is given anything.
-    pub fn version(&self) -> (Epoch, usize) {
-        let intake = self.intake.lock();
-        (intake.epochs_opened(), intake.deliveries())
+    pub fn version(&self) -> Version {
+        let host = self.host();
+        let reader = host.as_deref().unwrap_or(self);
+        let intake = reader.intake.lock();
+        (reader.number, intake.epochs_opened(), intake.deliveries())
     }
 
-    /// The frames of its [`Standing`]. No commit may be half announced meanwhile.
-    pub fn standing(&self) -> Result<Vec<Frame>> {
-        let (intake, mut rows) = (self.intake.lock(), Vec::new());
+    /// It holds only if the query is at rest, and no commit is half announced.
+    pub fn standing(&self) -> Standing {
+        let (shapes, intake) = (shapes(&self.plan), self.intake.lock());
         let timeline = &intake.time.timeline;
-        let source = |(number, shape)| {
-            let mut bookmark = intake.bookmark(number);
-            let held_back = bookmark.as_mut().and_then(|bookmark| bookmark.held_back.take());
-            let has_rows_held_back = held_back.map(|changes| rows.push(changes)).is_some();
-            let (clock, noted) = (self.watermarks.save(number), timeline.reading(Track::Source(number)));
-            SourceStanding { shape, bookmark, has_rows_held_back, clock, noted }
+        let source = |(number, (shape, (bookmark, clock))): (usize, (String, Place))| {
+            let has_rows_held_back = bookmark.as_ref().is_some_and(|bookmark| bookmark.held_back.is_some());
+            SourceStanding {
+                shape,
+                bookmark,
+                has_rows_held_back,
+                clock,
+                noted: timeline.reading(Track::Source(number)),
+            }
         };
-        let sources = shapes(&self.plan).into_iter().enumerate().map(source).collect();
+        let sources = shapes.into_iter().zip(intake.places()).enumerate().map(source).collect();
         let undelivered = |Delivery { commit, awaiting, parts, .. }: &Delivery| {
-            rows.extend(parts.iter().map(|(_, changes)| changes.clone()));
-            let sources = parts.iter().map(|(source, _)| *source).collect();
-            Undelivered { commit: *commit, awaiting: awaiting.clone(), sources, batches: Vec::new() }
+            let (sources, batches) = parts.iter().cloned().unzip();
+            Undelivered { commit: *commit, awaiting: awaiting.clone(), sources, batches }
         };
-        let standing = Standing {
+        Standing {
             has_started: intake.epoch() > 0 || self.had_started.get() == Some(&true),
             result_rows: self.result_rows(),
             skipped: self.journal.skipped(),
@@ -154,8 +207,18 @@ impl Query {
             clock: timeline.reading(Track::Clock),
             sources,
             inbox: intake.inbox.iter().map(undelivered).collect(),
-        };
-        Ok([Frame::note(&standing)?].into_iter().chain(rows.into_iter().map(Frame::changes)).collect())
+        }
+    }
+
+    /// The same of a host, or of a query that could have one, as a host would stand in its place.
+    pub fn standing_as_host(&self) -> Standing {
+        let mut standing = Standing { result_rows: 0, skipped: 0, late: 0, ..self.standing() };
+        if let Ok(join) = &self.plan.shareable {
+            let mut own: Vec<Option<SourceStanding>> = standing.sources.into_iter().map(Some).collect();
+            standing.sources = join.sources.iter().filter_map(|&source| own[source].take()).collect();
+        }
+        standing.has_started |= self.shared_join.is_some();
+        standing
     }
 
     /// Puts a query that has not run where it stood, when it had been told of every commit up to `commit`. Its sources
@@ -165,7 +228,8 @@ impl Query {
         let noted = standing.sources.iter().enumerate().map(|(number, source)| (Track::Source(number), source.noted));
         intake.time.timeline.restore(noted.chain([(Track::Clock, standing.clock)]));
         intake.time.is_behind = true;
-        if !standing.has_started {
+        // A host's members have had the delivery that a query starts with.
+        if !standing.has_started || self.shared_join.is_some() {
             intake.inbox.clear();
         }
         for Undelivered { commit, mut awaiting, sources, batches } in standing.inbox {

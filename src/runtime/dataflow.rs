@@ -3,6 +3,7 @@
 //! A query that fails or is cancelled is not torn down. Its operators drop their state and their
 //! capabilities and discard their input, and so the dataflow runs to its end by itself.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -11,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use timely::dataflow::channels::pact::{Exchange, ParallelizationContract, Pipeline};
 use timely::dataflow::channels::pushers::Output;
-use timely::dataflow::operators::Capability;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
+use timely::dataflow::operators::{Capability, Concat};
 use timely::dataflow::{Scope, Stream};
 use timely::progress::frontier::MutableAntichain;
 use timely::progress::operate::FrontierInterest;
@@ -123,13 +124,17 @@ impl Blueprint {
             for ((node, meter), share) in query.plan.nodes.iter().zip(&query.meters).zip(shares) {
                 let inputs = node.inputs.iter().map(|&input| edges[input].clone()).collect();
                 wiring.node = edges.len();
-                edges.push(match share {
+                let edge = match share {
                     Share::Scan(source) => sources[source].clone(),
                     Share::Union => wiring.stateless(inputs, meter, |parcel| Ok(vec![parcel])),
                     Share::Stateless(transform) => wiring.stateless(inputs, meter, move |parcel| {
                         Ok(vec![Parcel { changes: transform.apply(parcel.changes)?, ..parcel }])
                     }),
                     Share::Stateful(routing, operator) => wiring.routed(inputs, meter, routing, operator),
+                };
+                edges.push(match query.plan.shareable.as_ref().is_ok_and(|join| join.node == wiring.node) {
+                    true => edge.concat(sources[query.plan.sources.len()].clone()),
+                    false => edge,
                 });
             }
             edges.pop().into_iter().for_each(|result| wiring.sink(result, alive.clone()));
@@ -226,7 +231,7 @@ impl<'s> Wiring<'s, '_> {
         self.activators.push(activator.clone());
         let (node, meter) = (self.node, meter.clone());
         builder.build(|mut capabilities| {
-            let mut live = capabilities.pop().map(|capability| (operator, capability));
+            let (mut live, alarm) = (capabilities.pop().map(|capability| (operator, capability)), Cell::new(None));
             move |frontiers| {
                 let mut arrived = Vec::new();
                 for (number, input) in inputs.iter_mut().enumerate() {
@@ -235,6 +240,7 @@ impl<'s> Wiring<'s, '_> {
                         arrived.extend(parcels.drain(..).map(|parcel| (number, epoch, parcel.changes)));
                     });
                 }
+                live.take_if(|_| query.is_idle(node));
                 let Some((operator, capability)) = &mut live else { return };
                 let frontiers: Vec<Epoch> = frontiers.iter().map(earliest).collect();
                 let needed = guarded(&query, || {
@@ -248,6 +254,7 @@ impl<'s> Wiring<'s, '_> {
                         port: &mut port,
                         capability,
                         activator: &activator,
+                        alarm: &alarm,
                         started: Instant::now(),
                     };
                     meter.busy.time(|| operator.work(&frontiers, &mut turn))?;
@@ -290,6 +297,7 @@ struct Turn<'a> {
     port: &'a mut Port,
     capability: &'a Capability<Epoch>,
     activator: &'a Activator,
+    alarm: &'a Cell<Option<Instant>>,
     started: Instant,
 }
 
@@ -319,5 +327,18 @@ impl Outlet for Turn<'_> {
 
     fn wake_peers(&self) {
         self.query.control.wake();
+    }
+
+    fn wake_after(&self, delay: Duration) {
+        set_alarm(self.activator, self.alarm, Instant::now() + delay);
+    }
+}
+
+/// Asks for a turn at `time`, unless `alarm` says that one will come before.
+pub(super) fn set_alarm(activator: &Activator, alarm: &Cell<Option<Instant>>, time: Instant) {
+    let now = Instant::now();
+    if alarm.get().is_none_or(|alarm| alarm <= now || time < alarm) {
+        alarm.set(Some(time));
+        activator.activate_after(time.saturating_duration_since(now));
     }
 }

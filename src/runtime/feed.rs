@@ -129,7 +129,7 @@ impl Feed {
                 intake.end_feed(subscriber.source);
             }
         }
-        state.subscribers.retain(|subscriber| subscriber.running().is_some());
+        state.subscribers.retain(|subscriber| subscriber.running().is_some_and(|query| !query.is_hosted()));
         state.subscribers.push(subscriber);
         Ok(())
     }
@@ -178,8 +178,8 @@ impl Feed {
 pub struct Commit {
     pub number: u64,
     pub changes: Vec<(Arc<Feed>, Vec<ChangeBatch>)>,
-    /// Every query that it reaches, by number.
-    reached: BTreeMap<u64, (Arc<Query>, Delivery)>,
+    /// Every query that it reaches, each after those that it reads: the hosts of shared joins, and then the rest by number.
+    reached: BTreeMap<(bool, u64), (Arc<Query>, Delivery)>,
 }
 
 impl Commit {
@@ -191,13 +191,10 @@ impl Commit {
             commit.changes.iter().map(|(feed, batches)| (feed.clone(), Some(batches.clone()))).collect();
         while let Some((feed, batches)) = unvisited.pop() {
             for subscriber in &feed.state.lock().subscribers {
-                let Some(query) = subscriber.running().filter(|query| query.had_commits.get() < Some(&number)) else {
-                    continue;
-                };
-                let (_, delivery) = commit.reached.entry(query.number).or_insert_with(|| {
-                    unvisited.extend(query.sink.feed().map(|feed| (feed.clone(), None)));
-                    (query.clone(), Delivery { commit: Some(commit.number), ..Delivery::default() })
-                });
+                let is_reached = |query: &Arc<Query>| !query.is_hosted() && query.had_commits.get() < Some(&number);
+                let Some(query) = subscriber.running().filter(is_reached) else { continue };
+                query.members().iter().for_each(|member| _ = commit.reach(member, &mut unvisited));
+                let delivery = commit.reach(&query, &mut unvisited);
                 match &batches {
                     Some(batches) => delivery
                         .parts
@@ -207,6 +204,18 @@ impl Commit {
             }
         }
         Ok(commit)
+    }
+
+    fn reach(
+        &mut self,
+        query: &Arc<Query>,
+        unvisited: &mut Vec<(Arc<Feed>, Option<Vec<ChangeBatch>>)>,
+    ) -> &mut Delivery {
+        let (_, delivery) = self.reached.entry((query.shared_join.is_none(), query.number)).or_insert_with(|| {
+            unvisited.extend(query.sink.feed().map(|feed| (feed.clone(), None)));
+            (query.clone(), Delivery { commit: Some(self.number), ..Delivery::default() })
+        });
+        delivery
     }
 
     /// Whether a reader is so far behind that the commit should wait.

@@ -4,6 +4,7 @@
 //! epochs ([`intake`]), bounds what is in flight ([`control`]), and passes changes from tables and
 //! views to the queries that read them ([`feed`]).
 
+mod catch_up;
 mod checkpoint;
 mod control;
 mod dataflow;
@@ -13,6 +14,7 @@ mod limits;
 mod outflow;
 mod parcel;
 mod query;
+mod sharing;
 mod sink;
 mod source;
 mod timekeeper;
@@ -27,12 +29,14 @@ use timely::worker::Worker;
 use crate::catalog::Settings;
 use crate::connector::Writer;
 use crate::error::{Error, Result};
-pub use checkpoint::{Pause, Standing, check_shapes};
+pub use catch_up::CatchUp;
+pub use checkpoint::{Pause, Standing, Version, check_shapes};
 pub use control::Status;
 use dataflow::{Blueprint, Running};
 pub use feed::{Commit, Feed};
-pub use intake::FIRST_COMMIT;
+pub use intake::{FIRST_COMMIT, Place};
 pub use query::{Input, Launch, Query};
+pub use sharing::{Doer, Membership};
 pub use sink::{Destination, Event};
 
 /// Deep expressions are evaluated by recursion. Untouched stack costs no memory.
@@ -105,7 +109,7 @@ impl Runtime {
             sender.send(blueprint).map_err(|_| Error::internal("a worker has died"))?;
         }
         self.threads.iter().for_each(Thread::unpark);
-        Ok((query.clone(), Pause(query)))
+        Ok((query.clone(), Pause(query, None)))
     }
 }
 

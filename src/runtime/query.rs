@@ -1,10 +1,9 @@
 //! A running query, as its workers and its owner see it.
 
-use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::thread::Thread;
 use std::time::Duration;
@@ -21,10 +20,10 @@ use crate::catalog::Settings;
 use crate::change::ChangeBatch;
 use crate::change::Epoch;
 use crate::connector::TableFiles;
-use crate::connector::{InsertedClock, Journal, Source, Tether, Watermarks};
+use crate::connector::{InsertedClock, Journal, Source, Watermarks};
 use crate::error::{Error, Result};
 use crate::exec::{self, Filter, Instance, JoinMonitor, Meter, Timeline};
-use crate::exec::{Kept, Mesh, Site, TableScan};
+use crate::exec::{Kept, Mesh, SharedJoin, Site, TableScan};
 use crate::planner::{MeshPlan, NodeId};
 use crate::planner::{Operation, Plan};
 use crate::sqlstate::SqlState;
@@ -46,6 +45,8 @@ pub enum Input {
         /// Whether a checkpoint has given it those rows already.
         is_resumed: bool,
     },
+    /// The host of a shared join reads it.
+    Hosted,
 }
 
 /// A plan, with its sources and its destination ready.
@@ -64,24 +65,26 @@ pub struct Launch {
     pub gives_way: bool,
 }
 
-/// What was asked of each source that has no end.
-pub struct Questions(Vec<(Arc<Tether>, u64)>);
-
 pub struct Query {
-    /// A query reads only from queries with lower numbers.
-    pub(super) number: u64,
+    /// A query reads only from views with lower numbers.
+    pub number: u64,
     pub plan: Plan,
     /// By plan node.
     pub meters: Vec<Arc<Meter>>,
-    pub monitors: Vec<Option<Arc<JoinMonitor>>>,
+    pub(super) monitors: Vec<Option<Arc<JoinMonitor>>>,
     pub filters: Vec<Option<Arc<Filter>>>,
     pub journal: Arc<Journal>,
-    pub watermarks: Arc<Watermarks>,
+    pub(super) watermarks: Arc<Watermarks>,
     pub account: Account,
     /// Each with its node.
     pub meshes: Vec<(NodeId, Arc<Mesh>)>,
-    /// Its operators' state, in the order of the plan.
-    pub kept: Vec<Kept>,
+    /// Its operators' state, by plan node.
+    pub(super) kept: Vec<Vec<Kept>>,
+    /// If it is a host, its join and the queries that this serves.
+    pub(super) shared_join: Option<Arc<SharedJoin>>,
+    pub(super) members: Mutex<Vec<Weak<Query>>>,
+    /// Once a host does its join, it stays so.
+    pub(super) is_hosted: AtomicBool,
     /// How many checkpoints have saved it since it was started or resumed.
     pub checkpoints: AtomicU64,
     /// If it was resumed: whether it had been through an epoch, and the last commit that it had been told of.
@@ -129,7 +132,9 @@ impl Query {
         let monitors = stateful().map(|own| own?.monitor.clone()).collect();
         let filters = instances.iter().map(Instance::filter).collect();
         let meshes = stateful().enumerate().filter_map(|(node, own)| Some((node, own?.mesh.clone()?))).collect();
-        let kept = stateful().flatten().flat_map(|own| own.kept.clone()).collect();
+        let kept = stateful().map(|own| own.map_or_else(Vec::new, |own| own.kept.clone())).collect();
+        let shared_join = stateful().find_map(|own| own?.shared.clone());
+        let is_hosted = inputs.iter().any(|input| matches!(input, Input::Hosted)).into();
         let (control, mut time) = (Control::new(threads), Timekeeper::new(&plan, &timeline, &watermarks));
         let waker = control.waker.clone();
         watermarks.on_change(move || waker.wake());
@@ -150,11 +155,15 @@ impl Query {
                     subscriptions.push((number, feed, columns, is_resumed));
                     Inlet::Feed { has_ended: false }
                 }
+                Input::Hosted => Inlet::Hosted,
             });
         }
         let sink = Sink::new(destination, &plan, &control);
         let limits = EpochLimits::new(&plan, sink.feed().is_some(), account.memory());
-        let intake = Mutex::new(Intake::new(inlets, first, time, limits));
+        let mut intake = Intake::new(inlets, first, time, limits);
+        shared_join
+            .iter()
+            .for_each(|join| intake.host(&journal, join.plan().disputed.iter().any(|columns| !columns.is_empty())));
         let query = Arc::new(Self {
             number,
             plan,
@@ -166,13 +175,16 @@ impl Query {
             account,
             meshes,
             kept,
+            shared_join,
+            members: Mutex::default(),
+            is_hosted,
             checkpoints: AtomicU64::new(0),
             had_started: OnceLock::new(),
             had_commits: OnceLock::new(),
             batch_rows: settings.batch_rows,
             own_backlog: gives_way.then(Arc::default),
             control,
-            intake,
+            intake: Mutex::new(intake),
             sink,
         });
         for (source, feed, columns, is_resumed) in subscriptions {
@@ -191,6 +203,7 @@ impl Query {
             self.account.close();
             self.intake.lock().release();
             self.meshes.iter().for_each(|(_, mesh)| mesh.release());
+            self.part_ways(&status);
             self.sink.close(&status);
             self.control.conclude(status);
         }
@@ -214,7 +227,7 @@ impl Query {
         self.stop(Status::Cancelled);
     }
 
-    /// Has a message sent once it has stopped.
+    /// Has a message sent once it has stopped or, if it is a host, has broken.
     pub fn tell_of_end(&self, listener: flume::Sender<()>) {
         self.control.listener.get_or_init(|| listener);
     }
@@ -256,43 +269,16 @@ impl Query {
         scans.map(|(_, meter)| meter.rows_out.load(Relaxed)).sum()
     }
 
+    /// It rises whenever one of its operators gives a row.
+    pub fn work_done(&self) -> u64 {
+        let working =
+            self.plan.nodes.iter().zip(&self.meters).filter(|(node, _)| !matches!(node.operation, Operation::Scan(_)));
+        working.map(|(_, meter)| meter.rows_out.load(Relaxed)).sum()
+    }
+
     /// How far along its finite sources are, if it has any.
     pub fn progress(&self) -> Option<f64> {
         self.intake.lock().progress()
-    }
-
-    /// Whether it is running on a topic or on followed files.
-    pub fn reads_endlessly(&self) -> bool {
-        !self.control.has_concluded() && self.intake.lock().endless_tethers().next().is_some()
-    }
-
-    pub fn ask_sources(&self) -> Questions {
-        Questions(self.intake.lock().endless_tethers().map(|tether| (tether.clone(), tether.ask())).collect())
-    }
-
-    /// A test of whether its result shows what its sources held when asked, and what its tables and views
-    /// have given it by now. It comes true even if input never stops coming.
-    pub fn catching_up(&self, Questions(questions): Questions) -> impl Fn(&Self) -> bool + use<> {
-        let (deliveries, awaited) = (self.intake.lock().deliveries(), Cell::new(None));
-        // The watermarks that the last rows set are known only once those are decoded, and so go with a later epoch.
-        let needs_another = Cell::new(!self.plan.marks.is_empty());
-        move |query| {
-            let is_reached = || awaited.get().is_some_and(|epoch| query.control.completed() >= epoch);
-            for _ in 0..2 {
-                if awaited.get().is_none() && questions.iter().all(|(tether, question)| tether.has_answered(*question))
-                {
-                    awaited.set(query.intake.lock().epoch_after(deliveries));
-                }
-                if !is_reached() {
-                    break;
-                }
-                if !needs_another.take() {
-                    return true;
-                }
-                awaited.set(None);
-            }
-            query.control.has_concluded()
-        }
     }
 
     /// Has a sink make all its output so far readable. The test waits for that, at most for the given time.

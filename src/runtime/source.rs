@@ -1,5 +1,6 @@
 //! The operator that brings a query's input into its dataflow. Decoding is done here, by the workers.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,21 +9,23 @@ use timely::dataflow::operators::Capability;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::scheduling::Activator;
 
-use super::dataflow::{Edge, Port, guarded};
+use super::dataflow::{Edge, Port, guarded, set_alarm};
 use super::intake::Claim;
 use super::query::Query;
 use crate::change::{ChangeBatch, Epoch};
-use crate::connector::Next;
+use crate::connector::{Next, Source};
 use crate::error::Result;
 use crate::planner::Operation;
 
-/// An edge for each of the plan's sources, and the operator's activator.
+/// An edge for each of the plan's sources, then one for a shared join's results if it can have those, and the
+/// operator's activator.
 pub(super) fn sources<'s>(scope: Scope<'s, Epoch>, query: &Arc<Query>) -> (Vec<Edge<'s>>, Activator) {
     let mut builder = OperatorBuilder::new("Sources".into(), scope);
     let activator = scope.activator_for(builder.operator_info().address);
     let (mut ports, mut edges) = (Vec::new(), Vec::new());
-    for (node, meter) in query.plan.nodes.iter().zip(&query.meters) {
-        if matches!(node.operation, Operation::Scan(_)) {
+    let shareable = query.plan.shareable.as_ref().ok().map(|join| join.node);
+    for (id, (node, meter)) in query.plan.nodes.iter().zip(&query.meters).enumerate() {
+        if matches!(node.operation, Operation::Scan(_)) || shareable == Some(id) {
             let (output, edge) = builder.new_output();
             ports.push(Port::new(output, query, meter));
             edges.push(edge);
@@ -31,7 +34,7 @@ pub(super) fn sources<'s>(scope: Scope<'s, Epoch>, query: &Arc<Query>) -> (Vec<E
     let (query, own) = (query.clone(), activator.clone());
     builder.build(move |capabilities| {
         let capabilities = capabilities.into_iter().map(Some).collect();
-        let mut sources = Sources { query, ports, capabilities, activator: own, alarm: None };
+        let mut sources = Sources { query, ports, capabilities, activator: own, alarm: Cell::new(None) };
         move |_| {
             let query = sources.query.clone();
             if guarded(&query, || sources.take_turn()).is_none() {
@@ -48,7 +51,7 @@ struct Sources {
     capabilities: Vec<Option<Capability<Epoch>>>,
     activator: Activator,
     /// When a turn has already been asked for.
-    alarm: Option<Instant>,
+    alarm: Cell<Option<Instant>>,
 }
 
 impl Sources {
@@ -66,25 +69,21 @@ impl Sources {
             (intake.claim(query.control.completed(), may_deliver, may_read)?, intake.epoch() != epoch)
         };
         match claim {
-            Claim::Read { source, epoch, sequence, mut reader } => {
+            Claim::Read { source, epoch, sequence, reader } => {
                 self.let_go_before(epoch);
-                let next = self.ports[source].meter.busy.time(|| reader.next())?;
-                let has_ended = {
-                    let mut intake = query.intake.lock();
-                    intake.return_reader(source, epoch, reader, &next);
-                    // A query that stopped meanwhile could not let go of this source.
-                    if query.control.is_stopped() {
-                        intake.release();
-                    }
-                    intake.has_ended(source)
-                };
-                if std::mem::take(&mut wakes_peers) || has_ended {
-                    query.control.wake();
+                let outcome = self.read(source, (epoch, sequence), reader, std::mem::take(&mut wakes_peers));
+                let is_bad = outcome.is_err();
+                query.intake.lock().end_piece(outcome)?;
+                if is_bad {
+                    query.control.tell_listener();
                 }
-                if let Next::Piece(piece) = next {
-                    let changes = self.ports[source].meter.busy.time(piece.decode)?;
-                    self.emit(source, epoch, &ChangeBatch { sequence, ..changes });
-                }
+                self.activator.activate();
+            }
+            Claim::Results { epoch, tap, parts } => {
+                let (port, columns) = (query.plan.sources.len(), query.plan.nodes[tap.join.node].schema.fields().len());
+                tap.results(parts, columns, query.batch_rows)?
+                    .iter()
+                    .for_each(|changes| self.emit(port, epoch, changes));
                 self.activator.activate();
             }
             Claim::Deliver { epoch, delivery } => {
@@ -95,7 +94,7 @@ impl Sources {
                 std::thread::yield_now();
                 self.activator.activate();
             }
-            Claim::Idle(Some(time)) => self.set_alarm(time),
+            Claim::Idle(Some(time)) => set_alarm(&self.activator, &self.alarm, time),
             Claim::Idle(None) => {}
         }
         if wakes_peers {
@@ -103,24 +102,43 @@ impl Sources {
         }
         let intake = query.intake.lock();
         self.let_go_before(intake.epoch());
-        self.capabilities
-            .iter_mut()
-            .enumerate()
-            .filter(|(source, _)| intake.is_over(*source))
-            .for_each(|(_, held)| *held = None);
+        let is_over = |port: usize| match port < query.plan.sources.len() {
+            true => query.is_hosted() || intake.is_over(port),
+            false => intake.is_ending(),
+        };
+        self.capabilities.iter_mut().enumerate().filter(|(port, _)| is_over(*port)).for_each(|(_, held)| *held = None);
+        Ok(())
+    }
+
+    fn read(
+        &mut self,
+        source: usize,
+        (epoch, sequence): (Epoch, u64),
+        mut reader: Box<dyn Source>,
+        wakes_peers: bool,
+    ) -> Result<()> {
+        let next = self.ports[source].meter.busy.time(|| reader.next())?;
+        let has_ended = {
+            let mut intake = self.query.intake.lock();
+            intake.return_reader(source, epoch, reader, &next);
+            // A query that stopped meanwhile could not let go of this source.
+            if self.query.control.is_stopped() {
+                intake.release();
+            }
+            intake.has_ended(source)
+        };
+        if wakes_peers || has_ended {
+            self.query.control.wake();
+        }
+        if let Next::Piece(piece) = next {
+            let changes = self.ports[source].meter.busy.time(piece.decode)?;
+            self.emit(source, epoch, &ChangeBatch { sequence, ..changes });
+        }
         Ok(())
     }
 
     fn let_go_before(&mut self, epoch: Epoch) {
         self.capabilities.iter_mut().flatten().for_each(|capability| capability.downgrade(&epoch));
-    }
-
-    fn set_alarm(&mut self, time: Instant) {
-        let now = Instant::now();
-        if self.alarm.is_none_or(|alarm| alarm <= now || time < alarm) {
-            self.alarm = Some(time);
-            self.activator.activate_after(time.saturating_duration_since(now));
-        }
     }
 
     fn emit(&mut self, source: usize, epoch: Epoch, changes: &ChangeBatch) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::change::{ChangeBatch, Epoch};
-use crate::connector::{InsertedClock, Watermarks};
+use crate::connector::{InsertedClock, SavedClock, Watermarks};
 use crate::error::Result;
 use crate::exec::Timeline;
 use crate::planner::{Plan, Source, Track, WindowPace};
@@ -106,11 +106,18 @@ impl Timekeeper {
                 || self.alarm().is_some_and(|alarm| alarm <= time::now()))
     }
 
+    pub(super) fn save(&self, source: usize) -> Option<SavedClock> {
+        self.watermarks.save(source)
+    }
+
     pub(super) fn note(&mut self, epoch: Epoch, completed: Epoch) {
-        if !self.timeline.is_used() {
-            return;
+        if self.timeline.is_used() {
+            self.note_readings(epoch, completed, self.watermarks.take_readings());
         }
-        let mut readings = self.watermarks.take_readings();
+    }
+
+    /// `readings` come with their sources.
+    pub(super) fn note_readings(&mut self, epoch: Epoch, completed: Epoch, mut readings: Vec<(usize, Reading)>) {
         let ended = self.sources.iter().enumerate().filter(|(_, source)| source.has_ended && !source.has_event_time);
         readings.extend(ended.map(|(source, _)| (source, Reading { watermark: END, latest: BEGINNING })));
         readings.iter().for_each(|(source, reading)| self.sources[*source].is_end_noted = reading.watermark == END);

@@ -71,6 +71,9 @@ pub struct Counts {
     pub carried: Tally,
     /// For each sampled row, the steps that it passed.
     pub profile: Vec<StepSet>,
+    /// Whether the probes each read one slice of a window, and so do not show how many rows match in all of it.
+    #[serde(skip)]
+    pub is_sliced: bool,
 }
 
 impl Counts {
@@ -81,9 +84,15 @@ impl Counts {
         Self { probes: by_access(), samples: by_access(), filters, ..Self::default() }
     }
 
+    /// The most rows that any one step has found.
+    pub fn most_matches(&self) -> u64 {
+        self.probes.all.iter().map(|tally| tally.matches).max().unwrap_or(0)
+    }
+
     /// Adds everything but the profile.
     pub fn add(&mut self, other: &Self) {
         self.rows += other.rows;
+        self.is_sliced |= other.is_sliced;
         self.carried.add(&other.carried);
         let ours = self.probes.all.iter_mut().chain(&mut self.samples.all).chain(&mut self.filters);
         let theirs = other.probes.all.iter().chain(&other.samples.all).chain(&other.filters);

@@ -196,8 +196,11 @@ impl Picker {
             for (access, tracker) in trackers.iter_mut().enumerate() {
                 let (sampled, probed) = (&cycle.samples[step][access], &cycle.probes[step][access]);
                 // Only the first step sees rows that no other step has thinned. Those before a surprise are no guide.
-                let is_better =
-                    Some(step) == first && probed.tried > 0 && self.profiled & bit(step) != 0 && !is_surprised;
+                let is_better = Some(step) == first
+                    && probed.tried > 0
+                    && !cycle.is_sliced
+                    && self.profiled & bit(step) != 0
+                    && !is_surprised;
                 let never_sampled = self.total.samples[step][access].tried == 0;
                 tracker.observe(if is_better || never_sampled { probed } else { sampled }, is_surprised);
                 tracker.observe_size(size_of(step, access));

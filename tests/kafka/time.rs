@@ -71,3 +71,26 @@ fn a_partition_that_runs_ahead_is_paused_and_loses_nothing() {
     assert_eq!(db.rows("SELECT count(*), min(n), max(n) FROM v"), ["80000|10|10"]);
     assert!(most < 25_000, "{most} windows were open");
 }
+
+#[test]
+fn queries_come_to_share_a_join_of_a_topic_that_never_rests() {
+    let (topic, mut db) = (Topic::new(3), Database::new());
+    db.run(&format!("CREATE STREAM s {COLUMNS} WITH ({})", topic.options()));
+    let join = |seconds| {
+        format!(
+            "SELECT count(*) FROM s p JOIN s q ON p.n = q.n AND q.ts BETWEEN p.ts AND p.ts + INTERVAL '{seconds}' SECOND"
+        )
+    };
+    let mut sent = 0;
+    for (name, seconds) in [("near", 1), ("far", 9)] {
+        db.run(&format!("CREATE MATERIALIZED VIEW {name} AS {}", join(seconds)));
+    }
+    eventually("they shared", || {
+        (0..3).for_each(|partition| send(&topic, partition, [3 * sent + i64::from(partition)]));
+        sent += 1;
+        db.rows("SELECT queries FROM plait.operators WHERE operator = 'MultiJoin'") == ["2"]
+    });
+    send(&topic, 1, [3 * sent]);
+    db.run("WAIT");
+    assert_eq!((db.number("FROM near"), db.number("FROM far")), (3 * sent + 1, 3 * sent + 1));
+}

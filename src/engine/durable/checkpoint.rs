@@ -3,21 +3,24 @@
 //! Its queries pause only for their state to be captured. That is written while they go on. The manifest then makes
 //! the checkpoint count.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Keeper;
-use super::manifest::{Checkpoint, StateFile};
+use super::manifest::{Checkpoint, Hosted, StateFile};
 use super::member::Member;
 use crate::connector::{GivesUp, Pieces};
 use crate::error::{Error, Result};
 use crate::exec::Kept;
-use crate::runtime::Query;
+use crate::runtime::{Membership, Query, Version};
 use crate::state::files::{Extent, FileId, append_frames};
 use crate::state::{Frames, frames_of};
 
 const POLL_TIME: Duration = Duration::from_millis(20);
+/// How long the queries that share a join are kept paused for one that takes none of its results.
+const STALL_TIME: Duration = Duration::from_secs(1);
 
 /// What is to be written of one piece of state.
 struct Capture {
@@ -41,6 +44,26 @@ impl Capture {
         let frames = (unsaved != Some(0)).then(|| state.capture(earlier.is_none())).transpose()?;
         Ok(Self { shape: shape.clone(), earlier, frames })
     }
+
+    fn of_standing(query: &Query) -> Result<Self> {
+        Ok(Self { shape: "standing".into(), earlier: None, frames: Some(frames_of(query.standing().into_frames()?)) })
+    }
+}
+
+/// What is to be written of a query's operators and its place in its input.
+#[derive(Default)]
+struct Captures {
+    standing: Option<Capture>,
+    state: Vec<Capture>,
+}
+
+impl Captures {
+    fn of(kept: &[Kept], earlier: &mut impl Iterator<Item = StateFile>) -> Result<Self> {
+        Ok(Self {
+            standing: None,
+            state: kept.iter().map(|kept| Capture::of(kept, earlier.next())).collect::<Result<_>>()?,
+        })
+    }
 }
 
 /// What a sink gives once its output is safe: its pieces, and its writer's state.
@@ -50,23 +73,34 @@ type Sealed = (Pieces, Option<Result<Capture>>);
 struct Draft<'a> {
     member: &'a Member,
     checkpoint: Checkpoint,
-    version: (u64, usize),
-    standing: Option<Frames>,
-    state: Vec<Capture>,
+    version: Version,
+    own: Captures,
+    membership: Option<Membership>,
+    /// Those of its host, if it is the first of that one's members.
+    hosts: Option<Captures>,
     sealed: flume::Receiver<Sealed>,
 }
 
 impl<'a> Draft<'a> {
     /// Its query must be at rest or, for a table, no commit be under way.
-    fn capture(member: &'a Member) -> Result<Self> {
+    fn capture(member: &'a Member, others: &[Self]) -> Result<Self> {
+        let membership = member.query().and_then(|query| query.membership());
         let earlier = {
             let progress = &mut *member.progress.lock();
             let was_spoilt = std::mem::replace(&mut progress.is_spoilt, true);
-            progress.checkpoint.as_ref().filter(|_| !was_spoilt).map_or_else(Vec::new, |saved| saved.state.clone())
+            let is_alike = |saved: &Checkpoint| saved.hosted.is_some() == membership.is_some();
+            progress.checkpoint.clone().filter(|saved| !was_spoilt && is_alike(saved)).unwrap_or_default()
         };
-        let (is_finished, mut earlier) = (member.has_finished(), earlier.into_iter());
-        let state =
-            member.kept(is_finished).iter().map(|kept| Capture::of(kept, earlier.next())).collect::<Result<_>>()?;
+        let is_first = |host: &&Arc<Query>| {
+            others.iter().all(|other| other.host().is_none_or(|other| other.number != host.number))
+        };
+        let of_host = |host: &Arc<Query>| {
+            let earlier = earlier.hosted.filter(|hosted| hosted.host == Some(host.number));
+            Captures::of(&host.kept(), &mut earlier.into_iter().flat_map(|hosted| hosted.state))
+        };
+        let hosts = membership.as_ref().map(|membership| &membership.host).filter(is_first).map(of_host).transpose()?;
+        let (is_finished, mut earlier) = (member.has_finished(), earlier.state.into_iter());
+        let own = Captures::of(&member.kept(is_finished), &mut earlier)?;
         let (sender, sealed) = flume::bounded(1);
         let staging = member.outbox.as_ref().map(|outbox| outbox.staging.clone());
         let (writer_state, earlier) = (member.writer_state.clone().filter(|_| !is_finished), earlier.next());
@@ -88,14 +122,21 @@ impl<'a> Draft<'a> {
             publications_read: member.views.iter().map(|view| (view.id, publications(view))).collect(),
             ..Checkpoint::default()
         };
-        Ok(Self { member, checkpoint, version: (0, 0), standing: None, state, sealed })
+        Ok(Self { member, checkpoint, version: Version::default(), own, membership, hosts, sealed })
+    }
+
+    fn host(&self) -> Option<&Arc<Query>> {
+        Some(&self.membership.as_ref()?.host)
     }
 
     /// No commit may be under way.
     fn note_standing(&mut self, commit: u64) -> Result<()> {
         self.checkpoint.commit = commit;
         if let Some(query) = self.member.query() {
-            (self.standing, self.version) = (Some(frames_of(query.standing()?)), query.version());
+            (self.own.standing, self.version) = (Some(Capture::of_standing(query)?), query.version());
+        }
+        if let (Some(hosts), Some(membership)) = (&mut self.hosts, &self.membership) {
+            hosts.standing = Some(Capture::of_standing(&membership.host)?);
         }
         Ok(())
     }
@@ -109,7 +150,7 @@ impl<'a> Draft<'a> {
             }
         };
         self.checkpoint.pieces = pieces;
-        self.state.extend(writer_state.transpose()?);
+        self.own.state.extend(writer_state.transpose()?);
         Ok(())
     }
 }
@@ -135,19 +176,29 @@ impl Keeper {
                 .ok_or_else(Error::interrupted)
         };
         for query in queries() {
+            let work_done = || {
+                queries().filter(|query| query.is_stalled()).map(|query| query.work_done()).reduce(u64::wrapping_add)
+            };
+            let mut moved = (Instant::now(), work_done());
             while !query.wait_for(POLL_TIME, Query::is_at_rest) {
-                check().and_then(|()| if gives_up() { Err(Error::interrupted()) } else { Ok(()) })?;
+                moved = if work_done() == moved.1 { moved } else { (Instant::now(), work_done()) };
+                let is_stuck = moved.1.is_some() && moved.0.elapsed() > STALL_TIME;
+                check().and_then(|()| if is_stuck || gives_up() { Err(Error::interrupted()) } else { Ok(()) })?;
             }
         }
         // A commit changes a table at once, and a query that is at rest only by what it leaves in its inbox.
         let for_tables = queries().next().is_none().then(|| self.commits.lock());
-        let mut drafts: Vec<Draft> = members.iter().map(|member| Draft::capture(member)).collect::<Result<_>>()?;
+        let mut drafts: Vec<Draft> = Vec::new();
+        for member in members {
+            drafts.push(Draft::capture(member, &drafts)?);
+        }
         let commits = for_tables.unwrap_or_else(|| self.commits.lock());
         drafts.iter_mut().try_for_each(|draft| draft.note_standing(commits.last))?;
         drop(commits);
         // A query that stops drops its state, and some of it may have been gone already.
         let is_whole = |draft: &Draft| {
-            draft.checkpoint.is_finished || !draft.member.query().is_some_and(|query| query.is_stopping())
+            draft.checkpoint.is_finished
+                || !draft.member.query().into_iter().chain(draft.host()).any(|query| query.is_stopping())
         };
         check().and_then(|()| if drafts.iter().all(is_whole) { Ok(drafts) } else { Err(Error::interrupted()) })
     }
@@ -168,14 +219,33 @@ impl Keeper {
         Ok(StateFile { extent, ..state })
     }
 
+    /// Gives the files of the standing and of the state.
+    fn write_all(
+        &self,
+        captures: Captures,
+        new_files: &mut Vec<FileId>,
+    ) -> Result<(Option<StateFile>, Vec<StateFile>)> {
+        let mut write = |capture| self.write_state(capture, new_files);
+        Ok((
+            captures.standing.map(&mut write).transpose()?,
+            captures.state.into_iter().map(write).collect::<Result<_>>()?,
+        ))
+    }
+
     fn write(&self, mut drafts: Vec<Draft>) -> Result<()> {
-        let mut new_files = Vec::new();
-        let written = drafts.iter_mut().try_for_each(|Draft { checkpoint, standing, state, .. }| {
-            let standing =
-                standing.take().map(|frames| Capture { shape: "standing".into(), earlier: None, frames: Some(frames) });
-            checkpoint.standing = standing.map(|standing| self.write_state(standing, &mut new_files)).transpose()?;
-            checkpoint.state =
-                state.drain(..).map(|capture| self.write_state(capture, &mut new_files)).collect::<Result<_>>()?;
+        let (mut new_files, mut by_host) = (Vec::new(), BTreeMap::new());
+        let written = drafts.iter_mut().try_for_each(|Draft { checkpoint, own, membership, hosts, .. }| {
+            (checkpoint.standing, checkpoint.state) = self.write_all(std::mem::take(own), &mut new_files)?;
+            let Some(membership @ Membership { host, .. }) = membership.as_ref() else { return Ok(()) };
+            if let Some(captures) = hosts.take() {
+                by_host.insert(host.number, self.write_all(captures, &mut new_files)?);
+            }
+            let Some((Some(standing), state)) = by_host.get(&host.number).cloned() else {
+                return Err(Error::internal("a shared join was not captured"));
+            };
+            let (slot, read) = (membership.slot, host.plan.reads().map(|(_, columns)| columns.to_vec()).collect());
+            checkpoint.hosted =
+                Some(Hosted { slot, stored: membership.stored(), read, standing, state, host: Some(host.number) });
             Ok(())
         });
         written.inspect_err(|_| self.folder.remove(new_files.iter().copied()))?;

@@ -68,6 +68,31 @@ pub(super) struct Checkpoint {
     /// Where a query was in its input.
     pub standing: Option<StateFile>,
     pub state: Vec<StateFile>,
+    /// If a host did its join. The state of its own nodes up to that is then left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hosted: Option<Hosted>,
+}
+
+/// A query's place in a shared join. Those that were saved together name the same files.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Hosted {
+    pub slot: usize,
+    /// By input, where its columns are stored.
+    pub stored: Vec<Vec<usize>>,
+    /// By source, the columns that the host reads.
+    pub read: Vec<Vec<usize>>,
+    pub standing: StateFile,
+    pub state: Vec<StateFile>,
+    /// The number of the query that wrote the files, which alone may add to them.
+    #[serde(skip)]
+    pub host: Option<u64>,
+}
+
+impl Checkpoint {
+    fn files(&self) -> impl Iterator<Item = &StateFile> {
+        let shared = self.hosted.iter().flat_map(|hosted| hosted.state.iter().chain([&hosted.standing]));
+        self.state.iter().chain(&self.standing).chain(shared)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -80,8 +105,7 @@ pub(super) struct StateFile {
 
 impl Manifest for Contents {
     fn files(&self) -> BTreeSet<FileId> {
-        let state =
-            self.relations.values().flat_map(|saved| saved.checkpoint.state.iter().chain(&saved.checkpoint.standing));
+        let state = self.relations.values().flat_map(|saved| saved.checkpoint.files());
         state.map(|state| state.file).chain(self.logs.iter().copied()).collect()
     }
 }

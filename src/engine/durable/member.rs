@@ -8,12 +8,10 @@ use parking_lot::Mutex;
 use super::manifest::{Checkpoint, Record, RelationId};
 use super::outbox::Outbox;
 use crate::catalog::Origin;
-use crate::change::Epoch;
 use crate::engine::background::Made;
 use crate::engine::registry::Entry;
 use crate::exec::Kept;
-use crate::planner::Source;
-use crate::runtime::{Query, Status};
+use crate::runtime::{Query, Status, Version};
 use crate::state::Keeping;
 
 pub(super) struct Member {
@@ -32,7 +30,7 @@ pub(super) struct Progress {
     /// `None` until its first.
     pub checkpoint: Option<Checkpoint>,
     /// Its query's, as of that checkpoint.
-    pub version: (Epoch, usize),
+    pub version: Version,
     /// Whether changes were captured that did not reach the disk, so that only the whole state will do.
     pub is_spoilt: bool,
     /// When a checkpoint was last tried, and whether its query had finished by then.
@@ -50,7 +48,7 @@ impl Member {
         let Made { entry, outbox, writer_state, .. } = made;
         let progress = Mutex::new(Progress {
             checkpoint: None,
-            version: (0, 0),
+            version: Version::default(),
             is_spoilt: false,
             tried: (Instant::now(), false),
         });
@@ -63,8 +61,7 @@ impl Member {
     }
 
     fn reads(&self, test: impl Fn(&crate::catalog::Relation) -> bool) -> bool {
-        let mut sources = self.query().into_iter().flat_map(|query| &query.plan.sources);
-        sources.any(|source| matches!(source, Source::Relation { relation, .. } if test(relation)))
+        self.query().is_some_and(|query| query.plan.reads().any(|(relation, _)| test(relation)))
     }
 
     pub(super) fn query(&self) -> Option<&Arc<Query>> {
@@ -128,7 +125,7 @@ impl Member {
     pub(super) fn kept(&self, is_finished: bool) -> Vec<Kept> {
         self.rows()
             .into_iter()
-            .chain(self.query().filter(|_| !is_finished).into_iter().flat_map(|query| query.kept.clone()))
+            .chain(self.query().filter(|_| !is_finished).into_iter().flat_map(|query| query.kept()))
             .collect()
     }
 }

@@ -5,6 +5,7 @@
 
 mod checkpoint;
 mod commits;
+mod hosts;
 mod manifest;
 mod member;
 mod outbox;
@@ -113,6 +114,10 @@ impl Keeper {
 
     fn find(&self, test: impl Fn(&Entry) -> bool) -> Option<Arc<Member>> {
         self.members.lock().all.values().find(|member| test(&member.entry)).cloned()
+    }
+
+    fn member_of(&self, query: &Arc<Query>) -> Option<Arc<Member>> {
+        self.find(|entry| entry.query.as_ref().is_some_and(|own| Arc::ptr_eq(own, query)))
     }
 
     pub(super) fn check_open(&self) -> Result<()> {
@@ -235,11 +240,10 @@ impl Keeper {
 
     /// Returns once all that a sink has been given can be read.
     pub(super) fn show_output(&self, query: &Arc<Query>, gives_up: GivesUp) -> Result<()> {
-        let sink = self.find(|entry| entry.query.as_ref().is_some_and(|own| Arc::ptr_eq(own, query)));
         let is_behind = |sink: &Arc<Member>| {
             sink.outbox.as_ref().map(|outbox| outbox.staging.pieces()).is_some_and(|pieces| pieces.first < pieces.end)
         };
-        sink.filter(is_behind).map_or(Ok(()), |sink| self.save_and_publish(&sink, gives_up))
+        self.member_of(query).filter(is_behind).map_or(Ok(()), |sink| self.save_and_publish(&sink, gives_up))
     }
 
     /// Stops all queries where they are, and saves them.

@@ -41,6 +41,7 @@ impl Keeper {
                 restored.map_err(|error| error.context(format!("cannot restore `{}`", saved.definition.name)))?,
             );
         }
+        let hosts = self.restore_hosts(&shared.sharing);
         self.replay()?;
         shared.commits.fetch_max(self.commits.lock().last, SeqCst);
         crate::connector::Staging::sweep(self.folder.path(), |token| {
@@ -50,7 +51,8 @@ impl Keeper {
             self.members.lock().all.values().filter(|member| member.entry.feed.is_some()).cloned().collect();
         let views: Vec<_> =
             members.iter().filter_map(|view| Some((view, view.query()?, view.query()?.awaited_commit()))).collect();
-        drop(pauses);
+        drop((pauses, hosts));
+        shared.sharing.begin()?;
         // A commit that had returned must show in every view, though not at the price of waiting for a file.
         for (view, query, commit) in views {
             while !query.wait_for(crate::engine::watcher::TICK, |query| query.shows_commit(commit) || view.is_loading())
@@ -71,6 +73,7 @@ impl Keeper {
         let member = self.enrol(id, record.clone(), made, &session.settings);
         member.outbox.iter().for_each(|outbox| outbox.discard_all_but(&checkpoint.pieces));
         member.progress.lock().checkpoint = Some(checkpoint.clone());
+        session.offer_to_share(&entry);
         shared.registry.lock().entries.push(entry);
         let Some((query, standing)) = member.query().zip(standing) else {
             member.entry.feed.iter().for_each(|feed| feed.count_from(checkpoint.commit));
@@ -132,9 +135,14 @@ impl Keeper {
                 saved.checkpoint.standing.as_ref().ok_or_else(|| Error::internal("a query has no standing"))?,
             );
             let mut standing = Standing::read(self.frames(file)?, &plan)?;
-            let sources =
-                standing.sources.iter_mut().map(|source| (source.bookmark.take(), source.clock.take())).collect();
-            let course = if saved.checkpoint.is_finished { Course::Over } else { Course::Resumed(sources) };
+            let course = match &saved.checkpoint {
+                Checkpoint { is_finished: true, .. } => Course::Over,
+                Checkpoint { hosted: Some(_), .. } if plan.shareable.is_ok() => Course::Hosted,
+                Checkpoint { hosted: Some(_), .. } => {
+                    return Err(Error::internal("its join was shared, and now cannot be"));
+                }
+                _ => Course::Resumed(standing.take_places()),
+            };
             Ok((session.start_in_background(name, sink, plan, course)?, Some(Ok(standing))))
         };
         resume()
@@ -165,7 +173,7 @@ impl Keeper {
         if has_state { self.load(member, &kept, &checkpoint.state, workers) } else { Ok(()) }
     }
 
-    fn frames(&self, saved: &StateFile) -> Result<Frames> {
+    pub(super) fn frames(&self, saved: &StateFile) -> Result<Frames> {
         read_frames(&self.folder.state_file(saved.file), saved.extent.bytes)
     }
 

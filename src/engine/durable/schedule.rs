@@ -1,6 +1,7 @@
 //! Decides which relations are saved together, and when.
 //!
-//! A view's changes cannot be read again, so it and the queries that read it are one *group*. The tables are another.
+//! A view's changes cannot be read again, so it and the queries that read it are one *group*. So are the queries that
+//! share a join. The tables are another.
 //! Each group's checkpoint has a thread of its own, and so one that is held up delays no other.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +15,7 @@ use super::member::Member;
 use crate::catalog::Settings;
 use crate::connector::GivesUp;
 use crate::error::{Error, Result};
+use crate::runtime::Query;
 
 /// Stands for the group of the tables. It is no relation's number.
 pub(super) const TABLES: RelationId = 0;
@@ -33,9 +35,13 @@ impl Members {
             return self.all.values().filter(|member| member.is_table()).cloned().collect();
         }
         let live = || self.all.values().filter(|member| member.is_live());
-        let links: Vec<[RelationId; 2]> = live()
+        let mut links: Vec<[RelationId; 2]> = live()
             .flat_map(|reader| reader.views.iter().filter(|view| view.is_live()).map(|view| [reader.id, view.id]))
             .collect();
+        let mut oldest = BTreeMap::new();
+        for (member, host) in live().filter_map(|member| Some((member.id, member.query()?.host()?.number))) {
+            links.push([member, *oldest.entry(host).or_insert(member)]);
+        }
         let mut group = BTreeSet::from([id]);
         while let Some(link) = links.iter().find(|[a, b]| group.contains(a) != group.contains(b)) {
             group.extend(link);
@@ -57,7 +63,7 @@ impl Members {
 }
 
 /// The sole right to take a group's checkpoint.
-pub(super) struct Claim<'a> {
+pub(in crate::engine) struct Claim<'a> {
     keeper: &'a Keeper,
     ids: Vec<RelationId>,
     group: Vec<Arc<Member>>,
@@ -94,6 +100,29 @@ impl Keeper {
         }
         members.busy.extend(&ids);
         Some(Claim { keeper: self, ids, group })
+    }
+
+    /// Keeps checkpoints away from these queries' groups, once any that are being taken are over.
+    pub(in crate::engine) fn keep_off(&self, queries: &[&Arc<Query>], deadline: Instant) -> Result<Claim<'_>> {
+        let mut members = self.members.lock();
+        loop {
+            let is_named = |member: &&Arc<Member>| {
+                member.query().is_some_and(|own| queries.iter().any(|query| Arc::ptr_eq(own, query)))
+            };
+            let mut ids = BTreeSet::new();
+            for member in members.all.values().filter(is_named) {
+                if !ids.contains(&member.id) {
+                    ids.extend(members.group_of(member.id).iter().map(|other| other.id));
+                }
+            }
+            if ids.is_disjoint(&members.busy) {
+                members.busy.extend(&ids);
+                return Ok(Claim { keeper: self, ids: ids.into_iter().collect(), group: Vec::new() });
+            }
+            if self.freed.wait_until(&mut members, deadline).timed_out() {
+                return Err(Error::interrupted());
+            }
+        }
     }
 
     /// Takes a checkpoint of a group, after any that is being taken.

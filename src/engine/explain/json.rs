@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::{Value, json};
 
-use super::{Facts, layout_name};
+use super::{Facts, Note, layout_name};
 use crate::engine::system::status_name;
 use crate::exec::{FilterReport, JoinReport, RouteReport};
-use crate::planner::{JoinPlan, NodeId, Operation};
+use crate::planner::{JoinPlan, NodeId};
 use crate::time::millis;
 
 pub(super) fn render(facts: &Facts) -> String {
@@ -17,7 +17,7 @@ pub(super) fn render(facts: &Facts) -> String {
         let (status, time) = query.status();
         merge(
             &mut whole,
-            json!({ "status": status_name(&status, query), "seconds": time.as_secs_f64(), "result_rows": query.result_rows(), "memory_bytes": query.account.used(), "spilled_bytes": query.account.spilled() }),
+            json!({ "status": status_name(&status, query), "seconds": time.as_secs_f64(), "result_rows": query.result_rows(), "memory_bytes": query.footprint().0, "spilled_bytes": query.footprint().1 }),
         );
     }
     whole.to_string()
@@ -51,8 +51,15 @@ fn operator(facts: &Facts, id: NodeId) -> Value {
     if let Some(report) = facts.filter(id) {
         merge(&mut operator, filter(&report));
     }
-    if let (Operation::MultiJoin(plan), Some(report)) = (&node.operation, &facts.joins[id]) {
+    if let Some((plan, report)) = &facts.joins[id] {
         merge(&mut operator, join(plan, report));
+    }
+    match facts.sharing_of(id) {
+        Some(Note::Shared { with, schedule }) => {
+            merge(&mut operator, json!({ "shared_with": with, "schedule": schedule }))
+        }
+        Some(Note::Apart { reason }) => merge(&mut operator, json!({ "apart": reason })),
+        None => {}
     }
     operator
 }

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Session;
+use super::sharing::Note;
 use crate::catalog::Origin;
 use crate::error::{Error, Result};
 use crate::exec::{FilterReport, JoinMonitor, JoinReport, Meter};
-use crate::planner::{Audience, JoinInput, Node, Operation, Plan};
-use crate::runtime::{Destination, Query, Status};
+use crate::planner::{Audience, JoinInput, JoinPlan, Node, Operation, Plan};
+use crate::runtime::{Destination, Doer, Query, Status};
 use crate::sql::Subject;
 use crate::state::Layout;
 
@@ -22,7 +23,10 @@ const ANALYZE_TIME: Duration = Duration::from_secs(10);
 struct Facts<'a> {
     plan: &'a Plan,
     /// By node.
-    joins: Vec<Option<JoinReport>>,
+    joins: Vec<Option<(Arc<JoinPlan>, JoinReport)>>,
+    /// By node, with ANALYZE.
+    meters: Vec<Option<Arc<Meter>>>,
+    sharing: Option<Note>,
     /// The run, if there is one.
     query: Option<&'a Query>,
     analyze: bool,
@@ -30,11 +34,16 @@ struct Facts<'a> {
 
 impl Facts<'_> {
     fn measured(&self, node: usize) -> Option<&Meter> {
-        self.query.filter(|_| self.analyze).map(|query| &*query.meters[node])
+        self.meters.get(node)?.as_deref()
     }
 
     fn filter(&self, node: usize) -> Option<FilterReport> {
-        Some(self.query.filter(|_| self.analyze)?.filters[node].as_ref()?.report())
+        Some(self.measured(node).and(self.query)?.filters[node].as_ref()?.report())
+    }
+
+    /// It goes with the last join.
+    fn sharing_of(&self, node: usize) -> Option<&Note> {
+        self.sharing.as_ref().filter(|_| self.joins.iter().rposition(Option::is_some) == Some(node))
     }
 
     fn render(&self, json: bool) -> Vec<String> {
@@ -74,7 +83,9 @@ impl Session {
             Subject::Named(name) => {
                 let entry = self.entry(name)?;
                 match (&entry.query, &entry.relation.origin) {
-                    (Some(query), _) => return Ok(of_query(query, analyze).render(json)),
+                    (Some(query), _) => {
+                        return Ok(Facts { sharing: self.sharing_note(query), ..of_query(query, analyze) }.render(json));
+                    }
                     (None, Origin::Inlined(query)) => self.plan(query, Audience::Client)?,
                     (None, _) => {
                         let error = Error::new(format!("`{name}` is a {}, which has no query", entry.relation.kind));
@@ -89,10 +100,13 @@ impl Session {
             return self.run_and_explain(plan, json);
         }
         let starting = |node: &Node| match &node.operation {
-            Operation::MultiJoin(join) => Some(JoinMonitor::new(join, &self.settings, &Arc::default()).report()),
+            Operation::MultiJoin(join) => {
+                Some((join.clone(), JoinMonitor::new(join, &self.settings, &Arc::default()).report()))
+            }
             _ => None,
         };
-        Ok(Facts { joins: plan.nodes.iter().map(starting).collect(), plan: &plan, query: None, analyze }.render(json))
+        let joins = plan.nodes.iter().map(starting).collect();
+        Ok(Facts { joins, meters: Vec::new(), sharing: None, plan: &plan, query: None, analyze }.render(json))
     }
 
     fn run_and_explain(&self, plan: Plan, json: bool) -> Result<Vec<String>> {
@@ -113,6 +127,9 @@ impl Session {
 }
 
 fn of_query(query: &Query, analyze: bool) -> Facts<'_> {
-    let joins = query.monitors.iter().map(|monitor| monitor.as_ref().map(|monitor| monitor.report())).collect();
-    Facts { plan: &query.plan, joins, query: Some(query), analyze }
+    let (mut joins, mut meters): (Vec<_>, Vec<_>) = query.plan.nodes.iter().map(|_| (None, None)).unzip();
+    for Doer { node, meter, join, .. } in query.doers() {
+        (joins[node], meters[node]) = (join.map(|(plan, monitor)| (plan, monitor.report())), analyze.then_some(meter));
+    }
+    Facts { plan: &query.plan, joins, meters, sharing: None, query: Some(query), analyze }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{Facts, layout_name};
+use super::{Facts, Note, layout_name};
 use crate::connector::Standing;
 use crate::engine::system::status_name;
 use crate::exec::{FilterReport, JoinReport, Meter, RouteReport, StepReport};
@@ -51,10 +51,10 @@ fn summary(query: &Query) -> String {
 
 /// It includes a view's own rows, and what waits for the end of an epoch.
 fn memory(query: &Query) -> Option<String> {
-    let (account, memory) = (&query.account, query.account.memory());
+    let ((used, spilled_bytes), memory) = (query.footprint(), query.account.memory());
     let [own, spilled, all, limit] =
-        [account.used(), account.spilled(), memory.used(), memory.limit()].map(|size| bytes(size as u64));
-    (account.used() > 0)
+        [used, spilled_bytes, memory.used(), memory.limit()].map(|size| bytes(size as u64));
+    (used > 0)
         .then(|| format!("holds {own} in memory and {spilled} on disk; all state takes {all} of the limit of {limit}"))
 }
 
@@ -97,7 +97,7 @@ impl Page<'_> {
         };
         let beside = format!("{rest}{}", if inputs.is_empty() { "  " } else { "│ " });
         let mut heading = format!("{}  {}", node.operation.name(), node.detail);
-        if let (Operation::MultiJoin(join), Some(report)) = (&node.operation, &self.facts.joins[id]) {
+        if let Some((join, report)) = &self.facts.joins[id] {
             heading += &self.join_heading(id, join, report);
             self.line(first, &beside, &heading);
             self.join(id, join, report, &beside);
@@ -130,7 +130,7 @@ impl Page<'_> {
             notes.extend((dropped > 0).then(|| format!("dropped {} of unknown rows", plural(dropped, "delete"))));
         }
         notes.extend(node.bound.iter().filter(|_| node.endless).map(show_bound));
-        let standings = self.facts.query.into_iter().flat_map(|query| query.watermarks.standings());
+        let standings = self.facts.query.into_iter().flat_map(|query| query.watermarks());
         let is_own =
             |standing: &Standing| matches!(node.operation, Operation::Scan(source) if source == standing.source);
         notes.extend(
@@ -185,6 +185,12 @@ impl Page<'_> {
                 lines.push(format!("{title:10} {:width$}  {limit}{}", input.name, input.bound.reason));
             }
         }
+        lines.extend(self.facts.sharing_of(id).map(|note| match note {
+            Note::Shared { with, schedule } => {
+                format!("shared     with {}, by the schedule {schedule}", with.join(", "))
+            }
+            Note::Apart { reason } => format!("apart      {reason}"),
+        }));
         lines.extend(join.split.iter().map(|reason| format!("not fused  {reason}")));
         lines.iter().for_each(|line| self.line(margin, margin, line));
     }

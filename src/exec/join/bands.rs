@@ -23,7 +23,7 @@ impl Reader<'_> {
     }
 
     fn versions(&self, step: usize) -> Result<Versions> {
-        let versions = self.board.plan.inputs[self.route.steps[step].input].store.time.versions();
+        let versions = self.core.plan.inputs[self.route.steps[step].input].store.time.versions();
         versions.ok_or_else(|| Error::internal("a temporal join's input has no versions"))
     }
 
@@ -41,6 +41,9 @@ impl Reader<'_> {
             let held = store.held_at(self.versions(step)?, &first, &self.times(tuples, time)?)?;
             let one = |row| if row == NO_ROW { Matches::NONE } else { Matches::one(row) };
             return Ok(Found { first: held.into_iter().map(one).collect(), second: None });
+        }
+        if let Some(lens) = &self.seeds.lens {
+            return lens.narrow(self, tuples, (step, access), first);
         }
         let ranges = || self.ranges(tuples, step, known);
         let second =
@@ -72,7 +75,7 @@ impl Reader<'_> {
     /// If a step's padding waits for the watermark, whether it has stopped waiting for each tuple.
     pub(super) fn are_ripe(&self, tuples: &Tuples, step: usize) -> Result<Option<Vec<bool>>> {
         let Some(deadline) = self.route.steps[step].deadline else { return Ok(None) };
-        let moments = self.board.moments.read();
+        let moments = self.core.moments.read();
         let moment = if self.view(step) == View::New { &moments.now } else { &moments.before };
         let mark = moment.of(deadline.mark).max(BEGINNING + 1);
         Ok(Some(self.times(tuples, deadline.cell)?.into_iter().map(|time| time < mark).collect()))

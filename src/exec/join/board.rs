@@ -13,11 +13,10 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
-use super::monitor::JoinMonitor;
+use super::core::Core;
 use super::probe::Seeds;
 use crate::change::{ChangeBatch, ENDED, Epoch, LAST_EPOCH};
 use crate::error::Result;
-use crate::exec::timeline::Moment;
 use crate::exec::{Outlet, Site, Timeline};
 use crate::planner::{Emit, JoinInput, JoinPlan, Role, Route, Trigger};
 use crate::state::{Arrival, Deaths, HashedBatch, Layout, RowId, Store, View, WritePart, net};
@@ -70,58 +69,43 @@ struct Schedule {
     next_tick: Epoch,
 }
 
-/// Where time stood after the last epoch that the join went through, and where it stands after the running one.
-#[derive(Default)]
-pub(super) struct Moments {
-    pub before: Moment,
-    pub now: Moment,
-}
-
 pub(super) struct Board {
-    pub plan: Arc<JoinPlan>,
-    pub stores: Vec<Arc<Store>>,
-    pub monitor: Arc<JoinMonitor>,
-    pub batch_rows: usize,
-    pub moments: RwLock<Moments>,
+    pub core: Core,
     timeline: Arc<Timeline>,
     current: Vec<RwLock<Changes>>,
     schedule: Mutex<Schedule>,
 }
 
 impl Board {
-    pub(super) fn new(plan: &Arc<JoinPlan>, monitor: &Arc<JoinMonitor>, site: &Site) -> Result<Self> {
+    pub(super) fn new(plan: &Arc<JoinPlan>, site: &Site) -> Result<Self> {
         let store = |input: &JoinInput| {
             // An index is not saved, so its key must be there to build it again from.
             let kept = input.store.kept.iter().map(|&is_kept| is_kept || site.is_saved).collect();
-            Store::new(&StoreSpec { kept, ..input.store.clone() }, &site.account).map(Arc::new)
+            StoreSpec { kept, ..input.store.clone() }
         };
         Ok(Self {
-            plan: plan.clone(),
-            stores: plan.inputs.iter().map(store).collect::<Result<_>>()?,
-            monitor: monitor.clone(),
-            batch_rows: site.settings.batch_rows,
+            core: Core::new(plan, &plan.inputs.iter().map(store).collect::<Vec<_>>(), site)?,
             current: plan.inputs.iter().map(|_| RwLock::default()).collect(),
             schedule: Mutex::default(),
-            moments: RwLock::default(),
             timeline: site.timeline.clone(),
         })
     }
 
     /// Goes on from where time stood when its stores were saved.
     pub(super) fn catch_up(&self) -> Result<()> {
-        self.moments.write().now = self.timeline.at(0);
-        (0..self.stores.len()).try_for_each(|input| self.maintain(input, StoreWork::Retire))
+        self.core.moments.write().now = self.timeline.at(0);
+        (0..self.core.stores.len()).try_for_each(|input| self.maintain(input, StoreWork::Retire))
     }
 
     pub(super) fn stage(&self, input: usize, epoch: Epoch, changes: ChangeBatch) -> Result<()> {
-        self.monitor.count_arrivals(input, changes.len());
+        self.core.monitor.count_arrivals(input, changes.len());
         let mut ready = Changes::default();
-        ready.held.push(self.stores[input].account().hold(changes.bytes()));
-        match self.plan.inputs[input].store.layout {
-            Layout::AppendOnly => ready.births.push(self.stores[input].arrival(changes)?),
+        ready.held.push(self.core.stores[input].account().hold(changes.bytes()));
+        match self.core.plan.inputs[input].store.layout {
+            Layout::AppendOnly => ready.births.push(self.core.stores[input].arrival(changes)?),
             _ => ready.unsettled.push(HashedBatch::new(changes)?),
         }
-        let epoch = if self.plan.emit == Emit::AtEnd { LAST_EPOCH } else { epoch };
+        let epoch = if self.core.plan.emit == Emit::AtEnd { LAST_EPOCH } else { epoch };
         let mut schedule = self.schedule.lock();
         let all = self.staged_at(&mut schedule, epoch);
         all[input].births.append(&mut ready.births);
@@ -131,12 +115,12 @@ impl Board {
     }
 
     fn staged_at<'s>(&self, schedule: &'s mut Schedule, epoch: Epoch) -> &'s mut Vec<Changes> {
-        schedule.staged.entry(epoch).or_insert_with(|| self.stores.iter().map(|_| Changes::default()).collect())
+        schedule.staged.entry(epoch).or_insert_with(|| self.core.stores.iter().map(|_| Changes::default()).collect())
     }
 
     /// Time alone can pad a row or expire it, so an epoch in which it moved is gone through even without input.
     pub(super) fn stage_ticks(&self, frontiers: &[Epoch]) {
-        if !self.plan.is_timed() || self.plan.emit == Emit::AtEnd {
+        if !self.core.plan.is_timed() || self.core.plan.emit == Emit::AtEnd {
             return;
         }
         let (schedule, frontier) = (&mut *self.schedule.lock(), frontiers.iter().copied().min().unwrap_or(ENDED));
@@ -158,7 +142,7 @@ impl Board {
         while schedule.running.is_none() {
             let Some(&epoch) = schedule.staged.keys().next().filter(|&&epoch| epoch < frontier) else {
                 if frontier == ENDED {
-                    self.monitor.finish(&self.stores);
+                    self.core.monitor.finish(&self.core.stores);
                 }
                 return Ok(None);
             };
@@ -166,8 +150,8 @@ impl Board {
             for (current, changes) in self.current.iter().zip(schedule.staged.remove(&epoch).unwrap_or_default()) {
                 *current.write() = changes;
             }
-            if self.plan.is_timed() {
-                let moments = &mut *self.moments.write();
+            if self.core.plan.is_timed() {
+                let moments = &mut *self.core.moments.write();
                 moments.before = std::mem::replace(&mut moments.now, self.timeline.at(epoch));
             }
             self.begin(schedule, epoch, Some(Phase::Settle), outlet)?;
@@ -189,16 +173,16 @@ impl Board {
             |input: usize| frontiers[input] != ENDED || schedule.staged.values().any(|all| !all[input].is_empty());
         let is_taken = |route: &&Route| is_live(route.arriving) || matches!(route.trigger, Trigger::Ripen { .. });
         let mut is_probed: Vec<Vec<bool>> =
-            self.plan.inputs.iter().map(|input| vec![false; input.keys.len()]).collect();
-        for step in self.plan.routes.iter().filter(is_taken).flat_map(|route| &route.steps) {
-            self.plan.inputs[step.input]
+            self.core.plan.inputs.iter().map(|input| vec![false; input.keys.len()]).collect();
+        for step in self.core.plan.routes.iter().filter(is_taken).flat_map(|route| &route.steps) {
+            self.core.plan.inputs[step.input]
                 .store
                 .time
                 .versions()
                 .inspect(|versions| is_probed[step.input][versions.index] = true);
             step.accesses.iter().for_each(|lookup| is_probed[step.input][lookup.index] = true);
         }
-        for (store, is_probed) in self.stores.iter().zip(is_probed) {
+        for (store, is_probed) in self.core.stores.iter().zip(is_probed) {
             (0..is_probed.len()).filter(|&index| !is_probed[index]).for_each(|index| store.abandon_index(index));
         }
     }
@@ -231,7 +215,7 @@ impl Board {
         schedule.running = phase.map(|phase| (epoch, phase));
         let is_kept =
             |(input, store): &(&JoinInput, &Arc<Store>)| phase.is_none() && store.rows() > 0 && input.expiry.is_some();
-        for (input, _) in self.plan.inputs.iter().zip(&self.stores).filter(is_kept) {
+        for (input, _) in self.core.plan.inputs.iter().zip(&self.core.stores).filter(is_kept) {
             // Looking a few times in each ttl is enough, since the join's conditions decide what matches.
             let ttl = input.expiry.and_then(|expiry| expiry.clock_lag);
             ttl.inspect(|ttl| _ = self.timeline.set_alarm(crate::time::now().saturating_add(ttl / 4)));
@@ -244,8 +228,8 @@ impl Board {
 
     fn tasks_of(&self, phase: Phase) -> Result<Vec<Task>> {
         if phase == Phase::Probe {
-            let mut tasks: Vec<Task> = (0..self.stores.len()).flat_map(|input| self.probes_of(input)).collect();
-            for (number, route) in self.plan.routes.iter().enumerate() {
+            let mut tasks: Vec<Task> = (0..self.core.stores.len()).flat_map(|input| self.probes_of(input)).collect();
+            for (number, route) in self.core.plan.routes.iter().enumerate() {
                 if let Trigger::Ripen { step } = route.trigger {
                     tasks.extend(self.ripened(number, route, step)?);
                 }
@@ -253,7 +237,7 @@ impl Board {
             return Ok(tasks);
         }
         let mut tasks = Vec::new();
-        for (input, (store, changes)) in self.stores.iter().zip(&self.current).enumerate() {
+        for (input, (store, changes)) in self.core.stores.iter().zip(&self.current).enumerate() {
             let changes = &mut *changes.write();
             let work = match phase {
                 Phase::Settle if !changes.unsettled.is_empty() => vec![StoreWork::Settle],
@@ -285,9 +269,9 @@ impl Board {
         let deaths = changes.deaths.iter().map(|dead| (&dead.changes, false, 0, &dead.rows[..]));
         let mut tasks = Vec::new();
         for (changes, born, first_row, dead_rows) in births.chain(deaths) {
-            for (start, changes) in (0..).step_by(self.batch_rows).zip(changes.chunks(self.batch_rows)) {
+            for (start, changes) in (0..).step_by(self.core.batch_rows).zip(changes.chunks(self.core.batch_rows)) {
                 let id_of = |at: usize| if born { first_row + at as RowId } else { dead_rows[at] };
-                for (number, route) in self.plan.routes.iter().enumerate().filter(|(_, route)| is_taken(route)) {
+                for (number, route) in self.core.plan.routes.iter().enumerate().filter(|(_, route)| is_taken(route)) {
                     for inserting in signs(route, born).into_iter().filter(|&sign| self.can_match(route, sign)) {
                         let rows = match route.trigger {
                             Trigger::Row | Trigger::Ripen { .. } => Vec::new(),
@@ -299,6 +283,7 @@ impl Board {
                             rows,
                             born,
                             inserting,
+                            lens: None,
                         }));
                     }
                 }
@@ -309,7 +294,7 @@ impl Board {
 
     /// The time below which an input's rows have expired, and whether this epoch moved it.
     fn threshold(&self, input: usize) -> Option<(i64, bool)> {
-        let (mark, moments) = (self.plan.inputs[input].expiry?.mark, self.moments.read());
+        let (mark, moments) = (self.core.plan.inputs[input].expiry?.mark, self.core.moments.read());
         Some((moments.now.of(mark), moments.now.of(mark) != moments.before.of(mark)))
     }
 
@@ -318,16 +303,17 @@ impl Board {
         let Some(deadline) = route.steps[step].deadline.filter(|_| self.can_match(route, true)) else {
             return Ok(Vec::new());
         };
-        let (store, moments) = (&self.stores[route.arriving], self.moments.read());
+        let (store, moments) = (&self.core.stores[route.arriving], self.core.moments.read());
         let times = moments.before.of(deadline.mark).max(BEGINNING + 1)..moments.now.of(deadline.mark);
         let view = if route.arriving < route.steps[step].input { View::Stable } else { View::New };
         let rows = if times.is_empty() { Vec::new() } else { store.rows_in(deadline.cell.column, times, view) };
-        let seeds =
-            |changes| Task::Probe(Seeds { route: number, changes, rows: Vec::new(), born: true, inserting: true });
+        let seeds = |changes| {
+            Task::Probe(Seeds { route: number, changes, rows: Vec::new(), born: true, inserting: true, lens: None })
+        };
         Ok(store
             .gather(&rows, &store.all_columns())?
             .iter()
-            .flat_map(|all| all.chunks(self.batch_rows))
+            .flat_map(|all| all.chunks(self.core.batch_rows))
             .map(seeds)
             .collect())
     }
@@ -338,11 +324,11 @@ impl Board {
             .steps
             .iter()
             .filter(|step| matches!(step.role, Role::Inner))
-            .all(|step| !self.stores[step.input].visibility().is_empty(super::reader::view_of(step, inserting)))
+            .all(|step| !self.core.stores[step.input].visibility().is_empty(super::reader::view_of(step, inserting)))
     }
 
     pub(super) fn maintain(&self, input: usize, work: StoreWork) -> Result<()> {
-        let store = &self.stores[input];
+        let store = &self.core.stores[input];
         match work {
             StoreWork::Settle => {
                 let changes = &mut *self.current[input].write();
@@ -355,7 +341,7 @@ impl Board {
             StoreWork::Retire => {
                 store.retire(&std::mem::take(&mut *self.current[input].write()).deaths)?;
                 self.threshold(input).into_iter().try_for_each(|(threshold, _)| store.expire(threshold))?;
-                self.monitor.measure_store(input, store);
+                self.core.monitor.measure_store(input, store);
             }
         }
         Ok(())

@@ -5,57 +5,38 @@
 
 mod bands;
 mod board;
+mod core;
 mod monitor;
 mod outer;
 mod probe;
 mod program;
 mod reader;
 mod sample;
+mod shared;
 mod tuples;
 
 use std::sync::Arc;
 
-use super::{Kept, Operator, Outlet, Routing, Site, Stateful};
+use self::core::{Core, Resumed};
+use super::{Operator, Outlet, Routing, Site, Stateful};
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
-use crate::planner::JoinInput;
 use crate::planner::JoinPlan;
-use crate::state::{Frame, Frames, Keeping, frames_of};
 use board::{Board, Task};
 pub use monitor::{JoinMonitor, JoinReport, RouteReport, StepReport};
 use probe::Probe;
+pub use shared::{Closing, FormerPlace, Holding, SharedJoin, Tap};
 
 pub(super) fn instantiate(plan: &Arc<JoinPlan>, site: &Site) -> Result<Stateful> {
-    let monitor = Arc::new(JoinMonitor::new(plan, site.settings, site.meter));
-    let board = Arc::new(Board::new(plan, &monitor, site)?);
-    let store = |(input, store): (&JoinInput, _)| {
-        Kept::new(&format!("MultiJoin input {}", input.name), &input.store.schema, Arc::downgrade(store))
-    };
-    let statistics = Kept { shape: "MultiJoin statistics".into(), state: Arc::new(Arc::downgrade(&board)) };
-    let kept = plan.inputs.iter().zip(&board.stores).map(store).chain([statistics]).collect();
+    let board = Arc::new(Board::new(plan, site)?);
+    let (kept, monitor) = (board.core.kept(Arc::downgrade(&board)), Some(board.core.monitor.clone()));
     let shares = (0..site.workers).map(|_| MultiJoin { board: board.clone(), paused: None });
-    Ok(Stateful { kept, monitor: Some(monitor), ..Stateful::of(Routing::Anywhere, shares) })
+    Ok(Stateful { kept, monitor, ..Stateful::of(Routing::Anywhere, shares) })
 }
 
-/// The stores are saved apart.
-impl Keeping for Board {
-    fn rows(&self) -> usize {
-        0
-    }
-
-    fn unsaved(&self) -> Option<usize> {
-        None
-    }
-
-    fn capture(&self, _: bool) -> Result<Frames> {
-        Ok(frames_of(vec![Frame::note(&self.monitor.statistics())?]))
-    }
-
-    /// No answer depends on the statistics, so those that do not fit the plan are passed over.
-    fn restore(&self, mut frames: Frames) -> Result<()> {
-        frames.try_for_each(|frame| {
-            frame.map(|frame| frame.read_note().into_iter().for_each(|saved| self.monitor.restore(saved)))
-        })
+impl Resumed for Board {
+    fn core(&self) -> &Core {
+        &self.core
     }
 
     fn resume(&self) -> Result<()> {
@@ -78,7 +59,7 @@ impl Operator for MultiJoin {
         self.board.stage_ticks(frontiers);
         loop {
             if let Some((epoch, probe)) = &mut self.paused {
-                if !probe.run(&self.board, *epoch, outlet)? {
+                if !probe.run(&self.board.core, *epoch, outlet)? {
                     return Ok(());
                 }
                 self.paused = None;
@@ -89,7 +70,7 @@ impl Operator for MultiJoin {
             }
             match self.board.next_task(frontiers, outlet)? {
                 None => return Ok(()),
-                Some((epoch, Task::Probe(seeds))) => self.paused = Some((epoch, Probe::new(&self.board, seeds)?)),
+                Some((epoch, Task::Probe(seeds))) => self.paused = Some((epoch, Probe::new(&self.board.core, seeds)?)),
                 Some((_, Task::Store(input, work))) => {
                     self.board.maintain(input, work)?;
                     self.board.finish_task(outlet)?;

@@ -132,7 +132,7 @@ impl MatchTest<'_> {
         on_error: OnError,
     ) -> Result<Vec<bool>> {
         let fitting = MAX_BATCH_BYTES / self.reader.widest_tuple(&residual.cells).max(1);
-        let limit = fitting.clamp(1, self.reader.board.batch_rows);
+        let limit = fitting.clamp(1, self.reader.core.batch_rows);
         let (mut has_match, mut quota) = (vec![false; self.found.len()], 1);
         while !untested.is_empty() {
             for share in untested.chunks_mut(limit / quota) {

@@ -12,9 +12,10 @@ use arrow::compute::kernels::cmp::{eq, not_distinct};
 use datafusion_common::float_semantics::normalize_floats;
 
 use super::bands::Found;
-use super::board::Board;
+use super::core::Core;
 use super::program::{Instruction, Program};
 use super::reader::Reader;
+use super::shared::Lens;
 use super::tuples::{Part, Tuples, pick, positions_where};
 use super::{outer, sample};
 use crate::change::{ChangeBatch, Epoch, widest_value};
@@ -36,6 +37,8 @@ pub(super) struct Seeds {
     pub born: bool,
     /// Whether the results are insertions, and so read this epoch rather than the last.
     pub inserting: bool,
+    /// In a shared join, which rows they see and who gets the results.
+    pub lens: Option<Box<Lens>>,
 }
 
 /// Tuples that wait at an instruction.
@@ -66,33 +69,40 @@ pub(super) struct Probe {
 }
 
 impl Probe {
-    pub(super) fn new(board: &Board, seeds: Seeds) -> Result<Self> {
-        let route = &board.plan.routes[seeds.route];
+    pub(super) fn new(core: &Core, seeds: Seeds) -> Result<Self> {
+        let route = &core.plan.routes[seeds.route];
         let widest: Vec<usize> = seeds.changes.rows.columns().iter().map(widest_value).collect();
-        let reader = Reader { board, route, seeds: &seeds, widest: &widest };
-        let mut counts = board.monitor.timed(seeds.route, || Counts::new(&route.shape));
+        let reader = Reader { core, route, seeds: &seeds, widest: &widest, is_sampling: false };
+        let mut counts = core.monitor.timed(seeds.route, || Counts::new(&route.shape));
         let arriving: Vec<u32> = match route.trigger {
             Trigger::Row | Trigger::Ripen { .. } => (0..seeds.changes.len() as u32).collect(),
             Trigger::Flip { step } => outer::representatives(&reader, step, &mut counts.samples[step][0])?,
         };
-        counts.rows = arriving.len() as u64;
-        let (program, expectation) = board.monitor.timed(seeds.route, || {
-            sample::sample(&reader, &arriving, board.monitor.begin_batch(seeds.route, arriving.len()))
-                .map(|()| board.monitor.program(seeds.route))
+        let is_repeat = seeds.lens.as_ref().is_some_and(|lens| lens.is_repeat());
+        (counts.rows, counts.is_sliced) = (if is_repeat { 0 } else { arriving.len() as u64 }, seeds.lens.is_some());
+        let (program, expectation) = core.monitor.timed(seeds.route, || {
+            let sampled = if is_repeat { 0 } else { core.monitor.begin_batch(seeds.route, arriving.len()) };
+            sample::sample(&reader, &arriving, sampled).map(|()| core.monitor.program(seeds.route))
         })?;
+        // One slice says nothing of the next.
+        let expectation = if counts.is_sliced { Expectation::default() } else { expectation };
         let stack = vec![Frame { tuples: Tuples::new(arriving.clone(), route.steps.len()), at: 0, expansion: None }];
         Ok(Self { seeds, widest, arriving, program, expectation, stack, counts })
     }
 
+    pub(super) fn matches(&self) -> u64 {
+        self.counts.most_matches()
+    }
+
     /// Goes on until it is done, which it tells, or must pause.
-    pub(super) fn run(&mut self, board: &Board, epoch: Epoch, outlet: &mut dyn Outlet) -> Result<bool> {
-        let route = &board.plan.routes[self.seeds.route];
-        let reader = Reader { board, route, seeds: &self.seeds, widest: &self.widest };
+    pub(super) fn run(&mut self, core: &Core, epoch: Epoch, outlet: &mut dyn Outlet) -> Result<bool> {
+        let route = &core.plan.routes[self.seeds.route];
+        let reader = Reader { core, route, seeds: &self.seeds, widest: &self.widest, is_sampling: false };
         while let Some(mut frame) = self.stack.pop_if(|_| outlet.has_room(epoch) && !outlet.should_yield()) {
             while frame.tuples.len() > 0 {
                 let instruction = &self.program.instructions[frame.at];
                 let fitting =
-                    reader.tuples_that_fit(&frame.tuples, &cells_read(route, instruction)).min(board.batch_rows);
+                    reader.tuples_that_fit(&frame.tuples, &cells_read(route, instruction)).min(core.batch_rows);
                 if fitting < frame.tuples.len() {
                     self.stack.push(Frame { tuples: frame.tuples.split_off(fitting), at: frame.at, expansion: None });
                 }
@@ -100,7 +110,10 @@ impl Probe {
                     (Instant::now(), Tally { tried: frame.tuples.len() as u64, ..Tally::default() });
                 match instruction {
                     Instruction::Emit => {
-                        outlet.emit(epoch, reader.output(&frame.tuples)?);
+                        match &self.seeds.lens {
+                            Some(lens) => lens.deliver(&reader, &frame.tuples)?,
+                            None => outlet.emit(epoch, reader.output(&frame.tuples)?),
+                        }
                         break;
                     }
                     Instruction::Expand(step) => {
@@ -146,7 +159,7 @@ impl Probe {
         }
         if self.stack.is_empty() {
             let (route, order) = (self.seeds.route, &self.program.choice.order);
-            board.monitor.timed(route, || board.monitor.record(route, &self.counts, order, &board.stores));
+            core.monitor.timed(route, || core.monitor.record(route, &self.counts, order, &core.stores));
         }
         Ok(self.stack.is_empty())
     }
@@ -154,7 +167,7 @@ impl Probe {
 
 /// Chooses again for the steps after one that was a surprise. No tuple that waits is past that one.
 fn rerouted(reader: &Reader, arriving: &[u32], program: &Program, step: usize) -> Result<Arc<Program>> {
-    let (monitor, route) = (&reader.board.monitor, reader.seeds.route);
+    let (monitor, route) = (&reader.core.monitor, reader.seeds.route);
     monitor.timed(route, || {
         sample::sample(reader, arriving, monitor.surprise(route, arriving.len()))?;
         Ok(Arc::new(program.rerouted(reader.route, step, &monitor.program(route).0.choice.order)))
@@ -231,7 +244,7 @@ fn expand(reader: &Reader, frame: &mut Frame, step: usize) -> Option<Tuples> {
             return None;
         }
     };
-    let (store, view, limit) = (reader.store(step), reader.view(step), reader.board.batch_rows);
+    let (store, view, limit) = (reader.store(step), reader.view(step), reader.core.batch_rows);
     let (index, visibility) = (store.index(expansion.index).read(), store.visibility());
     let capacity = limit.min(4 * expansion.lists.len());
     let (mut parents, mut rows) = (Vec::with_capacity(capacity), Vec::with_capacity(capacity));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
 
-use super::board::Board;
+use super::core::Core;
 use super::probe::Seeds;
 use super::tuples::{Encoded, Tuples};
 use crate::change::{ChangeBatch, MAX_BATCH_BYTES, rows_that_fit, take_values, value_bytes};
@@ -23,17 +23,20 @@ pub(super) fn view_of(step: &Step, inserting: bool) -> View {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Reader<'a> {
-    pub board: &'a Board,
+    pub core: &'a Core,
     pub route: &'a Route,
     pub seeds: &'a Seeds,
     /// The size of the widest value in each arriving column.
     pub widest: &'a [usize],
+    /// A sample reads whole windows, and not one slice.
+    pub is_sampling: bool,
 }
 
 impl Reader<'_> {
     pub(super) fn store(&self, step: usize) -> &Store {
-        &self.board.stores[self.route.steps[step].input]
+        &self.core.stores[self.route.steps[step].input]
     }
 
     pub(super) fn view(&self, step: usize) -> View {
@@ -116,7 +119,7 @@ impl Reader<'_> {
     }
 
     pub(super) fn output(&self, tuples: &Tuples) -> Result<ChangeBatch> {
-        let schema = &self.board.plan.schema;
+        let schema = &self.core.plan.schema;
         let columns = self.route.output.iter().zip(schema.fields()).map(|(cell, field)| match cell {
             Some(cell) => self.column(tuples, *cell),
             None => Ok(new_null_array(field.data_type(), tuples.len())),

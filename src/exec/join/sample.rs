@@ -17,7 +17,7 @@ pub(super) fn sample(reader: &Reader, arriving: &[u32], rows: usize) -> Result<(
     if rows == 0 {
         return Ok(());
     }
-    let shape = &reader.route.shape;
+    let (shape, reader) = (&reader.route.shape, &Reader { is_sampling: true, ..*reader });
     let counts = &mut Counts::new(shape);
     let mut tuples = Tuples::new(spread(arriving, rows), shape.steps.len());
     counts.profile = vec![0; rows];
@@ -32,7 +32,7 @@ pub(super) fn sample(reader: &Reader, arriving: &[u32], rows: usize) -> Result<(
             try_access(reader, &tuples, (step, access), bound & !bit(step), counts)?;
         }
     }
-    reader.board.monitor.record(reader.seeds.route, counts, &[], &reader.board.stores);
+    reader.core.monitor.record(reader.seeds.route, counts, &[], &reader.core.stores);
     Ok(())
 }
 

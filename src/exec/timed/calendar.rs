@@ -106,7 +106,7 @@ impl Calendar {
 }
 
 /// Joins neighbouring small batches.
-pub(super) fn coalesce(batches: Vec<ChangeBatch>, batch_rows: usize) -> Result<Vec<ChangeBatch>> {
+pub fn coalesce(batches: Vec<ChangeBatch>, batch_rows: usize) -> Result<Vec<ChangeBatch>> {
     let (mut groups, mut rows, mut bytes) = (Vec::<Vec<ChangeBatch>>::new(), 0, 0);
     for changes in batches {
         (rows, bytes) = (rows + changes.len(), bytes + changes.bytes());

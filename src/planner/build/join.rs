@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::retention::{JoinTimes, Retention};
+use super::shareable::BuiltJoin;
 use super::{Builder, position};
 use crate::error::{Error, Result};
 use crate::planner::expr::columns_in;
@@ -154,6 +155,9 @@ impl Builder<'_> {
         for &id in wanted.iter().chain(&graph.computed_above).filter(|_| times.is_timed()) {
             let rising = times.rising(self, id).map(|rising| self.as_emitted(rising, emit));
             self.clocks[node].columns.extend(rising.map(|rising| (id, rising)));
+        }
+        if self.may_share {
+            self.window_join = self.describe_window(&BuiltJoin { node, graph, rels, stored: &stored, wanted })?;
         }
         Ok(if revises { self.revising(node) } else { node })
     }

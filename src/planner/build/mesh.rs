@@ -19,7 +19,7 @@ impl Builder<'_> {
         let (in_table, in_stream): (Vec<ColumnId>, Vec<ColumnId>) =
             used.into_iter().partition(|id| of_table.contains(id));
         let (stream, mut apart) =
-            (self.build(&sides[0], &in_stream)?, Builder::new(&sides[1], self.columns, self.continuous));
+            (self.build(&sides[0], &in_stream)?, Builder::new(&sides[1], self.columns, self.continuous, false));
         apart.build(&sides[1], &in_table)?;
         let Some(Source::Relation { relation: table, columns, .. }) = apart.sources.pop() else {
             return Err(Error::internal("a mesh join has no table"));

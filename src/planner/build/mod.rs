@@ -6,6 +6,7 @@ mod join;
 mod mesh;
 mod retention;
 mod scan;
+mod shareable;
 mod timed;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use super::marks::{Bound, Mark};
 use super::plan::*;
 use super::rel::{ColumnId, Columns, Op, Rel, TopN};
 use super::time_expr::reads_clock;
+use super::window_plan::WindowJoin;
 use crate::catalog::Relation;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result};
@@ -46,7 +48,7 @@ pub(super) fn build(
         }
     }
     settle_order(&mut rel, continuous)?;
-    let mut builder = Builder::new(&rel, columns, continuous);
+    let mut builder = Builder::new(&rel, columns, continuous, audience == Audience::Background);
     let ids: Vec<ColumnId> = output.iter().map(|(_, id)| *id).collect();
     let mut node = builder.build(&rel, &ids)?;
     let schema = schema_of(output.iter().map(|(name, id)| (name, canonical(&columns[*id].data_type))));
@@ -64,6 +66,7 @@ pub(super) fn build(
         builder.in_order(node);
     }
     Ok(Plan {
+        shareable: builder.shareable(),
         nodes: builder.nodes,
         sources: builder.sources,
         marks: builder.marks.list,
@@ -132,13 +135,20 @@ struct Builder<'a> {
     sources: Vec<Source>,
     /// For each relation that has been read: its source, and the nodes that give that source's columns.
     shared: Vec<(Arc<Relation>, usize, Vec<NodeId>)>,
+    /// Whether the query is a view's or a sink's, and so may share a join with others.
+    may_share: bool,
+    /// The nodes of RECENT.
+    aged: Vec<Built>,
+    /// Of the last MultiJoin.
+    window_join: Result<WindowJoin, &'static str>,
 }
 
 impl<'a> Builder<'a> {
-    fn new(rel: &Rel, columns: &'a Columns, continuous: bool) -> Self {
-        let (mut scanned, nodes, sources, shared, clocks, marks) = Default::default();
+    fn new(rel: &Rel, columns: &'a Columns, continuous: bool, may_share: bool) -> Self {
+        let (mut scanned, nodes, sources, shared, clocks, marks, aged) = Default::default();
         list_scans(rel, &mut scanned);
-        Self { columns, continuous, scanned, nodes, sources, shared, clocks, marks }
+        let window_join = Err(shareable::NOT_ALONE);
+        Self { columns, continuous, scanned, nodes, sources, shared, clocks, marks, may_share, aged, window_join }
     }
 
     fn emit(&self) -> Emit {

@@ -88,7 +88,8 @@ impl Builder<'_> {
         let extent =
             if is_timestamp(&self.columns[time].data_type) { show_span(kept + 1) } else { format!("{kept} rows") };
         let threshold = Threshold { column: position(&has, time), mark, clock_lag: is_stamp.then_some(kept) };
-        Ok((self.age(input, threshold, format!("the last {extent} by {}", self.names([time]))), has))
+        let node = self.age(input, threshold, format!("the last {extent} by {}", self.names([time])));
+        Ok(self.aged.push_mut((node, has)).clone())
     }
 
     fn age(&mut self, input: NodeId, threshold: Threshold, detail: String) -> NodeId {

@@ -74,6 +74,11 @@ pub struct Visibility {
 }
 
 impl Visibility {
+    /// The id that the next row will get.
+    pub fn next_row(&self) -> RowId {
+        self.rows as RowId
+    }
+
     pub fn is_empty(&self, view: View) -> bool {
         let end = if view == View::New { self.rows } else { self.first_born as usize };
         end == self.dead + if view == View::Old { 0 } else { self.dying }
@@ -151,6 +156,10 @@ impl Store {
             visibility: RwLock::default(),
             times: RwLock::new(spec.time.columns.iter().map(|_| Times::default()).collect()),
         })
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.spec.schema
     }
 
     pub fn index(&self, index: usize) -> &Index {
@@ -390,7 +399,8 @@ impl Store {
         self.add_all(kept)
     }
 
-    fn add_all(&self, batches: impl Iterator<Item = Result<ChangeBatch>>) -> Result<()> {
+    /// Adds rows to an append-only store, between epochs.
+    pub fn add_all(&self, batches: impl Iterator<Item = Result<ChangeBatch>>) -> Result<()> {
         let (mut births, mut bytes) = (Vec::new(), 0);
         for changes in batches {
             bytes += births.push_mut(changes?).bytes();

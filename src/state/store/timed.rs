@@ -63,6 +63,13 @@ impl Store {
         work(Some(Order { times: times[self.spec.time.place_of(column)].values(), first_born }))
     }
 
+    /// The times that these rows are ordered by.
+    pub fn order_times(&self, rows: &[RowId]) -> Vec<Time> {
+        self.with_order(|order| {
+            order.map_or_else(Vec::new, |order| rows.iter().map(|&row| order.times[row as usize]).collect())
+        })
+    }
+
     /// Cuts each long list down to the rows in its range. Where those are two runs, the second is in the result.
     pub fn narrow(
         &self,
@@ -83,6 +90,25 @@ impl Store {
             }
             seconds.iter().any(|second| !second.is_empty()).then_some(seconds)
         }))
+    }
+
+    /// The same between epochs, for up to two ranges of each list.
+    pub fn narrow_to_runs(
+        &self,
+        index: usize,
+        found: &mut [Matches],
+        ranges: impl Fn(usize) -> [Option<RangeInclusive<Time>>; 2],
+    ) -> Option<Vec<Matches>> {
+        let index = self.index(index).read();
+        self.with_order(|order| {
+            let (order, mut seconds) = (order?, vec![Matches::NONE; found.len()]);
+            for (at, first) in found.iter_mut().enumerate().filter(|(_, list)| list.len() > SHORT_LIST) {
+                let [one, other] =
+                    ranges(at).map(|range| range.map_or(Matches::NONE, |range| index.within(*first, range, order)[0]));
+                [*first, seconds[at]] = if one.is_empty() { [other, one] } else { [one, other] };
+            }
+            seconds.iter().any(|second| !second.is_empty()).then_some(seconds)
+        })
     }
 
     /// Of each key's versions, the one that held at the given time, or [`NO_ROW`].
@@ -116,6 +142,11 @@ impl Store {
 
     /// Between epochs, forgets what has expired below `threshold`.
     pub fn expire(&self, threshold: Time) -> Result<()> {
+        self.expire_moving(threshold, &mut [])
+    }
+
+    /// The same, and keeps each of `borders` between the same rows, though their ids change.
+    pub fn expire_moving(&self, threshold: Time, borders: &mut [&mut RowId]) -> Result<()> {
         let Some((column, expiry)) = self.spec.time.expiry else { return Ok(()) };
         let below = self.times.read()[self.spec.time.place_of(column)].count_below(threshold);
         let expired = match expiry {
@@ -138,6 +169,7 @@ impl Store {
             }
         }
         kept.extend(self.rows_in(column, threshold..END, View::New));
+        borders.iter_mut().for_each(|border| **border = kept.partition_point(|row| row < *border) as RowId);
         self.rebuild(kept)
     }
 

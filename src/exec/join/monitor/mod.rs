@@ -142,6 +142,11 @@ impl JoinMonitor {
         (tuning.programs[route].get_or_insert_with(compile).clone(), tuning.pickers[route].expectation())
     }
 
+    /// The step that the present order starts with.
+    pub(super) fn first_step(&self, route: usize) -> usize {
+        self.tuning.lock().pickers[route].choice().order.first().copied().unwrap_or(0)
+    }
+
     /// Takes the counts of a sample, or those of a batch that probed in `order`.
     pub(super) fn record(&self, route: usize, counts: &Counts, order: &[usize], stores: &[Arc<Store>]) {
         let tuning = &mut *self.tuning.lock();
@@ -211,6 +216,11 @@ impl JoinMonitor {
             arrivals: self.arrivals.iter().map(|rows| rows.load(Relaxed)).collect(),
             routes: self.plan.routes.iter().zip(&tuning.pickers).map(route).collect(),
         }
+    }
+
+    /// Goes on from what another join of the same streams has learnt.
+    pub fn learn_from(&self, other: &Self) {
+        self.restore(other.statistics());
     }
 
     pub(super) fn restore(&self, saved: Statistics) {

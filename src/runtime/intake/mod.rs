@@ -4,17 +4,20 @@
 //! going next, unless another has waited too long. Of those that have an event time, only the earliest is read.
 //! A commit is always an epoch of its own.
 
+mod shared;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::control::Lease;
 use super::limits::EpochLimits;
+use super::sharing::Membership;
 use super::timekeeper::Timekeeper;
 use crate::change::{ChangeBatch, Epoch};
-use crate::connector::Bookmark;
-use crate::connector::{MAX_PIECE_ROWS, Next, Source, Tether};
+use crate::connector::{Bookmark, MAX_PIECE_ROWS, Next, SavedClock, Source, Tether};
 use crate::error::Result;
+use shared::Hosting;
 
 /// A live stream must get its turn while a long one is being read.
 const MAX_NEGLECT: Duration = Duration::from_millis(20);
@@ -23,6 +26,9 @@ const EPOCHS_IN_FLIGHT: Epoch = 2;
 
 /// Stands for the rows that a query starts with. Real commits have higher numbers.
 pub const FIRST_COMMIT: u64 = 1;
+
+/// Where a source is to go on from. Files and topics that have not ended have a bookmark.
+pub type Place = (Option<Bookmark>, Option<SavedClock>);
 
 /// Changes from tables and views that belong to one epoch.
 #[derive(Default)]
@@ -36,7 +42,11 @@ pub(super) struct Delivery {
 
 pub(super) enum Inlet {
     Reader(Reader),
-    Feed { has_ended: bool },
+    Feed {
+        has_ended: bool,
+    },
+    /// The host of a shared join reads it.
+    Hosted,
 }
 
 pub(super) struct Reader {
@@ -100,6 +110,12 @@ pub(super) enum Claim {
         epoch: Epoch,
         delivery: Delivery,
     },
+    /// What a shared join has made for this query.
+    Results {
+        epoch: Epoch,
+        tap: Arc<crate::exec::Tap>,
+        parts: Vec<ChangeBatch>,
+    },
     /// Another worker is cutting a piece from the only source that has one.
     Busy,
     /// There is nothing to do until this time, or until the query is woken.
@@ -126,6 +142,8 @@ pub(super) struct Intake {
     sequence: u64,
     /// The epochs of the commits that have not passed the sink.
     commits: VecDeque<(Epoch, u64)>,
+    pub membership: Option<Membership>,
+    hosting: Option<Hosting>,
 }
 
 impl Intake {
@@ -146,6 +164,8 @@ impl Intake {
             holds_tables: false,
             sequence: 0,
             commits: VecDeque::new(),
+            membership: None,
+            hosting: None,
         };
         if intake.has_feeds() {
             intake.inbox.push_back(Delivery { commit: Some(FIRST_COMMIT), ..first });
@@ -176,12 +196,19 @@ impl Intake {
         (0..self.inlets.len()).all(|source| self.is_over(source))
     }
 
-    /// Where a source that has not ended is to go on from. It must be paused, with no piece being cut.
-    pub(super) fn bookmark(&self, source: usize) -> Option<Bookmark> {
-        match &self.inlets[source] {
-            Inlet::Reader(reader) => Some(reader.source.as_ref()?.bookmark()),
-            Inlet::Feed { .. } => None,
-        }
+    /// Whether no epoch is open, or the one that is will never close.
+    pub(super) fn is_between_epochs(&self) -> bool {
+        self.opened.is_none() || self.is_broken()
+    }
+
+    /// By source. No piece may be being cut or decoded.
+    pub(super) fn places(&self) -> Vec<Place> {
+        let place = |(source, inlet): (usize, &Inlet)| match inlet {
+            Inlet::Reader(reader) => (reader.source.as_ref().map(|reader| reader.bookmark()), self.time.save(source)),
+            Inlet::Feed { .. } => (None, self.time.save(source)),
+            Inlet::Hosted => (None, None),
+        };
+        self.places_before_break().unwrap_or_else(|| self.inlets.iter().enumerate().map(place).collect())
     }
 
     fn unfinished_readers(&self) -> impl Iterator<Item = (usize, &Reader)> {
@@ -203,7 +230,11 @@ impl Intake {
     pub(super) fn claim(&mut self, completed: Epoch, may_deliver: bool, may_read: bool) -> Result<Claim> {
         let (now, tables_first) = (Instant::now(), self.is_reading_tables());
         self.completed = completed;
-        if self.pause.0 > 0 {
+        if self.membership.is_some() {
+            return Ok(self.claim_results(may_deliver, may_read));
+        }
+        if self.pause.0 > 0 || self.is_broken() {
+            self.close_epoch();
             return Ok(Claim::Idle(None));
         }
         let idle_at = self.inbox.is_empty().then(|| self.time.found_no_inserts(now)).flatten();
@@ -216,10 +247,8 @@ impl Intake {
         let is_full = self.rows + MAX_PIECE_ROWS > self.limits.rows
             || self.bytes >= self.limits.bytes
             || self.opened.is_some_and(|opened| now - opened >= self.limits.time);
-        if has_delivery || is_full || self.holds_tables != tables_first {
-            self.close_epoch();
-        }
-        if self.epoch >= completed.saturating_add(EPOCHS_IN_FLIGHT) {
+        let must_close = has_delivery || is_full || self.holds_tables != tables_first;
+        if must_close && !self.close_epoch() || self.epoch >= completed.saturating_add(EPOCHS_IN_FLIGHT) {
             return Ok(Claim::Idle(None));
         }
         if let Some(mut delivery) = self.inbox.pop_front_if(|_| has_delivery) {
@@ -229,6 +258,7 @@ impl Intake {
             }
             self.note_ends();
             self.time.note(self.epoch, completed);
+            self.tell_members(delivery.commit);
             self.commits.extend(delivery.commit.map(|commit| (self.epoch, commit)));
             self.epoch += 1;
             self.delivered += 1;
@@ -278,8 +308,10 @@ impl Intake {
     }
 
     fn take_reader(&mut self, source: usize, now: Instant, is_table: bool) -> Claim {
+        self.keep_way_back();
         let Inlet::Reader(Reader { source: slot, .. }) = &mut self.inlets[source] else { return Claim::Busy };
         let Some(reader) = slot.take() else { return Claim::Busy };
+        self.hosting.iter_mut().for_each(Hosting::begin_piece);
         // Room is set aside for the largest piece, until its real size is known.
         self.rows += MAX_PIECE_ROWS;
         self.opened.get_or_insert(now);
@@ -307,11 +339,17 @@ impl Intake {
         }
     }
 
-    fn close_epoch(&mut self) {
+    /// Tells whether it could.
+    fn close_epoch(&mut self) -> bool {
+        if self.hosting.as_ref().is_some_and(Hosting::keeps_epoch_open) {
+            return false;
+        }
         if self.opened.take().is_some() {
             self.time.note(self.epoch, self.completed);
+            self.tell_members(None);
             (self.epoch, self.rows, self.bytes) = (self.epoch + 1, 0, 0);
         }
+        true
     }
 
     /// Whether the operators may be told that a source has ended.
@@ -326,6 +364,7 @@ impl Intake {
             Inlet::Feed { has_ended } => {
                 *has_ended && self.inbox.iter().all(|delivery| delivery.parts.iter().all(|(other, _)| *other != source))
             }
+            Inlet::Hosted => false,
         }
     }
 
@@ -386,7 +425,9 @@ impl Intake {
     }
 
     pub(super) fn end_feed(&mut self, source: usize) {
-        self.inlets[source] = Inlet::Feed { has_ended: true };
+        if let Inlet::Feed { has_ended } = &mut self.inlets[source] {
+            *has_ended = true;
+        }
         self.inbox.iter_mut().for_each(|delivery| delivery.awaiting.retain(|&other| other != source));
     }
 
