@@ -5,7 +5,7 @@ import sys
 
 from benches.running import ROOT, arguments
 
-BENCHMARKS = ["files", "native", "scaling", "filters", "timed", "state", "topics", "latency", "soak"]
+BENCHMARKS = ["files", "native", "scaling", "filters", "timed", "sharing", "state", "topics", "latency", "soak"]
 
 arguments(__doc__).parse_args()
 try:

@@ -4,23 +4,15 @@ import json
 import os
 import subprocess
 from functools import partial
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 from benches.report import Report, bars, spread
-from benches.running import ROOT, arguments, by_turns
+from benches.running import ROOT, arguments, build, by_turns
 from benches.synthetic import amplify, left10
 from benches.workloads import declared, returns, star
 
 PLANS = {"returns": ["binary", "delta"], "star": ["binary"], "amplify": ["binary"], "left10": ["reduce"]}
-
-
-def build(package: Path, bench: str) -> str:
-    command = ["cargo", "build", "--locked", "--profile=bench", "--bench", bench, "--message-format=json"]
-    messages = subprocess.run(command, cwd=package, stdout=subprocess.PIPE, check=True).stdout.splitlines()
-    artifacts = (message for message in map(json.loads, messages) if message.get("executable"))
-    return str(next(artifact["executable"] for artifact in artifacts if artifact["target"]["name"] == bench))
 
 
 def run(command: list[str], expected: int, **variables: str) -> Any:

@@ -39,6 +39,13 @@ def script(*command: str) -> str:
     return subprocess.run([path, *command[1:]], check=True, stdout=subprocess.PIPE, text=True).stdout.split()[-1]
 
 
+def build(package: Path, bench: str) -> str:
+    command = ["cargo", "build", "--locked", "--profile=bench", "--bench", bench, "--message-format=json"]
+    messages = subprocess.run(command, cwd=package, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+    artifacts = (message for message in map(json.loads, messages) if message.get("executable"))
+    return str(next(artifact["executable"] for artifact in artifacts if artifact["target"]["name"] == bench))
+
+
 @dataclass
 class Run:
     seconds: float

@@ -43,6 +43,7 @@ fn the_sql_in_the_readme_and_the_reference_runs() {
         (include_str!("../README.md"), "12.50"),
         (include_str!("../docs/sql.md"), "_diff"),
         (include_str!("../docs/time.md"), "NULL"),
+        (include_str!("../docs/sharing.md"), "with at_once"),
     ] {
         let script: String = page.split("```sql\n").skip(1).filter_map(|block| block.split("```").next()).collect();
         assert!(run(&[], &script).output().contains(expected));

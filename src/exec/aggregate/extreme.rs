@@ -1,8 +1,9 @@
 //! min and max, of any type. Values are kept as bytes that sort with the wanted one first.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, new_null_array};
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, PrimitiveArray, downcast_primitive_array, new_null_array};
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
@@ -38,6 +39,18 @@ impl Sortable {
         let values: Vec<_> = values.map(|value| value.map_or(null.row(0), |bytes| parser.parse(bytes))).collect();
         cast(&self.converter.convert_rows(values).explained()?[0], &self.data_type)
     }
+}
+
+/// A batch's least or greatest value, if it has a type whose order Arrow agrees on.
+pub(super) fn of_batch(values: &ArrayRef, greatest: bool) -> Option<ArrayRef> {
+    fn of<T: ArrowPrimitiveType>(values: &PrimitiveArray<T>, greatest: bool) -> ArrayRef {
+        let value = if greatest { arrow::compute::max(values) } else { arrow::compute::min(values) };
+        Arc::new(PrimitiveArray::<T>::from_iter([value]).with_data_type(values.data_type().clone()))
+    }
+    if values.data_type().is_floating() || matches!(values.data_type(), DataType::Interval(_)) {
+        return None;
+    }
+    downcast_primitive_array!(values => Some(of(values, greatest)), _ => None)
 }
 
 /// For an input that never retracts: one value a group.

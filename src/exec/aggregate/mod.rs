@@ -21,7 +21,7 @@ use super::epochwise::EpochLogic;
 use super::timeline::Moment;
 use crate::change::{ChangeBatch, Epoch, rows_that_fit};
 use crate::error::{Error, Result};
-use crate::planner::{AggregateCall, AggregatePlan, Emit, Node, Threshold};
+use crate::planner::{AggregateCall, AggregateFunction, AggregatePlan, Emit, Node, Threshold};
 use crate::state::{Column, KeyEncoder, KeyTable, Matching, Times};
 use crate::time::{BEGINNING, times_of};
 use crate::types::batch_of;
@@ -35,6 +35,7 @@ const COMPACT_FROM_GROUPS: usize = 1024;
 
 struct Call {
     plan: AggregateCall,
+    retracts: bool,
     distinct: Option<Distinct>,
     accumulator: Box<dyn Accumulator>,
 }
@@ -73,6 +74,7 @@ impl Aggregate {
             let argument = call.argument.map(|column| input.schema.field(column).data_type());
             Ok(Call {
                 plan: call.clone(),
+                retracts: input.retracts,
                 distinct: argument.filter(|_| call.distinct).map(Distinct::new).transpose()?,
                 accumulator: accumulator::new(call, argument, input.retracts)?,
             })
@@ -146,6 +148,16 @@ impl Aggregate {
             self.retractions.extend(old.iter().map(ChangeBatch::negated));
         }
         Ok(())
+    }
+
+    /// Takes insertions into the only group.
+    fn absorb_as_one(&mut self, changes: &ChangeBatch) -> Result<()> {
+        self.note_changes(&[0])?;
+        self.sizes[0] = self.sizes[0].checked_add(changes.len() as i64).ok_or_else(|| Error::overflow("count"))?;
+        self.calls.iter_mut().try_for_each(|call| match call.summary(changes) {
+            Some((value, weight)) => call.add(&[0], value.as_ref(), &mut [weight]),
+            None => call.update(&vec![0; changes.len()], changes),
+        })
     }
 
     /// The rows of those `groups` that have one.
@@ -229,6 +241,20 @@ fn first_rows(groups: &[GroupId], known: usize) -> Vec<u32> {
 }
 
 impl Call {
+    /// One value and weight that do to a group what a batch of insertions does, if those are quick to find.
+    fn summary(&self, changes: &ChangeBatch) -> Option<(Option<ArrayRef>, i64)> {
+        let values = self.plan.argument.map(|column| changes.rows.column(column));
+        let known = (changes.len() - values.map_or(0, |values| values.logical_null_count())) as i64;
+        match self.plan.function {
+            _ if self.plan.distinct || self.plan.filter.is_some() => None,
+            AggregateFunction::Count => Some((values.map(|values| values.slice(0, 1)), known)),
+            function @ (AggregateFunction::Min | AggregateFunction::Max) if !self.retracts => {
+                Some((Some(extreme::of_batch(values?, function == AggregateFunction::Max)?), known.min(1)))
+            }
+            _ => None,
+        }
+    }
+
     fn update(&mut self, groups: &[GroupId], changes: &ChangeBatch) -> Result<()> {
         let mut weights = changes.all_diffs();
         let values = self.plan.argument.map(|column| changes.rows.column(column));
@@ -253,6 +279,9 @@ impl Call {
 
 impl EpochLogic for Aggregate {
     fn absorb(&mut self, changes: ChangeBatch) -> Result<Option<ChangeBatch>> {
+        if self.keys.is_empty() && changes.diffs.is_none() && !changes.is_empty() {
+            return self.absorb_as_one(&changes).map(|()| None);
+        }
         let groups = self.groups_of(&changes)?;
         self.note_changes(&groups)?;
         for (row, &group) in groups.iter().enumerate() {

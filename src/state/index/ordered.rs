@@ -87,6 +87,21 @@ impl IndexReader<'_> {
         if runs[0].is_empty() { [runs[1], runs[0]] } else { runs }
     }
 
+    /// The same of a list that is one run, for a range that has few of its rows. The ends are looked at first.
+    #[inline]
+    pub fn few_within(&self, matches: Matches, range: RangeInclusive<Time>, order: Order) -> Matches {
+        let (list, time_of) = (self.rows(&matches), |row: &RowId| order.of(*row).0);
+        if time_of(&list[list.len() - 1]) < *range.start() || time_of(&list[0]) > *range.end() {
+            return Matches::NONE;
+        }
+        let start = list.partition_point(|row| time_of(row) < *range.start());
+        match list[start..].iter().take_while(|row| time_of(row) <= *range.end()).count() {
+            0 => Matches::NONE,
+            1 => Matches::one(list[start]),
+            len => Matches { at: matches.at + start as u32, len: len as u32 },
+        }
+    }
+
     /// The last row whose time is at most `time`.
     pub fn last_until(&self, matches: Matches, time: Time, order: Order) -> Option<RowId> {
         let (list, is_reached) = (self.rows(&matches), |row: &RowId| order.of(*row).0 <= time);

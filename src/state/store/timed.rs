@@ -104,7 +104,7 @@ impl Store {
             let (order, mut seconds) = (order?, vec![Matches::NONE; found.len()]);
             for (at, first) in found.iter_mut().enumerate().filter(|(_, list)| list.len() > SHORT_LIST) {
                 let [one, other] =
-                    ranges(at).map(|range| range.map_or(Matches::NONE, |range| index.within(*first, range, order)[0]));
+                    ranges(at).map(|range| range.map_or(Matches::NONE, |range| index.few_within(*first, range, order)));
                 [*first, seconds[at]] = if one.is_empty() { [other, one] } else { [one, other] };
             }
             seconds.iter().any(|second| !second.is_empty()).then_some(seconds)
