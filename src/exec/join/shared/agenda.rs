@@ -25,11 +25,15 @@ const FIRST_PIECE_ROWS: usize = 64;
 /// What a scan that waits is taken to need, besides its rows.
 pub(super) const SCAN_BYTES: usize = 256;
 
-/// Rows of one input that have to probe one slice.
+/// Looking a row up costs as much as several of its matches, so slices are scanned together until they have this many.
+const MATCHES_IN_SCAN: f64 = 6.0;
+
+/// Rows of one input that have to probe one slice, or a few that adjoin.
 #[derive(Clone)]
 pub(super) struct Scan {
     pub epoch: Epoch,
     pub slice: usize,
+    pub last_slice: usize,
     pub input: usize,
     pub seeds: ChangeBatch,
     /// The step that reads only the slice, unless the seeds are leaving a window.
@@ -73,6 +77,8 @@ pub(super) struct Agenda {
     pending_bytes: usize,
     /// By slice, the matches of each row of its last scan.
     fan_outs: Vec<Option<f64>>,
+    /// The matches of recent scans, and the sum over their rows of the time that each has read.
+    density: (f64, f64),
 }
 
 fn priorities(setting: &Setting, schedule: Schedule, live: Members) -> Priorities {
@@ -95,6 +101,7 @@ impl Agenda {
             running: 0,
             pending_bytes: 0,
             fan_outs: vec![None; slices],
+            density: (0.0, 0.0),
         }
     }
 
@@ -116,6 +123,25 @@ impl Agenda {
 
     fn lagging(&self) -> Members {
         self.those(self.live, |member| !self.owed[member].is_empty() || self.setting.taps[member].is_stalled())
+    }
+
+    fn span(&self, first: usize, last: usize) -> f64 {
+        let slices = &self.setting.windows.slices;
+        (slices[last].window - first.checked_sub(1).map_or(0, |before| slices[before].window)).max(1) as f64
+    }
+
+    /// The first and the last slice of each scan that a new batch is to make.
+    pub(super) fn plan_scans(&mut self) -> Vec<(usize, usize)> {
+        let wanted = self.setting.windows.slices.iter().filter(|slice| slice.audience & self.live != 0).count();
+        let ((matches, read), mut scans) = (self.density, Vec::<(usize, usize)>::new());
+        for slice in 0..wanted {
+            match scans.last_mut().filter(|(first, last)| matches * self.span(*first, *last) < MATCHES_IN_SCAN * read) {
+                Some((_, last)) => *last = slice,
+                None => scans.push((slice, slice)),
+            }
+        }
+        self.density = (matches * 0.9, read * 0.9);
+        scans
     }
 
     /// Whether the stores may be written to.
@@ -236,6 +262,10 @@ impl Agenda {
 
     pub(super) fn finish(&mut self, Begun { scan, probe }: Begun) {
         self.running -= 1;
+        if scan.sliced.is_some() {
+            self.density.0 += probe.matches() as f64;
+            self.density.1 += scan.seeds.len() as f64 * self.span(scan.slice, scan.last_slice);
+        }
         self.fan_outs[scan.slice] = Some(probe.matches() as f64 / scan.seeds.len() as f64);
         self.count_done(scan.epoch, scan.audience);
     }

@@ -48,7 +48,8 @@ pub(in crate::exec::join) struct Lens {
     pub(super) extents: Vec<Extent>,
     pub(super) audience: Members,
     pub(super) slice: usize,
-    /// The step that reads only that slice. Rows that leave a window have none, and read all up to it.
+    pub(super) last_slice: usize,
+    /// The step that reads only those slices. Rows that leave a window have none, and read all up to it.
     pub(super) sliced: Option<usize>,
     /// Those of the seeds.
     pub(super) times: Vec<Time>,
@@ -80,7 +81,7 @@ impl Lens {
     ) -> impl Fn(Time) -> (RangeInclusive<Time>, Option<RangeInclusive<Time>>) + use<> {
         let is_sliced = self.sliced == Some(step) && !reader.is_sampling;
         let widest = self.setting.windows.slices.iter().rposition(|slice| slice.own & self.audience != 0);
-        let outer = self.reach(reader, widest.filter(|_| !is_sliced).unwrap_or(self.slice), step);
+        let outer = self.reach(reader, widest.filter(|_| !is_sliced).unwrap_or(self.last_slice), step);
         let inner = self.slice.checked_sub(1).filter(|_| is_sliced).map(|slice| self.reach(reader, slice, step));
         let latest = self.latest(reader, step);
         move |time| (outer.around(time, latest), inner.map(|inner| inner.around(time, latest)))

@@ -157,9 +157,9 @@ impl SharedJoin {
     /// Stores an epoch's rows, and lists its scans.
     fn admit(&self, epoch: Epoch, Staged { rows, read, .. }: Staged) -> Result<()> {
         let (now, commits) = (self.timeline.at(epoch), self.plan().commits);
-        let (before, live) = {
+        let (before, live, planned) = {
             let state = &mut *self.state.lock();
-            (std::mem::replace(&mut state.now, now.clone()), state.agenda.live)
+            (std::mem::replace(&mut state.now, now.clone()), state.agenda.live, state.agenda.plan_scans())
         };
         let (were, readings) = (self.readings(&before), self.readings(&now));
         let commit = (now.of(commits) > before.of(commits)).then(|| now.of(commits).unsigned_abs());
@@ -172,11 +172,12 @@ impl SharedJoin {
             let (store, sliced) = (&self.core.stores[input], Some(self.core.monitor.first_step(input)));
             let born = coalesce(batches, self.core.batch_rows)?;
             bytes += born.iter().map(ChangeBatch::bytes).sum::<usize>();
-            for (slice, own) in
-                self.setting.windows.slices.iter().enumerate().filter(|(_, own)| own.audience & live != 0)
-            {
-                let scan = |seeds, sliced, audience| Scan { epoch, slice, input, seeds, sliced, audience };
-                scans.extend(born.iter().map(|seeds| scan(seeds.clone(), sliced, own.audience & live)));
+            for &(slice, last_slice) in &planned {
+                let audience = self.setting.windows.slices[slice].audience & live;
+                let scan = |seeds| Scan { epoch, slice, last_slice, input, seeds, sliced, audience };
+                scans.extend(born.iter().cloned().map(scan));
+            }
+            for (slice, own) in self.setting.windows.slices.iter().enumerate() {
                 let Some((audience, times)) =
                     windows::leaving(&joins(self.plan()), own.own & live, input, [before.latest, now.latest])
                 else {
@@ -184,7 +185,8 @@ impl SharedJoin {
                 };
                 for seeds in store.gather(&store.rows_in(0, times, View::New), &store.all_columns())? {
                     bytes += seeds.bytes();
-                    scans.extend(seeds.chunks(self.core.batch_rows).map(|seeds| scan(seeds, None, audience)));
+                    let scan = |seeds| Scan { epoch, slice, last_slice: slice, input, seeds, sliced: None, audience };
+                    scans.extend(seeds.chunks(self.core.batch_rows).map(scan));
                 }
             }
             let first = store.visibility().next_row();
@@ -217,13 +219,14 @@ impl SharedJoin {
         };
         let sets = rows::audiences(&columns[columns.len() - 1])?;
         let sets = sets.iter().zip(&times).map(|(set, &time)| set & scan.audience & changed(time)).collect();
-        let Scan { epoch, slice, sliced, audience, .. } = scan;
+        let Scan { epoch, slice, last_slice, sliced, audience, .. } = scan;
         let lens = Some(Box::new(Lens {
             setting: self.setting.clone(),
             epoch,
             extents,
             audience,
             slice,
+            last_slice,
             sliced,
             times,
             sets,
