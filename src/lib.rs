@@ -28,6 +28,9 @@
 //! # Ok::<(), plait::Error>(())
 //! ```
 
+// Whether an engine can be sent to a thread depends on every type in a syntax tree.
+#![recursion_limit = "256"]
+
 mod catalog;
 mod change;
 mod connector;
@@ -39,6 +42,7 @@ mod runtime;
 mod secrets;
 mod server;
 mod shell;
+mod socket;
 mod sql;
 mod sqlstate;
 mod state;

@@ -1,6 +1,6 @@
 //! The kinds of error that a program can tell apart, under PostgreSQL's codes.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum SqlState {
     Warning,
     HungUp,
@@ -46,6 +46,7 @@ pub enum SqlState {
     OverLimit,
     Cancelled,
     ShuttingDown,
+    NotReady,
     InputOutput,
     UnknownFile,
     Internal,
@@ -96,6 +97,7 @@ impl SqlState {
             Self::OverLimit => "54000",
             Self::Cancelled => "57014",
             Self::ShuttingDown => "57P01",
+            Self::NotReady => "57P03",
             Self::InputOutput => "58030",
             Self::UnknownFile => "58P01",
             Self::Internal => "XX000",

@@ -2,6 +2,7 @@
 
 mod bad_records;
 mod changes;
+mod cluster;
 mod command_line;
 mod debezium;
 mod detection;

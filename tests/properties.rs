@@ -44,7 +44,7 @@ fn check(seed: u64, joins: Joins, mut db: Database, settings: &str) -> bool {
         }
         script += &transaction;
         db.run(&transaction);
-        db.maybe_restart(&mut dice, 0.4);
+        db.maybe_restart(&mut dice, if db.cluster.is_some() { 0.1 } else { 0.4 });
         let expected = sorted_lines(&query.rows(&tables));
         assert_eq!(db.sorted("SELECT * FROM v"), expected, "seed {seed}:\n{script}");
         most_emitted += distance(&before, &expected);
@@ -107,4 +107,14 @@ fn all_joins_unfused() {
 #[test]
 fn all_joins_across_restarts_and_crashes() {
     check_on(9, Joins::Any, || Database::durable(2), "SET reorder_cycle_rows = 1;");
+}
+
+#[test]
+fn inner_joins_on_three_nodes() {
+    check_on(10, Joins::Inner, || Database::on_cluster(&["", "", ""]), "");
+}
+
+#[test]
+fn all_joins_on_three_nodes_of_unequal_speed() {
+    check_on(11, Joins::Any, || Database::on_cluster(&["", "cpu_cost = 50\nlink_cost = 0.1", ""]), CHAOS);
 }

@@ -1,5 +1,6 @@
 //! What SET changes. A query keeps the settings that it was started under.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -40,6 +41,16 @@ pub enum Schedule {
     Off,
 }
 
+/// Where on its path through a cluster each condition of a filter is tested.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FilterPlacement {
+    Rank,
+    Edge,
+    Centre,
+}
+
+const PLACEMENTS: [(&str, FilterPlacement); 3] =
+    [("rank", FilterPlacement::Rank), ("edge", FilterPlacement::Edge), ("centre", FilterPlacement::Centre)];
 const SCHEDULES: [(&str, Schedule); 4] = [
     ("mqt", Schedule::MaxQueryThroughput),
     ("lwo", Schedule::LargestWindowOnly),
@@ -90,6 +101,7 @@ pub struct Settings {
     pub mesh_join: bool,
     pub mesh_partitions: usize,
     pub shared_window_schedule: Schedule,
+    pub filter_placement: FilterPlacement,
 }
 
 impl Default for Settings {
@@ -110,17 +122,31 @@ impl Default for Settings {
             mesh_join: true,
             mesh_partitions: 16,
             shared_window_schedule: Schedule::MaxQueryThroughput,
+            filter_placement: FilterPlacement::Rank,
         }
     }
 }
 
 impl Settings {
+    pub fn by_name(&self) -> BTreeMap<String, String> {
+        self.list().into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+
+    pub fn of_names(values: &BTreeMap<String, String>) -> Result<Self> {
+        let (mut settings, span) = (Self::default(), sqlparser::tokenizer::Span::empty());
+        for (name, value) in values {
+            settings.set(&Name { text: name.clone(), span }, &OptionValue { text: value.clone(), span })?;
+        }
+        Ok(settings)
+    }
+
     /// Each setting's name and value.
-    pub fn list(&self) -> [(&'static str, String); 15] {
+    pub fn list(&self) -> [(&'static str, String); 16] {
         [
             ("batch_rows", self.batch_rows.to_string()),
             ("checkpoint_interval", show_duration(self.checkpoint_interval)),
             ("cost_terms", name_of(self.cost_terms, &COST_TERMS).into()),
+            ("filter_placement", name_of(self.filter_placement, &PLACEMENTS).into()),
             ("forecast", name_of(self.forecast, &FORECASTS).into()),
             ("forecast_history", self.forecast_history.to_string()),
             ("mesh_join", name_of(self.mesh_join, &SWITCH).into()),
@@ -167,6 +193,7 @@ impl Settings {
             "reorder_cycle_time" => self.reorder_cycle_time = duration(&key, value)?,
             "reorder_margin" => self.reorder_margin = share(&key, value)?,
             "reorder_sample_rows" => self.reorder_sample_rows = integer(&key, value, 1..=262_144)? as usize,
+            "filter_placement" => self.filter_placement = choice(&key, value, &PLACEMENTS)?,
             "shared_window_schedule" => self.shared_window_schedule = choice(&key, value, &SCHEDULES)?,
             _ => drop(self.get(name)?),
         }

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::change::ChangeBatch;
 
+/// The offset of a partition that another node reads. It is past any end.
+pub(super) const ELSEWHERE: i64 = i64::MAX;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Bookmark {
@@ -26,6 +29,30 @@ pub struct Bookmark {
 }
 
 impl Bookmark {
+    /// The bookmark of a whole source, from those of the parts of it that have not ended.
+    pub fn unite(parts: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let mut whole = parts.into_iter().reduce(|mut whole, part| {
+            // A node that has not run yet still has the others' files, as they were.
+            for (number, mark) in part.files {
+                let known = whole.files.entry(number).or_insert_with(|| mark.clone());
+                if (mark.is_finished, mark.position.offset) > (known.is_finished, known.position.offset) {
+                    *known = mark;
+                }
+            }
+            if let Some((topic, other)) = whole.topic.as_mut().zip(part.topic) {
+                topic.next.resize(topic.next.len().max(other.next.len()), ELSEWHERE);
+                topic.next.iter_mut().zip(other.next).for_each(|(next, other)| *next = other.min(*next));
+            }
+            Self { finished_bytes: whole.finished_bytes + part.finished_bytes, ..whole }
+        })?;
+        // Such a partition has been read to its end or, if it is new, has not been found by its node.
+        if let Some(TopicMark { next, ends, .. }) = &mut whole.topic {
+            let unread = next.iter_mut().enumerate().filter(|(_, next)| **next == ELSEWHERE);
+            unread.for_each(|(partition, next)| *next = ends.get(partition).copied().unwrap_or(0));
+        }
+        Some(whole)
+    }
+
     /// Whether two readers of a source with no end have the same records yet to come.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let begun = |bookmark: &Self| -> BTreeMap<u64, (Position, bool)> {

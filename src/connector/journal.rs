@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::catalog::OnError;
 use crate::error::{Error, Result};
@@ -42,6 +43,7 @@ struct Entries {
     /// That of the query which reads this one's sources for it, and the other way round.
     followed: Option<Arc<Journal>>,
     followers: Vec<Weak<Journal>>,
+    elsewhere: (Option<String>, Option<u64>),
 }
 
 impl Entries {
@@ -53,7 +55,18 @@ impl Entries {
     }
 }
 
-#[derive(Clone)]
+/// What has been taken out of one journal, for another.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Extract {
+    skipped: u64,
+    late: u64,
+    last_bad: Option<Skip>,
+    last_late: Option<Skip>,
+    latest: VecDeque<Skip>,
+    warnings: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Skip {
     pub source: String,
     pub position: String,
@@ -78,19 +91,38 @@ impl Journal {
         self.0.lock().followed.clone()
     }
 
-    /// Moves the records that were skipped, or were late, to its followers.
+    /// Takes out the records that were skipped, or were late.
+    fn take_skips(&self) -> Extract {
+        let Entries { skipped, late, last_bad, last_late, latest, .. } = &mut *self.0.lock();
+        let (skipped, late, latest) = (std::mem::take(skipped), std::mem::take(late), std::mem::take(latest));
+        Extract { skipped, late, last_bad: last_bad.take(), last_late: last_late.take(), latest, warnings: Vec::new() }
+    }
+
+    /// Takes out those, and the warnings.
+    pub fn take_extract(&self) -> Extract {
+        let warnings = std::mem::take(&mut self.0.lock().warnings);
+        Extract { warnings, ..self.take_skips() }
+    }
+
+    pub fn absorb(&self, extract: Extract) {
+        extract.warnings.into_iter().for_each(|warning| self.warn(warning));
+        let entries = &mut *self.0.lock();
+        (entries.skipped, entries.late) = (entries.skipped + extract.skipped, entries.late + extract.late);
+        entries.last_bad = extract.last_bad.or(entries.last_bad.take());
+        entries.last_late = extract.last_late.or(entries.last_late.take());
+        extract.latest.into_iter().for_each(|skip| entries.keep(skip));
+    }
+
     pub fn pass_on_skips(&self) {
-        let (skipped, late, last_bad, last_late, latest) = {
-            let Entries { skipped, late, last_bad, last_late, latest, .. } = &mut *self.0.lock();
-            (std::mem::take(skipped), std::mem::take(late), last_bad.take(), last_late.take(), std::mem::take(latest))
-        };
-        for follower in if latest.is_empty() { Vec::new() } else { self.followers() } {
-            let entries = &mut *follower.0.lock();
-            (entries.skipped, entries.late) = (entries.skipped + skipped, entries.late + late);
-            entries.last_bad = last_bad.clone().or(entries.last_bad.take());
-            entries.last_late = last_late.clone().or(entries.last_late.take());
-            latest.iter().for_each(|skip| entries.keep(skip.clone()));
+        let skips = self.take_skips();
+        if !skips.latest.is_empty() {
+            self.followers().iter().for_each(|follower| follower.absorb(skips.clone()));
         }
+    }
+
+    /// Says what holds up the same query on other nodes, and what they have yet to read.
+    pub fn set_elsewhere(&self, wait: Option<String>, lag: Option<u64>) {
+        self.0.lock().elsewhere = (wait, lag);
     }
 
     pub fn warn(&self, warning: String) {
@@ -128,7 +160,7 @@ impl Journal {
 
     pub fn wait(&self) -> Option<String> {
         let own = self.0.lock().waits.values().next().cloned();
-        own.or_else(|| self.followed()?.wait())
+        own.or_else(|| self.followed()?.wait()).or_else(|| self.0.lock().elsewhere.0.clone())
     }
 
     /// A counter, for one source to keep, of the records that it has yet to read.
@@ -137,7 +169,8 @@ impl Journal {
     }
 
     pub fn lag(&self) -> Option<u64> {
-        let own = self.0.lock().lags.iter().map(|lag| lag.load(Relaxed)).reduce(u64::saturating_add);
+        let elsewhere = self.0.lock().elsewhere.1;
+        let own = self.0.lock().lags.iter().map(|lag| lag.load(Relaxed)).chain(elsewhere).reduce(u64::saturating_add);
         own.or_else(|| self.followed()?.lag())
     }
 

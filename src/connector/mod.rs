@@ -13,7 +13,9 @@ mod inserted;
 mod journal;
 mod kafka;
 mod paced;
+mod part;
 mod partitions;
+mod pooled_time;
 mod pump;
 mod staging;
 mod tpcds;
@@ -37,9 +39,11 @@ pub use file::{FileWriter, TableFiles, files_named, new_token, reserve_standard_
 pub use findings::Findings;
 pub use format::{CsvWriter, JsonWriter, text_encoder};
 pub use inserted::InsertedClock;
-pub use journal::Journal;
 use journal::Rejects;
+pub use journal::{Extract, Journal};
+pub use part::Part;
 pub use partitions::SavedClock;
+pub use pooled_time::{TimeReport, pool};
 pub use pump::{Tether, spawn_thread};
 pub use staging::{Pieces, Publisher, Staging};
 pub use tpcds::TABLES as TPCDS_TABLES;
@@ -110,6 +114,7 @@ struct Request {
     clock: Option<StreamClock>,
     /// If bookmarks will be saved, what their paths are relative to.
     base: Option<PathBuf>,
+    part: Part,
 }
 
 impl Request {
@@ -122,6 +127,7 @@ impl Request {
             journal: journal.clone(),
             clock: None,
             base: None,
+            part: Part::WHOLE,
         })
     }
 
@@ -141,7 +147,9 @@ pub struct Opening<'a> {
     pub clock: Option<StreamClock>,
     /// If bookmarks will be saved, what their paths are relative to.
     pub base: Option<&'a Path>,
+    /// It is that of the whole source, and is needed unless the whole is read.
     pub from: Option<Bookmark>,
+    pub part: Part,
 }
 
 /// Checks a source against its declared columns, or infers them. Warnings go to `journal`.
@@ -160,15 +168,26 @@ pub fn resolve(
     }
 }
 
+/// Where a source that several nodes are to read starts. They must all agree on its files, or on its latest offsets.
+pub fn starting_point(options: &SourceOptions, journal: &Journal, base: &Path) -> Result<Bookmark> {
+    match &options.connector {
+        Connector::Tpcds(_) => Ok(Bookmark::default()),
+        Connector::File(file) => file::starting_point(file, &options.on_error, journal, base),
+        Connector::Kafka(kafka) => kafka::starting_point(kafka, journal),
+    }
+}
+
 pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> Result<Box<dyn Source>> {
-    let Opening { columns, disputed, continuous, journal, clock, base, mut from } = opening;
+    let Opening { columns, disputed, continuous, journal, clock, base, mut from, part } = opening;
     let mut request = Request {
         clock: clock.clone(),
         base: base.map(Path::to_owned),
+        part,
         ..Request::new(relation, columns, &options.on_error, journal)?
     };
     request.wanted.event_time = clock.as_ref().map(|clock| clock.rule.column);
     request.rejects.disputed = disputed.iter().map(|&column| relation.schema.field(column).name().clone()).collect();
+    clock.iter().filter(|_| !part.is_whole()).for_each(StreamClock::divide);
     let held_back = from.as_mut().and_then(|from| from.held_back.take());
     let source = match &options.connector {
         Connector::Tpcds(tpcds) => tpcds::open(tpcds, request, from.map_or(0, |from| from.runs))?,

@@ -82,6 +82,18 @@ pub struct SavedClock {
 }
 
 impl SavedClock {
+    /// Adds another node's part of the stream. One that has ended holds no watermark.
+    pub fn unite(&mut self, other: Self, has_ended: bool) {
+        let watermark =
+            if has_ended { self.reading.watermark } else { self.reading.watermark.min(other.reading.watermark) };
+        self.reading = Reading { watermark, ..self.reading.at_least(other.reading) };
+        // A node that has not run yet still has the others' partitions, as they were.
+        for (id, times) in other.partitions {
+            let known = self.partitions.entry(id).or_insert(times);
+            *known = times.max(*known);
+        }
+    }
+
     /// Whether both would judge all that is to come alike. Files are numbered as they are found, so numbers may differ.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let partitions = |clock: &Self| {
@@ -105,12 +117,14 @@ pub(super) struct Partitions {
     is_idle: bool,
     has_ended: bool,
     is_frozen: bool,
+    /// If other nodes read some of the stream, the time that all had reached when they last said.
+    pub limit: Option<Time>,
 }
 
 impl Partitions {
     pub(super) fn new(rule: EventTime) -> Self {
         let (open, reading, heard) = (BTreeMap::new(), Reading::default(), Instant::now());
-        Self { rule, open, reading, heard, is_idle: false, has_ended: false, is_frozen: false }
+        Self { rule, open, reading, heard, is_idle: false, has_ended: false, is_frozen: false, limit: None }
     }
 
     pub(super) fn save(&self, ceiling: Option<Reading>) -> SavedClock {
@@ -166,6 +180,10 @@ impl Partitions {
         holding.min_by_key(|partition| partition.position())
     }
 
+    pub(super) fn reached(&self) -> Option<Time> {
+        self.slowest().map(Partition::position)
+    }
+
     pub(super) fn holder(&self) -> Option<&str> {
         self.slowest().map(|partition| partition.name.as_str())
     }
@@ -199,7 +217,7 @@ impl Partitions {
 
     /// Moves the watermark up to the slowest partition or, if none holds it, to the latest row of all.
     pub(super) fn settle(&mut self) {
-        let reached = self.slowest().map_or(self.reading.latest, Partition::position);
+        let reached = self.reached().into_iter().chain(self.limit).min().unwrap_or(self.reading.latest);
         if !self.is_frozen {
             self.reading.watermark = self.reading.watermark.max(reached.saturating_sub(self.rule.delay));
         }

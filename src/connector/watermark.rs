@@ -15,6 +15,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::SavedClock;
 use super::partitions::{PartitionId, Partitions, Signal};
+use super::pooled_time::{Pooled, TimeReport};
 use crate::catalog::{EventTime, Relation};
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
@@ -28,6 +29,8 @@ pub struct Watermarks {
     turn_is_over: Condvar,
     has_moved: AtomicBool,
     wake: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    /// Whether other nodes read for the same query.
+    is_pooled: bool,
 }
 
 struct Stream {
@@ -63,6 +66,31 @@ impl Stream {
 }
 
 impl Watermarks {
+    pub fn new(is_pooled: bool) -> Arc<Self> {
+        Arc::new(Self { is_pooled, ..Self::default() })
+    }
+
+    pub fn report(&self) -> Vec<TimeReport> {
+        let report = |stream: &Stream| TimeReport {
+            source: stream.source,
+            reading: stream.reading(),
+            reached: stream.partitions.reached(),
+            is_idle: stream.partitions.is_idle(),
+            has_ended: stream.partitions.has_ended(),
+        };
+        self.streams.lock().iter().map(report).collect()
+    }
+
+    /// Goes as far as all nodes' reports allow.
+    pub fn hear(&self, pooled: &Pooled) {
+        let streams = &mut *self.streams.lock();
+        let Some(at) = streams.iter().position(|stream| stream.source == pooled.source) else { return };
+        self.change(streams, at, |Stream { partitions, .. }| {
+            partitions.limit = partitions.limit.map(|_| pooled.reached);
+            pooled.lead.filter(|_| partitions.is_idle()).into_iter().for_each(|lead| partitions.follow(lead));
+        });
+    }
+
     /// The clock of a plan's source that reads these columns of a relation, if that has an event time.
     pub fn clock(self: &Arc<Self>, source: usize, relation: &Relation, columns: &[usize]) -> Option<StreamClock> {
         let rule = relation.timing.event_time?;
@@ -151,10 +179,12 @@ impl Watermarks {
             stream.partitions.apply(signal);
         }
         stream.partitions.settle();
-        follow_the_active(streams);
+        if !self.is_pooled {
+            follow_the_active(streams);
+        }
         let has_moved = shown(streams) != before;
         self.has_moved.fetch_or(has_moved, SeqCst);
-        if has_moved || streams[at].position() != position {
+        if has_moved || self.is_pooled || streams[at].position() != position {
             self.wake.get().into_iter().for_each(|wake| wake());
         }
         outcome
@@ -171,6 +201,7 @@ fn follow_the_active(streams: &mut [Stream]) {
     streams.iter_mut().filter(|stream| stream.partitions.is_idle()).for_each(|stream| stream.partitions.follow(lead));
 }
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Standing {
     pub source: usize,
     pub stream: String,
@@ -206,6 +237,11 @@ impl StreamClock {
         let stream = &mut self.watermarks.streams.lock()[self.stream];
         stream.partitions.restore(saved);
         stream.ceiling = saved.ceiling;
+    }
+
+    /// Says that other nodes read some of the stream, before its source is opened.
+    pub(super) fn divide(&self) {
+        self.watermarks.streams.lock()[self.stream].partitions.limit = Some(BEGINNING);
     }
 
     /// Ends the restored partitions that are no more.

@@ -84,7 +84,7 @@ impl Session {
             None => None,
         };
         let writer_state =
-            writer.as_ref().and_then(|writer| writer.state()).map(|state| Kept { shape: "sink keys".into(), state });
+            writer.as_ref().and_then(|writer| writer.state()).map(|state| Kept::central("sink keys".into(), state));
         let destination = feed.clone().map_or(Destination::Blackhole, Destination::View);
         let (query, pause) = self.start(plan, Start { destination, writer, journal, account, course })?;
         Ok(Made { entry: Entry { relation, feed, query: Some(query) }, pause: Some(pause), outbox, writer_state })

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::durable::Keeper;
 use super::{Engine, MAX_WORKERS, Shared, Sharing};
 use crate::error::{Error, Result};
-use crate::runtime::{FIRST_COMMIT, Runtime};
+use crate::runtime::{FIRST_COMMIT, Network, Runtime};
 use crate::state::{Memory, available_memory};
 
 pub(crate) const MIN_MEMORY_LIMIT: u64 = 16_000_000;
@@ -49,9 +49,16 @@ impl EngineBuilder {
 
     /// Starts the engine. The views and sinks that its data folder holds resume.
     pub fn open(self) -> Result<Engine> {
-        let workers = self
-            .workers
-            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS));
+        self.open_on(None)
+    }
+
+    pub(crate) fn count_workers(&self) -> usize {
+        self.workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS))
+    }
+
+    /// On a cluster, only the centre's has the data folder.
+    pub(crate) fn open_on(self, network: Option<Arc<Network>>) -> Result<Engine> {
+        let workers = self.count_workers();
         if !(1..=MAX_WORKERS).contains(&workers) {
             return Err(Error::new(format!("the number of workers must be from 1 to {MAX_WORKERS}")));
         }
@@ -67,7 +74,7 @@ impl EngineBuilder {
         };
         let keeper = self.data_dir.as_deref().map(Keeper::open).transpose()?;
         let spill_folder = keeper.as_ref().map_or_else(std::env::temp_dir, |keeper| keeper.folder.path().to_owned());
-        let (runtime, memory) = (Arc::new(Runtime::new(workers)?), Memory::new(limit, spill_folder));
+        let (runtime, memory) = (Arc::new(Runtime::new(workers, network)?), Memory::new(limit, spill_folder));
         let shared = Arc::new(Shared {
             sharing: Sharing::new(&runtime, &memory, keeper.clone()),
             runtime,
@@ -81,7 +88,7 @@ impl EngineBuilder {
             commits: AtomicU64::new(FIRST_COMMIT),
         });
         match &shared.keeper {
-            Some(keeper) => keeper.restore(&shared)?,
+            Some(keeper) => shared.check_outposts_see(&keeper.folder).and_then(|()| keeper.restore(&shared))?,
             None => shared.sharing.begin()?,
         }
         shared.sharing.settle();

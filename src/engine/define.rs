@@ -20,6 +20,13 @@ use crate::runtime::{Feed, Status};
 use crate::sql::{self, ColumnDefinition, Definition, Kind, Name};
 use crate::sqlstate::SqlState;
 
+/// How a source's columns and format are found.
+pub(super) enum Inquiry<'a> {
+    /// By looking at it, for this statement.
+    Statement(&'a str),
+    Answered(&'a Findings),
+}
+
 impl Session {
     /// `sql` is the whole statement.
     pub(super) fn create(
@@ -57,7 +64,9 @@ impl Session {
         };
         let sql = Some(sql).filter(|_| !matches!(definition, Definition::TableAs(_)));
         let made = match definition {
-            Definition::Input(input) => Made::from(self.define_input(name, input, None)?),
+            Definition::Input(input) => {
+                Made::from(self.define_input(name, input, Inquiry::Statement(sql.unwrap_or_default()))?)
+            }
             Definition::TableAs(query) => self.define_table_as(name, &query)?.into(),
             Definition::View(query) => {
                 let plan = self.plan(&query, Audience::Client)?;
@@ -106,8 +115,7 @@ impl Session {
         register().inspect_err(|_| retire(&entry))
     }
 
-    /// With `findings`, its source is not looked at.
-    pub(super) fn define_input(&self, name: &Name, input: sql::Input, findings: Option<&Findings>) -> Result<Entry> {
+    pub(super) fn define_input(&self, name: &Name, input: sql::Input, inquiry: Inquiry) -> Result<Entry> {
         let sql::Input { kind, columns, primary_key: key, watermark, mut options } = input;
         let (columns, key, mut timing) = (&columns[..], &key[..], Timing::take(&mut options, watermark.is_some())?);
         let declared = (!columns.is_empty()).then(|| self.declared_schema(columns)).transpose()?;
@@ -122,6 +130,10 @@ impl Session {
             (declared, Some(mut source)) => {
                 source.rebase(&self.base);
                 self.check_source(&source)?;
+                let findings = match inquiry {
+                    Inquiry::Statement(sql) => self.inspect_elsewhere(&source, sql)?,
+                    Inquiry::Answered(findings) => Some(findings.clone()),
+                };
                 let schema = match findings {
                     Some(findings) => findings.apply(&name.text, &mut source, declared.is_none()),
                     None => connector::resolve(&name.text, &mut source, declared, key, &self.new_journal())?,

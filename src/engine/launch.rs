@@ -1,27 +1,18 @@
-//! Plans a query against what is defined, connects its sources, and starts it.
+//! Plans a query against what is defined, and starts it.
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, new_null_array};
-use datafusion_common::ScalarValue;
-
+use super::Session;
 use super::explain::unbounded_notice;
 use super::registry::Entry;
 use super::rows::Running;
-use super::{Session, system};
-use crate::catalog::{Origin, Relation};
 use crate::change::ChangeBatch;
-use crate::connector::Opening;
-use crate::connector::{self, InsertedClock, Journal, Watermarks, Writer};
-use crate::error::{Error, Explained, Result};
-use crate::planner::{self, Audience, Plan, Source};
-use crate::runtime::{Destination, Input, Launch, Query};
-use crate::runtime::{Feed, Pause, Place};
-use crate::sql::{Kind, Name, Select};
-use crate::sqlstate::SqlState;
+use crate::connector::{Journal, Writer};
+use crate::error::{Error, Result};
+use crate::planner::{self, Audience, Plan};
+use crate::runtime::{Destination, Pause, Place, Query};
+use crate::sql::{Name, Select};
 use crate::state::Account;
-use crate::state::net_batches;
-use crate::types::{batch_of, cast, nullable};
 
 /// What a query is started with, besides its plan.
 pub(super) struct Start {
@@ -45,11 +36,10 @@ pub(super) enum Course {
     Over,
 }
 
-/// What all of a query's sources are opened with.
-struct Opener<'a> {
-    start: &'a Start,
-    watermarks: Arc<Watermarks>,
-    continuous: bool,
+impl Course {
+    pub(super) fn is_resumed(&self) -> bool {
+        !matches!(self, Self::Unsaved | Self::Saved)
+    }
 }
 
 impl Session {
@@ -93,120 +83,16 @@ impl Session {
     }
 
     /// The query runs once its pause is dropped.
-    pub(super) fn start(&self, plan: Plan, start: Start) -> Result<(Arc<Query>, Pause)> {
-        let is_fed = |source: &Source| matches!(source, Source::Relation { relation, .. } if matches!(relation.origin, Origin::Statements | Origin::Maintained { .. }));
-        let is_resumed = !matches!(start.course, Course::Unsaved | Course::Saved);
-        unbounded_notice(&plan).filter(|_| !is_resumed).into_iter().for_each(|notice| start.journal.warn(notice));
-        let opener = Opener { start: &start, watermarks: Arc::default(), continuous: plan.continuous };
-        let input = |(number, source): (usize, &Source)| self.input(number, source, &opener);
-        // Reaching a topic can take seconds, for which no commit should wait.
-        let opened: Vec<Option<Input>> = plan
-            .sources
-            .iter()
-            .enumerate()
-            .map(|source| (!is_fed(source.1)).then(|| input(source)).transpose())
-            .collect::<Result<_>>()?;
-        let _no_commits =
-            plan.sources.iter().any(is_fed).then(|| self.shared.committing.enter(&self.watcher)).transpose()?;
-        let inputs = opened
+    pub(super) fn start(&self, mut plan: Plan, mut start: Start) -> Result<(Arc<Query>, Pause)> {
+        unbounded_notice(&plan)
+            .filter(|_| !start.course.is_resumed())
             .into_iter()
-            .zip(plan.sources.iter().enumerate())
-            .map(|(opened, source)| opened.map_or_else(|| input(source), Ok))
-            .collect::<Result<_>>()?;
-        let (watermarks, Start { destination, writer, journal, account, course }) = (opener.watermarks, start);
-        let base = (!matches!(course, Course::Unsaved)).then(|| self.base.clone());
-        let gives_way = self.reach.is_some() && matches!(destination, Destination::Client(_));
-        let launch = Launch { plan, inputs, destination, journal, watermarks, account, base, is_resumed, gives_way };
-        match writer {
-            Some(writer) => self.shared.runtime.start_writing(launch, writer, &self.settings),
-            None => self.shared.runtime.start(launch, &self.settings),
-        }
+            .for_each(|notice| start.journal.warn(notice));
+        plan.layout.take_if(|_| matches!(start.course, Course::Over | Course::Hosted));
+        let starts = self.starting_points(&plan, &start)?;
+        let briefing = self.briefing(&plan, &start.course, &starts)?;
+        let writer = start.writer.take();
+        let (launch, _no_commits) = self.open_sources(plan, start, starts)?;
+        self.shared.runtime.start(launch, writer, &self.settings, |query| self.shared.brief_outposts(query, briefing))
     }
-
-    fn input(&self, number: usize, source: &Source, opener: &Opener) -> Result<Input> {
-        let Start { journal, course, account, .. } = opener.start;
-        let saved = if let Course::Resumed(sources) = course { sources.get(number) } else { None };
-        let (relation, columns, only_key) = match source {
-            _ if matches!(course, Course::Over) => return Ok(Input::Fixed(Vec::new())),
-            _ if matches!(course, Course::Hosted) => return Ok(Input::Hosted),
-            Source::Values(changes) => {
-                return Ok(Input::Fixed(saved.is_none().then(|| changes.clone()).into_iter().collect()));
-            }
-            Source::Relation { relation, columns, only_key, .. } => (relation, columns, only_key),
-        };
-        let clock = opener.watermarks.clock(number, relation, columns);
-        clock.iter().zip(saved.and_then(|(_, clock)| clock.as_ref())).for_each(|(clock, saved)| clock.restore(saved));
-        match &relation.origin {
-            Origin::External(_) | Origin::System if matches!(saved, Some((None, _))) => Ok(Input::Fixed(Vec::new())),
-            Origin::External(options) => {
-                let (base, from) = (
-                    (!matches!(course, Course::Unsaved)).then_some(&*self.base),
-                    saved.and_then(|(from, _)| from.clone()),
-                );
-                let opening =
-                    Opening { columns, disputed: &[], continuous: opener.continuous, journal, clock, base, from };
-                Ok(Input::Reader {
-                    source: connector::open(relation, options, opening)?,
-                    is_table: relation.kind == Kind::Table,
-                })
-            }
-            Origin::System => {
-                let (queries, own) = (self.shared.registry.lock().queries(), self.journals.lock().clone());
-                Ok(Input::Fixed(vec![
-                    ChangeBatch::inserts(system::rows(&relation.name, &queries, &own)?).project(columns)?,
-                ]))
-            }
-            _ => {
-                let entry = self.shared.registry.lock().find(&relation.name).cloned();
-                let feed = entry.filter(|entry| Arc::ptr_eq(&entry.relation, relation)).and_then(|entry| entry.feed);
-                let feed = feed.ok_or_else(|| {
-                    Error::new(format!("`{}` was dropped", relation.name)).of(SqlState::UnknownRelation)
-                })?;
-                if !opener.continuous {
-                    return self.present_rows(&feed, relation, columns, only_key.as_deref(), account);
-                }
-                feed.check()?;
-                let clock =
-                    clock.map(|clock| InsertedClock::new(&relation.name, clock, journal).map(Box::new)).transpose()?;
-                Ok(Input::Subscription { feed, columns: columns.clone(), clock, is_resumed: saved.is_some() })
-            }
-        }
-    }
-
-    /// A table's or a view's rows as this session now sees them.
-    fn present_rows(
-        &self,
-        feed: &Arc<Feed>,
-        relation: &Relation,
-        columns: &[usize],
-        only_key: Option<&[ScalarValue]>,
-        account: &Account,
-    ) -> Result<Input> {
-        let uncommitted = self.transaction.as_ref().and_then(|open| open.changes_to(feed));
-        let is_large = feed.store().is_some_and(|store| store.bytes() > account.memory().share(1));
-        let mut rows = match only_key {
-            Some(key) => feed.row_like(&row_with_key(relation, key)?, columns)?,
-            None => match feed.snapshot(columns)? {
-                Some(rows) if is_large && uncommitted.is_none() => {
-                    return Ok(Input::Reader { source: Box::new(rows), is_table: false });
-                }
-                rows => rows.map_or(Ok(Vec::new()), |rows| rows.collect_within(account))?,
-            },
-        };
-        if let Some(uncommitted) = uncommitted {
-            uncommitted.iter().try_for_each(|changes| changes.project(columns).map(|changes| rows.push(changes)))?;
-            rows = net_batches(&rows)?;
-        }
-        Ok(Input::Fixed(rows))
-    }
-}
-
-/// One row of a table, NULL in all but its primary key.
-fn row_with_key(table: &Relation, key: &[ScalarValue]) -> Result<RecordBatch> {
-    let fields = table.schema.fields();
-    let column = |at: usize| match table.primary_key.iter().position(|&part| part == at) {
-        Some(part) => cast(&key[part].to_array().explained()?, fields[at].data_type()),
-        None => Ok(new_null_array(fields[at].data_type(), 1)),
-    };
-    batch_of(&nullable(&table.schema), (0..fields.len()).map(column).collect::<Result<_>>()?, 1)
 }

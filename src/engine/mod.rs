@@ -2,6 +2,7 @@
 
 mod background;
 mod builder;
+mod cluster;
 mod copy;
 mod define;
 mod durable;
@@ -10,6 +11,7 @@ mod gate;
 mod launch;
 mod listing;
 mod modify;
+mod opening;
 mod overview;
 mod registry;
 mod remote;

@@ -114,7 +114,7 @@ fn of_query(relation: &Relation, query: &Query, all: &[(Arc<Relation>, Arc<Query
         status: status_name(&status, query),
         error: if let Status::Failed(error) = &status { Some(error.message().into()) } else { query.journal.wait() },
         input_rows: query.input_rows(),
-        output_changes: query.meters.last().map_or(0, |meter| meter.rows_out.load(Relaxed)),
+        output_changes: query.meter(query.meters.len() - 1).rows_out.load(Relaxed),
         result_rows: query.result_rows(),
         state_rows: query.total(|meter| &meter.state_rows),
         state_bytes: query.total(|meter| &meter.state_bytes),

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use chrono::{DateTime, SubsecRound, Utc};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Session, system};
-use crate::catalog::{Origin, Relation, SourceOptions};
+use crate::catalog::{Cluster, Origin, Relation, SourceOptions};
 use crate::connector::{self, Findings, TableFiles};
 use crate::error::Result;
-use crate::planner::Resolver;
+use crate::planner::{Resolver, Shaping};
 use crate::sql::{Kind, Name, OptionValue};
 
 /// The share of the memory limit, in sixteenths, from which a table is not stored.
@@ -23,18 +24,25 @@ pub(super) struct Answers {
     files: BTreeMap<String, Findings>,
     /// The size of each reading of a table that was too large to store, by the table's name, its path and its columns.
     too_large: BTreeMap<String, u64>,
+    #[serde(default)]
+    shaping: Shaping,
 }
 
 /// Notes its answers, or gives those that were noted.
 pub(super) struct Answering<'a> {
-    pub session: &'a Session,
+    session: &'a Session,
     pub answers: Mutex<Answers>,
-    pub is_repeating: bool,
+    is_repeating: bool,
+    pub now: DateTime<Utc>,
 }
 
 impl Session {
     pub(super) fn resolver(&self) -> Answering<'_> {
-        Answering { session: self, answers: Mutex::default(), is_repeating: false }
+        Answering { session: self, answers: Mutex::default(), is_repeating: false, now: Utc::now().trunc_subsecs(6) }
+    }
+
+    pub(super) fn resolver_repeating(&self, answers: Answers) -> Answering<'_> {
+        Answering { answers: Mutex::new(answers), is_repeating: true, ..self.resolver() }
     }
 }
 
@@ -75,5 +83,23 @@ impl Resolver for Answering<'_> {
             too_large.insert(key.clone(), files.stored_bytes(self.session.shared.memory.share(TOO_LARGE) as u64)?);
         }
         too_large.get(&key).copied()
+    }
+
+    fn now(&self) -> DateTime<Utc> {
+        self.now
+    }
+
+    fn cluster(&self) -> Option<&Arc<Cluster>> {
+        Some(&self.session.shared.runtime.network.as_ref()?.cluster)
+    }
+
+    fn shaping(&self, wanted: Shaping) -> Shaping {
+        let shaping = &mut self.answers.lock().shaping;
+        *shaping = if self.is_repeating { *shaping } else { wanted };
+        *shaping
+    }
+
+    fn answers(&self) -> serde_json::Value {
+        serde_json::to_value(&*self.answers.lock()).unwrap_or_default()
     }
 }

@@ -72,6 +72,7 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.query.cancel();
         self.events.drain();
+        self.query.refresh();
     }
 }
 

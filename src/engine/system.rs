@@ -13,7 +13,7 @@ use crate::exec::{JoinReport, Meter};
 use crate::runtime::{Query, Status};
 use crate::sql::Kind;
 
-pub(super) const NAMES: [&str; 7] = [
+pub(super) const NAMES: [&str; 8] = [
     "plait.queries",
     "plait.operators",
     "plait.orders",
@@ -21,6 +21,7 @@ pub(super) const NAMES: [&str; 7] = [
     "plait.cycles",
     "plait.reorders",
     "plait.errors",
+    "plait.nodes",
 ];
 
 type Queries = [(Arc<Relation>, Arc<Query>)];
@@ -38,6 +39,7 @@ pub(super) fn rows(name: &str, queries: &Queries, own: &[Arc<Journal>]) -> Resul
         "plait.orders" => order_rows(&joins(queries)),
         "plait.probes" => probe_rows(&joins(queries)),
         "plait.cycles" => cycle_rows(&joins(queries)),
+        "plait.nodes" => node_rows(queries),
         "plait.errors" => error_rows(queries, own),
         _ => reorder_rows(&joins(queries)),
     }
@@ -126,6 +128,29 @@ fn operator_rows(queries: &Queries) -> Result<RecordBatch> {
         metered("spilled_bytes", |meter| &meter.spilled_bytes),
         times("busy_ms", doers.iter().map(|(.., doer)| doer.meter.busy.total())),
         integers("queries", doers.iter().map(|(_, query, doer)| served(query, doer.node))),
+    ])
+}
+
+fn node_rows(queries: &Queries) -> Result<RecordBatch> {
+    let mut shares = Vec::new();
+    for (relation, query) in queries {
+        let names = query.network().into_iter().flat_map(|network| &network.cluster.nodes).map(|node| &node.name);
+        shares
+            .extend(names.zip(query.figures()).map(|(node, figures)| (&relation.name, node, figures.total(), figures)));
+    }
+    let metered = |name, figure: fn(&Meter) -> &AtomicU64| {
+        integers(name, shares.iter().map(|(_, _, total, _)| figure(total).load(Relaxed)))
+    };
+    table([
+        texts("query", shares.iter().map(|(query, ..)| Some(query))),
+        texts("node", shares.iter().map(|(_, node, ..)| Some(node))),
+        integers("input_rows", shares.iter().map(|(.., figures)| figures.input_rows)),
+        metered("state_rows", |meter| &meter.state_rows),
+        metered("state_bytes", |meter| &meter.state_bytes),
+        integers("memory_bytes", shares.iter().map(|(.., figures)| figures.memory_bytes)),
+        metered("sent_rows", |meter| &meter.sent_rows),
+        metered("sent_bytes", |meter| &meter.sent_bytes),
+        times("busy_ms", shares.iter().map(|(_, _, total, _)| total.busy.total())),
     ])
 }
 

@@ -27,6 +27,7 @@ impl Session {
     pub(super) fn wait_for_all(&mut self) -> Result<()> {
         self.catch_up(&self.background_queries())?;
         self.shared.sharing.settle();
+        self.shared.refresh_figures();
         Ok(())
     }
 

@@ -54,7 +54,8 @@ impl Activity<'_> {
         if let Some(wait) = self.0.journal.wait() {
             return Some(wait);
         }
-        if !plan.continuous || self.0.is_hosted() || meters.last()?.rows_out.load(Relaxed) > 0 {
+        if !plan.continuous || self.0.is_hosted() || plan.layout.is_some() || meters.last()?.rows_out.load(Relaxed) > 0
+        {
             return None;
         }
         let silent = meters.iter().position(|meter| meter.rows_out.load(Relaxed) == 0)?;

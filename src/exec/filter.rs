@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use arrow::array::{BooleanArray, RecordBatch};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::predicate::{self, Test};
-use crate::catalog::Settings;
+use crate::catalog::{FilterPlacement, Settings};
 use crate::change::ChangeBatch;
 use crate::error::Result;
-use crate::planner::{Conjunct, Predicate};
-use crate::stats::{Estimate, Ranking, Trial};
+use crate::planner::{Conjunct, OnError, Predicate};
+use crate::stats::{Estimate, Ranking, Trial, place};
 
 const SAMPLE_ROWS: usize = 512;
 /// What it takes to copy one value of a row that is left, and its share of putting the outcome back.
@@ -22,6 +23,7 @@ pub struct Filter {
     predicate: Predicate,
     cycle_rows: u64,
     cycle_time: Duration,
+    placement: FilterPlacement,
     state: Mutex<State>,
 }
 
@@ -32,18 +34,29 @@ struct State {
     cycle: Option<(Instant, u64)>,
     /// The rows that each conjunct has been evaluated on, samples included.
     tested: Vec<u64>,
+    /// By conjunct, as of the last itinerary.
+    hops: Vec<usize>,
 }
 
+/// The tests that a batch is due, in order, each with how many hops it makes before that. It travels with the batch, so
+/// no two nodes need agree on when a placement changes.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Itinerary(Vec<(Test, usize)>);
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct FilterReport {
     pub reorders: u64,
     /// In the current order.
     pub conditions: Vec<ConditionReport>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ConditionReport {
     pub text: String,
     pub tested: u64,
     pub estimate: Option<Estimate>,
+    /// If it has been placed, how many hops from here it is tested.
+    pub hop: Option<usize>,
 }
 
 impl Filter {
@@ -55,24 +68,68 @@ impl Filter {
             tests: predicate::as_planned(predicate).collect(),
             cycle: None,
             tested: vec![0; count],
+            hops: Vec::new(),
         };
         Self {
             predicate: predicate.clone(),
             cycle_rows: settings.reorder_cycle_rows,
             cycle_time: settings.reorder_cycle_time,
+            placement: settings.filter_placement,
             state: Mutex::new(state),
         }
     }
 
     pub(super) fn apply(&self, changes: &ChangeBatch) -> Result<ChangeBatch> {
+        Ok(self.test(changes, &self.tests_for(changes)?, self.predicate.on_error)?.0)
+    }
+
+    /// Says where each condition is to be tested, for a batch that is about to cross these `links`. One that could take
+    /// any time waits for the rows that are left at the end.
+    pub fn itinerary(&self, changes: &ChangeBatch, links: &[Estimate]) -> Result<Itinerary> {
+        let (tests, state) = (self.tests_for(changes)?, &mut *self.state.lock());
+        let estimate = |at: usize| state.ranking.estimate(at).unwrap_or(Estimate { ns: 0.0, pass_rate: 0.0 });
+        let ranked = place(&(0..tests.len()).map(estimate).collect::<Vec<_>>(), links);
+        let hop = |(conjunct, ranked): (&Conjunct, usize)| {
+            match self.placement {
+                FilterPlacement::Edge => 0,
+                FilterPlacement::Rank => ranked,
+                FilterPlacement::Centre => links.len(),
+            }
+            .max(if conjunct.is_unbounded { links.len() } else { 0 })
+        };
+        state.hops = self.predicate.conjuncts.iter().zip(ranked).map(hop).collect();
+        Ok(Itinerary(tests.iter().map(|test| (*test, state.hops[test.conjunct])).collect()))
+    }
+
+    /// Tests the conditions that are due after so many hops, of `last`. Whether an error counts is known only once all
+    /// conditions have been tested, so those that may have raised one are tested again at the end.
+    pub fn apply_on_the_way(
+        &self,
+        changes: &ChangeBatch,
+        itinerary: &mut Itinerary,
+        (hop, last): (usize, usize),
+    ) -> Result<ChangeBatch> {
+        let due: Vec<Test> = itinerary.0.iter().filter(|(_, own)| *own == hop).map(|(test, _)| *test).collect();
+        let (passing, has_raised) =
+            self.test(changes, &due, if hop == last { self.predicate.on_error } else { OnError::Keep })?;
+        itinerary.0.iter_mut().filter(|(_, own)| has_raised && *own == hop).for_each(|(_, own)| *own = last);
+        Ok(passing)
+    }
+
+    fn tests_for(&self, changes: &ChangeBatch) -> Result<Arc<[Test]>> {
         if self.starts_cycle(changes.len()) {
             self.sample(&changes.rows.slice(0, changes.len().min(SAMPLE_ROWS)))?;
         }
-        let (tests, mut tested, mut raised) = (self.state.lock().tests.clone(), Vec::new(), 0);
+        Ok(self.state.lock().tests.clone())
+    }
+
+    /// Also tells whether any row raised an error.
+    fn test(&self, changes: &ChangeBatch, tests: &[Test], on_error: OnError) -> Result<(ChangeBatch, bool)> {
+        let (mut tested, mut raised) = (Vec::new(), 0);
         let passing = predicate::evaluate_in_order(
             &self.predicate,
             &changes.rows,
-            self.predicate.on_error,
+            on_error,
             tests.iter().copied(),
             |rows, errors| {
                 tested.push(rows as u64);
@@ -86,7 +143,7 @@ impl Filter {
             state.cycle = None;
         }
         drop(state);
-        changes.filter(&BooleanArray::new(passing, None))
+        Ok((changes.filter(&BooleanArray::new(passing, None))?, raised > 0))
     }
 
     fn starts_cycle(&self, rows: usize) -> bool {
@@ -129,6 +186,7 @@ impl Filter {
             text: self.predicate.conjuncts[at].text.clone(),
             tested: state.tested[at],
             estimate: state.ranking.estimate(at),
+            hop: state.hops.get(at).copied(),
         };
         FilterReport {
             reorders: state.ranking.reorders(),

@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use super::epochwise::{EpochLogic, Epochwise};
 use super::lasting::{Lasting, Shares};
 use super::{Filter, JoinMonitor, Mesh, Meter, Operator, Routing, SharedJoin, TableScan, Timeline, Transform};
-use super::{aggregate, join, limit, net, sort, timed, top_n, upsert};
+use super::{aggregate, divide, join, limit, net, sort, timed, top_n, upsert};
 use crate::catalog::Settings;
 use crate::error::Result;
 use crate::planner::{AggregatePlan, MeshPlan, Node, NodeId, Operation, Plan};
-use crate::state::{Account, Keeping};
+use crate::state::{Account, Frame, Frames, Keeping, frames_of};
 use crate::types::describe_columns;
 
 /// A plan node, ready to be run by a number of workers.
@@ -47,11 +47,50 @@ pub struct Kept {
     /// What it is, and its columns. It is restored only into state of the same shape.
     pub shape: String,
     pub state: Arc<dyn Keeping>,
+    pub holders: Holders,
+}
+
+/// Which nodes of a cluster have which rows of some state.
+#[derive(Clone)]
+pub enum Holders {
+    Centre,
+    /// Each has all, and the centre saves them.
+    Copied,
+    ByKey(Vec<usize>),
+    Any,
+}
+
+impl Holders {
+    pub fn is_divided(&self) -> bool {
+        matches!(self, Self::ByKey(_) | Self::Any)
+    }
+
+    /// What one of so many nodes takes of all that was saved.
+    pub fn share(&self, frames: Frames, (node, cores): (usize, usize)) -> Frames {
+        match self.clone() {
+            Self::Centre if node > 0 => frames_of(Vec::new()),
+            Self::Centre | Self::Copied => frames,
+            Self::Any => Box::new(
+                frames
+                    .enumerate()
+                    .filter(move |(at, frame)| at % cores == node || frame.is_err())
+                    .map(|(_, frame)| frame),
+            ),
+            Self::ByKey(key) => Box::new(frames.map(move |frame| {
+                let (kind, changes) = frame?.into_rows()?;
+                Ok(Frame::Rows(kind, divide(&changes, &key, cores)?.swap_remove(node)))
+            })),
+        }
+    }
 }
 
 impl Kept {
     pub fn new(what: &str, schema: &Schema, state: impl Keeping + 'static) -> Self {
-        Self { shape: format!("{what} ({})", describe_columns(schema)), state: Arc::new(state) }
+        Self::central(format!("{what} ({})", describe_columns(schema)), Arc::new(state))
+    }
+
+    pub fn central(shape: String, state: Arc<dyn Keeping>) -> Self {
+        Self { shape, state, holders: Holders::Centre }
     }
 }
 
@@ -59,6 +98,8 @@ impl Kept {
 pub struct Site<'a> {
     pub settings: &'a Settings,
     pub workers: usize,
+    /// Whether its first worker is the first of all.
+    pub is_centre: bool,
     pub meter: &'a Arc<Meter>,
     pub timeline: &'a Arc<Timeline>,
     pub account: Account,
@@ -92,8 +133,13 @@ impl Site<'_> {
     ) -> Result<Stateful> {
         let shares: Vec<_> = self.each(logic)?.into_iter().map(|share| Arc::new(Mutex::new(share))).collect();
         let state = Shares { routing: routing.clone(), shares: shares.iter().map(Arc::downgrade).collect() };
+        let holders = match &routing {
+            Routing::Anywhere => Holders::Any,
+            Routing::FirstWorker => Holders::Centre,
+            Routing::ByKey(key) => Holders::ByKey(key.clone()),
+        };
         Ok(Stateful {
-            kept: vec![Kept::new(node.operation.name(), &node.schema, state)],
+            kept: vec![Kept { holders, ..Kept::new(node.operation.name(), &node.schema, state) }],
             ..Stateful::of(routing, shares)
         })
     }
@@ -128,7 +174,7 @@ pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
             })
         }
         Operation::Aggregate(plan) => site.lasting(node, Routing::by((0..plan.keys).collect()), |worker| {
-            aggregate::Aggregate::new(plan, input, schema, batch_rows, worker)
+            aggregate::Aggregate::new(plan, input, schema, batch_rows, site.is_centre && worker == 0)
         }),
         Operation::TopN(plan) => site
             .lasting(node, Routing::by(plan.partition.clone()), |_| top_n::TopN::new(plan, input, schema, batch_rows)),

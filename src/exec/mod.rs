@@ -25,13 +25,13 @@ use std::time::{Duration, Instant};
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
 
-pub use filter::{Filter, FilterReport};
-pub use instance::{Instance, Kept, Site, Stateful, instantiate};
+pub use filter::{Filter, FilterReport, Itinerary};
+pub use instance::{Holders, Instance, Kept, Site, Stateful, instantiate};
 pub use join::{Closing, FormerPlace, Holding, JoinMonitor, JoinReport, RouteReport, SharedJoin, StepReport, Tap};
 pub use mesh::{Mesh, TablePiece, TableScan};
 pub use timed::coalesce;
 pub use timeline::Timeline;
-pub use transform::{Transform, partition};
+pub use transform::{Transform, divide, partition};
 
 /// Where an operator's output goes, and what it may ask of whoever runs it.
 pub trait Outlet {
@@ -81,6 +81,9 @@ pub struct Meter {
     pub spilled_bytes: Arc<AtomicU64>,
     /// Deletes of rows that were never there.
     pub dropped: AtomicU64,
+    /// What has been sent to other nodes, on its way here.
+    pub sent_rows: AtomicU64,
+    pub sent_bytes: AtomicU64,
     pub busy: Stopwatch,
 }
 
@@ -107,6 +110,25 @@ impl Stopwatch {
 }
 
 impl Meter {
+    fn counters(&self) -> [&AtomicU64; 9] {
+        let Self { rows_in, rows_out, state_rows, state_bytes, spilled_bytes, dropped, sent_rows, sent_bytes, busy } =
+            self;
+        [rows_in, rows_out, state_rows, state_bytes, spilled_bytes, dropped, sent_rows, sent_bytes, &busy.0]
+    }
+
+    pub fn read(&self) -> [u64; 9] {
+        self.counters().map(|counter| counter.load(Relaxed))
+    }
+
+    /// One that shows the sums of what others have [read](Self::read).
+    pub fn sum(readings: impl IntoIterator<Item = [u64; 9]>) -> Self {
+        let sum = Self::default();
+        for reading in readings {
+            sum.counters().into_iter().zip(reading).for_each(|(counter, value)| _ = counter.fetch_add(value, Relaxed));
+        }
+        sum
+    }
+
     /// Replaces one worker's share of the state.
     fn resize(&self, from: StateSize, to: StateSize) {
         self.state_rows.fetch_add((to.rows as u64).wrapping_sub(from.rows as u64), Relaxed);

@@ -8,7 +8,7 @@ use crate::error::{Error, Explained, Result};
 use crate::planner::{Conjunct, Expression, OnError, Predicate};
 
 /// One conjunct's turn.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub(super) struct Test {
     pub conjunct: usize,
     /// When less than this share of the rows is left, it is evaluated on those alone.

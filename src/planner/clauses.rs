@@ -298,7 +298,7 @@ pub(super) fn apply_hints(select: &mut Select) -> Result<()> {
     for hint in std::mem::take(&mut select.optimizer_hints) {
         let malformed = || {
             Error::unsupported(format!("the hint `{}`", hint.text.trim()))
-                .help("the hints are STATE_TTL('name' = '3d', ...) and MESH_JOIN(name, ...)")
+                .help("the hints are STATE_TTL('name' = '3d', ...), MESH_JOIN(name, ...) and BROADCAST(name, ...)")
         };
         let Ok(Expr::Tuple(calls)) = sql::parse_expression(&format!("(1, {})", hint.text)) else {
             return Err(malformed());
@@ -315,7 +315,7 @@ pub(super) fn apply_hints(select: &mut Select) -> Result<()> {
                         let time = OptionValue { text: unquoted(right), span: sqlparser::tokenizer::Span::empty() };
                         (unquoted(left), Some(crate::catalog::span(TTL, &time)?))
                     }
-                    (super::mesh::HINT, name) => (unquoted(name), None),
+                    (super::mesh::HINT | super::division::HINT, name) => (unquoted(name), None),
                     _ => return Err(malformed()),
                 };
                 let mut known = Vec::new();

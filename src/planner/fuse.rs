@@ -16,6 +16,7 @@ use super::join_plan::Role;
 use super::plan::OnError;
 use super::rel::{ColumnId, Columns, JoinKind, Op, Rel};
 use super::window_join::SharedWindows;
+use super::{Shaping, division};
 use crate::error::Result;
 use crate::state::Matching;
 
@@ -31,15 +32,23 @@ const FULL: &str = "a FULL join fuses only with FULL joins on the same USING or 
 const WIDE_KEY: &str = "the next join's key is computed from several of its inputs, or from its padding";
 const MESH: &str = "the next join is a mesh join";
 const BLOCKED: &str = "an aggregate, a limit, a union or a volatile function stands between it and the next join";
+const NO_COMMON_KEY: &str = "the nodes divide it by another key than the next join";
 
-pub(super) fn fuse(rel: Rel, columns: &mut Columns, multi_join: bool, continuous: bool) -> Result<Rel> {
-    Fusion { columns, multi_join, continuous }.fuse(rel, None)
+pub(super) fn fuse(
+    rel: Rel,
+    columns: &mut Columns,
+    multi_join: bool,
+    continuous: bool,
+    shaping: Shaping,
+) -> Result<Rel> {
+    Fusion { columns, multi_join, continuous, shaping }.fuse(rel, None)
 }
 
 struct Fusion<'a> {
     columns: &'a mut Columns,
     multi_join: bool,
     continuous: bool,
+    shaping: Shaping,
 }
 
 /// Joins flattened so far, with the columns that are computed from their result.
@@ -118,8 +127,11 @@ impl Fusion<'_> {
         name: Option<String>,
     ) -> Result<Rel> {
         let windows = SharedWindows::take_from(&mut flat, self.columns)?;
-        let (mut join, last) = join_keys::multi_join(flat, split, self.columns)?;
+        let (mut join, mut last) = join_keys::multi_join(flat, split, self.columns)?;
         if let Op::MultiJoin(graph) = &mut join.op {
+            if self.shaping.lifts_conditions && windows.is_none() {
+                last.extend(division::lift_last_conditions(graph, &join.inputs, self.columns));
+            }
             super::ttl::apply(graph, &join.inputs, self.columns, self.continuous);
         }
         join.name = name;
@@ -193,6 +205,12 @@ impl Fusion<'_> {
         if left.inputs.len() + right.inputs.len() > MAX_INPUTS {
             (left, right) = (self.split_off(left, TOO_MANY)?, self.split_off(right, TOO_MANY)?);
         }
+        if self.lacks_common_key([&left, &right], kind, &on) {
+            left = self.split_off(left, NO_COMMON_KEY)?;
+        }
+        if self.lacks_common_key([&left, &right], kind, &on) {
+            right = self.split_off(right, NO_COMMON_KEY)?;
+        }
         left.append(right);
         let (on, last) = (left.inlined(on), left.inputs.len() - 1);
         match kind {
@@ -203,6 +221,21 @@ impl Fusion<'_> {
             JoinKind::Mark(mark) => (left.branch.parts[last], left.marks[last]) = ((Role::Mark, on), Some(mark)),
         }
         Ok(left)
+    }
+
+    fn lacks_common_key(&self, sides: [&Tree; 2], kind: JoinKind, on: &[Expr]) -> bool {
+        if !self.shaping.splits_joins {
+            return false;
+        }
+        let on = sides[1].inlined(sides[0].inlined(on.to_vec()));
+        let mut inputs: Vec<(&Rel, Role)> = sides
+            .iter()
+            .flat_map(|side| side.inputs.iter().zip(side.branch.parts.iter().map(|(role, _)| *role)))
+            .collect();
+        inputs.last_mut().filter(|_| kind != JoinKind::Inner).into_iter().for_each(|(_, role)| *role = Role::Left);
+        let own =
+            sides.iter().flat_map(|side| side.branch.parts.iter().flat_map(|(_, on)| on).chain(&side.branch.filter));
+        division::should_split(&inputs, own.chain(&on), self.columns)
     }
 
     /// A result of a FULL join belongs to the branch of its first input that has a row in it. There

@@ -23,6 +23,9 @@ pub struct JoinPlan {
     pub emit: Emit,
     /// Why this join is not fused with the one that reads it.
     pub split: Option<String>,
+    /// By input, the columns by which it is divided among a cluster's nodes, which are none if it is copied to all.
+    /// Without these, the centre does the join.
+    pub division: Option<Vec<Vec<usize>>>,
 }
 
 impl JoinPlan {

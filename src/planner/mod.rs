@@ -7,6 +7,7 @@
 //! 4. [`pushdown`] moves filters towards the inputs, [`mesh`] picks the tables that are too large to store, and
 //!    [`fuse`] flattens the other joins into MultiJoins.
 //! 5. [`build`] drops unused columns and gives the plan, with each MultiJoin's [`routes`].
+//! 6. On a cluster, [`layout`] says where its parts run, and [`division`] where each join's rows go.
 
 mod bounds;
 mod build;
@@ -15,11 +16,13 @@ mod coerce;
 mod compile;
 mod context;
 mod decorrelate;
+mod division;
 mod expr;
 mod functions;
 mod fuse;
 mod join_keys;
 mod join_plan;
+mod layout;
 mod lower;
 mod marks;
 mod mesh;
@@ -42,15 +45,18 @@ mod window_plan;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
 use sqlparser::ast::{self, Query};
 
-use crate::catalog::{Relation, Settings};
+use crate::catalog::{Cluster, Relation, Settings};
 use crate::error::{Error, Result};
 use crate::sql::Name;
 use crate::text::plural;
 use context::Context;
 pub use functions::function_names;
 pub use join_plan::*;
+pub use layout::{Layout, Reader, Recipe};
 use lower::{Lowered, Lowering};
 pub use marks::*;
 pub use mesh_plan::*;
@@ -66,10 +72,27 @@ pub trait Resolver {
 
     /// About how many bytes a join would store of these columns of a table in files, if that is more than it should.
     fn size_if_too_large(&self, table: &Relation, columns: &[usize]) -> Option<u64>;
+
+    fn now(&self) -> DateTime<Utc>;
+
+    fn cluster(&self) -> Option<&Arc<Cluster>>;
+
+    /// Gives `wanted`, unless the query has been planned before.
+    fn shaping(&self, wanted: Shaping) -> Shaping;
+
+    /// All that it has answered, for another node's resolver.
+    fn answers(&self) -> serde_json::Value;
+}
+
+/// What is done to a plan for the sake of a cluster. It decides the shape of the state, and so holds on any other.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shaping {
+    splits_joins: bool,
+    lifts_conditions: bool,
 }
 
 /// Who reads a query's result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Audience {
     /// A client that gets the final result if there is one, and otherwise the changes.
     Client,
@@ -80,18 +103,34 @@ pub enum Audience {
 }
 
 pub fn plan_query(query: &Query, audience: Audience, resolver: &dyn Resolver, settings: &Settings) -> Result<Plan> {
-    let (context, mut lowering) = (Context::new(resolver), Lowering::default());
+    let (context, mut lowering) = (Context::new(resolver), Lowering::at(resolver.now()));
     let logical = context.plan_query(query)?;
     let names = logical.schema().fields().iter().map(|field| names::shown_name(field.name())).collect();
     let mut lowered = lowering.plan(&logical)?;
     if lowering.reads_clock && is_continuous(&lowered, audience) {
-        lowering = Lowering::with_running_clock();
+        lowering = Lowering::with_running_clock(resolver.now());
         lowered = lowering.plan(&logical)?;
     }
-    Ok(Plan {
-        depends_on: context.named_relations(),
-        ..finish(lowering, lowered, names, audience, resolver, settings)?
-    })
+    let is_worth_spreading =
+        audience == Audience::Background || lowered.rel.any_relation(&layout::can_be_read_anywhere);
+    let cluster = resolver.cluster().filter(|_| is_worth_spreading);
+    let shaping = |cluster: &Arc<Cluster>| Shaping {
+        splits_joins: cluster.cores > 1,
+        lifts_conditions: cluster.has_faster_centre(),
+    };
+    let shaping = resolver.shaping(cluster.map(shaping).unwrap_or_default());
+    let plan = finish(lowering, lowered, names, (audience, shaping), resolver, settings)?;
+    let layout = cluster.and_then(|cluster| {
+        let recipe = Recipe {
+            sql: query.to_string(),
+            audience,
+            now: resolver.now().timestamp_micros(),
+            answers: resolver.answers(),
+        };
+        crate::sql::parse_query(&recipe.sql).ok().filter(|again| **again == *query)?;
+        Layout::of(&plan, cluster, settings, recipe)
+    });
+    Ok(Plan { depends_on: context.named_relations(), layout, ..plan })
 }
 
 /// Plans the rows that an INSERT gives to these columns.
@@ -111,7 +150,7 @@ pub fn plan_rows(query: &Query, columns: &Schema, resolver: &dyn Resolver, setti
     rows.iter().try_for_each(|row| check_width(row.len()))?;
     let mut lowering = Lowering::default();
     let lowered = lowering.values(&rows, columns)?;
-    finish(lowering, lowered, vec![String::new(); width], Audience::Client, resolver, settings)
+    finish(lowering, lowered, vec![String::new(); width], (Audience::Client, Shaping::default()), resolver, settings)
 }
 
 pub fn plan_type(data_type: &ast::DataType, resolver: &dyn Resolver) -> Result<DataType> {
@@ -131,7 +170,7 @@ fn finish(
     lowering: Lowering,
     lowered: Lowered,
     names: Vec<String>,
-    audience: Audience,
+    (audience, shaping): (Audience, Shaping),
     resolver: &dyn Resolver,
     settings: &Settings,
 ) -> Result<Plan> {
@@ -139,6 +178,6 @@ fn finish(
     ttl::check_hints(&lowered.rel, false)?;
     let rel = pushdown::push_filters(lowered.rel, &columns);
     let rel = mesh::choose(rel, &lowered.columns, &mut columns, resolver, settings.mesh_join)?;
-    let rel = fuse::fuse(rel, &mut columns, settings.multi_join, continuous)?;
+    let rel = fuse::fuse(rel, &mut columns, settings.multi_join, continuous, shaping)?;
     build::build(rel, &names.into_iter().zip(lowered.columns).collect::<Vec<_>>(), &columns, audience, continuous)
 }

@@ -8,6 +8,7 @@ use datafusion_common::ScalarValue;
 use datafusion_physical_expr::PhysicalExpr;
 
 use super::join_plan::JoinPlan;
+use super::layout::Layout;
 use super::marks::{Bound, Mark, Numbering, Threshold, WindowPace};
 use super::mesh_plan::MeshPlan;
 use super::window_plan::{Shareable, SharedPlan};
@@ -32,12 +33,19 @@ pub struct Plan {
     /// The streams, tables and views that the query names, at any depth.
     pub depends_on: Vec<String>,
     pub shareable: Shareable,
+    /// If it runs on several nodes of a cluster.
+    pub layout: Option<Layout>,
 }
 
 impl Plan {
     /// The relations among its sources, each with the columns that are read.
     pub fn reads(&self) -> impl Iterator<Item = (&Arc<Relation>, &[usize])> {
         self.sources.iter().filter_map(Source::read)
+    }
+
+    /// By source.
+    pub fn scans(&self) -> impl Iterator<Item = NodeId> {
+        (0..self.nodes.len()).filter(|&node| matches!(self.nodes[node].operation, Operation::Scan(_)))
     }
 
     /// Whether its result changes as the clock runs.
@@ -254,7 +262,7 @@ pub struct TopNPlan {
 }
 
 impl Source {
-    pub(super) fn read(&self) -> Option<(&Arc<Relation>, &[usize])> {
+    pub fn read(&self) -> Option<(&Arc<Relation>, &[usize])> {
         match self {
             Self::Relation { relation, columns, .. } => Some((relation, columns)),
             Self::Values(_) => None,

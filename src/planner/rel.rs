@@ -112,6 +112,8 @@ pub(super) struct Rel {
     pub ttl: Option<i64>,
     /// Whether a hint asks for it to be a mesh join's table, and it is not one yet.
     pub is_meshed: bool,
+    /// Whether a hint asks for it to be copied to every node of a cluster.
+    pub is_copied: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -294,7 +296,7 @@ pub(super) struct Equality(pub ColumnId, pub ColumnId, pub Matching);
 
 impl Rel {
     pub(super) fn new(op: Op, inputs: Vec<Rel>) -> Self {
-        Self { op, inputs, name: None, ttl: None, is_meshed: false }
+        Self { op, inputs, name: None, ttl: None, is_meshed: false, is_copied: false }
     }
 
     pub(super) fn under(self, op: Op) -> Self {

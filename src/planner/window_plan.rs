@@ -214,6 +214,7 @@ pub fn plan_shared(members: &[(&Plan, Arc<WindowJoin>)], read: &[Vec<usize>]) ->
         continuous: true,
         depends_on: Vec::new(),
         shareable: Err("it is a shared join"),
+        layout: None,
     })
 }
 

@@ -4,8 +4,12 @@
 use std::sync::Arc;
 
 use super::query::Query;
+use crate::catalog::{Relation, SourceOptions};
 use crate::change::Epoch;
 use crate::connector::Tether;
+
+/// The nodes say how far they have read, then how far all may go, and then an idle stream follows.
+const ROUNDS: usize = 3;
 
 pub struct CatchUp {
     /// The query that reads the sources, if it is another.
@@ -16,8 +20,10 @@ pub struct CatchUp {
     deliveries: Option<usize>,
     /// The epochs before this one must pass the reader's sink.
     awaited: Option<Epoch>,
-    /// The watermarks that the last rows set are known only once those are decoded, and so go with a later epoch.
-    needs_another: bool,
+    /// On a cluster, what was asked of the other nodes.
+    of_peers: Option<u64>,
+    /// How many more epochs it takes for the watermarks that the last rows set to be noted.
+    more_epochs: usize,
     /// For a member, the same of its own epochs.
     own: Option<Epoch>,
 }
@@ -27,8 +33,10 @@ impl CatchUp {
         let host = query.host();
         let reader = host.as_deref().unwrap_or(query);
         let questions = reader.intake.lock().endless_tethers().map(|tether| (tether.clone(), tether.ask())).collect();
-        let needs_another = !reader.plan.marks.is_empty();
-        Self { host, questions, deliveries: None, awaited: None, needs_another, own: None }
+        let of_peers = reader.intake.lock().ask_peers();
+        reader.control.wake();
+        let more_epochs = usize::from(!reader.plan.marks.is_empty()) * of_peers.map_or(1, |_| ROUNDS);
+        Self { host, questions, deliveries: None, awaited: None, of_peers, more_epochs, own: None }
     }
 
     pub fn is_done(&mut self, query: &Query) -> bool {
@@ -46,13 +54,21 @@ impl CatchUp {
         loop {
             if self.awaited.is_none() && self.questions.iter().all(|(tether, question)| tether.has_answered(*question))
             {
-                self.awaited = reader.intake.lock().epoch_after(deliveries);
+                let intake = reader.intake.lock();
+                self.awaited = intake
+                    .epoch_after(deliveries)
+                    .filter(|_| self.of_peers.is_none_or(|question| intake.have_peers_answered(question)));
             }
             let is_reached = self.awaited.is_some_and(|epoch| reader.control.completed() >= epoch);
-            if !is_reached || !std::mem::take(&mut self.needs_another) {
+            if !is_reached || self.more_epochs == 0 {
                 return is_reached;
             }
-            self.awaited = None;
+            (self.awaited, self.more_epochs) = (None, self.more_epochs - 1);
+            // Only an epoch shows whether another node has news.
+            if self.of_peers.is_some() {
+                reader.intake.lock().time.is_behind = true;
+                reader.control.wake();
+            }
         }
     }
 
@@ -69,8 +85,7 @@ impl CatchUp {
 impl Query {
     /// Whether it is running on a topic or on followed files.
     pub fn reads_endlessly(&self) -> bool {
-        let host = self.host();
-        !self.control.has_concluded()
-            && host.as_deref().unwrap_or(self).intake.lock().endless_tethers().next().is_some()
+        let is_endless = |(relation, _): (&Arc<Relation>, _)| relation.source().is_some_and(SourceOptions::is_endless);
+        !self.control.has_concluded() && self.plan.continuous && self.plan.reads().any(is_endless)
     }
 }

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::cluster::Signal;
 use super::intake::{Delivery, Place};
 use super::query::Query;
 use crate::change::{ChangeBatch, Epoch};
 use crate::connector::{Bookmark, SavedClock};
 use crate::error::{Error, Result};
-use crate::planner::{Operation, Plan, Source, Track};
+use crate::planner::{Plan, Source, Track};
 use crate::state::{Frame, Frames};
 use crate::time::Reading;
 use crate::types::{batch_of, describe_columns};
@@ -27,6 +28,7 @@ pub struct Pause(pub(super) Arc<Query>, #[expect(dead_code)] pub(super) Option<B
 impl Drop for Pause {
     fn drop(&mut self) {
         self.0.intake.lock().resume();
+        self.0.peers.iter().for_each(|peers| peers.tell_all(&Signal::Resume));
         self.0.control.wake();
     }
 }
@@ -66,7 +68,7 @@ struct Undelivered {
 }
 
 fn schemas(plan: &Plan) -> Vec<&arrow::datatypes::SchemaRef> {
-    plan.nodes.iter().filter(|node| matches!(node.operation, Operation::Scan(_))).map(|node| &node.schema).collect()
+    plan.scans().map(|node| &plan.nodes[node].schema).collect()
 }
 
 fn shapes(plan: &Plan) -> Vec<String> {
@@ -127,6 +129,24 @@ impl Standing {
         Ok(())
     }
 
+    /// Adds where the outposts are in their parts of the sources.
+    pub fn unite(&mut self, mut outposts: Vec<Vec<Place>>) {
+        for (number, source) in self.sources.iter_mut().enumerate() {
+            let own = (source.bookmark.take(), source.clock.take());
+            let mut parts: Vec<Place> =
+                outposts.iter_mut().map(|places| std::mem::take(&mut places[number])).chain([own]).collect();
+            parts.sort_by_key(|(bookmark, _)| bookmark.is_none());
+            for (bookmark, clock) in &mut parts {
+                match (&mut source.clock, clock.take()) {
+                    (Some(whole), Some(part)) => whole.unite(part, bookmark.is_none()),
+                    (whole, part) => *whole = whole.take().or(part),
+                }
+            }
+            source.bookmark = Bookmark::unite(parts.into_iter().filter_map(|(bookmark, _)| bookmark));
+            source.has_rows_held_back = source.bookmark.as_ref().is_some_and(|bookmark| bookmark.held_back.is_some());
+        }
+    }
+
     /// By source.
     pub fn take_places(&mut self) -> Vec<Place> {
         self.sources.iter_mut().map(|source| (source.bookmark.take(), source.clock.take())).collect()
@@ -150,6 +170,7 @@ impl Standing {
 impl Query {
     pub fn pause(self: &Arc<Self>) -> Pause {
         self.intake.lock().pause();
+        self.peers.iter().for_each(|peers| peers.pause());
         self.control.wake();
         Pause(self.clone(), self.host().map(|host| Box::new(host.pause())))
     }
@@ -158,9 +179,11 @@ impl Query {
     pub fn is_at_rest(&self) -> bool {
         // Results pass from the host through the tap, so these are looked at in that order.
         let is_host_at_rest = self.host().is_none_or(|host| host.is_at_rest() && !host.is_stopping());
+        let have_peers_paused = self.peers.as_ref().is_none_or(|peers| peers.have_paused());
         let intake = self.intake.lock();
         self.control.has_concluded()
             || is_host_at_rest
+                && have_peers_paused
                 && !self.control.is_stopped()
                 && !intake.is_ending()
                 && intake.is_between_epochs()
@@ -245,6 +268,21 @@ impl Query {
         self.journal.restore_counts(standing.skipped, standing.late);
         self.had_started.get_or_init(|| standing.has_started);
         self.had_commits.get_or_init(|| commit);
+    }
+
+    fn tracks(&self) -> impl Iterator<Item = Track> {
+        (0..self.plan.sources.len()).map(Track::Source).chain([Track::Clock])
+    }
+
+    /// What its operators have been told of time.
+    pub fn readings(&self) -> Vec<Reading> {
+        let timeline = self.intake.lock().time.timeline.clone();
+        self.tracks().map(|track| timeline.reading(track)).collect()
+    }
+
+    /// Gives an outpost's share that has not run the [`readings`](Self::readings) of the centre's.
+    pub fn go_on_from(&self, readings: Vec<Reading>) {
+        self.intake.lock().time.timeline.restore(self.tracks().zip(readings));
     }
 
     /// The last commit that it has been told of and has not taken in.

@@ -30,6 +30,10 @@ pub(super) struct Waker {
 }
 
 impl Waker {
+    pub(super) fn workers(&self) -> usize {
+        self.workers.len()
+    }
+
     pub(super) fn wake(&self) {
         for (thread, is_woken) in &self.workers {
             if !is_woken.swap(true, SeqCst) {
@@ -44,9 +48,15 @@ impl Waker {
 pub(super) struct Budget {
     bytes: AtomicUsize,
     producer: Mutex<Option<Arc<Waker>>>,
+    /// For a producer on another node.
+    on_free: Option<Box<dyn Fn(usize) + Send + Sync>>,
 }
 
 impl Budget {
+    pub(super) fn telling(on_free: impl Fn(usize) + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { on_free: Some(Box::new(on_free)), ..Self::default() })
+    }
+
     pub(super) fn is_spent(&self) -> bool {
         self.bytes.load(SeqCst) > BUDGET_BYTES
     }
@@ -60,9 +70,21 @@ impl Budget {
     }
 
     pub(super) fn lease(self: &Arc<Self>, bytes: usize) -> Lease {
-        let bytes = bytes + BATCH_BYTES;
-        self.bytes.fetch_add(bytes, SeqCst);
-        Lease { budget: self.clone(), bytes }
+        Lease { budget: self.clone(), bytes: self.charge(bytes) }
+    }
+
+    /// Gives what is to be freed once a batch of this size has been consumed.
+    pub(super) fn charge(&self, bytes: usize) -> usize {
+        self.bytes.fetch_add(bytes + BATCH_BYTES, SeqCst);
+        bytes + BATCH_BYTES
+    }
+
+    pub(super) fn free(&self, bytes: usize) {
+        let before = self.bytes.fetch_sub(bytes, SeqCst);
+        if before > BUDGET_BYTES && before - bytes <= BUDGET_BYTES {
+            self.producer.lock().iter().for_each(|producer| producer.wake());
+        }
+        self.on_free.iter().for_each(|on_free| on_free(bytes));
     }
 }
 
@@ -74,10 +96,7 @@ pub struct Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let before = self.budget.bytes.fetch_sub(self.bytes, SeqCst);
-        if before > BUDGET_BYTES && before - self.bytes <= BUDGET_BYTES {
-            self.budget.producer.lock().iter().for_each(|producer| producer.wake());
-        }
+        self.budget.free(self.bytes);
     }
 }
 
@@ -87,6 +106,9 @@ pub(super) struct Control {
     /// Every earlier epoch has passed the sink.
     completed: AtomicU64,
     is_stopped: AtomicBool,
+    /// Whether its operators keep their capabilities though it has stopped. An outpost's do until the centre has stopped
+    /// too, which would otherwise take an epoch that lacks their rows for complete.
+    pub holds_on: AtomicBool,
     started: Instant,
     /// With how long the query ran, once it has stopped.
     status: Mutex<(Status, Duration)>,
@@ -95,7 +117,7 @@ pub(super) struct Control {
 }
 
 impl Control {
-    pub(super) fn new(threads: Vec<Thread>) -> Self {
+    pub(super) fn new(threads: Vec<Thread>, is_outpost: bool) -> Self {
         let waker =
             Arc::new(Waker { workers: threads.into_iter().map(|thread| (thread, AtomicBool::new(false))).collect() });
         let in_flight = Arc::<Budget>::default();
@@ -105,6 +127,7 @@ impl Control {
             in_flight,
             completed: AtomicU64::new(0),
             is_stopped: AtomicBool::new(false),
+            holds_on: AtomicBool::new(is_outpost),
             started: Instant::now(),
             status: Mutex::new((Status::Running, Duration::ZERO)),
             changed: Condvar::new(),
@@ -128,6 +151,11 @@ impl Control {
     pub(super) fn complete(&self, frontier: Epoch) {
         self.completed.store(frontier, SeqCst);
         self.wake();
+        self.notify();
+    }
+
+    /// Has the waiters look again.
+    pub(super) fn notify(&self) {
         // Under the lock, so that a waiter has either not looked yet or is already asleep.
         let _status = self.status.lock();
         self.changed.notify_all();

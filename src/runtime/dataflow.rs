@@ -7,10 +7,10 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use timely::dataflow::channels::pact::{Exchange, ParallelizationContract, Pipeline};
+use timely::dataflow::channels::pact::{ParallelizationContract, Pipeline};
 use timely::dataflow::channels::pushers::Output;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::operators::{Capability, Concat};
@@ -26,7 +26,7 @@ use super::query::Query;
 use crate::change::{ChangeBatch, ENDED, Epoch};
 use crate::error::{Error, Result};
 use crate::exec::Stateful;
-use crate::exec::{Instance, Meter, Operator, Outlet, Routing, Transform, partition};
+use crate::exec::{Instance, Meter, Operator, Outlet, Routing, Transform};
 use crate::planner::NodeId;
 
 /// How long an operator may keep its worker from the others, and from other queries.
@@ -92,14 +92,10 @@ impl Port {
     }
 
     pub(super) fn send(&mut self, capability: &Capability<Epoch>, changes: ChangeBatch) {
-        let lease = Some(Arc::new(self.in_flight.lease(changes.bytes())));
-        self.pass_on(capability, Parcel { changes, worker: 0, lease });
-    }
-
-    fn pass_on(&mut self, capability: &Capability<Epoch>, parcel: Parcel) {
-        if !parcel.changes.is_empty() {
-            self.meter.rows_out.fetch_add(parcel.changes.len() as u64, Relaxed);
-            self.output.activate().give(capability, &mut vec![parcel]);
+        if !changes.is_empty() {
+            self.meter.rows_out.fetch_add(changes.len() as u64, Relaxed);
+            let lease = Some(Arc::new(self.in_flight.lease(changes.bytes())));
+            self.output.activate().give(capability, &mut vec![Parcel { changes, lease, itinerary: None }]);
         }
     }
 }
@@ -115,32 +111,45 @@ impl Blueprint {
         (0..workers).map(|_| Self { query: query.clone(), shares: instances.iter_mut().map(share).collect() }).collect()
     }
 
-    pub(super) fn build(self, worker: &mut Worker) -> Running {
+    /// `own` is the worker's number in its process.
+    pub(super) fn build(self, worker: &mut Worker, own: usize) -> Running {
         let (Self { query, shares }, alive) = (self, Rc::new(()));
         let activators = worker.dataflow(|scope| {
             let (sources, activator) = super::source::sources(scope, &query);
-            let mut wiring = Wiring { scope, query: &query, node: 0, activators: vec![activator] };
+            let mut wiring = Wiring { scope, query: &query, node: 0, worker: own, activators: vec![activator] };
             let mut edges: Vec<Edge> = Vec::new();
-            for ((node, meter), share) in query.plan.nodes.iter().zip(&query.meters).zip(shares) {
-                let inputs = node.inputs.iter().map(|&input| edges[input].clone()).collect();
+            for (node, share) in query.plan.nodes.iter().zip(shares) {
+                let inputs: Vec<Edge> = node.inputs.iter().map(|&input| edges[input].clone()).collect();
                 wiring.node = edges.len();
                 let edge = match share {
                     Share::Scan(source) => sources[source].clone(),
-                    Share::Union => wiring.stateless(inputs, meter, |parcel| Ok(vec![parcel])),
-                    Share::Stateless(transform) => wiring.stateless(inputs, meter, move |parcel| {
-                        Ok(vec![Parcel { changes: transform.apply(parcel.changes)?, ..parcel }])
-                    }),
-                    Share::Stateful(routing, operator) => wiring.routed(inputs, meter, routing, operator),
+                    Share::Union => {
+                        let inputs = wiring.brought_in(inputs);
+                        wiring.stateless(inputs, Ok)
+                    }
+                    Share::Stateless(transform) => match &*transform {
+                        Transform::Filter(filter) if !wiring.hops().is_empty() => {
+                            wiring.placed(inputs[0].clone(), filter)
+                        }
+                        _ => wiring.stateless(inputs, move |changes| transform.apply(changes)),
+                    },
+                    Share::Stateful(routing, operator) => {
+                        let inputs = wiring.routed(inputs, &routing);
+                        wiring.stateful(inputs, operator)
+                    }
                 };
                 edges.push(match query.plan.shareable.as_ref().is_ok_and(|join| join.node == wiring.node) {
                     true => edge.concat(sources[query.plan.sources.len()].clone()),
                     false => edge,
                 });
             }
-            edges.pop().into_iter().for_each(|result| wiring.sink(result, alive.clone()));
+            if let Some(result) = edges.pop() {
+                let result = wiring.gathered(result);
+                wiring.sink(result, alive.clone());
+            }
             wiring.activators
         });
-        Running { query, worker: worker.index(), activators, alive: Rc::downgrade(&alive) }
+        Running { query, worker: own, activators, alive: Rc::downgrade(&alive) }
     }
 }
 
@@ -148,83 +157,79 @@ fn earliest(frontier: &MutableAntichain<Epoch>) -> Epoch {
     frontier.frontier().first().copied().unwrap_or(ENDED)
 }
 
-struct Wiring<'s, 'q> {
+pub(super) struct Wiring<'s, 'q> {
     scope: Scope<'s, Epoch>,
-    query: &'q Arc<Query>,
+    pub query: &'q Arc<Query>,
     /// The one that is being built.
-    node: NodeId,
+    pub node: NodeId,
+    /// Its number in its process.
+    pub worker: usize,
     activators: Vec<Activator>,
 }
 
 impl<'s> Wiring<'s, '_> {
-    fn stateless(
-        &self,
-        edges: Vec<Edge<'s>>,
-        meter: &Arc<Meter>,
-        apply: impl Fn(Parcel) -> Result<Vec<Parcel>> + 'static,
-    ) -> Edge<'s> {
+    pub(super) fn meter(&self) -> Arc<Meter> {
+        self.query.meters[self.node].clone()
+    }
+
+    /// An operator that turns each thing into others at once. Its time counts for the node that is being built.
+    pub(super) fn relay<A: 'static, B: Clone + 'static, P: ParallelizationContract<Epoch, Vec<A>>>(
+        &mut self,
+        streams: Vec<Stream<'s, Epoch, Vec<A>>>,
+        pact: impl Fn() -> P,
+        apply: impl Fn(A, &Query, &Meter) -> Result<Vec<B>> + 'static,
+    ) -> Stream<'s, Epoch, Vec<B>> {
         let mut builder = OperatorBuilder::new("Stateless".into(), self.scope);
-        let mut inputs: Vec<_> = edges.into_iter().map(|edge| builder.new_input(edge, Pipeline)).collect();
+        let mut inputs: Vec<_> = streams.into_iter().map(|stream| builder.new_input(stream, pact())).collect();
         (0..inputs.len()).for_each(|input| builder.set_notify_for(input, FrontierInterest::Never));
-        let (output, edge) = builder.new_output();
-        let (mut port, query) = (Port::new(output, self.query, meter), self.query.clone());
+        let ((mut output, stream), query, meter) = (builder.new_output(), self.query.clone(), self.meter());
+        if query.control.holds_on.load(SeqCst) {
+            self.activators.push(self.scope.activator_for(builder.operator_info().address));
+        }
         builder.build(|_| {
+            let mut unfinished = Vec::new();
             move |_| {
                 for input in &mut inputs {
-                    input.for_each(|stamp, parcels| {
+                    input.for_each(|stamp, things| {
                         let Some(capability) = stamp.retain_least(0) else { return };
-                        for parcel in parcels.drain(..) {
-                            port.meter.rows_in.fetch_add(parcel.changes.len() as u64, Relaxed);
-                            let results =
-                                guarded(&query, || port.meter.busy.time(|| apply(parcel))).into_iter().flatten();
-                            results.for_each(|result| port.pass_on(&capability, result));
+                        for thing in things.drain(..) {
+                            match guarded(&query, || meter.busy.time(|| apply(thing, &query, &meter))) {
+                                Some(results) => results
+                                    .into_iter()
+                                    .for_each(|result| output.activate().give(&capability, &mut vec![result])),
+                                None => unfinished.push(capability.clone()),
+                            }
                         }
                     });
                 }
+                if !query.control.holds_on.load(SeqCst) {
+                    unfinished.clear();
+                }
             }
         });
-        edge
+        stream
     }
 
-    fn routed(
+    fn stateless(
         &mut self,
         edges: Vec<Edge<'s>>,
-        meter: &Arc<Meter>,
-        routing: Routing,
-        operator: Box<dyn Operator>,
+        apply: impl Fn(ChangeBatch) -> Result<ChangeBatch> + 'static,
     ) -> Edge<'s> {
-        let workers = self.scope.peers();
-        match routing {
-            Routing::ByKey(key) if workers > 1 => {
-                let addressed = self.stateless(edges, &Arc::default(), move |parcel| {
-                    let shares = partition(&parcel.changes, &key, workers)?.into_iter().enumerate();
-                    Ok(shares
-                        .map(|(worker, changes)| Parcel { changes, worker, lease: parcel.lease.clone() })
-                        .collect())
-                });
-                self.stateful(
-                    vec![addressed],
-                    || Exchange::new(|parcel: &Parcel| parcel.worker as u64),
-                    meter,
-                    operator,
-                )
-            }
-            Routing::FirstWorker if workers > 1 => {
-                self.stateful(edges, || Exchange::new(|_: &Parcel| 0), meter, operator)
-            }
-            _ => self.stateful(edges, || Pipeline, meter, operator),
-        }
+        self.relay(
+            edges,
+            || Pipeline,
+            move |parcel: Parcel, _, meter| {
+                meter.rows_in.fetch_add(parcel.changes.len() as u64, Relaxed);
+                let changes = apply(parcel.changes)?;
+                meter.rows_out.fetch_add(changes.len() as u64, Relaxed);
+                Ok(Vec::from_iter((!changes.is_empty()).then_some(Parcel { changes, ..parcel })))
+            },
+        )
     }
 
-    fn stateful<P: ParallelizationContract<Epoch, Vec<Parcel>>>(
-        &mut self,
-        edges: Vec<Edge<'s>>,
-        pact: impl Fn() -> P,
-        meter: &Arc<Meter>,
-        operator: Box<dyn Operator>,
-    ) -> Edge<'s> {
-        let mut builder = OperatorBuilder::new("Stateful".into(), self.scope);
-        let mut inputs: Vec<_> = edges.into_iter().map(|edge| builder.new_input(edge, pact())).collect();
+    fn stateful(&mut self, edges: Vec<Edge<'s>>, operator: Box<dyn Operator>) -> Edge<'s> {
+        let (mut builder, meter) = (OperatorBuilder::new("Stateful".into(), self.scope), &self.meter());
+        let mut inputs: Vec<_> = edges.into_iter().map(|edge| builder.new_input(edge, Pipeline)).collect();
         let (output, edge) = builder.new_output();
         let (mut port, query) = (Port::new(output, self.query, meter), self.query.clone());
         let activator = self.scope.activator_for(builder.operator_info().address);
@@ -262,6 +267,7 @@ impl<'s> Wiring<'s, '_> {
                     Ok(frontiers.iter().copied().chain(operator.unfinished()).min().unwrap_or(ENDED))
                 });
                 match needed {
+                    None if query.control.holds_on.load(SeqCst) => {}
                     Some(ENDED) | None => live = None,
                     Some(epoch) => capability.downgrade(&epoch),
                 }

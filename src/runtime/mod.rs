@@ -6,6 +6,7 @@
 
 mod catch_up;
 mod checkpoint;
+mod cluster;
 mod control;
 mod dataflow;
 mod feed;
@@ -15,37 +16,41 @@ mod outflow;
 mod parcel;
 mod query;
 mod sharing;
+mod shipping;
 mod sink;
 mod source;
 mod timekeeper;
+mod totals;
+mod workers;
 
 use std::sync::Arc;
-use std::thread::{JoinHandle, Thread};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
-use timely::communication::WorkerGuards;
-use timely::worker::Worker;
 
 use crate::catalog::Settings;
 use crate::connector::Writer;
 use crate::error::{Error, Result};
+use crate::exec::Instance;
 pub use catch_up::CatchUp;
 pub use checkpoint::{Pause, Standing, Version, check_shapes};
+use cluster::Peers;
+pub use cluster::{Figures, Network, Packed, Rendezvous, Secret, as_message, from_message};
 pub use control::Status;
-use dataflow::{Blueprint, Running};
 pub use feed::{Commit, Feed};
 pub use intake::{FIRST_COMMIT, Place};
 pub use query::{Input, Launch, Query};
-pub use sharing::{Doer, Membership};
+pub use sharing::Membership;
 pub use sink::{Destination, Event};
-
-/// Deep expressions are evaluated by recursion. Untouched stack costs no memory.
-const WORKER_STACK_BYTES: usize = 128 << 20;
+pub use totals::Doer;
+use workers::Workers;
 
 pub struct Runtime {
-    /// Locked while a dataflow is handed out, since all workers must build them in the same order.
-    workers: Mutex<Workers>,
-    threads: Vec<Thread>,
+    /// For the queries that run in this process alone.
+    workers: Workers,
+    pub network: Option<Arc<Network>>,
+    started: AtomicU64,
     /// Dropped after the workers, which stop every query as they end.
     writers: Mutex<Writers>,
 }
@@ -60,79 +65,62 @@ impl Drop for Writers {
     }
 }
 
-struct Workers {
-    blueprints: Vec<flume::Sender<Blueprint>>,
-    started: u64,
-    /// Joins the threads when dropped.
-    _guards: WorkerGuards<()>,
-}
-
 impl Runtime {
-    pub fn new(workers: usize) -> Result<Self> {
-        let (blueprints, receivers): (Vec<_>, Vec<_>) = (0..workers).map(|_| flume::unbounded()).unzip();
-        let run =
-            move |worker: &mut Worker| stacker::grow(WORKER_STACK_BYTES, || work(worker, &receivers[worker.index()]));
-        let guards = timely::execute(timely::Config::process(workers), run)
-            .map_err(|error| Error::new(format!("cannot start the workers: {error}")))?;
-        let threads = guards.guards().iter().map(|handle| handle.thread().clone()).collect();
+    pub fn new(workers: usize, network: Option<Arc<Network>>) -> Result<Self> {
         Ok(Self {
-            workers: Mutex::new(Workers { blueprints, started: 0, _guards: guards }),
-            threads,
+            workers: Workers::in_process(workers)?,
+            network,
+            started: AtomicU64::new(0),
             writers: Mutex::default(),
         })
     }
 
-    /// Starts a query whose result goes to `writer`, and not to the launch's own destination.
-    pub fn start_writing(
+    fn prepare(&self, number: u64, mut launch: Launch, settings: &Settings) -> Result<(Arc<Query>, Vec<Instance>)> {
+        let network = self.network.as_ref().filter(|_| launch.plan.layout.is_some());
+        if network.is_some() {
+            launch.plan.shareable = Err("on a cluster, each query's join is divided among the nodes");
+        }
+        let (threads, peers) = (
+            network.map_or(&self.workers, |network| &network.workers).threads.clone(),
+            network.map(|network| Peers::new(network, number)),
+        );
+        Query::new(number, launch, settings, threads, peers)
+            .inspect(|(query, _)| network.iter().for_each(|network| network.enlist(query)))
+    }
+
+    /// The query runs once its pause is dropped. A `writer` takes the place of the launch's destination. On a cluster,
+    /// `brief` must have each outpost [prepare](Self::prepare_share) its share.
+    pub fn start(
         &self,
-        launch: Launch,
-        writer: Box<dyn Writer>,
+        mut launch: Launch,
+        writer: Option<Box<dyn Writer>>,
         settings: &Settings,
+        brief: impl FnOnce(&Query) -> Result<()>,
     ) -> Result<(Arc<Query>, Pause)> {
         let (sender, orders) = flume::unbounded();
-        let (query, pause) = self.start(Launch { destination: Destination::Writer(sender), ..launch }, settings)?;
-        let thread = outflow::spawn(writer, orders, &query).inspect_err(|_| query.cancel())?;
-        let writers = &mut self.writers.lock().0;
-        writers.retain(|thread| !thread.is_finished());
-        writers.push(thread);
-        Ok((query, pause))
-    }
-
-    /// The query runs once its pause is dropped.
-    pub fn start(&self, launch: Launch, settings: &Settings) -> Result<(Arc<Query>, Pause)> {
-        let mut workers = self.workers.lock();
-        workers.started += 1;
-        let (query, instances) = Query::new(workers.started, launch, settings, self.threads.clone())?;
-        for (sender, blueprint) in
-            workers.blueprints.iter().zip(Blueprint::for_each_worker(&query, instances, self.threads.len()))
-        {
-            sender.send(blueprint).map_err(|_| Error::internal("a worker has died"))?;
+        if writer.is_some() {
+            launch.destination = Destination::Writer(sender);
         }
-        self.threads.iter().for_each(Thread::unpark);
+        let (query, instances) = self.prepare(self.started.fetch_add(1, SeqCst) + 1, launch, settings)?;
+        match &query.peers {
+            Some(peers) => brief(&query).and_then(|()| peers.network.build_everywhere(&query, instances)),
+            None => self.workers.build(&query, instances, || {}),
+        }
+        .inspect_err(|_| query.cancel())?;
+        if let Some(writer) = writer {
+            let thread = outflow::spawn(writer, orders, &query).inspect_err(|_| query.cancel())?;
+            let writers = &mut self.writers.lock().0;
+            writers.retain(|thread| !thread.is_finished());
+            writers.push(thread);
+        }
         Ok((query.clone(), Pause(query, None)))
     }
-}
 
-impl Drop for Runtime {
-    fn drop(&mut self) {
-        self.workers.lock().blueprints.clear();
-        self.threads.iter().for_each(Thread::unpark);
-    }
-}
-
-/// A worker's life: it sleeps unless a message, a timer or a query's waker gives it work.
-fn work(worker: &mut Worker, blueprints: &flume::Receiver<Blueprint>) {
-    let mut running: Vec<Running> = Vec::new();
-    loop {
-        let is_closing = blueprints.is_disconnected();
-        running.extend(blueprints.try_iter().map(|blueprint| blueprint.build(worker)));
-        if is_closing {
-            running.iter().for_each(Running::cancel);
-            if !worker.has_dataflows() {
-                return;
-            }
-        }
-        running.retain(Running::activate_if_woken);
-        worker.step_or_park(None);
+    /// On an outpost, makes its share of the centre's query with this number.
+    pub fn prepare_share(&self, number: u64, launch: Launch, settings: &Settings) -> Result<Arc<Query>> {
+        let (query, instances) = self.prepare(number, launch, settings)?;
+        let peers = query.peers.as_ref().ok_or_else(|| Error::internal("an outpost has no part in its plan"))?;
+        peers.network.keep(query.clone(), instances);
+        Ok(query)
     }
 }

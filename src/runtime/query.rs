@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::cluster::{Network, Peers};
 use super::control::{Budget, Control, Lease, Status};
 use super::feed::Feed;
 use super::intake::{Delivery, Inlet, Intake};
@@ -93,6 +94,8 @@ pub struct Query {
     pub(super) batch_rows: usize,
     /// If it gives way, the changes that it has been given and has not taken.
     own_backlog: Option<Arc<Budget>>,
+    /// If it runs on several nodes.
+    pub(super) peers: Option<Arc<Peers>>,
     pub(super) control: Control,
     pub(super) intake: Mutex<Intake>,
     pub(super) sink: Sink,
@@ -104,9 +107,11 @@ impl Query {
         Launch { plan, inputs, destination, journal, watermarks, account, base, is_resumed, gives_way }: Launch,
         settings: &Settings,
         threads: Vec<Thread>,
+        peers: Option<Arc<Peers>>,
     ) -> Result<(Arc<Self>, Vec<Instance>)> {
         let meters: Vec<Arc<Meter>> = plan.nodes.iter().map(|_| Arc::default()).collect();
-        let timeline = Arc::new(Timeline::new(&plan.marks));
+        let (timeline, is_centre) =
+            (Arc::new(Timeline::new(&plan.marks)), peers.as_ref().is_none_or(|peers| peers.is_centre()));
         let open_table = |join: &MeshPlan| match TableFiles::open(
             &join.table,
             &join.columns,
@@ -114,7 +119,7 @@ impl Query {
             base.as_deref().unwrap_or("".as_ref()),
         ) {
             Ok(files) => Ok(Box::new(files) as Box<dyn TableScan>),
-            Err(error) if is_resumed => Ok(Box::new(error) as _),
+            Err(error) if is_resumed || !is_centre => Ok(Box::new(error) as _),
             Err(error) => Err(error),
         };
         let instance = |(node, meter): (_, &Arc<Meter>)| {
@@ -123,7 +128,16 @@ impl Query {
             exec::instantiate(
                 &plan,
                 node,
-                &Site { settings, workers, meter, timeline: &timeline, account, is_saved, open_table: &open_table },
+                &Site {
+                    settings,
+                    workers,
+                    is_centre,
+                    meter,
+                    timeline: &timeline,
+                    account,
+                    is_saved,
+                    open_table: &open_table,
+                },
             )
         };
         let instances: Vec<Instance> = meters.iter().enumerate().map(instance).collect::<Result<_>>()?;
@@ -135,7 +149,7 @@ impl Query {
         let kept = stateful().map(|own| own.map_or_else(Vec::new, |own| own.kept.clone())).collect();
         let shared_join = stateful().find_map(|own| own?.shared.clone());
         let is_hosted = inputs.iter().any(|input| matches!(input, Input::Hosted)).into();
-        let (control, mut time) = (Control::new(threads), Timekeeper::new(&plan, &timeline, &watermarks));
+        let (control, mut time) = (Control::new(threads, !is_centre), Timekeeper::new(&plan, &timeline, &watermarks));
         let waker = control.waker.clone();
         watermarks.on_change(move || waker.wake());
         let (mut inlets, mut first, mut subscriptions) = (Vec::new(), Delivery::default(), Vec::new());
@@ -164,6 +178,7 @@ impl Query {
         shared_join
             .iter()
             .for_each(|join| intake.host(&journal, join.plan().disputed.iter().any(|columns| !columns.is_empty())));
+        peers.iter().for_each(|peers| intake.join_rounds(peers, &plan));
         let query = Arc::new(Self {
             number,
             plan,
@@ -183,6 +198,7 @@ impl Query {
             had_commits: OnceLock::new(),
             batch_rows: settings.batch_rows,
             own_backlog: gives_way.then(Arc::default),
+            peers,
             control,
             intake: Mutex::new(intake),
             sink,
@@ -191,6 +207,16 @@ impl Query {
             feed.subscribe(Subscriber { query: Arc::downgrade(&query), source, columns }, is_resumed)?;
         }
         Ok((query, instances))
+    }
+
+    /// If it runs on several nodes.
+    pub fn network(&self) -> Option<&Network> {
+        Some(&self.peers.as_ref()?.network)
+    }
+
+    /// The node of the cluster that this share of it is on.
+    pub fn node(&self) -> usize {
+        self.peers.as_ref().map_or(crate::catalog::CENTRE, |peers| peers.network.me)
     }
 
     /// How it stands, and how long it has run.
@@ -204,6 +230,7 @@ impl Query {
             self.intake.lock().release();
             self.meshes.iter().for_each(|(_, mesh)| mesh.release());
             self.part_ways(&status);
+            self.peers.iter().for_each(|peers| peers.tell_of_end(&status));
             self.sink.close(&status);
             self.control.conclude(status);
         }
@@ -263,22 +290,11 @@ impl Query {
         self.sink.result_rows()
     }
 
-    pub fn input_rows(&self) -> u64 {
-        let scans =
-            self.plan.nodes.iter().zip(&self.meters).filter(|(node, _)| matches!(node.operation, Operation::Scan(_)));
-        scans.map(|(_, meter)| meter.rows_out.load(Relaxed)).sum()
-    }
-
     /// It rises whenever one of its operators gives a row.
     pub fn work_done(&self) -> u64 {
         let working =
             self.plan.nodes.iter().zip(&self.meters).filter(|(node, _)| !matches!(node.operation, Operation::Scan(_)));
         working.map(|(_, meter)| meter.rows_out.load(Relaxed)).sum()
-    }
-
-    /// How far along its finite sources are, if it has any.
-    pub fn progress(&self) -> Option<f64> {
-        self.intake.lock().progress()
     }
 
     /// Has a sink make all its output so far readable. The test waits for that, at most for the given time.

@@ -3,14 +3,13 @@
 //! A member's operators up to its join are idle, and the rest go on as they did. Its epochs are its own.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::control::Status;
 use super::query::Query;
-use crate::connector::Standing;
 use crate::error::{Error, Result};
-use crate::exec::{FormerPlace, Holding, JoinMonitor, Kept, Meter, SharedJoin, Tap};
-use crate::planner::{JoinPlan, NodeId, Operation};
+use crate::exec::{FormerPlace, Holding, Kept, SharedJoin, Tap};
+use crate::planner::NodeId;
 
 #[derive(Clone)]
 pub struct Membership {
@@ -25,15 +24,6 @@ impl Membership {
     pub fn stored(&self) -> Vec<Vec<usize>> {
         self.host.shared_join.as_ref().map_or_else(Vec::new, |join| join.plan().members[self.slot].stored.clone())
     }
-}
-
-/// The operator that does the work of one of a query's nodes. It may be a host's.
-pub struct Doer {
-    pub node: NodeId,
-    pub meter: Arc<Meter>,
-    pub join: Option<(Arc<JoinPlan>, Arc<JoinMonitor>)>,
-    /// Whether it is also that of an older query.
-    pub is_repeat: bool,
 }
 
 impl Query {
@@ -108,7 +98,8 @@ impl Query {
         *self.members.lock() = members.iter().map(Arc::downgrade).collect();
         for (slot, (member, tap)) in members.iter().zip(join.taps()).enumerate() {
             let (waker, own_waker) = (member.control.waker.clone(), self.control.waker.clone());
-            let scans = tap.join.sources.iter().map(|&source| member.meters[member.scan_of(source)].clone());
+            let scans: Vec<NodeId> = member.plan.scans().collect();
+            let scans = tap.join.sources.iter().map(|&source| member.meters[scans[source]].clone());
             tap.connect(move || waker.wake(), move || own_waker.wake(), scans.collect());
             member.journal.follow(&self.journal);
             let membership = Membership { host: self.clone(), slot, tap: tap.clone() };
@@ -127,68 +118,6 @@ impl Query {
         let membership = self.intake.lock().membership.take();
         membership.into_iter().for_each(Membership::end);
         self.members().iter().for_each(|member| member.stop(status.clone()));
-    }
-
-    fn scan_of(&self, source: usize) -> NodeId {
-        let is_scan = |node: &crate::planner::Node| matches!(node.operation, Operation::Scan(own) if own == source);
-        self.plan.nodes.iter().position(is_scan).unwrap_or_default()
-    }
-
-    /// In the order of the plan. A shared join does the work of the nodes between it and the scans, which have none.
-    pub fn doers(&self) -> Vec<Doer> {
-        let (membership, join_of) =
-            (self.membership(), |query: &Self, node: NodeId| match &query.plan.nodes[node].operation {
-                Operation::MultiJoin(plan) => Some((plan.clone(), query.monitors[node].clone()?)),
-                Operation::SharedJoin(plan) => Some((plan.first().routes.clone(), query.monitors[node].clone()?)),
-                _ => None,
-            });
-        let is_repeat =
-            membership.as_ref().is_some_and(|own| own.host.members().iter().any(|other| other.number < self.number));
-        let doer = |node: NodeId| {
-            if !self.is_idle(node) {
-                return Some(Doer {
-                    node,
-                    meter: self.meters[node].clone(),
-                    join: join_of(self, node),
-                    is_repeat: false,
-                });
-            }
-            let Membership { host, tap, .. } = membership.as_ref()?;
-            let hosts = match self.plan.nodes[node].operation {
-                Operation::Scan(source) => tap.join.sources.iter().position(|&own| own == source)?,
-                _ => Some(tap.join.sources.len()).filter(|_| node == tap.join.node)?,
-            };
-            Some(Doer { node, meter: host.meters[hosts].clone(), join: join_of(host, hosts), is_repeat })
-        };
-        (0..self.plan.nodes.len()).filter_map(doer).collect()
-    }
-
-    /// Those that no older query has, so that each is counted once.
-    pub fn own_doers(&self) -> Vec<Doer> {
-        self.doers().into_iter().filter(|doer| !doer.is_repeat).collect()
-    }
-
-    pub fn total(&self, figure: fn(&Meter) -> &AtomicU64) -> u64 {
-        self.own_doers().iter().map(|doer| figure(&doer.meter).load(SeqCst)).sum()
-    }
-
-    /// Its bytes in memory and on disk. Those of a shared join count for its oldest member.
-    pub fn footprint(&self) -> (usize, usize) {
-        let host = self.host().filter(|host| host.members().iter().all(|other| other.number >= self.number));
-        let accounts = || host.iter().map(|host| &host.account).chain([&self.account]);
-        (accounts().map(|account| account.used()).sum(), accounts().map(|account| account.spilled()).sum())
-    }
-
-    /// How far each of its streams has come.
-    pub fn watermarks(&self) -> Vec<Standing> {
-        let Some(Membership { host, tap, .. }) = self.membership() else { return self.watermarks.standings() };
-        let own = |standing: Standing| Standing { source: tap.join.sources[standing.source], ..standing };
-        host.watermarks.standings().into_iter().map(own).collect()
-    }
-
-    /// The stream whose watermark is lowest, of those that have not ended.
-    pub fn slowest(&self) -> Option<Standing> {
-        self.watermarks().into_iter().filter(|standing| !standing.has_ended).min_by_key(|standing| standing.watermark)
     }
 }
 

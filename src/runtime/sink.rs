@@ -57,7 +57,11 @@ impl Sink {
             .map(|node| &node.operation)
             .skip_while(|operation| matches!(operation, Operation::Project(_)));
         let limit = match (last.next(), &destination) {
-            (Some(Operation::Limit { fetch, .. }), Destination::Writer(_) | Destination::Blackhole) => *fetch,
+            (Some(Operation::Limit { fetch, .. }), Destination::Writer(_) | Destination::Blackhole)
+                if !control.holds_on.load(SeqCst) =>
+            {
+                *fetch
+            }
             _ => None,
         };
         Self {

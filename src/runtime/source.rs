@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use timely::dataflow::Scope;
@@ -37,7 +38,7 @@ pub(super) fn sources<'s>(scope: Scope<'s, Epoch>, query: &Arc<Query>) -> (Vec<E
         let mut sources = Sources { query, ports, capabilities, activator: own, alarm: Cell::new(None) };
         move |_| {
             let query = sources.query.clone();
-            if guarded(&query, || sources.take_turn()).is_none() {
+            if guarded(&query, || sources.take_turn()).is_none() && !query.control.holds_on.load(SeqCst) {
                 sources.capabilities.clear();
             }
         }
@@ -63,14 +64,18 @@ impl Sources {
         let may_read = may_deliver
             && !query.is_held_back(0, open_epoch)
             && !query.sink.feed().is_some_and(|feed| feed.backlog.is_spent());
-        let (claim, mut wakes_peers) = {
+        let (claim, mut wakes_peers, released) = {
             let mut intake = query.intake.lock();
             let epoch = intake.epoch();
-            (intake.claim(query.control.completed(), may_deliver, may_read)?, intake.epoch() != epoch)
+            (
+                intake.claim(query.control.completed(), may_deliver, may_read)?,
+                intake.epoch() != epoch,
+                intake.released(),
+            )
         };
         match claim {
             Claim::Read { source, epoch, sequence, reader } => {
-                self.let_go_before(epoch);
+                self.let_go_before(released);
                 let outcome = self.read(source, (epoch, sequence), reader, std::mem::take(&mut wakes_peers));
                 let is_bad = outcome.is_err();
                 query.intake.lock().end_piece(outcome)?;
@@ -101,7 +106,7 @@ impl Sources {
             query.control.wake();
         }
         let intake = query.intake.lock();
-        self.let_go_before(intake.epoch());
+        self.let_go_before(intake.released());
         let is_over = |port: usize| match port < query.plan.sources.len() {
             true => query.is_hosted() || intake.is_over(port),
             false => intake.is_ending(),

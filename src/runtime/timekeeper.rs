@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::change::{ChangeBatch, Epoch};
-use crate::connector::{InsertedClock, SavedClock, Watermarks};
+use crate::connector::{InsertedClock, Watermarks};
 use crate::error::Result;
 use crate::exec::Timeline;
 use crate::planner::{Plan, Source, Track, WindowPace};
@@ -14,7 +14,7 @@ use crate::time::{self, BEGINNING, END, Reading, Time};
 const CLOCK_STEP: i64 = 10_000;
 
 /// Readers that go by the same measure are kept in step.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(super) enum Measure {
     EventTime,
     Windows,
@@ -31,7 +31,7 @@ struct SourceTime {
 
 pub(super) struct Timekeeper {
     pub timeline: Arc<Timeline>,
-    watermarks: Arc<Watermarks>,
+    pub watermarks: Arc<Watermarks>,
     sources: Vec<SourceTime>,
     /// Whether the result changes with the clock, and so the query goes on after its input has ended.
     pub follows_clock: bool,
@@ -96,36 +96,47 @@ impl Timekeeper {
         now.checked_add(Duration::from_micros(self.alarm()?.saturating_sub(time::now()).max(0).unsigned_abs()))
     }
 
+    /// Whether time must be noted though no source has moved.
+    pub(super) fn is_due(&self) -> bool {
+        self.timeline.is_used() && (self.is_behind || self.alarm().is_some_and(|alarm| alarm <= time::now()))
+    }
+
     /// Whether there is anything to note.
     pub(super) fn has_news(&self) -> bool {
         let has_just_ended = |source: &SourceTime| source.has_ended && !source.is_end_noted && !source.has_event_time;
-        self.timeline.is_used()
-            && (self.is_behind
-                || self.watermarks.has_moved()
-                || self.sources.iter().any(has_just_ended)
-                || self.alarm().is_some_and(|alarm| alarm <= time::now()))
-    }
-
-    pub(super) fn save(&self, source: usize) -> Option<SavedClock> {
-        self.watermarks.save(source)
+        self.is_due()
+            || self.timeline.is_used() && (self.watermarks.has_moved() || self.sources.iter().any(has_just_ended))
     }
 
     pub(super) fn note(&mut self, epoch: Epoch, completed: Epoch) {
         if self.timeline.is_used() {
-            self.note_readings(epoch, completed, self.watermarks.take_readings());
+            let ended: Vec<usize> = (0..self.sources.len()).filter(|&source| self.sources[source].has_ended).collect();
+            let clock = self.read_clock();
+            self.note_readings((epoch, completed), clock, self.watermarks.take_readings(), &ended);
         }
     }
 
-    /// `readings` come with their sources.
-    pub(super) fn note_readings(&mut self, epoch: Epoch, completed: Epoch, mut readings: Vec<(usize, Reading)>) {
-        let ended = self.sources.iter().enumerate().filter(|(_, source)| source.has_ended && !source.has_event_time);
-        readings.extend(ended.map(|(source, _)| (source, Reading { watermark: END, latest: BEGINNING })));
-        readings.iter().for_each(|(source, reading)| self.sources[*source].is_end_noted = reading.watermark == END);
+    /// As an epoch closes.
+    pub(super) fn read_clock(&mut self) -> Time {
         (self.last_noted, self.is_behind) = (time::now(), false);
+        self.timeline.clear_alarm();
+        self.last_noted
+    }
+
+    /// `readings` are of the sources that have an event time, and `ended` are any.
+    pub(super) fn note_readings(
+        &mut self,
+        (epoch, completed): (Epoch, Epoch),
+        clock: Time,
+        mut readings: Vec<(usize, Reading)>,
+        ended: &[usize],
+    ) {
+        let ended = ended.iter().filter(|&&source| !self.sources[source].has_event_time);
+        readings.extend(ended.map(|&source| (source, Reading { watermark: END, latest: BEGINNING })));
+        readings.iter().for_each(|(source, reading)| self.sources[*source].is_end_noted = reading.watermark == END);
         let readings = readings.into_iter().map(|(source, reading)| (Track::Source(source), reading));
         self.timeline.settle(completed);
-        self.timeline.clear_alarm();
-        self.timeline.note(epoch, readings.chain([(Track::Clock, Reading::at(self.last_noted))]));
+        self.timeline.note(epoch, readings.chain([(Track::Clock, Reading::at(clock))]));
     }
 
     /// How far a reader has come, if it is to be kept in step and has more to give. `rows` are those that it has given.

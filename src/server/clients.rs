@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, Timespec, poll};
 
 use crate::engine::Interrupt;
 use crate::error::{Error, Result};
+use crate::socket::HUNG_UP;
 use crate::sqlstate::SqlState;
 
 const LOGIN_TIME: Duration = Duration::from_secs(10);
@@ -21,11 +22,6 @@ const LAST_WORDS_TIME: Duration = Duration::from_secs(1);
 const PATROL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// Connections that have not logged in have a limit of their own, so that a full server still hears a cancel.
 const MIN_LOGGING_IN: usize = 64;
-
-#[cfg(target_os = "linux")]
-const HUNG_UP: PollFlags = PollFlags::RDHUP;
-#[cfg(not(target_os = "linux"))]
-const HUNG_UP: PollFlags = PollFlags::HUP;
 
 pub(super) struct Client {
     pub id: i32,

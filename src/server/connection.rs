@@ -5,12 +5,10 @@ use std::io::ErrorKind;
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use pgwire::messages::response::{EmptyQueryResponse, ReadyForQuery, TransactionStatus};
 use pgwire::messages::simplequery::Query;
 use pgwire::messages::startup::{Authentication, BackendKeyData, SecretKey};
-use rustix::net::sockopt;
 
 use super::clients::Client;
 use super::cursor::{Formats, Portals};
@@ -48,22 +46,8 @@ impl Drop for Place {
     }
 }
 
-/// A client that has vanished without a word is found by probes that go unanswered.
-fn configure(socket: &TcpStream, timeout: Duration) -> std::io::Result<()> {
-    let probe = (timeout / 4).clamp(Duration::from_secs(1), Duration::from_secs(3600));
-    socket.set_nodelay(true)?;
-    socket.set_write_timeout(Some(timeout))?;
-    sockopt::set_socket_keepalive(socket, true)?;
-    sockopt::set_tcp_keepidle(socket, probe)?;
-    sockopt::set_tcp_keepintvl(socket, probe)?;
-    sockopt::set_tcp_keepcnt(socket, 3)?;
-    #[cfg(target_os = "linux")]
-    sockopt::set_tcp_user_timeout(socket, timeout.as_millis().min(i32::MAX as u128) as u32)?;
-    Ok(())
-}
-
 pub(super) fn admit(server: &Arc<Server>, socket: TcpStream) -> Outcome {
-    configure(&socket, server.options.client_timeout)?;
+    crate::socket::keep_alive(&socket, server.options.client_timeout)?;
     let (peer, session) = (socket.peer_addr()?, server.engine.remote_session(server.options.reach.clone()));
     let mut wire = Wire::new(socket.try_clone()?);
     let client = server.clients.add(socket, session.interrupt_handle()).inspect_err(|error| {

@@ -12,7 +12,7 @@ use pgwire::messages::startup::{
 };
 
 use super::wire::{Wire, violation};
-use super::{Failure, Outcome, Server};
+use super::{Failure, Options, Outcome, Server};
 use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
 
@@ -60,22 +60,33 @@ impl Tls {
     }
 }
 
-/// Gives the client's parameters once it has shown who it is, and nothing if it came to cancel a statement.
-pub(super) fn greet(wire: &mut Wire, server: &Server) -> Outcome<Option<BTreeMap<String, String>>> {
-    let options = &server.options;
-    let mut startup: Startup = loop {
+/// There is none if the client came to `cancel` a statement.
+pub(super) fn receive_startup(
+    wire: &mut Wire,
+    options: &Options,
+    cancel: impl Fn(i32, i32),
+) -> Outcome<Option<Startup>> {
+    loop {
         let mut frame = wire.receive_opening(MAX_LOGIN_MESSAGE_BYTES)?;
         match ((&frame.body[..]).try_get_i32().unwrap_or(0), &options.tls) {
             (SslRequest::BODY_MAGIC_NUMBER, Some(tls)) if !wire.is_encrypted() => wire.start_tls(&tls.acceptor)?,
             (SslRequest::BODY_MAGIC_NUMBER | GssEncRequest::BODY_MAGIC_NUMBER, _) => wire.refuse_encryption(),
             (CANCEL_REQUEST, _) if frame.body.len() == 12 => {
                 frame.body.advance(4);
-                server.clients.cancel(frame.body.get_i32(), frame.body.get_i32());
+                cancel(frame.body.get_i32(), frame.body.get_i32());
                 return Ok(None);
             }
-            (version, _) if version >> 16 == 3 => break frame.decode(0)?,
+            (version, _) if version >> 16 == 3 => return frame.decode(0).map(Some),
             _ => return Err(violation("this server speaks version 3 of PostgreSQL's protocol")),
         }
+    }
+}
+
+/// Gives the client's parameters once it has shown who it is, and nothing if it came to cancel a statement.
+pub(super) fn greet(wire: &mut Wire, server: &Server) -> Outcome<Option<BTreeMap<String, String>>> {
+    let options = &server.options;
+    let Some(mut startup) = receive_startup(wire, options, |id, secret| server.clients.cancel(id, secret))? else {
+        return Ok(None);
     };
     if options.requires_tls && !wire.is_encrypted() {
         let error = Error::new("this server takes only connections that use TLS").help("connect with sslmode=require");

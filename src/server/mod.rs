@@ -1,6 +1,7 @@
 //! `plait serve`: PostgreSQL's wire protocol, and metrics over HTTP.
 
 mod clients;
+mod closed;
 mod connection;
 mod copy;
 mod cursor;
@@ -27,6 +28,7 @@ use crate::engine::{Engine, Session};
 use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
 use clients::Clients;
+pub use closed::turning_away;
 pub use login::{Password, Tls};
 
 /// How long the clients are given to leave when the server stops.
@@ -104,9 +106,14 @@ impl Server {
             }
         }
         tracing::info!("stopping");
+        self.dismiss_clients(&stopping(), FAREWELL);
+    }
+
+    /// Returns once they have all been told why, or after `patience`.
+    pub fn dismiss_clients(&self, reason: &Error, patience: Duration) {
         self.is_accepting.store(false, SeqCst);
-        let deadline = Instant::now() + FAREWELL;
-        while self.clients.dismiss_all(&stopping()) > 0 && Instant::now() < deadline {
+        let deadline = Instant::now() + patience;
+        while self.clients.dismiss_all(reason) > 0 && Instant::now() < deadline {
             self.clients.patrol(false);
         }
     }

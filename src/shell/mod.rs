@@ -4,6 +4,7 @@ mod commands;
 mod demo;
 mod editor;
 mod export;
+mod node;
 mod output;
 mod progress;
 mod repl;
@@ -21,7 +22,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::engine::MIN_MEMORY_LIMIT;
-use crate::engine::{Engine, MAX_WORKERS};
+use crate::engine::{Engine, EngineBuilder, MAX_WORKERS};
 use output::Format;
 use runner::{Runner, Stop};
 
@@ -112,8 +113,8 @@ impl Arguments {
         served.or(self.scripts.data_dir.as_deref())
     }
 
-    /// It is never dropped: exiting spares the wait for running queries to free their state.
-    fn open_engine(&self) -> Result<ManuallyDrop<Engine>, Stop> {
+    /// It has no data folder.
+    fn builder(&self) -> EngineBuilder {
         let mut builder = Engine::builder();
         if let Some(workers) = self.workers {
             builder = builder.workers(workers.into());
@@ -121,10 +122,12 @@ impl Arguments {
         if let Some(limit) = self.memory_limit {
             builder = builder.memory_limit(limit);
         }
-        if let Some(folder) = self.data_dir() {
-            builder = builder.data_dir(folder);
-        }
-        Ok(ManuallyDrop::new(builder.open()?))
+        builder
+    }
+
+    /// It is never dropped: exiting spares the wait for running queries to free their state.
+    fn open_engine(&self) -> Result<ManuallyDrop<Engine>, Stop> {
+        Ok(ManuallyDrop::new(self.data_dir().into_iter().fold(self.builder(), EngineBuilder::data_dir).open()?))
     }
 }
 

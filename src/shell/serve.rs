@@ -9,11 +9,11 @@ use std::time::Duration;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use sqlparser::tokenizer::Span;
 
-use super::Scripts;
 use super::runner::{Runner, Stop};
+use super::{Scripts, node};
 use crate::catalog::{Reach, destination, duration};
 use crate::error::{Error, Result};
-use crate::server::{Options, Password, Server, Tls};
+use crate::server::{Options, Password, Server, Tls, turning_away};
 use crate::sql::OptionValue;
 
 const PASSWORD_VARIABLE: &str = "PLAIT_PASSWORD";
@@ -32,6 +32,8 @@ pub(super) struct Arguments {
     metrics: Option<SocketAddr>,
     #[command(flatten)]
     pub scripts: Scripts,
+    #[command(flatten)]
+    cluster: node::Arguments,
     /// Ask clients for the password in this file [default: $PLAIT_PASSWORD, if it is set]
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
@@ -88,23 +90,33 @@ fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
     bound.map_err(|error| Error::new(format!("cannot listen on {address}: {error}")))
 }
 
+/// From a file, or else from the environment.
+pub(super) fn read_secret(file: Option<&Path>, variable: &str) -> Result<Option<String>> {
+    let text = match (file, std::env::var(variable)) {
+        (Some(path), _) => std::fs::read_to_string(path)
+            .map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?,
+        (None, Err(std::env::VarError::NotPresent)) => return Ok(None),
+        (None, text) => text.map_err(|_| Error::new(format!("{variable} is not UTF-8")))?,
+    };
+    Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned()))
+}
+
 impl Arguments {
     fn password(&self) -> Result<Option<Password>> {
-        let text = match (&self.password_file, std::env::var(PASSWORD_VARIABLE)) {
-            (Some(path), _) => std::fs::read_to_string(path)
-                .map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?,
-            (None, Err(std::env::VarError::NotPresent)) => return Ok(None),
-            (None, text) => text.map_err(|_| Error::new(format!("{PASSWORD_VARIABLE} is not UTF-8")))?,
-        };
-        match text.trim_end_matches(['\r', '\n']) {
-            "" => Err(Error::new("the password is empty")),
-            password => Password::new(password).map(Some),
+        match read_secret(self.password_file.as_deref(), PASSWORD_VARIABLE)?.as_deref() {
+            Some("") => Err(Error::new("the password is empty")),
+            password => password.map(Password::new).transpose(),
         }
     }
 
     /// `data_dir` and the server's own secrets must be out of it.
     fn reach(&self, data_dir: Option<&Path>) -> Result<Reach> {
-        let own = [data_dir, self.password_file.as_deref(), self.tls_key.as_deref()];
+        let own = [
+            data_dir,
+            self.password_file.as_deref(),
+            self.tls_key.as_deref(),
+            self.cluster.cluster_secret_file.as_deref(),
+        ];
         let resolve = |folder: &PathBuf| {
             let found = folder.canonicalize().ok().filter(|found| found.is_dir());
             let found = found.ok_or_else(|| Error::new(format!("{} is not a folder", folder.display())))?;
@@ -112,11 +124,13 @@ impl Arguments {
                 |own: &&Path| destination(own).is_some_and(|it| it.starts_with(&found) || found.starts_with(it));
             own.into_iter().flatten().find(overlaps).map_or(Ok(found.clone()), |own| {
                 Err(Error::new(format!("allowing {} would let clients reach {}", folder.display(), own.display()))
-                    .help("keep the data folder, the key and the password outside the allowed folders"))
+                    .help("keep the data folder, the key and the secrets outside the allowed folders"))
             })
         };
-        if self.allow_env.iter().any(|name| name == PASSWORD_VARIABLE) {
-            return Err(Error::new(format!("clients cannot be allowed to read {PASSWORD_VARIABLE}")));
+        if let Some(name) =
+            self.allow_env.iter().find(|name| [PASSWORD_VARIABLE, node::SECRET_VARIABLE].contains(&name.as_str()))
+        {
+            return Err(Error::new(format!("clients cannot be allowed to read {name}")));
         }
         Ok(Reach {
             readable: self.allow_read.iter().chain(&self.allow_write).map(resolve).collect::<Result<_>>()?,
@@ -151,13 +165,34 @@ pub(super) fn run(
     general: &super::Arguments,
     run_scripts: impl FnOnce(&mut Runner) -> Result<(), Stop>,
 ) -> Result<(), Stop> {
-    let options = arguments.options(general.data_dir())?;
-    let ((listener, address), metrics) = (bind(arguments.listen)?, arguments.metrics.map(bind).transpose()?);
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(arguments.log_level);
     log.with_target(false).log_internal_errors(false).init();
-    let engine = general.open_engine()?;
-    let (server, mut runner, stop) =
-        (Server::new(&engine, options), Runner::new(engine.session(), general.format), Arc::<AtomicBool>::default());
+    let node = arguments.cluster.node(general.builder(), general.data_dir())?;
+    if let Some(outpost) = node.as_ref().filter(|node| !node.is_centre) {
+        return Ok(outpost.join().map(drop)?);
+    }
+    let (options, legacy) = (
+        arguments.options(general.data_dir())?,
+        node.as_ref().map(|node| node.legacy.lock().clone()).unwrap_or_default(),
+    );
+    let (listen, metrics) = legacy.addresses.unwrap_or((arguments.listen, arguments.metrics));
+    let ((listener, address), metrics) = (bind(listen)?, metrics.map(bind).transpose()?);
+    let engine = match &node {
+        Some(node) => {
+            node.legacy.lock().addresses = Some((address, metrics.as_ref().map(|(_, address)| *address)));
+            turning_away(
+                &listener,
+                metrics.as_ref().map(|(listener, _)| listener),
+                &options,
+                || node.why_not_ready(),
+                || node.join(),
+            )?
+        }
+        None => general.open_engine()?,
+    };
+    let stop = node.as_ref().map_or_else(Arc::<AtomicBool>::default, |node| node.stop.clone());
+    let (server, mut runner) = (Server::new(&engine, options), Runner::new(engine.session(), general.format));
+    node.iter().for_each(|node| _ = node.server.set(server.clone()));
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_conditional_default(signal, stop.clone())?;
         signal_hook::flag::register(signal, stop.clone())?;
@@ -170,9 +205,15 @@ pub(super) fn run(
             tracing::warn!("the metrics have no password, and show the names and errors of views and sinks");
         }
     }
-    let outcome = run_scripts(&mut runner).and_then(|()| {
+    let has_scripts = !(legacy.has_run_scripts || arguments.scripts.is_empty() && general.scripts.is_empty());
+    node.iter().for_each(|node| node.is_in_scripts.store(has_scripts, SeqCst));
+    let outcome = (if has_scripts { run_scripts(&mut runner) } else { Ok(()) }).and_then(|()| {
         if runner.session.in_transaction() {
             return Err(Error::new("the script ended inside a transaction").help("add COMMIT").into());
+        }
+        if let Some(node) = &node {
+            node.legacy.lock().has_run_scripts = true;
+            node.is_in_scripts.store(false, SeqCst);
         }
         if !stop.load(SeqCst) {
             server.start(listener)?;

@@ -17,14 +17,14 @@ pub struct Trial {
     pub nanos: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Estimate {
     pub ns: f64,
     pub pass_rate: f64,
 }
 
 impl Estimate {
-    fn rank(self) -> f64 {
+    pub(super) fn rank(self) -> f64 {
         if self.pass_rate < 1.0 { self.ns / (1.0 - self.pass_rate) } else { f64::INFINITY }
     }
 }

@@ -168,3 +168,23 @@ fn topic_to_topic_is_exactly_once_through_kills() {
     }
     assert_eq!(latest.into_values().collect::<Vec<_>>(), [Some(rows / 5); 5]);
 }
+
+#[test]
+fn a_topics_partitions_are_divided_among_nodes_and_dealt_out_again() {
+    let (topic, mut db) = (Topic::new(4), Database::with_workers(1));
+    let mut cluster = crate::support::Cluster::new(&db.path(""));
+    cluster.flags = vec!["--allow-broker".into(), topic.brokers.clone()];
+    db.cluster.insert(cluster).start(&["", "", ""]);
+    db.run(&format!("CREATE STREAM s (n BIGINT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ({})", topic.options()));
+    db.run("CREATE MATERIALIZED VIEW v AS SELECT count(*) AS n FROM TUMBLE(s, ts, INTERVAL '10' SECOND) GROUP BY window_id");
+    for (round, nodes) in (0..).zip([2, 5, 1, 3]) {
+        topic.fill((100 * round..100 * round + 100).map(|n| format!(r#"{{"n":{n},"ts":"{}"}}"#, crate::time::time(n))));
+        db.run("WAIT");
+        assert_eq!(db.rows("SELECT count(*), min(n), max(n) FROM v"), [format!("{}|10|10", 10 * round + 9)]);
+        assert!(round > 0 || db.sorted("SELECT input_rows FROM plait.nodes") == ["25", "25", "50"]);
+        db.nodes().stop();
+        db.nodes().start(&vec![""; nodes]);
+    }
+    db.run(&format!("CREATE STREAM finite (n BIGINT) WITH ({}, stop = 'latest')", topic.options()));
+    assert_eq!(db.rows("SELECT count(*), sum(n) FROM finite"), ["400|79800"]);
+}

@@ -7,9 +7,13 @@ use plait::arrow::util::display::{ArrayFormatter, FormatOptions};
 use plait::{Engine, Rows, Session};
 use tempfile::TempDir;
 
+use super::Cluster;
+
 pub struct Database {
     pub engine: Engine,
     pub session: Session,
+    /// If it has one, statements go there instead.
+    pub cluster: Option<Cluster>,
     folder: TempDir,
 }
 
@@ -39,7 +43,28 @@ impl Database {
     }
 
     pub(super) fn of(engine: Engine, folder: TempDir) -> Self {
-        Self { session: engine.session(), engine, folder }
+        Self { session: engine.session(), engine, cluster: None, folder }
+    }
+
+    /// Each node has these further lines in the cluster file.
+    pub fn on_cluster(nodes: &[&str]) -> Self {
+        let mut db = Self::with_workers(1);
+        db.cluster.insert(Cluster::new(db.folder.path())).start(nodes);
+        db
+    }
+
+    pub fn nodes(&mut self) -> &mut Cluster {
+        self.cluster.as_mut().unwrap()
+    }
+
+    fn on_nodes(&mut self, sql: &str) -> Option<Result<Vec<String>, String>> {
+        let sql = self.expand(sql);
+        Some(self.cluster.as_mut()?.client.as_mut().unwrap().run(&sql))
+    }
+
+    fn try_run(&mut self, sql: &str) -> Result<(), String> {
+        let here = |db: &mut Self| db.session.execute(&db.expand(sql)).map_err(|error| error.to_string());
+        self.on_nodes(sql).map_or_else(|| here(self), |rows| rows.map(drop))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -79,7 +104,7 @@ impl Database {
 
     #[track_caller]
     pub fn run(&mut self, sql: &str) {
-        if let Err(error) = self.session.execute(&self.expand(sql)) {
+        if let Err(error) = self.try_run(sql) {
             panic!("{sql}\n{error}");
         }
     }
@@ -99,7 +124,7 @@ impl Database {
 
     #[track_caller]
     pub fn rows(&mut self, sql: &str) -> Vec<String> {
-        match self.try_rows(sql) {
+        match self.on_nodes(sql).unwrap_or_else(|| self.try_rows(sql).map_err(|error| error.to_string())) {
             Ok(rows) => rows,
             Err(error) => panic!("{sql}\n{error}"),
         }
@@ -120,8 +145,8 @@ impl Database {
     /// The error of statements that must fail, without the folder's path.
     #[track_caller]
     pub fn error(&mut self, sql: &str) -> String {
-        let error = self.session.execute(&self.expand(sql)).expect_err(sql);
-        self.shorten(&error.to_string())
+        let error = self.try_run(sql).expect_err(sql);
+        self.shorten(&error)
     }
 
     #[track_caller]

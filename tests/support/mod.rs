@@ -1,5 +1,7 @@
 //! Ways to drive plait: through the library, and as a process.
 
+mod client;
+mod cluster;
 mod database;
 mod process;
 mod restarts;
@@ -7,6 +9,7 @@ mod shell;
 
 use std::time::{Duration, Instant};
 
+pub use cluster::Cluster;
 pub use database::{Database, lines_of};
 pub use process::{plait, run};
 pub use restarts::{copy_folder, names_in, output_in};

@@ -77,9 +77,17 @@ impl Database {
         std::fs::remove_dir_all(&data).and_then(|()| std::fs::rename(&copy, &data)).unwrap();
     }
 
-    /// If it has a data folder, now and then stops or crashes, and starts again on some number of workers.
+    /// If it has a data folder, now and then stops or crashes, and starts again on some number of workers. A cluster
+    /// does so on some number of nodes.
     pub fn maybe_restart(&mut self, dice: &mut SmallRng, chance: f64) {
-        if self.path("data").exists() && dice.random_bool(chance) {
+        if let Some(cluster) = self.cluster.as_mut().filter(|_| dice.random_bool(chance)) {
+            if dice.random_bool(0.3) {
+                cluster.kill_all()
+            } else {
+                cluster.stop()
+            }
+            cluster.start(&["", "", ""][..dice.random_range(1..=3)]);
+        } else if self.path("data").exists() && dice.random_bool(chance) {
             if dice.random_bool(0.3) {
                 self.crash()
             } else {

@@ -118,14 +118,14 @@ fn check_inserted(mut db: Database, query: &Query, data: &[Vec<Row>], dice: &mut
             }
         }
         db.run("COMMIT");
-        db.maybe_restart(dice, 0.25);
+        db.maybe_restart(dice, if db.cluster.is_some() { 0.05 } else { 0.25 });
     }
     let has_eager_padding = query
         .joins
         .iter()
         .any(|join| matches!(join.link, Link::Ttl(_)) && !matches!(join.kind, Kind::Inner | Kind::Semi));
     // A chain of joins cannot always see a bound that passes through an optional input.
-    let is_fused = !case.contains("multi_join = off");
+    let is_fused = !case.contains("multi_join = off") && db.joins("v").len() <= 1;
     assert!(!is_fused || db.view_retracts() == (has_eager_padding && query.grouped.is_none()), "{case}");
     (0..query.inputs()).for_each(|input| db.insert(&format!("s{input}"), &[(LAST, LAST + input as i64, 100_000)]));
     let is_real = |line: &String| !line.split('|').any(|value| value.parse().is_ok_and(|number: i64| number >= LAST));
@@ -138,7 +138,7 @@ fn check_inserted(mut db: Database, query: &Query, data: &[Vec<Row>], dice: &mut
 const LAST: i64 = 1_000_000_000;
 
 /// Gives the number of rows in the answer.
-fn check(seed: u64, family: Family, (workers, settings): (usize, &str)) -> usize {
+fn check(seed: u64, family: Family, (workers, settings): (usize, &str), nodes: usize) -> usize {
     let dice = &mut SmallRng::seed_from_u64(seed);
     let query = generate(dice, family);
     let most = if query.inputs() > 2 { 36 } else { 80 };
@@ -146,7 +146,11 @@ fn check(seed: u64, family: Family, (workers, settings): (usize, &str)) -> usize
     let (sql, answer) = (query.sql(), query.answer(&data));
     let case = format!("seed {seed}, {workers} workers, {settings}\n{sql}");
     let database = || {
-        let mut db = if seed % 3 == 2 { Database::durable(workers) } else { Database::with_workers(workers) };
+        let mut db = match seed % 3 {
+            _ if nodes > 1 => Database::on_cluster(&vec![""; nodes]),
+            2 => Database::durable(workers),
+            _ => Database::with_workers(workers),
+        };
         db.run(settings);
         db
     };
@@ -178,7 +182,8 @@ fn check(seed: u64, family: Family, (workers, settings): (usize, &str)) -> usize
 
 fn check_seeds(family: Family) {
     let seeds = std::env::var("PLAIT_TEST_SEEDS").map_or(24, |text| text.parse().unwrap());
-    let has_rows = |&seed: &u64| check(family as u64 * 1_000_000 + seed, family, SETTINGS[seed as usize / 2 % 4]) > 0;
+    let has_rows =
+        |&seed: &u64| check(family as u64 * 1_000_000 + seed, family, SETTINGS[seed as usize / 2 % 4], 1) > 0;
     let with_rows = (0..seeds).filter(has_rows).count();
     assert!(2 * with_rows as u64 >= seeds, "only {with_rows} of {seeds} queries had any rows");
 }
@@ -206,4 +211,13 @@ fn window_joins_and_aggregates() {
 #[test]
 fn joins_with_a_ttl() {
     check_seeds(Family::Ttl);
+}
+
+#[test]
+fn every_kind_on_three_nodes() {
+    let seeds = std::env::var("PLAIT_TEST_SEEDS").map_or(15, |text| text.parse().unwrap());
+    let families = [Family::InnerIntervals, Family::Intervals, Family::Temporal, Family::Windows, Family::Ttl];
+    let has_rows = |&seed: &u64| check(9_000_000 + seed, families[seed as usize % 5], SETTINGS[1], 3) > 0;
+    let with_rows = (0..seeds).filter(has_rows).count();
+    assert!(2 * with_rows as u64 >= seeds, "only {with_rows} of {seeds} queries had any rows");
 }

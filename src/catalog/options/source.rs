@@ -15,6 +15,8 @@ pub struct SourceOptions {
     /// At most this many rows a second.
     pub rate: Option<u64>,
     pub on_error: OnError,
+    /// The one node of a cluster that can read it.
+    pub node: Option<OptionValue>,
 }
 
 #[derive(Clone, Debug)]
@@ -55,6 +57,7 @@ impl SourceOptions {
         options.known.extend(Timing::OPTIONS);
         let kind = options.connector(("tpcds", ConnectorKind::Tpcds))?;
         let rate = options.parse("rate", |key, value| integer(key, value, 1..=1_000_000_000_000))?;
+        let node = options.take("node");
         let on_error =
             if kind == ConnectorKind::Tpcds { OnError::default() } else { OnError::parse(&mut options, timing)? };
         let connector = match kind {
@@ -62,7 +65,7 @@ impl SourceOptions {
             ConnectorKind::Kafka => Connector::Kafka(KafkaOptions::parse(&mut options)?),
             _ => Connector::Tpcds(TpcdsOptions::parse(&mut options)?),
         };
-        Ok(Self { connector, rate, on_error })
+        Ok(Self { connector, rate, on_error, node })
     }
 
     /// The source of `FROM 'path'`.

@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 use super::bookmark::{Bookmark, Position};
 use super::watermark::Partition;
-use super::{Next, Request, Source, pump};
+use super::{Journal, Next, Request, Source, pump};
 use crate::catalog::{FileOptions, Format, OnError};
 use crate::error::Error;
 use crate::error::Result;
@@ -71,6 +71,20 @@ pub(super) fn open(
     let from =
         from.map_or_else(|| Ok::<_, Error>(whole::before(selection.existing(&request.journal)?, request.base())), Ok)?;
     Ok(Box::new(whole::Files::open(from, request)?))
+}
+
+pub(super) fn starting_point(
+    options: &FileOptions,
+    on_error: &OnError,
+    journal: &Journal,
+    base: &Path,
+) -> Result<Bookmark> {
+    let selection = Selection::new(options, on_error);
+    Ok(if options.follow {
+        follow::before(&selection.list()?.0, base)
+    } else {
+        whole::before(selection.existing(journal)?, base)
+    })
 }
 
 /// Reads a file that will not change.

@@ -16,7 +16,7 @@ use crate::connector::bookmark::{Bookmark, FileMark, Position, SavedPath};
 use crate::connector::columns::Wanted;
 use crate::connector::journal::Rejects;
 use crate::connector::watermark::{Partition, StreamClock};
-use crate::connector::{Next, Request, Source};
+use crate::connector::{Next, Part, Request, Source};
 use crate::error::Result;
 use crate::time::{BEGINNING, Time, times_of};
 
@@ -32,6 +32,7 @@ pub(super) fn start_of(path: &Path, request: &Request, clock: &StreamClock) -> T
             journal,
             clock: None,
             base: None,
+            part: Part::WHOLE,
         };
         let Next::Piece(piece) = super::open_whole(path, &Arc::new(quiet), None, Position::default())?.next()? else {
             return Ok(None);
@@ -95,7 +96,9 @@ pub(super) fn before(files: Vec<Found>, base: &Path) -> Bookmark {
 }
 
 impl Files {
-    pub(super) fn open(from: Bookmark, request: Arc<Request>) -> Result<Self> {
+    pub(super) fn open(mut from: Bookmark, request: Arc<Request>) -> Result<Self> {
+        from.files.retain(|&number, _| request.part.has(number as usize));
+        from.finished_bytes *= u64::from(request.part.has(0));
         let gate = request.clock.as_ref().map(|clock| (add_gate(clock), 0));
         request.clock.iter().for_each(|clock| clock.retain_partitions(|id| id == 0 || from.files.contains_key(&id)));
         let file =

@@ -10,8 +10,8 @@ use rdkafka::TopicPartitionList;
 use rdkafka::consumer::Consumer as _;
 
 use super::client::Consumer;
-use crate::connector::StreamClock;
 use crate::connector::watermark::{Partition, Turn};
+use crate::connector::{Part, StreamClock};
 use crate::time::{BEGINNING, END, Time};
 
 /// How many messages a partition may be ahead of the slowest.
@@ -27,20 +27,28 @@ struct Tracked {
 
 pub(super) struct PartitionsInStep {
     clock: StreamClock,
+    part: Part,
     tracked: Vec<Tracked>,
 }
 
 impl PartitionsInStep {
-    pub(super) fn new(clock: StreamClock) -> Self {
-        Self { clock, tracked: Vec::new() }
+    pub(super) fn new(clock: StreamClock, part: Part) -> Self {
+        Self { clock, part, tracked: Vec::new() }
+    }
+
+    /// Holds the watermark until it has next grown.
+    pub(super) fn add_gate(&self) -> Partition {
+        self.clock.add_partition(u32::MAX, "its new partitions".into(), BEGINNING)
     }
 
     pub(super) fn grow_to(&mut self, partitions: usize) {
         // The first must not move the watermark before the others hold it.
-        let gate = self.clock.add_partition(u32::MAX, "its new partitions".into(), BEGINNING);
+        let gate = self.add_gate();
         for number in self.tracked.len()..partitions {
             let partition = self.clock.add_partition(number as u32, format!("partition {number}"), BEGINNING);
-            self.tracked.push(Tracked { partition, lead: VecDeque::new(), is_paused: false, has_ended: false });
+            let has_ended = !self.part.has(number);
+            has_ended.then(|| partition.end());
+            self.tracked.push(Tracked { partition, lead: VecDeque::new(), is_paused: false, has_ended });
         }
         gate.end();
     }

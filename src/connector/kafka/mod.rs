@@ -18,5 +18,5 @@ mod transactions;
 
 pub(super) use resolve::resolve;
 pub(super) use sink::TopicWriter;
-pub(super) use source::open;
+pub(super) use source::{open, starting_point};
 pub(super) use transactions::Transactions;

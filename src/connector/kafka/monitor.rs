@@ -12,6 +12,7 @@ use rdkafka::consumer::Consumer as _;
 use super::client::{self, Consumer, Lookup, REQUEST_TIME};
 use super::topic_id::topic_id;
 use crate::catalog::{Bound, Topic};
+use crate::connector::bookmark::ELSEWHERE;
 use crate::connector::{Journal, Tether};
 use crate::error::{Error, Result};
 
@@ -129,6 +130,7 @@ impl Monitor {
         let places: Vec<String> = next
             .iter()
             .enumerate()
+            .filter(|(_, next)| **next != ELSEWHERE)
             .map(|(partition, next)| format!("partition {partition} to offset {next}"))
             .collect();
         let message = format!(

@@ -15,9 +15,9 @@ use super::monitor::{Monitor, Offsets, Standing, Survey};
 use super::topic_id::topic_id;
 use crate::catalog::{Bound, KafkaOptions};
 use crate::connector::Journal;
-use crate::connector::bookmark::{Bookmark, TopicMark};
+use crate::connector::bookmark::{Bookmark, ELSEWHERE, TopicMark};
 use crate::connector::pump::{self, Outbox};
-use crate::connector::{Piece, Request, Source};
+use crate::connector::{Part, Piece, Request, Source};
 use crate::error::{Error, Result};
 
 /// How soon an idle reader notices a survey, or that its query has gone.
@@ -36,6 +36,13 @@ fn find_start(inquirer: &Consumer, options: &KafkaOptions, journal: &Journal) ->
     Ok(TopicMark { id, next, ends })
 }
 
+pub(in crate::connector) fn starting_point(options: &KafkaOptions, journal: &Journal) -> Result<Bookmark> {
+    Ok(Bookmark {
+        topic: Some(find_start(&client::inquirer(&options.topic)?, options, journal)?),
+        ..Bookmark::default()
+    })
+}
+
 /// A reading that resumes `from` a checkpoint waits for the cluster for as long as it takes.
 pub(in crate::connector) fn open(
     options: &KafkaOptions,
@@ -45,7 +52,12 @@ pub(in crate::connector) fn open(
 ) -> Result<Box<dyn Source>> {
     let (topic, journal, is_resumed) = (options.topic.clone(), request.journal.clone(), from.is_some());
     let inquirer = client::inquirer(&topic)?;
-    let mark = from.map_or_else(|| find_start(&inquirer, options, &journal), Ok)?;
+    let (mut mark, part) = (from.map_or_else(|| find_start(&inquirer, options, &journal), Ok)?, request.part);
+    mark.next
+        .iter_mut()
+        .enumerate()
+        .filter(|(partition, _)| !part.has(*partition))
+        .for_each(|(_, next)| *next = ELSEWHERE);
     let TopicMark { id, next: starts, ends } = mark.clone();
     let is_endless = continuous && options.stop.is_none();
     let standing = Arc::new(Standing {
@@ -54,10 +66,13 @@ pub(in crate::connector) fn open(
         survey: Mutex::default(),
     });
     standing.update(|offsets| offsets.next.clone_from(&starts));
-    let mut in_step = request.clock.clone().map(PartitionsInStep::new);
-    in_step.iter_mut().filter(|_| !is_resumed).for_each(|in_step| in_step.grow_to(starts.len()));
+    let mut in_step = request.clock.clone().map(|clock| PartitionsInStep::new(clock, part));
+    in_step
+        .iter_mut()
+        .for_each(|in_step| if is_resumed { drop(in_step.add_gate()) } else { in_step.grow_to(starts.len()) });
     let reader = Reader {
         in_step,
+        part,
         consumer: client::reader(&topic)?,
         topic: topic.name.clone(),
         decoder: Arc::new(Decoder::new(options, request)?),
@@ -86,6 +101,7 @@ pub(in crate::connector) fn open(
 struct Reader {
     /// If there is an event time.
     in_step: Option<PartitionsInStep>,
+    part: Part,
     consumer: Consumer,
     topic: String,
     decoder: Arc<Decoder>,
@@ -106,15 +122,18 @@ struct Reader {
 impl Reader {
     /// Partitions that were added meanwhile are read from their start, and hold the watermark before any other is read.
     fn resume(&mut self, partitions: usize) {
-        if self.is_endless {
-            self.next.resize(partitions.max(self.next.len()), 0);
+        self.grow_to(if self.is_endless { partitions } else { 0 });
+    }
+
+    fn grow_to(&mut self, partitions: usize) {
+        for partition in self.next.len()..partitions {
+            self.noted.push(*self.next.push_mut(if self.part.has(partition) { 0 } else { ELSEWHERE }));
         }
         self.in_step.iter_mut().for_each(|in_step| in_step.grow_to(self.next.len()));
     }
 
     /// What moves the bookmark past all that has been gathered of one partition, or of all.
     fn note(&mut self, only: Option<usize>) -> impl FnOnce(&mut Bookmark) + use<> {
-        self.noted.resize(self.next.len(), 0);
         let moved = only.map_or(0..self.next.len(), |partition| partition..partition + 1);
         self.noted[moved.clone()].copy_from_slice(&self.next[moved]);
         let next = self.noted.clone();
@@ -126,7 +145,9 @@ impl Reader {
     }
 
     fn run(&mut self, outbox: &Outbox) -> Result<()> {
-        let is_wanted = |&(partition, start): &(usize, i64)| self.is_endless || start < self.first_ends[partition];
+        let is_wanted = |&(partition, start): &(usize, i64)| {
+            self.part.has(partition) && (self.is_endless || start < self.first_ends[partition])
+        };
         client::assign(&self.consumer, &self.topic, self.next.iter().copied().enumerate().filter(is_wanted))?;
         while !outbox.tether.is_closed() && (self.is_endless || !self.has_reached(&self.first_ends)) {
             let batches = self.gather()?;
@@ -238,9 +259,9 @@ impl Reader {
         if survey.ends.len() > known {
             // Asking makes this client learn of the new partitions too.
             let _ = client::look_up(self.consumer.client(), &self.topic, client::REQUEST_TIME);
-            client::assign(&self.consumer, &self.topic, (known..survey.ends.len()).map(|partition| (partition, 0)))?;
-            self.next.resize(survey.ends.len(), 0);
-            self.in_step.iter_mut().for_each(|in_step| in_step.grow_to(survey.ends.len()));
+            let own = (known..survey.ends.len()).filter(|&partition| self.part.has(partition));
+            client::assign(&self.consumer, &self.topic, own.map(|partition| (partition, 0)))?;
+            self.grow_to(survey.ends.len());
         }
         if survey.question > self.answered && self.awaited.is_none() {
             self.awaited = Some(survey);
@@ -274,8 +295,12 @@ impl Reader {
     fn lost_offsets(&self, reason: &str) -> Error {
         let bounds = |bound| client::offsets(&self.consumer, &self.topic, self.next.len(), bound).unwrap_or_default();
         let held = bounds(Bound::Earliest).into_iter().zip(bounds(Bound::Latest));
-        let lost =
-            self.next.iter().zip(held).enumerate().find(|(_, (next, (first, end)))| !(first..=end).contains(next));
+        let lost = self
+            .next
+            .iter()
+            .zip(held)
+            .enumerate()
+            .find(|(_, (next, (first, end)))| **next != ELSEWHERE && !(first..=end).contains(next));
         let message = match lost {
             Some((partition, (next, (first, end)))) => {
                 format!(

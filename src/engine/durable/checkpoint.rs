@@ -11,44 +11,17 @@ use std::time::{Duration, Instant};
 use super::Keeper;
 use super::manifest::{Checkpoint, Hosted, StateFile};
 use super::member::Member;
+use super::shares::capture_shares;
+use super::state_files::Capture;
 use crate::connector::{GivesUp, Pieces};
 use crate::error::{Error, Result};
 use crate::exec::Kept;
-use crate::runtime::{Membership, Query, Version};
-use crate::state::files::{Extent, FileId, append_frames};
-use crate::state::{Frames, frames_of};
+use crate::runtime::{Membership, Place, Query, Version};
+use crate::state::files::FileId;
 
 const POLL_TIME: Duration = Duration::from_millis(20);
 /// How long the queries that share a join are kept paused for one that takes none of its results.
 const STALL_TIME: Duration = Duration::from_secs(1);
-
-/// What is to be written of one piece of state.
-struct Capture {
-    shape: String,
-    /// The file that the frames are added to, unless they are the whole state.
-    earlier: Option<StateFile>,
-    /// `None` if nothing has changed.
-    frames: Option<Frames>,
-}
-
-impl Capture {
-    fn of(Kept { shape, state }: &Kept, earlier: Option<StateFile>) -> Result<Self> {
-        let (rows, unsaved) = (state.rows() as u64, state.unsaved());
-        // A file is begun afresh once most of it is out of date, or it is in too many pieces to be read quickly.
-        let is_lean = |(earlier, unsaved): &(StateFile, usize)| {
-            earlier.shape == *shape
-                && earlier.extent.rows + *unsaved as u64 <= 3 * rows + 1000
-                && earlier.extent.frames <= rows / 64 + 1000
-        };
-        let (earlier, unsaved) = earlier.zip(unsaved).filter(is_lean).unzip();
-        let frames = (unsaved != Some(0)).then(|| state.capture(earlier.is_none())).transpose()?;
-        Ok(Self { shape: shape.clone(), earlier, frames })
-    }
-
-    fn of_standing(query: &Query) -> Result<Self> {
-        Ok(Self { shape: "standing".into(), earlier: None, frames: Some(frames_of(query.standing().into_frames()?)) })
-    }
-}
 
 /// What is to be written of a query's operators and its place in its input.
 #[derive(Default)]
@@ -78,6 +51,8 @@ struct Draft<'a> {
     membership: Option<Membership>,
     /// Those of its host, if it is the first of that one's members.
     hosts: Option<Captures>,
+    /// If outposts have captured their shares of it, where they are in its sources.
+    outposts: Option<Vec<Vec<Place>>>,
     sealed: flume::Receiver<Sealed>,
 }
 
@@ -99,7 +74,10 @@ impl<'a> Draft<'a> {
             Captures::of(&host.kept(), &mut earlier.into_iter().flat_map(|hosted| hosted.state))
         };
         let hosts = membership.as_ref().map(|membership| &membership.host).filter(is_first).map(of_host).transpose()?;
-        let (is_finished, mut earlier) = (member.has_finished(), earlier.state.into_iter());
+        let is_finished = member.has_finished();
+        let spread = member.query().filter(|_| !is_finished).and_then(|query| Some((query.network()?, query)));
+        let outposts = spread.map(|(network, query)| capture_shares(network, query, &earlier.shares)).transpose()?;
+        let mut earlier = earlier.state.into_iter();
         let own = Captures::of(&member.kept(is_finished), &mut earlier)?;
         let (sender, sealed) = flume::bounded(1);
         let staging = member.outbox.as_ref().map(|outbox| outbox.staging.clone());
@@ -122,7 +100,7 @@ impl<'a> Draft<'a> {
             publications_read: member.views.iter().map(|view| (view.id, publications(view))).collect(),
             ..Checkpoint::default()
         };
-        Ok(Self { member, checkpoint, version: Version::default(), own, membership, hosts, sealed })
+        Ok(Self { member, checkpoint, version: Version::default(), own, membership, hosts, outposts, sealed })
     }
 
     fn host(&self) -> Option<&Arc<Query>> {
@@ -133,10 +111,12 @@ impl<'a> Draft<'a> {
     fn note_standing(&mut self, commit: u64) -> Result<()> {
         self.checkpoint.commit = commit;
         if let Some(query) = self.member.query() {
-            (self.own.standing, self.version) = (Some(Capture::of_standing(query)?), query.version());
+            let mut standing = query.standing();
+            self.outposts.iter_mut().for_each(|places| standing.unite(std::mem::take(places)));
+            (self.own.standing, self.version) = (Some(Capture::of_standing(standing)?), query.version());
         }
         if let (Some(hosts), Some(membership)) = (&mut self.hosts, &self.membership) {
-            hosts.standing = Some(Capture::of_standing(&membership.host)?);
+            hosts.standing = Some(Capture::of_standing(membership.host.standing())?);
         }
         Ok(())
     }
@@ -203,29 +183,14 @@ impl Keeper {
         check().and_then(|()| if drafts.iter().all(is_whole) { Ok(drafts) } else { Err(Error::interrupted()) })
     }
 
-    fn write_state(
-        &self,
-        Capture { shape, earlier, frames }: Capture,
-        new_files: &mut Vec<FileId>,
-    ) -> Result<StateFile> {
-        let state = earlier.unwrap_or_else(|| StateFile {
-            shape,
-            file: *new_files.push_mut(self.folder.new_file()),
-            extent: Extent::default(),
-        });
-        let extent = frames.map_or(Ok(state.extent), |frames| {
-            append_frames(&self.folder.state_file(state.file), state.extent, frames)
-        })?;
-        Ok(StateFile { extent, ..state })
-    }
-
     /// Gives the files of the standing and of the state.
     fn write_all(
         &self,
         captures: Captures,
         new_files: &mut Vec<FileId>,
     ) -> Result<(Option<StateFile>, Vec<StateFile>)> {
-        let mut write = |capture| self.write_state(capture, new_files);
+        let mut write =
+            |capture: Capture| capture.write(self.folder.path(), || *new_files.push_mut(self.folder.new_file()));
         Ok((
             captures.standing.map(&mut write).transpose()?,
             captures.state.into_iter().map(write).collect::<Result<_>>()?,
@@ -234,20 +199,26 @@ impl Keeper {
 
     fn write(&self, mut drafts: Vec<Draft>) -> Result<()> {
         let (mut new_files, mut by_host) = (Vec::new(), BTreeMap::new());
-        let written = drafts.iter_mut().try_for_each(|Draft { checkpoint, own, membership, hosts, .. }| {
-            (checkpoint.standing, checkpoint.state) = self.write_all(std::mem::take(own), &mut new_files)?;
-            let Some(membership @ Membership { host, .. }) = membership.as_ref() else { return Ok(()) };
-            if let Some(captures) = hosts.take() {
-                by_host.insert(host.number, self.write_all(captures, &mut new_files)?);
-            }
-            let Some((Some(standing), state)) = by_host.get(&host.number).cloned() else {
-                return Err(Error::internal("a shared join was not captured"));
-            };
-            let (slot, read) = (membership.slot, host.plan.reads().map(|(_, columns)| columns.to_vec()).collect());
-            checkpoint.hosted =
-                Some(Hosted { slot, stored: membership.stored(), read, standing, state, host: Some(host.number) });
-            Ok(())
-        });
+        let written =
+            drafts.iter_mut().try_for_each(|Draft { member, checkpoint, own, membership, hosts, outposts, .. }| {
+                if let Some((network, query)) =
+                    member.query().filter(|_| outposts.is_some()).and_then(|query| Some((query.network()?, query)))
+                {
+                    checkpoint.shares = self.write_shares(network, query, &mut new_files)?;
+                }
+                (checkpoint.standing, checkpoint.state) = self.write_all(std::mem::take(own), &mut new_files)?;
+                let Some(membership @ Membership { host, .. }) = membership.as_ref() else { return Ok(()) };
+                if let Some(captures) = hosts.take() {
+                    by_host.insert(host.number, self.write_all(captures, &mut new_files)?);
+                }
+                let Some((Some(standing), state)) = by_host.get(&host.number).cloned() else {
+                    return Err(Error::internal("a shared join was not captured"));
+                };
+                let (slot, read) = (membership.slot, host.plan.reads().map(|(_, columns)| columns.to_vec()).collect());
+                checkpoint.hosted =
+                    Some(Hosted { slot, stored: membership.stored(), read, standing, state, host: Some(host.number) });
+                Ok(())
+            });
         written.inspect_err(|_| self.folder.remove(new_files.iter().copied()))?;
         self.save(&new_files, drafts.iter().map(|draft| (draft.member, draft.checkpoint.clone())))?;
         for Draft { member, checkpoint, version, .. } in drafts {

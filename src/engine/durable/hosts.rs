@@ -36,9 +36,9 @@ impl Keeper {
 
     fn restore_host(&self, sharing: &Sharing, members: &[Partner], places: &[Hosted], commit: u64) -> Result<NewHost> {
         let (saved, plan) = (&places[0], Sharing::plan_host(members, &places[0].read)?);
-        let standing = Standing::read(self.frames(&saved.standing)?, &plan)?;
+        let standing = Standing::read(saved.standing.frames(self.folder.path())?, &plan)?;
         let mut host = sharing.start_host(members, plan, standing, commit)?;
-        let mut rows = saved.state.iter().map(|file| self.frames(file)).collect::<Result<Vec<_>>>()?;
+        let mut rows = saved.state.iter().map(|file| file.frames(self.folder.path())).collect::<Result<Vec<_>>>()?;
         host.query
             .kept()
             .last()

@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use sqlparser::tokenizer::Span;
 
 use crate::catalog::{Relation, Settings};
 use crate::connector::{Findings, Pieces, SavedPath};
 use crate::engine::Session;
 use crate::engine::resolver::Answers;
-use crate::error::Result;
-use crate::sql::{Name, OptionValue};
+use crate::error::{Error, Result};
+use crate::sql::{self, Definition, Statement};
 use crate::state::files::{Extent, FileId, Manifest};
 
 /// Rises when the planner would give a saved query other state. A query keeps the revision that it was made under.
@@ -71,6 +70,9 @@ pub(super) struct Checkpoint {
     /// If a host did its join. The state of its own nodes up to that is then left out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hosted: Option<Hosted>,
+    /// By outpost and by piece of its operators' state, the rows that the centre did not have.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<Vec<Option<StateFile>>>,
 }
 
 /// A query's place in a shared join. Those that were saved together name the same files.
@@ -91,12 +93,12 @@ pub(super) struct Hosted {
 impl Checkpoint {
     fn files(&self) -> impl Iterator<Item = &StateFile> {
         let shared = self.hosted.iter().flat_map(|hosted| hosted.state.iter().chain([&hosted.standing]));
-        self.state.iter().chain(&self.standing).chain(shared)
+        self.state.iter().chain(&self.standing).chain(shared).chain(self.shares.iter().flatten().flatten())
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct StateFile {
+pub(in crate::engine) struct StateFile {
     pub shape: String,
     pub file: FileId,
     #[serde(flatten)]
@@ -124,7 +126,7 @@ impl Record {
             name: relation.name.clone(),
             sql: sql.map(str::to_owned),
             planner: PLANNER_REVISION,
-            settings: session.settings.list().into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
+            settings: session.settings.by_name(),
             base: SavedPath::new(&upwards.unwrap_or_else(|_| session.base.clone()), Path::new("")),
             findings: Findings::of(&relation.schema, relation.source()),
             reads: relation.depends_on.clone(),
@@ -133,7 +135,7 @@ impl Record {
         }
     }
 
-    pub(super) fn base(&self, folder: &Path) -> PathBuf {
+    pub(in crate::engine) fn base(&self, folder: &Path) -> PathBuf {
         let saved = self.base.resolve(Path::new(""));
         if saved.is_absolute() {
             saved
@@ -142,11 +144,16 @@ impl Record {
         }
     }
 
-    pub(super) fn settings(&self) -> Result<Settings> {
-        let (mut settings, span) = (Settings::default(), Span::empty());
-        for (name, value) in &self.settings {
-            settings.set(&Name { text: name.clone(), span }, &OptionValue { text: value.clone(), span })?;
+    pub(in crate::engine) fn settings(&self) -> Result<Settings> {
+        Settings::of_names(&self.settings)
+    }
+
+    /// There is none of a table that was made from a query.
+    pub(in crate::engine) fn definition(&self) -> Result<Option<Definition>> {
+        match self.sql.as_deref().map(sql::parse).transpose()? {
+            Some(Statement::Create { definition, .. }) => Ok(Some(definition)),
+            Some(_) => Err(Error::internal("a definition is no CREATE")),
+            None => Ok(None),
         }
-        Ok(settings)
     }
 }

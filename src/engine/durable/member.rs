@@ -115,10 +115,7 @@ impl Member {
 
     fn rows(&self) -> Option<Kept> {
         let store: Arc<dyn Keeping> = self.entry.feed.as_ref()?.store()?;
-        Some(Kept {
-            shape: format!("rows ({})", crate::types::describe_columns(&self.entry.relation.schema)),
-            state: store,
-        })
+        Some(Kept::central(format!("rows ({})", crate::types::describe_columns(&self.entry.relation.schema)), store))
     }
 
     /// Its rows, and then its operators' state unless it has finished. A writer's state comes after these.

@@ -11,6 +11,8 @@ mod member;
 mod outbox;
 mod restore;
 mod schedule;
+mod shares;
+mod state_files;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -23,18 +25,20 @@ use parking_lot::{Condvar, Mutex};
 
 use super::background::Made;
 use super::registry::Entry;
-use crate::catalog::Settings;
+use crate::catalog::{Relation, Settings};
 use crate::connector::{GivesUp, Journal, Pieces};
 use crate::error::{Error, Result};
 use crate::runtime::{Pause, Query, Status};
 use crate::sqlstate::SqlState;
 use crate::state::files::{FileId, Folder, Manifest};
 use commits::Commits;
-pub(super) use manifest::Record;
 use manifest::{Checkpoint, Contents, Saved};
+pub(super) use manifest::{Record, StateFile};
 use member::Member;
 pub(super) use outbox::Outbox;
 use schedule::{Members, TABLES};
+pub(super) use shares::{Saver, Saving};
+pub(super) use state_files::restore_state;
 
 /// How long a last checkpoint waits for a query to come to rest, and for a sink to take its output.
 const CLOSING_TIME: Duration = Duration::from_secs(10);
@@ -114,6 +118,13 @@ impl Keeper {
 
     fn find(&self, test: impl Fn(&Entry) -> bool) -> Option<Arc<Member>> {
         self.members.lock().all.values().find(|member| test(&member.entry)).cloned()
+    }
+
+    /// In the order of their creation.
+    pub(super) fn records_of(&self, names: &[String]) -> Vec<(Record, Arc<Relation>)> {
+        let members = self.members.lock();
+        let named = members.all.values().filter(|member| names.contains(&member.record.name));
+        named.map(|member| (member.record.clone(), member.entry.relation.clone())).collect()
     }
 
     fn member_of(&self, query: &Arc<Query>) -> Option<Arc<Member>> {

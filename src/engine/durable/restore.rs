@@ -6,28 +6,25 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use parking_lot::Mutex;
 use sqlparser::ast;
 use sqlparser::tokenizer::Span;
 
-use super::manifest::{Checkpoint, RelationId, Saved, StateFile};
+use super::manifest::{Checkpoint, Record, RelationId, Saved, StateFile};
 use super::member::Member;
-use super::{Keeper, Life};
+use super::{Keeper, Life, restore_state};
 use crate::catalog::{Origin, Relation, SinkOptions};
 use crate::connector::spawn_thread;
 use crate::engine::background::{Made, Sink};
+use crate::engine::cluster::Request;
+use crate::engine::define::Inquiry;
 use crate::engine::launch::Course;
 use crate::engine::registry::Entry;
-use crate::engine::resolver::Answering;
 use crate::engine::session::on_deep_stack;
 use crate::engine::{Session, Shared};
 use crate::error::{Error, Result};
-use crate::exec::Kept;
 use crate::planner::{self, Audience};
-use crate::runtime::{Pause, Standing, Status, check_shapes};
-use crate::sql::{self, Definition, Kind, Name, Statement};
-use crate::state::files::read_frames;
-use crate::state::{Account, Frames};
+use crate::runtime::{Pause, Query, Standing, Status};
+use crate::sql::{Definition, Kind, Name};
 
 /// A view or a sink, and where it was, if that can be gone on from.
 type Restarted = (Made, Option<Result<Standing>>);
@@ -77,42 +74,38 @@ impl Keeper {
         shared.registry.lock().entries.push(entry);
         let Some((query, standing)) = member.query().zip(standing) else {
             member.entry.feed.iter().for_each(|feed| feed.count_from(checkpoint.commit));
-            return self.load(&member, &member.kept(false), &checkpoint.state, shared.workers).map(|()| None);
+            return restore_state(
+                self.folder.path(),
+                None,
+                &member.kept(false),
+                &files_of(checkpoint, 0),
+                shared.workers,
+            )
+            .map(|()| None);
         };
-        match standing.and_then(|standing| self.resume(&member, standing, checkpoint, shared.workers)) {
+        match standing.and_then(|standing| self.resume(&member, standing, checkpoint, shared)) {
             Ok(()) if checkpoint.is_finished => query.stop(Status::Finished),
             Ok(()) => {}
             Err(error) => query.fail(error.context("it cannot resume")),
         }
-        member.progress.lock().version = query.version();
+        let progress = &mut *member.progress.lock();
+        // The rows have been dealt out afresh, so no node's files can be added to.
+        (progress.version, progress.is_spoilt) =
+            (query.version(), query.network().is_some() || !checkpoint.shares.is_empty());
         Ok(pause)
     }
 
     fn define_again(&self, session: &Session, saved: &Saved) -> Result<Restarted> {
-        let record = &saved.definition;
-        let (name, schema) = (Name { text: record.name.clone(), span: Span::empty() }, record.findings.schema.clone());
-        let Some(text) = &record.sql else { return Ok((session.empty_table(&record.name, schema)?.into(), None)) };
-        let Statement::Create { definition, .. } = sql::parse(text)? else {
-            return Err(Error::internal("a definition is no CREATE"));
-        };
-        let entry = match definition {
-            Definition::Input(input) => session.define_input(&name, input, Some(&record.findings))?,
-            Definition::TableAs(_) => session.empty_table(&record.name, schema)?,
-            Definition::View(query) => {
-                let view = Relation {
-                    depends_on: record.reads.clone(),
-                    ..Relation::plain(&record.name, Kind::View, schema, Origin::Inlined(query))
-                };
-                Entry { relation: Arc::new(view), feed: None, query: None }
-            }
-            Definition::MaterializedView(query) => return self.restart(session, &name, None, &query, saved),
-            Definition::Sink { options, query } => {
+        let (record, name) = (&saved.definition, Name { text: saved.definition.name.clone(), span: Span::empty() });
+        match record.definition()? {
+            Some(Definition::MaterializedView(query)) => self.restart(session, &name, None, &query, saved),
+            Some(Definition::Sink { options, query }) => {
                 let options = SinkOptions::parse(&options, &session.base)?;
                 let sink = Sink { options: &options, token: &record.token, pieces: saved.checkpoint.pieces.clone() };
-                return self.restart(session, &name, Some(&sink), &query, saved);
+                self.restart(session, &name, Some(&sink), &query, saved)
             }
-        };
-        Ok((entry.into(), None))
+            other => Ok((session.define_again(&name, record, other)?.into(), None)),
+        }
     }
 
     /// Starts a query with its sources at their bookmarks or, failing that, with no sources.
@@ -125,8 +118,7 @@ impl Keeper {
         saved: &Saved,
     ) -> Result<Restarted> {
         let plan = || {
-            let resolver =
-                Answering { session, answers: Mutex::new(saved.definition.answers.clone()), is_repeating: true };
+            let resolver = session.resolver_repeating(saved.definition.answers.clone());
             planner::plan_query(query, Audience::Background, &resolver, &session.settings)
         };
         let resume = || {
@@ -134,7 +126,7 @@ impl Keeper {
                 plan()?,
                 saved.checkpoint.standing.as_ref().ok_or_else(|| Error::internal("a query has no standing"))?,
             );
-            let mut standing = Standing::read(self.frames(file)?, &plan)?;
+            let mut standing = Standing::read(file.frames(self.folder.path())?, &plan)?;
             let course = match &saved.checkpoint {
                 Checkpoint { is_finished: true, .. } => Course::Over,
                 Checkpoint { hosted: Some(_), .. } if plan.shareable.is_ok() => Course::Hosted,
@@ -149,7 +141,7 @@ impl Keeper {
             .or_else(|error| Ok((session.start_in_background(name, sink, plan()?, Course::Over)?, Some(Err(error)))))
     }
 
-    fn resume(&self, member: &Member, standing: Standing, checkpoint: &Checkpoint, workers: usize) -> Result<()> {
+    fn resume(&self, member: &Member, standing: Standing, checkpoint: &Checkpoint, shared: &Shared) -> Result<()> {
         let has_moved_on = |view: &&Arc<Member>| {
             view.entry.feed.as_ref().map(|feed| feed.publications())
                 != checkpoint.publications_read.get(&view.id).copied()
@@ -168,34 +160,51 @@ impl Keeper {
         };
         member.query().inspect(|query| query.stand_at(standing, checkpoint.commit, will_answer));
         member.entry.feed.iter().for_each(|feed| feed.count_from(checkpoint.publications));
-        let mut kept = member.kept(checkpoint.is_finished);
+        let (mut kept, mut saved) =
+            (member.kept(checkpoint.is_finished), files_of(checkpoint, usize::from(member.entry.feed.is_some())));
         kept.extend(member.writer_state.clone());
-        if has_state { self.load(member, &kept, &checkpoint.state, workers) } else { Ok(()) }
-    }
-
-    pub(super) fn frames(&self, saved: &StateFile) -> Result<Frames> {
-        read_frames(&self.folder.state_file(saved.file), saved.extent.bytes)
-    }
-
-    /// Reads several files at a time.
-    fn load(&self, member: &Member, kept: &[Kept], saved: &[StateFile], workers: usize) -> Result<()> {
-        check_shapes(
-            saved.iter().map(|file| &file.shape),
-            &kept.iter().map(|kept| kept.shape.clone()).collect::<Vec<_>>(),
-        )?;
-        let mut unread: Vec<_> = kept.iter().zip(saved).collect();
-        unread.sort_by_key(|(_, file)| file.extent.bytes);
-        let unread = Mutex::new(unread);
-        let restore = |(kept, file): (&Kept, &StateFile)| {
-            // A table is restored whatever it takes, so that it can be dropped.
-            let account = member.query().map(|query| query.account.clone());
-            kept.state.restore(Box::new(
-                self.frames(file)?.map(move |frame| account.iter().try_for_each(Account::check).and(frame)),
-            ))
+        saved.retain(|_| has_state);
+        let of_operators = |query: &Query| {
+            saved.iter().skip(usize::from(member.entry.feed.is_some())).take(query.kept().len()).cloned().collect()
         };
-        super::side_by_side(&vec![(); workers.min(kept.len())], |()| {
-            std::iter::from_fn(|| unread.lock().pop()).try_for_each(restore)
-        })?;
-        kept.iter().try_for_each(|kept| kept.state.resume())
+        super::side_by_side(&[true, false], |&is_own| match member.query().filter(|query| query.network().is_some()) {
+            _ if is_own && has_state => {
+                restore_state(self.folder.path(), member.query(), &kept, &saved, shared.workers)
+            }
+            Some(query) if !is_own => shared
+                .ask_outposts::<()>(|_| Request::Resume(query.number, query.readings(), of_operators(query)))
+                .map(drop),
+            _ => Ok(()),
+        })
+    }
+}
+
+/// For each piece of state, the files of all nodes. That of the operators comes after so many others.
+fn files_of(checkpoint: &Checkpoint, others: usize) -> Vec<Vec<StateFile>> {
+    let shares =
+        |at: usize| checkpoint.shares.iter().filter_map(move |files| files.get(at.checked_sub(others)?)?.clone());
+    checkpoint.state.iter().enumerate().map(|(at, own)| [own.clone()].into_iter().chain(shares(at)).collect()).collect()
+}
+
+impl Session {
+    /// Anything but what has a query of its own.
+    pub(in crate::engine) fn define_again(
+        &self,
+        name: &Name,
+        record: &Record,
+        definition: Option<Definition>,
+    ) -> Result<Entry> {
+        let schema = record.findings.schema.clone();
+        match definition {
+            Some(Definition::Input(input)) => self.define_input(name, input, Inquiry::Answered(&record.findings)),
+            Some(Definition::View(query)) => {
+                let view = Relation {
+                    depends_on: record.reads.clone(),
+                    ..Relation::plain(&record.name, Kind::View, schema, Origin::Inlined(query))
+                };
+                Ok(Entry { relation: Arc::new(view), feed: None, query: None })
+            }
+            _ => self.empty_table(&record.name, schema),
+        }
     }
 }

@@ -54,6 +54,7 @@ fn operator(facts: &Facts, id: NodeId) -> Value {
     if let Some((plan, report)) = &facts.joins[id] {
         merge(&mut operator, join(plan, report));
     }
+    merge(&mut operator, facts.cluster_fields(id));
     match facts.sharing_of(id) {
         Some(Note::Shared { with, schedule }) => {
             merge(&mut operator, json!({ "shared_with": with, "schedule": schedule }))

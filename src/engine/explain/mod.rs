@@ -1,5 +1,6 @@
 //! EXPLAIN, of a query or of a running view or sink.
 
+mod cluster;
 mod json;
 mod text;
 
@@ -12,7 +13,7 @@ use crate::catalog::Origin;
 use crate::error::{Error, Result};
 use crate::exec::{FilterReport, JoinMonitor, JoinReport, Meter};
 use crate::planner::{Audience, JoinInput, JoinPlan, Node, Operation, Plan};
-use crate::runtime::{Destination, Doer, Query, Status};
+use crate::runtime::{Destination, Doer, Figures, Query, Status};
 use crate::sql::Subject;
 use crate::state::Layout;
 
@@ -27,6 +28,8 @@ struct Facts<'a> {
     /// By node, with ANALYZE.
     meters: Vec<Option<Arc<Meter>>>,
     sharing: Option<Note>,
+    /// By node of the cluster, if it is running on several.
+    figures: Vec<Figures>,
     /// The run, if there is one.
     query: Option<&'a Query>,
     analyze: bool,
@@ -38,7 +41,12 @@ impl Facts<'_> {
     }
 
     fn filter(&self, node: usize) -> Option<FilterReport> {
-        Some(self.measured(node).and(self.query)?.filters[node].as_ref()?.report())
+        let own = self.measured(node).and(self.query)?.filters[node].as_ref()?.report();
+        // On a cluster, it is that of the node that has sampled most.
+        let sampled = |report: &FilterReport| {
+            report.conditions.iter().filter(|own| own.estimate.is_some()).map(|own| own.tested).max()
+        };
+        self.figures.iter().filter_map(|figures| figures.filters[node].clone()).chain([own]).max_by_key(sampled)
     }
 
     /// It goes with the last join.
@@ -106,7 +114,8 @@ impl Session {
             _ => None,
         };
         let joins = plan.nodes.iter().map(starting).collect();
-        Ok(Facts { joins, meters: Vec::new(), sharing: None, plan: &plan, query: None, analyze }.render(json))
+        Ok(Facts { joins, meters: Vec::new(), sharing: None, figures: Vec::new(), plan: &plan, query: None, analyze }
+            .render(json))
     }
 
     fn run_and_explain(&self, plan: Plan, json: bool) -> Result<Vec<String>> {
@@ -127,9 +136,10 @@ impl Session {
 }
 
 fn of_query(query: &Query, analyze: bool) -> Facts<'_> {
+    query.refresh();
     let (mut joins, mut meters): (Vec<_>, Vec<_>) = query.plan.nodes.iter().map(|_| (None, None)).unzip();
     for Doer { node, meter, join, .. } in query.doers() {
         (joins[node], meters[node]) = (join.map(|(plan, monitor)| (plan, monitor.report())), analyze.then_some(meter));
     }
-    Facts { plan: &query.plan, joins, meters, sharing: None, query: Some(query), analyze }
+    Facts { plan: &query.plan, joins, meters, sharing: None, figures: query.figures(), query: Some(query), analyze }
 }

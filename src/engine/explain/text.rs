@@ -109,6 +109,7 @@ impl Page<'_> {
                 filter_lines(&report).for_each(|line| self.line(&beside, &beside, &line));
             }
         }
+        self.facts.cluster_lines(id).iter().filter(|_| !is_repeat).for_each(|line| self.line(&beside, &beside, line));
         for (at, &input) in inputs.iter().enumerate() {
             let (branch, trunk) = if at + 1 == inputs.len() { ("└ ", "  ") } else { ("├ ", "│ ") };
             let trunk = if rest.width() < MAX_INDENT { trunk } else { "" };

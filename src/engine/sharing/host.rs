@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Partner, Sharing};
-use crate::connector::{self, InsertedClock, Journal, Opening, Watermarks};
+use crate::connector::{self, InsertedClock, Journal, Opening, Part, Watermarks};
 use crate::error::{Error, Result};
 use crate::planner::{Operation, Plan, plan_shared};
 use crate::runtime::{Destination, Input, Launch, Pause, Query, Standing};
@@ -58,7 +58,16 @@ impl Sharing {
                 (Some(options), _) => {
                     let from = Some(from.ok_or_else(|| Error::internal("a shared source has no bookmark"))?);
                     let (disputed, base) = (&join.disputed[source], model.base.as_deref());
-                    let opening = Opening { columns, disputed, continuous: true, journal: &journal, clock, base, from };
+                    let opening = Opening {
+                        columns,
+                        disputed,
+                        continuous: true,
+                        journal: &journal,
+                        clock,
+                        base,
+                        from,
+                        part: Part::WHOLE,
+                    };
                     Input::Reader { source: connector::open(relation, options, opening)?, is_table: false }
                 }
                 (None, Some(feed)) => {
@@ -84,7 +93,7 @@ impl Sharing {
             is_resumed: true,
             gives_way: false,
         };
-        let (query, pause) = self.runtime.start(launch, &model.settings)?;
+        let (query, pause) = self.runtime.start(launch, None, &model.settings, |_| Ok(()))?;
         query.tell_of_end(self.nudge.clone());
         query.stand_at(standing, commit, |_, _| false);
         Ok(NewHost { query, members: members.iter().map(|member| member.query.clone()).collect(), _pause: pause })

@@ -67,7 +67,7 @@ impl Aggregate {
         input: &Node,
         schema: &SchemaRef,
         batch_rows: usize,
-        worker: usize,
+        is_first_worker: bool,
     ) -> Result<Self> {
         let key_types = || schema.fields().iter().take(plan.keys).map(|field| field.data_type());
         let call = |call: &AggregateCall| {
@@ -96,7 +96,7 @@ impl Aggregate {
             has_emitted: false,
             retractions: Vec::new(),
         };
-        if plan.keys == 0 && worker == 0 {
+        if plan.keys == 0 && is_first_worker {
             let whole_input = aggregate.find_groups(&[], 1)?;
             aggregate.note_changes(&whole_input)?;
         }

@@ -55,7 +55,7 @@ impl Panes {
         let of_panes = schema_of(typed().take(plan.keys).chain([("", DataType::Int64)]).chain(typed().skip(plan.keys)));
         let key_types = schema.fields().iter().take(plan.keys).map(|field| (field.data_type(), Matching::NotDistinct));
         Ok(Self {
-            panes: Aggregate::new(&by_pane, input, &of_panes, batch_rows, 0)?,
+            panes: Aggregate::new(&by_pane, input, &of_panes, batch_rows, false)?,
             schema: schema.clone(),
             keys: plan.keys,
             encoder: KeyEncoder::new(key_types)?,

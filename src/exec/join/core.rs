@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 use super::monitor::JoinMonitor;
 use crate::error::Result;
 use crate::exec::timeline::Moment;
-use crate::exec::{Kept, Site};
+use crate::exec::{Holders, Kept, Site};
 use crate::planner::{JoinInput, JoinPlan};
 use crate::state::{Frame, Frames, Keeping, Store, StoreSpec, frames_of};
 
@@ -47,11 +47,17 @@ impl Core {
 
     /// Each store, and then the statistics of `join`, whose core this is.
     pub(super) fn kept(&self, join: Weak<impl Resumed>) -> Vec<Kept> {
-        let store = |(input, store): (&JoinInput, &Arc<Store>)| {
-            Kept::new(&format!("MultiJoin input {}", input.name), store.schema(), Arc::downgrade(store))
+        let store = |(at, (input, store)): (usize, (&JoinInput, &Arc<Store>))| Kept {
+            holders: match self.plan.division.as_ref().map(|keys| &keys[at]) {
+                None => Holders::Centre,
+                Some(key) if key.is_empty() => Holders::Copied,
+                Some(key) => Holders::ByKey(key.clone()),
+            },
+            ..Kept::new(&format!("MultiJoin input {}", input.name), store.schema(), Arc::downgrade(store))
         };
-        let statistics = Kept { shape: "MultiJoin statistics".into(), state: Arc::new(Statistics(join)) };
-        self.plan.inputs.iter().zip(&self.stores).map(store).chain([statistics]).collect()
+        let statistics =
+            Kept { shape: "MultiJoin statistics".into(), state: Arc::new(Statistics(join)), holders: Holders::Copied };
+        self.plan.inputs.iter().zip(&self.stores).enumerate().map(store).chain([statistics]).collect()
     }
 }
 

@@ -7,6 +7,7 @@ use super::retention::{JoinTimes, Retention};
 use super::shareable::BuiltJoin;
 use super::{Builder, position};
 use crate::error::{Error, Result};
+use crate::planner::division::divide;
 use crate::planner::expr::columns_in;
 use crate::planner::join_plan::{Cell, JoinInput, JoinPlan, Role, Route, Slot, Trigger};
 use crate::planner::marks::{Bound, Threshold};
@@ -148,7 +149,9 @@ impl Builder<'_> {
         let (emit, bound) = (if revises { self.emit() } else { Emit::EachEpoch }, self.join_bound(&inputs, &nodes));
         // The results of an expired row stay, however few rows the inputs have.
         let outlives_inputs = inputs.iter().any(|input| matches!(input.store.time.expiry, Some((_, Expiry::Prompt))));
-        let plan = JoinPlan { inputs, routes, schema: self.schema(wanted), emit, split: graph.split.clone() };
+        let positions = |key: Vec<ColumnId>| key.iter().map(|id| places[id].1).collect();
+        let division = divide(graph, rels, &places).map(|keys| keys.into_iter().map(positions).collect());
+        let plan = JoinPlan { inputs, routes, schema: self.schema(wanted), emit, split: graph.split.clone(), division };
         let node = self.add(Operation::MultiJoin(Arc::new(plan)), nodes.clone(), self.schema(wanted), String::new());
         self.nodes[node].bound = Some(bound);
         self.nodes[node].grows |= outlives_inputs;

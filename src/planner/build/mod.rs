@@ -74,6 +74,7 @@ pub(super) fn build(
         row_limit,
         continuous,
         depends_on: Vec::new(),
+        layout: None,
     })
 }
 

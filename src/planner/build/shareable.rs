@@ -321,7 +321,7 @@ impl Builder<'_> {
             bound: Bound::by("while any of its queries' windows has it"),
         };
         let inputs = chains.iter().zip(names).zip(router.indexes).map(input).collect();
-        Ok(JoinPlan { inputs, routes, schema: self.schema(&[]), emit: Emit::EachEpoch, split: None })
+        Ok(JoinPlan { inputs, routes, schema: self.schema(&[]), emit: Emit::EachEpoch, split: None, division: None })
     }
 }
 

@@ -51,13 +51,17 @@ pub(super) struct Lowering {
 
 impl Default for Lowering {
     fn default() -> Self {
-        Self { columns: Columns::default(), outer: Vec::new(), now: Utc::now(), reads_clock: false, clock: None }
+        Self::at(Utc::now())
     }
 }
 
 impl Lowering {
-    pub(super) fn with_running_clock() -> Self {
-        let mut lowering = Self::default();
+    pub(super) fn at(now: DateTime<Utc>) -> Self {
+        Self { columns: Columns::default(), outer: Vec::new(), now, reads_clock: false, clock: None }
+    }
+
+    pub(super) fn with_running_clock(now: DateTime<Utc>) -> Self {
+        let mut lowering = Self::at(now);
         lowering.clock = Some(lowering.columns.add("now()", types::TIMESTAMP));
         lowering
     }

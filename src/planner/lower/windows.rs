@@ -70,6 +70,7 @@ impl Lowering {
         match (owner, &clause.arguments[..]) {
             (TTL, [micros]) => rel.set_ttl(self.count(micros, owner)?),
             (crate::planner::mesh::HINT, []) => rel.core_mut().is_meshed = true,
+            (crate::planner::division::HINT, []) => rel.core_mut().is_copied = true,
             ("RECENT", [extent]) => rel = self.recent(rel, extent)?,
             ("TUMBLE_ROWS" | "HOP_ROWS", [slide, rest @ ..]) => {
                 let (slide, size) = (self.count(slide, owner)?, self.count(rest.first().unwrap_or(slide), owner)?);

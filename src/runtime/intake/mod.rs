@@ -4,6 +4,7 @@
 //! going next, unless another has waited too long. Of those that have an event time, only the earliest is read.
 //! A commit is always an epoch of its own.
 
+mod rounds;
 mod shared;
 
 use std::collections::VecDeque;
@@ -17,6 +18,8 @@ use super::timekeeper::Timekeeper;
 use crate::change::{ChangeBatch, Epoch};
 use crate::connector::{Bookmark, MAX_PIECE_ROWS, Next, SavedClock, Source, Tether};
 use crate::error::Result;
+pub(super) use rounds::Report;
+use rounds::Rounds;
 use shared::Hosting;
 
 /// A live stream must get its turn while a long one is being read.
@@ -144,6 +147,8 @@ pub(super) struct Intake {
     commits: VecDeque<(Epoch, u64)>,
     pub membership: Option<Membership>,
     hosting: Option<Hosting>,
+    /// If it runs on several nodes.
+    rounds: Option<Rounds>,
 }
 
 impl Intake {
@@ -166,6 +171,7 @@ impl Intake {
             commits: VecDeque::new(),
             membership: None,
             hosting: None,
+            rounds: None,
         };
         if intake.has_feeds() {
             intake.inbox.push_back(Delivery { commit: Some(FIRST_COMMIT), ..first });
@@ -198,14 +204,17 @@ impl Intake {
 
     /// Whether no epoch is open, or the one that is will never close.
     pub(super) fn is_between_epochs(&self) -> bool {
-        self.opened.is_none() || self.is_broken()
+        (self.opened.is_none() || self.is_broken())
+            && self.rounds.as_ref().is_none_or(|rounds| rounds.closed_by_any <= self.epoch)
     }
 
     /// By source. No piece may be being cut or decoded.
     pub(super) fn places(&self) -> Vec<Place> {
         let place = |(source, inlet): (usize, &Inlet)| match inlet {
-            Inlet::Reader(reader) => (reader.source.as_ref().map(|reader| reader.bookmark()), self.time.save(source)),
-            Inlet::Feed { .. } => (None, self.time.save(source)),
+            Inlet::Reader(reader) => {
+                (reader.source.as_ref().map(|reader| reader.bookmark()), self.time.watermarks.save(source))
+            }
+            Inlet::Feed { .. } => (None, self.time.watermarks.save(source)),
             Inlet::Hosted => (None, None),
         };
         self.places_before_break().unwrap_or_else(|| self.inlets.iter().enumerate().map(place).collect())
@@ -223,7 +232,18 @@ impl Intake {
     }
 
     pub(super) fn is_reading_tables(&self) -> bool {
+        self.has_tables_to_read() || self.rounds.as_ref().is_some_and(|rounds| rounds.reads_tables)
+    }
+
+    fn has_tables_to_read(&self) -> bool {
         self.unfinished_readers().any(|(_, reader)| reader.is_table)
+    }
+
+    /// Whether an epoch is needed though there are no rows.
+    fn has_news(&self) -> bool {
+        self.rounds
+            .as_ref()
+            .map_or_else(|| self.time.has_news(), |rounds| self.time.is_due() || self.has_more_to_report(rounds))
     }
 
     /// `completed` is how far the sink is. What may not be handed out is held back.
@@ -233,13 +253,14 @@ impl Intake {
         if self.membership.is_some() {
             return Ok(self.claim_results(may_deliver, may_read));
         }
+        self.keep_up_with_peers(may_read || may_deliver && !self.inbox.is_empty());
         if self.pause.0 > 0 || self.is_broken() {
             self.close_epoch();
             return Ok(Claim::Idle(None));
         }
         let idle_at = self.inbox.is_empty().then(|| self.time.found_no_inserts(now)).flatten();
         self.note_ends();
-        if self.time.has_news() && self.opened.is_none() && self.epoch < completed.saturating_add(EPOCHS_IN_FLIGHT) {
+        if self.has_news() && self.opened.is_none() && self.epoch < completed.saturating_add(EPOCHS_IN_FLIGHT) {
             (self.opened, self.holds_tables) = (Some(now), tables_first);
         }
         let has_delivery =
@@ -257,8 +278,7 @@ impl Intake {
                 *changes = ChangeBatch { sequence: self.sequence, ..self.time.screen(*source, changes.clone())? };
             }
             self.note_ends();
-            self.time.note(self.epoch, completed);
-            self.tell_members(delivery.commit);
+            self.note_close(delivery.commit);
             self.commits.extend(delivery.commit.map(|commit| (self.epoch, commit)));
             self.epoch += 1;
             self.delivered += 1;
@@ -295,6 +315,7 @@ impl Intake {
         readers
             .iter()
             .filter(|(.., place)| !place.is_some_and(is_ahead))
+            .filter(|(source, _, place)| tables || !place.is_some_and(|place| self.is_ahead_of_peers(*source, place)))
             .map(|&(source, reader, _)| (source, reader))
             .collect()
     }
@@ -339,14 +360,21 @@ impl Intake {
         }
     }
 
+    fn note_close(&mut self, commit: Option<u64>) {
+        match self.rounds {
+            Some(_) => self.report_close(),
+            None => self.time.note(self.epoch, self.completed),
+        }
+        self.tell_members(commit);
+    }
+
     /// Tells whether it could.
     fn close_epoch(&mut self) -> bool {
         if self.hosting.as_ref().is_some_and(Hosting::keeps_epoch_open) {
             return false;
         }
         if self.opened.take().is_some() {
-            self.time.note(self.epoch, self.completed);
-            self.tell_members(None);
+            self.note_close(None);
             (self.epoch, self.rows, self.bytes) = (self.epoch + 1, 0, 0);
         }
         true
@@ -354,7 +382,18 @@ impl Intake {
 
     /// Whether the operators may be told that a source has ended.
     pub(super) fn is_over(&self, source: usize) -> bool {
-        if self.pause.0 > 0 { self.pause.1[source] } else { self.has_ended(source) && self.time.lets_end(source) }
+        // The centre alone holds the operators back while it is paused. An outpost could not be told when to let go.
+        let is_held = self.pause.0 > 0 && self.rounds.as_ref().is_none_or(Rounds::is_centre);
+        if is_held { self.pause.1[source] } else { self.has_ended_everywhere(source) && self.time.lets_end(source) }
+    }
+
+    fn has_ended_everywhere(&self, source: usize) -> bool {
+        self.rounds.as_ref().map_or_else(|| self.has_ended(source), |rounds| rounds.ended.contains(&source))
+    }
+
+    /// The operators may be told that no more rows will come for the epochs before this one.
+    pub(super) fn released(&self) -> Epoch {
+        self.rounds.as_ref().map_or(self.epoch, |rounds| rounds.closed_by_all)
     }
 
     /// Whether nothing more will be claimed from a source.
@@ -383,8 +422,9 @@ impl Intake {
     pub(super) fn epoch_after(&self, deliveries: usize) -> Option<Epoch> {
         let is_taken_in = self.delivered >= deliveries
             && self.unfinished_readers().all(|(_, reader)| reader.endless_tether().is_some());
-        let is_open = self.time.follows_clock || (0..self.inlets.len()).any(|source| !self.has_ended(source));
-        (is_taken_in && is_open).then_some(self.epoch + Epoch::from(self.opened.is_some() || self.time.has_news()))
+        let is_open =
+            self.time.follows_clock || (0..self.inlets.len()).any(|source| !self.has_ended_everywhere(source));
+        (is_taken_in && is_open).then_some(self.epoch + Epoch::from(self.opened.is_some() || self.has_news()))
     }
 
     /// How far along its finite sources are, if it has any.

@@ -48,6 +48,14 @@ pub fn sync_folder(path: &Path) -> Result<()> {
     File::open(path).and_then(|folder| folder.sync_all()).map_err(|error| cannot("sync", path, &error))
 }
 
+fn numbered(folder: &Path, id: FileId, extension: &str) -> PathBuf {
+    folder.join(format!("{id:012}.{extension}"))
+}
+
+pub fn state_file(folder: &Path, id: FileId) -> PathBuf {
+    numbered(folder, id, EXTENSIONS[0])
+}
+
 fn lock(folder: &Path) -> Result<Lock> {
     let path = folder.join("lock");
     let file = File::options().append(true).create(true).open(&path).map_err(|error| cannot("open", &path, &error))?;
@@ -126,22 +134,14 @@ impl Folder {
         self.next_file.fetch_add(1, SeqCst)
     }
 
-    fn file(&self, id: FileId, extension: &str) -> PathBuf {
-        self.path.join(format!("{id:012}.{extension}"))
-    }
-
-    pub fn state_file(&self, id: FileId) -> PathBuf {
-        self.file(id, EXTENSIONS[0])
-    }
-
     pub fn log_file(&self, id: FileId) -> PathBuf {
-        self.file(id, EXTENSIONS[1])
+        numbered(&self.path, id, EXTENSIONS[1])
     }
 
     /// What cannot be removed now is removed when the folder is next opened.
     pub fn remove(&self, files: impl IntoIterator<Item = FileId>) {
         for id in files {
-            EXTENSIONS.iter().for_each(|extension| _ = std::fs::remove_file(self.file(id, extension)));
+            EXTENSIONS.iter().for_each(|extension| _ = std::fs::remove_file(numbered(&self.path, id, extension)));
         }
     }
 

@@ -5,7 +5,7 @@ mod frames;
 mod log;
 mod spill;
 
-pub use folder::{FileId, Folder, Manifest, sync_folder};
+pub use folder::{FileId, Folder, Manifest, state_file, sync_folder};
 pub use frames::{Extent, append_frames, read_frames};
 pub use log::Log;
 pub(super) use spill::{SpillFile, Wanted};

@@ -27,6 +27,8 @@ use crate::connector::{Next, Request, Source};
 use crate::error::Result;
 use crate::time::{BEGINNING, END, Time};
 
+pub(super) use resume::before;
+
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a file that can only be read whole must have been left alone.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
@@ -112,7 +114,7 @@ pub(super) fn start(
     if listed.is_empty() && continuous {
         request.journal.warn(format!("there is no file at {} yet", selection.path.display()));
     }
-    let from = from.or_else(|| Some(resume::before(&listed, request.base.as_deref()?))).unwrap_or_default();
+    let from = from.or_else(|| Some(before(&listed, request.base.as_deref()?))).unwrap_or_default();
     let (files, resumed, partitions) = Default::default();
     let (opened, added, gate) =
         (from.files.keys().max().copied().unwrap_or(0), from.partitions, request.clock.as_ref().map(add_gate));
@@ -153,6 +155,7 @@ impl Follower {
     /// Tells whether all that the files held has been sent, and how long listing them took.
     fn read_all(&mut self, outbox: &Outbox, now: Instant) -> Result<(bool, Duration)> {
         let (mut listed, _) = self.selection.list()?;
+        listed.retain(|found| self.request.part.has_inode(found.id.1));
         let listing_time = now.elapsed();
         for found in &listed {
             self.files.entry(found.id).and_modify(|followed| followed.seen = now);
@@ -326,7 +329,7 @@ impl Follower {
         let (number, mark) = match self.resumed.remove(&found.id) {
             Some((number, mark)) => (number, FileMark { path, inode, partition, ..mark }),
             None => {
-                self.opened += 1;
+                self.opened = self.request.part.number_after(self.opened);
                 let fingerprint = Some(of_ends(&[], &[]));
                 (
                     self.opened,

@@ -13,7 +13,7 @@ use crate::connector::pump::Outbox;
 use crate::error::Result;
 
 /// A bookmark at the start of these files, by which they can be found if they are rotated before any is read.
-pub(super) fn before(files: &[Found], base: &Path) -> Bookmark {
+pub(in crate::connector::file) fn before(files: &[Found], base: &Path) -> Bookmark {
     let mark = |found: &Found| {
         let length = Some(found.size.min(END_BYTES as u64)).filter(|&length| length > 0)?;
         let [first, last] = File::open(&found.path).and_then(|file| ends_of(&file, length)).ok()?;
@@ -56,8 +56,10 @@ impl Follower {
             let successor = by_path.get(path.as_path()).filter(|found| !self.resumed.contains_key(&found.id));
             if let Some(found) = find_beside(&path, &mark).filter(|_| !mark.is_finished) {
                 self.resumed.insert(found.id, (number, mark));
-                self.add_partition(&found);
-                self.read(&found, crate::time::END, outbox)?;
+                if request.part.has_inode(found.id.1) {
+                    self.add_partition(&found);
+                    self.read(&found, crate::time::END, outbox)?;
+                }
             } else if let Some(found) = successor.filter(|found| is_intact(found, &mark)) {
                 self.resumed.insert(found.id, (number, mark));
             } else {
@@ -66,11 +68,14 @@ impl Follower {
                 } else {
                     "is gone"
                 };
-                if successor.is_some() || !mark.is_finished {
+                if (successor.is_some() || !mark.is_finished) && request.part.has_inode(mark.inode) {
                     request.journal.warn(format!("since the last checkpoint, {} {fate}", path.display()));
                 }
                 outbox.edit(move |bookmark| drop(bookmark.files.remove(&number)))?;
             }
+        }
+        for (_, (number, _)) in self.resumed.extract_if(|id, _| !request.part.has_inode(id.1)) {
+            outbox.edit(move |bookmark| drop(bookmark.files.remove(&number)))?;
         }
         let known =
             self.resumed.values().map(|(_, mark)| mark.partition).chain(self.partitions.values().map(|own| own.id));

@@ -1,0 +1,182 @@
+//! What the centre's engine asks of the outposts', which have no definitions or clients of their own.
+//!
+//! A plan cannot be sent, so an outpost is sent what it takes to make the same one.
+
+mod outpost;
+
+use std::hash::Hasher;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::durable::{Record, Saving, StateFile};
+use super::launch::Course;
+use super::{Session, Shared};
+use crate::catalog::{CENTRE, Origin, SourceOptions};
+use crate::connector::{Bookmark, Findings, SavedClock, SavedPath, new_token};
+use crate::error::{Error, Result};
+use crate::planner::{Plan, Recipe};
+use crate::runtime::{Packed, Place, Query};
+use crate::state::files::{Folder, cannot};
+use crate::time::Reading;
+
+/// The centre writes a token to this file of the data folder, which every outpost must find there.
+const TOKEN_FILE: &str = "cluster";
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    FindToken(String),
+    /// A CREATE of a source that only this node can see, and the folder that its paths start from.
+    Inspect(String, SavedPath),
+    /// These are about the query with this number.
+    Prepare(u64, Box<Briefing>),
+    /// With the files of each piece of its state.
+    Resume(u64, Vec<Reading>, Vec<Vec<StateFile>>),
+    Save(u64, Saving),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Briefing {
+    recipe: Recipe,
+    settings: std::collections::BTreeMap<String, String>,
+    base: SavedPath,
+    definitions: Vec<Definition>,
+    is_saved: bool,
+    /// By source: if it is resumed, and otherwise.
+    places: Option<Vec<SentPlace>>,
+    starts: Vec<Option<Bookmark>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Definition {
+    record: Record,
+    base: SavedPath,
+    /// For a materialized view, whether it retracts and whether it grows.
+    maintained: Option<(bool, bool)>,
+}
+
+/// A bookmark's own rows are not written with it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct SentPlace(Option<Bookmark>, Option<Packed>, Option<SavedClock>);
+
+pub(super) fn send_places(places: &[Place]) -> Result<Vec<SentPlace>> {
+    let sent = |(bookmark, clock): &Place| {
+        let rows = bookmark.as_ref().and_then(|bookmark| bookmark.held_back.as_ref()).map(Packed::of).transpose()?;
+        Ok(SentPlace(bookmark.clone(), rows, clock.clone()))
+    };
+    places.iter().map(sent).collect()
+}
+
+pub(super) fn receive_places(places: Vec<SentPlace>) -> Result<Vec<Place>> {
+    let received = |SentPlace(mut bookmark, rows, clock): SentPlace| {
+        if let Some(bookmark) = &mut bookmark {
+            bookmark.held_back = rows.map(Packed::open).transpose()?;
+        }
+        Ok((bookmark, clock))
+    };
+    places.into_iter().map(received).collect()
+}
+
+/// Plans that have the same one make the same dataflow.
+fn fingerprint(plan: &Plan) -> u64 {
+    let mut hasher = twox_hash::XxHash64::with_seed(0);
+    for node in &plan.nodes {
+        hasher.write(
+            format!("{} {:?} {}", node.operation.name(), node.inputs, crate::types::describe_columns(&node.schema))
+                .as_bytes(),
+        );
+    }
+    hasher.write(
+        format!("{:?}", plan.layout.as_ref().map(|layout| (layout.cores, &layout.readers, &layout.hops))).as_bytes(),
+    );
+    hasher.finish()
+}
+
+fn absolute(path: &std::path::Path) -> SavedPath {
+    SavedPath::new(path, "".as_ref())
+}
+
+impl Shared {
+    pub(super) fn node(&self) -> usize {
+        self.runtime.network.as_ref().map_or(CENTRE, |network| network.me)
+    }
+
+    /// The replies of all outposts, in order.
+    pub(super) fn ask_outposts<T: DeserializeOwned>(&self, request: impl Fn(usize) -> Request) -> Result<Vec<T>> {
+        self.runtime
+            .network
+            .as_ref()
+            .map_or(Ok(Vec::new()), |network| network.ask(network.outposts().map(|node| (node, request(node)))))
+    }
+
+    pub(super) fn check_outposts_see(&self, folder: &Folder) -> Result<()> {
+        let (path, token) = (folder.path().join(TOKEN_FILE), new_token());
+        if self.runtime.network.is_some() {
+            std::fs::write(&path, &token).map_err(|error| cannot("write", &path, &error))?;
+        }
+        self.ask_outposts::<()>(|_| Request::FindToken(token.clone())).map(drop)
+    }
+
+    pub(super) fn brief_outposts(&self, query: &Query, briefing: Option<Briefing>) -> Result<()> {
+        let Some(briefing) = briefing else { return Ok(()) };
+        let planned: Vec<u64> = self.ask_outposts(|_| Request::Prepare(query.number, Box::new(briefing.clone())))?;
+        match planned.iter().all(|&other| other == fingerprint(&query.plan)) {
+            true => Ok(()),
+            false => Err(Error::new("the nodes have made different plans")
+                .help("give them the same build of plait, and the same environment")),
+        }
+    }
+
+    /// The node that a source is pinned to, if that is another of this cluster's.
+    pub(super) fn other_reader<'s>(&self, source: &'s SourceOptions) -> Option<&'s str> {
+        let (network, name) = (self.runtime.network.as_ref()?, &source.node.as_ref()?.text);
+        network.cluster.find(name).is_ok_and(|node| node != network.me).then_some(name)
+    }
+
+    pub(super) fn refresh_figures(&self) {
+        self.runtime.network.iter().for_each(|network| network.refresh_all());
+    }
+}
+
+impl Session {
+    /// There is one if the plan runs on several nodes.
+    pub(super) fn briefing(
+        &self,
+        plan: &Plan,
+        course: &Course,
+        starts: &[Option<Bookmark>],
+    ) -> Result<Option<Briefing>> {
+        let (Some(layout), Some(keeper)) = (&plan.layout, &self.shared.keeper) else { return Ok(None) };
+        let definition = |(record, relation): (Record, std::sync::Arc<crate::catalog::Relation>)| Definition {
+            base: absolute(&record.base(keeper.folder.path())),
+            maintained: if let Origin::Maintained { retracts, grows } = relation.origin {
+                Some((retracts, grows))
+            } else {
+                None
+            },
+            record,
+        };
+        Ok(Some(Briefing {
+            recipe: layout.recipe.clone(),
+            settings: self.settings.by_name(),
+            base: absolute(&self.base),
+            definitions: keeper.records_of(&plan.depends_on).into_iter().map(definition).collect(),
+            is_saved: !matches!(course, Course::Unsaved),
+            places: if let Course::Resumed(places) = course { Some(send_places(places)?) } else { None },
+            starts: starts.to_vec(),
+        }))
+    }
+
+    /// What the node that a new source is pinned to finds of it, unless that is this one.
+    pub(super) fn inspect_elsewhere(&self, source: &SourceOptions, sql: &str) -> Result<Option<Findings>> {
+        let Some(name) = &source.node else { return Ok(None) };
+        let alone = || Error::new("`node` names a node of a cluster, and this plait runs alone").at(name.span);
+        let network = self.shared.runtime.network.as_ref().ok_or_else(alone)?;
+        let node = network.cluster.find(&name.text).map_err(|error| error.at(name.span))?;
+        let request = (node != network.me).then(|| (node, Request::Inspect(sql.to_owned(), absolute(&self.base))));
+        let Some((findings, notices)) = network.ask::<(Findings, Vec<String>)>(request)?.pop() else { return Ok(None) };
+        let journal = self.new_journal();
+        notices.into_iter().for_each(|notice| journal.warn(notice));
+        Ok(Some(findings))
+    }
+}

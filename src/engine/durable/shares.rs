@@ -1,0 +1,97 @@
+//! Saves the outposts' shares of a query. Each captures its own while the query is at rest, and then writes it to files
+//! that the centre numbers and puts in the manifest.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Keeper;
+use super::manifest::StateFile;
+use super::state_files::Capture;
+use crate::engine::cluster::{Request, receive_places, send_places};
+use crate::error::{Error, Result};
+use crate::runtime::{Network, Place, Query, as_message};
+use crate::state::files::{FileId, sync_folder};
+
+/// By piece of the operators' state, for those that are divided.
+type Files = Vec<Option<StateFile>>;
+
+#[derive(Serialize, Deserialize)]
+pub(in crate::engine) enum Saving {
+    /// With the files that it may add to.
+    Capture(Files),
+    /// With a number for each file that it may begin.
+    Write(Vec<FileId>),
+}
+
+/// Has the outposts capture their state, and gives where each is in the sources.
+pub(super) fn capture_shares(network: &Network, query: &Query, earlier: &[Files]) -> Result<Vec<Vec<Place>>> {
+    query.refresh();
+    let request = |(at, node): (usize, usize)| {
+        (node, Request::Save(query.number, Saving::Capture(earlier.get(at).cloned().unwrap_or_default())))
+    };
+    network.ask(network.outposts().enumerate().map(request))?.into_iter().map(receive_places).collect()
+}
+
+impl Keeper {
+    pub(super) fn write_shares(
+        &self,
+        network: &Network,
+        query: &Query,
+        new_files: &mut Vec<FileId>,
+    ) -> Result<Vec<Files>> {
+        let request = |node: usize| {
+            let numbers = query.kept().iter().map(|_| *new_files.push_mut(self.folder.new_file())).collect();
+            (node, Request::Save(query.number, Saving::Write(numbers)))
+        };
+        network.ask(network.outposts().map(request))
+    }
+}
+
+type Captured = (Weak<Query>, Vec<Option<Capture>>);
+
+/// On an outpost, what has been captured and not written, by query.
+#[derive(Default)]
+pub(in crate::engine) struct Saver(Mutex<HashMap<u64, Captured>>);
+
+impl Saver {
+    pub(in crate::engine) fn save(
+        &self,
+        number: u64,
+        query: Result<Arc<Query>>,
+        saving: Saving,
+        folder: &Path,
+    ) -> Result<Value> {
+        match saving {
+            Saving::Capture(earlier) => as_message(&send_places(&self.capture(&query?, &earlier)?)?),
+            Saving::Write(numbers) => {
+                let (_, captures) = self.0.lock().remove(&number).ok_or_else(Error::interrupted)?;
+                let write = |(capture, number): (Option<Capture>, FileId)| {
+                    capture.map(|capture| capture.write(folder, || number)).transpose()
+                };
+                let files: Files = captures.into_iter().zip(numbers).map(write).collect::<Result<_>>()?;
+                sync_folder(folder).and_then(|()| as_message(&files))
+            }
+        }
+    }
+
+    fn capture(&self, query: &Arc<Query>, earlier: &Files) -> Result<Vec<Place>> {
+        let (has_state, mut captures) =
+            (query.plan.layout.as_ref().is_some_and(|layout| query.node() < layout.cores), Vec::new());
+        for (at, kept) in query.kept().iter().enumerate() {
+            captures.push(
+                (has_state && kept.holders.is_divided())
+                    .then(|| Capture::of(kept, earlier.get(at).cloned().flatten()))
+                    .transpose()?,
+            );
+        }
+        let (places, all) = (query.standing().take_places(), &mut *self.0.lock());
+        all.retain(|_, (query, _)| query.strong_count() > 0);
+        all.insert(query.number, (Arc::downgrade(query), captures));
+        if query.is_stopping() { Err(Error::interrupted()) } else { Ok(places) }
+    }
+}

@@ -1,0 +1,91 @@
+//! Writes pieces of state to their files, and reads them back.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::manifest::StateFile;
+use crate::error::Result;
+use crate::exec::Kept;
+use crate::runtime::{Query, Standing, check_shapes};
+use crate::state::files::{Extent, FileId, append_frames, read_frames, state_file};
+use crate::state::{Account, Frames, frames_of};
+
+/// What is to be written of one piece of state.
+pub(super) struct Capture {
+    shape: String,
+    /// The file that the frames are added to, unless they are the whole state.
+    earlier: Option<StateFile>,
+    /// `None` if nothing has changed.
+    frames: Option<Frames>,
+}
+
+impl Capture {
+    pub(super) fn of(Kept { shape, state, .. }: &Kept, earlier: Option<StateFile>) -> Result<Self> {
+        let (rows, unsaved) = (state.rows() as u64, state.unsaved());
+        // A file is begun afresh once most of it is out of date, or it is in too many pieces to be read quickly.
+        let is_lean = |(earlier, unsaved): &(StateFile, usize)| {
+            earlier.shape == *shape
+                && earlier.extent.rows + *unsaved as u64 <= 3 * rows + 1000
+                && earlier.extent.frames <= rows / 64 + 1000
+        };
+        let (earlier, unsaved) = earlier.zip(unsaved).filter(is_lean).unzip();
+        let frames = (unsaved != Some(0)).then(|| state.capture(earlier.is_none())).transpose()?;
+        Ok(Self { shape: shape.clone(), earlier, frames })
+    }
+
+    pub(super) fn of_standing(standing: Standing) -> Result<Self> {
+        Ok(Self { shape: "standing".into(), earlier: None, frames: Some(frames_of(standing.into_frames()?)) })
+    }
+
+    pub(super) fn write(self, folder: &Path, new_file: impl FnOnce() -> FileId) -> Result<StateFile> {
+        let Self { shape, earlier, frames } = self;
+        let state = earlier.unwrap_or_else(|| StateFile { shape, file: new_file(), extent: Extent::default() });
+        let extent = frames
+            .map_or(Ok(state.extent), |frames| append_frames(&state_file(folder, state.file), state.extent, frames))?;
+        Ok(StateFile { extent, ..state })
+    }
+}
+
+impl StateFile {
+    pub(super) fn frames(&self, folder: &Path) -> Result<Frames> {
+        read_frames(&state_file(folder, self.file), self.extent.bytes)
+    }
+}
+
+/// `saved` has, for each piece of state, the files of all the nodes that had some of it. Of those, this node takes the
+/// rows that are now its own. Several pieces are read at a time.
+pub(in crate::engine) fn restore_state(
+    folder: &Path,
+    query: Option<&Arc<Query>>,
+    kept: &[Kept],
+    saved: &[Vec<StateFile>],
+    workers: usize,
+) -> Result<()> {
+    let place = query.and_then(|query| Some((query.node(), query.plan.layout.as_ref()?.cores)));
+    if saved.is_empty() && place.is_some() || place.is_some_and(|(node, cores)| node >= cores) {
+        return Ok(());
+    }
+    check_shapes(
+        saved.iter().map(|files| &files[0].shape),
+        &kept.iter().map(|kept| kept.shape.clone()).collect::<Vec<_>>(),
+    )?;
+    let mut unread: Vec<_> = kept.iter().zip(saved).collect();
+    unread.sort_by_key(|(_, files)| files[0].extent.bytes);
+    let unread = Mutex::new(unread);
+    let restore = |(kept, files): (&Kept, &Vec<StateFile>)| {
+        let all: Frames =
+            Box::new(files.iter().map(|file| file.frames(folder)).collect::<Result<Vec<_>>>()?.into_iter().flatten());
+        // A table is restored whatever it takes, so that it can be dropped.
+        let (own, account) = (
+            place.into_iter().fold(all, |all, place| kept.holders.share(all, place)),
+            query.map(|query| query.account.clone()),
+        );
+        kept.state.restore(Box::new(own.map(move |frame| account.iter().try_for_each(Account::check).and(frame))))
+    };
+    super::side_by_side(&vec![(); workers.min(kept.len())], |()| {
+        std::iter::from_fn(|| unread.lock().pop()).try_for_each(restore)
+    })?;
+    kept.iter().try_for_each(|kept| kept.state.resume())
+}
