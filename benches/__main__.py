@@ -5,7 +5,19 @@ import sys
 
 from benches.running import ROOT, arguments
 
-BENCHMARKS = ["files", "native", "scaling", "filters", "timed", "sharing", "state", "topics", "latency", "soak"]
+BENCHMARKS = [
+    "files",
+    "native",
+    "scaling",
+    "filters",
+    "timed",
+    "sharing",
+    "state",
+    "topics",
+    "latency",
+    "cluster",
+    "soak",
+]
 
 arguments(__doc__).parse_args()
 try:

@@ -3,8 +3,10 @@
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +46,14 @@ def build(package: Path, bench: str) -> str:
     messages = subprocess.run(command, cwd=package, stdout=subprocess.PIPE, check=True).stdout.splitlines()
     artifacts = (message for message in map(json.loads, messages) if message.get("executable"))
     return str(next(artifact["executable"] for artifact in artifacts if artifact["target"]["name"] == bench))
+
+
+def await_address(server: subprocess.Popen[bytes], log: Path) -> str:
+    while not (found := re.search(r"listening address=\S+:(\d+)", log.read_text())):
+        if server.poll() is not None:
+            raise SystemExit(log.read_text())
+        time.sleep(0.1)
+    return f"host=127.0.0.1 port={found[1]}"
 
 
 @dataclass

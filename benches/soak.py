@@ -6,7 +6,6 @@ import re
 import subprocess
 import tempfile
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
@@ -14,7 +13,7 @@ from statistics import median
 import psycopg
 
 from benches.report import Report
-from benches.running import arguments
+from benches.running import arguments, await_address
 
 CLIENTS, PERIODS = 50, 10
 
@@ -67,14 +66,6 @@ def keep_visiting(address: str, client: int, stop: threading.Event, statements: 
 
 def resident_megabytes(pid: int) -> float:
     return int(re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 / 1e6
-
-
-def await_address(server: subprocess.Popen[bytes], log: Path) -> str:
-    while not (found := re.search(r"listening address=\S+:(\d+)", log.read_text())):
-        if server.poll() is not None:
-            raise SystemExit(log.read_text())
-        time.sleep(0.1)
-    return f"host=127.0.0.1 port={found[1]}"
 
 
 def watch(address: str, pid: int, seconds: float) -> list[list[str]]:

@@ -2,7 +2,7 @@
 
 use insta::assert_snapshot;
 
-use crate::support::{plait, run};
+use crate::support::{Database, plait, run};
 
 #[test]
 fn the_demo_ends_by_itself_and_shows_a_reorder() {
@@ -37,15 +37,39 @@ fn the_tpcds_views_give_the_same_rows_fused_and_unfused() {
     }
 }
 
+/// The blocks of SQL in a page, as one script.
+pub fn sql_in(page: &str) -> String {
+    let text = std::fs::read_to_string(format!("{}/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    text.split("```sql\n").skip(1).filter_map(|block| block.split("```").next()).collect()
+}
+
 #[test]
-fn the_sql_in_the_readme_and_the_reference_runs() {
-    for (page, expected) in [
-        (include_str!("../README.md"), "12.50"),
-        (include_str!("../docs/sql.md"), "_diff"),
-        (include_str!("../docs/time.md"), "NULL"),
-        (include_str!("../docs/sharing.md"), "with at_once"),
-    ] {
-        let script: String = page.split("```sql\n").skip(1).filter_map(|block| block.split("```").next()).collect();
-        assert!(run(&[], &script).output().contains(expected));
+fn the_sql_in_the_docs_runs() {
+    let pages = [
+        ("README.md", "12.50"),
+        ("docs/tutorial.md", "10.00"),
+        ("docs/migrating.md", "running"),
+        ("docs/sql.md", "_diff"),
+        ("docs/time.md", "NULL"),
+        ("docs/sharing.md", "with at_once"),
+    ];
+    for (page, expected) in pages {
+        assert!(run(&[], &sql_in(page)).output().contains(expected), "{page}");
     }
+}
+
+#[test]
+fn the_sql_in_the_docs_runs_on_the_files_that_it_names() {
+    let mut db = Database::new();
+    db.write("orders.csv", "user_id\n7\n");
+    db.run("COPY (SELECT 7 AS id, 'seven' AS title) TO '$DIR/users.parquet'");
+    std::fs::copy(db.path("users.parquet"), db.path("documents.parquet")).unwrap();
+    std::fs::create_dir(db.path("logs")).unwrap();
+    db.run("COPY (SELECT 7 AS user_id, TIMESTAMP '2025-01-01 00:00:00' AS at) TO '$DIR/logs/a.json.gz'");
+    for page in ["docs/files.md", "docs/memory.md"] {
+        let mut command = plait(&["-c", "CREATE TABLE requests AS SELECT 1 AS id, 7 AS document", "-c", &sql_in(page)]);
+        let output = command.current_dir(db.path("")).output().unwrap();
+        assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("seven"), "{output:?}");
+    }
+    assert_eq!(db.rows("FROM '$DIR/counts.parquet'"), ["7|1"]);
 }

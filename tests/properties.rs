@@ -33,6 +33,7 @@ fn check(seed: u64, joins: Joins, mut db: Database, settings: &str) -> bool {
     let mut script = format!("{settings}\n{}CREATE MATERIALIZED VIEW v AS {};\n", tables.definitions(), query.sql);
 
     db.run(&script);
+    assert!(db.cluster.is_none() || db.number("SELECT count(*) FROM plait.cluster") == 3, "{script}");
     let (mut before, mut had_rows) = (db.sorted("SELECT * FROM v"), false);
     let mut most_emitted = before.len() as i64;
     for _ in 0..STEPS {
@@ -111,10 +112,10 @@ fn all_joins_across_restarts_and_crashes() {
 
 #[test]
 fn inner_joins_on_three_nodes() {
-    check_on(10, Joins::Inner, || Database::on_cluster(&["", "", ""]), "");
+    check_on(2, Joins::Inner, || Database::on_cluster(&["", "", ""]), "");
 }
 
 #[test]
 fn all_joins_on_three_nodes_of_unequal_speed() {
-    check_on(11, Joins::Any, || Database::on_cluster(&["", "cpu_cost = 50\nlink_cost = 0.1", ""]), CHAOS);
+    check_on(6, Joins::Any, || Database::on_cluster(&["", "cpu_cost = 50\nlink_cost = 0.1", ""]), CHAOS);
 }

@@ -21,7 +21,7 @@ pub(super) const NAMES: [&str; 8] = [
     "plait.cycles",
     "plait.reorders",
     "plait.errors",
-    "plait.nodes",
+    "plait.cluster",
 ];
 
 type Queries = [(Arc<Relation>, Arc<Query>)];
@@ -39,7 +39,7 @@ pub(super) fn rows(name: &str, queries: &Queries, own: &[Arc<Journal>]) -> Resul
         "plait.orders" => order_rows(&joins(queries)),
         "plait.probes" => probe_rows(&joins(queries)),
         "plait.cycles" => cycle_rows(&joins(queries)),
-        "plait.nodes" => node_rows(queries),
+        "plait.cluster" => node_rows(queries),
         "plait.errors" => error_rows(queries, own),
         _ => reorder_rows(&joins(queries)),
     }

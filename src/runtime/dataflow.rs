@@ -160,7 +160,7 @@ fn earliest(frontier: &MutableAntichain<Epoch>) -> Epoch {
 pub(super) struct Wiring<'s, 'q> {
     scope: Scope<'s, Epoch>,
     pub query: &'q Arc<Query>,
-    /// The one that is being built.
+    /// The one that is being built. Past the last, it is the way to the sink.
     pub node: NodeId,
     /// Its number in its process.
     pub worker: usize,
@@ -169,7 +169,7 @@ pub(super) struct Wiring<'s, 'q> {
 
 impl<'s> Wiring<'s, '_> {
     pub(super) fn meter(&self) -> Arc<Meter> {
-        self.query.meters[self.node].clone()
+        self.query.meters.get(self.node).unwrap_or(&self.query.gathering).clone()
     }
 
     /// An operator that turns each thing into others at once. Its time counts for the node that is being built.

@@ -72,6 +72,8 @@ pub struct Query {
     pub plan: Plan,
     /// By plan node.
     pub meters: Vec<Arc<Meter>>,
+    /// For taking the result to the centre.
+    pub(super) gathering: Arc<Meter>,
     pub(super) monitors: Vec<Option<Arc<JoinMonitor>>>,
     pub filters: Vec<Option<Arc<Filter>>>,
     pub journal: Arc<Journal>,
@@ -183,6 +185,7 @@ impl Query {
             number,
             plan,
             meters,
+            gathering: Arc::default(),
             monitors,
             filters,
             journal,

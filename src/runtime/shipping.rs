@@ -78,7 +78,8 @@ impl<'s, 'q> Wiring<'s, 'q> {
 
     /// The query's result, at the centre.
     pub(super) fn gathered(&mut self, result: Edge<'s>) -> Edge<'s> {
-        let result = self.inward(result, self.node);
+        self.node += 1;
+        let result = self.inward(result, self.node - 1);
         self.layout().into_iter().fold(result, |result, _| self.ship(result, Way::Node(CENTRE)))
     }
 

@@ -21,7 +21,7 @@ fn define(db: &mut Database, kind: &str, name: &str, options: &str) {
 }
 
 fn by_node(db: &mut Database, column: &str) -> Vec<i64> {
-    db.rows(&format!("SELECT {column} FROM plait.nodes WHERE query = 'v' ORDER BY node"))
+    db.rows(&format!("SELECT {column} FROM plait.cluster WHERE query = 'v' ORDER BY node"))
         .iter()
         .map(|value| value.parse().unwrap())
         .collect()

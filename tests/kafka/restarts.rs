@@ -181,7 +181,7 @@ fn a_topics_partitions_are_divided_among_nodes_and_dealt_out_again() {
         topic.fill((100 * round..100 * round + 100).map(|n| format!(r#"{{"n":{n},"ts":"{}"}}"#, crate::time::time(n))));
         db.run("WAIT");
         assert_eq!(db.rows("SELECT count(*), min(n), max(n) FROM v"), [format!("{}|10|10", 10 * round + 9)]);
-        assert!(round > 0 || db.sorted("SELECT input_rows FROM plait.nodes") == ["25", "25", "50"]);
+        assert!(round > 0 || db.sorted("SELECT input_rows FROM plait.cluster") == ["25", "25", "50"]);
         db.nodes().stop();
         db.nodes().start(&vec![""; nodes]);
     }

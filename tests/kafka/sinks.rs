@@ -79,3 +79,16 @@ fn a_sink_that_would_lose_changes_is_refused() {
     db.run(&format!("DROP SINK out; DELETE FROM t; {}", sink(", key = 'k'")));
     db.fails("INSERT INTO t VALUES (1, repeat('x', 2000000)); WAIT", "too large");
 }
+
+#[test]
+fn the_first_example_in_the_docs_runs() {
+    let (orders, mut db) = (Topic::new(1), Database::new());
+    let spending = Topic::new(1);
+    orders.fill([r#"{"id":1,"user_id":7,"total":1.5}"#, r#"{"id":2,"user_id":7,"total":2}"#]);
+    let page = crate::examples::sql_in("docs/kafka.md");
+    let example: String = page.split_inclusive(';').take(2).collect();
+    let place = |topic: &str| format!("brokers = 'localhost:9092', topic = '{topic}'");
+    db.run(&example.replace(&place("orders"), &orders.options()).replace(&place("spending"), &spending.options()));
+    db.run(&format!("WAIT; CREATE STREAM written (user_id BIGINT PRIMARY KEY, total DECIMAL(10,2)) WITH ({}, stop = 'latest')", spending.options()));
+    assert_eq!(db.rows("FROM written"), ["7|3.50"]);
+}

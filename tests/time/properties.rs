@@ -108,6 +108,7 @@ fn tuples(rows: &[Row]) -> Vec<(i64, i64, i64)> {
 fn check_inserted(mut db: Database, query: &Query, data: &[Vec<Row>], dice: &mut SmallRng, case: &str) {
     define(&mut db, query, |_| None);
     db.run(&format!("CREATE MATERIALIZED VIEW v AS {}", query.sql()));
+    assert!(db.cluster.is_none() || db.number("SELECT count(*) FROM plait.cluster") == 3, "{case}");
     let mut unsent: Vec<&[Row]> = data.iter().map(Vec::as_slice).collect();
     while unsent.iter().any(|rows| !rows.is_empty()) {
         db.run("BEGIN");

@@ -69,6 +69,12 @@ impl Facts<'_> {
         placed
     }
 
+    /// All that the nodes have sent each other, the result included.
+    pub(super) fn traffic(&self) -> Option<String> {
+        let sent = self.figures.iter().map(|figures| figures.total().sent_bytes.load(Relaxed)).reduce(u64::saturating_add)?;
+        Some(format!("runs on {} nodes, which have sent each other {}", self.figures.len(), bytes(sent)))
+    }
+
     /// The lines under an operator.
     pub(super) fn cluster_lines(&self, id: NodeId) -> Vec<String> {
         let (Some(layout), mut lines) = (&self.plan.layout, Vec::new()) else { return Vec::new() };
@@ -158,7 +164,7 @@ impl Facts<'_> {
             );
             let [state_bytes, sent_rows, sent_bytes] =
                 [&meter.state_bytes, &meter.sent_rows, &meter.sent_bytes].map(|figure| figure.load(Relaxed));
-            json!({ "node": name(layout, node), "state_bytes": state_bytes, "sent_rows": sent_rows, "sent_bytes": sent_bytes, "orders": orders.collect::<Vec<_>>() })
+            json!({ "node": name(layout, node), "state_bytes": state_bytes, "sent_rows": sent_rows, "sent_bytes": sent_bytes, "busy_ms": crate::time::millis(meter.busy.total()), "orders": orders.collect::<Vec<_>>() })
         };
         if self.analyze {
             fields["nodes"] = self.figures.iter().enumerate().map(share).collect();

@@ -27,7 +27,7 @@ pub(super) fn render(facts: &Facts) -> Vec<String> {
     let mut page = Page { facts, lines: Vec::new(), is_shown: vec![false; facts.plan.nodes.len()] };
     if let Some(query) = facts.query.filter(|_| facts.analyze) {
         page.line("", "", &summary(query));
-        memory(query).iter().for_each(|memory| page.line("", "", memory));
+        memory(query).iter().chain(&facts.traffic()).for_each(|line| page.line("", "", line));
     }
     page.node(facts.plan.nodes.len() - 1, "", "");
     page.lines

@@ -13,7 +13,7 @@ use crate::runtime::query::Query;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Figures {
-    /// These three are by plan node. An order comes with its route's name and rows.
+    /// These three are by plan node, and the last meter is for gathering the result. An order comes with its route's name and rows.
     meters: Vec<[u64; 9]>,
     pub orders: Vec<Vec<(String, u64, Vec<String>)>>,
     pub filters: Vec<Option<FilterReport>>,
@@ -44,7 +44,7 @@ impl Query {
         };
         let progress = self.intake.lock().progress();
         Figures {
-            meters: self.meters.iter().map(|meter| meter.read()).collect(),
+            meters: self.meters.iter().chain([&self.gathering]).map(|meter| meter.read()).collect(),
             orders: self.monitors.iter().map(orders).collect(),
             filters: self.filters.iter().map(|filter| Some(filter.as_ref()?.report())).collect(),
             input_rows: self
