@@ -89,6 +89,9 @@ fn the_first_example_in_the_docs_runs() {
     let example: String = page.split_inclusive(';').take(2).collect();
     let place = |topic: &str| format!("brokers = 'localhost:9092', topic = '{topic}'");
     db.run(&example.replace(&place("orders"), &orders.options()).replace(&place("spending"), &spending.options()));
-    db.run(&format!("WAIT; CREATE STREAM written (user_id BIGINT PRIMARY KEY, total DECIMAL(10,2)) WITH ({}, stop = 'latest')", spending.options()));
+    db.run(&format!(
+        "WAIT; CREATE STREAM written (user_id BIGINT PRIMARY KEY, total DECIMAL(10,2)) WITH ({}, stop = 'latest')",
+        spending.options()
+    ));
     assert_eq!(db.rows("FROM written"), ["7|3.50"]);
 }

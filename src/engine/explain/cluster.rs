@@ -71,7 +71,8 @@ impl Facts<'_> {
 
     /// All that the nodes have sent each other, the result included.
     pub(super) fn traffic(&self) -> Option<String> {
-        let sent = self.figures.iter().map(|figures| figures.total().sent_bytes.load(Relaxed)).reduce(u64::saturating_add)?;
+        let sent =
+            self.figures.iter().map(|figures| figures.total().sent_bytes.load(Relaxed)).reduce(u64::saturating_add)?;
         Some(format!("runs on {} nodes, which have sent each other {}", self.figures.len(), bytes(sent)))
     }
 

@@ -71,6 +71,30 @@ impl Index {
     }
 }
 
+/// A binary search for the first row whose time is at least `bound`. It is among the `left` from `at`, or after them.
+struct Search<'a> {
+    list: &'a [RowId],
+    bound: Time,
+    at: usize,
+    left: usize,
+}
+
+impl Search<'_> {
+    #[inline]
+    fn step(&mut self, order: Order) {
+        let middle = self.at + self.left / 2;
+        self.at = std::hint::select_unpredictable(order.of(self.list[middle]).0 < self.bound, middle, self.at);
+        self.left -= self.left / 2;
+    }
+
+    /// Its place, and the row there if there is one.
+    #[inline]
+    fn outcome(&self, order: Order) -> (usize, RowId) {
+        let place = self.at + usize::from(order.of(self.list[self.at]).0 < self.bound);
+        (place, self.list[place.min(self.list.len() - 1)])
+    }
+}
+
 impl IndexReader<'_> {
     /// The rows of a long list whose times are in `range`, as up to two runs. The first is empty only if both are.
     pub fn within(&self, matches: Matches, range: RangeInclusive<Time>, order: Order) -> [Matches; 2] {
@@ -87,18 +111,32 @@ impl IndexReader<'_> {
         if runs[0].is_empty() { [runs[1], runs[0]] } else { runs }
     }
 
-    /// The same of a list that is one run, for a range that has few of its rows. The ends are looked at first.
-    #[inline]
-    pub fn few_within(&self, matches: Matches, range: RangeInclusive<Time>, order: Order) -> Matches {
-        let (list, time_of) = (self.rows(&matches), |row: &RowId| order.of(*row).0);
-        if time_of(&list[list.len() - 1]) < *range.start() || time_of(&list[0]) > *range.end() {
-            return Matches::NONE;
+    /// Cuts each list, which must be one run, down to its range.
+    ///
+    /// Every step of a search misses the cache. So the searches take their steps together, and the misses overlap.
+    pub fn cut_to_ranges(&self, lists: &mut [(Matches, RangeInclusive<Time>)], order: Order) {
+        let mut searches: Vec<Search> = Vec::with_capacity(2 * lists.len());
+        for (matches, range) in &*lists {
+            let list = self.rows(matches);
+            let is_past_all = order.of(list[list.len() - 1]).0 < *range.start();
+            let (at, left) = if is_past_all { (list.len() - 1, 1) } else { (0, list.len()) };
+            searches.extend([*range.start(), range.end().saturating_add(1)].map(|bound| Search {
+                list,
+                bound,
+                at,
+                left,
+            }));
         }
-        let start = list.partition_point(|row| time_of(row) < *range.start());
-        match list[start..].iter().take_while(|row| time_of(row) <= *range.end()).count() {
-            0 => Matches::NONE,
-            1 => Matches::one(list[start]),
-            len => Matches { at: matches.at + start as u32, len: len as u32 },
+        for _ in 0..searches.iter().map(|search| search.left.next_power_of_two().ilog2()).max().unwrap_or(0) {
+            searches.iter_mut().for_each(|search| search.step(order));
+        }
+        let found: Vec<(usize, RowId)> = searches.iter().map(|search| search.outcome(order)).collect();
+        for ((matches, _), &[(start, first), (end, _)]) in lists.iter_mut().zip(found.as_chunks().0) {
+            *matches = match end.saturating_sub(start) {
+                0 => Matches::NONE,
+                1 => Matches::one(first),
+                len => Matches { at: matches.at + start as u32, len: len as u32 },
+            };
         }
     }
 

@@ -10,6 +10,8 @@ use crate::state::index::{Order, SHORT_LIST};
 use crate::state::{Matches, NO_ROW, RowId};
 use crate::time::{BEGINNING, END, Time};
 
+const SEARCHED_TOGETHER: usize = 32;
+
 #[derive(Clone, Debug, Default)]
 pub struct TimeSpec {
     /// The columns that rows can be found by. The others here are among them.
@@ -102,10 +104,18 @@ impl Store {
         let index = self.index(index).read();
         self.with_order(|order| {
             let (order, mut seconds) = (order?, vec![Matches::NONE; found.len()]);
-            for (at, first) in found.iter_mut().enumerate().filter(|(_, list)| list.len() > SHORT_LIST) {
-                let [one, other] =
-                    ranges(at).map(|range| range.map_or(Matches::NONE, |range| index.few_within(*first, range, order)));
-                [*first, seconds[at]] = if one.is_empty() { [other, one] } else { [one, other] };
+            let long: Vec<usize> = (0..found.len()).filter(|&at| found[at].len() > SHORT_LIST).collect();
+            let (mut owners, mut lists) = (Vec::new(), Vec::new());
+            for some in long.chunks(SEARCHED_TOGETHER) {
+                for &at in some {
+                    let whole = std::mem::replace(&mut found[at], Matches::NONE);
+                    lists.extend(ranges(at).into_iter().flatten().map(|range| (whole, range)));
+                    owners.resize(lists.len(), at);
+                }
+                index.cut_to_ranges(&mut lists, order);
+                for (at, (run, _)) in owners.drain(..).zip(lists.drain(..)) {
+                    *(if found[at].is_empty() { &mut found[at] } else { &mut seconds[at] }) = run;
+                }
             }
             seconds.iter().any(|second| !second.is_empty()).then_some(seconds)
         })

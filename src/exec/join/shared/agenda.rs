@@ -26,7 +26,7 @@ const FIRST_PIECE_ROWS: usize = 64;
 pub(super) const SCAN_BYTES: usize = 256;
 
 /// Looking a row up costs as much as several of its matches, so slices are scanned together until they have this many.
-const MATCHES_IN_SCAN: f64 = 6.0;
+const MATCHES_IN_SCAN: f64 = 8.0;
 
 /// Rows of one input that have to probe one slice, or a few that adjoin.
 #[derive(Clone)]
