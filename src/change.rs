@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::buffer::ScalarBuffer;
-use arrow::compute::{filter_record_batch, take};
+use arrow::compute::{concat_batches, filter_record_batch, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use crate::error::{Explained, Result};
 use crate::types::batch_of;
 
-/// Numbers the pieces that a query's input is cut into.
+/// Numbers the steps in which a query takes its input. Results are whole between two of them.
 pub type Epoch = u64;
 
 /// The frontier of an input that has ended.
@@ -237,4 +237,27 @@ pub fn rows_that_fit(rows: usize, bytes_of: impl Fn(usize) -> usize) -> usize {
         total > MAX_BATCH_BYTES
     });
     overflowing.unwrap_or(rows).max(1)
+}
+
+/// Joins neighbouring small batches.
+pub fn coalesce(batches: Vec<ChangeBatch>, batch_rows: usize) -> Result<Vec<ChangeBatch>> {
+    let (mut groups, mut rows, mut bytes) = (Vec::<Vec<ChangeBatch>>::new(), 0, 0);
+    for changes in batches {
+        (rows, bytes) = (rows + changes.len(), bytes + changes.bytes());
+        match groups.last_mut() {
+            Some(group) if rows <= batch_rows && bytes <= MAX_BATCH_BYTES => group.push(changes),
+            _ => {
+                (rows, bytes) = (changes.len(), changes.bytes());
+                groups.push(vec![changes]);
+            }
+        }
+    }
+    let joined = |mut group: Vec<ChangeBatch>| match group.len() {
+        1 => Ok(group.remove(0)),
+        _ => {
+            let rows = concat_batches(group[0].rows.schema_ref(), group.iter().map(|changes| &changes.rows));
+            Ok(ChangeBatch::with_diffs(rows.explained()?, group.iter().flat_map(ChangeBatch::all_diffs).collect()))
+        }
+    };
+    groups.into_iter().map(joined).collect()
 }

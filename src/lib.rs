@@ -48,6 +48,7 @@ mod sqlstate;
 mod state;
 mod stats;
 mod text;
+mod thread;
 mod time;
 mod types;
 

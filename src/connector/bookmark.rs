@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -77,12 +79,24 @@ pub(super) struct FileMark {
     pub fingerprint: Option<u64>,
     pub position: Position,
     pub is_finished: bool,
+    /// A followed file, while it is open. By this, another reader in this process can finish one that has been removed.
+    #[serde(skip)]
+    pub handle: Option<Arc<File>>,
 }
 
 impl FileMark {
     /// At the start of a file that has not been opened.
     pub(super) fn unread(path: SavedPath, inode: u64, length: u64) -> Self {
-        Self { path, inode, partition: 0, length, fingerprint: None, position: Position::default(), is_finished: false }
+        Self {
+            path,
+            inode,
+            partition: 0,
+            length,
+            fingerprint: None,
+            position: Position::default(),
+            is_finished: false,
+            handle: None,
+        }
     }
 }
 

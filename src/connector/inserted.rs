@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::format::JsonWriter;
-use super::journal::{Reject, Rejects};
+use super::rejects::{Reject, Rejects};
 use super::watermark::Partition;
 use super::{Journal, StreamClock};
 use crate::catalog::OnError;

@@ -1,22 +1,16 @@
 //! What a query's sources and sink have to tell: skipped records, warnings, waits and lag.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
-use std::fs::File;
-use std::io::Write;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::OnError;
-use crate::error::{Error, Result};
-use crate::text::{escape_controls, plural, shorten};
+use crate::error::Error;
+use crate::text::{escape_controls, plural};
 
 const SKIPS_KEPT: usize = 1000;
-const RECORD_CHARACTERS_KEPT: usize = 1000;
 const WARNINGS_KEPT: usize = 20;
 const SAID_ONCE_KEPT: usize = 1000;
 
@@ -79,6 +73,8 @@ impl Journal {
     /// From now on, has the warnings, waits and lag of `reader` as its own, and the skips that it passes on.
     pub fn follow(self: &Arc<Self>, reader: &Arc<Self>) {
         reader.0.lock().followers.push(Arc::downgrade(self));
+        let earlier = reader.0.lock().warnings.clone();
+        earlier.into_iter().for_each(|warning| self.warn(warning));
         let entries = &mut *self.0.lock();
         (entries.followed, entries.lags) = (Some(reader.clone()), Vec::new());
     }
@@ -111,6 +107,18 @@ impl Journal {
         entries.last_bad = extract.last_bad.or(entries.last_bad.take());
         entries.last_late = extract.last_late.or(entries.last_late.take());
         extract.latest.into_iter().for_each(|skip| entries.keep(skip));
+    }
+
+    pub(super) fn note_bad(&self, skip: Skip) {
+        let entries = &mut *self.0.lock();
+        entries.keep(skip.clone());
+        (entries.skipped, entries.last_bad) = (entries.skipped + 1, Some(skip));
+    }
+
+    pub(super) fn note_late(&self, skip: Skip) {
+        let entries = &mut *self.0.lock();
+        entries.keep(skip.clone());
+        (entries.late, entries.last_late) = (entries.late + 1, Some(skip));
     }
 
     pub fn pass_on_skips(&self) {
@@ -221,88 +229,5 @@ impl Journal {
             }));
         }
         notices.iter().map(|notice| escape_controls(notice).into_owned()).collect()
-    }
-}
-
-/// A record that could not be read.
-pub(super) struct Reject<'a> {
-    pub source: &'a str,
-    pub position: String,
-    pub column: Option<&'a str>,
-    pub error: Error,
-    pub record: &'a [u8],
-}
-
-impl Reject<'_> {
-    pub(super) fn into_error(self) -> Error {
-        let column = self.column.map_or(String::new(), |name| format!(", column \"{name}\""));
-        self.error.context(format!("{}, {}{column}", self.source, self.position))
-    }
-}
-
-/// Does with bad records what `on_error` says.
-pub(super) struct Rejects {
-    skips: bool,
-    /// The columns whose bad values are never skipped.
-    pub disputed: Vec<String>,
-    dead_letter: Option<(PathBuf, File)>,
-    journal: Arc<Journal>,
-}
-
-fn cannot_keep(path: &std::path::Path, error: &std::io::Error) -> Error {
-    Error::new(format!("cannot write the dead-letter file {}: {error}", path.display()))
-}
-
-impl Rejects {
-    pub(super) fn new(options: &OnError, journal: &Arc<Journal>) -> Result<Self> {
-        let open = |path: &PathBuf| match File::options().create(true).append(true).open(path) {
-            Ok(file) => Ok((path.clone(), file)),
-            Err(error) => Err(cannot_keep(path, &error)),
-        };
-        Ok(Self {
-            skips: options.skips,
-            disputed: Vec::new(),
-            dead_letter: options.dead_letter.as_ref().map(open).transpose()?,
-            journal: journal.clone(),
-        })
-    }
-
-    /// Gives the query's error, unless the record may be skipped.
-    pub(super) fn reject(&self, reject: Reject) -> Result<()> {
-        if !self.skips || self.disputed.iter().any(|column| Some(column.as_str()) == reject.column) {
-            return Err(reject
-                .into_error()
-                .also_help("to go on past bad records, add on_error = 'skip' to the stream"));
-        }
-        let skip = self.keep(reject)?;
-        let mut entries = self.journal.0.lock();
-        (entries.skipped, entries.last_bad) = (entries.skipped + 1, Some(skip));
-        Ok(())
-    }
-
-    /// A late row is always dropped, whatever `on_error` says.
-    pub(super) fn late(&self, reject: Reject) -> Result<()> {
-        let skip = self.keep(reject)?;
-        let mut entries = self.journal.0.lock();
-        (entries.late, entries.last_late) = (entries.late + 1, Some(skip));
-        Ok(())
-    }
-
-    fn keep(&self, Reject { source, position, column, error, record }: Reject) -> Result<Skip> {
-        let error = column.map_or(String::new(), |name| format!("column \"{name}\": ")) + error.message();
-        if let Some((path, file)) = &self.dead_letter {
-            let mut line = serde_json::json!({ "source": source, "position": position, "error": error });
-            match str::from_utf8(record) {
-                Ok(text) => line["record"] = text.into(),
-                Err(_) => line["record_base64"] = BASE64_STANDARD.encode(record).into(),
-            }
-            // One write, so that lines from several workers or queries do not mix.
-            (&*file).write_all(format!("{line}\n").as_bytes()).map_err(|error| cannot_keep(path, &error))?;
-        }
-        let start = String::from_utf8_lossy(&record[..record.len().min(4 * RECORD_CHARACTERS_KEPT)]);
-        let record = shorten(&start, RECORD_CHARACTERS_KEPT).into_owned();
-        let skip = Skip { source: source.to_owned(), position, error, record };
-        self.journal.0.lock().keep(skip.clone());
-        Ok(skip)
     }
 }

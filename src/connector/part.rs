@@ -1,5 +1,16 @@
 //! One node's part of a source that is divided among several.
 
+use std::os::unix::fs::MetadataExt;
+
+use crate::catalog::{Connector, SourceOptions};
+
+/// The inode of the folder that a source follows. Nodes that see different ones would not agree on their parts.
+pub fn followed_folder(options: &SourceOptions) -> Option<u64> {
+    let Connector::File(file) = &options.connector else { return None };
+    let mut around = file.path.ancestors().filter(|_| file.follow).filter_map(|path| path.metadata().ok());
+    around.find(|found| found.is_dir()).map(|folder| folder.ino())
+}
+
 /// Which of how many.
 #[derive(Clone, Copy)]
 pub struct Part(pub usize, pub usize);

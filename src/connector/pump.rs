@@ -3,10 +3,8 @@
 //! To learn when a source has caught up, one *asks* it. It notes where its input then ends, and sends
 //! its answer behind the pieces that reach there.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use flume::TryRecvError;
@@ -15,6 +13,7 @@ use parking_lot::{Condvar, Mutex};
 use super::Bookmark;
 use super::{Next, Piece, Source};
 use crate::error::{Error, Result};
+use crate::thread::{catching_panics, spawn_thread};
 
 const PIECES_AHEAD: usize = 4;
 
@@ -129,15 +128,9 @@ pub(super) fn spawn(
     let tether = Arc::new(Tether { is_endless, ..Tether::default() });
     let outbox = Outbox { sender, tether: tether.clone() };
     spawn_thread("source", move || {
-        let outcome = catch_unwind(AssertUnwindSafe(|| work(&outbox)));
-        let _ = outbox.post(Message::End(outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))));
+        let _ = outbox.post(Message::End(catching_panics(|| work(&outbox))));
     })?;
     Ok(Box::new(Pumped { messages, tether, progress: 0.0, bookmark }))
-}
-
-pub fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let builder = std::thread::Builder::new().name(format!("plait {name}")).stack_size(16 << 20);
-    builder.spawn(work).map_err(|error| Error::new(format!("cannot start a thread: {error}")))
 }
 
 struct Pumped {

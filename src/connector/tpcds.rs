@@ -18,7 +18,7 @@ use tpcdsgen_arrow as generators;
 use super::Bookmark;
 use super::columns::{field_names, find_fields, resolve_typed};
 use super::format::JsonWriter;
-use super::journal::Reject;
+use super::rejects::Reject;
 use super::watermark::Partition;
 use super::{Next, Piece, Request, Source};
 use crate::catalog::TpcdsOptions;

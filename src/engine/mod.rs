@@ -8,6 +8,7 @@ mod define;
 mod durable;
 mod explain;
 mod gate;
+mod inputs;
 mod launch;
 mod listing;
 mod modify;

@@ -3,9 +3,9 @@
 use arrow::array::{Array, RecordBatch};
 use sqlparser::ast::{self, AssignmentTarget, Expr, FromTable, ObjectName, SelectItem, SetExpr, Spanned, TableFactor};
 
-use super::define::column_positions;
+use super::inputs::column_positions;
 use super::registry::Entry;
-use super::session::{catching_panics, on_deep_stack};
+use super::session::on_deep_stack;
 use super::{Done, Session};
 use crate::catalog::{Origin, Relation};
 use crate::change::ChangeBatch;
@@ -14,6 +14,7 @@ use crate::planner::{self, Audience};
 use crate::sql::{Kind, Name, parse_query};
 use crate::sqlstate::SqlState;
 use crate::text::plural;
+use crate::thread::catching_panics;
 use crate::types::{assign, batch_of, nullable, schema_of};
 
 impl Session {

@@ -95,7 +95,7 @@ impl Session {
             Origin::External(options) if let Some(node) = self.shared.other_reader(options) => Err(Error::new(
                 format!("only node `{}` can read `{}`, and this statement runs at the centre", node, relation.name),
             )
-            .help("read it in a SELECT, or keep its rows in a view")),
+            .help("keep its rows in a materialized view, and read that")),
             Origin::External(options) => {
                 let (base, from) = (
                     (!matches!(course, Course::Unsaved)).then_some(&*self.base),

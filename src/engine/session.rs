@@ -1,6 +1,5 @@
 //! Runs statements one after another.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
@@ -18,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::runtime::Query;
 use crate::sql::{self, Statement};
 use crate::sqlstate::SqlState;
+use crate::thread::catching_panics;
 
 /// Parsing and planning recurse over the statement. Untouched stack costs no memory.
 const STATEMENT_STACK_BYTES: usize = 512 << 20;
@@ -65,10 +65,6 @@ impl From<String> for Response {
 /// Runs what parses or plans. A panic in it is an error.
 pub(crate) fn on_deep_stack<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     stacker::grow(STATEMENT_STACK_BYTES, || catching_panics(work))
-}
-
-pub(super) fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
 }
 
 impl Response {

@@ -18,6 +18,7 @@ pub struct Interrupt(pub(crate) Arc<AtomicBool>);
 impl Interrupt {
     /// Makes the statement that is running, or the [`Rows`](crate::Rows) being iterated, give an error for
     /// which [`Error::is_interrupted`] is true. Views and sinks go on, and so does the next statement.
+    /// Rows that are read as a `Stream` are stopped by dropping them.
     pub fn interrupt(&self) {
         self.0.store(true, SeqCst);
     }

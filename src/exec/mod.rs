@@ -9,6 +9,7 @@ mod lasting;
 mod limit;
 mod mesh;
 mod net;
+mod partition;
 mod predicate;
 mod sort;
 mod timed;
@@ -29,9 +30,9 @@ pub use filter::{Filter, FilterReport, Itinerary};
 pub use instance::{Holders, Instance, Kept, Site, Stateful, instantiate};
 pub use join::{Closing, FormerPlace, Holding, JoinMonitor, JoinReport, RouteReport, SharedJoin, StepReport, Tap};
 pub use mesh::{Mesh, TablePiece, TableScan};
-pub use timed::coalesce;
+pub use partition::{divide, partition};
 pub use timeline::Timeline;
-pub use transform::{Transform, divide, partition};
+pub use transform::Transform;
 
 /// Where an operator's output goes, and what it may ask of whoever runs it.
 pub trait Outlet {

@@ -79,6 +79,9 @@ fn table_in(side: &Rel) -> Result<(&Relation, &[ColumnId]), &'static str> {
         Some((Connector::File(file), None)) if !file.follow && !file.is_pipe() => {}
         _ => return Err("it is not in files that stay as they are and can be read at full speed"),
     }
+    if relation.source().is_some_and(|source| source.node.is_some()) {
+        return Err("it is pinned to a node");
+    }
     if relation.is_upserted() {
         return Err("its rows replace those with the same key, so they must be stored");
     }

@@ -122,12 +122,11 @@ pub fn plan_query(query: &Query, audience: Audience, resolver: &dyn Resolver, se
     let plan = finish(lowering, lowered, names, (audience, shaping), resolver, settings)?;
     let layout = cluster.and_then(|cluster| {
         let recipe = Recipe {
-            sql: query.to_string(),
+            sql: crate::sql::faithful_text(query)?,
             audience,
             now: resolver.now().timestamp_micros(),
             answers: resolver.answers(),
         };
-        crate::sql::parse_query(&recipe.sql).ok().filter(|again| **again == *query)?;
         Layout::of(&plan, cluster, settings, recipe)
     });
     Ok(Plan { depends_on: context.named_relations(), layout, ..plan })

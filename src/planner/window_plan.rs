@@ -139,7 +139,12 @@ pub fn plan_shared(members: &[(&Plan, Arc<WindowJoin>)], read: &[Vec<usize>]) ->
         let mut stored = vec![Vec::new(); join.inputs.len()];
         for (input, own) in join.inputs.iter().enumerate() {
             for (at, column) in own.columns.iter().enumerate() {
-                stored[input].push(columns[input].iter().position(|known| *known == column).unwrap_or_else(|| {
+                // The routes have the time and the keys by position, even where two of those mean the same.
+                let known = match at < join.signature.inputs[input].1.len() {
+                    true => (member > 0).then_some(at),
+                    false => columns[input].iter().position(|known| *known == column),
+                };
+                stored[input].push(known.unwrap_or_else(|| {
                     makers[input].push((member, at));
                     columns[input].push(column);
                     columns[input].len() - 1

@@ -4,7 +4,6 @@
 //! capabilities and discard their input, and so the dataflow runs to its end by itself.
 
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -24,10 +23,11 @@ use super::control::Budget;
 use super::parcel::Parcel;
 use super::query::Query;
 use crate::change::{ChangeBatch, ENDED, Epoch};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::exec::Stateful;
 use crate::exec::{Instance, Meter, Operator, Outlet, Routing, Transform};
 use crate::planner::NodeId;
+use crate::thread::catching_panics;
 
 /// How long an operator may keep its worker from the others, and from other queries.
 const TURN: Duration = Duration::from_millis(1);
@@ -75,8 +75,7 @@ pub(super) fn guarded<T>(query: &Query, work: impl FnOnce() -> Result<T>) -> Opt
     if query.control.is_stopped() {
         return None;
     }
-    let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
-    outcome.map_err(|error| query.fail(error)).ok()
+    catching_panics(work).map_err(|error| query.fail(error)).ok()
 }
 
 /// An operator's output.

@@ -1,7 +1,6 @@
 //! Hands a sink's changes to its writer, on a thread that may block.
 
 use std::cell::OnceCell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -11,8 +10,9 @@ use flume::{Receiver, RecvTimeoutError};
 use super::control::{Lease, Status};
 use super::query::Query;
 use crate::change::ChangeBatch;
-use crate::connector::{Writer, spawn_thread};
-use crate::error::{Error, Result};
+use crate::connector::Writer;
+use crate::error::Result;
+use crate::thread::{catching_panics, spawn_thread};
 
 const TEND_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a query that has stopped waits for its last output to be taken.
@@ -25,8 +25,7 @@ pub enum Order {
     Flush(flume::Sender<()>),
     /// To be run once all that came before is safe.
     Seal(Box<dyn FnOnce() + Send>),
-    /// The result is complete, and the query is finished once it is written.
-    Finish,
+    /// Nothing follows. A query that is still running is finished once the rest is written.
     Close,
 }
 
@@ -38,8 +37,8 @@ pub(super) fn spawn(
     let (journal, query) = (query.journal.clone(), Arc::downgrade(query));
     let work = move || {
         let mut flushing = None;
-        let outcome = catch_unwind(AssertUnwindSafe(|| obey(&mut *writer, &orders, &query, &mut flushing)));
-        match (outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic))), query.upgrade()) {
+        let outcome = catching_panics(|| obey(&mut *writer, &orders, &query, &mut flushing));
+        match (outcome, query.upgrade()) {
             (Ok(()), query) => query.iter().for_each(|query| query.stop(Status::Finished)),
             (Err(error), Some(query)) if !query.control.is_stopped() => query.fail(error),
             (Err(error), _) => journal.note_loss(error),
@@ -75,7 +74,7 @@ fn obey(
                 *flushing = None;
             }
             Ok(Order::Seal(then)) => writer.flush(&gives_up).map(|()| then())?,
-            Ok(Order::Finish | Order::Close) | Err(RecvTimeoutError::Disconnected) => return writer.flush(&gives_up),
+            Ok(Order::Close) | Err(RecvTimeoutError::Disconnected) => return writer.flush(&gives_up),
             Err(RecvTimeoutError::Timeout) => {}
         }
     }

@@ -10,6 +10,7 @@ use super::query::Query;
 use crate::error::{Error, Result};
 use crate::exec::{FormerPlace, Holding, Kept, SharedJoin, Tap};
 use crate::planner::NodeId;
+use crate::sqlstate::SqlState;
 
 #[derive(Clone)]
 pub struct Membership {
@@ -117,6 +118,12 @@ impl Query {
     pub(super) fn part_ways(&self, status: &Status) {
         let membership = self.intake.lock().membership.take();
         membership.into_iter().for_each(Membership::end);
+        let status = match status {
+            Status::Failed(error) if error.state() == SqlState::OutOfMemory => Status::Failed(
+                error.clone().also_help("the join was shared; shared_window_schedule = off keeps a large window apart"),
+            ),
+            other => other.clone(),
+        };
         self.members().iter().for_each(|member| member.stop(status.clone()));
     }
 }

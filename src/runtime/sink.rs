@@ -157,7 +157,7 @@ impl Sink {
         let is_full = self.limit.is_some_and(|limit| self.result_rows().unsigned_abs() >= limit)
             && self.unpublished.lock().is_empty();
         match (frontier == ENDED || is_full, &self.destination) {
-            (true, Destination::Writer(orders)) => _ = orders.send(Order::Finish),
+            (true, Destination::Writer(orders)) => _ = orders.send(Order::Close),
             (true, _) => query.stop(Status::Finished),
             _ => query.control.complete(frontier),
         }

@@ -16,11 +16,11 @@ use super::extended::Prepared;
 use super::variables::Variables;
 use super::wire::{Frame, Wire, violation};
 use super::{Failure, Outcome, Server, login};
-use crate::connector::spawn_thread;
 use crate::engine::{Session, on_deep_stack};
 use crate::error::Error;
 use crate::sql::{MAX_STATEMENT_BYTES, all_statements, locations};
 use crate::sqlstate::SqlState;
+use crate::thread::spawn_thread;
 
 pub(super) struct Connection {
     pub server: Arc<Server>,

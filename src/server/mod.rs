@@ -23,10 +23,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::catalog::Reach;
-use crate::connector::spawn_thread;
 use crate::engine::{Engine, Session};
 use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
+use crate::thread::spawn_thread;
 use clients::Clients;
 pub use closed::turning_away;
 pub use login::{Password, Tls};

@@ -13,12 +13,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{CENTRE, Cluster};
-use crate::connector::spawn_thread;
 use crate::engine::{Engine, EngineBuilder};
 use crate::error::{Error, Result};
 use crate::runtime::{Network, Rendezvous, Secret};
 use crate::server::Server;
 use crate::sqlstate::SqlState;
+use crate::thread::spawn_thread;
 
 pub(super) const SECRET_VARIABLE: &str = "PLAIT_CLUSTER_SECRET";
 /// It carries a [`Legacy`] to the next run.

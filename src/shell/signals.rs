@@ -7,8 +7,8 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::runner::{Stop, report};
-use crate::connector::spawn_thread;
 use crate::engine::{Engine, Interrupt};
+use crate::thread::spawn_thread;
 
 static IS_STOPPING: AtomicBool = AtomicBool::new(false);
 

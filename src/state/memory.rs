@@ -162,7 +162,7 @@ impl Account {
         self.ledger.is_closed.store(true, Relaxed);
     }
 
-    /// The same, for what is about to grow and must not fail once it has started to.
+    /// Like [`check`](Self::check), for what is about to grow and must not fail once it has started to.
     pub fn check_room(&self) -> Result<()> {
         self.ledger.has_grown.store(true, Relaxed);
         self.check()

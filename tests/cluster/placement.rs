@@ -77,3 +77,32 @@ fn a_pin_must_name_a_node() {
     db.fails("CREATE STREAM b WITH (path = '$DIR/missing.csv', node = 'n2')", "on node `n2`: there is no file");
     Database::new().fails("CREATE STREAM b WITH (path = 'a.csv', node = 'n2')", "this plait runs alone");
 }
+
+#[test]
+fn quotes_and_signs_reach_a_pinned_source_as_written() {
+    let mut db = Database::on_cluster(&["", ""]);
+    db.write("p.jsonl", r#"{"n": 1, "s": "a''b"} {"n": 2, "s": "a'b"} {"n": 3, "s": "a\\'b"}"#.replace("} ", "}\n"));
+    db.run("CREATE TABLE p (n INT, s VARCHAR) WITH (path = '$DIR/p.jsonl', node = 'n1')");
+    for (condition, n) in [("s = 'a''''b'", 1), ("s = 'a''b'", 2), (r"s = 'a\''b'", 3), ("- -n = 2", 2)] {
+        assert_eq!(db.number(&format!("SELECT n FROM p WHERE {condition}")), n, "{condition}");
+    }
+}
+
+#[test]
+fn nodes_with_disks_of_their_own_read_no_other_nodes_copy() {
+    let mut db = Database::on_cluster(&["", ""]);
+    db.nodes().kill_all();
+    db.nodes().flags = vec!["--allow-env".into(), "DISK".into()];
+    for node in 0..2 {
+        db.write(&format!("disk{node}/f/1.csv"), format!("n,s\n1,of n{node}\n"));
+        let disk = db.expand(&format!("$DIR/disk{node}"));
+        db.nodes().start_node(node, |command| _ = command.env("DISK", disk));
+    }
+    db.nodes().await_service();
+    db.run("CREATE STREAM followed WITH (path = '${DISK}/f', follow = true)");
+    db.fails("CREATE MATERIALIZED VIEW v AS FROM followed", "the nodes do not see the same folder");
+    db.run("CREATE TABLE p WITH (path = '${DISK}/f', node = 'n1')");
+    let join = "s FROM (VALUES (1)) v(n) JOIN p ON p.n = v.n";
+    assert_eq!(db.rows(&format!("SELECT {join}")), ["of n1"]);
+    db.fails(&format!("SELECT /*+ MESH_JOIN(p) */ {join}"), "it is pinned to a node");
+}

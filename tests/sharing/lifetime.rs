@@ -52,6 +52,49 @@ fn a_bad_value_is_skipped_only_by_the_queries_that_read_it() {
 }
 
 #[test]
+fn queries_that_part_finish_a_file_that_has_been_deleted() {
+    let mut db = two_views(Database::new(), Some(", on_error = 'skip'"));
+    add(&mut db, "b", &[(1, "0", "0", 100)]);
+    db.run("WAIT");
+    let mut writer = std::fs::File::options().append(true).open(db.path("a.csv")).unwrap();
+    std::fs::remove_file(db.path("a.csv")).unwrap();
+    let lines = ["1,1", "2,bad", "3,3"].map(|values| format!("1,{values},2030-01-01 00:01:40\n"));
+    std::io::Write::write_all(&mut writer, lines.concat().as_bytes()).unwrap();
+    eventually("both had their rows", || {
+        db.sorted("FROM of_x") == ["1", "2", "3"] && db.sorted("FROM of_y") == ["1", "3"]
+    });
+}
+
+#[test]
+fn two_keys_may_be_the_same_expression() {
+    for (columns, expected) in [("a.x, b.y", "7|4"), ("b.y", "4")] {
+        let mut db = with_streams(Database::new(), None);
+        let query = format!(
+            "SELECT {columns} FROM (SELECT *, k / 2 AS half FROM a) a JOIN b WITHIN 5 SECONDS ON a.half = b.k AND a.k / 2 = b.x"
+        );
+        ["one", "two"].into_iter().for_each(|name| view(&mut db, name, &query));
+        await_joins(&mut db, &["one|2"]);
+        add(&mut db, "a", &[(4, "7", "8", 100)]);
+        add(&mut db, "b", &[(2, "2", "4", 100)]);
+        assert_eq!([db.rows("FROM one"), db.rows("FROM two")], [[expected]; 2]);
+    }
+}
+
+#[test]
+fn joins_that_have_spilled_are_not_merged_past_the_memory_limit() {
+    let mut db = Database::with_memory_limit(32);
+    let lines = (0..6000).map(|k| format!("{k},{},2030-01-01 00:00:00\n", format!("{k:05}").repeat(1000)));
+    db.write("a.csv", format!("k,text,ts\n{}", lines.collect::<String>()));
+    db.run("CREATE STREAM a (k BIGINT, text VARCHAR, ts TIMESTAMP, WATERMARK FOR ts AS ts) WITH (path = '$DIR/a.csv', follow = true)");
+    super::define(&mut db, "b", Some(""));
+    for name in ["one", "two"] {
+        view(&mut db, name, "SELECT a.text FROM a JOIN b WITHIN 1 DAY USING (k); WAIT");
+    }
+    eventually("EXPLAIN said why", || db.explain("two").contains("too little memory to merge"));
+    assert_eq!(joins(&mut db), ["one|1", "two|1"]);
+}
+
+#[test]
 fn an_error_after_the_join_fails_only_its_own_query() {
     let mut db = two_views(Database::new(), None);
     view(&mut db, "risky", &format!("{} WHERE a.x / b.x > 0", within("a.x", 5)));

@@ -4,7 +4,7 @@
 //! it was truncated or rewritten.
 
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom};
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use super::list::{FileId, Found, id_of};
 pub(super) struct Place {
     pub path: PathBuf,
     id: FileId,
-    pub file: Option<File>,
+    pub file: Option<Arc<File>>,
     pub offset: u64,
     first_bytes: Vec<u8>,
     last_bytes: Vec<u8>,
@@ -29,7 +29,7 @@ pub(super) struct Place {
 }
 
 impl Place {
-    pub(super) fn at_start(found: &Found, file: File) -> Self {
+    pub(super) fn at_start(found: &Found, file: Arc<File>) -> Self {
         let (first_bytes, last_bytes) = Default::default();
         Self {
             path: found.path.clone(),
@@ -57,6 +57,15 @@ impl Place {
     }
 }
 
+/// Leaves the file's own position alone, since a reader's successor may have the same handle.
+struct ReadFrom<'a>(&'a File, u64);
+
+impl Read for ReadFrom<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(bytes, self.1).inspect(|&read| self.1 += read as u64)
+    }
+}
+
 pub(super) struct Growing(pub Arc<Mutex<Place>>);
 
 impl Input for Growing {
@@ -70,14 +79,13 @@ impl Input for Growing {
     fn read(&mut self, bytes: &mut Vec<u8>, most: usize) -> io::Result<Flow> {
         let place = &mut *self.0.lock();
         let stopped = if place.is_final { Flow::Ended } else { Flow::Paused };
-        let mut file = match place.file.take().map_or_else(|| File::open(&place.path), Ok) {
+        let file = match place.file.take().map_or_else(|| File::open(&place.path).map(Arc::new), Ok) {
             Ok(file) if id_of(&file.metadata()?) == place.id => file,
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             _ => return Ok(stopped),
         };
         let from = bytes.len();
-        file.seek(SeekFrom::Start(place.offset))?;
-        let read = append(&file, bytes, most)?;
+        let read = append(ReadFrom(&file, place.offset), bytes, most)?;
         // Checked after the reading, so that a rewrite cannot come between the two.
         if place.was_rewritten || !place.is_intact(&file) {
             bytes.truncate(from);

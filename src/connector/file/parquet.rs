@@ -24,7 +24,7 @@ use crate::change::ChangeBatch;
 use crate::connector::bookmark::Position;
 use crate::connector::columns::{field_names, find_fields, resolve_typed};
 use crate::connector::format::JsonWriter;
-use crate::connector::journal::Reject;
+use crate::connector::rejects::Reject;
 use crate::connector::watermark::{Partition, Turn};
 use crate::connector::{MAX_PIECE_ROWS, Next, Piece, Request, Source};
 use crate::error::{Error, Explained, Result};

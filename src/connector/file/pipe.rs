@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use super::input::{Flow, Input, decompressed};
 use super::text::BLOCK_BYTES;
 use crate::catalog::FileOptions;
-use crate::connector::pump::spawn_thread;
 use crate::error::{Error, Result};
+use crate::thread::spawn_thread;
 
 const CHUNK_BYTES: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_millis(250);

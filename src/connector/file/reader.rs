@@ -16,7 +16,7 @@ use crate::connector::columns::Wanted;
 use crate::connector::format::csv::{self, Dialect};
 use crate::connector::format::spelling::{Evidence, Spelling};
 use crate::connector::format::{Cells, Origin, json};
-use crate::connector::journal::Reject;
+use crate::connector::rejects::Reject;
 use crate::connector::watermark::{Partition, Turn};
 use crate::connector::{Journal, MAX_PIECE_ROWS, Next, Piece, Request, Source};
 use crate::error::{Error, Result};

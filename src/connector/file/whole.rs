@@ -14,7 +14,7 @@ use super::list::Found;
 use crate::catalog::OnError;
 use crate::connector::bookmark::{Bookmark, FileMark, Position, SavedPath};
 use crate::connector::columns::Wanted;
-use crate::connector::journal::Rejects;
+use crate::connector::rejects::Rejects;
 use crate::connector::watermark::{Partition, StreamClock};
 use crate::connector::{Next, Part, Request, Source};
 use crate::error::Result;

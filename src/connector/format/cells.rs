@@ -8,7 +8,7 @@ use super::spelling::Spelling;
 use super::values::{Flaw, parse_column};
 use crate::change::ChangeBatch;
 use crate::connector::Request;
-use crate::connector::journal::Reject;
+use crate::connector::rejects::Reject;
 use crate::connector::watermark::Turn;
 use crate::error::{Error, Result};
 use crate::types::batch_of;

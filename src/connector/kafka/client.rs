@@ -238,5 +238,5 @@ pub(super) fn assign(consumer: &Consumer, topic: &str, starts: impl Iterator<Ite
 
 /// Closing a client can take a while, and nothing depends on it.
 pub(super) fn close_later(client: impl Send + 'static) {
-    let _ = crate::connector::pump::spawn_thread("closer", move || drop(client));
+    let _ = crate::thread::spawn_thread("closer", move || drop(client));
 }

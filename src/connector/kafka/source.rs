@@ -91,7 +91,7 @@ pub(in crate::connector) fn open(
         if is_resumed {
             reader.resume(monitor.await_topic(&tether)?.len());
         }
-        pump::spawn_thread("monitor", move || monitor.run(&tether))?;
+        crate::thread::spawn_thread("monitor", move || monitor.run(&tether))?;
         let outcome = reader.run(outbox);
         client::close_later(reader);
         outcome

@@ -215,7 +215,7 @@ impl Transactions {
             Err(_) => {
                 // Readers that want only what is committed wait behind a transaction that is open.
                 let abort = move || drop(connection.sender.producer.abort_transaction(REQUEST_TIME));
-                drop(crate::connector::spawn_thread("closer", abort));
+                drop(crate::thread::spawn_thread("closer", abort));
             }
         }
         outcome

@@ -13,7 +13,7 @@ use super::durable::{Record, Saving, StateFile};
 use super::launch::Course;
 use super::{Session, Shared};
 use crate::catalog::{CENTRE, Origin, SourceOptions};
-use crate::connector::{Bookmark, Findings, SavedClock, SavedPath, new_token};
+use crate::connector::{Bookmark, Findings, SavedClock, SavedPath, followed_folder, new_token};
 use crate::error::{Error, Result};
 use crate::planner::{Plan, Recipe};
 use crate::runtime::{Packed, Place, Query};
@@ -77,6 +77,39 @@ pub(super) fn receive_places(places: Vec<SentPlace>) -> Result<Vec<Place>> {
     places.into_iter().map(received).collect()
 }
 
+/// What a node has made of a briefing. All must make the same.
+#[derive(Serialize, Deserialize)]
+struct Understanding {
+    fingerprint: u64,
+    /// For each source that is divided, its name and what [`followed_folder`] gives.
+    folders: Vec<(String, Option<u64>)>,
+}
+
+impl Understanding {
+    fn of(plan: &Plan, node: usize) -> Self {
+        let is_divided = |number: usize| {
+            plan.layout.as_ref().and_then(|layout| layout.part(number, node)).is_some_and(|(_, parts)| parts > 1)
+        };
+        let divided = plan.sources.iter().enumerate().filter(|(number, _)| is_divided(*number));
+        let relations = divided.filter_map(|(_, source)| source.read());
+        let folders =
+            relations.map(|(relation, _)| (relation.name.clone(), relation.source().and_then(followed_folder)));
+        Self { fingerprint: fingerprint(plan), folders: folders.collect() }
+    }
+
+    fn check_against(&self, other: &Self) -> Result<()> {
+        if self.fingerprint != other.fingerprint {
+            let error = Error::new("the nodes have made different plans");
+            return Err(error.help("give them the same build of plait, and the same environment"));
+        }
+        let disputed = self.folders.iter().zip(&other.folders).find(|(own, other)| own != other);
+        disputed.map_or(Ok(()), |((name, _), _)| {
+            Err(Error::new(format!("the nodes do not see the same folder for the files that `{name}` follows"))
+                .help("mount one file system on them all, or pin the source with node = 'name'"))
+        })
+    }
+}
+
 /// Plans that have the same one make the same dataflow.
 fn fingerprint(plan: &Plan) -> u64 {
     let mut hasher = twox_hash::XxHash64::with_seed(0);
@@ -119,12 +152,10 @@ impl Shared {
 
     pub(super) fn brief_outposts(&self, query: &Query, briefing: Option<Briefing>) -> Result<()> {
         let Some(briefing) = briefing else { return Ok(()) };
-        let planned: Vec<u64> = self.ask_outposts(|_| Request::Prepare(query.number, Box::new(briefing.clone())))?;
-        match planned.iter().all(|&other| other == fingerprint(&query.plan)) {
-            true => Ok(()),
-            false => Err(Error::new("the nodes have made different plans")
-                .help("give them the same build of plait, and the same environment")),
-        }
+        let own = Understanding::of(&query.plan, CENTRE);
+        let others: Vec<Understanding> =
+            self.ask_outposts(|_| Request::Prepare(query.number, Box::new(briefing.clone())))?;
+        others.iter().try_for_each(|other| own.check_against(other))
     }
 
     /// The node that a source is pinned to, if that is another of this cluster's.

@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use sqlparser::tokenizer::Span;
 
-use super::{Briefing, Definition, Request, TOKEN_FILE, fingerprint, receive_places};
+use super::{Briefing, Definition, Request, TOKEN_FILE, Understanding, receive_places};
 use crate::catalog::{Origin, Relation, Settings};
-use crate::connector::{Findings, SavedPath, spawn_thread};
-use crate::engine::define::Inquiry;
+use crate::connector::{Findings, SavedPath};
 use crate::engine::durable::{Saver, restore_state};
+use crate::engine::inputs::Inquiry;
 use crate::engine::launch::{Course, Start};
 use crate::engine::registry::Entry;
 use crate::engine::session::on_deep_stack;
@@ -20,6 +20,7 @@ use crate::error::{Error, Result};
 use crate::planner::{self, Plan};
 use crate::runtime::{Destination, Network, Query, as_message, from_message};
 use crate::sql::{self, Kind, Name, Statement};
+use crate::thread::spawn_thread;
 
 struct Outpost {
     engine: Engine,
@@ -68,7 +69,9 @@ impl Outpost {
                     .help("give every node the same shared folder"))
             }
             Request::Inspect(sql, base) => as_message(&self.inspect(&sql, &base)?),
-            Request::Prepare(number, briefing) => as_message(&fingerprint(&self.prepare(number, *briefing)?.plan)),
+            Request::Prepare(number, briefing) => {
+                as_message(&Understanding::of(&self.prepare(number, *briefing)?.plan, self.network.me))
+            }
             Request::Resume(number, readings, files) => {
                 let query = query(number)?;
                 query.go_on_from(readings);

@@ -13,7 +13,8 @@ use crate::error::{Error, Result};
 use crate::sql::{self, Definition, Statement};
 use crate::state::files::{Extent, FileId, Manifest};
 
-/// Rises when the planner would give a saved query other state. A query keeps the revision that it was made under.
+/// Rises when the planner would give a saved query other state. It is saved with each query, so that a later
+/// release can tell which plan a checkpoint belongs to.
 const PLANNER_REVISION: u32 = 1;
 
 /// Relations are numbered in the order of their creation, and no number is used twice.

@@ -13,10 +13,9 @@ use super::manifest::{Checkpoint, Record, RelationId, Saved, StateFile};
 use super::member::Member;
 use super::{Keeper, Life, restore_state};
 use crate::catalog::{Origin, Relation, SinkOptions};
-use crate::connector::spawn_thread;
 use crate::engine::background::{Made, Sink};
 use crate::engine::cluster::Request;
-use crate::engine::define::Inquiry;
+use crate::engine::inputs::Inquiry;
 use crate::engine::launch::Course;
 use crate::engine::registry::Entry;
 use crate::engine::session::on_deep_stack;
@@ -25,6 +24,7 @@ use crate::error::{Error, Result};
 use crate::planner::{self, Audience};
 use crate::runtime::{Pause, Query, Standing, Status};
 use crate::sql::{Definition, Kind, Name};
+use crate::thread::spawn_thread;
 
 /// A view or a sink, and where it was, if that can be gone on from.
 type Restarted = (Made, Option<Result<Standing>>);

@@ -16,6 +16,7 @@ use crate::catalog::Settings;
 use crate::connector::GivesUp;
 use crate::error::{Error, Result};
 use crate::runtime::Query;
+use crate::thread::catching_panics;
 
 /// Stands for the group of the tables. It is no relation's number.
 pub(super) const TABLES: RelationId = 0;
@@ -86,8 +87,7 @@ impl Claim<'_> {
             }
             self.keeper.checkpoint(&self.group, gives_up)
         };
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
-            .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+        catching_panics(work)
     }
 }
 

@@ -20,11 +20,11 @@ use super::Session;
 use super::durable::Keeper;
 use super::registry::Entry;
 use crate::catalog::{Schedule, Settings};
-use crate::connector::spawn_thread;
 use crate::error::Result;
 use crate::planner::WindowJoin;
 use crate::runtime::{Feed, Query, Runtime};
 use crate::state::Memory;
+use crate::thread::spawn_thread;
 pub(super) use host::NewHost;
 pub(super) use note::Note;
 pub(super) use party::Partner;
@@ -49,6 +49,8 @@ pub(super) struct Candidate {
     feeds: Vec<Option<Arc<Feed>>>,
     /// Until when it shares only with queries that read the same columns.
     wary_until: Mutex<Option<Instant>>,
+    /// Whether the last attempt to merge it found too little memory.
+    lacks_room: AtomicBool,
 }
 
 impl Candidate {
@@ -152,6 +154,7 @@ impl Session {
             base: self.shared.keeper.as_ref().map(|_| self.base.clone()),
             feeds: join.reads(&query.plan).into_iter().map(|(relation, _)| feed(&relation.name)).collect(),
             wary_until: Mutex::default(),
+            lacks_room: AtomicBool::new(false),
         };
         let (sharing, is_kin) = (&self.shared.sharing, |other: &Partner| {
             other.has_join_of(query) && other.candidate.has_settings_of(&candidate)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::Partner;
 use super::party::have_same_columns;
@@ -35,6 +36,8 @@ fn why_apart(own: &Partner, other: &Partner) -> String {
         format!("the join of {name} serves {MAX_MEMBERS} queries, which is the most")
     } else if (own.candidate.is_wary() || other.candidate.is_wary()) && !have_same_columns([own, other].into_iter()) {
         format!("it reads other columns than {name}, and one of those has just had a bad value")
+    } else if own.candidate.lacks_room.load(SeqCst) {
+        format!("there is too little memory to merge its rows with those of {name}")
     } else {
         format!("it needs other rows than {name} does, until both have come equally far in their input")
     }

@@ -20,6 +20,20 @@ use crate::runtime::Query;
 const WARY_TIME: Duration = Duration::from_secs(60);
 const REST_POLL_TIME: Duration = Duration::from_millis(1);
 
+/// In memory or on disk.
+fn stored_bytes(party: &Party) -> usize {
+    party.reader.account.used() + party.reader.account.spilled()
+}
+
+/// The largest party's rows are copied a batch at a time. The others' are paired with them in memory, where they are held
+/// as batches, as one batch, and as keys.
+fn room_to_merge(parties: &[Party]) -> usize {
+    let mut by_size: Vec<&Party> = parties.iter().collect();
+    by_size.sort_by_key(|party| stored_bytes(party));
+    let copied = by_size.pop().map_or(0, |largest| largest.reader.account.used());
+    copied + 3 * by_size.into_iter().map(stored_bytes).sum::<usize>()
+}
+
 impl Sharing {
     /// Does what can be done now for the families that pass `test`. Tells whether more may be possible later.
     pub(super) fn regroup(&self, test: fn(&Candidate) -> bool) -> bool {
@@ -49,8 +63,9 @@ impl Sharing {
     }
 
     fn merge(&self, parties: &[Party]) -> Result<()> {
-        let copied: usize = parties.iter().map(|party| party.reader.account.used()).sum();
-        if self.memory.used().saturating_add(copied) > self.memory.limit() {
+        let lacks_room = self.memory.used().saturating_add(room_to_merge(parties)) > self.memory.limit();
+        members_of(parties).for_each(|member| member.candidate.lacks_room.store(lacks_room, SeqCst));
+        if lacks_room {
             return Err(Error::interrupted());
         }
         let mut members: Vec<Partner> = members_of(parties).cloned().collect();
@@ -106,7 +121,7 @@ impl Sharing {
         standing.narrow_rows(&parties[0].reader.plan, &read)?;
         let host = self.start_host(members, Self::plan_host(members, &read)?, standing, 0)?;
         let mut by_size: Vec<&Party> = parties.iter().collect();
-        by_size.sort_by_key(|party| party.reader.account.used());
+        by_size.sort_by_key(|party| stored_bytes(party));
         let holding = |party: &&Party| {
             let is_in =
                 |(_, query): &(usize, &Arc<Query>)| party.members.iter().any(|own| Arc::ptr_eq(&own.query, query));

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use arrow::compute::concat_batches;
-
-use crate::change::{ChangeBatch, MAX_BATCH_BYTES};
-use crate::error::{Explained, Result};
+use crate::change::ChangeBatch;
+use crate::error::Result;
 use crate::exec::StateSize;
 use crate::state::Frame;
 use crate::time::Time;
@@ -103,27 +101,4 @@ impl Calendar {
     pub(super) fn size(&self) -> StateSize {
         self.size
     }
-}
-
-/// Joins neighbouring small batches.
-pub fn coalesce(batches: Vec<ChangeBatch>, batch_rows: usize) -> Result<Vec<ChangeBatch>> {
-    let (mut groups, mut rows, mut bytes) = (Vec::<Vec<ChangeBatch>>::new(), 0, 0);
-    for changes in batches {
-        (rows, bytes) = (rows + changes.len(), bytes + changes.bytes());
-        match groups.last_mut() {
-            Some(group) if rows <= batch_rows && bytes <= MAX_BATCH_BYTES => group.push(changes),
-            _ => {
-                (rows, bytes) = (changes.len(), changes.bytes());
-                groups.push(vec![changes]);
-            }
-        }
-    }
-    let joined = |mut group: Vec<ChangeBatch>| match group.len() {
-        1 => Ok(group.remove(0)),
-        _ => {
-            let rows = concat_batches(group[0].rows.schema_ref(), group.iter().map(|changes| &changes.rows));
-            Ok(ChangeBatch::with_diffs(rows.explained()?, group.iter().flat_map(ChangeBatch::all_diffs).collect()))
-        }
-    };
-    groups.into_iter().map(joined).collect()
 }

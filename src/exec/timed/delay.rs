@@ -7,8 +7,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, TimestampMicrosecondArray};
 use arrow::datatypes::SchemaRef;
 
-use super::calendar::{Calendar, coalesce};
-use crate::change::{ChangeBatch, Epoch, LAST_EPOCH};
+use super::calendar::Calendar;
+use crate::change::{ChangeBatch, Epoch, LAST_EPOCH, coalesce};
 use crate::error::Result;
 use crate::exec::StateSize;
 use crate::exec::epochwise::EpochLogic;

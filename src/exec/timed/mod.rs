@@ -5,7 +5,6 @@ mod delay;
 mod number;
 mod spread;
 
-pub use calendar::coalesce;
 pub(super) use delay::{Delay, Passing, Stamp};
 pub(super) use number::Number;
 pub(super) use spread::Spread;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::Int64Array;
 use arrow::datatypes::SchemaRef;
 
-use super::calendar::{Calendar, coalesce};
-use crate::change::{ChangeBatch, Epoch};
+use super::calendar::Calendar;
+use crate::change::{ChangeBatch, Epoch, coalesce};
 use crate::error::Result;
 use crate::exec::StateSize;
 use crate::exec::epochwise::EpochLogic;

@@ -1,4 +1,4 @@
-//! Builds the nodes that read a relation. All of a query's readers of one relation share a source.
+//! Builds the nodes that read a relation. Its readers share a source, but for one that looks up versions.
 
 use std::sync::Arc;
 

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use super::link::{SILENCE, Secret};
 use crate::catalog::Cluster;
-use crate::connector::spawn_thread;
 use crate::error::{Error, Result};
 use crate::socket::HUNG_UP;
+use crate::thread::spawn_thread;
 
 /// Control has a connection of its own, so that no heartbeat waits behind rows.
 pub(super) const CONTROL: usize = 0;

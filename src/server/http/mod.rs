@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use super::{Outcome, Server};
-use crate::connector::spawn_thread;
 use crate::error::Error;
 use crate::text::hexadecimal;
+use crate::thread::spawn_thread;
 
 const MAX_REQUESTS: usize = 32;
 const MAX_REQUEST_BYTES: usize = 16 << 10;

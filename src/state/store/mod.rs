@@ -9,13 +9,15 @@ mod saving;
 mod shelf;
 mod spec;
 mod timed;
+mod visibility;
 
 pub(super) use shelf::Shelf;
 pub use shelf::Snapshot;
 pub use spec::{IndexSpec, Layout, StoreSpec};
 pub use timed::{Expiry, TimeSpec, Versions};
+use visibility::Fate;
+pub use visibility::{View, Visibility};
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -39,82 +41,6 @@ const COMPACT_FROM_ROWS: usize = 1024;
 const COMPACT_FROM_BYTES: usize = 1 << 20;
 /// Rows that are copied into a store are added this many bytes at a time.
 const ADD_BYTES: usize = 8 << 20;
-
-/// Which rows a read sees.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum View {
-    /// Those alive in the last epoch.
-    Old,
-    /// Those alive in this epoch.
-    New,
-    /// Those alive in both.
-    Stable,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
-    Alive,
-    Dying,
-    Dead,
-}
-
-/// Which of a store's rows are alive, and how many times over.
-#[derive(Default)]
-pub struct Visibility {
-    rows: usize,
-    first_born: RowId,
-    dying: usize,
-    dead: usize,
-    /// Rows that nothing can match any more, and that have not been removed yet.
-    expired: usize,
-    /// Empty where rows never die.
-    fates: Vec<Fate>,
-    /// Rows past the end count once.
-    counts: Vec<i64>,
-}
-
-impl Visibility {
-    /// The id that the next row will get.
-    pub fn next_row(&self) -> RowId {
-        self.rows as RowId
-    }
-
-    pub fn is_empty(&self, view: View) -> bool {
-        let end = if view == View::New { self.rows } else { self.first_born as usize };
-        end == self.dead + if view == View::Old { 0 } else { self.dying }
-    }
-
-    /// Tells, without a branch in the usual case, whether `view` sees a row that an index holds.
-    pub fn sees(&self, view: View) -> impl Fn(RowId) -> bool {
-        let end = if view == View::New { NO_ROW } else { self.first_born };
-        let fates = if view != View::Old && self.dying > 0 { &self.fates[..] } else { &[] };
-        move |row| (row < end) & (fates.get(row as usize) != Some(&Fate::Dying))
-    }
-
-    /// The part of one key's list that `view` sees.
-    #[inline(always)]
-    pub fn range(&self, list: &[RowId], view: View) -> Range<usize> {
-        let is_dying = |row: &RowId| self.fates[*row as usize] == Fate::Dying;
-        let start = match view != View::Old && self.dying > 0 && list.first().is_some_and(is_dying) {
-            true => list.partition_point(is_dying),
-            false => 0,
-        };
-        let end = match view != View::New && list.last().is_some_and(|&row| row >= self.first_born) {
-            true => list.partition_point(|&row| row < self.first_born),
-            false => list.len(),
-        };
-        start..end
-    }
-
-    pub fn has_counts(&self) -> bool {
-        !self.counts.is_empty()
-    }
-
-    #[inline]
-    pub fn count(&self, row: RowId) -> i64 {
-        self.counts.get(row as usize).copied().unwrap_or(1)
-    }
-}
 
 /// Rows on their way into a store, with their keys for each index that is in use.
 pub struct Arrival {
@@ -533,7 +459,7 @@ mod tests {
     #[test]
     fn a_delete_under_a_hot_key_moves_at_most_two_other_rows() {
         let schema = crate::types::schema_of([("id", DataType::Int64), ("key", DataType::Int64)]);
-        let rows = |ids: Range<i64>| {
+        let rows = |ids: std::ops::Range<i64>| {
             let len = ids.clone().count();
             let columns: Vec<ArrayRef> =
                 vec![Arc::new(Int64Array::from_iter_values(ids)), Arc::new(Int64Array::from(vec![7; len]))];

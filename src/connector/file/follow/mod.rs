@@ -20,7 +20,7 @@ use super::reader::TextReader;
 use super::text::TextFile;
 use super::whole::{add_gate, start_of};
 use crate::catalog::Format;
-use crate::connector::bookmark::{Bookmark, FileMark, Position, SavedPath};
+use crate::connector::bookmark::{Bookmark, FileMark, SavedPath};
 use crate::connector::pump::{self, Outbox};
 use crate::connector::watermark::Partition;
 use crate::connector::{Next, Request, Source};
@@ -74,6 +74,7 @@ impl Followed {
             self.mark.position = reader.position();
             if let Some(place) = self.place.as_ref().map(|place| place.lock()) {
                 (self.mark.length, self.mark.fingerprint) = (place.offset, Some(place.fingerprint()));
+                self.mark.handle.clone_from(&place.file);
             }
             outbox.send(piece, 0.999, self.edit())?;
             has_sent = true;
@@ -179,7 +180,7 @@ impl Follower {
                     (is_complete, is_all_read) = (is_complete && has_sent_its_size, false)
                 }
             }
-            self.close_quiet_files();
+            self.close_quiet_files(outbox)?;
         }
         self.request.clock.iter().filter(|_| is_all_read).for_each(|clock| clock.found_at_end(now));
         Ok((is_complete, listing_time))
@@ -276,7 +277,8 @@ impl Follower {
     /// Starts to follow a file or, if it can only be read whole, reads it unless it has been.
     fn open(&mut self, found: &Found, outbox: &Outbox) -> Result<Stop> {
         let failed = |error: io::Error| file_error(&found.path, &error);
-        let file = match File::open(&found.path) {
+        let handed = self.resumed.get(&found.id).and_then(|(_, mark)| mark.handle.clone());
+        let file = match handed.map_or_else(|| File::open(&found.path).map(Arc::new), Ok) {
             Ok(file) if found.size > 0 && file.metadata().is_ok_and(|metadata| id_of(&metadata) == found.id) => file,
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(failed(error)),
             _ if found.size == 0 => return Ok(Stop::AtEnd),
@@ -287,7 +289,9 @@ impl Follower {
             && !is_compressed(&file).map_err(failed)?
         {
             self.forget_rewritten(found, outbox)?;
-            let (mut followed, place) = (self.begin(found), Arc::new(Mutex::new(Place::at_start(found, file))));
+            let mut followed = self.begin(found);
+            followed.mark.handle = Some(file.clone());
+            let place = Arc::new(Mutex::new(Place::at_start(found, file)));
             let text =
                 TextFile::new(&found.path.display().to_string(), Box::new(Growing(place.clone())), &request.decoding);
             followed.reader =
@@ -331,18 +335,7 @@ impl Follower {
             None => {
                 self.opened = self.request.part.number_after(self.opened);
                 let fingerprint = Some(of_ends(&[], &[]));
-                (
-                    self.opened,
-                    FileMark {
-                        path,
-                        inode,
-                        partition,
-                        length: 0,
-                        fingerprint,
-                        position: Position::default(),
-                        is_finished: false,
-                    },
-                )
+                (self.opened, FileMark { partition, fingerprint, ..FileMark::unread(path, inode, 0) })
             }
         };
         Followed { reader: None, place: None, mark, version: version_of(found), seen: Instant::now(), number }
@@ -356,13 +349,18 @@ impl Follower {
         followed.forget(outbox)
     }
 
-    fn close_quiet_files(&self) {
-        if self.files.len() > MAX_OPEN_FILES {
-            let places =
-                self.files.values().filter_map(|followed| Some((followed.version.2, followed.place.as_ref()?)));
-            let mut open: Vec<_> = places.filter(|(_, place)| place.lock().file.is_some()).collect();
-            open.sort_by_key(|(modified, _)| std::cmp::Reverse(*modified));
-            open.iter().skip(MAX_OPEN_FILES).for_each(|(_, place)| place.lock().file = None);
+    fn close_quiet_files(&mut self, outbox: &Outbox) -> Result<()> {
+        if self.files.len() <= MAX_OPEN_FILES {
+            return Ok(());
         }
+        let is_open =
+            |followed: &&mut Followed| followed.place.as_ref().is_some_and(|place| place.lock().file.is_some());
+        let mut open: Vec<&mut Followed> = self.files.values_mut().filter(is_open).collect();
+        open.sort_by_key(|followed| std::cmp::Reverse(followed.version.2));
+        open.into_iter().skip(MAX_OPEN_FILES).try_for_each(|followed| {
+            followed.place.iter().for_each(|place| place.lock().file = None);
+            followed.mark.handle = None;
+            outbox.edit(followed.edit())
+        })
     }
 }

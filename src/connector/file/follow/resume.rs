@@ -24,8 +24,16 @@ pub(in crate::connector::file) fn before(files: &[Found], base: &Path) -> Bookma
 }
 
 fn is_intact(found: &Found, mark: &FileMark) -> bool {
-    let ends = File::open(&found.path).and_then(|file| ends_of(&file, mark.length));
-    ends.is_ok_and(|[first, last]| Some(of_ends(&first, &last)) == mark.fingerprint)
+    File::open(&found.path).is_ok_and(|file| has_bytes_of(&file, mark))
+}
+
+fn has_bytes_of(file: &File, mark: &FileMark) -> bool {
+    ends_of(file, mark.length).is_ok_and(|[first, last]| Some(of_ends(&first, &last)) == mark.fingerprint)
+}
+
+fn still_open(path: &Path, mark: &FileMark) -> Option<Found> {
+    let file = mark.handle.as_ref().filter(|file| has_bytes_of(file, mark))?;
+    Some(Found::new(path.to_owned(), &file.metadata().ok()?))
 }
 
 /// A file that was rotated to a name that is not followed is most likely still in its folder.
@@ -54,7 +62,8 @@ impl Follower {
         for (number, mark) in moved {
             let path = mark.path.resolve(request.base());
             let successor = by_path.get(path.as_path()).filter(|found| !self.resumed.contains_key(&found.id));
-            if let Some(found) = find_beside(&path, &mark).filter(|_| !mark.is_finished) {
+            let rotated = find_beside(&path, &mark).or_else(|| still_open(&path, &mark));
+            if let Some(found) = rotated.filter(|_| !mark.is_finished) {
                 self.resumed.insert(found.id, (number, mark));
                 if request.part.has_inode(found.id.1) {
                     self.add_partition(&found);

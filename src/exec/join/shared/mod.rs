@@ -19,10 +19,10 @@ use parking_lot::Mutex;
 
 use super::core::{Core, Resumed};
 use super::probe::{Probe, Seeds};
-use crate::change::{ChangeBatch, ENDED, Epoch};
+use crate::change::{ChangeBatch, ENDED, Epoch, coalesce};
 use crate::error::Result;
 use crate::exec::timeline::Moment;
-use crate::exec::{Operator, Outlet, Routing, Site, Stateful, Timeline, coalesce};
+use crate::exec::{Operator, Outlet, Routing, Site, Stateful, Timeline};
 use crate::planner::{SharedPlan, WindowJoin};
 use crate::state::{Held, RowId, View};
 use crate::time::{Reading, Time, times_of};

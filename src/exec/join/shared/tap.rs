@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use arrow::array::BooleanArray;
 use parking_lot::Mutex;
 
-use crate::change::{ChangeBatch, Epoch};
+use crate::change::{ChangeBatch, Epoch, coalesce};
 use crate::error::Result;
-use crate::exec::{Meter, coalesce, predicate};
+use crate::exec::{Meter, predicate};
 use crate::planner::{OnError, WindowJoin};
 use crate::state::Held;
 use crate::time::Reading;

@@ -1,10 +1,9 @@
 //! Keeps a table's or a view's rows, and passes its changes to the queries that read it.
-//!
-//! A commit is announced at once to every query that it can reach, also through views. Each then
-//! waits until all its inputs have said how the commit changed them, and takes that as one epoch.
-//! So a query that joins a table to a view of it never sees one ahead of the other.
 
-use std::collections::BTreeMap;
+mod commit;
+
+pub use commit::Commit;
+
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -12,8 +11,8 @@ use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 
 use super::control::{Budget, Status};
-use super::intake::{Delivery, FIRST_COMMIT};
-use super::query::{Query, Subscriber};
+use super::intake::FIRST_COMMIT;
+use super::query::Subscriber;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
@@ -171,82 +170,5 @@ impl Feed {
             }
             query.control.wake();
         }
-    }
-}
-
-/// Changes to tables and streams that take effect together. No two commits may overlap.
-pub struct Commit {
-    pub number: u64,
-    pub changes: Vec<(Arc<Feed>, Vec<ChangeBatch>)>,
-    /// Every query that it reaches, each after those that it reads: the hosts of shared joins, and then the rest by number.
-    reached: BTreeMap<(bool, u64), (Arc<Query>, Delivery)>,
-}
-
-impl Commit {
-    /// Numbers rise from after [`FIRST_COMMIT`]. A table's changes must be netted. A table or a query that has this
-    /// commit from a checkpoint is passed over.
-    pub fn prepare(number: u64, changes: Vec<(Arc<Feed>, Vec<ChangeBatch>)>) -> Result<Self> {
-        let mut commit = Self { number, changes, reached: BTreeMap::new() };
-        let mut unvisited: Vec<_> =
-            commit.changes.iter().map(|(feed, batches)| (feed.clone(), Some(batches.clone()))).collect();
-        while let Some((feed, batches)) = unvisited.pop() {
-            for subscriber in &feed.state.lock().subscribers {
-                let is_reached = |query: &Arc<Query>| !query.is_hosted() && query.had_commits.get() < Some(&number);
-                let Some(query) = subscriber.running().filter(is_reached) else { continue };
-                query.members().iter().for_each(|member| _ = commit.reach(member, &mut unvisited));
-                let delivery = commit.reach(&query, &mut unvisited);
-                match &batches {
-                    Some(batches) => delivery
-                        .parts
-                        .extend(subscriber.project(batches)?.into_iter().map(|part| (subscriber.source, part))),
-                    None => delivery.awaiting.push(subscriber.source),
-                }
-            }
-        }
-        Ok(commit)
-    }
-
-    fn reach(
-        &mut self,
-        query: &Arc<Query>,
-        unvisited: &mut Vec<(Arc<Feed>, Option<Vec<ChangeBatch>>)>,
-    ) -> &mut Delivery {
-        let (_, delivery) = self.reached.entry((query.shared_join.is_none(), query.number)).or_insert_with(|| {
-            unvisited.extend(query.sink.feed().map(|feed| (feed.clone(), None)));
-            (query.clone(), Delivery { commit: Some(self.number), ..Delivery::default() })
-        });
-        delivery
-    }
-
-    /// Whether a reader is so far behind that the commit should wait.
-    pub fn is_held_up(&self) -> bool {
-        let views = self.reached.values().filter_map(|(query, _)| query.sink.feed());
-        self.changes.iter().map(|(feed, _)| feed).chain(views).any(|feed| feed.backlog.is_spent())
-    }
-
-    /// Gives the commit's number, and the views and sinks that are to show it.
-    pub fn apply(self) -> Result<(u64, Vec<Arc<Query>>)> {
-        for (feed, changes) in &self.changes {
-            let state = feed.state.lock();
-            state
-                .rows
-                .iter()
-                .filter(|_| state.count < self.number)
-                .try_for_each(|rows| rows.apply_netted(changes.clone()))?;
-        }
-        let mut background = Vec::new();
-        // Readers first, so that each awaits a view before that view can answer.
-        for (query, mut delivery) in self.reached.into_values().rev() {
-            let bytes = delivery.parts.iter().map(|(_, changes)| changes.bytes()).sum();
-            delivery.leases.extend(self.changes.iter().map(|(feed, _)| query.lease(feed, bytes)));
-            let mut intake = query.intake.lock();
-            if !query.control.is_stopped() {
-                intake.announce(delivery);
-            }
-            drop(intake);
-            query.control.wake();
-            background.extend((!query.sink.has_client()).then_some(query));
-        }
-        Ok((self.number, background))
     }
 }
