@@ -106,6 +106,10 @@ impl Node {
         let engine = std::mem::ManuallyDrop::new(builder.open_on(Some(network.clone()))?);
         if !self.is_centre {
             engine.serve_centre(&network, &self.folder)?;
+            // A node has been lost. To return would end the process before the watchdog could start it afresh.
+            loop {
+                std::thread::park();
+            }
         }
         Ok(engine)
     }

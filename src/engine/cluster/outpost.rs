@@ -33,7 +33,7 @@ struct Outpost {
 }
 
 impl Engine {
-    /// Returns only if a thread cannot be started.
+    /// Returns only if a node has fallen silent, or a thread cannot be started.
     pub(crate) fn serve_centre(&self, network: &Arc<Network>, folder: &Path) -> Result<()> {
         let (engine, folder) = (self.clone(), folder.to_owned());
         let outpost = Arc::new(Outpost {
