@@ -22,6 +22,9 @@ pub const LAST_EPOCH: Epoch = ENDED - 1;
 /// A batch is cut short where it would outgrow this, though it always holds one row.
 pub const MAX_BATCH_BYTES: usize = 4 << 20;
 
+/// The most rows in a batch of a result whose rows are written out as many times as they count.
+pub const REPEATED_BATCH_ROWS: usize = 8192;
+
 /// The count of a delete by key that is expected to find nothing, because it follows the real one.
 pub const REPEATED_DELETE: i64 = -2;
 

@@ -68,6 +68,10 @@ impl Error {
         Self::internal(literal.or(formatted).unwrap_or("a panic"))
     }
 
+    pub(crate) fn dropped(relation: &str) -> Self {
+        Self::new(format!("`{relation}` was dropped")).of(SqlState::UnknownRelation)
+    }
+
     pub(crate) fn interrupted() -> Self {
         Self::new("interrupted").of(SqlState::Cancelled)
     }

@@ -49,6 +49,12 @@ struct Stream {
 }
 
 impl Stream {
+    fn pass_forfeited_turns(&mut self) {
+        while self.forfeited.remove(&self.current) {
+            self.current += 1;
+        }
+    }
+
     fn reading(&self) -> Reading {
         let own = self.partitions.reading();
         self.ceiling.map_or(own, |ceiling| own.at_most(ceiling))
@@ -172,9 +178,7 @@ impl Watermarks {
         let (before, position) = (shown(streams), streams[at].position());
         let stream = &mut streams[at];
         let outcome = change(stream);
-        while stream.forfeited.remove(&stream.current) {
-            stream.current += 1;
-        }
+        stream.pass_forfeited_turns();
         while let Some((_, signal)) = stream.signals.pop_front_if(|(before, _)| *before <= stream.current) {
             stream.partitions.apply(signal);
         }
@@ -371,9 +375,7 @@ impl Drop for Turn {
             // Its rows are lost with the query, and what was said behind them must not close their windows.
             stream.partitions.freeze();
             stream.forfeited.insert(self.number);
-            while stream.forfeited.remove(&stream.current) {
-                stream.current += 1;
-            }
+            stream.pass_forfeited_turns();
             watermarks.turn_is_over.notify_all();
         }
     }

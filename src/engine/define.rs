@@ -96,7 +96,7 @@ impl Session {
                 return Err(exists_already(other.relation.kind, name));
             }
             if let Some(gone) = entry.relation.depends_on.iter().find(|read| registry.find(read).is_none()) {
-                return Err(Error::new(format!("`{gone}` was dropped")).of(SqlState::UnknownRelation));
+                return Err(Error::dropped(gone));
             }
             drop(registry);
             if let Some(keeper) = &self.shared.keeper {

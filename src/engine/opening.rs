@@ -15,7 +15,6 @@ use crate::error::{Error, Explained, Result};
 use crate::planner::{Plan, Reader, Source};
 use crate::runtime::{Destination, Feed, Input, Launch};
 use crate::sql::Kind;
-use crate::sqlstate::SqlState;
 use crate::state::{Account, net_batches};
 use crate::types::{batch_of, cast, nullable};
 
@@ -126,9 +125,7 @@ impl Session {
             _ => {
                 let entry = self.shared.registry.lock().find(&relation.name).cloned();
                 let feed = entry.filter(|entry| Arc::ptr_eq(&entry.relation, relation)).and_then(|entry| entry.feed);
-                let feed = feed.ok_or_else(|| {
-                    Error::new(format!("`{}` was dropped", relation.name)).of(SqlState::UnknownRelation)
-                })?;
+                let feed = feed.ok_or_else(|| Error::dropped(&relation.name))?;
                 if !opener.plan.continuous {
                     return self.present_rows(&feed, relation, columns, only_key.as_deref(), account);
                 }

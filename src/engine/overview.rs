@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::Serialize;
 
 use super::Engine;
-use super::system::status_name;
+use super::system::{status_name, trouble};
 use crate::catalog::Relation;
 use crate::exec::{JoinReport, RouteReport};
 use crate::planner::{JoinPlan, Slot};
-use crate::runtime::{Doer, Query, Status};
+use crate::runtime::{Doer, Query};
 
 /// How many of a route's latest cycles are given.
 const CYCLES: usize = 120;
@@ -112,7 +112,7 @@ fn of_query(relation: &Relation, query: &Query, all: &[(Arc<Relation>, Arc<Query
         name: relation.name.clone(),
         kind: relation.kind.to_string(),
         status: status_name(&status, query),
-        error: if let Status::Failed(error) = &status { Some(error.message().into()) } else { query.journal.wait() },
+        error: trouble(&status, query),
         input_rows: query.input_rows(),
         output_changes: query.meter(query.meters.len() - 1).rows_out.load(Relaxed),
         result_rows: query.result_rows(),

@@ -13,13 +13,11 @@ use futures_core::Stream;
 
 use super::watcher::{TICK, Watcher};
 use super::{Shared, listing};
-use crate::change::{ChangeBatch, Repeated, schema_with_diffs};
+use crate::change::{ChangeBatch, REPEATED_BATCH_ROWS, Repeated, schema_with_diffs};
 use crate::error::{Error, Result};
 use crate::planner::Plan;
 use crate::runtime::{Event, Query, Status};
 use crate::types::batch_of;
-
-const REPEATED_BATCH_ROWS: usize = 8192;
 
 /// The result of a query: an [`Iterator`] that blocks for each batch, or an asynchronous [`Stream`].
 ///

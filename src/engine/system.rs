@@ -55,15 +55,19 @@ pub(super) fn status_name(status: &Status, query: &Query) -> &'static str {
     }
 }
 
+/// Why it has failed, or what it waits for.
+pub(super) fn trouble(status: &Status, query: &Query) -> Option<String> {
+    match status {
+        Status::Failed(error) => Some(error.message().to_owned()),
+        Status::Running => query.journal.wait(),
+        _ => None,
+    }
+}
+
 fn query_rows(queries: &Queries) -> Result<RecordBatch> {
     let statuses: Vec<_> = queries.iter().map(|(_, query)| query.status()).collect();
     let each = || queries.iter().map(|(_, query)| query);
     let total = |figure: fn(&Meter) -> &AtomicU64| each().map(move |query| query.total(figure));
-    let error = |status: &Status, query: &Query| match status {
-        Status::Failed(error) => Some(error.message().to_owned()),
-        Status::Running => query.journal.wait(),
-        _ => None,
-    };
     table([
         texts("name", queries.iter().map(|(relation, _)| Some(&relation.name))),
         texts("kind", queries.iter().map(|(relation, _)| Some(relation.kind.to_string()))),
@@ -86,7 +90,7 @@ fn query_rows(queries: &Queries) -> Result<RecordBatch> {
             ),
         ),
         ("lag", Arc::new(each().map(|query| i64::try_from(query.journal.lag()?).ok()).collect::<Int64Array>())),
-        texts("error", statuses.iter().zip(each()).map(|((status, _), query)| error(status, query))),
+        texts("error", statuses.iter().zip(each()).map(|((status, _), query)| trouble(status, query))),
     ])
 }
 

@@ -46,10 +46,6 @@ pub(super) fn can_be_read_anywhere(relation: &Relation) -> bool {
     !relation.is_path && relation.source().is_some_and(|source| source.node.is_some() || !is_pipe(&source.connector))
 }
 
-fn has(plan: &Plan, test: fn(&Operation) -> bool) -> bool {
-    plan.nodes.iter().any(|node| test(&node.operation))
-}
-
 fn reader(plan: &Plan, number: usize, cluster: &Cluster, cores: usize) -> Reader {
     let Source::Relation { relation, .. } = &plan.sources[number] else { return Reader::One(CENTRE, "") };
     let Some(source) = relation.source().filter(|_| can_be_read_anywhere(relation)) else {
@@ -63,7 +59,7 @@ fn reader(plan: &Plan, number: usize, cluster: &Cluster, cores: usize) -> Reader
     let reason = match &source.connector {
         _ if cores == 1 => "",
         _ if source.rate.is_some() => "it has a rate",
-        _ if has(plan, |operation| matches!(operation, Operation::InOrder)) => "its order is kept",
+        _ if plan.has(|operation| matches!(operation, Operation::InOrder)) => "its order is kept",
         Connector::Tpcds(_) => "it is generated",
         Connector::File(_) if relation.is_upserted() => "its files change the same keys",
         // One node could see a later file before another has seen an earlier one.
@@ -93,7 +89,7 @@ impl Layout {
     /// There is none if the centre would do everything.
     pub(super) fn of(plan: &Plan, cluster: &Arc<Cluster>, settings: &Settings, recipe: Recipe) -> Option<Self> {
         // Row numbers and a mesh join's scan are each of one process.
-        let is_central = has(plan, |operation| matches!(operation, Operation::Number(_) | Operation::MeshJoin(_)));
+        let is_central = plan.has(|operation| matches!(operation, Operation::Number(_) | Operation::MeshJoin(_)));
         let cores = if is_central { 1 } else { cluster.cores };
         let readers: Vec<Reader> = (0..plan.sources.len()).map(|source| reader(plan, source, cluster, cores)).collect();
         if cores == 1 && readers.iter().all(|reader| matches!(reader, Reader::One(CENTRE, _))) {

@@ -48,6 +48,10 @@ impl Plan {
         (0..self.nodes.len()).filter(|&node| matches!(self.nodes[node].operation, Operation::Scan(_)))
     }
 
+    pub fn has(&self, test: fn(&Operation) -> bool) -> bool {
+        self.nodes.iter().any(|node| test(&node.operation))
+    }
+
     /// Whether its result changes as the clock runs.
     pub fn follows_clock(&self) -> bool {
         self.nodes.iter().any(|node| match node.operation {

@@ -23,16 +23,15 @@ pub(super) struct EpochLimits {
 
 impl EpochLimits {
     pub(super) fn new(plan: &Plan, is_view: bool, memory: &Memory) -> Self {
-        let has = |test: fn(&Operation) -> bool| plan.nodes.iter().any(|node| test(&node.operation));
-        if !has(|operation| matches!(operation, Operation::MeshJoin(_))) {
+        if !plan.has(|operation| matches!(operation, Operation::MeshJoin(_))) {
             return Self { rows: MAX_ROWS, bytes: MAX_BYTES.min(memory.share(1)), time: MAX_TIME, lingers: false };
         }
         use Operation::{Age, Aggregate, Hold, InOrder, MultiJoin, Number, Stamp, TopN, Upsert};
-        let holds_input = has(|operation| {
+        let holds_input = plan.has(|operation| {
             matches!(operation, MultiJoin(_) | Upsert { .. } | Hold(_) | Age(..) | Stamp { .. } | Number(_) | InOrder)
         });
         let holds_result =
-            (is_view || plan.retracts()) && !has(|operation| matches!(operation, Aggregate(_) | TopN(_)));
+            (is_view || plan.retracts()) && !plan.has(|operation| matches!(operation, Aggregate(_) | TopN(_)));
         // Where nothing holds a whole epoch, the join itself says when it has had enough.
         let (rows, bytes) = match holds_input || holds_result {
             true => (MAX_ROWS.max(memory.limit() / MESH_ROW_BYTES), memory.share(1)),

@@ -19,7 +19,7 @@ mod tracker;
 
 pub use calibration::{Calibration, IndexSize};
 pub use counts::{Counts, Tally};
-pub use model::{Access, Shape, StepSet, StepShape, bit, members};
+pub use model::{Access, Shape, StepSet, StepShape, bit, members, set_of};
 pub use pace::Expectation;
 pub use picker::{Choice, Cycle, Picker, Remembered, Reorder};
 pub use placement::place;

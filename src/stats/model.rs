@@ -25,6 +25,10 @@ pub fn bit(step: usize) -> StepSet {
     1 << step
 }
 
+pub fn set_of(steps: impl IntoIterator<Item = usize>) -> StepSet {
+    steps.into_iter().fold(0, |set, step| set | bit(step))
+}
+
 pub fn members(mut set: StepSet) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let step = (set != 0).then(|| set.trailing_zeros() as usize)?;
@@ -65,7 +69,7 @@ impl Access {
 
 impl Shape {
     pub fn all(&self) -> StepSet {
-        (0..self.steps.len()).fold(0, |set, step| set | bit(step))
+        set_of(0..self.steps.len())
     }
 
     pub fn open_access(&self, bound: StepSet, step: usize) -> Option<usize> {
@@ -167,7 +171,7 @@ impl Model<'_> {
     /// The steps whose matches are cheap enough to expand just to run a filter.
     pub fn narrow_steps(&self) -> StepSet {
         let narrow = |&step: &usize| self.fan_out(step) <= NARROW_FAN_OUT;
-        (0..self.estimates.len()).filter(narrow).fold(0, |set, step| set | bit(step))
+        set_of((0..self.estimates.len()).filter(narrow))
     }
 
     /// The fan-out of a step's last access, which is open under the most orders.

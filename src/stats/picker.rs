@@ -12,7 +12,7 @@ use super::a_greedy::AGreedy;
 use super::calibration::{Calibration, IndexSize};
 use super::counts::{Counts, Tally};
 use super::forecast::Forecaster;
-use super::model::{Correlation, Model, Sampled, Shape, StepSet, bit, members};
+use super::model::{Correlation, Model, Sampled, Shape, StepSet, bit, members, set_of};
 use super::pace::{Expectation, Pace};
 use super::search::{self, Search, SearchTime};
 use super::tracker::Tracker;
@@ -125,7 +125,7 @@ impl Picker {
             accesses: shape.steps.iter().map(|step| trackers(step.accesses.len())).collect(),
             filters: trackers(shape.filters.len()),
             sampled: Sampled::new(steps),
-            profiled: (0..steps).filter(sure_to_be_reached).fold(0, |set, step| set | bit(step)),
+            profiled: set_of((0..steps).filter(sure_to_be_reached)),
             recent_ns: VecDeque::new(),
             settings: settings.clone(),
             shape,

@@ -180,7 +180,7 @@ mod tests {
         if prefix.len() == shape.steps.len() {
             return vec![prefix];
         }
-        let bound = prefix.iter().fold(0, |set, &step| set | bit(step));
+        let bound = crate::stats::set_of(prefix.iter().copied());
         members(shape.candidates(bound)).flat_map(|step| all_orders(shape, [&prefix[..], &[step]].concat())).collect()
     }
 

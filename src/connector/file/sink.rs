@@ -9,15 +9,13 @@ use arrow::datatypes::SchemaRef;
 use super::write::{FileWriter, cannot_write, unique_number};
 use crate::catalog::FolderOptions;
 use crate::catalog::Format;
-use crate::change::{ChangeBatch, schema_with_diffs};
+use crate::change::{ChangeBatch, REPEATED_BATCH_ROWS, schema_with_diffs};
 use crate::connector::Writing;
 use crate::connector::staging::{Pieces, Publisher, Staging, discard_files};
 use crate::connector::{GivesUp, Writer};
 use crate::error::{Error, Result};
 use crate::state::files::sync_folder;
 use crate::types::{batch_of, with_distinct_names};
-
-const REPEATED_BATCH_ROWS: usize = 8192;
 
 /// A sink's files, by their numbers.
 pub struct StagedFiles {

@@ -7,7 +7,6 @@ use crate::connector::{self, InsertedClock, Journal, Opening, Part, Watermarks};
 use crate::error::{Error, Result};
 use crate::planner::{Operation, Plan, plan_shared};
 use crate::runtime::{Destination, Input, Launch, Pause, Query, Standing};
-use crate::sqlstate::SqlState;
 
 /// A host that has not run. It is stopped if it is dropped before it serves anybody.
 pub(in crate::engine) struct NewHost {
@@ -77,7 +76,7 @@ impl Sharing {
                     Input::Subscription { feed: feed.clone(), columns: columns.to_vec(), clock, is_resumed: true }
                 }
                 (None, None) => {
-                    return Err(Error::new(format!("`{}` was dropped", relation.name)).of(SqlState::UnknownRelation));
+                    return Err(Error::dropped(&relation.name));
                 }
             });
         }

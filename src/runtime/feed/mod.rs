@@ -15,7 +15,6 @@ use super::intake::FIRST_COMMIT;
 use super::query::Subscriber;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
 use crate::state::{Account, Snapshot};
 use crate::state::{IndexSpec, Matching, Store, StoreSpec};
 
@@ -113,7 +112,7 @@ impl Feed {
         match status {
             Status::Running | Status::Finished => None,
             Status::Failed(error) => Some(error.clone().context(format!("view `{}` failed", self.name))),
-            Status::Cancelled => Some(Error::new(format!("`{}` was dropped", self.name)).of(SqlState::UnknownRelation)),
+            Status::Cancelled => Some(Error::dropped(&self.name)),
         }
     }
 

@@ -14,7 +14,7 @@ use crate::catalog::Schedule;
 use crate::change::{ChangeBatch, Epoch};
 use crate::exec::join::probe::Probe;
 use crate::state::Held;
-use crate::stats::{bit, members};
+use crate::stats::{bit, members, set_of};
 
 /// No more epochs are taken in while this many wait, so that the next grows.
 const MAX_EPOCHS: usize = 64;
@@ -106,7 +106,7 @@ impl Agenda {
     }
 
     fn those(&self, among: Members, test: impl Fn(usize) -> bool) -> Members {
-        members(among).filter(|&member| test(member)).fold(0, |set, member| set | bit(member))
+        set_of(members(among).filter(|&member| test(member)))
     }
 
     /// Forgets the members that have gone, and tells whether there were any.

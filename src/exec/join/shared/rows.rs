@@ -19,7 +19,7 @@ use crate::exec::join::tuples::positions_where;
 use crate::exec::{predicate, transform};
 use crate::planner::{Derivation, OnError, SharedPlan};
 use crate::state::Frames;
-use crate::stats::bit;
+use crate::stats::{bit, set_of};
 use crate::types::{batch_of, cast};
 
 type Batches<'a> = Box<dyn Iterator<Item = Result<ChangeBatch>> + 'a>;
@@ -160,7 +160,7 @@ impl<'a> Maker<'a> {
                 }
             }
             let renumbered = |set: &Members| {
-                places.iter().filter(|place| set & bit(place.former) != 0).fold(0, |set, place| set | bit(place.member))
+                set_of(places.iter().filter(|place| set & bit(place.former) != 0).map(|place| place.member))
             };
             self.assemble(columns, audiences(former)?.iter().map(renumbered).collect())
         })

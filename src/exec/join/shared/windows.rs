@@ -4,7 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use super::Members;
 use crate::planner::WindowJoin;
-use crate::stats::{bit, members};
+use crate::stats::{bit, members, set_of};
 use crate::time::{BEGINNING, END, Reading, Scale, Time};
 
 /// Tells which members' limits a distance is within.
@@ -22,7 +22,7 @@ impl Ladder {
         limits.dedup();
         let reaching = |distance: Option<i64>| {
             let reaches = |limit: &Option<i64>| limit.is_none_or(|limit| distance.is_some_and(|own| own <= limit));
-            by_member.clone().enumerate().filter(|(_, limit)| reaches(limit)).fold(0, |set, (at, _)| set | bit(at))
+            set_of(by_member.clone().enumerate().filter(|(_, limit)| reaches(limit)).map(|(at, _)| at))
         };
         Self { within: limits.iter().copied().map(Some).chain([None]).map(reaching).collect(), limits }
     }
@@ -89,9 +89,7 @@ impl Windows {
         let mut windows: Vec<i64> = joins.iter().map(|join| join.window()).collect();
         windows.sort_unstable();
         windows.dedup();
-        let having = |test: &dyn Fn(i64) -> bool| {
-            joins.iter().enumerate().filter(|(_, join)| test(join.window())).fold(0, |set, (at, _)| set | bit(at))
-        };
+        let having = |test: &dyn Fn(i64) -> bool| set_of((0..joins.len()).filter(|&at| test(joins[at].window())));
         let slice = |&window: &i64| {
             let most = |limit: &dyn Fn(&WindowJoin) -> Option<i64>| {
                 joins.iter().filter(|join| join.window() <= window).filter_map(|join| limit(join)).max()
