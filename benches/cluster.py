@@ -19,7 +19,8 @@ from benches.workloads import Workload, returns
 
 FILES = 6
 FIRST_PORT = 17_400
-EDGE_CPU_COST, LINK_COST = 4, 100
+EDGE_CPU_COST = 4
+LINK_COSTS = [10, 100, 1000]
 CONDITIONS = [
     "sr_return_quantity * 2 > 60",
     "strpos(CAST(sr_customer_sk AS VARCHAR), '7') > 0",
@@ -104,10 +105,10 @@ def join(workload: Workload, count: int) -> list[object]:
     return [count, each(share["state_bytes"] / 1e6 for share in shares), *sent, each(work, 1), f"{seconds:.1f}"]
 
 
-def place(workload: Workload, placement: str) -> list[object]:
+def place(workload: Workload, link_cost: int, placement: str) -> list[object]:
     """The cost is in the edge's nanoseconds: each condition's rows by its measured time there, and each row sent."""
     query = f"SELECT count(*) AS n FROM store_returns WHERE {' AND '.join(CONDITIONS)}"
-    with cluster(workload.plait, ["", f"inward = 'n0'\ncpu_cost = {EDGE_CPU_COST}\nlink_cost = {LINK_COST}"]) as nodes:
+    with cluster(workload.plait, ["", f"inward = 'n0'\ncpu_cost = {EDGE_CPU_COST}\nlink_cost = {link_cost}"]) as nodes:
         define(nodes, workload, ", node = 'n1'")
         nodes.run(f"SET filter_placement = '{placement}'")
         nodes.run(f"CREATE MATERIALIZED VIEW v AS {query}")
@@ -118,9 +119,9 @@ def place(workload: Workload, placement: str) -> list[object]:
     (centre, edge), rows = operator["nodes"], operator["rows_in"]
     at_edge, at_centre = (share["busy_ms"] * 1e6 / rows for share in (edge, centre))
     sent = edge["sent_rows"] / rows
-    cost = at_edge + LINK_COST * sent + at_centre / EDGE_CPU_COST
+    cost = at_edge + link_cost * sent + at_centre / EDGE_CPU_COST
     there = sum(condition["on"] == "n1" for condition in operator["placed"])
-    return [f"`{placement}`", there, f"{at_edge:.0f}", f"{sent:.2f}", f"{at_centre:.0f}", f"{cost:.0f}"]
+    return [link_cost, f"`{placement}`", there, f"{at_edge:.0f}", f"{sent:.2f}", f"{at_centre:.0f}", f"{cost:.0f}"]
 
 
 def each(values: Iterable[float], digits: int = 0) -> str:
@@ -139,8 +140,9 @@ def main() -> None:
         "s",
     ]
     report.table("cluster", header, [join(workload, count) for count in (1, 2, 3)])
-    header = ["placement", "conditions at the edge", "ns there", "share sent", "ns at the centre", "cost"]
-    report.table("placement", header, [place(workload, placement) for placement in ("rank", "edge", "centre")])
+    header = ["link cost", "placement", "conditions at the edge", "ns there", "share sent", "ns at the centre", "cost"]
+    rows = [place(workload, cost, placement) for cost in LINK_COSTS for placement in ("rank", "edge", "centre")]
+    report.table("placement", header, rows)
 
 
 if __name__ == "__main__":
