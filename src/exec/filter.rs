@@ -167,7 +167,9 @@ impl Filter {
         let mut trials = Vec::new();
         for (at, conjunct) in conjuncts.iter().enumerate() {
             let met = if conjunct.is_unbounded { &predicate::reaching(&self.predicate, at, rows)? } else { rows };
-            trials.push(trial(conjunct, met));
+            // Code that has not run lately is many times slower. Timed once, a condition that runs elsewhere would stay there.
+            let tries = if conjunct.is_unbounded { 1 } else { 2 };
+            trials.extend((0..tries).map(|_| trial(conjunct, met)).min_by(|a, b| a.nanos.total_cmp(&b.nanos)));
         }
         let state = &mut *self.state.lock();
         state.ranking.observe(&trials);
