@@ -13,12 +13,14 @@ use crate::types::TIMESTAMP;
 
 /// Refuses a hint on anything but what a join stores.
 pub(super) fn check_hints(rel: &Rel, is_stored: bool) -> Result<()> {
+    let unused = |hint: &str| {
+        Error::new(format!("{hint} names `{}`, which no join reads", rel.name.as_deref().unwrap_or("a subquery")))
+    };
     if rel.ttl.is_some() && !is_stored {
-        let error = Error::new(format!(
-            "STATE_TTL names `{}`, which no join reads",
-            rel.name.as_deref().unwrap_or("a subquery")
-        ));
-        return Err(error.help("a ttl bounds only joins; to bound an aggregate, use a window or RECENT"));
+        return Err(unused("STATE_TTL").help("a ttl bounds only joins; to bound an aggregate, use a window or RECENT"));
+    }
+    if rel.is_copied && !is_stored {
+        return Err(unused(super::division::HINT));
     }
     let passes_on = !matches!(rel.op, Op::Aggregate { .. } | Op::TopN(_) | Op::Limit { .. });
     rel.inputs.iter().try_for_each(|input| check_hints(input, matches!(rel.op, Op::Join(..)) || is_stored && passes_on))

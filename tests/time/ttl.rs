@@ -86,7 +86,8 @@ fn a_hint_that_would_do_nothing_is_refused() {
     db.fails("SELECT /*+ STATE_TTL('orders' = '1h') */ 1 FROM o JOIN p USING (k)", "it reads o, p");
     db.fails("SELECT /*+ STATE_TTL('o' = 'long') */ 1 FROM o JOIN p USING (k)", "cannot be 'long'");
     db.fails("SELECT /*+ STATE_TTL('o' = '1h') */ k, count(*) FROM o GROUP BY k", "no join reads");
-    db.fails("SELECT /*+ BROADCAST(o) */ 1 FROM o", "the hints are STATE_TTL");
+    db.fails("SELECT /*+ BROADCAST(o) */ 1 FROM o", "BROADCAST names `o`, which no join reads");
+    db.fails("SELECT /*+ SHUFFLE_HASH(o) */ 1 FROM o", "the hints are STATE_TTL");
     db.fails("SELECT 1 /*+ STATE_TTL('o' = '1h') */ FROM o", "right after SELECT");
 }
 
