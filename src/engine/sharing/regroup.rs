@@ -25,11 +25,16 @@ fn stored_bytes(party: &Party) -> usize {
     party.reader.account.used() + party.reader.account.spilled()
 }
 
+fn smallest_first(parties: &[Party]) -> Vec<&Party> {
+    let mut by_size: Vec<&Party> = parties.iter().collect();
+    by_size.sort_by_key(|party| stored_bytes(party));
+    by_size
+}
+
 /// The largest party's rows are copied a batch at a time. The others' are paired with them in memory, where they are held
 /// as batches, as one batch, and as keys.
 fn room_to_merge(parties: &[Party]) -> usize {
-    let mut by_size: Vec<&Party> = parties.iter().collect();
-    by_size.sort_by_key(|party| stored_bytes(party));
+    let mut by_size = smallest_first(parties);
     let copied = by_size.pop().map_or(0, |largest| largest.reader.account.used());
     copied + 3 * by_size.into_iter().map(stored_bytes).sum::<usize>()
 }
@@ -120,8 +125,7 @@ impl Sharing {
         let mut standing = parties[0].reader.standing_as_host();
         standing.narrow_rows(&parties[0].reader.plan, &read)?;
         let host = self.start_host(members, Self::plan_host(members, &read)?, standing, 0)?;
-        let mut by_size: Vec<&Party> = parties.iter().collect();
-        by_size.sort_by_key(|party| stored_bytes(party));
+        let by_size = smallest_first(parties);
         let holding = |party: &&Party| {
             let is_in =
                 |(_, query): &(usize, &Arc<Query>)| party.members.iter().any(|own| Arc::ptr_eq(&own.query, query));
