@@ -37,6 +37,7 @@ mod connector;
 mod engine;
 mod error;
 mod exec;
+mod plan;
 mod planner;
 mod runtime;
 mod secrets;

@@ -1,6 +1,7 @@
 //! The integration tests. They share one binary, because each further one links DataFusion again.
 
 mod bad_records;
+mod cancelling;
 mod changes;
 mod cluster;
 mod command_line;
@@ -15,6 +16,8 @@ mod fusion;
 mod fuzzing;
 mod inserting_batches;
 mod kafka;
+mod large_statements;
+mod large_values;
 mod memory;
 mod mesh;
 mod properties;
@@ -26,4 +29,5 @@ mod spilling;
 mod sql_logic;
 mod support;
 mod time;
+mod transactions;
 mod writing;

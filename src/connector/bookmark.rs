@@ -9,10 +9,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::kafka::TopicMark;
 use crate::change::ChangeBatch;
-
-/// The offset of a partition that another node reads. It is past any end.
-pub(super) const ELSEWHERE: i64 = i64::MAX;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -42,15 +40,12 @@ impl Bookmark {
                 }
             }
             if let Some((topic, other)) = whole.topic.as_mut().zip(part.topic) {
-                topic.next.resize(topic.next.len().max(other.next.len()), ELSEWHERE);
-                topic.next.iter_mut().zip(other.next).for_each(|(next, other)| *next = other.min(*next));
+                topic.unite(other);
             }
             Self { finished_bytes: whole.finished_bytes + part.finished_bytes, ..whole }
         })?;
-        // Such a partition has been read to its end or, if it is new, has not been found by its node.
-        if let Some(TopicMark { next, ends, .. }) = &mut whole.topic {
-            let unread = next.iter_mut().enumerate().filter(|(_, next)| **next == ELSEWHERE);
-            unread.for_each(|(partition, next)| *next = ends.get(partition).copied().unwrap_or(0));
+        if let Some(topic) = &mut whole.topic {
+            topic.settle();
         }
         Some(whole)
     }
@@ -119,14 +114,6 @@ pub(super) enum Text {
     Ascii,
     Utf8,
     Converted,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct TopicMark {
-    pub id: Option<(i64, i64)>,
-    /// By partition: the first offset that has not been read, and where it ended when reading began.
-    pub next: Vec<i64>,
-    pub ends: Vec<i64>,
 }
 
 /// A path as text, or as bytes if it is not UTF-8.

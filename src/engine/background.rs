@@ -10,7 +10,7 @@ use crate::catalog::{Origin, SinkOptions, SinkTarget};
 use crate::connector::{self, Journal, Pieces, Staging, Writing};
 use crate::error::{Error, Result};
 use crate::exec::Kept;
-use crate::planner::Plan;
+use crate::plan::Plan;
 use crate::runtime::{Destination, Feed, Pause};
 use crate::sql::{Kind, Name};
 

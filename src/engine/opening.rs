@@ -12,7 +12,7 @@ use crate::catalog::{Origin, Relation};
 use crate::change::ChangeBatch;
 use crate::connector::{self, Bookmark, InsertedClock, Opening, Part, Watermarks};
 use crate::error::{Error, Explained, Result};
-use crate::planner::{Plan, Reader, Source};
+use crate::plan::{Plan, Reader, Source};
 use crate::runtime::{Destination, Feed, Input, Launch};
 use crate::sql::Kind;
 use crate::state::{Account, net_batches};

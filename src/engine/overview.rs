@@ -10,7 +10,7 @@ use super::Engine;
 use super::system::{status_name, trouble};
 use crate::catalog::Relation;
 use crate::exec::{JoinReport, RouteReport};
-use crate::planner::{JoinPlan, Slot};
+use crate::plan::{JoinPlan, Slot};
 use crate::runtime::{Doer, Query};
 
 /// How many of a route's latest cycles are given.

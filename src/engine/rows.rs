@@ -15,7 +15,7 @@ use super::watcher::{TICK, Watcher};
 use super::{Shared, listing};
 use crate::change::{ChangeBatch, REPEATED_BATCH_ROWS, Repeated, schema_with_diffs};
 use crate::error::{Error, Result};
-use crate::planner::Plan;
+use crate::plan::Plan;
 use crate::runtime::{Event, Query, Status};
 use crate::types::batch_of;
 

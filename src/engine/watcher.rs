@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::planner::{Emit, Operation};
+use crate::plan::{Emit, Operation};
 use crate::runtime::Query;
 
 /// How often a waiting statement looks up.

@@ -11,7 +11,7 @@ use super::predicate::{self, Test};
 use crate::catalog::{FilterPlacement, Settings};
 use crate::change::ChangeBatch;
 use crate::error::Result;
-use crate::planner::{Conjunct, OnError, Predicate};
+use crate::plan::{Conjunct, OnError, Predicate};
 use crate::stats::{Estimate, Ranking, Trial, place};
 
 const SAMPLE_ROWS: usize = 512;

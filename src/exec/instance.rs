@@ -11,7 +11,7 @@ use super::{Filter, JoinMonitor, Mesh, Meter, Operator, Routing, SharedJoin, Tab
 use super::{aggregate, divide, join, limit, net, sort, timed, top_n, upsert};
 use crate::catalog::Settings;
 use crate::error::Result;
-use crate::planner::{AggregatePlan, MeshPlan, Node, NodeId, Operation, Plan};
+use crate::plan::{AggregatePlan, MeshPlan, Node, NodeId, Operation, Plan};
 use crate::state::{Account, Frame, Frames, Keeping, frames_of};
 use crate::types::describe_columns;
 

@@ -5,7 +5,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 
 use crate::error::{Error, Explained, Result};
-use crate::planner::{Conjunct, Expression, OnError, Predicate};
+use crate::plan::{Conjunct, Expression, OnError, Predicate};
 
 /// One conjunct's turn.
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]

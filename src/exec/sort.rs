@@ -11,7 +11,7 @@ use super::epochwise::EpochLogic;
 use super::timeline::Moment;
 use crate::change::{ChangeBatch, Epoch, rows_that_fit, value_bytes};
 use crate::error::{Explained, Result};
-use crate::planner::SortKey;
+use crate::plan::SortKey;
 
 pub(super) fn sort_fields(keys: &[SortKey], schema: &Schema) -> Vec<SortField> {
     let field = |key: &SortKey| SortField::new_with_options(schema.field(key.column).data_type().clone(), key.options);

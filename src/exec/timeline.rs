@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use parking_lot::Mutex;
 
 use crate::change::{Epoch, LAST_EPOCH};
-use crate::planner::{Mark, MarkId, Track};
+use crate::plan::{Mark, MarkId, Track};
 use crate::time::{BEGINNING, END, Reading, Time};
 
 pub struct Timeline {

@@ -19,7 +19,7 @@ use super::sort::{sort_columns, sort_fields};
 use super::timeline::Moment;
 use crate::change::{ChangeBatch, Epoch, rows_that_fit};
 use crate::error::{Explained, Result};
-use crate::planner::{Emit, Node, TopNPlan};
+use crate::plan::{Emit, Node, TopNPlan};
 use crate::state::{Frame, Frames};
 use crate::types::{batch_of, cast};
 

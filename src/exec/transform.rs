@@ -9,7 +9,7 @@ use super::Filter;
 use crate::catalog::Settings;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result};
-use crate::planner::{Expression, Node, Operation};
+use crate::plan::{Expression, Node, Operation};
 use crate::types::{batch_of, cast};
 
 pub enum Transform {

@@ -16,7 +16,7 @@ use super::timeline::Moment;
 use super::{Meter, Site, StateSize};
 use crate::change::{ChangeBatch, Epoch, REPEATED_DELETE};
 use crate::error::Result;
-use crate::planner::{Emit, Threshold};
+use crate::plan::{Emit, Threshold};
 use crate::state::{Expiry, IndexSpec, KeyTable, Matching, RowId, Store, StoreSpec, TimeSpec};
 use crate::state::{Frame, Frames, Snapshot};
 use crate::types::{TIMESTAMP, schema_of};

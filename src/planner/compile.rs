@@ -13,17 +13,17 @@ use datafusion_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast, 
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_physical_expr::create_physical_expr;
 
-use super::context::CONFIG;
 use super::expr::{any, case, columns_in, describe, is_fallible, is_unbounded, rewrite, schema_for};
-use super::functions::{bytes_of_text, checked, round_half_even};
-use super::plan::{Conjunct, Expression, OnError, Predicate};
 use super::rel::Columns;
-use super::time_expr::{reads_clock, with_shifts};
 use crate::error::{Error, Explained, Result};
+use crate::plan::{Conjunct, Expression, OnError, Predicate};
+use crate::planner::bind::context::CONFIG;
+use crate::planner::bind::functions::{bytes_of_text, checked, round_half_even};
+use crate::planner::time::expr::{reads_clock, with_shifts};
 use crate::types::{refuse_text_as_list, storable};
 
 /// Checks integer arithmetic, casts as PostgreSQL does, keeps timestamps in microseconds, and folds constants.
-pub(super) fn normalise(expr: Expr, columns: &Columns, now: chrono::DateTime<chrono::Utc>) -> Result<Expr> {
+pub fn normalise(expr: Expr, columns: &Columns, now: chrono::DateTime<chrono::Utc>) -> Result<Expr> {
     if matches!(expr, Expr::Column(_) | Expr::Literal(..)) {
         return Ok(expr);
     }
@@ -97,7 +97,7 @@ fn with_rounding(mut expr: Expr, schema: &DFSchema) -> Expr {
     expr
 }
 
-pub(super) fn expression(expr: &Expr, schema: &DFSchema, columns: &Columns) -> Result<Expression> {
+pub fn expression(expr: &Expr, schema: &DFSchema, columns: &Columns) -> Result<Expression> {
     if reads_clock(expr) {
         let error = Error::unsupported("now() in the ON of an outer join, unless the time is the optional side's own,");
         return Err(error.help("move the condition to WHERE, or into a subquery"));
@@ -129,12 +129,7 @@ fn guard(expr: Expr, columns: &Columns) -> Expr {
     guarded.map_or(lit(ScalarValue::Null), |guarded| guarded.data)
 }
 
-pub(super) fn predicate(
-    conjuncts: &[Expr],
-    on_error: OnError,
-    schema: &DFSchema,
-    columns: &Columns,
-) -> Result<Predicate> {
+pub fn predicate(conjuncts: &[Expr], on_error: OnError, schema: &DFSchema, columns: &Columns) -> Result<Predicate> {
     let compiled = |conjunct: &Expr| {
         let read = columns_in([conjunct]);
         let positions = read.iter().map(|id| schema.as_arrow().index_of(&id.name()).explained());

@@ -7,45 +7,25 @@ use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, Volatility, binary_expr};
 
-use super::functions::checked_operator;
 use super::rel::{ColumnId, ColumnSet, Columns};
-use super::time_expr::{TimeFunction, as_sum};
 use crate::error::{Explained, Result};
+use crate::plan::functions;
+use crate::planner::bind::functions::checked_operator;
+use crate::planner::time::expr::{TimeFunction, as_sum};
 use crate::state::Matching;
 use crate::types::schema_of;
 
-/// Functions that raise no error for any row, and give NULL for a NULL.
-const TOTAL_FUNCTIONS: [&str; 11] = [
-    "lower",
-    "upper",
-    "btrim",
-    "ltrim",
-    "rtrim",
-    "character_length",
-    "octet_length",
-    "starts_with",
-    "ends_with",
-    "contains",
-    "reverse",
-];
-
-/// Further functions whose work follows the size of their arguments. That of `repeat` or `range` follows their value.
-const BOUNDED_FUNCTIONS: &str = "abs array_element array_has array_length ascii cardinality ceil checked_arithmetic \
-    coalesce concat concat_ws date_bin date_part date_trunc exp floor get_field greatest initcap isnan least left ln \
-    log md5 nullif power regexp_like right round round_half_even sha224 sha256 sha384 sha512 signum single_value \
-    bytes_of_text split_part sqrt strpos substr to_char to_date to_timestamp translate trunc";
-
-pub(super) fn any(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
+pub fn any(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
     expr.exists(|part| Ok(test(part))).unwrap_or(true)
 }
 
 /// Rewrites from the leaves up.
-pub(super) fn rewrite(expr: Expr, mut change: impl FnMut(Expr) -> Expr) -> Expr {
+pub fn rewrite(expr: Expr, mut change: impl FnMut(Expr) -> Expr) -> Expr {
     let rewritten = expr.transform_up(|part| Ok(Transformed::yes(change(part))));
     rewritten.map_or(Expr::Literal(ScalarValue::Null, None), |rewritten| rewritten.data)
 }
 
-pub(super) fn columns_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> ColumnSet {
+pub fn columns_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> ColumnSet {
     let mut columns = ColumnSet::new();
     for expr in exprs {
         let _ = expr.apply(|part| {
@@ -56,28 +36,28 @@ pub(super) fn columns_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Colum
     columns
 }
 
-pub(super) fn substitute(expr: Expr, values: &HashMap<ColumnId, Expr>) -> Expr {
+pub fn substitute(expr: Expr, values: &HashMap<ColumnId, Expr>) -> Expr {
     rewrite(expr, |part| ColumnId::of(&part).and_then(|id| values.get(&id)).cloned().unwrap_or(part))
 }
 
-pub(super) fn schema_for(ids: impl IntoIterator<Item = ColumnId>, columns: &Columns) -> Result<DFSchema> {
+pub fn schema_for(ids: impl IntoIterator<Item = ColumnId>, columns: &Columns) -> Result<DFSchema> {
     DFSchema::try_from(schema_of(ids.into_iter().map(|id| (id.name(), columns[id].data_type.clone())))).explained()
 }
 
-pub(super) fn type_of(expr: &Expr, columns: &Columns) -> Result<DataType> {
+pub fn type_of(expr: &Expr, columns: &Columns) -> Result<DataType> {
     match ColumnId::of(expr) {
         Some(id) => Ok(columns[id].data_type.clone()),
         None => expr.get_type(&schema_for(columns_in([expr]), columns)?).explained(),
     }
 }
 
-pub(super) fn conjuncts(expr: Expr) -> Vec<Expr> {
+pub fn conjuncts(expr: Expr) -> Vec<Expr> {
     let mut all = datafusion_expr::utils::split_conjunction_owned(expr);
     all.retain(|conjunct| !matches!(conjunct, Expr::Literal(ScalarValue::Boolean(Some(true)), _)));
     all
 }
 
-pub(super) fn as_equality(expr: &Expr) -> Option<(&Expr, &Expr, Matching)> {
+pub fn as_equality(expr: &Expr) -> Option<(&Expr, &Expr, Matching)> {
     match expr {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => Some((left, right, Matching::Equal)),
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::IsNotDistinctFrom, right }) => {
@@ -87,16 +67,16 @@ pub(super) fn as_equality(expr: &Expr) -> Option<(&Expr, &Expr, Matching)> {
     }
 }
 
-pub(super) fn equality(left: Expr, right: Expr, matching: Matching) -> Expr {
+pub fn equality(left: Expr, right: Expr, matching: Matching) -> Expr {
     binary_expr(left, if matching == Matching::Equal { Operator::Eq } else { Operator::IsNotDistinctFrom }, right)
 }
 
-pub(super) fn case(branches: Vec<(Expr, Expr)>, otherwise: Option<Expr>) -> Expr {
+pub fn case(branches: Vec<(Expr, Expr)>, otherwise: Option<Expr>) -> Expr {
     let branches = branches.into_iter().map(|(when, then)| (Box::new(when), Box::new(then))).collect();
     Expr::Case(datafusion_expr::Case::new(None, branches, otherwise.map(Box::new)))
 }
 
-pub(super) fn is_volatile(expr: &Expr) -> bool {
+pub fn is_volatile(expr: &Expr) -> bool {
     any(
         expr,
         |part| matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Volatile),
@@ -104,7 +84,7 @@ pub(super) fn is_volatile(expr: &Expr) -> bool {
 }
 
 /// Whether some row could make it raise an error. Anything not known to be safe could.
-pub(super) fn is_fallible(expr: &Expr, columns: &Columns) -> bool {
+pub fn is_fallible(expr: &Expr, columns: &Columns) -> bool {
     let type_is =
         |expr: &Expr, test: &dyn Fn(&DataType) -> bool| type_of(expr, columns).is_ok_and(|found| test(&found));
     any(expr, |part| match part {
@@ -122,7 +102,7 @@ pub(super) fn is_fallible(expr: &Expr, columns: &Columns) -> bool {
             !(op.is_logic_operator() || op.swap().is_some() && op.negate().is_some() || *op == Operator::StringConcat)
         }
         Expr::Cast(cast) => !type_is(&cast.expr, &|from| always_converts(from, cast.field.data_type())),
-        Expr::ScalarFunction(call) => !TOTAL_FUNCTIONS.contains(&call.name()) && call.name() != "get_field",
+        Expr::ScalarFunction(call) => functions::scalar(call.name()).is_none_or(|function| function.can_fail),
         Expr::Like(like) => !matches!(*like.pattern, Expr::Literal(..)),
         Expr::Negative(_) => !type_is(part, &DataType::is_floating),
         Expr::SimilarTo(_) => true,
@@ -131,8 +111,8 @@ pub(super) fn is_fallible(expr: &Expr, columns: &Columns) -> bool {
 }
 
 /// Whether one row could make it take any time or memory. Any function not known to be safe could.
-pub(super) fn is_unbounded(expr: &Expr) -> bool {
-    let is_known = |name: &str| TOTAL_FUNCTIONS.into_iter().chain(BOUNDED_FUNCTIONS.split(' ')).any(|own| own == name);
+pub fn is_unbounded(expr: &Expr) -> bool {
+    let is_known = |name: &str| functions::scalar(name).is_none_or(|function| function.is_bounded);
     any(
         expr,
         |part| matches!(part, Expr::ScalarFunction(call) if !is_known(call.name()) && TimeFunction::of(part).is_none()),
@@ -157,12 +137,12 @@ fn always_converts(from: &DataType, to: &DataType) -> bool {
 }
 
 /// Whether it goes from one signed integer to a wider one, and so keeps values apart.
-pub(super) fn is_widening(from: &DataType, to: &DataType) -> bool {
+pub fn is_widening(from: &DataType, to: &DataType) -> bool {
     from.is_signed_integer() && to.is_signed_integer() && from.primitive_width() <= to.primitive_width()
 }
 
 /// The columns of which any one, being NULL, makes `expr` NULL.
-pub(super) fn null_if_null(expr: &Expr) -> ColumnSet {
+pub fn null_if_null(expr: &Expr) -> ColumnSet {
     let all = |parts: &[&Expr]| parts.iter().flat_map(|part| null_if_null(part)).collect();
     match expr {
         Expr::Column(_) => ColumnId::of(expr).into_iter().collect(),
@@ -178,8 +158,7 @@ pub(super) fn null_if_null(expr: &Expr) -> ColumnSet {
         Expr::InList(list) if !list.list.is_empty() => null_if_null(&list.expr),
         Expr::Between(between) => null_if_null(&between.expr),
         Expr::ScalarFunction(call)
-            if TOTAL_FUNCTIONS.contains(&call.name())
-                || ["abs", "substr", "date_trunc", "date_part", "get_field"].contains(&call.name())
+            if functions::scalar(call.name()).is_some_and(|function| function.is_strict)
                 || checked_operator(call).is_some()
                 || TimeFunction::of(expr).is_some() =>
         {
@@ -194,7 +173,7 @@ fn is_plain_comparison(op: Operator) -> bool {
 }
 
 /// The columns of which any one, being NULL, keeps `condition` from being true.
-pub(super) fn rejected_if_null(condition: &Expr) -> ColumnSet {
+pub fn rejected_if_null(condition: &Expr) -> ColumnSet {
     match condition {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
             &rejected_if_null(left) | &rejected_if_null(right)
@@ -208,7 +187,7 @@ pub(super) fn rejected_if_null(condition: &Expr) -> ColumnSet {
 }
 
 /// An expression as EXPLAIN shows it, with the tables of its columns if `qualified`.
-pub(super) fn describe(expr: &Expr, columns: &Columns, qualified: bool) -> String {
+pub fn describe(expr: &Expr, columns: &Columns, qualified: bool) -> String {
     let text = |text: String| Expr::Column(datafusion_common::Column::new_unqualified(text));
     let readable = rewrite(expr.clone(), |part| match part {
         _ if let Some(id) = ColumnId::of(&part) => text(match &columns[id].table {
@@ -234,6 +213,6 @@ pub(super) fn describe(expr: &Expr, columns: &Columns, qualified: bool) -> Strin
     crate::text::shorten(&readable.to_string(), 200).into_owned()
 }
 
-pub(super) fn describe_all(conjuncts: &[Expr], columns: &Columns, qualified: bool) -> String {
+pub fn describe_all(conjuncts: &[Expr], columns: &Columns, qualified: bool) -> String {
     describe(&conjuncts.iter().cloned().reduce(Expr::and).unwrap_or(datafusion_expr::lit(true)), columns, qualified)
 }

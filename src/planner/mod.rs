@@ -1,46 +1,14 @@
 //! A query's syntax tree to a [`Plan`].
-//!
-//! 1. [`prepare`] refuses the clauses that DataFusion would ignore, and rewrites those it gets wrong or
-//!    does not know ([`clauses`]).
-//! 2. DataFusion resolves names and coerces types ([`context`]). None of its optimizer rules run.
-//! 3. [`lower`] gives a [`Rel`](rel::Rel), in which subqueries are joins.
-//! 4. [`pushdown`] moves filters towards the inputs, [`mesh`] picks the tables that are too large to store, and
-//!    [`fuse`] flattens the other joins into MultiJoins.
-//! 5. [`build`] drops unused columns and gives the plan, with each MultiJoin's [`routes`].
-//! 6. On a cluster, [`layout`] says where its parts run, and [`division`] where each join's rows go.
 
-mod bounds;
-mod build;
-mod clauses;
-mod coerce;
+mod bind;
 mod compile;
-mod context;
-mod decorrelate;
-mod division;
+mod distribute;
 mod expr;
-mod functions;
-mod fuse;
-mod join_keys;
-mod join_plan;
-mod layout;
-mod lower;
-mod marks;
-mod mesh;
-mod mesh_plan;
-mod names;
-mod parameters;
-mod plan;
-mod prepare;
-mod pushdown;
+mod join;
+mod physical;
 mod rel;
-mod route_times;
-mod routes;
-mod subquery;
-mod time_expr;
-mod ttl;
-mod using;
-mod window_join;
-mod window_plan;
+mod rewrite;
+mod time;
 
 use std::sync::Arc;
 
@@ -51,18 +19,18 @@ use sqlparser::ast::{self, Query};
 
 use crate::catalog::{Cluster, Relation, Settings};
 use crate::error::{Error, Result};
+use crate::plan::{Plan, Recipe};
 use crate::sql::Name;
 use crate::text::plural;
-use context::Context;
-pub use functions::function_names;
-pub use join_plan::*;
-pub use layout::{Layout, Reader, Recipe};
-use lower::{Lowered, Lowering};
-pub use marks::*;
-pub use mesh_plan::*;
-pub use parameters::parameter_types;
-pub use plan::*;
-pub use window_plan::*;
+use bind::context::Context;
+pub use bind::functions::function_names;
+use bind::lower::{Lowered, Lowering};
+use bind::names;
+pub use bind::parameters::parameter_types;
+use distribute::layout;
+use join::fuse;
+use rewrite::{mesh, pushdown};
+use time::ttl;
 
 /// How the planner learns of the relations that a query names.
 pub trait Resolver {
@@ -127,7 +95,7 @@ pub fn plan_query(query: &Query, audience: Audience, resolver: &dyn Resolver, se
             now: resolver.now().timestamp_micros(),
             answers: resolver.answers(),
         };
-        Layout::of(&plan, cluster, settings, recipe)
+        layout::choose(&plan, cluster, settings, recipe)
     });
     Ok(Plan { depends_on: context.named_relations(), layout, ..plan })
 }
@@ -178,5 +146,5 @@ fn finish(
     let rel = pushdown::push_filters(lowered.rel, &columns);
     let rel = mesh::choose(rel, &lowered.columns, &mut columns, resolver, settings.mesh_join)?;
     let rel = fuse::fuse(rel, &mut columns, settings.multi_join, continuous, shaping)?;
-    build::build(rel, &names.into_iter().zip(lowered.columns).collect::<Vec<_>>(), &columns, audience, continuous)
+    physical::build(rel, &names.into_iter().zip(lowered.columns).collect::<Vec<_>>(), &columns, audience, continuous)
 }

@@ -2,7 +2,7 @@
 //!
 //! Every column has an id of its own, and an expression names columns by id. So a filter or an
 //! expression can move through the tree unchanged, and there are no projections to see through:
-//! a node offers all the columns below it, and [`build`](super::build) drops the unused ones.
+//! a node offers all the columns below it, and [`build`](super::physical) drops the unused ones.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,27 +13,26 @@ use arrow::datatypes::DataType;
 use datafusion_common::Column;
 use datafusion_expr::Expr;
 
-use super::join_plan::Role;
-use super::plan::{AggregateFunction, OnError};
 use crate::catalog::Relation;
+use crate::plan::{AggregateFunction, OnError, Role};
 use crate::state::Matching;
 use crate::time::Scale;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct ColumnId(usize);
+pub struct ColumnId(usize);
 
-pub(super) type ColumnSet = BTreeSet<ColumnId>;
+pub type ColumnSet = BTreeSet<ColumnId>;
 
 impl ColumnId {
-    pub(super) fn name(self) -> String {
+    pub fn name(self) -> String {
         format!("#{}", self.0)
     }
 
-    pub(super) fn expr(self) -> Expr {
+    pub fn expr(self) -> Expr {
         Expr::Column(Column::new_unqualified(self.name()))
     }
 
-    pub(super) fn of(expr: &Expr) -> Option<Self> {
+    pub fn of(expr: &Expr) -> Option<Self> {
         match expr {
             Expr::Column(column) => column.name.strip_prefix('#')?.parse().ok().map(Self),
             _ => None,
@@ -42,7 +41,7 @@ impl ColumnId {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct ColumnInfo {
+pub struct ColumnInfo {
     pub table: Option<String>,
     pub name: String,
     pub data_type: DataType,
@@ -54,22 +53,22 @@ pub(super) struct ColumnInfo {
 
 /// What is known of each column id.
 #[derive(Default)]
-pub(super) struct Columns(Vec<ColumnInfo>);
+pub struct Columns(Vec<ColumnInfo>);
 
 impl Columns {
-    pub(super) fn add(&mut self, name: impl Into<String>, data_type: DataType) -> ColumnId {
+    pub fn add(&mut self, name: impl Into<String>, data_type: DataType) -> ColumnId {
         self.0.push(ColumnInfo { table: None, name: name.into(), data_type, is_window: false, follows: Vec::new() });
         ColumnId(self.0.len() - 1)
     }
 
     /// A new column with another's name and type.
-    pub(super) fn copy(&mut self, other: ColumnId) -> ColumnId {
+    pub fn copy(&mut self, other: ColumnId) -> ColumnId {
         self.0.push(ColumnInfo { follows: Vec::new(), ..self[other].clone() });
         ColumnId(self.0.len() - 1)
     }
 
     /// A column, and then all that it follows, each with the scales that lead from there to it.
-    pub(super) fn floors(&self, id: ColumnId) -> Vec<(ColumnId, Vec<Scale>)> {
+    pub fn floors(&self, id: ColumnId) -> Vec<(ColumnId, Vec<Scale>)> {
         let (mut floors, mut at) = (vec![(id, Vec::new())], 0);
         while let Some((above, scales)) = floors.get(at).cloned() {
             for &(below, scale) in &self[above].follows {
@@ -83,7 +82,7 @@ impl Columns {
     }
 
     /// Ids rise, so this one parts the columns made so far from those made later.
-    pub(super) fn next_id(&self) -> ColumnId {
+    pub fn next_id(&self) -> ColumnId {
         ColumnId(self.0.len())
     }
 }
@@ -103,7 +102,7 @@ impl std::ops::IndexMut<ColumnId> for Columns {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Rel {
+pub struct Rel {
     pub op: Op,
     pub inputs: Vec<Rel>,
     /// What the query calls it, if anything.
@@ -117,7 +116,7 @@ pub(super) struct Rel {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Op {
+pub enum Op {
     /// With an id for each of the relation's columns.
     Scan(Arc<Relation>, Vec<ColumnId>),
     Values(RecordBatch, Vec<ColumnId>),
@@ -155,7 +154,7 @@ pub(super) enum Op {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct MeshJoin {
+pub struct MeshJoin {
     /// The stream's column comes first.
     pub keys: Vec<Equality>,
     pub residual: Vec<Expr>,
@@ -165,7 +164,7 @@ pub(super) struct MeshJoin {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Numbered {
+pub enum Numbered {
     OnArrival,
     InPartition,
     ByTime(ColumnId),
@@ -173,7 +172,7 @@ pub(super) enum Numbered {
 
 /// Gives each row once for every `id` from its `first` to its `last`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Spread {
+pub struct Spread {
     pub first: ColumnId,
     pub last: ColumnId,
     pub id: ColumnId,
@@ -183,7 +182,7 @@ pub(super) struct Spread {
 
 /// `low` exceeds `high` by at most `excess`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Edge {
+pub struct Edge {
     pub low: ColumnId,
     pub high: ColumnId,
     pub excess: i64,
@@ -192,21 +191,21 @@ pub(super) struct Edge {
 }
 
 impl Edge {
-    pub(super) fn fact(low: ColumnId, high: ColumnId, excess: i64) -> Self {
+    pub fn fact(low: ColumnId, high: ColumnId, excess: i64) -> Self {
         Self { low, high, excess, is_range: false }
     }
 }
 
 /// A row matches none that comes more than `ttl` after its `time`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Lifetime {
+pub struct Lifetime {
     pub time: ColumnId,
     pub ttl: i64,
 }
 
 /// What time means to one input of a MultiJoin.
 #[derive(Clone, Debug, Default)]
-pub(super) struct InputTiming {
+pub struct InputTiming {
     pub event_time: Option<ColumnId>,
     /// A column that the join adds, of when each row came.
     pub stamp: Option<ColumnId>,
@@ -217,15 +216,15 @@ pub(super) struct InputTiming {
 
 impl InputTiming {
     /// Its time of the kind that another input's lifetime goes by.
-    pub(super) fn time_like(&self, other: &Self) -> Option<ColumnId> {
+    pub fn time_like(&self, other: &Self) -> Option<ColumnId> {
         if other.event_time.is_some() { self.event_time } else { self.stamp }
     }
 }
 
-pub(super) type Order = Vec<(ColumnId, SortOptions)>;
+pub type Order = Vec<(ColumnId, SortOptions)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum JoinKind {
+pub enum JoinKind {
     Inner,
     Left,
     Full,
@@ -236,7 +235,7 @@ pub(super) enum JoinKind {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Call {
+pub struct Call {
     pub output: ColumnId,
     pub function: AggregateFunction,
     pub argument: Option<ColumnId>,
@@ -245,13 +244,13 @@ pub(super) struct Call {
 }
 
 impl Call {
-    pub(super) fn plain(output: ColumnId, function: AggregateFunction, argument: Option<ColumnId>) -> Self {
+    pub fn plain(output: ColumnId, function: AggregateFunction, argument: Option<ColumnId>) -> Self {
         Self { output, function, argument, filter: None, distinct: false }
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct TopN {
+pub struct TopN {
     pub partition: Vec<ColumnId>,
     pub order: Order,
     pub skip: u64,
@@ -261,7 +260,7 @@ pub(super) struct TopN {
 
 /// A MultiJoin's result is the union of its branches. Only a FULL join has more than one.
 #[derive(Clone, Debug)]
-pub(super) struct JoinGraph {
+pub struct JoinGraph {
     pub branches: Vec<Branch>,
     /// For each input, the column that says whether it has a match.
     pub marks: Vec<Option<ColumnId>>,
@@ -276,14 +275,14 @@ pub(super) struct JoinGraph {
 
 /// The product of the inner inputs, joined to each other input in turn, and then filtered.
 #[derive(Clone, Debug)]
-pub(super) struct Branch {
+pub struct Branch {
     /// By input: its role and, unless that is inner, its ON.
     pub parts: Vec<(Role, Conditions)>,
     pub filter: Conditions,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Conditions {
+pub struct Conditions {
     pub equalities: Vec<Equality>,
     pub residual: Vec<Expr>,
     /// How many of those, at the end, the query did not write, but come from a ttl.
@@ -292,48 +291,48 @@ pub(super) struct Conditions {
 
 /// Two columns of different inputs. In an ON, the first is that input's own.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Equality(pub ColumnId, pub ColumnId, pub Matching);
+pub struct Equality(pub ColumnId, pub ColumnId, pub Matching);
 
 impl Rel {
-    pub(super) fn new(op: Op, inputs: Vec<Rel>) -> Self {
+    pub fn new(op: Op, inputs: Vec<Rel>) -> Self {
         Self { op, inputs, name: None, ttl: None, is_meshed: false, is_copied: false }
     }
 
-    pub(super) fn under(self, op: Op) -> Self {
+    pub fn under(self, op: Op) -> Self {
         Self::new(op, vec![self])
     }
 
-    pub(super) fn filter(self, conjuncts: Vec<Expr>) -> Self {
+    pub fn filter(self, conjuncts: Vec<Expr>) -> Self {
         if conjuncts.is_empty() { self } else { self.under(Op::Filter(conjuncts, OnError::Fail)) }
     }
 
-    pub(super) fn map(self, computed: Vec<(ColumnId, Expr)>) -> Self {
+    pub fn map(self, computed: Vec<(ColumnId, Expr)>) -> Self {
         if computed.is_empty() { self } else { self.under(Op::Map(computed)) }
     }
 
-    pub(super) fn join(self, kind: JoinKind, right: Self, on: Vec<Expr>) -> Self {
+    pub fn join(self, kind: JoinKind, right: Self, on: Vec<Expr>) -> Self {
         Self::new(Op::Join(kind, on), vec![self, right])
     }
 
     /// Leaves a placeholder, for changing a tree in place.
-    pub(super) fn take(&mut self) -> Self {
+    pub fn take(&mut self) -> Self {
         std::mem::replace(self, Self::new(Op::Union(Vec::new(), Vec::new()), Vec::new()))
     }
 
-    pub(super) fn is_row_wise(&self) -> bool {
+    pub fn is_row_wise(&self) -> bool {
         matches!(self.op, Op::Filter(..) | Op::Map(_))
     }
 
     /// The first node below any filters and maps.
-    pub(super) fn core(&self) -> &Self {
+    pub fn core(&self) -> &Self {
         if self.is_row_wise() { self.inputs[0].core() } else { self }
     }
 
-    pub(super) fn core_mut(&mut self) -> &mut Self {
+    pub fn core_mut(&mut self) -> &mut Self {
         if self.is_row_wise() { self.inputs[0].core_mut() } else { self }
     }
 
-    pub(super) fn columns(&self) -> ColumnSet {
+    pub fn columns(&self) -> ColumnSet {
         let mut columns = ColumnSet::new();
         self.add_columns(&mut columns);
         columns
@@ -362,13 +361,13 @@ impl Rel {
         }
     }
 
-    pub(super) fn any_relation(&self, test: &dyn Fn(&Relation) -> bool) -> bool {
+    pub fn any_relation(&self, test: &dyn Fn(&Relation) -> bool) -> bool {
         matches!(&self.op, Op::Scan(relation, _) | Op::Versions(relation, ..) if test(relation))
             || self.inputs.iter().any(|input| input.any_relation(test))
     }
 
     /// The column that holds each row's event time. Of a join's, it is that of the first input that has one.
-    pub(super) fn event_time(&self) -> Option<ColumnId> {
+    pub fn event_time(&self) -> Option<ColumnId> {
         match &self.op {
             Op::Scan(relation, ids) | Op::Versions(relation, ids, _) => Some(ids[relation.timing.event_time?.column]),
             Op::Union(own, sources) => {
@@ -392,7 +391,7 @@ impl Rel {
     }
 
     /// How long a join that reads it keeps a row.
-    pub(super) fn ttl(&self) -> Option<i64> {
+    pub fn ttl(&self) -> Option<i64> {
         self.ttl.or_else(|| match &self.op {
             Op::Scan(relation, _) => relation.timing.ttl,
             Op::MeshJoin(_) => self.inputs[0].ttl(),
@@ -402,7 +401,7 @@ impl Rel {
     }
 
     /// A join's goes to its inputs, since it may be fused with the one that reads it.
-    pub(super) fn set_ttl(&mut self, ttl: i64) {
+    pub fn set_ttl(&mut self, ttl: i64) {
         let core = self.core_mut();
         match core.op {
             Op::Join(..) => core.inputs.iter_mut().for_each(|input| input.set_ttl(ttl)),
@@ -411,7 +410,7 @@ impl Rel {
     }
 
     /// Columns in which no two rows agree, and how they compare.
-    pub(super) fn unique_key(&self) -> Option<(Vec<ColumnId>, Matching)> {
+    pub fn unique_key(&self) -> Option<(Vec<ColumnId>, Matching)> {
         match &self.op {
             Op::Scan(relation, columns) if !relation.primary_key.is_empty() => {
                 Some((relation.primary_key.iter().map(|&at| columns[at]).collect(), Matching::Equal))

@@ -13,7 +13,7 @@ use super::query::Query;
 use crate::change::{ChangeBatch, Epoch};
 use crate::connector::{Bookmark, SavedClock};
 use crate::error::{Error, Result};
-use crate::planner::{Plan, Source, Track};
+use crate::plan::{Plan, Source, Track};
 use crate::state::{Frame, Frames};
 use crate::time::Reading;
 use crate::types::{batch_of, describe_columns};

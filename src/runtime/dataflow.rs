@@ -26,7 +26,7 @@ use crate::change::{ChangeBatch, ENDED, Epoch};
 use crate::error::Result;
 use crate::exec::Stateful;
 use crate::exec::{Instance, Meter, Operator, Outlet, Routing, Transform};
-use crate::planner::NodeId;
+use crate::plan::NodeId;
 use crate::thread::catching_panics;
 
 /// How long an operator may keep its worker from the others, and from other queries.

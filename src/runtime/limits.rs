@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::planner::{Operation, Plan};
+use crate::plan::{Operation, Plan};
 use crate::state::Memory;
 
 const MAX_ROWS: usize = 262_144;

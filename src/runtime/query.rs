@@ -25,8 +25,8 @@ use crate::connector::{InsertedClock, Journal, Source, Watermarks};
 use crate::error::{Error, Result};
 use crate::exec::{self, Filter, Instance, JoinMonitor, Meter, Timeline};
 use crate::exec::{Kept, Mesh, SharedJoin, Site, TableScan};
-use crate::planner::{MeshPlan, NodeId};
-use crate::planner::{Operation, Plan};
+use crate::plan::{MeshPlan, NodeId};
+use crate::plan::{Operation, Plan};
 use crate::sqlstate::SqlState;
 use crate::state::Account;
 

@@ -9,7 +9,7 @@ use super::control::Status;
 use super::query::Query;
 use crate::error::{Error, Result};
 use crate::exec::{FormerPlace, Holding, Kept, SharedJoin, Tap};
-use crate::planner::NodeId;
+use crate::plan::NodeId;
 use crate::sqlstate::SqlState;
 
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use super::dataflow::{Edge, Wiring};
 use super::parcel::Parcel;
 use crate::catalog::{CENTRE, Cluster};
 use crate::exec::{Filter, Routing};
-use crate::planner::{Layout, NodeId, Operation};
+use crate::plan::{Layout, NodeId, Operation};
 use crate::stats::Estimate;
 
 /// Each link on the way from a node, as the rank rule takes it.

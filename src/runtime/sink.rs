@@ -15,7 +15,7 @@ use super::parcel::Parcel;
 use super::query::Query;
 use crate::change::{ChangeBatch, ENDED, Epoch};
 use crate::error::Result;
-use crate::planner::{Operation, Plan};
+use crate::plan::{Operation, Plan};
 use crate::state::{Account, Held};
 
 pub enum Destination {

@@ -16,7 +16,7 @@ use super::query::Query;
 use crate::change::{ChangeBatch, Epoch};
 use crate::connector::{Next, Source};
 use crate::error::Result;
-use crate::planner::Operation;
+use crate::plan::Operation;
 
 /// An edge for each of the plan's sources, then one for a shared join's results if it can have those, and the
 /// operator's activator.

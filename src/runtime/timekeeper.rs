@@ -7,7 +7,7 @@ use crate::change::{ChangeBatch, Epoch};
 use crate::connector::{InsertedClock, Watermarks};
 use crate::error::Result;
 use crate::exec::Timeline;
-use crate::planner::{Plan, Source, Track, WindowPace};
+use crate::plan::{Plan, Source, Track, WindowPace};
 use crate::time::{self, BEGINNING, END, Reading, Time};
 
 /// The clock alone makes no more than one epoch in this many microseconds.

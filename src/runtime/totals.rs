@@ -7,7 +7,7 @@ use super::query::Query;
 use super::sharing::Membership;
 use crate::connector::Standing;
 use crate::exec::{JoinMonitor, Meter};
-use crate::planner::{JoinPlan, NodeId, Operation};
+use crate::plan::{JoinPlan, NodeId, Operation};
 
 /// The operator that does the work of one of a query's nodes. It may be a host's.
 pub struct Doer {

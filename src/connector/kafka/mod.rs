@@ -8,6 +8,7 @@ mod decode;
 mod in_step;
 mod live_keys;
 mod monitor;
+mod offsets;
 mod registry;
 mod resolve;
 mod sender;
@@ -16,6 +17,7 @@ mod source;
 mod topic_id;
 mod transactions;
 
+pub(super) use offsets::TopicMark;
 pub(super) use resolve::resolve;
 pub(super) use sink::TopicWriter;
 pub(super) use source::{open, starting_point};

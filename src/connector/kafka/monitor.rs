@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use rdkafka::consumer::Consumer as _;
 
 use super::client::{self, Consumer, Lookup, REQUEST_TIME};
+use super::offsets::ELSEWHERE;
 use super::topic_id::topic_id;
 use crate::catalog::{Bound, Topic};
-use crate::connector::bookmark::ELSEWHERE;
 use crate::connector::{Journal, Tether};
 use crate::error::{Error, Result};
 

@@ -15,7 +15,7 @@ use super::{Session, Shared};
 use crate::catalog::{CENTRE, Origin, SourceOptions};
 use crate::connector::{Bookmark, Findings, SavedClock, SavedPath, followed_folder, new_token};
 use crate::error::{Error, Result};
-use crate::planner::{Plan, Recipe};
+use crate::plan::{Plan, Recipe};
 use crate::runtime::{Packed, Place, Query};
 use crate::state::files::{Folder, cannot};
 use crate::time::Reading;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Facts;
 use crate::catalog::CENTRE;
-use crate::planner::{JoinPlan, Layout, NodeId, Operation, Reader};
+use crate::plan::{JoinPlan, Layout, NodeId, Operation, Reader};
 use crate::text::{bytes, count};
 
 /// Where one condition of a filter is tested, for the rows that start on one node.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Facts, Note, layout_name};
 use crate::engine::system::status_name;
 use crate::exec::{FilterReport, JoinReport, RouteReport};
-use crate::planner::{JoinPlan, NodeId};
+use crate::plan::{JoinPlan, NodeId};
 use crate::time::millis;
 
 pub(super) fn render(facts: &Facts) -> String {

@@ -9,7 +9,7 @@ use super::{Facts, Note, layout_name};
 use crate::connector::Standing;
 use crate::engine::system::status_name;
 use crate::exec::{FilterReport, JoinReport, Meter, RouteReport, StepReport};
-use crate::planner::{Bound, JoinPlan, NodeId, Operation, Role};
+use crate::plan::{Bound, JoinPlan, NodeId, Operation, Role};
 use crate::runtime::{Query, Status};
 use crate::state::Layout;
 use crate::stats::Estimate;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Partner, Sharing};
 use crate::connector::{self, InsertedClock, Journal, Opening, Part, Watermarks};
 use crate::error::{Error, Result};
-use crate::planner::{Operation, Plan, plan_shared};
+use crate::plan::{Operation, Plan, plan_shared};
 use crate::runtime::{Destination, Input, Launch, Pause, Query, Standing};
 
 /// A host that has not run. It is stopped if it is dropped before it serves anybody.

@@ -21,7 +21,7 @@ use super::durable::Keeper;
 use super::registry::Entry;
 use crate::catalog::{Schedule, Settings};
 use crate::error::Result;
-use crate::planner::WindowJoin;
+use crate::plan::WindowJoin;
 use crate::runtime::{Feed, Query, Runtime};
 use crate::state::Memory;
 use crate::thread::spawn_thread;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::Partner;
 use super::party::have_same_columns;
 use crate::engine::Session;
-use crate::planner::{MAX_MEMBERS, Operation, Plan};
+use crate::plan::{MAX_MEMBERS, Operation, Plan};
 use crate::runtime::Query;
 
 pub(in crate::engine) enum Note {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Candidate;
-use crate::planner::{MAX_MEMBERS, Plan, WindowJoin, columns_to_read};
+use crate::plan::{MAX_MEMBERS, Plan, WindowJoin, columns_to_read};
 use crate::runtime::{Query, Standing};
 
 /// A candidate that is running.

@@ -13,7 +13,7 @@ use super::party::{Party, at_same_places, members_of, parties_of};
 use super::{Candidate, PATIENCE, POLL_TIME, Partner, Sharing, WASTE};
 use crate::engine::session::on_deep_stack;
 use crate::error::{Error, Result};
-use crate::planner::columns_to_read;
+use crate::plan::columns_to_read;
 use crate::runtime::Query;
 
 /// How long queries that a bad value has parted stay so.

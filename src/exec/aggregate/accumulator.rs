@@ -8,7 +8,7 @@ use super::extreme::{Least, LeastSoFar, Sortable};
 use super::numeric::{Count, FloatSum, IntegerSum, Spread};
 use super::saving::{Member, Words};
 use crate::error::{Error, Result};
-use crate::planner::{AggregateCall, AggregateFunction};
+use crate::plan::{AggregateCall, AggregateFunction};
 use crate::types::sql_name;
 
 pub(super) trait Accumulator: Send {

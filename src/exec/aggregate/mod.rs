@@ -21,7 +21,7 @@ use super::epochwise::EpochLogic;
 use super::timeline::Moment;
 use crate::change::{ChangeBatch, Epoch, rows_that_fit};
 use crate::error::{Error, Result};
-use crate::planner::{AggregateCall, AggregateFunction, AggregatePlan, Emit, Node, Threshold};
+use crate::plan::{AggregateCall, AggregateFunction, AggregatePlan, Emit, Node, Threshold};
 use crate::state::{Column, KeyEncoder, KeyTable, Matching, Times};
 use crate::time::{BEGINNING, times_of};
 use crate::types::batch_of;

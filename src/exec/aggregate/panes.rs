@@ -15,7 +15,7 @@ use crate::exec::StateSize;
 use crate::exec::epochwise::EpochLogic;
 use crate::exec::lasting::Lasting;
 use crate::exec::timeline::Moment;
-use crate::planner::{AggregatePlan, MarkId, Node, Threshold};
+use crate::plan::{AggregatePlan, MarkId, Node, Threshold};
 use crate::state::{Frame, Frames};
 use crate::state::{KeyEncoder, KeyTable, Matching};
 use crate::time::{BEGINNING, raw_times};

@@ -186,7 +186,7 @@ impl Lasting for Aggregate {
     }
 
     fn resume(&mut self, now: &Moment) -> Result<()> {
-        self.has_emitted = self.emit == crate::planner::Emit::EachEpoch;
+        self.has_emitted = self.emit == crate::plan::Emit::EachEpoch;
         self.settle()?;
         let closed = self.closing.map(|closing| self.times.rows_in(BEGINNING..now.of(closing.mark)));
         closed.map_or(Ok(()), |closed| self.forget(&closed))

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use super::reader::Reader;
 use super::tuples::Tuples;
 use crate::error::{Error, Result};
-use crate::planner::{Cell, steps_of};
+use crate::plan::{Cell, steps_of};
 use crate::state::{Matches, NO_ROW, Versions, View};
 use crate::stats::StepSet;
 use crate::time::{BEGINNING, END, Time, times_of};

@@ -18,7 +18,7 @@ use super::probe::Seeds;
 use crate::change::{ChangeBatch, ENDED, Epoch, LAST_EPOCH};
 use crate::error::Result;
 use crate::exec::{Outlet, Site, Timeline};
-use crate::planner::{Emit, JoinInput, JoinPlan, Role, Route, Trigger};
+use crate::plan::{Emit, JoinInput, JoinPlan, Role, Route, Trigger};
 use crate::state::{Arrival, Deaths, HashedBatch, Layout, RowId, Store, View, WritePart, net};
 use crate::state::{Held, StoreSpec};
 use crate::time::BEGINNING;

@@ -8,7 +8,7 @@ use super::monitor::JoinMonitor;
 use crate::error::Result;
 use crate::exec::timeline::Moment;
 use crate::exec::{Holders, Kept, Site};
-use crate::planner::{JoinInput, JoinPlan};
+use crate::plan::{JoinInput, JoinPlan};
 use crate::state::{Frame, Frames, Keeping, Store, StoreSpec, frames_of};
 
 /// Where time stood after the last epoch that the join went through, and where it stands after the running one.

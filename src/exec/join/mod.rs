@@ -21,7 +21,7 @@ use self::core::{Core, Resumed};
 use super::{Operator, Outlet, Routing, Site, Stateful};
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
-use crate::planner::JoinPlan;
+use crate::plan::JoinPlan;
 use board::{Board, Task};
 pub use monitor::{JoinMonitor, JoinReport, RouteReport, StepReport};
 use probe::Probe;

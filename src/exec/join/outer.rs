@@ -10,7 +10,7 @@ use super::tuples::{Part, Tuples, positions_where};
 use crate::change::MAX_BATCH_BYTES;
 use crate::error::{Error, Result};
 use crate::exec::Outlet;
-use crate::planner::{Condition, OnError, Role, Trigger};
+use crate::plan::{Condition, OnError, Role, Trigger};
 use crate::state::{Matches, RowId, View};
 use crate::stats::Tally;
 

@@ -21,7 +21,7 @@ use super::{outer, sample};
 use crate::change::{ChangeBatch, Epoch, widest_value};
 use crate::error::{Explained, Result};
 use crate::exec::Outlet;
-use crate::planner::{Cell, Check, OnError, Role, Route, Trigger};
+use crate::plan::{Cell, Check, OnError, Role, Route, Trigger};
 use crate::state::{Matches, Matching, NO_ROW, RowId};
 use crate::stats::{Counts, Expectation, Tally};
 
@@ -175,7 +175,7 @@ fn rerouted(reader: &Reader, arriving: &[u32], program: &Program, step: usize) -
 }
 
 fn cells_read(route: &Route, instruction: &Instruction) -> Vec<Cell> {
-    let of_condition = |condition: &Option<crate::planner::Condition>| {
+    let of_condition = |condition: &Option<crate::plan::Condition>| {
         condition.as_ref().map_or_else(Vec::new, |condition| condition.cells.clone())
     };
     match instruction {

@@ -11,7 +11,7 @@ use super::tuples::{Encoded, Tuples};
 use crate::change::{ChangeBatch, MAX_BATCH_BYTES, rows_that_fit, take_values, value_bytes};
 use crate::error::{Error, Result};
 use crate::exec::predicate;
-use crate::planner::{Cell, Condition, OnError, Role, Route, Slot, Step, Trigger};
+use crate::plan::{Cell, Condition, OnError, Role, Route, Slot, Step, Trigger};
 use crate::state::{Matches, NO_ROW, Store, View};
 use crate::types::batch_of;
 

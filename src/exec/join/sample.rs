@@ -8,7 +8,7 @@ use super::program::supplier;
 use super::reader::Reader;
 use super::tuples::{Part, Tuples, positions_where};
 use crate::error::Result;
-use crate::planner::{Cell, Role, Trigger, steps_of};
+use crate::plan::{Cell, Role, Trigger, steps_of};
 use crate::state::{Matches, NO_ROW, RowId};
 use crate::stats::{Counts, StepSet, Tally, bit, members};
 

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use crate::planner::Cell;
+use crate::plan::Cell;
 use crate::state::{Keys, Matches, Matching, RowId};
 
 #[derive(Clone, Default)]

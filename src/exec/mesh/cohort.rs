@@ -10,7 +10,7 @@ use super::Mesh;
 use crate::change::{ChangeBatch, MAX_BATCH_BYTES, take_values, widest_value};
 use crate::error::Result;
 use crate::exec::{StateSize, predicate};
-use crate::planner::{MeshPlan, OnError, Side};
+use crate::plan::{MeshPlan, OnError, Side};
 use crate::state::{Account, Matches, RowId, Store, StoreSpec};
 use crate::types::batch_of;
 

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::{Kept, Operator, Outlet, Routing, Site, Stateful, Transform};
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::{Error, Result};
-use crate::planner::MeshPlan;
+use crate::plan::MeshPlan;
 use crate::state::{Frame, Frames, Keeping, frames_of};
 use cohort::{Meeting, Padding};
 use queue::{Queue, Step, Task};

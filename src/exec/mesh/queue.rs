@@ -12,7 +12,7 @@ use super::{TablePiece, TableScan};
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
 use crate::exec::{Meter, Outlet, Site, StateSize};
-use crate::planner::MeshPlan;
+use crate::plan::MeshPlan;
 use crate::state::{Account, Held, IndexSpec, StoreSpec};
 
 /// Each is looked up for every row of the table.

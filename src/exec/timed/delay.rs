@@ -14,7 +14,7 @@ use crate::exec::StateSize;
 use crate::exec::epochwise::EpochLogic;
 use crate::exec::lasting::Lasting;
 use crate::exec::timeline::Moment;
-use crate::planner::{Emit, Threshold};
+use crate::plan::{Emit, Threshold};
 use crate::state::{Frame, Frames, frames_of};
 use crate::time::{BEGINNING, Time, times_of};
 

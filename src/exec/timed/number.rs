@@ -13,7 +13,7 @@ use crate::exec::StateSize;
 use crate::exec::epochwise::EpochLogic;
 use crate::exec::lasting::Lasting;
 use crate::exec::timeline::{Moment, Timeline};
-use crate::planner::{NodeId, Numbering, Track};
+use crate::plan::{NodeId, Numbering, Track};
 use crate::state::{Frame, Frames, frames_of};
 use crate::time::Reading;
 

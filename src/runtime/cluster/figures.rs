@@ -8,7 +8,7 @@ use super::Network;
 use super::post::Letter;
 use crate::connector::{Extract, Standing};
 use crate::exec::{FilterReport, Meter};
-use crate::planner::NodeId;
+use crate::plan::NodeId;
 use crate::runtime::query::Query;
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Intake;
 use crate::change::Epoch;
 use crate::connector::{Tether, TimeReport, pool};
-use crate::planner::Plan;
+use crate::plan::Plan;
 use crate::runtime::cluster::{Peers, Signal};
 use crate::runtime::timekeeper::Measure;
 use crate::sql::Kind;

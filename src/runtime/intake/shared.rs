@@ -6,7 +6,7 @@ use super::{Claim, EPOCHS_IN_FLIGHT, Inlet, Intake, Place};
 use crate::connector::Journal;
 use crate::error::Result;
 use crate::exec::Closing;
-use crate::planner::Track;
+use crate::plan::Track;
 use crate::runtime::sharing::Membership;
 use crate::time::{Reading, Time};
 

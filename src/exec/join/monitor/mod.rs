@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::program::Program;
 use crate::catalog::{ProbeOrder, Settings};
 use crate::exec::{Meter, StateSize, Stopwatch};
-use crate::planner::{Cell, JoinPlan, Route, Slot};
+use crate::plan::{Cell, JoinPlan, Route, Slot};
 use crate::state::Store;
 use crate::stats::{Calibration, Counts, Cycle, Expectation, IndexSize, Picker, Remembered, Reorder, SearchTime};
 use report::HotKey;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{JoinMonitor, Tuning};
 use crate::catalog::ProbeOrder;
-use crate::planner::{Check, Role, Route};
+use crate::plan::{Check, Role, Route};
 use crate::stats::{Cycle, Reorder, Tally};
 
 #[derive(Clone)]

@@ -18,7 +18,7 @@ use crate::exec::Meter;
 use crate::exec::join::bands::Found;
 use crate::exec::join::reader::Reader;
 use crate::exec::join::tuples::{Tuples, pick, positions_where};
-use crate::planner::{Cell, MemberPlan, SharedPlan, Slot};
+use crate::plan::{Cell, MemberPlan, SharedPlan, Slot};
 use crate::state::{Account, Matches, RowId};
 use crate::stats::{bit, members};
 use crate::time::{BEGINNING, END, Reading, Time};

@@ -23,7 +23,7 @@ use crate::change::{ChangeBatch, ENDED, Epoch, coalesce};
 use crate::error::Result;
 use crate::exec::timeline::Moment;
 use crate::exec::{Operator, Outlet, Routing, Site, Stateful, Timeline};
-use crate::planner::{SharedPlan, WindowJoin};
+use crate::plan::{SharedPlan, WindowJoin};
 use crate::state::{Held, RowId, View};
 use crate::time::{Reading, Time, times_of};
 use agenda::{Agenda, Begun, Next, Pending, SCAN_BYTES, Scan};

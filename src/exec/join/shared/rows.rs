@@ -17,7 +17,7 @@ use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result};
 use crate::exec::join::tuples::positions_where;
 use crate::exec::{predicate, transform};
-use crate::planner::{Derivation, OnError, SharedPlan};
+use crate::plan::{Derivation, OnError, SharedPlan};
 use crate::state::Frames;
 use crate::stats::{bit, set_of};
 use crate::types::{batch_of, cast};

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::change::{ChangeBatch, Epoch, coalesce};
 use crate::error::Result;
 use crate::exec::{Meter, predicate};
-use crate::planner::{OnError, WindowJoin};
+use crate::plan::{OnError, WindowJoin};
 use crate::state::Held;
 use crate::time::Reading;
 

@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::Members;
-use crate::planner::WindowJoin;
+use crate::plan::WindowJoin;
 use crate::stats::{bit, members, set_of};
 use crate::time::{BEGINNING, END, Reading, Scale, Time};
 

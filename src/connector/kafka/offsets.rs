@@ -1,0 +1,30 @@
+//! How far a topic has been read, in a form that a checkpoint can save.
+
+use serde::{Deserialize, Serialize};
+
+/// The offset of a partition that another node reads. It is past any end.
+pub const ELSEWHERE: i64 = i64::MAX;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TopicMark {
+    pub id: Option<(i64, i64)>,
+    /// By partition: the first offset that has not been read, and where it ended when reading began.
+    pub next: Vec<i64>,
+    pub ends: Vec<i64>,
+}
+
+impl TopicMark {
+    /// Adds what another node has read.
+    pub fn unite(&mut self, other: Self) {
+        self.next.resize(self.next.len().max(other.next.len()), ELSEWHERE);
+        self.next.iter_mut().zip(other.next).for_each(|(next, other)| *next = other.min(*next));
+    }
+
+    /// Gives an offset to each partition that no node has one for. It has been read to its end or, if it is new, has
+    /// not been found by its node.
+    pub fn settle(&mut self) {
+        for (partition, next) in self.next.iter_mut().enumerate().filter(|(_, next)| **next == ELSEWHERE) {
+            *next = self.ends.get(partition).copied().unwrap_or(0);
+        }
+    }
+}

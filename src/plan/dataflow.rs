@@ -1,0 +1,275 @@
+//! A plan: its sources, and the operators between them and its result.
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion_common::ScalarValue;
+use datafusion_physical_expr::PhysicalExpr;
+
+use super::join::JoinPlan;
+use super::layout::Layout;
+use super::marks::{Bound, Mark, Numbering, Threshold, WindowPace};
+use super::mesh::MeshPlan;
+use super::window_join::{Shareable, SharedPlan};
+use crate::catalog::Relation;
+use crate::change::ChangeBatch;
+
+pub type NodeId = usize;
+pub type Expression = Arc<dyn PhysicalExpr>;
+
+#[derive(Debug)]
+pub struct Plan {
+    /// Each node comes after its inputs, and the last gives the result.
+    pub nodes: Vec<Node>,
+    pub sources: Vec<Source>,
+    pub marks: Vec<Mark>,
+    /// The result's columns, under the names that the query gives them.
+    pub schema: SchemaRef,
+    /// The rows after which the result is complete, whatever input is left.
+    pub row_limit: Option<u64>,
+    /// Whether results are given as they arise, rather than once at the end.
+    pub continuous: bool,
+    /// The streams, tables and views that the query names, at any depth.
+    pub depends_on: Vec<String>,
+    pub shareable: Shareable,
+    /// If it runs on several nodes of a cluster.
+    pub layout: Option<Layout>,
+}
+
+impl Plan {
+    /// The relations among its sources, each with the columns that are read.
+    pub fn reads(&self) -> impl Iterator<Item = (&Arc<Relation>, &[usize])> {
+        self.sources.iter().filter_map(Source::read)
+    }
+
+    /// By source.
+    pub fn scans(&self) -> impl Iterator<Item = NodeId> {
+        (0..self.nodes.len()).filter(|&node| matches!(self.nodes[node].operation, Operation::Scan(_)))
+    }
+
+    pub fn has(&self, test: fn(&Operation) -> bool) -> bool {
+        self.nodes.iter().any(|node| test(&node.operation))
+    }
+
+    /// Whether its result changes as the clock runs.
+    pub fn follows_clock(&self) -> bool {
+        self.nodes.iter().any(|node| match node.operation {
+            Operation::Hold(threshold) | Operation::Age(threshold, _) => threshold.clock_lag.is_some(),
+            _ => false,
+        })
+    }
+
+    pub fn retracts(&self) -> bool {
+        self.nodes.last().is_some_and(|root| root.retracts)
+    }
+}
+
+#[derive(Debug)]
+pub enum Source {
+    /// Some columns of a relation, each relation being read once however often it is named.
+    Relation {
+        relation: Arc<Relation>,
+        columns: Vec<usize>,
+        /// The primary key of the only row that can matter, if the query names one.
+        only_key: Option<Vec<ScalarValue>>,
+        pace: Option<WindowPace>,
+    },
+    Values(ChangeBatch),
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub operation: Operation,
+    pub inputs: Vec<NodeId>,
+    pub schema: SchemaRef,
+    pub retracts: bool,
+    /// Whether an input that never ends leads here.
+    pub endless: bool,
+    /// Whether the rows that it has given and not retracted can pile up without limit.
+    pub grows: bool,
+    /// If it has state.
+    pub bound: Option<Bound>,
+    /// What EXPLAIN says after the operation's name.
+    pub detail: String,
+}
+
+#[derive(Debug)]
+pub enum Operation {
+    Scan(usize),
+    Filter(Predicate),
+    Project(Vec<Expression>),
+    /// Multiplies each row's count by its last column, which it drops.
+    Repeat,
+    Union,
+    MultiJoin(Arc<JoinPlan>),
+    /// Gives its results to other queries, and so has no output.
+    SharedJoin(Arc<SharedPlan>),
+    MeshJoin(Arc<MeshPlan>),
+    Aggregate(AggregatePlan),
+    TopN(TopNPlan),
+    /// Orders an append-only input once it has ended.
+    Sort(Vec<SortKey>),
+    Limit {
+        skip: u64,
+        fetch: Option<u64>,
+    },
+    /// Restores the order in which a source gave its rows.
+    InOrder,
+    /// Turns a source's upserts and deletes into exact changes. With no key, whole rows match.
+    Upsert {
+        key: Vec<usize>,
+        emit: Emit,
+        /// Whether Debezium's placeholder stands for the value that the key had.
+        fills_unavailable: bool,
+        /// Rows below it are forgotten. If it goes by the clock, its column is one that the operator adds.
+        expiry: Option<Threshold>,
+    },
+    /// Turns a source's upserts and deletes into insertions, with a last column that is true for a delete.
+    Versions,
+    /// Gives each change once it has passed.
+    Hold(Threshold),
+    /// Takes each change back once it has passed.
+    Age(Threshold, Emit),
+    /// Adds the clock's time as a last column.
+    Stamp {
+        renews: bool,
+    },
+    Number(Numbering),
+    /// Gives each row once for every id between its last two columns, which one column replaces.
+    Spread,
+    /// To a person reading changes, an update is the old row and then the new.
+    Net {
+        retractions_first: bool,
+    },
+}
+
+impl Operation {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Scan(_) => "Scan",
+            Self::Filter(_) => "Filter",
+            Self::Project(_) => "Project",
+            Self::Repeat => "Repeat",
+            Self::Union => "Union",
+            Self::MultiJoin(_) | Self::SharedJoin(_) => "MultiJoin",
+            Self::MeshJoin(_) => "MeshJoin",
+            Self::Aggregate(_) => "Aggregate",
+            Self::TopN(_) => "TopN",
+            Self::Sort(_) => "Sort",
+            Self::Limit { .. } => "Limit",
+            Self::InOrder => "InOrder",
+            Self::Upsert { .. } => "Upsert",
+            Self::Net { .. } => "Net",
+            Self::Versions => "Versions",
+            Self::Hold(_) => "Hold",
+            Self::Age(..) => "Age",
+            Self::Stamp { .. } => "Stamp",
+            Self::Number(_) => "Number",
+            Self::Spread => "Spread",
+        }
+    }
+}
+
+/// When a stateful operator gives its output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Emit {
+    EachEpoch,
+    /// Only the final result, which therefore never retracts.
+    AtEnd,
+    /// Only the final result of each window, when that closes.
+    OnClose,
+}
+
+/// A conjunction. A row that any conjunct rejects raises no error in another.
+#[derive(Clone, Debug)]
+pub struct Predicate {
+    /// Those that can raise an error come last.
+    pub conjuncts: Vec<Conjunct>,
+    pub on_error: OnError,
+}
+
+impl Predicate {
+    pub fn is_fallible(&self) -> bool {
+        self.conjuncts.iter().any(|conjunct| conjunct.is_fallible)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Conjunct {
+    /// It reads a batch that has only `columns`.
+    pub expression: Expression,
+    pub columns: Vec<usize>,
+    pub is_fallible: bool,
+    /// Whether one row could take any time or memory. Such conjuncts come last, and meet only the rows that are left.
+    pub is_unbounded: bool,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnError {
+    Fail,
+    /// For an early copy of a test that is made again later.
+    Keep,
+    Reject,
+}
+
+/// The input's first `keys` columns are the group's key, and the output's too.
+#[derive(Clone, Debug)]
+pub struct AggregatePlan {
+    pub keys: usize,
+    pub calls: Vec<AggregateCall>,
+    pub emit: Emit,
+    /// A group whose key has passed it gets no more rows.
+    pub closing: Option<Threshold>,
+    /// Whether the input has, in place of the last key, the first and last of a range of them.
+    pub has_panes: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct AggregateCall {
+    pub function: AggregateFunction,
+    /// `None` for `count(*)`.
+    pub argument: Option<usize>,
+    pub filter: Option<usize>,
+    pub distinct: bool,
+    pub result_type: DataType,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AggregateFunction {
+    Count,
+    Sum,
+    Avg,
+    Min,
+    Max,
+    Variance { sample: bool },
+    StandardDeviation { sample: bool },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SortKey {
+    pub column: usize,
+    pub options: SortOptions,
+}
+
+/// Keeps the rows of each partition whose place in the order is past `skip` and within `fetch`.
+#[derive(Clone, Debug)]
+pub struct TopNPlan {
+    pub partition: Vec<usize>,
+    pub order: Vec<SortKey>,
+    pub skip: u64,
+    pub fetch: Option<u64>,
+    /// Whether each row's place is added as a last column.
+    pub numbered: bool,
+    pub emit: Emit,
+}
+
+impl Source {
+    pub fn read(&self) -> Option<(&Arc<Relation>, &[usize])> {
+        match self {
+            Self::Relation { relation, columns, .. } => Some((relation, columns)),
+            Self::Values(_) => None,
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Where in a cluster a plan's sources are read and its filters are run.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::Cluster;
+use crate::planner::Audience;
+
+#[derive(Debug)]
+pub struct Layout {
+    pub cluster: Arc<Cluster>,
+    /// The first so many nodes hold its state.
+    pub cores: usize,
+    /// By source.
+    pub readers: Vec<Reader>,
+    /// By plan node: the node that has all its output, if that is not one of those.
+    pub outside: Vec<Option<usize>>,
+    /// By plan node: for a filter, the further nodes on which it can test the rows that reach it.
+    pub hops: Vec<Vec<usize>>,
+    pub recipe: Recipe,
+}
+
+/// With the same relations and settings, another node makes the same plan from this.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Recipe {
+    pub sql: String,
+    pub audience: Audience,
+    /// In microseconds since 1970.
+    pub now: i64,
+    pub answers: serde_json::Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader {
+    /// Its files or partitions are dealt out to the nodes that hold state.
+    Divided,
+    /// With why it is this one alone.
+    One(usize, &'static str),
+}
+
+impl Layout {
+    /// Which of so many parts of a source `node` reads, if any.
+    pub fn part(&self, source: usize, node: usize) -> Option<(usize, usize)> {
+        match self.readers[source] {
+            Reader::Divided => (node < self.cores).then_some(((node + source) % self.cores, self.cores)),
+            Reader::One(reader, _) => (node == reader).then_some((0, 1)),
+        }
+    }
+}

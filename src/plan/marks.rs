@@ -1,0 +1,78 @@
+//! Marks: the times that operators go by, as functions of how far the sources have come.
+//!
+//! A mark never falls. Each operator gives all that is due in the epoch in which it becomes due, so the mark of any
+//! column in a plan follows from the sources' alone.
+
+use super::dataflow::NodeId;
+use crate::time::Scale;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MarkId(pub usize);
+
+/// Something whose progress is noted in each epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Track {
+    Source(usize),
+    /// How many rows this node has numbered.
+    Rows(NodeId),
+    Clock,
+    /// The number of the last commit.
+    Commits,
+}
+
+/// It reads only the marks before it in the plan's list.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Mark {
+    Watermark(Track),
+    Latest(Track),
+    /// The beginning until this source, or else all input, has ended, and then the end.
+    End(Option<usize>),
+    Scaled(MarkId, Scale),
+    Least(Vec<MarkId>),
+    Greatest(Vec<MarkId>),
+}
+
+/// A row has passed it once the row's value in `column` is below `mark`.
+#[derive(Clone, Copy, Debug)]
+pub struct Threshold {
+    pub column: usize,
+    pub mark: MarkId,
+    /// If the mark goes by the clock, how far behind it is.
+    pub clock_lag: Option<i64>,
+}
+
+/// The order in which rows are numbered.
+#[derive(Clone, Copy, Debug)]
+pub enum Numbering {
+    Arrival,
+    /// By partition and then by arrival. The numbers rise, but with gaps.
+    InPartition,
+    /// By event time, and so only once the watermark has passed.
+    ByTime(Threshold),
+}
+
+/// What a source is kept in step with other sources by, where that is not its event time.
+#[derive(Clone, Debug)]
+pub struct WindowPace {
+    /// Whether it starts from the number of rows read, rather than from their time.
+    pub counts_rows: bool,
+    /// What leads from there to a window.
+    pub scales: Vec<Scale>,
+}
+
+/// Whether some state has a limit, and what sets that or would.
+#[derive(Clone, Debug)]
+pub struct Bound {
+    pub is_bounded: bool,
+    pub reason: String,
+}
+
+impl Bound {
+    pub fn by(reason: impl Into<String>) -> Self {
+        Self { is_bounded: true, reason: reason.into() }
+    }
+
+    pub fn none(reason: impl Into<String>) -> Self {
+        Self { is_bounded: false, reason: reason.into() }
+    }
+}

@@ -1,0 +1,46 @@
+//! A mesh join as plain data. Its one input is the stream; it reads the table itself.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+
+use super::dataflow::{Node, Predicate};
+use crate::catalog::Relation;
+use crate::state::Matching;
+
+#[derive(Debug)]
+pub struct MeshPlan {
+    pub table: Arc<Relation>,
+    /// The relation's columns that are read.
+    pub columns: Vec<usize>,
+    /// The filters and projections that each piece of the table goes through.
+    pub steps: Vec<Node>,
+    pub keys: Vec<MeshKey>,
+    /// The rest of a LEFT join's ON.
+    pub residual: Option<MeshCondition>,
+    /// Whether a stream row with no match is given with NULLs.
+    pub pads: bool,
+    pub output: Vec<Side>,
+    pub schema: SchemaRef,
+}
+
+/// A column of the stream, and one of the table after its steps.
+#[derive(Debug)]
+pub struct MeshKey {
+    pub stream: usize,
+    pub table: usize,
+    pub matching: Matching,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Side {
+    Stream(usize),
+    Table(usize),
+}
+
+#[derive(Debug)]
+pub struct MeshCondition {
+    pub predicate: Predicate,
+    pub columns: Vec<Side>,
+    pub schema: SchemaRef,
+}

@@ -1,0 +1,171 @@
+//! Lowers WITHIN, FOR SYSTEM_TIME AS OF, and conditions on `now()`.
+
+use datafusion_common::ScalarValue;
+use datafusion_expr::{Expr, Operator, cast};
+
+use super::{Lowering, Scope};
+use crate::error::{Error, Result};
+use crate::planner::bind::clauses::{AS_OF, ON_JOIN};
+use crate::planner::expr::{any, columns_in, conjuncts, type_of};
+use crate::planner::rel::{ColumnId, ColumnSet, JoinKind, Op, Rel};
+use crate::planner::time::expr::{TimeFunction, as_comparison, as_offset, scaled};
+use crate::time::{Scale, is_timestamp};
+use crate::types::{canonical, sql_name};
+
+pub(super) fn misplaced_clock(name: &str) -> Error {
+    Error::unsupported(format!("{name}() in this place in a continuous query"))
+        .help("a WHERE can compare a time with the clock, as in ts > now() - INTERVAL '1' HOUR")
+}
+
+/// The name and argument of a clause that stands in an ON.
+pub(super) fn as_clause(conjunct: &Expr) -> Option<(&str, &Expr)> {
+    let Expr::ScalarFunction(call) = conjunct else { return None };
+    match &call.args[..] {
+        [Expr::Literal(ScalarValue::Utf8(Some(name)), _), argument] if call.name() == ON_JOIN => Some((name, argument)),
+        _ => None,
+    }
+}
+
+/// The event time of each input of `rel` that has one, and one of whose columns is `named`. With each, whether it
+/// can be padding in a row whose `known` columns are not NULL.
+fn named_times(rel: &Rel, mut named: ColumnSet, known: &ColumnSet) -> Vec<(ColumnId, bool)> {
+    match &rel.op {
+        Op::Map(computed) if matches!(rel.core().op, Op::Join(..)) => {
+            named.extend(columns_in(
+                computed.iter().filter(|(id, _)| named.contains(id)).map(|(_, value)| value).collect::<Vec<_>>(),
+            ));
+            named_times(&rel.inputs[0], named, known)
+        }
+        op if matches!(rel.core().op, Op::Join(..)) => {
+            let of_side = |(side, input): (usize, &Rel)| {
+                let is_optional =
+                    matches!((op, side), (Op::Join(JoinKind::Full, _), _) | (Op::Join(JoinKind::Left, _), 1));
+                let is_optional = is_optional && input.columns().is_disjoint(known);
+                named_times(input, named.clone(), known)
+                    .into_iter()
+                    .map(move |(time, is_padded)| (time, is_padded || is_optional))
+            };
+            rel.inputs.iter().enumerate().flat_map(of_side).collect()
+        }
+        _ => rel
+            .event_time()
+            .filter(|_| !rel.columns().is_disjoint(&named))
+            .map(|time| (time, false))
+            .into_iter()
+            .collect(),
+    }
+}
+
+impl Lowering {
+    /// The conditions that a join's clause stands for. `on` is the rest of its ON.
+    pub(super) fn join_clause(
+        &mut self,
+        (clause, argument): (&str, &Expr),
+        on: &[Expr],
+        scope: &Scope,
+        [left, right]: [&mut Rel; 2],
+    ) -> Result<Vec<Expr>> {
+        if clause == AS_OF {
+            return self.as_of(argument, scope, left, right).map(|condition| vec![condition]);
+        }
+        let span = self.span(argument, "WITHIN", 0)?;
+        let untimed = |side: &str| {
+            let error = Error::new(format!("WITHIN needs an event time, and {side} has none"));
+            error.help("declare WATERMARK FOR on the stream, or compare two times in ON")
+        };
+        let own = right
+            .event_time()
+            .ok_or_else(|| untimed(&format!("`{}`", right.core().name.as_deref().unwrap_or("its table"))))?;
+        let id_of =
+            |column: &datafusion_common::Column| Some(scope.columns[scope.schema.maybe_index_of_column(column)?]);
+        let named: ColumnSet = on
+            .iter()
+            .flat_map(crate::planner::bind::subquery::read_columns)
+            .filter_map(|column| id_of(&column))
+            .collect();
+        let compared = on.iter().filter_map(as_comparison).flat_map(|(left, _, right)| [left, right]);
+        let uncast = compared.map(|term| if let Expr::Cast(cast) = term { &*cast.expr } else { term });
+        let known: ColumnSet = uncast.filter_map(|term| id_of(term.try_as_col()?)).collect();
+        let named = if named.is_disjoint(&left.columns()) { left.columns() } else { named };
+        let bounds = |(other, is_padded): (ColumnId, bool)| {
+            let at = |span| scaled(other.expr(), Scale::Shift(span), &self.columns[own].data_type);
+            [own.expr().gt_eq(at(-span)), own.expr().lt_eq(at(span))]
+                .map(|bound| if is_padded { bound.or(other.expr().is_null()) } else { bound })
+        };
+        let bounds: Vec<Expr> = named_times(left, named, &known).into_iter().flat_map(bounds).collect();
+        if bounds.is_empty() { Err(untimed("the side that its ON names")) } else { Ok(bounds) }
+    }
+
+    fn as_of(&mut self, time: &Expr, scope: &Scope, left: &mut Rel, right: &mut Rel) -> Result<Expr> {
+        let refusal = || {
+            Error::new("FOR SYSTEM_TIME AS OF needs a stream or table that has a PRIMARY KEY and a WATERMARK")
+                .help("a plain JOIN follows the other side as it changes")
+        };
+        let Op::Scan(relation, ids) = &right.op else { return Err(refusal()) };
+        let own = right.event_time().filter(|_| !relation.primary_key.is_empty()).ok_or_else(refusal)?;
+        right.op = Op::Versions(
+            relation.clone(),
+            ids.clone(),
+            self.columns.add("is deleted", arrow::datatypes::DataType::Boolean),
+        );
+        let time = self.expr(time, scope, left)?;
+        let (read, found, wanted) = (columns_in([&time]), type_of(&time, &self.columns)?, &self.columns[own].data_type);
+        if read.is_empty() || !read.is_subset(&left.columns()) {
+            return Err(
+                Error::new("AS OF takes a time from the rows that are joined to the versions").help("write AS OF o.ts")
+            );
+        }
+        if !is_timestamp(&canonical(&found)) {
+            return Err(Error::new(format!("AS OF takes a TIMESTAMP, not a {}", sql_name(&found))));
+        }
+        Ok(TimeFunction::HeldAt
+            .call(vec![own.expr(), if found == *wanted { time } else { cast(time, wanted.clone()) }]))
+    }
+
+    /// The conjuncts of a condition, with those that compare a time with the clock in the form that operators take.
+    pub(super) fn condition(&mut self, condition: &Expr, scope: &Scope, rel: &mut Rel) -> Result<Vec<Expr>> {
+        let Some(clock) = self.clock else { return Ok(conjuncts(self.expr(condition, scope, rel)?)) };
+        let reads_clock = |expr: &Expr| any(expr, |part| ColumnId::of(part) == Some(clock));
+        let mut tests = Vec::new();
+        for conjunct in conjuncts(self.expr_with_clock(condition, scope, rel)?) {
+            if !reads_clock(&conjunct) {
+                tests.push(conjunct);
+                continue;
+            }
+            let (time, op, now) = match as_comparison(&conjunct).filter(|(_, op, _)| *op != Operator::Eq) {
+                Some((time, op, now)) if !reads_clock(time) => (time, op, now),
+                Some((now, op, time)) if !reads_clock(time) => (time, op.swap().unwrap_or(op), now),
+                _ => return Err(misplaced_clock("now")),
+            };
+            // The clock is cast if the time has another unit, as the result of to_timestamp does.
+            let (time, now) = match now {
+                Expr::Cast(now)
+                    if is_timestamp(&canonical(now.field.data_type())) && !is_timestamp(now.field.data_type()) =>
+                {
+                    (&cast(time.clone(), canonical(now.field.data_type())), &*now.expr)
+                }
+                _ => (time, now),
+            };
+            let fixed = |expr| {
+                as_offset(expr, &self.columns).filter(|(_, least, most)| least == most).map(|(id, by, _)| (id, by))
+            };
+            let ((_, ahead), known) = (fixed(now).ok_or_else(|| misplaced_clock("now"))?, fixed(time));
+            let (time, own) = match known {
+                Some(known) => known,
+                None => {
+                    let mut computed = Vec::new();
+                    let id = self.define(None, time.clone(), &mut computed)?;
+                    *rel = rel.take().map(computed);
+                    (id, 0)
+                }
+            };
+            let lag = own - ahead - i64::from(matches!(op, Operator::Gt | Operator::LtEq));
+            let is_lower = matches!(op, Operator::Gt | Operator::GtEq);
+            let test = if is_lower { TimeFunction::IsFresh(lag) } else { TimeFunction::IsDue(lag) };
+            tests.extend(
+                (!is_lower).then(|| time.expr().is_not_null()).into_iter().chain([test.call(vec![time.expr()])]),
+            );
+        }
+        Ok(tests)
+    }
+}

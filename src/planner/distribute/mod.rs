@@ -1,0 +1,4 @@
+//! Spreads a plan over the nodes of a cluster.
+
+pub mod division;
+pub mod layout;

@@ -1,0 +1,6 @@
+//! Fuses joins into MultiJoins, and finds their keys and routes.
+
+pub mod fuse;
+pub mod keys;
+pub mod route_times;
+pub mod routes;

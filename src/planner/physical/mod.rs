@@ -1,0 +1,373 @@
+//! A [`Rel`] to a [`Plan`]. Each node gives exactly the columns that are asked of it, in that order.
+
+mod clocks;
+mod groups;
+mod join;
+mod mesh;
+mod retention;
+mod scan;
+mod shareable;
+mod timed;
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion_expr::{Expr, cast};
+use datafusion_physical_expr::expressions::Column;
+
+use self::clocks::{Clocks, Marks, Rising};
+use self::groups::{describe_range, sort_keys};
+use super::compile;
+use super::expr::{columns_in, describe, describe_all, is_volatile, schema_for};
+use super::rel::{ColumnId, Columns, Op, Rel, TopN};
+use crate::catalog::Relation;
+use crate::change::ChangeBatch;
+use crate::error::{Error, Explained, Result};
+use crate::plan::*;
+use crate::planner::Audience;
+use crate::planner::time::expr::reads_clock;
+use crate::types::{canonical, schema_of};
+
+pub fn build(
+    mut rel: Rel,
+    output: &[(String, ColumnId)],
+    columns: &Columns,
+    audience: Audience,
+    continuous: bool,
+) -> Result<Plan> {
+    let mut row_limit = None;
+    if let Op::Limit { skip, fetch } = rel.op
+        && audience != Audience::Background
+    {
+        row_limit = fetch;
+        // A reader of changes asks for so many of them, not for so many rows of the result.
+        if continuous && skip == 0 {
+            rel = rel.inputs.remove(0);
+        }
+    }
+    settle_order(&mut rel, continuous)?;
+    let mut builder = Builder::new(&rel, columns, continuous, audience == Audience::Background);
+    let ids: Vec<ColumnId> = output.iter().map(|(_, id)| *id).collect();
+    let mut node = builder.build(&rel, &ids)?;
+    let schema = schema_of(output.iter().map(|(name, id)| (name, canonical(&columns[*id].data_type))));
+    if ids.iter().zip(schema.fields()).any(|(&id, field)| columns[id].data_type != *field.data_type()) {
+        let values: Vec<Expr> =
+            (0..ids.len()).map(|at| cast(ids[at].expr(), schema.field(at).data_type().clone())).collect();
+        let distinct = extended(&[], ids.iter().copied());
+        node = builder.pick(node, &ids, &distinct);
+        node = builder.project(node, &distinct, &values, schema.clone(), String::new())?;
+    }
+    if builder.nodes[node].retracts {
+        let net = Operation::Net { retractions_first: audience != Audience::Background };
+        builder.add_like(node, net, String::new());
+    } else if audience != Audience::Background {
+        builder.in_order(node);
+    }
+    Ok(Plan {
+        shareable: builder.shareable(),
+        nodes: builder.nodes,
+        sources: builder.sources,
+        marks: builder.marks.list,
+        schema,
+        row_limit,
+        continuous,
+        depends_on: Vec::new(),
+        layout: None,
+    })
+}
+
+/// Keeps only the ORDER BY that a reader can see: the outermost, in a query that ends.
+fn settle_order(root: &mut Rel, continuous: bool) -> Result<()> {
+    fn drop_sorts(rel: &mut Rel) {
+        while matches!(rel.op, Op::Sort(_)) {
+            *rel = Rel { name: rel.name.take(), ..rel.inputs.remove(0) };
+        }
+        rel.inputs.iter_mut().for_each(drop_sorts);
+    }
+    let top = root.core_mut();
+    match top.op {
+        Op::Limit { .. } if !continuous => settle_order(&mut top.inputs[0], continuous)?,
+        Op::Sort(_) if !continuous => drop_sorts(&mut top.inputs[0]),
+        Op::Sort(_) if !matches!(top.inputs[0].core().op, Op::TopN(TopN { number: None, .. })) => {
+            return Err(Error::new("a result that keeps changing has no final order")
+                .help("add LIMIT to keep the first rows, or use ORDER BY when you read the view"));
+        }
+        _ => drop_sorts(top),
+    }
+    Ok(())
+}
+
+fn list_scans(rel: &Rel, scanned: &mut Vec<Arc<Relation>>) {
+    if let Op::Scan(relation, _) = &rel.op {
+        scanned.push(relation.clone());
+    }
+    let inputs = if matches!(rel.op, Op::MeshJoin(_)) { &rel.inputs[..1] } else { &rel.inputs };
+    inputs.iter().for_each(|input| list_scans(input, scanned));
+}
+
+/// `first`, and then those of `more` that it lacks.
+fn extended<T: Copy + PartialEq>(first: &[T], more: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut all = Vec::new();
+    for item in first.iter().copied().chain(more) {
+        if !all.contains(&item) {
+            all.push(item);
+        }
+    }
+    all
+}
+
+fn position<T: PartialEq>(all: &[T], wanted: T) -> usize {
+    all.iter().position(|item| *item == wanted).unwrap_or(all.len())
+}
+
+/// A node, and the columns that it has.
+type Built = (NodeId, Vec<ColumnId>);
+
+struct Builder<'a> {
+    columns: &'a Columns,
+    continuous: bool,
+    scanned: Vec<Arc<Relation>>,
+    nodes: Vec<Node>,
+    /// By node.
+    clocks: Vec<Clocks>,
+    marks: Marks,
+    sources: Vec<Source>,
+    /// For each relation that has been read: its source, and the nodes that give that source's columns.
+    shared: Vec<(Arc<Relation>, usize, Vec<NodeId>)>,
+    /// Whether the query is a view's or a sink's, and so may share a join with others.
+    may_share: bool,
+    /// The nodes of RECENT.
+    aged: Vec<Built>,
+    /// Of the last MultiJoin.
+    window_join: Result<WindowJoin, &'static str>,
+}
+
+impl<'a> Builder<'a> {
+    fn new(rel: &Rel, columns: &'a Columns, continuous: bool, may_share: bool) -> Self {
+        let (mut scanned, nodes, sources, shared, clocks, marks, aged) = Default::default();
+        list_scans(rel, &mut scanned);
+        let window_join = Err(shareable::NOT_ALONE);
+        Self { columns, continuous, scanned, nodes, sources, shared, clocks, marks, may_share, aged, window_join }
+    }
+
+    fn emit(&self) -> Emit {
+        if self.continuous { Emit::EachEpoch } else { Emit::AtEnd }
+    }
+
+    fn schema(&self, ids: &[ColumnId]) -> SchemaRef {
+        schema_of(ids.iter().map(|&id| (&self.columns[id].name, self.columns[id].data_type.clone())))
+    }
+
+    fn names(&self, ids: impl IntoIterator<Item = ColumnId>) -> String {
+        ids.into_iter().map(|id| self.columns[id].name.as_str()).collect::<Vec<_>>().join(", ")
+    }
+
+    fn add(&mut self, operation: Operation, inputs: Vec<NodeId>, schema: SchemaRef, detail: String) -> NodeId {
+        let retracts = inputs.iter().any(|&input| self.nodes[input].retracts);
+        let endless = inputs.iter().any(|&input| self.nodes[input].endless);
+        let grows = inputs.iter().any(|&input| self.nodes[input].grows);
+        let ends_with = inputs.iter().flat_map(|&input| self.clocks[input].ends_with.iter().copied()).collect();
+        let columns = match operation {
+            Operation::Filter(_)
+            | Operation::Project(_)
+            | Operation::Repeat
+            | Operation::InOrder
+            | Operation::Versions => self.clocks[inputs[0]].columns.clone(),
+            _ => Default::default(),
+        };
+        self.clocks.push(Clocks { columns, ends_with });
+        self.nodes.push(Node { operation, inputs, schema, retracts, endless, grows, bound: None, detail });
+        self.nodes.len() - 1
+    }
+
+    /// Adds a node with the columns of its one input.
+    fn add_like(&mut self, input: NodeId, operation: Operation, detail: String) -> NodeId {
+        self.add(operation, vec![input], self.nodes[input].schema.clone(), detail)
+    }
+
+    /// Marks a node whose earlier output is taken back as its input goes on.
+    fn revising(&mut self, node: NodeId) -> NodeId {
+        self.nodes[node].retracts = self.continuous;
+        self.clocks[node].ends_with.extend((!self.continuous).then_some(None));
+        node
+    }
+
+    /// What bounds state that follows the size of an input. `otherwise` says why nothing does.
+    fn bound_by_input(&self, input: NodeId, otherwise: &str) -> Bound {
+        match self.nodes[input] {
+            Node { endless: false, .. } => Bound::by("its input ends"),
+            Node { grows: false, .. } => Bound::by("as many rows as its input has at a time"),
+            _ => Bound::none(otherwise),
+        }
+    }
+
+    fn pick(&mut self, node: NodeId, has: &[ColumnId], wanted: &[ColumnId]) -> NodeId {
+        if has == wanted {
+            return node;
+        }
+        let positions: Vec<usize> = wanted.iter().map(|&id| position(has, id)).collect();
+        self.pick_positions(node, &positions, wanted)
+    }
+
+    fn pick_positions(&mut self, node: NodeId, positions: &[usize], wanted: &[ColumnId]) -> NodeId {
+        let (schema, detail, is_last) =
+            (self.schema(wanted), self.names(wanted.iter().copied()), node + 1 == self.nodes.len());
+        if let Node { operation: Operation::Project(values), .. } = &mut self.nodes[node]
+            && is_last
+        {
+            *values = positions.iter().map(|&at| values[at].clone()).collect();
+            (self.nodes[node].schema, self.nodes[node].detail) = (schema, detail);
+            return node;
+        }
+        let picked = positions.iter().map(|&at| Arc::new(Column::new("", at)) as Expression).collect();
+        self.add(Operation::Project(picked), vec![node], schema, detail)
+    }
+
+    fn project(
+        &mut self,
+        node: NodeId,
+        has: &[ColumnId],
+        values: &[Expr],
+        schema: SchemaRef,
+        detail: String,
+    ) -> Result<NodeId> {
+        self.check_repeatable(node, values)?;
+        let input = schema_for(has.iter().copied(), self.columns)?;
+        let compiled = values.iter().map(|value| compile::expression(value, &input, self.columns));
+        Ok(self.add(Operation::Project(compiled.collect::<Result<_>>()?), vec![node], schema, detail))
+    }
+
+    fn compute(&mut self, (input, has): Built, ids: &[ColumnId], values: &[Expr]) -> Result<NodeId> {
+        let node = self.project(input, &has, values, self.schema(ids), self.names(ids.iter().copied()))?;
+        self.note_computed(node, ids, values);
+        Ok(node)
+    }
+
+    fn filter(&mut self, (input, has): &Built, conjuncts: &[Expr], on_error: OnError) -> Result<NodeId> {
+        let (timed, plain): (Vec<Expr>, Vec<Expr>) = conjuncts.iter().cloned().partition(reads_clock);
+        self.check_repeatable(*input, &plain)?;
+        let predicate =
+            compile::predicate(&plain, on_error, &schema_for(has.iter().copied(), self.columns)?, self.columns)?;
+        let detail = describe_all(&plain, self.columns, false);
+        let node = if plain.is_empty() { *input } else { self.add_like(*input, Operation::Filter(predicate), detail) };
+        timed.iter().try_fold(node, |node, test| self.clock_filter(&(node, has.clone()), test))
+    }
+
+    /// `sources` are, by input, the columns that give the `wanted` ones.
+    fn union(&mut self, rels: &[Rel], sources: &[Vec<ColumnId>], wanted: &[ColumnId]) -> Result<NodeId> {
+        let inputs: Vec<NodeId> =
+            rels.iter().zip(sources).map(|(rel, source)| self.build(rel, source)).collect::<Result<_>>()?;
+        let node = if let [only] = inputs[..] {
+            only
+        } else {
+            self.add(Operation::Union, inputs.clone(), self.schema(wanted), String::new())
+        };
+        for (at, &id) in wanted.iter().enumerate() {
+            let each = inputs.iter().zip(sources).map(|(&input, source)| self.rising(input, source[at]));
+            let Some(each) = each.collect::<Option<Vec<Rising>>>() else { continue };
+            let latest =
+                each.iter().map(|own| own.latest).collect::<Option<_>>().map(|all| self.marks.add(Mark::Greatest(all)));
+            let mark = self.marks.add(Mark::Least(each.iter().map(|own| own.mark).collect()));
+            let (is_final, is_padded) = (each.iter().all(|own| own.is_final), each.iter().any(|own| own.is_padded));
+            self.clocks[node].columns.insert(id, Rising { mark, is_final, is_padded, latest });
+        }
+        Ok(node)
+    }
+
+    /// A retraction must come out as its insertion did.
+    fn check_repeatable(&self, input: NodeId, exprs: &[Expr]) -> Result<()> {
+        match exprs.iter().find(|expr| self.nodes[input].retracts && is_volatile(expr)) {
+            Some(expr) => {
+                Err(Error::unsupported(format!("{} over rows that can change", describe(expr, self.columns, false)))
+                    .help("it would give another value when a row is retracted"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Restores a file's order, if nothing since has mixed its rows.
+    fn in_order(&mut self, node: NodeId) -> NodeId {
+        let mut below = &self.nodes[node];
+        while let Operation::Filter(_) | Operation::Project(_) = below.operation {
+            below = &self.nodes[below.inputs[0]];
+        }
+        match below.operation {
+            Operation::Scan(source) if matches!(&self.sources[source], Source::Relation { relation, .. } if relation.source().is_some()) => {
+                self.add_like(node, Operation::InOrder, String::new())
+            }
+            _ => node,
+        }
+    }
+
+    fn build(&mut self, rel: &Rel, wanted: &[ColumnId]) -> Result<NodeId> {
+        let (node, has) = self.build_at_least(rel, &extended(wanted, []))?;
+        Ok(self.pick(node, &has, wanted))
+    }
+
+    /// A node with the `wanted` columns and perhaps others, and the columns that it has.
+    fn build_at_least(&mut self, rel: &Rel, wanted: &[ColumnId]) -> Result<Built> {
+        let exactly = |node: NodeId| (node, wanted.to_vec());
+        match &rel.op {
+            Op::Scan(relation, ids) => Ok(self.scan(relation, ids, wanted)),
+            Op::Values(rows, ids) => {
+                let rows = rows.project(&wanted.iter().map(|&id| position(ids, id)).collect::<Vec<_>>()).explained()?;
+                let detail = format!("VALUES, {}", crate::text::plural(rows.num_rows() as u64, "row"));
+                self.sources.push(Source::Values(ChangeBatch::inserts(rows)));
+                Ok(exactly(self.add_scan(self.schema(wanted), detail)))
+            }
+            Op::Filter(conjuncts, _) if conjuncts.is_empty() => self.build_at_least(&rel.inputs[0], wanted),
+            Op::Filter(conjuncts, on_error) => {
+                let (input, has) = self.build_at_least(&rel.inputs[0], &extended(wanted, columns_in(conjuncts)))?;
+                self.narrow_to_key(&rel.inputs[0], input, conjuncts);
+                Ok((self.filter(&(input, has.clone()), conjuncts, *on_error)?, has))
+            }
+            Op::Map(computed) if !computed.iter().any(|(id, _)| wanted.contains(id)) => {
+                self.build_at_least(&rel.inputs[0], wanted)
+            }
+            Op::Map(computed) => {
+                let value = |id: &ColumnId| {
+                    computed.iter().find(|(other, _)| other == id).map_or(id.expr(), |(_, value)| value.clone())
+                };
+                let values: Vec<Expr> = wanted.iter().map(value).collect();
+                let input = self.build_at_least(&rel.inputs[0], &extended(&[], columns_in(&values)))?;
+                self.compute(input, wanted, &values).map(exactly)
+            }
+            Op::Union(own, sources) => {
+                let needed = |source: &Vec<ColumnId>| wanted.iter().map(|&id| source[position(own, id)]).collect();
+                self.union(&rel.inputs, &sources.iter().map(needed).collect::<Vec<_>>(), wanted).map(exactly)
+            }
+            Op::Versions(relation, ids, is_deleted) => Ok(self.versions(relation, ids, *is_deleted, wanted)),
+            Op::Number(id, order) => self.number(&rel.inputs[0], *id, *order, wanted),
+            Op::Stamp(id) => {
+                let input = self.build_at_least(&rel.inputs[0], &timed::without(wanted, *id))?;
+                Ok(self.stamp(input, *id, false))
+            }
+            Op::Age(time, kept) => self.recent(&rel.inputs[0], *time, *kept, wanted),
+            Op::Spread(spread) => self.spread(&rel.inputs[0], *spread, wanted),
+            Op::MultiJoin(graph) => self.multi_join(graph, &rel.inputs, wanted).map(exactly),
+            Op::MeshJoin(join) => self.mesh_join(join, &rel.inputs, wanted).map(exactly),
+            Op::Aggregate { keys, calls } => self.aggregate(&rel.inputs[0], keys, calls, wanted),
+            Op::TopN(top) => self.top_n(&rel.inputs[0], top, wanted),
+            Op::Sort(order) => {
+                let has = extended(wanted, order.iter().map(|(id, _)| *id));
+                let input = self.build(&rel.inputs[0], &has)?;
+                let node = self.add_like(input, Operation::Sort(sort_keys(order, &has)), self.describe_order(order));
+                self.nodes[node].bound = Some(self.bound_by_input(input, ""));
+                Ok((node, has))
+            }
+            &Op::Limit { skip, fetch } => {
+                let input = self.build(&rel.inputs[0], wanted)?;
+                if self.nodes[input].retracts {
+                    return Ok(self.add_top_n(input, &TopN { skip, fetch, ..TopN::default() }, wanted.to_vec()));
+                }
+                let input = self.in_order(input);
+                Ok(exactly(self.add_like(input, Operation::Limit { skip, fetch }, describe_range(skip, fetch))))
+            }
+            Op::Repeat(times) => {
+                let input = self.build(&rel.inputs[0], &[wanted, &[*times]].concat())?;
+                Ok(exactly(self.add(Operation::Repeat, vec![input], self.schema(wanted), String::new())))
+            }
+            Op::Join(..) => Err(Error::internal("a join was not fused")),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Builds the nodes that read a relation. Its readers share a source, but for one that looks up versions.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion_expr::Expr;
+
+use super::clocks::Rising;
+use super::{Builder, Built, extended, position};
+use crate::catalog::{Origin, Relation};
+use crate::plan::{Mark, NodeId, Operation, Source, Track};
+use crate::planner::expr::as_equality;
+use crate::planner::rel::{ColumnId, Op, Rel};
+use crate::state::Matching;
+
+impl Builder<'_> {
+    pub(super) fn scan(
+        &mut self,
+        relation: &Arc<Relation>,
+        ids: &[ColumnId],
+        wanted: &[ColumnId],
+    ) -> (NodeId, Vec<ColumnId>) {
+        let (source, nodes) = match self.shared.iter().find(|(other, ..)| Arc::ptr_eq(other, relation)) {
+            Some((_, source, nodes)) => (*source, nodes.clone()),
+            None => self.open(relation, true),
+        };
+        let (last, has) = (nodes[nodes.len() - 1], self.read((source, &nodes), ids, wanted));
+        if self.is_read_once(relation) {
+            return (last, has);
+        }
+        // Another reader may yet add columns to the source.
+        let positions: Vec<usize> = wanted.iter().map(|&id| position(&has, id)).collect();
+        (self.pick_positions(last, &positions, wanted), wanted.to_vec())
+    }
+
+    /// Every row that a keyed relation has had, from a source of its own.
+    pub(super) fn versions(
+        &mut self,
+        relation: &Arc<Relation>,
+        ids: &[ColumnId],
+        is_deleted: ColumnId,
+        wanted: &[ColumnId],
+    ) -> Built {
+        let (source, nodes) = self.open(relation, false);
+        let mut has = self.read((source, &nodes), ids, &super::timed::without(wanted, is_deleted));
+        has.push(is_deleted);
+        let detail = format!("by {}", self.names(relation.primary_key.iter().map(|&column| ids[column])));
+        (self.add(Operation::Versions, vec![nodes[0]], self.schema(&has), detail), has)
+    }
+
+    /// Has a source and its nodes give the `wanted` columns too. Gives all that they have.
+    fn read(&mut self, (source, nodes): (usize, &[NodeId]), ids: &[ColumnId], wanted: &[ColumnId]) -> Vec<ColumnId> {
+        let Source::Relation { relation, columns: read, .. } = &mut self.sources[source] else { return Vec::new() };
+        // Whether a row is late does not depend on what the query reads of it.
+        let time = relation.timing.event_time.map(|time| time.column);
+        *read = extended(read, wanted.iter().map(|&id| position(ids, id)).chain(time));
+        let has: Vec<ColumnId> = read.iter().map(|&at| ids[at]).collect();
+        if let Some(event_time) = relation.timing.event_time {
+            let [mark, latest] =
+                [Mark::Watermark, Mark::Latest].map(|mark| self.marks.add(mark(Track::Source(source))));
+            self.clocks[nodes[0]].columns.insert(ids[event_time.column], Rising::finally(mark, Some(latest)));
+            nodes[1..].iter().for_each(|&upsert| self.inherit_for_insertions(upsert));
+        }
+        let schema = self.schema(&has);
+        nodes.iter().for_each(|&node| self.nodes[node].schema = schema.clone());
+        has
+    }
+
+    /// The node of the source that was added last.
+    pub(super) fn add_scan(&mut self, schema: SchemaRef, detail: String) -> NodeId {
+        let source = self.sources.len() - 1;
+        let scan = self.add(Operation::Scan(source), Vec::new(), schema, detail);
+        self.clocks[scan].ends_with.insert(Some(source));
+        scan
+    }
+
+    /// Unless `is_current`, only for the reader that asks, and without matching upserts to the rows that they replace.
+    fn open(&mut self, relation: &Arc<Relation>, is_current: bool) -> (usize, Vec<NodeId>) {
+        let identity = match relation.primary_key.is_empty() {
+            true => (0..relation.schema.fields().len()).collect(),
+            false => relation.primary_key.clone(),
+        };
+        let columns = if relation.is_upserted() { identity } else { Vec::new() };
+        self.sources.push(Source::Relation { relation: relation.clone(), columns, only_key: None, pace: None });
+        let (source, nothing) = (self.sources.len() - 1, self.schema(&[]));
+        let origin = relation.source().map_or_else(|| relation.kind.to_string(), |source| source.describe());
+        let scan = self.add_scan(nothing, format!("{} ({origin})", relation.name));
+        self.nodes[scan].retracts = self.continuous && relation.gives_retractions();
+        self.nodes[scan].endless = self.continuous && relation.can_grow();
+        self.nodes[scan].grows = self.continuous && relation.piles_up();
+        let mut nodes = vec![scan];
+        if !is_current {
+            return (source, nodes);
+        }
+        if relation.is_upserted() {
+            let names: Vec<&str> =
+                relation.primary_key.iter().map(|&at| relation.schema.field(at).name().as_str()).collect();
+            let detail = format!("by {}", if names.is_empty() { "the whole row".into() } else { names.join(", ") });
+            let fills_unavailable = !names.is_empty() && relation.source().is_some_and(|source| source.is_debezium());
+            let upsert = self.add_like(
+                scan,
+                Operation::Upsert {
+                    key: (0..names.len()).collect(),
+                    emit: self.emit(),
+                    fills_unavailable,
+                    expiry: None,
+                },
+                detail,
+            );
+            self.nodes[upsert].bound = Some(self.bound_by_input(scan, "it keeps a row for every key"));
+            nodes.push(self.revising(upsert));
+        }
+        self.shared.push((relation.clone(), source, nodes.clone()));
+        (source, nodes)
+    }
+
+    pub(super) fn is_read_once(&self, relation: &Arc<Relation>) -> bool {
+        self.scanned.iter().filter(|other| Arc::ptr_eq(other, relation)).count() == 1
+    }
+
+    /// Spares reading a whole table where a filter on it names one primary key.
+    pub(super) fn narrow_to_key(&mut self, input: &Rel, node: NodeId, conjuncts: &[Expr]) {
+        let (Op::Scan(relation, ids), Operation::Scan(source)) = (&input.op, &self.nodes[node].operation) else {
+            return;
+        };
+        let value_of = |&column: &usize| {
+            conjuncts.iter().find_map(|conjunct| match as_equality(conjunct)? {
+                (name, Expr::Literal(value, _), Matching::Equal) | (Expr::Literal(value, _), name, Matching::Equal)
+                    if ColumnId::of(name) == Some(ids[column]) =>
+                {
+                    Some(value.clone())
+                }
+                _ => None,
+            })
+        };
+        let is_kept = matches!(relation.origin, Origin::Statements) && !relation.primary_key.is_empty();
+        if is_kept
+            && !self.continuous
+            && self.is_read_once(relation)
+            && let Source::Relation { only_key, .. } = &mut self.sources[*source]
+        {
+            *only_key = relation.primary_key.iter().map(value_of).collect();
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Passes that reshape a tree of binary joins, before those are fused.
+
+pub mod mesh;
+pub mod pushdown;

@@ -1,0 +1,212 @@
+//! Moves filters towards the inputs, and makes outer joins inner where their padding cannot pass.
+//!
+//! A condition that can raise an error stays above a join, since a row that finds no partner must
+//! raise none. A copy that lets errors pass goes down instead, to keep the stores small.
+
+use std::collections::HashMap;
+
+use datafusion_common::ScalarValue;
+use datafusion_expr::{BinaryExpr, Expr, Operator};
+
+use crate::plan::OnError;
+use crate::planner::expr::{
+    as_equality, columns_in, is_fallible, is_volatile, null_if_null, rejected_if_null, substitute,
+};
+use crate::planner::rel::{ColumnId, ColumnSet, Columns, JoinKind, Op, Rel, Spread, TopN};
+use crate::planner::time::expr::{TimeFunction, reads_clock};
+
+/// What is known of the rows that will be kept above a node.
+#[derive(Default)]
+struct Demands {
+    /// Conditions that have yet to be placed.
+    conjuncts: Vec<Expr>,
+    /// Conditions that are tested above, and worth an early look.
+    previews: Vec<Expr>,
+    /// A row in which any of these is NULL is dropped above.
+    not_null: ColumnSet,
+}
+
+impl Demands {
+    fn add(&mut self, conjuncts: Vec<Expr>) {
+        self.not_null.extend(conjuncts.iter().flat_map(rejected_if_null));
+        self.conjuncts.extend(conjuncts);
+    }
+
+    /// Takes the conditions that `movable` accepts.
+    fn split_off(&mut self, movable: impl Fn(&Expr) -> bool) -> Self {
+        Self {
+            conjuncts: self.conjuncts.extract_if(.., |conjunct| !is_volatile(conjunct) && movable(conjunct)).collect(),
+            previews: self.previews.extract_if(.., |preview| movable(preview)).collect(),
+            not_null: self.not_null.clone(),
+        }
+    }
+
+    fn substituted(&self, values: &HashMap<ColumnId, Expr>) -> Self {
+        let all = |exprs: &[Expr]| exprs.iter().map(|expr| substitute(expr.clone(), values)).collect();
+        let below = |id: &ColumnId| values.get(id).map_or_else(|| ColumnSet::from([*id]), null_if_null);
+        Self {
+            conjuncts: all(&self.conjuncts),
+            previews: all(&self.previews),
+            not_null: self.not_null.iter().flat_map(below).collect(),
+        }
+    }
+
+    fn place_on(self, rel: Rel) -> Rel {
+        let rel = rel.filter(self.conjuncts);
+        if self.previews.is_empty() { rel } else { rel.under(Op::Filter(self.previews, OnError::Keep)) }
+    }
+}
+
+pub fn push_filters(rel: Rel, columns: &Columns) -> Rel {
+    Pushdown { columns }.push(rel, Demands::default())
+}
+
+fn reads_only(expr: &Expr, columns: &ColumnSet) -> bool {
+    columns_in([expr]).is_subset(columns)
+}
+
+fn renaming(pairs: impl Iterator<Item = (ColumnId, ColumnId)>) -> HashMap<ColumnId, Expr> {
+    pairs.map(|(above, below)| (above, below.expr())).collect()
+}
+
+struct Pushdown<'a> {
+    columns: &'a Columns,
+}
+
+impl Pushdown<'_> {
+    fn push(&self, mut rel: Rel, mut demands: Demands) -> Rel {
+        let below = match &mut rel.op {
+            Op::Filter(conjuncts, _) => {
+                demands.add(std::mem::take(conjuncts));
+                return self.push(rel.inputs.remove(0), demands);
+            }
+            Op::Join(..) => return self.push_into_join(rel, demands),
+            Op::Map(computed) => {
+                let values: HashMap<ColumnId, Expr> = computed.iter().cloned().collect();
+                // Above a join, computing a value twice is worth the key or the early filter that it gives.
+                let inlines = matches!(rel.inputs[0].core().op, Op::Join(..)) && !values.values().any(is_volatile);
+                let movable = |expr: &Expr| {
+                    inlines && !reads_clock(expr) || !columns_in([expr]).iter().any(|id| values.contains_key(id))
+                };
+                vec![demands.split_off(movable).substituted(&values)]
+            }
+            Op::Union(own, sources) => {
+                let moved = demands.split_off(|_| true);
+                let renamed = |source: &Vec<ColumnId>| {
+                    moved.substituted(&renaming(own.iter().copied().zip(source.iter().copied())))
+                };
+                sources.iter().map(renamed).collect()
+            }
+            Op::Aggregate { keys, .. } if !keys.is_empty() => {
+                let grouped: ColumnSet = keys.iter().map(|(id, _)| *id).collect();
+                vec![self.for_whole_groups(&mut demands, &grouped).substituted(&renaming(keys.iter().copied()))]
+            }
+            Op::TopN(top) => {
+                demands.conjuncts.retain(|conjunct| !absorb_bound(top, conjunct));
+                vec![self.for_whole_groups(&mut demands, &top.partition.iter().copied().collect())]
+            }
+            Op::Sort(_) | Op::Repeat(_) => vec![std::mem::take(&mut demands)],
+            Op::Age(..) => {
+                // Rows that wait for the clock would no longer say what the latest time is.
+                let waiting = demands.conjuncts.extract_if(.., |conjunct| reads_clock(conjunct)).collect();
+                vec![std::mem::replace(&mut demands, Demands { conjuncts: waiting, ..Demands::default() })]
+            }
+            Op::Stamp(id) | Op::Spread(Spread { id, .. }) => {
+                vec![demands.split_off(|expr| !columns_in([expr]).contains(id))]
+            }
+            _ => Vec::new(),
+        };
+        let mut below = below.into_iter();
+        rel.inputs = rel.inputs.into_iter().map(|input| self.push(input, below.next().unwrap_or_default())).collect();
+        demands.place_on(rel)
+    }
+
+    /// Takes the conditions that keep or drop all rows that agree in `keys`.
+    fn for_whole_groups(&self, demands: &mut Demands, keys: &ColumnSet) -> Demands {
+        let mut moved = demands.split_off(|expr| reads_only(expr, keys) && !is_fallible(expr, self.columns));
+        moved.not_null.retain(|id| keys.contains(id));
+        moved
+    }
+
+    fn push_into_join(&self, mut rel: Rel, mut demands: Demands) -> Rel {
+        let Op::Join(kind, on) = &mut rel.op else { return rel };
+        let mut sides = [rel.inputs[0].columns(), rel.inputs[1].columns()];
+        let is_needed = sides.each_ref().map(|side| !side.is_disjoint(&demands.not_null));
+        match (*kind, is_needed) {
+            (JoinKind::Left, [_, true]) | (JoinKind::Full, [true, true]) => *kind = JoinKind::Inner,
+            (JoinKind::Full, [true, false]) => *kind = JoinKind::Left,
+            (JoinKind::Full, [false, true]) => {
+                *kind = JoinKind::Left;
+                rel.inputs.swap(0, 1);
+                sides.swap(0, 1);
+            }
+            _ => {}
+        }
+        if *kind == JoinKind::Inner {
+            demands.add(std::mem::take(on));
+        }
+        let mut below = [Demands::default(), Demands::default()];
+        if *kind != JoinKind::Full {
+            below[0] = self.for_side(&mut demands, &rel.inputs[0], &sides[0]);
+        }
+        if *kind == JoinKind::Inner {
+            below[1] = self.for_side(&mut demands, &rel.inputs[1], &sides[1]);
+            let belongs_here = |conjunct: &Expr| {
+                !is_fallible(conjunct, self.columns) || could_be_key(conjunct) || TimeFunction::of(conjunct).is_some()
+            };
+            on.extend(demands.conjuncts.extract_if(.., |conjunct| !is_volatile(conjunct) && belongs_here(conjunct)));
+        } else if *kind != JoinKind::Full {
+            let mut matching = Demands::default();
+            matching.add(std::mem::take(on));
+            below[1] = self.for_side(&mut matching, &rel.inputs[1], &sides[1]);
+            if *kind == JoinKind::Semi {
+                below[0].not_null.extend(matching.not_null);
+            }
+            *on = matching.conjuncts;
+        }
+        rel.inputs = rel.inputs.into_iter().zip(below).map(|(input, below)| self.push(input, below)).collect();
+        rel.filter(demands.conjuncts)
+    }
+
+    /// Takes the conditions that read one side of a join alone.
+    fn for_side(&self, demands: &mut Demands, side: &Rel, columns: &ColumnSet) -> Demands {
+        // A version that fails a condition still ends the one before it.
+        if matches!(side.core().op, Op::Versions(..)) {
+            return Demands::default();
+        }
+        let is_join = matches!(side.core().op, Op::Join(..));
+        let mut moved = demands.split_off(|expr| reads_only(expr, columns));
+        let stays = |conjunct: &Expr| is_fallible(conjunct, self.columns) && !(is_join && could_be_key(conjunct));
+        for conjunct in moved.conjuncts.extract_if(.., |conjunct| stays(conjunct)) {
+            if !demands.conjuncts.contains(&conjunct) {
+                moved.previews.push(conjunct.clone());
+                demands.conjuncts.push(conjunct);
+            }
+        }
+        moved.not_null.retain(|id| columns.contains(id));
+        moved
+    }
+}
+
+fn could_be_key(conjunct: &Expr) -> bool {
+    as_equality(conjunct).is_some_and(|(left, right, _)| {
+        let (left, right) = (columns_in([left]), columns_in([right]));
+        !left.is_empty() && !right.is_empty() && left.is_disjoint(&right)
+    })
+}
+
+/// Makes a bound on a row's number the limit of its TopN. Tells whether that says all that it does.
+fn absorb_bound(top: &mut TopN, conjunct: &Expr) -> bool {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = conjunct else { return false };
+    let Expr::Literal(ScalarValue::Int64(Some(bound)), _) = **right else { return false };
+    if top.number.is_none() || ColumnId::of(left) != top.number {
+        return false;
+    }
+    let last = match op {
+        Operator::LtEq | Operator::Eq => bound,
+        Operator::Lt => bound.saturating_sub(1),
+        _ => return false,
+    };
+    top.fetch = Some(top.fetch.unwrap_or(u64::MAX).min(last.max(0).unsigned_abs()));
+    *op != Operator::Eq || bound <= 1
+}

@@ -1,0 +1,1 @@
+//! Statements stop when they are cancelled, and hold up no other client.

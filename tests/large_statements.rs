@@ -1,0 +1,1 @@
+//! Statements that would take far more to plan than their text suggests.

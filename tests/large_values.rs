@@ -1,0 +1,1 @@
+//! Values that functions build are counted, and their work can be stopped.
