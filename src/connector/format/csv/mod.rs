@@ -81,12 +81,12 @@ impl Layout {
             text: if is_in_place { Cow::Borrowed(bytes) } else { Cow::Owned(copied) },
             spans,
             records: rows.sound,
-            diffs: Vec::new(),
             faults: rows
                 .misshapen
                 .into_iter()
                 .map(|(record, found)| (record, misshapen(found, self.shape.width)))
                 .collect(),
+            ..Cells::default()
         };
         (cells, Scanned(records), rows.dropped_blanks)
     }
