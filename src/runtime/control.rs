@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::change::Epoch;
 use crate::error::Error;
+use crate::state::{Account, Work};
 
 /// Producers pause while this much of their output has not been taken.
 const BUDGET_BYTES: usize = 32 << 20;
@@ -105,7 +106,9 @@ pub(super) struct Control {
     pub in_flight: Arc<Budget>,
     /// Every earlier epoch has passed the sink.
     completed: AtomicU64,
-    is_stopped: AtomicBool,
+    is_stopped: Arc<AtomicBool>,
+    /// What a thread enters to work for the query. It is cancelled once the query stops.
+    pub work: Work,
     /// Whether its operators keep their capabilities though it has stopped. An outpost's do until the centre has stopped
     /// too, which would otherwise take an epoch that lacks their rows for complete.
     pub holds_on: AtomicBool,
@@ -117,16 +120,18 @@ pub(super) struct Control {
 }
 
 impl Control {
-    pub(super) fn new(threads: Vec<Thread>, is_outpost: bool) -> Self {
+    pub(super) fn new(threads: Vec<Thread>, is_outpost: bool, account: &Account) -> Self {
         let waker =
             Arc::new(Waker { workers: threads.into_iter().map(|thread| (thread, AtomicBool::new(false))).collect() });
         let in_flight = Arc::<Budget>::default();
         in_flight.wake_when_freed(&waker);
+        let is_stopped = Arc::<AtomicBool>::default();
         Self {
             waker,
             in_flight,
             completed: AtomicU64::new(0),
-            is_stopped: AtomicBool::new(false),
+            work: Work::new(account.clone(), is_stopped.clone()),
+            is_stopped,
             holds_on: AtomicBool::new(is_outpost),
             started: Instant::now(),
             status: Mutex::new((Status::Running, Duration::ZERO)),

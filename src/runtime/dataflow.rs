@@ -75,7 +75,7 @@ pub(super) fn guarded<T>(query: &Query, work: impl FnOnce() -> Result<T>) -> Opt
     if query.control.is_stopped() {
         return None;
     }
-    catching_panics(work).map_err(|error| query.fail(error)).ok()
+    query.control.work.enter(|| catching_panics(work)).map_err(|error| query.fail(error)).ok()
 }
 
 /// An operator's output.

@@ -151,7 +151,7 @@ impl Query {
         let kept = stateful().map(|own| own.map_or_else(Vec::new, |own| own.kept.clone())).collect();
         let shared_join = stateful().find_map(|own| own?.shared.clone());
         let is_hosted = inputs.iter().any(|input| matches!(input, Input::Hosted)).into();
-        let (control, mut time) = (Control::new(threads, !is_centre), Timekeeper::new(&plan, &timeline, &watermarks));
+        let (control, mut time) = (Control::new(threads, !is_centre, &account), Timekeeper::new(&plan, &timeline, &watermarks));
         let waker = control.waker.clone();
         watermarks.on_change(move || waker.wake());
         let (mut inlets, mut first, mut subscriptions) = (Vec::new(), Delivery::default(), Vec::new());

@@ -13,6 +13,7 @@ mod prefetch;
 mod store;
 mod strings;
 mod times;
+mod work;
 
 pub use column::Column;
 pub use index::Matches;
@@ -25,6 +26,7 @@ pub use store::{
     Arrival, Deaths, Expiry, IndexSpec, Layout, Snapshot, Store, StoreSpec, TimeSpec, Versions, View, WritePart,
 };
 pub use times::Times;
+pub use work::{Work, check_cancelled, count_until_done};
 
 /// A row's place in its store. It holds until the store is compacted, between epochs.
 pub type RowId = u32;
