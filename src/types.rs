@@ -64,6 +64,50 @@ pub fn column_type(data_type: &DataType) -> DataType {
     }
 }
 
+/// Arrow's IPC, which state is saved in and sent as, cannot read back a type that is about 60 deep.
+const MAX_TYPE_DEPTH: usize = 48;
+/// Of one value: the fields of its structs, and the items of its lists of a fixed length.
+const MAX_TYPE_PARTS: usize = 100_000;
+
+/// Refuses a type that is nested too deeply to be saved, or so large that even its NULLs would fill memory.
+pub fn check_size(data_type: &DataType) -> Result<()> {
+    fn count(data_type: &DataType, depth: usize, copies: usize, parts: &mut usize) -> Result<()> {
+        *parts = parts.saturating_add(copies);
+        if depth > MAX_TYPE_DEPTH {
+            return Err(Error::new(format!("a type is nested more than {MAX_TYPE_DEPTH} levels deep")));
+        }
+        if *parts > MAX_TYPE_PARTS {
+            return Err(Error::new(format!("a type has more than {MAX_TYPE_PARTS} fields and items")));
+        }
+        let times = |len: &i32| copies.saturating_mul(len.unsigned_abs().max(1) as usize);
+        let mut within = |inner: &DataType, copies| count(inner, depth + 1, copies, parts);
+        match data_type {
+            DataType::List(item)
+            | DataType::LargeList(item)
+            | DataType::ListView(item)
+            | DataType::LargeListView(item)
+            | DataType::Map(item, _)
+            | DataType::RunEndEncoded(_, item) => within(item.data_type(), copies),
+            DataType::FixedSizeList(item, len) => within(item.data_type(), times(len)),
+            DataType::FixedSizeBinary(len) => within(&DataType::UInt8, times(len)),
+            DataType::Dictionary(_, values) => within(values, copies),
+            DataType::Struct(fields) => fields.iter().try_for_each(|field| within(field.data_type(), copies)),
+            DataType::Union(fields, _) => fields.iter().try_for_each(|(_, field)| within(field.data_type(), copies)),
+            _ => Ok(()),
+        }
+    }
+    count(data_type, 0, 1, &mut 0).map_err(|error| error.of(SqlState::OverLimit))
+}
+
+/// The same, for each column.
+pub fn check_sizes(schema: &Schema) -> Result<()> {
+    for field in schema.fields() {
+        let name = crate::text::shorten(field.name(), 40);
+        check_size(field.data_type()).map_err(|error| error.context(format!("column `{name}`")))?;
+    }
+    Ok(())
+}
+
 /// The name that a user would write for a type.
 pub fn sql_name(data_type: &DataType) -> String {
     let name = match canonical(data_type) {

@@ -41,6 +41,12 @@ pub trait Outlet {
     fn should_yield(&mut self) -> bool;
     /// Whether output for `epoch` is wanted now. If not, the operator gets a turn once it may be.
     fn has_room(&mut self, epoch: Epoch) -> bool;
+    /// Whether this turn may take a step that cannot be cut short. If not, the operator must end its turn, and the next
+    /// will be on a thread that no other query needs.
+    #[expect(dead_code)]
+    fn may_take_long(&mut self) -> bool {
+        true
+    }
     fn is_cancelled(&self) -> bool;
     /// Gives the same operator a turn on the other workers.
     fn wake_peers(&self);

@@ -5,6 +5,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 
 use crate::error::{Error, Explained, Result};
+use crate::plan::functions::{in_slices, stops_evaluation};
 use crate::plan::{Conjunct, Expression, OnError, Predicate};
 
 /// One conjunct's turn.
@@ -48,7 +49,7 @@ pub(super) fn evaluate_in_order(
             positions = Some(passing.set_indices().collect());
         }
         let mut outcomes = BooleanBufferBuilder::new(own.num_rows());
-        isolate_errors(&conjunct.expression, &own, &mut outcomes, &mut errors);
+        isolate_errors(&conjunct.expression, &own, &mut outcomes, &mut errors)?;
         count(own.num_rows(), errors.len());
         let position = |at: usize| positions.as_ref().map_or(at, |positions| positions[at]);
         failed.extend(errors.into_iter().map(|(at, error)| (position(at), test.conjunct, error)));
@@ -84,6 +85,19 @@ fn scatter(len: usize, set: impl Iterator<Item = usize>) -> BooleanBuffer {
 }
 
 fn truth(conjunct: &Expression, rows: &RecordBatch) -> Result<BooleanBuffer> {
+    let of_slice = |offset, len| match len == rows.num_rows() {
+        true => truth_at_once(conjunct, rows),
+        false => truth_at_once(conjunct, &rows.slice(offset, len)),
+    };
+    let mut passing = BooleanBufferBuilder::new(rows.num_rows());
+    in_slices(rows.num_rows(), of_slice, |slice| {
+        passing.append_buffer(&slice);
+        Ok(())
+    })?;
+    Ok(passing.finish())
+}
+
+fn truth_at_once(conjunct: &Expression, rows: &RecordBatch) -> Result<BooleanBuffer> {
     let values = conjunct.evaluate(rows).and_then(|value| value.into_array(rows.num_rows())).explained()?;
     Ok(match values.as_boolean_opt() {
         Some(flags) => flags.nulls().map_or_else(|| flags.values().clone(), |nulls| flags.values() & nulls.inner()),
@@ -97,17 +111,19 @@ fn isolate_errors(
     rows: &RecordBatch,
     outcomes: &mut BooleanBufferBuilder,
     errors: &mut Vec<(usize, Error)>,
-) {
+) -> Result<()> {
     match (rows.num_rows(), truth(conjunct, rows)) {
         (0, _) => {}
         (_, Ok(passing)) => outcomes.append_buffer(&passing),
+        (_, Err(error)) if stops_evaluation(&error) => return Err(error),
         (1, Err(error)) => {
             errors.push((outcomes.len(), error));
             outcomes.append(true);
         }
         (len, Err(_)) => {
-            isolate_errors(conjunct, &rows.slice(0, len / 2), outcomes, errors);
-            isolate_errors(conjunct, &rows.slice(len / 2, len - len / 2), outcomes, errors);
+            isolate_errors(conjunct, &rows.slice(0, len / 2), outcomes, errors)?;
+            isolate_errors(conjunct, &rows.slice(len / 2, len - len / 2), outcomes, errors)?;
         }
     }
+    Ok(())
 }

@@ -1,15 +1,19 @@
 //! The operators that keep no rows from one batch to the next.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
+use arrow::compute::concat;
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 
 use super::Filter;
 use crate::catalog::Settings;
-use crate::change::ChangeBatch;
+use crate::change::{ChangeBatch, MAX_BATCH_BYTES};
 use crate::error::{Error, Explained, Result};
+use crate::plan::functions::{array_bytes, in_slices, reach};
 use crate::plan::{Expression, Node, Operation};
+use crate::state::Work;
 use crate::types::{batch_of, cast};
 
 pub enum Transform {
@@ -30,14 +34,15 @@ impl Transform {
         })
     }
 
+    /// Whether its output can be larger than its input.
+    pub fn builds(&self) -> bool {
+        matches!(self, Self::Project(..))
+    }
+
     pub fn apply(&self, changes: ChangeBatch) -> Result<ChangeBatch> {
         match self {
             Self::Filter(filter) => filter.apply(&changes),
-            Self::Project(expressions, schema) => {
-                let columns = expressions.iter().zip(schema.fields());
-                let columns = columns.map(|(expression, field)| evaluate(expression, &changes, field.data_type()));
-                Ok(changes.with_rows(batch_of(schema, columns.collect::<Result<_>>()?, changes.len())?))
-            }
+            Self::Project(expressions, schema) => project(expressions, schema, &changes),
             Self::Versions(schema) => {
                 let is_deleted: BooleanArray = (0..changes.len()).map(|row| changes.diff(row) < 0).collect();
                 Ok(ChangeBatch { diffs: None, ..changes.with_column(schema, Arc::new(is_deleted))? })
@@ -54,7 +59,41 @@ impl Transform {
     }
 }
 
+fn project(expressions: &[Expression], schema: &SchemaRef, changes: &ChangeBatch) -> Result<ChangeBatch> {
+    let given = LazyCell::new(|| changes.rows.columns().iter().map(|column| array_bytes(column)).sum::<u64>());
+    let mut columns = Vec::with_capacity(expressions.len());
+    let mut bytes = 0;
+    for (expression, field) in expressions.iter().zip(schema.fields()) {
+        let column = evaluate(expression, changes, field.data_type())?;
+        bytes += array_bytes(&column);
+        // No function has counted numbers, or a column that is named many times.
+        if bytes > MAX_BATCH_BYTES as u64 {
+            reach(bytes.saturating_sub(*given), "the select list")?;
+        }
+        columns.push(column);
+    }
+    Ok(changes.with_rows(batch_of(schema, columns, changes.len())?))
+}
+
+/// The whole column. If it has to be built in slices, it counts against the query's memory meanwhile.
 pub(super) fn evaluate(expression: &Expression, changes: &ChangeBatch, data_type: &DataType) -> Result<ArrayRef> {
-    let values = expression.evaluate(&changes.rows).and_then(|value| value.into_array(changes.len()));
-    cast(&values.explained()?, data_type)
+    let of_slice = |offset, len| {
+        let rows = if len == changes.len() { &changes.rows } else { &changes.rows.slice(offset, len) };
+        cast(&expression.evaluate(rows).and_then(|value| value.into_array(len)).explained()?, data_type)
+    };
+    let mut slices: Vec<ArrayRef> = Vec::new();
+    let held = LazyCell::new(|| Work::current().map(|work| work.account().hold(0)));
+    in_slices(changes.len(), of_slice, |slice| {
+        if slice.len() < changes.len()
+            && let Some(held) = &*held
+        {
+            held.add(2 * array_bytes(&slice) as usize)?;
+        }
+        slices.push(slice);
+        Ok(())
+    })?;
+    match &slices[..] {
+        [whole] => Ok(whole.clone()),
+        _ => concat(&slices.iter().map(AsRef::as_ref).collect::<Vec<_>>()).explained(),
+    }
 }

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::change::Epoch;
-use crate::error::Error;
-use crate::state::{Account, Work};
+use crate::change::{Epoch, MAX_BATCH_BYTES};
+use crate::error::{Error, Result};
+use crate::state::{Account, Held, Work};
 
 /// Producers pause while this much of their output has not been taken.
 const BUDGET_BYTES: usize = 32 << 20;
@@ -45,25 +45,35 @@ impl Waker {
 }
 
 /// Counts bytes that were produced and not yet consumed.
-#[derive(Default)]
 pub(super) struct Budget {
+    limit: usize,
     bytes: AtomicUsize,
     producer: Mutex<Option<Arc<Waker>>>,
     /// For a producer on another node.
     on_free: Option<Box<dyn Fn(usize) + Send + Sync>>,
 }
 
+impl Default for Budget {
+    fn default() -> Self {
+        Self { limit: BUDGET_BYTES, bytes: AtomicUsize::new(0), producer: Mutex::default(), on_free: None }
+    }
+}
+
 impl Budget {
+    pub(super) fn of(limit: usize, producer: &Arc<Waker>) -> Arc<Self> {
+        Arc::new(Self { limit, producer: Mutex::new(Some(producer.clone())), ..Self::default() })
+    }
+
     pub(super) fn telling(on_free: impl Fn(usize) + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self { on_free: Some(Box::new(on_free)), ..Self::default() })
     }
 
     pub(super) fn is_spent(&self) -> bool {
-        self.bytes.load(SeqCst) > BUDGET_BYTES
+        self.bytes.load(SeqCst) > self.limit
     }
 
     pub(super) fn is_spent_twice(&self) -> bool {
-        self.bytes.load(SeqCst) > 2 * BUDGET_BYTES
+        self.bytes.load(SeqCst) > 2 * self.limit
     }
 
     pub(super) fn wake_when_freed(&self, producer: &Arc<Waker>) {
@@ -71,7 +81,14 @@ impl Budget {
     }
 
     pub(super) fn lease(self: &Arc<Self>, bytes: usize) -> Lease {
-        Lease { budget: self.clone(), bytes: self.charge(bytes) }
+        Lease { budget: self.clone(), bytes: self.charge(bytes), _held: None }
+    }
+
+    /// For a batch that may be one very large row, which then counts against the account.
+    pub(super) fn counted_lease(self: &Arc<Self>, bytes: usize, account: &Account) -> Result<Lease> {
+        let held = (bytes > MAX_BATCH_BYTES).then(|| account.hold(bytes));
+        account.check()?;
+        Ok(Lease { budget: self.clone(), bytes: self.charge(bytes), _held: held })
     }
 
     /// Gives what is to be freed once a batch of this size has been consumed.
@@ -82,7 +99,7 @@ impl Budget {
 
     pub(super) fn free(&self, bytes: usize) {
         let before = self.bytes.fetch_sub(bytes, SeqCst);
-        if before > BUDGET_BYTES && before - bytes <= BUDGET_BYTES {
+        if before > self.limit && before - bytes <= self.limit {
             self.producer.lock().iter().for_each(|producer| producer.wake());
         }
         self.on_free.iter().for_each(|on_free| on_free(bytes));
@@ -92,7 +109,8 @@ impl Budget {
 /// Travels with a batch, and frees its share of the budget when dropped.
 pub struct Lease {
     budget: Arc<Budget>,
-    bytes: usize,
+    pub(super) bytes: usize,
+    _held: Option<Held>,
 }
 
 impl Drop for Lease {
@@ -123,8 +141,7 @@ impl Control {
     pub(super) fn new(threads: Vec<Thread>, is_outpost: bool, account: &Account) -> Self {
         let waker =
             Arc::new(Waker { workers: threads.into_iter().map(|thread| (thread, AtomicBool::new(false))).collect() });
-        let in_flight = Arc::<Budget>::default();
-        in_flight.wake_when_freed(&waker);
+        let in_flight = Budget::of(account.memory().share(1).min(BUDGET_BYTES), &waker);
         let is_stopped = Arc::<AtomicBool>::default();
         Self {
             waker,

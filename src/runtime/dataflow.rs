@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use timely::dataflow::channels::pact::{ParallelizationContract, Pipeline};
 use timely::dataflow::channels::pushers::Output;
@@ -19,18 +19,18 @@ use timely::progress::operate::FrontierInterest;
 use timely::scheduling::Activator;
 use timely::worker::Worker;
 
+use super::aside::Sleepers;
 use super::control::Budget;
+use super::evaluating::Evaluation;
 use super::parcel::Parcel;
 use super::query::Query;
+use super::stateful::{Arrivals, Runner};
 use crate::change::{ChangeBatch, ENDED, Epoch};
 use crate::error::Result;
 use crate::exec::Stateful;
-use crate::exec::{Instance, Meter, Operator, Outlet, Routing, Transform};
+use crate::exec::{Instance, Meter, Operator, Routing, Transform};
 use crate::plan::NodeId;
 use crate::thread::catching_panics;
-
-/// How long an operator may keep its worker from the others, and from other queries.
-const TURN: Duration = Duration::from_millis(1);
 
 pub(super) type Edge<'s> = Stream<'s, Epoch, Vec<Parcel>>;
 
@@ -53,6 +53,7 @@ pub(super) struct Running {
     worker: usize,
     /// The operators that can be waiting for something other than input.
     activators: Vec<Activator>,
+    sleepers: Sleepers,
     alive: Weak<()>,
 }
 
@@ -61,6 +62,7 @@ impl Running {
     pub(super) fn activate_if_woken(&self) -> bool {
         if self.query.control.take_wake(self.worker) {
             self.activators.iter().for_each(Activator::activate);
+            self.sleepers.wake();
         }
         self.alive.strong_count() > 0
     }
@@ -113,9 +115,17 @@ impl Blueprint {
     /// `own` is the worker's number in its process.
     pub(super) fn build(self, worker: &mut Worker, own: usize) -> Running {
         let (Self { query, shares }, alive) = (self, Rc::new(()));
+        let sleepers = Sleepers::default();
         let activators = worker.dataflow(|scope| {
             let (sources, activator) = super::source::sources(scope, &query);
-            let mut wiring = Wiring { scope, query: &query, node: 0, worker: own, activators: vec![activator] };
+            let mut wiring = Wiring {
+                scope,
+                query: &query,
+                node: 0,
+                worker: own,
+                activators: vec![activator],
+                sleepers: sleepers.clone(),
+            };
             let mut edges: Vec<Edge> = Vec::new();
             for (node, share) in query.plan.nodes.iter().zip(shares) {
                 let inputs: Vec<Edge> = node.inputs.iter().map(|&input| edges[input].clone()).collect();
@@ -124,13 +134,13 @@ impl Blueprint {
                     Share::Scan(source) => sources[source].clone(),
                     Share::Union => {
                         let inputs = wiring.brought_in(inputs);
-                        wiring.stateless(inputs, Ok)
+                        wiring.union(inputs)
                     }
                     Share::Stateless(transform) => match &*transform {
                         Transform::Filter(filter) if !wiring.hops().is_empty() => {
                             wiring.placed(inputs[0].clone(), filter)
                         }
-                        _ => wiring.stateless(inputs, move |changes| transform.apply(changes)),
+                        _ => wiring.transformed(inputs[0].clone(), transform),
                     },
                     Share::Stateful(routing, operator) => {
                         let inputs = wiring.routed(inputs, &routing);
@@ -148,7 +158,7 @@ impl Blueprint {
             }
             wiring.activators
         });
-        Running { query, worker: own, activators, alive: Rc::downgrade(&alive) }
+        Running { query, worker: own, activators, sleepers, alive: Rc::downgrade(&alive) }
     }
 }
 
@@ -157,13 +167,14 @@ fn earliest(frontier: &MutableAntichain<Epoch>) -> Epoch {
 }
 
 pub(super) struct Wiring<'s, 'q> {
-    scope: Scope<'s, Epoch>,
+    pub scope: Scope<'s, Epoch>,
     pub query: &'q Arc<Query>,
     /// The one that is being built. Past the last, it is the way to the sink.
     pub node: NodeId,
     /// Its number in its process.
     pub worker: usize,
     activators: Vec<Activator>,
+    pub sleepers: Sleepers,
 }
 
 impl<'s> Wiring<'s, '_> {
@@ -209,67 +220,51 @@ impl<'s> Wiring<'s, '_> {
         stream
     }
 
-    fn stateless(
-        &mut self,
-        edges: Vec<Edge<'s>>,
-        apply: impl Fn(ChangeBatch) -> Result<ChangeBatch> + 'static,
-    ) -> Edge<'s> {
+    fn union(&mut self, edges: Vec<Edge<'s>>) -> Edge<'s> {
         self.relay(
             edges,
             || Pipeline,
-            move |parcel: Parcel, _, meter| {
+            |parcel: Parcel, _, meter| {
                 meter.rows_in.fetch_add(parcel.changes.len() as u64, Relaxed);
-                let changes = apply(parcel.changes)?;
-                meter.rows_out.fetch_add(changes.len() as u64, Relaxed);
-                Ok(Vec::from_iter((!changes.is_empty()).then_some(Parcel { changes, ..parcel })))
+                meter.rows_out.fetch_add(parcel.changes.len() as u64, Relaxed);
+                Ok(vec![parcel])
             },
         )
+    }
+
+    fn transformed(&mut self, edge: Edge<'s>, transform: Arc<Transform>) -> Edge<'s> {
+        let builds = transform.builds();
+        let apply = move |parcel: Parcel| Ok(Parcel { changes: transform.apply(parcel.changes)?, ..parcel });
+        self.evaluating(edge, Evaluation { apply: Box::new(apply), builds, counts_input: true, counts_output: true })
     }
 
     fn stateful(&mut self, edges: Vec<Edge<'s>>, operator: Box<dyn Operator>) -> Edge<'s> {
         let (mut builder, meter) = (OperatorBuilder::new("Stateful".into(), self.scope), &self.meter());
         let mut inputs: Vec<_> = edges.into_iter().map(|edge| builder.new_input(edge, Pipeline)).collect();
         let (output, edge) = builder.new_output();
-        let (mut port, query) = (Port::new(output, self.query, meter), self.query.clone());
+        let port = Port::new(output, self.query, meter);
         let activator = self.scope.activator_for(builder.operator_info().address);
         self.activators.push(activator.clone());
-        let (node, meter) = (self.node, meter.clone());
+        let (query, node) = (self.query.clone(), self.node);
         builder.build(|mut capabilities| {
-            let (mut live, alarm) = (capabilities.pop().map(|capability| (operator, capability)), Cell::new(None));
+            let mut live =
+                capabilities.pop().map(|capability| Runner::new(&query, node, operator, port, capability, activator));
+            let mut arrivals = Arrivals::default();
             move |frontiers| {
-                let mut arrived = Vec::new();
                 for (number, input) in inputs.iter_mut().enumerate() {
                     input.for_each(|stamp, parcels| {
                         let epoch = stamp.least().copied().unwrap_or(ENDED);
-                        arrived.extend(parcels.drain(..).map(|parcel| (number, epoch, parcel.changes)));
+                        arrivals.parcels.extend(parcels.drain(..).map(|parcel| (number, epoch, parcel)));
                     });
                 }
+                arrivals.frontiers = frontiers.iter().map(earliest).collect();
                 live.take_if(|_| query.is_idle(node));
-                let Some((operator, capability)) = &mut live else { return };
-                let frontiers: Vec<Epoch> = frontiers.iter().map(earliest).collect();
-                let needed = guarded(&query, || {
-                    for (input, epoch, changes) in arrived {
-                        port.meter.rows_in.fetch_add(changes.len() as u64, Relaxed);
-                        meter.busy.time(|| operator.accept(input, epoch, changes))?;
-                    }
-                    let mut turn = Turn {
-                        query: &query,
-                        node,
-                        port: &mut port,
-                        capability,
-                        activator: &activator,
-                        alarm: &alarm,
-                        started: Instant::now(),
-                    };
-                    meter.busy.time(|| operator.work(&frontiers, &mut turn))?;
-                    query.account.check()?;
-                    Ok(frontiers.iter().copied().chain(operator.unfinished()).min().unwrap_or(ENDED))
-                });
-                match needed {
+                match live.as_mut().and_then(|runner| guarded(&query, || runner.take_turn(&mut arrivals))) {
+                    Some(false) => return,
                     None if query.control.holds_on.load(SeqCst) => {}
-                    Some(ENDED) | None => live = None,
-                    Some(epoch) => capability.downgrade(&epoch),
+                    Some(true) | None => live = None,
                 }
+                arrivals.parcels.clear();
             }
         });
         edge
@@ -292,50 +287,6 @@ impl<'s> Wiring<'s, '_> {
                 guarded(&query, || query.sink.advance(&query, earliest(&frontiers[0])));
             }
         });
-    }
-}
-
-/// One turn of a stateful operator.
-struct Turn<'a> {
-    query: &'a Query,
-    node: NodeId,
-    port: &'a mut Port,
-    capability: &'a Capability<Epoch>,
-    activator: &'a Activator,
-    alarm: &'a Cell<Option<Instant>>,
-    started: Instant,
-}
-
-impl Outlet for Turn<'_> {
-    fn emit(&mut self, epoch: Epoch, changes: ChangeBatch) {
-        self.port.send(&self.capability.delayed(&epoch), changes);
-    }
-
-    fn should_yield(&mut self) -> bool {
-        let is_over = self.started.elapsed() >= TURN;
-        if is_over {
-            self.activator.activate();
-        }
-        is_over
-    }
-
-    /// Output waits for the earlier epochs to pass the sink, or it would pile up in between.
-    fn has_room(&mut self, epoch: Epoch) -> bool {
-        epoch <= self.query.control.completed()
-            && !self.query.control.in_flight.is_spent()
-            && !self.query.is_held_back(self.node, epoch)
-    }
-
-    fn is_cancelled(&self) -> bool {
-        self.query.control.is_stopped()
-    }
-
-    fn wake_peers(&self) {
-        self.query.control.wake();
-    }
-
-    fn wake_after(&self, delay: Duration) {
-        set_alarm(self.activator, self.alarm, Instant::now() + delay);
     }
 }
 

@@ -4,11 +4,13 @@
 //! epochs ([`intake`]), bounds what is in flight ([`control`]), and passes changes from tables and
 //! views to the queries that read them ([`feed`]).
 
+mod aside;
 mod catch_up;
 mod checkpoint;
 mod cluster;
 mod control;
 mod dataflow;
+mod evaluating;
 mod feed;
 mod intake;
 mod limits;
@@ -19,6 +21,7 @@ mod sharing;
 mod shipping;
 mod sink;
 mod source;
+mod stateful;
 mod timekeeper;
 mod totals;
 mod workers;

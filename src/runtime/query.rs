@@ -151,7 +151,8 @@ impl Query {
         let kept = stateful().map(|own| own.map_or_else(Vec::new, |own| own.kept.clone())).collect();
         let shared_join = stateful().find_map(|own| own?.shared.clone());
         let is_hosted = inputs.iter().any(|input| matches!(input, Input::Hosted)).into();
-        let (control, mut time) = (Control::new(threads, !is_centre, &account), Timekeeper::new(&plan, &timeline, &watermarks));
+        let (control, mut time) =
+            (Control::new(threads, !is_centre, &account), Timekeeper::new(&plan, &timeline, &watermarks));
         let waker = control.waker.clone();
         watermarks.on_change(move || waker.wake());
         let (mut inlets, mut first, mut subscriptions) = (Vec::new(), Delivery::default(), Vec::new());
@@ -265,6 +266,12 @@ impl Query {
     /// Whether a mesh join after `node` has all the rows of an epoch that it can take.
     pub(super) fn is_held_back(&self, node: NodeId, epoch: Epoch) -> bool {
         self.meshes.iter().any(|(own, mesh)| *own > node && mesh.is_full(epoch))
+    }
+
+    /// Whether `node`'s output for `epoch` is wanted now. It waits for the earlier epochs to pass the sink, or it would pile
+    /// up in between.
+    pub(super) fn has_room(&self, node: NodeId, epoch: Epoch) -> bool {
+        epoch <= self.control.completed() && !self.control.in_flight.is_spent() && !self.is_held_back(node, epoch)
     }
 
     /// Has a sink make its output so far safe, and then run `then` before it writes more. If it has stopped, `then` is

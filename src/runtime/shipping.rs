@@ -1,12 +1,12 @@
 //! Wires the parts of a dataflow that take rows to the workers, and the nodes, where an operator needs them.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use timely::dataflow::channels::pact::{Exchange, Pipeline};
 
 use super::cluster::{Packet, Way};
 use super::dataflow::{Edge, Wiring};
+use super::evaluating::Evaluation;
 use super::parcel::Parcel;
 use crate::catalog::{CENTRE, Cluster};
 use crate::exec::{Filter, Routing};
@@ -93,22 +93,19 @@ impl<'s, 'q> Wiring<'s, 'q> {
         for hop in 0..=hops.len() {
             let (filter, last) = (filter.clone(), hops.len());
             let links = self.layout().map_or_else(Vec::new, |layout| links(&layout.cluster, me, hops));
-            edge = self.relay(
-                vec![edge],
-                || Pipeline,
-                move |mut parcel: Parcel, _, meter| {
-                    let mut itinerary =
-                        parcel.itinerary.take().map_or_else(|| filter.itinerary(&parcel.changes, &links), Ok)?;
-                    let changes = filter.apply_on_the_way(&parcel.changes, &mut itinerary, (hop, last))?;
-                    meter.rows_in.fetch_add(if hop == 0 { parcel.changes.len() as u64 } else { 0 }, Relaxed);
-                    meter.rows_out.fetch_add(if hop == last { changes.len() as u64 } else { 0 }, Relaxed);
-                    Ok(Vec::from_iter((!changes.is_empty()).then(|| Parcel {
-                        changes,
-                        itinerary: (hop < last).then_some(itinerary),
-                        ..parcel
-                    })))
-                },
-            );
+            let apply = move |mut parcel: Parcel| {
+                let mut itinerary =
+                    parcel.itinerary.take().map_or_else(|| filter.itinerary(&parcel.changes, &links), Ok)?;
+                let changes = filter.apply_on_the_way(&parcel.changes, &mut itinerary, (hop, last))?;
+                Ok(Parcel { changes, itinerary: (hop < last).then_some(itinerary), ..parcel })
+            };
+            let evaluation = Evaluation {
+                apply: Box::new(apply),
+                builds: false,
+                counts_input: hop == 0,
+                counts_output: hop == last,
+            };
+            edge = self.evaluating(edge, evaluation);
             edge = hops.get(hop).into_iter().fold(edge, |edge, &next| self.ship(edge, Way::Node(next)));
         }
         edge

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::exec::Instance;
 
 /// Deep expressions are evaluated by recursion. Untouched stack costs no memory.
-const STACK_BYTES: usize = 128 << 20;
+pub(super) const STACK_BYTES: usize = 128 << 20;
 
 pub(super) struct Workers {
     pub threads: Vec<Thread>,

@@ -21,6 +21,7 @@ use super::{outer, sample};
 use crate::change::{ChangeBatch, Epoch, widest_value};
 use crate::error::{Explained, Result};
 use crate::exec::Outlet;
+use crate::plan::functions::attempt;
 use crate::plan::{Cell, Check, OnError, Role, Route, Trigger};
 use crate::state::{Matches, Matching, NO_ROW, RowId};
 use crate::stats::{Counts, Expectation, Tally};
@@ -94,7 +95,7 @@ impl Probe {
         self.counts.most_matches()
     }
 
-    /// Goes on until it is done, which it tells, or must pause.
+    /// Goes on until it is done, which it tells, or must pause. It also pauses before a condition that is too slow for a worker.
     pub(super) fn run(&mut self, core: &Core, epoch: Epoch, outlet: &mut dyn Outlet) -> Result<bool> {
         let route = &core.plan.routes[self.seeds.route];
         let reader = Reader { core, route, seeds: &self.seeds, widest: &self.widest, is_sampling: false };
@@ -130,8 +131,12 @@ impl Probe {
                     Instruction::Lookup { step, access, key, known } => {
                         let found = reader.find(&frame.tuples, (*step, *access), key, *known)?;
                         let looked_up = started.elapsed();
-                        (tally.passed, tally.matches) =
-                            bind(&reader, &mut frame.tuples, *step, *access, found, outlet)?;
+                        let Some(bound) = attempt(|| bind(&reader, &mut frame.tuples, *step, *access, found, outlet))?
+                        else {
+                            self.stack.push(frame);
+                            return Ok(false);
+                        };
+                        (tally.passed, tally.matches) = bound;
                         tally.nanos = looked_up.as_nanos() as u64;
                         self.counts.probes[*step][*access].add(&tally);
                         let nanos = (started.elapsed() - looked_up).as_nanos() as u64;
@@ -144,7 +149,10 @@ impl Probe {
                         continue;
                     }
                     test => {
-                        let passing = run_test(&reader, &frame.tuples, test)?;
+                        let Some(passing) = attempt(|| run_test(&reader, &frame.tuples, test))? else {
+                            self.stack.push(frame);
+                            return Ok(false);
+                        };
                         frame.tuples.retain(&passing.set_indices_u32().collect::<Vec<_>>());
                     }
                 }

@@ -1,10 +1,28 @@
 //! The table of the scalar functions that SQL can call, with what the planner needs to know of each.
+//!
+//! The kernels that it hands out are [guarded](guard): a call works out what it will cost from its function's
+//! [growth], and asks the [allowance] before it runs.
+
+mod allowance;
+mod growth;
+mod guard;
+#[expect(dead_code)]
+mod operators;
+mod patterns;
+mod sizes;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::DataType;
 use datafusion_expr::{ColumnarValue, ScalarUDF, Volatility};
+
+pub use allowance::{Slicer, attempt, in_a_hurry, in_slices, reach, stops_evaluation};
+use growth::Growth;
+use guard::Guarded;
+#[expect(unused_imports)]
+pub use operators::guard_operators;
+pub use sizes::array_bytes;
 
 #[derive(Clone, Debug)]
 pub struct Function {
@@ -27,6 +45,32 @@ const BOUNDED: &str = "abs array_element array_has array_length ascii cardinalit
     date_bin date_part date_trunc exp floor greatest initcap isnan least left ln log md5 nullif power regexp_like right \
     round sha224 sha256 sha384 sha512 signum split_part sqrt strpos substr to_char to_date to_timestamp translate trunc";
 
+/// What bounds a function's result and its time. It is `None` for those that only arrange columns that exist, which
+/// DataFusion's simplifier must know by their types.
+fn growth_of(name: &str) -> Option<Growth> {
+    Some(match name {
+        "struct" | "named_struct" | "get_field" => return None,
+        "repeat" => Growth::Repeat,
+        "array_repeat" => Growth::RepeatItem,
+        "lpad" | "rpad" | "array_resize" => Growth::Pad,
+        "range" | "generate_series" => Growth::Series,
+        "replace" => Growth::Replace,
+        "array_to_string" | "array_replace_n" | "array_replace_all" => Growth::PerItem,
+        "concat_ws" => Growth::Separate,
+        "arrays_zip" => Growth::Zip,
+        "regexp_like" | "regexp_match" => Growth::Regex,
+        "regexp_count" | "regexp_instr" => Growth::RegexCount,
+        "regexp_replace" => Growth::RegexReplace,
+        "levenshtein" => Growth::Product(1),
+        "btrim" | "ltrim" | "rtrim" => Growth::Product(16),
+        "strpos" | "array_has_all" | "array_has_any" => Growth::Product(256),
+        "to_char" => Growth::Linear(18),
+        "string_to_array" | "array_positions" => Growth::Linear(5),
+        "encode" => Growth::Linear(2),
+        _ => Growth::Linear(1),
+    })
+}
+
 static TABLE: LazyLock<HashMap<String, Function>> = LazyLock::new(|| {
     let named = |_: &_| Ok(ColumnarValue::Scalar(concat!("plait ", env!("CARGO_PKG_VERSION")).into()));
     let version =
@@ -39,7 +83,7 @@ static TABLE: LazyLock<HashMap<String, Function>> = LazyLock::new(|| {
             can_fail: !is_in(TOTAL),
             is_strict: is_in(TOTAL) || is_in(STRICT),
             is_bounded: is_in(TOTAL) || is_in(BOUNDED),
-            kernel: kernel.clone(),
+            kernel: growth_of(kernel.name()).map_or(kernel.clone(), |growth| Guarded::wrap(kernel.clone(), growth)),
         };
         table.extend(kernel.aliases().iter().map(|alias| (alias.clone(), function.clone())));
         table.insert(kernel.name().to_owned(), function);

@@ -24,7 +24,7 @@ use crate::plan::functions;
 use crate::planner::Resolver;
 use crate::sql::{Kind, Name};
 use crate::sqlstate::SqlState;
-use crate::types::{nullable, with_sql_types};
+use crate::types::{check_size, check_sizes, nullable, with_sql_types};
 
 pub static CONFIG: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
 
@@ -116,6 +116,7 @@ impl<'a> Context<'a> {
                 Error::unsupported(format!("the type {written}")).help(format!("types include {}", known.join(", ")));
             error.suggest(&written.to_string(), known)
         })?;
+        check_size(schema.field(0).data_type())?;
         match crate::types::column_type(schema.field(0).data_type()) {
             DataType::Decimal256(..) => Err(Error::unsupported("a DECIMAL of more than 38 digits")),
             other => Ok(other),
@@ -133,6 +134,7 @@ impl<'a> Context<'a> {
                 .of(SqlState::WrongKind);
             return Err(error.help("use CREATE MATERIALIZED VIEW to keep a result"));
         }
+        check_sizes(&relation.schema)?;
         let view = match &relation.origin {
             Origin::Inlined(query) => {
                 Some(self.plan_query(query).map_err(|e| e.context(format!("in view `{reference}`")))?)

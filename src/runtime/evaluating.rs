@@ -1,0 +1,218 @@
+//! Runs filters and projections, whose expressions can be slow or can build far more than they are given.
+//!
+//! Most batches are done at once, on the worker. One that proves too much is done [aside](super::aside), a projection's
+//! in slices. The operator pauses while its large output has not been taken, so a small input never becomes a large
+//! backlog.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
+
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::channels::pushers::Output;
+use timely::dataflow::operators::Capability;
+use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
+use timely::progress::operate::FrontierInterest;
+
+use super::aside::Aside;
+use super::control::Budget;
+use super::dataflow::{Edge, Wiring, guarded};
+use super::parcel::Parcel;
+use super::query::Query;
+use crate::change::{Epoch, MAX_BATCH_BYTES};
+use crate::error::Result;
+use crate::exec::Meter;
+use crate::plan::functions::{Slicer, attempt, in_a_hurry};
+
+/// Long enough for a source's piece, which is best finished while it is in the cache.
+const TURN: Duration = Duration::from_millis(10);
+/// Output up to so many times its input's size is in flight under the input's lease.
+const MAX_GROWTH: usize = 4;
+
+/// What an operator does to each batch.
+pub(super) struct Evaluation {
+    pub apply: Box<dyn Fn(Parcel) -> Result<Parcel> + Send + Sync>,
+    /// Whether its output can be larger than its input.
+    pub builds: bool,
+    /// Whether it is the first part of its plan node, and the last.
+    pub counts_input: bool,
+    pub counts_output: bool,
+}
+
+/// What was made of a batch, or of its first rows.
+struct Progress {
+    rows: usize,
+    output: Vec<Parcel>,
+    slicer: Option<Slicer>,
+}
+
+struct Task {
+    capability: Capability<Epoch>,
+    parcel: Parcel,
+    /// If its first rows have been done.
+    slicer: Option<Slicer>,
+}
+
+struct Evaluator {
+    query: Arc<Query>,
+    meter: Arc<Meter>,
+    evaluation: Arc<Evaluation>,
+    output: Output<Epoch, Vec<Parcel>>,
+    /// In order of epoch, and then of arrival.
+    waiting: VecDeque<Task>,
+    current: Option<Task>,
+    aside: Option<Aside<Progress>>,
+    /// Output that has outgrown its input and has not been taken, once there has been any.
+    grown: Option<Arc<Budget>>,
+}
+
+enum Pause {
+    Idle,
+    TurnOver,
+    UntilWoken,
+}
+
+impl<'s> Wiring<'s, '_> {
+    pub(super) fn evaluating(&mut self, edge: Edge<'s>, evaluation: Evaluation) -> Edge<'s> {
+        let mut builder = OperatorBuilder::new("Evaluating".into(), self.scope);
+        let mut input = builder.new_input(edge, Pipeline);
+        builder.set_notify_for(0, FrontierInterest::Never);
+        let (output, edge) = builder.new_output();
+        let activator = self.scope.activator_for(builder.operator_info().address);
+        let query = self.query.clone();
+        let sleepers = self.sleepers.clone();
+        let mut evaluator = Evaluator {
+            query: query.clone(),
+            meter: self.meter(),
+            evaluation: Arc::new(evaluation),
+            output,
+            waiting: VecDeque::new(),
+            current: None,
+            aside: None,
+            grown: None,
+        };
+        builder.build(|_| {
+            move |_| {
+                input.for_each(|stamp, parcels| {
+                    let Some(capability) = stamp.retain_least(0) else { return };
+                    for parcel in parcels.drain(..) {
+                        let at = evaluator.waiting.partition_point(|task| task.capability.time() <= capability.time());
+                        evaluator.waiting.insert(at, Task { capability: capability.clone(), parcel, slicer: None });
+                    }
+                });
+                match guarded(&query, || evaluator.take_turn()) {
+                    Some(Pause::Idle) => {}
+                    Some(Pause::TurnOver) => activator.activate(),
+                    Some(Pause::UntilWoken) => sleepers.add(&activator),
+                    None if query.control.holds_on.load(SeqCst) => sleepers.add(&activator),
+                    None => evaluator.abandon(),
+                }
+            }
+        });
+        edge
+    }
+}
+
+impl Evaluator {
+    fn abandon(&mut self) {
+        self.waiting.clear();
+        self.current = None;
+        self.aside = None;
+    }
+
+    fn take_turn(&mut self) -> Result<Pause> {
+        let started = Instant::now();
+        loop {
+            if let Some(aside) = &self.aside {
+                let Some(progress) = aside.outcome()? else { return Ok(Pause::UntilWoken) };
+                self.aside = None;
+                self.pass_on(progress)?;
+            }
+            let Some(epoch) = self.waiting.front().map(|task| *task.capability.time()) else { return Ok(Pause::Idle) };
+            if self.must_wait(epoch) {
+                return Ok(Pause::UntilWoken);
+            }
+            if started.elapsed() >= TURN {
+                return Ok(Pause::TurnOver);
+            }
+            self.current = self.waiting.pop_front();
+            self.begin()?;
+        }
+    }
+
+    fn must_wait(&mut self, epoch: Epoch) -> bool {
+        let Some(grown) = &self.grown else { return false };
+        // Output waits for the earlier epochs to pass the sink, or it would pile up in between.
+        let is_early = epoch > self.query.control.completed();
+        if is_early {
+            // Those may need the room in flight.
+            for task in &mut self.waiting {
+                task.parcel.lease = None;
+            }
+        }
+        is_early || grown.is_spent()
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        let Some(Task { parcel, slicer, .. }) = &self.current else { return Ok(()) };
+        let rows = parcel.changes.len();
+        if slicer.is_none() {
+            let apply = || self.meter.busy.time(|| (self.evaluation.apply)(parcel.clone()));
+            if let Some(output) = in_a_hurry(|| attempt(apply)).0? {
+                return self.pass_on(Progress { rows, output: vec![output], slicer: None });
+            }
+        }
+        let (evaluation, meter) = (self.evaluation.clone(), self.meter.clone());
+        let parcel = Parcel { lease: None, ..parcel.clone() };
+        let slicer = slicer.unwrap_or(Slicer::starting_at(1));
+        let work = move |_: &Query| match evaluation.builds {
+            true => first_slices(&evaluation, &parcel, slicer),
+            false => Ok(Progress { rows, output: vec![(evaluation.apply)(parcel)?], slicer: None }),
+        };
+        self.aside = Some(Aside::start(&self.query, move |query| meter.busy.time(|| work(query)))?);
+        Ok(())
+    }
+
+    /// Sends the current task's output, and has the rest of it wait.
+    fn pass_on(&mut self, Progress { rows, output, slicer }: Progress) -> Result<()> {
+        let Some(task) = &self.current else { return Ok(()) };
+        if self.evaluation.counts_input {
+            self.meter.rows_in.fetch_add(rows as u64, Relaxed);
+        }
+        for mut parcel in output.into_iter().filter(|parcel| !parcel.changes.is_empty()) {
+            if self.evaluation.counts_output {
+                self.meter.rows_out.fetch_add(parcel.changes.len() as u64, Relaxed);
+            }
+            parcel.lease.clone_from(&task.parcel.lease);
+            let bytes = if self.evaluation.builds { parcel.changes.bytes() } else { 0 };
+            if slicer.is_some() || bytes > MAX_GROWTH * parcel.lease.as_ref().map_or(0, |lease| lease.bytes) {
+                let grown = self.grown.get_or_insert_with(|| Budget::of(MAX_BATCH_BYTES, &self.query.control.waker));
+                parcel.lease = Some(Arc::new(grown.counted_lease(bytes, &self.query.account)?));
+            }
+            self.output.activate().give(&task.capability, &mut vec![parcel]);
+        }
+        if let Some(mut task) = self.current.take().filter(|task| rows < task.parcel.changes.len()) {
+            task.parcel.changes = task.parcel.changes.slice(rows, task.parcel.changes.len() - rows);
+            task.slicer = slicer;
+            let at = self.waiting.partition_point(|other| other.capability.time() < task.capability.time());
+            self.waiting.insert(at, task);
+        }
+        Ok(())
+    }
+}
+
+/// About a batch of output.
+fn first_slices(evaluation: &Evaluation, parcel: &Parcel, mut slicer: Slicer) -> Result<Progress> {
+    let mut output = Vec::new();
+    let mut rows = 0;
+    let mut bytes = 0;
+    while rows < parcel.changes.len() && bytes < MAX_BATCH_BYTES / 2 {
+        let apply = |len| (evaluation.apply)(Parcel { changes: parcel.changes.slice(rows, len), ..parcel.clone() });
+        let (len, made) = slicer.next(parcel.changes.len() - rows, apply)?;
+        rows += len;
+        bytes += made.changes.bytes();
+        output.push(made);
+    }
+    Ok(Progress { rows, output, slicer: Some(slicer) })
+}
