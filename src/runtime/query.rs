@@ -230,7 +230,10 @@ impl Query {
 
     pub fn stop(&self, status: Status) {
         if self.control.stop() {
-            self.account.close();
+            // A finished view's rows, and a finished cursor's unread ones, stay in memory.
+            if !matches!(status, Status::Finished) {
+                self.account.close();
+            }
             self.intake.lock().release();
             self.meshes.iter().for_each(|(_, mesh)| mesh.release());
             self.part_ways(&status);
