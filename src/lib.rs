@@ -41,6 +41,7 @@ mod plan;
 mod planner;
 mod runtime;
 mod secrets;
+mod serial;
 mod server;
 mod shell;
 mod socket;

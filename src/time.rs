@@ -50,7 +50,7 @@ impl Reading {
 }
 
 /// A function of time that never falls as time rises, and so maps a watermark to a watermark.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Scale {
     Shift(i64),
     AtLeast(Time),

@@ -4,6 +4,7 @@ use arrow::datatypes::SchemaRef;
 use sqlparser::ast::Query;
 
 use super::options::SourceOptions;
+use crate::error::Error;
 use crate::sql::Kind;
 
 #[derive(Debug)]
@@ -17,8 +18,8 @@ pub struct Relation {
     pub timing: super::Timing,
     /// The relations that its query names.
     pub depends_on: Vec<String>,
-    /// Whether it is a path in a FROM, and was never declared.
-    pub is_path: bool,
+    /// If it is a path in a FROM, and was never declared, that path as it was written.
+    pub path: Option<String>,
 }
 
 /// Where a relation's rows come from.
@@ -34,13 +35,15 @@ pub enum Origin {
     Maintained { retracts: bool, grows: bool },
     /// The engine's own figures, as of the start of a query.
     System,
+    /// It is in the data folder, and could not be restored for this reason.
+    Unavailable(Error),
 }
 
 impl Relation {
     /// One with no key and no event time, that reads no other.
     pub fn plain(name: &str, kind: Kind, schema: SchemaRef, origin: Origin) -> Self {
         let (name, timing) = (name.to_owned(), super::Timing::default());
-        Self { name, kind, schema, primary_key: Vec::new(), origin, timing, depends_on: Vec::new(), is_path: false }
+        Self { name, kind, schema, primary_key: Vec::new(), origin, timing, depends_on: Vec::new(), path: None }
     }
 
     pub fn source(&self) -> Option<&SourceOptions> {
@@ -48,6 +51,12 @@ impl Relation {
             Origin::External(source) => Some(source),
             _ => None,
         }
+    }
+
+    /// As EXPLAIN shows a scan of it.
+    pub fn describe(&self) -> String {
+        let origin = self.source().map_or_else(|| self.kind.to_string(), SourceOptions::describe);
+        format!("{} ({origin})", self.name)
     }
 
     /// Whether it has no end, so that a query of it can give no final result.
@@ -83,7 +92,7 @@ impl Relation {
         match self.origin {
             Origin::Statements => self.kind == Kind::Table,
             Origin::Maintained { retracts, .. } => retracts,
-            Origin::External(_) | Origin::Inlined(_) | Origin::System => false,
+            Origin::External(_) | Origin::Inlined(_) | Origin::System | Origin::Unavailable(_) => false,
         }
     }
 }

@@ -1,32 +1,18 @@
 //! What looking at a source found out. It is saved with the definition, since the source may be different later.
 
 use arrow::datatypes::SchemaRef;
-use arrow::ipc::convert::try_schema_from_ipc_buffer;
-use arrow::ipc::writer::StreamWriter;
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Connector, Format, Metadata, SourceOptions};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Findings {
-    #[serde(serialize_with = "write_schema", deserialize_with = "read_schema")]
+    #[serde(with = "crate::serial::ipc_schema")]
     pub schema: SchemaRef,
     format: Option<Format>,
     header: Option<bool>,
     delimiter: Option<u8>,
     metadata: Vec<(String, Metadata)>,
-}
-
-/// As an Arrow IPC stream with no batches, in base64.
-fn write_schema<S: Serializer>(schema: &SchemaRef, serializer: S) -> Result<S::Ok, S::Error> {
-    let stream = StreamWriter::try_new(Vec::new(), schema).and_then(StreamWriter::into_inner);
-    serializer.serialize_str(&BASE64_STANDARD.encode(stream.map_err(serde::ser::Error::custom)?))
-}
-
-fn read_schema<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SchemaRef, D::Error> {
-    let stream = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)?;
-    try_schema_from_ipc_buffer(&stream).map(SchemaRef::new).map_err(serde::de::Error::custom)
 }
 
 impl Findings {

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::durable::Keeper;
 use super::{Engine, MAX_WORKERS, Shared, Sharing};
 use crate::error::{Error, Result};
+use crate::planner::passes::{PASSES, Pass};
 use crate::runtime::{FIRST_COMMIT, Network, Runtime};
 use crate::state::{Memory, available_memory};
 
@@ -29,6 +30,8 @@ pub struct EngineBuilder {
     workers: Option<usize>,
     data_dir: Option<PathBuf>,
     memory_limit: Option<u64>,
+    /// For tests of what a change to the planner does to saved queries.
+    pub(super) passes: Option<&'static [Pass]>,
 }
 
 impl EngineBuilder {
@@ -80,6 +83,7 @@ impl EngineBuilder {
             runtime,
             workers,
             memory,
+            passes: self.passes.unwrap_or(PASSES),
             keeper,
             registry: Mutex::default(),
             defining: Arc::default(),

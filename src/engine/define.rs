@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::planner::{self, Audience};
 use crate::runtime::{Feed, Status};
-use crate::sql::{Definition, Kind, Name};
+use crate::sql::{self, Definition, Kind, Name};
 use crate::sqlstate::SqlState;
 
 impl Session {
@@ -35,12 +35,22 @@ impl Session {
         }
         let existing = self.shared.registry.lock().find(&name.text).map(|entry| entry.relation.kind);
         let (kind, outcome) = match existing {
-            Some(kind) if if_not_exists => (kind, format!("{kind} {name} exists already")),
+            Some(kind) if if_not_exists => {
+                self.warn_if_different(kind, name, sql);
+                (kind, format!("{kind} {name} exists already"))
+            }
             Some(kind) => return Err(exists_already(kind, name)),
             None => self.define(name, definition, sql).map(|kind| (kind, format!("created {kind} {name}")))?,
         };
         self.sinks.extend((kind == Kind::Sink && self.reach.is_none()).then(|| name.text.clone()));
         Ok(outcome)
+    }
+
+    fn warn_if_different(&self, kind: Kind, name: &Name, sql: &str) {
+        let digest = self.shared.registry.lock().digest(&name.text);
+        if digest.is_some_and(|digest| digest != sql::digest(sql)) {
+            self.new_journal().warn(format!("{kind} `{name}` exists already, and its definition differs from this one; it was left as it is, so DROP it to change it"));
+        }
     }
 
     fn define(&self, name: &Name, definition: Definition, sql: &str) -> Result<Kind> {
@@ -49,13 +59,14 @@ impl Session {
         let (resolver, token) = (self.resolver(), connector::new_token());
         let in_background = |sink: Option<&Sink>, query| {
             let plan = planner::plan_query(query, Audience::Background, &resolver, &self.settings)?;
-            self.start_in_background(
-                name,
-                sink,
-                plan,
-                if self.shared.keeper.is_some() { Course::Saved } else { Course::Unsaved },
-            )
+            match self.shared.keeper {
+                Some(_) => self.start_in_background(name, sink, self.as_stored(plan)?, Course::Saved),
+                None => self.start_in_background(name, sink, plan, Course::Unsaved),
+            }
         };
+        let digest = sql::digest(sql);
+        let options = definition.options().iter().map(|(key, value)| (key.text.clone(), value.text.clone()));
+        let sink_options = if matches!(definition, Definition::Sink { .. }) { options.collect() } else { Vec::new() };
         let sql = Some(sql).filter(|_| !matches!(definition, Definition::TableAs(_)));
         let made = match definition {
             Definition::Input(input) => {
@@ -76,9 +87,11 @@ impl Session {
         };
         let entry = made.entry.clone();
         let record = |keeper: &Keeper| {
-            Record::new(&entry.relation, sql, self, resolver.answers.into_inner(), token, keeper.folder.path())
+            let mut record = Record::new(&entry.relation, sql, self, token, keeper.folder.path());
+            (record.digest, record.sink_options) = (Some(digest), sink_options);
+            record
         };
-        self.register(name, made, record)?;
+        self.register(name, digest, made, record)?;
         self.offer_to_share(&entry);
         if let Some(query) = &entry.query {
             self.watcher.wait(query, |query| query.has_settled_in() || self.shared.check_open().is_err())?;
@@ -88,7 +101,7 @@ impl Session {
     }
 
     /// Another session may have taken the name, or dropped an input, since they were looked up.
-    fn register(&self, name: &Name, mut made: Made, record: impl FnOnce(&Keeper) -> Record) -> Result<()> {
+    fn register(&self, name: &Name, digest: u64, mut made: Made, record: impl FnOnce(&Keeper) -> Record) -> Result<()> {
         let (entry, _pause) = (made.entry.clone(), made.pause.take());
         let register = || {
             let _defining = self.shared.defining.enter(&self.watcher)?;
@@ -103,7 +116,7 @@ impl Session {
             if let Some(keeper) = &self.shared.keeper {
                 keeper.add(record(keeper), made, &self.settings, &|| self.watcher.interrupt.is_set())?;
             }
-            self.shared.registry.lock().entries.push(entry.clone());
+            self.shared.registry.lock().add(entry.clone(), Some(digest));
             Ok(())
         };
         register().inspect_err(|_| retire(&entry))
@@ -160,8 +173,7 @@ impl Session {
         drop(registry);
         let is_dropped = |entry: &Entry| entry.relation.name == name.text || dependents.contains(&entry.relation.name);
         let removal = self.shared.keeper.as_ref().map(|keeper| keeper.remove(&is_dropped)).transpose()?;
-        let dropped: Vec<Entry> =
-            self.shared.registry.lock().entries.extract_if(.., |entry| is_dropped(entry)).collect();
+        let dropped: Vec<Entry> = self.shared.registry.lock().remove(is_dropped);
         drop(defining);
         dropped.iter().rev().for_each(retire);
         self.transaction.iter_mut().for_each(|open| open.forget(&dropped));

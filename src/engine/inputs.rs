@@ -26,7 +26,12 @@ impl Session {
     pub(super) fn define_input(&self, name: &Name, input: sql::Input, inquiry: Inquiry) -> Result<Entry> {
         let sql::Input { kind, columns, primary_key: key, watermark, mut options } = input;
         let (columns, key, mut timing) = (&columns[..], &key[..], Timing::take(&mut options, watermark.is_some())?);
-        let declared = (!columns.is_empty()).then(|| self.declared_schema(columns)).transpose()?;
+        let declared = match inquiry {
+            _ if columns.is_empty() => None,
+            Inquiry::Statement(_) => Some(self.declared_schema(columns)?),
+            // What a type's name means may have changed since its rows were saved.
+            Inquiry::Answered(findings) => Some(findings.schema.clone()),
+        };
         let mut source = (!options.is_empty()).then(|| SourceOptions::parse(&options, &timing)).transpose()?;
         columns.iter().try_for_each(|column| note_column(column, source.as_mut()))?;
         let (schema, origin) = match (declared, source) {

@@ -6,6 +6,7 @@ use super::Session;
 use super::explain::unbounded_notice;
 use super::registry::Entry;
 use super::rows::Running;
+use crate::catalog::Origin;
 use crate::change::ChangeBatch;
 use crate::connector::{Journal, Writer};
 use crate::error::{Error, Result};
@@ -45,7 +46,11 @@ impl Course {
 
 impl Session {
     pub(super) fn entry(&self, name: &Name) -> Result<Entry> {
-        self.shared.registry.lock().get(name)
+        let entry = self.shared.registry.lock().get(name)?;
+        match &entry.relation.origin {
+            Origin::Unavailable(reason) => Err(reason.clone()),
+            _ => Ok(entry),
+        }
     }
 
     pub(super) fn plan(&self, query: &sqlparser::ast::Query, audience: Audience) -> Result<Plan> {

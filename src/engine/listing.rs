@@ -82,6 +82,7 @@ fn source_of(relation: &Relation) -> String {
     match &relation.origin {
         Origin::External(source) => source.describe(),
         Origin::Statements => "INSERT".into(),
+        Origin::Unavailable(reason) => reason.message().to_owned(),
         _ if relation.depends_on.is_empty() => "a query".into(),
         _ => format!("a query of {}", relation.depends_on.join(", ")),
     }

@@ -20,7 +20,10 @@ mod resolver;
 mod rows;
 mod session;
 mod sharing;
+mod stored_plan;
 mod system;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod wait;
 mod watcher;
@@ -60,6 +63,8 @@ struct Shared {
     runtime: Arc<Runtime>,
     workers: usize,
     memory: Arc<Memory>,
+    /// What new queries are planned with.
+    passes: &'static [crate::planner::passes::Pass],
     /// If there is a data folder.
     keeper: Option<Arc<Keeper>>,
     sharing: Arc<Sharing>,

@@ -82,8 +82,10 @@ impl Session {
         let (relation, columns, only_key) = match source {
             _ if matches!(course, Course::Over) => return Ok(Input::Fixed(Vec::new())),
             _ if matches!(course, Course::Hosted) => return Ok(Input::Hosted),
-            Source::Values(changes) => {
-                return Ok(Input::Fixed(saved.is_none().then(|| changes.clone()).into_iter().collect()));
+            Source::Values(rows) => {
+                return Ok(Input::Fixed(
+                    saved.is_none().then(|| ChangeBatch::inserts(rows.clone())).into_iter().collect(),
+                ));
             }
             Source::Relation { relation, columns, only_key, .. } => (relation, columns, only_key),
         };

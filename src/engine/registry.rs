@@ -1,5 +1,6 @@
 //! The defined relations, with the rows and the queries behind them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::catalog::Relation;
@@ -21,9 +22,28 @@ pub(super) struct Entry {
 #[derive(Default)]
 pub(super) struct Registry {
     pub entries: Vec<Entry>,
+    /// By name, the [digest](crate::sql::digest) of the statement that made each.
+    digests: HashMap<String, u64>,
 }
 
 impl Registry {
+    pub(super) fn add(&mut self, entry: Entry, digest: Option<u64>) {
+        self.digests.extend(digest.map(|digest| (entry.relation.name.clone(), digest)));
+        self.entries.push(entry);
+    }
+
+    pub(super) fn remove(&mut self, is_dropped: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+        let dropped: Vec<Entry> = self.entries.extract_if(.., |entry| is_dropped(entry)).collect();
+        for entry in &dropped {
+            self.digests.remove(&entry.relation.name);
+        }
+        dropped
+    }
+
+    pub(super) fn digest(&self, name: &str) -> Option<u64> {
+        self.digests.get(name).copied()
+    }
+
     pub(super) fn find(&self, name: &str) -> Option<&Entry> {
         self.entries.iter().find(|entry| entry.relation.name == name)
     }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
 use parking_lot::Mutex;
 
 use super::epochwise::{EpochLogic, Epochwise};
@@ -11,9 +10,8 @@ use super::{Filter, JoinMonitor, Mesh, Meter, Operator, Routing, SharedJoin, Tab
 use super::{aggregate, divide, join, limit, net, sort, timed, top_n, upsert};
 use crate::catalog::Settings;
 use crate::error::Result;
-use crate::plan::{AggregatePlan, MeshPlan, Node, NodeId, Operation, Plan};
+use crate::plan::{AggregatePlan, MeshPlan, NodeId, Operation, Plan};
 use crate::state::{Account, Frame, Frames, Keeping, frames_of};
-use crate::types::describe_columns;
 
 /// A plan node, ready to be run by a number of workers.
 pub enum Instance {
@@ -44,8 +42,8 @@ pub struct Stateful {
 /// State that a checkpoint saves.
 #[derive(Clone)]
 pub struct Kept {
-    /// What it is, and its columns. It is restored only into state of the same shape.
-    pub shape: String,
+    /// It is restored only into state of the same name.
+    pub name: String,
     pub state: Arc<dyn Keeping>,
     pub holders: Holders,
 }
@@ -85,12 +83,13 @@ impl Holders {
 }
 
 impl Kept {
-    pub fn new(what: &str, schema: &Schema, state: impl Keeping + 'static) -> Self {
-        Self::central(format!("{what} ({})", describe_columns(schema)), Arc::new(state))
+    /// An operator's, which is named after its node.
+    pub(super) fn unnamed(state: Arc<dyn Keeping>) -> Self {
+        Self::central(String::new(), state)
     }
 
-    pub fn central(shape: String, state: Arc<dyn Keeping>) -> Self {
-        Self { shape, state, holders: Holders::Centre }
+    pub fn central(name: String, state: Arc<dyn Keeping>) -> Self {
+        Self { name, state, holders: Holders::Centre }
     }
 }
 
@@ -125,12 +124,7 @@ impl Site<'_> {
         Ok(Stateful::of(routing, self.each(|_| Ok(logic()))?))
     }
 
-    fn lasting<L: Lasting + 'static>(
-        &self,
-        node: &Node,
-        routing: Routing,
-        logic: impl Fn(usize) -> Result<L>,
-    ) -> Result<Stateful> {
+    fn lasting<L: Lasting + 'static>(&self, routing: Routing, logic: impl Fn(usize) -> Result<L>) -> Result<Stateful> {
         let shares: Vec<_> = self.each(logic)?.into_iter().map(|share| Arc::new(Mutex::new(share))).collect();
         let state = Shares { routing: routing.clone(), shares: shares.iter().map(Arc::downgrade).collect() };
         let holders = match &routing {
@@ -138,10 +132,7 @@ impl Site<'_> {
             Routing::FirstWorker => Holders::Centre,
             Routing::ByKey(key) => Holders::ByKey(key.clone()),
         };
-        Ok(Stateful {
-            kept: vec![Kept { holders, ..Kept::new(node.operation.name(), &node.schema, state) }],
-            ..Stateful::of(routing, shares)
-        })
+        Ok(Stateful { kept: vec![Kept { holders, ..Kept::unnamed(Arc::new(state)) }], ..Stateful::of(routing, shares) })
     }
 }
 
@@ -155,37 +146,38 @@ pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
         Operation::Filter(_) | Operation::Project(_) | Operation::Repeat | Operation::Versions => {
             return Transform::of(node, site.settings).map(|transform| Instance::Stateless(Arc::new(transform)));
         }
-        Operation::Hold(threshold) => site
-            .lasting(node, Routing::Anywhere, |_| Ok(timed::Delay::new(*threshold, timed::Passing::Gives, batch_rows))),
-        Operation::Age(threshold, emit) => site.lasting(node, Routing::Anywhere, |_| {
+        Operation::Hold(threshold) => {
+            site.lasting(Routing::Anywhere, |_| Ok(timed::Delay::new(*threshold, timed::Passing::Gives, batch_rows)))
+        }
+        Operation::Age(threshold, emit) => site.lasting(Routing::Anywhere, |_| {
             Ok(timed::Delay::new(*threshold, timed::Passing::Retracts(*emit), batch_rows))
         }),
         Operation::Stamp { renews } => site.fleeting(Routing::Anywhere, || timed::Stamp::new(*renews, schema)),
-        Operation::Number(numbering) => site.lasting(node, Routing::FirstWorker, |_| {
+        Operation::Number(numbering) => site.lasting(Routing::FirstWorker, |_| {
             Ok(timed::Number::new(*numbering, id, site.timeline, schema, batch_rows))
         }),
         Operation::Spread => site.fleeting(Routing::Anywhere, || timed::Spread::new(schema, batch_rows)),
         Operation::MultiJoin(join) => join::instantiate(join, site),
         Operation::SharedJoin(join) => SharedJoin::instantiate(join, site),
         Operation::MeshJoin(join) => Mesh::instantiate(join, &input.schema, site),
-        Operation::Aggregate(plan @ AggregatePlan { has_panes: true, closing: Some(closing), .. }) => {
-            site.lasting(node, Routing::by((0..plan.keys - 1).collect()), |_| {
+        Operation::Aggregate(plan @ AggregatePlan { has_panes: true, closing: Some(closing), .. }) => site
+            .lasting(Routing::by((0..plan.keys - 1).collect()), |_| {
                 aggregate::Panes::new(plan, *closing, input, schema, batch_rows)
-            })
-        }
-        Operation::Aggregate(plan) => site.lasting(node, Routing::by((0..plan.keys).collect()), |worker| {
+            }),
+        Operation::Aggregate(plan) => site.lasting(Routing::by((0..plan.keys).collect()), |worker| {
             aggregate::Aggregate::new(plan, input, schema, batch_rows, site.is_centre && worker == 0)
         }),
-        Operation::TopN(plan) => site
-            .lasting(node, Routing::by(plan.partition.clone()), |_| top_n::TopN::new(plan, input, schema, batch_rows)),
+        Operation::TopN(plan) => {
+            site.lasting(Routing::by(plan.partition.clone()), |_| top_n::TopN::new(plan, input, schema, batch_rows))
+        }
         Operation::Sort(keys) => site.fleeting(Routing::FirstWorker, || sort::Sort::new(keys, batch_rows)),
         Operation::Limit { skip, fetch } => {
-            site.lasting(node, Routing::FirstWorker, |_| Ok(limit::Limit::new(*skip, *fetch)))
+            site.lasting(Routing::FirstWorker, |_| Ok(limit::Limit::new(*skip, *fetch)))
         }
         Operation::InOrder => site.fleeting(Routing::FirstWorker, sort::InOrder::default),
         Operation::Upsert { key, emit, fills_unavailable, expiry } => {
             let routed = if key.is_empty() { (0..schema.fields().len()).collect() } else { key.clone() };
-            site.lasting(node, Routing::by(routed), |_| {
+            site.lasting(Routing::by(routed), |_| {
                 upsert::Upsert::new(schema, key, *emit, *fills_unavailable, *expiry, site)
             })
         }
@@ -194,5 +186,9 @@ pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
             Ok(Stateful::of(Routing::Anywhere, (0..site.workers).map(|_| shared.share())))
         }
     };
-    stateful.map(Instance::Stateful)
+    let mut stateful = stateful?;
+    for (piece, kept) in stateful.kept.iter_mut().enumerate() {
+        kept.name = node.state_id.piece(piece);
+    }
+    Ok(Instance::Stateful(stateful))
 }

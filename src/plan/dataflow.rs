@@ -2,29 +2,32 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion_common::ScalarValue;
-use datafusion_physical_expr::PhysicalExpr;
+use serde::{Deserialize, Serialize};
 
+use super::expr::Expression;
 use super::join::JoinPlan;
 use super::layout::Layout;
 use super::marks::{Bound, Mark, Numbering, Threshold, WindowPace};
 use super::mesh::MeshPlan;
+use super::state_id::StateId;
 use super::window_join::{Shareable, SharedPlan};
 use crate::catalog::Relation;
-use crate::change::ChangeBatch;
+use crate::serial;
 
 pub type NodeId = usize;
-pub type Expression = Arc<dyn PhysicalExpr>;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Plan {
     /// Each node comes after its inputs, and the last gives the result.
     pub nodes: Vec<Node>,
     pub sources: Vec<Source>,
     pub marks: Vec<Mark>,
     /// The result's columns, under the names that the query gives them.
+    #[serde(with = "serial::schema")]
     pub schema: SchemaRef,
     /// The rows after which the result is complete, whatever input is left.
     pub row_limit: Option<u64>,
@@ -32,12 +35,29 @@ pub struct Plan {
     pub continuous: bool,
     /// The streams, tables and views that the query names, at any depth.
     pub depends_on: Vec<String>,
+    #[serde(with = "super::window_join::shareable")]
     pub shareable: Shareable,
-    /// If it runs on several nodes of a cluster.
+    /// If it runs on several nodes of a cluster. It is chosen at each start, since a cluster can change.
+    #[serde(skip)]
     pub layout: Option<Layout>,
 }
 
 impl Plan {
+    /// One that gives no rows. It stands in for a plan that cannot be restored.
+    pub fn empty(schema: SchemaRef, depends_on: Vec<String>) -> Self {
+        Self {
+            nodes: vec![Node::new(Operation::Scan(0), Vec::new(), schema.clone())],
+            sources: vec![Source::Values(RecordBatch::new_empty(schema.clone()))],
+            marks: Vec::new(),
+            schema,
+            row_limit: None,
+            continuous: true,
+            depends_on,
+            shareable: Err("it could not be restored".into()),
+            layout: None,
+        }
+    }
+
     /// The relations among its sources, each with the columns that are read.
     pub fn reads(&self) -> impl Iterator<Item = (&Arc<Relation>, &[usize])> {
         self.sources.iter().filter_map(Source::read)
@@ -65,23 +85,27 @@ impl Plan {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Source {
     /// Some columns of a relation, each relation being read once however often it is named.
     Relation {
+        #[serde(with = "super::linking")]
         relation: Arc<Relation>,
         columns: Vec<usize>,
-        /// The primary key of the only row that can matter, if the query names one.
+        /// The primary key of the only row that can matter, if the query names one. Only a query of a table
+        /// as it now stands has one, and that is never stored. Other nodes do not read the table.
+        #[serde(skip)]
         only_key: Option<Vec<ScalarValue>>,
         pace: Option<WindowPace>,
     },
-    Values(ChangeBatch),
+    Values(#[serde(with = "serial::rows")] RecordBatch),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Node {
     pub operation: Operation,
     pub inputs: Vec<NodeId>,
+    #[serde(with = "serial::schema")]
     pub schema: SchemaRef,
     pub retracts: bool,
     /// Whether an input that never ends leads here.
@@ -89,12 +113,32 @@ pub struct Node {
     /// Whether the rows that it has given and not retracted can pile up without limit.
     pub grows: bool,
     /// If it has state.
+    #[serde(rename = "label_bound")]
     pub bound: Option<Bound>,
     /// What EXPLAIN says after the operation's name.
+    #[serde(rename = "label_detail")]
     pub detail: String,
+    pub state_id: StateId,
 }
 
-#[derive(Debug)]
+impl Node {
+    /// One that only inserts, whose input ends, and whose state has yet to be named.
+    pub fn new(operation: Operation, inputs: Vec<NodeId>, schema: SchemaRef) -> Self {
+        Self {
+            operation,
+            inputs,
+            schema,
+            retracts: false,
+            endless: false,
+            grows: false,
+            bound: None,
+            detail: String::new(),
+            state_id: StateId::default(),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Operation {
     Scan(usize),
     Filter(Predicate),
@@ -102,10 +146,11 @@ pub enum Operation {
     /// Multiplies each row's count by its last column, which it drops.
     Repeat,
     Union,
-    MultiJoin(Arc<JoinPlan>),
-    /// Gives its results to other queries, and so has no output.
+    MultiJoin(#[serde(with = "serial::shared")] Arc<JoinPlan>),
+    /// Gives its results to other queries, and so has no output. It is made of their plans, and not stored.
+    #[serde(skip)]
     SharedJoin(Arc<SharedPlan>),
-    MeshJoin(Arc<MeshPlan>),
+    MeshJoin(#[serde(with = "serial::shared")] Arc<MeshPlan>),
     Aggregate(AggregatePlan),
     TopN(TopNPlan),
     /// Orders an append-only input once it has ended.
@@ -172,7 +217,7 @@ impl Operation {
 }
 
 /// When a stateful operator gives its output.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Emit {
     EachEpoch,
     /// Only the final result, which therefore never retracts.
@@ -182,7 +227,7 @@ pub enum Emit {
 }
 
 /// A conjunction. A row that any conjunct rejects raises no error in another.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Predicate {
     /// Those that can raise an error come last.
     pub conjuncts: Vec<Conjunct>,
@@ -195,7 +240,7 @@ impl Predicate {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Conjunct {
     /// It reads a batch that has only `columns`.
     pub expression: Expression,
@@ -203,10 +248,11 @@ pub struct Conjunct {
     pub is_fallible: bool,
     /// Whether one row could take any time or memory. Such conjuncts come last, and meet only the rows that are left.
     pub is_unbounded: bool,
+    #[serde(rename = "label_text")]
     pub text: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OnError {
     Fail,
     /// For an early copy of a test that is made again later.
@@ -215,7 +261,7 @@ pub enum OnError {
 }
 
 /// The input's first `keys` columns are the group's key, and the output's too.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AggregatePlan {
     pub keys: usize,
     pub calls: Vec<AggregateCall>,
@@ -226,17 +272,18 @@ pub struct AggregatePlan {
     pub has_panes: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AggregateCall {
     pub function: AggregateFunction,
     /// `None` for `count(*)`.
     pub argument: Option<usize>,
     pub filter: Option<usize>,
     pub distinct: bool,
+    #[serde(with = "serial::data_type")]
     pub result_type: DataType,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AggregateFunction {
     Count,
     Sum,
@@ -247,14 +294,22 @@ pub enum AggregateFunction {
     StandardDeviation { sample: bool },
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct SortKey {
     pub column: usize,
+    #[serde(with = "StoredSortOptions")]
     pub options: SortOptions,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "SortOptions")]
+struct StoredSortOptions {
+    descending: bool,
+    nulls_first: bool,
+}
+
 /// Keeps the rows of each partition whose place in the order is past `skip` and within `fetch`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TopNPlan {
     pub partition: Vec<usize>,
     pub order: Vec<SortKey>,

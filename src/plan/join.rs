@@ -8,20 +8,24 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
 
 use super::dataflow::{Emit, Predicate};
 use super::marks::{Bound, MarkId, Threshold};
+use crate::serial;
 use crate::state::{Matching, StoreSpec};
 use crate::stats::{Shape, StepSet, bit};
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct JoinPlan {
     pub inputs: Vec<JoinInput>,
     pub routes: Vec<Route>,
+    #[serde(with = "serial::schema")]
     pub schema: SchemaRef,
     /// At the end, all input is one epoch, and so nothing is padded that later finds a match.
     pub emit: Emit,
     /// Why this join is not fused with the one that reads it.
+    #[serde(rename = "label_split")]
     pub split: Option<String>,
     /// By input, the columns by which it is divided among a cluster's nodes, which are none if it is copied to all.
     /// Without these, the centre does the join.
@@ -35,17 +39,20 @@ impl JoinPlan {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct JoinInput {
+    #[serde(rename = "label_name")]
     pub name: String,
     pub store: StoreSpec,
     /// For each index, its key as the query spells it.
+    #[serde(rename = "label_keys")]
     pub keys: Vec<String>,
     pub expiry: Option<Threshold>,
+    #[serde(rename = "label_bound")]
     pub bound: Bound,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     Inner,
     /// Its matches, or a padding where it has none.
@@ -57,7 +64,7 @@ pub enum Role {
 }
 
 /// What starts a route.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Trigger {
     /// A row of the input is born or dies.
     Row,
@@ -69,13 +76,15 @@ pub enum Trigger {
     Ripen { step: usize },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Route {
     pub arriving: usize,
     pub trigger: Trigger,
+    #[serde(rename = "label_name")]
     pub name: String,
     /// In the order in which the query names them.
     pub steps: Vec<Step>,
+    #[serde(with = "serial::shared")]
     pub shape: Arc<Shape>,
     pub classes: Vec<KeyClass>,
     pub checks: Vec<Check>,
@@ -86,14 +95,14 @@ pub struct Route {
 }
 
 /// Where a partial result keeps the row of one input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Slot {
     Arriving,
     Step(usize),
 }
 
 /// A column of a partial result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Cell {
     pub slot: Slot,
     pub column: usize,
@@ -112,13 +121,13 @@ pub fn steps_of(cells: &[Cell]) -> StepSet {
 }
 
 /// Cells that are all equal in a result, so that any one that is bound can supply a key.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct KeyClass {
     pub members: Vec<Cell>,
     pub matching: Matching,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Step {
     pub input: usize,
     pub role: Role,
@@ -150,7 +159,7 @@ impl Step {
 }
 
 /// A match's time is from `least` to `most` after the one in `cell`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limit {
     pub cell: Cell,
     pub least: Option<i64>,
@@ -158,27 +167,27 @@ pub struct Limit {
 }
 
 /// A step's padding waits until `cell` is NULL or below `mark`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Deadline {
     pub cell: Cell,
     pub mark: MarkId,
 }
 
 /// The time whose version a step wants, and the index that lists each key's versions.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct AsOf {
     pub time: Cell,
     pub index: usize,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Lookup {
     pub index: usize,
     /// For each part of the index's key: its column, and the class that supplies a value for it.
     pub key: Vec<(usize, usize)>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Check {
     Equal(Cell, Cell, Matching),
     Holds(Condition),
@@ -200,10 +209,12 @@ impl Check {
 }
 
 /// A predicate over a batch whose columns are `cells`.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Condition {
     pub predicate: Predicate,
     pub cells: Vec<Cell>,
+    #[serde(with = "serial::schema")]
     pub schema: SchemaRef,
+    #[serde(rename = "label_text")]
     pub text: String,
 }

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::catalog::Cluster;
-use crate::planner::Audience;
 
 #[derive(Debug)]
 pub struct Layout {
@@ -18,17 +15,6 @@ pub struct Layout {
     pub outside: Vec<Option<usize>>,
     /// By plan node: for a filter, the further nodes on which it can test the rows that reach it.
     pub hops: Vec<Vec<usize>>,
-    pub recipe: Recipe,
-}
-
-/// With the same relations and settings, another node makes the same plan from this.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Recipe {
-    pub sql: String,
-    pub audience: Audience,
-    /// In microseconds since 1970.
-    pub now: i64,
-    pub answers: serde_json::Value,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,14 +3,35 @@
 //! A mark never falls. Each operator gives all that is due in the epoch in which it becomes due, so the mark of any
 //! column in a plan follows from the sources' alone.
 
+use serde::{Deserialize, Serialize};
+
 use super::dataflow::NodeId;
 use crate::time::Scale;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "StoredMarkId", into = "StoredMarkId")]
 pub struct MarkId(pub usize);
 
+/// It is tagged so that the naming of state can find it, wherever a plan has it.
+#[derive(Serialize, Deserialize)]
+struct StoredMarkId {
+    mark_id: usize,
+}
+
+impl From<MarkId> for StoredMarkId {
+    fn from(MarkId(mark_id): MarkId) -> Self {
+        Self { mark_id }
+    }
+}
+
+impl From<StoredMarkId> for MarkId {
+    fn from(stored: StoredMarkId) -> Self {
+        Self(stored.mark_id)
+    }
+}
+
 /// Something whose progress is noted in each epoch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Track {
     Source(usize),
     /// How many rows this node has numbered.
@@ -21,7 +42,7 @@ pub enum Track {
 }
 
 /// It reads only the marks before it in the plan's list.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Mark {
     Watermark(Track),
     Latest(Track),
@@ -33,7 +54,7 @@ pub enum Mark {
 }
 
 /// A row has passed it once the row's value in `column` is below `mark`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Threshold {
     pub column: usize,
     pub mark: MarkId,
@@ -42,7 +63,7 @@ pub struct Threshold {
 }
 
 /// The order in which rows are numbered.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Numbering {
     Arrival,
     /// By partition and then by arrival. The numbers rise, but with gaps.
@@ -52,7 +73,7 @@ pub enum Numbering {
 }
 
 /// What a source is kept in step with other sources by, where that is not its event time.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WindowPace {
     /// Whether it starts from the number of rows read, rather than from their time.
     pub counts_rows: bool,
@@ -61,7 +82,7 @@ pub struct WindowPace {
 }
 
 /// Whether some state has a limit, and what sets that or would.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Bound {
     pub is_bounded: bool,
     pub reason: String,

@@ -1,14 +1,18 @@
 //! A query as plain data: what the planner makes, a data folder stores, the runtime builds and EXPLAIN prints.
 
 mod dataflow;
+mod expr;
 pub mod functions;
 mod join;
 mod layout;
+mod linking;
 mod marks;
 mod mesh;
+mod state_id;
 mod window_join;
 
 pub use dataflow::*;
+pub use expr::*;
 pub use join::*;
 pub use layout::*;
 pub use marks::*;

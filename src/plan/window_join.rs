@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion_expr::Expr;
+use serde::{Deserialize, Serialize};
 
-use super::dataflow::{Expression, Node, NodeId, Operation, Plan, Predicate, Source};
+use super::dataflow::{Node, NodeId, Operation, Plan, Predicate, Source};
+use super::expr::{Expr, Expression};
 use super::join::JoinPlan;
 use super::marks::{Mark, MarkId, Track};
 use crate::catalog::Relation;
 use crate::error::{Explained, Result};
+use crate::serial;
 use crate::state::{Expiry, Matching, StoreSpec, TimeSpec};
 use crate::types::{nullable, schema_of};
 
@@ -18,14 +20,32 @@ use crate::types::{nullable, schema_of};
 pub const MAX_MEMBERS: usize = 64;
 
 /// A query's window join, or why it has none that could be shared.
-pub type Shareable = Result<Arc<WindowJoin>, &'static str>;
+pub type Shareable = Result<Arc<WindowJoin>, String>;
+
+pub(super) mod shareable {
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(join: &Shareable, serializer: S) -> Result<S::Ok, S::Error> {
+        join.as_deref().serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Shareable, D::Error> {
+        Ok(Result::<WindowJoin, String>::deserialize(deserializer)?.map(Arc::new))
+    }
+}
 
 /// What a stored column holds, in terms of its stream's columns. It means the same in every query.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Meaning(pub Expr);
 
+/// A column of a shared join's store.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredColumn(pub Meaning, #[serde(with = "serial::data_type")] pub DataType);
+
 /// The streams and keys of a join. Only joins with equal ones are shared.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
     /// Each input's stream, and its time and keys.
     pub inputs: Vec<(String, Vec<Meaning>)>,
@@ -34,14 +54,14 @@ pub struct Signature {
 }
 
 /// How a query makes an input's stored rows from other rows.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Derivation {
     pub filter: Predicate,
     pub values: Vec<Expression>,
 }
 
 /// The inputs and sources are in an order that does not depend on how the query is written.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct WindowJoin {
     /// The query's own MultiJoin. It and all the nodes before it are idle while the join is shared.
     pub node: NodeId,
@@ -52,9 +72,11 @@ pub struct WindowJoin {
     /// In `[a][b]`, the most that the time of input `b` can exceed that of `a` by, if the join says.
     pub ahead: Vec<Vec<Option<i64>>>,
     /// Routes over the time and the keys alone, with which every input's columns start.
+    #[serde(with = "serial::shared")]
     pub routes: Arc<JoinPlan>,
     /// The input and column of each value that the query is given. Those of its join's result come first.
     pub given: Vec<(usize, usize)>,
+    #[serde(with = "serial::schema")]
     pub given_schema: SchemaRef,
     /// The conditions that are neither keys nor windows, over those.
     pub residual: Predicate,
@@ -62,12 +84,12 @@ pub struct WindowJoin {
     pub needs_time: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct WindowInput {
     pub source: usize,
     /// Under RECENT, how far behind the latest time a row may be.
     pub recent: Option<i64>,
-    pub columns: Vec<(Meaning, DataType)>,
+    pub columns: Vec<StoredColumn>,
     pub from_source: Derivation,
     /// The node that has the input's rows while the query runs apart, and which piece of its state they are.
     pub holder: (NodeId, usize),
@@ -133,7 +155,7 @@ pub fn columns_to_read(members: &[(&Plan, Arc<WindowJoin>)]) -> Vec<Vec<usize>> 
 /// The plan that reads these columns of each source, and joins them for all `members`, of which there must be some.
 pub fn plan_shared(members: &[(&Plan, Arc<WindowJoin>)], read: &[Vec<usize>]) -> Result<Plan> {
     let (first_plan, first) = &members[0];
-    let mut columns: Vec<Vec<&(Meaning, DataType)>> = vec![Vec::new(); first.inputs.len()];
+    let mut columns: Vec<Vec<&StoredColumn>> = vec![Vec::new(); first.inputs.len()];
     let (mut makers, mut planned) = (vec![Vec::new(); first.inputs.len()], Vec::new());
     for (member, (plan, join)) in members.iter().enumerate() {
         let mut stored = vec![Vec::new(); join.inputs.len()];
@@ -160,8 +182,9 @@ pub fn plan_shared(members: &[(&Plan, Arc<WindowJoin>)], read: &[Vec<usize>]) ->
             stored,
         });
     }
-    let store = |(columns, input): (&Vec<&(Meaning, DataType)>, &super::JoinInput)| {
-        let types = columns.iter().map(|(_, data_type)| data_type.clone()).chain([audience_type(members.len())]);
+    let store = |(columns, input): (&Vec<&StoredColumn>, &super::JoinInput)| {
+        let types =
+            columns.iter().map(|StoredColumn(_, data_type)| data_type.clone()).chain([audience_type(members.len())]);
         let time =
             TimeSpec { columns: vec![0], order: Some(0), expiry: Some((0, Expiry::Lazy)), ..TimeSpec::default() };
         StoreSpec {
@@ -172,16 +195,7 @@ pub fn plan_shared(members: &[(&Plan, Arc<WindowJoin>)], read: &[Vec<usize>]) ->
     };
     let stores = columns.iter().zip(&first.routes.inputs).map(store).collect();
 
-    let node = |operation, inputs, schema| Node {
-        operation,
-        inputs,
-        schema,
-        retracts: false,
-        endless: true,
-        grows: false,
-        bound: None,
-        detail: String::new(),
-    };
+    let node = |operation, inputs, schema| Node { endless: true, ..Node::new(operation, inputs, schema) };
     let (mut nodes, mut sources, mut marks) = (Vec::new(), Vec::new(), Vec::new());
     for (source, ((relation, _), columns)) in first.reads(first_plan).into_iter().zip(read).enumerate() {
         nodes.push(node(Operation::Scan(source), Vec::new(), nullable(&relation.schema.project(columns).explained()?)));
@@ -218,7 +232,7 @@ pub fn plan_shared(members: &[(&Plan, Arc<WindowJoin>)], read: &[Vec<usize>]) ->
         row_limit: None,
         continuous: true,
         depends_on: Vec::new(),
-        shareable: Err("it is a shared join"),
+        shareable: Err("it is a shared join".into()),
         layout: None,
     })
 }

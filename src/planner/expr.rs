@@ -3,120 +3,89 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
-use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion_common::{DFSchema, ScalarValue};
-use datafusion_expr::{BinaryExpr, Expr, ExprSchemable, Operator, Volatility, binary_expr};
+use datafusion_common::ScalarValue;
 
 use super::rel::{ColumnId, ColumnSet, Columns};
-use crate::error::{Explained, Result};
-use crate::plan::functions;
-use crate::planner::bind::functions::checked_operator;
-use crate::planner::time::expr::{TimeFunction, as_sum};
+use super::time::expr::as_sum;
+use crate::plan::{Builtin, Expr, Function, Operator, functions};
 use crate::state::Matching;
-use crate::types::schema_of;
-
-pub fn any(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
-    expr.exists(|part| Ok(test(part))).unwrap_or(true)
-}
-
-/// Rewrites from the leaves up.
-pub fn rewrite(expr: Expr, mut change: impl FnMut(Expr) -> Expr) -> Expr {
-    let rewritten = expr.transform_up(|part| Ok(Transformed::yes(change(part))));
-    rewritten.map_or(Expr::Literal(ScalarValue::Null, None), |rewritten| rewritten.data)
-}
 
 pub fn columns_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> ColumnSet {
-    let mut columns = ColumnSet::new();
-    for expr in exprs {
-        let _ = expr.apply(|part| {
-            columns.extend(ColumnId::of(part));
-            Ok(TreeNodeRecursion::Continue)
-        });
-    }
-    columns
+    exprs.into_iter().flat_map(Expr::parts).filter_map(ColumnId::of).collect()
 }
 
 pub fn substitute(expr: Expr, values: &HashMap<ColumnId, Expr>) -> Expr {
-    rewrite(expr, |part| ColumnId::of(&part).and_then(|id| values.get(&id)).cloned().unwrap_or(part))
+    expr.rewrite(&mut |part| ColumnId::of(&part).and_then(|id| values.get(&id)).cloned().unwrap_or(part))
 }
 
-pub fn schema_for(ids: impl IntoIterator<Item = ColumnId>, columns: &Columns) -> Result<DFSchema> {
-    DFSchema::try_from(schema_of(ids.into_iter().map(|id| (id.name(), columns[id].data_type.clone())))).explained()
+pub fn type_of(expr: &Expr, columns: &Columns) -> DataType {
+    expr.data_type(&|column| columns.type_of(column))
 }
 
-pub fn type_of(expr: &Expr, columns: &Columns) -> Result<DataType> {
-    match ColumnId::of(expr) {
-        Some(id) => Ok(columns[id].data_type.clone()),
-        None => expr.get_type(&schema_for(columns_in([expr]), columns)?).explained(),
-    }
-}
-
-pub fn conjuncts(expr: Expr) -> Vec<Expr> {
-    let mut all = datafusion_expr::utils::split_conjunction_owned(expr);
-    all.retain(|conjunct| !matches!(conjunct, Expr::Literal(ScalarValue::Boolean(Some(true)), _)));
-    all
+pub fn conjuncts(expr: &Expr) -> Vec<Expr> {
+    let is_true = |conjunct: &Expr| *conjunct == Expr::literal(true);
+    expr.operands(Operator::And).into_iter().filter(|conjunct| !is_true(conjunct)).cloned().collect()
 }
 
 pub fn as_equality(expr: &Expr) -> Option<(&Expr, &Expr, Matching)> {
-    match expr {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => Some((left, right, Matching::Equal)),
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::IsNotDistinctFrom, right }) => {
-            Some((left, right, Matching::NotDistinct))
-        }
+    match expr.as_binary()? {
+        (left, Operator::Eq, right) => Some((left, right, Matching::Equal)),
+        (left, Operator::IsNotDistinctFrom, right) => Some((left, right, Matching::NotDistinct)),
         _ => None,
     }
 }
 
 pub fn equality(left: Expr, right: Expr, matching: Matching) -> Expr {
-    binary_expr(left, if matching == Matching::Equal { Operator::Eq } else { Operator::IsNotDistinctFrom }, right)
+    left.test(if matching == Matching::Equal { Operator::Eq } else { Operator::IsNotDistinctFrom }, right)
 }
 
-pub fn case(branches: Vec<(Expr, Expr)>, otherwise: Option<Expr>) -> Expr {
-    let branches = branches.into_iter().map(|(when, then)| (Box::new(when), Box::new(then))).collect();
-    Expr::Case(datafusion_expr::Case::new(None, branches, otherwise.map(Box::new)))
+/// The table's entry for each function that an expression calls by name.
+fn named_functions(expr: &Expr) -> impl Iterator<Item = &'static functions::Function> {
+    expr.parts().filter_map(|part| match part.as_call()? {
+        (Function::Named(name), _) => functions::scalar(name),
+        _ => None,
+    })
 }
 
 pub fn is_volatile(expr: &Expr) -> bool {
-    any(
-        expr,
-        |part| matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Volatile),
-    )
+    named_functions(expr)
+        .any(|function| function.kernel.signature().volatility == datafusion_expr::Volatility::Volatile)
+}
+
+/// Whether one row could make it take any time or memory.
+pub fn is_unbounded(expr: &Expr) -> bool {
+    named_functions(expr).any(|function| !function.is_bounded)
 }
 
 /// Whether some row could make it raise an error. Anything not known to be safe could.
 pub fn is_fallible(expr: &Expr, columns: &Columns) -> bool {
-    let type_is =
-        |expr: &Expr, test: &dyn Fn(&DataType) -> bool| type_of(expr, columns).is_ok_and(|found| test(&found));
-    any(expr, |part| match part {
-        Expr::BinaryExpr(BinaryExpr { op: Operator::Divide | Operator::Modulo, right, .. })
-            if let Expr::Literal(divisor, _) = &**right
-                && let Ok(ScalarValue::Int64(Some(1..))) = divisor.cast_to(&DataType::Int64) =>
+    expr.parts().any(|part| can_fail(part, columns))
+}
+
+/// The same, of its own operation, whatever its children do.
+fn can_fail(part: &Expr, columns: &Columns) -> bool {
+    if let Some((value, to)) = part.as_cast() {
+        return !always_converts(&type_of(value, columns), to);
+    }
+    let Expr::Call(call) = part else { return false };
+    match (&call.function, &call.arguments[..]) {
+        (Function::Binary(Operator::Divide | Operator::Modulo), [_, Expr::Literal(divisor)])
+            if let Ok(ScalarValue::Int64(Some(1..))) = divisor.cast_to(&DataType::Int64) =>
         {
             false
         }
-        _ if as_sum(part, columns).is_some() || TimeFunction::of(part).is_some() => false,
-        Expr::BinaryExpr(BinaryExpr { op, .. }) if op.is_numerical_operators() => {
-            !type_is(part, &DataType::is_floating)
+        (Function::Binary(operator), _) if operator.is_arithmetic() => {
+            !call.result.is_floating() && as_sum(part, columns).is_none()
         }
-        Expr::BinaryExpr(BinaryExpr { op, .. }) => {
-            !(op.is_logic_operator() || op.swap().is_some() && op.negate().is_some() || *op == Operator::StringConcat)
-        }
-        Expr::Cast(cast) => !type_is(&cast.expr, &|from| always_converts(from, cast.field.data_type())),
-        Expr::ScalarFunction(call) => functions::scalar(call.name()).is_none_or(|function| function.can_fail),
-        Expr::Like(like) => !matches!(*like.pattern, Expr::Literal(..)),
-        Expr::Negative(_) => !type_is(part, &DataType::is_floating),
-        Expr::SimilarTo(_) => true,
+        (Function::Binary(Operator::IsDistinctFrom | Operator::IsNotDistinctFrom | Operator::StringConcat), _) => false,
+        (Function::Binary(operator), _) => !operator.is_logical() && !operator.is_comparison(),
+        (Function::Builtin(builtin), _) => !matches!(builtin, Builtin::Time(_)),
+        (Function::Named(name), _) => functions::scalar(name).is_none_or(|function| function.can_fail),
+        (Function::Like(_), [_, pattern]) => pattern.as_literal().is_none(),
+        (Function::Negative, _) => !call.result.is_floating(),
+        (Function::SimilarTo(_), _) => true,
         _ => false,
-    })
-}
-
-/// Whether one row could make it take any time or memory. Any function not known to be safe could.
-pub fn is_unbounded(expr: &Expr) -> bool {
-    let is_known = |name: &str| functions::scalar(name).is_none_or(|function| function.is_bounded);
-    any(
-        expr,
-        |part| matches!(part, Expr::ScalarFunction(call) if !is_known(call.name()) && TimeFunction::of(part).is_none()),
-    )
+    }
 }
 
 fn always_converts(from: &DataType, to: &DataType) -> bool {
@@ -143,76 +112,64 @@ pub fn is_widening(from: &DataType, to: &DataType) -> bool {
 
 /// The columns of which any one, being NULL, makes `expr` NULL.
 pub fn null_if_null(expr: &Expr) -> ColumnSet {
-    let all = |parts: &[&Expr]| parts.iter().flat_map(|part| null_if_null(part)).collect();
-    match expr {
-        Expr::Column(_) => ColumnId::of(expr).into_iter().collect(),
-        Expr::BinaryExpr(BinaryExpr { left, op, right })
-            if op.is_numerical_operators() || *op == Operator::StringConcat || is_plain_comparison(*op) =>
+    let (function, arguments) = match expr {
+        Expr::Cast(cast) => return null_if_null(&cast.value),
+        Expr::Call(call) => (&call.function, &call.arguments[..]),
+        other => return ColumnId::of(other).into_iter().collect(),
+    };
+    let strict = match function {
+        Function::Binary(operator)
+            if operator.is_arithmetic() || operator.is_comparison() || *operator == Operator::StringConcat =>
         {
-            all(&[left, right])
+            arguments
         }
-        Expr::Cast(cast) => null_if_null(&cast.expr),
-        Expr::TryCast(cast) => null_if_null(&cast.expr),
-        Expr::Not(inner) | Expr::Negative(inner) => null_if_null(inner),
-        Expr::Like(like) => all(&[&like.expr, &like.pattern]),
-        Expr::InList(list) if !list.list.is_empty() => null_if_null(&list.expr),
-        Expr::Between(between) => null_if_null(&between.expr),
-        Expr::ScalarFunction(call)
-            if functions::scalar(call.name()).is_some_and(|function| function.is_strict)
-                || checked_operator(call).is_some()
-                || TimeFunction::of(expr).is_some() =>
-        {
-            all(&call.args.iter().collect::<Vec<_>>())
-        }
-        _ => ColumnSet::new(),
-    }
-}
-
-fn is_plain_comparison(op: Operator) -> bool {
-    matches!(op, Operator::Eq | Operator::NotEq | Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq)
+        Function::Not | Function::Negative | Function::Like(_) => arguments,
+        Function::Builtin(Builtin::Checked(_) | Builtin::Time(_)) => arguments,
+        Function::Named(name) if functions::scalar(name).is_some_and(|function| function.is_strict) => arguments,
+        Function::In { .. } | Function::Between { .. } if arguments.len() > 1 => &arguments[..1],
+        _ => &[],
+    };
+    strict.iter().flat_map(null_if_null).collect()
 }
 
 /// The columns of which any one, being NULL, keeps `condition` from being true.
 pub fn rejected_if_null(condition: &Expr) -> ColumnSet {
-    match condition {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
-            &rejected_if_null(left) | &rejected_if_null(right)
-        }
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
-            &rejected_if_null(left) & &rejected_if_null(right)
-        }
-        Expr::IsNotNull(inner) | Expr::IsTrue(inner) | Expr::IsFalse(inner) => null_if_null(inner),
-        other => null_if_null(other),
+    match condition.as_call() {
+        Some((Function::Binary(Operator::And), [left, right])) => &rejected_if_null(left) | &rejected_if_null(right),
+        Some((Function::Binary(Operator::Or), [left, right])) => &rejected_if_null(left) & &rejected_if_null(right),
+        Some((Function::IsNotNull | Function::IsTrue | Function::IsFalse, [inner])) => null_if_null(inner),
+        _ => null_if_null(condition),
     }
 }
 
 /// An expression as EXPLAIN shows it, with the tables of its columns if `qualified`.
 pub fn describe(expr: &Expr, columns: &Columns, qualified: bool) -> String {
-    let text = |text: String| Expr::Column(datafusion_common::Column::new_unqualified(text));
-    let readable = rewrite(expr.clone(), |part| match part {
-        _ if let Some(id) = ColumnId::of(&part) => text(match &columns[id].table {
-            Some(table) if qualified => format!("{table}.{}", columns[id].name),
-            _ => columns[id].name.clone(),
-        }),
-        Expr::Literal(value, _) => text(match value.to_array() {
-            Ok(array)
-                if value.is_null() || value.data_type().is_numeric() || value.data_type() == DataType::Boolean =>
-            {
-                crate::types::show_value(&array, 0)
-            }
-            Ok(array) => format!("'{}'", crate::types::show_value(&array, 0)),
-            Err(_) => value.to_string(),
-        }),
-        Expr::Cast(cast) => *cast.expr,
-        _ if let Some((function, arguments)) = TimeFunction::of(&part) => text(function.describe(arguments)),
-        Expr::ScalarFunction(ref call) if let Some(operator) = checked_operator(call) => {
-            binary_expr(call.args[0].clone(), operator, call.args[1].clone())
+    let name_of = |column: usize| {
+        let info = &columns[ColumnId::numbered(column)];
+        match &info.table {
+            Some(table) if qualified => format!("{table}.{}", info.name),
+            _ => info.name.clone(),
         }
-        other => other,
-    });
-    crate::text::shorten(&readable.to_string(), 200).into_owned()
+    };
+    crate::text::shorten(&expr.describe(&name_of), 200).into_owned()
 }
 
 pub fn describe_all(conjuncts: &[Expr], columns: &Columns, qualified: bool) -> String {
-    describe(&conjuncts.iter().cloned().reduce(Expr::and).unwrap_or(datafusion_expr::lit(true)), columns, qualified)
+    describe(&conjuncts.iter().cloned().reduce(Expr::and).unwrap_or(Expr::literal(true)), columns, qualified)
+}
+
+/// Adds a column for `value` to `computed`. Without a name, it is called what it is.
+pub fn define(
+    columns: &mut Columns,
+    name: Option<String>,
+    value: Expr,
+    computed: &mut Vec<(ColumnId, Expr)>,
+) -> ColumnId {
+    let found = type_of(&value, columns);
+    let wanted = crate::types::storable(&found);
+    let name = name.unwrap_or_else(|| describe(&value, columns, false));
+    let value = if found == wanted { value } else { value.cast(wanted.clone()) };
+    let id = columns.add(name, wanted);
+    computed.push((id, value));
+    id
 }

@@ -1,10 +1,16 @@
 //! A query's syntax tree to a [`Plan`].
+//!
+//! 1. [`bind`] resolves names and types, and gives a tree in which subqueries are joins.
+//! 2. The [`passes`] reshape that tree, and fuse its joins.
+//! 3. [`physical`] drops unused columns and gives the plan, with each MultiJoin's routes.
+//! 4. On a cluster, [`distribute`] says where its parts run.
 
 mod bind;
 mod compile;
 mod distribute;
 mod expr;
 mod join;
+pub mod passes;
 mod physical;
 mod rel;
 mod rewrite;
@@ -14,12 +20,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
+
 use sqlparser::ast::{self, Query};
 
 use crate::catalog::{Cluster, Relation, Settings};
 use crate::error::{Error, Result};
-use crate::plan::{Plan, Recipe};
+use crate::plan::Plan;
 use crate::sql::Name;
 use crate::text::plural;
 use bind::context::Context;
@@ -28,9 +34,10 @@ use bind::lower::{Lowered, Lowering};
 use bind::names;
 pub use bind::parameters::parameter_types;
 use distribute::layout;
-use join::fuse;
-use rewrite::{mesh, pushdown};
-use time::ttl;
+pub use distribute::layout::choose as lay_out;
+use passes::{Pass, PassContext};
+#[cfg(test)]
+pub use rel::{JoinKind, Op, Rel};
 
 /// How the planner learns of the relations that a query names.
 pub trait Resolver {
@@ -45,22 +52,23 @@ pub trait Resolver {
 
     fn cluster(&self) -> Option<&Arc<Cluster>>;
 
-    /// Gives `wanted`, unless the query has been planned before.
-    fn shaping(&self, wanted: Shaping) -> Shaping;
+    /// Gives `wanted`, unless the query must get the state that it once had.
+    fn shaping(&self, wanted: Shaping) -> Shaping {
+        wanted
+    }
 
-    /// All that it has answered, for another node's resolver.
-    fn answers(&self) -> serde_json::Value;
+    fn passes(&self) -> &[Pass];
 }
 
 /// What is done to a plan for the sake of a cluster. It decides the shape of the state, and so holds on any other.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Shaping {
-    splits_joins: bool,
-    lifts_conditions: bool,
+    pub splits_joins: bool,
+    pub lifts_conditions: bool,
 }
 
 /// Who reads a query's result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
     /// A client that gets the final result if there is one, and otherwise the changes.
     Client,
@@ -87,16 +95,11 @@ pub fn plan_query(query: &Query, audience: Audience, resolver: &dyn Resolver, se
         lifts_conditions: cluster.has_faster_centre(),
     };
     let shaping = resolver.shaping(cluster.map(shaping).unwrap_or_default());
-    let plan = finish(lowering, lowered, names, (audience, shaping), resolver, settings)?;
-    let layout = cluster.and_then(|cluster| {
-        let recipe = Recipe {
-            sql: crate::sql::faithful_text(query)?,
-            audience,
-            now: resolver.now().timestamp_micros(),
-            answers: resolver.answers(),
-        };
-        layout::choose(&plan, cluster, settings, recipe)
-    });
+    let mut plan = finish(lowering, lowered, names, (audience, shaping), resolver, settings)?;
+    if audience == Audience::Background {
+        plan.name_state()?;
+    }
+    let layout = cluster.and_then(|cluster| lay_out(&plan, cluster, settings));
     Ok(Plan { depends_on: context.named_relations(), layout, ..plan })
 }
 
@@ -141,10 +144,12 @@ fn finish(
     resolver: &dyn Resolver,
     settings: &Settings,
 ) -> Result<Plan> {
-    let (continuous, mut columns) = (is_continuous(&lowered, audience), lowering.columns);
-    ttl::check_hints(&lowered.rel, false)?;
-    let rel = pushdown::push_filters(lowered.rel, &columns);
-    let rel = mesh::choose(rel, &lowered.columns, &mut columns, resolver, settings.mesh_join)?;
-    let rel = fuse::fuse(rel, &mut columns, settings.multi_join, continuous, shaping)?;
-    physical::build(rel, &names.into_iter().zip(lowered.columns).collect::<Vec<_>>(), &columns, audience, continuous)
+    let continuous = is_continuous(&lowered, audience);
+    let output = &lowered.columns;
+    let mut query = PassContext { columns: lowering.columns, output, continuous, shaping, settings, resolver };
+    let rel = passes::run(lowered.rel, &mut query)?;
+    let output: Vec<_> = names.into_iter().zip(output.iter().copied()).collect();
+    let plan = physical::build(rel, &output, &query.columns, audience, continuous)?;
+    // DataFusion passes over some errors, so the plan of a cancelled statement may be wrong.
+    crate::state::check_cancelled().map(|()| plan)
 }

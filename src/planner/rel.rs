@@ -2,7 +2,7 @@
 //!
 //! Every column has an id of its own, and an expression names columns by id. So a filter or an
 //! expression can move through the tree unchanged, and there are no projections to see through:
-//! a node offers all the columns below it, and [`build`](super::physical) drops the unused ones.
+//! a node offers all the columns below it, and [`physical`](super::physical) drops the unused ones.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,11 +10,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
-use datafusion_common::Column;
-use datafusion_expr::Expr;
 
 use crate::catalog::Relation;
-use crate::plan::{AggregateFunction, OnError, Role};
+use crate::plan::{AggregateFunction, Expr, OnError, Role};
 use crate::state::Matching;
 use crate::time::Scale;
 
@@ -24,19 +22,26 @@ pub struct ColumnId(usize);
 pub type ColumnSet = BTreeSet<ColumnId>;
 
 impl ColumnId {
+    /// The id in an [`Expr::Column`].
+    pub fn numbered(number: usize) -> Self {
+        Self(number)
+    }
+
+    /// What DataFusion calls it.
     pub fn name(self) -> String {
-        format!("#{}", self.0)
+        crate::plan::column_name(self.0)
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        crate::plan::column_number(name).map(Self)
     }
 
     pub fn expr(self) -> Expr {
-        Expr::Column(Column::new_unqualified(self.name()))
+        Expr::Column(self.0)
     }
 
     pub fn of(expr: &Expr) -> Option<Self> {
-        match expr {
-            Expr::Column(column) => column.name.strip_prefix('#')?.parse().ok().map(Self),
-            _ => None,
-        }
+        if let Expr::Column(number) = expr { Some(Self(*number)) } else { None }
     }
 }
 
@@ -59,6 +64,11 @@ impl Columns {
     pub fn add(&mut self, name: impl Into<String>, data_type: DataType) -> ColumnId {
         self.0.push(ColumnInfo { table: None, name: name.into(), data_type, is_window: false, follows: Vec::new() });
         ColumnId(self.0.len() - 1)
+    }
+
+    /// The type of an [`Expr::Column`].
+    pub fn type_of(&self, column: usize) -> DataType {
+        self.0[column].data_type.clone()
     }
 
     /// A new column with another's name and type.
@@ -113,6 +123,8 @@ pub struct Rel {
     pub is_meshed: bool,
     /// Whether a hint asks for it to be copied to every node of a cluster.
     pub is_copied: bool,
+    /// Whether it is a map whose values are too large to be written in the place of their columns.
+    pub is_opaque: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -295,7 +307,7 @@ pub struct Equality(pub ColumnId, pub ColumnId, pub Matching);
 
 impl Rel {
     pub fn new(op: Op, inputs: Vec<Rel>) -> Self {
-        Self { op, inputs, name: None, ttl: None, is_meshed: false, is_copied: false }
+        Self { op, inputs, name: None, ttl: None, is_meshed: false, is_copied: false, is_opaque: false }
     }
 
     pub fn under(self, op: Op) -> Self {

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::plan::{Plan, Source, Track};
 use crate::state::{Frame, Frames};
 use crate::time::Reading;
-use crate::types::{batch_of, describe_columns};
+use crate::types::batch_of;
 
 /// It changes whenever a query is given anything: the number of the query that reads its sources, and that one's epochs
 /// and deliveries.
@@ -48,7 +48,6 @@ pub struct Standing {
 
 #[derive(Serialize, Deserialize)]
 struct SourceStanding {
-    shape: String,
     /// `None` for files or a topic that have ended, and for what is neither.
     bookmark: Option<Bookmark>,
     has_rows_held_back: bool,
@@ -71,30 +70,13 @@ fn schemas(plan: &Plan) -> Vec<&arrow::datatypes::SchemaRef> {
     plan.scans().map(|node| &plan.nodes[node].schema).collect()
 }
 
-fn shapes(plan: &Plan) -> Vec<String> {
-    let shape = |(source, schema): (&Source, &Arc<_>)| match source {
-        Source::Relation { relation, .. } => format!("{} ({})", relation.name, describe_columns(schema)),
-        Source::Values(_) => "VALUES".into(),
-    };
-    plan.sources.iter().zip(schemas(plan)).map(shape).collect()
-}
-
-/// It is an error unless a plan has the parts that were saved.
-pub fn check_shapes<'a>(saved: impl Iterator<Item = &'a String>, planned: &[String]) -> Result<()> {
-    let saved: Vec<&String> = saved.collect();
-    let Some(at) = (0..saved.len().max(planned.len())).find(|&at| saved.get(at).copied() != planned.get(at)) else {
-        return Ok(());
-    };
-    let [saved, planned] =
-        [saved.get(at).copied(), planned.get(at)].map(|shape| shape.map_or("nothing", String::as_str));
-    Err(Error::internal(format!("the checkpoint has {saved} where the plan has {planned}")))
-}
-
 impl Standing {
     pub fn read(mut frames: Frames, plan: &Plan) -> Result<Self> {
         let mut next = || frames.next().unwrap_or_else(|| Err(Error::new("a frame is missing")));
         let (mut standing, schemas): (Self, _) = (next()?.read_note()?, schemas(plan));
-        check_shapes(standing.sources.iter().map(|source| &source.shape), &shapes(plan))?;
+        if standing.sources.len() != plan.sources.len() {
+            return Err(Error::internal("the checkpoint has other sources than the plan"));
+        }
         let mut rows_of = |source: usize| {
             let (_, changes) = next()?.into_rows()?;
             Ok(changes.with_rows(batch_of(schemas[source], changes.rows.columns().to_vec(), changes.len())?))
@@ -205,19 +187,13 @@ impl Query {
 
     /// It holds only if the query is at rest, and no commit is half announced.
     pub fn standing(&self) -> Standing {
-        let (shapes, intake) = (shapes(&self.plan), self.intake.lock());
+        let intake = self.intake.lock();
         let timeline = &intake.time.timeline;
-        let source = |(number, (shape, (bookmark, clock))): (usize, (String, Place))| {
+        let source = |(number, (bookmark, clock)): (usize, Place)| {
             let has_rows_held_back = bookmark.as_ref().is_some_and(|bookmark| bookmark.held_back.is_some());
-            SourceStanding {
-                shape,
-                bookmark,
-                has_rows_held_back,
-                clock,
-                noted: timeline.reading(Track::Source(number)),
-            }
+            SourceStanding { bookmark, has_rows_held_back, clock, noted: timeline.reading(Track::Source(number)) }
         };
-        let sources = shapes.into_iter().zip(intake.places()).enumerate().map(source).collect();
+        let sources = intake.places().into_iter().enumerate().map(source).collect();
         let undelivered = |Delivery { commit, awaiting, parts, .. }: &Delivery| {
             let (sources, batches) = parts.iter().cloned().unzip();
             Undelivered { commit: *commit, awaiting: awaiting.clone(), sources, batches }

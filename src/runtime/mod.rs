@@ -37,7 +37,7 @@ use crate::connector::Writer;
 use crate::error::{Error, Result};
 use crate::exec::Instance;
 pub use catch_up::CatchUp;
-pub use checkpoint::{Pause, Standing, Version, check_shapes};
+pub use checkpoint::{Pause, Standing, Version};
 use cluster::Peers;
 pub use cluster::{Figures, Network, Packed, Rendezvous, Secret, as_message, from_message};
 pub use control::Status;
@@ -81,7 +81,7 @@ impl Runtime {
     fn prepare(&self, number: u64, mut launch: Launch, settings: &Settings) -> Result<(Arc<Query>, Vec<Instance>)> {
         let network = self.network.as_ref().filter(|_| launch.plan.layout.is_some());
         if network.is_some() {
-            launch.plan.shareable = Err("on a cluster, each query's join is divided among the nodes");
+            launch.plan.shareable = Err("on a cluster, each query's join is divided among the nodes".into());
         }
         let (threads, peers) = (
             network.map_or(&self.workers, |network| &network.workers).threads.clone(),

@@ -1,17 +1,18 @@
 //! Text to [`Statement`]: sqlparser for queries, and our own grammar around them.
 
 mod client;
+mod digest;
 mod lexer;
 mod parser;
-mod printing;
+
 mod statement;
 mod streaming;
 mod template;
 
 pub use client::{ClientStatement, Fetch};
+pub use digest::digest;
 pub use lexer::{Lexeme, all_statements, lex, split_statements};
 pub use parser::{MAX_STATEMENT_BYTES, parse, parse_expression, parse_query};
-pub use printing::faithful_text;
 pub use statement::*;
 pub use streaming::{AS_OF, TABLE_FUNCTIONS, WITHIN};
 pub use template::{Template, locations, parameter_in, parameter_number};

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use sqlparser::ast::{self, Ident, Query};
 use sqlparser::tokenizer::Span;
 
@@ -88,7 +89,7 @@ pub enum Show {
     Setting(Name),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Stream,
     Table,

@@ -11,6 +11,8 @@
 //! cost of a step and the share of rows that leaves it depend on S alone, not on the order in
 //! which S was bound. Building the output costs the same under every order, and is left out.
 
+use serde::{Deserialize, Serialize};
+
 use super::profile::Profile;
 use crate::catalog::CostTerms;
 
@@ -38,14 +40,14 @@ pub fn members(mut set: StepSet) -> impl Iterator<Item = usize> {
 }
 
 /// The orders that a join's graph allows for one arriving input. Steps are numbered as written.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Shape {
     pub steps: Vec<StepShape>,
     /// The steps that each residual predicate reads.
     pub filters: Vec<StepSet>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StepShape {
     /// The first that is open is used, so the widest key comes first.
     pub accesses: Vec<Access>,
@@ -54,7 +56,7 @@ pub struct StepShape {
 }
 
 /// One index through which a step can probe its input.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Access {
     /// It is open once a step from each of these sets is bound.
     pub needs: Vec<StepSet>,

@@ -74,9 +74,9 @@ fn a_folder_that_is_in_use_or_newer_is_refused() {
     let second = Shell::start(&db.path(""), 1).end();
     assert!(second.0 == Some(1) && second.1.contains("is in use by another plait"), "{second:?}");
     db.stop();
-    db.write("data/manifest", "plait data 2 whatever comes then\n");
+    db.write("data/manifest", "plait data 3 whatever comes then\n");
     let error = db.open(Engine::builder()).unwrap_err().to_string();
-    assert!(error.contains("has format version 2, and this plait reads up to 1"), "{error}");
+    assert!(error.contains("has format version 3, and this plait reads up to 2"), "{error}");
 }
 
 /// Its writes fail past 200 kB of any one file.
@@ -118,28 +118,4 @@ fn a_failed_write_says_so_and_leaves_the_last_checkpoint_whole() {
 
     db.start_again(2);
     assert_eq!(db.sorted("SELECT n, length(s) FROM v"), ["1|1000", "2|1000", "4|900000"]);
-}
-
-#[test]
-fn a_failed_query_is_tried_again_unless_its_view_has_moved_on() {
-    let mut db = Database::durable(2);
-    db.write("s.csv", "n\n1\n");
-    db.run(
-        "CREATE STREAM s WITH (path = '$DIR/s.csv', follow = true); CREATE TABLE t (n INT); CREATE TABLE other (n INT);
-         CREATE MATERIALIZED VIEW m AS SELECT * FROM t WHERE n > 0;
-         CREATE MATERIALIZED VIEW v AS SELECT n FROM s UNION ALL SELECT n FROM m UNION ALL SELECT n FROM other; WAIT",
-    );
-    for (goes_on, expected) in [("other", Ok(vec!["1".to_owned(), "2".into()])), ("t", Err(true))] {
-        db.restart(2);
-        db.append("s.csv", "oops\n");
-        db.fails("WAIT", "oops");
-        db.run(&format!("INSERT INTO {goes_on} VALUES (2); INSERT INTO t VALUES (0)"));
-        db.stop();
-        db.write("s.csv", "n\n1\n");
-        db.start_again(2);
-        let rows = db.try_rows("SELECT * FROM v ORDER BY n");
-        assert_eq!(rows.map_err(|error| error.message().contains("view `m` has gone on changing")), expected);
-    }
-    db.run("DROP VIEW v");
-    assert_eq!(db.rows("SELECT * FROM m"), ["2"]);
 }

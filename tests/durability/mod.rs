@@ -3,6 +3,8 @@
 mod faults;
 mod format;
 pub mod kills;
+mod plans;
+mod restoring;
 mod sinks;
 mod sources;
 mod state;

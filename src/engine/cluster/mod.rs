@@ -1,21 +1,20 @@
 //! What the centre's engine asks of the outposts', which have no definitions or clients of their own.
 //!
-//! A plan cannot be sent, so an outpost is sent what it takes to make the same one.
+//! An outpost is sent a query's stored plan, and the definitions of what that reads.
 
 mod outpost;
-
-use std::hash::Hasher;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::durable::{Record, Saving, StateFile};
 use super::launch::Course;
+use super::stored_plan::StoredPlan;
 use super::{Session, Shared};
 use crate::catalog::{CENTRE, Origin, SourceOptions};
 use crate::connector::{Bookmark, Findings, SavedClock, SavedPath, followed_folder, new_token};
 use crate::error::{Error, Result};
-use crate::plan::{Plan, Recipe};
+use crate::plan::Plan;
 use crate::runtime::{Packed, Place, Query};
 use crate::state::files::{Folder, cannot};
 use crate::time::Reading;
@@ -30,14 +29,14 @@ pub(super) enum Request {
     Inspect(String, SavedPath),
     /// These are about the query with this number.
     Prepare(u64, Box<Briefing>),
-    /// With the files of each piece of its state.
-    Resume(u64, Vec<Reading>, Vec<Vec<StateFile>>),
+    /// With the files of its operators' state.
+    Resume(u64, Vec<Reading>, Vec<StateFile>),
     Save(u64, Saving),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Briefing {
-    recipe: Recipe,
+    plan: StoredPlan,
     settings: std::collections::BTreeMap<String, String>,
     base: SavedPath,
     definitions: Vec<Definition>,
@@ -80,7 +79,8 @@ pub(super) fn receive_places(places: Vec<SentPlace>) -> Result<Vec<Place>> {
 /// What a node has made of a briefing. All must make the same.
 #[derive(Serialize, Deserialize)]
 struct Understanding {
-    fingerprint: u64,
+    /// A hash of where it would run each part of the plan.
+    layout: u64,
     /// For each source that is divided, its name and what [`followed_folder`] gives.
     folders: Vec<(String, Option<u64>)>,
 }
@@ -94,12 +94,12 @@ impl Understanding {
         let relations = divided.filter_map(|(_, source)| source.read());
         let folders =
             relations.map(|(relation, _)| (relation.name.clone(), relation.source().and_then(followed_folder)));
-        Self { fingerprint: fingerprint(plan), folders: folders.collect() }
+        Self { layout: layout_hash(plan), folders: folders.collect() }
     }
 
     fn check_against(&self, other: &Self) -> Result<()> {
-        if self.fingerprint != other.fingerprint {
-            let error = Error::new("the nodes have made different plans");
+        if self.layout != other.layout {
+            let error = Error::new("the nodes would divide the query differently");
             return Err(error.help("give them the same build of plait, and the same environment"));
         }
         let disputed = self.folders.iter().zip(&other.folders).find(|(own, other)| own != other);
@@ -110,19 +110,9 @@ impl Understanding {
     }
 }
 
-/// Plans that have the same one make the same dataflow.
-fn fingerprint(plan: &Plan) -> u64 {
-    let mut hasher = twox_hash::XxHash64::with_seed(0);
-    for node in &plan.nodes {
-        hasher.write(
-            format!("{} {:?} {}", node.operation.name(), node.inputs, crate::types::describe_columns(&node.schema))
-                .as_bytes(),
-        );
-    }
-    hasher.write(
-        format!("{:?}", plan.layout.as_ref().map(|layout| (layout.cores, &layout.readers, &layout.hops))).as_bytes(),
-    );
-    hasher.finish()
+fn layout_hash(plan: &Plan) -> u64 {
+    let layout = plan.layout.as_ref().map(|layout| (layout.cores, &layout.readers, &layout.hops));
+    twox_hash::XxHash64::oneshot(0, format!("{layout:?}").as_bytes())
 }
 
 fn absolute(path: &std::path::Path) -> SavedPath {
@@ -177,7 +167,7 @@ impl Session {
         course: &Course,
         starts: &[Option<Bookmark>],
     ) -> Result<Option<Briefing>> {
-        let (Some(layout), Some(keeper)) = (&plan.layout, &self.shared.keeper) else { return Ok(None) };
+        let (Some(_), Some(keeper)) = (&plan.layout, &self.shared.keeper) else { return Ok(None) };
         let definition = |(record, relation): (Record, std::sync::Arc<crate::catalog::Relation>)| Definition {
             base: absolute(&record.base(keeper.folder.path())),
             maintained: if let Origin::Maintained { retracts, grows } = relation.origin {
@@ -187,11 +177,13 @@ impl Session {
             },
             record,
         };
+        let read: Vec<String> =
+            plan.relations().filter(|read| read.path.is_none()).map(|read| read.name.clone()).collect();
         Ok(Some(Briefing {
-            recipe: layout.recipe.clone(),
+            plan: StoredPlan::of(plan)?,
             settings: self.settings.by_name(),
             base: absolute(&self.base),
-            definitions: keeper.records_of(&plan.depends_on).into_iter().map(definition).collect(),
+            definitions: keeper.records_of(&read).into_iter().map(definition).collect(),
             is_saved: !matches!(course, Course::Unsaved),
             places: if let Course::Resumed(places) = course { Some(send_places(places)?) } else { None },
             starts: starts.to_vec(),

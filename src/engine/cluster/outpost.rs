@@ -3,9 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use serde_json::Value;
-use sqlparser::tokenizer::Span;
 
 use super::{Briefing, Definition, Request, TOKEN_FILE, Understanding, receive_places};
 use crate::catalog::{Origin, Relation, Settings};
@@ -13,14 +11,14 @@ use crate::connector::{Findings, SavedPath};
 use crate::engine::durable::{Saver, restore_state};
 use crate::engine::inputs::Inquiry;
 use crate::engine::launch::{Course, Start};
-use crate::engine::registry::Entry;
+
 use crate::engine::session::on_deep_stack;
-use crate::engine::{Engine, Session};
+use crate::engine::{Engine, Session, system};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::planner;
 use crate::runtime::{Destination, Network, Query, as_message, from_message};
-use crate::sql::{self, Kind, Name, Statement};
+use crate::sql::{self, Kind, Statement};
 use crate::thread::spawn_thread;
 
 struct Outpost {
@@ -29,21 +27,13 @@ struct Outpost {
     /// The data folder, by this machine's path to it.
     folder: PathBuf,
     saver: Saver,
-    /// Held while the engine has the definitions that one query is planned with.
-    planning: Mutex<()>,
 }
 
 impl Engine {
     /// Returns only if a node has fallen silent, or a thread cannot be started.
     pub(crate) fn serve_centre(&self, network: &Arc<Network>, folder: &Path) -> Result<()> {
         let (engine, folder) = (self.clone(), folder.to_owned());
-        let outpost = Arc::new(Outpost {
-            engine,
-            network: network.clone(),
-            folder,
-            saver: Saver::default(),
-            planning: Mutex::default(),
-        });
+        let outpost = Arc::new(Outpost { engine, network: network.clone(), folder, saver: Saver::default() });
         network.requests.iter().try_for_each(|(ticket, request)| {
             let outpost = outpost.clone();
             spawn_thread("request", move || {
@@ -96,27 +86,23 @@ impl Outpost {
         Ok((Findings::of(&relation.schema, relation.source()), session.take_own_notices()))
     }
 
-    fn entry(&self, Definition { record, base, maintained }: &Definition) -> Result<Entry> {
-        let Some(&(retracts, grows)) = maintained.as_ref() else {
-            let name = Name { text: record.name.clone(), span: Span::empty() };
-            return self.session(base, record.settings()?).define_again(&name, record, record.definition()?);
+    fn relation(&self, Definition { record, base, maintained }: &Definition) -> Result<Arc<Relation>> {
+        let Some((retracts, grows)) = *maintained else {
+            return Ok(self.session(base, record.settings()?).define_again(record)?.relation);
         };
-        let view = Relation::plain(
-            &record.name,
-            Kind::MaterializedView,
-            record.findings.schema.clone(),
-            Origin::Maintained { retracts, grows },
-        );
-        Ok(Entry { relation: Arc::new(view), feed: None, query: None })
+        let origin = Origin::Maintained { retracts, grows };
+        Ok(Arc::new(Relation::plain(&record.name, Kind::MaterializedView, record.findings.schema.clone(), origin)))
     }
 
-    fn plan(&self, session: &Session, Briefing { recipe, definitions, .. }: &Briefing) -> Result<Plan> {
-        let (entries, _planning) =
-            (definitions.iter().map(|definition| self.entry(definition)).collect::<Result<_>>()?, self.planning.lock());
-        self.engine.shared.registry.lock().entries = entries;
-        let mut resolver = session.resolver_repeating(from_message(recipe.answers.clone())?);
-        resolver.now = chrono::DateTime::from_timestamp_micros(recipe.now).unwrap_or_default();
-        planner::plan_query(&*sql::parse_query(&recipe.sql)?, recipe.audience, &resolver, &session.settings)
+    fn plan(&self, session: &Session, briefing: &Briefing) -> Result<Plan> {
+        let mut plan = briefing.plan.load(session, |name| {
+            match briefing.definitions.iter().find(|definition| definition.record.name == name.text) {
+                Some(definition) => self.relation(definition),
+                None => system::relation(&name.text).ok_or_else(|| Error::dropped(&name.text)),
+            }
+        })?;
+        plan.layout = planner::lay_out(&plan, &self.network.cluster, &session.settings);
+        Ok(plan)
     }
 
     fn prepare(&self, number: u64, briefing: Briefing) -> Result<Arc<Query>> {

@@ -113,10 +113,10 @@ impl<'a> Draft<'a> {
         if let Some(query) = self.member.query() {
             let mut standing = query.standing();
             self.outposts.iter_mut().for_each(|places| standing.unite(std::mem::take(places)));
-            (self.own.standing, self.version) = (Some(Capture::of_standing(standing)?), query.version());
+            (self.own.standing, self.version) = (Some(Capture::of_standing(standing, &query.plan)?), query.version());
         }
         if let (Some(hosts), Some(membership)) = (&mut self.hosts, &self.membership) {
-            hosts.standing = Some(Capture::of_standing(membership.host.standing())?);
+            hosts.standing = Some(Capture::of_standing(membership.host.standing(), &membership.host.plan)?);
         }
         Ok(())
     }

@@ -4,18 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use sqlparser::tokenizer::Span;
 
+use super::format1;
 use crate::catalog::{Relation, Settings};
 use crate::connector::{Findings, Pieces, SavedPath};
 use crate::engine::Session;
-use crate::engine::resolver::Answers;
-use crate::error::{Error, Result};
-use crate::sql::{self, Definition, Statement};
-use crate::state::files::{Extent, FileId, Manifest};
 
-/// Rises when the planner would give a saved query other state. It is saved with each query, so that a later
-/// release can tell which plan a checkpoint belongs to.
-const PLANNER_REVISION: u32 = 1;
+use crate::error::{Error, Result};
+use crate::sql::{self, Definition, Kind, Name, OptionValue, Statement};
+use crate::state::files::{Extent, FileId, Manifest};
 
 /// Relations are numbered in the order of their creation, and no number is used twice.
 pub(super) type RelationId = u64;
@@ -40,15 +38,25 @@ pub(super) struct Saved {
 #[derive(Clone, Serialize, Deserialize)]
 pub(in crate::engine) struct Record {
     pub name: String,
-    /// `None` for a table that was made from a query.
+    pub kind: Kind,
+    /// `None` for a table that was made from a query. That of a materialized view or a sink is not read again.
     pub sql: Option<String>,
-    planner: u32,
+    /// The [digest](sql::digest) of the statement.
+    pub digest: Option<u64>,
+    /// For a materialized view or a sink.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<StateFile>,
+    /// As they were written.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sink_options: Vec<(String, String)>,
     settings: BTreeMap<String, String>,
     /// The working folder, from the data folder if that was inside it.
     base: SavedPath,
     pub findings: Findings,
     pub reads: Vec<String>,
-    pub answers: Answers,
+    /// For a query of format 1, until it has been given a plan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) answers: Option<format1::Answers>,
     /// Tells a sink's files and transactions from any other's.
     pub token: String,
 }
@@ -64,6 +72,9 @@ pub(super) struct Checkpoint {
     pub publications: u64,
     /// The same, of each view that it reads.
     pub publications_read: BTreeMap<RelationId, u64>,
+    /// The rows of those views as it knew them. They are kept so that it can catch up if it fails and they go on.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rows_read: BTreeMap<RelationId, StateFile>,
     pub pieces: Pieces,
     /// Where a query was in its input.
     pub standing: Option<StateFile>,
@@ -94,21 +105,42 @@ pub(super) struct Hosted {
 impl Checkpoint {
     fn files(&self) -> impl Iterator<Item = &StateFile> {
         let shared = self.hosted.iter().flat_map(|hosted| hosted.state.iter().chain([&hosted.standing]));
-        self.state.iter().chain(&self.standing).chain(shared).chain(self.shares.iter().flatten().flatten())
+        let own = self.state.iter().chain(&self.standing).chain(self.rows_read.values());
+        own.chain(shared).chain(self.shares.iter().flatten().flatten())
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(in crate::engine) struct StateFile {
-    pub shape: String,
+    pub name: String,
     pub file: FileId,
     #[serde(flatten)]
     pub extent: Extent,
 }
 
+impl Contents {
+    /// Notes, for each query that was saved along with a view that it reads, which file has that view's rows.
+    pub(super) fn note_rows_read(&mut self) {
+        let rows_of = |saved: &Saved| Some((saved.checkpoint.publications, saved.checkpoint.state.first()?.clone()));
+        let views = self.relations.iter().filter(|(_, saved)| saved.definition.kind == Kind::MaterializedView);
+        let views: BTreeMap<_, _> = views.filter_map(|(&id, saved)| Some((id, rows_of(saved)?))).collect();
+        for Saved { checkpoint, .. } in self.relations.values_mut().filter(|saved| !saved.checkpoint.is_finished) {
+            for (id, read) in &checkpoint.publications_read {
+                if let Some((_, rows)) = views.get(id).filter(|(publications, _)| publications == read) {
+                    checkpoint.rows_read.entry(*id).or_insert_with(|| rows.clone());
+                }
+            }
+        }
+    }
+}
+
 impl Manifest for Contents {
+    fn upgrade(_version: u32, json: &[u8]) -> serde_json::Result<Self> {
+        format1::read_manifest(json)
+    }
+
     fn files(&self) -> BTreeSet<FileId> {
-        let state = self.relations.values().flat_map(|saved| saved.checkpoint.files());
+        let state = self.relations.values().flat_map(|saved| saved.checkpoint.files().chain(&saved.definition.plan));
         state.map(|state| state.file).chain(self.logs.iter().copied()).collect()
     }
 }
@@ -118,20 +150,22 @@ impl Record {
         relation: &Relation,
         sql: Option<&str>,
         session: &Session,
-        answers: Answers,
         token: String,
         folder: &Path,
     ) -> Self {
         let upwards = folder.strip_prefix(&session.base).map(|inside| inside.iter().map(|_| "..").collect::<PathBuf>());
         Self {
             name: relation.name.clone(),
+            kind: relation.kind,
             sql: sql.map(str::to_owned),
-            planner: PLANNER_REVISION,
+            digest: None,
+            plan: None,
+            sink_options: Vec::new(),
             settings: session.settings.by_name(),
             base: SavedPath::new(&upwards.unwrap_or_else(|_| session.base.clone()), Path::new("")),
             findings: Findings::of(&relation.schema, relation.source()),
             reads: relation.depends_on.clone(),
-            answers,
+            answers: None,
             token,
         }
     }
@@ -147,6 +181,14 @@ impl Record {
 
     pub(in crate::engine) fn settings(&self) -> Result<Settings> {
         Settings::of_names(&self.settings)
+    }
+
+    pub(super) fn sink_options(&self) -> Vec<(Name, OptionValue)> {
+        let span = Span::empty();
+        let option = |(key, value): &(String, String)| {
+            (Name { text: key.clone(), span }, OptionValue { text: value.clone(), span })
+        };
+        self.sink_options.iter().map(option).collect()
     }
 
     /// There is none of a table that was made from a query.

@@ -115,7 +115,8 @@ impl Member {
 
     fn rows(&self) -> Option<Kept> {
         let store: Arc<dyn Keeping> = self.entry.feed.as_ref()?.store()?;
-        Some(Kept::central(format!("rows ({})", crate::types::describe_columns(&self.entry.relation.schema)), store))
+        let name = self.query().map_or("rows".into(), |query| query.plan.state_id().piece("rows"));
+        Some(Kept::central(name, store))
     }
 
     /// Its rows, and then its operators' state unless it has finished. A writer's state comes after these.

@@ -5,11 +5,14 @@
 
 mod checkpoint;
 mod commits;
+mod format1;
 mod hosts;
 mod manifest;
 mod member;
 mod outbox;
+mod plans;
 mod restore;
+mod resume;
 mod schedule;
 mod shares;
 mod state_files;
@@ -148,6 +151,7 @@ impl Keeper {
         let Written { contents, log_ends } = &mut *self.written.lock();
         let mut next = contents.clone();
         change(&mut next);
+        next.note_rows_read();
         let readers = next.relations.values().map(|saved| &saved.checkpoint).filter(|checkpoint| checkpoint.reads_log);
         let had_by_all = readers.map(|checkpoint| checkpoint.commit).min().unwrap_or(u64::MAX);
         // The first checkpoint of a new relation may have been captured, and not be in the manifest yet.
@@ -189,8 +193,10 @@ impl Keeper {
     }
 
     /// Returns once a new relation will survive a crash. Only one may be added or removed at a time.
-    pub(super) fn add(&self, record: Record, made: Made, settings: &Settings, gives_up: GivesUp) -> Result<()> {
+    pub(super) fn add(&self, mut record: Record, made: Made, settings: &Settings, gives_up: GivesUp) -> Result<()> {
         self.check_open()?;
+        record.plan = made.entry.query.as_ref().map(|query| self.write_plan(&query.plan)).transpose()?;
+        let plan_file = record.plan.as_ref().map(|plan| plan.file);
         let id = {
             let contents = &mut self.written.lock().contents;
             contents.last_relation += 1;
@@ -215,6 +221,7 @@ impl Keeper {
         if self.written.lock().contents.relations.contains_key(&id) {
             self.rewrite(&[], |contents| drop(contents.relations.remove(&id)))?;
         }
+        self.folder.remove(plan_file);
         outcome.and(Err(Error::new("a view that it reads has stopped")))
     }
 

@@ -59,7 +59,7 @@ impl Session {
         };
         self.shared.registry.lock().queries().iter().find(|(_, other)| is_alike(other))?;
         let reason = match (&query.plan.shareable, own) {
-            (Err(reason), _) => (*reason).to_owned(),
+            (Err(reason), _) => reason.clone(),
             (Ok(_), None) => "shared_window_schedule is off".into(),
             (Ok(_), Some(own)) => {
                 let same_joins = others.iter().filter(|other| other.has_join_of(query));

@@ -8,7 +8,7 @@ use super::monitor::JoinMonitor;
 use crate::error::Result;
 use crate::exec::timeline::Moment;
 use crate::exec::{Holders, Kept, Site};
-use crate::plan::{JoinInput, JoinPlan};
+use crate::plan::JoinPlan;
 use crate::state::{Frame, Frames, Keeping, Store, StoreSpec, frames_of};
 
 /// Where time stood after the last epoch that the join went through, and where it stands after the running one.
@@ -47,17 +47,16 @@ impl Core {
 
     /// Each store, and then the statistics of `join`, whose core this is.
     pub(super) fn kept(&self, join: Weak<impl Resumed>) -> Vec<Kept> {
-        let store = |(at, (input, store)): (usize, (&JoinInput, &Arc<Store>))| Kept {
+        let store = |(at, store): (usize, &Arc<Store>)| Kept {
             holders: match self.plan.division.as_ref().map(|keys| &keys[at]) {
                 None => Holders::Centre,
                 Some(key) if key.is_empty() => Holders::Copied,
                 Some(key) => Holders::ByKey(key.clone()),
             },
-            ..Kept::new(&format!("MultiJoin input {}", input.name), store.schema(), Arc::downgrade(store))
+            ..Kept::unnamed(Arc::new(Arc::downgrade(store)))
         };
-        let statistics =
-            Kept { shape: "MultiJoin statistics".into(), state: Arc::new(Statistics(join)), holders: Holders::Copied };
-        self.plan.inputs.iter().zip(&self.stores).enumerate().map(store).chain([statistics]).collect()
+        let statistics = Kept { holders: Holders::Copied, ..Kept::unnamed(Arc::new(Statistics(join))) };
+        self.stores.iter().enumerate().map(store).chain([statistics]).collect()
     }
 }
 

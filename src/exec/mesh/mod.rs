@@ -53,7 +53,7 @@ impl Mesh {
             batch_rows: site.settings.batch_rows,
             queue: Mutex::new(Queue::new(plan, input, site)?),
         });
-        let kept = vec![Kept::central(format!("MeshJoin table {}", plan.table.name), mesh.clone())];
+        let kept = vec![Kept::unnamed(mesh.clone())];
         let shares = (0..site.workers).map(|_| MeshJoin { mesh: mesh.clone(), paused: None });
         Ok(Stateful { kept, mesh: Some(mesh.clone()), ..Stateful::of(Routing::Anywhere, shares) })
     }

@@ -6,7 +6,7 @@
 mod allowance;
 mod growth;
 mod guard;
-#[expect(dead_code)]
+
 mod operators;
 mod patterns;
 mod sizes;
@@ -20,7 +20,7 @@ use datafusion_expr::{ColumnarValue, ScalarUDF, Volatility};
 pub use allowance::{Slicer, attempt, in_a_hurry, in_slices, reach, stops_evaluation};
 use growth::Growth;
 use guard::Guarded;
-#[expect(unused_imports)]
+
 pub use operators::guard_operators;
 pub use sizes::array_bytes;
 
@@ -76,6 +76,8 @@ static TABLE: LazyLock<HashMap<String, Function>> = LazyLock::new(|| {
     let version =
         datafusion_expr::create_udf("version", Vec::new(), DataType::Utf8, Volatility::Immutable, Arc::new(named));
     let nested = datafusion_functions_nested::all_default_nested_functions();
+    #[cfg(test)]
+    let nested = [nested, vec![panic_at_zero()]].concat();
     let mut table = HashMap::new();
     for kernel in datafusion_functions::all_default_functions().into_iter().chain(nested).chain([Arc::new(version)]) {
         let is_in = |list: &str| list.split(' ').any(|name| name == kernel.name());
@@ -90,6 +92,28 @@ static TABLE: LazyLock<HashMap<String, Function>> = LazyLock::new(|| {
     }
     table
 });
+
+/// Stands for a bug in a kernel.
+#[cfg(test)]
+fn panic_at_zero() -> Arc<ScalarUDF> {
+    use arrow::array::AsArray;
+    let kernel = |arguments: &[ColumnarValue]| {
+        let numbers = arguments[0].to_array(1)?;
+        assert!(
+            !numbers.as_primitive::<arrow::datatypes::Int64Type>().iter().any(|n| n == Some(0)),
+            "an injected panic"
+        );
+        Ok(arguments[0].clone())
+    };
+    let types = vec![DataType::Int64];
+    Arc::new(datafusion_expr::create_udf(
+        "panic_at_zero",
+        types,
+        DataType::Int64,
+        Volatility::Immutable,
+        Arc::new(kernel),
+    ))
+}
 
 /// By its name or an alias.
 pub fn scalar(name: &str) -> Option<&'static Function> {

@@ -16,7 +16,7 @@ use datafusion_optimizer::analyzer::AnalyzerRule;
 use datafusion_optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 
-use super::context::CONFIG;
+use crate::plan::CONFIG;
 
 /// The functions whose arguments must all have one type.
 const UNIFYING_FUNCTIONS: [&str; 7] = ["coalesce", "nvl", "nullif", "greatest", "least", "make_array", "nanvl"];

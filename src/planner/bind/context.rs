@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion_common::config::ConfigOptions;
@@ -20,13 +20,11 @@ use super::functions::{FUNCTIONS, Types, function_names};
 use super::prepare::{self, FILE_SCHEMA};
 use crate::catalog::{Origin, Relation};
 use crate::error::{Error, Result, from_datafusion, through_datafusion};
-use crate::plan::functions;
+use crate::plan::{CONFIG, functions};
 use crate::planner::Resolver;
 use crate::sql::{Kind, Name};
 use crate::sqlstate::SqlState;
 use crate::types::{check_size, check_sizes, nullable, with_sql_types};
-
-pub static CONFIG: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
 
 /// A relation as DataFusion sees it: without keys or NOT NULL, from which it would draw conclusions.
 pub struct Table {

@@ -6,12 +6,9 @@
 
 use std::collections::HashMap;
 
-use datafusion_expr::{Expr, lit};
-
-use super::lower::define;
 use crate::error::{Error, Result};
-use crate::plan::AggregateFunction;
-use crate::planner::expr::{as_equality, case, columns_in, equality, substitute};
+use crate::plan::{AggregateFunction, Expr, Function};
+use crate::planner::expr::{as_equality, columns_in, define, equality, substitute};
 use crate::planner::rel::{Call, ColumnId, ColumnSet, Columns, JoinKind, Op, Rel, TopN};
 use crate::state::Matching;
 
@@ -27,7 +24,7 @@ pub struct Decorrelator<'a> {
 impl Decorrelator<'_> {
     /// The subquery on its own, and the conditions that tie it to an outer row.
     pub fn decorrelate(&mut self, subquery: Rel) -> Result<(Rel, Vec<Expr>)> {
-        match self.lift(subquery.clone())? {
+        match self.lift(subquery.clone()) {
             Some(lifted) => Ok(lifted),
             None => self.for_each_outer_value(subquery),
         }
@@ -37,11 +34,11 @@ impl Decorrelator<'_> {
     /// Also gives its counts, as they are to be computed after a LEFT join.
     pub fn group_by_outer_row(&mut self, mut aggregate: Rel) -> Result<(Rel, Vec<Expr>, Computed)> {
         let input = aggregate.inputs.remove(0);
-        let (input, conditions) = match self.lift_equalities(input.clone())? {
+        let (input, conditions) = match self.lift_equalities(input.clone()) {
             Some(lifted) => lifted,
             None => {
                 let (input, conditions) = self.for_each_outer_value(input)?;
-                self.as_keys(input, conditions)?.ok_or_else(|| Error::internal("a domain is not joined on its keys"))?
+                self.as_keys(input, conditions).ok_or_else(|| Error::internal("a domain is not joined on its keys"))?
             }
         };
         let Op::Aggregate { keys, calls } = &mut aggregate.op else { return Err(Error::internal("not an aggregate")) };
@@ -66,9 +63,9 @@ impl Decorrelator<'_> {
     }
 
     /// Lifts out every condition that reads an outer column, if nothing else reads one.
-    fn lift(&mut self, mut rel: Rel) -> Result<Option<(Rel, Vec<Expr>)>> {
+    fn lift(&mut self, mut rel: Rel) -> Option<(Rel, Vec<Expr>)> {
         if self.outer_columns(&rel).is_empty() {
-            return Ok(Some((rel, Vec::new())));
+            return Some((rel, Vec::new()));
         }
         if let Op::Limit { skip, fetch } = rel.op {
             rel.op = Op::TopN(TopN { skip, fetch, ..TopN::default() });
@@ -87,25 +84,25 @@ impl Decorrelator<'_> {
             {
                 1
             }
-            Op::Aggregate { keys, .. } if keys.is_empty() => return Ok(None),
+            Op::Aggregate { keys, .. } if keys.is_empty() => return None,
             Op::Aggregate { .. } | Op::TopN(_) => return self.lift_through_groups(rel),
-            _ => return Ok(None),
+            _ => return None,
         };
         for (at, input) in rel.inputs.iter_mut().enumerate() {
-            match self.lift(input.take())? {
+            match self.lift(input.take()) {
                 Some((free, conditions)) if at < liftable_inputs || conditions.is_empty() => {
                     *input = free;
                     lifted.extend(conditions);
                 }
-                _ => return Ok(None),
+                _ => return None,
             }
         }
-        Ok(Some((rel, lifted)))
+        Some((rel, lifted))
     }
 
     /// An equality with an outer value picks one group, so its own side becomes one more key.
-    fn lift_through_groups(&mut self, mut rel: Rel) -> Result<Option<(Rel, Vec<Expr>)>> {
-        let Some((input, conditions)) = self.lift_equalities(rel.inputs.remove(0))? else { return Ok(None) };
+    fn lift_through_groups(&mut self, mut rel: Rel) -> Option<(Rel, Vec<Expr>)> {
+        let (input, conditions) = self.lift_equalities(rel.inputs.remove(0))?;
         rel.inputs.push(input);
         let on = match &mut rel.op {
             Op::Aggregate { keys, .. } => self.add_keys(keys, conditions),
@@ -113,9 +110,9 @@ impl Decorrelator<'_> {
                 top.partition.extend(conditions.iter().map(|key| key.own));
                 conditions.into_iter().map(|key| equality(key.own.expr(), key.outer, key.matching)).collect()
             }
-            _ => return Ok(None),
+            _ => return None,
         };
-        Ok(Some((rel, on)))
+        Some((rel, on))
     }
 
     fn add_keys(&mut self, keys: &mut Vec<(ColumnId, ColumnId)>, conditions: Vec<OuterKey>) -> Vec<Expr> {
@@ -127,23 +124,23 @@ impl Decorrelator<'_> {
         conditions.into_iter().map(add).collect()
     }
 
-    fn lift_equalities(&mut self, rel: Rel) -> Result<Option<(Rel, Vec<OuterKey>)>> {
-        let Some((rel, conditions)) = self.lift(rel)? else { return Ok(None) };
+    fn lift_equalities(&mut self, rel: Rel) -> Option<(Rel, Vec<OuterKey>)> {
+        let (rel, conditions) = self.lift(rel)?;
         self.as_keys(rel, conditions)
     }
 
-    fn as_keys(&mut self, rel: Rel, conditions: Vec<Expr>) -> Result<Option<(Rel, Vec<OuterKey>)>> {
+    fn as_keys(&mut self, rel: Rel, conditions: Vec<Expr>) -> Option<(Rel, Vec<OuterKey>)> {
         let (mut keys, mut computed) = (Vec::new(), Vec::new());
         for condition in &conditions {
-            let Some((left, right, matching)) = as_equality(condition) else { return Ok(None) };
+            let (left, right, matching) = as_equality(condition)?;
             let (own, outer) = if self.is_correlated(left) { (right, left) } else { (left, right) };
             if self.is_correlated(own) || columns_in([outer]).last().is_some_and(|&id| id >= self.first_own) {
-                return Ok(None);
+                return None;
             }
-            let own = ColumnId::of(own).map_or_else(|| define(self.columns, None, own.clone(), &mut computed), Ok)?;
+            let own = ColumnId::of(own).unwrap_or_else(|| define(self.columns, None, own.clone(), &mut computed));
             keys.push(OuterKey { own, outer: outer.clone(), matching });
         }
-        Ok(Some((rel.map(computed), keys)))
+        Some((rel.map(computed), keys))
     }
 
     /// Gives each count a new column, and defines the old one as that or, where it is padded, zero.
@@ -151,7 +148,7 @@ impl Decorrelator<'_> {
         let or_zero = |call: &mut Call| {
             let (old, new) = (call.output, self.columns.copy(call.output));
             call.output = new;
-            (old, case(vec![(new.expr().is_null(), lit(0_i64))], Some(new.expr())))
+            (old, Expr::case(vec![(new.expr().is(Function::IsNull), Expr::literal(0_i64))], Some(new.expr())))
         };
         calls.iter_mut().filter(|call| call.function == AggregateFunction::Count).map(or_zero).collect()
     }

@@ -1,23 +1,18 @@
-//! The functions that SQL can call: DataFusion's, and ours where its answer would be wrong.
+//! The aggregates, window functions, operators and types that DataFusion binds: its own, and ours where its would be wrong.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int64Type};
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion_common::{DFSchema, Result as DfResult, not_impl_err, plan_err};
-use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::function::{AccumulatorArgs, PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
 use datafusion_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, ColumnarValue, Expr, ExprSchemable, Operator, PartitionEvaluator,
-    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, WindowUDF, WindowUDFImpl, cast,
+    Accumulator, AggregateUDF, AggregateUDFImpl, ExprSchemable, PartitionEvaluator, Signature, Volatility, WindowUDF,
+    WindowUDFImpl, cast,
 };
 use sqlparser::ast::{self, BinaryOperator, TimezoneInfo};
 
-use crate::error::{Error, through_datafusion};
-use crate::sqlstate::SqlState;
 use crate::types;
 
 pub struct Functions {
@@ -61,87 +56,6 @@ pub static FUNCTIONS: LazyLock<Functions> = LazyLock::new(|| {
 
 pub fn function_names() -> impl Iterator<Item = &'static str> {
     crate::plan::functions::names().chain(FUNCTIONS.aggregate.keys().chain(FUNCTIONS.window.keys()).map(String::as_str))
-}
-
-/// A function that only the planner calls. Unless it says otherwise, it gives the type of its first argument.
-#[derive(Debug, PartialEq, Eq, Hash)]
-enum Internal {
-    /// Integer `+`, `-` or `*`, with overflow an error. DataFusion's wrap, also when it folds constants.
-    Checked(Operator),
-    /// A scalar subquery's value, given how many rows the subquery has.
-    SingleValue,
-    RoundHalfEven,
-    /// It gives a BYTEA.
-    BytesOfText {
-        is_strict: bool,
-    },
-}
-
-static ANY_ARGUMENTS: LazyLock<Signature> = LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
-
-pub fn checked(left: Expr, operator: Operator, right: Expr) -> Expr {
-    ScalarUDF::from(Internal::Checked(operator)).call(vec![left, right])
-}
-
-/// The operator of a call that [`checked`] made.
-pub fn checked_operator(call: &ScalarFunction) -> Option<Operator> {
-    match call.func.inner().downcast_ref()? {
-        Internal::Checked(operator) => Some(*operator),
-        _ => None,
-    }
-}
-
-pub fn single_value(value: Expr, rows: Expr) -> Expr {
-    ScalarUDF::from(Internal::SingleValue).call(vec![value, rows])
-}
-
-pub fn round_half_even(double: Expr) -> Expr {
-    ScalarUDF::from(Internal::RoundHalfEven).call(vec![double])
-}
-
-pub fn bytes_of_text(text: Expr, is_strict: bool) -> Expr {
-    ScalarUDF::from(Internal::BytesOfText { is_strict }).call(vec![text])
-}
-
-impl ScalarUDFImpl for Internal {
-    fn name(&self) -> &str {
-        match self {
-            Self::Checked(_) => "checked_arithmetic",
-            Self::SingleValue => "single_value",
-            Self::RoundHalfEven => "round_half_even",
-            Self::BytesOfText { .. } => "bytes_of_text",
-        }
-    }
-
-    fn signature(&self) -> &Signature {
-        &ANY_ARGUMENTS
-    }
-
-    fn return_type(&self, arguments: &[DataType]) -> DfResult<DataType> {
-        Ok(if matches!(self, Self::BytesOfText { .. }) { DataType::Binary } else { arguments[0].clone() })
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
-        let arguments = call.args.iter().map(|argument| argument.to_array(call.number_rows));
-        let arguments: Vec<ArrayRef> = arguments.collect::<DfResult<_>>()?;
-        Ok(ColumnarValue::Array(match self {
-            Self::Checked(Operator::Plus) => numeric::add(&arguments[0], &arguments[1])?,
-            Self::Checked(Operator::Minus) => numeric::sub(&arguments[0], &arguments[1])?,
-            Self::Checked(_) => numeric::mul(&arguments[0], &arguments[1])?,
-            Self::RoundHalfEven => {
-                Arc::new(arguments[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even))
-            }
-            Self::BytesOfText { is_strict } => {
-                types::bytes_of_text(&arguments[0], *is_strict).map_err(through_datafusion)?
-            }
-            Self::SingleValue if arguments[1].as_primitive::<Int64Type>().iter().flatten().any(|rows| rows > 1) => {
-                let error = Error::new("a subquery that stands for one value gave more than one row")
-                    .of(SqlState::MoreThanOneRow);
-                return Err(through_datafusion(error.help("add an aggregate, or ORDER BY ... LIMIT 1")));
-            }
-            Self::SingleValue => arguments[0].clone(),
-        }))
-    }
 }
 
 /// The signature of `avg`, which gives a DOUBLE. DataFusion's cuts a decimal off after four more digits.

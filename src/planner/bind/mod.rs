@@ -12,6 +12,7 @@ mod decorrelate;
 pub mod functions;
 pub mod lower;
 pub mod names;
+mod normalise;
 pub mod parameters;
 mod prepare;
 mod subquery;

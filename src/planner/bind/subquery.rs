@@ -4,36 +4,39 @@ use arrow::datatypes::DataType;
 use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_common::{Column, ScalarValue};
 use datafusion_expr::expr::SetQuantifier;
-use datafusion_expr::{Expr, Operator, Subquery, binary_expr, cast, lit};
+use datafusion_expr::{self as df, Subquery};
 
 use super::decorrelate::Decorrelator;
-use super::functions::single_value;
+
 use super::lower::{Lowered, Lowering, Scope};
 use crate::error::{Error, Result};
-use crate::plan::AggregateFunction;
-use crate::planner::expr::{case, columns_in, substitute, type_of};
+use crate::plan::{AggregateFunction, Builtin, Expr, Function, Operator};
+use crate::planner::expr::{columns_in, substitute, type_of};
 use crate::planner::rel::{Call, ColumnId, JoinKind, Op, Rel};
 
 type Comparison = (Expr, Operator, Expr);
 
-pub fn is_subquery(expr: &Expr) -> bool {
-    matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_))
+pub fn is_subquery(expr: &df::Expr) -> bool {
+    matches!(
+        expr,
+        df::Expr::Exists(_) | df::Expr::InSubquery(_) | df::Expr::SetComparison(_) | df::Expr::ScalarSubquery(_)
+    )
 }
 
 /// The columns that an expression reads, from inside its subqueries too.
-pub fn read_columns(expr: &Expr) -> Vec<Column> {
+pub fn read_columns(expr: &df::Expr) -> Vec<Column> {
     let mut columns = Vec::new();
     let _ = expr.apply(|part| {
         let subquery = match part {
-            Expr::Column(column) => {
+            df::Expr::Column(column) => {
                 columns.push(column.clone());
                 None
             }
-            Expr::ScalarSubquery(subquery) => Some(subquery),
+            df::Expr::ScalarSubquery(subquery) => Some(subquery),
             other => Test::of(other).map(|test| test.subquery),
         };
         for outer in subquery.into_iter().flat_map(|subquery| &subquery.outer_ref_columns) {
-            if let Expr::OuterReferenceColumn(_, column) = outer {
+            if let df::Expr::OuterReferenceColumn(_, column) = outer {
                 columns.push(column.clone());
             }
         }
@@ -45,22 +48,26 @@ pub fn read_columns(expr: &Expr) -> Vec<Column> {
 /// Whether a subquery has any row or, with a comparison, any row for which that holds.
 struct Test<'a> {
     subquery: &'a Subquery,
-    comparison: Option<(&'a Expr, Operator)>,
+    comparison: Option<(&'a df::Expr, Operator)>,
     negated: bool,
 }
 
 impl<'a> Test<'a> {
-    fn of(expr: &'a Expr) -> Option<Self> {
+    fn of(expr: &'a df::Expr) -> Option<Self> {
         Some(match expr {
-            Expr::Not(inner) => Self::of(inner).map(|test| Self { negated: !test.negated, ..test })?,
-            Expr::Exists(test) => Self { subquery: &test.subquery, comparison: None, negated: test.negated },
-            Expr::InSubquery(test) => {
+            df::Expr::Not(inner) => Self::of(inner).map(|test| Self { negated: !test.negated, ..test })?,
+            df::Expr::Exists(test) => Self { subquery: &test.subquery, comparison: None, negated: test.negated },
+            df::Expr::InSubquery(test) => {
                 Self { subquery: &test.subquery, comparison: Some((&test.expr, Operator::Eq)), negated: test.negated }
             }
-            Expr::SetComparison(test) => {
+            df::Expr::SetComparison(test) => {
                 let negated = test.quantifier == SetQuantifier::All;
                 let operator = if negated { test.op.negate()? } else { test.op };
-                Self { subquery: &test.subquery, comparison: Some((&test.expr, operator)), negated }
+                Self {
+                    subquery: &test.subquery,
+                    comparison: Some((&test.expr, Operator::from_logical(operator)?)),
+                    negated,
+                }
             }
             _ => return None,
         })
@@ -101,7 +108,7 @@ impl Lowering {
             return Err(Error::new("the subquery must give exactly one column"));
         };
         let wanted = self.columns[right].data_type.clone();
-        let left = if type_of(&left, &self.columns)? == wanted { left } else { cast(left, wanted) };
+        let left = if type_of(&left, &self.columns) == wanted { left } else { left.cast(wanted) };
         Ok((nested, Some((left, operator, right.expr()))))
     }
 
@@ -110,12 +117,12 @@ impl Lowering {
     }
 
     /// Joins `rel` to a subquery that is a whole conjunct of WHERE, and tells whether it was one.
-    pub fn subquery_filter(&mut self, conjunct: &Expr, scope: &Scope, rel: &mut Rel) -> Result<bool> {
+    pub fn subquery_filter(&mut self, conjunct: &df::Expr, scope: &Scope, rel: &mut Rel) -> Result<bool> {
         let Some(test) = Test::of(conjunct) else { return Ok(false) };
         let (nested, comparison) = self.operands(&test, scope, rel)?;
         if nested.has_one_row_at_most() {
             let holds = self.test_one_row(nested, comparison, rel)?;
-            *rel = rel.take().filter(vec![if test.negated { !holds } else { holds }]);
+            *rel = rel.take().filter(vec![if test.negated { holds.is(Function::Not) } else { holds }]);
             return Ok(true);
         }
         let (right, on) = self.decorrelated(nested, rel)?;
@@ -133,8 +140,8 @@ impl Lowering {
     }
 
     /// Joins `rel` to a subquery, and gives an expression for its value.
-    pub fn subquery_value(&mut self, expr: &Expr, scope: &Scope, rel: &mut Rel) -> Result<Expr> {
-        if let Expr::ScalarSubquery(subquery) = expr {
+    pub fn subquery_value(&mut self, expr: &df::Expr, scope: &Scope, rel: &mut Rel) -> Result<Expr> {
+        if let df::Expr::ScalarSubquery(subquery) = expr {
             return self.scalar(subquery, scope, rel);
         }
         let test = Test::of(expr).ok_or_else(|| Error::unsupported("this comparison with a subquery"))?;
@@ -152,11 +159,11 @@ impl Lowering {
             let (holds, unknown) = outcomes(comparison);
             let holds = mark(holds);
             match unknown.into_iter().map(mark).reduce(Expr::or) {
-                Some(unknown) => holds.or(unknown.and(lit(ScalarValue::Boolean(None)))),
+                Some(unknown) => holds.or(unknown.and(Expr::Literal(ScalarValue::Boolean(None)))),
                 None => holds,
             }
         };
-        Ok(if test.negated { !value } else { value })
+        Ok(if test.negated { value.is(Function::Not) } else { value })
     }
 
     /// The subquery behind new column ids, so that it can be joined more than once.
@@ -178,9 +185,9 @@ impl Lowering {
         comparison: Option<(Expr, Operator, Expr)>,
         rel: &mut Rel,
     ) -> Result<Expr> {
-        let is_there = self.attach_one_row(nested, rel)?.map_or(lit(true), Expr::is_true);
-        Ok(comparison
-            .map_or(is_there.clone(), |(left, operator, right)| is_there.and(binary_expr(left, operator, right))))
+        let is_there =
+            self.attach_one_row(nested, rel)?.map_or(Expr::literal(true), |having| having.is(Function::IsTrue));
+        Ok(comparison.map_or(is_there.clone(), |(left, operator, right)| is_there.and(left.test(operator, right))))
     }
 
     fn scalar(&mut self, subquery: &Subquery, scope: &Scope, rel: &mut Rel) -> Result<Expr> {
@@ -190,7 +197,7 @@ impl Lowering {
         };
         let value = if nested.has_one_row_at_most() {
             self.attach_one_row(nested, rel)?
-                .map_or(column.expr(), |is_there| case(vec![(is_there, column.expr())], None))
+                .map_or(column.expr(), |is_there| Expr::case(vec![(is_there, column.expr())], None))
         } else {
             let (value, rows) = (self.columns.copy(column), self.columns.add("rows", DataType::Int64));
             let calls = vec![
@@ -199,10 +206,11 @@ impl Lowering {
             ];
             nested.lowered = self.group(nested.lowered.rel, &[], calls);
             self.attach_one_row(nested, rel)?;
-            single_value(value.expr(), rows.expr())
+            let data_type = self.columns[value].data_type.clone();
+            Expr::call(Function::Builtin(Builtin::SingleValue), vec![value.expr(), rows.expr()], data_type)
         };
         let expected = subquery.subquery.schema().field(0).data_type();
-        Ok(if self.columns[column].data_type == *expected { value } else { cast(value, expected.clone()) })
+        Ok(if self.columns[column].data_type == *expected { value } else { value.cast(expected.clone()) })
     }
 
     /// Gives `rel` the columns of an aggregate without GROUP BY. Gives its HAVING, if it has one.
@@ -236,8 +244,8 @@ fn outcomes(comparison: Option<(Expr, Operator, Expr)>) -> (Vec<Expr>, Vec<Vec<E
     match comparison {
         None => (Vec::new(), Vec::new()),
         Some((left, operator, right)) => {
-            let unknown = vec![vec![right.clone().is_null()], vec![left.clone().is_null()]];
-            (vec![binary_expr(left, operator, right)], unknown)
+            let unknown = vec![vec![right.clone().is(Function::IsNull)], vec![left.clone().is(Function::IsNull)]];
+            (vec![left.test(operator, right)], unknown)
         }
     }
 }

@@ -5,9 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use datafusion_expr::Expr;
-
-use crate::plan::Role;
+use crate::plan::{Expr, Role};
 use crate::planner::expr::{as_equality, columns_in};
 use crate::planner::join::keys::{Components, unwidened};
 use crate::planner::rel::{Branch, ColumnId, ColumnSet, Columns, Equality, JoinGraph, Op, Rel};

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use crate::catalog::{CENTRE, Cluster, Connector, FilterPlacement, Relation, Settings};
-use crate::plan::{Layout, NodeId, Operation, Plan, Reader, Recipe, Source};
+use crate::plan::{Layout, NodeId, Operation, Plan, Reader, Source};
 
 /// Whether a node other than the centre could read it.
 pub fn can_be_read_anywhere(relation: &Relation) -> bool {
     let is_pipe = |connector: &Connector| matches!(connector, Connector::File(file) if file.is_pipe());
-    !relation.is_path && relation.source().is_some_and(|source| source.node.is_some() || !is_pipe(&source.connector))
+    relation.path.is_none()
+        && relation.source().is_some_and(|source| source.node.is_some() || !is_pipe(&source.connector))
 }
 
 fn reader(plan: &Plan, number: usize, cluster: &Cluster, cores: usize) -> Reader {
@@ -51,7 +52,7 @@ fn is_bound_for_centre(plan: &Plan, id: NodeId) -> bool {
 }
 
 /// There is none if the centre would do everything.
-pub fn choose(plan: &Plan, cluster: &Arc<Cluster>, settings: &Settings, recipe: Recipe) -> Option<Layout> {
+pub fn choose(plan: &Plan, cluster: &Arc<Cluster>, settings: &Settings) -> Option<Layout> {
     // Row numbers and a mesh join's scan are each of one process.
     let is_central = plan.has(|operation| matches!(operation, Operation::Number(_) | Operation::MeshJoin(_)));
     let cores = if is_central { 1 } else { cluster.cores };
@@ -76,5 +77,5 @@ pub fn choose(plan: &Plan, cluster: &Arc<Cluster>, settings: &Settings, recipe: 
             _ => Vec::new(),
         });
     }
-    Some(Layout { cluster: cluster.clone(), cores, readers, outside, hops, recipe })
+    Some(Layout { cluster: cluster.clone(), cores, readers, outside, hops })
 }

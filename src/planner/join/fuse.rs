@@ -6,11 +6,9 @@
 
 use std::collections::HashMap;
 
-use datafusion_expr::{Case, Expr};
-
 use super::keys::{self, Flat, FlatBranch};
 use crate::error::Result;
-use crate::plan::{OnError, Role};
+use crate::plan::{Expr, Function, OnError, Role};
 use crate::planner::Shaping;
 use crate::planner::distribute::division;
 use crate::planner::expr::{
@@ -87,7 +85,9 @@ fn join_below(rel: &Rel) -> Option<JoinKind> {
     match &rel.op {
         Op::Join(kind, _) => Some(*kind),
         Op::Filter(exprs, _) if !exprs.iter().any(is_volatile) => join_below(&rel.inputs[0]),
-        Op::Map(computed) if !computed.iter().any(|(_, value)| is_volatile(value)) => join_below(&rel.inputs[0]),
+        Op::Map(computed) if !rel.is_opaque && !computed.iter().any(|(_, value)| is_volatile(value)) => {
+            join_below(&rel.inputs[0])
+        }
         _ => None,
     }
 }
@@ -120,7 +120,7 @@ impl Fusion<'_> {
         split: Option<&str>,
         name: Option<String>,
     ) -> Result<Rel> {
-        let windows = SharedWindows::take_from(&mut flat, self.columns)?;
+        let windows = SharedWindows::take_from(&mut flat, self.columns);
         let (mut join, mut last) = keys::multi_join(flat, split, self.columns)?;
         if let Op::MultiJoin(graph) = &mut join.op {
             if self.shaping.lifts_conditions && windows.is_none() {
@@ -130,7 +130,7 @@ impl Fusion<'_> {
         }
         join.name = name;
         let join = match windows {
-            Some(windows) => windows.spread(join, last, self.columns)?,
+            Some(windows) => windows.spread(join, last, self.columns),
             None => join.filter(last),
         };
         let mut computed: Vec<(ColumnId, Expr)> = computed.into_iter().collect();
@@ -314,9 +314,9 @@ impl Fusion<'_> {
     /// Gives the earlier inputs' keys the types of the latest, which may be wider integers.
     fn widen_keys(&self, earlier: &mut [Vec<Expr>], latest: &[Expr]) -> Option<()> {
         for (term, model) in earlier.iter_mut().flat_map(|key| key.iter_mut().zip(latest)) {
-            let (found, wanted) = (type_of(term, self.columns).ok()?, type_of(model, self.columns).ok()?);
+            let (found, wanted) = (type_of(term, self.columns), type_of(model, self.columns));
             if found != wanted {
-                *term = is_widening(&found, &wanted).then(|| datafusion_expr::cast(term.clone(), wanted))?;
+                *term = is_widening(&found, &wanted).then(|| term.clone().cast(wanted))?;
             }
         }
         Some(())
@@ -344,12 +344,12 @@ struct Chain<'r> {
 /// The arguments of a COALESCE, which DataFusion has by now rewritten as a CASE.
 fn coalesced_terms(expr: &Expr) -> Vec<&Expr> {
     let is_own_test =
-        |(when, then): &(Box<Expr>, Box<Expr>)| matches!(&**when, Expr::IsNotNull(tested) if tested == then);
+        |(when, then): &(Expr, Expr)| matches!(when.as_call(), Some((Function::IsNotNull, [tested])) if tested == then);
     match expr {
-        Expr::Case(Case { expr: None, when_then_expr, else_expr: Some(last) })
-            if when_then_expr.iter().all(is_own_test) =>
+        Expr::Case(case)
+            if case.operand.is_none() && case.otherwise.is_some() && case.branches.iter().all(is_own_test) =>
         {
-            when_then_expr.iter().map(|(_, then)| then).chain([last]).flat_map(|term| coalesced_terms(term)).collect()
+            case.branches.iter().map(|(_, then)| then).chain(&case.otherwise).flat_map(coalesced_terms).collect()
         }
         other => vec![other],
     }

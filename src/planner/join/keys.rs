@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
-use datafusion_expr::{Expr, cast};
 
 use crate::error::{Error, Result};
-use crate::plan::Role;
-use crate::planner::bind::lower::define;
-use crate::planner::expr::{as_equality, columns_in, is_fallible, is_volatile, is_widening, null_if_null, type_of};
+use crate::plan::{Expr, Role, TimeFunction};
+use crate::planner::expr::{
+    as_equality, columns_in, define, is_fallible, is_volatile, is_widening, null_if_null, type_of,
+};
 use crate::planner::rel::{
     Branch, ColumnId, ColumnSet, Columns, Conditions, Edge, Equality, InputTiming, JoinGraph, Op, Rel,
 };
-use crate::planner::time::expr::{TimeFunction, reads_clock};
+use crate::planner::time::expr::reads_clock;
 use crate::state::Matching;
 
 pub struct Flat {
@@ -37,13 +37,9 @@ pub fn is_key_of(term: &Expr, columns: &ColumnSet, padded: bool) -> bool {
 
 /// `term` without the casts that only widen an integer.
 pub fn unwidened<'e>(term: &'e Expr, columns: &Columns) -> &'e Expr {
-    match term {
-        Expr::Cast(cast)
-            if type_of(&cast.expr, columns).is_ok_and(|from| is_widening(&from, cast.field.data_type())) =>
-        {
-            unwidened(&cast.expr, columns)
-        }
-        other => other,
+    match term.as_cast() {
+        Some((value, to)) if is_widening(&type_of(value, columns), to) => unwidened(value, columns),
+        _ => term,
     }
 }
 
@@ -108,7 +104,7 @@ impl VersionTerms {
 
     /// The part of the key that `term` holds, unless another term does.
     fn open_part(&mut self, term: &Expr) -> Option<&mut Option<usize>> {
-        let column = ColumnId::of(if let Expr::Cast(cast) = term { &cast.expr } else { term })?;
+        let column = ColumnId::of(term.as_cast().map_or(term, |(value, _)| value))?;
         self.key.iter_mut().find(|(own, number)| *own == column && number.is_none()).map(|(_, number)| number)
     }
 
@@ -156,7 +152,7 @@ pub fn multi_join(flat: Flat, split: Option<&str>, columns: &mut Columns) -> Res
         conditions.equalities.iter().for_each(|&(a, b, _)| _ = classes.connect(a, b));
     }
     let mut computed = vec![Vec::new(); flat.inputs.len()];
-    let ids = key_columns(terms, &mut classes, columns, &mut computed)?;
+    let ids = key_columns(terms, &mut classes, columns, &mut computed);
     let conditions = |sorted: Sorted| Conditions {
         equalities: sorted.equalities.into_iter().map(|(a, b, matching)| Equality(ids[a], ids[b], matching)).collect(),
         residual: sorted.residual,
@@ -199,8 +195,8 @@ fn key_columns(
     classes: &mut Components,
     columns: &mut Columns,
     computed: &mut [Vec<(ColumnId, Expr)>],
-) -> Result<Vec<ColumnId>> {
-    let types: Vec<DataType> = terms.iter().map(|term| type_of(&term.value, columns)).collect::<Result<_>>()?;
+) -> Vec<ColumnId> {
+    let types: Vec<DataType> = terms.iter().map(|term| type_of(&term.value, columns)).collect();
     let mut widest = types.clone();
     for (term, data_type) in types.iter().enumerate() {
         let class = classes.of(term);
@@ -209,13 +205,13 @@ fn key_columns(
         }
     }
     let column = |(number, term): (usize, Term)| match (ColumnId::of(&term.value), &widest[classes.of(number)]) {
-        (Some(id), wanted) if *wanted == types[number] => Ok(id),
+        (Some(id), wanted) if *wanted == types[number] => id,
         (_, wanted) => {
             let table = columns_in([&term.value]).first().and_then(|&id| columns[id].table.clone());
-            let value = if *wanted == types[number] { term.value } else { cast(term.value, wanted.clone()) };
-            let id = define(columns, None, value, &mut computed[term.input])?;
+            let value = if *wanted == types[number] { term.value } else { term.value.cast(wanted.clone()) };
+            let id = define(columns, None, value, &mut computed[term.input]);
             columns[id].table = table;
-            Ok(id)
+            id
         }
     };
     terms.into_iter().enumerate().map(column).collect()
@@ -260,8 +256,8 @@ impl KeyFinder<'_> {
 
     fn as_key(&self, conjunct: &Expr, roles: &[Role], owner: Option<usize>) -> Option<(Term, Term, Matching)> {
         let (left, right, matching) = as_equality(conjunct)?;
-        let data_type = type_of(left, self.columns).ok().filter(|found| !found.is_nested() && !found.is_null())?;
-        (type_of(right, self.columns).ok()? == data_type).then_some(())?;
+        let data_type = Some(type_of(left, self.columns)).filter(|found| !found.is_nested() && !found.is_null())?;
+        (type_of(right, self.columns) == data_type).then_some(())?;
         let term = |value: &Expr| {
             let input = self.input_of(value)?;
             let padded = roles[input] != Role::Inner && owner != Some(input);

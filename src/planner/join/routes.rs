@@ -8,20 +8,19 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use datafusion_expr::Expr;
-
 use super::keys::Components;
 use super::route_times::{RouteTimes, band};
 use crate::error::{Error, Result};
 use crate::plan::{
-    AsOf, Cell, Check, Condition, Deadline, KeyClass, Limit, Lookup, OnError, Role, Route, Slot, Step, Trigger,
+    AsOf, Cell, Check, Condition, Deadline, Expr, KeyClass, Limit, Lookup, OnError, Role, Route, Slot, Step, Trigger,
     steps_of,
 };
-use crate::planner::compile;
-use crate::planner::expr::{columns_in, describe_all, is_fallible, rejected_if_null, schema_for};
+use crate::planner::compile::Compiler;
+use crate::planner::expr::{columns_in, describe_all, is_fallible, rejected_if_null};
 use crate::planner::rel::{Branch, ColumnId, Columns, Conditions, Equality};
 use crate::state::{IndexSpec, Matching};
 use crate::stats::{Access, Shape, StepSet, StepShape, bit, members};
+use crate::types::schema_of;
 
 /// For each part of a key: its column, how it compares, and its class.
 type EdgeKey = Vec<(usize, Matching, usize)>;
@@ -113,6 +112,7 @@ impl Router<'_> {
         flips: bool,
         name: String,
     ) -> Result<Route> {
+        crate::state::check_cancelled()?;
         let inputs = (0..branch.parts.len()).filter(|&input| flips || input != arriving).collect();
         let required = self.required_inputs(branch, arriving);
         let mut draft = Draft {
@@ -233,11 +233,11 @@ impl Router<'_> {
             return Ok(None);
         }
         let read = columns_in(conjuncts);
-        let schema = schema_for(read.iter().copied(), self.columns)?;
+
         Ok(Some(Condition {
-            predicate: compile::predicate(conjuncts, OnError::Fail, &schema, self.columns)?,
+            predicate: Compiler::new(read.iter().copied(), self.columns).predicate(conjuncts, OnError::Fail)?,
             cells: read.iter().map(|&id| self.cell(draft, id)).collect(),
-            schema: schema.inner().clone(),
+            schema: schema_of(read.iter().map(|&id| ("", self.columns[id].data_type.clone()))),
             text: describe_all(conjuncts, self.columns, true),
         }))
     }

@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use datafusion_expr::Expr;
-
 use super::Builder;
-use crate::plan::{Emit, Mark, MarkId, NodeId, Operation, Source, Track, WindowPace};
+use crate::plan::{Emit, Expr, Mark, MarkId, NodeId, Operation, Source, Track, WindowPace};
 use crate::planner::rel::ColumnId;
 use crate::planner::time::expr::as_scaled;
 use crate::time::Scale;

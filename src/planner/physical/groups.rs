@@ -1,7 +1,5 @@
 //! Builds the nodes that work on groups of rows. A group whose key time has passed is closed, and forgotten.
 
-use datafusion_expr::Expr;
-
 use super::clocks::Rising;
 use super::{Builder, Built, extended, position};
 use crate::error::Result;

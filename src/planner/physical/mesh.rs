@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{Builder, extended, position};
 use crate::error::{Error, Result};
 use crate::plan::{Bound, MeshCondition, MeshKey, MeshPlan, NodeId, OnError, Operation, Side, Source};
-use crate::planner::compile;
-use crate::planner::expr::{columns_in, describe_all, schema_for};
+
+use crate::planner::expr::{columns_in, describe_all};
 use crate::planner::rel::{ColumnId, Equality, MeshJoin, Rel};
 
 impl Builder<'_> {
@@ -31,12 +31,7 @@ impl Builder<'_> {
             table: position(&in_table, table),
             matching,
         };
-        let predicate = compile::predicate(
-            &join.residual,
-            OnError::Fail,
-            &schema_for(tested.iter().copied(), self.columns)?,
-            self.columns,
-        )?;
+        let predicate = self.compiler(&tested).predicate(&join.residual, OnError::Fail)?;
         let residual =
             MeshCondition { predicate, columns: tested.iter().map(side).collect(), schema: self.schema(&tested) };
         self.check_repeatable(stream, &join.residual)?;

@@ -12,16 +12,14 @@ mod timed;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use datafusion_expr::{Expr, cast};
-use datafusion_physical_expr::expressions::Column;
 
 use self::clocks::{Clocks, Marks, Rising};
 use self::groups::{describe_range, sort_keys};
-use super::compile;
-use super::expr::{columns_in, describe, describe_all, is_volatile, schema_for};
+use super::compile::Compiler;
+use super::expr::{columns_in, describe, describe_all, is_volatile};
 use super::rel::{ColumnId, Columns, Op, Rel, TopN};
 use crate::catalog::Relation;
-use crate::change::ChangeBatch;
+
 use crate::error::{Error, Explained, Result};
 use crate::plan::*;
 use crate::planner::Audience;
@@ -52,7 +50,7 @@ pub fn build(
     let schema = schema_of(output.iter().map(|(name, id)| (name, canonical(&columns[*id].data_type))));
     if ids.iter().zip(schema.fields()).any(|(&id, field)| columns[id].data_type != *field.data_type()) {
         let values: Vec<Expr> =
-            (0..ids.len()).map(|at| cast(ids[at].expr(), schema.field(at).data_type().clone())).collect();
+            (0..ids.len()).map(|at| ids[at].expr().cast(schema.field(at).data_type().clone())).collect();
         let distinct = extended(&[], ids.iter().copied());
         node = builder.pick(node, &ids, &distinct);
         node = builder.project(node, &distinct, &values, schema.clone(), String::new())?;
@@ -64,7 +62,7 @@ pub fn build(
         builder.in_order(node);
     }
     Ok(Plan {
-        shareable: builder.shareable(),
+        shareable: builder.shareable().map_err(str::to_owned),
         nodes: builder.nodes,
         sources: builder.sources,
         marks: builder.marks.list,
@@ -158,6 +156,10 @@ impl<'a> Builder<'a> {
         schema_of(ids.iter().map(|&id| (&self.columns[id].name, self.columns[id].data_type.clone())))
     }
 
+    fn compiler(&self, has: &[ColumnId]) -> Compiler<'a> {
+        Compiler::new(has.iter().copied(), self.columns)
+    }
+
     fn names(&self, ids: impl IntoIterator<Item = ColumnId>) -> String {
         ids.into_iter().map(|id| self.columns[id].name.as_str()).collect::<Vec<_>>().join(", ")
     }
@@ -176,7 +178,7 @@ impl<'a> Builder<'a> {
             _ => Default::default(),
         };
         self.clocks.push(Clocks { columns, ends_with });
-        self.nodes.push(Node { operation, inputs, schema, retracts, endless, grows, bound: None, detail });
+        self.nodes.push(Node { retracts, endless, grows, detail, ..Node::new(operation, inputs, schema) });
         self.nodes.len() - 1
     }
 
@@ -219,7 +221,8 @@ impl<'a> Builder<'a> {
             (self.nodes[node].schema, self.nodes[node].detail) = (schema, detail);
             return node;
         }
-        let picked = positions.iter().map(|&at| Arc::new(Column::new("", at)) as Expression).collect();
+        let types = schema.fields().iter().map(|field| field.data_type().clone());
+        let picked = positions.iter().zip(types).map(|(&at, data_type)| Expression::column(at, data_type)).collect();
         self.add(Operation::Project(picked), vec![node], schema, detail)
     }
 
@@ -232,8 +235,8 @@ impl<'a> Builder<'a> {
         detail: String,
     ) -> Result<NodeId> {
         self.check_repeatable(node, values)?;
-        let input = schema_for(has.iter().copied(), self.columns)?;
-        let compiled = values.iter().map(|value| compile::expression(value, &input, self.columns));
+        let compiler = self.compiler(has);
+        let compiled = values.iter().map(|value| compiler.expression(value));
         Ok(self.add(Operation::Project(compiled.collect::<Result<_>>()?), vec![node], schema, detail))
     }
 
@@ -246,8 +249,7 @@ impl<'a> Builder<'a> {
     fn filter(&mut self, (input, has): &Built, conjuncts: &[Expr], on_error: OnError) -> Result<NodeId> {
         let (timed, plain): (Vec<Expr>, Vec<Expr>) = conjuncts.iter().cloned().partition(reads_clock);
         self.check_repeatable(*input, &plain)?;
-        let predicate =
-            compile::predicate(&plain, on_error, &schema_for(has.iter().copied(), self.columns)?, self.columns)?;
+        let predicate = self.compiler(has).predicate(&plain, on_error)?;
         let detail = describe_all(&plain, self.columns, false);
         let node = if plain.is_empty() { *input } else { self.add_like(*input, Operation::Filter(predicate), detail) };
         timed.iter().try_fold(node, |node, test| self.clock_filter(&(node, has.clone()), test))
@@ -312,7 +314,7 @@ impl<'a> Builder<'a> {
             Op::Values(rows, ids) => {
                 let rows = rows.project(&wanted.iter().map(|&id| position(ids, id)).collect::<Vec<_>>()).explained()?;
                 let detail = format!("VALUES, {}", crate::text::plural(rows.num_rows() as u64, "row"));
-                self.sources.push(Source::Values(ChangeBatch::inserts(rows)));
+                self.sources.push(Source::Values(rows));
                 Ok(exactly(self.add_scan(self.schema(wanted), detail)))
             }
             Op::Filter(conjuncts, _) if conjuncts.is_empty() => self.build_at_least(&rel.inputs[0], wanted),

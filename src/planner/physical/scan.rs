@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use datafusion_expr::Expr;
 
 use super::clocks::Rising;
 use super::{Builder, Built, extended, position};
 use crate::catalog::{Origin, Relation};
-use crate::plan::{Mark, NodeId, Operation, Source, Track};
+use crate::plan::{Expr, Mark, NodeId, Operation, Source, Track};
 use crate::planner::expr::as_equality;
 use crate::planner::rel::{ColumnId, Op, Rel};
 use crate::state::Matching;
@@ -83,8 +82,7 @@ impl Builder<'_> {
         let columns = if relation.is_upserted() { identity } else { Vec::new() };
         self.sources.push(Source::Relation { relation: relation.clone(), columns, only_key: None, pace: None });
         let (source, nothing) = (self.sources.len() - 1, self.schema(&[]));
-        let origin = relation.source().map_or_else(|| relation.kind.to_string(), |source| source.describe());
-        let scan = self.add_scan(nothing, format!("{} ({origin})", relation.name));
+        let scan = self.add_scan(nothing, relation.describe());
         self.nodes[scan].retracts = self.continuous && relation.gives_retractions();
         self.nodes[scan].endless = self.continuous && relation.can_grow();
         self.nodes[scan].grows = self.continuous && relation.piles_up();
@@ -125,7 +123,7 @@ impl Builder<'_> {
         };
         let value_of = |&column: &usize| {
             conjuncts.iter().find_map(|conjunct| match as_equality(conjunct)? {
-                (name, Expr::Literal(value, _), Matching::Equal) | (Expr::Literal(value, _), name, Matching::Equal)
+                (name, Expr::Literal(value), Matching::Equal) | (Expr::Literal(value), name, Matching::Equal)
                     if ColumnId::of(name) == Some(ids[column]) =>
                 {
                     Some(value.clone())

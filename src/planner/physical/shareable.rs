@@ -3,17 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion_expr::Expr;
-
 use super::{Builder, extended, position};
 use crate::catalog::Relation;
 use crate::error::Result;
 use crate::plan::{
-    Bound, Derivation, Emit, JoinInput, JoinPlan, Mark, Meaning, NodeId, OnError, Operation, Role, Shareable,
-    Signature, Source, Track, WindowInput, WindowJoin,
+    Bound, Derivation, Emit, Expr, JoinInput, JoinPlan, Mark, Meaning, NodeId, OnError, Operation, Role, Signature,
+    Source, StoredColumn, Track, WindowInput, WindowJoin,
 };
-use crate::planner::compile;
-use crate::planner::expr::{any, columns_in, is_fallible, is_volatile, schema_for, substitute};
+
+use crate::planner::expr::{columns_in, is_fallible, is_volatile, substitute};
 use crate::planner::join::keys::Components;
 use crate::planner::join::route_times::RouteTimes;
 use crate::planner::join::routes::Router;
@@ -77,15 +75,16 @@ fn is_scan(op: &Op) -> bool {
 
 impl Chain<'_> {
     fn meanings(&self, ids: &[ColumnId]) -> Vec<Meaning> {
-        let name = |(at, &id): (usize, &ColumnId)| {
-            (id, Expr::Column(datafusion_common::Column::new_unqualified(at.to_string())))
-        };
+        let name = |(at, &id): (usize, &ColumnId)| (id, Expr::Column(at));
         let (names, (_, values)) = (self.ids.iter().enumerate().map(name).collect(), inlined(self.rel, is_scan));
         ids.iter().map(|id| Meaning(substitute(substitute(id.expr(), &values), &names))).collect()
     }
 
     fn sort_key(&self, ids: &[ColumnId]) -> Vec<String> {
-        self.meanings(ids).iter().map(|meaning| meaning.0.to_string()).collect()
+        // Saved shared joins have their columns in this order, in which a column is spelt by its number alone.
+        let text =
+            |Meaning(value)| value.to_logical().map(|value| value.to_string().replace('#', "")).unwrap_or_default();
+        self.meanings(ids).into_iter().map(text).collect()
     }
 }
 
@@ -100,7 +99,7 @@ impl Builder<'_> {
     }
 
     /// What is left to check once the whole plan is built.
-    pub(super) fn shareable(&mut self) -> Shareable {
+    pub(super) fn shareable(&mut self) -> Result<Arc<WindowJoin>, &'static str> {
         let join = std::mem::replace(&mut self.window_join, Err(NOT_ALONE))?;
         let later = || self.nodes[join.node + 1..].iter().map(|node| &node.operation);
         if later().any(|operation| matches!(operation, Operation::Scan(_) | Operation::MeshJoin(_))) {
@@ -140,7 +139,7 @@ impl Builder<'_> {
                 Op::Age(time, kept) if age.is_none() => age = Some((*time, *kept)),
                 Op::Filter(conjuncts, OnError::Keep) if !conjuncts.iter().any(is_volatile) => {}
                 Op::Filter(conjuncts, _) if conjuncts.iter().any(is_risky) => return Err(RISKY),
-                Op::Filter(..) | Op::Map(_) => {}
+                Op::Filter(..) | Op::Map(_) if !below.is_opaque => {}
                 _ => return Err(NOT_PLAIN),
             }
             below = &below.inputs[0];
@@ -193,7 +192,7 @@ impl Builder<'_> {
         // Months differ in length, so a bound with them is only near its condition.
         let is_covered = |condition: &&Expr| {
             let alone = Conditions { residual: vec![(*condition).clone()], ..Conditions::default() };
-            !between_times(&alone).is_empty() && !any(condition, |part| as_sum(part, self.columns).is_some())
+            !between_times(&alone).is_empty() && !condition.parts().any(|part| as_sum(part, self.columns).is_some())
         };
         let residual = filter.residual.iter().filter(|condition| !is_covered(condition)).cloned().collect();
         is_bounded.then_some((ahead, residual)).ok_or(NO_WINDOW)
@@ -234,7 +233,8 @@ impl Builder<'_> {
                 columns: chain
                     .meanings(ids)
                     .into_iter()
-                    .zip(ids.iter().map(|&id| self.columns[id].data_type.clone()))
+                    .zip(ids)
+                    .map(|(meaning, &id)| StoredColumn(meaning, self.columns[id].data_type.clone()))
                     .collect(),
                 from_source: self.derivation(chain.rel, is_scan, &read, ids)?,
                 holder,
@@ -256,12 +256,7 @@ impl Builder<'_> {
             routes: Arc::new(self.key_routes(chains, equalities, &places)?),
             given: given.iter().map(|id| places[id]).collect(),
             given_schema: self.schema(&given),
-            residual: compile::predicate(
-                residual,
-                OnError::Fail,
-                &schema_for(given.iter().copied(), self.columns)?,
-                self.columns,
-            )?,
+            residual: self.compiler(&given).predicate(residual, OnError::Fail)?,
             needs_time: true,
         })
     }
@@ -274,10 +269,11 @@ impl Builder<'_> {
         has: &[ColumnId],
         wanted: &[ColumnId],
     ) -> Result<Derivation> {
-        let ((filters, values), schema) = (inlined(rel, stops), schema_for(has.iter().copied(), self.columns)?);
-        let value = |id: &ColumnId| compile::expression(&substitute(id.expr(), &values), &schema, self.columns);
+        let (filters, values) = inlined(rel, stops);
+        let compiler = self.compiler(has);
+        let value = |id: &ColumnId| compiler.expression(&substitute(id.expr(), &values));
         Ok(Derivation {
-            filter: compile::predicate(&filters, OnError::Keep, &schema, self.columns)?,
+            filter: compiler.predicate(&filters, OnError::Keep)?,
             values: wanted.iter().map(value).collect::<Result<_>>()?,
         })
     }

@@ -1,14 +1,11 @@
 //! Builds the nodes that number, stamp, hold, age and spread rows.
 
-use datafusion_expr::Expr;
-
 use super::clocks::Rising;
 use super::{Builder, Built, extended, position};
 use crate::error::{Error, Result};
-use crate::plan::{Bound, Mark, MarkId, NodeId, Numbering, Operation, Threshold, Track};
+use crate::plan::{Bound, Expr, Mark, MarkId, NodeId, Numbering, Operation, Threshold, TimeFunction, Track};
 use crate::planner::expr::describe;
 use crate::planner::rel::{ColumnId, Numbered, Op, Rel, Spread};
-use crate::planner::time::expr::TimeFunction;
 use crate::time::{is_timestamp, show_span};
 
 pub(super) fn without(all: &[ColumnId], own: ColumnId) -> Vec<ColumnId> {

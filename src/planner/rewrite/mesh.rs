@@ -1,12 +1,10 @@
 //! Chooses the joins that scan their table from its files instead of storing it.
 
-use datafusion_expr::Expr;
-
 use crate::catalog::{Connector, Relation};
 use crate::error::{Error, Result};
+use crate::plan::Expr;
 use crate::planner::Resolver;
-use crate::planner::bind::lower::define;
-use crate::planner::expr::{as_equality, columns_in, is_fallible, is_volatile, type_of};
+use crate::planner::expr::{as_equality, columns_in, define, is_fallible, is_volatile, type_of};
 use crate::planner::rel::{ColumnId, ColumnSet, Columns, Equality, JoinKind, MeshJoin, Op, Rel};
 use crate::planner::time::expr::reads_clock;
 use crate::sql::Kind;
@@ -109,10 +107,10 @@ impl Chooser<'_> {
         let (mut computed, mut keys) = ([Vec::new(), Vec::new()], Vec::new());
         for (terms, matching) in pairs {
             let mut column = |side: usize| match ColumnId::of(&terms[side]) {
-                Some(id) => Ok(id),
+                Some(id) => id,
                 None => define(self.columns, None, terms[side].clone(), &mut computed[side]),
             };
-            keys.push(Equality(column(0)?, column(1)?, matching));
+            keys.push(Equality(column(0), column(1), matching));
         }
         let pads = *kind == JoinKind::Left;
         let above = if pads { Vec::new() } else { std::mem::take(&mut residual) };
@@ -145,7 +143,7 @@ impl Chooser<'_> {
     /// A stream that was declared as one is stored, and spilled if need be.
     fn size_if_too_large(&self, side: &Rel) -> Option<u64> {
         let (relation, ids) =
-            table_in(side).ok().filter(|(relation, _)| relation.kind == Kind::Table || relation.is_path)?;
+            table_in(side).ok().filter(|(relation, _)| relation.kind == Kind::Table || relation.path.is_some())?;
         self.resolver
             .size_if_too_large(relation, &(0..ids.len()).filter(|&at| self.used.contains(&ids[at])).collect::<Vec<_>>())
     }
@@ -160,7 +158,7 @@ impl Chooser<'_> {
             };
             let terms = if is_tables(right)? { [left, right] } else { [right, left] };
             let [found, other] = terms
-                .map(|term| type_of(term, self.columns).ok().filter(|found| !found.is_nested() && !found.is_null()));
+                .map(|term| Some(type_of(term, self.columns)).filter(|found| !found.is_nested() && !found.is_null()));
             (found? == other? && is_tables(left)? != is_tables(right)?).then(|| (terms.map(Expr::clone), matching))
         };
         let (mut on, mut keys, mut residual) = (on.to_vec(), Vec::new(), Vec::new());

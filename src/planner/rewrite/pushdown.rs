@@ -6,14 +6,13 @@
 use std::collections::HashMap;
 
 use datafusion_common::ScalarValue;
-use datafusion_expr::{BinaryExpr, Expr, Operator};
 
-use crate::plan::OnError;
+use crate::plan::{Expr, OnError, Operator, TimeFunction};
 use crate::planner::expr::{
     as_equality, columns_in, is_fallible, is_volatile, null_if_null, rejected_if_null, substitute,
 };
 use crate::planner::rel::{ColumnId, ColumnSet, Columns, JoinKind, Op, Rel, Spread, TopN};
-use crate::planner::time::expr::{TimeFunction, reads_clock};
+use crate::planner::time::expr::reads_clock;
 
 /// What is known of the rows that will be kept above a node.
 #[derive(Default)]
@@ -84,7 +83,9 @@ impl Pushdown<'_> {
             Op::Map(computed) => {
                 let values: HashMap<ColumnId, Expr> = computed.iter().cloned().collect();
                 // Above a join, computing a value twice is worth the key or the early filter that it gives.
-                let inlines = matches!(rel.inputs[0].core().op, Op::Join(..)) && !values.values().any(is_volatile);
+                let inlines = !rel.is_opaque
+                    && matches!(rel.inputs[0].core().op, Op::Join(..))
+                    && !values.values().any(is_volatile);
                 let movable = |expr: &Expr| {
                     inlines && !reads_clock(expr) || !columns_in([expr]).iter().any(|id| values.contains_key(id))
                 };
@@ -197,8 +198,7 @@ fn could_be_key(conjunct: &Expr) -> bool {
 
 /// Makes a bound on a row's number the limit of its TopN. Tells whether that says all that it does.
 fn absorb_bound(top: &mut TopN, conjunct: &Expr) -> bool {
-    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = conjunct else { return false };
-    let Expr::Literal(ScalarValue::Int64(Some(bound)), _) = **right else { return false };
+    let Some((left, op, &Expr::Literal(ScalarValue::Int64(Some(bound))))) = conjunct.as_binary() else { return false };
     if top.number.is_none() || ColumnId::of(left) != top.number {
         return false;
     }
@@ -208,5 +208,5 @@ fn absorb_bound(top: &mut TopN, conjunct: &Expr) -> bool {
         _ => return false,
     };
     top.fetch = Some(top.fetch.unwrap_or(u64::MAX).min(last.max(0).unsigned_abs()));
-    *op != Operator::Eq || bound <= 1
+    op != Operator::Eq || bound <= 1
 }

@@ -2,10 +2,8 @@
 
 use std::collections::HashMap;
 
-use datafusion_expr::Operator;
-
 use super::expr::{as_comparison, as_offset};
-use crate::plan::Role;
+use crate::plan::{Operator, Role};
 use crate::planner::rel::{Branch, ColumnId, Columns, Conditions, Edge, Equality, Op, Rel};
 use crate::state::Matching;
 

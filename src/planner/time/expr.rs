@@ -1,98 +1,20 @@
-//! Expressions of time, in forms that cannot fail, run fast, and show the planner what they bound.
+//! Rewrites expressions of time as [`TimeFunction`]s, and reads what those bound.
 
-use std::sync::{Arc, LazyLock};
-
-use arrow::array::{Array, Int64Array};
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
-use datafusion_common::{Result as DfResult, ScalarValue};
-use datafusion_expr::{
-    BinaryExpr, ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-    binary_expr,
-};
+use datafusion_common::ScalarValue;
 
-use crate::error::{Error, through_datafusion};
-use crate::planner::expr::{any, type_of};
+use crate::plan::{Expr, Operator, TimeFunction};
+use crate::planner::expr::type_of;
 use crate::planner::rel::{ColumnId, Columns};
-use crate::time::{self, DAY, LONGEST_SPAN, Scale, is_timestamp, show_span};
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum TimeFunction {
-    Scaled(Scale, DataType),
-    /// Whether a time is no more than this far behind the clock. An operator takes its place.
-    IsFresh(i64),
-    /// The opposite.
-    IsDue(i64),
-    /// Whether a version, by its time, is the one that held at another. A temporal join takes its place.
-    HeldAt,
-}
-
-static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
-
-impl TimeFunction {
-    pub fn call(self, arguments: Vec<Expr>) -> Expr {
-        Expr::ScalarFunction(datafusion_expr::expr::ScalarFunction::new_udf(Arc::new(ScalarUDF::from(self)), arguments))
-    }
-
-    pub fn of(expr: &Expr) -> Option<(&Self, &[Expr])> {
-        let Expr::ScalarFunction(call) = expr else { return None };
-        Some((call.func.inner().downcast_ref()?, &call.args))
-    }
-
-    /// As EXPLAIN shows it.
-    pub fn describe(&self, arguments: &[Expr]) -> String {
-        let plus = |span: i64| match span {
-            0 => String::new(),
-            ..0 => format!(" - {}", show_span(-span)),
-            _ => format!(" + {}", show_span(span)),
-        };
-        // Marks are exclusive, which moves a bound by a microsecond.
-        let is_strict = |lag: i64| lag % 1000 != 0;
-        let time = &arguments[0];
-        match *self {
-            Self::Scaled(Scale::Shift(span), DataType::Int64) => format!("{time} + {span}"),
-            Self::Scaled(Scale::Shift(span), _) => format!("{time}{}", plus(span)),
-            Self::Scaled(Scale::AtLeast(least), _) => format!("greatest({time}, {least})"),
-            Self::Scaled(Scale::ToWindow { .. }, _) => format!("window of {time}"),
-            Self::Scaled(Scale::FromWindow { .. }, _) => format!("time of {time}"),
-            Self::IsFresh(lag) if is_strict(lag) => format!("{time} > now(){}", plus(-lag - 1)),
-            Self::IsFresh(lag) => format!("{time} >= now(){}", plus(-lag)),
-            Self::IsDue(lag) if is_strict(lag) => format!("{time} <= now(){}", plus(-lag - 1)),
-            Self::IsDue(lag) => format!("{time} < now(){}", plus(-lag)),
-            Self::HeldAt => format!("{time} as of {}", arguments[1]),
-        }
-    }
-}
-
-impl ScalarUDFImpl for TimeFunction {
-    fn name(&self) -> &str {
-        "time_function"
-    }
-
-    fn signature(&self) -> &Signature {
-        &SIGNATURE
-    }
-
-    fn return_type(&self, _: &[DataType]) -> DfResult<DataType> {
-        Ok(if let Self::Scaled(_, data_type) = self { data_type.clone() } else { DataType::Boolean })
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DfResult<ColumnarValue> {
-        let Self::Scaled(scale, data_type) = self else {
-            return Err(through_datafusion(Error::internal("a condition of time was not planned")));
-        };
-        let column = call.args[0].to_array(call.number_rows)?;
-        let scaled = time::raw_times(&column).iter().map(|&time| scale.apply(time)).collect();
-        let scaled = time::time_column(Int64Array::new(scaled, column.nulls().cloned()), data_type);
-        Ok(ColumnarValue::Array(scaled.map_err(through_datafusion)?))
-    }
-}
+use crate::time::{DAY, LONGEST_SPAN, Scale, is_timestamp};
 
 pub fn scaled(time: Expr, scale: Scale, data_type: &DataType) -> Expr {
     TimeFunction::Scaled(scale, data_type.clone()).call(vec![time])
 }
 
 pub fn reads_clock(expr: &Expr) -> bool {
-    any(expr, |part| matches!(TimeFunction::of(part), Some((TimeFunction::IsFresh(_) | TimeFunction::IsDue(_), _))))
+    expr.parts()
+        .any(|part| matches!(TimeFunction::of(part), Some((TimeFunction::IsFresh(_) | TimeFunction::IsDue(_), _))))
 }
 
 /// A constant interval's months, and the rest of it in microseconds.
@@ -116,62 +38,48 @@ pub fn span_of(value: &ScalarValue) -> Option<i64> {
 
 /// A TIMESTAMP plus or minus a constant interval, as that time and the months and microseconds added to it.
 pub fn as_sum<'e>(expr: &'e Expr, columns: &Columns) -> Option<(&'e Expr, i64, i64)> {
-    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else { return None };
-    let (time, value, sign) = match (&**left, op, &**right) {
-        (time, Operator::Plus, Expr::Literal(value, _)) | (Expr::Literal(value, _), Operator::Plus, time) => {
-            (time, value, 1)
-        }
-        (time, Operator::Minus, Expr::Literal(value, _)) => (time, value, -1),
+    let (time, value, sign) = match expr.as_binary()? {
+        (time, Operator::Plus, Expr::Literal(value)) | (Expr::Literal(value), Operator::Plus, time) => (time, value, 1),
+        (time, Operator::Minus, Expr::Literal(value)) => (time, value, -1),
         _ => return None,
     };
     let (months, span) = interval(value)?;
-    type_of(time, columns).is_ok_and(|found| is_timestamp(&found)).then_some((time, sign * months, sign * span))
+    is_timestamp(&type_of(time, columns)).then_some((time, sign * months, sign * span))
 }
 
 /// Rewrites `t + interval` as a shift, and `a - b < interval` as `a < b + interval`.
 pub fn with_shifts(expr: Expr, columns: &Columns) -> Expr {
-    let shifted = |time: &Expr, span| Some(scaled(time.clone(), Scale::Shift(span), &type_of(time, columns).ok()?));
+    let shifted = |time: &Expr, span| scaled(time.clone(), Scale::Shift(span), &type_of(time, columns));
     let rewritten = || {
         if let Some((time, 0, span)) = as_sum(&expr, columns) {
-            return shifted(time, span);
+            return Some(shifted(time, span));
         }
         let (mut gap, op, limit) = match as_comparison(&expr)? {
-            (gap, op, Expr::Literal(limit, _)) => (gap, op, limit),
-            (Expr::Literal(limit, _), op, gap) => (gap, op.swap()?, limit),
+            (gap, op, Expr::Literal(limit)) => (gap, op, limit),
+            (Expr::Literal(limit), op, gap) => (gap, op.mirrored(), limit),
             _ => return None,
         };
-        while let Expr::Cast(cast) = gap {
-            gap = &cast.expr;
+        while let Some((value, _)) = gap.as_cast() {
+            gap = value;
         }
-        let between = |gap: &Expr| match gap {
-            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right }) => {
-                let data_type = type_of(left, columns).ok().filter(is_timestamp)?;
-                (type_of(right, columns).ok()? == data_type).then(|| (*left.clone(), *right.clone()))
-            }
-            _ => None,
-        };
-        let (later, earlier) = between(gap)?;
-        Some(binary_expr(later, op, shifted(&earlier, span_of(limit)?)?))
+        let (later, Operator::Minus, earlier) = gap.as_binary()? else { return None };
+        let (data_type, span) = (type_of(later, columns), span_of(limit)?);
+        let is_between_times = is_timestamp(&data_type) && type_of(earlier, columns) == data_type;
+        is_between_times.then(|| later.clone().test(op, shifted(earlier, span)))
     };
     rewritten().unwrap_or(expr)
 }
 
+/// Any but `<>`, which bounds nothing.
 pub fn as_comparison(expr: &Expr) -> Option<(&Expr, Operator, &Expr)> {
-    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else { return None };
-    let compares = matches!(op, Operator::Eq | Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq);
-    compares.then_some((left, *op, right))
+    expr.as_binary().filter(|(_, op, _)| op.is_comparison() && *op != Operator::NotEq)
 }
 
 /// A cast between TIMESTAMP and TIMESTAMPTZ changes no value, since every zone here is UTC.
 fn without_zone<'e>(expr: &'e Expr, columns: &Columns) -> &'e Expr {
-    match expr {
-        Expr::Cast(cast)
-            if is_timestamp(cast.field.data_type())
-                && type_of(&cast.expr, columns).is_ok_and(|from| is_timestamp(&from)) =>
-        {
-            without_zone(&cast.expr, columns)
-        }
-        other => other,
+    match expr.as_cast() {
+        Some((value, to)) if is_timestamp(to) && is_timestamp(&type_of(value, columns)) => without_zone(value, columns),
+        _ => expr,
     }
 }
 

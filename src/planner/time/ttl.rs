@@ -4,7 +4,7 @@
 
 use super::expr::scaled;
 use crate::error::{Error, Result};
-use crate::plan::Role;
+use crate::plan::{Function, Role};
 use crate::planner::expr::columns_in;
 use crate::planner::rel::{ColumnId, Columns, JoinGraph, Lifetime, Op, Rel};
 use crate::state::Matching;
@@ -62,7 +62,7 @@ pub fn apply(graph: &mut JoinGraph, inputs: &[Rel], columns: &mut Columns, conti
                         match equated.min_by_key(|matching| *matching != Matching::Equal) {
                             Some(Matching::Equal) => {}
                             None if columns_in(written).is_disjoint(&read) => continue,
-                            _ => condition = condition.or(its_own.expr().is_null()),
+                            _ => condition = condition.or(its_own.expr().is(Function::IsNull)),
                         }
                         on
                     }

@@ -6,13 +6,11 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
-use datafusion_expr::Expr;
 
 use super::expr::{as_scaled, scaled};
-use crate::error::Result;
-use crate::plan::{OnError, Role};
-use crate::planner::bind::lower::define;
-use crate::planner::expr::{as_equality, columns_in, is_fallible, substitute};
+
+use crate::plan::{Expr, Function, OnError, Role};
+use crate::planner::expr::{as_equality, columns_in, define, is_fallible, substitute};
 use crate::planner::join::keys::Flat;
 use crate::planner::rel::{ColumnId, ColumnSet, Columns, Edge, Op, Rel, Spread};
 use crate::state::Matching;
@@ -35,7 +33,7 @@ impl Unspread {
             below.core_mut().ttl = rel.ttl.or(below.core().ttl);
             return Some(Self { rel: below, spread, computed: HashMap::new(), filters: Vec::new() });
         }
-        let mut parts = Self::of(rel.inputs.first().filter(|_| rel.is_row_wise())?, columns)?;
+        let mut parts = Self::of(rel.inputs.first().filter(|_| rel.is_row_wise() && !rel.is_opaque)?, columns)?;
         let mut op = rel.op.clone();
         let windowed = parts.window_columns();
         let is_windowed = |expr: &Expr| !columns_in([expr]).is_disjoint(&windowed);
@@ -157,8 +155,8 @@ fn members(flat: &Flat, columns: &Columns) -> Option<Vec<Member>> {
 
 impl SharedWindows {
     /// Takes the windows out of a join, if it equates any that overlap.
-    pub fn take_from(flat: &mut Flat, columns: &mut Columns) -> Result<Option<Self>> {
-        let Some(members) = members(flat, columns) else { return Ok(None) };
+    pub fn take_from(flat: &mut Flat, columns: &mut Columns) -> Option<Self> {
+        let members = members(flat, columns)?;
         let windowed: ColumnSet = members.iter().flat_map(|member| member.parts.window_columns()).collect();
         let filter = &mut flat.branches[0].filter;
         let mut filters: Vec<Expr> =
@@ -167,12 +165,12 @@ impl SharedWindows {
         let mut ranges = Vec::new();
         for Member { input, parts, line } in &members {
             let (Spread { first, last, widest, .. }, mut computed) = (parts.spread, Vec::new());
-            let mut edge = |id: ColumnId| -> Result<ColumnId> {
-                let edge = define(columns, Some(columns[id].name.clone()), line.value_of(id), &mut computed)?;
+            let mut edge = |id: ColumnId| {
+                let edge = define(columns, Some(columns[id].name.clone()), line.value_of(id), &mut computed);
                 columns[edge].table = columns[parts.spread.id].table.clone();
-                Ok(edge)
+                edge
             };
-            let [least, greatest] = [edge(first)?, edge(last)?];
+            let [least, greatest] = [edge(first), edge(last)];
             flat.facts.extend([
                 Edge::fact(greatest, least, widest.saturating_mul(line.slide)),
                 Edge::fact(least, greatest, 0),
@@ -185,20 +183,23 @@ impl SharedWindows {
             let others = ranges.iter().enumerate().filter(|(other, _)| *other != one);
             filter.extend(others.map(|(_, [_, greatest])| least.expr().lt_eq(greatest.expr())));
         }
-        Ok(Some(Self { members, ranges, filters }))
+        Some(Self { members, ranges, filters })
     }
 
     /// Spreads the join's result. `last` are conditions that can fail, and so must come after all others.
-    pub fn spread(self, mut join: Rel, last: Vec<Expr>, columns: &mut Columns) -> Result<Rel> {
+    pub fn spread(self, mut join: Rel, last: Vec<Expr>, columns: &mut Columns) -> Rel {
         let Self { members, ranges, filters } = self;
         let (lead, id, mut shared, mut range) = (members[0].line, members[0].parts.spread.id, Vec::new(), Vec::new());
-        let side = |at: usize| ranges.iter().map(|range| range[at].expr()).collect();
+        let of_side = |function: &str, at: usize| {
+            let values = ranges.iter().map(|range| range[at].expr()).collect();
+            Expr::call(Function::Named(function.into()), values, DataType::Int64)
+        };
         let mut column = |name: &str, value, computed: &mut _| define(columns, Some(name.to_owned()), value, computed);
-        let least = column("first shared", datafusion_functions::core::greatest().call(side(0)), &mut shared)?;
-        let greatest = column("last shared", datafusion_functions::core::least().call(side(1)), &mut shared)?;
+        let least = column("first shared", of_side("greatest", 0), &mut shared);
+        let greatest = column("last shared", of_side("least", 1), &mut shared);
         let rounding_up = Line { origin: lead.origin - (lead.slide - 1), ..lead };
-        let first = column("first window", rounding_up.id_at(least.expr()), &mut range)?;
-        let last_window = column("last window", lead.id_at(greatest.expr()), &mut range)?;
+        let first = column("first window", rounding_up.id_at(least.expr()), &mut range);
+        let last_window = column("last window", lead.id_at(greatest.expr()), &mut range);
         columns[least].follows = ranges.iter().map(|[own, _]| (*own, Scale::Shift(0))).collect();
         if let Op::MultiJoin(graph) = &mut join.op {
             graph.computed_above.push(least);
@@ -212,13 +213,7 @@ impl SharedWindows {
         let mut computed: Vec<(ColumnId, Expr)> =
             members.into_iter().flat_map(|member| member.parts.computed).collect();
         computed.sort_by_key(|(id, _)| *id);
-        Ok(join
-            .map(shared)
-            .map(range)
-            .under(Op::Spread(spread))
-            .map(ids)
-            .map(computed)
-            .filter([filters, last].concat()))
+        join.map(shared).map(range).under(Op::Spread(spread)).map(ids).map(computed).filter([filters, last].concat())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Keeps a table's or a view's rows, and passes its changes to the queries that read it.
 
 mod commit;
+mod missed;
 
 pub use commit::Commit;
 

@@ -14,7 +14,7 @@ use twox_hash::XxHash64;
 use super::{cannot, damaged};
 use crate::error::{Error, Result};
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const MAGIC: &str = "plait data";
 const MANIFEST: &str = "manifest";
 const NEXT_MANIFEST: &str = "manifest.next";
@@ -23,6 +23,9 @@ const EXTENSIONS: [&str; 2] = ["state", "log"];
 pub type FileId = u64;
 
 pub trait Manifest: Serialize + DeserializeOwned + Default {
+    /// Reads one of an earlier version.
+    fn upgrade(version: u32, json: &[u8]) -> serde_json::Result<Self>;
+
     /// The numbered files that it refers to.
     fn files(&self) -> BTreeSet<FileId>;
 }
@@ -73,19 +76,20 @@ fn parse<M: Manifest>(path: &Path, text: &[u8]) -> Result<M> {
     let (first_line, json) = text.split_at(memchr::memchr(b'\n', text).map_or(0, |end| end + 1));
     let first_line = String::from_utf8_lossy(first_line);
     let mut words = first_line.strip_prefix(MAGIC).unwrap_or_default().split_whitespace();
-    match words.next().and_then(|version| version.parse::<u32>().ok()) {
-        Some(FORMAT_VERSION) => {}
+    let version = match words.next().and_then(|version| version.parse::<u32>().ok()) {
+        Some(version @ 1..=FORMAT_VERSION) => version,
         Some(newer) if newer > FORMAT_VERSION => {
             let message =
                 format!("{} has format version {newer}, and this plait reads up to {FORMAT_VERSION}", path.display());
             return Err(Error::new(message).help("use the newer plait that wrote it"));
         }
         _ => return Err(damaged(path, "its first line is not a manifest's")),
-    }
+    };
     if words.next() != Some(&checksum(json)) {
         return Err(damaged(path, "it fails its checksum"));
     }
-    serde_json::from_slice(json).map_err(|error| damaged(path, error))
+    let manifest = if version == FORMAT_VERSION { serde_json::from_slice(json) } else { M::upgrade(version, json) };
+    manifest.map_err(|error| damaged(path, error))
 }
 
 fn checksum(json: &[u8]) -> String {

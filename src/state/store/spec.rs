@@ -1,18 +1,19 @@
 //! What a planner asks of a store: its columns, its indexes, and how a retraction finds its row.
 
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
 
 use super::TimeSpec;
 use crate::state::Matching;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IndexSpec {
     /// Each key column, and how it is compared.
     pub parts: Vec<(usize, Matching)>,
 }
 
 /// How a retraction finds its row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Layout {
     AppendOnly,
     /// Through this index, in which no two rows share a key.
@@ -21,8 +22,9 @@ pub enum Layout {
     Bag(usize),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoreSpec {
+    #[serde(with = "crate::serial::schema")]
     pub schema: SchemaRef,
     /// Which columns are kept. A key that is never read back lives in its index alone.
     pub kept: Vec<bool>,

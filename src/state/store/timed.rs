@@ -3,6 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use arrow::array::AsArray;
+use serde::{Deserialize, Serialize};
 
 use super::{Deaths, Store, View};
 use crate::error::Result;
@@ -12,7 +13,7 @@ use crate::time::{BEGINNING, END, Time};
 
 const SEARCHED_TOGETHER: usize = 32;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TimeSpec {
     /// The columns that rows can be found by. The others here are among them.
     pub columns: Vec<usize>,
@@ -26,7 +27,7 @@ pub struct TimeSpec {
 }
 
 /// What becomes of a row whose time is below a threshold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Expiry {
     /// Nothing can match it any more, so it can wait until half the store has expired.
     Lazy,
@@ -37,7 +38,7 @@ pub enum Expiry {
 }
 
 /// Where a store of versions has its keys' lists, and the column that marks a delete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Versions {
     pub index: usize,
     pub is_deleted: usize,

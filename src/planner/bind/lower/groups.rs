@@ -7,7 +7,7 @@ use datafusion_expr::{self as df, Expr};
 use super::{Lowered, Lowering, Scope};
 use crate::error::{Error, Result};
 use crate::plan::AggregateFunction;
-use crate::planner::expr::case;
+
 use crate::planner::rel::{Call, ColumnId, Op, Rel};
 use crate::types::storable;
 
@@ -44,7 +44,7 @@ impl Lowering {
             _ if counts_all => None,
             // A row that the filter leaves out must raise no error.
             Some(filter) if !matches!(argument, Expr::Column(_)) => {
-                Some(case(vec![(*filter.clone(), argument.clone())], None))
+                Some(Expr::Case(df::Case::new(None, vec![(filter.clone(), Box::new(argument.clone()))], None)))
             }
             _ => Some(argument.clone()),
         };

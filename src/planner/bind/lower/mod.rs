@@ -13,15 +13,17 @@ use chrono::{DateTime, Utc};
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, DFSchemaRef, JoinType, NullEquality, ScalarValue};
 use datafusion_expr::expr::Sort;
-use datafusion_expr::{self as df, Distinct, Expr, LogicalPlan, cast, lit};
+use datafusion_expr::{self as df, Distinct, ExprSchemable, LogicalPlan, cast, lit};
 
 use super::clauses::TableClause;
 use super::context::Table;
+use super::normalise::{any, normalise};
 use crate::error::{Error, Explained, Result, through_datafusion};
-use crate::plan::AggregateFunction;
-use crate::planner::compile;
-use crate::planner::expr::{any, case, conjuncts, describe, type_of};
+use crate::plan::{AggregateFunction, Expr, Function, Operator};
+use crate::planner::compile::Compiler;
+use crate::planner::expr::{conjuncts, define, type_of};
 use crate::planner::rel::{Call, ColumnId, Columns, JoinKind, Op, Order, Rel, TopN};
+use crate::state::check_cancelled;
 use crate::types::{self, batch_of, schema_of, storable};
 
 const CLOCK_FUNCTIONS: [&str; 3] = ["now", "current_date", "current_time"];
@@ -68,6 +70,7 @@ impl Lowering {
     }
 
     pub fn plan(&mut self, plan: &LogicalPlan) -> Result<Lowered> {
+        check_cancelled()?;
         match plan {
             LogicalPlan::TableScan(scan) => self.scan(scan),
             LogicalPlan::Values(values) => self.values(&values.values, values.schema.as_arrow()),
@@ -88,7 +91,7 @@ impl Lowering {
             LogicalPlan::Join(join) => self.join(join),
             LogicalPlan::Union(union) => {
                 let inputs = union.inputs.iter().map(|input| self.plan(input)).collect::<Result<_>>()?;
-                self.union(inputs, union.schema.fields().iter().map(|field| storable(field.data_type())).collect())
+                Ok(self.union(inputs, union.schema.fields().iter().map(|field| storable(field.data_type())).collect()))
             }
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
             LogicalPlan::Distinct(Distinct::All(input)) => {
@@ -146,11 +149,11 @@ impl Lowering {
         }
     }
 
-    pub fn values(&mut self, rows: &[Vec<Expr>], schema: &Schema) -> Result<Lowered> {
+    pub fn values(&mut self, rows: &[Vec<df::Expr>], schema: &Schema) -> Result<Lowered> {
         let (mut columns, mut arrays) = (Vec::new(), Vec::new());
         for (at, field) in schema.fields().iter().enumerate() {
             let data_type = storable(field.data_type());
-            let value = |row: &Vec<Expr>| {
+            let value = |row: &Vec<df::Expr>| {
                 let assigned = types::assign(&self.constant(&row[at])?, &data_type);
                 assigned.map_err(|error| error.context(format!("column `{}`", field.name())))
             };
@@ -169,14 +172,15 @@ impl Lowering {
     }
 
     /// The value of an expression that reads no column.
-    fn constant(&mut self, expr: &Expr) -> Result<ArrayRef> {
+    fn constant(&mut self, expr: &df::Expr) -> Result<ArrayRef> {
+        check_cancelled()?;
         match expr {
-            Expr::Literal(value, _) => return value.to_array().explained(),
-            Expr::Cast(cast) if !cast.field.data_type().is_integer() => {
+            df::Expr::Literal(value, _) => return value.to_array().explained(),
+            df::Expr::Cast(cast) if !cast.field.data_type().is_integer() => {
                 return types::cast(&self.constant(&cast.expr)?, cast.field.data_type());
             }
             _ if any(expr, |part| {
-                super::subquery::is_subquery(part) || matches!(part, Expr::OuterReferenceColumn(..))
+                super::subquery::is_subquery(part) || matches!(part, df::Expr::OuterReferenceColumn(..))
             }) =>
             {
                 return Err(Error::unsupported("a subquery or a column in VALUES, LIMIT or OFFSET"));
@@ -186,18 +190,19 @@ impl Lowering {
         let one_row: RecordBatch = batch_of(&Arc::new(Schema::empty()), Vec::new(), 1)?;
         let mut rel = Rel::new(Op::Values(one_row.clone(), Vec::new()), Vec::new());
         let expr = self.expr(expr, &Scope { schema: Arc::new(DFSchema::empty()), columns: Vec::new() }, &mut rel)?;
-        let compiled = compile::expression(&expr, &DFSchema::empty(), &self.columns)?;
+        let compiled = Compiler::new([], &self.columns).expression(&expr)?;
         compiled.evaluate(&one_row).and_then(|value| value.into_array(1)).explained()
     }
 
     /// An expression over column ids. Its subqueries are joined to `rel`.
-    pub fn expr(&mut self, expr: &Expr, scope: &Scope, rel: &mut Rel) -> Result<Expr> {
+    pub fn expr(&mut self, expr: &df::Expr, scope: &Scope, rel: &mut Rel) -> Result<Expr> {
         let lowered = self.expr_with_clock(expr, scope, rel)?;
         let reads_clock = self.clock.is_some_and(|clock| crate::planner::expr::columns_in([&lowered]).contains(&clock));
         if reads_clock { Err(timed::misplaced_clock("now")) } else { Ok(lowered) }
     }
 
-    fn expr_with_clock(&mut self, expr: &Expr, scope: &Scope, rel: &mut Rel) -> Result<Expr> {
+    fn expr_with_clock(&mut self, expr: &df::Expr, scope: &Scope, rel: &mut Rel) -> Result<Expr> {
+        check_cancelled()?;
         let resolved = expr.clone().transform_down(|part| {
             let replacement = self.resolve(&part, scope, rel).map_err(through_datafusion)?;
             Ok(match replacement {
@@ -205,36 +210,43 @@ impl Lowering {
                 None => Transformed::no(part),
             })
         });
-        compile::normalise(resolved.explained()?.data.unalias_nested().data, &self.columns, self.now)
+        normalise(resolved.explained()?.data.unalias_nested().data, &self.columns, self.now)
     }
 
-    fn resolve(&mut self, part: &Expr, scope: &Scope, rel: &mut Rel) -> Result<Option<Expr>> {
+    fn resolve(&mut self, part: &df::Expr, scope: &Scope, rel: &mut Rel) -> Result<Option<df::Expr>> {
+        let logical = |id: ColumnId| df::Expr::Column(datafusion_common::Column::new_unqualified(id.name()));
         let find = |scope: &Scope, column| {
             let at = scope.schema.maybe_index_of_column(column)?;
             let (id, expected) = (scope.columns[at], scope.schema.field(at).data_type());
-            Some(if self.columns[id].data_type == *expected { id.expr() } else { cast(id.expr(), expected.clone()) })
+            Some(if self.columns[id].data_type == *expected {
+                logical(id)
+            } else {
+                cast(logical(id), expected.clone())
+            })
         };
         let missing = |column| Error::new(format!("the column `{column}` cannot be used here"));
         match part {
-            Expr::Column(column) => find(scope, column).map(Some).ok_or_else(|| missing(column)),
-            Expr::OuterReferenceColumn(_, column) => {
+            df::Expr::Column(column) => find(scope, column).map(Some).ok_or_else(|| missing(column)),
+            df::Expr::OuterReferenceColumn(_, column) => {
                 self.outer.iter().rev().find_map(|scope| find(scope, column)).map(Some).ok_or_else(|| missing(column))
             }
-            _ if super::subquery::is_subquery(part) => self.subquery_value(part, scope, rel).map(Some),
-            Expr::ScalarFunction(call) if CLOCK_FUNCTIONS.contains(&call.name()) => {
+            _ if super::subquery::is_subquery(part) => self.subquery_value(part, scope, rel)?.to_logical().map(Some),
+            df::Expr::ScalarFunction(call) if CLOCK_FUNCTIONS.contains(&call.name()) => {
                 self.reads_clock = true;
                 match self.clock {
-                    Some(clock) if call.name() == "now" => Ok(Some(cast(clock.expr(), type_of(part, &self.columns)?))),
+                    Some(clock) if call.name() == "now" => {
+                        Ok(Some(cast(logical(clock), part.get_type(&DFSchema::empty()).explained()?)))
+                    }
                     Some(_) => Err(timed::misplaced_clock(call.name())),
                     None => Ok(None),
                 }
             }
-            Expr::GroupingSet(_) => Err(Error::unsupported("GROUP BY with ROLLUP, CUBE or GROUPING SETS")),
-            Expr::Placeholder(_) | Expr::ScalarVariable(..) => Err(Error::unsupported("a parameter")),
-            Expr::AggregateFunction(call) => {
+            df::Expr::GroupingSet(_) => Err(Error::unsupported("GROUP BY with ROLLUP, CUBE or GROUPING SETS")),
+            df::Expr::Placeholder(_) | df::Expr::ScalarVariable(..) => Err(Error::unsupported("a parameter")),
+            df::Expr::AggregateFunction(call) => {
                 Err(Error::new(format!("the aggregate {} cannot be used here", call.func.name())))
             }
-            Expr::WindowFunction(_) => Err(Error::new("a window function cannot be used here")),
+            df::Expr::WindowFunction(_) => Err(Error::new("a window function cannot be used here")),
             _ => Ok(None),
         }
     }
@@ -242,7 +254,7 @@ impl Lowering {
     /// A column for each expression, added to `rel` unless it has it already.
     fn compute<'a>(
         &mut self,
-        exprs: impl IntoIterator<Item = &'a Expr>,
+        exprs: impl IntoIterator<Item = &'a df::Expr>,
         scope: &Scope,
         rel: &mut Rel,
     ) -> Result<Vec<ColumnId>> {
@@ -251,20 +263,20 @@ impl Lowering {
         for written in exprs {
             let value = match self.expr(written, scope, rel)? {
                 // Only a difference in layout, which the operators do not want.
-                Expr::Cast(cast) if type_of(&cast.expr, &self.columns)? == storable(cast.field.data_type()) => {
-                    *cast.expr
+                Expr::Cast(cast) if cast.is_strict && type_of(&cast.value, &self.columns) == storable(&cast.to) => {
+                    cast.value
                 }
                 other => other,
             };
             ids.push(match ColumnId::of(&value).filter(|id| own.contains(id)) {
                 Some(id) => id,
                 None => {
-                    let name = if let Expr::Alias(alias) = written {
+                    let name = if let df::Expr::Alias(alias) = written {
                         Some(super::names::shown_name(&alias.name))
                     } else {
                         None
                     };
-                    self.define(name, value, &mut computed)?
+                    define(&mut self.columns, name, value, &mut computed)
                 }
             });
         }
@@ -272,26 +284,17 @@ impl Lowering {
         Ok(ids)
     }
 
-    /// Adds a column for `value` to `computed`.
-    pub fn define(
-        &mut self,
-        name: Option<String>,
-        value: Expr,
-        computed: &mut Vec<(ColumnId, Expr)>,
-    ) -> Result<ColumnId> {
-        define(&mut self.columns, name, value, computed)
-    }
-
-    fn filter(&mut self, mut rel: Rel, predicate: &Expr, scope: &Scope) -> Result<Rel> {
-        let (nested, plain): (Vec<Expr>, Vec<Expr>) =
-            conjuncts(predicate.clone()).into_iter().partition(|conjunct| any(conjunct, super::subquery::is_subquery));
+    fn filter(&mut self, mut rel: Rel, predicate: &df::Expr, scope: &Scope) -> Result<Rel> {
+        let (nested, plain): (Vec<df::Expr>, Vec<df::Expr>) = written_conjuncts(predicate.clone())
+            .into_iter()
+            .partition(|conjunct| any(conjunct, super::subquery::is_subquery));
         let mut tests = Vec::new();
         for conjunct in &plain {
             tests.extend(self.condition(conjunct, scope, &mut rel)?);
         }
         for conjunct in &nested {
             if !self.subquery_filter(conjunct, scope, &mut rel)? {
-                tests.extend(conjuncts(self.expr(conjunct, scope, &mut rel)?));
+                tests.extend(conjuncts(&self.expr(conjunct, scope, &mut rel)?));
             }
         }
         Ok(rel.filter(tests))
@@ -309,8 +312,8 @@ impl Lowering {
         let schema = Arc::new(left_scope.schema.join(&right_scope.schema).explained()?);
         let scope = Scope { schema, columns: [&left_scope.columns[..], &right_scope.columns].concat() };
         let keys = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
-        let written = keys.chain(join.filter.clone().into_iter().flat_map(conjuncts));
-        let (clauses, written): (Vec<Expr>, Vec<Expr>) =
+        let written = keys.chain(join.filter.clone().into_iter().flat_map(written_conjuncts));
+        let (clauses, written): (Vec<df::Expr>, Vec<df::Expr>) =
             written.partition(|conjunct| timed::as_clause(conjunct).is_some());
         let mut on = Vec::new();
         for clause in clauses.iter().filter_map(timed::as_clause) {
@@ -320,7 +323,7 @@ impl Lowering {
             on.extend(self.join_clause(clause, &written, &scope, [&mut left, &mut right])?);
         }
         if join.join_type == JoinType::Inner {
-            let condition = written.into_iter().reduce(Expr::and).unwrap_or(lit(true));
+            let condition = written.into_iter().reduce(df::Expr::and).unwrap_or(lit(true));
             let rel = self.filter(left.join(JoinKind::Inner, right, on), &condition, &scope)?;
             return Ok(Lowered { rel, columns: scope.columns });
         }
@@ -350,25 +353,29 @@ impl Lowering {
             sides.push(Lowered { columns: self.compute(keys.chain(&tags), &scope, &mut rel)?, rel });
         }
         let types = sides[0].columns.iter().map(|&id| self.columns[id].data_type.clone()).collect();
-        let both = self.union(sides, types)?;
+        let both = self.union(sides, types);
         let (keys, tags) = both.columns.split_at(join.on.len());
         let counts = ["left rows", "right rows"].map(|name| self.columns.add(name, DataType::Int64));
         let sums = counts.iter().zip(tags).map(|(&count, &tag)| Call::plain(count, AggregateFunction::Sum, Some(tag)));
         let grouped = self.group(both.rel, keys, sums.collect());
         let [left, right] = counts.map(ColumnId::expr);
         let times = match join.join_type {
-            JoinType::LeftSemi => case(vec![(left.clone().lt(right.clone()), left)], Some(right)),
-            _ => case(vec![(left.clone().gt(right.clone()), left - right)], Some(lit(0_i64))),
+            JoinType::LeftSemi => Expr::case(vec![(left.clone().test(Operator::Lt, right.clone()), left)], Some(right)),
+            _ => {
+                let is_more = left.clone().test(Operator::Gt, right.clone());
+                let excess = Expr::call(Function::Binary(Operator::Minus), vec![left, right], DataType::Int64);
+                Expr::case(vec![(is_more, excess)], Some(Expr::literal(0_i64)))
+            }
         };
         let mut computed = Vec::new();
-        let times = self.define(Some("times".into()), times, &mut computed)?;
+        let times = define(&mut self.columns, Some("times".into()), times, &mut computed);
         Ok(Lowered {
             rel: grouped.rel.map(computed).under(Op::Repeat(times)),
             columns: grouped.columns[..keys.len()].to_vec(),
         })
     }
 
-    fn union(&mut self, inputs: Vec<Lowered>, types: Vec<DataType>) -> Result<Lowered> {
+    fn union(&mut self, inputs: Vec<Lowered>, types: Vec<DataType>) -> Lowered {
         let column =
             |(&first, data_type): (&ColumnId, DataType)| self.columns.add(self.columns[first].name.clone(), data_type);
         let columns: Vec<ColumnId> = inputs[0].columns.iter().zip(types).map(column).collect();
@@ -381,13 +388,13 @@ impl Lowering {
             for (id, &output) in ids.iter_mut().zip(&columns) {
                 let wanted = self.columns[output].data_type.clone();
                 if self.columns[*id].data_type != wanted {
-                    *id = self.define(None, cast(id.expr(), wanted), &mut computed)?;
+                    *id = define(&mut self.columns, None, id.expr().cast(wanted), &mut computed);
                 }
             }
             rels.push(input.rel.map(computed));
             sources.push(ids);
         }
-        Ok(Lowered { rel: Rel::new(Op::Union(columns.clone(), sources), rels), columns })
+        Lowered { rel: Rel::new(Op::Union(columns.clone(), sources), rels), columns }
     }
 
     fn order(&mut self, keys: &[Sort], scope: &Scope, rel: &mut Rel) -> Result<Order> {
@@ -400,8 +407,10 @@ impl Lowering {
         let mut columns = scope.columns.clone();
         for written in &window.window_expr {
             let call = match written.clone().unalias_nested().data {
-                Expr::WindowFunction(call) if call.fun.name() == "row_number" && call.params.filter.is_none() => call,
-                Expr::WindowFunction(call) => {
+                df::Expr::WindowFunction(call) if call.fun.name() == "row_number" && call.params.filter.is_none() => {
+                    call
+                }
+                df::Expr::WindowFunction(call) => {
                     let error = Error::unsupported(format!("the window function {}", call.fun.name()));
                     return Err(error.help("row_number is the one function that takes OVER"));
                 }
@@ -417,7 +426,7 @@ impl Lowering {
     }
 
     fn limit(&mut self, limit: &df::Limit) -> Result<Lowered> {
-        let mut count = |written: &Option<Box<Expr>>| -> Result<Option<u64>> {
+        let mut count = |written: &Option<Box<df::Expr>>| -> Result<Option<u64>> {
             let Some(written) = written else { return Ok(None) };
             match ScalarValue::try_from_array(&types::cast(&self.constant(written)?, &DataType::Int64)?, 0)
                 .explained()?
@@ -444,17 +453,8 @@ impl Lowering {
     }
 }
 
-/// Adds a column for `value` to `computed`. Without a name, it is called what it is.
-pub fn define(
-    columns: &mut Columns,
-    name: Option<String>,
-    value: Expr,
-    computed: &mut Vec<(ColumnId, Expr)>,
-) -> Result<ColumnId> {
-    let found = type_of(&value, columns)?;
-    let (name, wanted) = (name.unwrap_or_else(|| describe(&value, columns, false)), storable(&found));
-    let value = if found == wanted { value } else { cast(value, wanted.clone()) };
-    let id = columns.add(name, wanted);
-    computed.push((id, value));
-    Ok(id)
+fn written_conjuncts(condition: df::Expr) -> Vec<df::Expr> {
+    let mut all = df::utils::split_conjunction_owned(condition);
+    all.retain(|conjunct| *conjunct != lit(true));
+    all
 }

@@ -1,14 +1,15 @@
 //! Lowers WITHIN, FOR SYSTEM_TIME AS OF, and conditions on `now()`.
 
 use datafusion_common::ScalarValue;
-use datafusion_expr::{Expr, Operator, cast};
+use datafusion_expr as df;
 
 use super::{Lowering, Scope};
 use crate::error::{Error, Result};
+use crate::plan::{Expr, Function, Operator, TimeFunction};
 use crate::planner::bind::clauses::{AS_OF, ON_JOIN};
-use crate::planner::expr::{any, columns_in, conjuncts, type_of};
+use crate::planner::expr::{columns_in, conjuncts, define, type_of};
 use crate::planner::rel::{ColumnId, ColumnSet, JoinKind, Op, Rel};
-use crate::planner::time::expr::{TimeFunction, as_comparison, as_offset, scaled};
+use crate::planner::time::expr::{as_comparison, as_offset, scaled};
 use crate::time::{Scale, is_timestamp};
 use crate::types::{canonical, sql_name};
 
@@ -18,12 +19,20 @@ pub(super) fn misplaced_clock(name: &str) -> Error {
 }
 
 /// The name and argument of a clause that stands in an ON.
-pub(super) fn as_clause(conjunct: &Expr) -> Option<(&str, &Expr)> {
-    let Expr::ScalarFunction(call) = conjunct else { return None };
+pub(super) fn as_clause(conjunct: &df::Expr) -> Option<(&str, &df::Expr)> {
+    let df::Expr::ScalarFunction(call) = conjunct else { return None };
     match &call.args[..] {
-        [Expr::Literal(ScalarValue::Utf8(Some(name)), _), argument] if call.name() == ON_JOIN => Some((name, argument)),
+        [df::Expr::Literal(ScalarValue::Utf8(Some(name)), _), argument] if call.name() == ON_JOIN => {
+            Some((name, argument))
+        }
         _ => None,
     }
+}
+
+/// The two sides of a comparison, other than `<>`, as it was written.
+fn compared_terms(condition: &df::Expr) -> Option<[&df::Expr; 2]> {
+    let df::Expr::BinaryExpr(df::BinaryExpr { left, op, right }) = condition else { return None };
+    Operator::from_logical(*op).filter(|op| op.is_comparison() && *op != Operator::NotEq).map(|_| [&**left, &**right])
 }
 
 /// The event time of each input of `rel` that has one, and one of whose columns is `named`. With each, whether it
@@ -60,8 +69,8 @@ impl Lowering {
     /// The conditions that a join's clause stands for. `on` is the rest of its ON.
     pub(super) fn join_clause(
         &mut self,
-        (clause, argument): (&str, &Expr),
-        on: &[Expr],
+        (clause, argument): (&str, &df::Expr),
+        on: &[df::Expr],
         scope: &Scope,
         [left, right]: [&mut Rel; 2],
     ) -> Result<Vec<Expr>> {
@@ -83,20 +92,20 @@ impl Lowering {
             .flat_map(crate::planner::bind::subquery::read_columns)
             .filter_map(|column| id_of(&column))
             .collect();
-        let compared = on.iter().filter_map(as_comparison).flat_map(|(left, _, right)| [left, right]);
-        let uncast = compared.map(|term| if let Expr::Cast(cast) = term { &*cast.expr } else { term });
+        let compared = on.iter().filter_map(compared_terms).flatten();
+        let uncast = compared.map(|term| if let df::Expr::Cast(cast) = term { &*cast.expr } else { term });
         let known: ColumnSet = uncast.filter_map(|term| id_of(term.try_as_col()?)).collect();
         let named = if named.is_disjoint(&left.columns()) { left.columns() } else { named };
         let bounds = |(other, is_padded): (ColumnId, bool)| {
             let at = |span| scaled(other.expr(), Scale::Shift(span), &self.columns[own].data_type);
-            [own.expr().gt_eq(at(-span)), own.expr().lt_eq(at(span))]
-                .map(|bound| if is_padded { bound.or(other.expr().is_null()) } else { bound })
+            [own.expr().test(Operator::GtEq, at(-span)), own.expr().lt_eq(at(span))]
+                .map(|bound| if is_padded { bound.or(other.expr().is(Function::IsNull)) } else { bound })
         };
         let bounds: Vec<Expr> = named_times(left, named, &known).into_iter().flat_map(bounds).collect();
         if bounds.is_empty() { Err(untimed("the side that its ON names")) } else { Ok(bounds) }
     }
 
-    fn as_of(&mut self, time: &Expr, scope: &Scope, left: &mut Rel, right: &mut Rel) -> Result<Expr> {
+    fn as_of(&mut self, time: &df::Expr, scope: &Scope, left: &mut Rel, right: &mut Rel) -> Result<Expr> {
         let refusal = || {
             Error::new("FOR SYSTEM_TIME AS OF needs a stream or table that has a PRIMARY KEY and a WATERMARK")
                 .help("a plain JOIN follows the other side as it changes")
@@ -109,7 +118,7 @@ impl Lowering {
             self.columns.add("is deleted", arrow::datatypes::DataType::Boolean),
         );
         let time = self.expr(time, scope, left)?;
-        let (read, found, wanted) = (columns_in([&time]), type_of(&time, &self.columns)?, &self.columns[own].data_type);
+        let (read, found, wanted) = (columns_in([&time]), type_of(&time, &self.columns), &self.columns[own].data_type);
         if read.is_empty() || !read.is_subset(&left.columns()) {
             return Err(
                 Error::new("AS OF takes a time from the rows that are joined to the versions").help("write AS OF o.ts")
@@ -118,31 +127,28 @@ impl Lowering {
         if !is_timestamp(&canonical(&found)) {
             return Err(Error::new(format!("AS OF takes a TIMESTAMP, not a {}", sql_name(&found))));
         }
-        Ok(TimeFunction::HeldAt
-            .call(vec![own.expr(), if found == *wanted { time } else { cast(time, wanted.clone()) }]))
+        Ok(TimeFunction::HeldAt.call(vec![own.expr(), if found == *wanted { time } else { time.cast(wanted.clone()) }]))
     }
 
     /// The conjuncts of a condition, with those that compare a time with the clock in the form that operators take.
-    pub(super) fn condition(&mut self, condition: &Expr, scope: &Scope, rel: &mut Rel) -> Result<Vec<Expr>> {
-        let Some(clock) = self.clock else { return Ok(conjuncts(self.expr(condition, scope, rel)?)) };
-        let reads_clock = |expr: &Expr| any(expr, |part| ColumnId::of(part) == Some(clock));
+    pub(super) fn condition(&mut self, condition: &df::Expr, scope: &Scope, rel: &mut Rel) -> Result<Vec<Expr>> {
+        let Some(clock) = self.clock else { return Ok(conjuncts(&self.expr(condition, scope, rel)?)) };
+        let reads_clock = |expr: &Expr| expr.parts().any(|part| ColumnId::of(part) == Some(clock));
         let mut tests = Vec::new();
-        for conjunct in conjuncts(self.expr_with_clock(condition, scope, rel)?) {
+        for conjunct in conjuncts(&self.expr_with_clock(condition, scope, rel)?) {
             if !reads_clock(&conjunct) {
                 tests.push(conjunct);
                 continue;
             }
             let (time, op, now) = match as_comparison(&conjunct).filter(|(_, op, _)| *op != Operator::Eq) {
                 Some((time, op, now)) if !reads_clock(time) => (time, op, now),
-                Some((now, op, time)) if !reads_clock(time) => (time, op.swap().unwrap_or(op), now),
+                Some((now, op, time)) if !reads_clock(time) => (time, op.mirrored(), now),
                 _ => return Err(misplaced_clock("now")),
             };
             // The clock is cast if the time has another unit, as the result of to_timestamp does.
-            let (time, now) = match now {
-                Expr::Cast(now)
-                    if is_timestamp(&canonical(now.field.data_type())) && !is_timestamp(now.field.data_type()) =>
-                {
-                    (&cast(time.clone(), canonical(now.field.data_type())), &*now.expr)
+            let (time, now) = match now.as_cast() {
+                Some((now, to)) if is_timestamp(&canonical(to)) && !is_timestamp(to) => {
+                    (&time.clone().cast(canonical(to)), now)
                 }
                 _ => (time, now),
             };
@@ -154,7 +160,7 @@ impl Lowering {
                 Some(known) => known,
                 None => {
                     let mut computed = Vec::new();
-                    let id = self.define(None, time.clone(), &mut computed)?;
+                    let id = define(&mut self.columns, None, time.clone(), &mut computed);
                     *rel = rel.take().map(computed);
                     (id, 0)
                 }
@@ -163,7 +169,10 @@ impl Lowering {
             let is_lower = matches!(op, Operator::Gt | Operator::GtEq);
             let test = if is_lower { TimeFunction::IsFresh(lag) } else { TimeFunction::IsDue(lag) };
             tests.extend(
-                (!is_lower).then(|| time.expr().is_not_null()).into_iter().chain([test.call(vec![time.expr()])]),
+                (!is_lower)
+                    .then(|| time.expr().is(Function::IsNotNull))
+                    .into_iter()
+                    .chain([test.call(vec![time.expr()])]),
             );
         }
         Ok(tests)

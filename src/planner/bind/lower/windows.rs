@@ -9,8 +9,10 @@ use datafusion_expr::{Expr, TableSource, cast};
 
 use super::{Lowered, Lowering, Scope};
 use crate::error::{Error, Explained, Result};
+use crate::plan::{self, Function};
 use crate::planner::bind::clauses::{TTL, TableClause};
 use crate::planner::bind::coerce;
+use crate::planner::expr::define;
 use crate::planner::rel::{ColumnId, Numbered, Op, Rel, Spread, TopN};
 use crate::planner::time::expr::{scaled, span_of};
 use crate::time::{LONGEST_SPAN, Scale, Time};
@@ -87,11 +89,11 @@ impl Lowering {
                 let time_type = clause.schema().field(0).data_type().clone();
                 let time = cast(Expr::Column(datafusion_common::Column::new_unqualified(name)), time_type.clone());
                 let time = self.compute([&time], &scope, &mut rel)?[0];
-                let is_known = (rel.event_time() != Some(time)).then(|| time.expr().is_not_null());
+                let is_known = (rel.event_time() != Some(time)).then(|| time.expr().is(Function::IsNotNull));
                 let (spread, id) = self.spread(rel.filter(is_known.into_iter().collect()), time, &geometry)?;
                 let mut edges = Vec::new();
                 for (name, origin) in [("window_start", geometry.origin), ("window_end", geometry.origin + size)] {
-                    let edge = self.scale(name, id, Scale::FromWindow { origin, slide }, &time_type, &mut edges)?;
+                    let edge = self.scale(name, id, Scale::FromWindow { origin, slide }, &time_type, &mut edges);
                     self.columns[id].follows.push((edge, Scale::ToWindow { origin, slide }));
                     self.columns[edge].is_window = true;
                     columns.push(edge);
@@ -110,11 +112,11 @@ impl Lowering {
         from: ColumnId,
         scale: Scale,
         data_type: &DataType,
-        computed: &mut Vec<(ColumnId, Expr)>,
-    ) -> Result<ColumnId> {
-        let id = self.define(Some(name.to_owned()), scaled(from.expr(), scale, data_type), computed)?;
+        computed: &mut Vec<(ColumnId, plan::Expr)>,
+    ) -> ColumnId {
+        let id = define(&mut self.columns, Some(name.to_owned()), scaled(from.expr(), scale, data_type), computed);
         self.columns[id].follows.push((from, scale));
-        Ok(id)
+        id
     }
 
     /// Each row once for every window that holds its `time`, and the column of that window's id.
@@ -127,11 +129,11 @@ impl Lowering {
         let mut range = Vec::new();
         let mut window =
             |name, origin| self.scale(name, time, Scale::ToWindow { origin, slide }, &DataType::Int64, &mut range);
-        let last = window(if size == slide { "window" } else { "last window" }, origin)?;
-        let first = if size == slide { last } else { window("first window", origin + size - slide)? };
+        let last = window(if size == slide { "window" } else { "last window" }, origin);
+        let first = if size == slide { last } else { window("first window", origin + size - slide) };
         let mut clamped = Vec::new();
         let first = match is_counted && size > slide {
-            true => self.scale("first window", first, Scale::AtLeast(0), &DataType::Int64, &mut clamped)?,
+            true => self.scale("first window", first, Scale::AtLeast(0), &DataType::Int64, &mut clamped),
             false => first,
         };
         let id = self.columns.add("window_id", DataType::Int64);
