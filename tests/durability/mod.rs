@@ -2,6 +2,7 @@
 
 mod faults;
 mod format;
+mod format1;
 pub mod kills;
 mod plans;
 mod restoring;
