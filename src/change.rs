@@ -28,6 +28,24 @@ pub const REPEATED_BATCH_ROWS: usize = 8192;
 /// The count of a delete by key that is expected to find nothing, because it follows the real one.
 pub const REPEATED_DELETE: i64 = -2;
 
+// Directives: counts that no row has, by which a change source instructs the operator that matches its upserts.
+
+/// Deletes every row. Its own values mean nothing.
+pub const TRUNCATE: i64 = i64::MIN + 1;
+/// These two enclose a [`KEEP`] for each key that the source still has. The second deletes the rows of all others.
+pub const BEGIN_SWEEP: i64 = i64::MIN + 2;
+pub const END_SWEEP: i64 = i64::MIN + 3;
+pub const KEEP: i64 = i64::MIN + 4;
+
+pub fn is_directive(diff: i64) -> bool {
+    diff <= KEEP
+}
+
+/// Whether a row is a directive that is about no one key, and so must reach every worker.
+pub fn is_broadcast(diff: i64) -> bool {
+    diff <= END_SWEEP
+}
+
 /// What Debezium writes for a value that the database did not send.
 pub const UNAVAILABLE_VALUE: &str = "__debezium_unavailable_value";
 
@@ -70,6 +88,10 @@ impl ChangeBatch {
     #[inline]
     pub fn diff(&self, row: usize) -> i64 {
         self.diffs.as_ref().map_or(1, |diffs| diffs[row])
+    }
+
+    pub fn has_directives(&self) -> bool {
+        self.diffs.as_ref().is_some_and(|diffs| diffs.iter().copied().min().is_some_and(is_directive))
     }
 
     pub fn all_diffs(&self) -> Vec<i64> {

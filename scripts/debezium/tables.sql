@@ -1,8 +1,8 @@
--- For PostgreSQL: five tables, with rows for Debezium's snapshot.
+-- For PostgreSQL: five tables, with rows for Debezium's snapshot. A NULL `slot` must not arrive as its default.
 CREATE TABLE users     (id bigint PRIMARY KEY, name text, born date, bio text);
 CREATE TABLE orders    (id bigint PRIMARY KEY, user_id bigint, total numeric(10,2), placed timestamp);
 CREATE TABLE payments  (id bigint PRIMARY KEY, order_id bigint, fee numeric, paid timestamptz);
-CREATE TABLE shipments (id bigint PRIMARY KEY, order_id bigint, slot time, sent timestamp(3));
+CREATE TABLE shipments (id bigint PRIMARY KEY, order_id bigint, slot time DEFAULT '12:00', sent timestamp(3));
 CREATE TABLE details   (id bigint PRIMARY KEY, shipment_id bigint, fragile boolean, label bytea);
 
 -- A long bio is stored apart, and is left out of an update that does not change it.

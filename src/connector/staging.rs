@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::GivesUp;
+use super::kafka::TopicId;
 use crate::error::Result;
 
 const SPOOL: &str = "outbox";
@@ -22,6 +23,9 @@ pub struct Pieces {
     /// The first that has not been published.
     pub first: u64,
     pub end: u64,
+    /// For a topic, the id of the one that the sink writes to, once that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic_id: Option<TopicId>,
 }
 
 pub struct Staging {
@@ -29,6 +33,8 @@ pub struct Staging {
     pub(super) token: String,
     /// For pieces that have no other place.
     pub(super) spool: PathBuf,
+    /// If not, the sink writes at once, and a checkpoint only notes where to.
+    pub(super) holds_output: bool,
     pieces: Mutex<Pieces>,
     /// Of the pieces that have been staged since the start, and not published.
     sizes: Mutex<BTreeMap<u64, u64>>,
@@ -36,9 +42,14 @@ pub struct Staging {
 
 impl Staging {
     pub fn new(token: &str, data_folder: &Path, pieces: Pieces) -> Arc<Self> {
+        Self::of(token, data_folder, pieces, true)
+    }
+
+    pub fn of(token: &str, data_folder: &Path, pieces: Pieces, holds_output: bool) -> Arc<Self> {
         Arc::new(Self {
             token: token.to_owned(),
             spool: data_folder.join(SPOOL),
+            holds_output,
             pieces: Mutex::new(pieces),
             sizes: Mutex::default(),
         })
@@ -53,6 +64,11 @@ impl Staging {
 
     pub fn pieces(&self) -> Pieces {
         self.pieces.lock().clone()
+    }
+
+    /// The id of the sink's topic, which is `found` if it had none.
+    pub(super) fn topic_id_or(&self, found: TopicId) -> TopicId {
+        *self.pieces.lock().topic_id.get_or_insert(found)
     }
 
     /// The piece that was being written is whole, and will survive a crash.

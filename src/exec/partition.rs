@@ -2,7 +2,7 @@
 
 use arrow::array::ArrayRef;
 
-use crate::change::ChangeBatch;
+use crate::change::{ChangeBatch, is_broadcast};
 use crate::error::Result;
 use crate::state::{KeyEncoder, Matching};
 
@@ -29,8 +29,13 @@ fn by_group(
     let encoder = KeyEncoder::new(columns.iter().map(|column| (column.data_type(), Matching::NotDistinct)))?;
     let keys = encoder.encode(&columns, changes.len())?;
     let mut shares = vec![Vec::with_capacity(changes.len() / parts * 5 / 4); parts];
+    let has_directives = changes.has_directives();
     for row in 0..changes.len() {
-        shares[part_of(keys.group(row))].push(row as u32);
+        if has_directives && is_broadcast(changes.diff(row)) {
+            shares.iter_mut().for_each(|share| share.push(row as u32));
+        } else {
+            shares[part_of(keys.group(row))].push(row as u32);
+        }
     }
     shares.iter().map(|rows| changes.take(rows)).collect()
 }

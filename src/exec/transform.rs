@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 
 use super::Filter;
 use crate::catalog::Settings;
-use crate::change::{ChangeBatch, MAX_BATCH_BYTES};
+use crate::change::{ChangeBatch, MAX_BATCH_BYTES, TRUNCATE, is_directive};
 use crate::error::{Error, Explained, Result};
 use crate::plan::functions::{array_bytes, in_slices, reach};
 use crate::plan::{Expression, Node, Operation};
@@ -43,10 +43,7 @@ impl Transform {
         match self {
             Self::Filter(filter) => filter.apply(&changes),
             Self::Project(expressions, schema) => project(expressions, schema, &changes),
-            Self::Versions(schema) => {
-                let is_deleted: BooleanArray = (0..changes.len()).map(|row| changes.diff(row) < 0).collect();
-                Ok(ChangeBatch { diffs: None, ..changes.with_column(schema, Arc::new(is_deleted))? })
-            }
+            Self::Versions(schema) => versions(schema, changes),
             Self::Repeat => {
                 let last = changes.rows.num_columns() - 1;
                 let times = changes.rows.column(last).as_primitive::<Int64Type>().values();
@@ -57,6 +54,21 @@ impl Transform {
             }
         }
     }
+}
+
+/// Each change as a row, with whether it is a delete.
+fn versions(schema: &SchemaRef, mut changes: ChangeBatch) -> Result<ChangeBatch> {
+    if changes.has_directives() {
+        let diffs = changes.all_diffs();
+        if diffs.contains(&TRUNCATE) {
+            return Err(Error::new(
+                "a truncate event names no keys, so a table read FOR SYSTEM_TIME AS OF cannot take it",
+            ));
+        }
+        changes = changes.filter(&diffs.iter().map(|&diff| !is_directive(diff)).collect())?;
+    }
+    let is_deleted: BooleanArray = (0..changes.len()).map(|row| changes.diff(row) < 0).collect();
+    Ok(ChangeBatch { diffs: None, ..changes.with_column(schema, Arc::new(is_deleted))? })
 }
 
 fn project(expressions: &[Expression], schema: &SchemaRef, changes: &ChangeBatch) -> Result<ChangeBatch> {

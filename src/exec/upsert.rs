@@ -3,21 +3,23 @@
 //! With a key, an insertion replaces its key's row and a retraction deletes it, whatever its other
 //! columns hold. Without one, a retraction deletes one equal row. Either way, a delete of a row
 //! that is not there is counted and dropped.
+//!
+//! A source can also delete rows without naming them, by a [`TRUNCATE`] or a sweep.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, BooleanArray};
 use arrow::datatypes::SchemaRef;
 
 use super::epochwise::EpochLogic;
 use super::lasting::Lasting;
 use super::timeline::Moment;
 use super::{Meter, Site, StateSize};
-use crate::change::{ChangeBatch, Epoch, REPEATED_DELETE};
+use crate::change::{BEGIN_SWEEP, ChangeBatch, END_SWEEP, Epoch, KEEP, REPEATED_DELETE, TRUNCATE, is_directive};
 use crate::error::Result;
 use crate::plan::{Emit, Threshold};
-use crate::state::{Expiry, IndexSpec, KeyTable, Matching, RowId, Store, StoreSpec, TimeSpec};
+use crate::state::{Expiry, IndexSpec, KeyTable, Keys, Matching, RowId, Store, StoreSpec, TimeSpec};
 use crate::state::{Frame, Frames, Snapshot};
 use crate::types::{TIMESTAMP, schema_of};
 
@@ -31,6 +33,8 @@ pub(super) struct Upsert {
     /// The store's columns, if they end in one of when each row came.
     stamped: Option<SchemaRef>,
     batches: Vec<ChangeBatch>,
+    /// During a sweep, the keys that stay. A sweep that a restart cuts short is begun again, so this is not saved.
+    kept: Option<KeyTable>,
     meter: Arc<Meter>,
     /// What it has yet to give, at the end of its input.
     last_rows: Option<Snapshot>,
@@ -77,9 +81,73 @@ impl Upsert {
             emit,
             fills_unavailable,
             batches: Vec::new(),
+            kept: None,
             meter: site.meter.clone(),
             last_rows: None,
         })
+    }
+
+    fn keys_of(&self, changes: &ChangeBatch) -> Result<Keys> {
+        let columns: Vec<ArrayRef> = self.key.iter().map(|&column| changes.rows.column(column).clone()).collect();
+        self.store.index(0).encoder().encode(&columns, changes.len())
+    }
+
+    /// Applies batches that hold no directive, and gives the exact changes.
+    fn apply(&self, mut batches: Vec<ChangeBatch>) -> Result<Vec<ChangeBatch>> {
+        if self.fills_unavailable {
+            super::unavailable::restore(&mut batches, &self.store, &self.key)?;
+        }
+        let (outcomes, applied) = self.play(&batches)?;
+        if self.is_keyed {
+            return self.replace_by_key(&batches, &outcomes);
+        }
+        let netted = crate::state::net_batches(&recounted(&batches, applied)?)?;
+        self.store.apply_netted(netted.clone())?;
+        Ok(netted)
+    }
+
+    /// The same for any batches.
+    fn apply_with_directives(&mut self, batches: &[ChangeBatch]) -> Result<Vec<ChangeBatch>> {
+        let mut changes = Vec::new();
+        let mut waiting = Vec::new();
+        for run in batches.iter().flat_map(runs) {
+            match run.diff(0) {
+                BEGIN_SWEEP => self.kept = Some(KeyTable::default()),
+                KEEP => {
+                    let keys = self.keys_of(&run)?;
+                    if let Some(kept) = &mut self.kept {
+                        kept.number(&keys);
+                    }
+                }
+                END_SWEEP => {
+                    if let Some(kept) = self.kept.take() {
+                        changes.extend(self.apply(std::mem::take(&mut waiting))?);
+                        changes.extend(self.delete_all_but(Some(&kept))?);
+                    }
+                }
+                TRUNCATE => {
+                    waiting.clear();
+                    changes.extend(self.delete_all_but(None)?);
+                }
+                _ => waiting.push(run),
+            }
+        }
+        changes.extend(self.apply(waiting)?);
+        crate::state::net_batches(&changes)
+    }
+
+    fn delete_all_but(&self, kept: Option<&KeyTable>) -> Result<Vec<ChangeBatch>> {
+        let mut retractions = Vec::new();
+        for rows in self.store.snapshot(&self.store.all_columns())? {
+            let mut rows = rows?;
+            if let Some(kept) = kept {
+                let keys = self.keys_of(&rows)?;
+                rows = rows.filter(&(0..rows.len()).map(|row| kept.get(&keys, row) == 0).collect::<BooleanArray>())?;
+            }
+            retractions.push(rows.negated());
+        }
+        self.store.apply_netted(retractions.clone())?;
+        Ok(retractions)
     }
 
     /// Plays the batches in order. Gives each key's outcome, and each row's count where it applied.
@@ -88,8 +156,7 @@ impl Upsert {
         let (mut seen, mut outcomes, mut applied) =
             (KeyTable::with_capacity(rows), Vec::<Outcome>::with_capacity(rows), Vec::new());
         for (batch, changes) in batches.iter().enumerate() {
-            let columns: Vec<ArrayRef> = self.key.iter().map(|&column| changes.rows.column(column).clone()).collect();
-            let numbers = seen.number(&self.store.index(0).encoder().encode(&columns, changes.len())?);
+            let numbers = seen.number(&self.keys_of(changes)?);
             let (stored, visibility) = (self.store.find(&changes.rows)?, self.store.visibility());
             let mut diffs = changes.all_diffs();
             for (row, (number, stored)) in numbers.into_iter().zip(stored).enumerate() {
@@ -130,6 +197,17 @@ impl Upsert {
     }
 }
 
+/// Slices that each hold only plain changes, or only one kind of directive.
+fn runs(changes: &ChangeBatch) -> Vec<ChangeBatch> {
+    let mut start = 0;
+    let diffs = changes.all_diffs();
+    let slice = |run: &[i64]| {
+        start += run.len();
+        changes.slice(start - run.len(), run.len())
+    };
+    diffs.chunk_by(|&one, &other| one == other || !is_directive(one) && !is_directive(other)).map(slice).collect()
+}
+
 fn recounted(batches: &[ChangeBatch], diffs: Vec<Vec<i64>>) -> Result<Vec<ChangeBatch>> {
     batches.iter().zip(diffs).map(|(changes, diffs)| changes.recounted(diffs)).collect()
 }
@@ -149,16 +227,9 @@ impl EpochLogic for Upsert {
                 *changes = changes.with_column(schema, Arc::new(stamps))?;
             }
         }
-        if self.fills_unavailable {
-            super::unavailable::restore(&mut batches, &self.store, &self.key)?;
-        }
-        let (outcomes, applied) = self.play(&batches)?;
-        let changes = if self.is_keyed {
-            self.replace_by_key(&batches, &outcomes)?
-        } else {
-            let netted = crate::state::net_batches(&recounted(&batches, applied)?)?;
-            self.store.apply_netted(netted.clone())?;
-            netted
+        let changes = match batches.iter().any(ChangeBatch::has_directives) {
+            true => self.apply_with_directives(&batches)?,
+            false => self.apply(batches)?,
         };
         self.expiry.iter().try_for_each(|expiry| self.store.expire(now.of(expiry.mark)))?;
         match &self.stamped {
@@ -185,7 +256,7 @@ impl EpochLogic for Upsert {
     }
 
     fn uncounted_bytes(&self) -> usize {
-        0
+        self.kept.as_ref().map_or(0, KeyTable::bytes)
     }
 
     fn state_size(&self) -> StateSize {

@@ -81,6 +81,35 @@ fn the_schema_can_change_mid_topic_while_the_registry_is_away() {
 }
 
 #[test]
+fn a_fault_of_the_registry_that_passes_costs_no_message() {
+    let (topic, registry, mut db, options) = setting();
+    db.run(&format!(
+        "CREATE STREAM s WITH ({options}, on_error = 'skip'); CREATE MATERIALIZED VIEW v AS SELECT id FROM s"
+    ));
+    for (id, faults) in (2..).zip([&[404][..], &[401, 404, 503], &[404; 9]]) {
+        registry.register("other", id, &record("order", &[("id", json!("int"))]), json!([]));
+        registry.fail_with(faults);
+        topic.fill([framed(id, &[long(id.into())])]);
+        db.run("WAIT");
+    }
+    assert_eq!(db.sorted("FROM v"), ["2", "3", "4"]);
+}
+
+#[test]
+fn a_schema_that_was_not_found_is_asked_for_again() {
+    let (topic, registry, mut db, options) = setting();
+    db.run(&format!(
+        "CREATE STREAM s WITH ({options}, on_error = 'skip'); CREATE MATERIALIZED VIEW v AS SELECT id FROM s"
+    ));
+    topic.fill([framed(2, &[long(1)])]);
+    db.run("WAIT");
+    registry.register("other", 2, &record("order", &[("id", json!("int"))]), json!([]));
+    topic.fill([framed(2, &[long(2)])]);
+    db.run("WAIT");
+    assert_eq!(db.rows("SELECT id, skipped FROM v, plait.queries"), ["2|1"]);
+}
+
+#[test]
 fn an_avro_key_names_the_row_that_a_tombstone_deletes() {
     let (topic, registry, mut db, options) = setting();
     registry.register("key", 2, &record("key", &[("id", json!("int"))]), json!([]));

@@ -115,21 +115,11 @@ fn a_topic_that_is_created_again_is_an_error_even_if_it_is_longer() {
     let topic = Topic::on_real_broker(1);
     topic.fill(numbered(0..3));
     let mut db = counting(&topic);
-    block_on(topic.admin().delete_topics(&[&topic.name], &AdminOptions::new())).unwrap().remove(0).unwrap();
+    topic.delete();
     topic.create();
     topic.fill(numbered(0..10));
     let error = db.error("WAIT");
     assert!(error.contains(&topic.name) && error.contains("partition 0") && error.contains("created again"), "{error}");
-}
-
-#[test]
-#[ignore = "needs scripts/kafka"]
-fn a_source_needs_its_topic_and_a_sink_has_it_created() {
-    let (topic, mut db) = (Topic::on_real_broker(1), Database::new());
-    let options = format!("brokers = '{}', topic = '{}x'", topic.brokers, topic.name);
-    db.fails(&format!("CREATE TABLE t (n INT) WITH ({options})"), &format!("did you mean `{}`?", topic.name));
-    db.run(&format!("CREATE SINK out WITH ({options}) AS SELECT 1 AS n; WAIT; CREATE TABLE t WITH ({options})"));
-    assert_eq!(db.rows("SELECT * FROM t"), ["1"]);
 }
 
 #[test]

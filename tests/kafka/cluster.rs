@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
@@ -68,6 +68,30 @@ impl Topic {
     pub fn on_real_broker(partitions: i32) -> Self {
         assert!(std::env::var("PLAIT_TEST_KAFKA").is_ok(), "set PLAIT_TEST_KAFKA to what `scripts/kafka start` prints");
         Self::new(partitions)
+    }
+
+    /// On the real broker.
+    pub fn with_settings(partitions: i32, settings: &[(&str, &str)]) -> Self {
+        let topic = Self::on_real_broker(partitions);
+        topic.configure(settings);
+        topic
+    }
+
+    /// Replaces all its settings.
+    pub fn configure(&self, settings: &[(&str, &str)]) {
+        let (admin, resource) = (self.admin(), ResourceSpecifier::Topic(&self.name));
+        let change = settings.iter().fold(AlterConfig::new(resource), |change, (name, value)| change.set(name, value));
+        block_on(admin.alter_configs([&change], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        eventually("the broker had the settings", || {
+            let found = block_on(admin.describe_configs([&resource], &AdminOptions::new())).unwrap().remove(0).unwrap();
+            settings
+                .iter()
+                .all(|(name, value)| found.get(name).is_some_and(|entry| entry.value.as_deref() == Some(value)))
+        });
+    }
+
+    pub fn delete(&self) {
+        block_on(self.admin().delete_topics(&[&self.name], &AdminOptions::new())).unwrap().remove(0).unwrap();
     }
 
     pub fn create(&self) {
@@ -145,6 +169,14 @@ impl Topic {
         }
         messages.sort_by_key(|(partition, _)| *partition);
         messages.into_iter().map(|(_, message)| message).collect()
+    }
+
+    /// The field `n` of each of those.
+    pub fn numbers(&self) -> Vec<i64> {
+        let number = |message: &String| {
+            serde_json::from_str::<serde_json::Value>(message.split_once(" => ").unwrap().1).unwrap()["n"].as_i64()
+        };
+        self.messages().iter().map(|message| number(message).unwrap()).collect()
     }
 
     pub fn stop_broker(&self) {

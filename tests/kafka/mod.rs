@@ -1,5 +1,5 @@
 //! Kafka. Most tests run on librdkafka's mock cluster, or on a real broker if `PLAIT_TEST_KAFKA` has its
-//! address. Those in [`broker`] need the real one, and are ignored unless asked for:
+//! address. Those that need the real one are ignored unless asked for:
 //!
 //! ```sh
 //! PLAIT_TEST_KAFKA=$(scripts/kafka start) cargo test kafka:: -- --include-ignored --test-threads 1
@@ -8,8 +8,13 @@
 mod avro;
 mod broker;
 pub mod cluster;
+mod debezium;
+mod exactly_once;
+mod gaps;
+mod link;
 mod registry;
 mod restarts;
+mod sink_topics;
 mod sinks;
 mod sources;
 mod time;

@@ -1,6 +1,6 @@
 //! A small server of the schema registry's REST calls.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
@@ -14,13 +14,19 @@ pub struct Registry {
     address: String,
     /// By path. Unless `/` is among them, the server answers 503.
     answers: Arc<Mutex<HashMap<String, Value>>>,
+    /// The statuses that the next requests get, whatever they ask for.
+    faults: Arc<Mutex<VecDeque<u16>>>,
 }
 
 impl Registry {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let registry = Self { address: listener.local_addr().unwrap().to_string(), answers: Arc::default() };
-        let answers = registry.answers.clone();
+        let registry = Self {
+            address: listener.local_addr().unwrap().to_string(),
+            answers: Arc::default(),
+            faults: Arc::default(),
+        };
+        let (answers, faults) = (registry.answers.clone(), registry.faults.clone());
         std::thread::spawn(move || {
             for mut connection in listener.incoming().flatten() {
                 let head: Vec<String> = BufReader::new(&connection)
@@ -30,6 +36,7 @@ impl Registry {
                     .collect();
                 let answers = answers.lock().unwrap();
                 let (status, body) = match head.first().and_then(|line| answers.get(line.split(' ').nth(1)?)) {
+                    _ if let Some(status) = faults.lock().unwrap().pop_front() => (status, json!({})),
                     _ if !answers.contains_key("/") => (503, json!({"error_code": 50003})),
                     _ if !head.iter().any(|line| line.to_lowercase().ends_with(AUTHORIZATION)) => {
                         (401, json!({"error_code": 40101}))
@@ -52,6 +59,10 @@ impl Registry {
     pub fn set_available(&self, is_available: bool) {
         let mut answers = self.answers.lock().unwrap();
         drop(if is_available { answers.insert("/".into(), json!({})) } else { answers.remove("/") });
+    }
+
+    pub fn fail_with(&self, statuses: &[u16]) {
+        *self.faults.lock().unwrap() = statuses.iter().copied().collect();
     }
 
     pub fn url(&self, password: &str) -> String {

@@ -99,7 +99,7 @@ fn a_partition_that_is_added_or_a_topic_that_is_created_again_meanwhile_is_notic
     db.start_again(2);
     eventually("it was read", || db.view() == ["4|10"]);
     db.stop();
-    block_on(topic.admin().delete_topics(&[&topic.name], &AdminOptions::new())).unwrap();
+    topic.delete();
     topic.create();
     db.start_again(2);
     db.fails("WAIT", "was deleted and created again");

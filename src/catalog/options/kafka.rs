@@ -95,6 +95,18 @@ pub struct KafkaOptions {
 }
 
 impl Topic {
+    /// What the user has set one of librdkafka's properties to.
+    pub fn property(&self, name: &str) -> Option<&str> {
+        self.properties.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// The same topic, without these properties.
+    pub fn without(&self, names: &[&str]) -> Self {
+        let mut topic = self.clone();
+        topic.properties.retain(|(key, _)| !names.contains(&key.as_str()));
+        topic
+    }
+
     pub(super) fn parse(options: &mut Unused) -> Result<Self> {
         let (name, brokers) = (options.require("topic", "orders")?, options.require("brokers", "localhost:9092")?);
         let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);

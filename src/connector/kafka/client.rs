@@ -15,8 +15,10 @@ use crate::sqlstate::SqlState;
 use crate::text::{first_sentence, shorten};
 
 /// How long a statement waits for a cluster that does not answer.
-const CONNECT_TIME: Duration = Duration::from_secs(6);
+pub(super) const CONNECT_TIME: Duration = Duration::from_secs(6);
 pub(super) const REQUEST_TIME: Duration = Duration::from_secs(3);
+/// Only a sink that is being created heeds the user's setting of this.
+pub(super) const CREATES_TOPICS: &str = "allow.auto.create.topics";
 
 /// Keeps the last error that a client reported.
 #[derive(Default)]
@@ -67,6 +69,9 @@ pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     config.extend(
         defaults.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).chain(topic.properties.clone()),
     );
+    if !defaults.contains(&(CREATES_TOPICS, "true")) {
+        config.set(CREATES_TOPICS, "false");
+    }
     config.set_log_level(RDKafkaLogLevel::Emerg).create_with_context(context).map_err(|error| {
         let error = match error {
             // Its own message would show the value, which may be a secret.
@@ -84,9 +89,12 @@ pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
 
 /// A client that only asks questions.
 pub(super) fn inquirer(topic: &Topic) -> Result<Consumer> {
-    let mut topic = topic.clone();
-    topic.properties.retain(|(key, _)| key != "group.id");
-    create(&topic, &[("isolation.level", "read_committed"), ("allow.auto.create.topics", "false")], Context::default())
+    create(&topic.without(&["group.id"]), &[("isolation.level", "read_committed")], Context::default())
+}
+
+/// The same, but a broker that creates topics on demand creates the one that it asks about.
+pub(super) fn creator(topic: &Topic) -> Result<Consumer> {
+    create(&topic.without(&["group.id"]), &[(CREATES_TOPICS, "true")], Context::default())
 }
 
 pub(super) fn reader(topic: &Topic) -> Result<Consumer> {
@@ -98,7 +106,6 @@ pub(super) fn reader(topic: &Topic) -> Result<Consumer> {
         ("auto.offset.reset", "error"),
         ("isolation.level", "read_committed"),
         ("enable.partition.eof", "true"),
-        ("allow.auto.create.topics", "false"),
         ("check.crcs", "true"),
         // A longer wait would hold up the requests that come behind a fetch.
         ("fetch.wait.max.ms", "100"),
@@ -110,12 +117,38 @@ pub(super) fn reader(topic: &Topic) -> Result<Consumer> {
     create(topic, &defaults, Context::default())
 }
 
+/// Whether a reader's error is one that librdkafka retries.
+pub(super) fn is_passing(error: &KafkaError) -> bool {
+    let lasting = [
+        Code::TopicAuthorizationFailed,
+        Code::BadCompression,
+        Code::BadMessage,
+        Code::InvalidMessage,
+        Code::MessageSizeTooLarge,
+        Code::NotImplemented,
+        Code::Fatal,
+    ];
+    !matches!(error, KafkaError::MessageConsumptionFatal(_))
+        && !is_out_of_range(error)
+        && error.rdkafka_error_code().is_none_or(|code| !lasting.contains(&code))
+}
+
+pub(super) fn is_out_of_range(error: &KafkaError) -> bool {
+    matches!(error.rdkafka_error_code(), Some(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation))
+}
+
 pub(super) fn take_events(consumer: &Consumer) {
     while consumer.poll(Duration::ZERO).is_some() {}
 }
 
+pub(super) struct Found {
+    pub partitions: usize,
+    /// One that is up, and knows the topic.
+    pub broker: i32,
+}
+
 pub(super) enum Lookup {
-    Partitions(usize),
+    Found(Found),
     Missing,
     Refused(Code),
     /// It may pass.
@@ -128,47 +161,52 @@ pub(super) fn look_up<C: ClientContext>(client: &Client<C>, topic: &str, timeout
         return Lookup::Unanswered;
     };
     match found.error().map(Code::from) {
-        None if !found.partitions().is_empty() => Lookup::Partitions(found.partitions().len()),
+        None => {
+            let leader = found.partitions().iter().map(|partition| partition.leader()).find(|&leader| leader >= 0);
+            let partitions = found.partitions().len();
+            leader.map_or(Lookup::Unanswered, |broker| Lookup::Found(Found { partitions, broker }))
+        }
         Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Lookup::Missing,
         Some(code @ (Code::TopicAuthorizationFailed | Code::InvalidTopic)) => Lookup::Refused(code),
         _ => Lookup::Unanswered,
     }
 }
 
-/// Gives the number of the topic's partitions, within seconds or not at all. `poll` serves the client's
-/// events. A topic that is missing is waited for this long, since the broker may be creating it.
-pub(super) fn connect<C: ClientContext>(
-    client: &Client<C>,
-    context: &Context,
-    poll: impl Fn(),
-    topic: &Topic,
-    patience: Duration,
-) -> Result<usize> {
+/// Finds the topic, within seconds or not at all. A topic that is missing is waited for
+/// this long, since the broker may be creating it.
+pub(super) fn connect(consumer: &Consumer, topic: &Topic, patience: Duration) -> Result<Found> {
+    let (client, context) = (consumer.client(), consumer.context());
     let (started, mut timeout) = (Instant::now(), Duration::from_millis(500));
     loop {
         match look_up(client, &topic.name, timeout) {
-            Lookup::Partitions(count) => return Ok(count),
+            Lookup::Found(found) => return Ok(found),
             Lookup::Missing if started.elapsed() >= patience => return Err(missing(client, topic)),
             Lookup::Refused(code) => return Err(Error::new(format!("topic `{}` cannot be used: {code}", topic.name))),
             Lookup::Missing | Lookup::Unanswered => std::thread::sleep(Duration::from_millis(50)),
         }
-        poll();
+        take_events(consumer);
         if context.is_refused() || started.elapsed() >= CONNECT_TIME {
             let reason = context.last_reason().unwrap_or_else(|| "it did not answer".into());
-            let (what, help) = match context.is_refused() {
-                true => ("log in to", "check the options 'kafka.security.protocol', 'kafka.sasl.*' and 'kafka.ssl.*'"),
-                false => ("reach", "check `brokers`, and whether that port needs 'kafka.security.protocol'"),
-            };
-            return Err(Error::new(format!("cannot {what} Kafka at {}: {reason}", topic.brokers))
-                .of(SqlState::InputOutput)
-                .help(help));
+            return Err(if context.is_refused() { refused(topic, &reason) } else { unreachable(topic, &reason) });
         }
         timeout = (2 * timeout).min(REQUEST_TIME).min(CONNECT_TIME.saturating_sub(started.elapsed()));
     }
 }
 
-pub(super) fn connect_consumer(consumer: &Consumer, topic: &Topic) -> Result<usize> {
-    connect(consumer.client(), consumer.context(), || take_events(consumer), topic, Duration::from_millis(300))
+pub(super) fn unreachable(topic: &Topic, reason: &str) -> Error {
+    Error::new(format!("cannot reach Kafka at {}: {reason}", topic.brokers))
+        .of(SqlState::InputOutput)
+        .help("check `brokers`, and whether that port needs 'kafka.security.protocol'")
+}
+
+fn refused(topic: &Topic, reason: &str) -> Error {
+    Error::new(format!("cannot log in to Kafka at {}: {reason}", topic.brokers))
+        .of(SqlState::InputOutput)
+        .help("check the options 'kafka.security.protocol', 'kafka.sasl.*' and 'kafka.ssl.*'")
+}
+
+pub(super) fn connect_consumer(consumer: &Consumer, topic: &Topic) -> Result<Found> {
+    connect(consumer, topic, Duration::from_millis(300))
 }
 
 fn missing<C: ClientContext>(client: &Client<C>, topic: &Topic) -> Error {
@@ -176,6 +214,7 @@ fn missing<C: ClientContext>(client: &Client<C>, topic: &Topic) -> Error {
     let names = metadata.iter().flat_map(|metadata| metadata.topics()).map(|other| other.name());
     Error::new(format!("there is no topic `{}` at {}", topic.name, topic.brokers))
         .of(SqlState::UnknownRelation)
+        .help("create the topic first")
         .suggest(&topic.name, names)
 }
 

@@ -1,92 +1,26 @@
 //! Turns messages into changes: their values by format, their tombstones by key, and their metadata.
 
 use std::borrow::Cow;
-use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field};
-use rdkafka::Message;
+use arrow::array::new_null_array;
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use serde::de::IgnoredAny;
 
+use super::messages::{Envelope, Messages};
 use super::registry::{AvroReaders, Registry};
-use crate::catalog::{Format, KafkaOptions, Metadata};
-use crate::change::{ChangeBatch, REPEATED_DELETE};
+use crate::catalog::{Format, KafkaOptions, Metadata, OnError};
+use crate::change::{ChangeBatch, KEEP, REPEATED_DELETE};
+use crate::connector::columns::Wanted;
+use crate::connector::format::debezium::LogPosition;
 use crate::connector::format::spelling::Spelling;
 use crate::connector::format::{Cells, Fault, Origin, csv, json, moment_text};
+use crate::connector::rejects::Rejects;
 use crate::connector::watermark::Turn;
-use crate::connector::{MAX_PIECE_ROWS, Request, Tether};
+use crate::connector::{Journal, Piece, Request, Tether};
 use crate::error::{Error, Result};
 use crate::text::hexadecimal;
-
-const PIECE_BYTES: usize = 512 << 10;
-
-/// Messages, copied out of the client's buffers so that those can be freed at once.
-#[derive(Default)]
-pub(super) struct Messages {
-    bytes: Vec<u8>,
-    envelopes: Vec<Envelope>,
-}
-
-struct Envelope {
-    key: Option<Range<usize>>,
-    value: Option<Range<usize>>,
-    partition: i32,
-    offset: i64,
-    millis: Option<i64>,
-}
-
-impl Messages {
-    pub(super) fn push(&mut self, message: &impl Message) {
-        // By now they are clearly coming in bulk.
-        if self.envelopes.len() == 16 {
-            self.bytes.reserve(PIECE_BYTES + PIECE_BYTES / 8);
-        }
-        let mut copy = |part: &[u8]| {
-            self.bytes.extend_from_slice(part);
-            self.bytes.len() - part.len()..self.bytes.len()
-        };
-        let (key, value) = (message.key().map(&mut copy), message.payload().map(&mut copy));
-        self.envelopes.push(Envelope {
-            key,
-            value,
-            partition: message.partition(),
-            offset: message.offset(),
-            millis: message.timestamp().to_millis(),
-        });
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.envelopes.len()
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.bytes.len()
-    }
-
-    /// Whether `batches` together make a whole piece.
-    pub(super) fn are_full(batches: &[Self]) -> bool {
-        batches.iter().map(Self::bytes).sum::<usize>() >= PIECE_BYTES
-            || batches.iter().map(Self::len).sum::<usize>() >= MAX_PIECE_ROWS
-    }
-
-    /// That of the first message.
-    pub(super) fn partition(&self) -> Option<usize> {
-        self.envelopes.first().map(|envelope| envelope.partition as usize)
-    }
-
-    fn part(&self, range: &Option<Range<usize>>) -> Option<&[u8]> {
-        range.clone().map(|range| &self.bytes[range])
-    }
-
-    /// The values that are not tombstones, each with its message's number.
-    pub(super) fn values(&self) -> impl Iterator<Item = (u32, &[u8])> {
-        (0..).zip(&self.envelopes).filter_map(|(number, envelope)| Some((number, self.part(&envelope.value)?)))
-    }
-
-    pub(super) fn position(&self, number: u32) -> String {
-        let Envelope { partition, offset, .. } = self.envelopes[number as usize];
-        format!("partition {partition}, offset {offset}")
-    }
-}
+use crate::types::batch_of;
 
 struct TopicOrigin<'a>(&'a str, &'a Messages);
 
@@ -150,22 +84,41 @@ impl Decoder {
 
     /// Gets the schemas that these messages were written with, so that no worker waits for the registry.
     pub(super) fn fetch_schemas(&self, messages: &Messages, tether: &Tether) -> Result<()> {
+        self.fetch_schemas_for(messages, &self.request.journal, tether)
+    }
+
+    /// `journal` is told of any wait.
+    fn fetch_schemas_for(&self, messages: &Messages, journal: &Journal, tether: &Tether) -> Result<()> {
         let Some(registry) = &self.registry else { return Ok(()) };
         let reads_keys =
             !self.key_columns.is_empty() || self.metadata.iter().any(|(_, metadata)| *metadata == Metadata::Key);
         let keys = messages.envelopes.iter().filter(|_| reads_keys).filter_map(|envelope| messages.part(&envelope.key));
-        messages
-            .values()
-            .map(|(_, value)| value)
-            .chain(keys)
-            .try_for_each(|framed| registry.fetch_patiently(framed, &self.request.journal, tether))
+        // A binary integer often starts as a schema's id does.
+        let keys = keys.filter(|key| !(self.has_binary_keys && matches!(key.len(), 4 | 8)));
+        registry.fetch_patiently(messages.values().map(|(_, value)| value).chain(keys), journal, tether)
     }
 
-    pub(super) fn decode(&self, messages: &Messages, turn: Option<Turn>) -> Result<ChangeBatch> {
+    /// A piece that holds only an instruction to the stream's upserts.
+    pub(super) fn directive(&self, diff: i64) -> Piece {
+        directive(&self.request.wanted.schema, diff)
+    }
+
+    /// Change events before `floor` are passed over.
+    pub(super) fn decode(
+        &self,
+        messages: &Messages,
+        floor: Option<LogPosition>,
+        turn: Option<Turn>,
+    ) -> Result<ChangeBatch> {
         let schemas = self.registry.as_ref().map(Registry::known);
         let mut avro = schemas.as_deref().map(AvroReaders::new);
         let (mut cells, mut scratch) = (Cells::new(self.spellings.len()), self.json.scratch());
         for (record, envelope) in (0..).zip(&messages.envelopes) {
+            if let Some((floor, event)) = floor.zip(messages.part(&envelope.value))
+                && LogPosition::of(event, envelope.millis).precedes(&floor)
+            {
+                continue;
+            }
             let key = messages.part(&envelope.key);
             cells.add_record(record, |cells| {
                 let first_row = cells.rows();
@@ -271,6 +224,66 @@ impl Decoder {
             }
         }
         Ok(())
+    }
+}
+
+fn directive(schema: &SchemaRef, diff: i64) -> Piece {
+    let schema = schema.clone();
+    let decode = move || {
+        let nulls = schema.fields().iter().map(|field| new_null_array(field.data_type(), 1)).collect();
+        Ok(ChangeBatch::with_diffs(batch_of(&schema, nulls, 1)?, vec![diff]))
+    };
+    Piece { rows: 1, bytes: 0, decode: Box::new(decode) }
+}
+
+/// Reads only which keys have values, for a sweep. A bad record has been dealt with before, or will be.
+pub(super) struct KeyDecoder {
+    decoder: Decoder,
+    /// The stream's own columns.
+    wanted: Wanted,
+}
+
+impl KeyDecoder {
+    /// A stream with no primary key has none.
+    pub(super) fn new(options: &KafkaOptions, request: &Request) -> Result<Option<Self>> {
+        let wanted = request.wanted.clone();
+        let key: Vec<usize> =
+            wanted.positions.iter().zip(&wanted.is_key).filter(|(_, is_key)| **is_key).map(|(at, _)| *at).collect();
+        if key.is_empty() {
+            return Ok(None);
+        }
+        let journal = Arc::default();
+        let request = Request {
+            schema: request.schema.clone(),
+            wanted: Wanted::new(&request.schema, &key, &key)?,
+            decoding: request.decoding.clone(),
+            rejects: Rejects::new(&OnError { skips: true, ..OnError::default() }, &journal)?,
+            journal,
+            clock: None,
+            base: None,
+            part: request.part,
+        };
+        Ok(Some(Self { decoder: Decoder::new(options, request)?, wanted }))
+    }
+
+    pub(super) fn fetch_schemas(&self, messages: &Messages, journal: &Journal, tether: &Tether) -> Result<()> {
+        self.decoder.fetch_schemas_for(messages, journal, tether)
+    }
+
+    pub(super) fn directive(&self, diff: i64) -> Piece {
+        directive(&self.wanted.schema, diff)
+    }
+
+    /// A [`KEEP`] for each row that the messages insert.
+    pub(super) fn decode(&self, messages: &Messages) -> Result<ChangeBatch> {
+        let changes = self.decoder.decode(messages, None, None)?;
+        let changes =
+            changes.recounted(changes.all_diffs().into_iter().map(|diff| if diff > 0 { KEEP } else { 0 }).collect())?;
+        let mut keys = changes.rows.columns().iter().cloned();
+        let columns = self.wanted.fields.iter().zip(&self.wanted.is_key).map(|(field, is_key)| {
+            is_key.then(|| keys.next()).flatten().unwrap_or_else(|| new_null_array(field.data_type(), changes.len()))
+        });
+        Ok(changes.with_rows(batch_of(&self.wanted.schema, columns.collect(), changes.len())?))
     }
 }
 

@@ -3,20 +3,31 @@
 //! Partitions are assigned directly and offsets are plait's own. There is no consumer group, so a query
 //! can stall for any time without losing its place.
 
+mod admin;
+mod blocking;
 mod client;
+mod compaction;
 mod decode;
+mod direct;
 mod in_step;
 mod live_keys;
+mod marker;
+mod messages;
 mod monitor;
 mod offsets;
+mod reader;
+mod refusal;
 mod registry;
 mod resolve;
 mod sender;
 mod sink;
 mod source;
-mod topic_id;
+mod spool;
 mod transactions;
+mod truncation;
+mod watch;
 
+pub(super) use admin::TopicId;
 pub(super) use offsets::TopicMark;
 pub(super) use resolve::resolve;
 pub(super) use sink::TopicWriter;

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rdkafka::consumer::Consumer as _;
 
+use super::admin::{TopicId, topic_id};
 use super::client::{self, Consumer, Lookup, REQUEST_TIME};
 use super::offsets::ELSEWHERE;
-use super::topic_id::topic_id;
 use crate::catalog::{Bound, Topic};
 use crate::connector::{Journal, Tether};
 use crate::error::{Error, Result};
@@ -52,9 +52,9 @@ impl Standing {
 }
 
 pub(super) struct Monitor {
-    pub inquirer: Consumer,
+    pub inquirer: Arc<Consumer>,
     pub topic: Topic,
-    pub id: Option<(i64, i64)>,
+    pub id: Option<TopicId>,
     pub standing: Arc<Standing>,
     pub journal: Arc<Journal>,
 }
@@ -105,8 +105,8 @@ impl Monitor {
 
     fn ends(&self, misses: &mut usize) -> Result<Option<Vec<i64>>> {
         let name = &self.topic.name;
-        let partitions = match client::look_up(self.inquirer.client(), name, REQUEST_TIME) {
-            Lookup::Partitions(count) => count,
+        let found = match client::look_up(self.inquirer.client(), name, REQUEST_TIME) {
+            Lookup::Found(found) => found,
             Lookup::Refused(code) => return Err(Error::new(format!("topic `{name}` can no longer be read: {code}"))),
             Lookup::Missing if *misses == MISSES_ALLOWED => return Err(self.replaced("deleted")),
             other => {
@@ -115,11 +115,12 @@ impl Monitor {
             }
         };
         *misses = 0;
-        if self.id.is_some_and(|ours| topic_id(&self.inquirer, name).is_some_and(|id| id != ours)) {
+        if self.id.is_some_and(|ours| topic_id(&self.inquirer, name, found.broker).given().is_some_and(|id| id != ours))
+        {
             return Err(self.replaced("deleted and created again"));
         }
         let seen = Instant::now();
-        let ends = client::offsets(&self.inquirer, name, partitions, Bound::Latest);
+        let ends = client::offsets(&self.inquirer, name, found.partitions, Bound::Latest);
         ends.iter()
             .for_each(|ends| self.standing.update(|offsets| (offsets.ends, offsets.seen) = (ends.clone(), seen)));
         Ok(ends)

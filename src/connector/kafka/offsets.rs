@@ -2,15 +2,26 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::admin::TopicId;
+use super::truncation::Truncations;
+
 /// The offset of a partition that another node reads. It is past any end.
 pub const ELSEWHERE: i64 = i64::MAX;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TopicMark {
-    pub id: Option<(i64, i64)>,
+    pub id: Option<TopicId>,
     /// By partition: the first offset that has not been read, and where it ended when reading began.
     pub next: Vec<i64>,
     pub ends: Vec<i64>,
+    /// By partition, where reading began.
+    #[serde(default)]
+    pub starts: Option<Vec<i64>>,
+    /// In milliseconds since 1970. No tombstone that is yet to be read, for a row that has been, began to age before this.
+    #[serde(default)]
+    pub current_at: i64,
+    #[serde(default)]
+    pub truncations: Truncations,
 }
 
 impl TopicMark {

@@ -2,8 +2,8 @@
 //!
 //! Such a message is a zero byte, a schema's id in four bytes, and then the Avro value.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +20,15 @@ use crate::error::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(4);
 const RETRY_TIME: Duration = Duration::from_secs(1);
+/// The pauses after which a schema that is not found, or not allowed, is asked for again before that is believed. A
+/// replica may not have heard of a new one yet.
+const DOUBTING_TIMES: [Duration; 5] = [
+    Duration::from_millis(50),
+    Duration::from_millis(150),
+    Duration::from_millis(400),
+    Duration::from_millis(800),
+    Duration::from_millis(1600),
+];
 const MAX_REFERENCES: usize = 200;
 
 /// By id. An error is the fault of each message that names the id.
@@ -30,12 +39,15 @@ pub(super) struct Registry {
     url: String,
     authorization: Option<String>,
     known: Mutex<Arc<Schemas>>,
+    /// The ids among those that the registry did not have. Each is asked for again whenever a message names it.
+    missing: Mutex<HashSet<u32>>,
 }
 
 enum Failure {
     /// It may pass.
     Unreachable(String),
     Refused(u16),
+    NotFound(Error),
     Unusable(Error),
 }
 
@@ -94,6 +106,7 @@ impl Registry {
                 .as_ref()
                 .map(|credentials| format!("Basic {}", BASE64_STANDARD.encode(credentials))),
             known: Mutex::default(),
+            missing: Mutex::default(),
         })
     }
 
@@ -112,7 +125,7 @@ impl Registry {
                 serde_json::from_str(&body).map_err(|_| Failure::Unreachable("its answer is not a schema".into()))
             }
             Err(ureq::Error::StatusCode(404)) => {
-                Err(Failure::Unusable(Error::new(format!("the schema registry has no {path}"))))
+                Err(Failure::NotFound(Error::new(format!("the schema registry has no {path}"))))
             }
             Err(ureq::Error::StatusCode(status @ (401 | 403))) => Err(Failure::Refused(status)),
             Err(error) => Err(Failure::Unreachable(error.to_string())),
@@ -160,49 +173,100 @@ impl Registry {
                 Error::new(format!("the schema registry at {} refused access (status {status})", self.url))
                     .help("give a user and password as in schema_registry = 'https://user:${PASSWORD}@host'")
             }
-            Failure::Unusable(error) => error,
+            Failure::NotFound(error) | Failure::Unusable(error) => error,
         }
     }
 
     /// The newest schema of a topic's values, if it is registered under the usual subject.
     pub(super) fn latest(&self, topic: &str) -> Result<Option<Arc<AvroSchema>>> {
         match self.load(&format!("/subjects/{topic}-value/versions/latest")) {
-            Err(Failure::Unusable(_)) => Ok(None),
+            Err(Failure::NotFound(_) | Failure::Unusable(_)) => Ok(None),
             other => other.map(Some).map_err(|failure| self.explain(failure)),
         }
     }
 
-    fn try_fetch(&self, framed: &[u8]) -> Result<(), Failure> {
-        let Some((id, _)) = schema_id(framed).filter(|(id, _)| !self.known.lock().contains_key(id)) else {
-            return Ok(());
-        };
-        let schema = match self.load(&format!("/schemas/ids/{id}")) {
-            Err(Failure::Unusable(error)) => Err(error),
-            other => Ok(other?),
-        };
-        Arc::make_mut(&mut self.known.lock()).insert(id, schema);
+    /// The ids that these messages name, and that the registry is to be asked for.
+    fn wanted<'a>(&self, messages: impl Iterator<Item = &'a [u8]>) -> BTreeSet<u32> {
+        let (known, missing) = (self.known(), self.missing.lock());
+        let ids = messages.filter_map(|framed| Some(schema_id(framed)?.0));
+        ids.filter(|id| !known.contains_key(id) || missing.contains(id)).collect()
+    }
+
+    /// Asks once for each schema, and leaves in `ids` those that were not found.
+    fn try_fetch(&self, ids: &mut BTreeSet<u32>) -> Result<(), Failure> {
+        for id in ids.clone() {
+            let schema = match self.load(&format!("/schemas/ids/{id}")) {
+                Err(Failure::NotFound(error)) => {
+                    self.missing.lock().insert(id);
+                    Arc::make_mut(&mut self.known.lock()).insert(id, Err(error));
+                    continue;
+                }
+                Err(Failure::Unusable(error)) => Err(error),
+                other => Ok(other?),
+            };
+            ids.remove(&id);
+            self.missing.lock().remove(&id);
+            Arc::make_mut(&mut self.known.lock()).insert(id, schema);
+        }
         Ok(())
     }
 
-    /// Makes the schema that a message names known.
-    pub(super) fn fetch(&self, framed: &[u8]) -> Result<()> {
-        self.try_fetch(framed).map_err(|failure| self.explain(failure))
+    /// The same, but what may be a passing fault is given some seconds to pass, unless it has been seen before.
+    fn fetch_with_doubt(&self, ids: &mut BTreeSet<u32>, is_news: &HashSet<u32>) -> Result<(), Failure> {
+        let mut outcome = self.try_fetch(ids);
+        for pause in DOUBTING_TIMES {
+            match outcome {
+                Ok(()) if ids.iter().any(|id| is_news.contains(id)) => {}
+                Err(Failure::Refused(_)) => {}
+                _ => break,
+            }
+            std::thread::sleep(pause);
+            outcome = self.try_fetch(ids);
+        }
+        outcome?;
+        // Something in front of a registry that is away may answer 404 to everything.
+        let had = self.known().iter().find(|(_, schema)| schema.is_ok()).map(|(id, _)| *id);
+        match had.filter(|_| !ids.is_empty()).map(|id| self.get(&format!("/schemas/ids/{id}"))) {
+            Some(Err(Failure::NotFound(_))) => {
+                Err(Failure::Unreachable("it no longer has a schema that it had".into()))
+            }
+            Some(Err(failure)) => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes the schemas that some messages name known.
+    pub(super) fn fetch<'a>(&self, messages: impl Iterator<Item = &'a [u8]>) -> Result<()> {
+        let mut ids = self.wanted(messages);
+        let is_news = ids.iter().copied().collect();
+        self.fetch_with_doubt(&mut ids, &is_news).map_err(|failure| self.explain(failure))
     }
 
     /// The same, waiting for as long as the registry is away.
-    pub(super) fn fetch_patiently(&self, framed: &[u8], journal: &Journal, tether: &Tether) -> Result<()> {
-        let mut outcome = self.try_fetch(framed);
-        while let Err(Failure::Unreachable(reason)) = outcome {
-            let who = format!("the schema registry at {}", self.url);
-            journal.set_wait(&who, Some(reason));
-            tether.pause(tether.asked(), RETRY_TIME);
-            outcome =
-                if tether.is_closed() { Err(Failure::Unusable(Error::interrupted())) } else { self.try_fetch(framed) };
-            if !matches!(outcome, Err(Failure::Unreachable(_))) {
-                journal.set_wait(&who, None);
-            }
+    pub(super) fn fetch_patiently<'a>(
+        &self,
+        messages: impl Iterator<Item = &'a [u8]>,
+        journal: &Journal,
+        tether: &Tether,
+    ) -> Result<()> {
+        let mut ids = self.wanted(messages);
+        if ids.is_empty() {
+            return Ok(());
         }
-        outcome.map_err(|failure| self.explain(failure))
+        let is_news = ids.iter().copied().filter(|id| !self.missing.lock().contains(id)).collect();
+        let who = format!("the schema registry at {}", self.url);
+        let outcome = loop {
+            match self.fetch_with_doubt(&mut ids, &is_news) {
+                Err(Failure::Unreachable(reason)) => journal.set_wait(&who, Some(reason)),
+                outcome => break outcome.map_err(|failure| self.explain(failure)),
+            }
+            tether.pause(tether.asked(), RETRY_TIME);
+            if tether.is_closed() {
+                break Err(Error::interrupted());
+            }
+        };
+        journal.set_wait(&who, None);
+        outcome
     }
 }
 

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use rdkafka::error::KafkaError;
 
+use super::blocking::unless_cancelled;
 use super::client::{self, Consumer};
-use super::decode::Messages;
+use super::messages::Messages;
 use super::registry::Registry;
 use crate::catalog::{Bound, Decoding, Format, KafkaOptions, Metadata, Topic};
 use crate::connector::format::{check_readable, csv, json};
@@ -33,11 +34,18 @@ pub(in crate::connector) fn resolve(
             .filter(|_| options.metadata.iter().all(|(column, _)| column != name));
         options.metadata.extend(implied.map(|metadata| (name.clone(), metadata)));
     }
-    let (messages, source) = (sample(&options.topic)?, format!("topic {}", options.topic.name));
+    let source = format!("topic {}", options.topic.name);
+    let (topic, registry) = (options.topic.clone(), options.registry.clone());
+    let (messages, registered) = unless_cancelled(move || {
+        let messages = sample(&topic)?;
+        let registered =
+            registry.map(|registry| avro_fields(&Registry::new(&registry)?, &topic, &messages)).transpose()?;
+        Ok((messages, registered))
+    })?;
     let is_in_value = |name: &&String| options.metadata.iter().all(|(column, _)| column != *name);
     let mut records = json::Sample::new(options.decoding.format);
-    let inferred = match (options.decoding.format, &options.registry) {
-        (_, Some(registry)) => avro_fields(&Registry::new(registry)?, &options.topic, &messages)?,
+    let inferred = match (options.decoding.format, registered) {
+        (_, Some(fields)) => fields,
         (Format::Csv, _) => csv_fields(&mut options.decoding, &messages, &source)?,
         _ => {
             messages
@@ -83,7 +91,7 @@ pub(in crate::connector) fn resolve(
 /// The last messages of each partition, or the first if those hold no values.
 fn sample(topic: &Topic) -> Result<Messages> {
     let (inquirer, started) = (client::inquirer(topic)?, Instant::now());
-    let count = client::connect_consumer(&inquirer, topic)?;
+    let count = client::connect_consumer(&inquirer, topic)?.partitions;
     let firsts = client::offsets_or_error(&inquirer, topic, count, Bound::Earliest)?;
     let ends = client::offsets_or_error(&inquirer, topic, count, Bound::Latest)?;
     let share = (MESSAGES_SAMPLED / count as i64).max(4);
@@ -125,7 +133,7 @@ fn read_from(topic: &Topic, starts: &[i64], ends: &[i64], started: Instant) -> R
 fn avro_fields(registry: &Registry, topic: &Topic, messages: &Messages) -> Result<Vec<Field>> {
     let mut schema = registry.latest(&topic.name)?;
     if schema.is_none() {
-        messages.values().try_for_each(|(_, value)| registry.fetch(value))?;
+        registry.fetch(messages.values().map(|(_, value)| value))?;
         let known = registry.known();
         schema = known
             .iter()

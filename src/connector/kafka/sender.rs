@@ -4,28 +4,42 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
+use rdkafka::{ClientContext, Message};
 
+use super::admin::TopicSettings;
 use super::client::{self, Context};
+use super::refusal;
+use super::watch::Watch;
 use crate::catalog::Topic;
 use crate::connector::{GivesUp, Journal};
 use crate::error::{Error, Result};
 use crate::text::plural;
 
-/// How long a broker is given to create the topic.
-const CREATION_TIME: Duration = Duration::from_secs(4);
-/// With messages unconfirmed for this long, the sink is said to be waiting.
-const STALL_TIME: Duration = Duration::from_secs(3);
+/// With no answer for this long, the sink is said to be waiting.
+pub(super) const STALL_TIME: Duration = Duration::from_secs(3);
 const POLL_TIME: Duration = Duration::from_millis(5);
+const QUEUE_BYTES: usize = 64 << 20;
+/// librdkafka's limit for both a batch and a message.
+const USUAL_LIMIT: usize = 1_000_000;
+/// What Java's clients send, so that any topic in use is likely to take it.
+const CAUTIOUS_BATCH_BYTES: usize = 16_384;
+
+pub(super) type Producer = BaseProducer<Deliveries>;
 
 #[derive(Default)]
 pub(super) struct Deliveries {
     client: Context,
-    /// How many the broker has confirmed, and why the first that failed did.
-    outcomes: Mutex<(u64, Option<KafkaError>)>,
+    outcomes: Mutex<Outcomes>,
+}
+
+#[derive(Default)]
+struct Outcomes {
+    confirmed: u64,
+    /// Why the first message that failed did, and its size.
+    failure: Option<(Code, usize)>,
 }
 
 impl ClientContext for Deliveries {
@@ -40,17 +54,67 @@ impl ProducerContext for Deliveries {
     type DeliveryOpaque = ();
 
     fn delivery(&self, outcome: &DeliveryResult, (): ()) {
-        let (confirmed, failure) = &mut *self.outcomes.lock();
-        match outcome {
-            Ok(_) => *confirmed += 1,
-            Err((error, _)) => _ = failure.get_or_insert_with(|| error.clone()),
+        let mut outcomes = self.outcomes.lock();
+        let Err((error, message)) = outcome else {
+            outcomes.confirmed += 1;
+            return;
+        };
+        // Messages are purged because of another's failure, which may be reported after theirs.
+        if matches!(outcomes.failure, None | Some((Code::PurgeQueue | Code::PurgeInflight, _))) {
+            let bytes = message.key().map_or(0, <[u8]>::len) + message.payload().map_or(0, <[u8]>::len);
+            outcomes.failure = Some((error.rdkafka_error_code().unwrap_or(Code::Fail), bytes));
         }
     }
 }
 
+/// Why messages were not delivered.
+pub(super) enum Failure {
+    /// Sending them again, with a new producer, may succeed.
+    Passing(Error),
+    /// Sending them in smaller batches may.
+    LargeBatch(Error),
+    Lasting(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        if error.is_interrupted() { Self::Passing(error) } else { Self::Lasting(error) }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from((Failure::Passing(error) | Failure::LargeBatch(error) | Failure::Lasting(error)): Failure) -> Self {
+        error
+    }
+}
+
+/// The most bytes that a producer puts in one batch, and takes as one message.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Sizes {
+    pub batch: usize,
+    message: usize,
+}
+
+impl Sizes {
+    pub(super) fn fitting(topic: &Topic, settings: Option<TopicSettings>) -> Self {
+        let chosen = |name: &str| topic.property(name)?.parse::<usize>().ok();
+        let limit = settings.and_then(|settings| settings.max_batch_bytes);
+        // A batch is measured before it is compressed, which can also make it a little larger.
+        let room = limit.map(|limit| (limit - limit / 16).max(1));
+        let batch = match (chosen("batch.size"), room) {
+            (chosen, Some(room)) => chosen.unwrap_or(USUAL_LIMIT).min(room),
+            (chosen, None) => chosen.unwrap_or(CAUTIOUS_BATCH_BYTES),
+        };
+        let message = chosen("message.max.bytes").unwrap_or(limit.unwrap_or(0).clamp(USUAL_LIMIT, QUEUE_BYTES));
+        Self { batch, message }
+    }
+}
+
 pub(super) struct Sender {
-    pub producer: BaseProducer<Deliveries>,
+    pub producer: Arc<Producer>,
+    pub sizes: Sizes,
     topic: Topic,
+    watch: Arc<Watch>,
     journal: Arc<Journal>,
     sent: u64,
     /// How many were confirmed when that last changed, or when none was outstanding.
@@ -60,7 +124,14 @@ pub(super) struct Sender {
 
 impl Sender {
     /// `more` are further defaults for its producer.
-    pub(super) fn new(topic: &Topic, journal: &Arc<Journal>, more: &[(&str, &str)]) -> Result<Self> {
+    pub(super) fn new(
+        topic: &Topic,
+        watch: &Arc<Watch>,
+        sizes: Sizes,
+        journal: &Arc<Journal>,
+        more: &[(&str, &str)],
+    ) -> Result<Self> {
+        let [batch, message, queue] = [sizes.batch, sizes.message, QUEUE_BYTES / 1024].map(|size| size.to_string());
         let defaults = [
             // A message that is sent again after a fault is stored once, and in order. None is given up on.
             ("enable.idempotence", "true"),
@@ -68,13 +139,17 @@ impl Sender {
             // As Java's clients do, so that topics with the same keys are partitioned alike.
             ("partitioner", "murmur2_random"),
             ("linger.ms", "2"),
-            ("queue.buffering.max.kbytes", "65536"),
+            ("batch.size", &batch),
+            ("message.max.bytes", &message),
+            ("queue.buffering.max.kbytes", &queue),
             ("socket.nagle.disable", "true"),
         ];
-        let producer = client::create(topic, &[&defaults, more].concat(), Deliveries::default())?;
+        let own = topic.without(&["batch.size"]);
         Ok(Self {
-            producer,
+            producer: Arc::new(client::create(&own, &[&defaults, more].concat(), Deliveries::default())?),
+            sizes,
             topic: topic.clone(),
+            watch: watch.clone(),
             journal: journal.clone(),
             sent: 0,
             advanced: (0, Instant::now()),
@@ -82,75 +157,92 @@ impl Sender {
         })
     }
 
-    /// It is an error unless the topic can be reached within seconds.
-    pub(super) fn connect(&self) -> Result<()> {
-        let producer = &self.producer;
-        client::connect(
-            producer.client(),
-            &producer.context().client,
-            || producer.poll(POLL_TIME),
-            &self.topic,
-            CREATION_TIME,
-        )
-        .map(drop)
-    }
-
-    /// Why the first message that could not be delivered was not.
-    pub(super) fn delivery_failure(&self) -> Option<KafkaError> {
-        self.producer.context().outcomes.lock().1.clone()
-    }
-
-    pub(super) fn flush(&mut self, gives_up: GivesUp) -> Result<()> {
+    pub(super) fn flush(&mut self, gives_up: GivesUp) -> Result<(), Failure> {
         while self.unconfirmed()? > 0 {
             self.wait(gives_up)?;
         }
         Ok(())
     }
 
-    fn failed(&self, error: &KafkaError) -> Error {
-        let reason = error.rdkafka_error_code().map_or_else(|| error.to_string(), |code| code.to_string());
-        let failed = Error::new(format!("cannot write to topic `{}`: {reason}", self.topic.name));
-        match error.rdkafka_error_code() {
-            Some(Code::MessageSizeTooLarge) => {
-                failed.help("raise 'kafka.message.max.bytes', and the topic's max.message.bytes")
-            }
-            _ => failed,
+    pub(super) fn failure(&self, code: Code) -> Failure {
+        let name = &self.topic.name;
+        match refusal::refusal(name, code, self.watch.settings()) {
+            Some(error) => Failure::Lasting(error),
+            None => Failure::Passing(Error::new(format!("cannot write to topic `{name}`: {code}"))),
         }
     }
 
-    pub(super) fn send(&mut self, key: Option<&str>, value: Option<&str>, gives_up: GivesUp) -> Result<()> {
+    /// Of a message of so many bytes.
+    fn delivery_failure(&self, code: Code, bytes: usize) -> Failure {
+        /// What a batch of one message takes beyond its key and value, at most.
+        const FRAMING_BYTES: usize = 128;
+        match code {
+            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge if bytes + FRAMING_BYTES >= self.sizes.batch => {
+                Failure::Lasting(refusal::large_message(&self.topic.name, bytes, self.watch.settings()))
+            }
+            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
+                Failure::LargeBatch(refusal::large_batch(&self.topic.name, self.sizes.batch))
+            }
+            _ => self.failure(code),
+        }
+    }
+
+    /// Of a message that the producer itself would not take.
+    fn local_failure(&self, code: Code, bytes: usize) -> Failure {
+        let settings = self.watch.settings();
+        let limit = settings.and_then(|settings| settings.max_batch_bytes);
+        match code {
+            Code::MessageSizeTooLarge if limit.is_some_and(|limit| limit <= self.sizes.message) => {
+                Failure::Lasting(refusal::large_message(&self.topic.name, bytes, settings))
+            }
+            Code::MessageSizeTooLarge => {
+                Failure::Lasting(refusal::large_for_producer(&self.topic.name, bytes, self.sizes.message))
+            }
+            Code::Fatal => self.failure(self.producer.client().fatal_error().map_or(code, |(cause, _)| cause)),
+            _ => self.failure(code),
+        }
+    }
+
+    pub(super) fn send(&mut self, key: Option<&str>, value: Option<&str>, gives_up: GivesUp) -> Result<(), Failure> {
         loop {
             let mut record = BaseRecord::<str, str>::to(&self.topic.name);
             (record.key, record.payload) = (key, value);
-            match self.producer.send(record).map_err(|(error, _)| error) {
+            match self.producer.send(record).map_err(|(error, _)| error.rdkafka_error_code().unwrap_or(Code::Fail)) {
                 Ok(()) => break,
-                Err(KafkaError::MessageProduction(Code::QueueFull)) => self.wait(gives_up)?,
-                Err(error) => return Err(self.failed(&error)),
+                Err(Code::QueueFull) => self.wait(gives_up)?,
+                Err(code) => {
+                    // An earlier message's failure may be the cause.
+                    self.unconfirmed()?;
+                    return Err(self.local_failure(code, key.map_or(0, str::len) + value.map_or(0, str::len)));
+                }
             }
         }
         self.sent += 1;
         Ok(())
     }
 
-    fn wait(&mut self, gives_up: GivesUp) -> Result<()> {
+    fn wait(&mut self, gives_up: GivesUp) -> Result<(), Failure> {
         self.producer.poll(POLL_TIME);
         match self.unconfirmed()? {
             count @ 1.. if gives_up() => {
-                Err(Error::new(format!("{} did not reach topic `{}`", plural(count, "message"), self.topic.name)))
+                let lost = format!("{} did not reach topic `{}`", plural(count, "message"), self.topic.name);
+                Err(Failure::Passing(Error::new(lost)))
             }
             _ => Ok(()),
         }
     }
 
-    pub(super) fn unconfirmed(&mut self) -> Result<u64> {
+    pub(super) fn unconfirmed(&mut self) -> Result<u64, Failure> {
+        self.watch.check()?;
         let context = self.producer.context();
         let confirmed = loop {
-            let before = context.outcomes.lock().0;
+            let before = context.outcomes.lock().confirmed;
             self.producer.poll(Duration::ZERO);
-            match &*context.outcomes.lock() {
-                (_, Some(error)) => return Err(self.failed(error)),
-                (confirmed, None) if *confirmed == before => break before,
-                _ => {}
+            let Outcomes { confirmed, failure } = *context.outcomes.lock();
+            match failure {
+                Some((code, bytes)) => return Err(self.delivery_failure(code, bytes)),
+                None if confirmed == before => break confirmed,
+                None => {}
             }
         };
         if confirmed == self.sent || confirmed != self.advanced.0 {

@@ -2,10 +2,15 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
+use super::client;
+use super::direct::Direct;
 use super::live_keys::LiveKeys;
-use super::sender::Sender;
-use super::transactions::Spool;
+use super::refusal::needs_keys;
+use super::sender::{Sender, Sizes};
+use super::spool::Spool;
+use super::watch::Watch;
 use crate::catalog::{Format, Topic};
 use crate::change::ChangeBatch;
 use crate::connector::Writing;
@@ -14,19 +19,19 @@ use crate::connector::format::{JsonWriter, debezium};
 use crate::connector::{GivesUp, Writer};
 use crate::error::{Error, Explained, Result};
 use crate::sql::Name;
-use crate::state::Keeping;
+use crate::state::{Keeping, check_cancelled};
 use crate::text::shorten;
 
 /// Where messages go.
 enum Outlet {
-    Topic(Sender),
+    Direct(Direct),
     Spool(Spool),
 }
 
 impl Outlet {
     fn send(&mut self, key: Option<&str>, value: Option<&str>, gives_up: GivesUp) -> Result<()> {
         match self {
-            Self::Topic(sender) => sender.send(key, value, gives_up),
+            Self::Direct(direct) => direct.send(key, value, gives_up),
             Self::Spool(spool) => spool.push(key, value),
         }
     }
@@ -34,6 +39,7 @@ impl Outlet {
 
 pub struct TopicWriter {
     sender: Outlet,
+    watch: Arc<Watch>,
     is_debezium: bool,
     values: JsonWriter,
     /// The key's columns, if it has any.
@@ -48,6 +54,22 @@ struct Update<'a> {
     before: Option<&'a str>,
     after: Option<&'a str>,
     insertions: i64,
+}
+
+/// Refuses a new sink that could not write.
+fn connect(topic: &Topic, has_keys: bool, writing: &Writing) -> Result<Arc<Watch>> {
+    let watch = Arc::new(Watch::connect(topic, writing.staging, writing.journal)?);
+    // Some properties are checked only as a producer is made.
+    client::close_later(Sender::new(topic, &watch, Sizes::fitting(topic, None), writing.journal, &[])?);
+    let deadline = Instant::now() + client::CONNECT_TIME;
+    if let Err(error) = watch.confirm(&|| check_cancelled().is_err() || Instant::now() > deadline) {
+        check_cancelled()?;
+        return Err(if error.is_interrupted() { client::unreachable(topic, "it stopped answering") } else { error });
+    }
+    match watch.settings().and_then(|settings| settings.tombstone_retention) {
+        Some(_) if !has_keys => Err(needs_keys(&topic.name)),
+        _ => Ok(watch),
+    }
 }
 
 impl TopicWriter {
@@ -67,12 +89,16 @@ impl TopicWriter {
             find_field(&name.text, &names).ok_or_else(missing)
         };
         let columns: Vec<usize> = key.iter().map(position).collect::<Result<_>>()?;
-        let sender = Sender::new(topic, journal, &[])?;
-        if !writing.is_resumed {
-            sender.connect()?;
-        }
+        let watch = match writing.is_resumed {
+            true => Arc::new(Watch::start(topic, writing.staging, journal)?),
+            false => connect(topic, is_debezium || !columns.is_empty(), writing)?,
+        };
         Ok(Self {
-            sender: writing.staging.map_or(Outlet::Topic(sender), |staging| Outlet::Spool(Spool::new(staging))),
+            sender: match writing.staging.filter(|staging| staging.holds_output) {
+                Some(staging) => Outlet::Spool(Spool::new(staging)),
+                None => Outlet::Direct(Direct::new(topic, &watch, journal)),
+            },
+            watch,
             is_debezium,
             values: JsonWriter::new(schema),
             live_keys: (retracts && !columns.is_empty()).then(|| LiveKeys::new(writing.account)),
@@ -143,6 +169,9 @@ impl TopicWriter {
 impl Writer for TopicWriter {
     fn write(&mut self, batches: &[ChangeBatch], gives_up: GivesUp) -> Result<()> {
         self.tend()?;
+        if let Outlet::Direct(direct) = &mut self.sender {
+            direct.follow_settings(gives_up)?;
+        }
         let mut texts = Vec::new();
         for changes in batches {
             let keys =
@@ -160,16 +189,18 @@ impl Writer for TopicWriter {
         }
     }
 
+    /// Always asks to be called again, since the topic can go at any time.
     fn tend(&mut self) -> Result<bool> {
-        match &mut self.sender {
-            Outlet::Topic(sender) => Ok(sender.unconfirmed()? > 0),
-            Outlet::Spool(_) => Ok(false),
+        self.watch.check()?;
+        if let Outlet::Direct(direct) = &mut self.sender {
+            direct.check()?;
         }
+        Ok(true)
     }
 
     fn flush(&mut self, gives_up: GivesUp) -> Result<()> {
         match &mut self.sender {
-            Outlet::Topic(sender) => sender.flush(gives_up),
+            Outlet::Direct(direct) => direct.flush(gives_up),
             Outlet::Spool(spool) => spool.seal(),
         }
     }

@@ -1,248 +1,302 @@
 //! Writes to a topic exactly once.
 //!
 //! A transaction that is open cannot be taken up again after a crash. So messages are spooled to the data folder, and
-//! each piece is sent in a transaction only once a checkpoint has it. The same transaction commits the piece's number
-//! as an offset of the sink's own consumer group, which later tells whether it went through.
+//! a piece is sent only once a checkpoint has it, in as many transactions as its size and the link call for. Each also
+//! commits the [`Marker`], as an offset of the sink's own consumer group, which later tells whether it went through.
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use arrow::array::{ArrayRef, AsArray, StringBuilder};
-use arrow::datatypes::DataType;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::producer::Producer;
+use rdkafka::producer::Producer as _;
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::blocking::unless_given_up;
 use super::client::{self, Consumer, Context, REQUEST_TIME};
-use super::sender::{Sender, describe};
+use super::marker::{Marker, OutputPosition, Run};
+use super::sender::{Failure, Producer, Sender, Sizes, describe};
+use super::spool::{self, PieceReader, piece_path};
+use super::watch::Watch;
 use crate::catalog::Topic;
-use crate::change::{ChangeBatch, MAX_BATCH_BYTES};
-use crate::connector::staging::{Pieces, Publisher, Staging, discard_files};
+use crate::connector::staging::{Pieces, Publisher, Staging};
 use crate::connector::{GivesUp, Journal};
 use crate::error::{Error, Result};
-use crate::state::files::{Extent, append_frames, cannot, read_frames, sync_folder};
-use crate::state::{Frame, frames_of};
-use crate::types::{batch_of, schema_of};
 
-/// A transaction must be done well within its timeout.
-const PIECE_BYTES: u64 = 64 << 20;
-const TRANSACTION_TIMEOUT_MS: &str = "120000";
+const USUAL_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+/// About what a message takes on the wire beyond its key and value.
+const MESSAGE_OVERHEAD: usize = 12;
 
-fn piece_path(staging: &Staging, piece: u64) -> PathBuf {
-    staging.spool.join(format!("{}.{piece}", staging.token))
+/// Keeps a transaction well within its timeout, on a link of any speed.
+///
+/// Messages go out a window at a time, and each window is waited for. Its size follows how long that took.
+struct Pace {
+    timeout: Duration,
+    window_bytes: usize,
 }
 
-/// A piece is frames of keys and values, and then a note of how many frames those are.
-pub(super) struct Spool {
-    staging: Arc<Staging>,
-    keys: StringBuilder,
-    values: StringBuilder,
-    messages: usize,
-    written: Extent,
-}
+impl Pace {
+    const FIRST_WINDOW_BYTES: usize = 64 << 10;
+    const MAX_WINDOW_BYTES: usize = 8 << 20;
 
-impl Spool {
-    pub(super) fn new(staging: &Arc<Staging>) -> Self {
-        let (keys, values, messages, written) = Default::default();
-        Self { staging: staging.clone(), keys, values, messages, written }
-    }
-
-    pub(super) fn push(&mut self, key: Option<&str>, value: Option<&str>) -> Result<()> {
-        self.keys.append_option(key);
-        self.values.append_option(value);
-        self.messages += 1;
-        match self.keys.values_slice().len() + self.values.values_slice().len() >= MAX_BATCH_BYTES {
-            true if self.written.bytes >= PIECE_BYTES => self.seal(),
-            true => self.write(None),
-            false => Ok(()),
+    fn note_window(&mut self, took: Duration) {
+        if took < self.timeout / 16 {
+            self.window_bytes = (self.window_bytes * 2).min(Self::MAX_WINDOW_BYTES);
+        } else if took > self.timeout / 8 {
+            self.window_bytes = self.window_bytes.div_ceil(2);
         }
     }
 
-    fn write(&mut self, last: Option<Frame>) -> Result<()> {
-        let Staging { spool, .. } = &*self.staging;
-        std::fs::create_dir_all(spool).map_err(|error| cannot("create", spool, &error))?;
-        let columns: Vec<ArrayRef> = vec![Arc::new(self.keys.finish()), Arc::new(self.values.finish())];
-        let rows = batch_of(
-            &schema_of([("", DataType::Utf8), ("", DataType::Utf8)]),
-            columns,
-            std::mem::take(&mut self.messages),
-        )?;
-        let frames = [Frame::changes(ChangeBatch::inserts(rows))].into_iter().chain(last).collect();
-        self.written =
-            append_frames(&piece_path(&self.staging, self.staging.pieces().end), self.written, frames_of(frames))?;
-        Ok(())
+    fn note_failure(&mut self) {
+        self.window_bytes = self.window_bytes.div_ceil(4).min(Self::FIRST_WINDOW_BYTES);
     }
 
-    pub(super) fn seal(&mut self) -> Result<()> {
-        if self.messages > 0 || self.written.bytes > 0 {
-            self.write(Some(Frame::note(&(self.written.frames + 1))?))
-                .and_then(|()| sync_folder(&self.staging.spool))?;
-            self.staging.add_piece(std::mem::take(&mut self.written).bytes);
-        }
-        Ok(())
+    fn is_commit_due(&self, began: Instant) -> bool {
+        began.elapsed() >= self.timeout / 4
     }
 }
 
-/// Why a transaction did not go through.
-enum Failure {
-    /// Another try, with a new producer, may succeed.
-    Passing(String),
-    Lasting(Error),
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Lasting(error)
-    }
-}
-
+/// A producer that has ended whatever transaction an earlier one left, and has read the marker.
 struct Connection {
+    topic: Topic,
+    journal: Arc<Journal>,
+    watch: Arc<Watch>,
     sender: Sender,
     /// Of the group that holds the marker. It never joins.
-    consumer: Consumer,
-    /// The first piece that has not been committed.
-    next_piece: u64,
+    consumer: Arc<Consumer>,
+    marker: Marker,
+}
+
+impl Connection {
+    /// Makes a call again for as long as it only runs out of time.
+    fn call<T: Send + 'static>(
+        &self,
+        gives_up: GivesUp,
+        call: impl Fn(&Producer, &Consumer) -> KafkaResult<T> + Clone + Send + 'static,
+    ) -> Result<T, Failure> {
+        loop {
+            let (producer, consumer, call) = (self.sender.producer.clone(), self.consumer.clone(), call.clone());
+            match unless_given_up(gives_up, move || Ok(call(&producer, &consumer)))? {
+                Ok(value) => return Ok(value),
+                Err(KafkaError::Transaction(error)) if error.is_retriable() && !gives_up() => {
+                    self.watch.check()?;
+                    self.journal.set_wait(&describe(&self.topic), Some(error.to_string()));
+                }
+                Err(error) => return Err(self.sender.failure(error.rdkafka_error_code().unwrap_or(Code::Fail))),
+            }
+        }
+    }
+
+    fn read_marker(&mut self, gives_up: GivesUp) -> Result<(), Failure> {
+        self.call(gives_up, |producer, _| producer.init_transactions(REQUEST_TIME))?;
+        let topic = self.topic.name.clone();
+        self.marker = self.call(gives_up, move |_, consumer| {
+            let mut wanted = TopicPartitionList::new();
+            wanted.add_partition(&topic, 0);
+            let committed = consumer.committed_offsets(wanted, REQUEST_TIME)?;
+            let found = committed.find_partition(&topic, 0).ok_or(KafkaError::OffsetFetch(Code::BadMessage))?;
+            found.error()?;
+            Ok(match found.offset() {
+                Offset::Offset(offset) => Marker::read(offset.unsigned_abs(), found.metadata()),
+                _ => Marker::default(),
+            })
+        })?;
+        Ok(())
+    }
+
+    fn begin(&self) -> Result<Instant, Failure> {
+        let failure = |error: KafkaError| self.sender.failure(error.rdkafka_error_code().unwrap_or(Code::Fail));
+        self.sender.producer.begin_transaction().map_err(failure)?;
+        Ok(Instant::now())
+    }
+
+    /// Waits for what has been sent in the transaction that `began`, though not past its timeout.
+    fn flush(&mut self, began: Instant, pace: &Pace, gives_up: GivesUp) -> Result<(), Failure> {
+        let is_overdue = || began.elapsed() >= pace.timeout;
+        match self.sender.flush(&|| gives_up() || is_overdue()) {
+            Err(Failure::Passing(_)) if is_overdue() => Err(Failure::Passing(Error::new(format!(
+                "a transaction took longer than 'kafka.transaction.timeout.ms', which is {}",
+                pace.timeout.as_millis()
+            )))),
+            outcome => outcome,
+        }
+    }
+
+    /// Commits a run's messages before `position`, all of which have been confirmed.
+    fn commit(&mut self, run: Run, position: OutputPosition, gives_up: GivesUp) -> Result<(), Failure> {
+        self.watch.confirm(gives_up)?;
+        let marker = self.marker.advanced(run, position);
+        let (topic, metadata) = (self.topic.name.clone(), marker.metadata());
+        self.call(gives_up, move |producer, consumer| {
+            let mut offsets = TopicPartitionList::new();
+            let mut offset = offsets.add_partition(&topic, 0);
+            offset.set_offset(Offset::Offset(position.0 as i64))?;
+            offset.set_metadata(&metadata);
+            let group = consumer.group_metadata().ok_or(KafkaError::ConsumerCommit(Code::UnknownGroup))?;
+            producer.send_offsets_to_transaction(&offsets, &group, REQUEST_TIME)
+        })?;
+        self.call(gives_up, |producer, _| producer.commit_transaction(REQUEST_TIME))?;
+        self.marker = marker;
+        self.journal.set_wait(&describe(&self.topic), None);
+        Ok(())
+    }
+
+    /// Sends what has not been committed of a piece.
+    fn send(&mut self, mut reader: PieceReader, piece: u64, pace: &mut Pace, gives_up: GivesUp) -> Result<(), Failure> {
+        let start = self.marker.of_run(reader.run).max(OutputPosition(piece, 0));
+        if start.0 > piece {
+            return Ok(());
+        }
+        if self.marker.latest() > start {
+            self.journal.warn_once(format!(
+                "the data folder is older than what this sink has written to topic `{}`, as after a restore; it goes \
+                 on from the folder, and what it had written since stays in the topic",
+                self.topic.name
+            ));
+        }
+        let mut position = OutputPosition(piece, 0);
+        let mut began = self.begin()?;
+        let mut window_began = began;
+        let mut window_bytes = 0;
+        while let Some([keys, values]) = reader.next_messages()? {
+            for (key, value) in keys.iter().zip(&values) {
+                if window_bytes >= pace.window_bytes {
+                    self.flush(began, pace, gives_up)?;
+                    pace.note_window(window_began.elapsed());
+                    if pace.is_commit_due(began) {
+                        self.commit(reader.run, position, gives_up)?;
+                        began = self.begin()?;
+                    }
+                    window_began = Instant::now();
+                    window_bytes = 0;
+                }
+                if position >= start {
+                    self.sender.send(key, value, gives_up)?;
+                    window_bytes += key.map_or(0, str::len) + value.map_or(0, str::len) + MESSAGE_OVERHEAD;
+                }
+                position.1 += 1;
+            }
+        }
+        self.flush(began, pace, gives_up)?;
+        self.commit(reader.run, OutputPosition(piece + 1, 0), gives_up)
+    }
+
+    /// Readers that want only what is committed wait behind a transaction that is open.
+    fn abort(self) {
+        drop(crate::thread::spawn_thread("closer", move || drop(self.sender.producer.abort_transaction(REQUEST_TIME))));
+    }
 }
 
 pub struct Transactions {
     topic: Topic,
     staging: Arc<Staging>,
     journal: Arc<Journal>,
+    pace: Pace,
+    /// Lowered each time that the topic refuses a batch.
+    max_batch_bytes: usize,
     connection: Option<Connection>,
+    /// From the first piece on.
+    watch: Option<Arc<Watch>>,
 }
 
 impl Transactions {
     pub fn new(topic: &Topic, staging: &Arc<Staging>, journal: &Arc<Journal>) -> Self {
-        let mut topic = topic.clone();
-        topic.properties.retain(|(key, _)| key != "group.id");
-        Self { topic, staging: staging.clone(), journal: journal.clone(), connection: None }
-    }
-
-    fn failure(&self, error: &KafkaError) -> Failure {
-        let refusals = [
-            Code::TransactionalIdAuthorizationFailed,
-            Code::GroupAuthorizationFailed,
-            Code::TopicAuthorizationFailed,
-            Code::ClusterAuthorizationFailed,
-            Code::InvalidTransactionTimeout,
-            Code::UnsupportedFeature,
-            Code::UnsupportedVersion,
-            Code::MessageSizeTooLarge,
-            Code::InvalidRecord,
-        ];
-        match error.rdkafka_error_code() {
-            Some(code) if refusals.contains(&code) => Failure::Lasting(
-                Error::new(format!("cannot write to topic `{}` in a transaction: {error}", self.topic.name))
-                    .help("it needs the transactional ids and the groups that start with `plait-`; guarantee = 'at_least_once' does not"),
-            ),
-            _ => Failure::Passing(error.to_string()),
+        let chosen = topic.property("transaction.timeout.ms").and_then(|millis| millis.parse().ok());
+        let timeout = chosen.map_or(USUAL_TIMEOUT, Duration::from_millis);
+        Self {
+            topic: topic.without(&["group.id"]),
+            staging: staging.clone(),
+            journal: journal.clone(),
+            pace: Pace { timeout, window_bytes: Pace::FIRST_WINDOW_BYTES },
+            max_batch_bytes: usize::MAX,
+            connection: None,
+            watch: None,
         }
     }
 
-    /// Makes a call again for as long as it only runs out of time.
-    fn call<T>(&self, gives_up: GivesUp, call: impl Fn() -> KafkaResult<T>) -> Result<T, Failure> {
-        loop {
-            match call() {
-                Err(KafkaError::Transaction(error)) if error.is_retriable() && !gives_up() => {
-                    self.journal.set_wait(&describe(&self.topic), Some(error.to_string()));
-                }
-                outcome => return outcome.map_err(|error| self.failure(&error)),
+    fn sizes(&self, watch: &Watch) -> Sizes {
+        let mut sizes = Sizes::fitting(&self.topic, watch.settings());
+        sizes.batch = sizes.batch.min(self.max_batch_bytes);
+        sizes
+    }
+
+    fn connect(&mut self, gives_up: GivesUp) -> Result<Connection, Failure> {
+        let watch = match &self.watch {
+            Some(watch) => watch.clone(),
+            None => self.watch.insert(Arc::new(Watch::start(&self.topic, Some(&self.staging), &self.journal)?)).clone(),
+        };
+        watch.confirm(gives_up)?;
+        let id = format!("plait-{}", self.staging.token);
+        let timeout = self.pace.timeout.as_millis().to_string();
+        let of_producer = [("transactional.id", &id[..]), ("transaction.timeout.ms", &timeout)];
+        let of_consumer =
+            [("group.id", &id[..]), ("enable.auto.commit", "false"), ("isolation.level", "read_committed")];
+        let mut connection = Connection {
+            topic: self.topic.clone(),
+            journal: self.journal.clone(),
+            sender: Sender::new(&self.topic, &watch, self.sizes(&watch), &self.journal, &of_producer)?,
+            consumer: Arc::new(client::create(&self.topic, &of_consumer, Context::default())?),
+            watch,
+            marker: Marker::default(),
+        };
+        match connection.read_marker(gives_up) {
+            Ok(()) => Ok(connection),
+            Err(failure) => {
+                client::close_later(connection);
+                Err(failure)
             }
         }
-    }
-
-    fn marker(&self, offset: Offset) -> Result<TopicPartitionList, Failure> {
-        let mut marker = TopicPartitionList::new();
-        marker.add_partition_offset(&self.topic.name, 0, offset).map(|()| marker).map_err(|error| self.failure(&error))
-    }
-
-    /// Ends whatever transaction an earlier producer left, and reads the marker.
-    fn connect(&self, gives_up: GivesUp) -> Result<Connection, Failure> {
-        let id = format!("plait-{}", self.staging.token);
-        let sender = Sender::new(
-            &self.topic,
-            &self.journal,
-            &[("transactional.id", &id), ("transaction.timeout.ms", TRANSACTION_TIMEOUT_MS)],
-        )?;
-        self.call(gives_up, || sender.producer.init_transactions(REQUEST_TIME))?;
-        let defaults = [("group.id", &id[..]), ("enable.auto.commit", "false"), ("isolation.level", "read_committed")];
-        let consumer: Consumer = client::create(&self.topic, &defaults, Context::default())?;
-        let marker = self.marker(Offset::Invalid)?;
-        let committed = self.call(gives_up, || consumer.committed_offsets(marker.clone(), REQUEST_TIME))?;
-        let next_piece = match committed.elements().first().map(|marker| marker.error().map(|()| marker.offset())) {
-            Some(Ok(Offset::Offset(next))) => next.unsigned_abs(),
-            Some(Err(error)) => return Err(self.failure(&error)),
-            _ => 0,
-        };
-        Ok(Connection { sender, consumer, next_piece })
-    }
-
-    fn send(&self, connection: &mut Connection, piece: u64, gives_up: GivesUp) -> Result<(), Failure> {
-        let (Connection { sender, consumer, .. }, path) = (connection, piece_path(&self.staging, piece));
-        let damaged = || Error::new(format!("{} is damaged: it is cut short", path.display()));
-        let frames = read_frames(&path, path.metadata().map_err(|error| cannot("read", &path, &error))?.len())?;
-        self.call(gives_up, || sender.producer.begin_transaction())?;
-        let mut is_whole = false;
-        for (frame, earlier) in frames.zip(0_u64..) {
-            let frame = frame?;
-            is_whole = frame.read_note::<u64>().is_ok_and(|frames| frames == earlier);
-            let Frame::Rows(_, messages) = frame else { continue };
-            let [keys, values] = [0, 1].map(|column| messages.rows.column(column).as_string::<i32>());
-            let sent = keys.iter().zip(values).try_for_each(|(key, value)| sender.send(key, value, gives_up));
-            sent.and_then(|()| sender.flush(gives_up)).map_err(|error| match sender.delivery_failure() {
-                Some(reason) => self.failure(&reason),
-                None if gives_up() || sender.producer.client().fatal_error().is_some() => {
-                    Failure::Passing(error.to_string())
-                }
-                None => Failure::Lasting(error),
-            })?;
-        }
-        is_whole.then_some(()).ok_or_else(damaged)?;
-        let marker = self.marker(Offset::Offset(piece as i64 + 1))?;
-        let group = consumer.group_metadata().ok_or_else(|| Error::internal("a consumer has no group"))?;
-        self.call(gives_up, || sender.producer.send_offsets_to_transaction(&marker, &group, REQUEST_TIME))?;
-        self.call(gives_up, || sender.producer.commit_transaction(REQUEST_TIME))
     }
 
     fn try_publish(&mut self, piece: u64, gives_up: GivesUp) -> Result<(), Failure> {
-        let mut connection = self.connection.take().map_or_else(|| self.connect(gives_up), Ok)?;
-        let outcome = if piece < connection.next_piece { Ok(()) } else { self.send(&mut connection, piece, gives_up) };
+        let mut connection = match self.connection.take() {
+            Some(connection) if connection.sender.sizes == self.sizes(&connection.watch) => connection,
+            outdated => {
+                client::close_later(outdated);
+                self.connect(gives_up)?
+            }
+        };
+        let path = piece_path(&self.staging, piece);
+        let outcome = match PieceReader::open(&path) {
+            Ok(reader) => connection.send(reader, piece, &mut self.pace, gives_up),
+            // A piece's file is removed once it has been committed, which is before the manifest says so.
+            Err(_) if !path.exists() && connection.marker.has_passed(piece) => Ok(()),
+            Err(error) => Err(Failure::Lasting(error)),
+        };
+        if let Err(Failure::LargeBatch(_)) = outcome {
+            self.max_batch_bytes = connection.sender.sizes.batch.div_ceil(4);
+        }
         match outcome {
             Ok(()) => self.connection = Some(connection),
-            Err(_) => {
-                // Readers that want only what is committed wait behind a transaction that is open.
-                let abort = move || drop(connection.sender.producer.abort_transaction(REQUEST_TIME));
-                drop(crate::thread::spawn_thread("closer", abort));
-            }
+            Err(_) => connection.abort(),
         }
         outcome
     }
 }
 
 impl Publisher for Transactions {
-    /// A piece's file is removed only once it has been committed.
     fn publish(&mut self, piece: u64, gives_up: GivesUp) -> Result<()> {
-        let (path, who) = (piece_path(&self.staging, piece), describe(&self.topic));
+        let who = describe(&self.topic);
         while let Err(failure) = self.try_publish(piece, gives_up) {
             match failure {
                 Failure::Lasting(error) => return Err(error),
-                Failure::Passing(_) if gives_up() => return Err(Error::interrupted()),
-                Failure::Passing(reason) => self.journal.set_wait(&who, Some(reason)),
+                _ if gives_up() => return Err(Error::interrupted()),
+                Failure::LargeBatch(_) => {}
+                Failure::Passing(error) => {
+                    self.pace.note_failure();
+                    self.journal.set_wait(&who, Some(error.message().to_owned()));
+                }
             }
             std::thread::sleep(RETRY_INTERVAL);
         }
         self.journal.set_wait(&who, None);
-        let _ = std::fs::remove_file(path);
+        let _ = std::fs::remove_file(piece_path(&self.staging, piece));
         Ok(())
     }
 
     fn discard_all_but(&self, kept: &Pieces) {
-        discard_files(&self.staging.spool, kept, |name| {
-            name.strip_prefix(&self.staging.token)?.strip_prefix('.')?.parse().ok()
-        });
+        spool::discard_all_but(&self.staging, kept);
     }
 }
 

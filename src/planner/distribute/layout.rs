@@ -28,6 +28,8 @@ fn reader(plan: &Plan, number: usize, cluster: &Cluster, cores: usize) -> Reader
         _ if plan.has(|operation| matches!(operation, Operation::InOrder)) => "its order is kept",
         Connector::Tpcds(_) => "it is generated",
         Connector::File(_) if relation.is_upserted() => "its files change the same keys",
+        // A truncate or a sweep is about the rows of all partitions, and must be put in order with them.
+        Connector::Kafka(_) if relation.is_upserted() => "its deletes can span partitions",
         // One node could see a later file before another has seen an earlier one.
         Connector::File(file) if file.follow && relation.timing.event_time.is_some() => "new files hold its watermark",
         _ => return Reader::Divided,

@@ -39,7 +39,15 @@ pub enum Encoding {
     Bytes,
 }
 
-type Described = Arc<[Option<Encoding>]>;
+/// What one schema says of the wanted columns.
+pub struct Described {
+    /// By column. It is `None` where the schema has no such field.
+    pub encodings: Vec<Option<Encoding>>,
+    /// Those columns, unless it has no fields at all.
+    pub missing: Vec<usize>,
+    /// Whether the history has been told of its columns.
+    pub is_noted: AtomicBool,
+}
 
 pub struct Encodings {
     /// Each column's type, and the unit of its times if that is known.
@@ -48,7 +56,7 @@ pub struct Encodings {
     /// A connector writes all its decimals in one way, so one that leaves no doubt settles the rest.
     saw_base64: AtomicBool,
     saw_digits: AtomicBool,
-    schemas: RwLock<Vec<(String, Described)>>,
+    schemas: RwLock<Vec<(String, Arc<Described>)>>,
 }
 
 /// The fields of the rows that a Connect schema describes.
@@ -141,16 +149,22 @@ impl Encodings {
         }
     }
 
-    /// By column. Every event repeats its schema, so the last few are remembered.
-    pub fn described_by(&self, schema: &str, names: &Names) -> Described {
+    /// Every event repeats its schema, so the last few are remembered.
+    pub fn described_by(&self, schema: &str, names: &Names) -> Arc<Described> {
         if let Some((_, described)) = self.schemas.read().iter().find(|(known, _)| known == schema) {
             return described.clone();
         }
-        let mut described = vec![None; self.columns.len()];
-        for (name, field) in row_fields(&serde_json::from_str(schema).unwrap_or_default()) {
-            names.find(name, &described).into_iter().for_each(|column| described[column] = Some(encoding_of(field)));
+        let parsed = serde_json::from_str(schema).unwrap_or_default();
+        let mut encodings = vec![None; self.columns.len()];
+        for (name, field) in row_fields(&parsed) {
+            if let Some(column) = names.find(name, &encodings) {
+                encodings[column] = Some(encoding_of(field));
+            }
         }
-        let (described, mut schemas) = (Described::from(described), self.schemas.write());
+        let has_fields = row_fields(&parsed).next().is_some();
+        let missing = (0..encodings.len()).filter(|&column| has_fields && encodings[column].is_none()).collect();
+        let described = Arc::new(Described { encodings, missing, is_noted: AtomicBool::new(false) });
+        let mut schemas = self.schemas.write();
         schemas.insert(0, (schema.to_owned(), described.clone()));
         schemas.truncate(SCHEMAS_KEPT);
         described

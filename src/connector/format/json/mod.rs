@@ -11,7 +11,7 @@ use std::ops::Range;
 use arrow::datatypes::Schema;
 
 use super::cells::{Cells, Fault, Span};
-use super::debezium::Changes;
+use super::debezium::{Changes, ColumnHistory, Record};
 use super::values::not_utf8;
 use crate::catalog::{Decoding, Format};
 use crate::connector::columns::Wanted;
@@ -62,6 +62,12 @@ pub struct Decoder {
     changes: Option<Changes>,
 }
 
+/// What [`Decoder::push_rows`] needs, and may use for record after record of one piece.
+pub struct Scratch<'a> {
+    event: Event<'a>,
+    piece: u64,
+}
+
 impl Decoder {
     /// `is_field` tells the columns that come from the record itself.
     pub(in crate::connector) fn new(
@@ -77,19 +83,27 @@ impl Decoder {
         }
     }
 
-    /// What [`push_rows`](Self::push_rows) needs, and may use for record after record.
-    pub fn scratch<'a>(&self) -> Event<'a> {
-        Event::new(self.names.len())
+    /// Has change events checked against those that other decoders of the source, and earlier runs, have read.
+    #[allow(dead_code)]
+    pub fn with_history(mut self, history: &ColumnHistory) -> Self {
+        if let Some(changes) = &mut self.changes {
+            changes.history = history.clone();
+        }
+        self
+    }
+
+    pub fn scratch<'a>(&self) -> Scratch<'a> {
+        Scratch { event: Event::new(self.names.len()), piece: self.changes.as_ref().map_or(0, Changes::next_piece) }
     }
 
     /// The cells of some records in `bytes`, which are copied only if a value has to be rewritten.
     pub fn cells<'a>(&self, bytes: &'a [u8], records: &[Range<usize>]) -> Cells<'a> {
-        let (mut cells, mut event) = (Cells { text: bytes.into(), ..Cells::new(self.names.len()) }, self.scratch());
+        let (mut cells, mut scratch) = (Cells { text: bytes.into(), ..Cells::new(self.names.len()) }, self.scratch());
         let whole = simdutf8::basic::from_utf8(bytes).ok();
         for (record, range) in (0..).zip(records) {
             cells.add_record(record, |cells| match whole.and_then(|whole| whole.get(range.clone())) {
-                Some(text) => self.push_text_rows(text, record, false, &mut event, cells),
-                None => self.push_rows(&bytes[range.clone()], record, false, &mut event, cells),
+                Some(text) => self.push_text_rows(text, record, false, &mut scratch, cells),
+                None => self.push_rows(&bytes[range.clone()], record, false, &mut scratch, cells),
             });
         }
         cells
@@ -102,10 +116,10 @@ impl Decoder {
         bytes: &'a [u8],
         record: u32,
         has_key: bool,
-        event: &mut Event<'a>,
+        scratch: &mut Scratch<'a>,
         cells: &mut Cells,
     ) -> Result<(), Fault> {
-        self.push_text_rows(text_of(bytes)?, record, has_key, event, cells)
+        self.push_text_rows(text_of(bytes)?, record, has_key, scratch, cells)
     }
 
     #[inline]
@@ -114,7 +128,7 @@ impl Decoder {
         text: &'a str,
         record: u32,
         has_key: bool,
-        event: &mut Event<'a>,
+        Scratch { event, piece }: &mut Scratch<'a>,
         cells: &mut Cells,
     ) -> Result<(), Fault> {
         let Some(changes) = &self.changes else {
@@ -122,7 +136,7 @@ impl Decoder {
             return cells.push_row(record, 1, |column, out| push_text(event.after.values[column], out));
         };
         event.read(text, &self.names).map_err(|error| bad_record(text, &error))?;
-        changes.push_rows(event, &self.names, record, has_key, cells)
+        changes.push_rows(Record { event, text, piece: *piece, has_key }, &self.names, record, cells)
     }
 
     /// Adds a row from an object that may be in Kafka Connect's envelope, as a message's key may.
@@ -135,7 +149,7 @@ impl Decoder {
             if let [Some(schema), Some(payload)] = parts[..] { (Some(schema), payload) } else { (None, object) };
         read_row(row, &self.names, &mut values).map_err(|error| bad_record(row, &error))?;
         match &self.changes {
-            Some(changes) => changes.push_row(&values, schema, &self.names, (0, 1), cells),
+            Some(changes) => changes.push_key(&values, schema, &self.names, cells),
             None => cells.push_row(0, 1, |column, out| push_text(values[column], out)),
         }
     }

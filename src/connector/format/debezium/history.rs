@@ -1,0 +1,87 @@
+//! Remembers since when the events' schemas have had each column.
+//!
+//! An event whose schema lacks a column is sound if the column was added after it. If the column was there before it,
+//! it has been renamed or dropped, and NULL would be a wrong value. Pieces are decoded in any order, so "before" goes
+//! by the database's log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::LogPosition;
+
+/// Its clones are the same history, so one in a bookmark is saved as it stands at the checkpoint.
+#[derive(Clone, Default)]
+pub struct ColumnHistory(Arc<Mutex<History>>);
+
+#[derive(Default, Serialize, Deserialize)]
+struct History {
+    first_seen: BTreeMap<String, EventOrder>,
+    /// Of the events that were taken to be from before a column was added.
+    last_lacked: BTreeMap<String, EventOrder>,
+    #[serde(skip)]
+    pieces: u64,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct EventOrder {
+    pub position: LogPosition,
+    /// Orders events that do not tell their positions.
+    #[serde(skip)]
+    pub piece: u64,
+}
+
+impl EventOrder {
+    fn precedes(&self, other: &Self) -> bool {
+        self.position.precedes(&other.position) || !other.position.precedes(&self.position) && self.piece < other.piece
+    }
+}
+
+impl ColumnHistory {
+    /// Numbers a piece that is about to be decoded.
+    pub(super) fn next_piece(&self) -> u64 {
+        let history = &mut *self.0.lock();
+        history.pieces += 1;
+        history.pieces
+    }
+
+    /// Notes that an event has a column. Tells whether a later event, which lacks it, has been read already.
+    pub(super) fn note_present(&self, column: &str, event: EventOrder) -> bool {
+        let history = &mut *self.0.lock();
+        let first = history.first_seen.entry(column.to_owned()).or_insert(event);
+        if event.precedes(first) {
+            *first = event;
+        }
+        history.last_lacked.get(column).is_some_and(|lacked| event.precedes(lacked))
+    }
+
+    pub(super) fn note_missing(&self, column: &str, event: EventOrder) {
+        let history = &mut *self.0.lock();
+        if history.first_seen.get(column).is_none_or(|first| event.precedes(first)) {
+            let last = history.last_lacked.entry(column.to_owned()).or_insert(event);
+            if last.precedes(&event) {
+                *last = event;
+            }
+        }
+    }
+
+    /// Whether an event came after one that had this column.
+    pub(super) fn had(&self, column: &str, event: impl FnOnce() -> EventOrder) -> bool {
+        let first = self.0.lock().first_seen.get(column).copied();
+        first.is_some_and(|first| !event().precedes(&first))
+    }
+}
+
+impl Serialize for ColumnHistory {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.lock().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for ColumnHistory {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(Arc::new(Mutex::new(History::deserialize(deserializer)?))))
+    }
+}

@@ -1,0 +1,137 @@
+//! The files in which a sink's messages wait for their transactions.
+//!
+//! A piece is a note of the run that wrote it, frames of keys and values, and a note of how many frames came before.
+
+use std::hash::{BuildHasher, RandomState};
+use std::iter::Peekable;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, StringArray, StringBuilder};
+use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
+
+use super::marker::Run;
+use crate::change::{ChangeBatch, MAX_BATCH_BYTES};
+use crate::connector::staging::{Pieces, Staging, discard_files};
+use crate::error::{Error, Result};
+use crate::state::files::{Extent, append_frames, cannot, read_frames, sync_folder};
+use crate::state::{Frame, Frames, frames_of};
+use crate::types::{batch_of, schema_of};
+
+/// A piece's file stays until all of it has been committed.
+const PIECE_BYTES: u64 = 64 << 20;
+
+pub(super) fn piece_path(staging: &Staging, piece: u64) -> PathBuf {
+    staging.spool.join(format!("{}.{piece}", staging.token))
+}
+
+pub(super) fn discard_all_but(staging: &Staging, kept: &Pieces) {
+    discard_files(&staging.spool, kept, |name| name.strip_prefix(&staging.token)?.strip_prefix('.')?.parse().ok());
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    run: Run,
+}
+
+pub(super) struct Spool {
+    staging: Arc<Staging>,
+    run: Run,
+    keys: StringBuilder,
+    values: StringBuilder,
+    messages: usize,
+    written: Extent,
+}
+
+impl Spool {
+    pub(super) fn new(staging: &Arc<Staging>) -> Self {
+        Self {
+            staging: staging.clone(),
+            run: Run(RandomState::new().hash_one(std::time::SystemTime::now()).max(1)),
+            keys: StringBuilder::new(),
+            values: StringBuilder::new(),
+            messages: 0,
+            written: Extent::default(),
+        }
+    }
+
+    pub(super) fn push(&mut self, key: Option<&str>, value: Option<&str>) -> Result<()> {
+        self.keys.append_option(key);
+        self.values.append_option(value);
+        self.messages += 1;
+        match self.keys.values_slice().len() + self.values.values_slice().len() >= MAX_BATCH_BYTES {
+            true if self.written.bytes >= PIECE_BYTES => self.seal(),
+            true => self.write(false),
+            false => Ok(()),
+        }
+    }
+
+    fn write(&mut self, is_last: bool) -> Result<()> {
+        let folder = &self.staging.spool;
+        std::fs::create_dir_all(folder).map_err(|error| cannot("create", folder, &error))?;
+        let columns: Vec<ArrayRef> = vec![Arc::new(self.keys.finish()), Arc::new(self.values.finish())];
+        let schema = schema_of([("", DataType::Utf8), ("", DataType::Utf8)]);
+        let mut frames = Vec::new();
+        if self.written.frames == 0 {
+            frames.push(Frame::note(&Header { run: self.run })?);
+        }
+        frames.push(Frame::changes(ChangeBatch::inserts(batch_of(
+            &schema,
+            columns,
+            std::mem::take(&mut self.messages),
+        )?)));
+        if is_last {
+            frames.push(Frame::note(&(self.written.frames + frames.len() as u64))?);
+        }
+        let path = piece_path(&self.staging, self.staging.pieces().end);
+        self.written = append_frames(&path, self.written, frames_of(frames))?;
+        Ok(())
+    }
+
+    pub(super) fn seal(&mut self) -> Result<()> {
+        if self.messages > 0 || self.written.bytes > 0 {
+            self.write(true)?;
+            sync_folder(&self.staging.spool)?;
+            self.staging.add_piece(std::mem::take(&mut self.written).bytes);
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct PieceReader {
+    pub run: Run,
+    path: PathBuf,
+    frames: Peekable<Frames>,
+    frames_read: u64,
+}
+
+impl PieceReader {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let bytes = path.metadata().map_err(|error| cannot("read", path, &error))?.len();
+        let mut frames = read_frames(path, bytes)?.peekable();
+        let header = match frames.next_if(|frame| !matches!(frame, Ok(Frame::Rows(..)))) {
+            Some(frame) => Some(frame?.read_note::<Header>()?),
+            None => None,
+        };
+        Ok(Self {
+            frames_read: u64::from(header.is_some()),
+            run: header.map_or(Run::UNNAMED, |header| header.run),
+            path: path.to_owned(),
+            frames,
+        })
+    }
+
+    /// Some keys, and their values.
+    pub(super) fn next_messages(&mut self) -> Result<Option<[StringArray; 2]>> {
+        let earlier = self.frames_read;
+        self.frames_read += 1;
+        match self.frames.next().transpose()? {
+            Some(Frame::Rows(_, messages)) => {
+                Ok(Some([0, 1].map(|column| messages.rows.column(column).as_string::<i32>().clone())))
+            }
+            Some(last) if last.read_note::<u64>().is_ok_and(|frames| frames == earlier) => Ok(None),
+            _ => Err(Error::new(format!("{} is damaged: it is cut short", self.path.display()))),
+        }
+    }
+}
