@@ -74,9 +74,15 @@ fn scaled(value: u64, units: [&str; 5]) -> String {
 /// The names, each repeat with `separator` and a number added.
 pub fn distinct_names(names: impl IntoIterator<Item = String>, separator: &str) -> Vec<String> {
     let (mut distinct, mut taken) = (Vec::new(), HashSet::new());
+    let mut last_numbers: HashMap<String, usize> = HashMap::new();
     for name in names {
-        let numbered = (2..).map(|number| format!("{name}{separator}{number}"));
-        distinct.extend(std::iter::once(name.clone()).chain(numbered).find(|name| taken.insert(name.clone())));
+        let mut candidate = name.clone();
+        while !taken.insert(candidate.clone()) {
+            let number = last_numbers.entry(name.clone()).or_insert(1);
+            *number += 1;
+            candidate = format!("{name}{separator}{number}");
+        }
+        distinct.push(candidate);
     }
     distinct
 }

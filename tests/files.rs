@@ -1,5 +1,7 @@
 //! Reading CSV, JSON Lines and Parquet.
 
+mod limits;
+
 use std::io::Write;
 use std::sync::Arc;
 

@@ -1,16 +1,20 @@
 //! What the user has defined: streams, tables, views and sinks, their checked options, and settings.
 
+mod access;
 mod cluster;
 mod options;
 mod reach;
 mod relation;
+mod saved_path;
 mod settings;
 mod timing;
 
+pub use access::FileAccess;
 pub use cluster::{CENTRE, Cluster, Machine};
 pub use options::*;
 pub use reach::{Reach, destination};
 pub use relation::{Origin, Relation};
+pub use saved_path::SavedPath;
 pub use settings::{
     CostTerms, FilterPlacement, Forecast, ProbeOrder, Schedule, Settings, boolean, choice, duration, invalid,
 };

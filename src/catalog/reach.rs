@@ -53,7 +53,7 @@ pub struct Reach {
     pub variables: Vec<String>,
 }
 
-fn refusal(what: String, flag: &str) -> Error {
+pub(super) fn refusal(what: String, flag: &str) -> Error {
     Error::new(format!("this server does not let clients {what}"))
         .help(format!("its operator can allow that with {flag}"))
         .of(SqlState::Forbidden)

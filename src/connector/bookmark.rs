@@ -1,22 +1,22 @@
 //! How far a source has been read, in a form that a checkpoint can save.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fs::File;
-use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::kafka::TopicMark;
+use crate::catalog::SavedPath;
 use crate::change::ChangeBatch;
+use crate::time::Time;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Bookmark {
     /// By the order in which they were found. Of finite files, only those that are not finished.
-    pub(super) files: BTreeMap<u32, FileMark>,
+    pub(super) files: BTreeMap<u32, SharedMark>,
     /// How many partition numbers its files have used.
     pub(super) partitions: u32,
     pub(super) finished_bytes: u64,
@@ -64,46 +64,105 @@ impl Bookmark {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+/// There is one for every followed file, so what has its default value is not saved.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct FileMark {
     pub path: SavedPath,
     pub inode: u64,
+    #[serde(skip_serializing_if = "is_default")]
     pub partition: u32,
     /// How many of its bytes the fingerprint is of. There is none until the file is opened.
     pub length: u64,
+    #[serde(skip_serializing_if = "is_default")]
     pub fingerprint: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
     pub position: Position,
+    #[serde(skip_serializing_if = "is_default")]
     pub is_finished: bool,
-    /// A followed file, while it is open. By this, another reader in this process can finish one that has been removed.
+    /// The rest is only of a followed file. This is a closer fingerprint, taken when it has been read to its end.
+    #[serde(skip_serializing_if = "is_default")]
+    pub samples: Option<u64>,
+    /// In microseconds since 1970, if the file system tells.
+    #[serde(skip_serializing_if = "is_default")]
+    pub created: Option<u64>,
+    /// The inode of its folder, and since when that has been missing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub folder: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub away_since: Option<Time>,
+    /// Whether `length` is at the position, and at the end of a line.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ends_with_line: bool,
+    /// Whether it has grown after it so ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_log: bool,
+    /// While it is open. By this, another reader in this process can finish one that has been removed.
     #[serde(skip)]
     pub handle: Option<Arc<File>>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl FileMark {
     /// At the start of a file that has not been opened.
     pub(super) fn unread(path: SavedPath, inode: u64, length: u64) -> Self {
-        Self {
-            path,
-            inode,
-            partition: 0,
-            length,
-            fingerprint: None,
-            position: Position::default(),
-            is_finished: false,
-            handle: None,
-        }
+        Self { path, inode, length, ..Self::default() }
+    }
+
+    /// About what it takes in memory, once shared, with its place in a map.
+    pub(super) fn bytes(&self) -> usize {
+        let path = match &self.path {
+            SavedPath::Text(text) => text.len(),
+            SavedPath::Bytes(bytes) => bytes.len(),
+        };
+        size_of::<Self>() + 48 + path
+    }
+}
+
+/// A reader and its bookmarks have one copy of a mark, until it is changed.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(super) struct SharedMark(#[serde(with = "crate::serial::shared")] Arc<FileMark>);
+
+impl From<FileMark> for SharedMark {
+    fn from(mark: FileMark) -> Self {
+        Self(Arc::new(mark))
+    }
+}
+
+impl Deref for SharedMark {
+    type Target = FileMark;
+
+    fn deref(&self) -> &FileMark {
+        &self.0
+    }
+}
+
+impl DerefMut for SharedMark {
+    fn deref_mut(&mut self) -> &mut FileMark {
+        Arc::make_mut(&mut self.0)
     }
 }
 
 /// A place between two records of a file.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Position {
     /// In rows of a Parquet file, and otherwise in bytes of UTF-8 text.
     pub offset: u64,
     pub line: usize,
+    #[serde(skip_serializing_if = "is_default")]
     pub text: Text,
+    #[serde(skip_serializing_if = "is_default")]
     pub is_in_array: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub is_in_oversized_line: bool,
+    /// Whether the record before it had no line break.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lacks_break: bool,
 }
 
 /// What a file's bytes have been found to be.
@@ -114,27 +173,4 @@ pub(super) enum Text {
     Ascii,
     Utf8,
     Converted,
-}
-
-/// A path as text, or as bytes if it is not UTF-8.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum SavedPath {
-    Text(String),
-    Bytes(Vec<u8>),
-}
-
-impl SavedPath {
-    /// Relative, if it is inside `base`.
-    pub fn new(path: &Path, base: &Path) -> Self {
-        let path = path.strip_prefix(base).unwrap_or(path).as_os_str();
-        path.to_str().map_or_else(|| Self::Bytes(path.as_encoded_bytes().to_vec()), |text| Self::Text(text.to_owned()))
-    }
-
-    pub fn resolve(&self, base: &Path) -> PathBuf {
-        match self {
-            Self::Text(text) => base.join(text),
-            Self::Bytes(bytes) => base.join(OsString::from_vec(bytes.clone())),
-        }
-    }
 }

@@ -1,5 +1,8 @@
 //! Matches a relation's columns to the fields that a source has.
 
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray, new_null_array};
@@ -77,7 +80,8 @@ fn conform(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (from, to) if from == to => Ok(values.clone()),
         (DataType::Struct(own), DataType::Struct(fields)) => {
             let names: Vec<String> = own.iter().map(|field| field.name().clone()).collect();
-            let child = |field: &Arc<Field>| match find_field(field.name(), &names) {
+            let index = FieldIndex::new(&names);
+            let child = |field: &Arc<Field>| match index.find(field.name()) {
                 Some(at) => conform(values.as_struct().column(at), field.data_type()),
                 None => Ok(new_null_array(field.data_type(), values.len())),
             };
@@ -111,12 +115,39 @@ pub(super) fn column_names<S: AsRef<str>>(fields: impl IntoIterator<Item = S>) -
     crate::text::folded_names(fields.into_iter().zip(1..).map(name))
 }
 
-/// Which of a file's `fields` holds a column.
+/// Finds which of a file's fields holds a column: by its own name, by the name that SQL knows it by, or loosely.
+pub(super) struct FieldIndex<'a> {
+    fields: &'a [String],
+    exact: HashMap<&'a str, usize>,
+    folded: OnceCell<HashMap<String, usize>>,
+    loose: OnceCell<HashMap<String, usize>>,
+}
+
+/// Of equal names, the first.
+fn positions<K: Eq + Hash>(names: impl Iterator<Item = K>) -> HashMap<K, usize> {
+    let mut positions = HashMap::new();
+    for (at, name) in names.enumerate() {
+        positions.entry(name).or_insert(at);
+    }
+    positions
+}
+
+impl<'a> FieldIndex<'a> {
+    pub(super) fn new(fields: &'a [String]) -> Self {
+        let exact = positions(fields.iter().map(String::as_str));
+        Self { fields, exact, folded: OnceCell::new(), loose: OnceCell::new() }
+    }
+
+    pub(super) fn find(&self, column: &str) -> Option<usize> {
+        let folded = || self.folded.get_or_init(|| positions(column_names(self.fields).into_iter()));
+        let loose = || self.loose.get_or_init(|| positions(self.fields.iter().map(|field| loose_name(field))));
+        self.exact.get(column).or_else(|| folded().get(column)).or_else(|| loose().get(&loose_name(column))).copied()
+    }
+}
+
+/// For a single column.
 pub(super) fn find_field(column: &str, fields: &[String]) -> Option<usize> {
-    let by = |same: &dyn Fn(&String) -> bool| fields.iter().position(same);
-    by(&|field| field == column)
-        .or_else(|| column_names(fields).iter().position(|name| name == column))
-        .or_else(|| by(&|field| loose_name(field) == loose_name(column)))
+    FieldIndex::new(fields).find(column)
 }
 
 /// For each of `columns`, the field of `source` that holds it.
@@ -125,8 +156,9 @@ pub(super) fn find_fields<'a>(
     fields: &[String],
     source: &str,
 ) -> Result<Vec<usize>> {
+    let index = FieldIndex::new(fields);
     let find = |column: &Field| {
-        find_field(column.name(), fields).ok_or_else(|| {
+        index.find(column.name()).ok_or_else(|| {
             let error = Error::new(format!("{source} has no column \"{}\"", column.name()));
             error
                 .help(format!("it has {}", crate::text::shorten(&fields.join(", "), 200)))

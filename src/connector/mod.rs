@@ -28,13 +28,13 @@ use std::time::Instant;
 
 use arrow::datatypes::SchemaRef;
 
-use crate::catalog::{Connector, Decoding, Relation, SinkOptions, SourceOptions};
+use crate::catalog::{Connector, Decoding, FileAccess, Relation, SinkOptions, SourceOptions};
 use crate::catalog::{OnError, SinkTarget};
 use crate::change::ChangeBatch;
 use crate::error::Result;
 use crate::sql::Name;
 use crate::state::{Account, Keeping, Snapshot};
-pub use bookmark::{Bookmark, SavedPath};
+pub use bookmark::Bookmark;
 use columns::Wanted;
 pub use file::{FileWriter, TableFiles, files_named, new_token, reserve_standard_input};
 pub use findings::Findings;
@@ -110,6 +110,7 @@ struct Request {
     schema: SchemaRef,
     wanted: Wanted,
     decoding: Decoding,
+    access: FileAccess,
     rejects: Rejects,
     journal: Arc<Journal>,
     clock: Option<StreamClock>,
@@ -124,8 +125,25 @@ impl Request {
             schema: relation.schema.clone(),
             wanted: Wanted::new(&relation.schema, &relation.primary_key, columns)?,
             decoding: relation.source().and_then(SourceOptions::decoding).cloned().unwrap_or_default(),
+            access: relation.source().map(SourceOptions::access).unwrap_or_default(),
             rejects: Rejects::new(on_error, journal)?,
             journal: journal.clone(),
+            clock: None,
+            base: None,
+            part: Part::WHOLE,
+        })
+    }
+
+    /// For a look at some records that leaves no trace: it has a journal of its own, no dead letters and no clock.
+    fn for_trial(&self, wanted: Wanted, skips: bool) -> Result<Self> {
+        let journal = Arc::default();
+        Ok(Self {
+            schema: self.schema.clone(),
+            wanted,
+            decoding: self.decoding.clone(),
+            access: self.access.clone(),
+            rejects: Rejects::new(&OnError { skips, ..OnError::default() }, &journal)?,
+            journal,
             clock: None,
             base: None,
             part: Part::WHOLE,
@@ -180,6 +198,7 @@ pub fn starting_point(options: &SourceOptions, journal: &Journal, base: &Path) -
 
 pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> Result<Box<dyn Source>> {
     let Opening { columns, disputed, continuous, journal, clock, base, mut from, part } = opening;
+    let dead_letters = file::DeadLetterFile::open(&options.on_error)?;
     let mut request = Request {
         clock: clock.clone(),
         base: base.map(Path::to_owned),
@@ -190,11 +209,14 @@ pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> R
     request.rejects.disputed = disputed.iter().map(|&column| relation.schema.field(column).name().clone()).collect();
     clock.iter().filter(|_| !part.is_whole()).for_each(StreamClock::divide);
     let held_back = from.as_mut().and_then(|from| from.held_back.take());
-    let source = match &options.connector {
+    let mut source = match &options.connector {
         Connector::Tpcds(tpcds) => tpcds::open(tpcds, request, from.map_or(0, |from| from.runs))?,
         Connector::File(file) => file::open(file, &options.on_error, continuous, request, from)?,
         Connector::Kafka(kafka) => kafka::open(kafka, continuous, request, from.and_then(|from| from.topic))?,
     };
+    if let Some(dead_letters) = dead_letters {
+        source = Box::new(file::SyncingSource { source, dead_letters });
+    }
     Ok(match options.rate {
         Some(rate) => Box::new(paced::Paced::new(source, rate, clock, held_back)),
         None => source,
@@ -213,6 +235,9 @@ pub struct Writing<'a> {
     pub staging: Option<&'a Arc<Staging>>,
     /// A sink that resumes waits for its cluster, where a new one is refused without it.
     pub is_resumed: bool,
+    /// Whether, resumed from an old checkpoint, it would give some changes again, as opposed to only new rows.
+    pub can_repeat: &'a dyn Fn() -> Result<bool>,
+    pub access: &'a FileAccess,
 }
 
 /// A blackhole has none.
@@ -228,12 +253,13 @@ pub fn create_writer(options: &SinkOptions, writing: &Writing) -> Result<Option<
 
 pub fn create_publisher(
     options: &SinkOptions,
+    access: &FileAccess,
     staging: &Arc<Staging>,
     journal: &Arc<Journal>,
 ) -> Option<Box<dyn Publisher>> {
     match &options.target {
         SinkTarget::Blackhole => None,
-        SinkTarget::Folder(folder) => Some(Box::new(file::StagedFiles::new(folder, staging))),
+        SinkTarget::Folder(folder) => Some(Box::new(file::StagedFiles::new(folder, access, staging))),
         SinkTarget::Kafka { topic, .. } => Some(Box::new(kafka::Transactions::new(topic, staging, journal))),
     }
 }

@@ -13,6 +13,7 @@ use parking_lot::{Condvar, Mutex};
 use super::Bookmark;
 use super::{Next, Piece, Source};
 use crate::error::{Error, Result};
+use crate::state::Work;
 use crate::thread::{catching_panics, spawn_thread};
 
 const PIECES_AHEAD: usize = 4;
@@ -27,6 +28,8 @@ pub struct Tether {
     nudged: Condvar,
     answered: AtomicU64,
     is_closed: AtomicBool,
+    /// That of the query, once it has asked for a piece.
+    work: OnceLock<Option<Work>>,
 }
 
 impl Tether {
@@ -91,6 +94,15 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
+    /// Waits for the query to run, so that `task` counts against its memory and is cancelled with it.
+    pub(super) fn work_for_query(&self, task: impl FnOnce() -> Result<()>) -> Result<()> {
+        match self.tether.work.wait() {
+            _ if self.tether.is_closed() => Ok(()),
+            Some(work) => work.enter(task),
+            None => task(),
+        }
+    }
+
     /// Blocks while the query is behind. It is an error once the query has gone.
     fn post(&self, message: Message) -> Result<()> {
         self.sender.send(message).map_err(|_| Error::interrupted())?;
@@ -142,6 +154,7 @@ struct Pumped {
 
 impl Source for Pumped {
     fn next(&mut self) -> Result<Next> {
+        self.tether.work.get_or_init(Work::current);
         self.tether.has_news.store(false, SeqCst);
         loop {
             match self.messages.try_recv() {
@@ -175,6 +188,7 @@ impl Source for Pumped {
 impl Drop for Pumped {
     fn drop(&mut self) {
         self.tether.is_closed.store(true, SeqCst);
+        self.tether.work.get_or_init(|| None);
         self.tether.ask();
     }
 }

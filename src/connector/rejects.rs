@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use super::file::cannot_keep;
 use super::journal::{Journal, Skip};
 use crate::catalog::OnError;
 use crate::error::{Error, Result};
@@ -39,13 +40,9 @@ pub(super) struct Rejects {
     journal: Arc<Journal>,
 }
 
-fn cannot_keep(path: &std::path::Path, error: &std::io::Error) -> Error {
-    Error::new(format!("cannot write the dead-letter file {}: {error}", path.display()))
-}
-
 impl Rejects {
     pub(super) fn new(options: &OnError, journal: &Arc<Journal>) -> Result<Self> {
-        let open = |path: &PathBuf| match File::options().create(true).append(true).open(path) {
+        let open = |path: &PathBuf| match options.access.append(path) {
             Ok(file) => Ok((path.clone(), file)),
             Err(error) => Err(cannot_keep(path, &error)),
         };

@@ -10,7 +10,7 @@ use crate::catalog::{Origin, SinkOptions, SinkTarget};
 use crate::connector::{self, Journal, Pieces, Staging, Writing};
 use crate::error::{Error, Result};
 use crate::exec::Kept;
-use crate::plan::Plan;
+use crate::plan::{Operation, Plan};
 use crate::runtime::{Destination, Feed, Pause};
 use crate::sql::{Kind, Name};
 
@@ -46,8 +46,27 @@ impl Session {
             (None, _) | (_, Some(false)) => return Ok(None),
             (Some(keeper), _) => Staging::new(sink.token, keeper.folder.path(), sink.pieces.clone()),
         };
-        Ok(connector::create_publisher(sink.options, &staging, journal)
+        Ok(connector::create_publisher(sink.options, &self.file_access, &staging, journal)
             .map(|publisher| Outbox::new(staging, publisher)))
+    }
+
+    /// Only what INSERT gives a stream is new each time. Files and topics are read again, the log is replayed, and an
+    /// operator with state may give again what it was holding.
+    fn can_repeat(&self, sink: &Sink, plan: &Plan) -> Result<bool> {
+        let has_state = plan.has(|operation| {
+            !matches!(
+                operation,
+                Operation::Scan(_)
+                    | Operation::Filter(_)
+                    | Operation::Project(_)
+                    | Operation::Union
+                    | Operation::InOrder
+            )
+        });
+        if has_state || plan.retracts() || plan.reads().any(|(read, _)| !matches!(read.origin, Origin::Statements)) {
+            return Ok(true);
+        }
+        self.shared.keeper.as_ref().map_or(Ok(false), |keeper| keeper.will_replay_to(sink.token))
     }
 
     /// A sink, if it is given one, and otherwise a materialized view.
@@ -79,6 +98,8 @@ impl Session {
                     token: sink.token,
                     staging,
                     is_resumed,
+                    can_repeat: &|| self.can_repeat(sink, &plan),
+                    access: &self.file_access,
                 },
             )?,
             None => None,

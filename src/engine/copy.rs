@@ -23,7 +23,7 @@ impl Session {
             return Err(error.help("use CREATE SINK, or give a topic stop = 'latest'"));
         }
         let schema = with_distinct_names(&plan.schema);
-        let (mut file, mut count) = (FileWriter::create(&path, &encoding, &schema)?, 0);
+        let (mut file, mut count) = (FileWriter::create(&path, &self.file_access, &encoding, &schema)?, 0);
         for rows in Rows::of_query(self.start_for_client(plan)?) {
             let rows = rows?;
             file.write(&batch_of(&schema, rows.columns().to_vec(), rows.num_rows())?, None)?;

@@ -1,5 +1,6 @@
 //! Makes a stream or a table from its columns and options.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef, TimeUnit};
@@ -42,6 +43,7 @@ impl Session {
             }
             (declared, Some(mut source)) => {
                 source.rebase(&self.base);
+                source.confine(&self.file_access);
                 self.check_source(&source)?;
                 let findings = match inquiry {
                     Inquiry::Statement(sql) => self.inspect_elsewhere(&source, sql)?,
@@ -91,8 +93,9 @@ impl Session {
 
     fn declared_schema(&self, columns: &[ColumnDefinition]) -> Result<SchemaRef> {
         let mut fields: Vec<Field> = Vec::new();
+        let mut names = HashSet::new();
         for ColumnDefinition { name, data_type, not_null, .. } in columns {
-            if fields.iter().any(|field| *field.name() == name.text) {
+            if !names.insert(&name.text) {
                 return Err(Error::new(format!("the column `{name}` is declared twice"))
                     .of(SqlState::DuplicateColumn)
                     .at(name.span));

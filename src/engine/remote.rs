@@ -9,7 +9,7 @@ use sqlparser::ast::{self, Expr, SetExpr};
 use super::explain::unbounded_notice;
 use super::rows::result_schema;
 use super::{Engine, Response, Rows, Session};
-use crate::catalog::{Connector, Reach, SourceOptions};
+use crate::catalog::{Connector, FileAccess, Reach, SourceOptions};
 use crate::error::Result;
 use crate::sql::{ClientStatement, Definition, Name, Select, Statement, Subject, parameter_in};
 use crate::{connector, planner};
@@ -17,7 +17,8 @@ use crate::{connector, planner};
 impl Engine {
     /// Its statements reach only what `reach` lists, and its queries fail rather than hold up what they read.
     pub(crate) fn remote_session(&self, reach: Arc<Reach>) -> Session {
-        Session { reach: Some(reach), ..self.session() }
+        let file_access = FileAccess::within(&reach.readable, &reach.writable);
+        Session { reach: Some(reach), file_access, ..self.session() }
     }
 
     pub(crate) fn has_waiting_writers(&self) -> bool {

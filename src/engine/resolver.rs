@@ -31,6 +31,7 @@ impl Session {
         self.check_reach(|reach| reach.check_variables([&written]))?;
         let mut options = SourceOptions::for_path(path)?;
         options.rebase(&self.base);
+        options.confine(&self.file_access);
         self.check_source(&options)?;
         let schema = match findings {
             Some(findings) => findings.apply(&path.text, &mut options, true),

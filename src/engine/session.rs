@@ -11,7 +11,7 @@ use super::rows::Rows;
 use super::transaction::Transaction;
 use super::watcher::{Activity, Interrupt, Watcher};
 use super::{Shared, listing};
-use crate::catalog::{Reach, Settings};
+use crate::catalog::{FileAccess, Reach, Settings};
 use crate::connector::Journal;
 use crate::error::{Error, Result};
 use crate::runtime::Query;
@@ -32,6 +32,8 @@ pub struct Session {
     pub(super) base: PathBuf,
     /// If it serves a client of the server.
     pub(super) reach: Option<Arc<Reach>>,
+    /// Where its paths may lead. What it defines keeps this.
+    pub(super) file_access: FileAccess,
     pub(super) transaction: Option<Transaction>,
     pub(super) watcher: Watcher,
     /// Of its latest statements that read a source.
@@ -85,6 +87,7 @@ impl Session {
             base,
             settings: Settings::default(),
             reach: None,
+            file_access: FileAccess::default(),
             transaction: None,
             watcher: Watcher::default(),
             journals: Mutex::default(),

@@ -1,5 +1,6 @@
 //! Several processes on loopback. The join properties run on a cluster too, beside their other runs.
 
+mod access;
 mod division;
 mod faults;
 mod placement;

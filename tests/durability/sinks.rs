@@ -1,6 +1,6 @@
 //! File sinks across restarts, and signals.
 
-use crate::support::{Database, Shell, eventually, names_in, output_in};
+use crate::support::{Database, Shell, copy_folder, eventually, names_in, output_in};
 
 fn with_sink(options: &str) -> Database {
     let mut db = Database::durable(2);
@@ -123,4 +123,79 @@ fn dropping_a_sink_that_has_failed_says_where_its_output_ends() {
     db.run("CREATE STREAM s (n INT); CREATE SINK out WITH (path = '$DIR/out', format = 'csv') AS SELECT 10 / n FROM s");
     db.run("INSERT INTO s VALUES (1); WAIT; INSERT INTO s VALUES (0); DROP SINK out");
     assert!(db.notices().contains("its output ends at its last checkpoint") && db.output("out") == ["10"]);
+}
+
+fn back_up(db: &mut Database) {
+    db.stop();
+    copy_folder(&db.path("data"), &db.path("backup"));
+    db.start_again(2);
+}
+
+fn restore_backup(db: &mut Database) {
+    db.stop();
+    std::fs::remove_dir_all(db.path("data")).unwrap();
+    copy_folder(&db.path("backup"), &db.path("data"));
+    db.start_again(2);
+}
+
+#[test]
+fn what_was_published_after_a_backup_stays_when_that_is_restored() {
+    let mut db = with_sink("");
+    db.run("INSERT INTO s VALUES (1); WAIT");
+    back_up(&mut db);
+    db.run("INSERT INTO s VALUES (2); WAIT; INSERT INTO s VALUES (3); WAIT");
+    restore_backup(&mut db);
+    assert!(db.notices().contains("out has files that the data folder does not know of"));
+    db.run("INSERT INTO s VALUES (4); WAIT");
+    db.restart(2);
+    db.run("INSERT INTO s VALUES (5); WAIT");
+    assert_eq!(db.output("out"), ["1", "2", "3", "4", "5"]);
+}
+
+#[test]
+fn a_restored_sink_gives_no_name_again_that_a_reader_has_taken_away() {
+    let mut db = with_sink("");
+    back_up(&mut db);
+    db.run("INSERT INTO s VALUES (1); WAIT");
+    let taken = names_in(&db.path("out"));
+    std::fs::remove_file(db.path("out").join(&taken[0])).unwrap();
+    restore_backup(&mut db);
+    db.run("INSERT INTO s VALUES (2); WAIT");
+    assert_eq!(db.output("out"), ["2"]);
+    assert_ne!(names_in(&db.path("out")), taken);
+}
+
+#[test]
+fn a_restored_sink_that_would_repeat_rows_says_how_to_go_on() {
+    let mut db = Database::durable(2);
+    db.write("a.csv", "n\n1\n");
+    db.run(
+        "CREATE STREAM s WITH (path = '$DIR/a.csv', follow = true);
+         CREATE SINK out WITH (path = '$DIR/out', format = 'csv') AS SELECT * FROM s; WAIT",
+    );
+    back_up(&mut db);
+    db.append("a.csv", "2\n");
+    db.run("WAIT");
+    restore_backup(&mut db);
+    db.append("a.csv", "3\n");
+    db.fails("WAIT", "-000000001 on out of the folder and start plait again");
+    assert_eq!(db.output("out"), ["1", "2"]);
+    std::fs::remove_file(db.path("out").join(&names_in(&db.path("out"))[1])).unwrap();
+    db.restart(2);
+    db.run("WAIT");
+    assert_eq!(db.output("out"), ["1", "2", "3"]);
+}
+
+#[test]
+fn a_sink_that_is_restored_from_a_copy_of_a_running_folder_replays_no_row_twice() {
+    let mut db = Database::durable(2);
+    db.run(
+        "SET checkpoint_interval = '1h'; CREATE STREAM s (n INT);
+         CREATE SINK out WITH (path = '$DIR/out', format = 'csv') AS SELECT * FROM s; INSERT INTO s VALUES (1)",
+    );
+    copy_folder(&db.path("data"), &db.path("backup"));
+    db.run("WAIT");
+    restore_backup(&mut db);
+    db.fails("WAIT", "would repeat or contradict their rows");
+    assert_eq!(db.output("out"), ["1"]);
 }

@@ -109,6 +109,48 @@ def test_clients_reach_only_the_allowed_folders(serve, tmp_path):
     assert [path.name for path in (tmp_path / "inner").iterdir()] == ["a.csv"]
 
 
+def test_a_link_that_is_made_later_leads_nowhere(serve, tmp_path):
+    for folder in "in/all", "out/sink", "inner":
+        (tmp_path / folder).mkdir(parents=True)
+    for file in "in/a.csv", "in/all/a.csv", "inner/a.csv":
+        (tmp_path / file).write_text(f"word\n{file}\n")
+    flags = ["--data-dir", "data", "--allow-read", "in", "--allow-write", "out"]
+    server = serve(*flags)
+    db = server.connect()
+    db.execute("CREATE STREAM one WITH (path = 'in/a.csv')")
+    db.execute("CREATE STREAM many WITH (path = 'in/*/*.csv')")
+    db.execute("CREATE STREAM bad (word INT) WITH (path = 'in/all', on_error = 'skip', dead_letter = 'out/bad.json')")
+    db.execute("CREATE STREAM s (n INT)")
+    db.execute("CREATE SINK k WITH (path = 'out/sink', format = 'csv') AS SELECT * FROM s")
+    (tmp_path / "in/a.csv").unlink()
+    (tmp_path / "out/sink").rmdir()
+    links = {"in/a.csv": "inner/a.csv", "in/door": "inner", "out/bad.json": "inner/a.csv", "out/sink": "inner"}
+    for link, target in links.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    db.execute("INSERT INTO s VALUES (1)")
+    for _ in "before a restart", "after it":
+        for sql in "SELECT * FROM one", "SELECT * FROM many", "SELECT * FROM bad", "WAIT":
+            assert "does not let clients" in str(refusal(db, sql)), sql
+        server.process.kill()
+        server.process.wait()
+        server = serve(*flags)
+        db = server.connect()
+    assert {path.name: path.read_text() for path in (tmp_path / "inner").iterdir()} == {"a.csv": "word\ninner/a.csv\n"}
+
+
+def test_allowed_folders_move_with_the_data_folder(serve, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.csv").write_text("n\n1\n")
+    server = serve("--data-dir", "data", "--allow-read", "in")
+    server.connect().execute("CREATE STREAM s WITH (path = 'in/a.csv')")
+    server.process.terminate()
+    server.process.wait()
+    (tmp_path / "moved").mkdir()
+    for name in "in", "data":
+        (tmp_path / name).rename(tmp_path / "moved" / name)
+    assert serve("--data-dir", "moved/data").connect().execute("SELECT * FROM s").fetchall() == [(1,)]
+
+
 def test_clients_reach_only_the_allowed_variables_and_brokers(serve, tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in" / "a.csv").write_text("n\n1\n")

@@ -4,8 +4,8 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::{ConnectorKind, Decoding, Format, KafkaOptions, Unused, path_of};
-use crate::catalog::Timing;
 use crate::catalog::settings::{boolean, choice, integer, invalid};
+use crate::catalog::{FileAccess, Timing};
 use crate::error::{Error, Result};
 use crate::sql::{Name, OptionValue};
 
@@ -30,6 +30,7 @@ pub enum Connector {
 pub struct OnError {
     pub skips: bool,
     pub dead_letter: Option<PathBuf>,
+    pub access: FileAccess,
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +41,7 @@ pub struct FileOptions {
     /// Unless an option or the path tells the format, the files that are found will.
     pub has_format: bool,
     pub decoding: Decoding,
+    pub access: FileAccess,
 }
 
 #[derive(Clone, Debug)]
@@ -84,6 +86,18 @@ impl SourceOptions {
         own.into_iter()
             .chain(&mut self.on_error.dead_letter)
             .for_each(|path| *path = super::from_base(base, std::mem::take(path)));
+    }
+
+    /// Keeps its files and its dead letters within what its creator may reach.
+    pub fn confine(&mut self, access: &FileAccess) {
+        self.on_error.access.clone_from(access);
+        if let Connector::File(file) = &mut self.connector {
+            file.access.clone_from(access);
+        }
+    }
+
+    pub fn access(&self) -> FileAccess {
+        self.on_error.access.clone()
     }
 
     pub fn decoding(&self) -> Option<&Decoding> {
@@ -139,7 +153,7 @@ impl OnError {
                     .at(path.span)
                     .help("add on_error = 'skip'"))
             }
-            path => Ok(Self { skips, dead_letter: path.as_ref().map(path_of) }),
+            path => Ok(Self { skips, dead_letter: path.as_ref().map(path_of), access: FileAccess::default() }),
         }
     }
 }
@@ -167,7 +181,7 @@ impl FileOptions {
         }
         let decoding = Decoding::parse_for_file(options, format.unwrap_or_default())?;
         options.refuse_the_rest("a file of this format")?;
-        Ok(Self { path, follow, has_format: format.is_some(), decoding })
+        Ok(Self { path, follow, has_format: format.is_some(), decoding, access: FileAccess::default() })
     }
 }
 

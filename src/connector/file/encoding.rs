@@ -37,7 +37,9 @@ impl Transcoder {
             bytes.splice(from..from, self.held.drain(..));
         }
         if matches!(self.state, State::Start) {
-            if bytes.len() - from < 3 && !is_last && !bytes[from..].contains(&b'\n') {
+            let start = &bytes[from..];
+            let may_be_mark = start.is_empty() || !start.is_ascii();
+            if start.len() < 3 && may_be_mark && !is_last && !start.contains(&b'\n') {
                 self.held = bytes.split_off(from);
                 return;
             }
@@ -56,6 +58,11 @@ impl Transcoder {
             let raw = bytes.split_off(from);
             decode(decoder, &raw, is_last, bytes);
         }
+    }
+
+    /// Whether all the bytes that it was given have been converted.
+    pub(super) fn is_drained(&self) -> bool {
+        self.held.is_empty()
     }
 
     pub(super) fn text(&self) -> Text {

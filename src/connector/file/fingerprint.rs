@@ -9,6 +9,7 @@ use std::path::Path;
 use twox_hash::XxHash64;
 
 use super::list::file_error;
+use crate::catalog::FileAccess;
 use crate::error::{Error, Result};
 
 const SAMPLES: u64 = 16;
@@ -17,20 +18,22 @@ const SAMPLE_BYTES: u64 = 4096;
 pub(super) const END_BYTES: usize = 256;
 
 /// Of samples that are spread over a file's first `length` bytes, from the first to the last.
-pub(super) fn fingerprint(path: &Path, length: u64) -> Result<u64> {
-    let hash = || -> io::Result<u64> {
-        let (file, mut hasher) = (File::open(path)?, XxHash64::with_seed(0));
-        let (samples, size) = if length <= SAMPLES * SAMPLE_BYTES { (1, length) } else { (SAMPLES, SAMPLE_BYTES) };
-        let mut sample = vec![0; size as usize];
-        for number in 0..samples {
-            file.read_exact_at(&mut sample, (length - size) * number / (SAMPLES - 1))?;
-            hasher.write(&sample);
-        }
-        Ok(hasher.finish())
-    };
-    hash().map_err(
-        |error| if error.kind() == ErrorKind::UnexpectedEof { changed(path) } else { file_error(path, &error) },
-    )
+pub(super) fn of_samples(file: &File, length: u64) -> io::Result<u64> {
+    let mut hasher = XxHash64::with_seed(0);
+    let (samples, size) = if length <= SAMPLES * SAMPLE_BYTES { (1, length) } else { (SAMPLES, SAMPLE_BYTES) };
+    let mut sample = vec![0; size as usize];
+    for number in 0..samples {
+        file.read_exact_at(&mut sample, (length - size) * number / (SAMPLES - 1))?;
+        hasher.write(&sample);
+    }
+    Ok(hasher.finish())
+}
+
+/// The same, of a file that must still be that long.
+pub(super) fn fingerprint(path: &Path, access: &FileAccess, length: u64) -> Result<u64> {
+    access.open(path).and_then(|file| of_samples(&file, length)).map_err(|error| {
+        if error.kind() == ErrorKind::UnexpectedEof { changed(path) } else { file_error(path, &error) }
+    })
 }
 
 /// Of a file's first bytes and its last.

@@ -6,19 +6,17 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::fingerprint::{END_BYTES, ends_of, of_ends};
 use super::input::{Flow, Input, append};
-use super::list::{FileId, Found, id_of};
 
 /// How far a file has been read.
+#[derive(Default)]
 pub(super) struct Place {
-    pub path: PathBuf,
-    id: FileId,
+    /// It is lent for each turn at reading, so that a reader at rest has no descriptor.
     pub file: Option<Arc<File>>,
     pub offset: u64,
     first_bytes: Vec<u8>,
@@ -29,20 +27,6 @@ pub(super) struct Place {
 }
 
 impl Place {
-    pub(super) fn at_start(found: &Found, file: Arc<File>) -> Self {
-        let (first_bytes, last_bytes) = Default::default();
-        Self {
-            path: found.path.clone(),
-            id: found.id,
-            file: Some(file),
-            offset: 0,
-            first_bytes,
-            last_bytes,
-            was_rewritten: false,
-            is_final: false,
-        }
-    }
-
     /// Of what has been read.
     pub(super) fn fingerprint(&self) -> u64 {
         of_ends(&self.first_bytes, &self.last_bytes)
@@ -79,11 +63,7 @@ impl Input for Growing {
     fn read(&mut self, bytes: &mut Vec<u8>, most: usize) -> io::Result<Flow> {
         let place = &mut *self.0.lock();
         let stopped = if place.is_final { Flow::Ended } else { Flow::Paused };
-        let file = match place.file.take().map_or_else(|| File::open(&place.path).map(Arc::new), Ok) {
-            Ok(file) if id_of(&file.metadata()?) == place.id => file,
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            _ => return Ok(stopped),
-        };
+        let Some(file) = place.file.clone() else { return Ok(Flow::Paused) };
         let from = bytes.len();
         let read = append(ReadFrom(&file, place.offset), bytes, most)?;
         // Checked after the reading, so that a rewrite cannot come between the two.
@@ -96,7 +76,7 @@ impl Input for Growing {
         place.first_bytes.extend(new.iter().take(END_BYTES - place.first_bytes.len()));
         place.last_bytes.extend(&new[read.saturating_sub(END_BYTES)..]);
         place.last_bytes.drain(..place.last_bytes.len().saturating_sub(END_BYTES));
-        (place.offset, place.file) = (place.offset + read as u64, Some(file));
+        place.offset += read as u64;
         Ok(if read < most { stopped } else { Flow::More })
     }
 }

@@ -1,17 +1,22 @@
 //! Files: one, a folder or a glob of them, or standard input; read to their end, or followed.
 
 mod avro;
+mod dead_letters;
 mod encoding;
 mod fingerprint;
 mod follow;
 mod framing;
 mod growing;
+mod handle;
 mod input;
 mod list;
+mod memory;
+mod pages;
 mod parquet;
 mod pipe;
 mod reader;
 mod resolve;
+mod schedule;
 mod sink;
 mod table;
 mod text;
@@ -25,9 +30,9 @@ use super::bookmark::{Bookmark, Position};
 use super::watermark::Partition;
 use super::{Journal, Next, Request, Source, pump};
 use crate::catalog::{FileOptions, Format, OnError};
-use crate::error::Error;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::time::BEGINNING;
+pub(super) use dead_letters::{DeadLetterFile, SyncingSource, cannot_keep};
 use list::Selection;
 pub use pipe::reserve_standard_input;
 use reader::TextReader;
@@ -40,7 +45,7 @@ pub use write::FileWriter;
 
 /// The files that a source would read now.
 pub fn files_named(options: &FileOptions) -> Result<Vec<std::path::PathBuf>> {
-    Ok(Selection::new(options, &OnError::default()).list()?.0.into_iter().map(|found| found.path).collect())
+    Ok(Selection::new(options, &OnError::default()).list()?.files.into_iter().map(|found| found.path).collect())
 }
 
 /// The reader of one file.
@@ -62,14 +67,17 @@ pub(super) fn open(
         return Err(error.help("keep its rows with CREATE TABLE t AS SELECT ..., or run without --data-dir"));
     }
     if options.is_pipe() {
-        let file = TextFile::new(&pipe::name(&options.path), pipe::claim(&options.path)?, &request.decoding);
+        let file =
+            TextFile::new(&pipe::name(&options.path), pipe::claim(&options.path, &options.access)?, &request.decoding);
         return read_pipe(file, request);
     }
     if options.follow {
         return follow::start(selection, continuous, request, from);
     }
-    let from =
-        from.map_or_else(|| Ok::<_, Error>(whole::before(selection.existing(&request.journal)?, request.base())), Ok)?;
+    let from = match from {
+        Some(from) => from,
+        None => whole::before(&selection.existing(&request.journal)?, request.base()),
+    };
     Ok(Box::new(whole::Files::open(from, request)?))
 }
 
@@ -81,9 +89,9 @@ pub(super) fn starting_point(
 ) -> Result<Bookmark> {
     let selection = Selection::new(options, on_error);
     Ok(if options.follow {
-        follow::before(&selection.list()?.0, base)
+        follow::before(&selection.list()?, &options.access, base)?
     } else {
-        whole::before(selection.existing(journal)?, base)
+        whole::before(&selection.existing(journal)?, base)
     })
 }
 
@@ -97,7 +105,7 @@ fn open_whole(
     match request.decoding.format {
         Format::Parquet => parquet::open(path, request, partition, from),
         _ => Ok(Box::new(TextReader::new(
-            TextFile::open(path, &request.decoding)?,
+            TextFile::open(path, &request.decoding, &request.access)?,
             Some(path),
             request.clone(),
             partition,
@@ -111,15 +119,19 @@ fn read_pipe(file: TextFile, request: Arc<Request>) -> Result<Box<dyn Source>> {
     let partition = clock.as_ref().map(|clock| clock.add_partition(0, file.name.to_string(), BEGINNING));
     let mut reader = TextReader::new(file, None, request, partition, Position::default());
     pump::spawn(false, Bookmark::default(), move |outbox| {
-        while !outbox.tether.is_closed() {
-            match reader.next()? {
-                Next::Piece(piece) => outbox.send(piece, 0.0, |_| {})?,
-                Next::End => break,
-                Next::Idle | Next::NotBefore(_) => {
-                    clock.iter().for_each(|clock| clock.found_at_end(std::time::Instant::now()))
+        outbox.work_for_query(|| {
+            while !outbox.tether.is_closed() {
+                match reader.next()? {
+                    Next::Piece(piece) => outbox.send(piece, 0.0, |_| {})?,
+                    Next::End => break,
+                    Next::Idle | Next::NotBefore(_) => {
+                        if let Some(clock) = &clock {
+                            clock.found_at_end(std::time::Instant::now());
+                        }
+                    }
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     })
 }

@@ -17,16 +17,21 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::OneFile;
 use super::list::{FileId, file_error, id_of};
+use super::memory::Reservation;
+use super::pages::{CountedPages, take_refusal};
+use super::reader::piece_rows;
+use crate::catalog::FileAccess;
 use crate::change::ChangeBatch;
 use crate::connector::bookmark::Position;
 use crate::connector::columns::{field_names, find_fields, resolve_typed};
 use crate::connector::format::JsonWriter;
 use crate::connector::rejects::Reject;
 use crate::connector::watermark::{Partition, Turn};
-use crate::connector::{MAX_PIECE_ROWS, Next, Piece, Request, Source};
+use crate::connector::{Next, Piece, Request, Source};
 use crate::error::{Error, Explained, Result};
 
 const MAX_PIECE_BYTES: usize = 4 << 20;
@@ -41,6 +46,9 @@ fn guarded<T>(path: &Path, read: impl FnOnce() -> Result<T, ParquetError>) -> Re
         Ok(Err(error)) => error.to_string().replace("Parquet error: ", ""),
         Err(_) => "its contents are inconsistent".to_owned(),
     };
+    if let Some(refusal) = take_refusal() {
+        return Err(refusal.context(format!("reading {}", path.display())));
+    }
     Err(Error::new(format!(
         "{} is damaged or is not Parquet: {}",
         path.display(),
@@ -48,8 +56,13 @@ fn guarded<T>(path: &Path, read: impl FnOnce() -> Result<T, ParquetError>) -> Re
     )))
 }
 
-fn open_file(path: &Path) -> Result<std::fs::File> {
-    std::fs::File::open(path).map_err(|error| file_error(path, &error))
+fn open_file(path: &Path, access: &FileAccess) -> Result<std::fs::File> {
+    access.open(path).map_err(|error| file_error(path, &error))
+}
+
+/// A dictionary makes a column far smaller than its values, whose size only newer writers note.
+fn decoded_bytes(chunk: &ColumnChunkMetaData) -> usize {
+    chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)).max(0) as usize
 }
 
 /// What changes when a file is replaced or written again.
@@ -59,9 +72,9 @@ fn version_of(file: &std::fs::File) -> Option<Version> {
     file.metadata().ok().map(|metadata| (id_of(&metadata), metadata.len(), metadata.modified().ok()))
 }
 
-fn load_metadata(path: &Path, file: &std::fs::File) -> Result<ArrowReaderMetadata> {
+fn load_metadata(path: &Path, file: std::fs::File) -> Result<ArrowReaderMetadata> {
     guarded(path, || {
-        let plain = ArrowReaderMetadata::load(file, ArrowReaderOptions::new())?;
+        let plain = ArrowReaderMetadata::load(&CountedPages::new(file, std::iter::empty()), ArrowReaderOptions::new())?;
         // Read as nanoseconds, an INT96 past the year 2262 would wrap round.
         let roots = plain.parquet_schema().root_schema().get_fields();
         let is_int96 = |at: usize| {
@@ -81,8 +94,8 @@ fn load_metadata(path: &Path, file: &std::fs::File) -> Result<ArrowReaderMetadat
     })
 }
 
-pub(super) fn resolve(path: &Path, declared: Option<SchemaRef>) -> Result<SchemaRef> {
-    resolve_typed(load_metadata(path, &open_file(path)?)?.schema(), declared, &path.display().to_string())
+pub(super) fn resolve(path: &Path, access: &FileAccess, declared: Option<SchemaRef>) -> Result<SchemaRef> {
+    resolve_typed(load_metadata(path, open_file(path, access)?)?.schema(), declared, &path.display().to_string())
 }
 
 pub(super) fn open(
@@ -91,15 +104,20 @@ pub(super) fn open(
     partition: Option<Partition>,
     from: Position,
 ) -> Result<Box<dyn OneFile>> {
-    let opened = open_file(path)?;
-    let (version, metadata) = (version_of(&opened), load_metadata(path, &opened)?);
+    let opened = open_file(path, &request.access)?;
+    let version = version_of(&opened);
+    let metadata = load_metadata(path, opened)?;
+    let reservation = Reservation::of(metadata.metadata().memory_size())
+        .map_err(|error| error.context(format!("reading {}", path.display())))?;
     let fields = find_fields(&request.wanted.fields, &field_names(metadata.schema()), &path.display().to_string())?;
+    let mut roots = fields.clone();
+    roots.sort_unstable();
+    roots.dedup();
+    let is_read = |leaf: &usize| roots.binary_search(&metadata.parquet_schema().get_column_root_idx(*leaf)).is_ok();
+    let leaves: Vec<usize> = (0..metadata.parquet_schema().num_columns()).filter(is_read).collect();
     let (mut groups, given, mut total) = (VecDeque::new(), from.offset as usize, 0_usize);
     for (number, group) in metadata.metadata().row_groups().iter().enumerate() {
-        let is_read = |leaf: &usize| fields.contains(&metadata.parquet_schema().get_column_root_idx(*leaf));
-        let sizes = (0..group.num_columns().min(metadata.parquet_schema().num_columns()))
-            .filter(is_read)
-            .map(|leaf| group.column(leaf).uncompressed_size().max(0) as usize);
+        let sizes = leaves.iter().filter_map(|&leaf| group.columns().get(leaf)).map(decoded_bytes);
         let (rows, bytes) = (group.num_rows().max(0) as usize, sizes.fold(0, usize::saturating_add));
 
         let unread = given.saturating_sub(total)..rows;
@@ -108,7 +126,16 @@ pub(super) fn open(
         total = total.saturating_add(rows);
     }
 
-    let file = Arc::new(File { path: path.to_owned(), version, metadata, fields, request: request.clone() });
+    let file = Arc::new(File {
+        path: path.to_owned(),
+        version,
+        metadata,
+        fields,
+        roots,
+        leaves,
+        request: request.clone(),
+        _reservation: reservation,
+    });
     Ok(Box::new(ParquetSource { file, groups, given, total, partition }))
 }
 
@@ -118,7 +145,11 @@ struct File {
     metadata: ArrowReaderMetadata,
     /// The field of each wanted column.
     fields: Vec<usize>,
+    /// The fields that are read, in the order of the file, and the columns that store them.
+    roots: Vec<usize>,
+    leaves: Vec<usize>,
     request: Arc<Request>,
+    _reservation: Reservation,
 }
 
 struct Group {
@@ -159,20 +190,21 @@ impl OneFile for ParquetSource {
 impl Source for ParquetSource {
     fn next(&mut self) -> Result<Next> {
         let Some(group) = self.groups.front_mut() else { return Ok(Next::End) };
-        let batch_rows = group
-            .shared
-            .as_ref()
-            .map_or(MAX_PIECE_ROWS, |_| (MAX_PIECE_BYTES / group.row_bytes).clamp(1, MAX_PIECE_ROWS));
+        let most = piece_rows(self.file.leaves.len());
+        let batch_rows = group.shared.as_ref().map_or(most, |_| (MAX_PIECE_BYTES / group.row_bytes).clamp(1, most));
         let rows = group.unread.len().min(batch_rows);
         let (file, number, offset, first_row) = (self.file.clone(), group.number, group.unread.start, self.given);
         let turn = self.partition.as_ref().map(Partition::turn);
         let reader = group.shared.clone().unwrap_or_else(|| SharedReader::of(offset..offset + rows));
+        let bytes = rows * group.row_bytes;
         let decode = Box::new(move || {
+            let _reservation =
+                Reservation::of(bytes).map_err(|error| error.context(format!("reading {}", file.path.display())))?;
             let batch = file.read(number, offset..offset + rows, batch_rows, &mut reader.lock())?;
             drop(reader);
             file.decode(&batch, first_row, turn)
         });
-        let piece = Piece { rows, bytes: rows * group.row_bytes, decode };
+        let piece = Piece { rows, bytes, decode };
         group.unread.start += rows;
         self.given += rows;
         self.groups.pop_front_if(|group| group.unread.is_empty());
@@ -185,14 +217,6 @@ impl Source for ParquetSource {
 }
 
 impl File {
-    /// The fields that are read, in the order of the file.
-    fn roots(&self) -> Vec<usize> {
-        let mut roots = self.fields.clone();
-        roots.sort_unstable();
-        roots.dedup();
-        roots
-    }
-
     /// One piece of a group, in which every piece but the last has `batch_rows`.
     fn read(
         &self,
@@ -202,17 +226,22 @@ impl File {
         shared: &mut SharedReader,
     ) -> Result<RecordBatch> {
         // A handle of its own, since handles that are cloned share their position.
-        let file = open_file(&self.path)?;
+        let file = open_file(&self.path, &self.request.access)?;
         if version_of(&file) != self.version {
             return Err(Error::new(format!("{} changed while it was being read", self.path.display())));
         }
         let SharedReader { unread, reader, passed } = shared;
         guarded(&self.path, || {
+            let chunks = self.metadata.metadata().row_group(group).columns();
+            let file = CountedPages::new(file, self.leaves.iter().filter_map(|&leaf| chunks.get(leaf)));
             let reader = match reader {
                 Some(reader) => reader,
                 none => none.insert(
                     ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone())
-                        .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), self.roots()))
+                        .with_projection(ProjectionMask::roots(
+                            self.metadata.parquet_schema(),
+                            self.roots.iter().copied(),
+                        ))
                         .with_row_groups(vec![group])
                         .with_offset(unread.start)
                         .with_limit(unread.len())
@@ -231,9 +260,8 @@ impl File {
     }
 
     fn decode(&self, batch: &RecordBatch, first_row: usize, turn: Option<Turn>) -> Result<ChangeBatch> {
-        let roots = self.roots();
         let positions: Vec<usize> =
-            self.fields.iter().map(|field| roots.partition_point(|other| other < field)).collect();
+            self.fields.iter().map(|field| self.roots.partition_point(|other| other < field)).collect();
         let mut sound = Vec::new();
         self.sift(batch, &positions, first_row, &mut sound)?;
         let changes = ChangeBatch::inserts(match &sound[..] {

@@ -12,9 +12,11 @@ use flume::{Receiver, RecvTimeoutError};
 use parking_lot::Mutex;
 
 use super::input::{Flow, Input, decompressed};
-use super::text::BLOCK_BYTES;
-use crate::catalog::FileOptions;
+use super::list::read_error;
+use super::text::{BLOCK_BYTES, MAX_RECORD_BYTES};
+use crate::catalog::{FileAccess, FileOptions};
 use crate::error::{Error, Result};
+use crate::state::check_cancelled;
 use crate::thread::spawn_thread;
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -47,15 +49,25 @@ pub(super) fn check_available(path: &Path) -> Result<()> {
 }
 
 /// Waits for some whole lines, and gives a copy of them.
-pub(super) fn start_of(path: &Path) -> Result<Vec<u8>> {
-    let mut pipe = take(path)?;
+pub(super) fn start_of(path: &Path, access: &FileAccess) -> Result<Vec<u8>> {
+    let mut pipe = take(path, access)?;
     let mut start = std::mem::take(&mut pipe.start);
     let flow = loop {
         let before = start.len();
-        let flow = pipe.read(&mut start, BLOCK_BYTES.saturating_sub(before));
-        let flow = flow.map_err(|error| Error::new(format!("cannot read {}: {error}", name(path))))?;
+        if let Err(error) = check_cancelled() {
+            OPENED.lock().insert(path.to_owned(), Pipe { start, ..pipe });
+            return Err(error);
+        }
+        let most = if before < BLOCK_BYTES { BLOCK_BYTES - before } else { before };
+        let flow = pipe.read(&mut start, most).map_err(|error| read_error(name(path), &error))?;
         let needed_lines = if start.starts_with(b"{") { 1 } else { 2 };
-        if flow != Flow::Paused || start.len() == before && memchr::memchr_iter(b'\n', &start).count() >= needed_lines {
+        let has_lines = memchr::memchr_iter(b'\n', &start).nth(needed_lines - 1).is_some();
+        let is_enough = match flow {
+            Flow::Ended => true,
+            Flow::More => has_lines || start.starts_with(b"[") || start.len() >= MAX_RECORD_BYTES,
+            Flow::Paused => has_lines && start.len() == before,
+        };
+        if is_enough {
             break flow;
         }
     };
@@ -65,24 +77,25 @@ pub(super) fn start_of(path: &Path) -> Result<Vec<u8>> {
     Ok(lines)
 }
 
-pub(super) fn claim(path: &Path) -> Result<Box<dyn Input>> {
-    let pipe = take(path)?;
+pub(super) fn claim(path: &Path, access: &FileAccess) -> Result<Box<dyn Input>> {
+    let pipe = take(path, access)?;
     INPUT_IS_CLAIMED.fetch_or(FileOptions::is_standard_input(path), SeqCst);
     Ok(Box::new(pipe))
 }
 
-fn take(path: &Path) -> Result<Pipe> {
+fn take(path: &Path, access: &FileAccess) -> Result<Pipe> {
     check_available(path)?;
     if let Some(pipe) = OPENED.lock().remove(path) {
         return Ok(pipe);
     }
     let (path, (sender, chunks)) = (path.to_owned(), flume::bounded(16));
+    let access = access.clone();
     spawn_thread("pipe", move || {
         let copy = || -> io::Result<()> {
             let mut reader = if FileOptions::is_standard_input(&path) {
                 decompressed(io::stdin())?
             } else {
-                decompressed(std::fs::File::open(&path)?)?
+                decompressed(access.open_pipe(&path)?)?
             };
             let mut buffer = vec![0; CHUNK_BYTES];
             loop {

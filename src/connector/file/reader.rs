@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
+use serde::de::IgnoredAny;
 
 use super::OneFile;
 use super::framing::Framing;
 use super::input::Flow;
-use super::text::{Block, Cut, MAX_RECORD_BYTES, TextFile};
+use super::memory::Reservation;
+use super::text::{Block, Cut, TextFile, too_long};
 use crate::catalog::{Decoding, Format};
 use crate::change::ChangeBatch;
 use crate::connector::bookmark::Position;
@@ -20,12 +22,20 @@ use crate::connector::rejects::Reject;
 use crate::connector::watermark::{Partition, Turn};
 use crate::connector::{Journal, MAX_PIECE_ROWS, Next, Piece, Request, Source};
 use crate::error::{Error, Result};
+use crate::sqlstate::SqlState;
 use crate::text::plural;
 
 /// The rows that are searched for evidence of spelling, unless they leave a doubt.
 const ROWS_SURVEYED: usize = 1000;
 /// How much of a record that is too long is kept as a dead letter.
 const OVERSIZED_BYTES_KEPT: usize = 1 << 20;
+
+/// Short records can stand for many NULLs, so a piece's size does not bound its values.
+const MAX_PIECE_VALUES: usize = 4 << 20;
+
+pub(super) fn piece_rows(columns: usize) -> usize {
+    (MAX_PIECE_VALUES / columns.max(1)).clamp(1, MAX_PIECE_ROWS)
+}
 
 /// How a file's records are laid out.
 pub(super) enum Form {
@@ -34,18 +44,20 @@ pub(super) enum Form {
 }
 
 impl Form {
-    /// Passes over any titles and header. `None` means that too little of the file has been written to tell.
+    /// Passes over any titles and header. `None` means that too little of the file has been written to tell, which is
+    /// never so if it `has_been_read` before.
     pub(super) fn detect(
         file: &mut TextFile,
         decoding: &Decoding,
         declared: Option<&Schema>,
+        has_been_read: bool,
         journal: &Journal,
     ) -> Result<Option<Self>> {
         let name = file.name.clone();
         if decoding.format != Format::Csv {
             let is_array = file.peek(0)?.0.trim_ascii_start().starts_with(b"[");
             let (start, flow) = file.peek(usize::from(!is_array))?;
-            return Ok(Framing::of_json(start, flow != Flow::Paused).map(Self::Json));
+            return Ok(Framing::of_json(start, flow != Flow::Paused || has_been_read).map(Self::Json));
         }
         let (start, flow) = file.peek(decoding.skip_rows.unwrap_or(0) + 2)?;
         if start.starts_with(b"PK\x03\x04")
@@ -55,14 +67,21 @@ impl Form {
             return Err(Error::new(format!("{name} is not text")).help("a spreadsheet must be saved as CSV"));
         }
         let dialect = Dialect::detect(start, decoding, declared);
-        if flow == Flow::Paused && !dialect.is_certain {
+        if dialect.is_too_wide() {
+            let error = Error::new(format!("{name} has a line of more than {} fields", csv::MAX_FIELDS));
+            return Err(error.of(SqlState::OverLimit).help("its lines must end in line breaks"));
+        }
+        if flow == Flow::Paused && !dialect.is_certain && !has_been_read {
             return Ok(None);
         }
         if dialect.title_rows > 0 {
-            journal.warn(format!("{name}: passed over {} above the header", plural(dialect.title_rows as u64, "line")));
+            journal.warn_once(format!(
+                "{name}: passed over {} above the header",
+                plural(dialect.title_rows as u64, "line")
+            ));
         }
         if dialect.may_have_header {
-            journal.warn(format!("{name}: its first line does not name the columns, so it is read as a row; header = true or false settles that"));
+            journal.warn_once(format!("{name}: its first line does not name the columns, so it is read as a row; header = true or false settles that"));
         }
         file.pass_over(dialect.rows_start);
         Ok(Some(Self::Csv(dialect)))
@@ -82,7 +101,9 @@ impl Form {
     pub(super) fn syntax(&self, decoding: &Decoding, schema: &Schema, wanted: &Wanted, name: &str) -> Result<Syntax> {
         Ok(match self {
             Self::Csv(dialect) => Syntax::Csv(dialect.layout(decoding, schema, &wanted.positions, name)?),
-            Self::Json(framing) => Syntax::Json(*framing, json::Decoder::new(decoding, schema, wanted, |_| true)),
+            Self::Json(framing) => {
+                Syntax::Json(*framing, Box::new(json::Decoder::new(decoding, schema, wanted, |_| true)))
+            }
         })
     }
 }
@@ -90,7 +111,7 @@ impl Form {
 /// Finds some columns' text in a block.
 pub(super) enum Syntax {
     Csv(csv::Layout),
-    Json(Framing, json::Decoder),
+    Json(Framing, Box<json::Decoder>),
 }
 
 /// Where a block's records are, by their numbers.
@@ -150,6 +171,13 @@ impl Origin for BlockOrigin<'_> {
 }
 
 impl Decoder {
+    /// Whether every record of a block can be read. Nothing is skipped or reported.
+    fn accepts(&self, block: &Block) -> Result<bool> {
+        let strict = self.request.for_trial(self.request.wanted.clone(), false)?;
+        let (cells, places) = self.syntax.cells(block);
+        Ok(cells.into_changes(&strict, &self.spellings, &BlockOrigin { decoder: self, block, places }, None).is_ok())
+    }
+
     fn decode(&self, block: &Block, turn: Option<Turn>) -> Result<ChangeBatch> {
         let (cells, places) = self.syntax.cells(block);
         if matches!(places, Places::Csv(_, true)) {
@@ -166,7 +194,7 @@ pub(super) struct TextReader {
     path: Option<PathBuf>,
     request: Arc<Request>,
     decoder: Option<(Framing, Arc<Decoder>)>,
-    partition: Option<Partition>,
+    pub partition: Option<Partition>,
     /// Where it starts, once it has seen how the file is written.
     from: Position,
 }
@@ -184,7 +212,9 @@ impl TextReader {
 
     fn begin(&mut self) -> Result<Option<(Framing, Arc<Decoder>)>> {
         let Request { decoding, schema, wanted, journal, .. } = &*self.request;
-        let Some(form) = Form::detect(&mut self.file, decoding, Some(schema), journal)? else { return Ok(None) };
+        let Some(form) = Form::detect(&mut self.file, decoding, Some(schema), self.from.offset > 0, journal)? else {
+            return Ok(None);
+        };
         let (name, syntax) = (self.file.name.clone(), form.syntax(decoding, schema, wanted, &self.file.name)?);
         let decoder = Decoder { name, syntax, spellings: self.spellings(&form)?, request: self.request.clone() };
         if self.from.offset > 0 {
@@ -199,6 +229,7 @@ impl TextReader {
         let is_dated = |at: usize| matches!(schema.field(at).data_type(), DataType::Date32 | DataType::Timestamp(..));
         let is_numeric = |at: usize| decoding.format == Format::Csv && schema.field(at).data_type().is_numeric();
         let witnesses: Vec<usize> = (0..schema.fields().len()).filter(|&at| is_dated(at) || is_numeric(at)).collect();
+        let most = piece_rows(witnesses.len());
         let mut evidence = Evidence::new(form.given_spelling(decoding), schema.fields().len());
         let syntax = form.syntax(decoding, schema, &Wanted::new(schema, &[], &witnesses)?, &self.file.name)?;
         let mut is_in_doubt_after = |block: &Block| {
@@ -212,13 +243,13 @@ impl TextReader {
             }
             wanted.positions.iter().any(|&at| evidence.is_in_doubt(at))
         };
-        if wanted.positions.iter().any(|at| witnesses.contains(at))
-            && is_in_doubt_after(&self.file.sample(form.framing(), ROWS_SURVEYED))
-            && is_in_doubt_after(&self.file.sample(form.framing(), MAX_PIECE_ROWS))
+        if wanted.positions.iter().any(|at| witnesses.binary_search(at).is_ok())
+            && is_in_doubt_after(&self.file.sample(form.framing(), ROWS_SURVEYED.min(most)))
+            && is_in_doubt_after(&self.file.sample(form.framing(), most))
             && let Some(path) = &self.path
         {
-            let mut again = TextFile::open(path, decoding)?;
-            while let Cut::Block(block) = again.next_block(form.framing())? {
+            let mut again = TextFile::open(path, decoding, &self.request.access)?;
+            while let Cut::Block(block) = again.next_block(form.framing(), most)? {
                 if !is_in_doubt_after(&block) {
                     break;
                 }
@@ -232,11 +263,75 @@ impl TextReader {
             source: &self.file.name,
             position: format!("line {}", start.line_at(0)),
             column: None,
-            error: Error::new(format!("the record is longer than {} MB", MAX_RECORD_BYTES >> 20)),
+            error: too_long(),
             record: &start.bytes[..OVERSIZED_BYTES_KEPT],
         };
         // Where records are not lines, nothing tells where the next one starts.
         if framing == Framing::Objects { Err(reject.into_error()) } else { self.request.rejects.reject(reject) }
+    }
+
+    fn reject_continuation(&self, rest: &Block) -> Result<()> {
+        self.request.rejects.reject(Reject {
+            source: &self.file.name,
+            position: format!("line {}", rest.line_at(0)),
+            column: None,
+            error: Error::new("the line has gone on, after it was read as the last of a finished file")
+                .help("keep a file open until its last line is whole, or give it its name only then"),
+            record: rest.bytes.trim_ascii_end(),
+        })
+    }
+
+    fn piece_of(&mut self, block: Block, decoder: Arc<Decoder>) -> Result<Piece> {
+        if std::mem::take(&mut self.file.transcoder.has_guessed) {
+            let warning =
+                format!("{} is not UTF-8, so it is read as Windows-1252; `encoding` names another", self.file.name);
+            self.request.journal.warn_once(warning);
+        }
+        // For its text, and as much again for its values.
+        let reservation = Reservation::of(2 * block.bytes.len())
+            .map_err(|error| error.context(format!("reading {}", self.file.name)))?;
+        let turn = self.partition.as_ref().map(Partition::turn);
+        Ok(Piece {
+            rows: block.records,
+            bytes: block.bytes.len(),
+            decode: Box::new(move || {
+                let _reservation = reservation;
+                decoder.decode(&block, turn)
+            }),
+        })
+    }
+
+    /// Whether the file has paused in a line that has no line break.
+    pub(super) fn has_unended_line(&self) -> bool {
+        self.file.unended_line().is_some() && !matches!(self.decoder, Some((Framing::Objects, _)))
+    }
+
+    pub(super) fn ends_with_line(&self) -> bool {
+        self.decoder.is_some() && self.file.ends_with_line()
+    }
+
+    /// Gives that line, if it is a whole record. Otherwise all stays as it was.
+    pub(super) fn take_unended_line(&mut self) -> Result<Option<Piece>> {
+        let Some(line) = self.file.unended_line().filter(|_| self.file.transcoder.is_drained()) else {
+            return Ok(None);
+        };
+        let is_csv = self.request.decoding.format == Format::Csv;
+        let is_object = || line.trim_ascii_end().ends_with(b"}") && serde_json::from_slice::<IgnoredAny>(line).is_ok();
+        if !is_csv && !is_object() {
+            return Ok(None);
+        }
+        let before = self.file.assume_end();
+        // A header that lacks columns may be half written.
+        if let Some((framing, decoder)) = self.decoder.clone().or_else(|| self.begin().ok().flatten())
+            && let Ok(Cut::Block(block)) = self.file.next_block(framing, MAX_PIECE_ROWS)
+            && (!is_csv || decoder.accepts(&block)?)
+        {
+            self.file.go_on(None);
+            self.decoder = Some((framing, decoder.clone()));
+            return self.piece_of(block, decoder).map(Some);
+        }
+        self.file.go_on(Some(before));
+        Ok(None)
     }
 }
 
@@ -253,9 +348,10 @@ impl Source for TextReader {
         }
         let Some((framing, decoder)) = self.decoder.clone() else { return Ok(Next::Idle) };
         let block = loop {
-            match self.file.next_block(framing)? {
+            match self.file.next_block(framing, piece_rows(self.request.wanted.positions.len()))? {
                 Cut::Block(block) => break block,
                 Cut::Oversized(start) => self.reject_oversized(&start, framing)?,
+                Cut::Continuation(rest) => self.reject_continuation(&rest)?,
                 Cut::Paused => {
                     if let Some(line) = self.file.unfinished_line().filter(|_| matches!(framing, Framing::Csv(_))) {
                         self.request.journal.warn_once(format!(
@@ -268,17 +364,7 @@ impl Source for TextReader {
                 Cut::Ended => return Ok(Next::End),
             }
         };
-        if std::mem::take(&mut self.file.transcoder.has_guessed) {
-            let warning =
-                format!("{} is not UTF-8, so it is read as Windows-1252; `encoding` names another", self.file.name);
-            self.request.journal.warn_once(warning);
-        }
-        let turn = self.partition.as_ref().map(Partition::turn);
-        Ok(Next::Piece(Piece {
-            rows: block.records,
-            bytes: block.bytes.len(),
-            decode: Box::new(move || decoder.decode(&block, turn)),
-        }))
+        self.piece_of(block, decoder).map(Next::Piece)
     }
 
     fn progress(&self) -> f64 {

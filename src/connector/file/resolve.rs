@@ -6,11 +6,11 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 
 use super::avro::AvroFile;
 use super::list::{Found, Selection};
-use super::reader::Form;
-use super::text::{Cut, TextFile};
+use super::reader::{Form, piece_rows};
+use super::text::{Cut, TextFile, too_long};
 use super::{parquet, pipe};
 use crate::catalog::{Decoding, FileOptions, Format, OnError};
-use crate::connector::columns::{Wanted, find_field, resolve_typed};
+use crate::connector::columns::{FieldIndex, Wanted, resolve_typed};
 use crate::connector::format::infer::{could_be_numbers, settled, type_of_column, wider};
 use crate::connector::format::spelling::Evidence;
 use crate::connector::format::{check_readable, json};
@@ -30,28 +30,29 @@ pub(in crate::connector) fn resolve(
         return resolve_pipe(options, declared, journal);
     }
     let list = |options: &FileOptions| match Selection::new(options, on_error) {
-        selection if options.follow => Ok(selection.list()?.0),
+        selection if options.follow => selection.list(),
         selection => selection.existing(&Journal::default()),
     };
     if !options.has_format {
-        (options.decoding.format, options.has_format) = (format_of_files(options, &list(options)?)?, true);
+        (options.decoding.format, options.has_format) = (format_of_files(options, &list(options)?.files)?, true);
     }
-    let files = list(options)?;
+    let listing = list(options)?;
+    let access = &options.access;
     let (decoding, name) = (&mut options.decoding, options.path.display().to_string());
-    let mut sampled = files.iter().filter(|found| found.size > 0).take(FILES_SAMPLED).map(|found| &found.path);
+    let mut sampled = listing.files.iter().filter(|found| found.size > 0).take(FILES_SAMPLED).map(|found| &found.path);
     match (decoding.format, declared) {
         (Format::Parquet, declared) => match sampled.next() {
-            Some(path) => parquet::resolve(path, declared),
+            Some(path) => parquet::resolve(path, access, declared),
             None => declared.ok_or_else(|| nothing_to_infer_from(&name)),
         },
         (Format::Avro, None) => {
             let path = sampled.last().ok_or_else(|| nothing_to_infer_from(&name))?;
-            let fields = AvroFile::open(path)?.schema.fields().ok_or_else(|| nothing_to_infer_from(&name))?;
+            let fields = AvroFile::open(path, access)?.schema.fields().ok_or_else(|| nothing_to_infer_from(&name))?;
             resolve_typed(&Schema::new(fields), None, &name)
         }
         (_, declared) => {
             let opening = decoding.clone();
-            resolve_text(sampled.map(|path| TextFile::open(path, &opening)), decoding, declared, &name, journal)
+            resolve_text(sampled.map(|path| TextFile::open(path, &opening, access)), decoding, declared, &name, journal)
         }
     }
 }
@@ -78,7 +79,7 @@ fn resolve_pipe(options: &mut FileOptions, declared: Option<SchemaRef>, journal:
     if let Some(declared) = declared.as_ref().filter(|_| options.has_format) {
         return check_readable(declared).map(|()| declared.clone());
     }
-    let start = pipe::start_of(&options.path)?;
+    let start = pipe::start_of(&options.path, &options.access)?;
     if !options.has_format && start.trim_ascii_start().first().is_some_and(|first| b"{[".contains(first)) {
         options.decoding.format = Format::Json;
     }
@@ -103,14 +104,21 @@ fn resolve_text(
     for file in files {
         let mut file = file?;
         // The query that reads the file will tell of its titles.
-        let Some(form) = Form::detect(&mut file, decoding, declared.as_deref(), &Journal::default())? else { continue };
+        let Some(form) = Form::detect(&mut file, decoding, declared.as_deref(), false, &Journal::default())? else {
+            continue;
+        };
         match (&form, &declared) {
             (Form::Csv(_), Some(schema)) => {
                 drop(form.syntax(decoding, schema, &Wanted::new(schema, &[], &[])?, &file.name)?)
             }
+            (Form::Csv(dialect), None) if dialect.names().is_empty() => {
+                if let Cut::Oversized(start) = file.next_block(form.framing(), 1)? {
+                    return Err(too_long().context(format!("{}, line {}", file.name, start.line_at(0))));
+                }
+            }
             (Form::Csv(dialect), None) => {
                 // Columns that a header named must be found by name in every file.
-                if columns.is_empty() && decoding.header.is_none() && !dialect.names().is_empty() {
+                if columns.is_empty() && decoding.header.is_none() {
                     if !dialect.has_header() {
                         journal.warn(format!(
                             "{} seems to have no header; if its first line is one, add header = true",
@@ -122,7 +130,13 @@ fn resolve_text(
                 widen(&mut columns, infer_csv(&mut file, &form, decoding, journal)?);
             }
             (Form::Json(framing), _) => {
-                let Cut::Block(block) = file.next_block(*framing)? else { continue };
+                let block = match file.next_block(*framing, MAX_PIECE_ROWS)? {
+                    Cut::Block(block) => block,
+                    Cut::Oversized(start) if declared.is_none() => {
+                        return Err(too_long().context(format!("{}, line {}", file.name, start.line_at(0))));
+                    }
+                    _ => continue,
+                };
                 for record in framing.json_records(&block.bytes).into_iter().take(if declared.is_some() {
                     1000
                 } else {
@@ -153,8 +167,11 @@ fn widen(columns: &mut Vec<(String, DataType)>, found: Vec<(String, DataType)>) 
         return;
     }
     let names: Vec<String> = found.iter().map(|(name, _)| name.clone()).collect();
+    let index = FieldIndex::new(&names);
     for (name, data_type) in columns {
-        find_field(name, &names).into_iter().for_each(|at| *data_type = wider(data_type.clone(), found[at].1.clone()));
+        if let Some(at) = index.find(name) {
+            *data_type = wider(data_type.clone(), found[at].1.clone());
+        }
     }
 }
 
@@ -168,7 +185,7 @@ fn infer_csv(
     let names = dialect.names();
     let as_text = schema_of(names.iter().map(|(name, _)| (name, DataType::Utf8)));
     let all = Wanted::new(&as_text, &[], &(0..names.len()).collect::<Vec<_>>())?;
-    let block = file.sample(form.framing(), MAX_PIECE_ROWS);
+    let block = file.sample(form.framing(), piece_rows(names.len()));
     let (cells, _) = form.syntax(decoding, &as_text, &all, &file.name)?.cells(&block);
     let mut evidence = Evidence::new(form.given_spelling(decoding), names.len());
     for column in (0..names.len()).filter(|&column| could_be_numbers(cells.texts(column))) {

@@ -1,8 +1,10 @@
 //! A table's files, which a mesh join reads again and again.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::dead_letters::DeadLetterFile;
 use super::fingerprint::{changed, fingerprint};
 use super::list::Selection;
 use super::whole::{Files, before};
@@ -10,7 +12,7 @@ use crate::catalog::{Connector, OnError, Relation};
 use crate::connector::{Bookmark, Journal, Next, Request, Source};
 use crate::error::{Error, Result};
 use crate::exec::{TablePiece, TableScan};
-use crate::state::Frame;
+use crate::state::{Frame, check_cancelled};
 
 /// What a row takes in a join's index.
 const INDEX_BYTES: usize = 32;
@@ -20,6 +22,7 @@ const MAX_EXPANSION: u64 = 64;
 pub struct TableFiles {
     start: Bookmark,
     cycle: Option<Files>,
+    dead_letters: Option<Arc<DeadLetterFile>>,
     request: Arc<Request>,
     /// For the cycles after the first, which has told of the bad records.
     quiet: Arc<Request>,
@@ -32,16 +35,23 @@ impl TableFiles {
         else {
             return Err(Error::internal("a mesh join's table is not in files"));
         };
-        let mut start = before(Selection::new(options, on_error).existing(journal)?, base);
+        let mut start = before(&Selection::new(options, on_error).existing(journal)?, base);
         for mark in start.files.values_mut() {
-            mark.fingerprint = Some(fingerprint(&mark.path.resolve(base), mark.length)?);
+            check_cancelled()?;
+            mark.fingerprint = Some(fingerprint(&mark.path.resolve(base), &options.access, mark.length)?);
         }
         let request = |on_error, journal| {
             Request::new(table, columns, on_error, journal)
                 .map(|request| Arc::new(Request { base: Some(base.to_owned()), ..request }))
         };
-        let (silently, unread) = (OnError { dead_letter: None, ..*on_error }, Arc::default());
-        Ok(Self { start, cycle: None, request: request(on_error, journal)?, quiet: request(&silently, &unread)? })
+        let (silently, unread) = (OnError { dead_letter: None, ..on_error.clone() }, Arc::default());
+        Ok(Self {
+            start,
+            cycle: None,
+            dead_letters: DeadLetterFile::open(on_error)?,
+            request: request(on_error, journal)?,
+            quiet: request(&silently, &unread)?,
+        })
     }
 
     /// About what a join would store of it, going by its first piece. It is `None` if that is surely under `least`.
@@ -71,7 +81,10 @@ impl TableScan for TableFiles {
                 none.insert(Files::open(self.start.clone(), std::mem::replace(&mut self.request, self.quiet.clone()))?)
             }
         };
-        if let Next::Piece(piece) = files.next()? {
+        if let Next::Piece(mut piece) = files.next()? {
+            if let Some(dead_letters) = &self.dead_letters {
+                piece = dead_letters.sync_after(piece);
+            }
             return Ok(Some(TablePiece { bytes: piece.bytes, decode: piece.decode }));
         }
         self.cycle = None;
@@ -85,10 +98,10 @@ impl TableScan for TableFiles {
     fn check_identity(&self, earlier: &Frame) -> Result<()> {
         let earlier: Bookmark = earlier.read_note()?;
         let listed = |all: &Bookmark| {
-            all.files.values().map(|mark| (mark.path.clone(), mark.length, mark.fingerprint)).collect::<Vec<_>>()
+            all.files.values().map(|mark| (mark.path.clone(), mark.length, mark.fingerprint)).collect::<BTreeSet<_>>()
         };
         let (before, now) = (listed(&earlier), listed(&self.start));
-        let differing = before.iter().chain(&now).find(|file| !before.contains(file) || !now.contains(file));
+        let differing = before.symmetric_difference(&now).next();
         differing.map_or(Ok(()), |(path, ..)| Err(changed(&path.resolve(self.quiet.base()))))
     }
 }

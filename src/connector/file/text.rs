@@ -9,15 +9,24 @@ use super::avro::AvroFile;
 use super::encoding::Transcoder;
 use super::framing::{Framing, SEPARATORS};
 use super::input::{Flow, Input, whole_file};
-use super::list::file_error;
-use crate::catalog::{Decoding, Format};
-use crate::connector::MAX_PIECE_ROWS;
+use super::list::{own_error, read_error};
+use super::memory::Reservation;
+use crate::catalog::{Decoding, FileAccess, Format};
 use crate::connector::bookmark::Position;
 use crate::error::{Error, Result};
+use crate::sqlstate::SqlState;
+use crate::state::check_cancelled;
 
 /// Small enough for a block to stay in a core's own cache while it is decoded.
 pub(super) const BLOCK_BYTES: usize = 384 << 10;
 pub(super) const MAX_RECORD_BYTES: usize = 64 << 20;
+
+/// What a reader takes besides its text.
+const READER_BYTES: usize = 2 << 10;
+
+pub(super) fn too_long() -> Error {
+    Error::new(format!("the record is longer than {} MB", MAX_RECORD_BYTES >> 20)).of(SqlState::OverLimit)
+}
 
 /// Whole records.
 pub(super) struct Block {
@@ -39,6 +48,8 @@ pub(super) enum Cut {
     Block(Block),
     /// The start of a line that is too long. The rest of it will be passed over.
     Oversized(Block),
+    /// More of a line that was taken for whole when it had no line break.
+    Continuation(Block),
     Paused,
     Ended,
 }
@@ -66,7 +77,14 @@ pub(super) struct TextFile {
     flow: Flow,
     is_in_oversized_line: bool,
     is_in_array: bool,
+    /// Whether what is unread ends in a line break that the file lacks, and whether such a one has just been passed.
+    has_added_break: bool,
+    lacks_break: bool,
+    reservation: Reservation,
 }
+
+/// What was unread at some position.
+pub(super) struct Unread(Vec<u8>, Position);
 
 impl TextFile {
     pub(super) fn new(name: &str, input: Box<dyn Input>, decoding: &Decoding) -> Self {
@@ -81,13 +99,16 @@ impl TextFile {
             flow: Flow::More,
             is_in_oversized_line: false,
             is_in_array: false,
+            has_added_break: false,
+            lacks_break: false,
+            reservation: Reservation::default(),
         }
     }
 
-    pub(super) fn open(path: &Path, decoding: &Decoding) -> Result<Self> {
+    pub(super) fn open(path: &Path, decoding: &Decoding, access: &FileAccess) -> Result<Self> {
         let input = match decoding.format {
-            Format::Avro => Box::new(AvroFile::open(path)?),
-            _ => whole_file(path).map_err(|error| file_error(path, &error))?,
+            Format::Avro => Box::new(AvroFile::open(path, access)?),
+            _ => whole_file(path, access)?,
         };
         Ok(Self::new(&path.display().to_string(), input, decoding))
     }
@@ -104,8 +125,9 @@ impl TextFile {
         if self.flow == Flow::Ended || from >= target {
             return Ok(());
         }
-        let flow = self.input.read(&mut self.unread, target - from);
-        self.flow = flow.map_err(|error| Error::new(format!("cannot read {}: {error}", self.name)))?;
+        check_cancelled()?;
+        self.reserve(target)?;
+        self.flow = self.input.read(&mut self.unread, target - from).map_err(|error| self.failure(&error))?;
         self.transcoder.convert(&mut self.unread, from, self.flow == Flow::Ended);
         if self.has_mac_lines.is_none() {
             self.has_mac_lines = has_mac_lines(&self.unread);
@@ -113,10 +135,64 @@ impl TextFile {
         if self.has_mac_lines == Some(true) {
             self.unread.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
         }
-        if self.flow == Flow::Ended && self.unread.last().is_some_and(|&last| last != b'\n') {
-            self.unread.push(b'\n');
+        if self.flow == Flow::Ended {
+            self.add_last_break();
         }
-        Ok(())
+        // A small file must not keep a whole block's room.
+        if self.flow != Flow::More && self.unread.len() < self.unread.capacity() / 4 {
+            self.unread.shrink_to_fit();
+        }
+        self.reserve(self.unread.capacity())
+    }
+
+    fn reserve(&mut self, bytes: usize) -> Result<()> {
+        self.reservation.resize(READER_BYTES + bytes).map_err(|error| error.context(format!("reading {}", self.name)))
+    }
+
+    fn failure(&self, error: &std::io::Error) -> Error {
+        match own_error(error) {
+            Some(own) if own.state() == SqlState::OutOfMemory => own.context(format!("reading {}", self.name)),
+            _ => read_error(&self.name, error),
+        }
+    }
+
+    fn add_last_break(&mut self) {
+        if self.unread.last().is_some_and(|&last| last != b'\n') {
+            self.unread.push(b'\n');
+            self.has_added_break = true;
+        }
+    }
+
+    /// What is unread, if the input has paused in the middle of a line.
+    pub(super) fn unended_line(&self) -> Option<&[u8]> {
+        let is_unended = !self.unread.ends_with(b"\n") && !self.unread.trim_ascii_end().is_empty();
+        (self.flow == Flow::Paused && is_unended).then_some(&self.unread)
+    }
+
+    /// Whether it has given all that it has read, up to a line break.
+    pub(super) fn ends_with_line(&self) -> bool {
+        self.unread.is_empty() && !self.lacks_break && !self.is_in_oversized_line && self.transcoder.is_drained()
+    }
+
+    /// Acts as if the input had ended where it has paused, until it is told to [go on](Self::go_on).
+    pub(super) fn assume_end(&mut self) -> Unread {
+        let unread = Unread(self.unread.clone(), self.position());
+        self.flow = Flow::Ended;
+        self.add_last_break();
+        unread
+    }
+
+    /// It first takes back what it has given since `from`.
+    pub(super) fn go_on(&mut self, from: Option<Unread>) {
+        if let Some(Unread(unread, position)) = from {
+            self.unread = unread;
+            self.has_added_break = false;
+            self.stand_at(position);
+        }
+        if std::mem::take(&mut self.has_added_break) {
+            self.unread.pop();
+        }
+        self.flow = Flow::Paused;
     }
 
     /// The start of what is unread, with at least `lines` whole lines if it can, and how the input stands.
@@ -126,7 +202,7 @@ impl TextFile {
             && self.unread.len() < MAX_RECORD_BYTES
             && memchr_iter(b'\n', &self.unread).take(lines).count() < lines
         {
-            self.fill(2 * self.unread.len().max(BLOCK_BYTES))?;
+            self.fill((2 * self.unread.len()).clamp(BLOCK_BYTES, MAX_RECORD_BYTES))?;
         }
         Ok((&self.unread, self.flow))
     }
@@ -139,12 +215,31 @@ impl TextFile {
     pub(super) fn pass_over(&mut self, bytes: usize) {
         self.line += memchr_iter(b'\n', &self.unread[..bytes]).count();
         self.unread.drain(..bytes);
+        self.advance(bytes);
+    }
+
+    /// A line break that was added is no part of the position, since the file may yet grow.
+    fn advance(&mut self, bytes: usize) {
         self.offset += bytes as u64;
+        self.lacks_break &= bytes == 0;
+        if self.unread.is_empty() && std::mem::take(&mut self.has_added_break) {
+            self.offset -= 1;
+            self.line -= 1;
+            self.lacks_break = true;
+        }
+    }
+
+    fn stand_at(&mut self, position: Position) {
+        self.offset = position.offset;
+        self.line = position.line;
+        self.is_in_array = position.is_in_array;
+        self.is_in_oversized_line = position.is_in_oversized_line;
+        self.lacks_break = position.lacks_break;
     }
 
     pub(super) fn position(&self) -> Position {
-        let Self { offset, line, is_in_array, is_in_oversized_line, .. } = *self;
-        Position { offset, line, text: self.transcoder.text(), is_in_array, is_in_oversized_line }
+        let Self { offset, line, is_in_array, is_in_oversized_line, lacks_break, .. } = *self;
+        Position { offset, line, text: self.transcoder.text(), is_in_array, is_in_oversized_line, lacks_break }
     }
 
     /// Passes over what an earlier run has read.
@@ -152,7 +247,7 @@ impl TextFile {
         let place =
             self.transcoder.place_of(position).filter(|_| position.offset > self.offset + self.unread.len() as u64);
         let has_jumped = place.map_or(Ok(false), |place| self.input.seek(place));
-        if has_jumped.map_err(|error| Error::new(format!("cannot read {}: {error}", self.name)))? {
+        if has_jumped.map_err(|error| self.failure(&error))? {
             self.transcoder.jump_to(position);
             (self.unread, self.offset, self.flow) = (Vec::new(), position.offset, Flow::More);
         }
@@ -163,8 +258,7 @@ impl TextFile {
             }
             self.pass_over(self.unread.len().min((position.offset - self.offset) as usize));
         }
-        (self.line, self.is_in_array, self.is_in_oversized_line) =
-            (position.line, position.is_in_array, position.is_in_oversized_line);
+        self.stand_at(Position { offset: self.offset, ..position });
         Ok(())
     }
 
@@ -174,7 +268,7 @@ impl TextFile {
         Block { bytes: self.unread[..end].to_vec(), records, first_line: self.line, line_ends: OnceLock::new() }
     }
 
-    pub(super) fn next_block(&mut self, framing: Framing) -> Result<Cut> {
+    pub(super) fn next_block(&mut self, framing: Framing, most: usize) -> Result<Cut> {
         let mut target = BLOCK_BYTES;
         loop {
             self.fill(target)?;
@@ -183,13 +277,22 @@ impl TextFile {
                 self.is_in_oversized_line = end.is_none();
                 self.pass_over(end.map_or(self.unread.len(), |end| end + 1));
             }
+            if self.lacks_break
+                && matches!(framing, Framing::Csv(_))
+                && let Some(end) = memchr(b'\n', &self.unread)
+            {
+                if !self.unread[..end].trim_ascii().is_empty() {
+                    return Ok(Cut::Continuation(self.take(end + 1, 1, framing)?));
+                }
+                self.pass_over(end + 1);
+            }
             let is_full = self.unread.len() >= MAX_RECORD_BYTES;
-            match (framing.cut(&self.unread, self.flow == Flow::Ended || is_full, MAX_PIECE_ROWS), self.flow) {
-                (Some((end, records)), _) => return Ok(Cut::Block(self.take(end, records, framing))),
+            match (framing.cut(&self.unread, self.flow == Flow::Ended || is_full, most), self.flow) {
+                (Some((end, records)), _) => return Ok(Cut::Block(self.take(end, records, framing)?)),
                 (None, Flow::Ended) => return self.end(),
                 (None, _) if is_full => {
                     self.is_in_oversized_line = true;
-                    return Ok(Cut::Oversized(self.take(self.unread.len(), 0, framing)));
+                    return Ok(Cut::Oversized(self.take(self.unread.len(), 0, framing)?));
                 }
                 (None, Flow::Paused) => return Ok(Cut::Paused),
                 (None, Flow::More) => target = (2 * self.unread.len()).clamp(BLOCK_BYTES, MAX_RECORD_BYTES),
@@ -197,13 +300,14 @@ impl TextFile {
         }
     }
 
-    fn take(&mut self, end: usize, records: usize, framing: Framing) -> Block {
+    fn take(&mut self, end: usize, records: usize, framing: Framing) -> Result<Block> {
         let rest = self.unread.split_off(end);
-        self.offset += end as u64;
         let (bytes, first_line) = (std::mem::replace(&mut self.unread, rest), self.line);
         self.is_in_array |= framing == Framing::Objects && bytes.trim_ascii_start().starts_with(b"[");
         self.line += if framing == Framing::Objects { memchr_iter(b'\n', &bytes).count() } else { records };
-        Block { bytes, records, first_line, line_ends: OnceLock::new() }
+        self.advance(end);
+        self.reserve(self.unread.capacity())?;
+        Ok(Block { bytes, records, first_line, line_ends: OnceLock::new() })
     }
 
     fn end(&mut self) -> Result<Cut> {

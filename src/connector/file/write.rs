@@ -1,5 +1,6 @@
 //! Writes one file, which has its name only once it is whole.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
@@ -11,7 +12,8 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression as Codec;
 use parquet::file::properties::WriterProperties;
 
-use crate::catalog::{Compression, FileEncoding, Format};
+use super::list::own_error;
+use crate::catalog::{Compression, FileAccess, FileEncoding, Format};
 use crate::connector::format::{CsvWriter, JsonWriter, debezium};
 use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
@@ -51,12 +53,39 @@ enum Encoder {
     Parquet(ArrowWriter<File>),
 }
 
-/// Removes its file, unless that has been renamed.
-struct Unfinished(PathBuf);
+/// A file under a hidden name, beside where it will be. It is removed when this is dropped, unless it has been renamed.
+struct Unfinished {
+    path: PathBuf,
+    hidden_name: OsString,
+    access: FileAccess,
+}
+
+impl Unfinished {
+    /// A link is followed, so that the rename replaces the file and not the link.
+    fn create(path: &Path, access: &FileAccess) -> io::Result<(Self, File)> {
+        let (folder, name) = access.locate_output(path)?;
+        let hidden_name = OsString::from(format!(".{}.{:08x}", name.to_string_lossy(), unique_number()));
+        let file = folder.create_new(&hidden_name)?;
+        let unfinished = Self { path: path.to_owned(), hidden_name, access: access.clone() };
+        if let Ok(replaced) = path.metadata() {
+            file.set_permissions(replaced.permissions())?;
+        }
+        Ok((unfinished, file))
+    }
+
+    /// The folder is looked up again, so that a file is never finished in one that has been moved away.
+    fn rename(&self) -> io::Result<()> {
+        let (folder, name) = self.access.locate_output(&self.path)?;
+        folder.rename(&self.hidden_name, &name)?;
+        folder.sync()
+    }
+}
 
 impl Drop for Unfinished {
     fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.0);
+        if let Ok((folder, _)) = self.access.locate_output(&self.path) {
+            let _ = folder.remove(&self.hidden_name);
+        }
     }
 }
 
@@ -68,39 +97,37 @@ pub struct FileWriter {
     file: File,
 }
 
-pub(super) fn cannot_write(path: &Path, error: impl std::fmt::Display) -> Error {
+pub(super) fn cannot_write(path: &Path, error: io::Error) -> Error {
+    if let Some(own) = own_error(&error) {
+        return own;
+    }
     Error::new(format!("cannot write {}: {}", path.display(), first_sentence(&error.to_string())))
         .of(SqlState::InputOutput)
 }
 
 /// Opens what must not be replaced: a device, a pipe, or wherever the process's own output goes.
-fn open_special(path: &Path) -> Option<io::Result<File>> {
+fn open_special(path: &Path, access: &FileAccess) -> Option<io::Result<File>> {
     match path.to_str() {
         Some("-" | "/dev/stdout") => Some(io::stdout().as_fd().try_clone_to_owned().map(File::from)),
         Some("/dev/stderr") => Some(io::stderr().as_fd().try_clone_to_owned().map(File::from)),
         _ => {
             let is_descriptor = path.starts_with("/dev/fd") || path.starts_with("/proc");
-            (is_descriptor || !path.metadata().ok()?.is_file()).then(|| File::options().append(true).open(path))
+            (is_descriptor || !path.metadata().ok()?.is_file()).then(|| access.append(path))
         }
     }
 }
 
 impl FileWriter {
-    pub fn create(path: &Path, encoding: &FileEncoding, schema: &SchemaRef) -> Result<Self> {
+    pub fn create(path: &Path, access: &FileAccess, encoding: &FileEncoding, schema: &SchemaRef) -> Result<Self> {
         let failed = |error: io::Error| cannot_write(path, error);
-        let special = open_special(path).transpose().map_err(failed)?;
-        let is_special = special.is_some();
-        // A link is followed, so that the rename replaces the file and not the link.
-        let target = path.canonicalize().ok().filter(|_| !is_special).unwrap_or_else(|| path.to_owned());
-        let name = target.file_name().unwrap_or_default().to_string_lossy();
-        let hidden = target.with_file_name(format!(".{name}.{:08x}", unique_number()));
-        let file = special.map_or_else(|| File::create_new(&hidden), Ok).map_err(failed)?;
-        let unfinished = (!is_special).then(|| Unfinished(hidden));
-        if let (false, Ok(replaced)) = (is_special, target.metadata()) {
-            file.set_permissions(replaced.permissions()).map_err(failed)?;
-        }
+        let (unfinished, file) = match open_special(path, access) {
+            Some(special) => (None, special.map_err(failed)?),
+            None => {
+                Unfinished::create(path, access).map(|(unfinished, file)| (Some(unfinished), file)).map_err(failed)?
+            }
+        };
         let encoder = Encoder::new(file.try_clone().map_err(failed)?, encoding, schema).map_err(failed)?;
-        Ok(Self { path: target, unfinished, encoder, file })
+        Ok(Self { path: path.to_owned(), unfinished, encoder, file })
     }
 
     /// `diffs` matter only to Debezium's format. In the others, a column holds them.
@@ -135,7 +162,7 @@ impl FileWriter {
             Encoder::Parquet(writer) => writer.close().map(drop).map_err(io::Error::other),
         };
         let named = closed.and_then(|()| match &self.unfinished {
-            Some(Unfinished(hidden)) => self.file.sync_data().and_then(|()| std::fs::rename(hidden, &self.path)),
+            Some(unfinished) => self.file.sync_data().and_then(|()| unfinished.rename()),
             None => Ok(()),
         });
         named.map_err(|error| cannot_write(&self.path, error))

@@ -55,24 +55,48 @@ impl Votes {
     fn verdict(self) -> Option<bool> {
         Some(self.first.cmp(&self.second)).filter(|order| order.is_ne()).map(Ordering::is_gt)
     }
+}
+
+/// The votes of every column on one question.
+struct Poll {
+    columns: Vec<Votes>,
+    /// How many columns the second reading has won, and how many the first.
+    wins: [usize; 2],
+}
+
+impl Poll {
+    fn new(columns: usize) -> Self {
+        Self { columns: vec![Votes::default(); columns], wins: [0; 2] }
+    }
+
+    fn count<T: PartialEq>(&mut self, column: usize, first: Option<T>, second: Option<T>) {
+        let votes = &mut self.columns[column];
+        if let Some(verdict) = votes.verdict() {
+            self.wins[usize::from(verdict)] -= 1;
+        }
+        votes.count(first, second);
+        if let Some(verdict) = votes.verdict() {
+            self.wins[usize::from(verdict)] += 1;
+        }
+    }
 
     /// A column's own verdict, or else the one that all other columns agree on.
-    fn of_column(all: &[Self], column: usize) -> Option<bool> {
-        let mut others = all.iter().filter_map(|votes| votes.verdict());
-        all[column].verdict().or_else(|| others.next().filter(|&first| others.all(|other| other == first)))
+    fn verdict(&self, column: usize) -> Option<bool> {
+        let [second, first] = self.wins.map(|wins| wins > 0);
+        self.columns[column].verdict().or((first != second).then_some(first))
     }
 }
 
 /// What a file's values say of its spelling, by column.
 pub struct Evidence {
     given: Spelling,
-    points: Vec<Votes>,
-    days_first: Vec<Votes>,
+    points: Poll,
+    days_first: Poll,
 }
 
 impl Evidence {
     pub fn new(given: Spelling, columns: usize) -> Self {
-        Self { given, points: vec![Votes::default(); columns], days_first: vec![Votes::default(); columns] }
+        Self { given, points: Poll::new(columns), days_first: Poll::new(columns) }
     }
 
     pub fn add_numbers<'a>(&mut self, column: usize, texts: impl Iterator<Item = &'a str>) {
@@ -80,7 +104,7 @@ impl Evidence {
             let (by_point, by_comma) = (plainly(text, '.'), plainly(text, ','));
             let is_taken_plainly = self.given.mark == Mark::LikelyPoint && !text.contains(',');
             if !(is_taken_plainly && by_point.is_some() && by_comma.is_some()) {
-                self.points[column].count(by_point, by_comma);
+                self.points.count(column, by_point, by_comma);
             }
         }
     }
@@ -90,7 +114,7 @@ impl Evidence {
             .filter(|text| text.as_bytes().get(4) != Some(&b'-') || text.as_bytes().get(7) != Some(&b'-'))
             .filter_map(readings)
         {
-            self.days_first[column].count(day_first, month_first);
+            self.days_first.count(column, day_first, month_first);
         }
     }
 
@@ -100,26 +124,28 @@ impl Evidence {
 
     /// Whether a value has been seen that cannot be read without more evidence.
     pub fn is_in_doubt(&self, column: usize) -> bool {
-        let lacks = |all: &[Votes]| all[column].doubts > 0 && Votes::of_column(all, column).is_none();
+        let lacks = |poll: &Poll| poll.columns[column].doubts > 0 && poll.verdict(column).is_none();
         !self.knows_mark() && lacks(&self.points) || self.given.date_format.is_none() && lacks(&self.days_first)
     }
 
     /// Whether the column has decimal commas by its own values.
     pub fn has_decimal_commas(&self, column: usize) -> bool {
-        !self.knows_mark() && self.points[column].verdict() == Some(false)
+        !self.knows_mark() && self.points.columns[column].verdict() == Some(false)
     }
 
     pub fn spelling(&self, column: usize) -> Spelling {
         // Commas in one column may separate a list's items, so they are no reason to misread another's points.
         let stays_plain = self.given.mark == Mark::LikelyPoint
-            && self.points[column].doubts == 0
-            && self.points[column].verdict().is_none();
-        let found = Votes::of_column(&self.points, column)
+            && self.points.columns[column].doubts == 0
+            && self.points.columns[column].verdict().is_none();
+        let found = self
+            .points
+            .verdict(column)
             .filter(|&point| point || !stays_plain)
             .map(|point| if point { Mark::Point } else { Mark::Comma });
         Spelling {
             mark: found.filter(|_| !self.knows_mark()).unwrap_or(self.given.mark),
-            day_first: Votes::of_column(&self.days_first, column),
+            day_first: self.days_first.verdict(column),
             ..self.given.clone()
         }
     }

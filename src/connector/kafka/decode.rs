@@ -1,7 +1,6 @@
 //! Turns messages into changes: their values by format, their tombstones by key, and their metadata.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use arrow::array::new_null_array;
 use arrow::datatypes::{DataType, Field, SchemaRef};
@@ -9,13 +8,12 @@ use serde::de::IgnoredAny;
 
 use super::messages::{Envelope, Messages};
 use super::registry::{AvroReaders, Registry};
-use crate::catalog::{Format, KafkaOptions, Metadata, OnError};
+use crate::catalog::{Format, KafkaOptions, Metadata};
 use crate::change::{ChangeBatch, KEEP, REPEATED_DELETE};
 use crate::connector::columns::Wanted;
 use crate::connector::format::debezium::LogPosition;
 use crate::connector::format::spelling::Spelling;
 use crate::connector::format::{Cells, Fault, Origin, csv, json, moment_text};
-use crate::connector::rejects::Rejects;
 use crate::connector::watermark::Turn;
 use crate::connector::{Journal, Piece, Request, Tether};
 use crate::error::{Error, Result};
@@ -252,17 +250,7 @@ impl KeyDecoder {
         if key.is_empty() {
             return Ok(None);
         }
-        let journal = Arc::default();
-        let request = Request {
-            schema: request.schema.clone(),
-            wanted: Wanted::new(&request.schema, &key, &key)?,
-            decoding: request.decoding.clone(),
-            rejects: Rejects::new(&OnError { skips: true, ..OnError::default() }, &journal)?,
-            journal,
-            clock: None,
-            base: None,
-            part: request.part,
-        };
+        let request = request.for_trial(Wanted::new(&request.schema, &key, &key)?, true)?;
         Ok(Some(Self { decoder: Decoder::new(options, request)?, wanted }))
     }
 

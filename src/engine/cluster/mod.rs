@@ -4,6 +4,8 @@
 
 mod outpost;
 
+use std::path::Path;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +13,8 @@ use super::durable::{Record, Saving, StateFile};
 use super::launch::Course;
 use super::stored_plan::StoredPlan;
 use super::{Session, Shared};
-use crate::catalog::{CENTRE, Origin, SourceOptions};
-use crate::connector::{Bookmark, Findings, SavedClock, SavedPath, followed_folder, new_token};
+use crate::catalog::{CENTRE, FileAccess, Origin, SavedPath, SourceOptions};
+use crate::connector::{Bookmark, Findings, SavedClock, followed_folder, new_token};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::runtime::{Packed, Place, Query};
@@ -25,8 +27,8 @@ const TOKEN_FILE: &str = "cluster";
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
     FindToken(String),
-    /// A CREATE of a source that only this node can see, and the folder that its paths start from.
-    Inspect(String, SavedPath),
+    /// A CREATE of a source that only this node can see.
+    Inspect(String, PathContext),
     /// These are about the query with this number.
     Prepare(u64, Box<Briefing>),
     /// With the files of its operators' state.
@@ -34,11 +36,24 @@ pub(super) enum Request {
     Save(u64, Saving),
 }
 
+/// The folder that a statement's paths start from, and where they may lead.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct PathContext {
+    base: SavedPath,
+    access: FileAccess,
+}
+
+impl PathContext {
+    fn new(base: &Path, access: FileAccess) -> Self {
+        Self { base: SavedPath::new(base, Path::new("")), access }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Briefing {
     plan: StoredPlan,
     settings: std::collections::BTreeMap<String, String>,
-    base: SavedPath,
+    paths: PathContext,
     definitions: Vec<Definition>,
     is_saved: bool,
     /// By source: if it is resumed, and otherwise.
@@ -49,7 +64,7 @@ pub(super) struct Briefing {
 #[derive(Clone, Serialize, Deserialize)]
 struct Definition {
     record: Record,
-    base: SavedPath,
+    paths: PathContext,
     /// For a materialized view, whether it retracts and whether it grows.
     maintained: Option<(bool, bool)>,
 }
@@ -115,10 +130,6 @@ fn layout_hash(plan: &Plan) -> u64 {
     twox_hash::XxHash64::oneshot(0, format!("{layout:?}").as_bytes())
 }
 
-fn absolute(path: &std::path::Path) -> SavedPath {
-    SavedPath::new(path, "".as_ref())
-}
-
 impl Shared {
     pub(super) fn node(&self) -> usize {
         self.runtime.network.as_ref().map_or(CENTRE, |network| network.me)
@@ -160,6 +171,10 @@ impl Shared {
 }
 
 impl Session {
+    fn path_context(&self) -> PathContext {
+        PathContext::new(&self.base, self.file_access.clone())
+    }
+
     /// There is one if the plan runs on several nodes.
     pub(super) fn briefing(
         &self,
@@ -169,7 +184,7 @@ impl Session {
     ) -> Result<Option<Briefing>> {
         let (Some(_), Some(keeper)) = (&plan.layout, &self.shared.keeper) else { return Ok(None) };
         let definition = |(record, relation): (Record, std::sync::Arc<crate::catalog::Relation>)| Definition {
-            base: absolute(&record.base(keeper.folder.path())),
+            paths: PathContext::new(&record.base(keeper.folder.path()), record.file_access(keeper.folder.path())),
             maintained: if let Origin::Maintained { retracts, grows } = relation.origin {
                 Some((retracts, grows))
             } else {
@@ -182,7 +197,7 @@ impl Session {
         Ok(Some(Briefing {
             plan: StoredPlan::of(plan)?,
             settings: self.settings.by_name(),
-            base: absolute(&self.base),
+            paths: self.path_context(),
             definitions: keeper.records_of(&read).into_iter().map(definition).collect(),
             is_saved: !matches!(course, Course::Unsaved),
             places: if let Course::Resumed(places) = course { Some(send_places(places)?) } else { None },
@@ -196,7 +211,7 @@ impl Session {
         let alone = || Error::new("`node` names a node of a cluster, and this plait runs alone").at(name.span);
         let network = self.shared.runtime.network.as_ref().ok_or_else(alone)?;
         let node = network.cluster.find(&name.text).map_err(|error| error.at(name.span))?;
-        let request = (node != network.me).then(|| (node, Request::Inspect(sql.to_owned(), absolute(&self.base))));
+        let request = (node != network.me).then(|| (node, Request::Inspect(sql.to_owned(), self.path_context())));
         let Some((findings, notices)) = network.ask::<(Findings, Vec<String>)>(request)?.pop() else { return Ok(None) };
         let journal = self.new_journal();
         notices.into_iter().for_each(|notice| journal.warn(notice));

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Briefing, Definition, Request, TOKEN_FILE, Understanding, receive_places};
+use super::{Briefing, Definition, PathContext, Request, TOKEN_FILE, Understanding, receive_places};
 use crate::catalog::{Origin, Relation, Settings};
-use crate::connector::{Findings, SavedPath};
+use crate::connector::Findings;
 use crate::engine::durable::{Saver, restore_state};
 use crate::engine::inputs::Inquiry;
 use crate::engine::launch::{Course, Start};
@@ -59,7 +59,7 @@ impl Outpost {
                 Err(Error::new(format!("{} is not the centre's data folder", self.folder.display()))
                     .help("give every node the same shared folder"))
             }
-            Request::Inspect(sql, base) => as_message(&self.inspect(&sql, &base)?),
+            Request::Inspect(sql, paths) => as_message(&self.inspect(&sql, &paths)?),
             Request::Prepare(number, briefing) => {
                 as_message(&Understanding::of(&self.prepare(number, *briefing)?.plan, self.network.me))
             }
@@ -73,22 +73,23 @@ impl Outpost {
         }
     }
 
-    fn session(&self, base: &SavedPath, settings: Settings) -> Session {
-        Session { base: base.resolve(Path::new("")), settings, ..self.engine.session() }
+    fn session(&self, paths: &PathContext, settings: Settings) -> Session {
+        let base = paths.base.resolve(Path::new(""));
+        Session { file_access: paths.access.under(&base), base, settings, ..self.engine.session() }
     }
 
-    fn inspect(&self, text: &str, base: &SavedPath) -> Result<(Findings, Vec<String>)> {
+    fn inspect(&self, text: &str, paths: &PathContext) -> Result<(Findings, Vec<String>)> {
         let Statement::Create { name, definition: sql::Definition::Input(input), .. } = sql::parse(text)? else {
             return Err(Error::internal("a source's definition is no CREATE"));
         };
-        let session = self.session(base, Settings::default());
+        let session = self.session(paths, Settings::default());
         let relation = session.define_input(&name, input, Inquiry::Statement(text))?.relation;
         Ok((Findings::of(&relation.schema, relation.source()), session.take_own_notices()))
     }
 
-    fn relation(&self, Definition { record, base, maintained }: &Definition) -> Result<Arc<Relation>> {
+    fn relation(&self, Definition { record, paths, maintained }: &Definition) -> Result<Arc<Relation>> {
         let Some((retracts, grows)) = *maintained else {
-            return Ok(self.session(base, record.settings()?).define_again(record)?.relation);
+            return Ok(self.session(paths, record.settings()?).define_again(record)?.relation);
         };
         let origin = Origin::Maintained { retracts, grows };
         Ok(Arc::new(Relation::plain(&record.name, Kind::MaterializedView, record.findings.schema.clone(), origin)))
@@ -106,7 +107,7 @@ impl Outpost {
     }
 
     fn prepare(&self, number: u64, briefing: Briefing) -> Result<Arc<Query>> {
-        let session = self.session(&briefing.base, Settings::of_names(&briefing.settings)?);
+        let session = self.session(&briefing.paths, Settings::of_names(&briefing.settings)?);
         let (plan, shared) = (self.plan(&session, &briefing)?, &self.engine.shared);
         let course = match briefing.places {
             Some(places) => Course::Resumed(receive_places(places)?),

@@ -32,6 +32,12 @@ struct Note {
     relations: Vec<RelationId>,
 }
 
+impl Note {
+    fn take(record: &mut Vec<Frame>) -> Result<Self> {
+        record.pop().ok_or_else(|| Error::internal("a commit has no note"))?.read_note()
+    }
+}
+
 impl Keeper {
     /// Makes a commit last, and then applies it.
     pub(in crate::engine) fn commit(&self, commit: Commit) -> Result<(u64, Vec<Arc<Query>>)> {
@@ -73,8 +79,28 @@ impl Keeper {
         Ok(())
     }
 
+    /// Whether the log has commits for the sink with this token that its checkpoint lacks. It is asked before the replay.
+    pub(in crate::engine) fn will_replay_to(&self, token: &str) -> Result<bool> {
+        let contents = &self.written.lock().contents;
+        let Some(sink) = contents.relations.values().find(|saved| saved.definition.token == token) else {
+            return Ok(false);
+        };
+        let is_read = |id: &RelationId| {
+            contents.relations.get(id).is_some_and(|read| sink.definition.reads.contains(&read.definition.name))
+        };
+        let mut has_later = false;
+        for &id in &contents.logs {
+            Log::open(self.folder.log_file(id), |mut record| {
+                let note = Note::take(&mut record)?;
+                has_later |= note.commit > sink.checkpoint.commit && note.relations.iter().any(is_read);
+                Ok(())
+            })?;
+        }
+        Ok(has_later)
+    }
+
     fn apply_again(&self, mut record: Vec<Frame>) -> Result<u64> {
-        let note: Note = record.pop().ok_or_else(|| Error::internal("a commit has no note"))?.read_note()?;
+        let note = Note::take(&mut record)?;
         let mut changes: Vec<(_, Vec<ChangeBatch>)> = Vec::new();
         for (id, frame) in note.relations.iter().zip(record) {
             let Some(entry) = self.members.lock().all.get(id).map(|member| member.entry.clone()) else { continue };

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use sqlparser::tokenizer::Span;
 
 use super::format1;
-use crate::catalog::{Relation, Settings};
-use crate::connector::{Findings, Pieces, SavedPath};
+use crate::catalog::{FileAccess, Relation, SavedPath, Settings};
+use crate::connector::{Findings, Pieces};
 use crate::engine::Session;
 
 use crate::error::{Error, Result};
@@ -52,6 +52,9 @@ pub(in crate::engine) struct Record {
     settings: BTreeMap<String, String>,
     /// The working folder, from the data folder if that was inside it.
     base: SavedPath,
+    /// The folders that its creator was allowed, from the working folder if they are inside that.
+    #[serde(default)]
+    file_access: FileAccess,
     pub findings: Findings,
     pub reads: Vec<String>,
     /// For a query of format 1, until it has been given a plan.
@@ -163,6 +166,7 @@ impl Record {
             sink_options: Vec::new(),
             settings: session.settings.by_name(),
             base: SavedPath::new(&upwards.unwrap_or_else(|_| session.base.clone()), Path::new("")),
+            file_access: session.file_access.relative_to(&session.base),
             findings: Findings::of(&relation.schema, relation.source()),
             reads: relation.depends_on.clone(),
             answers: None,
@@ -177,6 +181,10 @@ impl Record {
         } else {
             folder.ancestors().nth(saved.iter().count()).unwrap_or(folder).to_owned()
         }
+    }
+
+    pub(in crate::engine) fn file_access(&self, folder: &Path) -> FileAccess {
+        self.file_access.under(&self.base(folder))
     }
 
     pub(in crate::engine) fn settings(&self) -> Result<Settings> {

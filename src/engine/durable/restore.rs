@@ -65,6 +65,7 @@ impl Keeper {
         let mut session = Session::new(shared.clone());
         session.settings = record.settings()?;
         session.base = record.base(self.folder.path());
+        session.file_access = record.file_access(self.folder.path());
         if matches!(record.kind, Kind::MaterializedView | Kind::Sink) {
             return self.resume_query(id, saved.clone(), &session);
         }

@@ -9,12 +9,13 @@ use super::super::spelling::Spelling;
 use super::scan::{Records, Shape};
 use super::{Layout, last_record_end};
 use crate::catalog::Decoding;
-use crate::connector::columns::{column_names, find_field, find_fields};
+use crate::connector::columns::{FieldIndex, column_names, find_fields};
 use crate::error::{Error, Result};
 
 const DELIMITERS: [u8; 4] = [b',', b'\t', b';', b'|'];
 const RECORDS_SAMPLED: usize = 100;
 const MAX_TITLE_ROWS: usize = 30;
+pub const MAX_FIELDS: usize = 100_000;
 
 pub struct Dialect {
     pub delimiter: u8,
@@ -47,10 +48,9 @@ impl Line {
     }
 
     fn named_columns(&self, schema: &Schema) -> usize {
-        let fields = schema.fields().iter();
-        fields
-            .filter(|field| find_field(field.name(), &self.texts).is_some_and(|at| !self.texts[at].trim().is_empty()))
-            .count()
+        let index = FieldIndex::new(&self.texts);
+        let found = schema.fields().iter().filter_map(|field| index.find(field.name()));
+        found.filter(|&at| !self.texts[at].trim().is_empty()).count()
     }
 
     /// A name, and then years that follow one another, as statistics are headed.
@@ -85,7 +85,7 @@ fn lines_of(bytes: &[u8], delimiter: u8) -> Vec<Line> {
     };
     let line = |fields: Range<usize>| Line {
         bytes: records.start_of(fields.start)..records.start_of(fields.end),
-        texts: fields.map(text).collect(),
+        texts: fields.take(MAX_FIELDS + 1).map(text).collect(),
     };
     records
         .records()
@@ -139,6 +139,10 @@ impl Dialect {
         }
     }
 
+    pub fn is_too_wide(&self) -> bool {
+        self.width > MAX_FIELDS
+    }
+
     pub fn has_header(&self) -> bool {
         self.header.is_some()
     }
@@ -151,8 +155,10 @@ impl Dialect {
 
     /// Where `columns` of the schema are: by name if the header names any, and otherwise by position.
     pub fn layout(&self, options: &Decoding, schema: &Schema, columns: &[usize], source: &str) -> Result<Layout> {
-        let names_any =
-            |header: &&Vec<String>| schema.fields().iter().any(|field| find_field(field.name(), header).is_some());
+        let names_any = |header: &&Vec<String>| {
+            let index = FieldIndex::new(header);
+            schema.fields().iter().any(|field| index.find(field.name()).is_some())
+        };
         let (fields, width, least_width) = match self.header.as_ref().filter(names_any) {
             Some(header) => {
                 let fields =

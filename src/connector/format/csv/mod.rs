@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use super::cells::{Cells, Fault, Span};
 use crate::error::Error;
 use crate::text::plural;
-pub use detect::{Dialect, likeliest_delimiter};
+pub use detect::{Dialect, MAX_FIELDS, likeliest_delimiter};
 pub use quotes::last_record_end;
 use scan::{Records, Shape};
 pub use write::CsvWriter;

@@ -1,12 +1,16 @@
 //! Picks the wanted fields out of one line, as raw text, so that numbers lose no digit on the way.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::scan::Scanner;
+
+/// With more names than this, a look-up beats a search.
+const MAX_NAMES_SEARCHED: usize = 32;
 
 /// By column.
 pub type Values<'a> = Vec<Option<&'a str>>;
@@ -20,6 +24,9 @@ pub struct Names {
     signatures: [u64; 8],
     /// By signature, the column to try first.
     likeliest: Box<[u16; 512]>,
+    /// If there are many, the columns by their names, and by those in lower case.
+    exact: HashMap<String, usize>,
+    folded: HashMap<String, usize>,
 }
 
 /// The same for names that differ only in the case of ASCII letters.
@@ -50,11 +57,17 @@ impl Names {
             rivals: Vec::new(),
             signatures: [0; 8],
             likeliest: Box::new([0; 512]),
+            exact: HashMap::new(),
+            folded: HashMap::new(),
         };
         for (column, name) in all.names.iter().enumerate().filter_map(|(column, name)| Some((column, name.as_ref()?))) {
             let signature = signature(name.as_bytes());
             all.signatures[signature / 64] |= 1 << (signature % 64);
             all.likeliest[signature] = column as u16;
+            if all.names.len() > MAX_NAMES_SEARCHED {
+                all.exact.entry(name.clone()).or_insert(column);
+                all.folded.entry(name.to_lowercase()).or_insert(column);
+            }
             if !name.is_ascii() {
                 all.signatures = [u64::MAX; 8];
             }
@@ -88,6 +101,10 @@ impl Names {
 
     /// Also tells whether the case matches.
     fn search(&self, field: &str) -> Option<(usize, bool)> {
+        if self.names.len() > MAX_NAMES_SEARCHED {
+            let exact = self.exact.get(field).map(|&column| (column, true));
+            return exact.or_else(|| Some((*self.folded.get(&field.to_lowercase())?, false)));
+        }
         let names = || self.names.iter().map(Option::as_deref);
         let is_alike = |name: &str| {
             name.eq_ignore_ascii_case(field) || !name.is_ascii() && name.to_lowercase() == field.to_lowercase()

@@ -1,5 +1,6 @@
 //! Infers columns from some JSON records, or checks declared ones against them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
@@ -11,6 +12,8 @@ use super::{bad_record, text_of};
 use crate::catalog::Format;
 use crate::connector::Journal;
 use crate::error::{Error, Result};
+
+const MISSING_COLUMNS_NAMED: usize = 20;
 
 pub struct Sample {
     is_debezium: bool,
@@ -65,9 +68,8 @@ impl Sample {
     }
 
     pub fn warn_of_missing<'a>(&self, columns: impl Iterator<Item = &'a String>, source: &str, journal: &Journal) {
-        for column in
-            columns.filter(|column| !self.members.names().any(|name| name.to_lowercase() == column.to_lowercase()))
-        {
+        let found: HashSet<String> = self.members.names().map(|name| name.to_lowercase()).collect();
+        for column in columns.filter(|column| !found.contains(&column.to_lowercase())).take(MISSING_COLUMNS_NAMED) {
             if self.members.names().any(|name| name == "op") && self.members.names().any(|name| name == "after") {
                 return journal
                     .warn(format!("{source} looks like change events, for which the format is 'debezium-json'"));

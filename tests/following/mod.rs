@@ -1,5 +1,9 @@
 //! Files that grow, rotate, shrink and appear.
 
+mod identity;
+mod last_line;
+mod watermarks;
+
 use std::io::{BufRead, BufReader, Write};
 
 use crate::support::{Database, eventually, plait};
