@@ -1,6 +1,7 @@
 //! Reading CSV, JSON Lines and Parquet.
 
 mod limits;
+mod syncing;
 
 use std::io::Write;
 use std::sync::Arc;

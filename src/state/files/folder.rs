@@ -1,8 +1,9 @@
 //! A data folder: its lock, its numbered files, and the manifest that says which of those count.
 
 use std::collections::BTreeSet;
-use std::fs::{File, TryLockError};
+use std::fs::{File, Permissions, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,7 +12,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use twox_hash::XxHash64;
 
-use super::{cannot, damaged};
+use super::{cannot, damaged, private_file};
+use crate::catalog::FileAccess;
 use crate::error::{Error, Result};
 
 const FORMAT_VERSION: u32 = 2;
@@ -61,7 +63,7 @@ pub fn state_file(folder: &Path, id: FileId) -> PathBuf {
 
 fn lock(folder: &Path) -> Result<Lock> {
     let path = folder.join("lock");
-    let file = File::options().append(true).create(true).open(&path).map_err(|error| cannot("open", &path, &error))?;
+    let file = private_file().append(true).create(true).open(&path).map_err(|error| cannot("open", &path, &error))?;
     match file.try_lock() {
         Ok(()) => Ok(Lock(file)),
         Err(TryLockError::WouldBlock) => {
@@ -99,10 +101,11 @@ fn checksum(json: &[u8]) -> String {
 impl Folder {
     /// Creates it if need be, and removes the files that a crash left behind.
     pub fn open<M: Manifest>(path: &Path) -> Result<(Self, M)> {
-        std::fs::create_dir_all(path).map_err(|error| cannot("create the data folder", path, &error))?;
+        FileAccess::default().create_folder(path).map_err(|error| cannot("create the data folder", path, &error))?;
         let path = path.canonicalize().map_err(|error| cannot("open", path, &error))?;
         let folder = Self { _lock: lock(&path)?, path, next_file: AtomicU64::new(0) };
         let (present, manifest_path) = (folder.numbered_files()?, folder.path.join(MANIFEST));
+        folder.make_private(&present);
         let manifest: M = match std::fs::read(&manifest_path) {
             Ok(text) => parse(&manifest_path, &text)?,
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -118,6 +121,20 @@ impl Folder {
         folder.next_file.store(present.iter().chain(&needed).max().map_or(1, |last| last + 1), SeqCst);
         folder.remove(present.difference(&needed).copied());
         Ok((folder, manifest))
+    }
+
+    /// Takes from others the rights that they have to the folder and to plait's files in it. Only an owner can, and a
+    /// volume's top folder often belongs to someone else, so its files are private by themselves too.
+    fn make_private(&self, present: &BTreeSet<FileId>) {
+        const SHARED_LIKE_TMP: u32 = 0o1000;
+        let numbered = present.iter().flat_map(|&id| EXTENSIONS.map(|extension| numbered(&self.path, id, extension)));
+        let named = [MANIFEST, NEXT_MANIFEST].map(|name| self.path.join(name));
+        for path in [self.path.clone()].into_iter().chain(named).chain(numbered) {
+            let Ok(mode) = path.metadata().map(|metadata| metadata.permissions().mode()) else { continue };
+            if mode & 0o077 != 0 && mode & SHARED_LIKE_TMP == 0 {
+                let _ = std::fs::set_permissions(&path, Permissions::from_mode(mode & !0o077));
+            }
+        }
     }
 
     fn numbered_files(&self) -> Result<BTreeSet<FileId>> {
@@ -153,7 +170,8 @@ impl Folder {
     pub fn prepare(&self, manifest: &impl Manifest) -> Result<()> {
         let path = self.path.join(NEXT_MANIFEST);
         let write = || -> io::Result<()> {
-            let (json, mut file) = (serde_json::to_string_pretty(manifest)? + "\n", File::create(&path)?);
+            let json = serde_json::to_string_pretty(manifest)? + "\n";
+            let mut file = private_file().write(true).create(true).truncate(true).open(&path)?;
             file.write_all(format!("{MAGIC} {FORMAT_VERSION} {}\n{json}", checksum(json.as_bytes())).as_bytes())?;
             file.sync_data()
         };

@@ -95,7 +95,8 @@ pub(super) fn write_frames(mut file: &File, path: &Path, mut extent: Extent, fra
 /// Adds frames to a file, which is created if need be, and syncs it. If that fails, the file is left as it was.
 pub fn append_frames(path: &Path, extent: Extent, frames: Frames) -> Result<Extent> {
     let failed = |error: io::Error| cannot("write", path, &error);
-    let file = File::options().write(true).create(extent.bytes == 0).truncate(false).open(path).map_err(failed)?;
+    let file =
+        super::private_file().write(true).create(extent.bytes == 0).truncate(false).open(path).map_err(failed)?;
     let written = file.set_len(extent.bytes).map_err(failed).and_then(|()| write_frames(&file, path, extent, frames));
     written
         .and_then(|longer| file.sync_data().map_err(failed).map(|()| longer))

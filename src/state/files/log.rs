@@ -29,7 +29,7 @@ fn header(length: u64) -> Vec<u8> {
 impl Log {
     pub fn create(path: PathBuf) -> Result<Self> {
         let create = || -> io::Result<File> {
-            let file = File::create(&path)?;
+            let file = super::private_file().write(true).create(true).truncate(true).open(&path)?;
             file.write_all_at(&header(HEADER_BYTES), 0).and_then(|()| file.sync_data()).map(|()| file)
         };
         Ok(Self { file: create().map_err(|error| cannot("write", &path, &error))?, path, length: HEADER_BYTES })

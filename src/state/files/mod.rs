@@ -10,10 +10,20 @@ pub use frames::{Extent, append_frames, read_frames};
 pub use log::Log;
 pub(super) use spill::{SpillFile, Wanted};
 
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use crate::error::Error;
 use crate::sqlstate::SqlState;
+
+/// Rows are in these files, so nobody else may read them.
+const FILE_MODE: u32 = 0o600;
+
+fn private_file() -> std::fs::OpenOptions {
+    let mut options = std::fs::File::options();
+    options.mode(FILE_MODE);
+    options
+}
 
 pub fn cannot(verb: &str, path: &Path, error: &std::io::Error) -> Error {
     let failed = Error::new(format!("cannot {verb} {}: {error}", path.display())).of(SqlState::InputOutput);

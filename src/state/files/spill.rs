@@ -1,7 +1,7 @@
 //! The file that a store's cold pages go to. It has no name, so it goes with its store, even in a crash.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::fs::{File, Permissions};
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -39,6 +39,8 @@ fn failed(verb: &str, folder: &Path, error: &std::io::Error) -> Error {
 impl SpillFile {
     pub fn create(folder: &Path) -> Result<Self> {
         let file = tempfile::tempfile_in(folder).map_err(|error| failed("write", folder, &error))?;
+        // Some file systems have no permissions.
+        let _ = file.set_permissions(Permissions::from_mode(super::FILE_MODE));
         let (values_read, nanos_reading) = (GUESS_WEIGHT.into(), (GUESS_WEIGHT * GUESSED_READ_NS).into());
         Ok(Self { file, folder: folder.to_owned(), length: AtomicU64::new(0), values_read, nanos_reading })
     }
