@@ -105,3 +105,57 @@ fn an_unavailable_list_of_integers_keeps_the_stored_one() {
     let mut db = events("(id INT PRIMARY KEY, list INT[])", "", &[insert(r#"{"id":1,"list":[7]}"#), update]);
     assert_eq!(db.rows("SELECT list FROM s"), ["[7]"]);
 }
+
+const TRUNCATE: &str = r#"{"op":"t"}"#;
+
+#[test]
+fn a_truncate_empties_the_stream() {
+    let row = |id: u32| insert(&format!(r#"{{"id":{id},"at":{id}000000}}"#));
+    let lines = [row(1), row(2), TRUNCATE.into(), row(2), row(3)];
+    for columns in [
+        "(id INT, at TIMESTAMP)",
+        "(id INT PRIMARY KEY, at TIMESTAMP NOT NULL)",
+        "(id INT PRIMARY KEY, at TIMESTAMP, WATERMARK FOR at AS at)",
+        "(id INT, at TIMESTAMP, WATERMARK FOR at AS at)",
+    ] {
+        for options in ["", ", rate = 200"] {
+            assert_eq!(events(columns, options, &lines).sorted("SELECT id FROM s"), ["2", "3"], "{columns}{options}");
+        }
+    }
+}
+
+#[test]
+fn what_versions_cannot_show_is_a_bad_record() {
+    let placeholder = r#"{"op":"u","after":{"id":1,"at":2000000,"text":"__debezium_unavailable_value"}}"#;
+    for (event, expected) in [(TRUNCATE, "cannot be truncated"), (placeholder, "needs it in each version")] {
+        let joined = |options: &str| {
+            let lines = [insert(r#"{"id":1,"at":1000000,"text":"long"}"#), event.to_owned()];
+            let columns = "(id INT PRIMARY KEY, at TIMESTAMP, text VARCHAR, WATERMARK FOR at AS at)";
+            let mut db = events(columns, options, &lines);
+            db.write("o.csv", "id,at\n1,1970-01-01 00:00:05\n");
+            db.run("CREATE STREAM o (id INT, at TIMESTAMP, WATERMARK FOR at AS at) WITH (path = '$DIR/o.csv')");
+            db.try_rows("SELECT text FROM o JOIN s FOR SYSTEM_TIME AS OF o.at ON s.id = o.id")
+        };
+        let error = joined("").unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+        assert_eq!(joined(", on_error = 'skip'").unwrap(), ["long"]);
+    }
+}
+
+#[test]
+fn a_column_that_a_later_file_has_renamed_is_a_bad_record() {
+    let mut db = Database::durable(2);
+    let described = |lsn: u32, column: &str| {
+        let fields = [json!({"field": "id", "type": "int32"}), json!({"field": column, "type": "int32"})];
+        let payload = json!({"op": "c", "source": {"lsn": lsn}, "after": {"id": lsn, column: 7}});
+        json!({"schema": {"fields": [{"field": "after", "fields": fields}]}, "payload": payload}).to_string() + "\n"
+    };
+    db.write("in/a.json", described(1, "total"));
+    db.run(
+        "CREATE STREAM s (id INT PRIMARY KEY, total INT) WITH (path = '$DIR/in', format = 'debezium-json', follow = true);
+         CREATE MATERIALIZED VIEW v AS FROM s; WAIT",
+    );
+    db.restart(2);
+    db.write("in/b.json", described(2, "amount"));
+    db.fails("WAIT", "column \"total\": the event's schema no longer has this column");
+}

@@ -7,9 +7,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::format::debezium::ColumnHistory;
 use super::kafka::TopicMark;
+use super::{Next, Source, Tether};
 use crate::catalog::SavedPath;
 use crate::change::ChangeBatch;
+use crate::error::Result;
 use crate::time::Time;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -21,6 +24,9 @@ pub struct Bookmark {
     pub(super) partitions: u32,
     pub(super) finished_bytes: u64,
     pub(super) topic: Option<TopicMark>,
+    /// If its records are Debezium's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) columns: Option<ColumnHistory>,
     /// How many runs of rows a generator has given.
     pub(super) runs: u64,
     /// Rows that have been read, and that `rate` has not let out. They are saved as rows.
@@ -173,4 +179,28 @@ pub(super) enum Text {
     Ascii,
     Utf8,
     Converted,
+}
+
+/// A source of Debezium's events, whose bookmarks also say which columns those have had.
+pub(super) struct WithHistory {
+    pub source: Box<dyn Source>,
+    pub history: ColumnHistory,
+}
+
+impl Source for WithHistory {
+    fn next(&mut self) -> Result<Next> {
+        self.source.next()
+    }
+
+    fn progress(&self) -> f64 {
+        self.source.progress()
+    }
+
+    fn tether(&self) -> Option<Arc<Tether>> {
+        self.source.tether()
+    }
+
+    fn bookmark(&self) -> Bookmark {
+        Bookmark { columns: Some(self.history.clone()), ..self.source.bookmark() }
+    }
 }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use crate::change::ChangeBatch;
+use super::format::debezium::ColumnHistory;
+use crate::change::{ChangeBatch, TRUNCATE};
 use crate::error::{Error, Explained, Result};
 use crate::types::{assign, batch_of, column_type, nullable, schema_of, sql_name};
 
@@ -22,6 +23,8 @@ pub(super) struct Wanted {
     pub is_key: Vec<bool>,
     /// The position in the relation of its event time.
     pub event_time: Option<usize>,
+    /// Which of them the schemas of Debezium's events have had.
+    pub history: ColumnHistory,
     /// As batches have them.
     pub schema: SchemaRef,
 }
@@ -34,6 +37,7 @@ impl Wanted {
             fields: declared.fields().iter().map(|field| Field::clone(field)).collect(),
             is_key: positions.iter().map(|at| primary_key.contains(at)).collect(),
             event_time: None,
+            history: ColumnHistory::default(),
             schema: nullable(&declared),
         })
     }
@@ -66,9 +70,9 @@ impl Wanted {
             } else {
                 "declared NOT NULL"
             };
-            // A delete by key says nothing of the other columns.
-            let rows =
-                (0..column.len()).filter(move |&row| column.is_null(row) && (self.is_key[at] || changes.diff(row) > 0));
+            // A delete by key says nothing of the other columns, and a truncate nothing of any.
+            let is_needed = move |diff: i64| diff > 0 || self.is_key[at] && diff != TRUNCATE;
+            let rows = (0..column.len()).filter(move |&row| column.is_null(row) && is_needed(changes.diff(row)));
             rows.map(move |row| (row, at, Error::new(format!("it is NULL, but {rule}"))))
         })
     }

@@ -18,6 +18,7 @@ mod partitions;
 mod pooled_time;
 mod pump;
 mod rejects;
+mod row_rejects;
 mod staging;
 mod tpcds;
 mod watermark;
@@ -46,6 +47,7 @@ pub use partitions::SavedClock;
 pub use pooled_time::{TimeReport, pool};
 pub use pump::Tether;
 use rejects::Rejects;
+pub use row_rejects::RowRejects;
 pub use staging::{Pieces, Publisher, Staging};
 pub use tpcds::TABLES as TPCDS_TABLES;
 pub use watermark::{Standing, StreamClock, Watermarks};
@@ -209,11 +211,16 @@ pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> R
     request.rejects.disputed = disputed.iter().map(|&column| relation.schema.field(column).name().clone()).collect();
     clock.iter().filter(|_| !part.is_whole()).for_each(StreamClock::divide);
     let held_back = from.as_mut().and_then(|from| from.held_back.take());
+    let history = from.as_mut().and_then(|from| from.columns.take()).unwrap_or_default();
+    request.wanted.history = history.clone();
     let mut source = match &options.connector {
         Connector::Tpcds(tpcds) => tpcds::open(tpcds, request, from.map_or(0, |from| from.runs))?,
         Connector::File(file) => file::open(file, &options.on_error, continuous, request, from)?,
         Connector::Kafka(kafka) => kafka::open(kafka, continuous, request, from.and_then(|from| from.topic))?,
     };
+    if options.is_debezium() {
+        source = Box::new(bookmark::WithHistory { source, history });
+    }
     if let Some(dead_letters) = dead_letters {
         source = Box::new(file::SyncingSource { source, dead_letters });
     }
@@ -231,7 +238,7 @@ pub struct Writing<'a> {
     pub journal: &'a Arc<Journal>,
     /// Tells it from every other sink.
     pub token: &'a str,
-    /// If it is written exactly once.
+    /// If checkpoints save how far it has been written, or where to.
     pub staging: Option<&'a Arc<Staging>>,
     /// A sink that resumes waits for its cluster, where a new one is refused without it.
     pub is_resumed: bool,
@@ -256,11 +263,12 @@ pub fn create_publisher(
     access: &FileAccess,
     staging: &Arc<Staging>,
     journal: &Arc<Journal>,
+    account: &Account,
 ) -> Option<Box<dyn Publisher>> {
     match &options.target {
         SinkTarget::Blackhole => None,
         SinkTarget::Folder(folder) => Some(Box::new(file::StagedFiles::new(folder, access, staging))),
-        SinkTarget::Kafka { topic, .. } => Some(Box::new(kafka::Transactions::new(topic, staging, journal))),
+        SinkTarget::Kafka { topic, .. } => Some(Box::new(kafka::Transactions::new(topic, staging, journal, account))),
     }
 }
 

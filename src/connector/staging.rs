@@ -41,11 +41,7 @@ pub struct Staging {
 }
 
 impl Staging {
-    pub fn new(token: &str, data_folder: &Path, pieces: Pieces) -> Arc<Self> {
-        Self::of(token, data_folder, pieces, true)
-    }
-
-    pub fn of(token: &str, data_folder: &Path, pieces: Pieces, holds_output: bool) -> Arc<Self> {
+    pub fn new(token: &str, data_folder: &Path, pieces: Pieces, holds_output: bool) -> Arc<Self> {
         Arc::new(Self {
             token: token.to_owned(),
             spool: data_folder.join(SPOOL),

@@ -13,6 +13,7 @@ use crate::exec::Kept;
 use crate::plan::{Operation, Plan};
 use crate::runtime::{Destination, Feed, Pause};
 use crate::sql::{Kind, Name};
+use crate::state::Account;
 
 /// A relation that has yet to be given its name. If it has a query, that has not run.
 pub(super) struct Made {
@@ -37,16 +38,20 @@ pub(super) struct Sink<'a> {
 }
 
 impl Session {
-    fn outbox(&self, sink: &Sink, journal: &Arc<Journal>) -> Result<Option<Outbox>> {
+    fn outbox(&self, sink: &Sink, journal: &Arc<Journal>, account: &Account) -> Result<Option<Outbox>> {
         let staging = match (&self.shared.keeper, sink.options.is_exactly_once) {
             (None, Some(true)) if !matches!(sink.options.target, SinkTarget::Blackhole) => {
                 return Err(Error::new("a sink is written exactly once only with a data folder")
                     .help("start plait with --data-dir"));
             }
-            (None, _) | (_, Some(false)) => return Ok(None),
-            (Some(keeper), _) => Staging::new(sink.token, keeper.folder.path(), sink.pieces.clone()),
+            (None, _) => return Ok(None),
+            // A topic's id is saved under either guarantee.
+            (_, Some(false)) if !matches!(sink.options.target, SinkTarget::Kafka { .. }) => return Ok(None),
+            (Some(keeper), is_exactly_once) => {
+                Staging::new(sink.token, keeper.folder.path(), sink.pieces.clone(), is_exactly_once != Some(false))
+            }
         };
-        Ok(connector::create_publisher(sink.options, &self.file_access, &staging, journal)
+        Ok(connector::create_publisher(sink.options, &self.file_access, &staging, journal, account)
             .map(|publisher| Outbox::new(staging, publisher)))
     }
 
@@ -83,7 +88,7 @@ impl Session {
         let relation = super::define::of_plan(name, kind, &plan, origin)?;
         let feed =
             sink.is_none().then(|| Feed::keeping(&name.text, &plan.schema, retracts, &[], &account)).transpose()?;
-        let outbox = sink.map_or(Ok(None), |sink| self.outbox(sink, &journal))?;
+        let outbox = sink.map_or(Ok(None), |sink| self.outbox(sink, &journal, &account))?;
         let is_resumed = matches!(course, Course::Resumed(_) | Course::Hosted);
         let staging = outbox.as_ref().map(|outbox| &outbox.staging);
 

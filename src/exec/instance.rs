@@ -93,6 +93,10 @@ impl Kept {
     }
 }
 
+/// Treats some of a source's rows as bad records, for a fault in this column. It is an error unless they may be skipped.
+pub type RejectRows =
+    Arc<dyn Fn(&arrow::array::RecordBatch, Option<usize>, &crate::error::Error) -> Result<()> + Send + Sync>;
+
 /// Where one node is to run.
 pub struct Site<'a> {
     pub settings: &'a Settings,
@@ -105,6 +109,8 @@ pub struct Site<'a> {
     /// Whether checkpoints will save its state.
     pub is_saved: bool,
     pub open_table: &'a dyn Fn(&MeshPlan) -> Result<Box<dyn TableScan>>,
+    /// If it takes Debezium's events from a source.
+    pub reject: Option<RejectRows>,
 }
 
 impl Stateful {
@@ -144,7 +150,7 @@ pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
         Operation::Scan(source) => return Ok(Instance::Scan(*source)),
         Operation::Union => return Ok(Instance::Union),
         Operation::Filter(_) | Operation::Project(_) | Operation::Repeat | Operation::Versions => {
-            return Transform::of(node, site.settings).map(|transform| Instance::Stateless(Arc::new(transform)));
+            return Transform::of(node, site).map(|transform| Instance::Stateless(Arc::new(transform)));
         }
         Operation::Hold(threshold) => {
             site.lasting(Routing::Anywhere, |_| Ok(timed::Delay::new(*threshold, timed::Passing::Gives, batch_rows)))

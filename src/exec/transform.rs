@@ -7,8 +7,9 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 
-use super::Filter;
-use crate::catalog::Settings;
+use super::instance::RejectRows;
+use super::unavailable::reject_placeholders;
+use super::{Filter, Site};
 use crate::change::{ChangeBatch, MAX_BATCH_BYTES, TRUNCATE, is_directive};
 use crate::error::{Error, Explained, Result};
 use crate::plan::functions::{array_bytes, in_slices, reach};
@@ -20,16 +21,16 @@ pub enum Transform {
     Filter(Arc<Filter>),
     Project(Vec<Expression>, SchemaRef),
     Repeat,
-    Versions(SchemaRef),
+    Versions(SchemaRef, Option<RejectRows>),
 }
 
 impl Transform {
-    pub(super) fn of(node: &Node, settings: &Settings) -> Result<Self> {
+    pub(super) fn of(node: &Node, site: &Site) -> Result<Self> {
         Ok(match &node.operation {
-            Operation::Filter(predicate) => Self::Filter(Arc::new(Filter::new(predicate, settings))),
+            Operation::Filter(predicate) => Self::Filter(Arc::new(Filter::new(predicate, site.settings))),
             Operation::Project(expressions) => Self::Project(expressions.clone(), node.schema.clone()),
             Operation::Repeat => Self::Repeat,
-            Operation::Versions => Self::Versions(node.schema.clone()),
+            Operation::Versions => Self::Versions(node.schema.clone(), site.reject.clone()),
             other => return Err(Error::internal(format!("{} keeps state", other.name()))),
         })
     }
@@ -43,7 +44,7 @@ impl Transform {
         match self {
             Self::Filter(filter) => filter.apply(&changes),
             Self::Project(expressions, schema) => project(expressions, schema, &changes),
-            Self::Versions(schema) => versions(schema, changes),
+            Self::Versions(schema, reject) => versions(schema, changes, reject.as_ref()),
             Self::Repeat => {
                 let last = changes.rows.num_columns() - 1;
                 let times = changes.rows.column(last).as_primitive::<Int64Type>().values();
@@ -56,16 +57,23 @@ impl Transform {
     }
 }
 
-/// Each change as a row, with whether it is a delete.
-fn versions(schema: &SchemaRef, mut changes: ChangeBatch) -> Result<ChangeBatch> {
+/// Each change as a row, with whether it is a delete. It keeps no rows, so it cannot do what needs them.
+fn versions(schema: &SchemaRef, mut changes: ChangeBatch, reject: Option<&RejectRows>) -> Result<ChangeBatch> {
     if changes.has_directives() {
         let diffs = changes.all_diffs();
-        if diffs.contains(&TRUNCATE) {
-            return Err(Error::new(
-                "a truncate event names no keys, so a table read FOR SYSTEM_TIME AS OF cannot take it",
-            ));
+        if let Some(reject) = reject.filter(|_| diffs.contains(&TRUNCATE)) {
+            let truncates = changes.filter(&diffs.iter().map(|&diff| diff == TRUNCATE).collect())?;
+            let error = Error::new("a stream that is read FOR SYSTEM_TIME AS OF cannot be truncated");
+            reject(&truncates.rows, None, &error.help("DELETE the table's rows instead"))?;
         }
         changes = changes.filter(&diffs.iter().map(|&diff| !is_directive(diff)).collect())?;
+    }
+    if let Some(reject) = reject {
+        let columns: Vec<usize> = (0..changes.rows.num_columns()).collect();
+        reject_placeholders(&mut changes, &columns, reject, || {
+            Error::new("the database left this value out, and FOR SYSTEM_TIME AS OF needs it in each version")
+                .help("set the table's REPLICA IDENTITY FULL")
+        })?;
     }
     let is_deleted: BooleanArray = (0..changes.len()).map(|row| changes.diff(row) < 0).collect();
     Ok(ChangeBatch { diffs: None, ..changes.with_column(schema, Arc::new(is_deleted))? })

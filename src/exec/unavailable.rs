@@ -1,16 +1,17 @@
 //! Puts back the values that Debezium left out of an update.
 //!
 //! PostgreSQL does not send a large value that an update leaves alone, and Debezium writes a placeholder
-//! for it. The value is the one that the row's key last had. If it had none, the placeholder stays.
+//! for it. The value is the one that the row's key last had. If it had none, the update is a bad record.
 
 use std::collections::HashMap;
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::interleave;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::compute::{interleave, not};
 use arrow::datatypes::{DataType, UInt8Type};
 
+use super::instance::RejectRows;
 use crate::change::{ChangeBatch, UNAVAILABLE_VALUE};
-use crate::error::{Explained, Result};
+use crate::error::{Error, Explained, Result};
 use crate::state::{KeyTable, Store};
 use crate::types::{batch_of, cast};
 
@@ -49,11 +50,35 @@ fn has_placeholder(column: &ArrayRef) -> bool {
 }
 
 /// `batches` are one epoch's, in order, and `store` holds the rows from before it.
-pub(super) fn restore(batches: &mut [ChangeBatch], store: &Store, key: &[usize]) -> Result<()> {
-    for column in store.all_columns() {
-        if batches.iter().any(|changes| has_placeholder(changes.rows.column(column))) {
-            restore_column(batches, store, key, column)?;
+pub(super) fn restore(batches: &mut [ChangeBatch], store: &Store, key: &[usize], reject: &RejectRows) -> Result<()> {
+    let mut columns = store.all_columns();
+    columns.retain(|&column| batches.iter().any(|changes| has_placeholder(changes.rows.column(column))));
+    for &column in &columns {
+        restore_column(batches, store, key, column)?;
+    }
+    let error = || {
+        Error::new("the database left this value out, and no earlier row of its key has been read")
+            .help("set the table's REPLICA IDENTITY FULL, or read its topic from a snapshot on")
+    };
+    batches.iter_mut().try_for_each(|changes| reject_placeholders(changes, &columns, reject, error))
+}
+
+/// Takes out the insertions that have a placeholder in one of these columns.
+pub(super) fn reject_placeholders(
+    changes: &mut ChangeBatch,
+    columns: &[usize],
+    reject: &RejectRows,
+    error: impl Fn() -> Error,
+) -> Result<()> {
+    for &column in columns {
+        let values = changes.rows.column(column);
+        if !has_placeholder(values) {
+            continue;
         }
+        let is_bad: BooleanArray =
+            (0..changes.len()).map(|row| changes.diff(row) > 0 && is_placeholder(values, row)).collect();
+        reject(&changes.filter(&is_bad)?.rows, Some(column), &error())?;
+        *changes = changes.filter(&not(&is_bad).explained()?)?;
     }
     Ok(())
 }

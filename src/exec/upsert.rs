@@ -13,6 +13,7 @@ use arrow::array::{ArrayRef, BooleanArray};
 use arrow::datatypes::SchemaRef;
 
 use super::epochwise::EpochLogic;
+use super::instance::RejectRows;
 use super::lasting::Lasting;
 use super::timeline::Moment;
 use super::{Meter, Site, StateSize};
@@ -28,7 +29,8 @@ pub(super) struct Upsert {
     key: Vec<usize>,
     is_keyed: bool,
     emit: Emit,
-    fills_unavailable: bool,
+    /// If it fills in Debezium's placeholders, what takes the rows that it has no value for.
+    reject_unfilled: Option<RejectRows>,
     expiry: Option<Threshold>,
     /// The store's columns, if they end in one of when each row came.
     stamped: Option<SchemaRef>,
@@ -79,7 +81,7 @@ impl Upsert {
             key: if is_keyed { key.to_vec() } else { (0..schema.fields().len()).collect() },
             is_keyed,
             emit,
-            fills_unavailable,
+            reject_unfilled: site.reject.clone().filter(|_| fills_unavailable),
             batches: Vec::new(),
             kept: None,
             meter: site.meter.clone(),
@@ -94,8 +96,8 @@ impl Upsert {
 
     /// Applies batches that hold no directive, and gives the exact changes.
     fn apply(&self, mut batches: Vec<ChangeBatch>) -> Result<Vec<ChangeBatch>> {
-        if self.fills_unavailable {
-            super::unavailable::restore(&mut batches, &self.store, &self.key)?;
+        if let Some(reject) = &self.reject_unfilled {
+            super::unavailable::restore(&mut batches, &self.store, &self.key, reject)?;
         }
         let (outcomes, applied) = self.play(&batches)?;
         if self.is_keyed {

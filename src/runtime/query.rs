@@ -20,8 +20,8 @@ use super::timekeeper::Timekeeper;
 use crate::catalog::Settings;
 use crate::change::ChangeBatch;
 use crate::change::Epoch;
-use crate::connector::TableFiles;
 use crate::connector::{InsertedClock, Journal, Source, Watermarks};
+use crate::connector::{RowRejects, TableFiles};
 use crate::error::{Error, Result};
 use crate::exec::{self, Filter, Instance, JoinMonitor, Meter, Timeline};
 use crate::exec::{Kept, Mesh, SharedJoin, Site, TableScan};
@@ -139,6 +139,9 @@ impl Query {
                     account,
                     is_saved,
                     open_table: &open_table,
+                    reject: RowRejects::of(&plan, node, &journal).map(|rejects| {
+                        Arc::new(move |rows: &_, column, error: &_| rejects.reject(rows, column, error)) as _
+                    }),
                 },
             )
         };

@@ -123,6 +123,26 @@ fn a_new_key_never_shows_the_placeholder() {
     );
 }
 
+#[test]
+fn an_update_whose_key_has_no_earlier_value_is_a_bad_record() {
+    let topic = Topic::new(1);
+    let unavailable = |id: i32| json!({"id": id, "bio": "__debezium_unavailable_value"});
+    send(&topic, 0, &event("c", 1, Value::Null, json!({"id": 1, "bio": "long"})));
+    for (lsn, id) in (2..).zip([1, 2, 2]) {
+        send(&topic, 0, &event("u", lsn, Value::Null, unavailable(id)));
+    }
+    topic.flush();
+    let mut db = Database::new();
+    view_of(&topic, &mut db, "bio VARCHAR, id INT PRIMARY KEY", "");
+    db.fails("WAIT", r#"stream `s`, the key {"id":2}, column "bio": the database left this value out"#);
+
+    let mut db = Database::new();
+    view_of(&topic, &mut db, "bio VARCHAR, id INT PRIMARY KEY", ", on_error = 'skip', dead_letter = '$DIR/dead'");
+    db.run("WAIT");
+    assert_eq!(db.rows("SELECT bio, id, skipped FROM v, plait.queries"), ["long|1|2"]);
+    assert_eq!(db.read("dead").lines().count(), 2);
+}
+
 /// An insertion in Kafka Connect's envelope.
 fn described(lsn: u64, row: Value) -> Value {
     let fields: Vec<Value> =
@@ -140,8 +160,10 @@ fn a_column_that_is_renamed_is_a_bad_record_and_one_that_is_added_is_not() {
         db.run("WAIT");
     }
     assert_eq!(db.sorted("FROM v"), ["1|NULL", "2|20"]);
+    db.stop();
     send(&topic, 1, &described(3, json!({"id": 3, "amount": 30})));
     topic.flush();
+    db.start_again(2);
     db.fails("WAIT", "column \"total\": the event's schema no longer has this column");
 }
 

@@ -7,7 +7,7 @@ use rdkafka::producer::{BaseProducer, Producer};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::cluster::{PATIENCE, Topic, flush, numbered};
-use super::link::slow_link;
+use super::link::Link;
 use crate::support::{Database, Shell, copy_folder, eventually, names_in};
 
 fn sink_of_inserts(options: &str) -> Database {
@@ -54,16 +54,17 @@ fn a_backup_that_is_restored_again_and_again_loses_no_new_row() {
 #[ignore = "needs scripts/kafka"]
 fn what_a_backup_has_staged_is_sent_once_whoever_else_has_used_its_number() {
     let topic = Topic::on_real_broker(1);
-    let mut db = sink_of_inserts(&topic.options());
+    let link = Link::to(&topic);
+    let mut db = sink_of_inserts(&link.options);
     insert(&mut db, [1]);
     db.restart(2);
     copy_folder(&db.path("data"), &db.path("early"));
-    topic.stop_broker();
+    link.set_cut(true);
     db.run("INSERT INTO e VALUES (4)");
     db.stop();
     assert_eq!(names_in(&db.path("data/outbox")).len(), 1);
     copy_folder(&db.path("data"), &db.path("staged"));
-    topic.start_broker();
+    link.set_cut(false);
 
     restore(&mut db, "early");
     insert(&mut db, 2..=3);
@@ -119,9 +120,8 @@ fn output_that_outlasts_the_timeout_goes_in_several_transactions_and_once_throug
     let mut shell = Shell::start(folder.path(), 1);
     shell.ask(&format!(
         "CREATE STREAM s (n BIGINT, pad VARCHAR) WITH (path = 'n.csv', header = false);
-         CREATE SINK out WITH (brokers = '{}', topic = '{}', 'kafka.transaction.timeout.ms' = 4000) AS FROM s",
-        slow_link(&topic.brokers, 100_000.0),
-        topic.name
+         CREATE SINK out WITH ({}, 'kafka.transaction.timeout.ms' = 4000) AS FROM s",
+        Link::slow(&topic, 100_000.0).options
     ));
     eventually("a part was committed", || !topic.messages().is_empty());
     shell.kill();

@@ -1,35 +1,61 @@
-//! A slow link to the real broker.
+//! A link to the real broker that can be slow, or be cut. Cutting it is much quicker than stopping the broker.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-/// Gives an address through which clients reach the broker, and send it at most so many bytes a second.
-pub fn slow_link(broker: &str, bytes_a_second: f64) -> String {
-    let broker: SocketAddr = broker.parse().unwrap();
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let own = listener.local_addr().unwrap();
-    std::thread::spawn(move || {
-        for client in listener.incoming().flatten() {
-            let Ok(server) = TcpStream::connect(broker) else { continue };
-            let (from_client, to_server) = (client.try_clone().unwrap(), server.try_clone().unwrap());
-            std::thread::spawn(move || {
-                let _ = throttle(&from_client, &to_server, bytes_a_second);
-                to_server.shutdown(Shutdown::Both)
-            });
-            std::thread::spawn(move || {
-                let _ = readdress(&server, &client, broker, own);
-                client.shutdown(Shutdown::Both)
-            });
-        }
-    });
-    own.to_string()
+use super::cluster::Topic;
+
+pub struct Link {
+    /// Those that name the topic, by way of this link.
+    pub options: String,
+    is_cut: Arc<AtomicBool>,
 }
 
-fn throttle(mut from: &TcpStream, mut to: &TcpStream, bytes_a_second: f64) -> io::Result<()> {
+impl Link {
+    pub fn to(topic: &Topic) -> Self {
+        Self::slow(topic, f64::INFINITY)
+    }
+
+    /// Each connection sends the broker at most so many bytes a second.
+    pub fn slow(topic: &Topic, bytes_a_second: f64) -> Self {
+        let broker: SocketAddr = topic.brokers.parse().unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let own = listener.local_addr().unwrap();
+        let link = Self { options: format!("brokers = '{own}', topic = '{}'", topic.name), is_cut: Arc::default() };
+        let is_cut = link.is_cut.clone();
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let Ok(server) = TcpStream::connect(broker) else { continue };
+                let (from_client, to_server) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+                let is_cut = is_cut.clone();
+                std::thread::spawn(move || {
+                    let _ = throttle(&from_client, &to_server, bytes_a_second, &is_cut);
+                    to_server.shutdown(Shutdown::Both)
+                });
+                std::thread::spawn(move || {
+                    let _ = readdress(&server, &client, broker, own);
+                    client.shutdown(Shutdown::Both)
+                });
+            }
+        });
+        link
+    }
+
+    pub fn set_cut(&self, is_cut: bool) {
+        self.is_cut.store(is_cut, SeqCst);
+    }
+}
+
+fn throttle(mut from: &TcpStream, mut to: &TcpStream, bytes_a_second: f64, is_cut: &AtomicBool) -> io::Result<()> {
     to.set_nodelay(true)?;
     let mut buffer = [0; 4096];
     while let read @ 1.. = from.read(&mut buffer)? {
+        if is_cut.load(SeqCst) {
+            break;
+        }
         std::thread::sleep(Duration::from_secs_f64(read as f64 / bytes_a_second));
         to.write_all(&buffer[..read])?;
     }

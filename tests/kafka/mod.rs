@@ -7,11 +7,13 @@
 
 mod avro;
 mod broker;
+mod cancelling;
 pub mod cluster;
 mod debezium;
 mod exactly_once;
 mod gaps;
 mod link;
+mod memory;
 mod registry;
 mod restarts;
 mod sink_topics;

@@ -8,6 +8,7 @@ use rand::{Rng, SeedableRng};
 use rdkafka::admin::{AdminOptions, NewPartitions};
 
 use super::cluster::{Topic, block_on, numbered};
+use super::link::Link;
 use crate::durability::kills::await_a_bad_moment;
 use crate::support::{Database, Shell, copy_folder, eventually, names_in};
 
@@ -109,16 +110,17 @@ fn a_partition_that_is_added_or_a_topic_that_is_created_again_meanwhile_is_notic
 #[ignore = "needs scripts/kafka"]
 fn a_piece_that_was_committed_just_before_a_crash_is_not_sent_again() {
     let (topic, mut db) = (Topic::on_real_broker(2), Database::durable(2));
+    let link = Link::to(&topic);
     db.run(&format!(
         "SET checkpoint_interval = '1h'; CREATE STREAM e (n BIGINT); CREATE SINK out WITH ({}) AS SELECT * FROM e",
-        topic.options()
+        link.options
     ));
-    topic.stop_broker();
+    link.set_cut(true);
     db.run("INSERT INTO e VALUES (1), (2)");
     db.stop();
     assert_eq!(names_in(&db.path("data/outbox")).len(), 1);
     copy_folder(&db.path("data"), &db.path("unpublished"));
-    topic.start_broker();
+    link.set_cut(false);
     for _ in 0..2 {
         db.start_again(2);
         db.run("WAIT");

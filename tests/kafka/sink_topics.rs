@@ -33,7 +33,8 @@ fn a_misspelt_topic_is_refused_and_is_created_only_on_request() {
 #[test]
 #[ignore = "needs scripts/kafka"]
 fn a_topic_that_is_created_again_fails_its_sink_whether_or_not_that_is_running() {
-    for (guarantee, is_stopped) in [("exactly_once", false), ("exactly_once", true), ("at_least_once", false)] {
+    for (guarantee, is_stopped) in GUARANTEES.into_iter().flat_map(|guarantee| [(guarantee, false), (guarantee, true)])
+    {
         let topic = Topic::on_real_broker(1);
         let mut db = writing(&topic, guarantee, "");
         db.run("INSERT INTO e (n) VALUES (1), (2); WAIT");

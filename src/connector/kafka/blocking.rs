@@ -8,7 +8,7 @@ use flume::RecvTimeoutError;
 
 use crate::connector::GivesUp;
 use crate::error::{Error, Result};
-use crate::state::check_cancelled;
+use crate::state::{Work, check_cancelled};
 use crate::thread::{catching_panics, spawn_thread};
 
 const POLL_TIME: Duration = Duration::from_millis(20);
@@ -18,6 +18,11 @@ pub(super) fn unless_given_up<T: Send + 'static>(
     call: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (sender, outcome) = flume::bounded(1);
+    let work = Work::current();
+    let call = move || match work {
+        Some(work) => work.enter(call),
+        None => call(),
+    };
     spawn_thread("request", move || drop(sender.send(catching_panics(call))))?;
     loop {
         match outcome.recv_timeout(POLL_TIME) {

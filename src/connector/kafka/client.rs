@@ -97,26 +97,6 @@ pub(super) fn creator(topic: &Topic) -> Result<Consumer> {
     create(&topic.without(&["group.id"]), &[(CREATES_TOPICS, "true")], Context::default())
 }
 
-pub(super) fn reader(topic: &Topic) -> Result<Consumer> {
-    let defaults = [
-        // librdkafka wants a name even for direct assignment. The group is never joined.
-        ("group.id", "plait"),
-        ("enable.auto.commit", "false"),
-        ("enable.auto.offset.store", "false"),
-        ("auto.offset.reset", "error"),
-        ("isolation.level", "read_committed"),
-        ("enable.partition.eof", "true"),
-        ("check.crcs", "true"),
-        // A longer wait would hold up the requests that come behind a fetch.
-        ("fetch.wait.max.ms", "100"),
-        ("queued.max.messages.kbytes", "16384"),
-        // The default is a second, for which a full queue would run dry.
-        ("fetch.queue.backoff.ms", "5"),
-        ("socket.nagle.disable", "true"),
-    ];
-    create(topic, &defaults, Context::default())
-}
-
 /// Whether a reader's error is one that librdkafka retries.
 pub(super) fn is_passing(error: &KafkaError) -> bool {
     let lasting = [

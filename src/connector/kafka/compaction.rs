@@ -14,12 +14,13 @@ use rdkafka::error::KafkaError;
 use super::admin::{Answer, TopicSettings, topic_settings};
 use super::client::{self, Consumer, Lookup, REQUEST_TIME};
 use super::decode::KeyDecoder;
+use super::fetcher::Fetcher;
 use super::messages::Messages;
 use super::monitor::Monitor;
 use crate::catalog::{Bound, Topic};
 use crate::change::{BEGIN_SWEEP, END_SWEEP};
 use crate::connector::pump::Outbox;
-use crate::connector::{Journal, Piece, Tether};
+use crate::connector::{Journal, Tether};
 use crate::error::{Error, Result};
 
 /// A reader that was up to date this recently is taken to have missed nothing, whatever the topic's settings. It also
@@ -125,7 +126,7 @@ impl Compaction {
 
     fn sweep(&self, starts: &[i64], has_retention: bool, progress: f64, outbox: &Outbox) -> Result<()> {
         let (name, tether) = (&self.topic.name, &outbox.tether);
-        let consumer = client::reader(&self.topic)?;
+        let consumer = Fetcher::new(&self.topic)?;
         let offsets = |bound| patiently(tether, || client::offsets(&consumer, name, starts.len(), bound));
         let firsts = offsets(Bound::Earliest)?;
         // A key may then lack a value only because that was old, and its row must stay.
@@ -148,12 +149,8 @@ impl Compaction {
             let messages = gather(&consumer, name, &ends, &mut open)?;
             if messages.len() > 0 {
                 self.keys.fetch_schemas(&messages, &self.journal, tether)?;
-                let (keys, rows, bytes) = (self.keys.clone(), messages.len(), messages.bytes());
-                outbox.send(
-                    Piece { rows, bytes, decode: Box::new(move || keys.decode(&messages)) },
-                    progress,
-                    |_| {},
-                )?;
+                let keys = self.keys.clone();
+                outbox.send(consumer.piece_of(messages, move |messages| keys.decode(messages)), progress, |_| {})?;
             }
         }
         client::close_later(consumer);

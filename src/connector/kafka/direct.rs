@@ -7,11 +7,13 @@ use super::watch::Watch;
 use crate::catalog::Topic;
 use crate::connector::{GivesUp, Journal};
 use crate::error::{Error, Result};
+use crate::state::Account;
 
 pub(super) struct Direct {
     topic: Topic,
     watch: Arc<Watch>,
     journal: Arc<Journal>,
+    account: Account,
     /// Made once the topic has been found, since its batches must fit that.
     sender: Option<Sender>,
     /// Whether messages have been sent since the topic was last found to be the same.
@@ -19,8 +21,15 @@ pub(super) struct Direct {
 }
 
 impl Direct {
-    pub(super) fn new(topic: &Topic, watch: &Arc<Watch>, journal: &Arc<Journal>) -> Self {
-        Self { topic: topic.clone(), watch: watch.clone(), journal: journal.clone(), sender: None, has_written: false }
+    pub(super) fn new(topic: &Topic, watch: &Arc<Watch>, journal: &Arc<Journal>, account: &Account) -> Self {
+        Self {
+            topic: topic.clone(),
+            watch: watch.clone(),
+            journal: journal.clone(),
+            account: account.clone(),
+            sender: None,
+            has_written: false,
+        }
     }
 
     /// Lets go of a producer whose batches no longer fit the topic.
@@ -37,7 +46,8 @@ impl Direct {
             true => Error::new(format!("its messages did not reach topic `{}`", self.topic.name)),
             false => error,
         })?;
-        Sender::new(&self.topic, &self.watch, Sizes::fitting(&self.topic, self.watch.settings()), &self.journal, &[])
+        let sizes = Sizes::fitting(&self.topic, self.watch.settings());
+        Sender::new(&self.topic, &self.watch, sizes, &self.journal, &self.account, &[])
     }
 
     pub(super) fn send(&mut self, key: Option<&str>, value: Option<&str>, gives_up: GivesUp) -> Result<()> {

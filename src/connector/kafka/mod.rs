@@ -9,6 +9,7 @@ mod client;
 mod compaction;
 mod decode;
 mod direct;
+mod fetcher;
 mod in_step;
 mod live_keys;
 mod marker;

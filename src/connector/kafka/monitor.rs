@@ -1,9 +1,9 @@
 //! Watches a topic from a thread of its own: its partitions, their ends, and whether it can be reached.
 //!
-//! It goes on while the reader is held up, so the lag stays true.
+//! It goes on while the reader is held up, so the lag and the count of memory stay true.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -11,6 +11,7 @@ use rdkafka::consumer::Consumer as _;
 
 use super::admin::{TopicId, topic_id};
 use super::client::{self, Consumer, Lookup, REQUEST_TIME};
+use super::fetcher::Fetcher;
 use super::offsets::ELSEWHERE;
 use crate::catalog::{Bound, Topic};
 use crate::connector::{Journal, Tether};
@@ -32,6 +33,7 @@ pub(super) struct Standing {
     pub lag: Arc<AtomicU64>,
     /// The latest, until the reader takes it.
     pub survey: Mutex<Option<Result<Survey>>>,
+    pub fetcher: Mutex<Weak<Fetcher>>,
 }
 
 /// By partition.
@@ -89,6 +91,10 @@ impl Monitor {
         let mut misses = 0;
         tether.pause(0, INTERVAL);
         while !tether.is_closed() {
+            let fetcher = self.standing.fetcher.lock().upgrade();
+            if let Some(fetcher) = fetcher {
+                fetcher.measure();
+            }
             let question = tether.asked();
             let outcome = self.survey(tether, &mut misses);
             if let Some(outcome) = outcome.transpose() {

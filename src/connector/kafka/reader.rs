@@ -7,9 +7,10 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::client::{self, Consumer};
+use super::client;
 use super::compaction::{Compaction, patiently};
 use super::decode::Decoder;
+use super::fetcher::Fetcher;
 use super::in_step::PartitionsInStep;
 use super::messages::Messages;
 use super::monitor::{Standing, Survey};
@@ -17,10 +18,10 @@ use super::offsets::ELSEWHERE;
 use super::truncation::Truncations;
 use crate::catalog::{Bound, Topic};
 use crate::change::TRUNCATE;
+use crate::connector::Part;
 use crate::connector::bookmark::Bookmark;
 use crate::connector::format::debezium::{LogPosition, is_truncate};
 use crate::connector::pump::Outbox;
-use crate::connector::{Part, Piece};
 use crate::error::{Error, Result};
 
 /// How soon an idle reader notices a survey, or that its query has gone.
@@ -34,7 +35,7 @@ pub(super) struct Reader {
     /// If the messages are Debezium's.
     pub truncations: Option<Truncations>,
     pub part: Part,
-    pub consumer: Consumer,
+    pub consumer: Arc<Fetcher>,
     pub topic: Topic,
     pub decoder: Arc<Decoder>,
     pub standing: Arc<Standing>,
@@ -114,6 +115,7 @@ impl Reader {
     }
 
     fn assign(&self) -> Result<()> {
+        *self.standing.fetcher.lock() = Arc::downgrade(&self.consumer);
         let is_wanted = |&(partition, start): &(usize, i64)| {
             self.part.has(partition) && (self.is_endless || start < self.first_ends[partition])
         };
@@ -165,8 +167,8 @@ impl Reader {
         let floor = self.truncations.as_ref().and_then(Truncations::floor);
         let turn = self.in_step.as_ref().zip(messages.partition()).map(|(in_step, partition)| in_step.turn(partition));
         let edit = self.note(messages.partition().filter(|_| self.in_step.is_some()));
-        let (decoder, rows, bytes) = (self.decoder.clone(), messages.len(), messages.bytes());
-        let piece = Piece { rows, bytes, decode: Box::new(move || decoder.decode(&messages, floor, turn)) };
+        let decoder = self.decoder.clone();
+        let piece = self.consumer.piece_of(messages, move |messages| decoder.decode(messages, floor, turn));
         outbox.send(piece, self.progress(), edit)
     }
 
@@ -187,7 +189,7 @@ impl Reader {
             let goes_back = rewound != self.next;
             if goes_back {
                 // What was fetched ahead goes with the old client.
-                client::close_later(std::mem::replace(&mut self.consumer, client::reader(&self.topic)?));
+                client::close_later(std::mem::replace(&mut self.consumer, Fetcher::new(&self.topic)?));
                 let firsts = patiently(&outbox.tether, || {
                     client::offsets(&self.consumer, &self.topic.name, rewound.len(), Bound::Earliest)
                 })?;

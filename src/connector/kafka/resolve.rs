@@ -7,7 +7,8 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use rdkafka::error::KafkaError;
 
 use super::blocking::unless_cancelled;
-use super::client::{self, Consumer};
+use super::client;
+use super::fetcher::Fetcher;
 use super::messages::Messages;
 use super::registry::Registry;
 use crate::catalog::{Bound, Decoding, Format, KafkaOptions, Metadata, Topic};
@@ -110,7 +111,7 @@ fn read_from(topic: &Topic, starts: &[i64], ends: &[i64], started: Instant) -> R
     if open.is_empty() {
         return Ok(messages);
     }
-    let consumer: Consumer = client::reader(topic)?;
+    let consumer = Fetcher::new(topic)?;
     client::assign(&consumer, &topic.name, open.iter().map(|&partition| (partition, starts[partition])))?;
     while !open.is_empty() && !Messages::are_full(std::slice::from_ref(&messages)) && started.elapsed() < SAMPLING_TIME
     {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
-use rdkafka::{ClientContext, Message};
 
 use super::admin::TopicSettings;
 use super::client::{self, Context};
@@ -16,12 +16,16 @@ use super::watch::Watch;
 use crate::catalog::Topic;
 use crate::connector::{GivesUp, Journal};
 use crate::error::{Error, Result};
+use crate::state::{Account, Held};
 use crate::text::plural;
 
 /// With no answer for this long, the sink is said to be waiting.
 pub(super) const STALL_TIME: Duration = Duration::from_secs(3);
 const POLL_TIME: Duration = Duration::from_millis(5);
 const QUEUE_BYTES: usize = 64 << 20;
+const MIN_BUDGET: usize = 1 << 20;
+/// About what librdkafka keeps with each message until that is confirmed.
+const MESSAGE_OVERHEAD: u64 = 200;
 /// librdkafka's limit for both a batch and a message.
 const USUAL_LIMIT: usize = 1_000_000;
 /// What Java's clients send, so that any topic in use is likely to take it.
@@ -38,6 +42,7 @@ pub(super) struct Deliveries {
 #[derive(Default)]
 struct Outcomes {
     confirmed: u64,
+    confirmed_bytes: u64,
     /// Why the first message that failed did, and its size.
     failure: Option<(Code, usize)>,
 }
@@ -55,13 +60,15 @@ impl ProducerContext for Deliveries {
 
     fn delivery(&self, outcome: &DeliveryResult, (): ()) {
         let mut outcomes = self.outcomes.lock();
-        let Err((error, message)) = outcome else {
+        let (Ok(message) | Err((_, message))) = outcome;
+        let bytes = message.key_len() + message.payload_len();
+        let Err((error, _)) = outcome else {
             outcomes.confirmed += 1;
+            outcomes.confirmed_bytes += bytes as u64 + MESSAGE_OVERHEAD;
             return;
         };
         // Messages are purged because of another's failure, which may be reported after theirs.
         if matches!(outcomes.failure, None | Some((Code::PurgeQueue | Code::PurgeInflight, _))) {
-            let bytes = message.key().map_or(0, <[u8]>::len) + message.payload().map_or(0, <[u8]>::len);
             outcomes.failure = Some((error.rdkafka_error_code().unwrap_or(Code::Fail), bytes));
         }
     }
@@ -117,6 +124,12 @@ pub(super) struct Sender {
     watch: Arc<Watch>,
     journal: Arc<Journal>,
     sent: u64,
+    sent_bytes: u64,
+    /// The messages that have not been confirmed count against the memory limit, and are kept within a budget.
+    held: Held,
+    budget: u64,
+    /// Once `sent_bytes` is past this, they are counted again.
+    count_at: u64,
     /// How many were confirmed when that last changed, or when none was outstanding.
     advanced: (u64, Instant),
     is_stalled: bool,
@@ -129,6 +142,7 @@ impl Sender {
         watch: &Arc<Watch>,
         sizes: Sizes,
         journal: &Arc<Journal>,
+        account: &Account,
         more: &[(&str, &str)],
     ) -> Result<Self> {
         let [batch, message, queue] = [sizes.batch, sizes.message, QUEUE_BYTES / 1024].map(|size| size.to_string());
@@ -152,6 +166,10 @@ impl Sender {
             watch: watch.clone(),
             journal: journal.clone(),
             sent: 0,
+            sent_bytes: 0,
+            held: account.hold(0),
+            budget: (account.memory().share(1) / 2).clamp(MIN_BUDGET, QUEUE_BYTES) as u64,
+            count_at: 0,
             advanced: (0, Instant::now()),
             is_stalled: false,
         })
@@ -204,6 +222,7 @@ impl Sender {
     }
 
     pub(super) fn send(&mut self, key: Option<&str>, value: Option<&str>, gives_up: GivesUp) -> Result<(), Failure> {
+        let bytes = key.map_or(0, str::len) + value.map_or(0, str::len);
         loop {
             let mut record = BaseRecord::<str, str>::to(&self.topic.name);
             (record.key, record.payload) = (key, value);
@@ -213,12 +232,24 @@ impl Sender {
                 Err(code) => {
                     // An earlier message's failure may be the cause.
                     self.unconfirmed()?;
-                    return Err(self.local_failure(code, key.map_or(0, str::len) + value.map_or(0, str::len)));
+                    return Err(self.local_failure(code, bytes));
                 }
             }
         }
         self.sent += 1;
+        self.sent_bytes += bytes as u64 + MESSAGE_OVERHEAD;
+        if self.sent_bytes > self.count_at {
+            self.count_at = self.sent_bytes + self.budget / 16;
+            self.unconfirmed()?;
+            while self.unconfirmed_bytes() > self.budget {
+                self.wait(gives_up)?;
+            }
+        }
         Ok(())
+    }
+
+    fn unconfirmed_bytes(&self) -> u64 {
+        self.sent_bytes - self.producer.context().outcomes.lock().confirmed_bytes
     }
 
     fn wait(&mut self, gives_up: GivesUp) -> Result<(), Failure> {
@@ -238,13 +269,14 @@ impl Sender {
         let confirmed = loop {
             let before = context.outcomes.lock().confirmed;
             self.producer.poll(Duration::ZERO);
-            let Outcomes { confirmed, failure } = *context.outcomes.lock();
+            let Outcomes { confirmed, failure, .. } = *context.outcomes.lock();
             match failure {
                 Some((code, bytes)) => return Err(self.delivery_failure(code, bytes)),
                 None if confirmed == before => break confirmed,
                 None => {}
             }
         };
+        self.held.resize(self.unconfirmed_bytes() as usize);
         if confirmed == self.sent || confirmed != self.advanced.0 {
             self.advanced = (confirmed, Instant::now());
         }

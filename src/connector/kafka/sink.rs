@@ -19,7 +19,7 @@ use crate::connector::format::{JsonWriter, debezium};
 use crate::connector::{GivesUp, Writer};
 use crate::error::{Error, Explained, Result};
 use crate::sql::Name;
-use crate::state::{Keeping, check_cancelled};
+use crate::state::{Held, Keeping, check_cancelled};
 use crate::text::shorten;
 
 /// Where messages go.
@@ -46,6 +46,8 @@ pub struct TopicWriter {
     key: Option<(Vec<usize>, JsonWriter)>,
     /// Where a key stands for its row, the keys that have one.
     live_keys: Option<Arc<LiveKeys>>,
+    /// For what the spool has yet to write.
+    held: Held,
 }
 
 /// What an epoch did to one key.
@@ -60,7 +62,14 @@ struct Update<'a> {
 fn connect(topic: &Topic, has_keys: bool, writing: &Writing) -> Result<Arc<Watch>> {
     let watch = Arc::new(Watch::connect(topic, writing.staging, writing.journal)?);
     // Some properties are checked only as a producer is made.
-    client::close_later(Sender::new(topic, &watch, Sizes::fitting(topic, None), writing.journal, &[])?);
+    client::close_later(Sender::new(
+        topic,
+        &watch,
+        Sizes::fitting(topic, None),
+        writing.journal,
+        writing.account,
+        &[],
+    )?);
     let deadline = Instant::now() + client::CONNECT_TIME;
     if let Err(error) = watch.confirm(&|| check_cancelled().is_err() || Instant::now() > deadline) {
         check_cancelled()?;
@@ -96,9 +105,10 @@ impl TopicWriter {
         Ok(Self {
             sender: match writing.staging.filter(|staging| staging.holds_output) {
                 Some(staging) => Outlet::Spool(Spool::new(staging)),
-                None => Outlet::Direct(Direct::new(topic, &watch, journal)),
+                None => Outlet::Direct(Direct::new(topic, &watch, journal, writing.account)),
             },
             watch,
+            held: writing.account.hold(0),
             is_debezium,
             values: JsonWriter::new(schema),
             live_keys: (retracts && !columns.is_empty()).then(|| LiveKeys::new(writing.account)),
@@ -108,6 +118,28 @@ impl TopicWriter {
                 Some((columns.clone(), JsonWriter::new(&schema.project(&columns).explained()?)))
             },
         })
+    }
+
+    fn send_together(&mut self, batches: &[ChangeBatch], gives_up: GivesUp) -> Result<()> {
+        let held = self.held.account().hold(0);
+        let mut texts = Vec::new();
+        for changes in batches {
+            let keys =
+                self.key.as_ref().map(|(columns, keys)| keys.lines(&changes.project(columns)?.rows)).transpose()?;
+            let keys = keys.unwrap_or_default();
+            let values = self.values.lines(&changes.rows)?;
+            held.add(keys.len() + values.len() + changes.len() * size_of::<(Option<&str>, &str, i64)>())?;
+            texts.push((keys, values));
+        }
+        let mut rows = Vec::new();
+        for ((keys, values), changes) in texts.iter().zip(batches) {
+            let mut keys = keys.lines();
+            rows.extend(values.lines().enumerate().map(|(row, value)| (keys.next(), value, changes.diff(row))));
+        }
+        match self.live_keys.clone() {
+            Some(live_keys) => self.send_updates(&live_keys, &rows, gives_up),
+            None => self.send_each(&rows, gives_up),
+        }
     }
 
     /// One message for each key that the epoch changed.
@@ -172,21 +204,15 @@ impl Writer for TopicWriter {
         if let Outlet::Direct(direct) = &mut self.sender {
             direct.follow_settings(gives_up)?;
         }
-        let mut texts = Vec::new();
-        for changes in batches {
-            let keys =
-                self.key.as_ref().map(|(columns, keys)| keys.lines(&changes.project(columns)?.rows)).transpose()?;
-            texts.push((keys.unwrap_or_default(), self.values.lines(&changes.rows)?));
+        // A retraction must be seen together with the rest of its epoch.
+        let is_whole = self.live_keys.is_some() || batches.iter().any(|changes| changes.diffs.is_some());
+        for batches in batches.chunks(if is_whole { batches.len().max(1) } else { 1 }) {
+            self.send_together(batches, gives_up)?;
         }
-        let mut rows = Vec::new();
-        for ((keys, values), changes) in texts.iter().zip(batches) {
-            let mut keys = keys.lines();
-            rows.extend(values.lines().enumerate().map(|(row, value)| (keys.next(), value, changes.diff(row))));
+        if let Outlet::Spool(spool) = &self.sender {
+            self.held.resize(spool.buffered_bytes());
         }
-        match self.live_keys.clone() {
-            Some(live_keys) => self.send_updates(&live_keys, &rows, gives_up),
-            None => self.send_each(&rows, gives_up),
-        }
+        Ok(())
     }
 
     /// Always asks to be called again, since the topic can go at any time.
@@ -201,7 +227,10 @@ impl Writer for TopicWriter {
     fn flush(&mut self, gives_up: GivesUp) -> Result<()> {
         match &mut self.sender {
             Outlet::Direct(direct) => direct.flush(gives_up),
-            Outlet::Spool(spool) => spool.seal(),
+            Outlet::Spool(spool) => {
+                self.held.resize(0);
+                spool.seal()
+            }
         }
     }
 

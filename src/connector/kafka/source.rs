@@ -10,6 +10,7 @@ use super::blocking::unless_cancelled;
 use super::client::{self, Consumer};
 use super::compaction::{Compaction, now_millis};
 use super::decode::{Decoder, KeyDecoder};
+use super::fetcher::Fetcher;
 use super::in_step::PartitionsInStep;
 use super::monitor::{Monitor, Offsets, Standing};
 use super::offsets::{ELSEWHERE, TopicMark};
@@ -77,6 +78,7 @@ pub(in crate::connector) fn open(
         offsets: Mutex::new(Offsets { next: Vec::new(), ends: mark.ends.clone(), seen: Instant::now() }),
         lag: journal.add_lag(),
         survey: Mutex::default(),
+        fetcher: Mutex::default(),
     });
     standing.update(|offsets| offsets.next.clone_from(&mark.next));
     let mut in_step = request.clock.clone().map(|clock| PartitionsInStep::new(clock, part));
@@ -87,33 +89,41 @@ pub(in crate::connector) fn open(
     }
     let monitor = Monitor { inquirer, topic: options.topic.clone(), id: mark.id, standing: standing.clone(), journal };
     let keys = KeyDecoder::new(options, &request)?;
-    let mut reader = Reader {
-        in_step,
-        compaction: keys.map(|keys| Compaction::new(&monitor, keys, mark.current_at, is_resumed)),
-        truncations: (options.decoding.format == Format::DebeziumJson).then(|| mark.truncations.clone()),
-        part,
-        consumer: client::reader(&options.topic)?,
-        topic: options.topic.clone(),
-        decoder: Arc::new(Decoder::new(options, request)?),
-        standing,
-        is_endless,
-        starts: starts_of(&mark, options),
-        next: mark.next.clone(),
-        noted: mark.next.clone(),
-        first_ends: mark.ends.clone(),
-        backlog: 0,
-        awaited: None,
-        answered: 0,
-    };
-    reader.backlog = reader.unread();
-    pump::spawn(is_endless, Bookmark { topic: Some(mark), ..Bookmark::default() }, move |outbox| {
+    let compaction = keys.map(|keys| Compaction::new(&monitor, keys, mark.current_at, is_resumed));
+    let truncations = (options.decoding.format == Format::DebeziumJson).then(|| mark.truncations.clone());
+    let decoder = Arc::new(Decoder::new(options, request)?);
+    let topic = options.topic.clone();
+    let starts = starts_of(&mark, options);
+    pump::spawn(is_endless, Bookmark { topic: Some(mark.clone()), ..Bookmark::default() }, move |outbox| {
         let tether = outbox.tether.clone();
-        if is_resumed {
-            reader.resume(monitor.await_topic(&tether)?);
-        }
+        let ends = is_resumed.then(|| monitor.await_topic(&tether)).transpose()?;
         crate::thread::spawn_thread("monitor", move || monitor.run(&tether))?;
-        let outcome = reader.run(outbox);
-        client::close_later(reader);
-        outcome
+        outbox.work_for_query(|| {
+            let mut reader = Reader {
+                in_step,
+                compaction,
+                truncations,
+                part,
+                consumer: Fetcher::new(&topic)?,
+                topic,
+                decoder,
+                standing,
+                is_endless,
+                starts,
+                noted: mark.next.clone(),
+                next: mark.next,
+                first_ends: mark.ends,
+                backlog: 0,
+                awaited: None,
+                answered: 0,
+            };
+            reader.backlog = reader.unread();
+            if let Some(ends) = ends {
+                reader.resume(ends);
+            }
+            let outcome = reader.run(outbox);
+            client::close_later(reader);
+            outcome
+        })
     })
 }

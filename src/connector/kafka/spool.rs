@@ -2,8 +2,10 @@
 //!
 //! A piece is a note of the run that wrote it, frames of keys and values, and a note of how many frames came before.
 
+use std::fs::DirBuilder;
 use std::hash::{BuildHasher, RandomState};
 use std::iter::Peekable;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -60,16 +62,24 @@ impl Spool {
         self.keys.append_option(key);
         self.values.append_option(value);
         self.messages += 1;
-        match self.keys.values_slice().len() + self.values.values_slice().len() >= MAX_BATCH_BYTES {
+        match self.buffered_bytes() >= MAX_BATCH_BYTES {
             true if self.written.bytes >= PIECE_BYTES => self.seal(),
             true => self.write(false),
             false => Ok(()),
         }
     }
 
+    pub(super) fn buffered_bytes(&self) -> usize {
+        self.keys.values_slice().len() + self.values.values_slice().len() + 2 * size_of::<i32>() * self.messages
+    }
+
     fn write(&mut self, is_last: bool) -> Result<()> {
         let folder = &self.staging.spool;
-        std::fs::create_dir_all(folder).map_err(|error| cannot("create", folder, &error))?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)
+            .map_err(|error| cannot("create", folder, &error))?;
         let columns: Vec<ArrayRef> = vec![Arc::new(self.keys.finish()), Arc::new(self.values.finish())];
         let schema = schema_of([("", DataType::Utf8), ("", DataType::Utf8)]);
         let mut frames = Vec::new();

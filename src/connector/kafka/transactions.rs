@@ -22,6 +22,7 @@ use crate::catalog::Topic;
 use crate::connector::staging::{Pieces, Publisher, Staging};
 use crate::connector::{GivesUp, Journal};
 use crate::error::{Error, Result};
+use crate::state::Account;
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
@@ -192,6 +193,7 @@ pub struct Transactions {
     topic: Topic,
     staging: Arc<Staging>,
     journal: Arc<Journal>,
+    account: Account,
     pace: Pace,
     /// Lowered each time that the topic refuses a batch.
     max_batch_bytes: usize,
@@ -201,13 +203,14 @@ pub struct Transactions {
 }
 
 impl Transactions {
-    pub fn new(topic: &Topic, staging: &Arc<Staging>, journal: &Arc<Journal>) -> Self {
+    pub fn new(topic: &Topic, staging: &Arc<Staging>, journal: &Arc<Journal>, account: &Account) -> Self {
         let chosen = topic.property("transaction.timeout.ms").and_then(|millis| millis.parse().ok());
         let timeout = chosen.map_or(USUAL_TIMEOUT, Duration::from_millis);
         Self {
             topic: topic.without(&["group.id"]),
             staging: staging.clone(),
             journal: journal.clone(),
+            account: account.clone(),
             pace: Pace { timeout, window_bytes: Pace::FIRST_WINDOW_BYTES },
             max_batch_bytes: usize::MAX,
             connection: None,
@@ -235,7 +238,7 @@ impl Transactions {
         let mut connection = Connection {
             topic: self.topic.clone(),
             journal: self.journal.clone(),
-            sender: Sender::new(&self.topic, &watch, self.sizes(&watch), &self.journal, &of_producer)?,
+            sender: Sender::new(&self.topic, &watch, self.sizes(&watch), &self.journal, &self.account, &of_producer)?,
             consumer: Arc::new(client::create(&self.topic, &of_consumer, Context::default())?),
             watch,
             marker: Marker::default(),

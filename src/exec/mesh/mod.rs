@@ -49,7 +49,7 @@ impl Mesh {
     pub(super) fn instantiate(plan: &Arc<MeshPlan>, input: &SchemaRef, site: &Site) -> Result<Stateful> {
         let mesh = Arc::new(Self {
             plan: plan.clone(),
-            transforms: plan.steps.iter().map(|step| Transform::of(step, site.settings)).collect::<Result<_>>()?,
+            transforms: plan.steps.iter().map(|step| Transform::of(step, site)).collect::<Result<_>>()?,
             batch_rows: site.settings.batch_rows,
             queue: Mutex::new(Queue::new(plan, input, site)?),
         });

@@ -11,7 +11,7 @@ use std::ops::Range;
 use arrow::datatypes::Schema;
 
 use super::cells::{Cells, Fault, Span};
-use super::debezium::{Changes, ColumnHistory, Record};
+use super::debezium::{Changes, Record};
 use super::values::not_utf8;
 use crate::catalog::{Decoding, Format};
 use crate::connector::columns::Wanted;
@@ -79,17 +79,12 @@ impl Decoder {
         Self {
             names: Names::new(wanted.fields.iter().map(|field| Some(field.name()).filter(|name| is_field(name))))
                 .among(schema.fields().iter().map(|field| field.name())),
-            changes: (decoding.format == Format::DebeziumJson).then(|| Changes::new(decoding, wanted)),
+            changes: (decoding.format == Format::DebeziumJson).then(|| {
+                let mut changes = Changes::new(decoding, wanted);
+                changes.history = wanted.history.clone();
+                changes
+            }),
         }
-    }
-
-    /// Has change events checked against those that other decoders of the source, and earlier runs, have read.
-    #[allow(dead_code)]
-    pub fn with_history(mut self, history: &ColumnHistory) -> Self {
-        if let Some(changes) = &mut self.changes {
-            changes.history = history.clone();
-        }
-        self
     }
 
     pub fn scratch<'a>(&self) -> Scratch<'a> {
