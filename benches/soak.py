@@ -91,7 +91,7 @@ def main() -> None:
     options = parser.parse_args()
     kinds = f"CREATE TABLE kinds AS SELECT * FROM (VALUES {', '.join(f'({key})' for key in range(50))}) kinds (key)"
     with tempfile.NamedTemporaryFile() as log:
-        server = subprocess.Popen([options.plait, "serve", "--listen", "0", "-c", kinds], stderr=log)
+        server = subprocess.Popen([options.plait, "serve", "--in-memory", "--listen", "0", "-c", kinds], stderr=log)
         try:
             rows = watch(await_address(server, Path(log.name)), server.pid, 60 * options.minutes)
         finally:

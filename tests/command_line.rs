@@ -98,3 +98,19 @@ fn tpcds_files_hold_the_rows_of_the_connector() {
         assert_eq!(rows(other), generated, "{other}");
     }
 }
+
+#[test]
+fn only_the_server_has_a_data_folder_unasked() {
+    let db = Database::new();
+    let status = |arguments: &[&str]| plait(arguments).current_dir(db.path("")).output().unwrap().status.code();
+    // The last statement stops the server before it takes clients.
+    let script = "CREATE TABLE t (n INT); INSERT INTO t VALUES (7); SELECT nothing";
+    assert_eq!(status(&["-c", script]), Some(1));
+    assert_eq!(status(&["serve", "--in-memory", "--listen", "0", "-c", script]), Some(1));
+    assert_eq!(status(&["serve", "--in-memory", "--data-dir", "plait-data"]), Some(2));
+    assert_eq!(status(&["--data-dir", "plait-data", "serve", "--in-memory"]), Some(2));
+    assert!(!db.path("plait-data").exists());
+    assert_eq!(status(&["serve", "--listen", "0", "-c", script]), Some(1));
+    let folder = db.expand("$DIR/plait-data");
+    assert_eq!(run(&["--data-dir", &folder, "--format", "csv", "-c", "SELECT * FROM t"], "").output(), "n\n7\n");
+}

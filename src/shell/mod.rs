@@ -109,8 +109,11 @@ impl Arguments {
     }
 
     fn data_dir(&self) -> Option<&Path> {
-        let served = if let Some(Tool::Serve(serve)) = &self.tool { serve.scripts.data_dir.as_deref() } else { None };
-        served.or(self.scripts.data_dir.as_deref())
+        let given = self.scripts.data_dir.as_deref();
+        match &self.tool {
+            Some(Tool::Serve(serve)) => serve.data_dir(given),
+            _ => given,
+        }
     }
 
     /// It has no data folder.
@@ -142,6 +145,11 @@ pub fn main() -> ! {
     {
         Arguments::command()
             .error(clap::error::ErrorKind::ArgumentConflict, "-c, -f and --data-dir cannot be used with this command")
+            .exit();
+    }
+    if matches!(&arguments.tool, Some(Tool::Serve(serve)) if serve.in_memory) && arguments.data_dir().is_some() {
+        Arguments::command()
+            .error(clap::error::ErrorKind::ArgumentConflict, "--in-memory cannot be used with --data-dir")
             .exit();
     }
     let outcome = run(&arguments, &matches);

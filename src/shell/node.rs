@@ -30,7 +30,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 pub(super) struct Arguments {
     /// Be one of the nodes that this file lists; all need the same --data-dir, and the first serves the clients
     #[arg(long, value_name = "FILE", requires = "node")]
-    cluster: Option<PathBuf>,
+    pub cluster: Option<PathBuf>,
     /// Which node this is
     #[arg(long, value_name = "NAME", requires = "cluster")]
     node: Option<String>,

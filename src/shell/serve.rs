@@ -17,11 +17,13 @@ use crate::server::{Options, Password, Server, Tls, turning_away};
 use crate::sql::OptionValue;
 
 const PASSWORD_VARIABLE: &str = "PLAIT_PASSWORD";
+const DEFAULT_DATA_DIR: &str = "plait-data";
 
 #[derive(clap::Args)]
 #[command(
     mut_arg("command", |it| it.help("Run this SQL before taking clients; may be repeated, and mixed with -f")),
-    mut_arg("file", |it| it.help("Run this file of SQL before taking clients"))
+    mut_arg("file", |it| it.help("Run this file of SQL before taking clients")),
+    mut_arg("data_dir", |it| it.help("Keep definitions, rows and state in this folder, and resume from it [default: plait-data]"))
 )]
 pub(super) struct Arguments {
     /// Where clients connect; any address but loopback needs a password and TLS
@@ -32,6 +34,9 @@ pub(super) struct Arguments {
     metrics: Option<SocketAddr>,
     #[command(flatten)]
     pub scripts: Scripts,
+    /// Use no data folder: definitions, rows and state are lost when the server stops
+    #[arg(long, conflicts_with = "cluster")]
+    pub in_memory: bool,
     #[command(flatten)]
     cluster: node::Arguments,
     /// Ask clients for the password in this file [default: $PLAIT_PASSWORD, if it is set]
@@ -102,6 +107,12 @@ pub(super) fn read_secret(file: Option<&Path>, variable: &str) -> Result<Option<
 }
 
 impl Arguments {
+    /// `general` is the one that was given before `serve`. A cluster has no default, since its nodes must share one.
+    pub(super) fn data_dir<'a>(&'a self, general: Option<&'a Path>) -> Option<&'a Path> {
+        let has_default = !self.in_memory && self.cluster.cluster.is_none();
+        self.scripts.data_dir.as_deref().or(general).or(has_default.then_some(Path::new(DEFAULT_DATA_DIR)))
+    }
+
     fn password(&self) -> Result<Option<Password>> {
         match read_secret(self.password_file.as_deref(), PASSWORD_VARIABLE)?.as_deref() {
             Some("") => Err(Error::new("the password is empty")),
@@ -112,10 +123,10 @@ impl Arguments {
     /// `data_dir` and the server's own secrets must be out of it.
     fn reach(&self, data_dir: Option<&Path>) -> Result<Reach> {
         let own = [
-            data_dir,
             self.password_file.as_deref(),
             self.tls_key.as_deref(),
             self.cluster.cluster_secret_file.as_deref(),
+            data_dir,
         ];
         let resolve = |folder: &PathBuf| {
             let found = folder.canonicalize().ok().filter(|found| found.is_dir());
@@ -190,6 +201,10 @@ pub(super) fn run(
         }
         None => general.open_engine()?,
     };
+    match general.data_dir() {
+        Some(folder) => tracing::info!(folder = %folder.display(), "keeping data"),
+        None => tracing::info!("keeping data in memory only"),
+    }
     let stop = node.as_ref().map_or_else(Arc::<AtomicBool>::default, |node| node.stop.clone());
     let (server, mut runner) = (Server::new(&engine, options), Runner::new(engine.session(), general.format));
     node.iter().for_each(|node| _ = node.server.set(server.clone()));

@@ -154,7 +154,22 @@ def test_a_signal_tells_the_clients_and_the_data_folder_resumes(serve):
     assert serve(*setup).connect().execute("SELECT * FROM v").fetchall() == [(7,)]
 
 
+def test_what_was_acknowledged_outlives_a_kill_with_no_flag(serve, tmp_path):
+    server = serve()
+    server.connect().execute("CREATE TABLE t (n INT); INSERT INTO t VALUES (1)")
+    server.process.kill()
+    server.process.wait()
+    assert (tmp_path / "plait-data").is_dir()
+    assert serve().connect().execute("SELECT * FROM t").fetchall() == [(1,)]
+
+
+def test_in_memory_keeps_nothing(serve, tmp_path):
+    serve("--in-memory").connect().execute("CREATE TABLE t (n INT)")
+    assert refusal(serve("--in-memory").connect(), "SELECT * FROM t").sqlstate == "42P01"
+    assert not (tmp_path / "plait-data").exists()
+
+
 def test_a_script_that_fails_stops_the_server():
-    command = [PLAIT, "serve", "--listen", "0", "-c", "SELECT nothing"]
+    command = [PLAIT, "serve", "--in-memory", "--listen", "0", "-c", "SELECT nothing"]
     done = subprocess.run(command, check=False, capture_output=True, text=True, timeout=60)
     assert (done.returncode, "nothing" in done.stderr, "listening" in done.stderr) == (1, True, False)
