@@ -24,6 +24,7 @@ pub enum SqlState {
     WrongPassword,
     HasDependents,
     UnknownCursor,
+    Deadlock,
     /// Whatever else is wrong with a statement.
     BadStatement,
     Forbidden,
@@ -76,6 +77,7 @@ impl SqlState {
             Self::WrongPassword => "28P01",
             Self::HasDependents => "2BP01",
             Self::UnknownCursor => "34000",
+            Self::Deadlock => "40P01",
             Self::BadStatement => "42000",
             Self::Forbidden => "42501",
             Self::Syntax => "42601",

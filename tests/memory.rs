@@ -128,3 +128,134 @@ fn one_row_kept_of_each_wide_batch_does_not_keep_the_batch() {
     let bytes = state_bytes(&mut db);
     assert!((1_000_000..3_000_000).contains(&bytes), "{bytes}");
 }
+
+/// Adds keys until the table is refused more, and gives how many it has.
+fn fill_to_the_limit(db: &mut Database) -> i64 {
+    let mut rows = 0;
+    loop {
+        match db.session.execute(&format!("INSERT INTO t SELECT n + {rows}, n FROM numbers")) {
+            Ok(()) => rows += 20_000,
+            Err(error) if error.to_string().contains("out of memory") => return rows,
+            Err(error) => panic!("{error}"),
+        }
+    }
+}
+
+#[test]
+fn a_table_at_the_limit_can_be_read_emptied_and_dropped() {
+    for key in ["PRIMARY KEY", ""] {
+        let mut db = Database::with_memory_limit(16);
+        numbers(&mut db, 20_000);
+        let create = format!("CREATE TABLE t (id BIGINT {key}, n BIGINT)");
+        db.run(&create);
+        let rows = fill_to_the_limit(&mut db);
+        assert_eq!(measure(db.start("SELECT * FROM t")).0 as i64, rows);
+        db.run("DELETE FROM t WHERE n % 4 = 0");
+        assert_eq!(db.number("SELECT count(*) FROM t"), rows / 4 * 3);
+        db.run("DELETE FROM t");
+        assert!(fill_to_the_limit(&mut db) >= rows / 2);
+        db.run(&format!("DROP TABLE t; {create}"));
+        assert!(fill_to_the_limit(&mut db) >= rows / 2);
+    }
+}
+
+#[test]
+fn a_view_has_room_to_retract_what_is_deleted_at_the_limit() {
+    let mut db = Database::with_memory_limit(16);
+    numbers(&mut db, 20_000);
+    db.run(
+        "CREATE TABLE t (id BIGINT PRIMARY KEY, n BIGINT); CREATE TABLE viewed (id BIGINT PRIMARY KEY, n BIGINT);
+         CREATE MATERIALIZED VIEW v AS SELECT * FROM viewed",
+    );
+    for part in 0..4 {
+        db.run(&format!("INSERT INTO viewed SELECT n * 4 + {part}, n FROM numbers"));
+    }
+    fill_to_the_limit(&mut db);
+    db.run("DELETE FROM viewed WHERE id > 0");
+    assert_eq!(db.rows("SELECT * FROM v"), ["0|0"]);
+}
+
+#[test]
+fn create_table_as_counts_its_rows_as_they_come() {
+    let mut db = Database::with_memory_limit(16);
+    numbers(&mut db, 4000);
+    db.run(&format!("CREATE TABLE wide AS SELECT text, n / 2 AS half FROM ({TEXTS}), numbers WHERE n < 10"));
+    assert_eq!(db.rows("SELECT count(*), sum(half) FROM wide"), ["40000|80000"]);
+    db.fails("CREATE TABLE endless AS SELECT a.n * 4000 + b.n AS n FROM numbers a, numbers b", "out of memory");
+    db.run("CREATE TABLE endless AS SELECT n FROM numbers");
+}
+
+/// 4 MB.
+const TEXTS: &str = "SELECT lpad(n::VARCHAR, 1000, '.') AS text FROM numbers";
+
+#[test]
+fn an_open_transaction_counts_against_the_limit() {
+    let mut db = Database::with_memory_limit(32);
+    numbers(&mut db, 4000);
+    db.run("CREATE STREAM s (text VARCHAR); CREATE MATERIALIZED VIEW v AS SELECT count(*) FROM s; BEGIN");
+    let inserted = (0..20).take_while(|_| db.session.execute(&format!("INSERT INTO s {TEXTS}")).is_ok()).count();
+    assert!((3..8).contains(&inserted), "{inserted}");
+    db.run("COMMIT");
+    assert_eq!(db.number("SELECT * FROM v"), 4000 * inserted as i64);
+}
+
+/// Gives a view about 20 MB of groups.
+fn grow_a_view(db: &mut Database) {
+    db.run("CREATE STREAM more (text VARCHAR); CREATE MATERIALIZED VIEW v AS SELECT count(DISTINCT text) FROM more");
+    for part in 0..4 {
+        db.run(&format!("INSERT INTO more SELECT text || {part} FROM ({TEXTS})"));
+    }
+    assert_eq!(db.number("SELECT * FROM v"), 16_000);
+}
+
+#[test]
+fn an_idle_cursor_gives_way_to_a_view() {
+    let mut db = Database::with_memory_limit(64);
+    numbers(&mut db, 4000);
+    let sql = format!("SELECT text, n FROM ({TEXTS}), numbers WHERE n < 10 ORDER BY n");
+    let mut idle = db.start(&sql);
+    idle.next().unwrap().unwrap();
+    grow_a_view(&mut db);
+    let error = idle.next().unwrap().unwrap_err().to_string();
+    assert!(error.contains("out of memory: this query held"), "{error}");
+}
+
+#[test]
+fn an_idle_transaction_gives_way_to_a_view_and_commits_nothing() {
+    let mut db = Database::with_memory_limit(64);
+    numbers(&mut db, 4000);
+    db.run("CREATE TABLE t (text VARCHAR)");
+    let mut idle = db.engine.session();
+    idle.execute(&format!("BEGIN; {}", format!("INSERT INTO t {TEXTS};").repeat(10))).unwrap();
+    grow_a_view(&mut db);
+    for sql in ["SELECT * FROM t", "INSERT INTO t VALUES ('a')", "COMMIT"] {
+        let error = idle.execute(sql).unwrap_err().to_string();
+        assert!(error.contains("out of memory: this transaction held"), "{error}");
+    }
+    assert_eq!(db.number("SELECT count(*) FROM t"), 0);
+}
+
+#[test]
+fn a_query_that_outgrows_the_limit_fails_and_a_smaller_cursor_goes_on() {
+    let mut db = Database::with_memory_limit(64);
+    numbers(&mut db, 4000);
+    let idle = db.start(&format!("SELECT text, n FROM ({TEXTS}), numbers WHERE n < 2 ORDER BY n"));
+    db.fails(&format!("SELECT text, n FROM ({TEXTS}), numbers ORDER BY n"), "of its state cannot go to disk");
+    assert_eq!(measure(idle).0, 8000);
+}
+
+#[test]
+fn what_an_operator_needs_beside_its_rows_is_counted() {
+    let mut db = Database::with_memory_limit(32);
+    numbers(&mut db, 1000);
+    // A million rows of one number take 16 MB, and fit.
+    let million = "(SELECT a.n * 1000 + b.n AS n FROM numbers a, numbers b)";
+    db.run("SET multi_join = off");
+    for greedy in [
+        format!("SELECT n FROM {million} ORDER BY n"),
+        format!("SELECT DISTINCT ON (n) n FROM (SELECT n FROM {million} WHERE n < 200000) ORDER BY n"),
+        format!("SELECT count(*) FROM {million} JOIN numbers USING (n)"),
+    ] {
+        db.fails(&greedy, "out of memory");
+    }
+}

@@ -89,6 +89,7 @@ impl EngineBuilder {
             defining: Arc::default(),
             writing: Arc::default(),
             committing: Arc::default(),
+            opening: Arc::default(),
             commits: AtomicU64::new(FIRST_COMMIT),
         });
         match &shared.keeper {

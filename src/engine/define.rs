@@ -9,7 +9,9 @@ use super::Session;
 use super::background::{Made, Sink};
 use super::durable::{Keeper, Record, Removal};
 use super::inputs::Inquiry;
-use super::launch::Course;
+use super::launch::{Course, fail_when_evicted};
+use super::locks::{Lock, Mode};
+use super::modify::conform;
 use super::registry::Entry;
 use crate::catalog::{Origin, Relation, SinkOptions};
 use crate::connector;
@@ -20,6 +22,7 @@ use crate::planner::{self, Audience};
 use crate::runtime::{Feed, Status};
 use crate::sql::{self, Definition, Kind, Name};
 use crate::sqlstate::SqlState;
+use crate::state::{Purpose, net_batches};
 
 impl Session {
     /// `sql` is the whole statement.
@@ -94,17 +97,34 @@ impl Session {
         self.register(name, digest, made, record)?;
         self.offer_to_share(&entry);
         if let Some(query) = &entry.query {
-            self.watcher.wait(query, |query| query.has_settled_in() || self.shared.check_open().is_err())?;
+            let settled = self.watcher.wait(query, |query| query.has_settled_in() || self.shared.check_open().is_err());
+            settled.map_err(|interrupted| self.take_back(&entry, interrupted))?;
             self.shared.sharing.settle_fed();
         }
         Ok(entry.relation.kind)
+    }
+
+    /// Drops the view of a CREATE that was interrupted, or its tables' writers would go on waiting for it. A sink may
+    /// have written rows already, which a second one would repeat.
+    fn take_back(&self, entry: &Entry, interrupted: Error) -> Error {
+        let Relation { name, kind, .. } = &*entry.relation;
+        if *kind == Kind::MaterializedView
+            && let Ok((lock, dependents)) = self.lock_for_dropping(name, &[])
+            && dependents.is_empty()
+            && self.remove(lock, &|other| Arc::ptr_eq(&other.relation, &entry.relation)).is_ok()
+        {
+            return interrupted;
+        }
+        interrupted.help(format!("{kind} `{name}` has been created, and goes on"))
     }
 
     /// Another session may have taken the name, or dropped an input, since they were looked up.
     fn register(&self, name: &Name, digest: u64, mut made: Made, record: impl FnOnce(&Keeper) -> Record) -> Result<()> {
         let (entry, _pause) = (made.entry.clone(), made.pause.take());
         let register = || {
-            let _defining = self.shared.defining.enter(&self.watcher)?;
+            let mut names = Mode::Shared.on(&entry.relation.depends_on);
+            names.insert(name.text.clone(), Mode::Exclusive);
+            let _defining = self.shared.defining.lock(self.id, names, &self.watcher)?;
             let registry = self.shared.registry.lock();
             if let Some(other) = registry.find(&name.text) {
                 return Err(exists_already(other.relation.kind, name));
@@ -133,12 +153,19 @@ impl Session {
         };
         let schema = crate::types::schema_of(plan.schema.fields().iter().map(typed));
         let entry = self.empty_table(&name.text, schema)?;
-        let rows = crate::state::net_batches(&super::modify::conform(&self.collect(plan)?, &entry.relation)?)?;
-        entry
-            .feed
-            .iter()
-            .filter_map(|feed| feed.store())
-            .try_for_each(|store| store.apply_netted(rows.clone()).and_then(|()| store.account().check()))?;
+        let store = entry.feed.as_ref().and_then(|feed| feed.store());
+        let store = store.ok_or_else(|| Error::internal("a table has no rows"))?;
+        let running = self.start_finite(Purpose::Statement, plan)?;
+        // Until it has its name, a table is worth no more than any other statement's rows.
+        fail_when_evicted(store.account(), &running.query);
+        running.for_each(|changes| {
+            let rows = net_batches(&conform(&[changes], &entry.relation)?)?;
+            store.check_room_for(&rows)?;
+            store.apply_netted(rows)?;
+            store.account().check()
+        })?;
+        store.account().exempt_from_eviction();
+        store.account().check_not_evicted()?;
         Ok(entry)
     }
 
@@ -152,7 +179,10 @@ impl Session {
     }
 
     pub(super) fn drop_relation(&mut self, kind: Kind, name: &Name, if_exists: bool, cascade: bool) -> Result<String> {
-        let defining = self.shared.defining.enter(&self.watcher)?;
+        let (lock, dependents) = match cascade {
+            true => self.lock_with_dependents(&name.text)?,
+            false => self.lock_for_dropping(&name.text, &[])?,
+        };
         let registry = self.shared.registry.lock();
         if if_exists && registry.find(&name.text).is_none() {
             return Ok(format!("there is no {kind} {name}"));
@@ -163,7 +193,6 @@ impl Session {
                 Error::new(format!("`{name}` is a {found}, not a {kind}")).of(SqlState::WrongKind).at(name.span);
             return Err(error.help(format!("use DROP {}", found.to_string().to_uppercase())));
         }
-        let dependents = registry.dependents(&name.text);
         if !dependents.is_empty() && !cascade {
             let error = Error::new(format!("`{name}` is read by {}", dependents.join(", ")))
                 .of(SqlState::HasDependents)
@@ -172,10 +201,7 @@ impl Session {
         }
         drop(registry);
         let is_dropped = |entry: &Entry| entry.relation.name == name.text || dependents.contains(&entry.relation.name);
-        let removal = self.shared.keeper.as_ref().map(|keeper| keeper.remove(&is_dropped)).transpose()?;
-        let dropped: Vec<Entry> = self.shared.registry.lock().remove(is_dropped);
-        drop(defining);
-        dropped.iter().rev().for_each(retire);
+        let (dropped, removal) = self.remove(lock, &is_dropped)?;
         self.transaction.iter_mut().for_each(|open| open.forget(&dropped));
         for Entry { relation, query, .. } in &dropped {
             query.iter().try_for_each(|query| self.await_closing(&relation.name, query))?;
@@ -183,6 +209,35 @@ impl Session {
         removal.map_or(Ok(()), Removal::finish)?;
         let others = if dependents.is_empty() { String::new() } else { format!(", and {}", dependents.join(", ")) };
         Ok(format!("dropped {found} {name}{others}"))
+    }
+
+    /// Locks `name` and `others`, and gives what then reads `name`.
+    fn lock_for_dropping(&self, name: &String, others: &[String]) -> Result<(Lock, Vec<String>)> {
+        let lock =
+            self.shared.defining.lock(self.id, Mode::Exclusive.on(others.iter().chain([name])), &self.watcher)?;
+        Ok((lock, self.shared.registry.lock().dependents(name)))
+    }
+
+    /// Locks `name` and all that reads it, and gives those. One that is not locked yet can gain a reader meanwhile.
+    fn lock_with_dependents(&self, name: &String) -> Result<(Lock, Vec<String>)> {
+        let mut expected = self.shared.registry.lock().dependents(name);
+        loop {
+            let (lock, dependents) = self.lock_for_dropping(name, &expected)?;
+            if dependents.iter().all(|dependent| lock.covers(dependent)) {
+                return Ok((lock, dependents));
+            }
+            expected = dependents;
+        }
+    }
+
+    /// Takes away the names of relations that `lock` covers, and stops their queries.
+    fn remove(&self, lock: Lock, is_dropped: &dyn Fn(&Entry) -> bool) -> Result<(Vec<Entry>, Option<Removal>)> {
+        let gives_up = || self.watcher.interrupt.is_set();
+        let removal = self.shared.keeper.as_ref().map(|keeper| keeper.remove(is_dropped, &gives_up)).transpose()?;
+        let dropped = self.shared.registry.lock().remove(is_dropped);
+        drop(lock);
+        dropped.iter().rev().for_each(retire);
+        Ok((dropped, removal))
     }
 }
 

@@ -1,7 +1,6 @@
-//! A lock that can be kept from one statement to the next, and waited for until an interrupt.
+//! A lock that can be waited for until an interrupt.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -12,8 +11,6 @@ use crate::error::Result;
 pub(super) struct Gate {
     is_held: Mutex<bool>,
     released: Condvar,
-    /// Changed only under the lock.
-    waiters: AtomicUsize,
 }
 
 pub(super) struct Pass(Arc<Gate>);
@@ -23,17 +20,10 @@ impl Gate {
         let mut is_held = self.is_held.lock();
         while *is_held {
             watcher.check()?;
-            self.waiters.fetch_add(1, Relaxed);
             self.released.wait_for(&mut is_held, TICK);
-            self.waiters.fetch_sub(1, Relaxed);
         }
         *is_held = true;
         Ok(Pass(self.clone()))
-    }
-
-    pub(super) fn has_waiters(&self) -> bool {
-        let _unchanging = self.is_held.lock();
-        self.waiters.load(Relaxed) > 0
     }
 }
 

@@ -14,7 +14,7 @@ use crate::plan::Plan;
 use crate::planner::{self, Audience};
 use crate::runtime::{Destination, Pause, Place, Query};
 use crate::sql::{Name, Select};
-use crate::state::Account;
+use crate::state::{Account, Purpose};
 
 /// What a query is started with, besides its plan.
 pub(super) struct Start {
@@ -44,6 +44,16 @@ impl Course {
     }
 }
 
+/// Lets `account` be evicted, by failing the query that would otherwise keep it.
+pub(super) fn fail_when_evicted(account: &Account, query: &Arc<Query>) {
+    let query = Arc::downgrade(query);
+    account.when_evicted(move |error| {
+        if let Some(query) = query.upgrade() {
+            query.fail(error);
+        }
+    });
+}
+
 impl Session {
     pub(super) fn entry(&self, name: &Name) -> Result<Entry> {
         let entry = self.shared.registry.lock().get(name)?;
@@ -62,29 +72,48 @@ impl Session {
     }
 
     pub(super) fn start_for_client(&self, plan: Plan) -> Result<Running> {
+        self.start_for(Purpose::Statement, plan)
+    }
+
+    fn start_for(&self, purpose: Purpose, plan: Plan) -> Result<Running> {
         let (sender, events) = flume::unbounded();
-        Ok(Running::new(self.start_now(plan, Destination::Client(sender))?, events, &self.watcher, &self.shared))
+        let query = self.start_own(purpose, plan, Destination::Client(sender))?;
+        Ok(Running::new(query, events, &self.watcher, &self.shared))
     }
 
     /// The whole result of a query that must end.
     pub(super) fn collect(&self, plan: Plan) -> Result<Vec<ChangeBatch>> {
+        self.collect_for(Purpose::Statement, plan)
+    }
+
+    pub(super) fn collect_for(&self, purpose: Purpose, plan: Plan) -> Result<Vec<ChangeBatch>> {
+        let running = self.start_finite(purpose, plan)?;
+        let held = running.query.account.hold(0);
+        let mut batches = Vec::new();
+        running.for_each(|changes| held.add(batches.push_mut(changes).bytes()))?;
+        Ok(batches)
+    }
+
+    pub(super) fn start_finite(&self, purpose: Purpose, plan: Plan) -> Result<Running> {
         if plan.continuous {
             let error = Error::new("this statement reads a stream that has no end");
             return Err(error.help("to follow a stream, use CREATE MATERIALIZED VIEW"));
         }
-        let (limit, running) = (plan.row_limit.unwrap_or(u64::MAX), self.start_for_client(plan)?);
-        let (mut batches, mut rows, held) = (Vec::new(), 0, running.query.account.hold(0));
-        while let Some(changes) = if rows < limit { running.receive()? } else { None } {
-            rows += changes.net_rows().unsigned_abs();
-            held.add(changes.bytes())?;
-            batches.push(changes);
-        }
-        Ok(batches)
+        self.start_for(purpose, plan)
     }
 
     /// Starts one of the session's own queries.
     pub(super) fn start_now(&self, plan: Plan, destination: Destination) -> Result<Arc<Query>> {
-        let (journal, account) = (self.new_journal(), self.shared.memory.open_account());
+        let query = self.start_own(Purpose::Statement, plan, destination)?;
+        fail_when_evicted(&query.account, &query);
+        Ok(query)
+    }
+
+    fn start_own(&self, purpose: Purpose, plan: Plan, destination: Destination) -> Result<Arc<Query>> {
+        let account = self.open_account(purpose);
+        // Cursors that nobody reads are evicted here, if nothing else grows.
+        account.check_room()?;
+        let journal = self.new_journal();
         Ok(self.start(plan, Start { destination, writer: None, journal, account, course: Course::Unsaved })?.0)
     }
 

@@ -3,6 +3,7 @@
 mod background;
 mod builder;
 mod cluster;
+mod commit;
 mod copy;
 mod define;
 mod durable;
@@ -11,6 +12,7 @@ mod gate;
 mod inputs;
 mod launch;
 mod listing;
+mod locks;
 mod modify;
 mod opening;
 mod overview;
@@ -25,6 +27,7 @@ mod system;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod uncommitted;
 mod wait;
 mod watcher;
 
@@ -40,11 +43,12 @@ pub use builder::EngineBuilder;
 pub(crate) use builder::MIN_MEMORY_LIMIT;
 use durable::Keeper;
 use gate::Gate;
+use locks::Locks;
 pub(crate) use overview::{JoinOverview, Overview, QueryOverview};
 use registry::Registry;
 pub use rows::Rows;
 pub use session::Session;
-pub(crate) use session::{Done, Response, on_deep_stack};
+pub(crate) use session::{Done, Response, SessionId, on_deep_stack};
 use sharing::Sharing;
 pub use watcher::Interrupt;
 pub(crate) use watcher::{Activity, TICK};
@@ -69,12 +73,14 @@ struct Shared {
     keeper: Option<Arc<Keeper>>,
     sharing: Arc<Sharing>,
     registry: Mutex<Registry>,
-    /// Held while a name is given or taken away.
-    defining: Arc<Gate>,
-    /// Held by a statement that writes, or by a transaction from its first write to its end.
-    writing: Arc<Gate>,
-    /// Held until a commit shows in every view, so that no query starts from half of it.
+    /// A CREATE locks its name and shares those of its inputs. A DROP locks all that it takes away.
+    defining: Arc<Locks>,
+    /// A transaction locks a table or stream from its first write to it until its end.
+    writing: Arc<Locks>,
+    /// Held while a commit is logged and announced.
     committing: Arc<Gate>,
+    /// A commit locks what it reaches, and a query that is starting shares the locks of what it reads.
+    opening: Arc<Locks>,
     /// The number of the last commit.
     commits: AtomicU64,
 }

@@ -10,9 +10,11 @@ use super::{Done, Session};
 use crate::catalog::{Origin, Relation};
 use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result, refuse};
+use crate::plan::Plan;
 use crate::planner::{self, Audience};
 use crate::sql::{Kind, Name, parse_query};
 use crate::sqlstate::SqlState;
+use crate::state::{Purpose, check_cancelled};
 use crate::text::plural;
 use crate::thread::catching_panics;
 use crate::types::{assign, batch_of, nullable, schema_of};
@@ -25,12 +27,14 @@ impl Session {
     pub fn insert_batch(&mut self, name: &str, rows: &RecordBatch) -> Result<()> {
         self.watcher.interrupt.reset();
         let exact = |name: &str| ObjectName::from(ast::Ident::with_quote('"', name));
-        on_deep_stack(|| {
-            let target = self.target(&exact(name), "INSERT")?;
-            let names: Vec<_> = rows.schema_ref().fields().iter().map(|field| exact(field.name())).collect();
-            let listed = positions(&names, &target.relation)?;
-            let given: Vec<_> = ChangeBatch::inserts(rows.clone()).chunks(self.settings.batch_rows).collect();
-            self.write(&target, "inserted", |_| widened(&given, &listed, &target.relation)).map(drop)
+        self.new_work().enter(|| {
+            on_deep_stack(|| {
+                let target = self.target(&exact(name), "INSERT")?;
+                let names: Vec<_> = rows.schema_ref().fields().iter().map(|field| exact(field.name())).collect();
+                let listed = positions(&names, &target.relation)?;
+                let given: Vec<_> = ChangeBatch::inserts(rows.clone()).chunks(self.settings.batch_rows).collect();
+                self.write(&target, "inserted", |_| widened(&given, &listed, &target.relation)).map(drop)
+            })
         })
     }
 
@@ -55,6 +59,10 @@ impl Session {
         let given = target.relation.schema.project(&listed).explained()?;
         self.write(&target, "inserted", |session| {
             let plan = planner::plan_rows(source, &given, &session.resolver(), &session.settings)?;
+            // Otherwise the target's other writers need not wait while the query runs.
+            if session.reads(&plan, &target.relation.name) {
+                session.lock_for_writing(&target)?;
+            }
             widened(&session.collect(plan)?, &listed, &target.relation)
         })
     }
@@ -71,7 +79,8 @@ impl Session {
         let new_column = |at: usize| assigned.iter().position(|&other| other == at).map_or(at, |given| width + given);
         let (old, new): (Vec<usize>, Vec<usize>) = (0..width).map(|at| (at, new_column(at))).unzip();
         self.write(&target, "updated", |session| {
-            let matching = session.matching(update.table, update.selection, values)?;
+            session.lock_for_writing(&target)?;
+            let matching = session.collect(session.plan_matching(update.table, update.selection, values)?)?;
             let side =
                 |columns: &[usize]| matching.iter().map(|changes| changes.project(columns)).collect::<Result<Vec<_>>>();
             let mut changes: Vec<ChangeBatch> =
@@ -94,19 +103,21 @@ impl Session {
         let table = from.remove(0);
         let target = self.kept_table(&table, "DELETE")?;
         self.write(&target, "deleted", |session| {
-            let matching = conform(&session.matching(table, delete.selection, Vec::new())?, &target.relation)?;
+            session.lock_for_writing(&target)?;
+            let plan = session.plan_matching(table, delete.selection, Vec::new())?;
+            let matching = conform(&session.collect_for(Purpose::Deletion, plan)?, &target.relation)?;
             Ok((count(&matching), matching.iter().map(ChangeBatch::negated).collect()))
         })
     }
 
-    fn matching(
-        &self,
-        table: ast::TableWithJoins,
-        condition: Option<Expr>,
-        values: Vec<Expr>,
-    ) -> Result<Vec<ChangeBatch>> {
-        let query = matching_query(table, condition, values)?;
-        self.collect(self.plan(&query, Audience::Client)?)
+    fn plan_matching(&self, table: ast::TableWithJoins, condition: Option<Expr>, values: Vec<Expr>) -> Result<Plan> {
+        self.plan(&*matching_query(table, condition, values)?, Audience::Client)
+    }
+
+    /// Whether a plan reads the relation, or a view of it.
+    fn reads(&self, plan: &Plan, name: &str) -> bool {
+        let dependents = self.shared.registry.lock().dependents(name);
+        plan.depends_on.iter().any(|read| read == name || dependents.contains(read))
     }
 
     pub(super) fn target(&self, table: &ObjectName, verb: &str) -> Result<Entry> {
@@ -141,14 +152,14 @@ impl Session {
         &mut self,
         target: &Entry,
         verb: &str,
-        changes: impl FnOnce(&Self) -> Result<(u64, Vec<ChangeBatch>)>,
+        changes: impl FnOnce(&mut Self) -> Result<(u64, Vec<ChangeBatch>)>,
     ) -> Result<Done> {
         let is_own = !self.in_transaction();
         // A panic must not leave the statement's own transaction open, to swallow later writes.
         let outcome = catching_panics(|| {
-            self.lock_for_writing()?;
             let (rows, changes) = changes(self)?;
-            self.transaction.get_or_insert_default().add(target, changes)?;
+            self.lock_for_writing(target)?;
+            self.open_transaction().add(target, changes)?;
             Ok(rows)
         });
         if let Some(own) = self.transaction.take_if(|_| is_own).filter(|_| outcome.is_ok()) {
@@ -229,6 +240,7 @@ pub(super) fn conform(batches: &[ChangeBatch], relation: &Relation) -> Result<Ve
     let fields = relation.schema.fields();
     let schema = nullable(&relation.schema);
     let batch = |changes: &ChangeBatch| {
+        check_cancelled()?;
         let column = |at: usize| {
             let (field, place) = (&fields[at], format!("column `{}` of `{}`", fields[at].name(), relation.name));
             let values = assign(changes.rows.column(at), field.data_type()).map_err(|error| error.context(&place))?;

@@ -8,7 +8,7 @@ use sqlparser::ast::{self, Expr, SetExpr};
 
 use super::explain::unbounded_notice;
 use super::rows::result_schema;
-use super::{Engine, Response, Rows, Session};
+use super::{Engine, Response, Rows, Session, SessionId};
 use crate::catalog::{Connector, FileAccess, Reach, SourceOptions};
 use crate::error::Result;
 use crate::sql::{ClientStatement, Definition, Name, Select, Statement, Subject, parameter_in};
@@ -21,8 +21,9 @@ impl Engine {
         Session { reach: Some(reach), file_access, ..self.session() }
     }
 
-    pub(crate) fn has_waiting_writers(&self) -> bool {
-        self.shared.writing.has_waiters()
+    /// The sessions whose transactions keep another from writing.
+    pub(crate) fn blocking_sessions(&self) -> Vec<SessionId> {
+        self.shared.writing.blocking_sessions()
     }
 }
 

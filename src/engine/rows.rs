@@ -45,6 +45,14 @@ pub(super) struct Running {
 
 impl Running {
     pub(super) fn new(query: Arc<Query>, events: Receiver<Event>, watcher: &Watcher, engine: &Arc<Shared>) -> Self {
+        let evicted = Arc::downgrade(&query);
+        let unread = events.clone();
+        query.account.when_evicted(move |error| {
+            if let Some(query) = evicted.upgrade() {
+                query.fail(error);
+            }
+            unread.drain();
+        });
         Self { query, stream: events.clone().into_stream(), events, watcher: watcher.clone(), _engine: engine.clone() }
     }
 
@@ -57,9 +65,22 @@ impl Running {
         }
     }
 
+    /// Gives `take` each batch, until the query ends or has reached its LIMIT.
+    pub(super) fn for_each(&self, mut take: impl FnMut(ChangeBatch) -> Result<()>) -> Result<()> {
+        let mut wanted = self.query.plan.row_limit.unwrap_or(u64::MAX);
+        while let Some(changes) = if wanted > 0 { self.receive()? } else { None } {
+            wanted = wanted.saturating_sub(changes.net_rows().unsigned_abs());
+            take(changes)?;
+        }
+        Ok(())
+    }
+
     fn receive_within(&self, patience: Duration) -> Poll<Result<Option<ChangeBatch>>> {
         self.watcher.tick(&self.query)?;
-        match self.events.recv_timeout(patience) {
+        let event = self.events.recv_timeout(patience);
+        // Eviction discards events, so this one may not be the next.
+        self.query.account.check_not_evicted()?;
+        match event {
             Err(RecvTimeoutError::Timeout) => Poll::Pending,
             event => Poll::Ready(changes_of(event.ok())),
         }
@@ -68,6 +89,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
+        self.query.account.exempt_from_eviction();
         self.query.cancel();
         self.events.drain();
         self.query.refresh();
@@ -76,7 +98,7 @@ impl Drop for Running {
 
 fn changes_of(event: Option<Event>) -> Result<Option<ChangeBatch>> {
     match event {
-        Some(Event::Changes(changes, _lease)) => Ok(Some(changes)),
+        Some(Event::Changes(changes, _lease, _held)) => Ok(Some(changes)),
         Some(Event::End(Status::Finished)) => Ok(None),
         Some(Event::End(Status::Failed(error))) => Err(error),
         Some(Event::End(_)) | None => Err(Error::interrupted()),
@@ -204,8 +226,12 @@ impl Stream for Rows {
                 return Poll::Ready(Some(batch));
             }
             let Some(running) = &mut self.running else { return Poll::Ready(None) };
-            let event = ready!(Pin::new(&mut running.stream).poll_next(context));
-            if let Err(error) = self.accept(changes_of(event)) {
+            let event = Pin::new(&mut running.stream).poll_next(context);
+            let received = match running.query.account.check_not_evicted() {
+                Ok(()) => changes_of(ready!(event)),
+                Err(error) => Err(error),
+            };
+            if let Err(error) = self.accept(received) {
                 return Poll::Ready(Some(Err(error)));
             }
         }

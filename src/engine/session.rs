@@ -1,6 +1,7 @@
 //! Runs statements one after another.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use arrow::array::RecordBatch;
@@ -17,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::runtime::Query;
 use crate::sql::{self, Statement};
 use crate::sqlstate::SqlState;
+use crate::state::{Purpose, Work};
 use crate::thread::catching_panics;
 
 /// Parsing and planning recurse over the statement. Untouched stack costs no memory.
@@ -24,8 +26,19 @@ const STATEMENT_STACK_BYTES: usize = 512 << 20;
 
 const JOURNALS_KEPT: usize = 32;
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct SessionId(u64);
+
+impl SessionId {
+    fn next() -> Self {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        Self(OPENED.fetch_add(1, Relaxed))
+    }
+}
+
 /// A connection to an [`Engine`](crate::Engine), with its own settings and transaction.
 pub struct Session {
+    pub(crate) id: SessionId,
     pub(super) shared: Arc<Shared>,
     pub(super) settings: Settings,
     /// What relative paths are taken from. Without a data folder it is empty, and they stay relative.
@@ -83,6 +96,7 @@ impl Session {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         let base = shared.keeper.as_ref().and_then(|_| std::env::current_dir().ok()).unwrap_or_default();
         Self {
+            id: SessionId::next(),
             shared,
             base,
             settings: Settings::default(),
@@ -149,8 +163,14 @@ impl Session {
         defined.into_iter().chain(system).map(|relation| (relation.name.clone(), columns(&relation.schema))).collect()
     }
 
+    /// What one statement runs in, parsing included, so that it is counted and can be interrupted.
+    pub(crate) fn new_work(&self) -> Work {
+        Work::new(self.open_account(Purpose::Statement), self.watcher.interrupt.0.clone())
+    }
+
     pub(crate) fn run(&mut self, sql: &str) -> Result<Response> {
-        on_deep_stack(|| self.dispatch(sql::parse(sql)?, sql)).map_err(|error| error.in_statement(sql))
+        let outcome = self.new_work().enter(|| on_deep_stack(|| self.dispatch(sql::parse(sql)?, sql)));
+        outcome.map_err(|error| error.in_statement(sql))
     }
 
     /// `sql` is the statement's text. It needs a deep stack.

@@ -1,7 +1,9 @@
 //! What needs a changed planner or a faulty kernel, which the public API cannot give.
 
 use std::path::Path;
+use std::sync::Arc;
 
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::util::display::array_value_to_string;
 
 use super::{Engine, Session};
@@ -111,4 +113,31 @@ fn a_panic_in_an_operator_stops_only_its_query() {
         session = open(folder.path(), PASSES);
     }
     session.execute("DROP VIEW projected; DROP VIEW joined; WAIT").unwrap();
+}
+
+#[test]
+fn a_large_commit_that_is_being_applied_holds_up_only_its_own_table() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut session = open(folder.path(), PASSES);
+    session.execute("CREATE TABLE large (n BIGINT PRIMARY KEY); CREATE TABLE marks (n BIGINT)").unwrap();
+    let mut writer = Session::new(session.shared.clone());
+    let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..310_000));
+    writer.execute("CREATE STREAM s (n BIGINT); CREATE MATERIALIZED VIEW told AS SELECT n FROM s").unwrap();
+    writer.execute("BEGIN; INSERT INTO s VALUES (1)").unwrap();
+    writer.insert_batch("large", &RecordBatch::try_from_iter([("n", numbers)]).unwrap()).unwrap();
+
+    let store = session.shared.registry.lock().find("large").unwrap().feed.as_ref().unwrap().store().unwrap();
+    let unwritable = store.visibility();
+    let interrupt = writer.interrupt_handle();
+    std::thread::scope(|scope| {
+        let committing = scope.spawn(|| writer.execute("COMMIT"));
+        while rows(&mut session, "SELECT * FROM told").unwrap().is_empty() {}
+        session.execute("INSERT INTO marks VALUES (1); CREATE TABLE other AS SELECT n FROM marks").unwrap();
+        interrupt.interrupt();
+        let error = committing.join().unwrap().unwrap_err();
+        assert!(error.to_string().contains("the change is committed"), "{error}");
+    });
+    drop(unwritable);
+    assert!(writer.execute("INSERT INTO large VALUES (309999)").unwrap_err().message().contains("duplicate"));
+    assert_eq!(rows(&mut session, "SELECT count(*) FROM large").unwrap(), ["310000"]);
 }

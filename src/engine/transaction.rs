@@ -1,108 +1,142 @@
-//! Changes that take effect together. Writers take turns, so no two can conflict.
+//! Changes that take effect together. The writers of a table take turns, so no two transactions can conflict.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
-use arrow::array::ArrayRef;
+use arrow::array::RecordBatch;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::Session;
-use super::gate::Pass;
+use super::locks::{Lock, Mode};
 use super::registry::Entry;
+use super::uncommitted::Uncommitted;
 use super::watcher::TICK;
-use crate::catalog::Relation;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
-use crate::runtime::{Commit, Feed};
-use crate::sql::Kind;
-use crate::sqlstate::SqlState;
-use crate::state::{KeyEncoder, KeyTable, Matching, net_batches};
-use crate::types::show_value;
+use crate::runtime::Feed;
+use crate::state::{Account, Held, Memory, Purpose};
 
-#[derive(Default)]
 pub(super) struct Transaction {
-    writing: Option<Pass>,
-    writes: Vec<Write>,
+    /// One for each table or stream that it has written to.
+    locks: Vec<Lock>,
+    account: Account,
+    /// Another thread empties it if its memory is needed.
+    writes: Arc<Mutex<Writes>>,
 }
 
-/// The uncommitted changes to one table or stream.
-struct Write {
-    relation: Arc<Relation>,
-    feed: Arc<Feed>,
-    changes: Vec<ChangeBatch>,
-    /// The primary keys that the changes name, and how many rows each now has.
-    keys: KeyTable,
-    rows_by_key: Vec<i64>,
+struct Writes {
+    relations: Vec<Uncommitted>,
+    /// The rows that DELETE has found.
+    deleted: Held,
+    other: Held,
+}
+
+impl Writes {
+    fn position(&self, feed: &Arc<Feed>) -> Option<usize> {
+        self.relations.iter().position(|write| Arc::ptr_eq(&write.feed, feed))
+    }
+
+    /// `apart` has been taken out of the relations, and counts too.
+    fn count(&self, apart: Option<&Uncommitted>) {
+        let all = || self.relations.iter().chain(apart);
+        self.deleted.resize(all().map(Uncommitted::deleted_bytes).sum());
+        self.other.resize(all().map(Uncommitted::other_bytes).sum());
+    }
+
+    fn check(&self) -> Result<()> {
+        self.deleted.account().check()?;
+        self.other.account().check()
+    }
 }
 
 impl Transaction {
-    pub(super) fn changes_to(&self, feed: &Arc<Feed>) -> Option<&[ChangeBatch]> {
-        self.writes.iter().find(|write| Arc::ptr_eq(&write.feed, feed)).map(|write| &write.changes[..])
+    pub(super) fn new(memory: &Arc<Memory>) -> Self {
+        let account = memory.open_account_for(Purpose::Transaction);
+        let deleted = memory.open_account_for(Purpose::Deletion).hold(0);
+        let writes = Arc::new(Mutex::new(Writes { relations: Vec::new(), deleted, other: account.hold(0) }));
+        let own = Arc::downgrade(&writes);
+        account.when_evicted(move |_| {
+            if let Some(writes) = own.upgrade() {
+                let mut writes = writes.lock();
+                writes.relations.clear();
+                writes.count(None);
+            }
+        });
+        Self { locks: Vec::new(), account, writes }
+    }
+
+    /// It is an error if they have been discarded.
+    fn writes(&self) -> Result<MutexGuard<'_, Writes>> {
+        let writes = self.writes.lock();
+        self.account.check_not_evicted()?;
+        Ok(writes)
+    }
+
+    pub(super) fn changes_to(&self, feed: &Arc<Feed>) -> Result<Vec<ChangeBatch>> {
+        let writes = self.writes()?;
+        Ok(writes.position(feed).map_or_else(Vec::new, |at| writes.relations[at].changes().to_vec()))
+    }
+
+    /// As [`Uncommitted::row_like`].
+    pub(super) fn row_like(&self, feed: &Arc<Feed>, sought: &RecordBatch) -> Result<Option<Vec<ChangeBatch>>> {
+        let mut writes = self.writes()?;
+        let Some(at) = writes.position(feed) else { return Ok(None) };
+        let found = writes.relations[at].row_like(sought);
+        writes.count(None);
+        found
     }
 
     pub(super) fn has_written(&self) -> bool {
-        self.writing.is_some()
+        !self.locks.is_empty()
     }
 
     /// Discards its changes to what has been dropped.
     pub(super) fn forget(&mut self, dropped: &[Entry]) {
-        self.writes.retain(|write| !dropped.iter().any(|entry| Arc::ptr_eq(&entry.relation, &write.relation)));
+        let mut writes = self.writes.lock();
+        writes.relations.retain(|write| !dropped.iter().any(|entry| Arc::ptr_eq(&entry.relation, &write.relation)));
+        writes.count(None);
     }
 
     /// Adds one statement's changes, or none of them.
     pub(super) fn add(&mut self, target: &Entry, changes: Vec<ChangeBatch>) -> Result<()> {
         let feed = target.feed.as_ref().ok_or_else(|| Error::internal("a write to a relation without rows"))?;
-        let at = self.writes.iter().position(|write| Arc::ptr_eq(&write.feed, feed)).unwrap_or_else(|| {
-            let (relation, feed) = (target.relation.clone(), feed.clone());
-            self.writes.push(Write {
-                relation,
-                feed,
-                changes: Vec::new(),
-                keys: KeyTable::default(),
-                rows_by_key: Vec::new(),
-            });
-            self.writes.len() - 1
-        });
-        let write = &mut self.writes[at];
-        if write.relation.kind == Kind::Table && !write.relation.primary_key.is_empty() {
-            write.claim_keys(&changes)?;
-        }
-        write.changes.extend(changes);
-        Ok(())
-    }
-}
-
-impl Write {
-    fn key_columns(&self, changes: &ChangeBatch) -> Vec<ArrayRef> {
-        self.relation.primary_key.iter().map(|&column| changes.rows.column(column).clone()).collect()
-    }
-
-    /// Keys are checked at the end of the statement, so one UPDATE can swap two.
-    fn claim_keys(&mut self, batches: &[ChangeBatch]) -> Result<()> {
-        let mut claims = Vec::new();
-        for changes in batches {
-            let columns = self.key_columns(changes);
-            let encoder = KeyEncoder::new(columns.iter().map(|column| (column.data_type(), Matching::Equal)))?;
-            let is_committed = self.feed.has_keys(&changes.rows)?;
-            for (row, key) in self.keys.number(&encoder.encode(&columns, changes.len())?).into_iter().enumerate() {
-                if key as usize == self.rows_by_key.len() {
-                    self.rows_by_key.push(i64::from(is_committed[row]));
-                }
-                claims.push((key as usize, changes, row));
-            }
-        }
-        claims.iter().for_each(|&(key, changes, row)| self.rows_by_key[key] += changes.diff(row));
-        let Some(&(_, changes, row)) = claims.iter().find(|(key, ..)| self.rows_by_key[*key] > 1) else {
-            return Ok(());
+        let mut writes = self.writes()?;
+        let at = writes.position(feed);
+        let mut write = match at {
+            Some(at) => writes.relations.remove(at),
+            None => Uncommitted::new(target.relation.clone(), feed.clone()),
         };
-        claims.iter().for_each(|&(key, changes, row)| self.rows_by_key[key] -= changes.diff(row));
-        let names = self.relation.primary_key.iter().map(|&column| self.relation.schema.field(column).name());
-        let parts: Vec<String> = names
-            .zip(self.key_columns(changes))
-            .map(|(name, column)| format!("{name} = {}", show_value(&column, row)))
-            .collect();
-        let error = Error::new(format!("duplicate primary key in `{}`: {}", self.relation.name, parts.join(", ")))
-            .of(SqlState::DuplicateKey);
-        Err(error.help("use UPDATE to change a row; a stream with a PRIMARY KEY replaces rows instead"))
+        let count = |write: &Uncommitted| {
+            writes.count(Some(write));
+            writes.check()
+        };
+        let outcome = write.compact(&self.account).and_then(|()| write.add(changes, count));
+        let at = at.unwrap_or(writes.relations.len());
+        writes.relations.insert(at, write);
+        writes.count(None);
+        outcome
+    }
+
+    /// The changes to commit, each with its target. They go on counting.
+    pub(super) fn take_changes(&mut self) -> Result<Vec<(Entry, Vec<ChangeBatch>)>> {
+        let mut writes = self.writes()?;
+        self.account.exempt_from_eviction();
+        self.account.check_not_evicted()?;
+        // They make room for the tables' own.
+        writes.relations.iter_mut().for_each(Uncommitted::drop_index);
+        writes.count(None);
+        let relations = std::mem::take(&mut writes.relations);
+        let netted = |write: Uncommitted| {
+            let held = if write.only_deletes() { &writes.deleted } else { &writes.other };
+            let changes = write.netted(held.account())?;
+            Ok((Entry { relation: write.relation, feed: Some(write.feed), query: None }, changes))
+        };
+        relations.into_iter().map(netted).collect()
+    }
+
+    /// Releases its locks. Gives what goes on counting the rows that it deleted, and its other changes.
+    pub(super) fn end(self) -> (Held, Held) {
+        let writes = self.writes.lock();
+        (writes.deleted.hand_over(), writes.other.hand_over())
     }
 }
 
@@ -111,67 +145,38 @@ impl Session {
         if self.in_transaction() {
             return Err(Error::new("a transaction is open already").help("COMMIT or ROLLBACK first"));
         }
-        self.transaction = Some(Transaction::default());
+        self.open_transaction();
         Ok(())
+    }
+
+    /// For a statement. One that finds no memory fails alone, and does not cost its transaction the changes so far.
+    pub(super) fn open_account(&self, purpose: Purpose) -> Account {
+        let account = self.shared.memory.open_account_for(purpose);
+        if let Some(open) = &self.transaction {
+            account.spare(&open.account);
+        }
+        account
+    }
+
+    /// The one that is open, or else a new one.
+    pub(super) fn open_transaction(&mut self) -> &mut Transaction {
+        self.transaction.get_or_insert_with(|| Transaction::new(&self.shared.memory))
     }
 
     pub(super) fn end_transaction(&mut self) -> Result<Transaction> {
         self.transaction.take().ok_or_else(|| Error::new("no transaction is open").help("start one with BEGIN"))
     }
 
-    pub(super) fn lock_for_writing(&mut self) -> Result<()> {
-        let open = self.transaction.get_or_insert_default();
-        if open.writing.is_none() {
-            open.writing = Some(self.shared.writing.enter(&self.watcher)?);
-        }
-        Ok(())
-    }
-
-    /// Returns once every view and sink shows the changes.
-    pub(super) fn commit(&mut self, transaction: Transaction) -> Result<()> {
-        let mut changes = Vec::new();
-        for Write { relation, feed, changes: batches, .. } in transaction.writes {
-            if !self
-                .shared
-                .registry
-                .lock()
-                .find(&relation.name)
-                .is_some_and(|entry| Arc::ptr_eq(&entry.relation, &relation))
-            {
-                return Err(Error::new(format!("`{}` was dropped, so nothing was committed", relation.name))
-                    .of(SqlState::UnknownRelation));
+    /// No other session writes to `target` until the transaction ends.
+    pub(super) fn lock_for_writing(&mut self, target: &Entry) -> Result<()> {
+        let name = &target.relation.name;
+        if !self.open_transaction().locks.iter().any(|lock| lock.covers(name)) {
+            let lock = self.shared.writing.lock(self.id, Mode::Exclusive.on([name]), &self.watcher)?;
+            while target.feed.as_ref().is_some_and(|feed| !feed.await_commit_applied(TICK)) {
+                self.watcher.check()?;
             }
-            if let Some(rows) = feed.store().filter(|_| batches.iter().map(ChangeBatch::net_rows).sum::<i64>() > 0) {
-                rows.account().check_room().map_err(|error| error.context(format!("table `{}`", relation.name)))?;
-            }
-            changes.push((feed, if relation.kind == Kind::Table { net_batches(&batches)? } else { batches }));
+            self.open_transaction().locks.push(lock);
         }
-        let (_committing, announcing, commit) = loop {
-            let committing = self.shared.committing.enter(&self.watcher)?;
-            let announcing = self.shared.sharing.announcing.lock();
-            let commit = Commit::prepare(self.shared.commits.fetch_add(1, SeqCst) + 1, changes.clone())?;
-            if !commit.is_held_up() {
-                break (committing, announcing, commit);
-            }
-            drop((announcing, committing));
-            std::thread::sleep(TICK / 8);
-            self.watcher.check().and_then(|()| self.shared.check_open())?;
-        };
-        let (number, queries) = match &self.shared.keeper {
-            Some(keeper) => keeper.commit(commit)?,
-            None => commit.apply()?,
-        };
-        drop(announcing);
-        let shown = queries.iter().try_for_each(|query| {
-            self.watcher.wait(query, |query| query.shows_commit(number) || self.shared.check_open().is_err())
-        });
-        let consolation = "the change is committed, and the views will catch up with it";
-        match shown {
-            // A program takes an error to mean that it should try again.
-            Err(_) if self.reach.is_some() => self.new_journal().warn(consolation.into()),
-            shown => shown.map_err(|error| error.help(consolation))?,
-        }
-        self.shared.sharing.settle_fed();
         Ok(())
     }
 }

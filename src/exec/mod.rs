@@ -43,7 +43,6 @@ pub trait Outlet {
     fn has_room(&mut self, epoch: Epoch) -> bool;
     /// Whether this turn may take a step that cannot be cut short. If not, the operator must end its turn, and the next
     /// will be on a thread that no other query needs.
-    #[expect(dead_code)]
     fn may_take_long(&mut self) -> bool {
         true
     }

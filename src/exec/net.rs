@@ -11,8 +11,7 @@ use parking_lot::Mutex;
 use super::{Operator, Outlet};
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
-use crate::state::{Account, Held};
-use crate::state::{HashedBatch, net};
+use crate::state::{Account, HashedBatch, Held, NETTING_BYTES, is_long_step, net};
 
 type Pooled = Vec<(HashedBatch, Held)>;
 
@@ -20,13 +19,15 @@ pub(super) struct Net {
     retractions_first: bool,
     pool: Arc<Mutex<BTreeMap<Epoch, Pooled>>>,
     account: Account,
+    /// An epoch that this worker has taken, and that is too large to net in a short turn.
+    taken: Option<(Epoch, Pooled)>,
     /// What this worker has netted and not yet emitted.
-    outbox: VecDeque<(Epoch, ChangeBatch)>,
+    outbox: VecDeque<(Epoch, ChangeBatch, Held)>,
 }
 
 impl Net {
     pub(super) fn new(retractions_first: bool, account: &Account) -> Self {
-        Self { retractions_first, account: account.clone(), pool: Arc::default(), outbox: VecDeque::new() }
+        Self { retractions_first, account: account.clone(), pool: Arc::default(), taken: None, outbox: VecDeque::new() }
     }
 
     pub(super) fn share(&self) -> Self {
@@ -37,18 +38,26 @@ impl Net {
         Some(self.pool.lock().first_entry().filter(|first| *first.key() < frontier)?.remove_entry())
     }
 
+    fn keep(&mut self, epoch: Epoch, changes: ChangeBatch) {
+        let held = self.account.hold(changes.bytes());
+        self.outbox.push_back((epoch, changes, held));
+    }
+
     fn post(&mut self, epoch: Epoch, pooled: Pooled) -> Result<()> {
-        let (batches, _held): (Vec<_>, Vec<_>) = pooled.into_iter().unzip();
+        let (batches, held): (Vec<_>, Vec<_>) = pooled.into_iter().unzip();
         let netted = net(batches)?;
+        drop(held);
         if !self.retractions_first {
-            self.outbox.extend(netted.into_iter().map(|changes| (epoch, changes)));
+            for changes in netted {
+                self.keep(epoch, changes);
+            }
             return Ok(());
         }
         for retractions in [true, false] {
             for changes in &netted {
                 let wanted: BooleanArray =
                     (0..changes.len()).map(|row| (changes.diff(row) < 0) == retractions).collect();
-                self.outbox.push_back((epoch, changes.filter(&wanted)?));
+                self.keep(epoch, changes.filter(&wanted)?);
             }
         }
         Ok(())
@@ -57,23 +66,36 @@ impl Net {
 
 impl Operator for Net {
     fn accept(&mut self, _input: usize, epoch: Epoch, changes: ChangeBatch) -> Result<()> {
-        let held = self.account.hold(changes.bytes());
+        let held = self.account.hold(changes.bytes() + NETTING_BYTES * changes.len());
         let batch = (HashedBatch::new(changes)?, held);
         self.pool.lock().entry(epoch).or_default().push(batch);
         Ok(())
     }
 
     fn work(&mut self, frontiers: &[Epoch], outlet: &mut dyn Outlet) -> Result<()> {
-        while let Some((epoch, batches)) = self.take_before(frontiers[0]) {
-            self.post(epoch, batches)?;
+        let mut is_long_turn = false;
+        while let Some((epoch, pooled)) = self.taken.take().or_else(|| self.take_before(frontiers[0])) {
+            let rows = pooled.iter().map(|(batch, _)| batch.len()).sum();
+            let is_long = is_long_step(rows, pooled.iter().map(|(_, held)| held.bytes()).sum());
+            if is_long && !outlet.may_take_long() {
+                self.taken = Some((epoch, pooled));
+                break;
+            }
+            self.post(epoch, pooled)?;
+            is_long_turn |= is_long;
         }
-        while let Some((epoch, changes)) = self.outbox.pop_front_if(|(epoch, _)| outlet.has_room(*epoch)) {
+        // The output is for the worker to give, whose turn comes next.
+        if is_long_turn {
+            return Ok(());
+        }
+        while let Some((epoch, changes, _)) = self.outbox.pop_front_if(|(epoch, ..)| outlet.has_room(*epoch)) {
             outlet.emit(epoch, changes);
         }
         Ok(())
     }
 
     fn unfinished(&self) -> Option<Epoch> {
-        self.outbox.front().map(|(epoch, _)| *epoch)
+        let taken = self.taken.as_ref().map(|(epoch, _)| *epoch);
+        self.outbox.front().map(|(epoch, ..)| *epoch).or(taken)
     }
 }

@@ -20,11 +20,15 @@ use super::timeline::Moment;
 use crate::change::{ChangeBatch, Epoch, rows_that_fit};
 use crate::error::{Explained, Result};
 use crate::plan::{Emit, Node, TopNPlan};
-use crate::state::{Frame, Frames};
+use crate::state::{Frame, Frames, check_cancelled};
 use crate::types::{batch_of, cast};
 
 /// What a B-tree entry and its allocation take beyond the row's own bytes.
 const ENTRY_OVERHEAD: usize = 56;
+/// A partition's slot, its key, and the first node of its B-tree.
+const PARTITION_OVERHEAD: usize = 360;
+/// What a changed partition takes until its output has been made.
+const CHANGE_OVERHEAD: usize = 160;
 
 type Encoded = Arc<[u8]>;
 
@@ -122,6 +126,7 @@ impl TopN {
     fn flush(&mut self) -> Result<Vec<ChangeBatch>> {
         let mut changes: Vec<Shown> = Vec::new();
         for (key, before) in std::mem::take(&mut self.changed) {
+            check_cancelled()?;
             let mut netted: BTreeMap<(u64, Encoded), i64> = BTreeMap::new();
             let retractions = before.into_iter().map(|(place, row, count)| (place, row, -count));
             for (place, row, diff) in retractions.chain(self.shown(&key)) {
@@ -219,6 +224,10 @@ impl EpochLogic for TopN {
 
     fn state_size(&self) -> StateSize {
         self.size
+    }
+
+    fn uncounted_bytes(&self) -> usize {
+        self.size.bytes + self.partitions.len() * PARTITION_OVERHEAD + self.changed.len() * CHANGE_OVERHEAD
     }
 }
 

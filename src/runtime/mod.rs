@@ -41,7 +41,7 @@ pub use checkpoint::{Pause, Standing, Version};
 use cluster::Peers;
 pub use cluster::{Figures, Network, Packed, Rendezvous, Secret, as_message, from_message};
 pub use control::Status;
-pub use feed::{Commit, Feed};
+pub use feed::{Announced, Commit, Feed, TableChanges};
 pub use intake::{FIRST_COMMIT, Place};
 pub use query::{Input, Launch, Query};
 pub use sharing::Membership;

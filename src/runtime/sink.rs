@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
-
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::control::{Control, Lease, Status};
+use super::dataflow::guarded;
 use super::feed::Feed;
 use super::outflow::Order;
 use super::parcel::Parcel;
@@ -16,7 +16,8 @@ use super::query::Query;
 use crate::change::{ChangeBatch, ENDED, Epoch};
 use crate::error::Result;
 use crate::plan::{Operation, Plan};
-use crate::state::{Account, Held};
+use crate::state::{Account, Held, is_long_step};
+use crate::thread::spawn_thread;
 
 pub enum Destination {
     Client(flume::Sender<Event>),
@@ -27,7 +28,7 @@ pub enum Destination {
 
 pub enum Event {
     /// The query slows down while too many of these are held.
-    Changes(ChangeBatch, Option<Arc<Lease>>),
+    Changes(ChangeBatch, Option<Arc<Lease>>, Held),
     End(Status),
 }
 
@@ -39,8 +40,11 @@ pub(super) struct Sink {
     unpublished: Mutex<BTreeMap<Epoch, Vec<(ChangeBatch, Held)>>>,
     /// The LIMIT at which a sink has all its rows, though its input may go on.
     limit: Option<u64>,
-    /// Held by the one worker that is completing epochs.
-    completing: Mutex<()>,
+    /// The furthest frontier that a worker has seen, and the one before which the epochs have been completed.
+    frontier: AtomicU64,
+    completed: AtomicU64,
+    /// Set by the one thread that is completing epochs.
+    is_completing: AtomicBool,
     result_rows: AtomicI64,
     last_commit: AtomicU64,
 }
@@ -73,7 +77,9 @@ impl Sink {
                     .iter()
                     .any(|node| matches!(node.operation, Operation::MultiJoin(_) | Operation::MeshJoin(_))),
             unpublished: Mutex::default(),
-            completing: Mutex::default(),
+            frontier: AtomicU64::new(0),
+            completed: AtomicU64::new(0),
+            is_completing: AtomicBool::new(false),
             result_rows: AtomicI64::new(0),
             last_commit: AtomicU64::new(0),
         }
@@ -112,8 +118,11 @@ impl Sink {
     pub(super) fn accept(&self, epoch: Epoch, parcel: Parcel, account: &Account) {
         let rows = parcel.changes.net_rows();
         match &self.destination {
-            // A client that has gone has also cancelled the query.
-            Destination::Client(events) => _ = events.send(Event::Changes(parcel.changes, parcel.lease)),
+            Destination::Client(events) => {
+                let held = account.hold_in_flight(parcel.changes.bytes());
+                // A client that has gone has also cancelled the query.
+                let _ = events.send(Event::Changes(parcel.changes, parcel.lease, held));
+            }
             Destination::Writer(orders) if self.is_streamed => {
                 _ = orders.send(Order::Write(vec![parcel.changes], parcel.lease))
             }
@@ -127,20 +136,48 @@ impl Sink {
         self.result_rows.fetch_add(rows, SeqCst);
     }
 
-    /// Completes the epochs before `frontier`, unless another worker has.
-    pub(super) fn advance(&self, query: &Query, frontier: Epoch) -> Result<()> {
-        if frontier <= query.control.completed() {
-            return Ok(());
+    /// Has the epochs before `frontier` completed: by the thread that is at it already, or by this one, or by a new one
+    /// if a view must take in so much that other queries would miss this worker.
+    pub(super) fn advance(&self, query: &Arc<Query>, frontier: Epoch) -> Result<()> {
+        self.frontier.fetch_max(frontier, SeqCst);
+        while self.completed.load(SeqCst) < self.frontier.load(SeqCst) && !self.is_completing.swap(true, SeqCst) {
+            let frontier = self.frontier.load(SeqCst);
+            if self.takes_long_before(frontier) {
+                let query = query.clone();
+                let complete = move || {
+                    guarded(&query, || query.sink.complete(&query, frontier));
+                    guarded(&query, || query.sink.advance(&query, frontier));
+                };
+                return spawn_thread("publishing", complete).map(drop);
+            }
+            self.complete(query, frontier)?;
         }
-        let _completing = self.completing.lock();
-        if frontier <= query.control.completed() {
-            return Ok(());
+        Ok(())
+    }
+
+    fn takes_long_before(&self, frontier: Epoch) -> bool {
+        let Some(store) = self.feed().and_then(|feed| feed.store()) else { return false };
+        let unpublished = self.unpublished.lock();
+        let batches = || unpublished.range(..frontier).flat_map(|(_, batches)| batches);
+        let rows: usize = batches().map(|(changes, _)| changes.len()).sum();
+        rows > 0 && is_long_step(rows + store.rows_to_compact(), batches().map(|(_, held)| held.bytes()).sum())
+    }
+
+    /// The caller has set `is_completing`. It stays set after an error, which stops the query.
+    fn complete(&self, query: &Query, frontier: Epoch) -> Result<()> {
+        if self.completed.fetch_max(frontier, SeqCst) < frontier {
+            self.pass_on(query, frontier)?;
         }
+        self.is_completing.store(false, SeqCst);
+        Ok(())
+    }
+
+    fn pass_on(&self, query: &Query, frontier: Epoch) -> Result<()> {
         let commits: BTreeMap<Epoch, u64> = query.intake.lock().take_commits_before(frontier).into_iter().collect();
         let mut complete: BTreeMap<_, _> = self.unpublished.lock().extract_if(..frontier, |_, _| true).collect();
         commits.keys().for_each(|&epoch| _ = complete.entry(epoch).or_default());
-        for (epoch, held) in complete {
-            let mut changes: Vec<ChangeBatch> = held.into_iter().map(|(changes, _)| changes).collect();
+        for (epoch, batches) in complete {
+            let (mut changes, _held): (Vec<ChangeBatch>, Vec<Held>) = batches.into_iter().unzip();
             changes.sort_by_key(|changes| changes.sequence);
             match &self.destination {
                 Destination::View(feed) => feed.publish(changes, commits.get(&epoch).copied())?,

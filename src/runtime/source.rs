@@ -1,6 +1,7 @@
 //! The operator that brings a query's input into its dataflow. Decoding is done here, by the workers.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
@@ -11,12 +12,13 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::scheduling::Activator;
 
 use super::dataflow::{Edge, Port, guarded, set_alarm};
-use super::intake::Claim;
+use super::intake::{Claim, Delivery, FIRST_COMMIT};
 use super::query::Query;
-use crate::change::{ChangeBatch, Epoch};
+use crate::change::{ChangeBatch, Epoch, MAX_BATCH_BYTES};
 use crate::connector::{Next, Source};
 use crate::error::Result;
 use crate::plan::Operation;
+use crate::state::{Account, Held};
 
 /// An edge for each of the plan's sources, then one for a shared join's results if it can have those, and the
 /// operator's activator.
@@ -35,11 +37,13 @@ pub(super) fn sources<'s>(scope: Scope<'s, Epoch>, query: &Arc<Query>) -> (Vec<E
     let (query, own) = (query.clone(), activator.clone());
     builder.build(move |capabilities| {
         let capabilities = capabilities.into_iter().map(Some).collect();
-        let mut sources = Sources { query, ports, capabilities, activator: own, alarm: Cell::new(None) };
+        let mut sources =
+            Sources { query, ports, capabilities, activator: own, alarm: Cell::new(None), delivering: None };
         move |_| {
             let query = sources.query.clone();
             if guarded(&query, || sources.take_turn()).is_none() && !query.control.holds_on.load(SeqCst) {
                 sources.capabilities.clear();
+                sources.delivering = None;
             }
         }
     });
@@ -53,11 +57,32 @@ struct Sources {
     activator: Activator,
     /// When a turn has already been asked for.
     alarm: Cell<Option<Instant>>,
+    delivering: Option<Delivering>,
+}
+
+/// What is left of a delivery, which can be a whole table.
+struct Delivering {
+    epoch: Epoch,
+    parts: VecDeque<(usize, ChangeBatch)>,
+    /// The rows that a query starts with are its own copy. All who read a commit share its rows.
+    held: Held,
+}
+
+impl Delivering {
+    fn new(epoch: Epoch, delivery: Delivery, account: &Account) -> Self {
+        let own_parts = delivery.parts.iter().filter(|_| delivery.commit == Some(FIRST_COMMIT));
+        let held = account.hold_in_flight(own_parts.map(|(_, changes)| changes.bytes()).sum());
+        Self { epoch, parts: delivery.parts.into(), held }
+    }
 }
 
 impl Sources {
     /// Brings in one piece, so that the operators downstream get it while it is still in the cache.
     fn take_turn(&mut self) -> Result<()> {
+        if self.delivering.is_some() {
+            self.deliver_some();
+            return Ok(());
+        }
         let query = self.query.clone();
         let may_deliver = !query.control.in_flight.is_spent();
         let open_epoch = query.intake.lock().epoch();
@@ -92,8 +117,8 @@ impl Sources {
                 self.activator.activate();
             }
             Claim::Deliver { epoch, delivery } => {
-                delivery.parts.iter().for_each(|(source, changes)| self.emit(*source, epoch, changes));
-                self.activator.activate();
+                self.delivering = Some(Delivering::new(epoch, delivery, &query.account));
+                self.deliver_some();
             }
             Claim::Busy => {
                 std::thread::yield_now();
@@ -105,6 +130,9 @@ impl Sources {
         if wakes_peers {
             query.control.wake();
         }
+        if self.delivering.is_some() {
+            return Ok(());
+        }
         let intake = query.intake.lock();
         self.let_go_before(intake.released());
         let is_over = |port: usize| match port < query.plan.sources.len() {
@@ -113,6 +141,27 @@ impl Sources {
         };
         self.capabilities.iter_mut().enumerate().filter(|(port, _)| is_over(*port)).for_each(|(_, held)| *held = None);
         Ok(())
+    }
+
+    /// Brings in a batch's worth of the delivery, if there is room. The query is woken once there is.
+    fn deliver_some(&mut self) {
+        let Some(mut delivering) = self.delivering.take() else { return };
+        // Or the epoch before would wait for this one.
+        let released = self.query.intake.lock().released();
+        self.let_go_before(released.min(delivering.epoch));
+        if !self.query.control.in_flight.is_spent() {
+            let mut bytes = 0;
+            while let Some((source, changes)) = delivering.parts.pop_front_if(|_| bytes < MAX_BATCH_BYTES) {
+                bytes += changes.bytes();
+                self.emit(source, delivering.epoch, &changes);
+            }
+            delivering.held.resize(delivering.held.bytes().saturating_sub(bytes));
+            self.activator.activate();
+            if delivering.parts.is_empty() {
+                return;
+            }
+        }
+        self.delivering = Some(delivering);
     }
 
     fn read(

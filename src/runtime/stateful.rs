@@ -17,6 +17,8 @@ use crate::error::Result;
 use crate::exec::{Meter, Operator, Outlet};
 use crate::plan::NodeId;
 use crate::plan::functions::in_a_hurry;
+use crate::state::is_long_step;
+use crate::thread::spawn_thread;
 
 /// How long an operator may keep its worker from the others, and from other queries.
 const TURN: Duration = Duration::from_millis(1);
@@ -103,13 +105,11 @@ impl Runner {
             let needed;
             (needed, is_slow) = in_a_hurry(|| arrivals.take().give_to(&mut *operator, &meter, &mut turn));
             is_slow |= turn.has_long_step;
-            if self.advance(needed?)? {
-                return Ok(true);
+            let has_ended = needed.and_then(|needed| self.advance(needed));
+            if !is_slow || !matches!(has_ended, Ok(false)) {
+                self.operator = Some(operator);
+                return has_ended;
             }
-        }
-        if !is_slow {
-            self.operator = Some(operator);
-            return Ok(false);
         }
         let arrivals = arrivals.take();
         let node = self.node;
@@ -128,6 +128,18 @@ impl Runner {
             self.capability.downgrade(&needed);
         }
         Ok(needed == ENDED)
+    }
+}
+
+impl Drop for Runner {
+    /// Freeing much state is a long step too.
+    fn drop(&mut self) {
+        if is_long_step(self.port.meter.state_rows.load(Relaxed) as usize, 0)
+            && let Some(operator) = self.operator.take()
+        {
+            // Without a thread, it is freed here.
+            let _ = spawn_thread("freeing", move || drop(operator));
+        }
     }
 }
 

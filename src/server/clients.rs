@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, Timespec, poll};
 
-use crate::engine::Interrupt;
+use crate::engine::{Interrupt, Session, SessionId};
 use crate::error::{Error, Result};
 use crate::socket::HUNG_UP;
 use crate::sqlstate::SqlState;
@@ -27,6 +27,7 @@ pub(super) struct Client {
     pub id: i32,
     pub secret: i32,
     pub socket: TcpStream,
+    session: SessionId,
     interrupt: Interrupt,
     arrived: Instant,
     state: Mutex<State>,
@@ -59,9 +60,9 @@ impl Client {
         let _ = self.socket.shutdown(Shutdown::Read);
     }
 
-    fn inspect(&self, has_waiting_writers: bool) {
+    fn inspect(&self, is_blocking: bool) {
         let mut state = self.state.lock();
-        let holds_up = has_waiting_writers && state.sits_on_writes;
+        let holds_up = is_blocking && state.sits_on_writes;
         state.holds_up_since = holds_up.then(|| state.holds_up_since.unwrap_or_else(Instant::now));
         let reason = if let Some((_, since)) = state.dismissal {
             if since.elapsed() > LAST_WORDS_TIME {
@@ -72,7 +73,7 @@ impl Client {
             Error::new(format!("logging in took more than {LOGIN_TIME:?}")).of(SqlState::ProtocolViolation)
         } else if state.holds_up_since.is_some_and(|since| since.elapsed() > HOLD_UP_TIME) {
             Error::new(format!("the transaction was rolled back, because it kept others waiting for {HOLD_UP_TIME:?}"))
-                .help("writers take turns, so COMMIT soon after writing")
+                .help("a table's writers take turns, so COMMIT soon after writing")
                 .of(SqlState::HeldUpWriters)
         } else {
             return;
@@ -105,7 +106,7 @@ impl Clients {
         count_logged_in(&self.present.lock())
     }
 
-    pub(super) fn add(&self, socket: TcpStream, interrupt: Interrupt) -> Result<Arc<Client>> {
+    pub(super) fn add(&self, socket: TcpStream, session: &Session) -> Result<Arc<Client>> {
         let (secret, mut present) = (i32::from_ne_bytes(super::secret()?), self.present.lock());
         if present.len() - count_logged_in(&present) >= self.limit.max(MIN_LOGGING_IN) {
             return Err(Error::new("too many connections are logging in").of(SqlState::TooManyConnections));
@@ -116,7 +117,15 @@ impl Clients {
                 break id;
             }
         };
-        let client = Client { id, secret, socket, interrupt, arrived: Instant::now(), state: Mutex::default() };
+        let client = Client {
+            id,
+            secret,
+            socket,
+            session: session.id,
+            interrupt: session.interrupt_handle(),
+            arrived: Instant::now(),
+            state: Mutex::default(),
+        };
         Ok(present.entry(id).or_insert(Arc::new(client)).clone())
     }
 
@@ -150,9 +159,9 @@ impl Clients {
     }
 
     /// Takes a tenth of a second at most. A connection's own thread cannot see a hang-up while it runs a statement.
-    pub(super) fn patrol(&self, has_waiting_writers: bool) {
+    pub(super) fn patrol(&self, blocking: &[SessionId]) {
         let mut clients: Vec<Arc<Client>> = self.present.lock().values().cloned().collect();
-        clients.iter().for_each(|client| client.inspect(has_waiting_writers));
+        clients.iter().for_each(|client| client.inspect(blocking.contains(&client.session)));
         clients.retain(|client| client.dismissal().is_none());
         let mut sockets: Vec<PollFd> = clients.iter().map(|client| PollFd::new(&client.socket, HUNG_UP)).collect();
         let _ = poll(&mut sockets, Some(&PATROL));

@@ -50,7 +50,7 @@ pub(super) fn admit(server: &Arc<Server>, socket: TcpStream) -> Outcome {
     crate::socket::keep_alive(&socket, server.options.client_timeout)?;
     let (peer, session) = (socket.peer_addr()?, server.engine.remote_session(server.options.reach.clone()));
     let mut wire = Wire::new(socket.try_clone()?);
-    let client = server.clients.add(socket, session.interrupt_handle()).inspect_err(|error| {
+    let client = server.clients.add(socket, &session).inspect_err(|error| {
         server.count_error(error);
         let _ = wire.send_error("FATAL", error, None);
         wire.close();
@@ -137,7 +137,8 @@ impl Connection {
         // A cancel is for what is running, and one that came too late must not stop this.
         self.session.interrupt_handle().reset();
         self.client.dismissal().map_or(Ok(()), |reason| Err(Failure::Fatal(reason)))?;
-        let outcome = on_deep_stack(|| Ok(self.dispatch(frame))).unwrap_or_else(|panic| Err(panic.into()));
+        let outcome = self.session.new_work().enter(|| on_deep_stack(|| Ok(self.dispatch(frame))));
+        let outcome = outcome.unwrap_or_else(|panic| Err(panic.into()));
         self.pass_on_notices()?;
         let error = match outcome {
             Err(Failure::Refused(error)) if self.client.dismissal().is_none() => error,
@@ -173,7 +174,7 @@ impl Connection {
         }
         statements.into_iter().try_for_each(|range| {
             let sql = &script[range.clone()];
-            let outcome = self.run_to_its_end(sql);
+            let outcome = self.session.new_work().enter(|| self.run_to_its_end(sql));
             self.locate(outcome, sql, || Some(script[..range.start].chars().count()))
         })
     }

@@ -100,7 +100,7 @@ impl Server {
     /// Watches over the clients, and logs what views and sinks have to say, until `stop` is set.
     pub fn run_until(&self, stop: &AtomicBool, session: &mut Session) {
         while !stop.load(SeqCst) {
-            self.clients.patrol(self.engine.has_waiting_writers());
+            self.clients.patrol(&self.engine.blocking_sessions());
             for notice in session.take_notices() {
                 tracing::warn!(notice);
             }
@@ -114,7 +114,7 @@ impl Server {
         self.is_accepting.store(false, SeqCst);
         let deadline = Instant::now() + patience;
         while self.clients.dismiss_all(reason) > 0 && Instant::now() < deadline {
-            self.clients.patrol(false);
+            self.clients.patrol(&[]);
         }
     }
 

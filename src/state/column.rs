@@ -263,7 +263,10 @@ mod tests {
             let (frozen, file) =
                 (column.frozen(), Arc::new(crate::state::files::SpillFile::create(&std::env::temp_dir()).unwrap()));
             for pages in [0, 1, 1, 1] {
-                column.pages_mut(pages).unwrap().spill_oldest(&file).unwrap();
+                let pages = column.pages_mut(pages).unwrap();
+                if let Some(spilled) = pages.write_oldest(&file).unwrap() {
+                    pages.release(&spilled);
+                }
             }
             assert!(column.pages().all(|pages| pages.spilled_bytes() > 0));
             assert_eq!(

@@ -70,6 +70,10 @@ impl Keys {
         Self::hashed(words, (0..rows + 1).map(|row| row * width).collect())
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        (self.codes.capacity() + self.words.capacity() + self.offsets.capacity()) * size_of::<u64>()
+    }
+
     pub fn len(&self) -> usize {
         self.codes.len()
     }

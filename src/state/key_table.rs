@@ -76,6 +76,15 @@ impl KeyTable {
         self.buckets.len() * size_of::<Bucket>() + self.wide_words.capacity() * size_of::<u64>()
     }
 
+    /// The bytes by which its buckets would grow to take this many new keys.
+    pub fn growth_for(&self, keys: usize) -> usize {
+        let mut capacity = self.capacity;
+        while capacity < self.len + keys {
+            capacity += capacity / 2;
+        }
+        (capacity - self.capacity) / MOST_KEYS_A_BUCKET * size_of::<Bucket>()
+    }
+
     #[inline(always)]
     fn home(&self, code: u64) -> usize {
         home(code, self.buckets.len())

@@ -1,12 +1,13 @@
 //! Counts the memory that state takes, and keeps it within the limit.
 //!
 //! Whoever grows the total past a mark moves stored rows to disk, its own or another query's. If that is not enough,
-//! the query fails at its next [`check`](Account::check). The rest of the limit is left for batches in flight.
+//! somebody fails at the next [`check`](Account::check): a client's query or transaction that holds more than its
+//! share is evicted, or else the one that grew fails. The rest of the limit is left for batches in flight.
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
@@ -14,13 +15,31 @@ use super::store::Shelf;
 use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
 use crate::text::bytes;
+use crate::thread::spawn_thread;
 
 /// Shares of the limit, in sixteenths.
 const SPILL_FROM: usize = 10;
 const FAIL_FROM: usize = 13;
+const ALL_FAIL_FROM: usize = 15;
+
+/// The room that views get to retract deleted rows, as a multiple of those rows' bytes.
+const RETRACTION_ROOM: usize = 4;
+
+/// What an account is for, which decides who fails when memory is exhausted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// A table, a view or a sink. It is never evicted, since its state would be lost.
+    State,
+    Statement,
+    Transaction,
+    /// The rows that a DELETE has found. They are how memory is freed, so they may go past the limit.
+    Deletion,
+}
 
 pub struct Memory {
     limit: usize,
+    /// How far deletions may go past the limit.
+    reserve: usize,
     used: AtomicUsize,
     /// Where spilled rows go.
     pub(super) folder: PathBuf,
@@ -32,8 +51,10 @@ pub struct Memory {
 
 impl Memory {
     pub fn new(limit: usize, folder: PathBuf) -> Arc<Self> {
+        let spare = available_memory().map_or(limit, |available| available.saturating_sub(limit) / 2);
         Arc::new(Self {
             limit,
+            reserve: spare.clamp(limit / 16, limit),
             used: AtomicUsize::new(0),
             folder,
             shelves: Mutex::default(),
@@ -55,9 +76,25 @@ impl Memory {
         self.limit / 16 * sixteenths
     }
 
+    /// For a table, a view or a sink.
     pub fn open_account(self: &Arc<Self>) -> Account {
-        let (used, spilled, has_grown, is_closed) = Default::default();
-        let ledger = Arc::new(Ledger { memory: self.clone(), used, spilled, has_grown, is_closed });
+        self.open_account_for(Purpose::State)
+    }
+
+    pub fn open_account_for(self: &Arc<Self>, purpose: Purpose) -> Account {
+        let ledger = Arc::new(Ledger {
+            memory: self.clone(),
+            purpose,
+            used: AtomicUsize::new(0),
+            in_flight: AtomicUsize::new(0),
+            spilled: AtomicUsize::new(0),
+            used_at_ease: AtomicUsize::new(0),
+            has_grown: AtomicBool::new(false),
+            is_closed: AtomicBool::new(false),
+            spared: OnceLock::new(),
+            on_eviction: Mutex::default(),
+            eviction: OnceLock::new(),
+        });
         enlist(&self.ledgers, &ledger);
         Account { ledger, spilled: Arc::default() }
     }
@@ -66,10 +103,46 @@ impl Memory {
         enlist(&self.shelves, shelf);
     }
 
-    /// Less what is about to be freed.
-    fn lasting(&self) -> usize {
-        let ledgers: Vec<Arc<Ledger>> = self.ledgers.lock().iter().filter_map(Weak::upgrade).collect();
-        ledgers.iter().filter(|ledger| !ledger.is_closed.load(Relaxed)).map(|ledger| ledger.used.load(Relaxed)).sum()
+    /// Each account that is not about to be freed, with what it holds.
+    fn open_ledgers(&self) -> Vec<(usize, Arc<Ledger>)> {
+        let mut ledgers: Vec<Arc<Ledger>> = self.ledgers.lock().iter().filter_map(Weak::upgrade).collect();
+        ledgers.retain(|ledger| !ledger.is_closed.load(Relaxed));
+        ledgers.into_iter().map(|ledger| (ledger.used.load(Relaxed), ledger)).collect()
+    }
+
+    /// Brings the total down to `most` for the sake of `grown`, if others are at fault, and tells whether it is there.
+    ///
+    /// A statement evicts only those that are larger. A table or a view is worth more than any statement, and evicts
+    /// them unless it holds twice what they all do.
+    fn evict_for(&self, grown: &Arc<Ledger>, most: usize) -> bool {
+        let (deletions, mut others): (Vec<_>, Vec<_>) =
+            self.open_ledgers().into_iter().partition(|(_, ledger)| ledger.purpose == Purpose::Deletion);
+        let sum = |ledgers: &[(usize, Arc<Ledger>)]| ledgers.iter().map(|(used, _)| used).sum::<usize>();
+        let is_state = grown.purpose == Purpose::State;
+        let deleted = sum(&deletions);
+        let past_reserve = deleted.saturating_sub(self.reserve);
+        let to_retract = if is_state { self.reserve.saturating_sub(deleted).min(RETRACTION_ROOM * deleted) } else { 0 };
+        let mut excess = (sum(&others) + past_reserve).saturating_sub(most.saturating_add(to_retract));
+        if excess == 0 || grown.purpose == Purpose::Deletion && past_reserve == 0 {
+            return true;
+        }
+        let own = grown.used.load(Relaxed);
+        let is_spared = |ledger: &Arc<Ledger>| {
+            Arc::ptr_eq(ledger, grown)
+                || grown.spared.get().is_some_and(|spared| spared.as_ptr() == Arc::as_ptr(ledger))
+        };
+        others.retain(|(used, ledger)| {
+            (is_state || *used > own) && !is_spared(ledger) && ledger.on_eviction.lock().is_some()
+        });
+        if sum(&others) < excess.max(own / 2).max(self.share(1)) {
+            return false;
+        }
+        others.sort_by_key(|(used, _)| *used);
+        while let Some((used, largest)) = others.pop().filter(|_| excess > 0) {
+            largest.evict();
+            excess = excess.saturating_sub(used);
+        }
+        true
     }
 
     /// Spills from whichever store has the most to spill, until there is a little room.
@@ -99,13 +172,47 @@ fn enlist<T>(list: &Mutex<Vec<Weak<T>>>, item: &Arc<T>) {
     list.push(Arc::downgrade(item));
 }
 
-/// What one query or table has.
+type OnEviction = Box<dyn FnOnce(Error) + Send>;
+
+/// What one query, table or transaction has.
 struct Ledger {
     memory: Arc<Memory>,
+    purpose: Purpose,
     used: AtomicUsize,
+    /// A part of `used`.
+    in_flight: AtomicUsize,
     spilled: AtomicUsize,
+    /// What it used when it last found memory plentiful.
+    used_at_ease: AtomicUsize,
     has_grown: AtomicBool,
     is_closed: AtomicBool,
+    /// One that it never evicts.
+    spared: OnceLock<Weak<Ledger>>,
+    /// Frees what it holds. Without this it cannot be evicted.
+    on_eviction: Mutex<Option<OnEviction>>,
+    eviction: OnceLock<Error>,
+}
+
+impl Ledger {
+    fn evict(&self) {
+        let mut on_eviction = self.on_eviction.lock();
+        let Some(free) = on_eviction.take() else { return };
+        let [own, limit] = [self.used.load(Relaxed), self.memory.limit].map(|size| bytes(size as u64));
+        let (what, advice) = match self.purpose {
+            Purpose::Transaction => {
+                ("transaction", "its changes are discarded; ROLLBACK, and commit fewer rows at a time")
+            }
+            _ => ("query", "read or close a cursor sooner"),
+        };
+        let error =
+            Error::new(format!("out of memory: this {what} held {own} of the limit of {limit}, which others needed"))
+                .of(SqlState::OutOfMemory)
+                .help(format!("{advice}, or raise --memory-limit"));
+        let error = self.eviction.get_or_init(|| error).clone();
+        self.is_closed.store(true, Relaxed);
+        // The caller may hold any lock. Without a thread, the owner finds out at its next check.
+        let _ = spawn_thread("eviction", move || free(error));
+    }
 }
 
 /// A query's or a table's handle on the [`Memory`].
@@ -135,26 +242,64 @@ impl Account {
     }
 
     pub fn hold(&self, bytes: usize) -> Held {
-        let held = Held { account: self.clone(), bytes: AtomicUsize::new(0), spilled: AtomicUsize::new(0) };
+        let held = Held::new(self, false);
         held.resize(bytes);
         held
     }
 
-    /// It is an error to have grown when memory is exhausted. An account with little in it is given more room, so
-    /// that the one which fails is the one at fault.
+    /// For what a query needs just to be read, such as the batches that wait for its client. That never fails the query
+    /// itself, but it counts when others need the memory.
+    pub fn hold_in_flight(&self, bytes: usize) -> Held {
+        let held = Held::new(self, true);
+        held.set(bytes);
+        held
+    }
+
+    /// It is an error to have grown when memory is exhausted, unless others can be evicted. An account with little in
+    /// it, or that has grown little since memory became short, is given more room, so that the one which fails is the
+    /// one at fault.
     pub fn check(&self) -> Result<()> {
+        self.check_not_evicted()?;
         let memory = self.memory();
-        let most = match self.used() {
-            own if own >= memory.share(1) => memory.share(FAIL_FROM),
-            own if own >= memory.share(1) / 16 => memory.limit,
-            _ => usize::MAX,
+        if !self.ledger.has_grown.swap(false, Relaxed) {
+            return Ok(());
+        }
+        let own = self.used().saturating_sub(self.ledger.in_flight.load(Relaxed));
+        if memory.used() <= memory.share(SPILL_FROM) {
+            self.ledger.used_at_ease.store(own, Relaxed);
+            return Ok(());
+        }
+        let most = if own < memory.share(1) || self.ledger.purpose == Purpose::Deletion {
+            memory.limit
+        } else if own < self.ledger.used_at_ease.load(Relaxed) + memory.share(1) {
+            memory.share(ALL_FAIL_FROM)
+        } else {
+            memory.share(FAIL_FROM)
         };
-        if !self.ledger.has_grown.swap(false, Relaxed) || memory.used() <= most {
+        if memory.used() <= most {
             return Ok(());
         }
         // Another thread may be in the middle of making room.
         memory.relieve();
-        if memory.lasting() <= most { Ok(()) } else { Err(self.exhausted()) }
+        if memory.evict_for(&self.ledger, most) || own < memory.share(1) / 16 { Ok(()) } else { Err(self.exhausted()) }
+    }
+
+    /// Lets it be evicted. `free` is then called, on another thread, with the error that its owner is to get.
+    pub fn when_evicted(&self, free: impl FnOnce(Error) + Send + 'static) {
+        *self.ledger.on_eviction.lock() = Some(Box::new(free));
+    }
+
+    /// Has it fail rather than evict `other`.
+    pub fn spare(&self, other: &Self) {
+        self.ledger.spared.get_or_init(|| Arc::downgrade(&other.ledger));
+    }
+
+    pub fn exempt_from_eviction(&self) {
+        self.ledger.on_eviction.lock().take();
+    }
+
+    pub fn check_not_evicted(&self) -> Result<()> {
+        self.ledger.eviction.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
     /// Says that its query has stopped, and so that no other need fail for what it holds.
@@ -173,9 +318,17 @@ impl Account {
         let [own, all, limit] = [self.used(), memory.used(), memory.limit].map(|size| bytes(size as u64));
         let reason =
             memory.spill_error.lock().as_ref().map_or(String::new(), |error| format!(" ({})", error.message()));
-        Error::new(format!( "out of memory: {own} of its state cannot go to disk{reason}, and all state takes {all} of the limit of {limit}"
-        )).of(SqlState::OutOfMemory)
-        .help("raise --memory-limit, or bound the state by time; indexes, groups and sorted rows stay in memory")
+        let (what, advice) = match self.ledger.purpose {
+            Purpose::State | Purpose::Statement => (
+                format!("{own} of its state cannot go to disk{reason}"),
+                "bound the state by time; indexes, groups and sorted rows stay in memory",
+            ),
+            Purpose::Transaction => (format!("{own} of changes wait to be committed"), "commit fewer rows at a time"),
+            Purpose::Deletion => (format!("{own} of rows wait to be deleted"), "delete fewer rows at a time"),
+        };
+        Error::new(format!("out of memory: {what}, and all state takes {all} of the limit of {limit}"))
+            .of(SqlState::OutOfMemory)
+            .help(format!("raise --memory-limit, or {advice}"))
     }
 }
 
@@ -184,15 +337,26 @@ pub struct Held {
     account: Account,
     bytes: AtomicUsize,
     spilled: AtomicUsize,
+    is_in_flight: bool,
 }
 
 impl Held {
+    fn new(account: &Account, is_in_flight: bool) -> Self {
+        Self { account: account.clone(), bytes: AtomicUsize::new(0), spilled: AtomicUsize::new(0), is_in_flight }
+    }
+
     pub fn account(&self) -> &Account {
         &self.account
     }
 
-    fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)
+    }
+
+    /// Gives another that counts its bytes instead.
+    pub fn hand_over(&self) -> Self {
+        let bytes = AtomicUsize::new(self.bytes.swap(0, Relaxed));
+        Self { account: self.account.clone(), bytes, spilled: AtomicUsize::new(0), is_in_flight: self.is_in_flight }
     }
 
     /// It may spill any store, so the caller must not have a column locked.
@@ -215,11 +379,18 @@ impl Held {
     }
 
     pub(super) fn set(&self, bytes: usize) {
-        let (ledger, before) = (&self.account.ledger, self.bytes.swap(bytes, Relaxed));
-        if bytes != before {
-            ledger.used.fetch_add(bytes.wrapping_sub(before), Relaxed);
-            ledger.memory.used.fetch_add(bytes.wrapping_sub(before), Relaxed);
-            ledger.has_grown.fetch_or(bytes > before, Relaxed);
+        let ledger = &self.account.ledger;
+        let before = self.bytes.swap(bytes, Relaxed);
+        if bytes == before {
+            return;
+        }
+        let change = bytes.wrapping_sub(before);
+        ledger.used.fetch_add(change, Relaxed);
+        ledger.memory.used.fetch_add(change, Relaxed);
+        if self.is_in_flight {
+            ledger.in_flight.fetch_add(change, Relaxed);
+        } else if bytes > before {
+            ledger.has_grown.store(true, Relaxed);
         }
     }
 
@@ -256,4 +427,20 @@ pub fn available_memory() -> Option<usize> {
         limits.extend(std::path::Path::new(group).ancestors().filter_map(limit_of));
     }
     limits.into_iter().chain(machine.map(|kilobytes| kilobytes * 1024)).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_two_views_the_one_that_has_used_up_the_memory_fails() {
+        let memory = Memory::new(1600, PathBuf::new());
+        let steady = memory.open_account().hold(0);
+        let greedy = memory.open_account().hold(0);
+        steady.add(800).unwrap();
+        greedy.add(500).unwrap();
+        steady.add(10).unwrap();
+        greedy.add(10).unwrap_err();
+    }
 }

@@ -20,13 +20,13 @@ pub use index::Matches;
 pub use keeping::{Frame, Frames, Keeping, frames_of};
 pub use key::{KeyEncoder, Keys, Matching};
 pub use key_table::KeyTable;
-pub use memory::{Account, Held, Memory, available_memory};
-pub use net::{HashedBatch, net, net_batches};
+pub use memory::{Account, Held, Memory, Purpose, available_memory};
+pub use net::{HashedBatch, NETTING_BYTES, net, net_batches};
 pub use store::{
     Arrival, Deaths, Expiry, IndexSpec, Layout, Snapshot, Store, StoreSpec, TimeSpec, Versions, View, WritePart,
 };
 pub use times::Times;
-pub use work::{Work, check_cancelled, count_until_done};
+pub use work::{Work, check_cancelled, count_until_done, is_long_step, uninterrupted};
 
 /// A row's place in its store. It holds until the store is compacted, between epochs.
 pub type RowId = u32;

@@ -5,9 +5,12 @@ use datafusion_common::hash_utils::{RandomState, create_hashes};
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use super::{KeyEncoder, KeyTable, Matching};
-use crate::change::ChangeBatch;
+use super::{KeyEncoder, KeyTable, Matching, Work, check_cancelled};
+use crate::change::{ChangeBatch, MAX_BATCH_BYTES};
 use crate::error::{Error, Explained, Result};
+
+/// What netting takes for each row, besides the row.
+pub const NETTING_BYTES: usize = 32;
 
 /// Changes with a hash of each whole row. Hashing is the part of netting that workers share.
 pub struct HashedBatch {
@@ -17,9 +20,14 @@ pub struct HashedBatch {
 
 impl HashedBatch {
     pub fn new(changes: ChangeBatch) -> Result<Self> {
+        check_cancelled()?;
         let mut hashes = vec![0; changes.len()];
         create_hashes(changes.rows.columns(), &RandomState::default(), &mut hashes).explained()?;
         Ok(Self { changes, hashes })
+    }
+
+    pub fn len(&self) -> usize {
+        self.hashes.len()
     }
 }
 
@@ -36,7 +44,13 @@ pub fn net(batches: Vec<HashedBatch>) -> Result<Vec<ChangeBatch>> {
 
     let mut distinct = KeyTable::default();
     let mut first_places: Vec<(usize, usize)> = Vec::new();
-    for (number, (batch, suspects)) in batches.iter().zip(suspects(&batches)).enumerate() {
+    let held = Work::current().map(|work| work.account().hold(0));
+    for (number, (batch, suspects)) in batches.iter().zip(suspects(&batches)?).enumerate() {
+        check_cancelled()?;
+        if let Some(held) = held.as_ref().filter(|_| distinct.bytes() > MAX_BATCH_BYTES) {
+            held.resize(distinct.bytes() + size_of_val(&first_places[..]));
+            held.account().check()?;
+        }
         let compared = batch.changes.filter(&suspects)?;
         let keys = encoder.encode(compared.rows.columns(), compared.len())?;
         for (row, id) in suspects.values().set_indices().zip(distinct.number(&keys)) {
@@ -54,16 +68,19 @@ pub fn net(batches: Vec<HashedBatch>) -> Result<Vec<ChangeBatch>> {
 }
 
 /// For each batch, the rows whose hash another row has too.
-fn suspects(batches: &[HashedBatch]) -> Vec<BooleanArray> {
+fn suspects(batches: &[HashedBatch]) -> Result<Vec<BooleanArray>> {
     let hashes: Vec<u64> = batches.iter().flat_map(|batch| &batch.hashes).copied().collect();
     let mut shared = vec![false; hashes.len()];
     let mut firsts = HashTable::<u32>::with_capacity(hashes.len());
     for (row, &hash) in hashes.iter().enumerate() {
+        if row % (1 << 16) == 0 {
+            check_cancelled()?;
+        }
         match firsts.entry(hash, |&first| hashes[first as usize] == hash, |&first| hashes[first as usize]) {
             Entry::Occupied(first) => (shared[*first.get() as usize], shared[row]) = (true, true),
             Entry::Vacant(vacant) => drop(vacant.insert(row as u32)),
         }
     }
     let mut shared = shared.into_iter();
-    batches.iter().map(|batch| shared.by_ref().take(batch.hashes.len()).collect::<Vec<bool>>().into()).collect()
+    Ok(batches.iter().map(|batch| shared.by_ref().take(batch.hashes.len()).collect::<Vec<bool>>().into()).collect())
 }

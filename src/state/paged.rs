@@ -57,6 +57,14 @@ impl<T: ArrowNativeType> Pages<T> {
     }
 }
 
+/// A page that has gone to disk.
+pub(super) struct SpilledPage {
+    /// Where it was in memory, by which a copy knows it.
+    address: usize,
+    file: Arc<SpillFile>,
+    offset: u64,
+}
+
 /// What spilling needs of [`Pages`], whatever their type.
 pub(super) trait Spillable {
     /// In memory.
@@ -65,7 +73,10 @@ pub(super) trait Spillable {
     fn spillable_bytes(&self) -> usize;
     /// The share of the pages that is on disk.
     fn spilled_share(&self) -> f64;
-    fn spill_oldest(&mut self, file: &Arc<SpillFile>) -> Result<()>;
+    /// Writes the oldest page that is in memory, if there is one.
+    fn write_oldest(&self, file: &Arc<SpillFile>) -> Result<Option<SpilledPage>>;
+    /// Lets go of the oldest page that is in memory, if it is this one.
+    fn release(&mut self, spilled: &SpilledPage);
 }
 
 impl<T: ArrowNativeType> Spillable for Pages<T> {
@@ -85,13 +96,18 @@ impl<T: ArrowNativeType> Spillable for Pages<T> {
         self.offsets.len() as f64 / (self.full.len() + 1) as f64
     }
 
-    fn spill_oldest(&mut self, file: &Arc<SpillFile>) -> Result<()> {
-        let Some(page) = self.full.get_mut(self.offsets.len()) else { return Ok(()) };
-        self.offsets.push(file.append(page.inner())?);
+    fn write_oldest(&self, file: &Arc<SpillFile>) -> Result<Option<SpilledPage>> {
+        let Some(page) = self.full.get(self.offsets.len()) else { return Ok(None) };
+        Ok(Some(SpilledPage { address: page.as_ptr().addr(), file: file.clone(), offset: file.append(page.inner())? }))
+    }
+
+    fn release(&mut self, spilled: &SpilledPage) {
+        let oldest = self.full.get_mut(self.offsets.len());
+        let Some(page) = oldest.filter(|page| page.as_ptr().addr() == spilled.address) else { return };
         let page = std::mem::take(page).into_inner();
         (self.full_bytes, self.spilled_bytes) = (self.full_bytes - page.capacity(), self.spilled_bytes + page.len());
-        self.file = Some(file.clone());
-        Ok(())
+        self.offsets.push(spilled.offset);
+        self.file = Some(spilled.file.clone());
     }
 }
 

@@ -67,3 +67,15 @@ pub fn check_cancelled() -> Result<()> {
     let is_cancelled = CURRENT.with_borrow(|work| work.as_ref().is_some_and(|work| work.0.is_cancelled.load(Relaxed)));
     if is_cancelled { Err(Error::interrupted()) } else { Ok(()) }
 }
+
+/// Runs what must not be left half done, even if this thread's work is cancelled.
+pub fn uninterrupted<T>(task: impl FnOnce() -> T) -> T {
+    let _entered = Entered(CURRENT.take());
+    task()
+}
+
+/// Whether one pass over so much would keep a worker from other queries. An epoch that is cut from a file or a topic
+/// is smaller.
+pub fn is_long_step(rows: usize, bytes: usize) -> bool {
+    rows > 300_000 || bytes > 160 << 20
+}

@@ -137,8 +137,32 @@ def test_a_client_that_stops_reading_is_disconnected(serve):
 def test_a_forgotten_transaction_gives_way_to_other_writers(server, writer):
     forgetful = server.connect(autocommit=False)
     forgetful.execute("INSERT INTO t VALUES (1)")
+    harmless = server.connect(autocommit=False)
+    harmless.execute("INSERT INTO s VALUES (1)")
     writer.execute("INSERT INTO t VALUES (2)")
     assert writer.execute("SELECT * FROM t").fetchall() == [(2,)]
     assert server.metric("errors_total", sqlstate="25P03") == 1
     with pytest.raises(psycopg.Error):
         forgetful.commit()
+    harmless.commit()
+
+
+def test_a_deadlock_rolls_one_transaction_back(server, writer):
+    first, second = server.connect(autocommit=False), server.connect(autocommit=False)
+    first.execute("INSERT INTO t VALUES (1)")
+    second.execute("INSERT INTO s VALUES (2)")
+    states = []
+
+    def finish(connection, table):
+        try:
+            connection.execute(f"INSERT INTO {table} VALUES (3)")
+            connection.commit()
+        except psycopg.Error as error:
+            states.append(error.sqlstate)
+
+    thread = threading.Thread(target=finish, args=(first, "s"))
+    thread.start()
+    finish(second, "t")
+    thread.join()
+    assert states == ["40P01"]
+    assert len(writer.execute("SELECT * FROM t").fetchall()) == 1

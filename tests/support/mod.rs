@@ -6,6 +6,7 @@ mod database;
 mod process;
 mod restarts;
 mod shell;
+mod statement;
 
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ pub use database::{Database, lines_of};
 pub use process::{plait, run};
 pub use restarts::{copy_folder, names_in, output_in};
 pub use shell::Shell;
+pub use statement::Running;
 
 /// Polls until `condition` holds. The deadline only turns a hang into a failure.
 #[track_caller]

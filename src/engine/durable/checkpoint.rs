@@ -8,7 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use parking_lot::MutexGuard;
+
 use super::Keeper;
+use super::commits::Commits;
 use super::manifest::{Checkpoint, Hosted, StateFile};
 use super::member::Member;
 use super::shares::capture_shares;
@@ -166,8 +169,9 @@ impl Keeper {
                 check().and_then(|()| if is_stuck || gives_up() { Err(Error::interrupted()) } else { Ok(()) })?;
             }
         }
-        // A commit changes a table at once, and a query that is at rest only by what it leaves in its inbox.
-        let for_tables = queries().next().is_none().then(|| self.commits.lock());
+        // A commit changes a query that is at rest only by what it leaves in its inbox.
+        let for_tables =
+            queries().next().is_none().then(|| self.lock_commits_once_applied(members, gives_up)).transpose()?;
         let mut drafts: Vec<Draft> = Vec::new();
         for member in members {
             drafts.push(Draft::capture(member, &drafts)?);
@@ -181,6 +185,21 @@ impl Keeper {
                 || !draft.member.query().into_iter().chain(draft.host()).any(|query| query.is_stopping())
         };
         check().and_then(|()| if drafts.iter().all(is_whole) { Ok(drafts) } else { Err(Error::interrupted()) })
+    }
+
+    /// Keeps commits away, at a moment when these tables have all that were made.
+    fn lock_commits_once_applied(&self, tables: &[&Member], gives_up: GivesUp) -> Result<MutexGuard<'_, Commits>> {
+        let are_applied =
+            || tables.iter().flat_map(|table| &table.entry.feed).all(|feed| feed.await_commit_applied(POLL_TIME));
+        loop {
+            // Asked beforehand too, so that a long wait holds up no commit.
+            if let Some(commits) = are_applied().then(|| self.commits.lock()).filter(|_| are_applied()) {
+                return Ok(commits);
+            }
+            if gives_up() {
+                return Err(Error::interrupted());
+            }
+        }
     }
 
     /// Gives the files of the standing and of the state.

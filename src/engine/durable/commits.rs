@@ -1,5 +1,9 @@
 //! The log of commits. It holds each one until every table and query that it can reach has it in a checkpoint.
+//!
+//! A large commit writes its rows to a file of its own while other commits go on. When its turn comes it adds only its
+//! note, and is made by the manifest that lists that file as the newest log.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -8,19 +12,22 @@ use super::Keeper;
 use super::manifest::RelationId;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
-use crate::runtime::{Commit, Query};
-use crate::state::Frame;
-use crate::state::files::{FileId, Log};
+use crate::runtime::{Announced, Commit, Feed};
+use crate::state::files::{FileId, Folder, Log};
+use crate::state::{Frame, check_cancelled};
 use crate::types::{batch_of, nullable};
 
 /// A log of this size is followed by a new one, so that it can be removed.
 const FULL_LOG_BYTES: u64 = 256 << 10;
 
-/// While it is locked, no commit is half applied.
+/// A commit of more than this has a log of its own, which is written so much at a time.
+const LARGE_COMMIT_BYTES: usize = 8 << 20;
+
+/// While it is locked, no commit is half announced.
 #[derive(Default)]
 pub(super) struct Commits {
     open: Option<(FileId, Log)>,
-    /// The last that was applied.
+    /// The last that was announced.
     pub last: u64,
 }
 
@@ -38,23 +45,82 @@ impl Note {
     }
 }
 
+/// A log that has one commit's rows, and that no manifest lists yet.
+pub(in crate::engine) struct OwnLog<'a> {
+    file: UnlistedFile<'a>,
+    log: Log,
+}
+
+/// It is removed when it is dropped.
+struct UnlistedFile<'a>(&'a Folder, FileId);
+
+impl UnlistedFile<'_> {
+    fn keep(self) -> FileId {
+        ManuallyDrop::new(self).1
+    }
+}
+
+impl Drop for UnlistedFile<'_> {
+    fn drop(&mut self) {
+        self.0.remove([self.1]);
+    }
+}
+
+fn not_committed(error: Error) -> Error {
+    error.context("nothing was committed")
+}
+
 impl Keeper {
-    /// Makes a commit last, and then applies it.
-    pub(in crate::engine) fn commit(&self, commit: Commit) -> Result<(u64, Vec<Arc<Query>>)> {
-        let (mut record, mut relations) = (Vec::new(), Vec::new());
+    /// Writes a commit's rows, if they are so many that other commits should not wait for that.
+    pub(in crate::engine) fn log_ahead(&self, changes: &[(Arc<Feed>, Vec<ChangeBatch>)]) -> Result<Option<OwnLog<'_>>> {
+        let batches = || changes.iter().flat_map(|(_, batches)| batches);
+        if batches().map(ChangeBatch::bytes).sum::<usize>() <= LARGE_COMMIT_BYTES {
+            return Ok(None);
+        }
+        self.check_open()?;
+        let file = UnlistedFile(&self.folder, self.folder.new_file());
+        let mut log = Log::create(self.folder.log_file(file.1)).map_err(not_committed)?;
+        let mut batches = batches().peekable();
+        while batches.peek().is_some() {
+            check_cancelled()?;
+            let mut frames = Vec::new();
+            let mut bytes = 0;
+            while let Some(changes) = batches.next_if(|_| bytes < LARGE_COMMIT_BYTES) {
+                bytes += changes.bytes();
+                frames.push(Frame::changes(changes.clone()));
+            }
+            log.append(frames).map_err(not_committed)?;
+        }
+        Ok(Some(OwnLog { file, log }))
+    }
+
+    /// Makes a commit last, and then announces it. `own_log` is what [`log_ahead`](Self::log_ahead) gave for it.
+    pub(in crate::engine) fn commit(&self, commit: Commit, own_log: Option<OwnLog>) -> Result<Announced> {
+        let mut relations = Vec::new();
         for (feed, batches) in &commit.changes {
             let member = self.find(|entry| entry.feed.as_ref().is_some_and(|own| Arc::ptr_eq(own, feed)));
             let id =
                 member.ok_or_else(|| Error::new(format!("`{}` was dropped, so nothing was committed", feed.name)))?.id;
-            record.extend(batches.iter().cloned().map(Frame::changes));
-            relations.resize(record.len(), id);
+            relations.resize(relations.len() + batches.len(), id);
         }
-        record.push(Frame::note(&Note { commit: commit.number, relations })?);
+        let note = Frame::note(&Note { commit: commit.number, relations })?;
+        let _rotating = own_log.as_ref().map(|_| self.rotating.lock());
         let commits = &mut *self.commits.lock();
-        let (_, log) = commits.open.as_mut().filter(|_| self.check_open().is_ok()).ok_or_else(super::closed)?;
-        log.append(record).map_err(|error| error.context("nothing was committed"))?;
+        let (_, open) = commits.open.as_mut().filter(|_| self.check_open().is_ok()).ok_or_else(super::closed)?;
+        match own_log {
+            Some(OwnLog { file, mut log }) => {
+                log.append(vec![note]).map_err(not_committed)?;
+                let id = file.keep();
+                self.list_log(id).map_err(not_committed)?;
+                self.switch_log(commits, (id, log));
+            }
+            None => {
+                let rows = commit.changes.iter().flat_map(|(_, batches)| batches).cloned().map(Frame::changes);
+                open.append(rows.chain([note]).collect()).map_err(not_committed)?;
+            }
+        }
         commits.last = commit.number;
-        commit.apply()
+        Ok(commit.announce())
     }
 
     /// Applies the logged commits to whatever does not have them, and opens the log for more.
@@ -115,13 +181,18 @@ impl Keeper {
                 None => changes.push((feed, vec![batch])),
             }
         }
-        Ok(Commit::prepare(note.commit, changes)?.apply()?.0)
+        Commit::prepare(note.commit, changes)?.announce().tables.apply()?;
+        Ok(note.commit)
     }
 
     fn add_log(&self) -> Result<(FileId, Log)> {
         let id = self.folder.new_file();
         let log = Log::create(self.folder.log_file(id)).inspect_err(|_| self.folder.remove([id]))?;
-        self.rewrite(&[id], |contents| contents.logs.push(id)).map(|()| (id, log))
+        self.list_log(id).map(|()| (id, log))
+    }
+
+    fn list_log(&self, id: FileId) -> Result<()> {
+        self.rewrite(&[id], |contents| contents.logs.push(id))
     }
 
     pub(super) fn is_log_full(&self) -> bool {
@@ -129,10 +200,15 @@ impl Keeper {
     }
 
     pub(super) fn start_new_log(&self) -> Result<()> {
-        let (new, commits) = (self.add_log()?, &mut *self.commits.lock());
+        let _rotating = self.rotating.lock();
+        let new = self.add_log()?;
+        self.switch_log(&mut self.commits.lock(), new);
+        Ok(())
+    }
+
+    fn switch_log(&self, commits: &mut Commits, new: (FileId, Log)) {
         if let Some(open) = &mut commits.open {
             self.written.lock().log_ends.insert(std::mem::replace(open, new).0, commits.last);
         }
-        Ok(())
     }
 }

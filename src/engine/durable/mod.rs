@@ -35,11 +35,12 @@ use crate::runtime::{Pause, Query, Status};
 use crate::sqlstate::SqlState;
 use crate::state::files::{FileId, Folder, Manifest};
 use commits::Commits;
+pub(super) use commits::OwnLog;
 use manifest::{Checkpoint, Contents, Saved};
 pub(super) use manifest::{Record, StateFile};
 use member::Member;
 pub(super) use outbox::Outbox;
-use schedule::{Members, TABLES};
+use schedule::Members;
 pub(super) use shares::{Saver, Saving};
 pub(super) use state_files::restore_state;
 
@@ -52,7 +53,9 @@ pub(super) struct Keeper {
     pub journal: Journal,
     /// How often it could not take a checkpoint, or publish what one has.
     pub failures: AtomicU64,
-    /// These three are locked in this order.
+    /// Held from listing a new log until it is the open one, so that logs are listed in the order of their commits.
+    /// This and the next three are locked in this order.
+    rotating: Mutex<()>,
     commits: Mutex<Commits>,
     written: Mutex<Written>,
     members: Mutex<Members>,
@@ -108,6 +111,7 @@ impl Keeper {
             folder,
             journal,
             failures,
+            rotating: Mutex::default(),
             commits,
             written,
             members,
@@ -192,7 +196,7 @@ impl Keeper {
         member
     }
 
-    /// Returns once a new relation will survive a crash. Only one may be added or removed at a time.
+    /// Returns once a new relation will survive a crash.  The caller keeps its name and its inputs locked.
     pub(super) fn add(&self, mut record: Record, made: Made, settings: &Settings, gives_up: GivesUp) -> Result<()> {
         self.check_open()?;
         record.plan = made.entry.query.as_ref().map(|query| self.write_plan(&query.plan)).transpose()?;
@@ -204,15 +208,12 @@ impl Keeper {
         };
         let member = self.enrol(id, record, made, settings);
         let is_saved = || member.progress.lock().checkpoint.is_some();
-        let outcome = match member.query() {
-            Some(_) => self.checkpoint_now(id, gives_up),
-            None if member.is_table() => self.checkpoint_now(TABLES, gives_up),
-            None => {
-                return self
-                    .save(&[], [(&*member, Checkpoint::default())].into_iter())
-                    .inspect_err(|_| _ = self.members.lock().all.remove(&id));
-            }
-        };
+        if member.query().is_none() && !member.is_table() {
+            return self
+                .save(&[], [(&*member, Checkpoint::default())].into_iter())
+                .inspect_err(|_| _ = self.members.lock().all.remove(&id));
+        }
+        let outcome = self.checkpoint_now(id, gives_up);
         if is_saved() {
             return Ok(());
         }
@@ -225,8 +226,9 @@ impl Keeper {
         outcome.and(Err(Error::new("a view that it reads has stopped")))
     }
 
-    /// Publishes what the sinks among these relations have been given, and then forgets them all.
-    pub(super) fn remove(&self, is_dropped: &dyn Fn(&Entry) -> bool) -> Result<Removal> {
+    /// Publishes what the sinks among these relations have been given, and then forgets them all. If it `gives_up`
+    /// before that, it forgets none.
+    pub(super) fn remove(&self, is_dropped: &dyn Fn(&Entry) -> bool, gives_up: GivesUp) -> Result<Removal> {
         self.check_open()?;
         let members: Vec<Arc<Member>> =
             self.members.lock().all.values().filter(|member| is_dropped(&member.entry)).cloned().collect();
@@ -236,12 +238,15 @@ impl Keeper {
                 self.journal
                     .warn(format!("sink `{}` had failed, so its output ends at its last checkpoint", sink.record.name));
             }
-            self.save_and_publish(sink, &|| Instant::now() > deadline).map_err(|error| {
+            self.save_and_publish(sink, &|| gives_up() || Instant::now() > deadline).map_err(|error| {
                 let reason = if error.is_interrupted() { Error::new("its destination did not take it") } else { error };
                 reason.context(format!("sink `{}` was dropped without its last output", sink.record.name))
             })
         };
         let outcome = members.iter().filter(|member| member.outbox.is_some()).map(publish).fold(Ok(()), Result::and);
+        if outcome.is_err() && gives_up() {
+            return Err(Error::interrupted());
+        }
         let removed = self.rewrite(&[], |contents| {
             contents.relations.retain(|id, _| members.iter().all(|member| member.id != *id));
             self.members.lock().all.retain(|id, _| members.iter().all(|member| member.id != *id));

@@ -1,7 +1,7 @@
 //! Decides which relations are saved together, and when.
 //!
 //! A view's changes cannot be read again, so it and the queries that read it are one *group*. So are the queries that
-//! share a join. The tables are another.
+//! share a join. The tables are another, but a new one is first saved alone.
 //! Each group's checkpoint has a thread of its own, and so one that is held up delays no other.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,7 +33,8 @@ impl Members {
     /// In the order of their creation.
     pub(super) fn group_of(&self, id: RelationId) -> Vec<Arc<Member>> {
         if id == TABLES {
-            return self.all.values().filter(|member| member.is_table()).cloned().collect();
+            let is_saved = |table: &&Arc<Member>| table.progress.lock().checkpoint.is_some();
+            return self.all.values().filter(|member| member.is_table()).filter(is_saved).cloned().collect();
         }
         let live = || self.all.values().filter(|member| member.is_live());
         let mut links: Vec<[RelationId; 2]> = live()

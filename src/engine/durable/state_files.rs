@@ -12,7 +12,7 @@ use crate::exec::Kept;
 use crate::plan::Plan;
 use crate::runtime::{Query, Standing};
 use crate::state::files::{Extent, FileId, append_frames, read_frames, state_file};
-use crate::state::{Account, Frames, frames_of};
+use crate::state::{Account, Frames, check_cancelled, frames_of};
 
 /// What is to be written of one piece of state.
 pub(super) struct Capture {
@@ -48,8 +48,10 @@ impl Capture {
     pub(super) fn write(self, folder: &Path, new_file: impl FnOnce() -> FileId) -> Result<StateFile> {
         let Self { name, earlier, frames } = self;
         let state = earlier.unwrap_or_else(|| StateFile { name, file: new_file(), extent: Extent::default() });
-        let extent = frames
-            .map_or(Ok(state.extent), |frames| append_frames(&state_file(folder, state.file), state.extent, frames))?;
+        let Some(frames) = frames else { return Ok(state) };
+        // The statement that asked for the checkpoint may be cancelled meanwhile.
+        let frames = Box::new(frames.map(|frame| check_cancelled().and(frame)));
+        let extent = append_frames(&state_file(folder, state.file), state.extent, frames)?;
         Ok(StateFile { extent, ..state })
     }
 }

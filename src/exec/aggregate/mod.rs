@@ -22,7 +22,7 @@ use super::timeline::Moment;
 use crate::change::{ChangeBatch, Epoch, rows_that_fit};
 use crate::error::{Error, Result};
 use crate::plan::{AggregateCall, AggregateFunction, AggregatePlan, Emit, Node, Threshold};
-use crate::state::{Column, KeyEncoder, KeyTable, Matching, Times};
+use crate::state::{Column, KeyEncoder, KeyTable, Matching, Times, check_cancelled};
 use crate::time::{BEGINNING, times_of};
 use crate::types::batch_of;
 use accumulator::Accumulator;
@@ -59,6 +59,9 @@ pub(super) struct Aggregate {
     /// Whether any result has been given. Until then, there is none to retract.
     has_emitted: bool,
     retractions: Vec<ChangeBatch>,
+    retraction_bytes: usize,
+    /// Once the input has ended, the groups whose only result has yet to be given.
+    unsent: std::vec::IntoIter<GroupId>,
 }
 
 impl Aggregate {
@@ -95,6 +98,8 @@ impl Aggregate {
             changed: Vec::new(),
             has_emitted: false,
             retractions: Vec::new(),
+            retraction_bytes: 0,
+            unsent: Default::default(),
         };
         if plan.keys == 0 && is_first_worker {
             let whole_input = aggregate.find_groups(&[], 1)?;
@@ -145,6 +150,7 @@ impl Aggregate {
         }
         if self.has_emitted {
             let old = self.results(&self.changed[already..])?;
+            self.retraction_bytes += old.iter().map(ChangeBatch::bytes).sum::<usize>();
             self.retractions.extend(old.iter().map(ChangeBatch::negated));
         }
         Ok(())
@@ -166,18 +172,24 @@ impl Aggregate {
         let groups: Vec<GroupId> = groups.iter().copied().filter(has_result).collect();
         let (mut batches, mut rest) = (Vec::new(), &groups[..]);
         while !rest.is_empty() {
-            let key_bytes = |at: usize| self.keys.iter().map(|column| column.value_bytes(rest[at])).sum();
-            let next;
-            (next, rest) = rest.split_at(rows_that_fit(rest.len().min(self.batch_rows), key_bytes));
-            let keys = self.keys.iter().map(|column| column.gather(next, false));
-            let columns = keys.chain(self.calls.iter().map(|call| call.accumulator.evaluate(next)));
-            batches.push(ChangeBatch::inserts(batch_of(&self.schema, columns.collect::<Result<_>>()?, next.len())?));
+            check_cancelled()?;
+            rest = &rest[batches.push_mut(self.first_results(rest)?).len()..];
         }
         Ok(batches)
     }
 
+    /// The rows of as many of the first `groups` as make a batch.
+    fn first_results(&self, groups: &[GroupId]) -> Result<ChangeBatch> {
+        let key_bytes = |at: usize| self.keys.iter().map(|column| column.value_bytes(groups[at])).sum();
+        let groups = &groups[..rows_that_fit(groups.len().min(self.batch_rows), key_bytes)];
+        let keys = self.keys.iter().map(|column| column.gather(groups, false));
+        let columns = keys.chain(self.calls.iter().map(|call| call.accumulator.evaluate(groups)));
+        Ok(ChangeBatch::inserts(batch_of(&self.schema, columns.collect::<Result<_>>()?, groups.len())?))
+    }
+
     fn flush(&mut self) -> Result<Vec<ChangeBatch>> {
         let mut output = std::mem::take(&mut self.retractions);
+        self.retraction_bytes = 0;
         let is_update = !output.is_empty();
         output.extend(self.results(&self.changed)?);
         self.has_emitted = true;
@@ -306,8 +318,29 @@ impl EpochLogic for Aggregate {
         Ok(output)
     }
 
+    /// Many results are made as they are wanted, or they would take as much again as the groups.
     fn finish(&mut self) -> Result<Vec<ChangeBatch>> {
-        self.flush()
+        if self.has_emitted || self.changed.len() <= self.batch_rows {
+            return self.flush();
+        }
+        let mut groups = std::mem::take(&mut self.changed);
+        groups.retain(|&group| self.sizes[group as usize] > 0);
+        self.unsent = groups.into_iter();
+        Ok(Vec::new())
+    }
+
+    fn has_output(&self) -> bool {
+        self.unsent.len() > 0
+    }
+
+    fn next_output(&mut self) -> Result<Option<ChangeBatch>> {
+        let results = self.first_results(self.unsent.as_slice())?;
+        self.unsent.nth(results.len() - 1);
+        Ok(Some(results))
+    }
+
+    fn uncounted_bytes(&self) -> usize {
+        self.state_size().bytes + self.retraction_bytes + self.changed.capacity() * size_of::<GroupId>()
     }
 
     fn state_size(&self) -> StateSize {

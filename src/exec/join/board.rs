@@ -20,7 +20,7 @@ use crate::error::Result;
 use crate::exec::{Outlet, Site, Timeline};
 use crate::plan::{Emit, JoinInput, JoinPlan, Role, Route, Trigger};
 use crate::state::{Arrival, Deaths, HashedBatch, Layout, RowId, Store, View, WritePart, net};
-use crate::state::{Held, StoreSpec};
+use crate::state::{Held, NETTING_BYTES, StoreSpec, check_cancelled, is_long_step};
 use crate::time::BEGINNING;
 
 pub(super) enum Task {
@@ -50,6 +50,9 @@ struct Changes {
     births: Vec<Arrival>,
     deaths: Vec<Deaths>,
     held: Vec<Held>,
+    /// As they came, and with their keys or what netting them takes.
+    rows: usize,
+    bytes: usize,
 }
 
 impl Changes {
@@ -99,15 +102,20 @@ impl Board {
 
     pub(super) fn stage(&self, input: usize, epoch: Epoch, changes: ChangeBatch) -> Result<()> {
         self.core.monitor.count_arrivals(input, changes.len());
-        let mut ready = Changes::default();
-        ready.held.push(self.core.stores[input].account().hold(changes.bytes()));
-        match self.core.plan.inputs[input].store.layout {
-            Layout::AppendOnly => ready.births.push(self.core.stores[input].arrival(changes)?),
-            _ => ready.unsettled.push(HashedBatch::new(changes)?),
+        let store = &self.core.stores[input];
+        let mut ready = Changes { rows: changes.len(), bytes: changes.bytes(), ..Changes::default() };
+        if self.core.plan.inputs[input].store.layout == Layout::AppendOnly {
+            ready.bytes += ready.births.push_mut(store.arrival(changes)?).key_bytes();
+        } else {
+            ready.bytes += NETTING_BYTES * changes.len();
+            ready.unsettled.push(HashedBatch::new(changes)?);
         }
+        ready.held.push(store.account().hold(ready.bytes));
         let epoch = if self.core.plan.emit == Emit::AtEnd { LAST_EPOCH } else { epoch };
         let mut schedule = self.schedule.lock();
         let all = self.staged_at(&mut schedule, epoch);
+        all[input].rows += ready.rows;
+        all[input].bytes += ready.bytes;
         all[input].births.append(&mut ready.births);
         all[input].held.append(&mut ready.held);
         all[input].unsettled.append(&mut ready.unsettled);
@@ -327,6 +335,37 @@ impl Board {
             .all(|step| !self.core.stores[step.input].visibility().is_empty(super::reader::view_of(step, inserting)))
     }
 
+    /// Whether a task would keep its worker from other queries. An epoch has no bound if it is a commit, the output of
+    /// another join, or all of a finite input.
+    pub(super) fn takes_long(&self, input: usize, work: StoreWork) -> bool {
+        let changes = self.current[input].read();
+        match work {
+            StoreWork::Settle | StoreWork::Write(_) => is_long_step(changes.rows, changes.bytes),
+            StoreWork::Retire => {
+                let deaths: usize = changes.deaths.iter().map(|deaths| deaths.rows.len()).sum();
+                is_long_step(deaths + self.core.stores[input].rows_to_compact(), changes.bytes)
+            }
+        }
+    }
+
+    /// An epoch that is large beside the memory limit is counted as it is stored, and not only at its end.
+    fn write(&self, input: usize, part: WritePart) -> Result<()> {
+        let store = &self.core.stores[input];
+        let changes = self.current[input].read();
+        let step = store.account().memory().share(1);
+        if changes.bytes <= 2 * step {
+            return store.write(part, &changes.births);
+        }
+        let pieces = if matches!(part, WritePart::Column(_)) { changes.bytes / step.max(1) } else { 1 };
+        for births in changes.births.chunks(changes.births.len().div_ceil(pieces).max(1)) {
+            check_cancelled()?;
+            store.write(part, births)?;
+            store.measure();
+            store.account().check()?;
+        }
+        Ok(())
+    }
+
     pub(super) fn maintain(&self, input: usize, work: StoreWork) -> Result<()> {
         let store = &self.core.stores[input];
         match work {
@@ -337,7 +376,7 @@ impl Board {
                 store.mark_dying(&changes.deaths)?;
                 changes.births = births.into_iter().map(|born| store.arrival(born)).collect::<Result<_>>()?;
             }
-            StoreWork::Write(part) => store.write(part, &self.current[input].read().births)?,
+            StoreWork::Write(part) => self.write(input, part)?,
             StoreWork::Retire => {
                 store.retire(&std::mem::take(&mut *self.current[input].write()).deaths)?;
                 self.threshold(input).into_iter().try_for_each(|(threshold, _)| store.expire(threshold))?;

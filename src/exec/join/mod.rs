@@ -22,6 +22,7 @@ use super::{Operator, Outlet, Routing, Site, Stateful};
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
 use crate::plan::JoinPlan;
+use crate::state::check_cancelled;
 use board::{Board, Task};
 pub use monitor::{JoinMonitor, JoinReport, RouteReport, StepReport};
 use probe::Probe;
@@ -30,7 +31,7 @@ pub use shared::{Closing, FormerPlace, Holding, SharedJoin, Tap};
 pub(super) fn instantiate(plan: &Arc<JoinPlan>, site: &Site) -> Result<Stateful> {
     let board = Arc::new(Board::new(plan, site)?);
     let (kept, monitor) = (board.core.kept(Arc::downgrade(&board)), Some(board.core.monitor.clone()));
-    let shares = (0..site.workers).map(|_| MultiJoin { board: board.clone(), paused: None });
+    let shares = (0..site.workers).map(|_| MultiJoin { board: board.clone(), paused: None, next: None });
     Ok(Stateful { kept, monitor, ..Stateful::of(Routing::Anywhere, shares) })
 }
 
@@ -48,6 +49,8 @@ struct MultiJoin {
     board: Arc<Board>,
     /// A probe that ran out of time or of room for its output.
     paused: Option<(Epoch, Probe)>,
+    /// A task that it has taken, and left for another kind of turn.
+    next: Option<(Epoch, Task)>,
 }
 
 impl Operator for MultiJoin {
@@ -57,6 +60,7 @@ impl Operator for MultiJoin {
 
     fn work(&mut self, frontiers: &[Epoch], outlet: &mut dyn Outlet) -> Result<()> {
         self.board.stage_ticks(frontiers);
+        let mut is_long_turn = false;
         loop {
             if let Some((epoch, probe)) = &mut self.paused {
                 if !probe.run(&self.board.core, *epoch, outlet)? {
@@ -65,13 +69,26 @@ impl Operator for MultiJoin {
                 self.paused = None;
                 self.board.finish_task(outlet)?;
             }
-            if outlet.should_yield() {
+            if !is_long_turn && outlet.should_yield() {
                 return Ok(());
             }
-            match self.board.next_task(frontiers, outlet)? {
-                None => return Ok(()),
-                Some((epoch, Task::Probe(seeds))) => self.paused = Some((epoch, Probe::new(&self.board.core, seeds)?)),
-                Some((_, Task::Store(input, work))) => {
+            let next = match self.next.take() {
+                None => self.board.next_task(frontiers, outlet)?,
+                taken => taken,
+            };
+            let Some((epoch, task)) = next else { return Ok(()) };
+            let is_long = matches!(task, Task::Store(input, work) if self.board.takes_long(input, work));
+            // What is short is left for the worker, whose turn comes next.
+            let must_wait = if is_long { !outlet.may_take_long() } else { is_long_turn };
+            if must_wait {
+                self.next = Some((epoch, task));
+                return Ok(());
+            }
+            is_long_turn = is_long;
+            match task {
+                Task::Probe(seeds) => self.paused = Some((epoch, Probe::new(&self.board.core, seeds)?)),
+                Task::Store(input, work) => {
+                    check_cancelled()?;
                     self.board.maintain(input, work)?;
                     self.board.finish_task(outlet)?;
                 }

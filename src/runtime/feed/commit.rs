@@ -6,12 +6,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::Feed;
 use crate::change::ChangeBatch;
 use crate::error::Result;
 use crate::runtime::intake::Delivery;
 use crate::runtime::query::Query;
+use crate::state::{is_long_step, uninterrupted};
 
 /// Changes to tables and streams that take effect together. No two commits may overlap.
 pub struct Commit {
@@ -57,27 +59,35 @@ impl Commit {
         delivery
     }
 
-    /// Whether a reader is so far behind that the commit should wait.
-    pub fn is_held_up(&self) -> bool {
+    /// The tables and streams that it changes, and the views that it reaches.
+    pub fn feeds(&self) -> impl Iterator<Item = &Arc<Feed>> {
         let views = self.reached.values().filter_map(|(query, _)| query.sink.feed());
-        self.changes.iter().map(|(feed, _)| feed).chain(views).any(|feed| feed.backlog.is_spent())
+        self.changes.iter().map(|(feed, _)| feed).chain(views)
     }
 
-    /// Gives the commit's number, and the views and sinks that are to show it.
-    pub fn apply(self) -> Result<(u64, Vec<Arc<Query>>)> {
+    /// Whether it should wait, for a reader that is far behind or one that is about to start.
+    pub fn is_held_up(&self) -> bool {
+        self.feeds().any(|feed| feed.backlog.is_spent() || feed.commit_pauses.load(SeqCst) > 0)
+    }
+
+    /// Until its tables have [applied](TableChanges::apply) it, nobody may read them or write to them.
+    pub fn announce(self) -> Announced {
+        let mut tables = TableChanges(Vec::new());
         for (feed, changes) in &self.changes {
-            let state = feed.state.lock();
-            state
-                .rows
-                .iter()
-                .filter(|_| state.count < self.number)
-                .try_for_each(|rows| rows.apply_netted(changes.clone()))?;
+            let mut state = feed.state.lock();
+            if state.rows.is_some() && state.count < self.number {
+                state.has_unapplied_commit = true;
+                tables.0.push((feed.clone(), changes.clone()));
+            }
         }
         let mut background = Vec::new();
         // Readers first, so that each awaits a view before that view can answer.
         for (query, mut delivery) in self.reached.into_values().rev() {
             let bytes = delivery.parts.iter().map(|(_, changes)| changes.bytes()).sum();
             delivery.leases.extend(self.changes.iter().map(|(feed, _)| query.lease(feed, bytes)));
+            if let Some(view) = query.sink.feed() {
+                view.last_announced.store(self.number, SeqCst);
+            }
             let mut intake = query.intake.lock();
             if !query.control.is_stopped() {
                 intake.announce(delivery);
@@ -86,6 +96,44 @@ impl Commit {
             query.control.wake();
             background.extend((!query.sink.has_client()).then_some(query));
         }
-        Ok((self.number, background))
+        Announced { number: self.number, queries: background, tables }
+    }
+}
+
+pub struct Announced {
+    pub number: u64,
+    /// The views and sinks that are to show it.
+    pub queries: Vec<Arc<Query>>,
+    pub tables: TableChanges,
+}
+
+/// What a commit that has been announced has yet to do to its tables' rows.
+#[must_use]
+pub struct TableChanges(Vec<(Arc<Feed>, Vec<ChangeBatch>)>);
+
+impl TableChanges {
+    pub fn take_long(&self) -> bool {
+        let batches = || self.0.iter().flat_map(|(_, batches)| batches);
+        let stores = self.0.iter().filter_map(|(feed, _)| feed.store());
+        let rows = batches().map(ChangeBatch::len).chain(stores.map(|store| store.rows_to_compact())).sum();
+        is_long_step(rows, batches().map(ChangeBatch::bytes).sum())
+    }
+
+    pub fn apply(mut self) -> Result<()> {
+        uninterrupted(|| {
+            self.0.iter_mut().try_for_each(|(feed, changes)| {
+                let _changing = feed.changing.lock();
+                feed.store().map_or(Ok(()), |rows| rows.apply_netted(std::mem::take(changes)))
+            })
+        })
+    }
+}
+
+impl Drop for TableChanges {
+    fn drop(&mut self) {
+        for (feed, _) in &self.0 {
+            feed.state.lock().has_unapplied_commit = false;
+            feed.commit_applied.notify_all();
+        }
     }
 }

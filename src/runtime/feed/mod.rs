@@ -3,13 +3,15 @@
 mod commit;
 mod missed;
 
-pub use commit::Commit;
+pub use commit::{Announced, Commit, TableChanges};
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use super::control::{Budget, Status};
 use super::intake::FIRST_COMMIT;
@@ -23,7 +25,22 @@ pub struct Feed {
     pub name: String,
     /// The changes that readers have been given and have not taken.
     pub(super) backlog: Arc<Budget>,
+    /// Held while its rows change or are read, which can take long. It is locked before `state`, which never does.
+    changing: Mutex<()>,
     state: Mutex<State>,
+    commit_applied: Condvar,
+    /// For a view, the last commit that has reached its query.
+    last_announced: AtomicU64,
+    commit_pauses: AtomicUsize,
+}
+
+/// No commit that would reach a view is made until this is dropped.
+pub struct CommitPause(Arc<Feed>);
+
+impl Drop for CommitPause {
+    fn drop(&mut self) {
+        self.0.commit_pauses.fetch_sub(1, SeqCst);
+    }
 }
 
 struct State {
@@ -31,6 +48,8 @@ struct State {
     rows: Option<Arc<Store>>,
     /// For a table, the last commit that a checkpoint has given it. For a view, how often it has changed.
     count: u64,
+    /// Whether a table's rows lack a commit that has been announced.
+    has_unapplied_commit: bool,
     subscribers: Vec<Subscriber>,
     /// How a view's query stands.
     status: Status,
@@ -61,8 +80,43 @@ impl Feed {
     }
 
     fn new(name: &str, rows: Option<Arc<Store>>) -> Arc<Self> {
-        let state = Mutex::new(State { rows, count: 0, subscribers: Vec::new(), status: Status::Running });
-        Arc::new(Self { name: name.to_owned(), backlog: Arc::default(), state })
+        let state = Mutex::new(State {
+            rows,
+            count: 0,
+            has_unapplied_commit: false,
+            subscribers: Vec::new(),
+            status: Status::Running,
+        });
+        Arc::new(Self {
+            name: name.to_owned(),
+            backlog: Arc::default(),
+            changing: Mutex::default(),
+            state,
+            commit_applied: Condvar::new(),
+            last_announced: AtomicU64::new(0),
+            commit_pauses: AtomicUsize::new(0),
+        })
+    }
+
+    pub fn last_announced(&self) -> u64 {
+        self.last_announced.load(SeqCst)
+    }
+
+    pub fn pause_commits(self: &Arc<Self>) -> CommitPause {
+        self.commit_pauses.fetch_add(1, SeqCst);
+        CommitPause(self.clone())
+    }
+
+    /// Waits at most for `patience` while its rows are changing, and tells whether they can be read.
+    pub fn await_changes_applied(&self, patience: Duration) -> bool {
+        self.await_commit_applied(patience) && self.changing.try_lock_for(patience).is_some()
+    }
+
+    /// Waits at most for `patience`, and tells whether a table's rows have every commit that has been announced.
+    pub fn await_commit_applied(&self, patience: Duration) -> bool {
+        let mut state = self.state.lock();
+        self.commit_applied.wait_while_for(&mut state, |state| state.has_unapplied_commit, patience);
+        !state.has_unapplied_commit
     }
 
     pub fn store(&self) -> Option<Arc<Store>> {
@@ -81,12 +135,13 @@ impl Feed {
 
     /// The given columns of its rows as they now stand. A stream has none.
     pub fn snapshot(&self, columns: &[usize]) -> Result<Option<Snapshot>> {
-        self.snapshot_of(&self.state.lock(), columns)
+        let _unchanging = self.changing.lock();
+        self.readable_store()?.map(|rows| rows.snapshot(columns)).transpose()
     }
 
-    fn snapshot_of(&self, state: &State, columns: &[usize]) -> Result<Option<Snapshot>> {
-        self.failure(&state.status).map_or(Ok(()), Err)?;
-        state.rows.as_ref().map(|rows| rows.snapshot(columns)).transpose()
+    fn readable_store(&self) -> Result<Option<Arc<Store>>> {
+        let state = self.state.lock();
+        self.failure(&state.status).map_or_else(|| Ok(state.rows.clone()), Err)
     }
 
     /// Why a view cannot be read, if that is so.
@@ -96,14 +151,15 @@ impl Feed {
 
     /// The given columns of the table's row with the same primary key as `row`, if it has one.
     pub fn row_like(&self, row: &RecordBatch, columns: &[usize]) -> Result<Vec<ChangeBatch>> {
-        let state = self.state.lock();
-        let Some(stored) = &state.rows else { return Ok(Vec::new()) };
+        let _unchanging = self.changing.lock();
+        let Some(stored) = self.store() else { return Ok(Vec::new()) };
         stored.gather(&stored.find(row)?.into_iter().flatten().collect::<Vec<_>>(), columns)
     }
 
     /// For each of `rows`, whether the table has a row with its primary key.
     pub fn has_keys(&self, rows: &RecordBatch) -> Result<Vec<bool>> {
-        match &self.state.lock().rows {
+        let _unchanging = self.changing.lock();
+        match self.store() {
             Some(stored) => Ok(stored.find(rows)?.iter().map(Option::is_some).collect()),
             None => Ok(vec![false; rows.num_rows()]),
         }
@@ -118,25 +174,35 @@ impl Feed {
     }
 
     pub(super) fn subscribe(&self, subscriber: Subscriber, is_resumed: bool) -> Result<()> {
+        let Some(query) = subscriber.running() else { return Ok(()) };
+        let source = subscriber.source;
+        let unchanging = self.changing.lock();
+        let stored = if is_resumed { None } else { self.readable_store()? };
+        let snapshot = stored.map(|rows| rows.snapshot(&subscriber.columns)).transpose()?;
         let mut state = self.state.lock();
-        let snapshot = if is_resumed { None } else { self.snapshot_of(&state, &subscriber.columns)? };
-        if let Some(query) = subscriber.running() {
-            let rows = snapshot.map_or(Ok(Vec::new()), |rows| rows.collect_within(&query.account))?;
-            let mut intake = query.intake.lock();
-            intake.prime(subscriber.source, rows);
-            if matches!(state.status, Status::Finished) {
-                intake.end_feed(subscriber.source);
-            }
+        match self.failure(&state.status) {
+            // It has stopped since its rows were read.
+            Some(error) if !is_resumed => return Err(error),
+            _ if matches!(state.status, Status::Finished) => query.intake.lock().end_feed(source),
+            _ => {}
         }
         state.subscribers.retain(|subscriber| subscriber.running().is_some_and(|query| !query.is_hosted()));
         state.subscribers.push(subscriber);
+        drop((state, unchanging));
+        let rows = snapshot.map_or(Ok(Vec::new()), |rows| rows.collect_within(&query.account))?;
+        query.intake.lock().prime(source, rows);
         Ok(())
     }
 
     /// Applies one epoch of a view's netted changes, and passes them on.
     pub(super) fn publish(&self, changes: Vec<ChangeBatch>, commit: Option<u64>) -> Result<()> {
-        let (mut state, commit) = (self.state.lock(), commit.filter(|&commit| commit != FIRST_COMMIT));
-        state.rows.iter().try_for_each(|rows| rows.apply_netted(changes.clone()))?;
+        let commit = commit.filter(|&commit| commit != FIRST_COMMIT);
+        let _changing = self.changing.lock();
+        if let Some(rows) = self.store() {
+            rows.check_room_for(&changes)?;
+            rows.apply_netted(changes.clone())?;
+        }
+        let mut state = self.state.lock();
         let is_news = commit.is_some() || !changes.is_empty();
         state.count += u64::from(changes.iter().any(|changes| !changes.is_empty()));
         for subscriber in state.subscribers.iter().filter(|_| is_news) {

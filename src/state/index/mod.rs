@@ -82,6 +82,10 @@ pub struct ShardedKeys {
 }
 
 impl ShardedKeys {
+    pub fn bytes(&self) -> usize {
+        self.keys.bytes() + size_of_val(&self.rows[..])
+    }
+
     pub fn rows_of(&self, shard: usize) -> &[u32] {
         &self.rows[self.starts[shard]..self.starts[shard + 1]]
     }
@@ -270,6 +274,11 @@ impl Index {
             shard.table.bytes() + shard.blocks.rows.capacity() * size_of::<RowId>()
         };
         self.shards.iter().map(of_shard).sum::<usize>() + self.places.read().capacity() * size_of::<u32>()
+    }
+
+    /// About the bytes by which it would grow to take this many new keys.
+    pub fn growth_for(&self, keys: usize) -> usize {
+        self.shards.iter().map(|shard| shard.read().table.growth_for(keys.div_ceil(SHARDS))).sum()
     }
 
     /// The key with the most rows, and how many it has.

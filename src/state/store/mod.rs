@@ -50,6 +50,12 @@ pub struct Arrival {
     keys: Vec<Option<ShardedKeys>>,
 }
 
+impl Arrival {
+    pub fn key_bytes(&self) -> usize {
+        self.keys.iter().flatten().map(ShardedKeys::bytes).sum()
+    }
+}
+
 /// Stored rows that die in this epoch, with negative counts.
 pub struct Deaths {
     pub changes: ChangeBatch,
@@ -309,9 +315,32 @@ impl Store {
         if dead > self.rows() && (dead >= COMPACT_FROM_ROWS || self.bytes() >= COMPACT_FROM_BYTES) {
             return self.rebuild(self.live_rows(0));
         }
+        self.measure();
+        Ok(())
+    }
+
+    /// Brings its account up to date, which may spill rows.
+    pub fn measure(&self) {
         self.shelf.measure();
         self.held.resize(self.bookkeeping_bytes());
-        Ok(())
+    }
+
+    /// It is an error if its indexes could not take these changes. Their rows can always go to disk.
+    pub fn check_room_for(&self, changes: &[ChangeBatch]) -> Result<()> {
+        let signs = |changes: &ChangeBatch| match &changes.diffs {
+            Some(diffs) => diffs.iter().map(|diff| diff.signum()).sum(),
+            None => changes.len() as i64,
+        };
+        let Ok(added @ 1..) = usize::try_from(changes.iter().map(signs).sum::<i64>()) else { return Ok(()) };
+        let _growth = self.account().hold(self.used_indexes().map(|(_, index)| index.growth_for(added)).sum());
+        self.account().check_room()
+    }
+
+    /// How many rows the end of this epoch may have to copy, since nearly half are gone.
+    pub fn rows_to_compact(&self) -> usize {
+        let visibility = self.visibility();
+        let gone = visibility.dead + visibility.dying + visibility.expired;
+        if gone * 5 >= visibility.rows * 2 { visibility.rows - gone } else { 0 }
     }
 
     /// Starts afresh with only these rows.
@@ -325,7 +354,7 @@ impl Store {
         self.add_all(kept)
     }
 
-    /// Adds rows to an append-only store, between epochs.
+    /// Adds rows that it does not have, between epochs, and counts them as it goes.
     pub fn add_all(&self, batches: impl Iterator<Item = Result<ChangeBatch>>) -> Result<()> {
         let (mut births, mut bytes) = (Vec::new(), 0);
         for changes in batches {
@@ -359,8 +388,7 @@ impl Store {
         // Nothing reads in between, so the old rows can go before the new ones come.
         self.set_fates(&deaths, Fate::Dying);
         self.retire(&deaths)?;
-        self.add(births)?;
-        self.retire(&[])
+        self.add_all(births.into_iter().map(Ok))
     }
 
     pub fn all_columns(&self) -> Vec<usize> {
@@ -395,7 +423,7 @@ impl Store {
     fn snapshot_of(&self, shelf: Arc<Shelf>, schema: SchemaRef, rows: Vec<RowId>) -> Snapshot {
         let visibility = self.visibility();
         let counts = visibility.has_counts().then(|| rows.iter().map(|&row| visibility.count(row)).collect());
-        Snapshot { shelf, schema, rows, counts, given: 0 }
+        Snapshot { shelf, schema, rows, counts, given: 0, held: None }
     }
 
     /// Live rows, counting each row of a bag once.

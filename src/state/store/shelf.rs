@@ -1,6 +1,10 @@
 //! A store's columns, which any thread may spill at any time.
+//!
+//! A copy borrows its original's full pages. It lets go of each as the original spills it, and has the rest as its own
+//! once the original is gone. So an idle reader keeps no memory that is not counted.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
@@ -9,8 +13,8 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use crate::change::{ChangeBatch, MAX_BATCH_BYTES, rows_that_fit};
 use crate::error::Result;
 use crate::state::files::SpillFile;
-use crate::state::paged::Spillable;
-use crate::state::{Account, Column, Held, RowId};
+use crate::state::paged::{Spillable, SpilledPage};
+use crate::state::{Account, Column, Held, RowId, check_cancelled};
 use crate::types::batch_of;
 
 pub(super) const COPY_ROWS: usize = 8192;
@@ -19,8 +23,11 @@ pub struct Shelf {
     columns: Vec<RwLock<Column>>,
     /// Locked while the shelf is measured or spilled.
     file: Mutex<Option<Arc<SpillFile>>>,
-    /// `None` for a copy, whose pages are counted where they came from.
-    held: Option<Held>,
+    /// A copy has none, unless it is to be kept for long.
+    held: OnceLock<Held>,
+    /// Whether it is a copy whose full pages are counted where they came from.
+    is_borrowing: AtomicBool,
+    copies: Mutex<Vec<Weak<Shelf>>>,
 }
 
 fn empty_columns(schema: &Schema) -> Result<Vec<Column>> {
@@ -33,10 +40,21 @@ impl Shelf {
     }
 
     fn of(columns: Vec<Column>, file: Option<Arc<SpillFile>>, account: Option<&Account>) -> Arc<Self> {
-        let (columns, held) = (columns.into_iter().map(RwLock::new).collect(), account.map(|account| account.hold(0)));
-        let shelf = Arc::new(Self { columns, file: Mutex::new(file), held });
-        account.inspect(|account| account.memory().register(&shelf));
+        let shelf = Arc::new(Self {
+            columns: columns.into_iter().map(RwLock::new).collect(),
+            file: Mutex::new(file),
+            held: OnceLock::new(),
+            is_borrowing: AtomicBool::new(account.is_none()),
+            copies: Mutex::default(),
+        });
+        if let Some(account) = account {
+            shelf.count_in(account.hold(0));
+        }
         shelf
+    }
+
+    fn count_in(self: &Arc<Self>, held: Held) {
+        self.held.get_or_init(|| held).account().memory().register(self);
     }
 
     pub(super) fn column(&self, column: usize) -> RwLockReadGuard<'_, Column> {
@@ -48,7 +66,16 @@ impl Shelf {
     }
 
     pub(super) fn copy(&self, columns: &[usize]) -> Arc<Self> {
-        Self::of(columns.iter().map(|&column| self.column(column).frozen()).collect(), None, None)
+        let _no_spilling = self.file.lock();
+        let copy = Self::of(columns.iter().map(|&column| self.column(column).frozen()).collect(), None, None);
+        let mut copies = self.copies.lock();
+        copies.retain(|copy| copy.strong_count() > 0);
+        copies.push(Arc::downgrade(&copy));
+        copy
+    }
+
+    fn copies(&self) -> Vec<Arc<Self>> {
+        self.copies.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
     /// Leaves it empty, and gives another shelf with what it had.
@@ -56,10 +83,12 @@ impl Shelf {
         let (mut columns, mut file) = (empty_columns(schema)?, self.file.lock());
         self.columns.iter().zip(&mut columns).for_each(|(own, empty)| std::mem::swap(&mut *own.write(), empty));
         let spilled = file.take();
+        let copies = std::mem::take(&mut *self.copies.lock());
         self.count();
         drop(file);
-        let account = self.held.as_ref().map(|held| held.account().reporting_to(&Arc::default()));
+        let account = self.held.get().map(|held| held.account().reporting_to(&Arc::default()));
         let taken = Self::of(columns, spilled, account.as_ref());
+        *taken.copies.lock() = copies;
         taken.measure();
         Ok(taken)
     }
@@ -83,10 +112,13 @@ impl Shelf {
     }
 
     fn count(&self) {
-        self.held.iter().for_each(|held| {
+        let Some(held) = self.held.get() else { return };
+        if self.is_borrowing.load(Relaxed) {
+            held.set(self.bytes_in_memory() - self.total(|pages| pages.spillable_bytes()));
+        } else {
             held.set(self.bytes_in_memory());
             held.set_spilled(self.spilled_bytes());
-        });
+        }
     }
 
     /// Brings its account up to date.
@@ -96,7 +128,7 @@ impl Shelf {
     }
 
     pub(in crate::state) fn spillable_bytes(&self) -> usize {
-        self.total(|pages| pages.spillable_bytes())
+        if self.is_borrowing.load(Relaxed) { 0 } else { self.total(|pages| pages.spillable_bytes()) }
     }
 
     /// Spills one page, from the column that has its oldest rows still in memory.
@@ -108,14 +140,31 @@ impl Shelf {
             candidates.extend(spillable.map(|(number, pages)| (pages.spilled_share(), column, number)));
         }
         let oldest = candidates.into_iter().min_by(|a, b| a.0.total_cmp(&b.0));
-        let Some(((_, column, number), held)) = oldest.zip(self.held.as_ref()) else { return Ok(()) };
+        let Some(((_, column, number), held)) = oldest.zip(self.held.get()) else { return Ok(()) };
         let file = match &mut *file {
             Some(file) => file,
             none => none.insert(Arc::new(SpillFile::create(&held.account().memory().folder)?)),
         };
-        self.columns[column].write().pages_mut(number).map_or(Ok(()), |pages| pages.spill_oldest(file))?;
+        let spilled = self.column(column).pages().nth(number).map_or(Ok(None), |pages| pages.write_oldest(file))?;
+        let Some(spilled) = spilled else { return Ok(()) };
+        if let Some(pages) = self.columns[column].write().pages_mut(number) {
+            pages.release(&spilled);
+        }
         self.count();
+        for copy in self.copies() {
+            copy.release(number, &spilled);
+        }
         Ok(())
+    }
+
+    /// Lets go of a borrowed page, which is among the pages with this number in one of its columns.
+    fn release(&self, number: usize, spilled: &SpilledPage) {
+        let _no_measuring = self.file.lock();
+        for column in &self.columns {
+            if let Some(pages) = column.write().pages_mut(number) {
+                pages.release(spilled);
+            }
+        }
     }
 
     /// What the disk adds to the cost of reading one of a column's values.
@@ -136,6 +185,17 @@ impl Shelf {
     }
 }
 
+impl Drop for Shelf {
+    fn drop(&mut self) {
+        for copy in self.copies() {
+            let mut file = copy.file.lock();
+            file.clone_from(self.file.get_mut());
+            copy.is_borrowing.store(false, Relaxed);
+            copy.count();
+        }
+    }
+}
+
 /// Rows as they once stood in a store, read a batch at a time while the store goes on.
 pub struct Snapshot {
     pub(super) shelf: Arc<Shelf>,
@@ -144,13 +204,30 @@ pub struct Snapshot {
     /// Parallel to the rows, unless each counts once.
     pub(super) counts: Option<Vec<i64>>,
     pub(super) given: usize,
+    /// Its rows and counts.
+    pub(super) held: Option<Held>,
 }
 
 impl Snapshot {
+    /// For one that a client may keep: `account` gets whatever its store does not count.
+    pub fn counted_against(mut self, account: &Account) -> Self {
+        let counts = self.counts.as_deref().map_or(0, size_of_val);
+        self.held = Some(account.hold_in_flight(size_of_val(&self.rows[..]) + counts));
+        self.shelf.count_in(account.hold_in_flight(0));
+        self.shelf.measure();
+        self
+    }
+
     /// All its rows, if there is memory for them.
     pub fn collect_within(self, account: &Account) -> Result<Vec<ChangeBatch>> {
         let held = account.hold(0);
-        self.map(|changes| changes.and_then(|changes| held.add(changes.bytes()).map(|()| changes))).collect()
+        let counted = |changes: Result<ChangeBatch>| {
+            let changes = changes?;
+            check_cancelled()?;
+            held.add(changes.bytes())?;
+            Ok(changes)
+        };
+        self.map(counted).collect()
     }
 
     /// The share of its rows that it has given.
@@ -173,5 +250,41 @@ impl Iterator for Snapshot {
                 None => ChangeBatch::inserts(rows),
             }
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{AsArray, Int64Array};
+    use arrow::datatypes::{DataType, Int64Type};
+
+    use super::*;
+    use crate::state::{Memory, Store, StoreSpec};
+
+    #[test]
+    fn a_snapshot_keeps_no_page_that_is_not_counted() {
+        const ROWS: usize = 1 << 19;
+        let folder = tempfile::tempdir().unwrap();
+        let memory = Memory::new(16 << 20, folder.path().into());
+        let schema = crate::types::schema_of([("n", DataType::Int64)]);
+        let store = Store::new(&StoreSpec::append_only(schema.clone()), &memory.open_account()).unwrap();
+        let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..ROWS as i64));
+        store.apply_netted(vec![ChangeBatch::inserts(batch_of(&schema, vec![numbers], ROWS).unwrap())]).unwrap();
+        let reader = memory.open_account();
+        let snapshot = store.snapshot(&[0]).unwrap().counted_against(&reader);
+        assert_eq!(reader.used(), 4 * ROWS);
+
+        drop(memory.open_account().hold(6 << 20));
+        let left = snapshot.shelf.bytes_in_memory();
+        assert!((1..8 * ROWS).contains(&left), "{left}");
+        drop(store);
+        assert_eq!(reader.used(), 4 * ROWS + left);
+        drop(memory.open_account().hold(16 << 20));
+        assert_eq!(reader.used(), 4 * ROWS);
+
+        let values = |changes: Result<ChangeBatch>| {
+            changes.unwrap().rows.column(0).as_primitive::<Int64Type>().values().to_vec()
+        };
+        assert!(snapshot.flat_map(values).eq(0..ROWS as i64));
     }
 }
