@@ -34,6 +34,7 @@
 mod catalog;
 mod change;
 mod connector;
+mod detached;
 mod engine;
 mod error;
 mod exec;

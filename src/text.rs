@@ -4,12 +4,16 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
+/// Comparing two names takes time by the product of their lengths.
+const MAX_COMPARED_BYTES: usize = 256;
+
 /// The known name that `wrong` is most likely a misspelling of.
 pub fn nearest<S: AsRef<str>>(wrong: &str, known: impl IntoIterator<Item = S>) -> Option<String> {
     let wrong = wrong.to_lowercase();
     let allowed = (wrong.chars().count() / 3).max(1);
     known
         .into_iter()
+        .filter(|name| wrong.len().max(name.as_ref().len()) <= MAX_COMPARED_BYTES)
         .map(|name| (strsim::osa_distance(&wrong, &name.as_ref().to_lowercase()), name))
         .filter(|(distance, _)| *distance <= allowed)
         .min_by_key(|(distance, _)| *distance)

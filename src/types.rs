@@ -64,48 +64,74 @@ pub fn column_type(data_type: &DataType) -> DataType {
     }
 }
 
-/// Arrow's IPC, which state is saved in and sent as, cannot read back a type that is about 60 deep.
-const MAX_TYPE_DEPTH: usize = 48;
-/// Of one value: the fields of its structs, and the items of its lists of a fixed length.
-const MAX_TYPE_PARTS: usize = 100_000;
+/// Arrow's IPC, which state is saved in and sent as, cannot read back a deeper type.
+const MAX_TYPE_DEPTH: usize = 60;
+/// Of one row: its columns, and the fields of their structs. IPC cannot read back a schema of five times as many.
+const MAX_FIELDS: usize = 100_000;
+/// A longer name counts as several fields.
+const NAME_BYTES_PER_FIELD: usize = 256;
+/// Of one row: the items of its lists of a fixed length, which even a NULL has.
+const MAX_FIXED_ITEMS: usize = 1_000_000;
 
-/// Refuses a type that is nested too deeply to be saved, or so large that even its NULLs would fill memory.
-pub fn check_size(data_type: &DataType) -> Result<()> {
-    fn count(data_type: &DataType, depth: usize, copies: usize, parts: &mut usize) -> Result<()> {
-        *parts = parts.saturating_add(copies);
-        if depth > MAX_TYPE_DEPTH {
-            return Err(Error::new(format!("a type is nested more than {MAX_TYPE_DEPTH} levels deep")));
-        }
-        if *parts > MAX_TYPE_PARTS {
-            return Err(Error::new(format!("a type has more than {MAX_TYPE_PARTS} fields and items")));
-        }
+#[derive(Default)]
+struct TypeSize {
+    fields: usize,
+    items: usize,
+}
+
+impl TypeSize {
+    /// `copies` is how many of it a row has.
+    fn add(&mut self, data_type: &DataType, depth: usize, copies: usize) -> Result<()> {
+        self.fields += 1;
+        self.items = self.items.saturating_add(copies);
+        self.check(depth)?;
         let times = |len: &i32| copies.saturating_mul(len.unsigned_abs().max(1) as usize);
-        let mut within = |inner: &DataType, copies| count(inner, depth + 1, copies, parts);
+        let mut within = |field: &Field, copies| {
+            self.fields += field.name().len() / NAME_BYTES_PER_FIELD;
+            self.add(field.data_type(), depth + 1, copies)
+        };
         match data_type {
             DataType::List(item)
             | DataType::LargeList(item)
             | DataType::ListView(item)
             | DataType::LargeListView(item)
             | DataType::Map(item, _)
-            | DataType::RunEndEncoded(_, item) => within(item.data_type(), copies),
-            DataType::FixedSizeList(item, len) => within(item.data_type(), times(len)),
-            DataType::FixedSizeBinary(len) => within(&DataType::UInt8, times(len)),
-            DataType::Dictionary(_, values) => within(values, copies),
-            DataType::Struct(fields) => fields.iter().try_for_each(|field| within(field.data_type(), copies)),
-            DataType::Union(fields, _) => fields.iter().try_for_each(|(_, field)| within(field.data_type(), copies)),
+            | DataType::RunEndEncoded(_, item) => within(item, copies),
+            DataType::FixedSizeList(item, len) => within(item, times(len)),
+            DataType::FixedSizeBinary(len) => self.add(&DataType::UInt8, depth, times(len)),
+            DataType::Dictionary(_, values) => self.add(values, depth + 1, copies),
+            DataType::Struct(fields) => fields.iter().try_for_each(|field| within(field, copies)),
+            DataType::Union(fields, _) => fields.iter().try_for_each(|(_, field)| within(field, copies)),
             _ => Ok(()),
         }
     }
-    count(data_type, 0, 1, &mut 0).map_err(|error| error.of(SqlState::OverLimit))
+
+    fn check(&self, depth: usize) -> Result<()> {
+        let message = if depth > MAX_TYPE_DEPTH {
+            format!("a type is nested more than {MAX_TYPE_DEPTH} levels deep")
+        } else if self.fields > MAX_FIELDS {
+            format!("a row has more than {MAX_FIELDS} columns and nested fields")
+        } else if self.items > MAX_FIXED_ITEMS {
+            format!("a row has more than {MAX_FIXED_ITEMS} items in lists of a fixed length")
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(message).of(SqlState::OverLimit))
+    }
 }
 
-/// The same, for each column.
+/// Refuses a type that could not be read back once it was saved, or is so large that even its NULLs would fill memory.
+pub fn check_size(data_type: &DataType) -> Result<()> {
+    TypeSize::default().add(data_type, 0, 1)
+}
+
+/// The same, of all the columns together.
 pub fn check_sizes(schema: &Schema) -> Result<()> {
-    for field in schema.fields() {
-        let name = crate::text::shorten(field.name(), 40);
-        check_size(field.data_type()).map_err(|error| error.context(format!("column `{name}`")))?;
-    }
-    Ok(())
+    let mut size = TypeSize::default();
+    schema.fields().iter().try_for_each(|field| {
+        let added = size.add(field.data_type(), 0, 1);
+        added.map_err(|error| error.context(format!("column `{}`", crate::text::shorten(field.name(), 40))))
+    })
 }
 
 /// The name that a user would write for a type.

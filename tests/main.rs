@@ -17,6 +17,7 @@ mod fuzzing;
 mod inserting_batches;
 mod kafka;
 mod large_statements;
+mod large_types;
 mod large_values;
 mod memory;
 mod mesh;

@@ -64,6 +64,7 @@ impl Session {
                 (schema, Origin::External(Box::new(source)))
             }
         };
+        crate::types::check_sizes(&schema)?;
         let primary_key = column_positions(key, &schema)?;
         if let Some((watermark, rule)) = watermark.zip(timing.event_time.as_mut()) {
             if matches!((&origin, kind), (Origin::Statements, Kind::Table)) {

@@ -7,6 +7,7 @@ use super::rel::{ColumnId, Columns};
 use super::time::expr::reads_clock;
 use crate::error::{Error, Result};
 use crate::plan::{Conjunct, Expr, Expression, Function, OnError, Operator, Predicate};
+use crate::sqlstate::SqlState;
 
 /// Guarding repeats operands, and so can double an expression at each level. This is how many parts it may add.
 const MAX_REPEATED_PARTS: usize = 200_000;
@@ -37,7 +38,7 @@ impl<'a> Compiler<'a> {
         let guarded = guard(expr.clone(), self.columns, &mut allowance);
         if allowance.is_none() {
             let error = Error::new("AND and OR are nested too deeply around operations that can fail");
-            return Err(error.help("compute some of the conditions as columns of a subquery"));
+            return Err(error.help("compute some of the conditions as columns of a subquery").of(SqlState::OverLimit));
         }
         let locate = |column| Ok((self.position(ColumnId::numbered(column))?, self.columns.type_of(column)));
         Expression::new(guarded, locate)

@@ -7,6 +7,7 @@
 
 mod bind;
 mod compile;
+mod detached;
 mod distribute;
 mod expr;
 mod join;
@@ -79,6 +80,11 @@ pub enum Audience {
 }
 
 pub fn plan_query(query: &Query, audience: Audience, resolver: &dyn Resolver, settings: &Settings) -> Result<Plan> {
+    let settings = settings.clone();
+    detached::cancellable(query, resolver, move |query, resolver| plan_here(query, audience, resolver, &settings))
+}
+
+fn plan_here(query: &Query, audience: Audience, resolver: &dyn Resolver, settings: &Settings) -> Result<Plan> {
     let (context, mut lowering) = (Context::new(resolver), Lowering::at(resolver.now()));
     let logical = context.plan_query(query)?;
     let names = logical.schema().fields().iter().map(|field| names::shown_name(field.name())).collect();

@@ -1,10 +1,11 @@
 //! Text to [`Statement`]: sqlparser for queries, and our own grammar around them.
 
 mod client;
+mod dialect;
 mod digest;
 mod lexer;
 mod parser;
-
+mod size;
 mod statement;
 mod streaming;
 mod template;
@@ -12,7 +13,8 @@ mod template;
 pub use client::{ClientStatement, Fetch};
 pub use digest::digest;
 pub use lexer::{Lexeme, all_statements, lex, split_statements};
-pub use parser::{MAX_STATEMENT_BYTES, parse, parse_expression, parse_query};
+pub use parser::{parse, parse_expression, parse_query};
+pub use size::{MAX_STATEMENT_BYTES, too_large};
 pub use statement::*;
 pub use streaming::{AS_OF, TABLE_FUNCTIONS, WITHIN};
 pub use template::{Template, locations, parameter_in, parameter_number};

@@ -6,13 +6,12 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{IsOptional, Parser, ParserError};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
+use super::dialect::{MAX_NESTING, check_not_stopped, parser_of};
+use super::size::within_limits;
 use super::statement::*;
 use super::streaming;
 use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
-
-pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
-const MAX_NESTING: usize = 200;
 
 const STATEMENTS: [&str; 18] = [
     "SELECT", "WITH", "VALUES", "CREATE", "DROP", "INSERT", "UPDATE", "DELETE", "BEGIN", "COMMIT", "ROLLBACK", "WAIT",
@@ -21,15 +20,15 @@ const STATEMENTS: [&str; 18] = [
 const NOT_BUILT: [&str; 8] = ["ALTER", "TRUNCATE", "MERGE", "GRANT", "REVOKE", "PREPARE", "EXECUTE", "SAVEPOINT"];
 
 pub fn parse(sql: &str) -> Result<Statement> {
+    within_limits(sql, parse_statement)
+}
+
+fn parse_statement(sql: &str) -> Result<Statement> {
     let whole = |mut grammar: Grammar| {
         let statement = grammar.statement()?;
         grammar.end().map(|()| statement)
     };
     Grammar::new(sql).and_then(whole).map_err(|error| error.of(SqlState::Syntax))
-}
-
-pub(super) fn too_long() -> Error {
-    Error::new("the statement is longer than 16 MB").help("read large data from a file instead").of(SqlState::OverLimit)
 }
 
 /// Parses a query that plait itself wrote.
@@ -59,17 +58,13 @@ pub(super) struct Grammar {
 
 impl Grammar {
     fn new(sql: &str) -> Result<Self> {
-        if sql.len() > MAX_STATEMENT_BYTES {
-            return Err(too_long());
-        }
         let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(|error| {
             Error::new(crate::text::first_sentence(&error.message)).at(Span::new(error.location, error.location))
         })?;
         let mut tokens = streaming::drop_whitespace(tokens)?;
         let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
         let emit_changes = streaming::rewrite_clauses(&mut tokens)?;
-        let parser = Parser::new(&GenericDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
-        Ok(Self { parser, emit_changes, end })
+        Ok(Self { parser: parser_of(tokens), emit_changes, end })
     }
 
     fn end(&mut self) -> Result<()> {
@@ -94,7 +89,9 @@ impl Grammar {
     }
 
     fn run<T>(&mut self, rule: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>) -> Result<T> {
-        rule(&mut self.parser).map_err(|error| syntax_error(error, self.end))
+        let parsed = rule(&mut self.parser);
+        check_not_stopped()?;
+        parsed.map_err(|error| syntax_error(error, self.end))
     }
 
     /// Takes the next words if they are all these.

@@ -6,12 +6,12 @@
 //! | `r FOR SYSTEM_TIME AS OF t` | `"$as_of"(r, t)` |
 //! | `TABLE(TUMBLE(TABLE s, ...))` | `TUMBLE(s, ...)` |
 
-use sqlparser::dialect::GenericDialect;
-use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Whitespace};
 
+use super::dialect::{check_not_stopped, parser_of};
 use super::parser::word;
 use crate::error::{Error, Result};
+use crate::state::check_cancelled;
 
 pub const WITHIN: &str = "$within";
 pub const AS_OF: &str = "$as_of";
@@ -21,27 +21,23 @@ pub const TABLE_FUNCTIONS: [&str; 5] = ["TUMBLE", "HOP", "TUMBLE_ROWS", "HOP_ROW
 type Tokens = Vec<TokenWithSpan>;
 
 /// Drops spaces and comments, except the hints that follow a SELECT.
-pub(super) fn drop_whitespace(tokens: Tokens) -> Result<Tokens> {
-    let mut kept: Tokens = Vec::with_capacity(tokens.len());
-    for token in tokens {
-        match &token.token {
-            Token::Whitespace(Whitespace::MultiLineComment(text)) if text.starts_with('+') => {
-                if kept.last().is_none_or(|before| word(before) != "SELECT") {
-                    return Err(Error::new("a hint belongs right after SELECT").at(token.span));
-                }
-                kept.push(token);
-            }
-            Token::Whitespace(_) => {}
-            _ => kept.push(token),
-        }
+pub(super) fn drop_whitespace(mut tokens: Tokens) -> Result<Tokens> {
+    let is_hint = |token: &TokenWithSpan| match &token.token {
+        Token::Whitespace(Whitespace::MultiLineComment(text)) => text.starts_with('+'),
+        _ => false,
+    };
+    tokens.retain(|token| is_hint(token) || !matches!(token.token, Token::Whitespace(_)));
+    match (0..tokens.len()).find(|&at| is_hint(&tokens[at]) && (at == 0 || word(&tokens[at - 1]) != "SELECT")) {
+        Some(at) => Err(Error::new("a hint belongs right after SELECT").at(tokens[at].span)),
+        None => Ok(tokens),
     }
-    Ok(kept)
 }
 
 /// Also removes EMIT CHANGES, and tells where it stood.
 pub(super) fn rewrite_clauses(tokens: &mut Tokens) -> Result<Option<Span>> {
     let (mut at, mut emit) = (0, None);
     while at + 1 < tokens.len() {
+        check_cancelled()?;
         let span = tokens[at].span.union(&tokens[at + 1].span);
         let is_amount = matches!(tokens[at + 1].token, Token::Number(..) | Token::SingleQuotedString(_));
         match (word(&tokens[at]).as_str(), word(&tokens[at + 1]).as_str()) {
@@ -110,9 +106,10 @@ fn rewrite_as_of(tokens: &mut Tokens, at: usize) -> Result<()> {
     }
     let rest = &tokens[at + 4..];
     let end = rest.iter().position(|token| ["ON", "USING", "JOIN"].contains(&word(token).as_str()));
-    let mut parser =
-        Parser::new(&GenericDialect).with_tokens_with_locations(rest[..end.unwrap_or(rest.len())].to_vec());
-    parser.parse_expr().map_err(|_| malformed())?;
+    let mut parser = parser_of(rest[..end.unwrap_or(rest.len())].to_vec());
+    let time = parser.parse_expr();
+    check_not_stopped()?;
+    time.map_err(|_| malformed())?;
     tokens.insert((at + 4 + parser.index()).min(tokens.len()), TokenWithSpan::new(Token::RParen, span));
     let call = spanned([Token::make_word(AS_OF, Some('"')), Token::LParen], span);
     let name = tokens[at - 1].clone();

@@ -8,7 +8,7 @@ use sqlparser::ast::{Expr, Value, ValueWithSpan};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::tokenizer::{Location, Token, Tokenizer};
 
-use super::parser::{MAX_STATEMENT_BYTES, too_long};
+use super::size::{MAX_STATEMENT_BYTES, too_long, within_limits};
 use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
 
@@ -46,9 +46,13 @@ pub fn locations(sql: &str) -> impl Iterator<Item = (Location, usize)> {
 impl Template {
     /// Text that cannot be cut into tokens has no parameters, and fails when it is run.
     pub fn new(text: String) -> Result<Self> {
-        let tokens = text.contains('$').then(|| Tokenizer::new(&GenericDialect, &text).tokenize_with_location().ok());
-        let (mut characters, mut places) = (locations(&text), Vec::new());
-        for token in tokens.flatten().unwrap_or_default() {
+        let places = if text.contains('$') { within_limits(&text, Self::places)? } else { Vec::new() };
+        Ok(Self { text, places })
+    }
+
+    fn places(text: &str) -> Result<Vec<(Range<usize>, usize)>> {
+        let (mut characters, mut places) = (locations(text), Vec::new());
+        for token in Tokenizer::new(&GenericDialect, text).tokenize_with_location().unwrap_or_default() {
             let Token::Placeholder(name) = &token.token else { continue };
             let start = characters.find(|(location, _)| *location == token.span.start).map(|(_, offset)| offset);
             match start.filter(|&start| text[start..].starts_with(name)).zip(parameter_number(name)) {
@@ -59,8 +63,7 @@ impl Template {
                 }
             }
         }
-        drop(characters);
-        Ok(Self { text, places })
+        Ok(places)
     }
 
     /// The highest number that a parameter has.

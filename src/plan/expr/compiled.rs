@@ -12,9 +12,12 @@ use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 
 use super::{CONFIG, Expr, column_name};
-use crate::error::{Explained, Result};
-use crate::plan::functions::guard_operators;
+use crate::error::{Explained, Result, through_datafusion};
+use crate::plan::functions::{guard_operators, operate};
 use crate::types::schema_of;
+
+/// So many take a moment for any batch, unless a function among them says otherwise.
+const FEW_OPERATORS: u64 = 8;
 
 #[derive(Clone, Debug)]
 pub struct Expression(Arc<Compiled>);
@@ -26,6 +29,8 @@ struct Compiled {
     positions: Vec<usize>,
     types: Vec<DataType>,
     kernel: Arc<dyn PhysicalExpr>,
+    /// Its parts that are neither columns nor literals.
+    operators: u64,
 }
 
 impl Expression {
@@ -60,12 +65,19 @@ impl Expression {
         let context = PhysicalPlanningContext::default();
         let kernel = create_physical_expr(&expr.to_logical()?, &schema, &properties, &context).explained()?;
         let kernel = guard_operators(kernel)?;
-        Ok(Self(Arc::new(Compiled { expr, positions, types, kernel })))
+        let operators = expr.parts().filter(|part| !matches!(part, Expr::Column(_) | Expr::Literal(_))).count() as u64;
+        Ok(Self(Arc::new(Compiled { expr, positions, types, kernel, operators })))
     }
 
     pub fn column(position: usize, data_type: DataType) -> Self {
         let kernel = Arc::new(datafusion_physical_expr::expressions::Column::new("", 0));
-        Self(Arc::new(Compiled { expr: Expr::Column(0), positions: vec![position], types: vec![data_type], kernel }))
+        Self(Arc::new(Compiled {
+            expr: Expr::Column(0),
+            positions: vec![position],
+            types: vec![data_type],
+            kernel,
+            operators: 0,
+        }))
     }
 
     pub(super) fn expr(&self) -> &Expr {
@@ -77,7 +89,10 @@ impl Expression {
     }
 
     pub fn evaluate(&self, rows: &RecordBatch) -> datafusion_common::Result<ColumnarValue> {
-        let Compiled { expr, positions, kernel, .. } = &*self.0;
+        let Compiled { expr, positions, kernel, operators, .. } = &*self.0;
+        if *operators > FEW_OPERATORS {
+            operate(operators * rows.num_rows() as u64).map_err(through_datafusion)?;
+        }
         match expr {
             Expr::Column(place) => Ok(ColumnarValue::Array(rows.column(positions[*place]).clone())),
             _ if positions.len() == rows.num_columns() => kernel.evaluate(rows),

@@ -18,7 +18,7 @@ use crate::state::{Held, Work, check_cancelled, count_until_done};
 use crate::text;
 
 /// What may be built for a batch of rows. Like other batches in flight, it counts against no account.
-const BATCH_BYTES: u64 = 16 << 20;
+pub(super) const BATCH_BYTES: u64 = 16 << 20;
 /// What may be done between two looks at whether to stop.
 pub(super) const BATCH_STEPS: u64 = 16_000_000;
 /// Arrow's offsets end at twice this.
@@ -156,6 +156,11 @@ pub fn stops_evaluation(error: &Error) -> bool {
 pub fn reach(bytes: u64, what: &str) -> Result<()> {
     let built = TALLY.with_borrow(|tally| tally.as_ref().map_or(0, |tally| tally.cost.bytes));
     spend(Cost { bytes: bytes.saturating_sub(built), steps: 0 }, what)
+}
+
+/// Says that so many operators are about to be applied to a value each.
+pub fn operate(operations: u64) -> Result<()> {
+    spend(Cost { bytes: 0, steps: operations }, "an expression")
 }
 
 /// Asks for what the function or operator `what` is about to take.

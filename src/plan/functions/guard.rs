@@ -12,9 +12,9 @@ use datafusion_expr::{
     ColumnarValue, Documentation, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
 
-use super::allowance::{BATCH_STEPS, Cost, refund, spend};
+use super::allowance::{BATCH_BYTES, BATCH_STEPS, Cost, refund, spend};
 use super::growth::{Growth, RowCost};
-use super::sizes::column_bytes;
+use super::sizes::{column_bytes, column_items};
 use crate::change::take_values;
 use crate::error::{Error, Explained, Result, through_datafusion};
 use crate::sqlstate::SqlState;
@@ -24,6 +24,8 @@ use crate::types::check_size;
 
 /// A kernel cannot be stopped within one row, and this many take up to a second.
 const MAX_CALL_STEPS: u64 = 400_000_000;
+/// A store takes up to 20 bytes more for each item than Arrow does, and cannot give back a value of 2 GB.
+const MAX_LIST_ITEMS: u64 = 20_000_000;
 /// A larger constant is built when the query runs, and is no part of its plan.
 const MAX_FOLDED_BYTES: u64 = 1 << 20;
 
@@ -60,6 +62,11 @@ pub(super) fn call(
         let built = column_bytes(&outcome, rows);
         refund(cost.bytes.saturating_sub(built));
         spend(Cost { bytes: built.saturating_sub(cost.bytes), steps: 0 }, name)?;
+        // Only one row is allowed to build so much.
+        if built > BATCH_BYTES && column_items(&outcome) > MAX_LIST_ITEMS {
+            let error = Error::new(format!("{name} would make a list of more than {MAX_LIST_ITEMS} items"));
+            return Err(error.of(SqlState::OverLimit));
+        }
     }
     Ok(outcome)
 }
@@ -130,6 +137,7 @@ impl ScalarUDFImpl for Guarded {
     }
 
     fn return_field_from_args(&self, args: ReturnFieldArgs) -> DfResult<FieldRef> {
+        check_cancelled().map_err(through_datafusion)?;
         let field = self.inner.return_field_from_args(args)?;
         check_size(field.data_type()).map_err(through_datafusion)?;
         Ok(field)
@@ -164,6 +172,10 @@ impl ScalarUDFImpl for Guarded {
     }
 
     fn simplify(&self, args: Vec<Expr>, context: &SimplifyContext) -> DfResult<ExprSimplifyResult> {
+        // The simplifier takes a field straight from a struct only if it knows the struct's kernel by its type.
+        if ["struct", "named_struct"].contains(&self.name()) {
+            return Ok(ExprSimplifyResult::Simplified(self.inner.call(args)));
+        }
         self.inner.simplify(args, context)
     }
 

@@ -6,7 +6,6 @@
 mod allowance;
 mod growth;
 mod guard;
-
 mod operators;
 mod patterns;
 mod sizes;
@@ -17,7 +16,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::datatypes::DataType;
 use datafusion_expr::{ColumnarValue, ScalarUDF, Volatility};
 
-pub use allowance::{Slicer, attempt, in_a_hurry, in_slices, reach, stops_evaluation};
+pub use allowance::{Slicer, attempt, in_a_hurry, in_slices, operate, reach, stops_evaluation};
 use growth::Growth;
 use guard::Guarded;
 
@@ -45,11 +44,11 @@ const BOUNDED: &str = "abs array_element array_has array_length ascii cardinalit
     date_bin date_part date_trunc exp floor greatest initcap isnan least left ln log md5 nullif power regexp_like right \
     round sha224 sha256 sha384 sha512 signum split_part sqrt strpos substr to_char to_date to_timestamp translate trunc";
 
-/// What bounds a function's result and its time. It is `None` for those that only arrange columns that exist, which
-/// DataFusion's simplifier must know by their types.
+/// What bounds a function's result and its time. It is `None` for `get_field`, which builds nothing, and which
+/// DataFusion's simplifier knows by its type.
 fn growth_of(name: &str) -> Option<Growth> {
     Some(match name {
-        "struct" | "named_struct" | "get_field" => return None,
+        "get_field" => return None,
         "repeat" => Growth::Repeat,
         "array_repeat" => Growth::RepeatItem,
         "lpad" | "rpad" | "array_resize" => Growth::Pad,

@@ -85,6 +85,16 @@ pub(super) fn item_count(array: &dyn Array, rows: Range<usize>) -> u64 {
     items(array, &rows).map_or(0, |(items, own)| own.len() as u64 + item_count(items, own))
 }
 
+/// The same, of all its rows.
+pub(super) fn column_items(value: &ColumnarValue) -> u64 {
+    match value {
+        ColumnarValue::Array(array) => item_count(array, 0..array.len()),
+        ColumnarValue::Scalar(ScalarValue::List(list)) => item_count(&**list, 0..1),
+        ColumnarValue::Scalar(ScalarValue::LargeList(list)) => item_count(&**list, 0..1),
+        ColumnarValue::Scalar(_) => 0,
+    }
+}
+
 /// What a NULL of this type takes.
 pub(super) fn null_bytes(data_type: &DataType) -> u64 {
     match data_type {

@@ -1,9 +1,9 @@
 //! Has DataFusion resolve a query's names and types, and puts its errors into our words.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion_common::config::ConfigOptions;
@@ -18,19 +18,28 @@ use super::clauses::{self, JoinClause, TableClause};
 use super::coerce;
 use super::functions::{FUNCTIONS, Types, function_names};
 use super::prepare::{self, FILE_SCHEMA};
+use super::size::{self, Size};
+use super::type_sizes;
 use crate::catalog::{Origin, Relation};
 use crate::error::{Error, Result, from_datafusion, through_datafusion};
 use crate::plan::{CONFIG, functions};
 use crate::planner::Resolver;
-use crate::sql::{Kind, Name};
+use crate::sql::{Kind, Name, too_large};
 use crate::sqlstate::SqlState;
+use crate::state::{check_cancelled, count_until_done};
 use crate::types::{check_size, check_sizes, nullable, with_sql_types};
+
+static PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> = LazyLock::new(|| {
+    let literals: Arc<dyn ExprPlanner> = Arc::new(type_sizes::CheckedLiterals);
+    [literals].into_iter().chain(FUNCTIONS.planners.iter().cloned()).collect()
+});
 
 /// A relation as DataFusion sees it: without keys or NOT NULL, from which it would draw conclusions.
 pub struct Table {
     pub relation: Arc<Relation>,
     schema: SchemaRef,
     view: Option<LogicalPlan>,
+    size: Size,
 }
 
 impl TableSource for Table {
@@ -45,17 +54,21 @@ impl TableSource for Table {
 
 pub struct Context<'a> {
     resolver: &'a dyn Resolver,
-    tables: RefCell<HashMap<TableReference, Arc<Table>>>,
+    /// Failures too, or a chain of views that fails would be planned twice at each link.
+    tables: RefCell<HashMap<TableReference, Result<Arc<Table>>>>,
+    /// What has been counted against the memory limit.
+    counted_bytes: Cell<usize>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(resolver: &'a dyn Resolver) -> Self {
-        Self { resolver, tables: RefCell::default() }
+        Self { resolver, tables: RefCell::default(), counted_bytes: Cell::new(0) }
     }
 
     pub fn named_relations(&self) -> Vec<String> {
         let tables = self.tables.borrow();
-        let names = tables.keys().filter(|name| name.schema().is_none()).map(|name| name.table().to_owned());
+        let found = tables.iter().filter(|(name, table)| name.schema().is_none() && table.is_ok());
+        let names = found.map(|(name, _)| name.table().to_owned());
         names.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
@@ -70,31 +83,66 @@ impl<'a> Context<'a> {
     /// Resolves the names of a query that is already prepared.
     pub fn bind(&self, query: Query) -> Result<LogicalPlan> {
         let statement = ast::Statement::Query(Box::new(query));
-        self.binder().sql_statement_to_plan(statement).map_err(|error| planning_error(&error))
+        let bound = self.binder().sql_statement_to_plan(statement);
+        bound.and_then(|plan| type_sizes::check_plan(&plan).map(|()| plan)).map_err(|error| planning_error(&error))
     }
 
     pub fn plan_query(&self, query: &Query) -> Result<LogicalPlan> {
-        coerce::plan(self.bind(prepare::prepare(query, self)?)?).map_err(|error| planning_error(&error))
+        Ok(self.plan_measured(query)?.0)
+    }
+
+    fn plan_measured(&self, query: &Query) -> Result<(LogicalPlan, Size)> {
+        let (prepared, size) = prepare::prepare_measured(query, self)?;
+        let plan = coerce::plan(self.bind(prepared)?).map_err(|error| planning_error(&error))?;
+        check_cancelled()?;
+        Ok((plan, size))
+    }
+
+    /// Refuses what is too large to plan, and counts the memory that the rest will take.
+    pub(super) fn measure(&self, part: &impl ast::Visit) -> Result<Size> {
+        let size = size::of(part, &|name| Some(self.known_table(name).ok()?.size))?;
+        // A query's size includes that of its views, which have been counted.
+        let more = size.bytes().saturating_sub(self.counted_bytes.get());
+        if more > 0 {
+            count_until_done(more).map_err(|_| too_large(size.bytes()))?;
+            self.counted_bytes.set(size.bytes());
+        }
+        Ok(size)
+    }
+
+    fn known_table(&self, name: TableReference) -> Result<Arc<Table>> {
+        check_cancelled()?;
+        if let Some(known) = self.tables.borrow().get(&name) {
+            return known.clone();
+        }
+        let table = self.table(&name).map(Arc::new);
+        self.tables.borrow_mut().insert(name, table.clone());
+        table
     }
 
     /// The rows of a plain VALUES, each value in its own type rather than in one common to its column.
     pub fn bind_values(&self, query: &Query) -> Result<Option<Vec<Vec<Expr>>>> {
-        let is_plain =
-            query.with.is_none() && query.order_by.is_none() && query.limit_clause.is_none() && query.fetch.is_none();
-        if !is_plain || !matches!(*query.body, ast::SetExpr::Values(_)) {
+        let ast::SetExpr::Values(values) = &*query.body else { return Ok(None) };
+        let is_bare = query.with.is_none() && query.order_by.is_none() && query.limit_clause.is_none();
+        if !is_bare || query.fetch.is_some() || prepare::refuse_clauses(query).is_err() {
             return Ok(None);
         }
-        let ast::SetExpr::Values(values) = *prepare::prepare(query, self)?.body else { return Ok(None) };
-        let (binder, nothing) = (self.binder(), Arc::new(DFSchema::empty()));
-        let bind = |value: &ast::Expr| match binder.sql_to_expr(value.clone(), &nothing, &mut PlannerContext::new())? {
-            literal @ Expr::Literal(..) => Ok(literal),
-            computed => coerce::constant(computed),
+        let binder = self.binder();
+        let nothing = DFSchema::empty();
+        let bind = |value: &ast::Expr| {
+            check_cancelled()?;
+            let value = prepare::prepare_value(value, self)?;
+            let bound = binder.sql_to_expr(value, &nothing, &mut PlannerContext::new()).and_then(|bound| match bound {
+                literal @ Expr::Literal(..) => Ok(literal),
+                computed => type_sizes::check_casts(&computed).and_then(|_| coerce::constant(computed)),
+            });
+            bound.map_err(|error| planning_error(&error))
         };
-        let rows = values.rows.iter().map(|row| row.iter().map(bind).collect::<DfResult<Vec<_>>>());
-        rows.collect::<DfResult<_>>().map(Some).map_err(|error| planning_error(&error))
+        values.rows.iter().map(|row| row.iter().map(bind).collect()).collect::<Result<_>>().map(Some)
     }
 
     pub fn bind_constant(&self, value: &ast::Expr) -> Result<Expr> {
+        self.measure(value)?;
         let bound = self.binder().sql_to_expr(value.clone(), &DFSchema::empty(), &mut PlannerContext::new());
         bound.map_err(|error| planning_error(&error))
     }
@@ -133,24 +181,21 @@ impl<'a> Context<'a> {
             return Err(error.help("use CREATE MATERIALIZED VIEW to keep a result"));
         }
         check_sizes(&relation.schema)?;
-        let view = match &relation.origin {
+        let (view, size) = match &relation.origin {
             Origin::Inlined(query) => {
-                Some(self.plan_query(query).map_err(|e| e.context(format!("in view `{reference}`")))?)
+                let (view, size) =
+                    self.plan_measured(query).map_err(|e| e.context(format!("in view `{reference}`")))?;
+                (Some(view), size)
             }
-            _ => None,
+            _ => (None, Size::of_table(relation.schema.fields().len())),
         };
-        Ok(Table { schema: nullable(&relation.schema), view, relation })
+        Ok(Table { schema: nullable(&relation.schema), view, size, relation })
     }
 }
 
 impl ContextProvider for Context<'_> {
     fn get_table_source(&self, name: TableReference) -> DfResult<Arc<dyn TableSource>> {
-        if let Some(known) = self.tables.borrow().get(&name) {
-            return Ok(known.clone());
-        }
-        let table = Arc::new(self.table(&name).map_err(through_datafusion)?);
-        self.tables.borrow_mut().insert(name, table.clone());
-        Ok(table)
+        Ok(self.known_table(name).map_err(through_datafusion)?)
     }
 
     fn get_table_function_source(&self, _: &str, arguments: Vec<Expr>) -> DfResult<Arc<dyn TableSource>> {
@@ -158,7 +203,7 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
-        &FUNCTIONS.planners
+        &PLANNERS
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {

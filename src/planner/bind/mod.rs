@@ -5,6 +5,7 @@
 //! 2. DataFusion resolves names and coerces types ([`context`]). None of its optimizer rules run.
 //! 3. [`lower`] turns its logical plan into our own types.
 
+mod cases;
 mod clauses;
 mod coerce;
 pub mod context;
@@ -15,5 +16,8 @@ pub mod names;
 mod normalise;
 pub mod parameters;
 mod prepare;
+pub mod size;
 mod subquery;
+mod type_sizes;
+mod unions;
 mod using;

@@ -31,7 +31,7 @@ pub fn normalise(expr: Expr, columns: &Columns, now: DateTime<Utc>) -> Result<pl
     let is_leaf = matches!(expr, Expr::Column(_) | Expr::Literal(..));
     let expr = if is_leaf { expr } else { exact(expr, columns, now)? };
     let own = plan::Expr::from_logical(expr, &|column| columns.type_of(column))?;
-    Ok(own.rewrite(&mut |part| with_shifts(part, columns)))
+    Ok(own.rewrite(&mut |part| with_shifts(super::cases::reveal(part), columns)))
 }
 
 fn exact(expr: Expr, columns: &Columns, now: DateTime<Utc>) -> Result<Expr> {

@@ -1,6 +1,6 @@
 //! The types that a query implies for its parameters.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use arrow::datatypes::DataType;
@@ -10,13 +10,18 @@ use super::context::Context;
 use super::prepare;
 use crate::error::Explained;
 use crate::planner::Resolver;
+use crate::planner::detached::cancellable;
 use crate::sql::{parameter_in, parameter_number};
 
 /// By number, for those that are cast or stand beside something with a type. What is wrong with the query is said when
 /// it is planned.
 pub fn parameter_types(query: &Query, resolver: &dyn Resolver) -> HashMap<usize, DataType> {
+    cancellable(query, resolver, |query, resolver| Ok(implied_types(query, resolver))).unwrap_or_default()
+}
+
+fn implied_types(query: &Query, resolver: &dyn Resolver) -> HashMap<usize, DataType> {
     let (context, mut query) = (Context::new(resolver), query.clone());
-    let (mut casts, mut lists) = (HashMap::new(), Vec::new());
+    let (mut casts, mut lists) = (HashMap::new(), HashSet::new());
     let _ = ast::visit_expressions_mut(&mut query, |expr| {
         match expr {
             Expr::Cast { expr, data_type, .. } if let Some(number) = parameter_in(expr) => {
@@ -26,7 +31,7 @@ pub fn parameter_types(query: &Query, resolver: &dyn Resolver) -> HashMap<usize,
             Expr::AnyOp { left, right, .. } | Expr::AllOp { left, right, .. }
                 if let Some(number) = parameter_in(right) =>
             {
-                lists.push(number);
+                lists.insert(number);
                 *expr = Expr::BinaryOp { left: left.clone(), op: BinaryOperator::Eq, right: right.clone() };
             }
             _ => {}

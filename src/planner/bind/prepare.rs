@@ -17,13 +17,14 @@ use sqlparser::ast::{
 use super::clauses;
 use super::context::Context;
 use super::names::{mark_repeated_names, name_nested_fields, name_results};
-use super::using;
+use super::size::Size;
+use super::{cases, unions, using};
 use crate::error::{Error, Result, refuse};
 use crate::sql::{self, Name};
+use crate::state::check_cancelled;
 
 /// The schema under which a file's path is passed to DataFusion as a table's name.
 pub const FILE_SCHEMA: &str = "$file";
-const MAX_EXPRESSION_DEPTH: usize = 2000;
 
 pub fn quoted(name: &str) -> Ident {
     Ident::with_quote('"', name)
@@ -33,22 +34,46 @@ pub fn table_alias(name: &str) -> TableAlias {
     TableAlias { explicit: true, name: quoted(name), columns: Vec::new(), at: None }
 }
 
-pub fn prepare(query: &Query, context: &Context) -> Result<Query> {
+/// Also gives its size.
+pub(super) fn prepare_measured(query: &Query, context: &Context) -> Result<(Query, Size)> {
+    let size = context.measure(query)?;
     let mut query = query.clone();
-    let mut checker = Checker { depth: 0 };
-    if let ControlFlow::Break(error) = query.visit(&mut checker) {
-        return Err(error);
-    }
+    visit(&mut query, &mut Checker)?;
     name_results(&mut query.body);
-    let _ = visit_expressions_mut(&mut query, |expr| {
+    rewrite(&mut query, context)?;
+    Ok((query, size))
+}
+
+pub fn prepare(query: &Query, context: &Context) -> Result<Query> {
+    Ok(prepare_measured(query, context)?.0)
+}
+
+/// One value of an INSERT, which can have any number of them.
+pub(super) fn prepare_value(value: &Expr, context: &Context) -> Result<Expr> {
+    if let Expr::Value(_) = value {
+        let mut literal = value.clone();
+        type_number(&mut literal);
+        return Ok(literal);
+    }
+    context.measure(value)?;
+    let mut value = value.clone();
+    visit(&mut value, &mut Checker)?;
+    rewrite(&mut value, context)?;
+    Ok(value)
+}
+
+fn rewrite(part: &mut impl VisitMut, context: &Context) -> Result<()> {
+    let _ = visit_expressions_mut(part, |expr| {
         type_number(expr);
         quote_fields(expr);
+        cases::hide(expr);
         ControlFlow::<()>::Continue(())
     });
-    match query.visit(&mut Rewriter { context, scopes: Vec::new() }) {
-        ControlFlow::Break(error) => Err(error),
-        ControlFlow::Continue(()) => Ok(query),
-    }
+    visit(part, &mut Rewriter { context, scopes: Vec::new() })
+}
+
+fn visit(part: &mut impl VisitMut, visitor: &mut impl VisitorMut<Break = Error>) -> Result<()> {
+    part.visit(visitor).break_value().map_or(Ok(()), Err)
 }
 
 /// With an exponent, or too many digits for a DECIMAL, a number is a DOUBLE.
@@ -73,31 +98,34 @@ fn quote_fields(expr: &mut Expr) {
     }
 }
 
-fn flow(result: Result<()>) -> ControlFlow<Error> {
+pub(super) fn flow(result: Result<()>) -> ControlFlow<Error> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
-/// Refuses, and makes the rewrites that need no knowledge of columns.
-struct Checker {
-    depth: usize,
+pub(super) fn refuse_clauses(query: &Query) -> Result<()> {
+    refuse(&[
+        (!query.locks.is_empty(), "FOR UPDATE"),
+        (query.for_clause.is_some(), "a FOR clause"),
+        (query.settings.is_some(), "SETTINGS"),
+        (query.format_clause.is_some(), "FORMAT"),
+        (!query.pipe_operators.is_empty(), "pipe syntax"),
+        (query.with.as_ref().is_some_and(|with| with.recursive), "WITH RECURSIVE"),
+        (query.order_by.as_ref().is_some_and(|order| order.interpolate.is_some()), "INTERPOLATE"),
+        (query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties), "FETCH ... WITH TIES"),
+        (query.fetch.as_ref().is_some_and(|fetch| fetch.percent), "FETCH ... PERCENT"),
+    ])
 }
+
+/// Refuses, and makes the rewrites that need no knowledge of columns.
+struct Checker;
 
 impl VisitorMut for Checker {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        flow(refuse_clauses(query))?;
         let fetch = query.fetch.take();
-        flow(refuse(&[
-            (!query.locks.is_empty(), "FOR UPDATE"),
-            (query.for_clause.is_some(), "a FOR clause"),
-            (query.settings.is_some(), "SETTINGS"),
-            (query.format_clause.is_some(), "FORMAT"),
-            (!query.pipe_operators.is_empty(), "pipe syntax"),
-            (query.with.as_ref().is_some_and(|with| with.recursive), "WITH RECURSIVE"),
-            (query.order_by.as_ref().is_some_and(|order| order.interpolate.is_some()), "INTERPOLATE"),
-            (fetch.as_ref().is_some_and(|fetch| fetch.with_ties), "FETCH ... WITH TIES"),
-            (fetch.as_ref().is_some_and(|fetch| fetch.percent), "FETCH ... PERCENT"),
-        ]))?;
+        unions::balance(&mut query.body);
         // MATERIALIZED only advises on how to compute the same result.
         query.with.iter_mut().flat_map(|with| &mut with.cte_tables).for_each(|cte| cte.materialized = None);
         if let Some(fetch) = fetch {
@@ -128,27 +156,17 @@ impl VisitorMut for Checker {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        let span = factor.span();
-        flow(check_table(factor).map_err(|error| error.at(span)))
+        flow(check_table(factor).map_err(|error| error.at(factor.span())))
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        self.depth += 1;
-        if self.depth > MAX_EXPRESSION_DEPTH {
-            let error = Error::new(format!("an expression is more than {MAX_EXPRESSION_DEPTH} operators deep"));
-            return ControlFlow::Break(error.help("a long run of ORs can be written as IN (...)"));
-        }
+        flow(check_cancelled())?;
         match expr {
             Expr::Function(call) if !matches!(call.parameters, FunctionArguments::None) => {
                 ControlFlow::Break(Error::unsupported("a function with two argument lists").at(call.name.span()))
             }
             _ => ControlFlow::Continue(()),
         }
-    }
-
-    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
-        self.depth -= 1;
-        ControlFlow::Continue(())
     }
 }
 
@@ -238,16 +256,24 @@ impl VisitorMut for Rewriter<'_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        // Its common table expressions come first, since the rest is planned with them in scope.
-        self.scopes.push(query.with.clone().map(|with| With { cte_tables: Vec::new(), ..with }));
-        for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
-            cte.query.visit(self)?;
-            self.scopes.last_mut().into_iter().flatten().for_each(|with| with.cte_tables.push(cte.clone()));
+        // Its common table expressions come first, since the rest is planned with them in scope. They are out of the
+        // query meanwhile, or each level of them would be visited twice.
+        let mut with = query.with.take();
+        let tables = with.as_mut().map(|with| std::mem::take(&mut with.cte_tables));
+        self.scopes.push(with);
+        for mut table in tables.unwrap_or_default() {
+            table.query.visit(self)?;
+            if let Some(Some(with)) = self.scopes.last_mut() {
+                with.cte_tables.push(table);
+            }
         }
         ControlFlow::Continue(())
     }
 
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        if clauses::call_in(factor).is_none() {
+            return ControlFlow::Continue(());
+        }
         let span = factor.span();
         let ready = |input: &mut TableFactor| check_table(input).and_then(|()| self.schema_of(input));
         flow(clauses::expand_call(factor, ready).map_err(|error| error.at(span)))
@@ -256,7 +282,7 @@ impl VisitorMut for Rewriter<'_> {
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         let order_by = query.order_by.as_mut().filter(|_| matches!(*query.body, SetExpr::Select(_)));
         flow(self.rewrite(&mut query.body, order_by))?;
-        self.scopes.pop();
+        query.with = self.scopes.pop().flatten();
         ControlFlow::Continue(())
     }
 }

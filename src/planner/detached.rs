@@ -1,0 +1,93 @@
+//! Plans a large query [on another thread](crate::detached), since DataFusion's binder and simplifier cannot be stopped.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use sqlparser::ast::Query;
+
+use super::bind::size;
+use super::passes::Pass;
+use super::{Resolver, Shaping};
+use crate::catalog::{Cluster, Relation};
+use crate::detached::run_detached;
+use crate::error::{Error, Result};
+use crate::sql::Name;
+use crate::state::Work;
+
+type Request = Box<dyn FnOnce(&dyn Resolver) + Send>;
+
+/// Runs `plan` on `query`, so that the statement can be cancelled meanwhile.
+pub(super) fn cancellable<T: Send + 'static>(
+    query: &Query,
+    resolver: &dyn Resolver,
+    plan: impl FnOnce(&Query, &dyn Resolver) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let work = match Work::current() {
+        Some(work) if !size::is_small(query, resolver)? => work,
+        _ => return plan(query, resolver),
+    };
+    let query = query.clone();
+    let now = resolver.now();
+    let cluster = resolver.cluster().cloned();
+    let passes = resolver.passes().to_vec();
+    let task =
+        move |send: &dyn Fn(Request)| plan(&query, &Proxy { send, now, cluster, passes, found: RefCell::default() });
+    run_detached("planner", work, task, |request| request(resolver))
+}
+
+/// Has the statement's own thread answer for its resolver.
+struct Proxy<'a> {
+    send: &'a dyn Fn(Request),
+    now: DateTime<Utc>,
+    cluster: Option<Arc<Cluster>>,
+    passes: Vec<Pass>,
+    found: RefCell<Vec<Arc<Relation>>>,
+}
+
+impl Proxy<'_> {
+    fn ask<T: Send + 'static>(&self, question: impl FnOnce(&dyn Resolver) -> T + Send + 'static) -> Result<T> {
+        let (sender, answer) = flume::bounded(1);
+        (self.send)(Box::new(move |resolver| drop(sender.send(question(resolver)))));
+        answer.recv().map_err(|_| Error::interrupted())
+    }
+
+    fn noted(&self, relation: Arc<Relation>) -> Arc<Relation> {
+        self.found.borrow_mut().push(relation.clone());
+        relation
+    }
+}
+
+impl Resolver for Proxy<'_> {
+    fn relation(&self, name: &Name) -> Result<Arc<Relation>> {
+        let name = name.clone();
+        Ok(self.noted(self.ask(move |resolver| resolver.relation(&name))??))
+    }
+
+    fn file(&self, path: &Name) -> Result<Arc<Relation>> {
+        let path = path.clone();
+        Ok(self.noted(self.ask(move |resolver| resolver.file(&path))??))
+    }
+
+    fn size_if_too_large(&self, table: &Relation, columns: &[usize]) -> Option<u64> {
+        let table = self.found.borrow().iter().find(|found| std::ptr::eq(&***found, table))?.clone();
+        let columns = columns.to_vec();
+        self.ask(move |resolver| resolver.size_if_too_large(&table, &columns)).ok()?
+    }
+
+    fn now(&self) -> DateTime<Utc> {
+        self.now
+    }
+
+    fn cluster(&self) -> Option<&Arc<Cluster>> {
+        self.cluster.as_ref()
+    }
+
+    fn shaping(&self, wanted: Shaping) -> Shaping {
+        self.ask(move |resolver| resolver.shaping(wanted)).unwrap_or(wanted)
+    }
+
+    fn passes(&self) -> &[Pass] {
+        &self.passes
+    }
+}
