@@ -1,8 +1,10 @@
 //! Times as numbers, and the steps that map one line of time to another.
 
-use arrow::array::{Array, ArrayRef, Int64Array, make_array};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, make_array};
 use arrow::buffer::ScalarBuffer;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, Schema};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Explained, Result};
@@ -109,6 +111,19 @@ pub fn times_of(column: &dyn Array) -> Vec<Time> {
 /// The same numbers under a TIMESTAMP or BIGINT type.
 pub fn time_column(times: Int64Array, data_type: &DataType) -> Result<ArrayRef> {
     Ok(make_array(times.into_data().into_builder().data_type(data_type.clone()).build().explained()?))
+}
+
+/// A source's rows, with the watermark that each met as a further column.
+pub fn with_watermarks(rows: &RecordBatch, watermarks: ScalarBuffer<Time>) -> Result<RecordBatch> {
+    let field = Arc::new(Field::new("watermark", DataType::Int64, true));
+    let schema = Schema::new([&rows.schema_ref().fields()[..], &[field]].concat());
+    let column: ArrayRef = Arc::new(Int64Array::new(watermarks, None));
+    RecordBatch::try_new(Arc::new(schema), [rows.columns(), &[column]].concat()).explained()
+}
+
+/// That column, if the rows of a source that reads `width` columns have it.
+pub fn watermarks_of(rows: &RecordBatch, width: usize) -> Option<ScalarBuffer<Time>> {
+    rows.columns().get(width).map(|column| raw_times(column))
 }
 
 pub fn show_time(time: Time) -> String {

@@ -1,7 +1,12 @@
 //! The event time of a stream that INSERT feeds, which is one partition.
+//!
+//! A commit is one epoch, so no operator acts between its rows, and they may be in any order.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use arrow::buffer::BooleanBuffer;
 
 use super::format::JsonWriter;
 use super::rejects::{Reject, Rejects};
@@ -9,8 +14,20 @@ use super::watermark::Partition;
 use super::{Journal, StreamClock};
 use crate::catalog::OnError;
 use crate::change::ChangeBatch;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::text::{escape_controls, plural};
 use crate::time::BEGINNING;
+
+/// A session asks about its commit as soon as the views show it.
+const COMMITS_KEPT: usize = 256;
+
+/// The rows of one commit that were late.
+struct LateRows {
+    commit: u64,
+    count: u64,
+    /// Which the last was, and why.
+    last: String,
+}
 
 pub struct InsertedClock {
     name: String,
@@ -19,13 +36,15 @@ pub struct InsertedClock {
     rejects: Rejects,
     /// When it will be idle, unless it is already.
     idle_at: Option<Instant>,
+    late: VecDeque<LateRows>,
 }
 
 impl InsertedClock {
     pub fn new(name: &str, clock: StreamClock, journal: &Arc<Journal>) -> Result<Self> {
         let partition = clock.add_partition(0, "its last INSERT".into(), BEGINNING);
         let rejects = Rejects::new(&OnError::default(), journal)?;
-        let mut inserted = Self { name: name.to_owned(), clock, partition, rejects, idle_at: None };
+        let mut inserted =
+            Self { name: name.to_owned(), clock, partition, rejects, idle_at: None, late: VecDeque::new() };
         inserted.hear();
         Ok(inserted)
     }
@@ -36,16 +55,42 @@ impl InsertedClock {
         self.clock.found_at_end(Instant::now());
     }
 
-    /// The rows that are not late.
-    pub fn screen(&mut self, changes: ChangeBatch) -> Result<ChangeBatch> {
-        let reject = |row: usize, error| {
-            let record = JsonWriter::record(&changes.rows, row)?;
-            let position = format!("row {} of an INSERT", row + 1);
-            self.rejects.late(Reject { source: &self.name, position, column: None, error, record: record.as_bytes() })
-        };
-        let screened = self.partition.turn().screen(changes.clone(), |row| row, reject);
-        self.hear();
-        screened
+    /// Takes the late rows out of one commit's batches.
+    pub fn screen<'a>(&mut self, commit: u64, batches: impl Iterator<Item = &'a mut ChangeBatch>) -> Result<()> {
+        let mut late = LateRows { commit, count: 0, last: String::new() };
+        let mut earlier_rows = 0;
+        for changes in batches {
+            let reject = |row: usize, error: Error| {
+                let record = JsonWriter::record(&changes.rows, row)?;
+                let position = format!("row {} of an INSERT", earlier_rows + row + 1);
+                late.count += 1;
+                late.last = format!("{position}: {}", error.message());
+                let record = record.as_bytes();
+                self.rejects.late(Reject { source: &self.name, position, column: None, error, record })
+            };
+            let turn = self.partition.turn().with_unordered(BooleanBuffer::new_set(changes.len()));
+            let screened = turn.screen(changes.clone(), |row| row, reject)?;
+            earlier_rows += changes.len();
+            *changes = screened;
+        }
+        if earlier_rows > 0 {
+            self.hear();
+        }
+        if late.count > 0 {
+            if self.late.len() == COMMITS_KEPT {
+                self.late.pop_front();
+            }
+            self.late.push_back(late);
+        }
+        Ok(())
+    }
+
+    /// What the session that made a commit is to be told.
+    pub fn notice_of(&self, commit: u64) -> Option<String> {
+        let late = self.late.iter().rfind(|late| late.commit == commit)?;
+        let notice =
+            format!("dropped {} (see plait.errors): {}, {}", plural(late.count, "late row"), self.name, late.last);
+        Some(escape_controls(&notice).into_owned())
     }
 
     /// Says that no INSERT is waiting. Gives the time at which saying so again could make a difference.

@@ -37,6 +37,8 @@ struct Entries {
     /// That of the query which reads this one's sources for it, and the other way round.
     followed: Option<Arc<Journal>>,
     followers: Vec<Weak<Journal>>,
+    /// Whether its query takes the rows that are late to others whose sources are read with its own.
+    takes_late_rows: bool,
     elsewhere: (Option<String>, Option<u64>),
 }
 
@@ -67,16 +69,18 @@ pub struct Skip {
     pub error: String,
     /// Its start.
     pub record: String,
+    pub is_late: bool,
 }
 
 impl Journal {
     /// From now on, has the warnings, waits and lag of `reader` as its own, and the skips that it passes on.
-    pub fn follow(self: &Arc<Self>, reader: &Arc<Self>) {
+    pub fn follow(self: &Arc<Self>, reader: &Arc<Self>, drops_late_rows: bool) {
         reader.0.lock().followers.push(Arc::downgrade(self));
         let earlier = reader.0.lock().warnings.clone();
         earlier.into_iter().for_each(|warning| self.warn(warning));
         let entries = &mut *self.0.lock();
         (entries.followed, entries.lags) = (Some(reader.clone()), Vec::new());
+        entries.takes_late_rows = !drops_late_rows;
     }
 
     fn followers(&self) -> Vec<Arc<Self>> {
@@ -100,7 +104,12 @@ impl Journal {
         Extract { warnings, ..self.take_skips() }
     }
 
-    pub fn absorb(&self, extract: Extract) {
+    pub fn absorb(&self, mut extract: Extract) {
+        if self.0.lock().takes_late_rows {
+            extract.late = 0;
+            extract.last_late = None;
+            extract.latest.retain(|skip| !skip.is_late);
+        }
         extract.warnings.into_iter().for_each(|warning| self.warn(warning));
         let entries = &mut *self.0.lock();
         (entries.skipped, entries.late) = (entries.skipped + extract.skipped, entries.late + extract.late);

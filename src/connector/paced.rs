@@ -60,8 +60,10 @@ impl Source for Paced {
         self.due = (now + self.time_for(rows)).checked_sub(owed).or(Some(now));
         self.progress += (self.source.progress() - self.progress) * rows as f64 / waiting.len().max(1) as f64;
         self.decoded = (rows < waiting.len()).then(|| waiting.slice(rows, waiting.len() - rows));
-        let given = waiting.slice(0, rows);
-        self.clock.iter().for_each(|clock| clock.release(&given, self.decoded.is_none()));
+        let mut given = waiting.slice(0, rows);
+        if let Some(clock) = &self.clock {
+            given = clock.release(given, self.decoded.as_ref())?;
+        }
         Ok(Next::Piece(Piece { rows, bytes: given.bytes(), decode: Box::new(|| Ok(given)) }))
     }
 

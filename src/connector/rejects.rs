@@ -66,7 +66,7 @@ impl Rejects {
 
     /// A late row is always dropped, whatever `on_error` says.
     pub(super) fn late(&self, reject: Reject) -> Result<()> {
-        self.keep(reject).map(|skip| self.journal.note_late(skip))
+        self.keep(reject).map(|skip| self.journal.note_late(Skip { is_late: true, ..skip }))
     }
 
     fn keep(&self, Reject { source, position, column, error, record }: Reject) -> Result<Skip> {
@@ -82,6 +82,6 @@ impl Rejects {
         }
         let start = String::from_utf8_lossy(&record[..record.len().min(4 * RECORD_CHARACTERS_KEPT)]);
         let record = shorten(&start, RECORD_CHARACTERS_KEPT).into_owned();
-        Ok(Skip { source: source.to_owned(), position, error, record })
+        Ok(Skip { source: source.to_owned(), position, error, record, is_late: false })
     }
 }

@@ -113,6 +113,21 @@ impl Session {
         is_news
     }
 
+    /// Tells a client which rows of its commit the views and sinks have dropped. Any other session gets those
+    /// notices with all the rest that background queries give.
+    #[allow(dead_code)]
+    pub(super) fn tell_of_late_rows(&self, commit: u64, reached: &[Arc<Query>]) {
+        if self.reach.is_none() || reached.iter().all(|query| query.late_inserts(commit).is_empty()) {
+            return;
+        }
+        let journal = self.new_journal();
+        for (relation, query) in self.background_queries() {
+            for notice in query.late_inserts(commit) {
+                journal.warn(format!("{} `{}`: {notice}", relation.kind, relation.name));
+            }
+        }
+    }
+
     /// Takes the warnings that have arisen, such as that a materialized view has failed or that bad
     /// records were skipped.
     pub fn take_notices(&mut self) -> Vec<String> {

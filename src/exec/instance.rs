@@ -158,7 +158,19 @@ pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
         Operation::Age(threshold, emit) => site.lasting(Routing::Anywhere, |_| {
             Ok(timed::Delay::new(*threshold, timed::Passing::Retracts(*emit), batch_rows))
         }),
-        Operation::Stamp { renews } => site.fleeting(Routing::Anywhere, || timed::Stamp::new(*renews, schema)),
+        Operation::Stamp { clock, renews } => {
+            site.fleeting(Routing::Anywhere, || timed::Stamp::new(*clock, *renews, schema))
+        }
+        Operation::DropLate(plan) => {
+            site.fleeting(Routing::Anywhere, || timed::DropLate::new(plan, &input.schema, schema))
+        }
+        Operation::Replace(plan) => {
+            let routing = match &plan.keys[..] {
+                [only] => Routing::by(only.index.parts.iter().map(|&(column, _)| column).collect()),
+                _ => Routing::FirstWorker,
+            };
+            site.lasting(routing, |_| timed::Replace::new(plan, schema, &site.account))
+        }
         Operation::Number(numbering) => site.lasting(Routing::FirstWorker, |_| {
             Ok(timed::Number::new(*numbering, id, site.timeline, schema, batch_rows))
         }),

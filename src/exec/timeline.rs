@@ -36,6 +36,7 @@ impl Moment {
         self.values.get(mark.0).copied().unwrap_or(BEGINNING)
     }
 
+    /// The clock that a ttl goes by.
     pub fn clock(&self) -> Time {
         self.clock
     }
@@ -95,7 +96,7 @@ impl Timeline {
         let mut values: Vec<Time> = Vec::with_capacity(self.marks.len());
         for mark in &self.marks {
             values.push(match mark {
-                Mark::Watermark(track) if *track != Track::Clock && epoch == LAST_EPOCH => END,
+                Mark::Watermark(track) if !matches!(track, Track::Clock | Track::Uptime) && epoch == LAST_EPOCH => END,
                 Mark::Watermark(track) => reading(track).watermark,
                 Mark::Latest(track) => reading(track).latest,
                 Mark::End(source) if source.is_some_and(|source| reading(&Track::Source(source)).watermark == END) => {
@@ -108,7 +109,7 @@ impl Timeline {
                 Mark::Greatest(marks) => marks.iter().map(|mark| values[mark.0]).max().unwrap_or(BEGINNING),
             });
         }
-        Moment { values, clock: reading(&Track::Clock).watermark }
+        Moment { values, clock: reading(&Track::Uptime).watermark }
     }
 
     /// Asks for an epoch once the clock has reached `time`, whether or not there is input. Tells whether that is

@@ -10,9 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::expr::Expression;
 use super::join::JoinPlan;
+use super::lateness::{DropLatePlan, Lateness};
 use super::layout::Layout;
-use super::marks::{Bound, Mark, Numbering, Threshold, WindowPace};
+use super::marks::{Bound, Mark, MarkId, Numbering, Threshold, WindowPace};
 use super::mesh::MeshPlan;
+use super::replace::ReplacePlan;
 use super::state_id::StateId;
 use super::window_join::{Shareable, SharedPlan};
 use crate::catalog::Relation;
@@ -97,6 +99,7 @@ pub enum Source {
         #[serde(skip)]
         only_key: Option<Vec<ScalarValue>>,
         pace: Option<WindowPace>,
+        lateness: Lateness,
     },
     Values(#[serde(with = "serial::rows")] RecordBatch),
 }
@@ -176,11 +179,14 @@ pub enum Operation {
     Hold(Threshold),
     /// Takes each change back once it has passed.
     Age(Threshold, Emit),
-    /// Adds the clock's time as a last column.
+    /// Adds a clock's time as a last column.
     Stamp {
+        clock: MarkId,
         renews: bool,
     },
     Number(Numbering),
+    DropLate(DropLatePlan),
+    Replace(ReplacePlan),
     /// Gives each row once for every id between its last two columns, which one column replaces.
     Spread,
     /// To a person reading changes, an update is the old row and then the new.
@@ -211,6 +217,8 @@ impl Operation {
             Self::Age(..) => "Age",
             Self::Stamp { .. } => "Stamp",
             Self::Number(_) => "Number",
+            Self::DropLate(_) => "DropLate",
+            Self::Replace(_) => "Replace",
             Self::Spread => "Spread",
         }
     }

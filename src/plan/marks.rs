@@ -37,6 +37,8 @@ pub enum Track {
     /// How many rows this node has numbered.
     Rows(NodeId),
     Clock,
+    /// The clock, less the time for which plait was down. A ttl goes by it.
+    Uptime,
     /// The number of the last commit.
     Commits,
 }

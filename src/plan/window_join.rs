@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::dataflow::{Node, NodeId, Operation, Plan, Predicate, Source};
 use super::expr::{Expr, Expression};
 use super::join::JoinPlan;
+use super::lateness::{Cutoffs, Lateness};
 use super::marks::{Mark, MarkId, Track};
 use crate::catalog::Relation;
 use crate::error::{Explained, Result};
@@ -97,6 +98,11 @@ pub struct WindowInput {
 }
 
 impl WindowJoin {
+    /// RECENT does not go by the watermark.
+    pub fn drops_late_rows(&self) -> bool {
+        self.inputs.iter().any(|input| input.recent.is_none())
+    }
+
     /// The furthest that a row looks into another input.
     pub fn window(&self) -> i64 {
         let recent = self.inputs.iter().filter_map(|input| Some(input.recent? + 1));
@@ -119,6 +125,8 @@ pub struct SharedPlan {
     /// By source, the marks of its watermark and of its latest time.
     pub marks: Vec<[MarkId; 2]>,
     pub commits: MarkId,
+    /// By source, how many columns are read.
+    pub widths: Vec<usize>,
     /// By source, the columns of its stream that are read and that not all members read.
     pub disputed: Vec<Vec<usize>>,
 }
@@ -196,6 +204,7 @@ pub fn plan_shared(members: &[(&Plan, Arc<WindowJoin>)], read: &[Vec<usize>]) ->
     let stores = columns.iter().zip(&first.routes.inputs).map(store).collect();
 
     let node = |operation, inputs, schema| Node { endless: true, ..Node::new(operation, inputs, schema) };
+    let cutoffs = |join: &WindowJoin| if join.drops_late_rows() { Cutoffs::exact() } else { Cutoffs::default() };
     let (mut nodes, mut sources, mut marks) = (Vec::new(), Vec::new(), Vec::new());
     for (source, ((relation, _), columns)) in first.reads(first_plan).into_iter().zip(read).enumerate() {
         nodes.push(node(Operation::Scan(source), Vec::new(), nullable(&relation.schema.project(columns).explained()?)));
@@ -204,6 +213,7 @@ pub fn plan_shared(members: &[(&Plan, Arc<WindowJoin>)], read: &[Vec<usize>]) ->
             columns: columns.clone(),
             only_key: None,
             pace: None,
+            lateness: Lateness::of_readers(members.iter().map(|(_, join)| cutoffs(join))),
         });
         marks.extend([Mark::Watermark, Mark::Latest].map(|mark| mark(Track::Source(source))));
     }
@@ -220,6 +230,7 @@ pub fn plan_shared(members: &[(&Plan, Arc<WindowJoin>)], read: &[Vec<usize>]) ->
         makers,
         marks: (0..sources.len()).map(|source| [MarkId(2 * source), MarkId(2 * source + 1)]).collect(),
         commits: MarkId(marks.len()),
+        widths: read.iter().map(Vec::len).collect(),
     };
     marks.push(Mark::Latest(Track::Commits));
     let schema = first.routes.schema.clone();

@@ -61,11 +61,13 @@ pub trait Resolver {
     fn passes(&self) -> &[Pass];
 }
 
-/// What is done to a plan for the sake of a cluster. It decides the shape of the state, and so holds on any other.
+/// Choices that decide what a plan's state holds. The first two are made for a cluster's sake, and hold on any other.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Shaping {
     pub splits_joins: bool,
     pub lifts_conditions: bool,
+    /// Whether a GROUP BY of an event time forgets its groups even where nothing else makes a row late.
+    pub forgets_groups: bool,
 }
 
 /// Who reads a query's result.
@@ -75,8 +77,16 @@ pub enum Audience {
     Client,
     /// A client that asked for the changes.
     ChangeReader,
-    /// A materialized view or a sink.
+    /// A materialized view, or a sink with a key. Each keeps something for every row of the result.
     Background,
+    /// Any other sink, which keeps nothing of what it has written.
+    ChangeLog,
+}
+
+impl Audience {
+    fn is_background(self) -> bool {
+        matches!(self, Self::Background | Self::ChangeLog)
+    }
 }
 
 pub fn plan_query(query: &Query, audience: Audience, resolver: &dyn Resolver, settings: &Settings) -> Result<Plan> {
@@ -93,16 +103,16 @@ fn plan_here(query: &Query, audience: Audience, resolver: &dyn Resolver, setting
         lowering = Lowering::with_running_clock(resolver.now());
         lowered = lowering.plan(&logical)?;
     }
-    let is_worth_spreading =
-        audience == Audience::Background || lowered.rel.any_relation(&layout::can_be_read_anywhere);
+    let is_worth_spreading = audience.is_background() || lowered.rel.any_relation(&layout::can_be_read_anywhere);
     let cluster = resolver.cluster().filter(|_| is_worth_spreading);
     let shaping = |cluster: &Arc<Cluster>| Shaping {
         splits_joins: cluster.cores > 1,
         lifts_conditions: cluster.has_faster_centre(),
+        forgets_groups: false,
     };
     let shaping = resolver.shaping(cluster.map(shaping).unwrap_or_default());
     let mut plan = finish(lowering, lowered, names, (audience, shaping), resolver, settings)?;
-    if audience == Audience::Background {
+    if audience.is_background() {
         plan.name_state()?;
     }
     let layout = cluster.and_then(|cluster| lay_out(&plan, cluster, settings));
@@ -155,7 +165,7 @@ fn finish(
     let mut query = PassContext { columns: lowering.columns, output, continuous, shaping, settings, resolver };
     let rel = passes::run(lowered.rel, &mut query)?;
     let output: Vec<_> = names.into_iter().zip(output.iter().copied()).collect();
-    let plan = physical::build(rel, &output, &query.columns, audience, continuous)?;
+    let plan = physical::build(rel, &output, &query.columns, audience, continuous, shaping)?;
     // DataFusion passes over some errors, so the plan of a cancelled statement may be wrong.
     crate::state::check_cancelled().map(|()| plan)
 }

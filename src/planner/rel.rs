@@ -54,6 +54,20 @@ pub struct ColumnInfo {
     pub is_window: bool,
     /// Columns of the same row whose values, under these scales, it is never below.
     pub follows: Vec<(ColumnId, Scale)>,
+    /// If it is the first of a row's overlapping windows.
+    pub hop: Option<Hop>,
+}
+
+/// What goes with the first of a row's overlapping windows.
+#[derive(Clone, Copy, Debug)]
+pub struct Hop {
+    pub time: ColumnId,
+    pub to_first: Scale,
+    pub last: ColumnId,
+    /// By how much a window is longer than its slide.
+    pub overlap: i64,
+    /// A column that a scan can add, of the first window that had not closed when the row came.
+    pub first_open: ColumnId,
 }
 
 /// What is known of each column id.
@@ -62,7 +76,14 @@ pub struct Columns(Vec<ColumnInfo>);
 
 impl Columns {
     pub fn add(&mut self, name: impl Into<String>, data_type: DataType) -> ColumnId {
-        self.0.push(ColumnInfo { table: None, name: name.into(), data_type, is_window: false, follows: Vec::new() });
+        self.0.push(ColumnInfo {
+            table: None,
+            name: name.into(),
+            data_type,
+            is_window: false,
+            follows: Vec::new(),
+            hop: None,
+        });
         ColumnId(self.0.len() - 1)
     }
 
@@ -73,7 +94,7 @@ impl Columns {
 
     /// A new column with another's name and type.
     pub fn copy(&mut self, other: ColumnId) -> ColumnId {
-        self.0.push(ColumnInfo { follows: Vec::new(), ..self[other].clone() });
+        self.0.push(ColumnInfo { follows: Vec::new(), hop: None, ..self[other].clone() });
         ColumnId(self.0.len() - 1)
     }
 

@@ -15,7 +15,7 @@ use crate::connector::{Bookmark, SavedClock};
 use crate::error::{Error, Result};
 use crate::plan::{Plan, Source, Track};
 use crate::state::{Frame, Frames};
-use crate::time::Reading;
+use crate::time::{Reading, watermarks_of, with_watermarks};
 use crate::types::batch_of;
 
 /// It changes whenever a query is given anything: the number of the query that reads its sources, and that one's epochs
@@ -42,6 +42,9 @@ pub struct Standing {
     skipped: u64,
     late: u64,
     clock: Reading,
+    /// In format 1, a ttl went by the clock itself.
+    #[serde(default)]
+    uptime: Option<Reading>,
     sources: Vec<SourceStanding>,
     inbox: Vec<Undelivered>,
 }
@@ -79,7 +82,13 @@ impl Standing {
         }
         let mut rows_of = |source: usize| {
             let (_, changes) = next()?.into_rows()?;
-            Ok(changes.with_rows(batch_of(schemas[source], changes.rows.columns().to_vec(), changes.len())?))
+            let width = schemas[source].fields().len();
+            let rows =
+                batch_of(schemas[source], changes.rows.columns().iter().take(width).cloned().collect(), changes.len())?;
+            Ok::<_, Error>(changes.with_rows(match watermarks_of(&changes.rows, width) {
+                Some(watermarks) => with_watermarks(&rows, watermarks)?,
+                None => rows,
+            }))
         };
         for (number, source) in standing.sources.iter_mut().enumerate() {
             if let Some(bookmark) = source.bookmark.as_mut().filter(|_| source.has_rows_held_back) {
@@ -103,9 +112,9 @@ impl Standing {
     pub fn narrow_rows(&mut self, plan: &Plan, wanted: &[Vec<usize>]) -> Result<()> {
         for ((source, (_, read)), wanted) in self.sources.iter_mut().zip(plan.reads()).zip(wanted) {
             if let Some(rows) = source.bookmark.as_mut().and_then(|bookmark| bookmark.held_back.as_mut()) {
-                *rows = rows.project(
-                    &wanted.iter().filter_map(|column| read.iter().position(|own| own == column)).collect::<Vec<_>>(),
-                )?;
+                let columns = wanted.iter().filter_map(|column| read.iter().position(|own| own == column));
+                let watermarks = read.len()..rows.rows.num_columns();
+                *rows = rows.project(&columns.chain(watermarks).collect::<Vec<_>>())?;
             }
         }
         Ok(())
@@ -204,6 +213,7 @@ impl Query {
             skipped: self.journal.skipped(),
             late: self.journal.late(),
             clock: timeline.reading(Track::Clock),
+            uptime: Some(timeline.reading(Track::Uptime)),
             sources,
             inbox: intake.inbox.iter().map(undelivered).collect(),
         }
@@ -225,7 +235,8 @@ impl Query {
     pub fn stand_at(&self, standing: Standing, commit: u64, will_answer: impl Fn(&str, u64) -> bool) {
         let mut intake = self.intake.lock();
         let noted = standing.sources.iter().enumerate().map(|(number, source)| (Track::Source(number), source.noted));
-        intake.time.timeline.restore(noted.chain([(Track::Clock, standing.clock)]));
+        let clocks = [(Track::Clock, standing.clock), (Track::Uptime, standing.uptime.unwrap_or(standing.clock))];
+        intake.time.timeline.restore(noted.chain(clocks));
         intake.time.is_behind = true;
         // A host's members have had the delivery that a query starts with.
         if !standing.has_started || self.shared_join.is_some() {
@@ -247,7 +258,7 @@ impl Query {
     }
 
     fn tracks(&self) -> impl Iterator<Item = Track> {
-        (0..self.plan.sources.len()).map(Track::Source).chain([Track::Clock])
+        (0..self.plan.sources.len()).map(Track::Source).chain([Track::Clock, Track::Uptime])
     }
 
     /// What its operators have been told of time.

@@ -102,7 +102,7 @@ impl Query {
             let scans: Vec<NodeId> = member.plan.scans().collect();
             let scans = tap.join.sources.iter().map(|&source| member.meters[scans[source]].clone());
             tap.connect(move || waker.wake(), move || own_waker.wake(), scans.collect());
-            member.journal.follow(&self.journal);
+            member.journal.follow(&self.journal, tap.join.drops_late_rows());
             let membership = Membership { host: self.clone(), slot, tap: tap.clone() };
             let mut intake = member.intake.lock();
             let former = if member.control.is_stopped() { Some(membership) } else { intake.enrol(membership) };

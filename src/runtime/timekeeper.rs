@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::change::{ChangeBatch, Epoch};
+use super::intake::Delivery;
+use super::query::Query;
+use crate::change::Epoch;
 use crate::connector::{InsertedClock, Watermarks};
 use crate::error::Result;
 use crate::exec::Timeline;
@@ -36,12 +38,19 @@ pub(super) struct Timekeeper {
     /// Whether the result changes with the clock, and so the query goes on after its input has ended.
     pub follows_clock: bool,
     last_noted: Time,
+    /// How long plait has been down since the query began. It is known once time has been noted.
+    downtime: Option<i64>,
     /// Whether time has yet to be noted since a restart.
     pub is_behind: bool,
 }
 
 impl Timekeeper {
     pub(super) fn new(plan: &Plan, timeline: &Arc<Timeline>, watermarks: &Arc<Watermarks>) -> Self {
+        for (number, source) in plan.sources.iter().enumerate() {
+            if let Source::Relation { lateness, .. } = source {
+                watermarks.start(number, lateness);
+            }
+        }
         let of_source = |source: &Source| match source {
             Source::Relation { relation, pace, .. } => SourceTime {
                 has_event_time: relation.timing.event_time.is_some(),
@@ -56,6 +65,7 @@ impl Timekeeper {
             sources: plan.sources.iter().map(of_source).collect(),
             follows_clock: plan.follows_clock(),
             last_noted: BEGINNING,
+            downtime: None,
             is_behind: false,
         }
     }
@@ -64,12 +74,14 @@ impl Timekeeper {
         self.sources[source].inserted = Some(clock);
     }
 
-    /// The rows of a delivery that are not late.
-    pub(super) fn screen(&mut self, source: usize, changes: ChangeBatch) -> Result<ChangeBatch> {
-        match &mut self.sources[source].inserted {
-            Some(clock) => clock.screen(changes),
-            None => Ok(changes),
+    /// Takes the late rows out of a delivery.
+    pub(super) fn screen(&mut self, delivery: &mut Delivery) -> Result<()> {
+        for (number, source) in self.sources.iter_mut().enumerate() {
+            let Some(clock) = &mut source.inserted else { continue };
+            let own = delivery.parts.iter_mut().filter(|(source, _)| *source == number);
+            clock.screen(delivery.commit.unwrap_or_default(), own.map(|(_, changes)| changes))?;
         }
+        Ok(())
     }
 
     /// Says that no delivery is waiting. Gives the time at which a stream that INSERT feeds will next become idle.
@@ -136,7 +148,17 @@ impl Timekeeper {
         readings.iter().for_each(|(source, reading)| self.sources[*source].is_end_noted = reading.watermark == END);
         let readings = readings.into_iter().map(|(source, reading)| (Track::Source(source), reading));
         self.timeline.settle(completed);
-        self.timeline.note(epoch, readings.chain([(Track::Clock, Reading::at(clock))]));
+        let clocks = [(Track::Clock, Reading::at(clock)), (Track::Uptime, Reading::at(self.uptime(clock)))];
+        self.timeline.note(epoch, readings.chain(clocks));
+    }
+
+    /// It goes on from where it stood at the checkpoint. All nodes note the same clock first, and so they agree.
+    fn uptime(&mut self, clock: Time) -> Time {
+        let downtime = self.downtime.get_or_insert_with(|| match self.timeline.reading(Track::Uptime).watermark {
+            BEGINNING => 0,
+            saved => clock.saturating_sub(saved),
+        });
+        clock.saturating_sub(*downtime)
     }
 
     /// How far a reader has come, if it is to be kept in step and has more to give. `rows` are those that it has given.
@@ -146,5 +168,20 @@ impl Timekeeper {
         let Some(WindowPace { counts_rows, scales }) = &own.pace else { return Some((Measure::EventTime, by_time()?)) };
         let start = if *counts_rows { rows? as Time } else { by_time()? };
         Some((Measure::Windows, scales.iter().fold(start, |position, scale| scale.apply_to_mark(position))))
+    }
+}
+
+impl Query {
+    /// A notice for each stream of which it dropped rows that a commit inserted.
+    pub fn late_inserts(&self, commit: u64) -> Vec<String> {
+        if let Some(membership) = self.membership() {
+            return if membership.tap.join.drops_late_rows() {
+                membership.host.late_inserts(commit)
+            } else {
+                Vec::new()
+            };
+        }
+        let intake = self.intake.lock();
+        intake.time.sources.iter().filter_map(|source| source.inserted.as_ref()?.notice_of(commit)).collect()
     }
 }

@@ -56,8 +56,9 @@ fn go_on(folder: &Path, topics: &Topics) -> Vec<Vec<String>> {
         [vec![name.clone()], shell.ask(&format!("SELECT * FROM {}", name.split('"').nth(3).unwrap()))].concat()
     };
     let mut all: Vec<Vec<String>> = names.iter().map(read).collect();
-    all.push(shell.ask("SELECT name, status, result_rows, late FROM plait.queries"));
-    all.push(shell.ask("SELECT DISTINCT operator FROM plait.operators"));
+    all.push(shell.ask("SELECT name, status, result_rows FROM plait.queries WHERE name <> 'expiring'"));
+    all.push(shell.ask("SELECT late FROM plait.queries WHERE name IN ('by_rows', 'joined')"));
+    all.push(shell.ask("SELECT DISTINCT operator FROM plait.operators WHERE operator <> 'Replace'"));
     all.push(output_in(&folder.join("out")));
     all.push(topics.0[1].messages().pop().into_iter().collect());
     all
@@ -76,8 +77,17 @@ fn each_committed_folder_goes_on_as_one_that_this_version_wrote() {
         let ([old, new], topics) = ([0; 2].map(|_| tempfile::tempdir().unwrap()), Topics::new());
         copy_folder(&fixture(&name), old.path());
         inputs_only(&name, new.path());
+        // In format 1, every query dropped this row.
+        let changes = script(new.path(), "2-change.sql").replace(", (99, 1, '2024-01-01 00:00:02')", "");
+        std::fs::write(new.path().join("2-change.sql"), changes).unwrap();
         write(new.path(), &topics);
-        let (expected, found) = (go_on(new.path(), &topics), go_on(old.path(), &Topics::new()));
+        let (mut expected, mut found) = (go_on(new.path(), &topics), go_on(old.path(), &Topics::new()));
+        let late = |counts: [u32; 2]| counts.map(|count| format!("{{\"late\":{count}}}"));
+        assert_eq!(expected.remove(expected.len() - 4), late([0, 1]));
+        assert_eq!(found.remove(found.len() - 4), late([1, 2]));
+        // A view of format 1 has no copy of its results, and so keeps those of a row that is updated after its ttl.
+        let expiring = found.iter_mut().find(|rows| rows[0].contains("expiring")).unwrap();
+        assert_eq!(expiring.extract_if(.., |row| row.starts_with("{\"id\":2,")).count(), 2);
         assert_eq!(found.len(), expected.len());
         found.iter().zip(&expected).for_each(|(found, expected)| assert_eq!(found, expected, "in folder {name}"));
         assert!(

@@ -20,7 +20,7 @@ const INPUTS: &str = "
     SET checkpoint_interval = '15ms';
     CREATE STREAM IF NOT EXISTS a (WATERMARK FOR ts AS ts - INTERVAL '3' SECOND) WITH (path = 'a'$RATE);
     CREATE STREAM IF NOT EXISTS b (WATERMARK FOR ts AS ts - INTERVAL '3' SECOND) WITH (path = 'b.parquet'$RATE);
-    CREATE STREAM IF NOT EXISTS versions (PRIMARY KEY (k), WATERMARK FOR ts AS ts - INTERVAL '3' SECOND) WITH (path = 'c.csv'$RATE);
+    CREATE STREAM IF NOT EXISTS versions (PRIMARY KEY (k), WATERMARK FOR ts AS ts - INTERVAL '3' SECOND) WITH (path = 'c.csv'$LIVE);
     CREATE STREAM IF NOT EXISTS followed WITH (path = 'a', follow = true$RATE);
     CREATE TABLE IF NOT EXISTS t (n BIGINT PRIMARY KEY, k BIGINT);
     CREATE STREAM IF NOT EXISTS e (n BIGINT);
@@ -54,7 +54,9 @@ fn definitions(rate: &str) -> String {
     let sink = |(number, query)| {
         format!("CREATE SINK IF NOT EXISTS s{number} WITH (path = 'out{number}', format = 'csv') AS {query};")
     };
-    INPUTS.replace("$RATE", rate) + &QUERIES.iter().enumerate().map(sink).collect::<String>()
+    // Versions with no rate would be read to their end first, and so none would be behind the watermark.
+    let live = if rate.is_empty() { ", rate = 1000000000" } else { rate };
+    INPUTS.replace("$RATE", rate).replace("$LIVE", live) + &QUERIES.iter().enumerate().map(sink).collect::<String>()
 }
 
 fn commits(numbers: std::ops::Range<i64>) -> String {

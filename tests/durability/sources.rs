@@ -139,7 +139,8 @@ fn each_partition_keeps_its_watermark() {
     let mut db = Database::durable(2);
     db.write("in/a.csv", csv([(1, 0, 100)]));
     db.write("in/b.csv", csv([(2, 0, 20)]));
-    db.run("CREATE STREAM s (WATERMARK FOR ts AS ts) WITH (path = '$DIR/in', follow = true); CREATE MATERIALIZED VIEW v AS SELECT id FROM s; WAIT");
+    db.run("CREATE STREAM s (WATERMARK FOR ts AS ts) WITH (path = '$DIR/in', follow = true)");
+    db.run("CREATE MATERIALIZED VIEW v AS SELECT x.id FROM s x JOIN s y WITHIN 1 SECOND USING (id); WAIT");
     db.stop();
     for (name, rows) in [("a", csv([(3, 0, 50)])), ("b", csv([(4, 0, 10), (5, 0, 200)]))] {
         db.append(&format!("in/{name}.csv"), rows.split_once('\n').unwrap().1);

@@ -20,6 +20,7 @@ def busy(serve):
         CREATE TABLE few AS SELECT n AS b FROM ({numbers(1)});
         CREATE MATERIALIZED VIEW {quoted} AS
             SELECT count(*) FROM events JOIN many USING (a) JOIN few AS "<b>few</b>" USING (b);
+        CREATE MATERIALIZED VIEW daily AS SELECT count(*) FROM TUMBLE(events, at, INTERVAL '1' DAY) GROUP BY window_id;
         CREATE MATERIALIZED VIEW broken AS SELECT CAST('<i>' || a AS INT) FROM events;
         {"INSERT INTO events SELECT a, a, TIMESTAMP '2020-01-01 00:00:01' FROM many; SELECT 1;" * 10}
         INSERT INTO events VALUES (0, 0, TIMESTAMP '2019-01-01 00:00:00')""")
@@ -31,9 +32,10 @@ def test_metrics_say_how_queries_and_clients_stand(busy):
     assert busy.metric("errors_total", sqlstate="42P01") == 1
     assert busy.metric("connections") == 2
     assert busy.metric("query_failed", query="broken") == 1
-    expected = {"failed": 0, "input_rows_total": 11_010, "result_rows": 1, "late_rows_total": 1}
+    expected = {"failed": 0, "input_rows_total": 11_011, "result_rows": 1, "late_rows_total": 0}
     expected["watermark_seconds"] = 1_577_836_800
     assert {name: busy.metric(f"query_{name}", query=NAME) for name in expected} == expected
+    assert busy.metric("query_late_rows_total", query="daily") == 1
     assert busy.metric("query_state_bytes", query=NAME) > 0
     assert busy.metric("join_lookups_total", query=NAME) > 10_000
     assert busy.metric("join_reorders_total", query=NAME) >= 1

@@ -39,7 +39,7 @@ fn a_bad_value_is_skipped_only_by_the_queries_that_read_it() {
         let mut db = two_views(Database::new(), Some(&format!(", on_error = 'skip'{rate}")));
         add(&mut db, "b", &[(1, "0", "0", 100)]);
         add(&mut db, "a", &[(1, "1", "1", 100), (1, "2", "2", 100), (1, "3", "3", 100)]);
-        db.append("a.csv", "bad,4,4,2030-01-01 00:01:40\n");
+        db.append("a.csv", "bad,4,4,2020-01-01 00:01:40\n");
         db.run("WAIT");
         assert_eq!(joins(&mut db), ["of_x|2"]);
         add(&mut db, "a", &[(1, "5", "bad", 100)]);
@@ -58,7 +58,7 @@ fn queries_that_part_finish_a_file_that_has_been_deleted() {
     db.run("WAIT");
     let mut writer = std::fs::File::options().append(true).open(db.path("a.csv")).unwrap();
     std::fs::remove_file(db.path("a.csv")).unwrap();
-    let lines = ["1,1", "2,bad", "3,3"].map(|values| format!("1,{values},2030-01-01 00:01:40\n"));
+    let lines = ["1,1", "2,bad", "3,3"].map(|values| format!("1,{values},2020-01-01 00:01:40\n"));
     std::io::Write::write_all(&mut writer, lines.concat().as_bytes()).unwrap();
     eventually("both had their rows", || {
         db.sorted("FROM of_x") == ["1", "2", "3"] && db.sorted("FROM of_y") == ["1", "3"]
@@ -83,7 +83,7 @@ fn two_keys_may_be_the_same_expression() {
 #[test]
 fn joins_that_have_spilled_are_not_merged_past_the_memory_limit() {
     let mut db = Database::with_memory_limit(32);
-    let lines = (0..6000).map(|k| format!("{k},{},2030-01-01 00:00:00\n", format!("{k:05}").repeat(1000)));
+    let lines = (0..6000).map(|k| format!("{k},{},2020-01-01 00:00:00\n", format!("{k:05}").repeat(1000)));
     db.write("a.csv", format!("k,text,ts\n{}", lines.collect::<String>()));
     db.run("CREATE STREAM a (k BIGINT, text VARCHAR, ts TIMESTAMP, WATERMARK FOR ts AS ts) WITH (path = '$DIR/a.csv', follow = true)");
     super::define(&mut db, "b", Some(""));

@@ -12,7 +12,7 @@ const COLUMNS: &str = "(k BIGINT, x BIGINT, y BIGINT, ts TIMESTAMP, WATERMARK FO
 type Row<'a> = (i64, &'a str, &'a str, i64);
 
 fn time(seconds: i64) -> String {
-    format!("2030-01-01 {:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+    format!("2020-01-01 {:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
 
 /// A stream that follows a file if it has `options`, and that INSERT feeds otherwise.

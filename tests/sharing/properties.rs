@@ -98,9 +98,10 @@ fn check(seed: u64, schedule: &str) -> i64 {
                 false => *["0", "1", "2", "3", "5", "7", "9"].choose(dice).unwrap(),
             };
             let count = *[0, 1, 2, 4, 12].choose(dice).unwrap();
+            let spread = *[3, 3, 12].choose(dice).unwrap();
             // Some are late.
             let rows: Vec<Row> = (0..count)
-                .map(|_| (dice.random_range(0..3), value(dice), value(dice), now + dice.random_range(-3..2)))
+                .map(|_| (dice.random_range(0..3), value(dice), value(dice), now + dice.random_range(-spread..2)))
                 .collect();
             if !rows.is_empty() {
                 add(&mut db, stream, &rows);

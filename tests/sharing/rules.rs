@@ -101,3 +101,17 @@ fn a_commit_shows_at_once_in_a_shared_view_and_in_a_query_of_it_and_its_stream()
     assert_eq!(joins(&mut db), ["near|2"]);
     assert_eq!(crate::support::lines_of(&unmatched.next().unwrap().unwrap()), ["1|2"]);
 }
+
+#[test]
+fn a_row_behind_the_watermark_is_late_only_to_the_queries_that_go_by_it() {
+    let mut db = with_streams(Database::new(), None);
+    let recent = "RECENT(a, INTERVAL '1' MINUTE) a JOIN RECENT(b, INTERVAL '1' MINUTE) b USING (k)";
+    view(&mut db, "bounded", &within("a.x", 60));
+    view(&mut db, "recent", &format!("SELECT a.x FROM {recent}"));
+    await_joins(&mut db, &["bounded|2"]);
+    add(&mut db, "a", &[(1, "1", "0", 100)]);
+    add(&mut db, "a", &[(1, "2", "0", 90)]);
+    add(&mut db, "b", &[(1, "3", "0", 100)]);
+    assert_eq!((db.sorted("FROM bounded"), db.sorted("FROM recent")), (vec!["1".into()], vec!["1".into(), "2".into()]));
+    assert_eq!(db.sorted("SELECT name, late FROM plait.queries"), ["bounded|1", "recent|0"]);
+}

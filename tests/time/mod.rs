@@ -1,7 +1,9 @@
 //! Event time, and all that goes by it.
 
 mod clock;
+mod future;
 mod intervals;
+mod lateness;
 mod model;
 mod properties;
 mod temporal;

@@ -97,3 +97,49 @@ fn what_has_no_versions_is_refused() {
         db.fails(&format!("SELECT o.id FROM o {join}"), expected);
     }
 }
+
+/// A thousand keys, whose times are in no order and all below 1000.
+fn shuffled() -> impl Iterator<Item = (i64, i64, i64)> {
+    (0..1000).map(|k| (k, k, k * 7919 % 1000))
+}
+
+const IN_TIME: &str = "SELECT count(*), count(*) FILTER (WHERE r.ts = o.ts) FROM o";
+
+#[test]
+fn a_snapshot_keeps_every_row_and_its_time() {
+    let event = |op: &str, (id, k, seconds): (i64, i64, i64)| {
+        format!("{{\"op\":\"{op}\",\"after\":{{\"id\":{id},\"k\":{k},\"ts\":\"{}\"}}}}\n", time(seconds))
+    };
+    for options in ["", ", follow = true", ", follow = true, rate = 5000"] {
+        let mut db = Database::durable(2);
+        db.write("r.json", shuffled().map(|row| event("r", row)).collect::<String>() + &event("u", (0, 0, 1000)));
+        db.timed_streams("o", 0, "");
+        db.run(&format!("{RATES} WITH (path = '$DIR/r.json', format = 'debezium-json'{options})"));
+        db.run("CREATE MATERIALIZED VIEW keys AS SELECT count(*) FROM r");
+        db.run(&format!("CREATE MATERIALIZED VIEW v AS {IN_TIME} {AS_OF}"));
+        db.insert("o", &shuffled().collect::<Vec<_>>());
+        db.restart(3);
+        db.run("WAIT");
+        assert_eq!((db.number("FROM keys"), db.view()), (1000, vec!["1000|1000".into()]), "{options}");
+        assert_eq!(db.number("SELECT sum(late) FROM plait.queries"), 0);
+    }
+}
+
+#[test]
+fn versions_that_end_may_be_in_any_order() {
+    let mut db = Database::new();
+    db.write("r.csv", csv(shuffled()));
+    db.write("o.csv", csv((0..1000).map(|seconds| (0, seconds * 679 % 1000, seconds))));
+    db.timed_streams("o", 0, "WITH (path = '$DIR/o.csv')");
+    db.run(&format!("{RATES} WITH (path = '$DIR/r.csv')"));
+    assert_eq!(db.rows(&format!("{IN_TIME} {AS_OF}")), ["1000|1000"]);
+}
+
+#[test]
+fn a_version_behind_the_watermark_holds_from_the_watermark_on() {
+    let mut db = with_view(&format!("SELECT o.id, r.id AS rate FROM o LEFT {AS_OF}"));
+    db.insert("r", &[(100, 1, 10)]);
+    db.insert("r", &[(200, 2, 3), (0, 9, 50)]);
+    db.insert("o", &[(1, 2, 9), (2, 2, 10)]);
+    assert_eq!((db.view(), db.number("SELECT late FROM plait.queries")), (vec!["1|NULL".into(), "2|200".into()], 0));
+}

@@ -25,7 +25,7 @@ fn an_expired_row_matches_no_more_and_its_results_stay() {
 }
 
 #[test]
-fn a_change_to_an_expired_row_retracts_nothing() {
+fn an_update_of_an_expired_row_replaces_its_results() {
     let mut db = Database::new();
     keyed(&mut db, "o", WATERMARK, "10s");
     db.run("CREATE TABLE names (k BIGINT, name VARCHAR); INSERT INTO names VALUES (1, 'a'), (2, 'b')");
@@ -33,11 +33,112 @@ fn a_change_to_an_expired_row_retracts_nothing() {
     db.insert("o", &[(1, 1, 0), (2, 1, 5)]);
     db.insert("o", &[(3, 1, 11)]);
     db.insert("o", &[(1, 2, 12), (2, 2, 12)]);
-    assert_eq!(db.view(), ["1|a", "1|b", "2|b", "3|a"]);
+    assert_eq!(db.view(), ["1|b", "2|b", "3|a"]);
     db.run("DELETE FROM names WHERE k = 1");
-    assert_eq!(db.view(), ["1|a", "1|b", "2|b"]);
+    assert_eq!(db.view(), ["1|b", "2|b"]);
     db.insert("o", &[(4, 3, 100)]);
     assert_eq!((db.figure("state_rows", "Upsert"), db.figure("state_rows", "MultiJoin")), (1, 2));
+}
+
+fn orders_and_customers(mut db: Database, [orders, customers]: [&str; 2]) -> Database {
+    keyed(&mut db, "o", WATERMARK, orders);
+    keyed(&mut db, "c", WATERMARK, customers);
+    db.run("CREATE MATERIALIZED VIEW v AS SELECT o.id, o.k, c.k AS region FROM o JOIN c ON c.id = o.k");
+    db.insert("c", &[(7, 70, 0)]);
+    db.insert("o", &[(1, 7, 0), (2, 7, 0)]);
+    db
+}
+
+/// Moves the watermarks of `o` and `c`, with rows that match nothing.
+fn advance(db: &mut Database, seconds: i64) {
+    db.insert("o", &[(-1, -2, seconds)]);
+    db.insert("c", &[(-1, -2, seconds)]);
+}
+
+#[test]
+fn a_key_has_one_row_when_both_sides_have_expired() {
+    for db in [Database::durable(2), Database::on_cluster(&["", ""])] {
+        let mut db = orders_and_customers(db, ["10s", "10s"]);
+        advance(&mut db, 100);
+        assert_eq!(db.figure("state_rows", "MultiJoin"), 2);
+        db.maybe_restart(&mut SmallRng::seed_from_u64(1), 1.0);
+        db.insert("c", &[(7, 71, 100)]);
+        assert_eq!(db.view(), ["1|7|70", "2|7|70"], "a customer's change leaves its expired orders as they were");
+        db.insert("o", &[(1, 7, 100)]);
+        assert_eq!(db.view(), ["1|7|71", "2|7|70"]);
+    }
+}
+
+#[test]
+fn a_result_whose_other_row_has_expired_stays_until_its_key_has_another() {
+    let mut db = orders_and_customers(Database::durable(2), ["10s", "10s"]);
+    advance(&mut db, 100);
+    db.insert("o", &[(1, 7, 100)]);
+    assert_eq!(db.view(), ["1|7|70", "2|7|70"]);
+    db.restart(1);
+    db.insert("c", &[(7, 71, 100)]);
+    assert_eq!(db.view(), ["1|7|71", "2|7|70"]);
+}
+
+#[test]
+fn an_update_of_an_expired_customer_replaces_it_in_the_orders_that_live() {
+    let mut db = orders_and_customers(Database::new(), ["1h", "10s"]);
+    advance(&mut db, 100);
+    db.insert("c", &[(7, 71, 100)]);
+    assert_eq!(db.view(), ["1|7|71", "2|7|71"]);
+}
+
+#[test]
+fn an_expired_row_that_is_deleted_or_filtered_out_loses_its_results() {
+    let event =
+        |op: &str, side: &str, id: i64, k: i64| format!("{{\"op\":\"{op}\",\"{side}\":{{\"id\":{id},\"k\":{k}}}}}\n");
+    let mut db = Database::new();
+    db.write("o.json", (1..=4).map(|id| event("c", "after", id, 1)).collect::<String>());
+    db.run(
+        "CREATE STREAM o (id BIGINT PRIMARY KEY, k BIGINT)
+            WITH (path = '$DIR/o.json', format = 'debezium-json', follow = true, ttl = '50ms');
+         CREATE TABLE names (k BIGINT PRIMARY KEY, name VARCHAR); INSERT INTO names VALUES (1, 'a'), (2, 'b'), (3, 'c');
+         CREATE MATERIALIZED VIEW v AS SELECT id, name FROM o LEFT JOIN names USING (k) WHERE o.k < 3;
+         CREATE MATERIALIZED VIEW counts AS SELECT id, count(*) FROM o JOIN names USING (k) GROUP BY id; WAIT",
+    );
+    eventually("all had expired", || db.figure("state_rows", "Upsert") == 0);
+    db.append("o.json", &[event("u", "after", 1, 2), event("u", "after", 2, 3), event("d", "before", 3, 1)].concat());
+    db.run("WAIT");
+    assert_eq!(db.view(), ["1|b", "4|a"]);
+    assert_eq!(db.sorted("FROM counts"), ["1|1", "2|1", "4|1"]);
+    db.append("o.json", "{\"op\":\"t\"}\n");
+    db.run("WAIT");
+    assert!(db.view().is_empty());
+}
+
+#[test]
+fn an_update_that_keeps_its_expired_time_replaces_its_results() {
+    let mut db = Database::new();
+    keyed(&mut db, "o", WATERMARK, "10s");
+    db.run("CREATE TABLE names (k BIGINT, name VARCHAR); INSERT INTO names VALUES (1, 'a'), (2, 'b'), (2, 'c')");
+    db.run("CREATE MATERIALIZED VIEW v AS SELECT id, name FROM o JOIN names USING (k)");
+    for row in [(1, 1, 0), (9, 9, 100), (1, 2, 0), (1, 2, 0)] {
+        db.insert("o", &[row]);
+    }
+    assert_eq!(db.view(), ["1|b", "1|c"]);
+}
+
+#[test]
+fn results_are_copied_only_where_they_are_kept_anyway() {
+    let mut db = Database::new();
+    keyed(&mut db, "c", WATERMARK, "10s");
+    db.timed_streams("o", 0, "WITH (ttl = '1m')");
+    db.run(
+        "CREATE MATERIALIZED VIEW v AS SELECT o.id, c.k FROM o JOIN c ON c.id = o.k;
+         CREATE MATERIALIZED VIEW total AS SELECT count(c.id) FROM o JOIN c USING (k);
+         CREATE SINK log WITH (path = '$DIR/log', format = 'debezium-json') AS SELECT c.id FROM o JOIN c USING (k)",
+    );
+    assert!(!db.explain("total").contains("Replace") && !db.explain("log").contains("Replace"));
+    db.insert("c", &[(7, 70, 0)]);
+    db.insert("o", &[(1, 7, 0)]);
+    assert_eq!(db.figure("state_rows", "Replace"), 1);
+    advance(&mut db, 100);
+    assert_eq!((db.view(), db.figure("state_rows", "Replace")), (vec!["1|70".into()], 0));
 }
 
 /// A view fails if it is told to retract a row that it does not have.
@@ -62,6 +163,8 @@ fn no_row_is_retracted_that_was_not_given() {
         }
         db.run("WAIT");
         assert!(!db.view().is_empty());
+        let in_two_versions = db.rows("SELECT id FROM v GROUP BY id HAVING count(DISTINCT ts) > 1");
+        assert!(in_two_versions.is_empty(), "seed {seed}: {in_two_versions:?}");
     }
 }
 
@@ -130,4 +233,24 @@ fn results_that_stay_pile_up_in_what_reads_them() {
     db.run("CREATE TABLE a (id BIGINT, k BIGINT) WITH (ttl = '1h'); CREATE TABLE b (k BIGINT) WITH (ttl = '1h')");
     db.run("CREATE MATERIALIZED VIEW v AS SELECT id, count(*) FROM a JOIN b USING (k) GROUP BY id");
     assert!(db.notices().contains("every group is kept"));
+}
+
+#[test]
+fn a_ttl_by_the_clock_does_not_run_while_plait_is_down() {
+    let mut db = Database::durable(2);
+    for name in ["o", "p"] {
+        db.write(&format!("{name}.csv"), "id,k\n");
+        db.run(&format!(
+            "CREATE STREAM {name} (id BIGINT PRIMARY KEY, k BIGINT) WITH (path = '$DIR/{name}.csv', follow = true, ttl = '3s')"
+        ));
+    }
+    db.append("o.csv", "1,1\n");
+    db.run("CREATE MATERIALIZED VIEW v AS SELECT o.id, p.id AS paid FROM o JOIN p USING (k); WAIT");
+    db.stop();
+    db.append("p.csv", "7,1\n");
+    std::thread::sleep(std::time::Duration::from_millis(3100));
+    db.start_again(1);
+    db.run("WAIT");
+    assert_eq!(db.view(), ["1|7"]);
+    eventually("all had expired", || db.figure("state_rows", "MultiJoin") + db.figure("state_rows", "Upsert") == 0);
 }

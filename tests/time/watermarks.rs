@@ -22,10 +22,15 @@ impl Database {
     }
 }
 
+/// A query that gives each row of a stream once, if it is not behind the watermark at all.
+fn punctual(columns: &str, stream: &str) -> String {
+    format!("SELECT {columns} FROM TUMBLE_ROWS({stream}, 1)")
+}
+
 #[test]
 fn late_rows_are_counted_reported_and_kept_as_dead_letters() {
     let mut db = Database::with_stream("s.csv", COLUMNS, ", dead_letter = '$DIR/late.json'", at(&[10, 5, 4, 20, 14]));
-    db.run("CREATE MATERIALIZED VIEW v AS SELECT id FROM s; WAIT");
+    db.run(&format!("CREATE MATERIALIZED VIEW v AS {}; WAIT", punctual("id", "s")));
     assert_eq!(db.view(), ["10", "20", "5"]);
     assert_eq!(db.rows("SELECT late, skipped FROM plait.queries"), ["2|0"]);
     assert!(db.notices().contains("dropped 2 late rows"));
@@ -41,11 +46,13 @@ fn parquet_and_inserted_rows_can_be_late_too() {
     db.run(
         "COPY (FROM s) TO '$DIR/s.parquet'; CREATE STREAM p (WATERMARK FOR ts AS ts) WITH (path = '$DIR/s.parquet')",
     );
-    assert_eq!(db.rows("SELECT id FROM p"), ["10", "11"]);
+    assert_eq!(db.sorted(&punctual("id", "p")), ["10", "11"]);
     assert_eq!(db.rows("SELECT position FROM plait.errors"), ["row 2"]);
     db.timed_streams("i", 0, "");
-    db.run("CREATE MATERIALIZED VIEW v AS SELECT id FROM i");
-    db.insert("i", &[(1, 0, 10), (2, 0, 9), (3, 0, 10)]);
+    db.run(&format!("CREATE MATERIALIZED VIEW v AS {}", punctual("id", "i")));
+    for row in [(1, 0, 10), (2, 0, 9), (3, 0, 10), (4, 0, 11)] {
+        db.insert("i", &[row]);
+    }
     assert_eq!((db.view(), db.number("SELECT late FROM plait.queries")), (vec!["1".into(), "3".into()], 1));
 }
 
@@ -56,7 +63,7 @@ fn a_row_is_late_only_against_its_own_file() {
     db.write("in/b.csv", at(&[0, 1, 2000]));
     db.write("in/empty.csv", "");
     db.run(&format!("CREATE STREAM s {COLUMNS} WITH (path = '$DIR/in')"));
-    assert_eq!(db.sorted("SELECT id FROM s"), ["0", "1", "1000", "1001", "2000"]);
+    assert_eq!(db.sorted(&punctual("id", "s")), ["0", "1", "1000", "1001", "2000"]);
 }
 
 #[test]
@@ -73,18 +80,8 @@ fn the_same_rows_are_late_at_any_worker_count() {
         let mut db = Database::with_workers(workers);
         db.write("s.csv", at(&times));
         db.run(&format!("CREATE STREAM s {COLUMNS} WITH (path = '$DIR/s.csv')"));
-        assert_eq!(db.rows("SELECT count(*), sum(id) FROM s"), [format!("{count}|{sum}")]);
+        assert_eq!(db.rows(&punctual("count(*), sum(id)", "s")), [format!("{count}|{sum}")]);
     }
-}
-
-#[test]
-fn a_row_from_2099_makes_the_rest_late_unless_the_skew_is_bounded() {
-    let text = at(&[0, 1]) + "99,0,2099-01-01 00:00:00\n" + &line(2) + &line(7200) + &line(7201) + &line(3);
-    let mut db = Database::with_stream("s.csv", COLUMNS, "", &text);
-    assert_eq!(db.rows("SELECT id FROM s"), ["0", "1", "99"]);
-    assert!(db.notices().contains("dropped 4 late rows"));
-    let mut db = Database::with_stream("s.csv", COLUMNS, ", max_skew = '1h'", &text);
-    assert_eq!(db.rows("SELECT id FROM s"), ["0", "1", "99", "2", "7200", "7201"], "a real gap is followed");
 }
 
 #[test]
@@ -103,7 +100,11 @@ fn both_halves_of_a_late_update_apply_or_neither_and_a_delete_is_never_late() {
     ];
     for columns in [COLUMNS.to_owned(), COLUMNS.replace("id BIGINT", "id BIGINT PRIMARY KEY")] {
         let mut db = Database::with_stream("s.json", &columns, ", format = 'debezium-json'", events.concat());
-        assert_eq!(db.sorted("SELECT id, k FROM s"), ["1|0", "2|1", "4|0"]);
+        assert_eq!(db.sorted("SELECT id, k FROM s"), ["1|1", "2|1", "4|0"]);
+        db.timed_streams("t", 0, "WITH (ttl = '1d')");
+        db.run("CREATE MATERIALIZED VIEW v AS SELECT s.id, s.k FROM s JOIN t ON t.k = s.id; WAIT");
+        db.insert("t", &[(0, 1, 0), (0, 2, 0), (0, 3, 0), (0, 4, 0)]);
+        assert_eq!(db.view(), ["1|0", "2|1", "4|0"]);
         assert!(db.notices().contains("dropped 1 late row"));
     }
 }
@@ -163,10 +164,10 @@ fn no_row_turns_late_while_the_reader_of_the_result_stalls() {
         "CREATE STREAM s (text VARCHAR, ts TIMESTAMP, WATERMARK FOR ts AS ts)
             WITH (path = '$DIR/in', follow = true, idle_timeout = '20ms')",
     );
-    let rows = db.start("SELECT text FROM s LIMIT 30000");
+    let rows = db.start("SELECT a.text FROM s a JOIN s b USING (ts) LIMIT 60000");
     std::thread::sleep(Duration::from_secs(2));
     let counts = rows.map(|batch| batch.unwrap().num_rows()).inspect(|_| assert!(!db.notices().contains("late")));
-    assert_eq!(counts.sum::<usize>(), 30_000);
+    assert_eq!(counts.sum::<usize>(), 60_000);
 }
 
 /// One stream is twenty times as dense as the other and spread over files, so reading by size would pile up state.

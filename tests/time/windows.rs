@@ -179,3 +179,28 @@ fn a_long_window_of_rows_costs_only_the_windows_that_have_started() {
     let mut db = Database::with_stream("s.csv", "", "", csv([(1, 0, 0), (2, 0, 0)]));
     assert_eq!(db.sorted("SELECT id, window_id FROM HOP_ROWS(s, 1, 1000000000000)"), ["1|0", "2|0", "2|1"]);
 }
+
+#[test]
+fn a_hop_that_puts_a_row_in_billions_of_windows_is_refused() {
+    let mut db = with_file([(1, 0, 0)]);
+    db.fails(
+        "SELECT count(*) FROM HOP(s, ts, INTERVAL '1' MILLISECOND, INTERVAL '30' DAY) GROUP BY window_id",
+        "a HOP of 30d that slides by 1ms puts each row in 2592000000 windows, and the limit is 1000000",
+    );
+}
+
+#[test]
+fn the_rows_that_windows_multiply_count_against_the_memory_limit() {
+    let mut db = Database::with_memory_limit(20);
+    db.write("s.csv", csv((0..20_000).map(|row| (row, 0, row))));
+    db.timed_streams("s", 0, "WITH (path = '$DIR/s.csv')");
+    let hop = "HOP(s, ts, INTERVAL '1' SECOND, INTERVAL '1000000' SECOND)";
+    let first = "QUALIFY row_number() OVER (PARTITION BY window_id ORDER BY id) = 1";
+    for query in [
+        format!("SELECT id FROM {hop} {first}"),
+        format!("SELECT id FROM HOP_ROWS(s, 1, 1000000000) {first}"),
+        format!("SELECT sum(id) FROM TUMBLE_ROWS((SELECT id, ts FROM {hop}), 5) GROUP BY window_id"),
+    ] {
+        db.fails(&query, "--memory-limit");
+    }
+}

@@ -80,6 +80,8 @@ pub struct Cells<'a> {
     /// Empty if every row is an insertion.
     pub diffs: Vec<i64>,
     pub faults: Vec<(u32, Fault)>,
+    /// The records that are part of a snapshot, and so in no order of time, in rising order.
+    pub snapshot: Vec<u32>,
 }
 
 impl Cells<'_> {
@@ -141,7 +143,7 @@ impl Cells<'_> {
         origin: &dyn Origin,
         turn: Option<Turn>,
     ) -> Result<ChangeBatch> {
-        let (Self { text, spans, records, diffs, mut faults }, wanted) = (self, &request.wanted);
+        let (Self { text, spans, records, diffs, mut faults, snapshot }, wanted) = (self, &request.wanted);
         let mut columns = Vec::new();
         for (column, (field, spans)) in wanted.fields.iter().zip(&spans).enumerate() {
             let mut flaws = Vec::new();
@@ -162,7 +164,11 @@ impl Cells<'_> {
             record: origin.bytes(record),
         };
         let screen = |changes: ChangeBatch, records: &[u32]| {
-            let Some(turn) = turn else { return Ok(changes) };
+            let Some(mut turn) = turn else { return Ok(changes) };
+            if !snapshot.is_empty() {
+                turn =
+                    turn.with_unordered(records.iter().map(|record| snapshot.binary_search(record).is_ok()).collect());
+            }
             let reject = |row: usize, error| request.rejects.late(reject_of(records[row], None, error));
             turn.screen(changes, |row| records[row] as usize, reject)
         };

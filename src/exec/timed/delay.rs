@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, TimestampMicrosecondArray};
 use arrow::datatypes::SchemaRef;
 
+use super::arrivals::Arrivals;
 use super::calendar::Calendar;
 use crate::change::{ChangeBatch, Epoch, LAST_EPOCH, coalesce};
 use crate::error::Result;
@@ -14,7 +15,7 @@ use crate::exec::StateSize;
 use crate::exec::epochwise::EpochLogic;
 use crate::exec::lasting::Lasting;
 use crate::exec::timeline::Moment;
-use crate::plan::{Emit, Threshold};
+use crate::plan::{Emit, MarkId, Threshold};
 use crate::state::{Frame, Frames, frames_of};
 use crate::time::{BEGINNING, Time, times_of};
 
@@ -31,20 +32,20 @@ pub(in crate::exec) struct Delay {
     passing: Passing,
     threshold: Threshold,
     batch_rows: usize,
-    arrived: Vec<ChangeBatch>,
+    arrived: Arrivals,
     calendar: Calendar,
 }
 
 impl Delay {
     pub(in crate::exec) fn new(threshold: Threshold, passing: Passing, batch_rows: usize) -> Self {
-        Self { passing, threshold, batch_rows, arrived: Vec::new(), calendar: Calendar::default() }
+        Self { passing, threshold, batch_rows, arrived: Arrivals::default(), calendar: Calendar::default() }
     }
 
     /// Keeps the epoch's rows that the mark has not passed. Gives those that it has passed if `gives_passed`, and
     /// otherwise those that it keeps.
     fn sort_arrivals(&mut self, now: &Moment, gives_passed: bool) -> Result<Vec<ChangeBatch>> {
         let (mark, mut given) = (now.of(self.threshold.mark).max(BEGINNING + 1), Vec::new());
-        for changes in std::mem::take(&mut self.arrived) {
+        for changes in self.arrived.take() {
             let times = times_of(changes.rows.column(self.threshold.column));
             let (passed, ahead): (Vec<u32>, _) = (0..changes.len() as u32).partition(|&row| times[row as usize] < mark);
             let wanted = if gives_passed { &passed } else { &ahead };
@@ -85,6 +86,10 @@ impl EpochLogic for Delay {
     fn state_size(&self) -> StateSize {
         self.calendar.size()
     }
+
+    fn uncounted_bytes(&self) -> usize {
+        self.calendar.size().bytes + self.arrived.bytes()
+    }
 }
 
 impl Lasting for Delay {
@@ -101,17 +106,18 @@ impl Lasting for Delay {
     }
 }
 
-/// Adds the clock's time as a last column.
+/// Adds a clock's time as a last column.
 pub(in crate::exec) struct Stamp {
+    clock: MarkId,
     /// Whether retractions get NULL, so that one does not cancel the insertion of an equal row, which renews it.
     renews: bool,
     schema: SchemaRef,
-    arrived: Vec<ChangeBatch>,
+    arrived: Arrivals,
 }
 
 impl Stamp {
-    pub(in crate::exec) fn new(renews: bool, schema: &SchemaRef) -> Self {
-        Self { renews, schema: schema.clone(), arrived: Vec::new() }
+    pub(in crate::exec) fn new(clock: MarkId, renews: bool, schema: &SchemaRef) -> Self {
+        Self { clock, renews, schema: schema.clone(), arrived: Arrivals::default() }
     }
 }
 
@@ -123,10 +129,14 @@ impl EpochLogic for Stamp {
 
     fn close_epoch(&mut self, _: Epoch, now: &Moment) -> Result<Vec<ChangeBatch>> {
         let stamped = |changes: ChangeBatch| {
-            let stamp = |row| (!self.renews || changes.diff(row) > 0).then_some(now.clock());
+            let stamp = |row| (!self.renews || changes.diff(row) > 0).then_some(now.of(self.clock));
             let stamps: ArrayRef = Arc::new((0..changes.len()).map(stamp).collect::<TimestampMicrosecondArray>());
             changes.with_column(&self.schema, stamps)
         };
-        std::mem::take(&mut self.arrived).into_iter().map(stamped).collect()
+        self.arrived.take().into_iter().map(stamped).collect()
+    }
+
+    fn uncounted_bytes(&self) -> usize {
+        self.arrived.bytes()
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::Int64Array;
 use arrow::datatypes::SchemaRef;
 
+use super::arrivals::Arrivals;
 use super::calendar::Calendar;
 use crate::change::{ChangeBatch, Epoch, coalesce};
 use crate::error::Result;
@@ -26,7 +27,7 @@ pub(in crate::exec) struct Number {
     timeline: Arc<Timeline>,
     schema: SchemaRef,
     batch_rows: usize,
-    arrived: Vec<ChangeBatch>,
+    arrived: Arrivals,
     calendar: Calendar,
     /// By partition if they are numbered apart, and otherwise all under the first.
     counts: BTreeMap<u32, i64>,
@@ -41,7 +42,16 @@ impl Number {
         batch_rows: usize,
     ) -> Self {
         let (timeline, schema, calendar) = (timeline.clone(), schema.clone(), Calendar::default());
-        Self { numbering, node, timeline, schema, batch_rows, arrived: Vec::new(), calendar, counts: BTreeMap::new() }
+        Self {
+            numbering,
+            node,
+            timeline,
+            schema,
+            batch_rows,
+            arrived: Arrivals::default(),
+            calendar,
+            counts: BTreeMap::new(),
+        }
     }
 
     fn take_numbers(&mut self, partition: u32, rows: usize) -> std::ops::Range<i64> {
@@ -80,7 +90,7 @@ impl EpochLogic for Number {
     }
 
     fn close_epoch(&mut self, epoch: Epoch, now: &Moment) -> Result<Vec<ChangeBatch>> {
-        let (mut arrived, mut numbered) = (std::mem::take(&mut self.arrived), Vec::new());
+        let (mut arrived, mut numbered) = (self.arrived.take(), Vec::new());
         arrived.sort_by_key(|changes| changes.sequence);
         for changes in arrived {
             if let Numbering::ByTime(threshold) = self.numbering {
@@ -103,6 +113,10 @@ impl EpochLogic for Number {
 
     fn state_size(&self) -> StateSize {
         self.calendar.size()
+    }
+
+    fn uncounted_bytes(&self) -> usize {
+        self.calendar.size().bytes + self.arrived.bytes()
     }
 }
 

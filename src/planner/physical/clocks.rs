@@ -53,6 +53,12 @@ impl Marks {
         }
     }
 
+    /// A mark with the same value, and an id of its own.
+    pub(super) fn copy(&mut self, mark: MarkId) -> MarkId {
+        self.list.push(Mark::Scaled(mark, Scale::Shift(0)));
+        MarkId(self.list.len() - 1)
+    }
+
     pub(super) fn scaled(&mut self, mark: MarkId, scales: &[Scale]) -> MarkId {
         scales.iter().fold(mark, |mark, &scale| self.add(Mark::Scaled(mark, scale)))
     }
@@ -151,7 +157,7 @@ impl Builder<'_> {
             let source = match track {
                 Track::Source(source) => Some(source),
                 Track::Rows(node) => self.only_source(node),
-                Track::Clock | Track::Commits => None,
+                Track::Clock | Track::Uptime | Track::Commits => None,
             };
             let counts_rows = matches!(track, Track::Rows(_));
             if let Some(Source::Relation { pace, .. }) = source.map(|source| &mut self.sources[source]) {

@@ -95,11 +95,18 @@ impl Builder<'_> {
         let closing = panes.map(|mark| (keys.len() - 1, mark)).or_else(|| by_window.into_iter().find_map(rising));
         let is_window = closing.is_some_and(|(at, _)| self.columns[keys[at].0].is_window);
         let closing = closing.filter(|_| is_window || self.continuous);
+        let forgetting = match closing {
+            Some((_, mark)) if is_window => {
+                self.act_on(mark);
+                closing
+            }
+            _ => closing.filter(|&(at, mark)| self.forgets_groups(keys[at].0, mark)),
+        };
         let plan = AggregatePlan {
             keys: keys.len(),
             calls: planned,
             emit: if is_window { Emit::OnClose } else { self.emit() },
-            closing: closing.map(|(column, mark)| Threshold { column, mark, clock_lag: None }),
+            closing: forgetting.map(|(column, mark)| Threshold { column, mark, clock_lag: None }),
             has_panes: panes.is_some(),
         };
         let has: Vec<ColumnId> = keys.iter().map(|(id, _)| *id).chain(calls.iter().map(|call| call.output)).collect();
@@ -115,7 +122,7 @@ impl Builder<'_> {
                 || self.nodes[input].retracts
                     && matches!(call.function, AggregateFunction::Min | AggregateFunction::Max)
         };
-        let bound = match closing {
+        let bound = match forgetting {
             Some(_) => {
                 Bound::by(if is_window { "its open windows" } else { "groups that the watermark has not passed" })
             }

@@ -8,7 +8,7 @@ use super::shareable::BuiltJoin;
 use super::{Builder, position};
 use crate::error::{Error, Result};
 use crate::plan::{
-    Bound, Cell, Emit, JoinInput, JoinPlan, NodeId, Operation, Role, Route, Slot, Source, Threshold, Trigger,
+    Bound, Cell, Emit, JoinInput, JoinPlan, NodeId, Operation, Role, Route, Slot, Source, Threshold, Track, Trigger,
 };
 use crate::planner::distribute::division::divide;
 use crate::planner::expr::columns_in;
@@ -54,7 +54,8 @@ impl Builder<'_> {
         }
         for (input, stamp) in graph.timing.iter().enumerate().filter_map(|(at, own)| Some((at, own.stamp?))) {
             let renews = upserted_scan(&rels[input]).is_some() && unique_index(&rels[input], &stored[input]).is_some();
-            (nodes[input], stored[input]) = self.stamp((nodes[input], stored[input].clone()), stamp, renews);
+            (nodes[input], stored[input]) =
+                self.stamp((nodes[input], stored[input].clone()), stamp, Track::Uptime, renews);
         }
         Ok((nodes, stored))
     }
@@ -77,6 +78,7 @@ impl Builder<'_> {
             None => unique_index(&rels[at], &stored[at]).filter(|_| self.nodes[nodes[at]].retracts),
         };
         let identities: Vec<Option<IndexSpec>> = (0..rels.len()).map(identity).collect();
+        let replacement;
         let mut router = Router {
             columns: self.columns,
             places: &places,
@@ -95,6 +97,9 @@ impl Builder<'_> {
             _ => times.retention(self, at),
         };
         let retentions: Vec<Retention> = (0..rels.len()).map(retain).collect();
+        replacement = self.replacement(graph, rels, (&nodes, &stored), &retentions, wanted);
+        let given = replacement.as_ref().map_or(wanted, |replacement| &replacement.columns);
+        router.output = given;
         let order = |at: usize| times.order(at, &retentions[at]).filter(|_| !self.nodes[nodes[at]].retracts);
         let orders: Vec<Option<ColumnId>> = (0..rels.len()).map(order).collect();
         let mut routes = Vec::new();
@@ -147,12 +152,15 @@ impl Builder<'_> {
         let retracts_padding = |route: &Route| matches!(route.trigger, Trigger::Flip { step } if route.steps[step].role != Role::Semi && route.steps[step].deadline.is_none());
         let revises = routes.iter().any(retracts_padding);
         let (emit, bound) = (if revises { self.emit() } else { Emit::EachEpoch }, self.join_bound(&inputs, &nodes));
+        if emit != Emit::AtEnd {
+            self.act_on_join_marks(graph, &nodes, &inputs, &times);
+        }
         // The results of an expired row stay, however few rows the inputs have.
         let outlives_inputs = inputs.iter().any(|input| matches!(input.store.time.expiry, Some((_, Expiry::Prompt))));
         let positions = |key: Vec<ColumnId>| key.iter().map(|id| places[id].1).collect();
         let division = divide(graph, rels, &places).map(|keys| keys.into_iter().map(positions).collect());
-        let plan = JoinPlan { inputs, routes, schema: self.schema(wanted), emit, split: graph.split.clone(), division };
-        let node = self.add(Operation::MultiJoin(Arc::new(plan)), nodes.clone(), self.schema(wanted), String::new());
+        let plan = JoinPlan { inputs, routes, schema: self.schema(given), emit, split: graph.split.clone(), division };
+        let node = self.add(Operation::MultiJoin(Arc::new(plan)), nodes.clone(), self.schema(given), String::new());
         self.nodes[node].bound = Some(bound);
         self.nodes[node].grows |= outlives_inputs;
         for &id in wanted.iter().chain(&graph.computed_above).filter(|_| times.is_timed()) {
@@ -162,7 +170,28 @@ impl Builder<'_> {
         if self.may_share {
             self.window_join = self.describe_window(&BuiltJoin { node, graph, rels, stored: &stored, wanted })?;
         }
-        Ok(if revises { self.revising(node) } else { node })
+        if revises {
+            self.revising(node);
+        }
+        let Some(replacement) = replacement else { return Ok(node) };
+        let given = replacement.columns.clone();
+        let node = self.replace(node, rels, (&nodes, &stored), replacement)?;
+        Ok(self.pick(node, &given, wanted))
+    }
+
+    /// Notes the marks by which a join forgets rows, and gives paddings.
+    fn act_on_join_marks(&mut self, graph: &JoinGraph, nodes: &[NodeId], inputs: &[JoinInput], times: &JoinTimes) {
+        for (at, input) in inputs.iter().enumerate() {
+            let Some(threshold) = input.expiry else { continue };
+            // A row that has outlived its own ttl when it comes is joined, and then forgotten.
+            let lifetime =
+                graph.timing[at].lifetime.filter(|_| matches!(input.store.time.expiry, Some((_, Expiry::Prompt))));
+            let own = lifetime.and_then(|lifetime| self.rising(nodes[at], lifetime.time));
+            self.act_on_all_but(threshold.mark, own.map(|own| own.mark));
+        }
+        for anchor in times.anchors.iter().flatten().flatten() {
+            self.act_on(anchor.mark);
+        }
     }
 
     fn join_bound(&self, inputs: &[JoinInput], nodes: &[NodeId]) -> Bound {

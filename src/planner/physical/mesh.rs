@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Builder, extended, position};
 use crate::error::{Error, Result};
 use crate::plan::{Bound, MeshCondition, MeshKey, MeshPlan, NodeId, OnError, Operation, Side, Source};
-
+use crate::planner::Audience;
 use crate::planner::expr::{columns_in, describe_all};
 use crate::planner::rel::{ColumnId, Equality, MeshJoin, Rel};
 
@@ -16,8 +16,10 @@ impl Builder<'_> {
         let of_table = sides[1].columns();
         let (in_table, in_stream): (Vec<ColumnId>, Vec<ColumnId>) =
             used.into_iter().partition(|id| of_table.contains(id));
-        let (stream, mut apart) =
-            (self.build(&sides[0], &in_stream)?, Builder::new(&sides[1], self.columns, self.continuous, false));
+        let (stream, mut apart) = (
+            self.build(&sides[0], &in_stream)?,
+            Builder::new(&sides[1], self.columns, self.continuous, Audience::Client),
+        );
         apart.build(&sides[1], &in_table)?;
         let Some(Source::Relation { relation: table, columns, .. }) = apart.sources.pop() else {
             return Err(Error::internal("a mesh join has no table"));

@@ -3,7 +3,9 @@
 mod clocks;
 mod groups;
 mod join;
+mod lateness;
 mod mesh;
+mod replace;
 mod retention;
 mod scan;
 mod shareable;
@@ -15,15 +17,15 @@ use arrow::datatypes::SchemaRef;
 
 use self::clocks::{Clocks, Marks, Rising};
 use self::groups::{describe_range, sort_keys};
+use self::lateness::{LatePolicy, Reliance};
 use super::compile::Compiler;
 use super::expr::{columns_in, describe, describe_all, is_volatile};
 use super::rel::{ColumnId, Columns, Op, Rel, TopN};
 use crate::catalog::Relation;
-
 use crate::error::{Error, Explained, Result};
 use crate::plan::*;
-use crate::planner::Audience;
 use crate::planner::time::expr::reads_clock;
+use crate::planner::{Audience, Shaping};
 use crate::types::{canonical, schema_of};
 
 pub fn build(
@@ -32,10 +34,11 @@ pub fn build(
     columns: &Columns,
     audience: Audience,
     continuous: bool,
+    shaping: Shaping,
 ) -> Result<Plan> {
     let mut row_limit = None;
     if let Op::Limit { skip, fetch } = rel.op
-        && audience != Audience::Background
+        && !audience.is_background()
     {
         row_limit = fetch;
         // A reader of changes asks for so many of them, not for so many rows of the result.
@@ -44,9 +47,16 @@ pub fn build(
         }
     }
     settle_order(&mut rel, continuous)?;
-    let mut builder = Builder::new(&rel, columns, continuous, audience == Audience::Background);
+    let new_builder = || Builder::new(&rel, columns, continuous, audience);
     let ids: Vec<ColumnId> = output.iter().map(|(_, id)| *id).collect();
+    let mut builder = new_builder();
     let mut node = builder.build(&rel, &ids)?;
+    let late_policy = builder.settle_lateness(shaping.forgets_groups);
+    if late_policy.changes_nodes() {
+        builder = Builder { late_policy, ..new_builder() };
+        node = builder.build(&rel, &ids)?;
+        builder.settle_lateness(shaping.forgets_groups);
+    }
     let schema = schema_of(output.iter().map(|(name, id)| (name, canonical(&columns[*id].data_type))));
     if ids.iter().zip(schema.fields()).any(|(&id, field)| columns[id].data_type != *field.data_type()) {
         let values: Vec<Expr> =
@@ -56,9 +66,9 @@ pub fn build(
         node = builder.project(node, &distinct, &values, schema.clone(), String::new())?;
     }
     if builder.nodes[node].retracts {
-        let net = Operation::Net { retractions_first: audience != Audience::Background };
+        let net = Operation::Net { retractions_first: !audience.is_background() };
         builder.add_like(node, net, String::new());
-    } else if audience != Audience::Background {
+    } else if !audience.is_background() {
         builder.in_order(node);
     }
     Ok(Plan {
@@ -129,11 +139,15 @@ struct Builder<'a> {
     /// By node.
     clocks: Vec<Clocks>,
     marks: Marks,
+    reliance: Reliance,
+    late_policy: LatePolicy,
     sources: Vec<Source>,
     /// For each relation that has been read: its source, and the nodes that give that source's columns.
     shared: Vec<(Arc<Relation>, usize, Vec<NodeId>)>,
     /// Whether the query is a view's or a sink's, and so may share a join with others.
     may_share: bool,
+    /// The whole query, if its reader keeps the result's rows.
+    kept_result: Option<&'a Rel>,
     /// The nodes of RECENT.
     aged: Vec<Built>,
     /// Of the last MultiJoin.
@@ -141,11 +155,25 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(rel: &Rel, columns: &'a Columns, continuous: bool, may_share: bool) -> Self {
-        let (mut scanned, nodes, sources, shared, clocks, marks, aged) = Default::default();
+    fn new(rel: &'a Rel, columns: &'a Columns, continuous: bool, audience: Audience) -> Self {
+        let mut scanned = Vec::new();
         list_scans(rel, &mut scanned);
-        let window_join = Err(shareable::NOT_ALONE);
-        Self { columns, continuous, scanned, nodes, sources, shared, clocks, marks, may_share, aged, window_join }
+        Self {
+            columns,
+            continuous,
+            scanned,
+            nodes: Vec::new(),
+            clocks: Vec::new(),
+            marks: Marks::default(),
+            reliance: Reliance::default(),
+            late_policy: LatePolicy::default(),
+            sources: Vec::new(),
+            shared: Vec::new(),
+            may_share: audience.is_background(),
+            kept_result: (audience == Audience::Background).then_some(rel),
+            aged: Vec::new(),
+            window_join: Err(shareable::NOT_ALONE),
+        }
     }
 
     fn emit(&self) -> Emit {
@@ -174,6 +202,7 @@ impl<'a> Builder<'a> {
             | Operation::Project(_)
             | Operation::Repeat
             | Operation::InOrder
+            | Operation::DropLate(_)
             | Operation::Versions => self.clocks[inputs[0]].columns.clone(),
             _ => Default::default(),
         };
@@ -243,6 +272,22 @@ impl<'a> Builder<'a> {
     fn compute(&mut self, (input, has): Built, ids: &[ColumnId], values: &[Expr]) -> Result<NodeId> {
         let node = self.project(input, &has, values, self.schema(ids), self.names(ids.iter().copied()))?;
         self.note_computed(node, ids, values);
+        Ok(node)
+    }
+
+    fn map(&mut self, map: &Rel, computed: &[(ColumnId, Expr)], wanted: &[ColumnId]) -> Result<NodeId> {
+        let hop = self.hop_of(map, computed, wanted);
+        let value = |&id: &ColumnId| match computed.iter().find(|(other, _)| *other == id) {
+            Some((_, value)) if hop == Some(id) => self.first_open_window(id, value.clone()),
+            Some((_, value)) => value.clone(),
+            None => id.expr(),
+        };
+        let values: Vec<Expr> = wanted.iter().map(value).collect();
+        let input = self.build_at_least(&map.inputs[0], &extended(&[], columns_in(&values)))?;
+        let node = self.compute(input, wanted, &values)?;
+        if let Some(first) = hop {
+            self.label_hop(node, first);
+        }
         Ok(node)
     }
 
@@ -326,23 +371,18 @@ impl<'a> Builder<'a> {
             Op::Map(computed) if !computed.iter().any(|(id, _)| wanted.contains(id)) => {
                 self.build_at_least(&rel.inputs[0], wanted)
             }
-            Op::Map(computed) => {
-                let value = |id: &ColumnId| {
-                    computed.iter().find(|(other, _)| other == id).map_or(id.expr(), |(_, value)| value.clone())
-                };
-                let values: Vec<Expr> = wanted.iter().map(value).collect();
-                let input = self.build_at_least(&rel.inputs[0], &extended(&[], columns_in(&values)))?;
-                self.compute(input, wanted, &values).map(exactly)
-            }
+            Op::Map(computed) => self.map(rel, computed, wanted).map(exactly),
             Op::Union(own, sources) => {
-                let needed = |source: &Vec<ColumnId>| wanted.iter().map(|&id| source[position(own, id)]).collect();
+                // A column that the scans add has the same id in all inputs.
+                let of_input = |source: &[ColumnId], id| source.get(position(own, id)).copied().unwrap_or(id);
+                let needed = |source: &Vec<ColumnId>| wanted.iter().map(|&id| of_input(source, id)).collect();
                 self.union(&rel.inputs, &sources.iter().map(needed).collect::<Vec<_>>(), wanted).map(exactly)
             }
             Op::Versions(relation, ids, is_deleted) => Ok(self.versions(relation, ids, *is_deleted, wanted)),
             Op::Number(id, order) => self.number(&rel.inputs[0], *id, *order, wanted),
             Op::Stamp(id) => {
                 let input = self.build_at_least(&rel.inputs[0], &timed::without(wanted, *id))?;
-                Ok(self.stamp(input, *id, false))
+                Ok(self.stamp(input, *id, Track::Clock, false))
             }
             Op::Age(time, kept) => self.recent(&rel.inputs[0], *time, *kept, wanted),
             Op::Spread(spread) => self.spread(&rel.inputs[0], *spread, wanted),

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 
 use super::clocks::Rising;
+use super::lateness::ReaderId;
 use super::{Builder, Built, extended, position};
-use crate::catalog::{Origin, Relation};
-use crate::plan::{Expr, Mark, NodeId, Operation, Source, Track};
+use crate::catalog::{Origin, Relation, SourceOptions};
+use crate::plan::{Expr, Lateness, Mark, NodeId, Operation, Source, Track};
 use crate::planner::expr::as_equality;
 use crate::planner::rel::{ColumnId, Op, Rel};
 use crate::state::Matching;
@@ -23,7 +24,13 @@ impl Builder<'_> {
             Some((_, source, nodes)) => (*source, nodes.clone()),
             None => self.open(relation, true),
         };
-        let (last, has) = (nodes[nodes.len() - 1], self.read((source, &nodes), ids, wanted));
+        let last = nodes[nodes.len() - 1];
+        let (has, reader) = self.read((source, &nodes), ids, wanted);
+        if let Some((reader, time)) = reader.zip(relation.timing.event_time)
+            && let Some(punctual) = self.drop_late(reader, &(last, has.clone()), ids[time.column], wanted)
+        {
+            return punctual;
+        }
         if self.is_read_once(relation) {
             return (last, has);
         }
@@ -41,28 +48,45 @@ impl Builder<'_> {
         wanted: &[ColumnId],
     ) -> Built {
         let (source, nodes) = self.open(relation, false);
-        let mut has = self.read((source, &nodes), ids, &super::timed::without(wanted, is_deleted));
+        if let Source::Relation { lateness, .. } = &mut self.sources[source] {
+            // A source with a rate stands for a live one, whose results are wanted as it goes.
+            let ends_soon =
+                |options: &SourceOptions| options.rate.is_none() && !(self.continuous && options.is_endless());
+            *lateness = Lateness::Postpone { waits_for_end: relation.source().is_some_and(ends_soon) };
+        }
+        let (mut has, _) = self.read((source, &nodes), ids, &super::timed::without(wanted, is_deleted));
         has.push(is_deleted);
         let detail = format!("by {}", self.names(relation.primary_key.iter().map(|&column| ids[column])));
         (self.add(Operation::Versions, vec![nodes[0]], self.schema(&has), detail), has)
     }
 
-    /// Has a source and its nodes give the `wanted` columns too. Gives all that they have.
-    fn read(&mut self, (source, nodes): (usize, &[NodeId]), ids: &[ColumnId], wanted: &[ColumnId]) -> Vec<ColumnId> {
-        let Source::Relation { relation, columns: read, .. } = &mut self.sources[source] else { return Vec::new() };
+    /// Has a source and its nodes give the `wanted` columns too. Gives all that they have and, if they have an
+    /// event time, their new reader.
+    fn read(
+        &mut self,
+        (source, nodes): (usize, &[NodeId]),
+        ids: &[ColumnId],
+        wanted: &[ColumnId],
+    ) -> (Vec<ColumnId>, Option<ReaderId>) {
+        let Source::Relation { relation, columns: read, .. } = &mut self.sources[source] else {
+            return Default::default();
+        };
         // Whether a row is late does not depend on what the query reads of it.
         let time = relation.timing.event_time.map(|time| time.column);
-        *read = extended(read, wanted.iter().map(|&id| position(ids, id)).chain(time));
+        *read = extended(read, wanted.iter().filter_map(|id| ids.iter().position(|own| own == id)).chain(time));
         let has: Vec<ColumnId> = read.iter().map(|&at| ids[at]).collect();
+        let mut reader = None;
         if let Some(event_time) = relation.timing.event_time {
             let [mark, latest] =
                 [Mark::Watermark, Mark::Latest].map(|mark| self.marks.add(mark(Track::Source(source))));
+            let (own, mark) = self.add_reader(source, mark);
+            reader = Some(own);
             self.clocks[nodes[0]].columns.insert(ids[event_time.column], Rising::finally(mark, Some(latest)));
             nodes[1..].iter().for_each(|&upsert| self.inherit_for_insertions(upsert));
         }
         let schema = self.schema(&has);
         nodes.iter().for_each(|&node| self.nodes[node].schema = schema.clone());
-        has
+        (has, reader)
     }
 
     /// The node of the source that was added last.
@@ -80,7 +104,13 @@ impl Builder<'_> {
             false => relation.primary_key.clone(),
         };
         let columns = if relation.is_upserted() { identity } else { Vec::new() };
-        self.sources.push(Source::Relation { relation: relation.clone(), columns, only_key: None, pace: None });
+        self.sources.push(Source::Relation {
+            relation: relation.clone(),
+            columns,
+            only_key: None,
+            pace: None,
+            lateness: Lateness::Keep,
+        });
         let (source, nothing) = (self.sources.len() - 1, self.schema(&[]));
         let scan = self.add_scan(nothing, relation.describe());
         self.nodes[scan].retracts = self.continuous && relation.gives_retractions();

@@ -39,6 +39,9 @@ impl Builder<'_> {
         let time = time.filter(|_| mark.is_some());
         let threshold =
             time.zip(mark).map(|(time, mark)| Threshold { column: position(&has, time), mark, clock_lag: None });
+        if let Some(mark) = mark {
+            self.act_on(mark);
+        }
         let (numbering, detail) = match (threshold, order) {
             (Some(threshold), _) => (Numbering::ByTime(threshold), format!("by {}", self.names(time))),
             (_, Numbered::InPartition) => (Numbering::InPartition, "in each partition".into()),
@@ -57,9 +60,10 @@ impl Builder<'_> {
         Ok((node, has))
     }
 
-    pub(super) fn stamp(&mut self, input: Built, id: ColumnId, renews: bool) -> Built {
-        let clock = self.marks.clock();
-        let (node, has) = self.add_column(input, id, Operation::Stamp { renews }, "with the time of arrival".into());
+    pub(super) fn stamp(&mut self, input: Built, id: ColumnId, track: Track, renews: bool) -> Built {
+        let clock = self.marks.add(Mark::Watermark(track));
+        let (node, has) =
+            self.add_column(input, id, Operation::Stamp { clock, renews }, "with the time of arrival".into());
         self.clocks[node]
             .columns
             .insert(id, Rising { is_final: !self.nodes[node].retracts, ..Rising::finally(clock, Some(clock)) });
@@ -106,6 +110,7 @@ impl Builder<'_> {
         detail: String,
     ) -> NodeId {
         let threshold = Threshold { column: position(has, time), mark, clock_lag };
+        self.act_on(mark);
         let node = self.add_like(*input, Operation::Hold(threshold), detail);
         if let Some(own) = self.rising(*input, time) {
             let mark = self.marks.add(Mark::Least(vec![own.mark, mark]));

@@ -273,10 +273,11 @@ impl Intake {
             return Ok(Claim::Idle(None));
         }
         if let Some(mut delivery) = self.inbox.pop_front_if(|_| has_delivery) {
-            for (source, changes) in &mut delivery.parts {
+            for (_, changes) in &mut delivery.parts {
                 self.sequence += 1;
-                *changes = ChangeBatch { sequence: self.sequence, ..self.time.screen(*source, changes.clone())? };
+                changes.sequence = self.sequence;
             }
+            self.time.screen(&mut delivery)?;
             self.note_ends();
             self.note_close(delivery.commit);
             self.commits.extend(delivery.commit.map(|commit| (self.epoch, commit)));

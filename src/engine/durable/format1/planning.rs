@@ -42,7 +42,8 @@ pub(super) fn plan(record: &Record, answers: &Answers, session: &Session) -> Res
         return Err(Error::internal("a checkpoint is of no query"));
     };
     let resolver = Repeating { today: session.resolver(), session, answers };
-    planner::plan_query(&query, Audience::Background, &resolver, &session.settings)
+    // No query kept a copy of its join's results, with which to replace those that had expired.
+    planner::plan_query(&query, Audience::ChangeLog, &resolver, &session.settings)
 }
 
 struct Repeating<'a> {
@@ -76,7 +77,8 @@ impl Resolver for Repeating<'_> {
 
     fn shaping(&self, _: Shaping) -> Shaping {
         let ClusterShaping { splits_joins, lifts_conditions } = self.answers.shaping;
-        Shaping { splits_joins, lifts_conditions }
+        // The groups that it has forgotten could not be revised.
+        Shaping { splits_joins, lifts_conditions, forgets_groups: true }
     }
 
     fn passes(&self) -> &[Pass] {

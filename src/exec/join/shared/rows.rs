@@ -20,6 +20,7 @@ use crate::exec::{predicate, transform};
 use crate::plan::{Derivation, OnError, SharedPlan};
 use crate::state::Frames;
 use crate::stats::{bit, set_of};
+use crate::time::{Time, times_of, watermarks_of};
 use crate::types::{batch_of, cast};
 
 type Batches<'a> = Box<dyn Iterator<Item = Result<ChangeBatch>> + 'a>;
@@ -103,7 +104,25 @@ impl<'a> Maker<'a> {
             let (own, rows) = read(member)?;
             transform::evaluate(&own.from_source.values[own_at], &rows, self.data_type(at)).map(Some)
         };
-        self.assemble(self.plan.makers[self.input].iter().enumerate().map(column).collect::<Result<_>>()?, sets)
+        let columns: Vec<Option<ArrayRef>> =
+            self.plan.makers[self.input].iter().enumerate().map(column).collect::<Result<_>>()?;
+        if let Some(watermarks) = watermarks_of(&changes.rows, self.plan.widths[source])
+            && let Some(times) = &columns[0]
+        {
+            self.leave_out_late(&times_of(times), &watermarks, &mut sets);
+        }
+        self.assemble(columns, sets)
+    }
+
+    /// A row that is behind the watermark counts only for the members that do not go by that.
+    fn leave_out_late(self, times: &[Time], watermarks: &[Time], sets: &mut [Members]) {
+        let members = &self.plan.members;
+        let tolerant = set_of((0..members.len()).filter(|&member| !members[member].join.drops_late_rows()));
+        for ((set, time), watermark) in sets.iter_mut().zip(times).zip(watermarks) {
+            if time < watermark {
+                *set &= tolerant;
+            }
+        }
     }
 
     /// All but the last of `holdings` must fit in memory.

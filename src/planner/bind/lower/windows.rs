@@ -13,10 +13,15 @@ use crate::plan::{self, Function};
 use crate::planner::bind::clauses::{TTL, TableClause};
 use crate::planner::bind::coerce;
 use crate::planner::expr::define;
-use crate::planner::rel::{ColumnId, Numbered, Op, Rel, Spread, TopN};
+use crate::planner::rel::{ColumnId, Hop, Numbered, Op, Rel, Spread, TopN};
 use crate::planner::time::expr::{scaled, span_of};
-use crate::time::{LONGEST_SPAN, Scale, Time};
+use crate::sqlstate::SqlState;
+
+use crate::time::{LONGEST_SPAN, Scale, Time, show_span};
 use crate::types::{TIMESTAMP, canonical};
+
+/// The most windows of time that one row may be in. A day that slides by a second is 86,400.
+const MAX_WINDOWS_OF_A_ROW: i64 = 1_000_000;
 
 /// Window `k` covers `origin + k * slide` and what follows it, up to `size`.
 struct Geometry {
@@ -25,6 +30,20 @@ struct Geometry {
     size: i64,
     /// Whether window 0 is the first.
     is_counted: bool,
+}
+
+fn check_overlap(slide: i64, size: i64) -> Result<()> {
+    let windows = (size - 1) / slide + 1;
+    if windows <= MAX_WINDOWS_OF_A_ROW {
+        return Ok(());
+    }
+    
+    let (slide, size) = (show_span(slide), show_span(size));
+    Err(Error::new(format!(
+        "a HOP of {size} that slides by {slide} puts each row in {windows} windows, and the limit is {MAX_WINDOWS_OF_A_ROW}"
+    ))
+    .of(SqlState::OverLimit)
+    .help("use a longer slide, or RECENT for a window that moves with every row"))
 }
 
 impl Lowering {
@@ -85,6 +104,7 @@ impl Lowering {
             ("TUMBLE" | "HOP", [Expr::Literal(ScalarValue::Utf8(Some(name)), _), slide, rest @ ..]) => {
                 let (size, offset) = if owner == "HOP" { (rest.first(), rest.get(1)) } else { (None, rest.first()) };
                 let (slide, size) = (self.span(slide, owner, 1)?, self.span(size.unwrap_or(slide), owner, 1)?);
+                check_overlap(slide, size)?;
                 let geometry = Geometry { origin: self.origin(offset, owner)?, slide, size, is_counted: false };
                 let time_type = clause.schema().field(0).data_type().clone();
                 let time = cast(Expr::Column(datafusion_common::Column::new_unqualified(name)), time_type.clone());
@@ -131,6 +151,12 @@ impl Lowering {
             |name, origin| self.scale(name, time, Scale::ToWindow { origin, slide }, &DataType::Int64, &mut range);
         let last = window(if size == slide { "window" } else { "last window" }, origin);
         let first = if size == slide { last } else { window("first window", origin + size - slide) };
+        if size > slide && !is_counted {
+            let overlap = size - slide;
+            let to_first = Scale::ToWindow { origin: origin + overlap, slide };
+            let first_open = self.columns.add("first open window", DataType::Int64);
+            self.columns[first].hop = Some(Hop { time, to_first, last, overlap, first_open });
+        }
         let mut clamped = Vec::new();
         let first = match is_counted && size > slide {
             true => self.scale("first window", first, Scale::AtLeast(0), &DataType::Int64, &mut clamped),

@@ -1,26 +1,29 @@
-//! Event time: which rows are late, and how far each of a query's streams has come.
+//! Event time: how far each of a query's streams has come.
 //!
-//! A row is late against the rows before it in its own partition. Pieces are decoded in parallel, so each takes a
+//! A row is compared with the rows before it in its own partition. Pieces are decoded in parallel, so each takes a
 //! [`Turn`] when it is cut, and is judged in that order. What a source says of its partitions waits in the same
-//! line. No row is ever let through below a watermark, which is why one can be read at any moment.
+//! line. No row is let through below a watermark that an operator would mind, which is why one can be read at any
+//! moment.
 
-use std::collections::{BTreeSet, VecDeque};
+mod turn;
+
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use arrow::array::BooleanArray;
 use parking_lot::{Condvar, Mutex};
 
 use super::SavedClock;
-use super::partitions::{PartitionId, Partitions, Signal};
+use super::partitions::{PartitionId, Partitions, Signal, SignalQueue};
 use super::pooled_time::{Pooled, TimeReport};
 use crate::catalog::{EventTime, Relation};
 use crate::change::ChangeBatch;
-use crate::error::{Error, Result};
-use crate::time::{self, BEGINNING, Reading, Time, show_time, times_of};
-use crate::types::batch_of;
+use crate::error::Result;
+use crate::plan::Lateness;
+use crate::time::{self, BEGINNING, Reading, Time, show_time, times_of, watermarks_of};
+pub(super) use turn::Turn;
 
 /// The event time of all of one query's streams.
 #[derive(Default)]
@@ -37,13 +40,13 @@ struct Stream {
     source: usize,
     name: String,
     partitions: Partitions,
+    lateness: Arc<Lateness>,
     /// How many turns have been taken, and the first that is not over.
     turns: u64,
     current: u64,
     /// Later turns whose pieces were dropped unread.
     forfeited: BTreeSet<u64>,
-    /// Each with the turn that it comes before.
-    signals: VecDeque<(u64, Signal)>,
+    signals: SignalQueue,
     /// While judged rows are held back, the most that may be shown.
     ceiling: Option<Reading>,
 }
@@ -97,7 +100,8 @@ impl Watermarks {
         });
     }
 
-    /// The clock of a plan's source that reads these columns of a relation, if that has an event time.
+    /// The clock of a plan's source that reads these columns of a relation, if that has an event time. Its watermark
+    /// stays where it is until it is [started](Self::start).
     pub fn clock(self: &Arc<Self>, source: usize, relation: &Relation, columns: &[usize]) -> Option<StreamClock> {
         let rule = relation.timing.event_time?;
         let column = columns.iter().position(|&column| column == rule.column)?;
@@ -106,14 +110,32 @@ impl Watermarks {
             source,
             name: relation.name.clone(),
             partitions: Partitions::new(rule),
+            lateness: Arc::default(),
             turns: 0,
             current: 0,
             forfeited: BTreeSet::new(),
-            signals: VecDeque::new(),
+            signals: SignalQueue::default(),
             ceiling: None,
         });
         let is_keyed = !relation.primary_key.is_empty();
-        Some(StreamClock { watermarks: self.clone(), stream: streams.len() - 1, rule, column, is_keyed })
+        Some(StreamClock {
+            watermarks: self.clone(),
+            stream: streams.len() - 1,
+            rule,
+            column,
+            width: columns.len(),
+            is_keyed,
+        })
+    }
+
+    /// Says what a source does with rows that are behind its watermark, before any piece is decoded.
+    pub fn start(&self, source: usize, lateness: &Lateness) {
+        let streams = &mut *self.streams.lock();
+        let Some(at) = streams.iter().position(|stream| stream.source == source) else { return };
+        self.change(streams, at, |stream| {
+            stream.lateness = Arc::new(lateness.clone());
+            stream.partitions.is_held = matches!(lateness, Lateness::Postpone { waits_for_end: true });
+        });
     }
 
     /// A source's time, between epochs.
@@ -165,11 +187,7 @@ impl Watermarks {
     }
 
     fn signal(&self, stream: usize, signal: Signal) {
-        self.change(&mut self.streams.lock(), stream, |stream| {
-            let turn = stream.turns;
-            stream.signals.retain(|(before, earlier)| *before != turn || !signal.supersedes(earlier));
-            stream.signals.push_back((turn, signal));
-        });
+        self.change(&mut self.streams.lock(), stream, |stream| stream.signals.push(stream.turns, signal));
     }
 
     /// Changes one stream, and then does all that follows from it.
@@ -179,7 +197,7 @@ impl Watermarks {
         let stream = &mut streams[at];
         let outcome = change(stream);
         stream.pass_forfeited_turns();
-        while let Some((_, signal)) = stream.signals.pop_front_if(|(before, _)| *before <= stream.current) {
+        while let Some(signal) = stream.signals.pop(stream.current) {
             stream.partitions.apply(signal);
         }
         stream.partitions.settle();
@@ -232,6 +250,8 @@ pub struct StreamClock {
     pub(super) rule: EventTime,
     /// Where the stream's batches have their event time.
     column: usize,
+    /// How many columns are read.
+    width: usize,
     is_keyed: bool,
 }
 
@@ -257,7 +277,7 @@ impl StreamClock {
     }
 
     /// A partition holds the watermark from now on. No row of it is earlier than `start`, less the delay. One that is
-    /// there already only gets the name.
+    /// there already only gets the name, but for partition 0, which gets the start too.
     pub(super) fn add_partition(&self, id: PartitionId, name: String, start: Time) -> Partition {
         self.watermarks.signal(self.stream, Signal::Added { id, name, start, at: Instant::now() });
         Partition { clock: self.clone(), id }
@@ -273,13 +293,23 @@ impl StreamClock {
         self.change(|stream| stream.ceiling = Some(stream.reading()));
     }
 
-    pub(super) fn release(&self, given: &ChangeBatch, is_all: bool) {
-        let latest = times_of(given.rows.column(self.column)).into_iter().max();
-        let reached = latest.map(|latest| Reading { watermark: latest.saturating_sub(self.rule.delay), latest });
-        self.change(|stream| {
-            let raised = stream.ceiling.map(|ceiling| ceiling.at_least(reached.unwrap_or_default()));
-            stream.ceiling = raised.filter(|_| !is_all);
+    /// Moves the clock past the `given` rows, which come before the `rest`. Gives them as their readers take them.
+    pub(super) fn release(&self, given: ChangeBatch, rest: Option<&ChangeBatch>) -> Result<ChangeBatch> {
+        let reached = rest.map(|rest| self.reading_between(&given, rest));
+        let passes_watermarks = self.change(|stream| {
+            stream.ceiling = stream.ceiling.zip(reached).map(|(ceiling, reached)| ceiling.at_least(reached));
+            stream.lateness.passes_watermarks()
         });
+        if passes_watermarks { Ok(given) } else { given.project(&(0..self.width).collect::<Vec<_>>()) }
+    }
+
+    fn reading_between(&self, given: &ChangeBatch, rest: &ChangeBatch) -> Reading {
+        let latest = match watermarks_of(&rest.rows, self.width) {
+            Some(watermarks) => time::Scale::Shift(self.rule.delay).apply_to_mark(watermarks[0]),
+            // Rows that took no turn, or that format 1 saved, have none. None of those is behind.
+            None => times_of(given.rows.column(self.column)).into_iter().max().unwrap_or(BEGINNING),
+        };
+        Reading { watermark: latest.saturating_sub(self.rule.delay), latest }
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Stream) -> T) -> T {
@@ -299,7 +329,7 @@ impl Partition {
     pub(super) fn turn(&self) -> Turn {
         let stream = &mut self.clock.watermarks.streams.lock()[self.clock.stream];
         stream.turns += 1;
-        Turn { partition: self.clone(), number: stream.turns - 1, cut: Instant::now(), is_over: false }
+        Turn::new(self.clone(), stream.turns - 1)
     }
 
     /// The time up to which it has been judged.
@@ -313,70 +343,5 @@ impl Partition {
 
     pub(super) fn end(&self) {
         self.clock.watermarks.signal(self.clock.stream, Signal::Ended(self.id));
-    }
-}
-
-/// A piece's place in line.
-pub(super) struct Turn {
-    partition: Partition,
-    number: u64,
-    cut: Instant,
-    is_over: bool,
-}
-
-impl Turn {
-    /// The rows that are not late. Each late record is passed to `reject`, by its last row. The two rows of an update
-    /// share a record.
-    pub(super) fn screen(
-        mut self,
-        changes: ChangeBatch,
-        record_of: impl Fn(usize) -> usize,
-        mut reject: impl FnMut(usize, Error) -> Result<()>,
-    ) -> Result<ChangeBatch> {
-        let Partition { clock, id } = self.partition.clone();
-        let mut times = times_of(changes.rows.column(clock.column));
-        let is_half = |row: usize| row + 1 < changes.len() && record_of(row) == record_of(row + 1);
-        let late = {
-            let mut streams = clock.watermarks.streams.lock();
-            // The pieces before this one are being decoded by other workers, and so the wait is short.
-            clock.watermarks.turn_is_over.wait_while(&mut streams, |all| all[clock.stream].current < self.number);
-            self.is_over = true;
-            clock.watermarks.turn_is_over.notify_all();
-            clock.watermarks.change(&mut streams, clock.stream, |stream| {
-                stream.current += 1;
-                stream.partitions.judge(id, self.cut, &mut times, changes.diffs.as_deref(), is_half)
-            })
-        };
-        let mut is_kept = vec![true; if late.is_empty() { 0 } else { changes.len() }];
-        for &(row, watermark) in &late {
-            is_kept[row] = false;
-            if row > 0 && changes.diff(row - 1) < 0 && is_half(row - 1) {
-                is_kept[row - 1] = false;
-            }
-            let (time, watermark) = (show_time(times[row]), show_time(watermark));
-            reject(row, Error::new(format!("its time, {time}, is behind the watermark, {watermark}")))?;
-        }
-        let mut changes = ChangeBatch { partition: id, ..changes };
-        if clock.is_keyed && changes.diffs.is_some() {
-            let mut columns = changes.rows.columns().to_vec();
-            let known = times.iter().map(|&time| (time != BEGINNING).then_some(time)).collect();
-            columns[clock.column] = time::time_column(known, columns[clock.column].data_type())?;
-            changes.rows = batch_of(changes.rows.schema_ref(), columns, changes.len())?;
-        }
-        if late.is_empty() { Ok(changes) } else { changes.filter(&BooleanArray::from(is_kept)) }
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        if !self.is_over {
-            let watermarks = &self.partition.clock.watermarks;
-            let stream = &mut watermarks.streams.lock()[self.partition.clock.stream];
-            // Its rows are lost with the query, and what was said behind them must not close their windows.
-            stream.partitions.freeze();
-            stream.forfeited.insert(self.number);
-            stream.pass_forfeited_turns();
-            watermarks.turn_is_over.notify_all();
-        }
     }
 }
