@@ -110,7 +110,10 @@ impl Replace {
     fn find(&self, index: usize, changed: &[ChangeBatch]) -> Result<Found> {
         let columns = self.results.all_columns();
         if changed.iter().any(|changes| changes.has_directives() && changes.all_diffs().contains(&TRUNCATE)) {
-            return Ok(Found { deleted: self.results.snapshot(&columns)?.collect::<Result<_>>()?, updated: Vec::new() });
+            return Ok(Found {
+                deleted: self.results.snapshot(&columns)?.collect::<Result<_>>()?,
+                updated: Vec::new(),
+            });
         }
         let index = self.results.index(index);
         let reader = index.read();

@@ -37,7 +37,7 @@ fn check_overlap(slide: i64, size: i64) -> Result<()> {
     if windows <= MAX_WINDOWS_OF_A_ROW {
         return Ok(());
     }
-    
+
     let (slide, size) = (show_span(slide), show_span(size));
     Err(Error::new(format!(
         "a HOP of {size} that slides by {slide} puts each row in {windows} windows, and the limit is {MAX_WINDOWS_OF_A_ROW}"
