@@ -12,15 +12,13 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _,
 use super::admin::TopicSettings;
 use super::client::{self, Context};
 use super::refusal;
-use super::watch::Watch;
+use super::watch::{STALL_TIME, Watch, describe};
 use crate::catalog::Topic;
 use crate::connector::{GivesUp, Journal};
 use crate::error::{Error, Result};
 use crate::state::{Account, Held};
 use crate::text::plural;
 
-/// With no answer for this long, the sink is said to be waiting.
-pub(super) const STALL_TIME: Duration = Duration::from_secs(3);
 const POLL_TIME: Duration = Duration::from_millis(5);
 const QUEUE_BYTES: usize = 64 << 20;
 const MIN_BUDGET: usize = 1 << 20;
@@ -287,9 +285,4 @@ impl Sender {
         }
         Ok(self.sent - confirmed)
     }
-}
-
-/// What a sink that is held up waits for.
-pub(super) fn describe(topic: &Topic) -> String {
-    format!("Kafka at {} (sink to `{}`)", topic.brokers, topic.name)
 }

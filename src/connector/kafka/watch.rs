@@ -11,12 +11,13 @@ use rdkafka::consumer::Consumer as _;
 use super::admin::{Answer, TopicId, TopicSettings, topic_id, topic_settings};
 use super::blocking::unless_cancelled;
 use super::client::{self, Consumer, Lookup, REQUEST_TIME};
-use super::sender::{STALL_TIME, describe};
 use crate::catalog::Topic;
 use crate::connector::{GivesUp, Journal, Staging};
 use crate::error::{Error, Result};
 use crate::thread::spawn_thread;
 
+/// With no answer for this long, the sink is said to be waiting.
+pub(super) const STALL_TIME: Duration = Duration::from_secs(3);
 const INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_TIME: Duration = Duration::from_millis(100);
 const POLL_TIME: Duration = Duration::from_millis(20);
@@ -209,4 +210,9 @@ impl Watcher {
 fn replaced(topic: &Topic, how: &str) -> Error {
     Error::new(format!("topic `{}` was {how}, so what this sink had written to it is gone", topic.name))
         .help("drop the sink and create it again, to write its whole result")
+}
+
+/// What a sink that is held up waits for.
+pub(super) fn describe(topic: &Topic) -> String {
+    format!("Kafka at {} (sink to `{}`)", topic.brokers, topic.name)
 }

@@ -28,12 +28,12 @@ use parking_lot::{Condvar, Mutex};
 
 use super::background::Made;
 use super::registry::Entry;
-use crate::catalog::{Relation, Settings};
+use crate::catalog::{FileAccess, Relation, Settings};
 use crate::connector::{GivesUp, Journal, Pieces};
 use crate::error::{Error, Result};
 use crate::runtime::{Pause, Query, Status};
 use crate::sqlstate::SqlState;
-use crate::state::files::{FileId, Folder, Manifest};
+use crate::state::files::{FileId, Folder, Manifest, cannot};
 use commits::Commits;
 pub(super) use commits::OwnLog;
 use manifest::{Checkpoint, Contents, Saved};
@@ -104,7 +104,9 @@ impl Removal {
 
 impl Keeper {
     pub(super) fn open(path: &Path) -> Result<Arc<Self>> {
-        let ((folder, contents), (nudge, nudges)) = (Folder::open(path)?, flume::unbounded());
+        FileAccess::default().create_folder(path).map_err(|error| cannot("create the data folder", path, &error))?;
+        let (folder, contents) = Folder::open(path)?;
+        let (nudge, nudges) = flume::unbounded();
         let (journal, failures, commits, members, freed, deadline) = Default::default();
         let (written, life) = (Mutex::new(Written { contents, log_ends: BTreeMap::new() }), Mutex::new(Life::Opening));
         Ok(Arc::new(Self {

@@ -13,7 +13,6 @@ use serde::de::DeserializeOwned;
 use twox_hash::XxHash64;
 
 use super::{cannot, damaged, private_file};
-use crate::catalog::FileAccess;
 use crate::error::{Error, Result};
 
 const FORMAT_VERSION: u32 = 2;
@@ -99,9 +98,8 @@ fn checksum(json: &[u8]) -> String {
 }
 
 impl Folder {
-    /// Creates it if need be, and removes the files that a crash left behind.
+    /// Starts it if it is empty, and removes the files that a crash left behind.
     pub fn open<M: Manifest>(path: &Path) -> Result<(Self, M)> {
-        FileAccess::default().create_folder(path).map_err(|error| cannot("create the data folder", path, &error))?;
         let path = path.canonicalize().map_err(|error| cannot("open", path, &error))?;
         let folder = Self { _lock: lock(&path)?, path, next_file: AtomicU64::new(0) };
         let (present, manifest_path) = (folder.numbered_files()?, folder.path.join(MANIFEST));
