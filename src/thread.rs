@@ -1,13 +1,31 @@
 //! Starts threads, and turns a panic on one into an error.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::thread::JoinHandle;
+use std::thread::{Builder, JoinHandle, Scope, ScopedJoinHandle};
 
 use crate::error::{Error, Result};
 
+/// Arrow recurses over nested types, and the deepest would overflow the default stack.
+const STACK_BYTES: usize = 16 << 20;
+
+fn builder(name: &str) -> Builder {
+    Builder::new().name(format!("plait {name}")).stack_size(STACK_BYTES)
+}
+
+fn cannot_start(error: std::io::Error) -> Error {
+    Error::new(format!("cannot start a thread: {error}"))
+}
+
 pub fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let builder = std::thread::Builder::new().name(format!("plait {name}")).stack_size(16 << 20);
-    builder.spawn(work).map_err(|error| Error::new(format!("cannot start a thread: {error}")))
+    builder(name).spawn(work).map_err(cannot_start)
+}
+
+pub fn spawn_scoped<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> Result<ScopedJoinHandle<'scope, T>> {
+    builder(name).spawn_scoped(scope, work).map_err(cannot_start)
 }
 
 pub fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {

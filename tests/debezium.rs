@@ -113,10 +113,10 @@ fn a_truncate_empties_the_stream() {
     let row = |id: u32| insert(&format!(r#"{{"id":{id},"at":{id}000000}}"#));
     let lines = [row(1), row(2), TRUNCATE.into(), row(2), row(3)];
     for columns in [
-        "(id INT, at TIMESTAMP)",
-        "(id INT PRIMARY KEY, at TIMESTAMP NOT NULL)",
-        "(id INT PRIMARY KEY, at TIMESTAMP, WATERMARK FOR at AS at)",
-        "(id INT, at TIMESTAMP, WATERMARK FOR at AS at)",
+        "(id INT, at TIMESTAMP(6))",
+        "(id INT PRIMARY KEY, at TIMESTAMP(6) NOT NULL)",
+        "(id INT PRIMARY KEY, at TIMESTAMP(6), WATERMARK FOR at AS at)",
+        "(id INT, at TIMESTAMP(6), WATERMARK FOR at AS at)",
     ] {
         for options in ["", ", rate = 200"] {
             assert_eq!(events(columns, options, &lines).sorted("SELECT id FROM s"), ["2", "3"], "{columns}{options}");
@@ -130,10 +130,10 @@ fn what_versions_cannot_show_is_a_bad_record() {
     for (event, expected) in [(TRUNCATE, "cannot be truncated"), (placeholder, "needs it in each version")] {
         let joined = |options: &str| {
             let lines = [insert(r#"{"id":1,"at":1000000,"text":"long"}"#), event.to_owned()];
-            let columns = "(id INT PRIMARY KEY, at TIMESTAMP, text VARCHAR, WATERMARK FOR at AS at)";
+            let columns = "(id INT PRIMARY KEY, at TIMESTAMP(6), text VARCHAR, WATERMARK FOR at AS at)";
             let mut db = events(columns, options, &lines);
             db.write("o.csv", "id,at\n1,1970-01-01 00:00:05\n");
-            db.run("CREATE STREAM o (id INT, at TIMESTAMP, WATERMARK FOR at AS at) WITH (path = '$DIR/o.csv')");
+            db.run("CREATE STREAM o (id INT, at TIMESTAMP(6), WATERMARK FOR at AS at) WITH (path = '$DIR/o.csv')");
             db.try_rows("SELECT text FROM o JOIN s FOR SYSTEM_TIME AS OF o.at ON s.id = o.id")
         };
         let error = joined("").unwrap_err().to_string();

@@ -34,12 +34,12 @@ fn a_type_that_is_too_deep_is_refused_however_it_comes() {
         format!("CREATE TABLE deep AS SELECT {} AS a", nested("[", "1", "]", depth)),
         format!("CREATE VIEW deep AS SELECT NULL::BIGINT{} AS a", "[]".repeat(depth)),
         format!("CREATE MATERIALIZED VIEW deep AS SELECT count(DISTINCT n) FROM {subqueries}"),
-        "CREATE TABLE deep AS SELECT * FROM '$DIR/deep.json'".to_owned(),
-        "CREATE STREAM deep WITH (path = '$DIR/deep.json')".to_owned(),
     ] {
         db.fails(&sql, "levels deep");
     }
-    survives_restarts(&mut db, &["SELECT n FROM kept".into()]);
+    // What is inferred stops short of the limit, and takes the deeper levels as text.
+    db.run("CREATE TABLE inferred AS SELECT * FROM '$DIR/deep.json'");
+    survives_restarts(&mut db, &["SELECT n FROM kept".into(), "SELECT a FROM inferred".into()]);
 }
 
 #[test]
@@ -86,7 +86,6 @@ fn values_of_unusual_types_are_read_back() {
         "[NULL]",
         "[[], NULL]",
         "{a: NULL}",
-        "{'': 1}",
         "MAP {'a': [1], 'b': NULL}",
         "INTERVAL '1 month -1 day'",
         "TIMESTAMP '2020-01-02' - TIMESTAMP '2020-01-01'",

@@ -154,7 +154,7 @@ fn each_partition_keeps_its_watermark() {
 }
 
 #[test]
-fn a_change_to_a_row_that_expired_before_a_restart_retracts_nothing() {
+fn an_update_of_a_row_that_expired_before_a_restart_replaces_its_result() {
     let mut db = Database::durable(2);
     db.run(
         "CREATE STREAM o (id BIGINT PRIMARY KEY, k BIGINT, ts TIMESTAMP, WATERMARK FOR ts AS ts) WITH (ttl = '10s');
@@ -166,7 +166,7 @@ fn a_change_to_a_row_that_expired_before_a_restart_retracts_nothing() {
         db.restart(3);
     }
     db.run("DELETE FROM names WHERE k = 1");
-    assert_eq!(db.view(), ["1|a", "1|b", "2|b"]);
+    assert_eq!(db.view(), ["1|b", "2|b"]);
 }
 
 #[test]

@@ -34,6 +34,7 @@ use crate::error::{Error, Result};
 use crate::runtime::{Pause, Query, Status};
 use crate::sqlstate::SqlState;
 use crate::state::files::{FileId, Folder, Manifest, cannot};
+use crate::thread::spawn_scoped;
 use commits::Commits;
 pub(super) use commits::OwnLog;
 use manifest::{Checkpoint, Contents, Saved};
@@ -320,10 +321,10 @@ impl Keeper {
 /// Works on each item in a thread of its own, and gives the first error once all are done.
 fn side_by_side<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
     std::thread::scope(|scope| {
-        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
+        let threads: Vec<_> = items.iter().map(|item| spawn_scoped(scope, "checkpoint", || work(item))).collect();
         threads
             .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| Err(Error::from_panic(&*panic))))
+            .map(|thread| thread?.join().unwrap_or_else(|panic| Err(Error::from_panic(&*panic))))
             .fold(Ok(()), Result::and)
     })
 }

@@ -17,6 +17,7 @@ use crate::connector::GivesUp;
 use crate::error::{Error, Result};
 use crate::runtime::Query;
 use crate::thread::catching_panics;
+use crate::thread::spawn_scoped;
 
 /// Stands for the group of the tables. It is no relation's number.
 pub(super) const TABLES: RelationId = 0;
@@ -192,10 +193,10 @@ impl Keeper {
             while self.deadline.get().is_none() {
                 let (claims, next) = self.claim_due(&mut tables_tried);
                 let spawn = |work| {
-                    let spawned = std::thread::Builder::new()
-                        .name("plait checkpoint".into())
-                        .spawn_scoped::<Box<dyn FnOnce() + Send>, ()>(scope, work);
-                    spawned.err().inspect(|error| self.journal.warn(format!("cannot start a checkpoint: {error}")));
+                    let work: Box<dyn FnOnce() + Send> = work;
+                    if let Err(error) = spawn_scoped(scope, "checkpoint", work) {
+                        self.journal.warn(format!("a checkpoint was not taken: {error}"));
+                    }
                 };
                 for claim in claims {
                     spawn(Box::new(move || self.warn(&claim.group, claim.take_checkpoint(&|| self.is_overdue()))));
