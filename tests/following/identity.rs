@@ -1,6 +1,7 @@
 //! Files and folders that are replaced, or go away and come back.
 
 use std::fs::rename;
+use std::io::Write;
 use std::time::Duration;
 
 use super::assert_caught_up;
@@ -87,8 +88,46 @@ fn a_file_that_is_replaced_by_one_that_differs_in_its_middle_is_read_from_its_st
 fn a_rotated_log_s_successor_is_new_though_it_starts_alike() {
     let mut db = durably_following("in/day/*.csv*");
     rename(db.path("in/day/a.csv"), db.path("in/day/a.old")).unwrap();
+    // A file's times move only with the kernel's ticks.
+    std::thread::sleep(Duration::from_millis(30));
     replace(&db, "in/day/a.csv", "n\n1\n3\n");
     assert_caught_up(&mut db, &["1", "1", "2", "3"]);
+}
+
+#[test]
+fn a_longer_file_gives_only_its_new_rows_though_the_one_that_it_replaces_is_kept() {
+    let mut db = durably_following("in/day/*.csv*");
+    std::fs::hard_link(db.path("in/day/a.csv"), db.path("linked")).unwrap();
+    replace(&db, "in/day/a.csv", "n\n1\n3\n");
+    assert_caught_up(&mut db, &["1", "2", "3"]);
+    db.write("next", "n\n1\n3\n4\n");
+    rename(db.path("in/day/a.csv"), db.path("in/day/a.bak")).unwrap();
+    rename(db.path("next"), db.path("in/day/a.csv")).unwrap();
+    assert_caught_up(&mut db, &["1", "2", "3", "4"]);
+}
+
+#[test]
+fn a_rotated_log_is_read_for_as_long_as_its_writer_has_it_open() {
+    let mut db = durably_following("in/day/*.csv*");
+    let mut log = std::fs::File::options().append(true).open(db.path("in/day/a.csv")).unwrap();
+    rename(db.path("in/day/a.csv"), db.path("in/day/a.old")).unwrap();
+    outlast_the_grace(&mut db);
+    log.write_all(b"3\n").unwrap();
+    assert_caught_up(&mut db, &["1", "2", "3"]);
+}
+
+#[test]
+fn a_file_that_is_moved_out_and_back_repeats_nothing_while_a_copy_is_new() {
+    let mut db = durably_following("in");
+    rename(db.path("in/day/a.csv"), db.path("away")).unwrap();
+    outlast_the_grace(&mut db);
+    db.append("away", "3\n");
+    rename(db.path("away"), db.path("in/day/a.csv")).unwrap();
+    assert_caught_up(&mut db, &["1", "2", "3"]);
+    rename(db.path("in/day/a.csv"), db.path("away")).unwrap();
+    outlast_the_grace(&mut db);
+    replace(&db, "in/day/a.csv", "n\n1\n3\n");
+    assert_caught_up(&mut db, &["1", "1", "2", "3", "3"]);
 }
 
 #[test]

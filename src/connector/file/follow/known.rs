@@ -4,11 +4,11 @@
 //! replaces it with a longer one or its folder is copied. It must then start with the bytes that have been read.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use twox_hash::XxHash64;
 
@@ -40,6 +40,11 @@ pub(super) struct KnownFile {
 }
 
 impl KnownFile {
+    fn yet_to_be_found(mark: SharedMark) -> Self {
+        let version = (0, UNIX_EPOCH);
+        Self { mark, id: None, version, changed: Instant::now(), is_read: false, listed_in: 0 }
+    }
+
     /// Whether this very file was found before in this run, and not one that has since been given its inode.
     pub(super) fn is(&self, found: &Found) -> bool {
         self.id == Some(found.id) && is_same_age(&self.mark, found)
@@ -58,7 +63,7 @@ impl KnownFile {
     }
 
     /// By the file's own time or, should that be ahead of the clock, by how long it has been watched.
-    pub(super) fn quiet_time(&self) -> std::time::Duration {
+    pub(super) fn quiet_time(&self) -> Duration {
         self.version.1.elapsed().unwrap_or_default().max(self.changed.elapsed())
     }
 }
@@ -73,6 +78,13 @@ pub(super) fn folder_inode(path: &Path) -> Option<u64> {
 
 fn is_same_age(mark: &FileMark, found: &Found) -> bool {
     mark.created.is_none() || found.created.is_none() || mark.created == found.created
+}
+
+/// Whether a file was there before the `old` one left its path. A replacement is, even if the old one is kept as a backup
+/// or a hard link, while a log's successor is made afterwards.
+fn was_ready_to_replace(found: &Found, old: &Metadata) -> bool {
+    let left = UNIX_EPOCH + Duration::new(old.ctime().max(0).unsigned_abs(), old.ctime_nsec() as u32);
+    found.modified <= left || found.created.is_some_and(|micros| UNIX_EPOCH + Duration::from_micros(micros + 1) < left)
 }
 
 fn hash_of(path: &Path) -> u64 {
@@ -125,11 +137,7 @@ impl KnownFiles {
             bytes: 0,
         };
         for (number, mark) in marks {
-            let version = (0, SystemTime::UNIX_EPOCH);
-            known.insert(
-                number,
-                KnownFile { mark, id: None, version, changed: Instant::now(), is_read: false, listed_in: 0 },
-            );
+            known.insert(number, KnownFile::yet_to_be_found(mark));
         }
         known
     }
@@ -173,6 +181,15 @@ impl KnownFiles {
         };
         self.insert(number, file);
         number
+    }
+
+    /// Knows a file again that was given up and has come back, unless it has been rewritten.
+    pub(super) fn add_again(&mut self, mut mark: SharedMark, found: &Found) -> Result<()> {
+        if self.test(found, |file| has_bytes_of(file, &mark))? == Some(true) {
+            mark.path = SavedPath::new(&found.path, self.request.base());
+            self.insert(self.request.part.number_after(self.last_number), KnownFile::yet_to_be_found(mark));
+        }
+        Ok(())
     }
 
     /// Says that a known file is now this one.
@@ -251,10 +268,11 @@ impl KnownFiles {
             Some(true) => {}
         }
         // A log's successor may start as it did. The log itself then lives on under another name.
-        let is_linked = mark.handle.as_ref().is_some_and(|file| file.metadata().is_ok_and(|old| old.nlink() > 0));
-        let was_rotated = mark.inode != found.id.1
-            && (is_linked && mark.folder == folder_inode(&found.path)
-                || neighbours.find(mark, &self.request).is_some());
+        let open = mark.handle.as_ref().and_then(|file| file.metadata().ok());
+        let predecessor = open
+            .filter(|old| old.nlink() > 0 && mark.folder == folder_inode(&found.path))
+            .or_else(|| neighbours.find(mark, &self.request)?.path.metadata().ok());
+        let was_rotated = mark.inode != found.id.1 && predecessor.is_some_and(|old| !was_ready_to_replace(found, &old));
         Ok(if was_rotated { Identity::New } else { Identity::Known(number) })
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Each round finds what has changed ([`watch`]) and reads it ([`read`]). Of a file that is done, only its mark is kept.
 
+mod gone;
 mod holds;
 mod known;
 mod read;
@@ -24,6 +25,7 @@ use crate::connector::{Request, Source};
 use crate::error::{Error, Result};
 use crate::state::check_cancelled;
 use crate::time::BEGINNING;
+use gone::GoneFiles;
 use holds::Holds;
 use known::{KnownFile, KnownFiles, folder_inode};
 use read::FileReader;
@@ -85,6 +87,7 @@ struct Follower<'a> {
     files: KnownFiles,
     /// The files that have left the listing, and are not yet given up.
     departures: BTreeMap<u32, Departure>,
+    gone: GoneFiles,
     schedule: Schedule,
     scheduled: HashSet<u32>,
     /// When files that have not changed are to be read again, such as for a last line that waits.
@@ -154,6 +157,7 @@ impl<'a> Follower<'a> {
             outbox,
             watch: Watch::new(selection),
             departures: BTreeMap::new(),
+            gone: GoneFiles::default(),
             schedule,
             scheduled: HashSet::new(),
             retries: BTreeMap::new(),

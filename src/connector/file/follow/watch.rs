@@ -17,7 +17,7 @@ use crate::time::{self, BEGINNING};
 /// The pause after a listing, in multiples of the time that it took.
 const PAUSE_AFTER_FULL_LISTING: u32 = 30;
 const PAUSE_AFTER_SEARCH: u32 = 10;
-/// How long a writer may go on with a file that has been rotated away.
+/// How long a writer that plait cannot see may go on with a file that has been rotated away.
 const GRACE: Duration = Duration::from_secs(2);
 /// How long a file is remembered after its folder went, if other files are there meanwhile. In microseconds.
 const MAX_ABSENCE: i64 = 24 * 3600 * 1_000_000;
@@ -158,6 +158,9 @@ impl Follower<'_> {
         let mut unknown = Vec::new();
         for found in listed {
             check_cancelled()?;
+            if let Some(mark) = self.gone.take(&found) {
+                self.files.add_again(mark, &found)?;
+            }
             match self.files.identify_by_inode(&found)? {
                 Identity::Known(number) => self.note_presence(number, &found)?,
                 Identity::New if found.size > 0 => unknown.push(found),
@@ -284,8 +287,11 @@ impl Follower<'_> {
         for number in over {
             if self.departures[&number].is_away || self.is_away(number) {
                 self.set_aside(number)?;
-            } else {
+            } else if !self.files.all[&number].id.is_some_and(|id| self.writers.has_open(id)) {
                 self.read_last_line(number)?;
+                self.close(number)?;
+                self.release(number)?;
+                self.gone.add(self.files.all[&number].mark.clone());
                 self.forget(number)?;
             }
         }
