@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::cluster::Signal;
 use super::intake::{Delivery, Place};
 use super::query::Query;
+use super::uptime::{RunTime, Uptime};
 use crate::change::{ChangeBatch, Epoch};
 use crate::connector::{Bookmark, SavedClock};
 use crate::error::{Error, Result};
@@ -45,6 +46,9 @@ pub struct Standing {
     /// In format 1, a ttl went by the clock itself.
     #[serde(default)]
     uptime: Option<Reading>,
+    /// How far that is behind the clock.
+    #[serde(default)]
+    downtime: i64,
     sources: Vec<SourceStanding>,
     inbox: Vec<Undelivered>,
 }
@@ -62,6 +66,8 @@ struct SourceStanding {
 #[derive(Serialize, Deserialize)]
 struct Undelivered {
     commit: Option<u64>,
+    #[serde(default)]
+    logged: Option<RunTime>,
     awaiting: Vec<usize>,
     /// The source of each batch.
     sources: Vec<usize>,
@@ -203,9 +209,9 @@ impl Query {
             SourceStanding { bookmark, has_rows_held_back, clock, noted: timeline.reading(Track::Source(number)) }
         };
         let sources = intake.places().into_iter().enumerate().map(source).collect();
-        let undelivered = |Delivery { commit, awaiting, parts, .. }: &Delivery| {
+        let undelivered = |Delivery { commit, logged, awaiting, parts, .. }: &Delivery| {
             let (sources, batches) = parts.iter().cloned().unzip();
-            Undelivered { commit: *commit, awaiting: awaiting.clone(), sources, batches }
+            Undelivered { commit: *commit, logged: *logged, awaiting: awaiting.clone(), sources, batches }
         };
         Standing {
             has_started: intake.epoch() > 0 || self.had_started.get() == Some(&true),
@@ -214,6 +220,7 @@ impl Query {
             late: self.journal.late(),
             clock: timeline.reading(Track::Clock),
             uptime: Some(timeline.reading(Track::Uptime)),
+            downtime: intake.time.uptime.downtime(),
             sources,
             inbox: intake.inbox.iter().map(undelivered).collect(),
         }
@@ -235,17 +242,20 @@ impl Query {
     pub fn stand_at(&self, standing: Standing, commit: u64, will_answer: impl Fn(&str, u64) -> bool) {
         let mut intake = self.intake.lock();
         let noted = standing.sources.iter().enumerate().map(|(number, source)| (Track::Source(number), source.noted));
-        let clocks = [(Track::Clock, standing.clock), (Track::Uptime, standing.uptime.unwrap_or(standing.clock))];
+        let uptime = standing.uptime.unwrap_or(standing.clock);
+        intake.time.uptime = Uptime::restored(uptime.watermark, standing.downtime);
+        let clocks = [(Track::Clock, standing.clock), (Track::Uptime, uptime)];
         intake.time.timeline.restore(noted.chain(clocks));
         intake.time.is_behind = true;
         // A host's members have had the delivery that a query starts with.
         if !standing.has_started || self.shared_join.is_some() {
             intake.inbox.clear();
         }
-        for Undelivered { commit, mut awaiting, sources, batches } in standing.inbox {
+        for Undelivered { commit, logged, mut awaiting, sources, batches } in standing.inbox {
             awaiting.retain(|&source| matches!((&self.plan.sources[source], commit), (Source::Relation { relation, .. }, Some(commit)) if will_answer(&relation.name, commit)));
             intake.announce(Delivery {
                 commit,
+                logged,
                 awaiting,
                 parts: sources.into_iter().zip(batches).collect(),
                 leases: Vec::new(),

@@ -24,6 +24,7 @@ mod source;
 mod stateful;
 mod timekeeper;
 mod totals;
+mod uptime;
 mod workers;
 
 use std::sync::Arc;
@@ -47,6 +48,7 @@ pub use query::{Input, Launch, Query};
 pub use sharing::Membership;
 pub use sink::{Destination, Event};
 pub use totals::Doer;
+pub use uptime::RunTime;
 use workers::Workers;
 
 pub struct Runtime {

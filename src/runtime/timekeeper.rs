@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::intake::Delivery;
 use super::query::Query;
+use super::uptime::{RunTime, Uptime};
 use crate::change::Epoch;
 use crate::connector::{InsertedClock, Watermarks};
 use crate::error::Result;
@@ -20,6 +21,13 @@ const CLOCK_STEP: i64 = 10_000;
 pub(super) enum Measure {
     EventTime,
     Windows,
+}
+
+/// Where the clocks stood as an epoch closed.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub(super) struct Clocks {
+    pub wall: Time,
+    pub uptime: Time,
 }
 
 #[derive(Default)]
@@ -38,8 +46,9 @@ pub(super) struct Timekeeper {
     /// Whether the result changes with the clock, and so the query goes on after its input has ended.
     pub follows_clock: bool,
     last_noted: Time,
-    /// How long plait has been down since the query began. It is known once time has been noted.
-    downtime: Option<i64>,
+    pub uptime: Uptime,
+    /// When it first noted time with no logged commit left to replay.
+    caught_up: Option<Time>,
     /// Whether time has yet to be noted since a restart.
     pub is_behind: bool,
 }
@@ -65,7 +74,8 @@ impl Timekeeper {
             sources: plan.sources.iter().map(of_source).collect(),
             follows_clock: plan.follows_clock(),
             last_noted: BEGINNING,
-            downtime: None,
+            uptime: Uptime::default(),
+            caught_up: None,
             is_behind: false,
         }
     }
@@ -120,26 +130,34 @@ impl Timekeeper {
             || self.timeline.is_used() && (self.watermarks.has_moved() || self.sources.iter().any(has_just_ended))
     }
 
-    pub(super) fn note(&mut self, epoch: Epoch, completed: Epoch) {
+    pub(super) fn note(&mut self, epoch: Epoch, completed: Epoch, is_replaying: bool) {
         if self.timeline.is_used() {
             let ended: Vec<usize> = (0..self.sources.len()).filter(|&source| self.sources[source].has_ended).collect();
-            let clock = self.read_clock();
-            self.note_readings((epoch, completed), clock, self.watermarks.take_readings(), &ended);
+            let clocks = self.read_clocks(is_replaying);
+            self.note_readings((epoch, completed), clocks, self.watermarks.take_readings(), &ended);
         }
     }
 
-    /// As an epoch closes.
-    pub(super) fn read_clock(&mut self) -> Time {
+    pub(super) fn has_yet_to_catch_up(&self) -> bool {
+        self.timeline.is_used() && self.caught_up.is_none()
+    }
+
+    /// As an epoch closes. While logged commits are replayed, only they move the uptime.
+    pub(super) fn read_clocks(&mut self, is_replaying: bool) -> Clocks {
         (self.last_noted, self.is_behind) = (time::now(), false);
         self.timeline.clear_alarm();
-        self.last_noted
+        let now = self.last_noted;
+        if !is_replaying {
+            self.uptime.pass(RunTime { started: *self.caught_up.get_or_insert(now), now });
+        }
+        Clocks { wall: now, uptime: self.uptime.reading() }
     }
 
     /// `readings` are of the sources that have an event time, and `ended` are any.
     pub(super) fn note_readings(
         &mut self,
         (epoch, completed): (Epoch, Epoch),
-        clock: Time,
+        clocks: Clocks,
         mut readings: Vec<(usize, Reading)>,
         ended: &[usize],
     ) {
@@ -148,17 +166,8 @@ impl Timekeeper {
         readings.iter().for_each(|(source, reading)| self.sources[*source].is_end_noted = reading.watermark == END);
         let readings = readings.into_iter().map(|(source, reading)| (Track::Source(source), reading));
         self.timeline.settle(completed);
-        let clocks = [(Track::Clock, Reading::at(clock)), (Track::Uptime, Reading::at(self.uptime(clock)))];
+        let clocks = [(Track::Clock, Reading::at(clocks.wall)), (Track::Uptime, Reading::at(clocks.uptime))];
         self.timeline.note(epoch, readings.chain(clocks));
-    }
-
-    /// It goes on from where it stood at the checkpoint. All nodes note the same clock first, and so they agree.
-    fn uptime(&mut self, clock: Time) -> Time {
-        let downtime = self.downtime.get_or_insert_with(|| match self.timeline.reading(Track::Uptime).watermark {
-            BEGINNING => 0,
-            saved => clock.saturating_sub(saved),
-        });
-        clock.saturating_sub(*downtime)
     }
 
     /// How far a reader has come, if it is to be kept in step and has more to give. `rows` are those that it has given.

@@ -254,3 +254,26 @@ fn a_ttl_by_the_clock_does_not_run_while_plait_is_down() {
     assert_eq!(db.view(), ["1|7"]);
     eventually("all had expired", || db.figure("state_rows", "MultiJoin") + db.figure("state_rows", "Upsert") == 0);
 }
+
+#[test]
+fn commits_that_are_replayed_after_a_crash_join_by_when_they_were_made() {
+    let mut db = Database::durable(2);
+    db.run(
+        "SET checkpoint_interval = '1h';
+         CREATE STREAM o (k BIGINT) WITH (ttl = '3s'); CREATE STREAM p (k BIGINT) WITH (ttl = '3s');
+         CREATE MATERIALIZED VIEW v AS SELECT o.k, p.k AS paid FROM o LEFT JOIN p USING (k);
+         INSERT INTO o VALUES (1)",
+    );
+    let outlast_the_ttl = || std::thread::sleep(std::time::Duration::from_millis(3100));
+    outlast_the_ttl();
+    db.run("INSERT INTO p VALUES (1); INSERT INTO o VALUES (2)");
+    db.crash();
+    outlast_the_ttl();
+    db.start_again(1);
+    db.run("INSERT INTO p VALUES (2)");
+    let expected = ["1|NULL", "2|2"];
+    assert_eq!(db.view(), expected);
+    db.crash();
+    db.start_again(2);
+    assert_eq!(db.view(), expected);
+}

@@ -12,9 +12,10 @@ use super::Keeper;
 use super::manifest::RelationId;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
-use crate::runtime::{Announced, Commit, Feed};
+use crate::runtime::{Announced, Commit, Feed, RunTime};
 use crate::state::files::{FileId, Folder, Log};
 use crate::state::{Frame, check_cancelled};
+use crate::time::{self, Time};
 use crate::types::{batch_of, nullable};
 
 /// A log of this size is followed by a new one, so that it can be removed.
@@ -29,6 +30,8 @@ pub(super) struct Commits {
     open: Option<(FileId, Log)>,
     /// The last that was announced.
     pub last: u64,
+    /// When the log was opened for this run.
+    started: Time,
 }
 
 /// It follows a commit's batches.
@@ -37,6 +40,9 @@ struct Note {
     commit: u64,
     /// What each batch changes.
     relations: Vec<RelationId>,
+    /// Format 1 has none.
+    #[serde(default)]
+    time: Option<RunTime>,
 }
 
 impl Note {
@@ -103,9 +109,10 @@ impl Keeper {
                 member.ok_or_else(|| Error::new(format!("`{}` was dropped, so nothing was committed", feed.name)))?.id;
             relations.resize(relations.len() + batches.len(), id);
         }
-        let note = Frame::note(&Note { commit: commit.number, relations })?;
         let _rotating = own_log.as_ref().map(|_| self.rotating.lock());
         let commits = &mut *self.commits.lock();
+        let time = Some(RunTime { started: commits.started, now: time::now() });
+        let note = Frame::note(&Note { commit: commit.number, relations, time })?;
         let (_, open) = commits.open.as_mut().filter(|_| self.check_open().is_ok()).ok_or_else(super::closed)?;
         match own_log {
             Some(OwnLog { file, mut log }) => {
@@ -139,6 +146,7 @@ impl Keeper {
             }
         }
         commits.last = last.max(replayed);
+        commits.started = time::now();
         if commits.open.is_none() {
             commits.open = Some(self.add_log()?);
         }
@@ -181,7 +189,7 @@ impl Keeper {
                 None => changes.push((feed, vec![batch])),
             }
         }
-        Commit::prepare(note.commit, changes)?.announce().tables.apply()?;
+        Commit::prepare(note.commit, changes)?.replayed_from(note.time).announce().tables.apply()?;
         Ok(note.commit)
     }
 

@@ -21,6 +21,7 @@ use crate::exec::{Outlet, Site, Timeline};
 use crate::plan::{Emit, JoinInput, JoinPlan, Role, Route, Trigger};
 use crate::state::{Arrival, Deaths, HashedBatch, Layout, RowId, Store, View, WritePart, net};
 use crate::state::{Held, NETTING_BYTES, StoreSpec, check_cancelled, is_long_step};
+use crate::time;
 use crate::time::BEGINNING;
 
 pub(super) enum Task {
@@ -225,8 +226,10 @@ impl Board {
             |(input, store): &(&JoinInput, &Arc<Store>)| phase.is_none() && store.rows() > 0 && input.expiry.is_some();
         for (input, _) in self.core.plan.inputs.iter().zip(&self.core.stores).filter(is_kept) {
             // Looking a few times in each ttl is enough, since the join's conditions decide what matches.
-            let ttl = input.expiry.and_then(|expiry| expiry.clock_lag);
-            ttl.inspect(|ttl| _ = self.timeline.set_alarm(crate::time::now().saturating_add(ttl / 4)));
+            // A restart goes on from the last look, so they are never far apart.
+            if let Some(ttl) = input.expiry.and_then(|expiry| expiry.clock_lag) {
+                self.timeline.set_alarm(time::now().saturating_add((ttl / 4).min(10 * time::SECOND)));
+            }
         }
         if schedule.outstanding != 1 {
             outlet.wake_peers();

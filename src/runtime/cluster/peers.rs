@@ -94,7 +94,7 @@ impl Query {
     pub(super) fn hear(&self, from: usize, signal: Signal) {
         let Some(peers) = &self.peers else { return };
         match signal {
-            Signal::Closed { epoch, clock, report } => self.intake.lock().hear(epoch, from, clock, report),
+            Signal::Closed { epoch, clocks, report } => self.intake.lock().hear(epoch, from, clocks, report),
             Signal::Pause => {
                 self.intake.lock().pause();
                 peers.tell(CENTRE, Signal::Paused);

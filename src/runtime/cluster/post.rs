@@ -13,8 +13,8 @@ use super::link::SILENCE;
 use crate::change::Epoch;
 use crate::error::{Error, Result};
 use crate::runtime::intake::Report;
+use crate::runtime::timekeeper::Clocks;
 use crate::sqlstate::SqlState;
-use crate::time::Time;
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
 
@@ -37,7 +37,7 @@ pub(super) enum Letter {
 pub(in crate::runtime) enum Signal {
     Closed {
         epoch: Epoch,
-        clock: Time,
+        clocks: Clocks,
         report: Report,
     },
     Pause,

@@ -13,6 +13,7 @@ use crate::change::ChangeBatch;
 use crate::error::Result;
 use crate::runtime::intake::Delivery;
 use crate::runtime::query::Query;
+use crate::runtime::uptime::RunTime;
 use crate::state::{is_long_step, uninterrupted};
 
 /// Changes to tables and streams that take effect together. No two commits may overlap.
@@ -57,6 +58,12 @@ impl Commit {
             (query.clone(), Delivery { commit: Some(self.number), ..Delivery::default() })
         });
         delivery
+    }
+
+    /// Says that it comes from the log, and was first made at this time.
+    pub fn replayed_from(mut self, time: Option<RunTime>) -> Self {
+        self.reached.values_mut().for_each(|(_, delivery)| delivery.logged = time);
+        self
     }
 
     /// The tables and streams that it changes, and the views that it reaches.

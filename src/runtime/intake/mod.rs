@@ -15,6 +15,7 @@ use super::control::Lease;
 use super::limits::EpochLimits;
 use super::sharing::Membership;
 use super::timekeeper::Timekeeper;
+use super::uptime::RunTime;
 use crate::change::{ChangeBatch, Epoch};
 use crate::connector::{Bookmark, MAX_PIECE_ROWS, Next, SavedClock, Source, Tether};
 use crate::error::Result;
@@ -37,6 +38,8 @@ pub type Place = (Option<Bookmark>, Option<SavedClock>);
 #[derive(Default)]
 pub(super) struct Delivery {
     pub commit: Option<u64>,
+    /// If the commit is replayed from the log, when it was made.
+    pub logged: Option<RunTime>,
     /// The sources that are views, and have yet to say how the commit changed them.
     pub awaiting: Vec<usize>,
     pub parts: Vec<(usize, ChangeBatch)>,
@@ -279,7 +282,10 @@ impl Intake {
             }
             self.time.screen(&mut delivery)?;
             self.note_ends();
-            self.note_close(delivery.commit);
+            if let Some(time) = delivery.logged {
+                self.time.uptime.pass(time);
+            }
+            self.note_close(Some(&delivery));
             self.commits.extend(delivery.commit.map(|commit| (self.epoch, commit)));
             self.epoch += 1;
             self.delivered += 1;
@@ -361,12 +367,14 @@ impl Intake {
         }
     }
 
-    fn note_close(&mut self, commit: Option<u64>) {
+    fn note_close(&mut self, delivery: Option<&Delivery>) {
+        let is_replaying = self.time.has_yet_to_catch_up()
+            && delivery.into_iter().chain(&self.inbox).any(|next| next.logged.is_some());
         match self.rounds {
-            Some(_) => self.report_close(),
-            None => self.time.note(self.epoch, self.completed),
+            Some(_) => self.report_close(is_replaying),
+            None => self.time.note(self.epoch, self.completed, is_replaying),
         }
-        self.tell_members(commit);
+        self.tell_members(delivery.and_then(|delivery| delivery.commit));
     }
 
     /// Tells whether it could.

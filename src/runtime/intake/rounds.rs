@@ -14,9 +14,9 @@ use crate::change::Epoch;
 use crate::connector::{Tether, TimeReport, pool};
 use crate::plan::Plan;
 use crate::runtime::cluster::{Peers, Signal};
-use crate::runtime::timekeeper::Measure;
+use crate::runtime::timekeeper::{Clocks, Measure};
 use crate::sql::Kind;
-use crate::time::Time;
+use crate::time::{BEGINNING, Time};
 
 /// A reader waits once it has been ahead of another node's for this many epochs.
 const LEAD_EPOCHS: usize = 2;
@@ -39,8 +39,8 @@ pub(super) struct Rounds {
     /// The epochs before these.
     pub closed_by_any: Epoch,
     pub closed_by_all: Epoch,
-    /// Of the epochs between those, each with its node and that one's clock.
-    reports: BTreeMap<Epoch, Vec<(usize, Time, Report)>>,
+    /// Of the epochs between those, each with its node and that one's clocks.
+    reports: BTreeMap<Epoch, Vec<(usize, Clocks, Report)>>,
     /// Its own latest, newest last.
     sent: VecDeque<Report>,
     /// These are as of the last epoch that all have closed.
@@ -96,14 +96,20 @@ impl Intake {
         rounds.sent.back() != Some(&self.report(rounds))
     }
 
-    pub(super) fn report_close(&mut self) {
+    pub(super) fn report_close(&mut self, is_replaying: bool) {
         let Some(report) = self.rounds.as_ref().map(|rounds| self.report(rounds)) else { return };
-        let (epoch, clock, Some(rounds)) = (self.epoch, self.time.read_clock(), &mut self.rounds) else { return };
-        rounds.peers.tell_all(&Signal::Closed { epoch, clock, report: report.clone() });
+        let epoch = self.epoch;
+        let mut clocks = self.time.read_clocks(is_replaying);
+        let Some(rounds) = &mut self.rounds else { return };
+        // Only the centre has the log, and so all go by its uptime.
+        if !rounds.is_centre() {
+            clocks.uptime = BEGINNING;
+        }
+        rounds.peers.tell_all(&Signal::Closed { epoch, clocks, report: report.clone() });
         rounds.sent.push_back(report.clone());
         rounds.sent.drain(..rounds.sent.len().saturating_sub(LEAD_EPOCHS));
         let me = rounds.peers.network.me;
-        self.hear(epoch, me, clock, report);
+        self.hear(epoch, me, clocks, report);
     }
 
     /// Closes the epochs that others have. The centre does not while its result has no room, which holds them all up.
@@ -118,10 +124,10 @@ impl Intake {
         }
     }
 
-    pub(in crate::runtime) fn hear(&mut self, epoch: Epoch, node: usize, clock: Time, report: Report) {
+    pub(in crate::runtime) fn hear(&mut self, epoch: Epoch, node: usize, clocks: Clocks, report: Report) {
         let Some(rounds) = &mut self.rounds else { return };
         rounds.closed_by_any = rounds.closed_by_any.max(epoch + 1);
-        rounds.reports.entry(epoch).or_default().push((node, clock, report));
+        rounds.reports.entry(epoch).or_default().push((node, clocks, report));
         while let Some(complete) =
             rounds.reports.first_entry().filter(|first| first.get().len() == rounds.peers.count())
         {
@@ -136,16 +142,11 @@ impl Intake {
             if self.time.timeline.is_used() {
                 let pooled = pool(&reports().flat_map(|report| &report.times).copied().collect::<Vec<_>>());
                 pooled.iter().for_each(|stream| self.time.watermarks.hear(stream));
-                let (clock, readings) = (
-                    all.iter().map(|(_, clock, _)| *clock).max(),
-                    pooled.iter().map(|stream| (stream.source, stream.noted)),
-                );
-                self.time.note_readings(
-                    (epoch, self.completed),
-                    clock.unwrap_or_default(),
-                    readings.collect(),
-                    &rounds.ended,
-                );
+                let latest =
+                    |of: fn(&Clocks) -> Time| all.iter().map(|(_, clocks, _)| of(clocks)).fold(BEGINNING, Time::max);
+                let clocks = Clocks { wall: latest(|clocks| clocks.wall), uptime: latest(|clocks| clocks.uptime) };
+                let readings = pooled.iter().map(|stream| (stream.source, stream.noted));
+                self.time.note_readings((epoch, self.completed), clocks, readings.collect(), &rounds.ended);
             }
         }
     }

@@ -95,8 +95,8 @@ impl Intake {
         }
         if let Some(Closing { readings, commit }) = closing {
             let readings = tap.join.sources.iter().copied().zip(readings.iter().copied());
-            let clock = self.time.read_clock();
-            self.time.note_readings((epoch, self.completed), clock, readings.collect(), &[]);
+            let clocks = self.time.read_clocks(false);
+            self.time.note_readings((epoch, self.completed), clocks, readings.collect(), &[]);
             self.commits.extend(commit.map(|commit| (epoch, commit)));
             self.inbox.retain(|delivery| delivery.commit > commit);
             self.epoch += 1;
