@@ -122,8 +122,10 @@ fn a_rate_spreads_a_file_over_time_and_drop_stops_it() {
 #[test]
 fn deep_or_long_sql_is_refused_without_a_crash() {
     let mut db = Database::new();
-    db.fails(&format!("SELECT {}1{}", "(".repeat(100_000), ")".repeat(100_000)), "nest");
-    db.fails(&format!("SELECT 1{}", " + 1".repeat(100_000)), "deep");
+    db.fails(&format!("SELECT {}1{}", "(".repeat(40_000), ")".repeat(40_000)), "nest");
+    db.fails(&format!("SELECT {}1{}", "(".repeat(100_000), ")".repeat(100_000)), "100000 tokens without a comma");
+    db.fails(&format!("SELECT 1{}", " + 1".repeat(40_000)), "deep");
+    db.fails(&format!("SELECT 1{}", " + 1".repeat(100_000)), "100000 tokens without a comma");
     db.fails(&format!("SELECT '{}'", "x".repeat(17 << 20)), "16 MB");
     assert_eq!(db.number(&format!("SELECT 1{}", " + 1".repeat(300))), 301);
 }

@@ -258,17 +258,21 @@ pub fn create_writer(options: &SinkOptions, writing: &Writing) -> Result<Option<
     })
 }
 
+/// `can_rewind` says that the target comes right again if the sink goes on from an older checkpoint.
 pub fn create_publisher(
     options: &SinkOptions,
     access: &FileAccess,
     staging: &Arc<Staging>,
+    can_rewind: bool,
     journal: &Arc<Journal>,
     account: &Account,
 ) -> Option<Box<dyn Publisher>> {
     match &options.target {
         SinkTarget::Blackhole => None,
         SinkTarget::Folder(folder) => Some(Box::new(file::StagedFiles::new(folder, access, staging))),
-        SinkTarget::Kafka { topic, .. } => Some(Box::new(kafka::Transactions::new(topic, staging, journal, account))),
+        SinkTarget::Kafka { topic, .. } => {
+            Some(Box::new(kafka::Transactions::new(topic, staging, can_rewind, journal, account)))
+        }
     }
 }
 

@@ -1,12 +1,13 @@
 //! Starts materialized views and sinks.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Session;
 use super::durable::Outbox;
 use super::launch::{Course, Start};
 use super::registry::Entry;
-use crate::catalog::{Origin, SinkOptions, SinkTarget};
+use crate::catalog::{Origin, Relation, SinkOptions, SinkTarget};
 use crate::connector::{self, Journal, Pieces, Staging, Writing};
 use crate::error::{Error, Result};
 use crate::exec::Kept;
@@ -37,8 +38,30 @@ pub(super) struct Sink<'a> {
     pub pieces: Pieces,
 }
 
+impl Sink<'_> {
+    pub(super) fn has_key(&self) -> bool {
+        matches!(&self.options.target, SinkTarget::Kafka { key, .. } if !key.is_empty())
+    }
+}
+
 impl Session {
-    fn outbox(&self, sink: &Sink, journal: &Arc<Journal>, account: &Account) -> Result<Option<Outbox>> {
+    /// Whether its result has changes that a restored backup would not make again. Those of files and topics are read
+    /// again, but what statements did after the backup is gone.
+    fn retracts_for_statements(&self, plan: &Plan) -> bool {
+        let registry = self.shared.registry.lock();
+        let mut unvisited: Vec<&Relation> = plan.reads().map(|(read, _)| &**read).collect();
+        let mut visited = HashSet::new();
+        while let Some(relation) = unvisited.pop() {
+            if matches!(relation.origin, Origin::Statements) {
+                return plan.retracts();
+            }
+            let names = relation.depends_on.iter().filter(|name| visited.insert(*name));
+            unvisited.extend(names.filter_map(|name| Some(&*registry.find(name)?.relation)));
+        }
+        false
+    }
+
+    fn outbox(&self, sink: &Sink, plan: &Plan, journal: &Arc<Journal>, account: &Account) -> Result<Option<Outbox>> {
         let staging = match (&self.shared.keeper, sink.options.is_exactly_once) {
             (None, Some(true)) if !matches!(sink.options.target, SinkTarget::Blackhole) => {
                 return Err(Error::new("a sink is written exactly once only with a data folder")
@@ -51,7 +74,8 @@ impl Session {
                 Staging::new(sink.token, keeper.folder.path(), sink.pieces.clone(), is_exactly_once != Some(false))
             }
         };
-        Ok(connector::create_publisher(sink.options, &self.file_access, &staging, journal, account)
+        let can_rewind = !self.retracts_for_statements(plan);
+        Ok(connector::create_publisher(sink.options, &self.file_access, &staging, can_rewind, journal, account)
             .map(|publisher| Outbox::new(staging, publisher)))
     }
 
@@ -88,7 +112,7 @@ impl Session {
         let relation = super::define::of_plan(name, kind, &plan, origin)?;
         let feed =
             sink.is_none().then(|| Feed::keeping(&name.text, &plan.schema, retracts, &[], &account)).transpose()?;
-        let outbox = sink.map_or(Ok(None), |sink| self.outbox(sink, &journal, &account))?;
+        let outbox = sink.map_or(Ok(None), |sink| self.outbox(sink, &plan, &journal, &account))?;
         let is_resumed = matches!(course, Course::Resumed(_) | Course::Hosted);
         let staging = outbox.as_ref().map(|outbox| &outbox.staging);
 

@@ -50,6 +50,7 @@ impl Session {
                 self.watcher.wait(query, |query| query.shows_commit(number) || self.shared.check_open().is_err())
             })
         });
+        self.tell_of_late_rows(number, &queries);
         let consolation = "the change is committed, and the views will catch up with it";
         match shown {
             Err(error) if !error.is_interrupted() => return Err(error),

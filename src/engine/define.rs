@@ -61,7 +61,8 @@ impl Session {
         self.check_reach(|reach| reach.check_variables(definition.options().iter().map(|(_, value)| value)))?;
         let (resolver, token) = (self.resolver(), connector::new_token());
         let in_background = |sink: Option<&Sink>, query| {
-            let plan = planner::plan_query(query, Audience::Background, &resolver, &self.settings)?;
+            let audience = if sink.is_none_or(Sink::has_key) { Audience::Background } else { Audience::ChangeLog };
+            let plan = planner::plan_query(query, audience, &resolver, &self.settings)?;
             match self.shared.keeper {
                 Some(_) => self.start_in_background(name, sink, self.as_stored(plan)?, Course::Saved),
                 None => self.start_in_background(name, sink, plan, Course::Unsaved),

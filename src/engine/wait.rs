@@ -115,7 +115,6 @@ impl Session {
 
     /// Tells a client which rows of its commit the views and sinks have dropped. Any other session gets those
     /// notices with all the rest that background queries give.
-    #[allow(dead_code)]
     pub(super) fn tell_of_late_rows(&self, commit: u64, reached: &[Arc<Query>]) {
         if self.reach.is_none() || reached.iter().all(|query| query.late_inserts(commit).is_empty()) {
             return;

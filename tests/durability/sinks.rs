@@ -153,6 +153,20 @@ fn what_was_published_after_a_backup_stays_when_that_is_restored() {
 }
 
 #[test]
+fn a_restored_sink_that_has_gone_on_survives_a_crash() {
+    let mut db = with_sink("");
+    db.run("INSERT INTO s VALUES (1); WAIT");
+    back_up(&mut db);
+    db.run("INSERT INTO s VALUES (2); WAIT");
+    restore_backup(&mut db);
+    db.run("INSERT INTO s VALUES (3)");
+    db.crash();
+    db.start_again(2);
+    db.run("INSERT INTO s VALUES (4); WAIT");
+    assert_eq!(db.output("out"), ["1", "2", "3", "4"]);
+}
+
+#[test]
 fn a_restored_sink_gives_no_name_again_that_a_reader_has_taken_away() {
     let mut db = with_sink("");
     back_up(&mut db);

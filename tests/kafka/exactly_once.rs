@@ -52,6 +52,25 @@ fn a_backup_that_is_restored_again_and_again_loses_no_new_row() {
 
 #[test]
 #[ignore = "needs scripts/kafka"]
+fn a_restored_sink_that_cannot_take_its_changes_back_says_how_to_go_on() {
+    let topic = Topic::on_real_broker(1);
+    let mut db = Database::durable(2);
+    db.run(&format!(
+        "CREATE TABLE e (n BIGINT PRIMARY KEY); CREATE MATERIALIZED VIEW v AS FROM e;
+         CREATE SINK out WITH ({}, key = 'n') AS FROM v",
+        topic.options()
+    ));
+    insert(&mut db, [1]);
+    db.restart(2);
+    copy_folder(&db.path("data"), &db.path("backup"));
+    db.run("DELETE FROM e; WAIT");
+    restore(&mut db, "backup");
+    db.fails("INSERT INTO e VALUES (2); WAIT", "create it again with an empty topic");
+    assert_eq!(topic.messages().len(), 2);
+}
+
+#[test]
+#[ignore = "needs scripts/kafka"]
 fn what_a_backup_has_staged_is_sent_once_whoever_else_has_used_its_number() {
     let topic = Topic::on_real_broker(1);
     let link = Link::to(&topic);

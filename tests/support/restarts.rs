@@ -64,17 +64,27 @@ impl Database {
         self.start_again(workers);
     }
 
-    /// Stops, and leaves the data folder as it would be had the process been killed.
+    /// Stops, and leaves the data folder and a sink's folder `out` as they would be had the process been killed.
     pub fn crash(&mut self) {
-        let (data, copy) = (self.path("data"), self.path("data at the crash"));
-        let manifest = |folder: &Path| std::fs::read(folder.join("manifest")).unwrap();
-        while let (before, ()) = (manifest(&data), copy_folder(&data, &copy))
-            && before != manifest(&data)
-        {
-            std::fs::remove_dir_all(&copy).unwrap();
+        let copies = self.path("at the crash");
+        let folders: Vec<&str> = ["data", "out"].into_iter().filter(|name| self.path(name).is_dir()).collect();
+        let state = || {
+            let names: Vec<_> = folders.iter().map(|name| names_in(&self.path(name))).collect();
+            (std::fs::read(self.path("data/manifest")).unwrap(), names)
+        };
+        loop {
+            let before = state();
+            folders.iter().for_each(|name| copy_folder(&self.path(name), &copies.join(name)));
+            if before == state() {
+                break;
+            }
+            std::fs::remove_dir_all(&copies).unwrap();
         }
         self.stop();
-        std::fs::remove_dir_all(&data).and_then(|()| std::fs::rename(&copy, &data)).unwrap();
+        for name in folders {
+            std::fs::remove_dir_all(self.path(name)).unwrap();
+            std::fs::rename(copies.join(name), self.path(name)).unwrap();
+        }
     }
 
     /// If it has a data folder, now and then stops or crashes, and starts again on some number of workers. A cluster

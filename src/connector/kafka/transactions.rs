@@ -67,6 +67,7 @@ struct Connection {
     /// Of the group that holds the marker. It never joins.
     consumer: Arc<Consumer>,
     marker: Marker,
+    can_rewind: bool,
 }
 
 impl Connection {
@@ -150,10 +151,16 @@ impl Connection {
             return Ok(());
         }
         if self.marker.latest() > start {
+            let name = &self.topic.name;
+            let problem = format!(
+                "the data folder is older than what this sink has written to topic `{name}`, as after a restore"
+            );
+            if !self.can_rewind {
+                let error = Error::new(format!("{problem}, so the topic has changes that the sink cannot take back"));
+                return Err(error.help("drop the sink, and create it again with an empty topic").into());
+            }
             self.journal.warn_once(format!(
-                "the data folder is older than what this sink has written to topic `{}`, as after a restore; it goes \
-                 on from the folder, and what it had written since stays in the topic",
-                self.topic.name
+                "{problem}; it goes on from the folder, and what it had written since stays in the topic"
             ));
         }
         let mut position = OutputPosition(piece, 0);
@@ -192,6 +199,7 @@ impl Connection {
 pub struct Transactions {
     topic: Topic,
     staging: Arc<Staging>,
+    can_rewind: bool,
     journal: Arc<Journal>,
     account: Account,
     pace: Pace,
@@ -203,12 +211,19 @@ pub struct Transactions {
 }
 
 impl Transactions {
-    pub fn new(topic: &Topic, staging: &Arc<Staging>, journal: &Arc<Journal>, account: &Account) -> Self {
+    pub fn new(
+        topic: &Topic,
+        staging: &Arc<Staging>,
+        can_rewind: bool,
+        journal: &Arc<Journal>,
+        account: &Account,
+    ) -> Self {
         let chosen = topic.property("transaction.timeout.ms").and_then(|millis| millis.parse().ok());
         let timeout = chosen.map_or(USUAL_TIMEOUT, Duration::from_millis);
         Self {
             topic: topic.without(&["group.id"]),
             staging: staging.clone(),
+            can_rewind,
             journal: journal.clone(),
             account: account.clone(),
             pace: Pace { timeout, window_bytes: Pace::FIRST_WINDOW_BYTES },
@@ -242,6 +257,7 @@ impl Transactions {
             consumer: Arc::new(client::create(&self.topic, &of_consumer, Context::default())?),
             watch,
             marker: Marker::default(),
+            can_rewind: self.can_rewind,
         };
         match connection.read_marker(gives_up) {
             Ok(()) => Ok(connection),

@@ -36,6 +36,20 @@ impl Outbox {
 }
 
 impl Keeper {
+    /// A restored sink numbers its pieces after the files that it finds. Once the log has newer commits, nothing else
+    /// would show that those files do not hold them.
+    pub(super) fn save_pieces_passed_over(&self, member: &Member, saved_end: u64) -> Result<()> {
+        let end = member.outbox.as_ref().map_or(saved_end, |outbox| outbox.staging.pieces().end);
+        if end == saved_end {
+            return Ok(());
+        }
+        self.rewrite(&[], |contents| {
+            if let Some(saved) = contents.relations.get_mut(&member.id) {
+                saved.checkpoint.pieces.end = end;
+            }
+        })
+    }
+
     pub(super) fn publish(&self, member: &Member, gives_up: GivesUp) -> Result<()> {
         let Some(((outbox, end), query)) = member.unpublished().zip(member.query()) else { return Ok(()) };
         let pause = OnceCell::new();

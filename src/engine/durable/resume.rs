@@ -35,7 +35,10 @@ impl Keeper {
         let member = self.enrol_saved(id, &saved, made, session);
         let query = member.query().ok_or_else(|| Error::internal("a view has no query"))?;
         let checkpoint = &saved.checkpoint;
-        let resumed = catching_panics(|| self.load_checkpoint(&member, query, standing?, checkpoint, &session.shared));
+        let resumed = catching_panics(|| {
+            self.load_checkpoint(&member, query, standing?, checkpoint, &session.shared)?;
+            self.save_pieces_passed_over(&member, checkpoint.pieces.end)
+        });
         match resumed {
             Ok(()) if checkpoint.is_finished => query.stop(Status::Finished),
             Ok(()) => {}

@@ -103,7 +103,8 @@ impl<'a> Context<'a> {
         let size = size::of(part, &|name| Some(self.known_table(name).ok()?.size))?;
         // A query's size includes that of its views, which have been counted.
         let more = size.bytes().saturating_sub(self.counted_bytes.get());
-        if more > 0 {
+        // A small one must work when memory is exhausted, or nothing could be read or deleted.
+        if more > 0 && !size.is_small() {
             count_until_done(more).map_err(|_| too_large(size.bytes()))?;
             self.counted_bytes.set(size.bytes());
         }

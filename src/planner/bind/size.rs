@@ -47,6 +47,10 @@ impl Size {
         Self { terms: columns, relations: 1, columns }
     }
 
+    pub(super) fn is_small(&self) -> bool {
+        self.bytes() <= SMALL_BYTES
+    }
+
     /// What planning it takes.
     pub(super) fn bytes(&self) -> usize {
         self.terms * TERM_BYTES + self.relations * RELATION_BYTES
@@ -84,7 +88,7 @@ pub fn is_small(query: &Query, resolver: &dyn Resolver) -> Result<bool> {
         is_known.set(is_known.get() && table.is_some());
         table.map(|table| Size::of_table(table.schema.fields().len()))
     })?;
-    Ok(is_known.get() && size.bytes() <= SMALL_BYTES)
+    Ok(is_known.get() && size.is_small())
 }
 
 /// The size of a relation, if there is one of that name.

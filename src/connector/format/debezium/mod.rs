@@ -104,6 +104,9 @@ impl Changes {
         if inserts {
             self.push_row(&after.values, described.as_deref(), (number, 1), cells)?;
         }
+        if operation.as_deref() == Some("r") {
+            cells.snapshot.push(number);
+        }
         Ok(())
     }
 
