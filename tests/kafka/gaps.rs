@@ -65,9 +65,9 @@ fn rows_whose_tombstones_expired_during_a_stop_are_deleted_and_no_other_is_touch
     let changes = Topic::on_real_broker(1);
     (1..=40).for_each(|key| put(&topic, key, Some(key)));
     db.run(&format!(
-        "CREATE STREAM s (id INT PRIMARY KEY, n INT) WITH ({0}); CREATE MATERIALIZED VIEW v AS FROM s WHERE id < 100;
+        "CREATE STREAM s (id INT PRIMARY KEY, n INT) WITH ({0}); CREATE MATERIALIZED VIEW v AS SELECT * FROM s WHERE id < 100;
          CREATE STREAM slow (n INT, id INT PRIMARY KEY) WITH ({0}, rate = 200); CREATE MATERIALIZED VIEW w AS FROM slow;
-         CREATE SINK out WITH ({1}, key = 'id') AS FROM s WHERE id < 100; WAIT",
+         CREATE SINK out WITH ({1}, key = 'id') AS SELECT * FROM s WHERE id < 100; WAIT",
         topic.options(),
         changes.options()
     ));
