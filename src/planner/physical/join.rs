@@ -78,7 +78,6 @@ impl Builder<'_> {
             None => unique_index(&rels[at], &stored[at]).filter(|_| self.nodes[nodes[at]].retracts),
         };
         let identities: Vec<Option<IndexSpec>> = (0..rels.len()).map(identity).collect();
-        let replacement;
         let mut router = Router {
             columns: self.columns,
             places: &places,
@@ -97,7 +96,7 @@ impl Builder<'_> {
             _ => times.retention(self, at),
         };
         let retentions: Vec<Retention> = (0..rels.len()).map(retain).collect();
-        replacement = self.replacement(graph, rels, (&nodes, &stored), &retentions, wanted);
+        let replacement = self.replacement(graph, rels, (&nodes, &stored), &retentions, wanted);
         let given = replacement.as_ref().map_or(wanted, |replacement| &replacement.columns);
         router.output = given;
         let order = |at: usize| times.order(at, &retentions[at]).filter(|_| !self.nodes[nodes[at]].retracts);
