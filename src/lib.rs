@@ -40,6 +40,7 @@ mod error;
 mod exec;
 mod plan;
 mod planner;
+mod repr;
 mod runtime;
 mod secrets;
 mod serial;

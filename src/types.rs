@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, IntervalUnit, Schema, SchemaRef, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion_common::float_semantics::normalize_floats;
 
@@ -13,6 +13,10 @@ use crate::sqlstate::SqlState;
 
 pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
+pub const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+pub const UUID: DataType = DataType::FixedSizeBinary(16);
+/// NUMERIC without a precision. It has 38 digits on either side of the point, and is shown without trailing zeros.
+pub const NUMERIC: DataType = DataType::Decimal256(76, 38);
 
 /// How values are written as text, everywhere.
 pub const TEXT_FORMAT: FormatOptions<'static> = FormatOptions::new().with_display_error(true);
@@ -25,6 +29,7 @@ pub fn timestamp_with_zone() -> DataType {
 pub fn storable(data_type: &DataType) -> DataType {
     match data_type {
         DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
+        &UUID => UUID,
         DataType::BinaryView | DataType::LargeBinary | DataType::FixedSizeBinary(_) => DataType::Binary,
         DataType::Dictionary(_, values) => storable(values),
         other => other.clone(),
@@ -37,6 +42,7 @@ pub fn canonical(data_type: &DataType) -> DataType {
         DataType::Timestamp(_, None) => TIMESTAMP,
         DataType::Timestamp(_, Some(_)) => timestamp_with_zone(),
         DataType::Time32(_) | DataType::Time64(_) => TIME,
+        DataType::Interval(_) | DataType::Duration(_) => INTERVAL,
         DataType::Date64 => DataType::Date32,
         DataType::Float16 => DataType::Float32,
         DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale) => {
@@ -155,7 +161,9 @@ pub fn sql_name(data_type: &DataType) -> String {
         DataType::Time64(_) => "TIME",
         DataType::Timestamp(_, None) => "TIMESTAMP",
         DataType::Timestamp(_, Some(_)) => "TIMESTAMPTZ",
-        DataType::Interval(_) | DataType::Duration(_) => "INTERVAL",
+        INTERVAL => "INTERVAL",
+        UUID => "UUID",
+        NUMERIC => "NUMERIC",
         DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
             return format!("DECIMAL({precision},{scale})");
         }

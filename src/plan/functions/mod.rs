@@ -4,11 +4,17 @@
 //! [growth], and asks the [allowance] before it runs.
 
 mod allowance;
+mod arguments;
+mod arrays;
+mod datetime;
 mod growth;
 mod guard;
-mod operators;
+mod guarded_operators;
+mod math;
+mod overload;
 mod patterns;
 mod sizes;
+mod text;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
@@ -20,7 +26,7 @@ pub use allowance::{Slicer, attempt, in_a_hurry, in_slices, operate, reach, stop
 use growth::Growth;
 use guard::Guarded;
 
-pub use operators::guard_operators;
+pub use guarded_operators::guard_operators;
 pub use sizes::array_bytes;
 
 #[derive(Clone, Debug)]

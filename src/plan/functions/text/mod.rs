@@ -1,0 +1,7 @@
+//! PLACEHOLDER
+
+use super::overload::Overload;
+
+pub(super) fn overloads() -> Vec<Overload> {
+    Vec::new()
+}

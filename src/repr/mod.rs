@@ -1,0 +1,10 @@
+//! Values as PostgreSQL has them: how each type is read from text, written as text, and converted to another.
+
+pub mod bytes;
+mod cast;
+pub mod datetime;
+pub mod nested;
+pub mod numeric;
+pub mod uuid;
+
+pub use cast::{Coercion, cast, coercion, to_text, try_cast};
