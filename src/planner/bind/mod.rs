@@ -1,23 +1,117 @@
-//! A query's syntax tree to a [`Rel`](super::rel::Rel), in which names are column ids and subqueries are joins.
+//! A query's syntax tree to a [`Rel`], in which names are column ids and subqueries are joins.
 //!
-//! 1. [`prepare`] refuses the clauses that DataFusion would ignore, and rewrites those it gets wrong or
-//!    does not know ([`clauses`]).
-//! 2. DataFusion resolves names and coerces types ([`context`]). None of its optimizer rules run.
-//! 3. [`lower`] turns its logical plan into our own types.
+//! It follows SQL's order of evaluation: [`from`] and [`joins`], then [`select`] with its [`groups`], then the [`sets`]
+//! and the [`query`] around them. What an expression means is left to [`typing`](super::typing).
 
-mod cases;
-mod clauses;
-mod coerce;
-pub mod context;
 mod decorrelate;
-pub mod functions;
-pub mod lower;
-pub mod names;
-mod normalise;
+mod expr;
+mod from;
+mod groups;
+mod hints;
+mod items;
+mod joins;
 pub mod parameters;
-mod prepare;
+mod query;
+mod relations;
+mod scope;
+mod select;
+mod sets;
 pub mod size;
 mod subquery;
-mod type_sizes;
-mod unions;
-mod using;
+mod timed;
+mod values;
+mod windows;
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use arrow::datatypes::DataType;
+use sqlparser::ast::Query;
+
+use super::Resolver;
+use super::rel::{ColumnId, Columns, Op, Rel};
+use super::typing::{Semantics, Typed};
+use crate::error::Result;
+use crate::types::TIMESTAMP;
+use query::CommonTable;
+pub use relations::Relations;
+use scope::Scope;
+pub use values::plain_rows;
+
+/// A tree, and the columns of the result that it gives.
+#[derive(Clone)]
+pub struct Bound {
+    pub rel: Rel,
+    pub outputs: Vec<Output>,
+}
+
+#[derive(Clone)]
+pub struct Output {
+    pub id: ColumnId,
+    pub name: String,
+    /// If it is a quoted literal, a NULL or a parameter, which a UNION can still give a type.
+    untyped: Option<Typed>,
+}
+
+impl Bound {
+    pub fn ids(&self) -> Vec<ColumnId> {
+        self.outputs.iter().map(|output| output.id).collect()
+    }
+}
+
+pub struct Binder<'a> {
+    relations: &'a Relations<'a>,
+    semantics: &'static dyn Semantics,
+    pub columns: Columns,
+    /// The scopes around the subquery that is being bound, outermost first.
+    outer: Vec<Scope>,
+    common_tables: Vec<Rc<CommonTable>>,
+    /// In microseconds since 1970.
+    now: i64,
+    pub reads_clock: bool,
+    /// Stands for `now()` in a query that goes on. In any other, that is a constant.
+    clock: Option<ColumnId>,
+    /// The types that parameters have taken, if it is only those that are wanted.
+    parameters: Option<HashMap<usize, Rc<OnceCell<DataType>>>>,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(relations: &'a Relations<'a>) -> Self {
+        let resolver: &dyn Resolver = relations.resolver;
+        Self {
+            relations,
+            semantics: resolver.semantics(),
+            columns: Columns::default(),
+            outer: Vec::new(),
+            common_tables: Vec::new(),
+            now: resolver.now().timestamp_micros(),
+            reads_clock: false,
+            clock: None,
+            parameters: None,
+        }
+    }
+
+    pub fn with_running_clock(mut self) -> Self {
+        self.clock = Some(self.columns.add("now()", TIMESTAMP));
+        self
+    }
+
+    /// A whole statement's query.
+    pub fn bind(&mut self, query: &Query) -> Result<Bound> {
+        self.relations.measure(query)?;
+        self.query(query)
+    }
+
+    fn typed(&self, id: ColumnId) -> Typed {
+        Typed::new(id.expr(), self.columns[id].data_type.clone())
+    }
+
+    /// Says what the query calls a tree, for EXPLAIN and for hints.
+    fn name(&mut self, rel: &mut Rel, name: &str) {
+        rel.core_mut().name = Some(name.to_owned());
+        if !matches!(rel.core().op, Op::Join(..)) {
+            rel.columns().into_iter().for_each(|id| self.columns[id].table = Some(name.to_owned()));
+        }
+    }
+}

@@ -8,14 +8,13 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use datafusion_common::TableReference;
 use sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query, Select, SelectItem,
     TableFactor, Value, Visit, Visitor,
 };
 use sqlparser::tokenizer::Span;
 
-use super::prepare::{FILE_SCHEMA, flow};
+use super::relations::TableName;
 use crate::catalog::Origin;
 use crate::error::{Error, Result};
 use crate::planner::Resolver;
@@ -75,6 +74,10 @@ impl Size {
     }
 }
 
+fn flow(result: Result<()>) -> ControlFlow<Error> {
+    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
 fn over_limit(message: String) -> Error {
     Error::new(message).of(SqlState::OverLimit)
 }
@@ -83,7 +86,10 @@ fn over_limit(message: String) -> Error {
 pub fn is_small(query: &Query, resolver: &dyn Resolver) -> Result<bool> {
     let is_known = Cell::new(true);
     let size = of(query, &|name| {
-        let relation = resolver.relation(&Name { text: name.to_string(), span: Span::empty() }).ok();
+        let relation = match name {
+            TableName::Declared(name) => resolver.relation(&Name { text: name.clone(), span: Span::empty() }).ok(),
+            TableName::File(_) => None,
+        };
         let table = relation.filter(|relation| !matches!(relation.origin, Origin::Inlined(_)));
         is_known.set(is_known.get() && table.is_some());
         table.map(|table| Size::of_table(table.schema.fields().len()))
@@ -92,7 +98,7 @@ pub fn is_small(query: &Query, resolver: &dyn Resolver) -> Result<bool> {
 }
 
 /// The size of a relation, if there is one of that name.
-type SizeOf<'a> = &'a dyn Fn(TableReference) -> Option<Size>;
+type SizeOf<'a> = &'a dyn Fn(&TableName) -> Option<Size>;
 
 /// Of a query, or of expressions outside any.
 pub(super) fn of(part: &impl Visit, relations: SizeOf) -> Result<Size> {
@@ -146,17 +152,13 @@ struct Measurer<'a> {
 impl Measurer<'_> {
     /// What cannot be found is left for the binder to refuse.
     fn size_of(&self, name: &[&Ident]) -> Size {
-        let text = |ident: &Ident| Name::from(ident).text;
-        let reference = match name {
-            [path] if path.quote_style == Some('\'') => TableReference::partial(FILE_SCHEMA, &*path.value),
-            [name] => TableReference::bare(text(name)),
-            [schema, name] => TableReference::partial(text(schema), text(name)),
-            _ => return Size::default(),
-        };
+        let name = TableName::of(name.iter().copied());
         let mut levels = [&self.level].into_iter().chain(self.enclosing.iter().rev());
-        let common =
-            levels.find_map(|level| level.named.get(reference.table())).filter(|_| reference.schema().is_none());
-        common.copied().or_else(|| (self.relations)(reference)).unwrap_or_default()
+        let common = match &name {
+            TableName::Declared(name) => levels.find_map(|level| level.named.get(name)),
+            TableName::File(_) => None,
+        };
+        common.copied().or_else(|| (self.relations)(&name)).unwrap_or_default()
     }
 }
 
@@ -250,15 +252,12 @@ impl Operator {
         let (repeated, times) = match expr {
             Expr::Between { expr: operand, .. } => (Repeated::Only(&**operand), 2),
             Expr::Function(call) => repeated_arguments(call),
-            // A comparison with one of these becomes a range, and a short list becomes comparisons.
-            Expr::Floor { .. } | Expr::Extract { .. } => (Repeated::All, 2),
+            // A short list becomes comparisons.
             Expr::InList { expr: operand, list, .. } if list.len() <= 3 => {
                 (Repeated::Only(&**operand), list.len().max(1))
             }
-            Expr::AnyOp { left, right, .. } | Expr::AllOp { left, right, .. }
-                if !matches!(**right, Expr::Subquery(_)) =>
-            {
-                (Repeated::Only(&**left), 3)
+            Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } if !matches!(**right, Expr::Subquery(_)) => {
+                (Repeated::All, 1)
             }
             // A test that matters only if it is true is one join. Any other also looks for a NULL on each side.
             Expr::InSubquery { negated: false, .. } | Expr::AnyOp { .. } if is_conjunct => (Repeated::All, 1),
@@ -288,9 +287,9 @@ fn repeated_arguments(call: &Function) -> (Repeated, usize) {
         _ => None,
     };
     match (name.as_deref(), last) {
-        // It becomes a CASE that names each twice, and finding whether that can be NULL reads each twice more.
+        // It can become a CASE that names each twice, and finding whether that can be NULL reads each twice more.
         (Some("coalesce" | "nvl" | "ifnull"), Some(last)) => (Repeated::AllBut(last), 4),
-        (Some("date_part" | "datepart"), _) => (Repeated::All, 2),
+        (Some(crate::sql::BETWEEN_SYMMETRIC), _) => (Repeated::All, 4),
         _ => (Repeated::All, 1),
     }
 }

@@ -1,125 +1,111 @@
 //! Turns EXISTS, IN, ANY, ALL and scalar subqueries into joins.
 
+use std::ops::ControlFlow;
+
 use arrow::datatypes::DataType;
-use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion_common::{Column, ScalarValue};
-use datafusion_expr::expr::SetQuantifier;
-use datafusion_expr::{self as df, Subquery};
+use datafusion_common::ScalarValue;
+use sqlparser::ast::{self, Query, UnaryOperator, visit_expressions};
 
 use super::decorrelate::Decorrelator;
-
-use super::lower::{Lowered, Lowering, Scope};
+use super::expr::Place;
+use super::{Binder, Bound};
 use crate::error::{Error, Result};
 use crate::plan::{AggregateFunction, Builtin, Expr, Function, Operator};
-use crate::planner::expr::{columns_in, substitute, type_of};
+use crate::planner::expr::{columns_in, substitute};
 use crate::planner::rel::{Call, ColumnId, JoinKind, Op, Rel};
+use crate::planner::typing::{Typed, comparison};
 
 type Comparison = (Expr, Operator, Expr);
 
-pub fn is_subquery(expr: &df::Expr) -> bool {
-    matches!(
-        expr,
-        df::Expr::Exists(_) | df::Expr::InSubquery(_) | df::Expr::SetComparison(_) | df::Expr::ScalarSubquery(_)
-    )
+pub(super) fn is_subquery(part: &ast::Expr) -> bool {
+    match part {
+        ast::Expr::Exists { .. } | ast::Expr::InSubquery { .. } | ast::Expr::Subquery(_) => true,
+        ast::Expr::AnyOp { right, .. } | ast::Expr::AllOp { right, .. } => matches!(**right, ast::Expr::Subquery(_)),
+        _ => false,
+    }
 }
 
-/// The columns that an expression reads, from inside its subqueries too.
-pub fn read_columns(expr: &df::Expr) -> Vec<Column> {
-    let mut columns = Vec::new();
-    let _ = expr.apply(|part| {
-        let subquery = match part {
-            df::Expr::Column(column) => {
-                columns.push(column.clone());
-                None
-            }
-            df::Expr::ScalarSubquery(subquery) => Some(subquery),
-            other => Test::of(other).map(|test| test.subquery),
-        };
-        for outer in subquery.into_iter().flat_map(|subquery| &subquery.outer_ref_columns) {
-            if let df::Expr::OuterReferenceColumn(_, column) = outer {
-                columns.push(column.clone());
-            }
-        }
-        Ok(TreeNodeRecursion::Continue)
-    });
-    columns
+pub(super) fn has_subquery(written: &ast::Expr) -> bool {
+    let test = |part: &ast::Expr| if is_subquery(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+    visit_expressions(written, test).is_break()
 }
 
 /// Whether a subquery has any row or, with a comparison, any row for which that holds.
-struct Test<'a> {
-    subquery: &'a Subquery,
-    comparison: Option<(&'a df::Expr, Operator)>,
+struct Test<'q> {
+    subquery: &'q Query,
+    comparison: Option<(&'q ast::Expr, Operator)>,
     negated: bool,
 }
 
-impl<'a> Test<'a> {
-    fn of(expr: &'a df::Expr) -> Option<Self> {
-        Some(match expr {
-            df::Expr::Not(inner) => Self::of(inner).map(|test| Self { negated: !test.negated, ..test })?,
-            df::Expr::Exists(test) => Self { subquery: &test.subquery, comparison: None, negated: test.negated },
-            df::Expr::InSubquery(test) => {
-                Self { subquery: &test.subquery, comparison: Some((&test.expr, Operator::Eq)), negated: test.negated }
+impl<'q> Test<'q> {
+    fn of(written: &'q ast::Expr) -> Option<Self> {
+        Some(match written {
+            ast::Expr::Nested(inner) => Self::of(inner)?,
+            ast::Expr::UnaryOp { op: UnaryOperator::Not, expr } => {
+                Self::of(expr).map(|test| Self { negated: !test.negated, ..test })?
             }
-            df::Expr::SetComparison(test) => {
-                let negated = test.quantifier == SetQuantifier::All;
-                let operator = if negated { test.op.negate()? } else { test.op };
-                Self {
-                    subquery: &test.subquery,
-                    comparison: Some((&test.expr, Operator::from_logical(operator)?)),
-                    negated,
-                }
+            ast::Expr::Exists { subquery, negated } => Self { subquery, comparison: None, negated: *negated },
+            ast::Expr::InSubquery { expr, subquery, negated } => {
+                Self { subquery, comparison: Some((expr, Operator::Eq)), negated: *negated }
+            }
+            ast::Expr::AnyOp { left, compare_op, right, .. } | ast::Expr::AllOp { left, compare_op, right } => {
+                let ast::Expr::Subquery(subquery) = &**right else { return None };
+                let negated = matches!(written, ast::Expr::AllOp { .. });
+                let operator = comparison(compare_op)?;
+                Self { subquery, comparison: Some((left, if negated { operator.negated()? } else { operator })), negated }
             }
             _ => return None,
         })
     }
 }
 
-/// A lowered subquery. Columns below `first_own` belong to the queries around it.
+/// A bound subquery. Columns below `first_own` belong to the queries around it.
 struct Nested {
-    lowered: Lowered,
+    bound: Bound,
     first_own: ColumnId,
 }
 
 impl Nested {
+    fn only_column(&self) -> Result<ColumnId> {
+        let [only] = &self.bound.outputs[..] else { return Err(Error::new("the subquery must give exactly one column")) };
+        Ok(only.id)
+    }
+
     /// Whether it is an aggregate without GROUP BY, which has a row even when its input has none.
     fn has_one_row_at_most(&self) -> bool {
-        matches!(&self.lowered.rel.core().op, Op::Aggregate { keys, .. } if keys.is_empty())
+        matches!(&self.bound.rel.core().op, Op::Aggregate { keys, .. } if keys.is_empty())
     }
 }
 
-impl Lowering {
-    fn nested(&mut self, subquery: &Subquery, scope: &Scope) -> Result<Nested> {
+impl Binder<'_> {
+    fn nested(&mut self, subquery: &Query, place: Place) -> Result<Nested> {
         let first_own = self.columns.next_id();
-        self.outer.push(scope.clone());
-        let lowered = self.plan(&subquery.subquery);
+        self.outer.push(place.grouping.map_or(place.scope, |grouping| &grouping.scope).clone());
+        let bound = self.query(subquery);
         self.outer.pop();
-        Ok(Nested { lowered: lowered?, first_own })
+        Ok(Nested { bound: bound?, first_own })
     }
 
     /// The two sides of a test's comparison, of one type.
-    fn operands(&mut self, test: &Test, scope: &Scope, rel: &mut Rel) -> Result<(Nested, Option<Comparison>)> {
-        let left = test
-            .comparison
-            .map(|(left, operator)| self.expr(left, scope, rel).map(|left| (left, operator)))
-            .transpose()?;
-        let nested = self.nested(test.subquery, scope)?;
-        let Some((left, operator)) = left else { return Ok((nested, None)) };
-        let [right] = nested.lowered.columns[..] else {
-            return Err(Error::new("the subquery must give exactly one column"));
-        };
-        let wanted = self.columns[right].data_type.clone();
-        let left = if type_of(&left, &self.columns) == wanted { left } else { left.cast(wanted) };
-        Ok((nested, Some((left, operator, right.expr()))))
+    fn operands(&mut self, test: &Test, place: Place, rel: &mut Rel) -> Result<(Nested, Option<Comparison>)> {
+        let left = test.comparison.map(|(left, _)| self.scalar(left, place, rel)).transpose()?;
+        let mut nested = self.nested(test.subquery, place)?;
+        let (Some(left), Some((_, operator))) = (left, test.comparison) else { return Ok((nested, None)) };
+        let (left, right) = self.semantics.comparable(left, self.typed(nested.only_column()?))?;
+        let right = self.compute_unnamed([right.expr], &mut nested.bound.rel)?[0];
+        let wanted = &self.columns[right].data_type;
+        let left = if left.data_type == *wanted { left.expr } else { left.expr.cast(wanted.clone()) };
+        Ok((nested, Some((self.simplify(left)?, operator, right.expr()))))
     }
 
     fn decorrelated(&mut self, nested: Nested, outer: &Rel) -> Result<(Rel, Vec<Expr>)> {
-        Decorrelator { columns: &mut self.columns, first_own: nested.first_own, outer }.decorrelate(nested.lowered.rel)
+        Decorrelator { columns: &mut self.columns, first_own: nested.first_own, outer }.decorrelate(nested.bound.rel)
     }
 
     /// Joins `rel` to a subquery that is a whole conjunct of WHERE, and tells whether it was one.
-    pub fn subquery_filter(&mut self, conjunct: &df::Expr, scope: &Scope, rel: &mut Rel) -> Result<bool> {
+    pub(super) fn subquery_filter(&mut self, conjunct: &ast::Expr, place: Place, rel: &mut Rel) -> Result<bool> {
         let Some(test) = Test::of(conjunct) else { return Ok(false) };
-        let (nested, comparison) = self.operands(&test, scope, rel)?;
+        let (nested, comparison) = self.operands(&test, place, rel)?;
         if nested.has_one_row_at_most() {
             let holds = self.test_one_row(nested, comparison, rel)?;
             *rel = rel.take().filter(vec![if test.negated { holds.is(Function::Not) } else { holds }]);
@@ -140,12 +126,12 @@ impl Lowering {
     }
 
     /// Joins `rel` to a subquery, and gives an expression for its value.
-    pub fn subquery_value(&mut self, expr: &df::Expr, scope: &Scope, rel: &mut Rel) -> Result<Expr> {
-        if let df::Expr::ScalarSubquery(subquery) = expr {
-            return self.scalar(subquery, scope, rel);
+    pub(super) fn subquery_value(&mut self, expr: &ast::Expr, place: Place, rel: &mut Rel) -> Result<Typed> {
+        if let ast::Expr::Subquery(subquery) = expr {
+            return self.only_value(subquery, place, rel);
         }
         let test = Test::of(expr).ok_or_else(|| Error::unsupported("this comparison with a subquery"))?;
-        let (nested, comparison) = self.operands(&test, scope, rel)?;
+        let (nested, comparison) = self.operands(&test, place, rel)?;
         let value = if nested.has_one_row_at_most() {
             self.test_one_row(nested, comparison, rel)?
         } else {
@@ -163,7 +149,7 @@ impl Lowering {
                 None => holds,
             }
         };
-        Ok(if test.negated { value.is(Function::Not) } else { value })
+        Ok(Typed::new(if test.negated { value.is(Function::Not) } else { value }, DataType::Boolean))
     }
 
     /// The subquery behind new column ids, so that it can be joined more than once.
@@ -190,11 +176,10 @@ impl Lowering {
         Ok(comparison.map_or(is_there.clone(), |(left, operator, right)| is_there.and(left.test(operator, right))))
     }
 
-    fn scalar(&mut self, subquery: &Subquery, scope: &Scope, rel: &mut Rel) -> Result<Expr> {
-        let mut nested = self.nested(subquery, scope)?;
-        let [column] = nested.lowered.columns[..] else {
-            return Err(Error::new("the subquery must give exactly one column"));
-        };
+    fn only_value(&mut self, subquery: &Query, place: Place, rel: &mut Rel) -> Result<Typed> {
+        let mut nested = self.nested(subquery, place)?;
+        let column = nested.only_column()?;
+        let data_type = self.columns[column].data_type.clone();
         let value = if nested.has_one_row_at_most() {
             self.attach_one_row(nested, rel)?
                 .map_or(column.expr(), |is_there| Expr::case(vec![(is_there, column.expr())], None))
@@ -204,13 +189,11 @@ impl Lowering {
                 Call::plain(value, AggregateFunction::Min, Some(column)),
                 Call::plain(rows, AggregateFunction::Count, None),
             ];
-            nested.lowered = self.group(nested.lowered.rel, &[], calls);
+            nested.bound.rel = self.group(nested.bound.rel, &[], calls)?.0;
             self.attach_one_row(nested, rel)?;
-            let data_type = self.columns[value].data_type.clone();
-            Expr::call(Function::Builtin(Builtin::SingleValue), vec![value.expr(), rows.expr()], data_type)
+            Expr::call(Function::Builtin(Builtin::SingleValue), vec![value.expr(), rows.expr()], data_type.clone())
         };
-        let expected = subquery.subquery.schema().field(0).data_type();
-        Ok(if self.columns[column].data_type == *expected { value } else { value.cast(expected.clone()) })
+        Ok(Typed::new(value, data_type))
     }
 
     /// Gives `rel` the columns of an aggregate without GROUP BY. Gives its HAVING, if it has one.
@@ -218,7 +201,7 @@ impl Lowering {
     /// The aggregate is grouped by what it reads of the outer row and LEFT joined. A padding then
     /// stands for an empty group, so whatever is computed from the aggregates runs after the join.
     fn attach_one_row(&mut self, nested: Nested, rel: &mut Rel) -> Result<Option<Expr>> {
-        let (mut above, mut aggregate) = (Vec::new(), nested.lowered.rel);
+        let (mut above, mut aggregate) = (Vec::new(), nested.bound.rel);
         while aggregate.is_row_wise() {
             above.push(aggregate.op);
             aggregate = aggregate.inputs.remove(0);

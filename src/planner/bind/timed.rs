@@ -1,15 +1,16 @@
-//! Lowers WITHIN, FOR SYSTEM_TIME AS OF, and conditions on `now()`.
+//! WITHIN, FOR SYSTEM_TIME AS OF, and conditions on `now()`.
 
-use datafusion_common::ScalarValue;
-use datafusion_expr as df;
+use sqlparser::ast;
 
-use super::{Lowering, Scope};
+use super::Binder;
+use super::expr::{Place, written_conjuncts};
+use super::scope::{Scope, name_parts};
 use crate::error::{Error, Result};
 use crate::plan::{Expr, Function, Operator, TimeFunction};
-use crate::planner::bind::clauses::{AS_OF, ON_JOIN};
 use crate::planner::expr::{columns_in, conjuncts, define, type_of};
 use crate::planner::rel::{ColumnId, ColumnSet, JoinKind, Op, Rel};
 use crate::planner::time::expr::{as_comparison, as_offset, scaled};
+use crate::planner::typing::comparison;
 use crate::time::{Scale, is_timestamp};
 use crate::types::{canonical, sql_name};
 
@@ -18,21 +19,22 @@ pub(super) fn misplaced_clock(name: &str) -> Error {
         .help("a WHERE can compare a time with the clock, as in ts > now() - INTERVAL '1' HOUR")
 }
 
-/// The name and argument of a clause that stands in an ON.
-pub(super) fn as_clause(conjunct: &df::Expr) -> Option<(&str, &df::Expr)> {
-    let df::Expr::ScalarFunction(call) = conjunct else { return None };
-    match &call.args[..] {
-        [df::Expr::Literal(ScalarValue::Utf8(Some(name)), _), argument] if call.name() == ON_JOIN => {
-            Some((name, argument))
+/// The columns that a condition compares as they are, other than by `<>`, and so needs not to be NULL.
+pub(super) fn compared_columns(condition: &ast::Expr, scope: &Scope) -> ColumnSet {
+    let is_bound = |operator: Operator| operator.is_comparison() && operator != Operator::NotEq;
+    let mut terms = Vec::new();
+    for conjunct in written_conjuncts(condition) {
+        if let ast::Expr::BinaryOp { left, op, right } = conjunct
+            && comparison(op).is_some_and(is_bound)
+        {
+            terms.extend([&**left, &**right]);
         }
-        _ => None,
     }
-}
-
-/// The two sides of a comparison, other than `<>`, as it was written.
-fn compared_terms(condition: &df::Expr) -> Option<[&df::Expr; 2]> {
-    let df::Expr::BinaryExpr(df::BinaryExpr { left, op, right }) = condition else { return None };
-    Operator::from_logical(*op).filter(|op| op.is_comparison() && *op != Operator::NotEq).map(|_| [&**left, &**right])
+    let column = |term: &ast::Expr| {
+        let uncast = if let ast::Expr::Cast { expr, .. } = term { expr } else { term };
+        ColumnId::of(&scope.column_of(name_parts(uncast)?)?.value().expr)
+    };
+    terms.into_iter().filter_map(column).collect()
 }
 
 /// The event time of each input of `rel` that has one, and one of whose columns is `named`. With each, whether it
@@ -65,19 +67,16 @@ fn named_times(rel: &Rel, mut named: ColumnSet, known: &ColumnSet) -> Vec<(Colum
     }
 }
 
-impl Lowering {
-    /// The conditions that a join's clause stands for. `on` is the rest of its ON.
-    pub(super) fn join_clause(
+impl Binder<'_> {
+    /// The conditions that WITHIN stands for. The join's ON has `named` some columns, and `known` ones are not NULL.
+    pub(super) fn within(
         &mut self,
-        (clause, argument): (&str, &df::Expr),
-        on: &[df::Expr],
-        scope: &Scope,
-        [left, right]: [&mut Rel; 2],
+        span: &ast::Expr,
+        named: ColumnSet,
+        known: &ColumnSet,
+        [left, right]: [&Rel; 2],
     ) -> Result<Vec<Expr>> {
-        if clause == AS_OF {
-            return self.as_of(argument, scope, left, right).map(|condition| vec![condition]);
-        }
-        let span = self.span(argument, "WITHIN", 0)?;
+        let span = self.span(span, "WITHIN", 0)?;
         let untimed = |side: &str| {
             let error = Error::new(format!("WITHIN needs an event time, and {side} has none"));
             error.help("declare WATERMARK FOR on the stream, or compare two times in ON")
@@ -85,27 +84,17 @@ impl Lowering {
         let own = right
             .event_time()
             .ok_or_else(|| untimed(&format!("`{}`", right.core().name.as_deref().unwrap_or("its table"))))?;
-        let id_of =
-            |column: &datafusion_common::Column| Some(scope.columns[scope.schema.maybe_index_of_column(column)?]);
-        let named: ColumnSet = on
-            .iter()
-            .flat_map(crate::planner::bind::subquery::read_columns)
-            .filter_map(|column| id_of(&column))
-            .collect();
-        let compared = on.iter().filter_map(compared_terms).flatten();
-        let uncast = compared.map(|term| if let df::Expr::Cast(cast) = term { &*cast.expr } else { term });
-        let known: ColumnSet = uncast.filter_map(|term| id_of(term.try_as_col()?)).collect();
         let named = if named.is_disjoint(&left.columns()) { left.columns() } else { named };
         let bounds = |(other, is_padded): (ColumnId, bool)| {
             let at = |span| scaled(other.expr(), Scale::Shift(span), &self.columns[own].data_type);
             [own.expr().test(Operator::GtEq, at(-span)), own.expr().lt_eq(at(span))]
                 .map(|bound| if is_padded { bound.or(other.expr().is(Function::IsNull)) } else { bound })
         };
-        let bounds: Vec<Expr> = named_times(left, named, &known).into_iter().flat_map(bounds).collect();
+        let bounds: Vec<Expr> = named_times(left, named, known).into_iter().flat_map(bounds).collect();
         if bounds.is_empty() { Err(untimed("the side that its ON names")) } else { Ok(bounds) }
     }
 
-    fn as_of(&mut self, time: &df::Expr, scope: &Scope, left: &mut Rel, right: &mut Rel) -> Result<Expr> {
+    pub(super) fn as_of(&mut self, time: &ast::Expr, place: Place, left: &mut Rel, right: &mut Rel) -> Result<Expr> {
         let refusal = || {
             Error::new("FOR SYSTEM_TIME AS OF needs a stream or table that has a PRIMARY KEY and a WATERMARK")
                 .help("a plain JOIN follows the other side as it changes")
@@ -117,7 +106,8 @@ impl Lowering {
             ids.clone(),
             self.columns.add("is deleted", arrow::datatypes::DataType::Boolean),
         );
-        let time = self.expr(time, scope, left)?;
+        let time = self.scalar(time, place, left)?;
+        let time = self.simplify(time.expr)?;
         let (read, found, wanted) = (columns_in([&time]), type_of(&time, &self.columns), &self.columns[own].data_type);
         if read.is_empty() || !read.is_subset(&left.columns()) {
             return Err(
@@ -131,11 +121,12 @@ impl Lowering {
     }
 
     /// The conjuncts of a condition, with those that compare a time with the clock in the form that operators take.
-    pub(super) fn condition(&mut self, condition: &df::Expr, scope: &Scope, rel: &mut Rel) -> Result<Vec<Expr>> {
-        let Some(clock) = self.clock else { return Ok(conjuncts(&self.expr(condition, scope, rel)?)) };
+    pub(super) fn condition(&mut self, condition: Expr, rel: &mut Rel) -> Result<Vec<Expr>> {
+        let all = conjuncts(&self.simplify_condition(condition)?);
+        let Some(clock) = self.clock else { return Ok(all) };
         let reads_clock = |expr: &Expr| expr.parts().any(|part| ColumnId::of(part) == Some(clock));
         let mut tests = Vec::new();
-        for conjunct in conjuncts(&self.expr_with_clock(condition, scope, rel)?) {
+        for conjunct in all {
             if !reads_clock(&conjunct) {
                 tests.push(conjunct);
                 continue;

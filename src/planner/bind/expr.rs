@@ -1,0 +1,248 @@
+//! Binds an expression where it stands: resolves its names, joins its subqueries, and makes it a column.
+
+use std::collections::HashMap;
+
+use arrow::datatypes::DataType;
+use datafusion_common::ScalarValue;
+use sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
+
+use super::groups::Grouping;
+use super::scope::{Scope, name_parts};
+use super::items::{Item, Source};
+use super::subquery::{has_subquery, is_subquery};
+use super::{Binder, timed};
+use crate::error::{Error, Result};
+use crate::plan::Expr;
+use crate::planner::expr::{columns_in, conjuncts, define, type_of};
+use crate::planner::rel::{ColumnId, Rel};
+use crate::planner::time::expr::with_shifts;
+use crate::planner::typing::{Surroundings, Typed, field_of, is_aggregate};
+use crate::sql::{Name, function_name, parameter_number};
+use crate::sqlstate::SqlState;
+use crate::state::check_cancelled;
+use crate::types::storable;
+
+/// Where in a query an expression stands.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'p> {
+    pub scope: &'p Scope,
+    /// Above a GROUP BY.
+    pub grouping: Option<&'p Grouping<'p>>,
+    /// The calls with OVER that have been computed.
+    pub numbers: Option<&'p HashMap<&'p ast::Function, ColumnId>>,
+    /// The select list, whose aliases stand for its values here.
+    pub items: &'p [Item<'p>],
+    /// Whether such an alias hides an input's column.
+    pub prefers_aliases: bool,
+}
+
+impl<'p> Place<'p> {
+    pub fn of(scope: &'p Scope) -> Self {
+        Self { scope, grouping: None, numbers: None, items: &[], prefers_aliases: false }
+    }
+
+    /// The select list's expression that a bare name stands for, if it is no input's column that can be used here.
+    pub fn aliased(&self, written: &ast::Expr) -> Option<&'p ast::Expr> {
+        let ast::Expr::Identifier(name) = written else { return None };
+        let name = Name::from(name).text;
+        let aliased = self.items.iter().find_map(|item| match item.source {
+            Source::Written(value) if item.is_aliased && item.name == name => Some(value),
+            _ => None,
+        })?;
+        let scope = self.grouping.map_or(self.scope, |grouping| &grouping.scope);
+        let is_input = scope.columns.iter().any(|column| column.name == name && !column.is_ungrouped);
+        (self.prefers_aliases || !is_input).then_some(aliased)
+    }
+}
+
+struct Around<'b, 'a, 'p> {
+    binder: &'b mut Binder<'a>,
+    place: Place<'p>,
+    rel: &'b mut Rel,
+}
+
+impl Surroundings for Around<'_, '_, '_> {
+    fn operand(&mut self, part: &ast::Expr) -> Result<Option<Typed>> {
+        let Self { binder, place, rel } = self;
+        if let Some(key) = place.grouping.and_then(|grouping| grouping.written_key(part)) {
+            return Ok(Some(key));
+        }
+        if let Some(value) = place.aliased(part) {
+            return binder.unrebased(value, Place { items: &[], ..*place }, rel).map(Some);
+        }
+        let value = match part {
+            _ if let Some(parts) = name_parts(part) => binder.column(parts, place.scope),
+            _ if is_subquery(part) => binder.subquery_value(part, *place, rel),
+            ast::Expr::Value(value) if let ast::Value::Placeholder(name) = &value.value => binder.parameter(name),
+            ast::Expr::Function(call) if call.over.is_some() => {
+                let number = place.numbers.and_then(|numbers| numbers.get(call));
+                number.map(|&id| binder.typed(id)).ok_or_else(|| Error::new("a window function cannot be used here"))
+            }
+            ast::Expr::Function(call) if is_aggregate(&function_name(call)) => {
+                let result = place.grouping.and_then(|grouping| grouping.results.get(call));
+                result.map(|&id| binder.typed(id)).ok_or_else(|| {
+                    let error = Error::new(format!("the aggregate {} cannot be used here", function_name(call)));
+                    error.of(SqlState::NotGrouped).at(call.name.span())
+                })
+            }
+            _ => return Ok(None),
+        };
+        value.map(Some)
+    }
+
+    fn clock(&mut self, function: &str) -> Result<Expr> {
+        self.binder.reads_clock = true;
+        match self.binder.clock {
+            Some(clock) if function == "now" => Ok(clock.expr()),
+            Some(_) => Err(timed::misplaced_clock(function)),
+            None => Ok(Expr::Literal(ScalarValue::TimestampMicrosecond(Some(self.binder.now), None))),
+        }
+    }
+}
+
+/// The conditions that AND joins, as they were written.
+pub(super) fn written_conjuncts(condition: &ast::Expr) -> Vec<&ast::Expr> {
+    let (mut found, mut unvisited) = (Vec::new(), vec![condition]);
+    while let Some(part) = unvisited.pop() {
+        match part {
+            ast::Expr::Nested(inner) => unvisited.push(inner),
+            ast::Expr::BinaryOp { left, op: BinaryOperator::And, right } => unvisited.extend([&**right, left]),
+            other => found.push(other),
+        }
+    }
+    found
+}
+
+impl Binder<'_> {
+    /// In `a.b`, `a` is a table if there is one of that name, and otherwise a struct.
+    fn column(&self, parts: &[Ident], scope: &Scope) -> Result<Typed> {
+        let names: Vec<String> = parts.iter().map(|part| Name::from(part).text).collect();
+        let span = parts[0].span.union(&parts[parts.len() - 1].span);
+        let scopes = || [scope].into_iter().chain(self.outer.iter().rev());
+        // A table may be written with its schema.
+        let mut found = None;
+        for (table, taken) in [(0, 2), (1, 3)].into_iter().filter(|&(_, taken)| taken <= names.len()) {
+            let is_schema = table == 0 || names[0] == "plait";
+            if let Some(scope) = scopes().find(|scope| is_schema && found.is_none() && scope.has_table(&names[table])) {
+                let column = scope.in_table(&names[table], &names[table + 1]).map_err(|error| error.at(span))?;
+                found = column.map(|column| (column, taken));
+            }
+        }
+        for scope in scopes() {
+            if found.is_none() {
+                let column = scope.named(&names[0]).map_err(|error| error.at(span))?;
+                found = column.filter(|column| names.len() == 1 || column.value().data_type.is_nested()).map(|it| (it, 1));
+            }
+        }
+        let (column, taken) = found.ok_or_else(|| scope.no_column(&names).at(span))?;
+        if column.is_ungrouped {
+            return Err(column.not_grouped().at(span));
+        }
+        names[taken..].iter().try_fold(column.value(), |value, field| field_of(value, field)).map_err(|it| it.at(span))
+    }
+
+    fn parameter(&mut self, name: &str) -> Result<Typed> {
+        let (Some(parameters), Some(number)) = (&mut self.parameters, parameter_number(name)) else {
+            return Err(Error::unsupported("a parameter"));
+        };
+        let noted = parameters.entry(number).or_default();
+        Ok(match noted.get() {
+            Some(known) => Typed::new(Expr::Literal(ScalarValue::Null).cast(known.clone()), known.clone()),
+            None => Typed { parameter: Some(noted.clone()), ..Typed::untyped(ScalarValue::Null) },
+        })
+    }
+
+    /// Over the input's columns, even above a GROUP BY.
+    fn unrebased(&mut self, written: &ast::Expr, place: Place, rel: &mut Rel) -> Result<Typed> {
+        check_cancelled()?;
+        let semantics = self.semantics;
+        semantics.scalar(written, &mut Around { binder: self, place, rel })
+    }
+
+    /// An expression over column ids, not yet simplified. Its subqueries are joined to `rel`.
+    pub(super) fn scalar(&mut self, written: &ast::Expr, place: Place, rel: &mut Rel) -> Result<Typed> {
+        let value = self.unrebased(written, place, rel)?;
+        match place.grouping {
+            Some(grouping) => grouping.rebase(value, place.scope),
+            None => Ok(value),
+        }
+    }
+
+    /// It may read the running clock.
+    pub(super) fn simplify_condition(&self, expr: Expr) -> Result<Expr> {
+        if matches!(expr, Expr::Column(_) | Expr::Literal(_)) {
+            return Ok(expr);
+        }
+        let simple = self.semantics.simplify(expr, &|column| self.columns.type_of(column))?;
+        Ok(simple.rewrite(&mut |part| with_shifts(part, &self.columns)))
+    }
+
+    pub(super) fn simplify(&self, expr: Expr) -> Result<Expr> {
+        let simple = self.simplify_condition(expr)?;
+        let reads_clock = self.clock.is_some_and(|clock| columns_in([&simple]).contains(&clock));
+        if reads_clock { Err(timed::misplaced_clock("now")) } else { Ok(simple) }
+    }
+
+    pub(super) fn boolean(&mut self, written: &ast::Expr, clause: &str, place: Place, rel: &mut Rel) -> Result<Expr> {
+        let value = self.scalar(written, place, rel)?;
+        self.semantics.coerce(value, &DataType::Boolean, clause)
+    }
+
+    /// A column for each value, under the given name, added to `rel` unless it has it already.
+    pub(super) fn compute(
+        &mut self,
+        values: impl IntoIterator<Item = (Expr, Option<String>)>,
+        rel: &mut Rel,
+    ) -> Result<Vec<ColumnId>> {
+        let (mut ids, mut computed) = (Vec::new(), Vec::new());
+        let own = rel.columns();
+        for (value, name) in values {
+            check_cancelled()?;
+            let value = match self.simplify(value)? {
+                // Only a difference in layout, which the operators do not want.
+                Expr::Cast(cast) if cast.is_strict && type_of(&cast.value, &self.columns) == storable(&cast.to) => {
+                    cast.value
+                }
+                other => other,
+            };
+            let known = ColumnId::of(&value).filter(|id| own.contains(id));
+            ids.push(known.unwrap_or_else(|| define(&mut self.columns, name, value, &mut computed)));
+        }
+        *rel = rel.take().map(computed);
+        Ok(ids)
+    }
+
+    pub(super) fn compute_unnamed(&mut self, values: impl IntoIterator<Item = Expr>, rel: &mut Rel) -> Result<Vec<ColumnId>> {
+        self.compute(values.into_iter().map(|value| (value, None)), rel)
+    }
+
+    /// Columns by which rows compare as these values do.
+    pub(super) fn sort_keys(&mut self, values: Vec<Typed>, rel: &mut Rel) -> Result<Vec<ColumnId>> {
+        let key = |value: Typed| Ok(self.semantics.sort_key(value.clone())?.unwrap_or(value.expr));
+        let keys = values.into_iter().map(key).collect::<Result<Vec<_>>>()?;
+        self.compute_unnamed(keys, rel)
+    }
+
+    /// `tests` are further conditions, which are bound already.
+    pub(super) fn filter(
+        &mut self,
+        mut rel: Rel,
+        (condition, clause): (Option<&ast::Expr>, &str),
+        mut tests: Vec<Expr>,
+        place: Place,
+    ) -> Result<Rel> {
+        let written = condition.map(written_conjuncts).unwrap_or_default();
+        let (nested, plain): (Vec<_>, Vec<_>) = written.into_iter().partition(|conjunct| has_subquery(conjunct));
+        for conjunct in plain {
+            let test = self.boolean(conjunct, clause, place, &mut rel)?;
+            tests.extend(self.condition(test, &mut rel)?);
+        }
+        for conjunct in nested {
+            if !self.subquery_filter(conjunct, place, &mut rel)? {
+                let test = self.boolean(conjunct, clause, place, &mut rel)?;
+                tests.extend(conjuncts(&self.simplify(test)?));
+            }
+        }
+        Ok(rel.filter(tests))
+    }
+}

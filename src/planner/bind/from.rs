@@ -1,0 +1,179 @@
+//! The tables of a FROM: relations, files, views, WITH queries and subqueries.
+
+use sqlparser::ast::{self, Ident, Spanned, TableAlias, TableFactor};
+
+use super::hints::Hints;
+use super::relations::{TableName, in_view};
+use super::scope::Scope;
+use super::values::one_row;
+use super::{Binder, Bound, Output};
+use crate::catalog::Origin;
+use crate::error::{Error, Result, refuse};
+use crate::planner::rel::{ColumnId, JoinKind, Op, Rel};
+use crate::sql::{self, Name};
+use crate::sqlstate::SqlState;
+use crate::state::check_cancelled;
+use crate::text::plural;
+
+/// What a FROM, or a part of one, reads.
+pub(super) struct Input {
+    pub rel: Rel,
+    pub scope: Scope,
+}
+
+/// The function that a table factor calls, in capitals unless it is ours, and its arguments.
+pub(super) fn call_in(factor: &TableFactor) -> Option<(String, &[ast::FunctionArg])> {
+    let TableFactor::Table { name, args: Some(arguments), .. } = factor else { return None };
+    let name = name.0.first()?.as_ident().filter(|_| name.0.len() == 1)?;
+    Some((if name.quote_style.is_some() { name.value.clone() } else { name.value.to_uppercase() }, &arguments.args))
+}
+
+/// What a query calls a table unless it says otherwise.
+pub(super) fn own_name(last: &Ident) -> String {
+    if last.quote_style != Some('\'') {
+        return Name::from(last).text;
+    }
+    last.value.rsplit('/').next().unwrap_or_default().split('.').next().unwrap_or_default().to_lowercase()
+}
+
+/// An alias may name the first columns, or all.
+pub(super) fn renamed(mut bound: Bound, alias: &TableAlias) -> Result<Bound> {
+    if alias.columns.len() > bound.outputs.len() {
+        let (name, has) = (Name::from(&alias.name), plural(bound.outputs.len() as u64, "column"));
+        return Err(Error::new(format!("`{name}` has {has}, and is given {} names", alias.columns.len())).at(name.span));
+    }
+    for (output, column) in bound.outputs.iter_mut().zip(&alias.columns) {
+        output.name = Name::from(&column.name).text;
+    }
+    Ok(bound)
+}
+
+/// Refuses a name that two tables have.
+pub(super) fn side_by_side(mut left: Scope, right: Scope) -> Result<Scope> {
+    let mut tables: Vec<&String> = right.columns.iter().flat_map(|column| &column.table).collect();
+    tables.dedup();
+    if let Some(table) = tables.into_iter().find(|table| left.has_table(table)) {
+        let error = Error::new(format!("`{table}` names two tables")).of(SqlState::DuplicateRelation);
+        return Err(error.help("give each its own alias"));
+    }
+    left.columns.extend(right.columns);
+    Ok(left)
+}
+
+impl Binder<'_> {
+    pub(super) fn from(&mut self, select: &ast::Select) -> Result<Input> {
+        let mut hints = Hints::of(select)?;
+        let mut all: Option<Input> = None;
+        for tables in &select.from {
+            let next = self.joins(tables, &mut hints)?;
+            all = Some(match all {
+                None => next,
+                Some(Input { rel, scope }) => {
+                    Input { rel: rel.join(JoinKind::Inner, next.rel, Vec::new()), scope: side_by_side(scope, next.scope)? }
+                }
+            });
+        }
+        hints.check_used()?;
+        all.map_or_else(|| Ok(Input { rel: one_row()?, scope: Scope::default() }), Ok)
+    }
+
+    pub(super) fn factor(&mut self, factor: &TableFactor, hints: &mut Hints) -> Result<Input> {
+        check_cancelled()?;
+        let (bound, name, alias) = match factor {
+            TableFactor::Table { name, alias, with_hints, version, with_ordinality, partitions, sample, .. } => {
+                refuse(&[
+                    (!with_hints.is_empty(), "a table hint"),
+                    (version.is_some(), "a table version"),
+                    (*with_ordinality, "WITH ORDINALITY"),
+                    (!partitions.is_empty(), "PARTITION"),
+                    (sample.is_some(), "TABLESAMPLE"),
+                ])?;
+                let table = match call_in(factor) {
+                    Some((function, arguments)) => self.table_function(&function, arguments, name),
+                    None => self.named_table(&name.0.iter().filter_map(|part| part.as_ident()).collect::<Vec<_>>()),
+                };
+                let (bound, own) = table.map_err(|error| error.at(name.span()))?;
+                (bound, Some(own), alias)
+            }
+            TableFactor::Derived { lateral, subquery, alias, sample } => {
+                refuse(&[(*lateral, "LATERAL"), (sample.is_some(), "TABLESAMPLE")])?;
+                (self.query(subquery)?, None, alias)
+            }
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                let mut input = stacker::maybe_grow(256 << 10, 4 << 20, || self.joins(table_with_joins, hints))?;
+                if alias.is_none() {
+                    return Ok(input);
+                }
+                input.scope.columns.retain(|column| !column.is_joined);
+                let values = input.scope.columns.iter().map(|column| (column.value().expr, Some(column.name.clone())));
+                let ids = self.compute(values, &mut input.rel)?.into_iter();
+                let outputs = ids.zip(input.scope.columns).map(|(id, column)| Output { id, name: column.name, untyped: None });
+                (Bound { rel: input.rel, outputs: outputs.collect() }, None, alias)
+            }
+            TableFactor::Function { name, .. } => return Err(no_table_function(name)),
+            TableFactor::UNNEST { .. } => return Err(Error::unsupported("UNNEST")),
+            _ => return Err(Error::unsupported("this kind of table expression")),
+        };
+        let mut bound = match alias {
+            Some(alias) => renamed(bound, alias)?,
+            None => bound,
+        };
+        let name = alias.as_ref().map(|alias| Name::from(&alias.name).text).or(name);
+        if let Some(name) = &name {
+            self.name(&mut bound.rel, name);
+            hints.apply(name, &mut bound.rel);
+        }
+        Ok(Input { scope: self.scope_of(&bound, name.as_deref()), rel: bound.rel })
+    }
+
+    /// Also gives what the query calls it.
+    pub(super) fn named_table(&mut self, parts: &[&Ident]) -> Result<(Bound, String)> {
+        let own = parts.last().map(|last| own_name(last)).unwrap_or_default();
+        let name = TableName::of(parts.iter().copied());
+        let common = self.common_tables.iter().rev().find(|table| name == TableName::Declared(table.name.clone()));
+        if let Some(table) = common.cloned() {
+            return Ok((self.common_table(&table)?, own));
+        }
+        let (relation, _) = self.relations.find(&name)?;
+        if let Origin::Inlined(query) = &relation.origin {
+            let around = (std::mem::take(&mut self.common_tables), std::mem::take(&mut self.outer));
+            let bound = self.query(query).map_err(|error| in_view(error, &relation));
+            (self.common_tables, self.outer) = around;
+            return Ok((bound?, own));
+        }
+        let fields = relation.schema.fields();
+        let ids: Vec<ColumnId> = fields.iter().map(|it| self.columns.add(it.name(), it.data_type().clone())).collect();
+        let outputs = ids.iter().zip(fields).map(|(&id, field)| Output { id, name: field.name().clone(), untyped: None });
+        Ok((Bound { outputs: outputs.collect(), rel: Rel::new(Op::Scan(relation.clone(), ids), Vec::new()) }, own))
+    }
+
+    fn table_function(
+        &mut self,
+        function: &str,
+        arguments: &[ast::FunctionArg],
+        name: &ast::ObjectName,
+    ) -> Result<(Bound, String)> {
+        match sql::plain_values(arguments).as_deref() {
+            _ if sql::TABLE_FUNCTIONS.contains(&function) => self.window_function(function, arguments),
+            // Its join takes the time.
+            Some([table, _]) if function == sql::AS_OF => self.table_argument(table).unwrap_or(Err(no_table_function(name))),
+            _ => Err(no_table_function(name)),
+        }
+    }
+
+    /// The table that an argument names, and what the query calls it.
+    pub(super) fn table_argument(&mut self, argument: &ast::Expr) -> Option<Result<(Bound, String)>> {
+        Some(match argument {
+            ast::Expr::Identifier(name) => self.named_table(&[name]),
+            ast::Expr::Value(path) if let ast::Value::SingleQuotedString(text) = &path.value => {
+                self.named_table(&[&Ident::with_quote_and_span('\'', path.span, text)])
+            }
+            ast::Expr::Subquery(query) => self.query(query).map(|bound| (bound, "subquery".into())),
+            _ => return None,
+        })
+    }
+}
+
+fn no_table_function(name: &ast::ObjectName) -> Error {
+    Error::unsupported(format!("the table function {name}")).suggest(&name.to_string(), sql::TABLE_FUNCTIONS).at(name.span())
+}

@@ -1,0 +1,230 @@
+//! What stands around a query's body: WITH, ORDER BY and LIMIT.
+
+use std::rc::Rc;
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
+use datafusion_common::ScalarValue;
+use sqlparser::ast::{self, LimitClause, OrderByKind, OrderByOptions, OrderBySort, Query, SetExpr, Spanned};
+
+use super::expr::Place;
+use super::scope::{Scope, ScopeColumn, name_parts};
+use super::{Binder, Bound};
+use crate::error::{Error, Result, refuse};
+use crate::planner::rel::{Op, TopN};
+use crate::planner::typing::Typed;
+use crate::sql::Name;
+use crate::sqlstate::SqlState;
+use crate::state::check_cancelled;
+
+/// A query of a WITH. It is bound wherever it is named, with what was in sight where it was defined.
+pub(super) struct CommonTable {
+    pub name: String,
+    definition: ast::Cte,
+    earlier: usize,
+    outer_scopes: usize,
+}
+
+/// A key of ORDER BY or DISTINCT ON.
+#[derive(Clone, Copy)]
+pub(super) enum Key<'q> {
+    /// A column of the result, by its place.
+    Result(usize),
+    Written(&'q ast::Expr),
+}
+
+impl<'q> Key<'q> {
+    pub fn written(&self) -> Option<&'q ast::Expr> {
+        if let Self::Written(written) = self { Some(written) } else { None }
+    }
+}
+
+pub(super) fn refuse_clauses(query: &Query) -> Result<()> {
+    refuse(&[
+        (!query.locks.is_empty(), "FOR UPDATE"),
+        (query.for_clause.is_some(), "a FOR clause"),
+        (query.settings.is_some(), "SETTINGS"),
+        (query.format_clause.is_some(), "FORMAT"),
+        (!query.pipe_operators.is_empty(), "pipe syntax"),
+        (query.with.as_ref().is_some_and(|with| with.recursive), "WITH RECURSIVE"),
+        (query.order_by.as_ref().is_some_and(|order| order.interpolate.is_some()), "INTERPOLATE"),
+        (query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties), "FETCH ... WITH TIES"),
+        (query.fetch.as_ref().is_some_and(|fetch| fetch.percent), "FETCH ... PERCENT"),
+    ])
+}
+
+/// NULL sorts as the greatest value, unless it says otherwise.
+pub(super) fn sort_options(written: &OrderByOptions) -> Result<SortOptions> {
+    refuse(&[(matches!(written.sort, Some(OrderBySort::Using(_))), "ORDER BY ... USING")])?;
+    let descending = written.sort == Some(OrderBySort::Desc);
+    Ok(SortOptions::new(descending, written.nulls_first.unwrap_or(descending)))
+}
+
+/// A whole number in `clause` is a place in the select list.
+pub(super) fn position(written: &ast::Expr, width: usize, clause: &str) -> Result<Option<usize>> {
+    let ast::Expr::Value(value) = written else { return Ok(None) };
+    let ast::Value::Number(digits, _) = &value.value else { return Ok(None) };
+    digits.parse::<usize>().ok().filter(|place| (1..=width).contains(place)).map(|place| Some(place - 1)).ok_or_else(|| {
+        let error = Error::new(format!("{clause} {digits} is no place in the select list, which has {width}"));
+        error.of(SqlState::UnknownColumn).at(value.span)
+    })
+}
+
+/// A bare name is a result's before it is an input's. `is_same` tells whether two results are one value.
+pub(super) fn key<'q>(
+    written: &'q ast::Expr,
+    names: &[&str],
+    is_same: &dyn Fn(usize, usize) -> bool,
+    clause: &str,
+) -> Result<Key<'q>> {
+    if let Some(place) = position(written, names.len(), clause)? {
+        return Ok(Key::Result(place));
+    }
+    let ast::Expr::Identifier(name) = written else { return Ok(Key::Written(written)) };
+    let name = Name::from(name);
+    let mut named = (0..names.len()).filter(|&at| names[at] == name.text);
+    let Some(first) = named.next() else { return Ok(Key::Written(written)) };
+    if named.any(|other| !is_same(first, other)) {
+        return Err(Error::new(format!("{clause} `{name}` is ambiguous")).of(SqlState::AmbiguousColumn).at(name.span));
+    }
+    Ok(Key::Result(first))
+}
+
+pub(super) fn order_keys<'q>(
+    order_by: Option<&'q ast::OrderBy>,
+    names: &[&str],
+    is_same: &dyn Fn(usize, usize) -> bool,
+) -> Result<Vec<(Key<'q>, SortOptions)>> {
+    let one = |written: &'q ast::OrderByExpr| {
+        refuse(&[(written.with_fill.is_some(), "WITH FILL")])?;
+        Ok((key(&written.expr, names, is_same, "ORDER BY")?, sort_options(&written.options)?))
+    };
+    match order_by.map(|order_by| &order_by.kind) {
+        None => Ok(Vec::new()),
+        Some(OrderByKind::All(options)) => (0..names.len()).map(|at| Ok((Key::Result(at), sort_options(options)?))).collect(),
+        Some(OrderByKind::Expressions(keys)) => keys.iter().map(one).collect(),
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn query(&mut self, query: &Query) -> Result<Bound> {
+        check_cancelled()?;
+        refuse_clauses(query)?;
+        let known = self.common_tables.len();
+        let bound = stacker::maybe_grow(256 << 10, 4 << 20, || self.within_with(query, known));
+        self.common_tables.truncate(known);
+        bound
+    }
+
+    fn within_with(&mut self, query: &Query, known: usize) -> Result<Bound> {
+        for definition in query.with.iter().flat_map(|with| &with.cte_tables) {
+            let name = Name::from(&definition.alias.name);
+            if self.common_tables[known..].iter().any(|other| other.name == name.text) {
+                return Err(Error::new(format!("WITH names `{name}` twice")).of(SqlState::DuplicateRelation).at(name.span));
+            }
+            let (earlier, outer_scopes) = (self.common_tables.len(), self.outer.len());
+            let table = CommonTable { name: name.text, definition: definition.clone(), earlier, outer_scopes };
+            self.common_tables.push(Rc::new(table));
+        }
+        let bound = match &*query.body {
+            SetExpr::Select(select) => self.select(select, query.order_by.as_ref())?,
+            other => {
+                let unsorted = self.body(other)?;
+                self.sort_result(unsorted, query.order_by.as_ref())?
+            }
+        };
+        self.limit(bound, query)
+    }
+
+    pub(super) fn body(&mut self, body: &SetExpr) -> Result<Bound> {
+        match body {
+            SetExpr::Select(select) => self.select(select, None),
+            SetExpr::Query(query) => self.query(query),
+            SetExpr::Values(values) => self.values(values),
+            SetExpr::SetOperation { .. } => self.set_operations(body),
+            _ => Err(Error::unsupported("a statement inside a query")),
+        }
+    }
+
+    pub(super) fn common_table(&mut self, table: &CommonTable) -> Result<Bound> {
+        let later = self.common_tables.split_off(table.earlier);
+        let inner = self.outer.split_off(table.outer_scopes);
+        let bound = self.query(&table.definition.query);
+        self.common_tables.extend(later);
+        self.outer.extend(inner);
+        super::from::renamed(bound?, &table.definition.alias)
+    }
+
+    pub(super) fn scope_of(&self, bound: &Bound, table: Option<&str>) -> Scope {
+        let columns = bound.outputs.iter().map(|output| ScopeColumn::new(table, &output.name, self.typed(output.id)));
+        Scope { columns: columns.collect() }
+    }
+
+    /// Of a body that has only its result's columns to sort by.
+    fn sort_result(&mut self, mut bound: Bound, order_by: Option<&ast::OrderBy>) -> Result<Bound> {
+        let names: Vec<&str> = bound.outputs.iter().map(|output| output.name.as_str()).collect();
+        let keys = order_keys(order_by, &names, &|left, right| bound.outputs[left].id == bound.outputs[right].id)?;
+        if keys.is_empty() {
+            return Ok(bound);
+        }
+        let scope = self.scope_of(&bound, None);
+        let mut values: Vec<Typed> = Vec::new();
+        for (key, _) in &keys {
+            values.push(match *key {
+                Key::Result(at) => self.typed(bound.outputs[at].id),
+                // The table that a name had inside the body is out of sight, but it is plain what is meant.
+                Key::Written(written) if let Some([_, name]) = name_parts(written) && let Some(column) = scope.column_of(std::slice::from_ref(name)) => {
+                    column.value()
+                }
+                Key::Written(written) => self.scalar(written, Place::of(&scope), &mut bound.rel)?,
+            });
+        }
+        let ids = self.sort_keys(values, &mut bound.rel)?;
+        let order = ids.into_iter().zip(keys.iter().map(|(_, options)| *options)).collect();
+        Ok(Bound { rel: bound.rel.under(Op::Sort(order)), ..bound })
+    }
+
+    fn row_count(&mut self, written: Option<&ast::Expr>) -> Result<Option<u64>> {
+        let Some(written) = written else { return Ok(None) };
+        let mut count = self.constant(written)?;
+        if count.data_type.is_numeric() {
+            count = Typed::new(count.expr.cast(DataType::Int64), DataType::Int64);
+        }
+        match self.value_as(count, &DataType::Int64, "LIMIT or OFFSET")? {
+            ScalarValue::Int64(Some(..0)) => Err(Error::new("LIMIT and OFFSET cannot be negative").at(written.span())),
+            ScalarValue::Int64(Some(count)) => Ok(Some(count.unsigned_abs())),
+            _ => Ok(None),
+        }
+    }
+
+    fn limit(&mut self, mut bound: Bound, query: &Query) -> Result<Bound> {
+        let (limit, offset) = match &query.limit_clause {
+            None => (None, None),
+            Some(LimitClause::OffsetCommaLimit { offset, limit }) => (Some(limit), Some(offset)),
+            Some(LimitClause::LimitOffset { limit, offset, limit_by }) => {
+                refuse(&[(!limit_by.is_empty(), "LIMIT BY")])?;
+                (limit.as_ref(), offset.as_ref().map(|offset| &offset.value))
+            }
+        };
+        let fetch = match (limit, &query.fetch) {
+            (None, None) if offset.is_none() => return Ok(bound),
+            (Some(_), Some(_)) => return Err(Error::new("a query cannot have both LIMIT and FETCH")),
+            (_, Some(fetch)) if fetch.quantity.is_none() => Some(1),
+            (_, Some(fetch)) => self.row_count(fetch.quantity.as_ref())?,
+            (limit, None) => self.row_count(limit)?,
+        };
+        let skip = self.row_count(offset)?.unwrap_or(0);
+        let mut below = &mut bound.rel;
+        while matches!(below.op, Op::Map(_)) {
+            below = &mut below.inputs[0];
+        }
+        match &below.op {
+            Op::Sort(order) => {
+                let top = TopN { order: order.clone(), skip, fetch, ..TopN::default() };
+                below.inputs[0] = below.inputs[0].take().under(Op::TopN(top));
+            }
+            _ => bound.rel = bound.rel.under(Op::Limit { skip, fetch }),
+        }
+        Ok(bound)
+    }
+}

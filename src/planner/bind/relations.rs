@@ -1,0 +1,104 @@
+//! The relations that a statement names, each looked up and measured once.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use sqlparser::ast::{self, Ident};
+use sqlparser::tokenizer::Span;
+
+use super::size::{self, Size};
+use crate::catalog::{Origin, Relation};
+use crate::error::{Error, Result};
+use crate::planner::Resolver;
+use crate::sql::{Kind, Name, too_large};
+use crate::sqlstate::SqlState;
+use crate::state::{check_cancelled, count_until_done};
+use crate::types::check_sizes;
+
+/// What FROM can name.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum TableName {
+    /// With its schema, if it has one.
+    Declared(String),
+    File(String),
+}
+
+impl TableName {
+    pub fn of<'i>(parts: impl IntoIterator<Item = &'i Ident>) -> Self {
+        match &parts.into_iter().collect::<Vec<_>>()[..] {
+            [path] if path.quote_style == Some('\'') => Self::File(path.value.clone()),
+            parts => Self::Declared(parts.iter().map(|&part| Name::from(part).text).collect::<Vec<_>>().join(".")),
+        }
+    }
+}
+
+pub struct Relations<'a> {
+    pub(super) resolver: &'a dyn Resolver,
+    /// Failures too, or a chain of views that fails would be measured twice at each link.
+    found: RefCell<HashMap<TableName, Result<(Arc<Relation>, Size)>>>,
+    /// What has been counted against the memory limit.
+    counted_bytes: Cell<usize>,
+}
+
+impl<'a> Relations<'a> {
+    pub fn new(resolver: &'a dyn Resolver) -> Self {
+        Self { resolver, found: RefCell::default(), counted_bytes: Cell::new(0) }
+    }
+
+    /// Those that users have declared.
+    pub fn names(&self) -> Vec<String> {
+        let declared = |(name, found): (&TableName, &Result<(Arc<Relation>, Size)>)| match (name, found) {
+            (TableName::Declared(name), Ok((relation, _))) if !matches!(relation.origin, Origin::System) => {
+                Some(name.clone())
+            }
+            _ => None,
+        };
+        self.found.borrow().iter().filter_map(declared).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Refuses what is too large to plan, and counts the memory that the rest will take.
+    pub(super) fn measure(&self, part: &impl ast::Visit) -> Result<Size> {
+        let size = size::of(part, &|name| Some(self.find(name).ok()?.1))?;
+        // A query's size includes that of its views, which have been counted.
+        let more = size.bytes().saturating_sub(self.counted_bytes.get());
+        // A small one must work when memory is exhausted, or nothing could be read or deleted.
+        if more > 0 && !size.is_small() {
+            count_until_done(more).map_err(|_| too_large(size.bytes()))?;
+            self.counted_bytes.set(size.bytes());
+        }
+        Ok(size)
+    }
+
+    pub(super) fn find(&self, name: &TableName) -> Result<(Arc<Relation>, Size)> {
+        check_cancelled()?;
+        if let Some(known) = self.found.borrow().get(name) {
+            return known.clone();
+        }
+        let found = self.look_up(name);
+        self.found.borrow_mut().insert(name.clone(), found.clone());
+        found
+    }
+
+    fn look_up(&self, name: &TableName) -> Result<(Arc<Relation>, Size)> {
+        let unplaced = |text: &String| Name { text: text.clone(), span: Span::empty() };
+        let relation = match name {
+            TableName::File(path) => self.resolver.file(&unplaced(path))?,
+            TableName::Declared(name) => self.resolver.relation(&unplaced(name))?,
+        };
+        if relation.kind == Kind::Sink {
+            let error = Error::new(format!("`{}` is a sink, which keeps no rows to read", relation.name));
+            return Err(error.of(SqlState::WrongKind).help("use CREATE MATERIALIZED VIEW to keep a result"));
+        }
+        check_sizes(&relation.schema)?;
+        let size = match &relation.origin {
+            Origin::Inlined(query) => self.measure(&**query).map_err(|error| in_view(error, &relation))?,
+            _ => Size::of_table(relation.schema.fields().len()),
+        };
+        Ok((relation, size))
+    }
+}
+
+pub(super) fn in_view(error: Error, view: &Relation) -> Error {
+    error.context(format!("in view `{}`", view.name))
+}

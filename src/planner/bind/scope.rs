@@ -1,0 +1,127 @@
+//! The names that an expression can use, and what each stands for.
+
+use std::ops::ControlFlow;
+
+use sqlparser::ast::{self, Ident, Visit, visit_expressions};
+
+use crate::error::{Error, Result};
+use crate::plan::{Expr, Function};
+use crate::planner::expr::columns_in;
+use crate::planner::rel::ColumnSet;
+use crate::planner::typing::{Typed, split_access};
+use crate::sql::Name;
+use crate::sqlstate::SqlState;
+
+#[derive(Clone, Default)]
+pub(super) struct Scope {
+    /// In the order of `SELECT *`.
+    pub columns: Vec<ScopeColumn>,
+}
+
+#[derive(Clone)]
+pub(super) struct ScopeColumn {
+    pub table: Option<String>,
+    pub name: String,
+    /// Its value is the first of these that is not NULL. Only what a FULL join is USING has several.
+    pub sources: Vec<Typed>,
+    /// Whether USING has joined it with another, so that only its table's name reaches it.
+    pub is_joined: bool,
+    /// Whether it belongs to the rows of a group, and so has no one value for a subquery to read.
+    pub is_ungrouped: bool,
+}
+
+impl ScopeColumn {
+    pub fn new(table: Option<&str>, name: &str, value: Typed) -> Self {
+        let (table, name) = (table.map(str::to_owned), name.to_owned());
+        Self { table, name, sources: vec![value], is_joined: false, is_ungrouped: false }
+    }
+
+    pub fn value(&self) -> Typed {
+        let (last, earlier) = self.sources.split_last().expect("a column has a source");
+        if earlier.is_empty() {
+            return last.clone();
+        }
+        let branch = |source: &Typed| (source.expr.clone().is(Function::IsNotNull), source.expr.clone());
+        Typed::new(Expr::case(earlier.iter().map(branch).collect(), Some(last.expr.clone())), last.data_type.clone())
+    }
+
+    pub fn full_name(&self) -> String {
+        self.table.as_ref().map_or_else(|| self.name.clone(), |table| format!("{table}.{}", self.name))
+    }
+
+    pub fn not_grouped(&self) -> Error {
+        Error::new(format!("`{}` is neither grouped nor inside an aggregate", self.full_name()))
+            .of(SqlState::NotGrouped)
+            .help("add it to GROUP BY, or use an aggregate such as min")
+    }
+}
+
+/// The names in an expression that is nothing more: `a`, `t.a` or `t.a.field`.
+pub(super) fn name_parts(written: &ast::Expr) -> Option<&[Ident]> {
+    match written {
+        ast::Expr::Identifier(name) => Some(std::slice::from_ref(name)),
+        ast::Expr::CompoundIdentifier(parts) => Some(parts),
+        _ => None,
+    }
+}
+
+impl Scope {
+    pub fn has_table(&self, table: &str) -> bool {
+        self.columns.iter().any(|column| column.table.as_deref() == Some(table))
+    }
+
+    fn only(&self, shown: &str, test: impl Fn(&ScopeColumn) -> bool) -> Result<Option<&ScopeColumn>> {
+        let mut found = self.columns.iter().filter(|column| test(column));
+        let Some(first) = found.next() else { return Ok(None) };
+        let Some(other) = found.find(|other| other.value().expr != first.value().expr) else { return Ok(Some(first)) };
+        let error = Error::new(format!("the column `{shown}` is ambiguous")).of(SqlState::AmbiguousColumn);
+        Err(match first.table == other.table {
+            true => error.help("give each its own alias"),
+            false => error.help(format!("name its table, as in `{}`", first.full_name())),
+        })
+    }
+
+    pub fn in_table(&self, table: &str, name: &str) -> Result<Option<&ScopeColumn>> {
+        self.only(&format!("{table}.{name}"), |column| column.name == name && column.table.as_deref() == Some(table))
+    }
+
+    pub fn named(&self, name: &str) -> Result<Option<&ScopeColumn>> {
+        self.only(name, |column| column.name == name && !column.is_joined)
+    }
+
+    /// The column that a name starts with here, if any.
+    pub fn column_of(&self, parts: &[Ident]) -> Option<&ScopeColumn> {
+        let names: Vec<String> = parts.iter().take(2).map(|part| Name::from(part).text).collect();
+        let qualified = if let [table, name] = &names[..] { self.in_table(table, name).ok()? } else { None };
+        qualified.or_else(|| self.named(&names[0]).ok()?)
+    }
+
+    /// The columns here that a clause seems to name, also from its subqueries.
+    pub fn named_in(&self, clause: &impl Visit) -> ColumnSet {
+        let mut named = ColumnSet::new();
+        let _ = visit_expressions(clause, |part| {
+            let root = match part {
+                ast::Expr::CompoundFieldAccess { root, access_chain } => Some(split_access(root, access_chain).0),
+                _ => None,
+            };
+            let column = name_parts(root.as_ref().unwrap_or(part)).and_then(|parts| self.column_of(parts));
+            named.extend(columns_in(column.iter().flat_map(|column| &column.sources).map(|source| &source.expr)));
+            ControlFlow::<()>::Continue(())
+        });
+        named
+    }
+
+    pub fn ids(&self) -> ColumnSet {
+        columns_in(self.columns.iter().flat_map(|column| &column.sources).map(|source| &source.expr))
+    }
+
+    pub fn no_column(&self, names: &[String]) -> Error {
+        let wrong = names.join(".");
+        let shown = |column: &ScopeColumn| if names.len() > 1 { column.full_name() } else { column.name.clone() };
+        let known: Vec<String> = self.columns.iter().map(shown).collect();
+        let error = Error::new(format!("there is no column `{wrong}`")).of(SqlState::UnknownColumn);
+        let listed = crate::text::shorten(&known.join(", "), 160).into_owned();
+        let error = if known.is_empty() { error } else { error.help(format!("the columns here are {listed}")) };
+        error.suggest(&wrong, &known)
+    }
+}

@@ -1,0 +1,104 @@
+//! VALUES, and the constants that clauses take.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, new_empty_array};
+use arrow::datatypes::{DataType, Schema};
+use datafusion_common::ScalarValue;
+use sqlparser::ast::{self, Query, SetExpr};
+
+use super::expr::Place;
+use super::scope::Scope;
+use super::subquery::has_subquery;
+use super::{Binder, Bound, Output, query};
+use crate::error::{Error, Explained, Result};
+use crate::planner::expr::columns_in;
+use crate::planner::rel::{Op, Rel};
+use crate::planner::typing::{Typed, evaluate};
+use crate::text::plural;
+use crate::types::{assign, batch_of, schema_of, storable};
+
+/// What a SELECT without FROM reads.
+pub(super) fn one_row() -> Result<Rel> {
+    Ok(Rel::new(Op::Values(batch_of(&Arc::new(Schema::empty()), Vec::new(), 1)?, Vec::new()), Vec::new()))
+}
+
+/// The rows of a query that is a VALUES and nothing more.
+pub fn plain_rows(query: &Query) -> Option<&ast::Values> {
+    let SetExpr::Values(values) = &*query.body else { return None };
+    let is_bare = query.with.is_none() && query.order_by.is_none() && query.limit_clause.is_none();
+    (is_bare && query.fetch.is_none() && query::refuse_clauses(query).is_ok()).then_some(values)
+}
+
+impl Binder<'_> {
+    /// An expression that reads no column.
+    pub(super) fn constant(&mut self, written: &ast::Expr) -> Result<Typed> {
+        let refusal = || Error::unsupported("a subquery or a column in VALUES, LIMIT or OFFSET");
+        if !matches!(written, ast::Expr::Value(_)) && has_subquery(written) {
+            return Err(refusal());
+        }
+        let mut unused = Rel::new(Op::Repeat(self.columns.next_id()), Vec::new());
+        let value = self.scalar(written, Place::of(&Scope::default()), &mut unused)?;
+        let expr = self.simplify(value.expr)?;
+        if columns_in([&expr]).is_empty() { Ok(Typed { expr, ..value }) } else { Err(refusal()) }
+    }
+
+    pub(super) fn value_as(&mut self, value: Typed, to: &DataType, place: &str) -> Result<ScalarValue> {
+        let expr = self.simplify(self.semantics.coerce(value, to, place)?)?;
+        ScalarValue::try_from_array(&evaluate(&expr)?, 0).explained()
+    }
+
+    pub(super) fn values(&mut self, values: &ast::Values) -> Result<Bound> {
+        let width = values.rows.first().map_or(0, |row| row.len());
+        if let Some(other) = values.rows.iter().find(|row| row.len() != width) {
+            let (first, other) = (plural(width as u64, "value"), other.len());
+            return Err(Error::new(format!("one row of VALUES has {first}, and another has {other}")));
+        }
+        let mut columns = Vec::new();
+        for at in 0..width {
+            let cells: Vec<Typed> = values.rows.iter().map(|row| self.constant(&row[at])).collect::<Result<_>>()?;
+            let data_type = self.semantics.common_type(&cells.iter().collect::<Vec<_>>(), "VALUES")?;
+            let value = |cell| evaluate(&self.simplify(self.semantics.coerce(cell, &data_type, "VALUES")?)?);
+            let data_type = storable(&data_type);
+            let cells = cells.into_iter().map(value).map(|cell| crate::repr::cast(&cell?, &data_type));
+            columns.push((format!("column{}", at + 1), joined(&cells.collect::<Result<Vec<_>>>()?, &data_type)?));
+        }
+        self.table_of(columns, values.rows.len())
+    }
+
+    /// The rows of an INSERT. Each value goes straight to its column's type, and not by way of one common to all rows.
+    pub fn inserted_values(&mut self, values: &ast::Values, schema: &Schema) -> Result<Bound> {
+        let mut columns = Vec::new();
+        for (at, field) in schema.fields().iter().enumerate() {
+            let mut cells = Vec::with_capacity(values.rows.len());
+            for row in &values.rows {
+                if !matches!(row[at], ast::Expr::Value(_)) {
+                    self.relations.measure(&row[at])?;
+                }
+                let cell = evaluate(&self.constant(&row[at])?.expr).and_then(|cell| assign(&cell, field.data_type()));
+                cells.push(cell.map_err(|error| error.context(format!("column `{}`", field.name())))?);
+            }
+            columns.push((field.name().clone(), joined(&cells, field.data_type())?));
+        }
+        self.table_of(columns, values.rows.len())
+    }
+
+    fn table_of(&mut self, columns: Vec<(String, ArrayRef)>, rows: usize) -> Result<Bound> {
+        let output = |(name, array): &(String, ArrayRef)| Output {
+            id: self.columns.add(name, array.data_type().clone()),
+            name: name.clone(),
+            untyped: None,
+        };
+        let outputs: Vec<Output> = columns.iter().map(output).collect();
+        let schema = schema_of(outputs.iter().map(|output| (output.id.name(), self.columns[output.id].data_type.clone())));
+        let batch = batch_of(&schema, columns.into_iter().map(|(_, array)| array).collect(), rows)?;
+        Ok(Bound { rel: Rel::new(Op::Values(batch, outputs.iter().map(|output| output.id).collect()), Vec::new()), outputs })
+    }
+}
+
+fn joined(cells: &[ArrayRef], data_type: &DataType) -> Result<ArrayRef> {
+    if cells.is_empty() {
+        return Ok(new_empty_array(data_type));
+    }
+    arrow::compute::concat(&cells.iter().map(AsRef::as_ref).collect::<Vec<_>>()).explained()
+}

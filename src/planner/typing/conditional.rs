@@ -1,0 +1,55 @@
+//! CASE, COALESCE and NULLIF, which must not compute what they do not need.
+
+use arrow::datatypes::DataType;
+
+use super::Typed;
+use super::casts::{convert, require, settled, unify};
+use super::compare::{in_one_type, sort_key};
+use super::fold::fold;
+use super::resolve::call;
+use crate::error::Result;
+use crate::plan::{Case, Expr, Function};
+
+pub(super) fn case(operand: Option<Typed>, branches: Vec<(Typed, Typed)>, otherwise: Option<Typed>) -> Result<Typed> {
+    let (whens, thens): (Vec<Typed>, Vec<Typed>) = branches.into_iter().unzip();
+    let mut whens: Vec<Expr> = match operand.clone() {
+        Some(operand) => {
+            let compared = in_one_type([settled(operand)?].into_iter().chain(whens).collect(), "=")?;
+            compared.into_iter().map(|value| Ok(sort_key(value)?.expr)).collect::<Result<_>>()?
+        }
+        None => {
+            let condition = |when| Ok(require(when, &DataType::Boolean, "WHEN")?.expr);
+            whens.into_iter().map(condition).collect::<Result<_>>()?
+        }
+    };
+    let operand = operand.map(|_| whens.remove(0));
+    let has_otherwise = otherwise.is_some();
+    let (mut values, data_type) = unify(thens.into_iter().chain(otherwise).collect(), "CASE")?;
+    let otherwise = values.pop_if(|_| has_otherwise).map(|value| value.expr);
+    let branches = whens.into_iter().zip(values.into_iter().map(|value| value.expr)).collect();
+    Ok(Typed::new(fold(Expr::Case(Box::new(Case { operand, branches, otherwise }))), data_type))
+}
+
+pub(super) fn coalesce(values: Vec<Typed>) -> Result<Typed> {
+    let (mut values, data_type) = unify(values, "COALESCE")?;
+    let is_plain = |value: &Typed| {
+        let uncast = value.expr.as_cast().map_or(&value.expr, |(inner, _)| inner);
+        value.expr.as_literal().is_some() || matches!(uncast, Expr::Column(_))
+    };
+    if values.iter().skip(1).all(is_plain) {
+        return call("coalesce", values);
+    }
+    let last = values.pop().map(|value| value.expr);
+    let branch = |value: Typed| (fold(value.expr.clone().is(Function::IsNotNull)), value.expr);
+    Ok(Typed::new(fold(Expr::case(values.into_iter().map(branch).collect(), last)), data_type))
+}
+
+pub(super) fn nullif(value: Typed, other: Typed) -> Result<Typed> {
+    let is_integer = other.data_type.is_integer() && value.data_type.is_integer();
+    let is_moment = matches!(value.data_type, DataType::Date32 | DataType::Timestamp(..));
+    let keeps_type = is_integer || is_moment || value.data_type == DataType::Float32;
+    let keeps_type = keeps_type || value.data_type.is_decimal() && !other.data_type.is_floating();
+    let own = value.data_type.clone();
+    let result = call("nullif", in_one_type(vec![value, other], "=")?)?;
+    if keeps_type { convert(result, &own) } else { Ok(result) }
+}

@@ -1,0 +1,32 @@
+//! Works out constants while planning.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::Schema;
+use datafusion_common::ScalarValue;
+
+use crate::error::{Error, Explained, Result};
+use crate::plan::{Expr, Expression};
+use crate::types::batch_of;
+
+/// The one value of an expression that reads no column.
+pub fn evaluate(expr: &Expr) -> Result<ArrayRef> {
+    if let Expr::Literal(value) = expr {
+        return value.to_array().explained();
+    }
+    let compiled = Expression::new(expr.clone(), |_| Err(Error::internal("a constant reads a column")))?;
+    let one_row = batch_of(&Arc::new(Schema::empty()), Vec::new(), 1)?;
+    compiled.evaluate(&one_row).and_then(|value| value.into_array(1)).explained()
+}
+
+/// Replaces an operation on literals with its value. One that fails is left to fail if a row ever reaches it.
+pub(super) fn fold(expr: Expr) -> Expr {
+    if !expr.is_foldable() {
+        return expr;
+    }
+    match evaluate(&expr).and_then(|value| ScalarValue::try_from_array(&value, 0).explained()) {
+        Ok(value) => Expr::Literal(value),
+        Err(_) => expr,
+    }
+}

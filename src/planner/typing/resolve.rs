@@ -1,0 +1,234 @@
+//! Chooses among the overloads of a function or an operator, by PostgreSQL's rules.
+//!
+//! Of those that the arguments can be cast to unasked, it keeps the ones with the most exact matches, and then the ones
+//! that want the most preferred types. An untyped literal goes to text if it can, and otherwise follows its neighbours.
+
+use arrow::datatypes::{DataType, Field};
+use datafusion_common::ScalarValue;
+use datafusion_expr::type_coercion::functions::fields_with_udf;
+use datafusion_expr::{ReturnFieldArgs, ScalarUDF};
+
+use super::Typed;
+use super::casts::{cast_literal, common_type, convert, normalise, settled, to_decimal};
+use super::fold::fold;
+use crate::error::{Error, Explained, Result};
+use crate::plan::functions::{self, Body, Operand, Overload, TypePattern};
+use crate::plan::{Expr, Function};
+use crate::repr::{Coercion, coercion};
+use crate::sqlstate::SqlState;
+use crate::types::{INTERVAL, NUMERIC, check_size, sql_name, timestamp_with_zone};
+
+pub(super) struct Argument {
+    pub name: Option<String>,
+    pub value: Typed,
+}
+
+/// An overload, and the parameter that each argument goes to.
+struct Candidate {
+    overload: &'static Overload,
+    places: Vec<usize>,
+}
+
+impl Candidate {
+    fn of(overload: &'static Overload, arguments: &[Argument]) -> Option<Self> {
+        let parameters = &overload.parameters;
+        let place = |(at, argument): (usize, &Argument)| match &argument.name {
+            Some(name) => parameters.iter().position(|parameter| parameter.name.as_ref() == Some(name)),
+            None if overload.is_variadic => Some(at.min(parameters.len() - 1)),
+            None => (at < parameters.len()).then_some(at),
+        };
+        let places: Vec<usize> = arguments.iter().enumerate().map(place).collect::<Option<_>>()?;
+        let is_filled = |at: usize| match places.iter().filter(|&&place| place == at).count() {
+            0 => parameters[at].default.is_some(),
+            given => given == 1 || overload.is_variadic,
+        };
+        (0..parameters.len()).all(is_filled).then_some(Self { overload, places })
+    }
+
+    fn pairs<'a>(&'a self, arguments: &'a [Argument]) -> impl Iterator<Item = (&'a TypePattern, &'a Typed)> {
+        let patterns = self.places.iter().map(|&place| &self.overload.parameters[place].pattern);
+        patterns.zip(arguments.iter().map(|argument| &argument.value))
+    }
+
+    /// What `T` stands for.
+    fn element(&self, arguments: &[Argument]) -> Option<DataType> {
+        let mut items = Vec::new();
+        for (pattern, value) in self.pairs(arguments) {
+            match (pattern, &value.data_type) {
+                (TypePattern::Element, _) => items.push(value.clone()),
+                (TypePattern::Array, DataType::List(item)) => {
+                    items.push(Typed::new(Expr::Column(0), item.data_type().clone()));
+                }
+                _ => {}
+            }
+        }
+        if items.is_empty() { Some(DataType::Utf8) } else { common_type(&items, "").ok() }
+    }
+
+    fn accepts(&self, arguments: &[Argument], is_operator: bool) -> bool {
+        let fits = |(pattern, value): (&TypePattern, &Typed)| match pattern {
+            _ if is_open(value) => true,
+            TypePattern::Any => !(is_operator && matches!(value.data_type, DataType::List(_))),
+            TypePattern::Element => true,
+            TypePattern::Array => matches!(value.data_type, DataType::List(_)),
+            TypePattern::Numeric => value.data_type.is_integer() || value.data_type.is_decimal(),
+            TypePattern::Exactly(wanted) => coercion(&value.data_type, wanted) == Some(Coercion::Implicit),
+        };
+        self.pairs(arguments).all(fits) && self.element(arguments).is_some()
+    }
+}
+
+fn is_open(value: &Typed) -> bool {
+    value.is_untyped || value.data_type.is_null()
+}
+
+fn is_exactly(pattern: &TypePattern, data_type: &DataType) -> bool {
+    match pattern {
+        TypePattern::Exactly(wanted) => wanted == data_type,
+        TypePattern::Numeric => data_type.is_decimal(),
+        TypePattern::Array => matches!(data_type, DataType::List(_)),
+        TypePattern::Any | TypePattern::Element => false,
+    }
+}
+
+/// Each kind of type has one that its others are cast to when nothing else decides.
+fn is_preferred(pattern: &TypePattern) -> bool {
+    matches!(pattern, TypePattern::Exactly(wanted)
+        if matches!(*wanted, DataType::Float64 | DataType::Utf8 | DataType::Boolean) || *wanted == timestamp_with_zone())
+}
+
+fn keep_best(candidates: &mut Vec<Candidate>, score: impl Fn(&Candidate) -> usize) {
+    let best = candidates.iter().map(&score).max();
+    candidates.retain(|candidate| Some(score(candidate)) == best);
+}
+
+fn choose(name: &str, arguments: &[Argument]) -> Option<Candidate> {
+    let is_operator = functions::is_operator(name);
+    let candidates = functions::overloads(name).iter().filter_map(|overload| Candidate::of(overload, arguments));
+    let mut candidates: Vec<_> = candidates.filter(|candidate| candidate.accepts(arguments, is_operator)).collect();
+    let count = |candidate: &Candidate, test: &dyn Fn(&TypePattern, &Typed) -> bool| {
+        candidate.pairs(arguments).filter(|(pattern, value)| test(pattern, value)).count()
+    };
+    let neighbour = arguments.iter().find(|argument| !is_open(&argument.value)).map(|typed| &typed.value.data_type);
+    let follows = |pattern: &TypePattern, _: &Typed| neighbour.is_some_and(|known| is_exactly(pattern, known));
+    if is_operator && arguments.iter().any(|argument| is_open(&argument.value)) {
+        keep_best(&mut candidates, |candidate| usize::from(count(candidate, &follows) == arguments.len()));
+    }
+    let matches = |pattern: &TypePattern, value: &Typed| !is_open(value) && is_exactly(pattern, &value.data_type);
+    keep_best(&mut candidates, |candidate| count(candidate, &matches));
+    let prefers = |pattern: &TypePattern, value: &Typed| !is_open(value) && is_preferred(pattern);
+    keep_best(&mut candidates, |candidate| count(candidate, &|p, value| matches(p, value) || prefers(p, value)));
+    let text = TypePattern::Exactly(DataType::Utf8);
+    keep_best(&mut candidates, |candidate| count(candidate, &|pattern, value| is_open(value) && *pattern == text));
+    let is_wanted = |pattern: &TypePattern| is_preferred(pattern) || *pattern == TypePattern::Exactly(INTERVAL);
+    keep_best(&mut candidates, |candidate| count(candidate, &|pattern, value| is_open(value) && is_wanted(pattern)));
+    keep_best(&mut candidates, |candidate| count(candidate, &follows));
+    candidates.into_iter().next()
+}
+
+pub(super) fn call(name: &str, values: Vec<Typed>) -> Result<Typed> {
+    call_named(name, values.into_iter().map(|value| Argument { name: None, value }).collect())
+}
+
+pub(super) fn call_named(name: &str, arguments: Vec<Argument>) -> Result<Typed> {
+    if functions::overloads(name).is_empty()
+        && arguments.iter().all(|argument| argument.name.is_none())
+        && let Some(function) = functions::scalar(name)
+    {
+        return call_datafusion(&function.kernel, arguments.into_iter().map(|argument| argument.value).collect());
+    }
+    let Some(candidate) = choose(name, &arguments) else {
+        return Err(mismatch(name, &arguments.iter().map(|argument| &argument.value).collect::<Vec<_>>()));
+    };
+    let element = candidate.element(&arguments).unwrap_or(DataType::Utf8);
+    let Candidate { overload, places } = candidate;
+    let mut placed: Vec<(usize, Typed)> = places.into_iter().zip(arguments.into_iter().map(|it| it.value)).collect();
+    for (at, parameter) in overload.parameters.iter().enumerate() {
+        if let Some(default) = &parameter.default
+            && placed.iter().all(|(place, _)| *place != at)
+        {
+            placed.push((at, Typed::untyped(default.as_str())));
+        }
+    }
+    placed.sort_by_key(|(place, _)| *place);
+    let concrete = |pattern: &TypePattern| match pattern {
+        TypePattern::Exactly(data_type) => data_type.clone(),
+        TypePattern::Numeric => NUMERIC,
+        TypePattern::Any | TypePattern::Element => element.clone(),
+        TypePattern::Array => DataType::new_list(element.clone(), true),
+    };
+    let fitted = |(place, value): (usize, Typed)| match &overload.parameters[place].pattern {
+        TypePattern::Any => settled(value),
+        TypePattern::Numeric => to_decimal(value),
+        other => convert(value, &concrete(other)),
+    };
+    let values: Vec<Typed> = placed.into_iter().map(fitted).collect::<Result<_>>()?;
+    let operands = values.iter().map(|it| Operand { data_type: it.data_type.clone(), constant: it.expr.as_literal() });
+    let result = match overload.type_rule {
+        Some(rule) => rule(&operands.collect::<Vec<_>>())?,
+        None => concrete(&overload.result),
+    };
+    check_size(&result)?;
+    if overload.is_strict && values.iter().any(|value| value.expr.as_literal().is_some_and(ScalarValue::is_null)) {
+        return ScalarValue::try_from(&result).explained().map(Typed::literal);
+    }
+    if let Body::Borrowed(name) = overload.body {
+        let function = functions::scalar(name).ok_or_else(|| Error::internal(format!("DataFusion has no {name}")))?;
+        return convert(call_datafusion(&function.kernel, values)?, &result);
+    }
+    let arguments = values.into_iter().map(|value| value.expr).collect();
+    Ok(Typed::new(fold(Expr::call(Function::Overload(overload.id.clone()), arguments, result.clone())), result))
+}
+
+pub(super) fn mismatch(name: &str, values: &[&Typed]) -> Error {
+    let shown = |value: &&Typed| if value.is_untyped { "a literal".to_owned() } else { sql_name(&value.data_type) };
+    let types: Vec<String> = values.iter().take(20).map(shown).collect();
+    let error = match &types[..] {
+        [left, right] if functions::is_operator(name) => Error::new(format!("there is no operator {left} {name} {right}")),
+        [only] if functions::is_operator(name) => Error::new(format!("there is no operator {name} {only}")),
+        _ if functions::overloads(name).is_empty() && !functions::names().any(|known| known == name) => {
+            let error = Error::new(format!("there is no function `{name}`")).of(SqlState::UnknownFunction);
+            return error.suggest(name, functions::names());
+        }
+        _ => Error::new(format!("no function takes these arguments: {name}({})", types.join(", "))),
+    };
+    let forms: Vec<&str> = functions::overloads(name).iter().map(|overload| overload.id.as_str()).collect();
+    let error = error.of(SqlState::UnknownFunction);
+    if (1..=4).contains(&forms.len()) { error.help(format!("there is {}", forms.join(", "))) } else { error.help("add a CAST") }
+}
+
+/// DataFusion's functions say for themselves which types they take.
+pub(super) fn call_datafusion(kernel: &ScalarUDF, values: Vec<Typed>) -> Result<Typed> {
+    let field = |data_type: &DataType| Field::new("", data_type.clone(), true).into();
+    let given: Vec<_> = values.iter().map(|value| field(&value.data_type)).collect();
+    let refusal = mismatch(kernel.name(), &values.iter().collect::<Vec<_>>());
+    let fields = fields_with_udf(&given, kernel).map_err(|_| refusal)?;
+    let mut arguments = Vec::new();
+    for (value, wanted) in values.into_iter().zip(&fields) {
+        let wanted = wanted.data_type();
+        let is_ours = value.is_untyped || coercion(&value.data_type, wanted) == Some(Coercion::Implicit);
+        arguments.push(match value.expr.as_literal() {
+            _ if value.data_type == *wanted => value.expr,
+            Some(literal) if is_ours && value.parameter.is_none() => Expr::Literal(cast_literal(literal, wanted)?),
+            _ if is_ours => convert(value, wanted)?.expr,
+            _ => fold(value.expr.cast_by_arrow(wanted.clone())),
+        });
+    }
+    let constants: Vec<_> = arguments.iter().map(Expr::as_literal).collect();
+    let asked = ReturnFieldArgs { arg_fields: &fields, scalar_arguments: &constants };
+    let result = kernel.return_field_from_args(asked).explained()?.data_type().clone();
+    let expr = match kernel.name().contains("cast") {
+        true => as_cast(kernel, arguments, &result),
+        false => Expr::call(Function::Named(kernel.name().to_owned()), arguments, result.clone()),
+    };
+    normalise(Typed::new(fold(expr), result))
+}
+
+/// `arrow_cast` and its kin have no kernel, and stand for a cast of their first argument.
+fn as_cast(kernel: &ScalarUDF, mut arguments: Vec<Expr>, result: &DataType) -> Expr {
+    let mut cast = arguments.swap_remove(0).cast_by_arrow(result.clone());
+    if let Expr::Cast(cast) = &mut cast {
+        cast.is_strict = !kernel.name().contains("try");
+    }
+    cast
+}
