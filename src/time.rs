@@ -72,7 +72,8 @@ impl Scale {
     #[inline]
     pub fn apply(self, time: Time) -> Time {
         match self {
-            Self::Shift(span) => time.saturating_add(span),
+            // An infinite time is moved by nothing, which needs no branch.
+            Self::Shift(span) => time.saturating_add(if time == BEGINNING || time == END { 0 } else { span }),
             Self::AtLeast(least) => time.max(least),
             Self::ToWindow { origin, slide } => time.saturating_sub(origin).div_euclid(slide),
             Self::FromWindow { origin, slide } => time.saturating_mul(slide).saturating_add(origin),
