@@ -38,6 +38,7 @@ mod detached;
 mod engine;
 mod error;
 mod exec;
+mod format;
 mod plan;
 mod planner;
 mod repr;

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::format::debezium::ColumnHistory;
 use super::kafka::TopicMark;
 use super::{Next, Source, Tether};
 use crate::catalog::SavedPath;
 use crate::change::ChangeBatch;
 use crate::error::Result;
+use crate::format::debezium::ColumnHistory;
 use crate::time::Time;
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use arrow::buffer::BooleanBuffer;
 
-use super::format::JsonWriter;
 use super::rejects::{Reject, Rejects};
 use super::watermark::Partition;
 use super::{Journal, StreamClock};
 use crate::catalog::OnError;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
+use crate::format::JsonWriter;
 use crate::text::{escape_controls, plural};
 use crate::time::BEGINNING;
 

@@ -4,13 +4,11 @@
 //! time. Decoding it is the real work, and any number of workers decode pieces at once. A source
 //! that must wait for its input is cut on a thread of its own ([`pump`]).
 
+mod accept;
 mod bookmark;
-mod columns;
 mod file;
 mod findings;
-mod format;
 mod inserted;
-mod journal;
 mod kafka;
 mod paced;
 mod part;
@@ -33,15 +31,14 @@ use crate::catalog::{Connector, Decoding, FileAccess, Relation, SinkOptions, Sou
 use crate::catalog::{OnError, SinkTarget};
 use crate::change::ChangeBatch;
 use crate::error::Result;
+use crate::format::columns::Wanted;
+pub use crate::format::{Extract, Journal};
 use crate::sql::Name;
 use crate::state::{Account, Keeping, Snapshot};
 pub use bookmark::Bookmark;
-use columns::Wanted;
 pub use file::{FileWriter, TableFiles, files_named, new_token, reserve_standard_input};
 pub use findings::Findings;
-pub use format::{CsvWriter, JsonWriter, text_encoder};
 pub use inserted::InsertedClock;
-pub use journal::{Extract, Journal};
 pub use part::{Part, followed_folder};
 pub use partitions::SavedClock;
 pub use pooled_time::{TimeReport, pool};

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::file::cannot_keep;
-use super::journal::{Journal, Skip};
 use crate::catalog::OnError;
 use crate::error::{Error, Result};
+use crate::format::{Journal, Skip};
 use crate::text::shorten;
 
 const RECORD_CHARACTERS_KEPT: usize = 1000;

@@ -8,9 +8,9 @@ use arrow::array::RecordBatch;
 
 use super::file::DeadLetterFile;
 use super::rejects::{Reject, Rejects};
-use super::{Journal, JsonWriter};
 use crate::catalog::Relation;
 use crate::error::{Error, Explained, Result};
+use crate::format::{Journal, JsonWriter};
 use crate::plan::{NodeId, Operation, Plan};
 use crate::text::shorten;
 use crate::types::{batch_of, schema_of};

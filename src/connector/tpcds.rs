@@ -16,14 +16,14 @@ use tpcdsgen::config::{Session, SessionBuilder, Table};
 use tpcdsgen_arrow as generators;
 
 use super::Bookmark;
-use super::columns::{field_names, find_fields, resolve_typed};
-use super::format::JsonWriter;
 use super::rejects::Reject;
 use super::watermark::Partition;
 use super::{Next, Piece, Request, Source};
 use crate::catalog::TpcdsOptions;
 use crate::change::take_rows;
 use crate::error::{Error, Explained, Result};
+use crate::format::JsonWriter;
+use crate::format::columns::{field_names, find_fields, resolve_typed};
 
 const RUNS_IN_PIECE: u64 = 16;
 const RUN_LEN: u64 = 120;

@@ -56,7 +56,9 @@ pub fn coercion(from: &DataType, to: &DataType) -> Option<Coercion> {
         (_, Utf8) => Coercion::Assignment,
         (Utf8, Map(..)) => return None,
         (Utf8, _) => Coercion::Explicit,
-        (List(from) | LargeList(from) | FixedSizeList(from, _), List(to)) => coercion(from.data_type(), to.data_type())?,
+        (List(from) | LargeList(from) | FixedSizeList(from, _), List(to)) => {
+            coercion(from.data_type(), to.data_type())?
+        }
         (Struct(from), Struct(to)) => {
             let sources = field_sources(from, to)?;
             let of_fields = sources.iter().zip(to).map(|(&at, to)| coercion(from[at].data_type(), to.data_type()));
@@ -85,7 +87,9 @@ pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         return Ok(array.clone());
     }
     if coercion(from, to).is_none() {
-        return Err(Error::new(format!("{} cannot be cast to {}", sql_name(from), sql_name(to))).of(SqlState::WrongType));
+        return Err(
+            Error::new(format!("{} cannot be cast to {}", sql_name(from), sql_name(to))).of(SqlState::WrongType)
+        );
     }
     if array.data_type() != from {
         return cast(&with_canonical_type(array, from)?, to);
@@ -99,7 +103,9 @@ pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (DataType::List(_), DataType::List(item)) => {
             let lists = nested::compact(array.as_list())?;
             let items = cast(lists.values(), item.data_type())?;
-            Ok(Arc::new(ListArray::try_new(item.clone(), lists.offsets().clone(), items, lists.nulls().cloned()).explained()?))
+            Ok(Arc::new(
+                ListArray::try_new(item.clone(), lists.offsets().clone(), items, lists.nulls().cloned()).explained()?,
+            ))
         }
         (DataType::LargeList(item) | DataType::FixedSizeList(item, _), _) => {
             cast(&types::cast(array, &DataType::List(item.clone()))?, to)
@@ -111,7 +117,8 @@ pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             let sources = field_sources(own, fields).unwrap_or_default();
             let converted = sources.iter().zip(fields).map(|(&at, field)| cast(&columns[at], field.data_type()));
             let converted = converted.collect::<Result<_>>()?;
-            let structs = StructArray::try_new_with_length(fields.clone(), converted, structs.nulls().cloned(), array.len());
+            let structs =
+                StructArray::try_new_with_length(fields.clone(), converted, structs.nulls().cloned(), array.len());
             Ok(Arc::new(structs.explained()?))
         }
         _ => types::cast(array, to),

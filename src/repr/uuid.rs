@@ -1,5 +1,9 @@
 //! PLACEHOLDER
-use arrow::array::{ArrayRef, FixedSizeBinaryArray, StringArray};
 use crate::error::Result;
-pub fn from_text(texts: &StringArray) -> Result<ArrayRef> { unimplemented!("{texts:?}") }
-pub fn to_text(values: &FixedSizeBinaryArray) -> Result<StringArray> { unimplemented!("{values:?}") }
+use arrow::array::{ArrayRef, FixedSizeBinaryArray, StringArray};
+pub fn from_text(texts: &StringArray) -> Result<ArrayRef> {
+    unimplemented!("{texts:?}")
+}
+pub fn to_text(values: &FixedSizeBinaryArray) -> Result<StringArray> {
+    unimplemented!("{values:?}")
+}

@@ -9,8 +9,8 @@ use super::cursor::{Cursor, Patience};
 use super::wire::Wire;
 use super::{Outcome, types};
 use crate::catalog::{boolean, choice, invalid};
-use crate::connector::JsonWriter;
 use crate::error::{Error, Result};
+use crate::format::JsonWriter;
 use crate::sql::{Name, OptionValue, Select};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

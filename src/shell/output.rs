@@ -4,8 +4,8 @@ use std::io::{IsTerminal, stdout};
 
 use super::runner::Stop;
 use super::table::Table;
-use crate::connector::{CsvWriter, JsonWriter};
 use crate::engine::Rows;
+use crate::format::{CsvWriter, JsonWriter};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {

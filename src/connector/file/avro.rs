@@ -11,8 +11,8 @@ use super::input::{Counted, Flow, Gauge, Input};
 use super::list::file_error;
 use super::memory::Reservation;
 use crate::catalog::FileAccess;
-use crate::connector::format::avro::{AvroSchema, avro_error};
 use crate::error::{Error, Result};
+use crate::format::avro::{AvroSchema, avro_error};
 
 /// The library decompresses a block at once, and a block does not say how large it then is. So it is counted at this
 /// many times its stored size, and refused if it comes to more than the limit.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use memchr::{memchr, memchr_iter, memchr3, memrchr};
 use serde::de::IgnoredAny;
 
-use crate::connector::format::csv;
+use crate::format::csv;
 
 /// What lies between JSON objects at the top level.
 pub(super) const SEPARATORS: &[u8] = b"[], \t\r\n";

@@ -27,12 +27,12 @@ use super::reader::piece_rows;
 use crate::catalog::FileAccess;
 use crate::change::ChangeBatch;
 use crate::connector::bookmark::Position;
-use crate::connector::columns::{field_names, find_fields, resolve_typed};
-use crate::connector::format::JsonWriter;
 use crate::connector::rejects::Reject;
 use crate::connector::watermark::{Partition, Turn};
 use crate::connector::{Next, Piece, Request, Source};
 use crate::error::{Error, Explained, Result};
+use crate::format::JsonWriter;
+use crate::format::columns::{field_names, find_fields, resolve_typed};
 
 const MAX_PIECE_BYTES: usize = 4 << 20;
 /// Some writers make one page of a whole column, which each piece would decompress again. So the pieces of a row group

@@ -14,14 +14,14 @@ use super::text::{Block, Cut, TextFile, too_long};
 use crate::catalog::{Decoding, Format};
 use crate::change::ChangeBatch;
 use crate::connector::bookmark::Position;
-use crate::connector::columns::Wanted;
-use crate::connector::format::csv::{self, Dialect};
-use crate::connector::format::spelling::{Evidence, Spelling};
-use crate::connector::format::{Cells, Origin, json};
 use crate::connector::rejects::Reject;
 use crate::connector::watermark::{Partition, Turn};
 use crate::connector::{Journal, MAX_PIECE_ROWS, Next, Piece, Request, Source};
 use crate::error::{Error, Result};
+use crate::format::columns::Wanted;
+use crate::format::csv::{self, Dialect};
+use crate::format::spelling::{Evidence, Spelling};
+use crate::format::{Cells, Origin, json};
 use crate::sqlstate::SqlState;
 use crate::text::plural;
 
@@ -175,7 +175,7 @@ impl Decoder {
     fn accepts(&self, block: &Block) -> Result<bool> {
         let strict = self.request.for_trial(self.request.wanted.clone(), false)?;
         let (cells, places) = self.syntax.cells(block);
-        Ok(cells.into_changes(&strict, &self.spellings, &BlockOrigin { decoder: self, block, places }, None).is_ok())
+        Ok(strict.accept(cells, &self.spellings, &BlockOrigin { decoder: self, block, places }, None).is_ok())
     }
 
     fn decode(&self, block: &Block, turn: Option<Turn>) -> Result<ChangeBatch> {
@@ -184,7 +184,7 @@ impl Decoder {
             let warning = format!("{}: passed over blank rows; skip_blank_rows = false reads them as NULLs", self.name);
             self.request.journal.warn_once(warning);
         }
-        cells.into_changes(&self.request, &self.spellings, &BlockOrigin { decoder: self, block, places }, turn)
+        self.request.accept(cells, &self.spellings, &BlockOrigin { decoder: self, block, places }, turn)
     }
 }
 

@@ -10,12 +10,12 @@ use super::reader::{Form, piece_rows};
 use super::text::{Cut, TextFile, too_long};
 use super::{parquet, pipe};
 use crate::catalog::{Decoding, FileOptions, Format, OnError};
-use crate::connector::columns::{FieldIndex, Wanted, resolve_typed};
-use crate::connector::format::infer::{could_be_numbers, settled, type_of_column, wider};
-use crate::connector::format::spelling::Evidence;
-use crate::connector::format::{check_readable, json};
 use crate::connector::{Journal, MAX_PIECE_ROWS};
 use crate::error::{Error, Result};
+use crate::format::columns::{FieldIndex, Wanted, resolve_typed};
+use crate::format::infer::{could_be_numbers, settled, type_of_column, wider};
+use crate::format::spelling::Evidence;
+use crate::format::{check_readable, json};
 use crate::types::schema_of;
 
 const FILES_SAMPLED: usize = 8;

@@ -9,10 +9,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::connector::bookmark::Position;
-use crate::connector::columns::Wanted;
 use crate::connector::watermark::{Partition, StreamClock};
 use crate::connector::{Next, Request};
 use crate::error::Result;
+use crate::format::columns::Wanted;
 use crate::state::check_cancelled;
 use crate::time::{BEGINNING, Time, times_of};
 

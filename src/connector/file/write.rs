@@ -14,8 +14,8 @@ use parquet::file::properties::WriterProperties;
 
 use super::list::own_error;
 use crate::catalog::{Compression, FileAccess, FileEncoding, Format};
-use crate::connector::format::{CsvWriter, JsonWriter, debezium};
 use crate::error::{Error, Result};
+use crate::format::{CsvWriter, JsonWriter, debezium};
 use crate::sqlstate::SqlState;
 use crate::text::first_sentence;
 

@@ -10,13 +10,13 @@ use super::messages::{Envelope, Messages};
 use super::registry::{AvroReaders, Registry};
 use crate::catalog::{Format, KafkaOptions, Metadata};
 use crate::change::{ChangeBatch, KEEP, REPEATED_DELETE};
-use crate::connector::columns::Wanted;
-use crate::connector::format::debezium::LogPosition;
-use crate::connector::format::spelling::Spelling;
-use crate::connector::format::{Cells, Fault, Origin, csv, json, moment_text};
 use crate::connector::watermark::Turn;
 use crate::connector::{Journal, Piece, Request, Tether};
 use crate::error::{Error, Result};
+use crate::format::columns::Wanted;
+use crate::format::debezium::LogPosition;
+use crate::format::spelling::Spelling;
+use crate::format::{Cells, Fault, Origin, csv, json, moment_text};
 use crate::text::hexadecimal;
 use crate::types::batch_of;
 
@@ -140,7 +140,7 @@ impl Decoder {
                 (first_row..cells.rows()).try_for_each(|row| self.complete(row, envelope, key, avro.as_mut(), cells))
             });
         }
-        cells.into_changes(&self.request, &self.spellings, &TopicOrigin(&self.source, messages), turn)
+        self.request.accept(cells, &self.spellings, &TopicOrigin(&self.source, messages), turn)
     }
 
     /// Debezium's tombstone follows its delete. It matters only if compaction has removed that.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use rdkafka::Message;
 
 use crate::connector::MAX_PIECE_ROWS;
-use crate::connector::format::debezium::LogPosition;
+use crate::format::debezium::LogPosition;
 
 const PIECE_BYTES: usize = 512 << 10;
 

@@ -20,9 +20,9 @@ use crate::catalog::{Bound, Topic};
 use crate::change::TRUNCATE;
 use crate::connector::Part;
 use crate::connector::bookmark::Bookmark;
-use crate::connector::format::debezium::{LogPosition, is_truncate};
 use crate::connector::pump::Outbox;
 use crate::error::{Error, Result};
+use crate::format::debezium::{LogPosition, is_truncate};
 
 /// How soon an idle reader notices a survey, or that its query has gone.
 const POLL_TIME: Duration = Duration::from_millis(50);

@@ -14,9 +14,9 @@ use serde::Deserialize;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem};
 
 use crate::catalog::RegistryOptions;
-use crate::connector::format::avro::{AvroSchema, avro_error};
 use crate::connector::{Journal, Tether};
 use crate::error::{Error, Result};
+use crate::format::avro::{AvroSchema, avro_error};
 
 const TIMEOUT: Duration = Duration::from_secs(4);
 const RETRY_TIME: Duration = Duration::from_secs(1);

@@ -12,9 +12,9 @@ use super::fetcher::Fetcher;
 use super::messages::Messages;
 use super::registry::Registry;
 use crate::catalog::{Bound, Decoding, Format, KafkaOptions, Metadata, Topic};
-use crate::connector::format::{check_readable, csv, json};
 use crate::connector::{Journal, file};
 use crate::error::{Error, Result};
+use crate::format::{check_readable, csv, json};
 use crate::sql::Name;
 use crate::types::TIMESTAMP;
 

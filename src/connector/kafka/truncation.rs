@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::connector::format::debezium::LogPosition;
+use crate::format::debezium::LogPosition;
 
 const MAX_SAMPLES: usize = 64;
 

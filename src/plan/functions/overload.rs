@@ -135,7 +135,9 @@ impl Overload {
             });
         }
         let is_sized = |pattern: &TypePattern| match pattern {
-            TypePattern::Exactly(data_type) => data_type.is_primitive() || matches!(*data_type, DataType::Boolean | UUID),
+            TypePattern::Exactly(data_type) => {
+                data_type.is_primitive() || matches!(*data_type, DataType::Boolean | UUID)
+            }
             other => *other == TypePattern::Numeric,
         };
         let result = pattern(result);

@@ -13,8 +13,8 @@ use bytes::{BufMut, BytesMut};
 use pgwire::api::Type;
 
 use super::{array, element_of, numeric, times};
-use crate::connector::text_encoder;
 use crate::error::{Error, Result};
+use crate::format::text_encoder;
 use crate::sqlstate::SqlState;
 use crate::text::hexadecimal;
 use crate::types::cast;

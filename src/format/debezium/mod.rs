@@ -10,8 +10,8 @@ use super::cells::{Cells, Fault};
 use super::json::{Event, Names, Values};
 use crate::catalog::Decoding;
 use crate::change::{TRUNCATE, UNAVAILABLE_VALUE};
-use crate::connector::columns::Wanted;
 use crate::error::{Error, Result};
+use crate::format::columns::Wanted;
 use encoding::{Described, Encodings};
 pub use encoding::{decimal_text, typed_fields};
 pub use history::ColumnHistory;
@@ -57,7 +57,7 @@ fn fault_in(column: usize, error: Error) -> Fault {
 }
 
 impl Changes {
-    pub(in crate::connector) fn new(decoding: &Decoding, wanted: &Wanted) -> Self {
+    pub fn new(decoding: &Decoding, wanted: &Wanted) -> Self {
         Self {
             columns: wanted.fields.iter().map(|field| field.name().clone()).collect(),
             history: ColumnHistory::default(),

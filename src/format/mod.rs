@@ -3,20 +3,23 @@
 //! Each format first finds the text of the wanted values ([`Cells`]). One piece of code then gives the
 //! text its types, so that a value means the same in every format, and a bad record is dealt with alike.
 
-pub(super) mod avro;
+pub mod avro;
 mod cells;
-pub(super) mod csv;
+pub mod columns;
+pub mod csv;
 mod dates;
-pub(super) mod debezium;
-pub(super) mod infer;
-pub(super) mod json;
+pub mod debezium;
+pub mod infer;
+mod journal;
+pub mod json;
 mod nested;
 mod numbers;
-pub(super) mod spelling;
+pub mod spelling;
 mod values;
 
-pub(super) use cells::{Cells, Fault, Origin};
+pub use cells::{Cells, Fault, Origin, Parsed};
 pub use csv::CsvWriter;
-pub(super) use dates::moment_text;
+pub use dates::moment_text;
+pub use journal::{Extract, Journal, Skip};
 pub use json::{JsonWriter, text_encoder};
-pub(super) use values::check_readable;
+pub use values::check_readable;

@@ -2,14 +2,10 @@
 
 use std::borrow::Cow;
 
-use arrow::array::BooleanArray;
-
+use super::columns::Wanted;
 use super::spelling::Spelling;
 use super::values::{Flaw, parse_column};
 use crate::change::ChangeBatch;
-use crate::connector::Request;
-use crate::connector::rejects::Reject;
-use crate::connector::watermark::Turn;
 use crate::error::{Error, Result};
 use crate::types::batch_of;
 
@@ -135,58 +131,29 @@ impl Cells<'_> {
         texts.map(str::trim).filter(|text| !text.is_empty())
     }
 
-    /// The rows of the records that are sound. `spellings` is by wanted column.
-    pub(in crate::connector) fn into_changes(
-        self,
-        request: &Request,
-        spellings: &[Spelling],
-        origin: &dyn Origin,
-        turn: Option<Turn>,
-    ) -> Result<ChangeBatch> {
-        let (Self { text, spans, records, diffs, mut faults, snapshot }, wanted) = (self, &request.wanted);
+    /// Gives the text its types. `spellings` is by wanted column.
+    pub fn parse(self, wanted: &Wanted, spellings: &[Spelling], is_inferred: bool) -> Result<Parsed> {
+        let Self { text, spans, records, diffs, mut faults, snapshot } = self;
         let mut columns = Vec::new();
         for (column, (field, spans)) in wanted.fields.iter().zip(&spans).enumerate() {
             let mut flaws = Vec::new();
             columns.push(parse_column(field.data_type(), &spellings[column], &text, spans, &mut flaws));
             faults.extend(flaws.into_iter().map(|(row, flaw)| {
-                let error = flaw.explain(field.data_type(), spans[row].text(&text), request.decoding.inferred);
+                let error = flaw.explain(field.data_type(), spans[row].text(&text), is_inferred);
                 (records[row], Fault { column: Some(column), error, is_ambiguous: flaw != Flaw::Invalid })
             }));
         }
         let changes = ChangeBatch::with_diffs(batch_of(&wanted.schema, columns, records.len())?, diffs);
-        let nulls = wanted.forbidden_nulls(&changes);
-        faults.extend(nulls.map(|(row, column, error)| (records[row], Fault { column: Some(column), ..error.into() })));
-        let reject_of = |record: u32, column, error| Reject {
-            source: origin.source(),
-            position: origin.position(record),
-            column,
-            error,
-            record: origin.bytes(record),
-        };
-        let screen = |changes: ChangeBatch, records: &[u32]| {
-            let Some(mut turn) = turn else { return Ok(changes) };
-            if !snapshot.is_empty() {
-                turn =
-                    turn.with_unordered(records.iter().map(|record| snapshot.binary_search(record).is_ok()).collect());
-            }
-            let reject = |row: usize, error| request.rejects.late(reject_of(records[row], None, error));
-            turn.screen(changes, |row| records[row] as usize, reject)
-        };
-        if faults.is_empty() {
-            return screen(changes, &records);
-        }
-        faults.sort_by_key(|(record, _)| *record);
-        faults.dedup_by_key(|(record, _)| *record);
-        let is_sound = |record: &u32| faults.binary_search_by_key(record, |(bad, _)| *bad).is_err();
-        let sound: BooleanArray = records.iter().map(is_sound).collect();
-        for (record, Fault { column, error, is_ambiguous }) in faults {
-            let column = column.map(|column| wanted.fields[column].name().as_str());
-            let reject = reject_of(record, column, error);
-            if is_ambiguous {
-                return Err(reject.into_error());
-            }
-            request.rejects.reject(reject)?;
-        }
-        screen(changes.filter(&sound)?, &sound.values().set_indices().map(|row| records[row]).collect::<Vec<_>>())
+        Ok(Parsed { changes, records, faults, snapshot })
     }
+}
+
+/// A piece's rows with their types. Those of bad records are still among them.
+pub struct Parsed {
+    pub changes: ChangeBatch,
+    /// Each row's record, in rising order.
+    pub records: Vec<u32>,
+    pub faults: Vec<(u32, Fault)>,
+    /// The records that are part of a snapshot, in rising order.
+    pub snapshot: Vec<u32>,
 }

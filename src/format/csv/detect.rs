@@ -9,8 +9,8 @@ use super::super::spelling::Spelling;
 use super::scan::{Records, Shape};
 use super::{Layout, last_record_end};
 use crate::catalog::Decoding;
-use crate::connector::columns::{FieldIndex, column_names, find_fields};
 use crate::error::{Error, Result};
+use crate::format::columns::{FieldIndex, column_names, find_fields};
 
 const DELIMITERS: [u8; 4] = [b',', b'\t', b';', b'|'];
 const RECORDS_SAMPLED: usize = 100;

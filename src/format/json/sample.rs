@@ -10,8 +10,8 @@ use super::super::debezium::typed_fields;
 use super::super::infer::Members;
 use super::{bad_record, text_of};
 use crate::catalog::Format;
-use crate::connector::Journal;
 use crate::error::{Error, Result};
+use crate::format::Journal;
 
 const MISSING_COLUMNS_NAMED: usize = 20;
 

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use super::format::debezium::ColumnHistory;
+use super::debezium::ColumnHistory;
 use crate::change::{ChangeBatch, TRUNCATE};
 use crate::error::{Error, Explained, Result};
 use crate::types::{assign, batch_of, column_type, nullable, schema_of, sql_name};
 
 /// The columns that a query reads.
 #[derive(Clone)]
-pub(super) struct Wanted {
+pub struct Wanted {
     /// Their positions in the relation.
     pub positions: Vec<usize>,
     /// As declared, with NOT NULL.
@@ -30,7 +30,7 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
-    pub(super) fn new(relation: &Schema, primary_key: &[usize], positions: &[usize]) -> Result<Self> {
+    pub fn new(relation: &Schema, primary_key: &[usize], positions: &[usize]) -> Result<Self> {
         let declared = relation.project(positions).explained()?;
         Ok(Self {
             positions: positions.to_vec(),
@@ -42,12 +42,12 @@ impl Wanted {
         })
     }
 
-    pub(super) fn is_keyed(&self) -> bool {
+    pub fn is_keyed(&self) -> bool {
         self.is_key.contains(&true)
     }
 
     /// The columns at `positions` of a batch, in their declared types. An error names its column.
-    pub(super) fn convert(&self, batch: &RecordBatch, positions: &[usize]) -> Result<ChangeBatch, (&str, Error)> {
+    pub fn convert(&self, batch: &RecordBatch, positions: &[usize]) -> Result<ChangeBatch, (&str, Error)> {
         let column = |(field, &at): (_, &usize)| {
             conform(batch.column(at), Field::data_type(field)).map_err(|error| (field.name().as_str(), error))
         };
@@ -59,7 +59,7 @@ impl Wanted {
     }
 
     /// The row and column of each NULL where none is allowed.
-    pub(super) fn forbidden_nulls(&self, changes: &ChangeBatch) -> impl Iterator<Item = (usize, usize, Error)> {
+    pub fn forbidden_nulls(&self, changes: &ChangeBatch) -> impl Iterator<Item = (usize, usize, Error)> {
         let columns = changes.rows.columns().iter().enumerate();
         let suspects = columns.filter(|(at, column)| !self.fields[*at].is_nullable() && column.null_count() > 0);
         suspects.flat_map(move |(at, column)| {
@@ -111,7 +111,7 @@ fn loose_name(name: &str) -> String {
 }
 
 /// The names that SQL knows a file's fields by: in lower case, and all different.
-pub(super) fn column_names<S: AsRef<str>>(fields: impl IntoIterator<Item = S>) -> Vec<String> {
+pub fn column_names<S: AsRef<str>>(fields: impl IntoIterator<Item = S>) -> Vec<String> {
     let name = |(field, number): (S, usize)| match field.as_ref().trim() {
         "" => format!("column{number}"),
         name => name.to_owned(),
@@ -120,7 +120,7 @@ pub(super) fn column_names<S: AsRef<str>>(fields: impl IntoIterator<Item = S>) -
 }
 
 /// Finds which of a file's fields holds a column: by its own name, by the name that SQL knows it by, or loosely.
-pub(super) struct FieldIndex<'a> {
+pub struct FieldIndex<'a> {
     fields: &'a [String],
     exact: HashMap<&'a str, usize>,
     folded: OnceCell<HashMap<String, usize>>,
@@ -137,12 +137,12 @@ fn positions<K: Eq + Hash>(names: impl Iterator<Item = K>) -> HashMap<K, usize> 
 }
 
 impl<'a> FieldIndex<'a> {
-    pub(super) fn new(fields: &'a [String]) -> Self {
+    pub fn new(fields: &'a [String]) -> Self {
         let exact = positions(fields.iter().map(String::as_str));
         Self { fields, exact, folded: OnceCell::new(), loose: OnceCell::new() }
     }
 
-    pub(super) fn find(&self, column: &str) -> Option<usize> {
+    pub fn find(&self, column: &str) -> Option<usize> {
         let folded = || self.folded.get_or_init(|| positions(column_names(self.fields).into_iter()));
         let loose = || self.loose.get_or_init(|| positions(self.fields.iter().map(|field| loose_name(field))));
         self.exact.get(column).or_else(|| folded().get(column)).or_else(|| loose().get(&loose_name(column))).copied()
@@ -150,12 +150,12 @@ impl<'a> FieldIndex<'a> {
 }
 
 /// For a single column.
-pub(super) fn find_field(column: &str, fields: &[String]) -> Option<usize> {
+pub fn find_field(column: &str, fields: &[String]) -> Option<usize> {
     FieldIndex::new(fields).find(column)
 }
 
 /// For each of `columns`, the field of `source` that holds it.
-pub(super) fn find_fields<'a>(
+pub fn find_fields<'a>(
     columns: impl IntoIterator<Item = &'a Field>,
     fields: &[String],
     source: &str,
@@ -172,12 +172,12 @@ pub(super) fn find_fields<'a>(
     columns.into_iter().map(find).collect()
 }
 
-pub(super) fn field_names(schema: &Schema) -> Vec<String> {
+pub fn field_names(schema: &Schema) -> Vec<String> {
     schema.fields().iter().map(|field| field.name().clone()).collect()
 }
 
 /// The columns of a source that knows its own: those declared, if it has them, or else all.
-pub(super) fn resolve_typed(own: &Schema, declared: Option<SchemaRef>, source: &str) -> Result<SchemaRef> {
+pub fn resolve_typed(own: &Schema, declared: Option<SchemaRef>, source: &str) -> Result<SchemaRef> {
     let Some(declared) = declared else {
         let types = own.fields().iter().map(|field| column_type(field.data_type()));
         return Ok(schema_of(column_names(field_names(own)).into_iter().zip(types)));

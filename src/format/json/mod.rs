@@ -14,8 +14,8 @@ use super::cells::{Cells, Fault, Span};
 use super::debezium::{Changes, Record};
 use super::values::not_utf8;
 use crate::catalog::{Decoding, Format};
-use crate::connector::columns::Wanted;
 use crate::error::Error;
+use crate::format::columns::Wanted;
 pub use record::{Event, Names, Values, read_row};
 pub use sample::Sample;
 pub use write::{JsonWriter, text_encoder, writable};
@@ -70,12 +70,7 @@ pub struct Scratch<'a> {
 
 impl Decoder {
     /// `is_field` tells the columns that come from the record itself.
-    pub(in crate::connector) fn new(
-        decoding: &Decoding,
-        schema: &Schema,
-        wanted: &Wanted,
-        is_field: impl Fn(&str) -> bool,
-    ) -> Self {
+    pub fn new(decoding: &Decoding, schema: &Schema, wanted: &Wanted, is_field: impl Fn(&str) -> bool) -> Self {
         Self {
             names: Names::new(wanted.fields.iter().map(|field| Some(field.name()).filter(|name| is_field(name))))
                 .among(schema.fields().iter().map(|field| field.name())),

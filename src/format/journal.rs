@@ -118,13 +118,13 @@ impl Journal {
         extract.latest.into_iter().for_each(|skip| entries.keep(skip));
     }
 
-    pub(super) fn note_bad(&self, skip: Skip) {
+    pub fn note_bad(&self, skip: Skip) {
         let entries = &mut *self.0.lock();
         entries.keep(skip.clone());
         (entries.skipped, entries.last_bad) = (entries.skipped + 1, Some(skip));
     }
 
-    pub(super) fn note_late(&self, skip: Skip) {
+    pub fn note_late(&self, skip: Skip) {
         let entries = &mut *self.0.lock();
         entries.keep(skip.clone());
         (entries.late, entries.last_late) = (entries.late + 1, Some(skip));
@@ -162,7 +162,7 @@ impl Journal {
     }
 
     /// Says why `who` is held up, or that it no longer is.
-    pub(super) fn set_wait(&self, who: &str, reason: Option<String>) {
+    pub fn set_wait(&self, who: &str, reason: Option<String>) {
         let mut entries = self.0.lock();
         let news = match reason {
             Some(reason) => {
@@ -181,7 +181,7 @@ impl Journal {
     }
 
     /// A counter, for one source to keep, of the records that it has yet to read.
-    pub(super) fn add_lag(&self) -> Arc<AtomicU64> {
+    pub fn add_lag(&self) -> Arc<AtomicU64> {
         self.0.lock().lags.push_mut(Arc::default()).clone()
     }
 

@@ -101,7 +101,7 @@ impl AvroSchema {
                     && !within.contains(&record.name.name()) =>
             {
                 within.push(record.name.name());
-                let names = crate::connector::columns::column_names(record.fields.iter().map(|field| &field.name));
+                let names = crate::format::columns::column_names(record.fields.iter().map(|field| &field.name));
                 let fields = names
                     .iter()
                     .zip(&record.fields)
