@@ -9,7 +9,9 @@ use datafusion_expr::ColumnarValue;
 use super::allowance::{BATCH_STEPS, Cost};
 use super::patterns::{PatternCost, like_cost, regex_cost};
 use super::sizes::{column_bytes, item_bytes, item_count, null_bytes, range_bytes, scalar_bytes};
+use super::template::{self, Piece, Width};
 use crate::error::{Explained, Result};
+use crate::repr::to_text;
 use crate::types::{cast, storable};
 
 const DAY_NANOS: i128 = 86_400_000_000_000;
@@ -37,6 +39,8 @@ pub(super) enum Growth {
     PerItem,
     /// The first, between each two of the others.
     Separate,
+    /// The first, with the others in its fields, each padded to its width.
+    Format,
     /// Each of them, at the length of the longest.
     Zip,
     Like {
@@ -227,6 +231,7 @@ impl Growth {
                 })
             }
             Self::Separate => building(&|row| sizes.at(row) * given as u64 + other_sizes(row)),
+            Self::Format => format_bytes(&arguments[..given], rows)?.into_iter().map(RowCost::building).collect(),
             Self::Zip => {
                 let lengths: Vec<ByRow<u64>> = arguments.iter().map(|list| list.each(item_count)).collect();
                 let padding: u64 = arguments.iter().map(|list| null_item_bytes(list.0.data_type())).sum();
@@ -248,6 +253,9 @@ impl Growth {
         let mut last: Option<Pattern> = None;
         let replacements = arguments[2].texts();
         let flags = arguments[3].texts();
+        // Which match `regexp_replace` replaces, where 0 is all.
+        let ordinals = arguments.get(4).and_then(|ordinals| ordinals.0.as_primitive_opt::<Int64Type>());
+        let ordinals = ByRow(ordinals.map_or(vec![1], |ordinals| ordinals.values().to_vec()));
         let mut costs = Vec::with_capacity(rows);
         for row in 0..rows {
             let text = patterns.at(row);
@@ -259,7 +267,8 @@ impl Growth {
             // LIKE remembers only its last pattern.
             let is_like = matches!(self, Self::Like { .. });
             let is_compiled = if is_like { same.is_none() } else { known.len() > number };
-            let repeats = self == Self::RegexCount || self == Self::RegexReplace && flags.at(row).contains('g');
+            let is_global = flags.at(row).contains('g') || ordinals.at(row) != 1;
+            let repeats = self == Self::RegexCount || self == Self::RegexReplace && is_global;
             let bytes = match self {
                 Self::RegexReplace => {
                     let replacement = replacements.at(row);
@@ -267,6 +276,8 @@ impl Growth {
                     let matches = if repeats { size + 1 } else { 1 };
                     size * (1 + references) + matches * replacement.len() as u64
                 }
+                // A split can make an item of each character.
+                Self::RegexCount => size * 5,
                 _ => size * pattern.groups.max(1) as u64,
             };
             // Each of many searches can read all the rest of the text, though few do.
@@ -306,6 +317,35 @@ fn pad_bytes(arguments: &[Argument], rows: usize) -> Result<Vec<u64>> {
     Ok((0..rows)
         .map(|row| lengths.at(row).saturating_mul(widths.at(row).max(1)).saturating_add(sizes.at(row)))
         .collect())
+}
+
+fn format_bytes(arguments: &[Argument], rows: usize) -> Result<Vec<u64>> {
+    let templates = arguments[0].texts();
+    let sizes: Vec<ByRow<u64>> = arguments.iter().map(Argument::sizes).collect();
+    let mut widths = Vec::new();
+    if templates.0.iter().any(|template| template.contains('*')) {
+        let width = |text: Option<&str>| text.and_then(|text| template::width(text).ok()).unwrap_or(0).unsigned_abs();
+        for Argument(values) in arguments {
+            widths.push(ByRow(to_text(values)?.iter().map(width).collect()));
+        }
+    }
+    let of_row = |row| {
+        let mut bytes = sizes[0].at(row);
+        template::read(templates.at(row), arguments.len() - 1, |piece| {
+            if let Piece::Field(field) = piece {
+                let width = match field.width {
+                    Width::Fixed(width) => width as u64,
+                    Width::Argument(at) => widths[at].at(row).into(),
+                };
+                let is_text = arguments[field.argument].0.data_type().is_string();
+                // Quoting can double a text.
+                bytes += width + sizes[field.argument].at(row) * if is_text { 2 } else { CHARACTERS_PER_BYTE };
+            }
+            Ok(())
+        })?;
+        Ok(bytes)
+    };
+    (0..rows).map(of_row).collect()
 }
 
 fn series_bytes(arguments: &[Argument], rows: usize) -> Result<Vec<u64>> {

@@ -10,10 +10,12 @@ mod datetime;
 mod growth;
 mod guard;
 mod guarded_operators;
+mod lists;
 mod math;
 mod overload;
 mod patterns;
 mod sizes;
+mod template;
 mod text;
 
 use std::collections::HashMap;

@@ -56,7 +56,7 @@ pub(super) fn regex_cost(pattern: &str) -> PatternCost {
                 continue;
             }
             ')' => std::mem::replace(&mut group, enclosing.pop().unwrap_or_default()),
-            '{' => {
+            '{' if characters.as_str().trim_start().starts_with(|next: char| next.is_ascii_digit()) => {
                 let counts: String = characters.by_ref().take_while(|&next| next != '}').collect();
                 let most = counts.split(',').filter_map(|count| count.trim().parse::<u64>().ok()).max().unwrap_or(1);
                 let once = last;
@@ -67,7 +67,14 @@ pub(super) fn regex_cost(pattern: &str) -> PatternCost {
             '[' => {
                 let mut steps = CHARACTER_STEPS;
                 while let Some(member) = characters.next().filter(|&member| member != ']') {
-                    steps += if member == '\\' { escaped(characters.next()) } else { CHARACTER_STEPS };
+                    steps += match member {
+                        '\\' => escaped(characters.next()),
+                        '[' if characters.as_str().starts_with(':') => {
+                            characters.find(|&next| next == ']');
+                            WIDE_CLASS_STEPS
+                        }
+                        _ => CHARACTER_STEPS,
+                    };
                 }
                 Part { positions: 1, steps }
             }

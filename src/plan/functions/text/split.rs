@@ -1,0 +1,84 @@
+//! Splits text at a delimiter, and joins arrays with one.
+
+use arrow::array::{Array, ArrayRef};
+
+use super::{bad_argument, written};
+use crate::error::Result;
+use crate::plan::functions::arguments::Arguments;
+use crate::plan::functions::growth::Growth;
+use crate::plan::functions::lists::{Lists, text_lists};
+use crate::plan::functions::overload::{Overload, function};
+use crate::repr::nested::output_text;
+
+pub(super) fn overloads() -> Vec<Overload> {
+    let splitting = |signature| {
+        let overload = function(signature, string_to_array).also_called("string_to_list");
+        overload.taking_nulls().infallible().growing(Growth::Linear(5))
+    };
+    let joining = |signature| {
+        let overload = function(signature, array_to_string).taking_nulls().growing(Growth::PerItem);
+        overload.also_called("list_to_string").also_called("array_join").also_called("list_join")
+    };
+    vec![
+        function("split_part(text, text, bigint) -> text", |arguments| arguments.map3(split_part))
+            .about("The nth field between delimiters, counted from the end if n is negative."),
+        function("split_index(text, text, bigint) -> text", |arguments| arguments.map3(split_index))
+            .infallible()
+            .about("The field between delimiters at an index from 0, or NULL."),
+        splitting("string_to_array(text, text) -> text[]")
+            .about("The fields between delimiters, with NULL for those that equal the third."),
+        splitting("string_to_array(text, text, text) -> text[]"),
+        joining("array_to_string(T[], text) -> text")
+            .about("Joins items with a delimiter. NULLs are left out, or written as the third."),
+        joining("array_to_string(T[], text, text) -> text"),
+    ]
+}
+
+/// An empty delimiter parts nothing.
+fn fields<'a>(text: &'a str, delimiter: &'a str) -> impl Iterator<Item = &'a str> {
+    text.splitn(if delimiter.is_empty() { 1 } else { usize::MAX }, delimiter)
+}
+
+fn split_part<'a>(text: &'a str, delimiter: &'a str, position: i64) -> Result<&'a str> {
+    // A search from the end would find other fields where delimiters overlap.
+    let index = match position {
+        0 => return Err(bad_argument("the position in split_part cannot be 0")),
+        1.. => Some(position as usize - 1),
+        _ => fields(text, delimiter).count().checked_sub(position.unsigned_abs() as usize),
+    };
+    Ok(index.and_then(|index| fields(text, delimiter).nth(index)).unwrap_or_default())
+}
+
+fn split_index<'a>(text: &'a str, delimiter: &'a str, index: i64) -> Result<Option<&'a str>> {
+    Ok(usize::try_from(index).ok().filter(|_| !text.is_empty()).and_then(|index| fields(text, delimiter).nth(index)))
+}
+
+fn string_to_array(arguments: &Arguments) -> Result<ArrayRef> {
+    let [texts, delimiters] = [0, 1].map(|at| arguments.read::<&str>(at));
+    let null_texts = (arguments.values.len() > 2).then(|| arguments.read::<&str>(2));
+    text_lists(arguments, |row, items| {
+        let Some(text) = texts.get(row) else { return Ok(false) };
+        let null_text = null_texts.as_ref().and_then(|texts| texts.get(row));
+        let item = |field| Some(field).filter(|&field| Some(field) != null_text);
+        match delimiters.get(row) {
+            _ if text.is_empty() => {}
+            Some(delimiter) => items.extend(fields(text, delimiter).map(item)),
+            None => items.extend(text.split_inclusive(|_| true).map(item)),
+        }
+        Ok(true)
+    })
+}
+
+fn array_to_string(arguments: &Arguments) -> Result<ArrayRef> {
+    let lists = Lists::flattened(&arguments.values[0])?;
+    let items = output_text(lists.items())?;
+    let delimiters = arguments.read::<&str>(1);
+    let null_texts = (arguments.values.len() > 2).then(|| arguments.read::<&str>(2));
+    written(arguments, |row, text| {
+        let (Some(list), Some(delimiter)) = (lists.get(row), delimiters.get(row)) else { return Ok(false) };
+        let null_text = null_texts.as_ref().and_then(|texts| texts.get(row));
+        let parts = list.filter_map(|at| if items.is_valid(at) { Some(items.value(at)) } else { null_text });
+        text.extend(parts.flat_map(|part| [delimiter, part]).skip(1));
+        Ok(true)
+    })
+}
