@@ -70,6 +70,28 @@ pub fn column_type(data_type: &DataType) -> DataType {
     }
 }
 
+/// The same, with nested names as they are.
+pub fn normalised(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|it| Field::new(it.name(), normalised(it.data_type()), true)).collect())
+        }
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            DataType::new_list(normalised(item.data_type()), true)
+        }
+        other => canonical(other),
+    }
+}
+
+/// Whether a type, or one inside its lists and structs, passes a test.
+pub fn holds(data_type: &DataType, test: &dyn Fn(&DataType) -> bool) -> bool {
+    match data_type {
+        DataType::Struct(fields) => fields.iter().any(|field| holds(field.data_type(), test)),
+        DataType::List(item) => holds(item.data_type(), test),
+        other => test(other),
+    }
+}
+
 /// Arrow's IPC, which state is saved in and sent as, cannot read back a deeper type.
 const MAX_TYPE_DEPTH: usize = 60;
 /// Of one row: its columns, and the fields of their structs. IPC cannot read back a schema of five times as many.
@@ -203,7 +225,7 @@ pub fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Resu
     RecordBatch::try_new_with_options(schema.clone(), columns, &options).explained()
 }
 
-/// Casts as SQL's CAST does: a value that does not convert is an error.
+/// Casts by Arrow's rules, which are not [SQL's](crate::repr::cast). A value that does not convert is an error.
 pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if array.data_type() == to {
         return Ok(array.clone());
@@ -225,23 +247,14 @@ pub fn bytes_of_text(texts: &ArrayRef, is_strict: bool) -> Result<ArrayRef> {
     Ok(Arc::new(values.collect::<Result<BinaryArray>>()?))
 }
 
-/// Arrow would make `'{a,b}'` a list of that one text.
-pub fn refuse_text_as_list(from: &DataType, to: &DataType) -> Result<()> {
-    match storable(from) == DataType::Utf8 && matches!(to, DataType::List(_) | DataType::LargeList(_)) {
-        true => Err(Error::unsupported(format!("making {} of text", sql_name(to))).help("write a list as ['a', 'b']")),
-        false => Ok(()),
-    }
-}
-
 /// Casts values for a declared column. Unlike CAST, it does not drop the fraction of a number.
 pub fn assign(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     match array.data_type() {
         DataType::Dictionary(_, values) if values.is_numeric() => return assign(&cast(array, values)?, to),
         DataType::RunEndEncoded(_, values) => return assign(&cast(array, values.data_type())?, to),
-        from if storable(from) == DataType::Utf8 && *to == DataType::Binary => return bytes_of_text(array, true),
-        from => refuse_text_as_list(from, to)?,
+        _ => {}
     }
-    let converted = cast(array, to)?;
+    let converted = crate::repr::cast(array, to)?;
     if to.is_integer() && (array.data_type().is_floating() || array.data_type().is_decimal()) {
         let changed =
             arrow::compute::kernels::cmp::neq(&cast(&converted, array.data_type())?, &normalize_floats(array))

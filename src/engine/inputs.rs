@@ -29,7 +29,7 @@ impl Session {
         let (columns, key, mut timing) = (&columns[..], &key[..], Timing::take(&mut options, watermark.is_some())?);
         let declared = match inquiry {
             _ if columns.is_empty() => None,
-            Inquiry::Statement(_) => Some(self.declared_schema(columns)?),
+            Inquiry::Statement(_) => Some(Self::declared_schema(columns)?),
             // What a type's name means may have changed since its rows were saved.
             Inquiry::Answered(findings) => Some(findings.schema.clone()),
         };
@@ -92,7 +92,7 @@ impl Session {
         Ok(Entry { relation: Arc::new(relation), feed, query: None })
     }
 
-    fn declared_schema(&self, columns: &[ColumnDefinition]) -> Result<SchemaRef> {
+    fn declared_schema(columns: &[ColumnDefinition]) -> Result<SchemaRef> {
         let mut fields: Vec<Field> = Vec::new();
         let mut names = HashSet::new();
         for ColumnDefinition { name, data_type, not_null, .. } in columns {
@@ -101,8 +101,8 @@ impl Session {
                     .of(SqlState::DuplicateColumn)
                     .at(name.span));
             }
-            let data_type = planner::plan_type(data_type, &self.resolver()).map_err(|error| error.at(name.span))?;
-            fields.push(Field::new(&name.text, data_type, !not_null));
+            let data_type = planner::typing::column_type(data_type).map_err(|error| error.at(name.span))?;
+            fields.push(data_type.field(&name.text, !not_null));
         }
         Ok(Arc::new(Schema::new(fields)))
     }

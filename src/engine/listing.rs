@@ -9,8 +9,8 @@ use super::{Session, system};
 use crate::catalog::{Origin, Relation};
 use crate::error::{Explained, Result};
 use crate::planner::Resolver;
+use crate::repr::ColumnType;
 use crate::sql::{Name, Show};
-use crate::types::sql_name;
 
 pub(super) type Column = (&'static str, ArrayRef);
 
@@ -47,6 +47,15 @@ impl Session {
             Show::Settings => settings(&self.settings.list()),
             Show::Setting(name) => settings(&[(&name.text, self.settings.get(name)?)]),
             Show::Queries => system::rows("plait.queries", &self.shared.registry.lock().queries(), &[]),
+            Show::Functions => {
+                let all = crate::plan::functions::catalogue();
+                table([
+                    texts("name", all.iter().map(|entry| Some(entry.name))),
+                    texts("kind", all.iter().map(|entry| Some(entry.kind))),
+                    texts("signature", all.iter().map(|entry| Some(&entry.signature))),
+                    texts("description", all.iter().map(|it| it.description.or(Some("From Apache DataFusion.")))),
+                ])
+            }
             Show::Kinds(kinds) => {
                 let registry = self.shared.registry.lock();
                 let mut listed: Vec<&Relation> = registry.entries.iter().map(|entry| &*entry.relation).collect();
@@ -72,7 +81,7 @@ impl Session {
         };
         table([
             texts("column", fields().map(|field| Some(field.name()))),
-            texts("type", fields().map(|field| Some(sql_name(field.data_type())))),
+            texts("type", fields().map(|field| Some(ColumnType::of(field).sql_name()))),
             texts("constraint", fields().enumerate().map(constraint)),
         ])
     }

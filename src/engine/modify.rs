@@ -12,6 +12,7 @@ use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result, refuse};
 use crate::plan::Plan;
 use crate::planner::{self, Audience};
+use crate::repr::ColumnType;
 use crate::sql::{Kind, Name, parse_query};
 use crate::sqlstate::SqlState;
 use crate::state::{Purpose, check_cancelled};
@@ -243,7 +244,12 @@ pub(super) fn conform(batches: &[ChangeBatch], relation: &Relation) -> Result<Ve
         check_cancelled()?;
         let column = |at: usize| {
             let (field, place) = (&fields[at], format!("column `{}` of `{}`", fields[at].name(), relation.name));
-            let values = assign(changes.rows.column(at), field.data_type()).map_err(|error| error.context(&place))?;
+            let values = assign(changes.rows.column(at), field.data_type());
+            let values = match ColumnType::of(field).modifier {
+                Some(modifier) => values.and_then(|values| modifier.assign(&values)),
+                None => values,
+            };
+            let values = values.map_err(|error| error.context(&place))?;
             if !field.is_nullable() && values.logical_null_count() > 0 {
                 let rule = if relation.primary_key.contains(&at) {
                     "is part of the PRIMARY KEY"

@@ -108,7 +108,7 @@ impl Session {
         let (ast::TableObject::TableName(table), Some(source)) = (&insert.table, &insert.source) else {
             return Ok(HashMap::new());
         };
-        let mut types = planner::parameter_types(source, &self.resolver());
+        let mut types = planner::inserted_parameter_types(source, &self.resolver());
         let SetExpr::Values(values) = &*source.body else { return Ok(types) };
         let relation = self.target(table, "INSERT")?.relation;
         let columns = super::modify::inserted_columns(&insert.columns, &relation)?;

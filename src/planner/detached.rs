@@ -1,4 +1,4 @@
-//! Plans a large query [on another thread](crate::detached), since DataFusion's binder and simplifier cannot be stopped.
+//! Plans a large query [on another thread](crate::detached), since not every step of that can be stopped.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use sqlparser::ast::Query;
 
 use super::bind::size;
 use super::passes::Pass;
+use super::typing::Semantics;
 use super::{Resolver, Shaping};
 use crate::catalog::{Cluster, Relation};
 use crate::detached::run_detached;
@@ -31,8 +32,9 @@ pub(super) fn cancellable<T: Send + 'static>(
     let now = resolver.now();
     let cluster = resolver.cluster().cloned();
     let passes = resolver.passes().to_vec();
+    let semantics = resolver.semantics();
     let task =
-        move |send: &dyn Fn(Request)| plan(&query, &Proxy { send, now, cluster, passes, found: RefCell::default() });
+        move |send: &dyn Fn(Request)| plan(&query, &Proxy { send, now, cluster, passes, semantics, found: RefCell::default() });
     run_detached("planner", work, task, |request| request(resolver))
 }
 
@@ -42,6 +44,7 @@ struct Proxy<'a> {
     now: DateTime<Utc>,
     cluster: Option<Arc<Cluster>>,
     passes: Vec<Pass>,
+    semantics: Arc<dyn Semantics>,
     found: RefCell<Vec<Arc<Relation>>>,
 }
 
@@ -89,5 +92,9 @@ impl Resolver for Proxy<'_> {
 
     fn passes(&self) -> &[Pass] {
         &self.passes
+    }
+
+    fn semantics(&self) -> Arc<dyn Semantics> {
+        self.semantics.clone()
     }
 }

@@ -39,22 +39,16 @@ pub fn equality(left: Expr, right: Expr, matching: Matching) -> Expr {
     left.test(if matching == Matching::Equal { Operator::Eq } else { Operator::IsNotDistinctFrom }, right)
 }
 
-/// The table's entry for each function that an expression calls by name.
-fn named_functions(expr: &Expr) -> impl Iterator<Item = &'static functions::Function> {
-    expr.parts().filter_map(|part| match part.as_call()? {
-        (Function::Named(name), _) => functions::scalar(name),
-        _ => None,
-    })
-}
-
 pub fn is_volatile(expr: &Expr) -> bool {
-    named_functions(expr)
-        .any(|function| function.kernel.signature().volatility == datafusion_expr::Volatility::Volatile)
+    expr.is_volatile()
 }
 
 /// Whether one row could make it take any time or memory.
 pub fn is_unbounded(expr: &Expr) -> bool {
-    named_functions(expr).any(|function| !function.is_bounded)
+    expr.parts().filter_map(Expr::as_call).any(|(function, _)| match function {
+        Function::Named(name) => functions::scalar(name).is_some_and(|function| !function.is_bounded),
+        other => other.overload().is_some_and(|overload| !overload.is_bounded()),
+    })
 }
 
 /// Whether some row could make it raise an error. Anything not known to be safe could.
@@ -68,6 +62,11 @@ fn can_fail(part: &Expr, columns: &Columns) -> bool {
         return !always_converts(&type_of(value, columns), to);
     }
     let Expr::Call(call) = part else { return false };
+    if let Some(overload) = call.function.overload() {
+        let divides_safely = matches!(part.as_binary(), Some((_, Operator::Divide | Operator::Modulo, Expr::Literal(by)))
+            if matches!(by.cast_to(&DataType::Int64), Ok(ScalarValue::Int64(Some(1..)))));
+        return overload.can_fail && !divides_safely && as_sum(part, columns).is_none();
+    }
     match (&call.function, &call.arguments[..]) {
         (Function::Binary(Operator::Divide | Operator::Modulo), [_, Expr::Literal(divisor)])
             if let Ok(ScalarValue::Int64(Some(1..))) = divisor.cast_to(&DataType::Int64) =>
@@ -99,6 +98,8 @@ fn always_converts(from: &DataType, to: &DataType) -> bool {
         _ if from == to || from.is_null() || is_widening(from, to) => true,
         (DataType::Decimal128(_, from_scale), DataType::Decimal128(_, to_scale)) if to_scale < from_scale => false,
         (_, DataType::Decimal128(..)) => whole_digits(from).is_some_and(|digits| Some(digits) <= whole_digits(to)),
+        (_, &crate::types::NUMERIC) => whole_digits(from).is_some(),
+        (DataType::Float64, DataType::Float32) => false,
         (_, DataType::Float32 | DataType::Float64) => from.is_numeric(),
         (_, DataType::Utf8 | DataType::Utf8View) => from.is_numeric() || from.is_string(),
         _ => false,
@@ -126,6 +127,7 @@ pub fn null_if_null(expr: &Expr) -> ColumnSet {
         Function::Not | Function::Negative | Function::Like(_) => arguments,
         Function::Builtin(Builtin::Checked(_) | Builtin::Time(_)) => arguments,
         Function::Named(name) if functions::scalar(name).is_some_and(|function| function.is_strict) => arguments,
+        Function::Overload(_) if function.overload().is_some_and(|overload| overload.is_strict) => arguments,
         Function::In { .. } | Function::Between { .. } if arguments.len() > 1 => &arguments[..1],
         _ => &[],
     };

@@ -1,6 +1,6 @@
 //! A query's syntax tree to a [`Plan`].
 //!
-//! 1. [`bind`] resolves names and types, and gives a tree in which subqueries are joins.
+//! 1. [`bind`] resolves names, has [`typing`] give expressions their meaning, and gives a tree in which subqueries are joins.
 //! 2. The [`passes`] reshape that tree, and fuse its joins.
 //! 3. [`physical`] drops unused columns and gives the plan, with each MultiJoin's routes.
 //! 4. On a cluster, [`distribute`] says where its parts run.
@@ -16,10 +16,11 @@ mod physical;
 mod rel;
 mod rewrite;
 mod time;
+pub mod typing;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::Schema;
 use chrono::{DateTime, Utc};
 
 use sqlparser::ast::{self, Query};
@@ -29,16 +30,15 @@ use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::sql::Name;
 use crate::text::plural;
-use bind::context::Context;
-pub use bind::functions::function_names;
-use bind::lower::{Lowered, Lowering};
-use bind::names;
-pub use bind::parameters::parameter_types;
+pub use bind::parameters::{inserted_parameter_types, parameter_types};
+use bind::{Binder, Bound, Relations};
 use distribute::layout;
 pub use distribute::layout::choose as lay_out;
 use passes::{Pass, PassContext};
 #[cfg(test)]
 pub use rel::{JoinKind, Op, Rel};
+pub use time::expr::{gap_as_bound, span_of};
+use typing::{Postgres, Semantics};
 
 /// How the planner learns of the relations that a query names.
 pub trait Resolver {
@@ -59,6 +59,10 @@ pub trait Resolver {
     }
 
     fn passes(&self) -> &[Pass];
+
+    fn semantics(&self) -> Arc<dyn Semantics> {
+        Arc::new(Postgres)
+    }
 }
 
 /// Choices that decide what a plan's state holds. The first two are made for a cluster's sake, and hold on any other.
@@ -95,15 +99,14 @@ pub fn plan_query(query: &Query, audience: Audience, resolver: &dyn Resolver, se
 }
 
 fn plan_here(query: &Query, audience: Audience, resolver: &dyn Resolver, settings: &Settings) -> Result<Plan> {
-    let (context, mut lowering) = (Context::new(resolver), Lowering::at(resolver.now()));
-    let logical = context.plan_query(query)?;
-    let names = logical.schema().fields().iter().map(|field| names::shown_name(field.name())).collect();
-    let mut lowered = lowering.plan(&logical)?;
-    if lowering.reads_clock && is_continuous(&lowered, audience) {
-        lowering = Lowering::with_running_clock(resolver.now());
-        lowered = lowering.plan(&logical)?;
+    let relations = Relations::new(resolver);
+    let mut binder = Binder::new(&relations);
+    let mut bound = binder.bind(query)?;
+    if binder.reads_clock && is_continuous(&bound, audience) {
+        binder = Binder::new(&relations).with_running_clock();
+        bound = binder.bind(query)?;
     }
-    let is_worth_spreading = audience.is_background() || lowered.rel.any_relation(&layout::can_be_read_anywhere);
+    let is_worth_spreading = audience.is_background() || bound.rel.any_relation(&layout::can_be_read_anywhere);
     let cluster = resolver.cluster().filter(|_| is_worth_spreading);
     let shaping = |cluster: &Arc<Cluster>| Shaping {
         splits_joins: cluster.cores > 1,
@@ -111,12 +114,12 @@ fn plan_here(query: &Query, audience: Audience, resolver: &dyn Resolver, setting
         forgets_groups: false,
     };
     let shaping = resolver.shaping(cluster.map(shaping).unwrap_or_default());
-    let mut plan = finish(lowering, lowered, names, (audience, shaping), resolver, settings)?;
+    let mut plan = finish(binder, bound, (audience, shaping), resolver, settings)?;
     if audience.is_background() {
         plan.name_state()?;
     }
     let layout = cluster.and_then(|cluster| lay_out(&plan, cluster, settings));
-    Ok(Plan { depends_on: context.named_relations(), layout, ..plan })
+    Ok(Plan { depends_on: relations.names(), layout, ..plan })
 }
 
 /// Plans the rows that an INSERT gives to these columns.
@@ -129,43 +132,40 @@ pub fn plan_rows(query: &Query, columns: &Schema, resolver: &dyn Resolver, setti
                 .help("name the columns: INSERT INTO t (a, b) ...")
         })
     };
-    let Some(rows) = Context::new(resolver).bind_values(query)? else {
+    let Some(values) = bind::plain_rows(query) else {
         let plan = plan_query(query, Audience::Client, resolver, settings)?;
         return check_width(plan.schema.fields().len()).map(|()| plan);
     };
-    rows.iter().try_for_each(|row| check_width(row.len()))?;
-    let mut lowering = Lowering::default();
-    let lowered = lowering.values(&rows, columns)?;
-    finish(lowering, lowered, vec![String::new(); width], (Audience::Client, Shaping::default()), resolver, settings)
-}
-
-pub fn plan_type(data_type: &ast::DataType, resolver: &dyn Resolver) -> Result<DataType> {
-    Context::new(resolver).plan_type(data_type)
+    values.rows.iter().try_for_each(|row| check_width(row.len()))?;
+    let relations = Relations::new(resolver);
+    let mut binder = Binder::new(&relations);
+    let bound = binder.inserted_values(values, columns)?;
+    finish(binder, bound, (Audience::Client, Shaping::default()), resolver, settings)
 }
 
 /// The delay of a watermark, in microseconds.
 pub fn plan_delay(delay: &ast::Expr, resolver: &dyn Resolver) -> Result<i64> {
-    Lowering::default().span(&Context::new(resolver).bind_constant(delay)?, "a watermark's delay", 0)
+    Binder::new(&Relations::new(resolver)).delay(delay)
 }
 
-fn is_continuous(lowered: &Lowered, audience: Audience) -> bool {
-    audience != Audience::Client || lowered.rel.any_relation(&Relation::is_endless)
+fn is_continuous(bound: &Bound, audience: Audience) -> bool {
+    audience != Audience::Client || bound.rel.any_relation(&Relation::is_endless)
 }
 
 fn finish(
-    lowering: Lowering,
-    lowered: Lowered,
-    names: Vec<String>,
+    binder: Binder,
+    bound: Bound,
     (audience, shaping): (Audience, Shaping),
     resolver: &dyn Resolver,
     settings: &Settings,
 ) -> Result<Plan> {
-    let continuous = is_continuous(&lowered, audience);
-    let output = &lowered.columns;
-    let mut query = PassContext { columns: lowering.columns, output, continuous, shaping, settings, resolver };
-    let rel = passes::run(lowered.rel, &mut query)?;
-    let output: Vec<_> = names.into_iter().zip(output.iter().copied()).collect();
-    let plan = physical::build(rel, &output, &query.columns, audience, continuous, shaping)?;
-    // DataFusion passes over some errors, so the plan of a cancelled statement may be wrong.
+    let (continuous, ids) = (is_continuous(&bound, audience), bound.ids());
+    let mut query = PassContext { columns: binder.columns, output: &ids, continuous, shaping, settings, resolver };
+    let rel = passes::run(bound.rel, &mut query)?;
+    let semantics = resolver.semantics();
+    let typed = |output: bind::Output| (output.name, semantics.result_type(&query.columns[output.id].data_type));
+    let schema = crate::types::schema_of(bound.outputs.into_iter().map(typed));
+    let plan = physical::build(rel, (&ids, schema), &query.columns, audience, continuous, shaping)?;
+    // Folding constants passes over errors, so the plan of a cancelled statement may be wrong.
     crate::state::check_cancelled().map(|()| plan)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, StringArray, StructArray, new_null_array};
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::{DataType, Fields, TimeUnit};
 
 use super::{bytes, datetime, nested, numeric, uuid};
 use crate::error::{Error, Explained, Result};
@@ -69,7 +69,7 @@ pub fn coercion(from: &DataType, to: &DataType) -> Option<Coercion> {
 }
 
 /// For each field of `to`, the field of `from` that it is made of. They go by name, or by place if no name is shared.
-fn field_sources(from: &Fields, to: &Fields) -> Option<Vec<usize>> {
+pub fn field_sources(from: &Fields, to: &Fields) -> Option<Vec<usize>> {
     let named = |name: &str| from.iter().position(|field| field.name() == name);
     let like = |name: &str| from.iter().position(|field| field.name().eq_ignore_ascii_case(name));
     let by_name: Vec<Option<usize>> = to.iter().map(|field| named(field.name()).or(like(field.name()))).collect();
@@ -96,6 +96,12 @@ pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     }
     match (from, to) {
         (DataType::Null, _) => Ok(new_null_array(to, array.len())),
+        // A column that format 1 made of a difference of timestamps.
+        (_, DataType::Duration(_)) => {
+            let micros = types::cast(&datetime::lengths(&cast(array, &INTERVAL)?)?, &DataType::Int64)?;
+            types::cast(&types::cast(&micros, &DataType::Duration(TimeUnit::Microsecond))?, to)
+        }
+        _ if *to != canonical(to) => types::cast(&cast(array, &canonical(to))?, to),
         (_, DataType::Utf8) => Ok(Arc::new(to_text(array)?)),
         (DataType::Utf8, _) => from_text(array.as_string(), to),
         _ if from.is_numeric() && to.is_numeric() => numeric::convert(array, to),

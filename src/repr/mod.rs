@@ -3,8 +3,10 @@
 pub mod bytes;
 mod cast;
 pub mod datetime;
+mod modifier;
 pub mod nested;
 pub mod numeric;
 pub mod uuid;
 
-pub use cast::{Coercion, cast, coercion, to_text, try_cast};
+pub use cast::{Coercion, cast, coercion, field_sources, to_text, try_cast};
+pub use modifier::{ColumnType, Modifier};

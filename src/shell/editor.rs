@@ -10,7 +10,7 @@ use rustyline::{Context, Helper};
 
 use super::commands::COMMANDS;
 use crate::catalog::Settings;
-use crate::planner::function_names;
+use crate::plan::functions;
 use crate::sql::{Lexeme, lex, split_statements};
 
 const KEYWORDS: &str = "ALL ANALYZE AND AS ASC BEGIN BETWEEN BIGINT BOOLEAN BY CASCADE CASE CAST CHANGES COMMIT COPY CREATE \
@@ -71,7 +71,7 @@ impl SqlHelper {
         let fits = |candidate: &String| candidate.replace('"', "").to_lowercase().starts_with(&word.to_lowercase());
         all.retain(fits);
         if all.is_empty() {
-            all = function_names().map(|name| format!("{name}(")).filter(fits).collect();
+            all = functions::names().map(|name| format!("{name}(")).filter(fits).collect();
         }
         all.sort();
         all.dedup();

@@ -1,4 +1,4 @@
-//! sqlparser's generic dialect, with a bound on its backtracking.
+//! sqlparser's generic dialect, with PostgreSQL's [operators] and a bound on its backtracking.
 //!
 //! The parser reads some forms twice, such as `position(a, b)`, so nesting them doubles its time at each level. A
 //! dialect is asked about each operand, which is the one place where it can be stopped.
@@ -7,10 +7,11 @@ use std::any::TypeId;
 use std::cell::Cell;
 
 use sqlparser::ast::Expr;
-use sqlparser::dialect::{Dialect, GenericDialect};
+use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::TokenWithSpan;
 
+use super::operators;
 use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
 use crate::state::check_cancelled;
@@ -26,9 +27,13 @@ thread_local! {
 }
 
 /// What it gives counts only if [`check_not_stopped`] then passes.
-pub(super) fn parser_of(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
+pub(super) fn parser_of(tokens: Vec<TokenWithSpan>, operators: Operators) -> Parser<'static> {
     READS_LEFT.set(SPARE_READS + READS_PER_TOKEN * tokens.len());
-    Parser::new(&Bounded).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens)
+    let dialect = match operators {
+        Operators::Postgres => &Bounded(Operators::Postgres),
+        Operators::Generic => &Bounded(Operators::Generic),
+    };
+    Parser::new(dialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens)
 }
 
 pub(super) fn check_not_stopped() -> Result<()> {
@@ -39,8 +44,15 @@ pub(super) fn check_not_stopped() -> Result<()> {
     check_cancelled()
 }
 
+/// Whose operators, and whose precedence, a statement is read with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operators {
+    Postgres,
+    Generic,
+}
+
 #[derive(Debug)]
-struct Bounded;
+struct Bounded(Operators);
 
 macro_rules! as_generic {
     ($($flag:ident)*) => {
@@ -51,10 +63,28 @@ macro_rules! as_generic {
 }
 
 impl Dialect for Bounded {
-    fn parse_prefix(&self, _: &mut Parser) -> Option<Result<Expr, ParserError>> {
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         READS_LEFT.set(READS_LEFT.get().saturating_sub(1));
         // After any other error it would try another reading.
-        check_not_stopped().is_err().then_some(Err(ParserError::RecursionLimitExceeded))
+        if check_not_stopped().is_err() {
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        }
+        (self.0 == Operators::Postgres).then(|| operators::prefix(parser))?
+    }
+
+    fn parse_infix(&self, parser: &mut Parser, left: &Expr, level: u8) -> Option<Result<Expr, ParserError>> {
+        (self.0 == Operators::Postgres).then(|| operators::infix(parser, left, level))?
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        operators::next_level(parser).filter(|_| self.0 == Operators::Postgres).map(Ok)
+    }
+
+    fn prec_value(&self, precedence: Precedence) -> u8 {
+        match self.0 {
+            Operators::Postgres => operators::level(precedence),
+            Operators::Generic => GenericDialect.prec_value(precedence),
+        }
     }
 
     fn dialect(&self) -> TypeId {

@@ -1,19 +1,23 @@
 //! Text to [`Statement`]: sqlparser for queries, and our own grammar around them.
 
+mod calls;
 mod client;
 mod dialect;
 mod digest;
 mod lexer;
+mod operators;
 mod parser;
 mod size;
 mod statement;
 mod streaming;
 mod template;
 
+pub use calls::{BETWEEN_SYMMETRIC, function_name, plain_arguments, plain_values};
+pub use dialect::Operators;
 pub use client::{ClientStatement, Fetch};
 pub use digest::digest;
 pub use lexer::{Lexeme, all_statements, lex, split_statements};
-pub use parser::{parse, parse_expression, parse_query};
+pub use parser::{parse, parse_expression, parse_query, parse_with};
 pub use size::{MAX_STATEMENT_BYTES, too_large};
 pub use statement::*;
 pub use streaming::{AS_OF, TABLE_FUNCTIONS, WITHIN};

@@ -6,7 +6,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{IsOptional, Parser, ParserError};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
-use super::dialect::{MAX_NESTING, check_not_stopped, parser_of};
+use super::dialect::{MAX_NESTING, Operators, check_not_stopped, parser_of};
 use super::size::within_limits;
 use super::statement::*;
 use super::streaming;
@@ -20,24 +20,31 @@ const STATEMENTS: [&str; 18] = [
 const NOT_BUILT: [&str; 8] = ["ALTER", "TRUNCATE", "MERGE", "GRANT", "REVOKE", "PREPARE", "EXECUTE", "SAVEPOINT"];
 
 pub fn parse(sql: &str) -> Result<Statement> {
-    within_limits(sql, parse_statement)
+    parse_with(sql, Operators::Postgres)
 }
 
-fn parse_statement(sql: &str) -> Result<Statement> {
+pub fn parse_with(sql: &str, operators: Operators) -> Result<Statement> {
+    match operators {
+        Operators::Postgres => within_limits(sql, |sql| parse_statement(sql, Operators::Postgres)),
+        Operators::Generic => within_limits(sql, |sql| parse_statement(sql, Operators::Generic)),
+    }
+}
+
+fn parse_statement(sql: &str, operators: Operators) -> Result<Statement> {
     let whole = |mut grammar: Grammar| {
         let statement = grammar.statement()?;
         grammar.end().map(|()| statement)
     };
-    Grammar::new(sql).and_then(whole).map_err(|error| error.of(SqlState::Syntax))
+    Grammar::new(sql, operators).and_then(whole).map_err(|error| error.of(SqlState::Syntax))
 }
 
 /// Parses a query that plait itself wrote.
 pub fn parse_query(sql: &str) -> Result<Box<Query>> {
-    Grammar::new(sql)?.query()
+    Grammar::new(sql, Operators::Postgres)?.query()
 }
 
 pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
-    let mut grammar = Grammar::new(sql)?;
+    let mut grammar = Grammar::new(sql, Operators::Postgres)?;
     let expression = grammar.run(Parser::parse_expr)?;
     grammar.end().map(|()| expression)
 }
@@ -57,14 +64,14 @@ pub(super) struct Grammar {
 }
 
 impl Grammar {
-    fn new(sql: &str) -> Result<Self> {
+    fn new(sql: &str, operators: Operators) -> Result<Self> {
         let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(|error| {
             Error::new(crate::text::first_sentence(&error.message)).at(Span::new(error.location, error.location))
         })?;
-        let mut tokens = streaming::drop_whitespace(tokens)?;
+        let mut tokens = super::operators::complete_trims(streaming::drop_whitespace(tokens)?);
         let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
         let emit_changes = streaming::rewrite_clauses(&mut tokens)?;
-        Ok(Self { parser: parser_of(tokens), emit_changes, end })
+        Ok(Self { parser: parser_of(tokens, operators), emit_changes, end })
     }
 
     fn end(&mut self) -> Result<()> {
@@ -419,9 +426,10 @@ impl Grammar {
         Ok(match lists.into_iter().find(|(words, _)| self.take(words)) {
             Some((_, kinds)) => Show::Kinds(kinds),
             None if self.take("QUERIES") => Show::Queries,
+            None if self.take("FUNCTIONS") => Show::Functions,
             None if self.take("ALL") => Show::Settings,
             None => {
-                Show::Setting(self.name().map_err(|_| self.expected("STREAMS, TABLES, VIEWS, SINKS, QUERIES or ALL"))?)
+                Show::Setting(self.name().map_err(|_| self.expected("STREAMS, TABLES, VIEWS, SINKS, QUERIES, FUNCTIONS or ALL"))?)
             }
         })
     }

@@ -85,6 +85,7 @@ pub struct ColumnDefinition {
 pub enum Show {
     Kinds(&'static [Kind]),
     Queries,
+    Functions,
     Settings,
     Setting(Name),
 }

@@ -8,7 +8,7 @@
 
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Whitespace};
 
-use super::dialect::{check_not_stopped, parser_of};
+use super::dialect::{Operators, check_not_stopped, parser_of};
 use super::parser::word;
 use crate::error::{Error, Result};
 use crate::state::check_cancelled;
@@ -106,7 +106,7 @@ fn rewrite_as_of(tokens: &mut Tokens, at: usize) -> Result<()> {
     }
     let rest = &tokens[at + 4..];
     let end = rest.iter().position(|token| ["ON", "USING", "JOIN"].contains(&word(token).as_str()));
-    let mut parser = parser_of(rest[..end.unwrap_or(rest.len())].to_vec());
+    let mut parser = parser_of(rest[..end.unwrap_or(rest.len())].to_vec(), Operators::Postgres);
     let time = parser.parse_expr();
     check_not_stopped()?;
     time.map_err(|_| malformed())?;

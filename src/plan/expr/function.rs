@@ -1,8 +1,13 @@
 //! What a call can be of. A stored plan has these by name, so the meaning of a name never changes.
 
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion_expr::{ScalarUDF, Volatility};
 use serde::{Deserialize, Serialize};
 
 use super::Builtin;
+use crate::plan::functions::{self, Kernel, Operation, Overload};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Function {
@@ -27,8 +32,46 @@ pub enum Function {
         is_negated: bool,
     },
     Builtin(Builtin),
-    /// One from the [table of functions](crate::plan::functions).
+    /// One from the [table of functions](crate::plan::functions), by its name and the types of its parameters.
+    Overload(String),
+    /// DataFusion's function of this name.
     Named(String),
+}
+
+impl Function {
+    pub fn overload(&self) -> Option<&'static Overload> {
+        if let Self::Overload(id) = self { functions::overload(id) } else { None }
+    }
+
+    /// If it is written between two operands.
+    pub fn operator(&self) -> Option<Operator> {
+        match self {
+            Self::Binary(operator) => Some(*operator),
+            Self::Overload(id) => {
+                let symbol = id.split('(').next()?;
+                let all = [Operator::Plus, Operator::Minus, Operator::Multiply, Operator::Divide, Operator::Modulo];
+                all.into_iter().chain([Operator::StringConcat]).find(|operator| operator.symbol() == symbol)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn is_volatile(&self) -> bool {
+        match self {
+            Self::Named(name) => {
+                functions::scalar(name).is_some_and(|known| known.kernel.signature().volatility == Volatility::Volatile)
+            }
+            other => other.overload().is_some_and(|overload| overload.is_volatile),
+        }
+    }
+
+    /// If it is from the table of functions.
+    pub(super) fn kernel(&self, result: &DataType) -> Option<Arc<ScalarUDF>> {
+        match self {
+            Self::Named(name) => functions::scalar(name).map(|known| known.kernel.clone()),
+            other => Some(Kernel { operation: Operation::Overload(other.overload()?), result: result.clone() }.function()),
+        }
+    }
 }
 
 /// How a text, the first argument, is matched with a pattern, the second.
@@ -72,6 +115,32 @@ operators! {
 }
 
 impl Operator {
+    /// As messages show it.
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Eq | Self::IsDistinctFrom | Self::IsNotDistinctFrom => "=",
+            Self::NotEq => "<>",
+            Self::Lt => "<",
+            Self::LtEq => "<=",
+            Self::Gt => ">",
+            Self::GtEq => ">=",
+            Self::And => "AND",
+            Self::Or => "OR",
+            Self::Plus => "+",
+            Self::Minus => "-",
+            Self::Multiply => "*",
+            Self::Divide => "/",
+            Self::Modulo => "%",
+            Self::StringConcat => "||",
+            _ => "an operator",
+        }
+    }
+
+    /// The comparison that is true where this one is false.
+    pub fn negated(self) -> Option<Self> {
+        Self::from_logical(self.to_logical().negate()?)
+    }
+
     pub fn is_arithmetic(self) -> bool {
         matches!(self, Self::Plus | Self::Minus | Self::Multiply | Self::Divide | Self::Modulo)
     }

@@ -39,6 +39,14 @@ pub struct Cast {
     pub to: DataType,
     /// Whether a value that does not convert is an error. Otherwise it gives NULL.
     pub is_strict: bool,
+    pub rules: CastRules,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub enum CastRules {
+    Postgres,
+    /// What DataFusion's functions expect of their arguments.
+    Arrow,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -70,7 +78,11 @@ impl Expr {
     }
 
     pub fn cast(self, to: DataType) -> Self {
-        Self::Cast(Box::new(Cast { value: self, to, is_strict: true }))
+        Self::Cast(Box::new(Cast { value: self, to, is_strict: true, rules: CastRules::Postgres }))
+    }
+
+    pub fn cast_by_arrow(self, to: DataType) -> Self {
+        Self::Cast(Box::new(Cast { value: self, to, is_strict: true, rules: CastRules::Arrow }))
     }
 
     /// A comparison, an AND or an OR.
@@ -112,8 +124,28 @@ impl Expr {
     }
 
     pub fn as_binary(&self) -> Option<(&Self, Operator, &Self)> {
-        let (Function::Binary(operator), [left, right]) = self.as_call()? else { return None };
-        Some((left, *operator, right))
+        let (function, [left, right]) = self.as_call()? else { return None };
+        Some((left, function.operator()?, right))
+    }
+
+    /// Whether two evaluations of it for one row can differ.
+    pub fn is_volatile(&self) -> bool {
+        self.parts().filter_map(Self::as_call).any(|(function, _)| function.is_volatile())
+    }
+
+    /// Whether it is an operation on literals whose value can take its place in a plan.
+    pub fn is_foldable(&self) -> bool {
+        let Some(values) = self.children().into_iter().map(Self::as_literal).collect::<Option<Vec<_>>>() else {
+            return false;
+        };
+        match self {
+            Self::Column(_) | Self::Literal(_) => false,
+            Self::Cast(_) | Self::Case(_) => true,
+            Self::Call(call) => {
+                let is_small = |kernel: std::sync::Arc<datafusion_expr::ScalarUDF>| kernel.inner().should_evaluate_const(&values);
+                !call.function.is_volatile() && call.function.kernel(&call.result).is_none_or(is_small)
+            }
+        }
     }
 
     /// The operands of a run of one operator, from the left.
@@ -178,6 +210,11 @@ impl Expr {
             unvisited.extend(part.children().into_iter().rev());
             Some(part)
         })
+    }
+
+    /// Replaces the largest parts that `replacement` has something for.
+    pub fn replacing(self, replacement: &dyn Fn(&Self) -> Option<Self>) -> Self {
+        replacement(&self).unwrap_or_else(|| self.map_children(|child| child.replacing(replacement)))
     }
 
     /// Changes each part, from the leaves up.

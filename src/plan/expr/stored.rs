@@ -5,7 +5,7 @@ use datafusion_common::ScalarValue;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Case, Cast, Expr, Expression, Function};
+use super::{Case, Cast, CastRules, Expr, Expression, Function};
 use crate::serial;
 
 /// Each takes its children from those before it.
@@ -17,6 +17,7 @@ enum Part {
         #[serde(with = "serial::data_type")]
         to: DataType,
         is_strict: bool,
+        rules: CastRules,
     },
     Case {
         has_operand: bool,
@@ -39,7 +40,7 @@ fn flatten(expr: &Expr) -> Vec<Part> {
         parts.push(match part {
             Expr::Column(column) => Part::Column(*column),
             Expr::Literal(value) => Part::Literal(value.clone()),
-            Expr::Cast(cast) => Part::Cast { to: cast.to.clone(), is_strict: cast.is_strict },
+            Expr::Cast(cast) => Part::Cast { to: cast.to.clone(), is_strict: cast.is_strict, rules: cast.rules },
             Expr::Case(case) => Part::Case {
                 has_operand: case.operand.is_some(),
                 branches: case.branches.len(),
@@ -63,7 +64,7 @@ fn assemble(parts: Vec<Part>) -> Option<Expr> {
         let expr = match part {
             Part::Column(column) => Expr::Column(column),
             Part::Literal(value) => Expr::Literal(value),
-            Part::Cast { to, is_strict } => Expr::Cast(Box::new(Cast { value: stack.pop()?, to, is_strict })),
+            Part::Cast { to, is_strict, rules } => Expr::Cast(Box::new(Cast { value: stack.pop()?, to, is_strict, rules })),
             Part::Case { has_operand, branches, has_otherwise } => {
                 let otherwise = if has_otherwise { Some(stack.pop()?) } else { None };
                 let mut pairs = Vec::new();

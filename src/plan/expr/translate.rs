@@ -1,4 +1,4 @@
-//! Translates to and from DataFusion's logical expressions, which the binder gives and kernels are made of.
+//! Translates to and from DataFusion's logical expressions, which its evaluator is made from.
 
 use std::sync::Arc;
 
@@ -8,9 +8,9 @@ use datafusion_common::{Column, DFSchema};
 use datafusion_expr::expr::{InList, ScalarFunction};
 use datafusion_expr::{self as df, Expr as Logical, ExprSchemable};
 
-use super::{Builtin, Case, Cast, Expr, Function, Operator, Pattern};
+use super::{Builtin, Case, Cast, CastRules, Expr, Function, Operator, Pattern};
 use crate::error::{Error, Explained, Result, through_datafusion};
-use crate::plan::functions;
+use crate::plan::functions::{self, Kernel, Operation};
 
 /// What DataFusion calls a column of ours.
 pub fn column_name(column: usize) -> String {
@@ -54,13 +54,13 @@ fn function_of(call: &Logical) -> Result<Function> {
     })
 }
 
-fn logical_call(function: &Function, mut arguments: Vec<Logical>) -> Result<Logical> {
+fn logical_call(function: &Function, mut arguments: Vec<Logical>, result: &DataType) -> Result<Logical> {
     if let Function::Builtin(builtin) = function {
         return Ok(builtin.clone().logical_call(arguments));
     }
-    if let Function::Named(name) = function {
-        let known = functions::scalar(name).ok_or_else(|| Error::new(format!("there is no function `{name}`")))?;
-        return Ok(Logical::ScalarFunction(ScalarFunction::new_udf(known.kernel.clone(), arguments)));
+    if let Function::Named(name) | Function::Overload(name) = function {
+        let kernel = function.kernel(result).ok_or_else(|| Error::new(format!("there is no function `{name}`")))?;
+        return Ok(Logical::ScalarFunction(ScalarFunction::new_udf(kernel, arguments)));
     }
     let list = if matches!(function, Function::In { .. }) { arguments.drain(1..).collect() } else { Vec::new() };
     let mut arguments = arguments.into_iter().map(Box::new);
@@ -85,7 +85,7 @@ fn logical_call(function: &Function, mut arguments: Vec<Logical>) -> Result<Logi
         Function::SimilarTo(pattern) => Logical::SimilarTo(like(pattern, next()?, next()?)),
         Function::In { is_negated } => Logical::InList(InList::new(next()?, list, *is_negated)),
         Function::Between { is_negated } => Logical::Between(df::Between::new(next()?, *is_negated, next()?, next()?)),
-        Function::Builtin(_) | Function::Named(_) => unreachable!("they have been translated"),
+        Function::Builtin(_) | Function::Named(_) | Function::Overload(_) => unreachable!("they have been translated"),
     })
 }
 
@@ -117,9 +117,15 @@ impl Expr {
                 let number = column_number(&column.name);
                 Self::Column(number.ok_or_else(|| Error::internal(format!("the column {column} was not resolved")))?)
             }
-            Logical::Cast(cast) => next()?.cast(cast.field.data_type().clone()),
+            Logical::Cast(cast) => next()?.cast_by_arrow(cast.field.data_type().clone()),
             Logical::TryCast(cast) => {
-                Self::Cast(Box::new(Cast { value: next()?, to: cast.field.data_type().clone(), is_strict: false }))
+                Self::Cast(Box::new(Cast { value: next()?, to: cast.field.data_type().clone(), is_strict: false, rules: CastRules::Arrow }))
+            }
+            Logical::ScalarFunction(ref call)
+                if let Some(Kernel { operation: Operation::Cast { is_strict }, result }) = Kernel::of(&call.func) =>
+            {
+                let rules = CastRules::Postgres;
+                Self::Cast(Box::new(Cast { value: next()?, to: result.clone(), is_strict: *is_strict, rules }))
             }
             Logical::Case(case) => Self::Case(Box::new(Case {
                 operand: case.expr.map(|_| next()).transpose()?,
@@ -135,6 +141,10 @@ impl Expr {
         Ok(match self {
             Self::Column(column) => Logical::Column(Column::new_unqualified(column_name(*column))),
             Self::Literal(value) => df::lit(value.clone()),
+            Self::Cast(cast) if cast.rules == CastRules::Postgres => {
+                let kernel = Kernel { operation: Operation::Cast { is_strict: cast.is_strict }, result: cast.to.clone() };
+                Logical::ScalarFunction(ScalarFunction::new_udf(kernel.function(), vec![cast.value.to_logical()?]))
+            }
             Self::Cast(cast) if cast.is_strict => df::cast(cast.value.to_logical()?, cast.to.clone()),
             Self::Cast(cast) => df::try_cast(cast.value.to_logical()?, cast.to.clone()),
             Self::Case(case) => Logical::Case(df::Case::new(
@@ -143,7 +153,8 @@ impl Expr {
                 case.otherwise.as_ref().map(boxed).transpose()?,
             )),
             Self::Call(call) => {
-                logical_call(&call.function, call.arguments.iter().map(Self::to_logical).collect::<Result<_>>()?)?
+                let arguments = call.arguments.iter().map(Self::to_logical).collect::<Result<_>>()?;
+                logical_call(&call.function, arguments, &call.result)?
             }
         })
     }
@@ -155,6 +166,17 @@ impl Expr {
             Logical::Column(column) => text(column_number(&column.name).map_or(column.name, name_of)),
             Logical::Literal(value, _) => text(show_literal(&value)),
             Logical::Cast(cast) => *cast.expr,
+            Logical::ScalarFunction(ref call) if let Some(kernel) = Kernel::of(&call.func) => {
+                let Operation::Overload(overload) = kernel.operation else { return call.args[0].clone() };
+                match (Function::Overload(overload.id.clone()).operator(), &call.args[..]) {
+                    (Some(operator), [left, right]) => df::binary_expr(left.clone(), operator.to_logical(), right.clone()),
+                    (_, [left, right]) if functions::is_operator(&overload.name) => {
+                        text(format!("({left} {} {right})", overload.name))
+                    }
+                    (_, [only]) if overload.name == "sort_key" => only.clone(),
+                    _ => part,
+                }
+            }
             Logical::ScalarFunction(ref call) => match (call.func.inner().downcast_ref(), &call.args[..]) {
                 (Some(Builtin::Time(function)), arguments) => text(function.describe(arguments)),
                 (Some(Builtin::Checked(operator)), [left, right]) => {

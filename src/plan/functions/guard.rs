@@ -1,4 +1,4 @@
-//! Wraps DataFusion's kernels, so that each call asks the [allowance](super::allowance) before it runs.
+//! Wraps kernels, so that each call asks the [allowance](super::allowance) before it runs.
 
 use std::sync::Arc;
 
@@ -115,6 +115,10 @@ pub(super) struct Guarded {
 impl Guarded {
     pub(super) fn wrap(inner: Arc<ScalarUDF>, growth: Growth) -> Arc<ScalarUDF> {
         Arc::new(Self { inner, growth }.into())
+    }
+
+    pub(super) fn unwrap(function: &ScalarUDF) -> &ScalarUDF {
+        function.inner().downcast_ref::<Self>().map_or(function, |guarded| &guarded.inner)
     }
 }
 

@@ -42,6 +42,7 @@ fn guarded(expr: PhysicalExprRef) -> DfResult<PhysicalExprRef> {
     // DataFusion's own rewrites call kernels that did not come from the table.
     if let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>()
         && !call.fun().inner().is::<Guarded>()
+        && !call.fun().inner().is::<super::Kernel>()
         && let Some(function) = super::scalar(call.name()).filter(|function| function.kernel.inner().is::<Guarded>())
     {
         let field = call.return_field(&Schema::empty())?;

@@ -155,7 +155,7 @@ impl Binder<'_> {
     /// Over the input's columns, even above a GROUP BY.
     fn unrebased(&mut self, written: &ast::Expr, place: Place, rel: &mut Rel) -> Result<Typed> {
         check_cancelled()?;
-        let semantics = self.semantics;
+        let semantics = self.semantics.clone();
         semantics.scalar(written, &mut Around { binder: self, place, rel })
     }
 

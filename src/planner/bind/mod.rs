@@ -25,9 +25,10 @@ mod windows;
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use sqlparser::ast::Query;
+use sqlparser::ast::{self, Query};
 
 use super::Resolver;
 use super::rel::{ColumnId, Columns, Op, Rel};
@@ -62,7 +63,7 @@ impl Bound {
 
 pub struct Binder<'a> {
     relations: &'a Relations<'a>,
-    semantics: &'static dyn Semantics,
+    semantics: Arc<dyn Semantics>,
     pub columns: Columns,
     /// The scopes around the subquery that is being bound, outermost first.
     outer: Vec<Scope>,
@@ -101,6 +102,12 @@ impl<'a> Binder<'a> {
     pub fn bind(&mut self, query: &Query) -> Result<Bound> {
         self.relations.measure(query)?;
         self.query(query)
+    }
+
+    /// The delay of a watermark, in microseconds.
+    pub fn delay(&mut self, written: &ast::Expr) -> Result<i64> {
+        self.relations.measure(written)?;
+        self.span(written, "a watermark's delay", 0)
     }
 
     fn typed(&self, id: ColumnId) -> Typed {

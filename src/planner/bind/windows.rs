@@ -83,7 +83,7 @@ impl Binder<'_> {
     }
 
     /// A constant interval, in microseconds.
-    pub fn span(&mut self, written: &Expr, owner: &str, least: i64) -> Result<i64> {
+    pub(super) fn span(&mut self, written: &Expr, owner: &str, least: i64) -> Result<i64> {
         span_of(&self.value(written)?).filter(|&span| span >= least).ok_or_else(|| {
             let sign = if least > 0 {
                 "positive "

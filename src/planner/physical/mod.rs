@@ -30,7 +30,7 @@ use crate::types::{canonical, schema_of};
 
 pub fn build(
     mut rel: Rel,
-    output: &[(String, ColumnId)],
+    (ids, schema): (&[ColumnId], SchemaRef),
     columns: &Columns,
     audience: Audience,
     continuous: bool,
@@ -48,21 +48,19 @@ pub fn build(
     }
     settle_order(&mut rel, continuous)?;
     let new_builder = || Builder::new(&rel, columns, continuous, audience);
-    let ids: Vec<ColumnId> = output.iter().map(|(_, id)| *id).collect();
     let mut builder = new_builder();
-    let mut node = builder.build(&rel, &ids)?;
+    let mut node = builder.build(&rel, ids)?;
     let late_policy = builder.settle_lateness(shaping.forgets_groups);
     if late_policy.changes_nodes() {
         builder = Builder { late_policy, ..new_builder() };
-        node = builder.build(&rel, &ids)?;
+        node = builder.build(&rel, ids)?;
         builder.settle_lateness(shaping.forgets_groups);
     }
-    let schema = schema_of(output.iter().map(|(name, id)| (name, canonical(&columns[*id].data_type))));
     if ids.iter().zip(schema.fields()).any(|(&id, field)| columns[id].data_type != *field.data_type()) {
         let values: Vec<Expr> =
             (0..ids.len()).map(|at| ids[at].expr().cast(schema.field(at).data_type().clone())).collect();
         let distinct = extended(&[], ids.iter().copied());
-        node = builder.pick(node, &ids, &distinct);
+        node = builder.pick(node, ids, &distinct);
         node = builder.project(node, &distinct, &values, schema.clone(), String::new())?;
     }
     if builder.nodes[node].retracts {

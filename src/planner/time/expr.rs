@@ -36,6 +36,11 @@ pub fn span_of(value: &ScalarValue) -> Option<i64> {
     interval(value).filter(|(months, _)| *months == 0).map(|(_, span)| span)
 }
 
+/// The length by which an interval compares, in which a month is 30 days.
+pub fn length_of(value: &ScalarValue) -> Option<i64> {
+    interval(value).map(|(months, span)| months * 30 * DAY + span)
+}
+
 /// A TIMESTAMP plus or minus a constant interval, as that time and the months and microseconds added to it.
 pub fn as_sum<'e>(expr: &'e Expr, columns: &Columns) -> Option<(&'e Expr, i64, i64)> {
     let (time, value, sign) = match expr.as_binary()? {
@@ -47,27 +52,17 @@ pub fn as_sum<'e>(expr: &'e Expr, columns: &Columns) -> Option<(&'e Expr, i64, i
     is_timestamp(&type_of(time, columns)).then_some((time, sign * months, sign * span))
 }
 
-/// Rewrites `t + interval` as a shift, and `a - b < interval` as `a < b + interval`.
+/// Rewrites `t + interval` as a shift.
 pub fn with_shifts(expr: Expr, columns: &Columns) -> Expr {
-    let shifted = |time: &Expr, span| scaled(time.clone(), Scale::Shift(span), &type_of(time, columns));
-    let rewritten = || {
-        if let Some((time, 0, span)) = as_sum(&expr, columns) {
-            return Some(shifted(time, span));
-        }
-        let (mut gap, op, limit) = match as_comparison(&expr)? {
-            (gap, op, Expr::Literal(limit)) => (gap, op, limit),
-            (Expr::Literal(limit), op, gap) => (gap, op.mirrored(), limit),
-            _ => return None,
-        };
-        while let Some((value, _)) = gap.as_cast() {
-            gap = value;
-        }
-        let (later, Operator::Minus, earlier) = gap.as_binary()? else { return None };
-        let (data_type, span) = (type_of(later, columns), span_of(limit)?);
-        let is_between_times = is_timestamp(&data_type) && type_of(earlier, columns) == data_type;
-        is_between_times.then(|| later.clone().test(op, shifted(earlier, span)))
-    };
-    rewritten().unwrap_or(expr)
+    match as_sum(&expr, columns) {
+        Some((time, 0, span)) => scaled(time.clone(), Scale::Shift(span), &type_of(time, columns)),
+        _ => expr,
+    }
+}
+
+/// `later - earlier < span` as `later < earlier + span`, from which a join learns how long to keep its rows.
+pub fn gap_as_bound([later, earlier]: [&Expr; 2], operator: Operator, span: i64, data_type: &DataType) -> Expr {
+    later.clone().test(operator, scaled(earlier.clone(), Scale::Shift(span), data_type))
 }
 
 /// Any but `<>`, which bounds nothing.

@@ -9,9 +9,8 @@ use super::casts::{cast_literal, common_type, convert, normalise};
 use super::resolve::{call, mismatch};
 use crate::error::{Error, Explained, Result};
 use crate::plan::{Expr, Function, Operator};
-use crate::planner::time::expr::{length_of, scaled};
+use crate::planner::time::expr::{gap_as_bound, length_of};
 use crate::sqlstate::SqlState;
-use crate::time::Scale;
 use crate::types::{INTERVAL, TIMESTAMP, holds, timestamp_with_zone};
 
 /// A shorter list is quicker to test one by one than to look up.
@@ -88,7 +87,6 @@ pub(super) fn compare(left: Typed, operator: Operator, right: Typed) -> Result<T
     Ok(Typed::boolean(sort_key(left)?.expr.test(operator, sort_key(right)?.expr)))
 }
 
-/// `a - b < interval` as `a < b + interval`, from which a join learns how long to keep its rows.
 fn time_bound(gap: &Typed, operator: Operator, limit: &Typed) -> Option<Expr> {
     let (Function::Overload(id), [later, earlier]) = gap.expr.as_call()? else { return None };
     let data_type = match id.as_str() {
@@ -97,7 +95,7 @@ fn time_bound(gap: &Typed, operator: Operator, limit: &Typed) -> Option<Expr> {
         _ => return None,
     };
     let span = length_of(limit.expr.as_literal()?).filter(|_| operator.is_comparison())?;
-    Some(later.clone().test(operator, scaled(earlier.clone(), Scale::Shift(span), &data_type)))
+    Some(gap_as_bound([later, earlier], operator, span, &data_type))
 }
 
 /// Joins conditions by AND or OR, in a tree that is no deeper than it must be.

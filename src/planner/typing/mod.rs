@@ -24,10 +24,11 @@ use datafusion_common::ScalarValue;
 use sqlparser::ast;
 
 use crate::error::Result;
-use crate::plan::{AggregateFunction, Expr};
+use crate::plan::Expr;
 pub use aggregates::{aggregate_named, is_aggregate};
 pub use fold::evaluate;
 pub use nested::{field_of, split_access};
+pub use syntax::comparison;
 pub use type_names::column_type;
 
 /// An expression and its type.
@@ -72,7 +73,7 @@ pub trait Surroundings {
 
 pub type TypeOfColumn<'a> = &'a dyn Fn(usize) -> DataType;
 
-pub trait Semantics: Sync {
+pub trait Semantics: Send + Sync {
     /// Its parts stay as they were written, so that a GROUP BY can find its keys among them.
     fn scalar(&self, written: &ast::Expr, around: &mut dyn Surroundings) -> Result<Typed>;
 
@@ -93,6 +94,11 @@ pub trait Semantics: Sync {
 
     /// An aggregate's argument as it takes it, and the type of its result.
     fn aggregate(&self, name: &str, argument: Typed, is_distinct: bool) -> Result<(Expr, DataType)>;
+
+    /// The type that a query's result has a column in.
+    fn result_type(&self, computed: &DataType) -> DataType {
+        crate::types::canonical(computed)
+    }
 
     /// Whether a name inside an expression of HAVING or ORDER BY is a result's before it is an input's.
     fn prefers_aliases(&self) -> bool {
@@ -128,7 +134,6 @@ impl Semantics for Postgres {
     }
 
     fn aggregate(&self, name: &str, argument: Typed, is_distinct: bool) -> Result<(Expr, DataType)> {
-        let function: AggregateFunction = aggregate_named(name)?.1;
-        aggregates::signature(name, function, argument, is_distinct)
+        aggregates::signature(name, aggregate_named(name)?.1, argument, is_distinct)
     }
 }

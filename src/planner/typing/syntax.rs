@@ -15,11 +15,14 @@ use crate::plan::{Expr, Function, Operator, Pattern};
 use crate::sql::Name;
 use crate::state::check_cancelled;
 
+/// sqlparser finds the place of an expression by recursion.
+const SPAN_STACK: usize = 64 << 20;
+
 pub(super) struct Typer<'a> {
     pub around: &'a mut dyn Surroundings,
 }
 
-fn comparison(operator: &BinaryOperator) -> Option<Operator> {
+pub fn comparison(operator: &BinaryOperator) -> Option<Operator> {
     Some(match operator {
         BinaryOperator::Eq => Operator::Eq,
         BinaryOperator::NotEq => Operator::NotEq,
@@ -76,8 +79,7 @@ impl Typer<'_> {
                 Some(operand) => normalise(operand),
                 None => self.operation(written),
             };
-            // Finding a place takes time by the size of the expression.
-            typed.map_err(|error| if error.span().is_none() { error.at(written.span()) } else { error })
+            typed.map_err(|error| if error.span().is_none() { error.at(stacker::grow(SPAN_STACK, || written.span())) } else { error })
         })
     }
 

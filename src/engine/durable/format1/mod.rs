@@ -2,14 +2,15 @@
 //!
 //! Format 1 stored a query as its SQL, and its state in the order of its operators, each piece with a *shape*: the
 //! operator's name, columns and types. The [`manifest`] is converted as it is read. Each query is then planned once, as
-//! format 1 would have ([`planning`]); its state is matched by shape and renamed ([`shapes`]); and the plan is stored.
+//! format 1 would have ([`planning`], [`semantics`]); its state is matched by shape and renamed ([`shapes`]); and the plan is stored.
 //! A query for which that fails stays as it was, and is tried again at the next start.
 
 mod manifest;
 mod planning;
+mod semantics;
 mod shapes;
 
-use super::Keeper;
+use super::{Keeper, Record};
 use super::manifest::{RelationId, Saved};
 use crate::engine::Session;
 use crate::error::Result;
@@ -20,7 +21,8 @@ impl Keeper {
     /// Gives a query of format 1 a stored plan. Any other is left as it is.
     pub(super) fn migrate(&self, id: RelationId, saved: &mut Saved, session: &Session) -> Result<()> {
         let Some(answers) = &saved.definition.answers else { return Ok(()) };
-        let plan = planning::plan(&saved.definition, answers, session)?;
+        let others = self.written.lock().contents.relations.values().map(|saved| saved.definition.clone()).collect();
+        let (plan, corrected) = planning::plan(&saved.definition, answers, others, session)?;
         let mut migrated = saved.clone();
         shapes::rename_state(&mut migrated, &plan, self.folder.path())?;
         let file = self.write_plan(&plan)?;
@@ -31,6 +33,13 @@ impl Keeper {
             contents.relations.insert(id, migrated.clone());
         })?;
         *saved = migrated;
+        if !corrected.is_empty() {
+            let Record { kind, name, .. } = &saved.definition;
+            let used = corrected.join(", ");
+            self.journal.warn(format!(
+                "{kind} `{name}` goes on with the values that plait 0.1.0 gave for {used}; to get PostgreSQL's, create it again"
+            ));
+        }
         Ok(())
     }
 }

@@ -1,12 +1,14 @@
-//! Plans a query's SQL as format 1 did: with its passes, and with the answers that it had from files.
+//! Plans a query's SQL as format 1 did: with its passes and meanings, and with the answers that it had from files.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use sqlparser::ast::Query;
 
-use crate::catalog::{Cluster, Connector, Relation};
+use super::semantics::Format1;
+use crate::catalog::{Cluster, Connector, Origin, Relation};
 use crate::connector::Findings;
 use crate::engine::Session;
 use crate::engine::durable::Record;
@@ -15,7 +17,8 @@ use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::planner::passes::{CHECK_HINTS, CHOOSE_MESH_JOINS, FUSE_JOINS, PUSH_FILTERS, Pass};
 use crate::planner::{self, Audience, Resolver, Shaping};
-use crate::sql::{Definition, Name};
+use crate::planner::typing::Semantics;
+use crate::sql::{self, Definition, Kind, Name, Operators, Statement};
 
 /// A pass that is changed so as to give other state leaves its old form here.
 const PASSES: &[Pass] = &[CHECK_HINTS, PUSH_FILTERS, CHOOSE_MESH_JOINS, FUSE_JOINS];
@@ -37,24 +40,44 @@ struct ClusterShaping {
     lifts_conditions: bool,
 }
 
-pub(super) fn plan(record: &Record, answers: &Answers, session: &Session) -> Result<Plan> {
-    let Some(Definition::MaterializedView(query) | Definition::Sink { query, .. }) = record.definition()? else {
-        return Err(Error::internal("a checkpoint is of no query"));
-    };
-    let resolver = Repeating { today: session.resolver(), session, answers };
+/// Its operators had the precedence that sqlparser gives them.
+fn query_of(record: &Record) -> Result<Box<Query>> {
+    match record.sql.as_deref().map(|sql| sql::parse_with(sql, Operators::Generic)).transpose()? {
+        Some(Statement::Create { definition: Definition::View(query), .. })
+        | Some(Statement::Create { definition: Definition::MaterializedView(query) | Definition::Sink { query, .. }, .. }) => {
+            Ok(query)
+        }
+        _ => Err(Error::internal("a checkpoint is of no query")),
+    }
+}
+
+/// Also gives what it uses that has since been corrected. `others` are the folder's relations.
+pub(super) fn plan(record: &Record, answers: &Answers, others: Vec<Record>, session: &Session) -> Result<(Plan, Vec<String>)> {
+    let semantics = Arc::new(Format1::default());
+    let resolver = Repeating { today: session.resolver(), session, answers, others, semantics: semantics.clone() };
     // No query kept a copy of its join's results, with which to replace those that had expired.
-    planner::plan_query(&query, Audience::ChangeLog, &resolver, &session.settings)
+    let plan = planner::plan_query(&*query_of(record)?, Audience::ChangeLog, &resolver, &session.settings)?;
+    Ok((plan, semantics.corrected.lock().iter().cloned().collect()))
 }
 
 struct Repeating<'a> {
     today: Answering<'a>,
     session: &'a Session,
     answers: &'a Answers,
+    others: Vec<Record>,
+    semantics: Arc<Format1>,
 }
 
 impl Resolver for Repeating<'_> {
     fn relation(&self, name: &Name) -> Result<Arc<Relation>> {
-        self.today.relation(name)
+        let relation = self.today.relation(name)?;
+        let view = self.others.iter().find(|other| other.name == relation.name && other.kind == Kind::View);
+        let Some(view) = view else { return Ok(relation) };
+        Ok(Arc::new(Relation::plain(&view.name, view.kind, relation.schema.clone(), Origin::Inlined(query_of(view)?))))
+    }
+
+    fn semantics(&self) -> Arc<dyn Semantics> {
+        self.semantics.clone()
     }
 
     fn file(&self, path: &Name) -> Result<Arc<Relation>> {

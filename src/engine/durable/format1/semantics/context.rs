@@ -1,112 +1,93 @@
-//! The aggregates, window functions, operators and types that DataFusion binds: its own, and ours where its would be wrong.
+//! DataFusion's binder of expressions, set up as format 1 had it.
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion_common::{DFSchema, Result as DfResult, not_impl_err, plan_err};
-use datafusion_expr::function::{AccumulatorArgs, PartitionEvaluatorArgs, WindowUDFFieldArgs};
-use datafusion_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
-use datafusion_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, ExprSchemable, PartitionEvaluator, Signature, Volatility, WindowUDF,
-    WindowUDFImpl, cast,
-};
+use datafusion_common::config::ConfigOptions;
+use datafusion_common::{DFSchema, Result as DfResult, TableReference, plan_err};
+use datafusion_expr::planner::{ContextProvider, ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
+use datafusion_expr::{AggregateUDF, Expr, ExprSchemable, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF, cast};
+use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use sqlparser::ast::{self, BinaryOperator, TimezoneInfo};
 
+use crate::error::{Explained, Result};
+use crate::plan::{CONFIG, functions};
 use crate::types;
 
-pub struct Functions {
-    pub aggregate: HashMap<String, Arc<AggregateUDF>>,
-    pub window: HashMap<String, Arc<WindowUDF>>,
-    pub planners: Vec<Arc<dyn ExprPlanner>>,
-}
-
-pub static FUNCTIONS: LazyLock<Functions> = LazyLock::new(|| {
-    macro_rules! by_name {
-        ($functions:expr) => {{
-            let mut named = HashMap::new();
-            for function in $functions {
-                named.extend(function.aliases().iter().map(|alias| (alias.clone(), function.clone())));
-                named.insert(function.name().to_owned(), function);
-            }
-            named
-        }};
-    }
-    let average = Arc::new(AggregateUDF::from(Average(Signature::user_defined(Volatility::Immutable))));
-    let row_number = Arc::new(WindowUDF::from(RowNumber(Signature::nullary(Volatility::Immutable))));
-    let mut aggregate =
-        by_name!(datafusion_functions_aggregate::all_default_aggregate_functions().into_iter().chain([average]));
-    aggregate.extend(aggregate.get("var").cloned().map(|variance| ("variance".to_owned(), variance)));
-    aggregate.remove("mean");
-    Functions {
-        aggregate,
-        window: by_name!(datafusion_functions_window::all_default_window_functions().into_iter().chain([row_number])),
-        planners: vec![
-            Arc::new(DecimalDivision),
-            Arc::new(datafusion_functions::core::planner::CoreFunctionPlanner::default()),
-            Arc::new(datafusion_functions_nested::planner::NestedFunctionPlanner),
-            Arc::new(datafusion_functions_nested::planner::FieldAccessPlanner),
-            Arc::new(datafusion_functions::datetime::planner::DatetimeFunctionPlanner),
-            Arc::new(datafusion_functions::unicode::planner::UnicodeFunctionPlanner),
-            Arc::new(datafusion_functions_aggregate::planner::AggregateFunctionPlanner),
-            Arc::new(datafusion_functions_window::planner::WindowFunctionPlanner),
-        ],
-    }
+static PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> = LazyLock::new(|| {
+    vec![
+        Arc::new(DecimalDivision),
+        Arc::new(datafusion_functions::core::planner::CoreFunctionPlanner::default()),
+        Arc::new(datafusion_functions_nested::planner::NestedFunctionPlanner),
+        Arc::new(datafusion_functions_nested::planner::FieldAccessPlanner),
+        Arc::new(datafusion_functions::datetime::planner::DatetimeFunctionPlanner),
+        Arc::new(datafusion_functions::unicode::planner::UnicodeFunctionPlanner),
+    ]
 });
 
-pub fn function_names() -> impl Iterator<Item = &'static str> {
-    crate::plan::functions::names().chain(FUNCTIONS.aggregate.keys().chain(FUNCTIONS.window.keys()).map(String::as_str))
+pub(super) fn bind(written: ast::Expr, schema: &DFSchema) -> Result<Expr> {
+    let options = ParserOptions::new().with_parse_float_as_decimal(true).with_map_string_types_to_utf8view(false);
+    SqlToRel::new_with_options(&Scalars, options).sql_to_expr(written, schema, &mut PlannerContext::new()).explained()
 }
 
-/// The signature of `avg`, which gives a DOUBLE. DataFusion's cuts a decimal off after four more digits.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Average(Signature);
-
-impl AggregateUDFImpl for Average {
-    fn name(&self) -> &str {
-        "avg"
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.0
-    }
-
-    fn coerce_types(&self, arguments: &[DataType]) -> DfResult<Vec<DataType>> {
-        match arguments {
-            [DataType::Null] => Ok(vec![DataType::Float64]),
-            [number] if number.is_numeric() => Ok(vec![number.clone()]),
-            _ => plan_err!("avg takes one number"),
-        }
-    }
-
-    fn return_type(&self, _: &[DataType]) -> DfResult<DataType> {
-        Ok(DataType::Float64)
-    }
-
-    fn accumulator(&self, _: AccumulatorArgs) -> DfResult<Box<dyn Accumulator>> {
-        not_impl_err!("plait runs its own aggregates")
-    }
+pub(super) fn type_of_now() -> Result<DataType> {
+    datafusion_functions::datetime::now().call(Vec::new()).get_type(&DFSchema::empty()).explained()
 }
 
-/// The signature of `row_number`, which gives a BIGINT. DataFusion's is unsigned.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct RowNumber(Signature);
+/// It knows scalar functions and types, and nothing else.
+struct Scalars;
 
-impl WindowUDFImpl for RowNumber {
-    fn name(&self) -> &str {
-        "row_number"
+impl ContextProvider for Scalars {
+    fn get_table_source(&self, name: TableReference) -> DfResult<Arc<dyn TableSource>> {
+        plan_err!("an expression reads {name}")
     }
 
-    fn signature(&self) -> &Signature {
-        &self.0
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &PLANNERS
     }
 
-    fn field(&self, call: WindowUDFFieldArgs) -> DfResult<FieldRef> {
-        Ok(Field::new(call.name(), DataType::Int64, false).into())
+    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
+        Some(Arc::new(Types))
     }
 
-    fn partition_evaluator(&self, _: PartitionEvaluatorArgs) -> DfResult<Box<dyn PartitionEvaluator>> {
-        not_impl_err!("plait numbers rows itself")
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        functions::scalar(name).map(|function| function.kernel.clone())
+    }
+
+    fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {
+        None
+    }
+
+    fn get_aggregate_meta(&self, _: &str) -> Option<Arc<AggregateUDF>> {
+        None
+    }
+
+    fn get_window_meta(&self, _: &str) -> Option<Arc<WindowUDF>> {
+        None
+    }
+
+    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        &CONFIG
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        Vec::new()
     }
 }
 
@@ -132,7 +113,7 @@ impl ExprPlanner for DecimalDivision {
 
 /// Gives times microseconds, where DataFusion's nanoseconds would end in the year 2262.
 #[derive(Debug)]
-pub struct Types;
+struct Types;
 
 impl TypePlanner for Types {
     fn plan_type_field(&self, written: &ast::DataType) -> DfResult<Option<FieldRef>> {

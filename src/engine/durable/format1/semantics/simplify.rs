@@ -1,9 +1,8 @@
-//! Makes one of DataFusion's expressions exact, and then one of ours.
+//! Simplifies an expression by DataFusion's rules, which decided what format 1's state holds.
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
-use chrono::{DateTime, Utc};
 use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::simplify::SimplifyContext;
@@ -11,58 +10,58 @@ use datafusion_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast, 
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 
 use crate::error::{Explained, Result};
-use crate::plan::{self, Builtin, CONFIG};
-use crate::planner::rel::{ColumnId, Columns};
-use crate::planner::time::expr::with_shifts;
-use crate::types::{refuse_text_as_list, schema_of, storable};
-
-pub fn any(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
-    expr.exists(|part| Ok(test(part))).unwrap_or(true)
-}
+use crate::plan::{self, Builtin, CONFIG, column_number};
+use crate::planner::typing::TypeOfColumn;
+use crate::planner::{gap_as_bound, span_of};
+use crate::types::{schema_of, storable};
 
 /// Rewrites from the leaves up.
 fn rewrite(expr: Expr, mut change: impl FnMut(Expr) -> Expr) -> Result<Expr> {
     Ok(expr.transform_up(|part| Ok(Transformed::yes(change(part)))).explained()?.data)
 }
 
-/// Checks integer arithmetic, casts as PostgreSQL does, keeps timestamps in microseconds, and folds constants. Its
-/// columns must have been resolved to ids.
-pub fn normalise(expr: Expr, columns: &Columns, now: DateTime<Utc>) -> Result<plan::Expr> {
-    let is_leaf = matches!(expr, Expr::Column(_) | Expr::Literal(..));
-    let expr = if is_leaf { expr } else { exact(expr, columns, now)? };
-    let own = plan::Expr::from_logical(expr, &|column| columns.type_of(column))?;
-    Ok(own.rewrite(&mut |part| with_shifts(super::cases::reveal(part), columns)))
+/// Checks integer arithmetic, rounds what is cast to an integer, keeps timestamps in microseconds, and folds constants.
+pub(super) fn simplify(expr: &plan::Expr, type_of: TypeOfColumn) -> Result<plan::Expr> {
+    let own = plan::Expr::from_logical(exact(expr.to_logical()?, type_of)?, type_of)?;
+    Ok(own.rewrite(&mut |part| with_bound(&part, type_of).unwrap_or_else(|| super::cases::reveal(part))))
 }
 
-fn exact(expr: Expr, columns: &Columns, now: DateTime<Utc>) -> Result<Expr> {
-    let read = expr.column_refs().into_iter().filter_map(|column| ColumnId::named(&column.name));
-    let schema = schema_of(read.map(|id| (id.name(), columns[id].data_type.clone())));
-    let schema = Arc::new(DFSchema::try_from(schema).explained()?);
-    let context = SimplifyContext::builder()
-        .with_schema(schema.clone())
-        .with_config_options(CONFIG.clone())
-        .with_query_execution_start_time(Some(now));
+/// `a - b < interval` as `a < b + interval`.
+fn with_bound(comparison: &plan::Expr, type_of: TypeOfColumn) -> Option<plan::Expr> {
+    let is_bound = |operator: plan::Operator| operator.is_comparison() && operator != plan::Operator::NotEq;
+    let (mut gap, operator, limit) = match comparison.as_binary().filter(|(_, operator, _)| is_bound(*operator))? {
+        (gap, operator, plan::Expr::Literal(limit)) => (gap, operator, limit),
+        (plan::Expr::Literal(limit), operator, gap) => (gap, operator.mirrored(), limit),
+        _ => return None,
+    };
+    while let Some((value, _)) = gap.as_cast() {
+        gap = value;
+    }
+    let (later, plan::Operator::Minus, earlier) = gap.as_binary()? else { return None };
+    let data_type = later.data_type(type_of);
+    let is_between_times = crate::time::is_timestamp(&data_type) && earlier.data_type(type_of) == data_type;
+    Some(gap_as_bound([later, earlier], operator, span_of(limit).filter(|_| is_between_times)?, &data_type))
+}
+
+fn exact(expr: Expr, type_of: TypeOfColumn) -> Result<Expr> {
+    let read = expr.column_refs().into_iter().filter_map(|column| Some((&column.name, type_of(column_number(&column.name)?))));
+    let schema = Arc::new(DFSchema::try_from(schema_of(read)).explained()?);
+    let context = SimplifyContext::builder().with_schema(schema.clone()).with_config_options(CONFIG.clone());
     let simplifier = ExprSimplifier::new(context.build());
-    let expr = match any(&expr, |part| nanosecond_cast(part).is_some()) {
+    let expr = match expr.exists(|part| Ok(nanosecond_cast(part).is_some())).explained()? {
         true => simplifier.coerce(rewrite(expr, in_microseconds)?, &schema).explained()?,
         false => expr,
     };
-    let mut refusal = Ok(());
     let exact = rewrite(expr, |part| with_rounding(with_overflow_check(part, &schema), &schema))?;
     let exact = rewrite(exact, |part| match &part {
         Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field })
-            if let Ok(DataType::Utf8) = value.get_type(&schema).as_ref().map(storable) =>
+            if *field.data_type() == DataType::Binary
+                && let Ok(DataType::Utf8) = value.get_type(&schema).as_ref().map(storable) =>
         {
-            if *field.data_type() == DataType::Binary {
-                let is_strict = matches!(part, Expr::Cast(_));
-                return Builtin::BytesOfText { is_strict }.logical_call(vec![*value.clone()]);
-            }
-            refusal = refusal.clone().and(refuse_text_as_list(&DataType::Utf8, field.data_type()));
-            part
+            Builtin::BytesOfText { is_strict: matches!(part, Expr::Cast(_)) }.logical_call(vec![*value.clone()])
         }
         _ => part,
     })?;
-    refusal?;
     simplifier.simplify(exact).explained()
 }
 

@@ -1,0 +1,33 @@
+//! Reads a call in a syntax tree.
+
+use sqlparser::ast::{Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments};
+
+use super::Name;
+
+/// sqlparser has no node for `x BETWEEN SYMMETRIC a AND b`, so it is parsed as a call of this.
+pub const BETWEEN_SYMMETRIC: &str = "between symmetric";
+
+/// Without `pg_catalog`, the schema that PostgreSQL's functions are in.
+pub fn function_name(call: &Function) -> String {
+    let parts = call.name.0.iter().filter_map(|part| part.as_ident()).map(|part| Name::from(part).text);
+    let name = parts.collect::<Vec<_>>().join(".");
+    name.strip_prefix("pg_catalog.").map_or(name.clone(), str::to_owned)
+}
+
+/// There are none if any is named, or is a star.
+pub fn plain_values(arguments: &[FunctionArg]) -> Option<Vec<&Expr>> {
+    let mut values = Vec::new();
+    for argument in arguments {
+        let FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) = argument else { return None };
+        values.push(value);
+    }
+    Some(values)
+}
+
+pub fn plain_arguments(call: &Function) -> Option<Vec<&Expr>> {
+    match &call.args {
+        FunctionArguments::None => Some(Vec::new()),
+        FunctionArguments::List(list) => plain_values(&list.args),
+        FunctionArguments::Subquery(_) => None,
+    }
+}

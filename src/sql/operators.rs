@@ -1,0 +1,111 @@
+//! PostgreSQL's operators and their precedence, where sqlparser's generic dialect has others.
+
+use sqlparser::ast::{
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
+    UnaryOperator,
+};
+use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::BETWEEN_SYMMETRIC;
+use super::parser::word;
+
+type Parsed = Option<Result<Expr, ParserError>>;
+
+// On sqlparser's scale, on which IS is 17, `+` is 30, `*` is 40 and `::` is 50.
+const COMPARISON: u8 = 18;
+const RANGE_OR_PATTERN: u8 = 20;
+const ANY_OTHER: u8 = 21;
+const POWER: u8 = 42;
+const AT_TIME_ZONE: u8 = 43;
+const SIGN: u8 = 45;
+
+pub(super) fn level(precedence: Precedence) -> u8 {
+    match precedence {
+        Precedence::Eq => COMPARISON,
+        Precedence::Between | Precedence::Like => RANGE_OR_PATTERN,
+        Precedence::Ampersand | Precedence::Caret | Precedence::Pipe | Precedence::PgOther => ANY_OTHER,
+        Precedence::AtTz => AT_TIME_ZONE,
+        other => GenericDialect.prec_value(other),
+    }
+}
+
+/// Of the next token, if sqlparser gives it the level of another kind.
+pub(super) fn next_level(parser: &Parser) -> Option<u8> {
+    match &parser.peek_token_ref().token {
+        Token::Caret => Some(POWER),
+        Token::StringConcat
+        | Token::CaretAt
+        | Token::Tilde
+        | Token::TildeAsterisk
+        | Token::ExclamationMarkTilde
+        | Token::ExclamationMarkTildeAsterisk
+        | Token::DoubleTilde
+        | Token::DoubleTildeAsterisk
+        | Token::ExclamationMarkDoubleTilde
+        | Token::ExclamationMarkDoubleTildeAsterisk => Some(ANY_OTHER),
+        _ => None,
+    }
+}
+
+pub(super) fn prefix(parser: &mut Parser) -> Parsed {
+    let (op, level) = match parser.peek_token_ref().token {
+        Token::Minus => (UnaryOperator::Minus, SIGN),
+        Token::Plus => (UnaryOperator::Plus, SIGN),
+        Token::Tilde => (UnaryOperator::BitwiseNot, ANY_OTHER),
+        Token::AtSign => (UnaryOperator::PGAbs, ANY_OTHER),
+        Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, ANY_OTHER),
+        Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, ANY_OTHER),
+        _ => return None,
+    };
+    parser.advance_token();
+    Some(parser.parse_subexpr(level).map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }))
+}
+
+pub(super) fn infix(parser: &mut Parser, left: &Expr, level: u8) -> Parsed {
+    if parser.consume_token(&Token::Sharp) {
+        let joined = |right| Expr::BinaryOp { left: Box::new(left.clone()), op: BinaryOperator::PGBitwiseXor, right };
+        return Some(parser.parse_subexpr(level).map(Box::new).map(joined));
+    }
+    let is_negated = word(parser.peek_token_ref()) == "NOT";
+    let at = usize::from(is_negated);
+    if word(parser.peek_nth_token_ref(at)) != "BETWEEN" || word(parser.peek_nth_token_ref(at + 1)) != "SYMMETRIC" {
+        return None;
+    }
+    (0..at + 2).for_each(|_| parser.advance_token());
+    let negated = |test| if is_negated { Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(test) } } else { test };
+    Some(between_symmetric(parser, left.clone()).map(negated))
+}
+
+fn between_symmetric(parser: &mut Parser, value: Expr) -> Result<Expr, ParserError> {
+    let first = parser.parse_subexpr(RANGE_OR_PATTERN)?;
+    parser.expect_keyword_is(Keyword::AND)?;
+    let arguments = [value, first, parser.parse_subexpr(RANGE_OR_PATTERN)?];
+    let args = arguments.map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).into();
+    Ok(Expr::Function(Function {
+        name: Ident::with_quote('"', BETWEEN_SYMMETRIC).into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
+        within_group: Vec::new(),
+        filter: None,
+        null_treatment: None,
+        over: None,
+    }))
+}
+
+/// sqlparser wants `TRIM(LEADING FROM s)` to say what it trims.
+pub(super) fn complete_trims(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let mut completed: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
+    for token in tokens {
+        let opens = |at: usize| at >= 2 && completed[at - 1].token == Token::LParen && word(&completed[at - 2]) == "TRIM";
+        let has_side = || completed.last().is_some_and(|side| ["LEADING", "TRAILING", "BOTH"].contains(&&*word(side)));
+        if (opens(completed.len()) || opens(completed.len().saturating_sub(1)) && has_side()) && word(&token) == "FROM" {
+            completed.push(TokenWithSpan::new(Token::SingleQuotedString(" ".into()), token.span));
+        }
+        completed.push(token);
+    }
+    completed
+}
