@@ -4,12 +4,15 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
 use super::GroupId;
+use super::decimals::{DecimalSpread, WideSum};
 use super::extreme::{Least, LeastSoFar, Sortable};
+use super::intervals::IntervalSum;
 use super::numeric::{Count, FloatSum, IntegerSum, Spread};
 use super::saving::{Member, Words};
 use crate::error::{Error, Result};
 use crate::plan::{AggregateCall, AggregateFunction};
-use crate::types::sql_name;
+use crate::repr::numeric::digits_of;
+use crate::types::{INTERVAL, NUMERIC, canonical, sql_name};
 
 pub(super) trait Accumulator: Send {
     fn resize(&mut self, groups: usize);
@@ -117,18 +120,34 @@ pub(super) fn new(call: &AggregateCall, argument: Option<&DataType>, retracts: b
         Ok(Box::new(Folded { fold, states: Vec::new() }))
     }
     use AggregateFunction::{Avg, Max, Min, StandardDeviation, Sum, Variance};
+    let Some(argument) = argument.filter(|_| call.function != AggregateFunction::Count) else {
+        return boxed(Count);
+    };
     let is_mean = call.function == Avg;
-    match (call.function, argument) {
-        (AggregateFunction::Count, _) | (_, None) => boxed(Count),
-        (Min | Max, Some(argument)) if retracts => boxed(Least::new(argument, call.function == Max)?),
-        (Min | Max, Some(argument)) => boxed(LeastSoFar::new(argument, call.function == Max)?),
-        (Sum | Avg, Some(DataType::Decimal128(_, scale))) => boxed(IntegerSum::new(*scale, &call.result_type, is_mean)),
-        (Sum | Avg, Some(argument)) if argument.is_integer() => boxed(IntegerSum::new(0, &call.result_type, is_mean)),
-        (Sum | Avg, Some(argument)) if argument.is_floating() || argument.is_null() => boxed(FloatSum { is_mean }),
-        (Sum | Avg, Some(argument)) => {
-            Err(Error::unsupported(format!("adding up values of type {}", sql_name(argument))))
+    let is_exact = argument.is_integer() || argument.is_decimal();
+    let result_type = call.result_type.clone();
+    match call.function {
+        Min | Max if retracts => boxed(Least::new(argument, call.function == Max)?),
+        Min | Max => boxed(LeastSoFar::new(argument, call.function == Max)?),
+        Variance { sample } | StandardDeviation { sample } => {
+            let square_root = matches!(call.function, StandardDeviation { .. });
+            match is_exact && result_type.is_decimal() {
+                true => boxed(DecimalSpread { argument: argument.clone(), result_type, sample, square_root }),
+                false => boxed(Spread { sample, square_root }),
+            }
         }
-        (Variance { sample }, _) => boxed(Spread { sample, square_root: false }),
-        (StandardDeviation { sample }, _) => boxed(Spread { sample, square_root: true }),
+        _ if needs_wide_sum(argument, &result_type) => {
+            boxed(WideSum { argument: argument.clone(), result_type, is_mean })
+        }
+        _ if is_exact => boxed(IntegerSum { scale: digits_of(argument).1, result_type, is_mean }),
+        _ if argument.is_floating() || argument.is_null() => boxed(FloatSum { result_type, is_mean }),
+        _ if canonical(argument) == INTERVAL => boxed(IntervalSum { is_mean }),
+        _ => Err(Error::unsupported(format!("adding up values of type {}", sql_name(argument)))),
     }
+}
+
+/// The choice decides how state is saved, so it must not change for any pair of types.
+fn needs_wide_sum(argument: &DataType, result_type: &DataType) -> bool {
+    // It takes ten billion values of 28 digits to overflow 128 bits.
+    matches!((argument, result_type), (DataType::Decimal256(..), _) | (DataType::Decimal128(29.., _), &NUMERIC))
 }

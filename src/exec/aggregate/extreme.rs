@@ -13,12 +13,15 @@ use super::accumulator::Fold;
 use super::numeric::required;
 use super::saving::Member;
 use crate::error::{Explained, Result};
-use crate::types::cast;
+use crate::repr::datetime::lengths;
+use crate::types::{INTERVAL, cast};
 
 /// What a map entry and its allocation take beyond the value's own bytes.
 const ENTRY_OVERHEAD: usize = 40;
 
 /// Writes values of one type as bytes that are equal, and sort, as the values do.
+///
+/// Intervals sort by length. Those of one length, such as a day and 24 hours, sort by their months and then their days.
 pub(super) struct Sortable {
     data_type: DataType,
     converter: RowConverter,
@@ -26,19 +29,30 @@ pub(super) struct Sortable {
 
 impl Sortable {
     pub(super) fn new(data_type: &DataType, descending: bool) -> Result<Self> {
-        let field = SortField::new_with_options(data_type.clone(), SortOptions { descending, nulls_first: false });
-        Ok(Self { data_type: data_type.clone(), converter: RowConverter::new(vec![field]).explained()? })
+        let options = SortOptions { descending, nulls_first: false };
+        let columns = sort_columns(&new_null_array(data_type, 0))?;
+        let fields = columns.iter().map(|column| SortField::new_with_options(column.data_type().clone(), options));
+        Ok(Self { data_type: data_type.clone(), converter: RowConverter::new(fields.collect()).explained()? })
     }
 
     pub(super) fn encode(&self, values: &ArrayRef) -> Result<Rows> {
-        self.converter.convert_columns(&[normalize_floats(values)]).explained()
+        self.converter.convert_columns(&sort_columns(values)?).explained()
     }
 
     pub(super) fn decode<'a>(&self, values: impl Iterator<Item = Option<&'a [u8]>>) -> Result<ArrayRef> {
         let (null, parser) = (self.encode(&new_null_array(&self.data_type, 1))?, self.converter.parser());
         let values: Vec<_> = values.map(|value| value.map_or(null.row(0), |bytes| parser.parse(bytes))).collect();
-        cast(&self.converter.convert_rows(values).explained()?[0], &self.data_type)
+        let columns = self.converter.convert_rows(values).explained()?;
+        cast(&columns[columns.len() - 1], &self.data_type)
     }
+}
+
+/// The values themselves come last.
+fn sort_columns(values: &ArrayRef) -> Result<Vec<ArrayRef>> {
+    Ok(match *values.data_type() {
+        INTERVAL => vec![lengths(values)?, values.clone()],
+        _ => vec![normalize_floats(values)],
+    })
 }
 
 /// A batch's least or greatest value, if it has a type whose order Arrow agrees on.

@@ -4,9 +4,11 @@
 //! just before the epoch's first change to the group.
 
 mod accumulator;
+mod decimals;
 mod distinct;
 mod exact_sum;
 mod extreme;
+mod intervals;
 mod numeric;
 mod panes;
 mod saving;
@@ -283,7 +285,8 @@ impl Call {
 
     fn add(&mut self, groups: &[GroupId], values: Option<&ArrayRef>, weights: &mut [i64]) -> Result<()> {
         if let (Some(distinct), Some(values)) = (&mut self.distinct, values) {
-            distinct.keep_firsts_and_lasts(groups, values, weights)?;
+            let values = distinct.keep_firsts_and_lasts(groups, values, weights)?;
+            return self.accumulator.update(groups, Some(&values), weights);
         }
         self.accumulator.update(groups, values, weights)
     }

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array};
+use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, downcast_integer_array};
 use arrow::buffer::ScalarBuffer;
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
 
 use super::accumulator::Fold;
 use super::exact_sum::ExactSum;
 use super::saving::Words;
 use crate::error::{Error, Explained, Result};
+use crate::repr::numeric::{Decimal, convert, decimal_array};
 use crate::types::cast;
 
 pub(super) fn required(values: Option<&ArrayRef>) -> Result<&ArrayRef> {
@@ -43,17 +44,20 @@ impl Fold for Count {
     }
 }
 
-/// The sum or mean of integers or decimals. Only the final sum must fit the result's type.
-pub(super) struct IntegerSum {
-    scale: i8,
-    result_type: DataType,
-    is_mean: bool,
+/// The units of integers or of decimals of 128 bits.
+pub(super) fn narrow_units(values: &ArrayRef) -> Result<ScalarBuffer<i128>> {
+    Ok(downcast_integer_array!(
+        values => values.values().iter().map(|&integer| i128::from(integer)).collect(),
+        DataType::Decimal128(..) => values.as_primitive::<Decimal128Type>().values().clone(),
+        other => return Err(Error::internal(format!("{other} has no units of 128 bits")))
+    ))
 }
 
-impl IntegerSum {
-    pub(super) fn new(scale: i8, result_type: &DataType, is_mean: bool) -> Self {
-        Self { scale, result_type: result_type.clone(), is_mean }
-    }
+/// The sum or mean of integers or decimals. Only the final sum must fit the result's type.
+pub(super) struct IntegerSum {
+    pub(super) scale: i32,
+    pub(super) result_type: DataType,
+    pub(super) is_mean: bool,
 }
 
 impl Fold for IntegerSum {
@@ -61,17 +65,7 @@ impl Fold for IntegerSum {
     type Values = ScalarBuffer<i128>;
 
     fn prepare(&self, values: Option<&ArrayRef>) -> Result<Self::Values> {
-        let values = required(values)?;
-        Ok(match values.data_type() {
-            DataType::Decimal128(..) => values.as_primitive::<Decimal128Type>().values().clone(),
-            DataType::UInt64 => values.as_primitive::<UInt64Type>().values().iter().map(|&n| i128::from(n)).collect(),
-            _ => cast(values, &DataType::Int64)?
-                .as_primitive::<Int64Type>()
-                .values()
-                .iter()
-                .map(|&n| i128::from(n))
-                .collect(),
-        })
+        narrow_units(required(values)?)
     }
 
     #[inline]
@@ -89,15 +83,19 @@ impl Fold for IntegerSum {
 
     fn results(&self, states: &[&Self::State]) -> Result<ArrayRef> {
         let nonempty = states.iter().map(|state| (state.1 > 0).then_some(**state));
+        if self.is_mean && self.result_type.is_decimal() {
+            let mean = |(sum, count)| Decimal::new(sum, self.scale).divided_by(Decimal::new(count, 0));
+            return decimal_array(nonempty.map(|state| state.map(mean).transpose()), &self.result_type);
+        }
         if self.is_mean {
-            let unit = 10_f64.powi(i32::from(self.scale));
+            let unit = 10_f64.powi(self.scale);
             let means = nonempty.map(|state| state.map(|(sum, count)| sum as f64 / (count as f64 * unit)));
             return Ok(Arc::new(Float64Array::from_iter(means)));
         }
         let sums = Decimal128Array::from_iter(nonempty.map(|state| state.map(|(sum, _)| sum)));
-        let sums = sums.with_precision_and_scale(38, self.scale).explained()?;
+        let sums = sums.with_precision_and_scale(38, self.scale as i8).explained()?;
         sums.validate_decimal_precision(38).map_err(|_| Error::overflow("sum"))?;
-        cast(&(Arc::new(sums) as ArrayRef), &self.result_type).map_err(|_| Error::overflow("sum"))
+        convert(&(Arc::new(sums) as ArrayRef), &self.result_type).map_err(|_| Error::overflow("sum"))
     }
 }
 
@@ -106,6 +104,7 @@ fn doubles(values: Option<&ArrayRef>) -> Result<ScalarBuffer<f64>> {
 }
 
 pub(super) struct FloatSum {
+    pub(super) result_type: DataType,
     pub(super) is_mean: bool,
 }
 
@@ -131,11 +130,12 @@ impl Fold for FloatSum {
         let result = |(sum, count): &Self::State| {
             (*count > 0).then(|| if self.is_mean { sum.value() / *count as f64 } else { sum.value() })
         };
-        Ok(Arc::new(Float64Array::from_iter(states.iter().map(|state| result(state)))))
+        let results: ArrayRef = Arc::new(Float64Array::from_iter(states.iter().map(|state| result(state))));
+        convert(&results, &self.result_type)
     }
 }
 
-/// Variance or its square root, from the exact sums of the values and of their squares.
+/// Variance or its square root as a double, from the exact sums of the values and of their squares.
 pub(super) struct Spread {
     pub(super) sample: bool,
     pub(super) square_root: bool,
