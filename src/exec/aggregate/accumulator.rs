@@ -119,7 +119,7 @@ pub(super) fn new(call: &AggregateCall, argument: Option<&DataType>, retracts: b
     fn boxed<F: Fold + 'static>(fold: F) -> Result<Box<dyn Accumulator>> {
         Ok(Box::new(Folded { fold, states: Vec::new() }))
     }
-    use AggregateFunction::{Avg, Max, Min, StandardDeviation, Sum, Variance};
+    use AggregateFunction::{Avg, Max, Min, StandardDeviation, Variance};
     let Some(argument) = argument.filter(|_| call.function != AggregateFunction::Count) else {
         return boxed(Count);
     };

@@ -117,7 +117,8 @@ impl Fold for WideSum {
 
     fn results(&self, states: &[&Self::State]) -> Result<ArrayRef> {
         let results = states.iter().map(|(total, count)| (*count > 0).then(|| self.result(total, *count)).transpose());
-        decimal_array(results, &self.result_type).map_err(|error| if self.is_mean { error } else { Error::overflow("sum") })
+        decimal_array(results, &self.result_type)
+            .map_err(|error| if self.is_mean { error } else { Error::overflow("sum") })
     }
 }
 

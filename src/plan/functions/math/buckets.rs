@@ -16,8 +16,9 @@ use crate::types::INTERVAL;
 
 pub(super) fn overloads() -> Vec<Overload> {
     vec![
-        function("width_bucket(double, double, double, integer) -> integer", |call| call.map4(of_double))
-            .about("Which of so many equal buckets between two bounds a value is in, or how many thresholds it reaches."),
+        function("width_bucket(double, double, double, integer) -> integer", |call| call.map4(of_double)).about(
+            "Which of so many equal buckets between two bounds a value is in, or how many thresholds it reaches.",
+        ),
         function("width_bucket(numeric, numeric, numeric, integer) -> integer", |call| call.map4(of_decimal)),
         function("width_bucket(T, T[]) -> integer", by_thresholds),
     ]
@@ -91,7 +92,8 @@ fn by_thresholds(call: &Arguments) -> Result<ArrayRef> {
         let mut unknown = 0..len;
         while !unknown.is_empty() {
             let middle = unknown.start.midpoint(unknown.end);
-            unknown = if compare(row, first + middle).is_lt() { unknown.start..middle } else { middle + 1..unknown.end };
+            unknown =
+                if compare(row, first + middle).is_lt() { unknown.start..middle } else { middle + 1..unknown.end };
         }
         Ok(Some(unknown.start as i32))
     })

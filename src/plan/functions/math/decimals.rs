@@ -50,9 +50,11 @@ pub(super) fn overloads() -> Vec<Overload> {
         function("scale(numeric) -> integer", |call| call.map1(|number: Decimal| Ok(number.scale.max(0))))
             .infallible()
             .about("How many places a decimal is shown with."),
-        function("min_scale(numeric) -> integer", |call| call.map1(|number: Decimal| Ok(number.trimmed().scale.max(0))))
-            .infallible()
-            .about("How many places a decimal has without its trailing zeros."),
+        function("min_scale(numeric) -> integer", |call| {
+            call.map1(|number: Decimal| Ok(number.trimmed().scale.max(0)))
+        })
+        .infallible()
+        .about("How many places a decimal has without its trailing zeros."),
         function("trim_scale(numeric) -> numeric", |call| convert(&call.array(0)?, &NUMERIC))
             .about("A decimal without its trailing zeros."),
     ]

@@ -7,15 +7,16 @@ use crate::text::shorten;
 const MAX_DIGITS: usize = 1000;
 
 /// Where one starts with another, the longer comes first.
-const KEYWORDS: [&str; 20] = [
-    "9", "0", ".", ",", "D", "G", "L", "V", "FM", "MI", "PL", "PR", "SG", "SP", "S", "RN", "TH", "EEEE", "B", "C",
-];
+const KEYWORDS: [&str; 20] =
+    ["9", "0", ".", ",", "D", "G", "L", "V", "FM", "MI", "PL", "PR", "SG", "SP", "S", "RN", "TH", "EEEE", "B", "C"];
 
 /// What takes a place in the text.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Item {
     /// `9` or `0`.
-    Digit { is_zero: bool },
+    Digit {
+        is_zero: bool,
+    },
     /// `.` or `D`.
     Point,
     /// `,` or `G`.
@@ -23,11 +24,18 @@ pub(super) enum Item {
     /// `L`.
     Currency,
     /// `MI`, `PL` or `SG`, by the signs that it shows.
-    Sign { minus: bool, plus: bool },
+    Sign {
+        minus: bool,
+        plus: bool,
+    },
     /// `RN`.
-    Roman { is_upper: bool },
+    Roman {
+        is_upper: bool,
+    },
     /// `TH`.
-    Ordinal { is_upper: bool },
+    Ordinal {
+        is_upper: bool,
+    },
     Literal(char),
 }
 

@@ -93,10 +93,14 @@ pub(super) fn read(text: &str, pattern: &Pattern) -> Result<Option<String>> {
     }
     let shift = pattern.shift.unwrap_or(0);
     if !scanner.has_digits() {
-        return Err(Error::new(format!("'{}' has no number where the pattern does", shorten(text, 40))).of(SqlState::BadText));
+        return Err(
+            Error::new(format!("'{}' has no number where the pattern does", shorten(text, 40))).of(SqlState::BadText)
+        );
     }
     if scanner.whole.trim_start_matches('0').len() > pattern.whole + shift {
-        return Err(Error::new(format!("'{}' has more digits than the pattern", shorten(text, 40))).of(SqlState::Overflow));
+        return Err(
+            Error::new(format!("'{}' has more digits than the pattern", shorten(text, 40))).of(SqlState::Overflow)
+        );
     }
     let sign = if matches!(scanner.sign, Some('-' | '<')) { "-" } else { "" };
     Ok(Some(format!("{sign}{}.{}e-{shift}", scanner.whole, scanner.fraction.unwrap_or_default())))

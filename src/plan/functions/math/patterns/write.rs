@@ -51,7 +51,11 @@ impl Number {
         };
         let size = text.trim_start_matches('-');
         let (whole, fraction) = size.split_once('.').unwrap_or((size, ""));
-        Digits { is_negative: text.starts_with('-'), whole: whole.to_owned(), fraction: format!("{fraction:0<places$}") }
+        Digits {
+            is_negative: text.starts_with('-'),
+            whole: whole.to_owned(),
+            fraction: format!("{fraction:0<places$}"),
+        }
     }
 
     fn scientific(self, pattern: &Pattern) -> String {
@@ -113,7 +117,9 @@ fn cells(digits: &Digits, pattern: &Pattern) -> Vec<Cell> {
         cells[padding] = Cell::Blank;
     }
     cells.push(Cell::Point);
-    cells.extend(digits.fraction.chars().enumerate().map(|(at, n)| if at < shown { Cell::Digit(n) } else { Cell::Blank }));
+    cells.extend(
+        digits.fraction.chars().enumerate().map(|(at, n)| if at < shown { Cell::Digit(n) } else { Cell::Blank }),
+    );
     cells
 }
 
@@ -159,7 +165,8 @@ pub(super) fn write(number: Number, pattern: &Pattern) -> Result<String> {
     for &item in &pattern.items {
         match item {
             Item::Digit { .. } | Item::Point if roman.is_some() => {}
-            Item::Digit { is_zero: false } if written == cells.len() && pattern.is_compact && cells.contains(&Cell::Point) => {}
+            Item::Digit { is_zero: false }
+                if written == cells.len() && pattern.is_compact && cells.contains(&Cell::Point) => {}
             Item::Digit { .. } | Item::Point => {
                 // As in PostgreSQL, the text ends where the digits run out.
                 let Some(cell) = cells.get(written) else { break };

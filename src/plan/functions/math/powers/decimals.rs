@@ -81,12 +81,7 @@ fn out_of_reach(magnitude: f64, places: i32, name: &str) -> Option<Result<Decima
 }
 
 /// e to the power of `factor` × what `logarithm` gives.
-fn raise(
-    factor: Decimal,
-    logarithm: impl Fn(FixedPoint) -> BigInt,
-    magnitude: f64,
-    places: i32,
-) -> Result<Decimal> {
+fn raise(factor: Decimal, logarithm: impl Fn(FixedPoint) -> BigInt, magnitude: f64, places: i32) -> Result<Decimal> {
     let fixed = FixedPoint::with_places(places + (magnitude as i32).max(0) + factor.magnitude().max(0));
     let (above, below) = ratio(factor);
     quotient(fixed.exp(logarithm(fixed) * above / below), places)
