@@ -33,8 +33,9 @@ pub(super) fn cancellable<T: Send + 'static>(
     let cluster = resolver.cluster().cloned();
     let passes = resolver.passes().to_vec();
     let semantics = resolver.semantics();
-    let task =
-        move |send: &dyn Fn(Request)| plan(&query, &Proxy { send, now, cluster, passes, semantics, found: RefCell::default() });
+    let task = move |send: &dyn Fn(Request)| {
+        plan(&query, &Proxy { send, now, cluster, passes, semantics, found: RefCell::default() })
+    };
     run_detached("planner", work, task, |request| request(resolver))
 }
 

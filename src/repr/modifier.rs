@@ -40,7 +40,8 @@ impl ColumnType {
 
     pub fn field(self, name: &str, is_nullable: bool) -> Field {
         let noted = self.modifier.map(|modifier| (KEY.to_owned(), serde_json::json!(modifier).to_string()));
-        Field::new(name, self.data_type, is_nullable).with_metadata(noted.into_iter().collect::<std::collections::HashMap<_, _>>())
+        Field::new(name, self.data_type, is_nullable)
+            .with_metadata(noted.into_iter().collect::<std::collections::HashMap<_, _>>())
     }
 
     pub fn sql_name(&self) -> String {
@@ -71,7 +72,10 @@ impl Modifier {
             (_, DataType::List(item)) => {
                 let lists = nested::compact(values.as_list())?;
                 let items = self.apply(lists.values(), may_cut)?;
-                Ok(Arc::new(ListArray::try_new(item.clone(), lists.offsets().clone(), items, lists.nulls().cloned()).explained()?))
+                Ok(Arc::new(
+                    ListArray::try_new(item.clone(), lists.offsets().clone(), items, lists.nulls().cloned())
+                        .explained()?,
+                ))
             }
             (Self::Varying(length), DataType::Utf8)
                 if values.as_string::<i32>().offsets().lengths().all(|bytes| bytes <= length as usize) =>

@@ -13,8 +13,8 @@ mod streaming;
 mod template;
 
 pub use calls::{BETWEEN_SYMMETRIC, function_name, plain_arguments, plain_values};
-pub use dialect::Operators;
 pub use client::{ClientStatement, Fetch};
+pub use dialect::Operators;
 pub use digest::digest;
 pub use lexer::{Lexeme, all_statements, lex, split_statements};
 pub use parser::{parse, parse_expression, parse_query, parse_with};

@@ -100,9 +100,11 @@ fn between_symmetric(parser: &mut Parser, value: Expr) -> Result<Expr, ParserErr
 pub(super) fn complete_trims(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let mut completed: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     for token in tokens {
-        let opens = |at: usize| at >= 2 && completed[at - 1].token == Token::LParen && word(&completed[at - 2]) == "TRIM";
+        let opens =
+            |at: usize| at >= 2 && completed[at - 1].token == Token::LParen && word(&completed[at - 2]) == "TRIM";
         let has_side = || completed.last().is_some_and(|side| ["LEADING", "TRAILING", "BOTH"].contains(&&*word(side)));
-        if (opens(completed.len()) || opens(completed.len().saturating_sub(1)) && has_side()) && word(&token) == "FROM" {
+        if (opens(completed.len()) || opens(completed.len().saturating_sub(1)) && has_side()) && word(&token) == "FROM"
+        {
             completed.push(TokenWithSpan::new(Token::SingleQuotedString(" ".into()), token.span));
         }
         completed.push(token);

@@ -428,9 +428,9 @@ impl Grammar {
             None if self.take("QUERIES") => Show::Queries,
             None if self.take("FUNCTIONS") => Show::Functions,
             None if self.take("ALL") => Show::Settings,
-            None => {
-                Show::Setting(self.name().map_err(|_| self.expected("STREAMS, TABLES, VIEWS, SINKS, QUERIES, FUNCTIONS or ALL"))?)
-            }
+            None => Show::Setting(
+                self.name().map_err(|_| self.expected("STREAMS, TABLES, VIEWS, SINKS, QUERIES, FUNCTIONS or ALL"))?,
+            ),
         })
     }
 

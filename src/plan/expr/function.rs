@@ -69,7 +69,9 @@ impl Function {
     pub(super) fn kernel(&self, result: &DataType) -> Option<Arc<ScalarUDF>> {
         match self {
             Self::Named(name) => functions::scalar(name).map(|known| known.kernel.clone()),
-            other => Some(Kernel { operation: Operation::Overload(other.overload()?), result: result.clone() }.function()),
+            other => {
+                Some(Kernel { operation: Operation::Overload(other.overload()?), result: result.clone() }.function())
+            }
         }
     }
 }

@@ -142,7 +142,8 @@ impl Expr {
             Self::Column(_) | Self::Literal(_) => false,
             Self::Cast(_) | Self::Case(_) => true,
             Self::Call(call) => {
-                let is_small = |kernel: std::sync::Arc<datafusion_expr::ScalarUDF>| kernel.inner().should_evaluate_const(&values);
+                let is_small =
+                    |kernel: std::sync::Arc<datafusion_expr::ScalarUDF>| kernel.inner().should_evaluate_const(&values);
                 !call.function.is_volatile() && call.function.kernel(&call.result).is_none_or(is_small)
             }
         }

@@ -64,7 +64,9 @@ fn assemble(parts: Vec<Part>) -> Option<Expr> {
         let expr = match part {
             Part::Column(column) => Expr::Column(column),
             Part::Literal(value) => Expr::Literal(value),
-            Part::Cast { to, is_strict, rules } => Expr::Cast(Box::new(Cast { value: stack.pop()?, to, is_strict, rules })),
+            Part::Cast { to, is_strict, rules } => {
+                Expr::Cast(Box::new(Cast { value: stack.pop()?, to, is_strict, rules }))
+            }
             Part::Case { has_operand, branches, has_otherwise } => {
                 let otherwise = if has_otherwise { Some(stack.pop()?) } else { None };
                 let mut pairs = Vec::new();

@@ -118,9 +118,12 @@ impl Expr {
                 Self::Column(number.ok_or_else(|| Error::internal(format!("the column {column} was not resolved")))?)
             }
             Logical::Cast(cast) => next()?.cast_by_arrow(cast.field.data_type().clone()),
-            Logical::TryCast(cast) => {
-                Self::Cast(Box::new(Cast { value: next()?, to: cast.field.data_type().clone(), is_strict: false, rules: CastRules::Arrow }))
-            }
+            Logical::TryCast(cast) => Self::Cast(Box::new(Cast {
+                value: next()?,
+                to: cast.field.data_type().clone(),
+                is_strict: false,
+                rules: CastRules::Arrow,
+            })),
             Logical::ScalarFunction(ref call)
                 if let Some(Kernel { operation: Operation::Cast { is_strict }, result }) = Kernel::of(&call.func) =>
             {
@@ -142,7 +145,8 @@ impl Expr {
             Self::Column(column) => Logical::Column(Column::new_unqualified(column_name(*column))),
             Self::Literal(value) => df::lit(value.clone()),
             Self::Cast(cast) if cast.rules == CastRules::Postgres => {
-                let kernel = Kernel { operation: Operation::Cast { is_strict: cast.is_strict }, result: cast.to.clone() };
+                let kernel =
+                    Kernel { operation: Operation::Cast { is_strict: cast.is_strict }, result: cast.to.clone() };
                 Logical::ScalarFunction(ScalarFunction::new_udf(kernel.function(), vec![cast.value.to_logical()?]))
             }
             Self::Cast(cast) if cast.is_strict => df::cast(cast.value.to_logical()?, cast.to.clone()),
@@ -169,7 +173,9 @@ impl Expr {
             Logical::ScalarFunction(ref call) if let Some(kernel) = Kernel::of(&call.func) => {
                 let Operation::Overload(overload) = kernel.operation else { return call.args[0].clone() };
                 match (Function::Overload(overload.id.clone()).operator(), &call.args[..]) {
-                    (Some(operator), [left, right]) => df::binary_expr(left.clone(), operator.to_logical(), right.clone()),
+                    (Some(operator), [left, right]) => {
+                        df::binary_expr(left.clone(), operator.to_logical(), right.clone())
+                    }
                     (_, [left, right]) if functions::is_operator(&overload.name) => {
                         text(format!("({left} {} {right})", overload.name))
                     }

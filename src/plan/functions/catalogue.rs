@@ -12,7 +12,11 @@ pub struct Aggregate {
     description: &'static str,
 }
 
-const fn aggregate(names: &'static [&'static str], function: AggregateFunction, description: &'static str) -> Aggregate {
+const fn aggregate(
+    names: &'static [&'static str],
+    function: AggregateFunction,
+    description: &'static str,
+) -> Aggregate {
     Aggregate { names, function, description }
 }
 
@@ -80,12 +84,22 @@ pub fn catalogue() -> Vec<Entry> {
         entries.push(Entry { name, kind, signature: signature.into(), description: Some(description) });
     }
     for Aggregate { names, description, .. } in AGGREGATES {
-        let entry = |&name| Entry { name, kind: "aggregate", signature: format!("{name}(any)"), description: Some(description) };
+        let entry = |&name| Entry {
+            name,
+            kind: "aggregate",
+            signature: format!("{name}(any)"),
+            description: Some(description),
+        };
         entries.extend(names.iter().map(entry));
     }
     let own: BTreeSet<&str> = entries.iter().map(|entry| entry.name).collect();
     let others = datafusion::names().filter(|name| !own.contains(name) && overloads(name).is_empty());
-    entries.extend(others.map(|name| Entry { name, kind: "function", signature: format!("{name}(...)"), description: None }));
+    entries.extend(others.map(|name| Entry {
+        name,
+        kind: "function",
+        signature: format!("{name}(...)"),
+        description: None,
+    }));
     entries.sort_by_key(|entry| entry.name);
     entries
 }
@@ -107,13 +121,20 @@ mod tests {
     fn tables() -> String {
         let (entries, mut text) = (catalogue(), String::new());
         let code = |text: &str| format!("`{}`", text.replace('|', "\\|"));
-        let titles = [("Operators", "operator"), ("Functions", "function"), ("Aggregates", "aggregate"), ("With OVER", "window")];
+        let titles = [
+            ("Operators", "operator"),
+            ("Functions", "function"),
+            ("Aggregates", "aggregate"),
+            ("With OVER", "window"),
+        ];
         for (title, kind) in titles {
             write!(text, "\n## {title}\n\n| forms | gives |\n| --- | --- |\n").unwrap();
             let listed: Vec<&Entry> = entries.iter().filter(|it| it.kind == kind && it.description.is_some()).collect();
-            for same in listed.chunk_by(|left, right| (left.name, left.description) == (right.name, right.description)) {
+            for same in listed.chunk_by(|left, right| (left.name, left.description) == (right.name, right.description))
+            {
                 let forms: Vec<String> = same.iter().map(|entry| code(&entry.signature)).collect();
-                writeln!(text, "| {} | {} |", forms.join("<br>"), same[0].description.unwrap().replace('|', "\\|")).unwrap();
+                writeln!(text, "| {} | {} |", forms.join("<br>"), same[0].description.unwrap().replace('|', "\\|"))
+                    .unwrap();
             }
         }
         let others = entries.iter().filter(|entry| entry.description.is_none() && entry.name != "panic_at_zero");

@@ -47,9 +47,9 @@ fn sort_key_type(data_type: &DataType) -> DataType {
     match data_type {
         &INTERVAL => DataType::Decimal128(38, 0),
         DataType::List(item) => DataType::new_list(sort_key_type(item.data_type()), true),
-        DataType::Struct(fields) => {
-            DataType::Struct(fields.iter().map(|it| Field::new(it.name(), sort_key_type(it.data_type()), true)).collect())
-        }
+        DataType::Struct(fields) => DataType::Struct(
+            fields.iter().map(|it| Field::new(it.name(), sort_key_type(it.data_type()), true)).collect(),
+        ),
         other => other.clone(),
     }
 }

@@ -7,8 +7,8 @@ use datafusion_common::ScalarValue;
 use sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
 
 use super::groups::Grouping;
-use super::scope::{Scope, name_parts};
 use super::items::{Item, Source};
+use super::scope::{Scope, name_parts};
 use super::subquery::{has_subquery, is_subquery};
 use super::{Binder, timed};
 use crate::error::{Error, Result};
@@ -131,7 +131,8 @@ impl Binder<'_> {
         for scope in scopes() {
             if found.is_none() {
                 let column = scope.named(&names[0]).map_err(|error| error.at(span))?;
-                found = column.filter(|column| names.len() == 1 || column.value().data_type.is_nested()).map(|it| (it, 1));
+                found =
+                    column.filter(|column| names.len() == 1 || column.value().data_type.is_nested()).map(|it| (it, 1));
             }
         }
         let (column, taken) = found.ok_or_else(|| scope.no_column(&names).at(span))?;
@@ -212,7 +213,11 @@ impl Binder<'_> {
         Ok(ids)
     }
 
-    pub(super) fn compute_unnamed(&mut self, values: impl IntoIterator<Item = Expr>, rel: &mut Rel) -> Result<Vec<ColumnId>> {
+    pub(super) fn compute_unnamed(
+        &mut self,
+        values: impl IntoIterator<Item = Expr>,
+        rel: &mut Rel,
+    ) -> Result<Vec<ColumnId>> {
         self.compute(values.into_iter().map(|value| (value, None)), rel)
     }
 

@@ -68,9 +68,10 @@ impl Binder<'_> {
             let next = self.joins(tables, &mut hints)?;
             all = Some(match all {
                 None => next,
-                Some(Input { rel, scope }) => {
-                    Input { rel: rel.join(JoinKind::Inner, next.rel, Vec::new()), scope: side_by_side(scope, next.scope)? }
-                }
+                Some(Input { rel, scope }) => Input {
+                    rel: rel.join(JoinKind::Inner, next.rel, Vec::new()),
+                    scope: side_by_side(scope, next.scope)?,
+                },
             });
         }
         hints.check_used()?;
@@ -107,7 +108,8 @@ impl Binder<'_> {
                 input.scope.columns.retain(|column| !column.is_joined);
                 let values = input.scope.columns.iter().map(|column| (column.value().expr, Some(column.name.clone())));
                 let ids = self.compute(values, &mut input.rel)?.into_iter();
-                let outputs = ids.zip(input.scope.columns).map(|(id, column)| Output { id, name: column.name, untyped: None });
+                let outputs =
+                    ids.zip(input.scope.columns).map(|(id, column)| Output { id, name: column.name, untyped: None });
                 (Bound { rel: input.rel, outputs: outputs.collect() }, None, alias)
             }
             TableFactor::Function { name, .. } => return Err(no_table_function(name)),
@@ -143,7 +145,8 @@ impl Binder<'_> {
         }
         let fields = relation.schema.fields();
         let ids: Vec<ColumnId> = fields.iter().map(|it| self.columns.add(it.name(), it.data_type().clone())).collect();
-        let outputs = ids.iter().zip(fields).map(|(&id, field)| Output { id, name: field.name().clone(), untyped: None });
+        let outputs =
+            ids.iter().zip(fields).map(|(&id, field)| Output { id, name: field.name().clone(), untyped: None });
         Ok((Bound { outputs: outputs.collect(), rel: Rel::new(Op::Scan(relation.clone(), ids), Vec::new()) }, own))
     }
 
@@ -156,7 +159,9 @@ impl Binder<'_> {
         match sql::plain_values(arguments).as_deref() {
             _ if sql::TABLE_FUNCTIONS.contains(&function) => self.window_function(function, arguments),
             // Its join takes the time.
-            Some([table, _]) if function == sql::AS_OF => self.table_argument(table).unwrap_or(Err(no_table_function(name))),
+            Some([table, _]) if function == sql::AS_OF => {
+                self.table_argument(table).unwrap_or(Err(no_table_function(name)))
+            }
             _ => Err(no_table_function(name)),
         }
     }
@@ -175,5 +180,7 @@ impl Binder<'_> {
 }
 
 fn no_table_function(name: &ast::ObjectName) -> Error {
-    Error::unsupported(format!("the table function {name}")).suggest(&name.to_string(), sql::TABLE_FUNCTIONS).at(name.span())
+    Error::unsupported(format!("the table function {name}"))
+        .suggest(&name.to_string(), sql::TABLE_FUNCTIONS)
+        .at(name.span())
 }

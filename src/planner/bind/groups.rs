@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use arrow::datatypes::DataType;
-use sqlparser::ast::{self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments, Spanned, Visit, Visitor};
+use sqlparser::ast::{
+    self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments, Spanned, Visit, Visitor,
+};
 
 use super::Binder;
 use super::expr::Place;
@@ -39,9 +41,15 @@ impl Grouping<'_> {
     /// An expression over the input, as one over the groups.
     pub fn rebase(&self, value: Typed, input: &Scope) -> Result<Typed> {
         let expr = value.expr.replacing(&|part| self.keys.get(part).map(|key| key.expr()));
-        let Some(&stray) = columns_in([&expr]).intersection(&self.inputs).next() else { return Ok(Typed { expr, ..value }) };
+        let Some(&stray) = columns_in([&expr]).intersection(&self.inputs).next() else {
+            return Ok(Typed { expr, ..value });
+        };
         let is_stray = |column: &&ScopeColumn| columns_in([&column.value().expr]).contains(&stray);
-        Err(input.columns.iter().find(is_stray).map_or_else(|| Error::internal("a column has no name"), |it| it.not_grouped()))
+        Err(input
+            .columns
+            .iter()
+            .find(is_stray)
+            .map_or_else(|| Error::internal("a column has no name"), |it| it.not_grouped()))
     }
 }
 
@@ -103,7 +111,12 @@ fn determined_by(rel: &Rel, keys: &ColumnSet, determined: &mut ColumnSet) {
 
 impl Binder<'_> {
     /// Also gives the keys' columns in the groups.
-    pub(super) fn group(&mut self, mut rel: Rel, keys: &[ColumnId], mut calls: Vec<Call>) -> Result<(Rel, Vec<ColumnId>)> {
+    pub(super) fn group(
+        &mut self,
+        mut rel: Rel,
+        keys: &[ColumnId],
+        mut calls: Vec<Call>,
+    ) -> Result<(Rel, Vec<ColumnId>)> {
         let (mut pairs, mut shown) = (Vec::new(), Vec::new());
         for &key in keys {
             let own = self.columns.copy(key);
@@ -159,8 +172,13 @@ impl Binder<'_> {
         let nested = keys.iter().zip(&ids).filter_map(|((written, _), &id)| Some(((*written)?, self.typed(id))));
         let written_keys = nested.filter(|(written, _)| has_subquery(written)).collect();
         let keys = keys.into_iter().map(|(_, key)| key.expr).zip(ids).filter(|(key, _)| key.as_literal().is_none());
-        let mut grouping =
-            Grouping { keys: keys.collect(), written_keys, results, inputs: place.scope.ids(), scope: Scope::default() };
+        let mut grouping = Grouping {
+            keys: keys.collect(),
+            written_keys,
+            results,
+            inputs: place.scope.ids(),
+            scope: Scope::default(),
+        };
         let above = |column: &ScopeColumn| match grouping.rebase(column.value(), &Scope::default()) {
             Ok(value) => ScopeColumn { sources: vec![value], ..column.clone() },
             Err(_) => ScopeColumn { is_ungrouped: true, ..column.clone() },
@@ -178,7 +196,10 @@ impl Binder<'_> {
             (list.args.len() > 1, &format!("{name} with several arguments")),
             (!written.within_group.is_empty() || written.null_treatment.is_some(), &format!("this form of {name}")),
             // An order changes nothing for any of the aggregates that there are.
-            (list.clauses.iter().any(|it| !matches!(it, ast::FunctionArgumentClause::OrderBy(_))), &format!("this form of {name}")),
+            (
+                list.clauses.iter().any(|it| !matches!(it, ast::FunctionArgumentClause::OrderBy(_))),
+                &format!("this form of {name}"),
+            ),
         ])?;
         let is_distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
         let filter = written.filter.as_ref().map(|filter| self.boolean(filter, "FILTER", place, rel)).transpose()?;
@@ -215,6 +236,12 @@ impl Binder<'_> {
         let shown = format!("{name}({}{shown})", if is_distinct { "DISTINCT " } else { "" });
         let is_extreme = matches!(function, AggregateFunction::Min | AggregateFunction::Max);
         let result = argument.filter(|_| is_extreme).map_or(storable(&result), |id| self.columns[id].data_type.clone());
-        Ok(Call { output: self.columns.add(shown, result), function, argument, filter, distinct: is_distinct && !is_extreme })
+        Ok(Call {
+            output: self.columns.add(shown, result),
+            function,
+            argument,
+            filter,
+            distinct: is_distinct && !is_extreme,
+        })
     }
 }

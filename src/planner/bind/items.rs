@@ -1,8 +1,8 @@
 //! A select list, with its stars written out and its columns named.
 
 use sqlparser::ast::{
-    self, ExcludeSelectItem, RenameSelectItem, Select, SelectFlavor, SelectItem, SelectItemQualifiedWildcardKind, Spanned,
-    WildcardAdditionalOptions,
+    self, ExcludeSelectItem, RenameSelectItem, Select, SelectFlavor, SelectItem, SelectItemQualifiedWildcardKind,
+    Spanned, WildcardAdditionalOptions,
 };
 
 use super::scope::{Scope, ScopeColumn, name_parts};
@@ -38,7 +38,8 @@ impl<'q> Item<'q> {
             let named = || scope.column_of(name_parts(item.written()?)?).filter(|it| !it.value().data_type.is_nested());
             item.column().or_else(named).map(|column| column.value().expr)
         };
-        self.written().is_some() && self.written() == other.written() || value(self).is_some() && value(self) == value(other)
+        self.written().is_some() && self.written() == other.written()
+            || value(self).is_some() && value(self) == value(other)
     }
 }
 
@@ -57,7 +58,8 @@ pub(super) fn tuple_fields(written: &ast::Expr) -> &[ast::Expr] {
 }
 
 pub(super) fn expand<'q>(select: &'q Select, scope: &'q Scope) -> Result<Vec<Item<'q>>> {
-    let item = |column: &'q ScopeColumn| Item { name: column.name.clone(), source: Source::Column(column), is_aliased: false };
+    let item =
+        |column: &'q ScopeColumn| Item { name: column.name.clone(), source: Source::Column(column), is_aliased: false };
     let all = || scope.columns.iter().filter(|column| !column.is_joined).map(item).collect::<Vec<_>>();
     if select.flavor == SelectFlavor::FromFirstNoSelect {
         return Ok(all());
@@ -92,7 +94,11 @@ pub(super) fn expand<'q>(select: &'q Select, scope: &'q Scope) -> Result<Vec<Ite
 }
 
 /// EXCLUDE, EXCEPT, REPLACE and RENAME after a star.
-fn with_options<'q>(mut items: Vec<Item<'q>>, options: &'q WildcardAdditionalOptions, scope: &Scope) -> Result<Vec<Item<'q>>> {
+fn with_options<'q>(
+    mut items: Vec<Item<'q>>,
+    options: &'q WildcardAdditionalOptions,
+    scope: &Scope,
+) -> Result<Vec<Item<'q>>> {
     refuse(&[(options.opt_ilike.is_some(), "`*` with ILIKE"), (options.opt_alias.is_some(), "an alias for `*`")])?;
     let place = |items: &[Item], name: &ast::Ident| {
         let name = Name::from(name);
@@ -106,7 +112,8 @@ fn with_options<'q>(mut items: Vec<Item<'q>>, options: &'q WildcardAdditionalOpt
     };
     refuse(&[(excluded.iter().any(|name| name.0.len() > 1), "a table's name in EXCLUDE")])?;
     let excluded = excluded.iter().filter_map(|name| name.0.last()?.as_ident());
-    let excepted = options.opt_except.iter().flat_map(|it| [&it.first_element].into_iter().chain(&it.additional_elements));
+    let excepted =
+        options.opt_except.iter().flat_map(|it| [&it.first_element].into_iter().chain(&it.additional_elements));
     for name in excluded.chain(excepted) {
         items.remove(place(&items, name)?);
     }

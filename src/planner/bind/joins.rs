@@ -106,7 +106,12 @@ impl Binder<'_> {
     }
 
     /// The one column that USING makes of two, and their equality.
-    fn using(&mut self, [left, right]: [ScopeColumn; 2], kind: JoinKind, is_swapped: bool) -> Result<(ScopeColumn, Expr)> {
+    fn using(
+        &mut self,
+        [left, right]: [ScopeColumn; 2],
+        kind: JoinKind,
+        is_swapped: bool,
+    ) -> Result<(ScopeColumn, Expr)> {
         let compared = self.semantics.comparable(left.value(), right.value())?;
         let equality = compared.0.expr.test(Operator::Eq, compared.1.expr);
         let sources = match kind {

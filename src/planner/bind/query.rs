@@ -64,10 +64,12 @@ pub(super) fn sort_options(written: &OrderByOptions) -> Result<SortOptions> {
 pub(super) fn position(written: &ast::Expr, width: usize, clause: &str) -> Result<Option<usize>> {
     let ast::Expr::Value(value) = written else { return Ok(None) };
     let ast::Value::Number(digits, _) = &value.value else { return Ok(None) };
-    digits.parse::<usize>().ok().filter(|place| (1..=width).contains(place)).map(|place| Some(place - 1)).ok_or_else(|| {
-        let error = Error::new(format!("{clause} {digits} is no place in the select list, which has {width}"));
-        error.of(SqlState::UnknownColumn).at(value.span)
-    })
+    digits.parse::<usize>().ok().filter(|place| (1..=width).contains(place)).map(|place| Some(place - 1)).ok_or_else(
+        || {
+            let error = Error::new(format!("{clause} {digits} is no place in the select list, which has {width}"));
+            error.of(SqlState::UnknownColumn).at(value.span)
+        },
+    )
 }
 
 /// A bare name is a result's before it is an input's. `is_same` tells whether two results are one value.
@@ -101,7 +103,9 @@ pub(super) fn order_keys<'q>(
     };
     match order_by.map(|order_by| &order_by.kind) {
         None => Ok(Vec::new()),
-        Some(OrderByKind::All(options)) => (0..names.len()).map(|at| Ok((Key::Result(at), sort_options(options)?))).collect(),
+        Some(OrderByKind::All(options)) => {
+            (0..names.len()).map(|at| Ok((Key::Result(at), sort_options(options)?))).collect()
+        }
         Some(OrderByKind::Expressions(keys)) => keys.iter().map(one).collect(),
     }
 }
@@ -120,7 +124,9 @@ impl Binder<'_> {
         for definition in query.with.iter().flat_map(|with| &with.cte_tables) {
             let name = Name::from(&definition.alias.name);
             if self.common_tables[known..].iter().any(|other| other.name == name.text) {
-                return Err(Error::new(format!("WITH names `{name}` twice")).of(SqlState::DuplicateRelation).at(name.span));
+                return Err(Error::new(format!("WITH names `{name}` twice"))
+                    .of(SqlState::DuplicateRelation)
+                    .at(name.span));
             }
             let (earlier, outer_scopes) = (self.common_tables.len(), self.outer.len());
             let table = CommonTable { name: name.text, definition: definition.clone(), earlier, outer_scopes };
@@ -173,7 +179,10 @@ impl Binder<'_> {
             values.push(match *key {
                 Key::Result(at) => self.typed(bound.outputs[at].id),
                 // The table that a name had inside the body is out of sight, but it is plain what is meant.
-                Key::Written(written) if let Some([_, name]) = name_parts(written) && let Some(column) = scope.column_of(std::slice::from_ref(name)) => {
+                Key::Written(written)
+                    if let Some([_, name]) = name_parts(written)
+                        && let Some(column) = scope.column_of(std::slice::from_ref(name)) =>
+                {
                     column.value()
                 }
                 Key::Written(written) => self.scalar(written, Place::of(&scope), &mut bound.rel)?,

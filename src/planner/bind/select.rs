@@ -44,7 +44,10 @@ fn is_aggregate_call(call: &ast::Function) -> bool {
     call.over.is_none() && is_aggregate(&function_name(call))
 }
 
-fn calls_in<'q>(clauses: impl IntoIterator<Item = &'q ast::Expr>, test: fn(&ast::Function) -> bool) -> Vec<ast::Function> {
+fn calls_in<'q>(
+    clauses: impl IntoIterator<Item = &'q ast::Expr>,
+    test: fn(&ast::Function) -> bool,
+) -> Vec<ast::Function> {
     let mut found = Vec::new();
     clauses.into_iter().for_each(|clause| find_calls(clause, test, &mut found));
     found
@@ -87,7 +90,8 @@ impl Binder<'_> {
         let is_same = |left: usize, right: usize| items[left].is_same(&items[right], &scope);
         let order = order_keys(order_by, &names, &is_same)?;
         let distinct_on = if let Some(Distinct::On(keys)) = &select.distinct { &keys[..] } else { &[] };
-        let distinct_on = distinct_on.iter().map(|on| key(on, &names, &is_same, "DISTINCT ON")).collect::<Result<Vec<_>>>()?;
+        let distinct_on =
+            distinct_on.iter().map(|on| key(on, &names, &is_same, "DISTINCT ON")).collect::<Result<Vec<_>>>()?;
 
         // All that is computed after the groups.
         let mut above: Vec<&ast::Expr> = items.iter().filter_map(Item::written).collect();
@@ -189,7 +193,8 @@ impl Binder<'_> {
         let mut numbers = HashMap::new();
         for (call, over) in calls.iter().filter_map(|call| Some((call, call.over.as_ref()?))) {
             let name = function_name(call);
-            if name != "row_number" || call.filter.is_some() || plain_arguments(call).is_none_or(|all| !all.is_empty()) {
+            if name != "row_number" || call.filter.is_some() || plain_arguments(call).is_none_or(|all| !all.is_empty())
+            {
                 let error = Error::unsupported(format!("the window function {name}"));
                 return Err(error.help("row_number() is the one function that takes OVER"));
             }
@@ -210,7 +215,13 @@ impl Binder<'_> {
     }
 
     /// DISTINCT ON.
-    fn first_of_each(&mut self, mut rel: Rel, (on, order): (&[Key], &Ordering), values: &[Typed], place: Place) -> Result<Rel> {
+    fn first_of_each(
+        &mut self,
+        mut rel: Rel,
+        (on, order): (&[Key], &Ordering),
+        values: &[Typed],
+        place: Place,
+    ) -> Result<Rel> {
         let mut keys = Vec::new();
         for key in on.iter().chain(order.iter().map(|(key, _)| key)) {
             keys.push(match *key {
@@ -219,13 +230,20 @@ impl Binder<'_> {
             });
         }
         let mut partition = self.sort_keys(keys, &mut rel)?;
-        let order: Vec<_> = partition.split_off(on.len()).into_iter().zip(order.iter().map(|(_, options)| *options)).collect();
+        let order: Vec<_> =
+            partition.split_off(on.len()).into_iter().zip(order.iter().map(|(_, options)| *options)).collect();
         let rel = rel.under(Op::TopN(TopN { partition, order: order.clone(), fetch: Some(1), ..TopN::default() }));
         Ok(if order.is_empty() { rel } else { rel.under(Op::Sort(order)) })
     }
 
     /// `values` are those of the results. After DISTINCT there is nothing else to sort by.
-    fn sort(&mut self, bound: &mut Bound, order: &Ordering, (values, is_distinct): (&[Typed], bool), place: Place) -> Result<()> {
+    fn sort(
+        &mut self,
+        bound: &mut Bound,
+        order: &Ordering,
+        (values, is_distinct): (&[Typed], bool),
+        place: Place,
+    ) -> Result<()> {
         let computed = values.iter().zip(&bound.outputs).filter(|(value, _)| value.expr.as_literal().is_none());
         let results: HashMap<&Expr, ColumnId> = computed.map(|(value, output)| (&value.expr, output.id)).collect();
         let mut keys = Vec::new();

@@ -62,7 +62,8 @@ impl Binder<'_> {
         }
         let value = |output: &Output| output.untyped.clone().unwrap_or_else(|| self.typed(output.id));
         let values: Vec<Vec<Typed>> = inputs.iter().map(|input| input.outputs.iter().map(value).collect()).collect();
-        let common = |at| self.semantics.common_type(&values.iter().map(|row: &Vec<Typed>| &row[at]).collect::<Vec<_>>(), place);
+        let common =
+            |at| self.semantics.common_type(&values.iter().map(|row: &Vec<Typed>| &row[at]).collect::<Vec<_>>(), place);
         let types: Vec<DataType> = (0..width).map(common).collect::<Result<_>>()?;
         for (input, values) in inputs.iter_mut().zip(values) {
             let mut converted = Vec::new();
@@ -84,7 +85,10 @@ impl Binder<'_> {
         self.align(&mut inputs, "UNION")?;
         let names: Vec<String> = inputs[0].outputs.iter().map(|output| output.name.clone()).collect();
         let (rel, ids) = self.union(inputs.into_iter().map(|input| (input.ids(), input.rel)).collect());
-        Ok(Bound { rel, outputs: ids.into_iter().zip(names).map(|(id, name)| Output { id, name, untyped: None }).collect() })
+        Ok(Bound {
+            rel,
+            outputs: ids.into_iter().zip(names).map(|(id, name)| Output { id, name, untyped: None }).collect(),
+        })
     }
 
     fn union(&mut self, inputs: Vec<(Vec<ColumnId>, Rel)>) -> (Rel, Vec<ColumnId>) {

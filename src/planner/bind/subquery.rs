@@ -52,7 +52,11 @@ impl<'q> Test<'q> {
                 let ast::Expr::Subquery(subquery) = &**right else { return None };
                 let negated = matches!(written, ast::Expr::AllOp { .. });
                 let operator = comparison(compare_op)?;
-                Self { subquery, comparison: Some((left, if negated { operator.negated()? } else { operator })), negated }
+                Self {
+                    subquery,
+                    comparison: Some((left, if negated { operator.negated()? } else { operator })),
+                    negated,
+                }
             }
             _ => return None,
         })
@@ -67,7 +71,9 @@ struct Nested {
 
 impl Nested {
     fn only_column(&self) -> Result<ColumnId> {
-        let [only] = &self.bound.outputs[..] else { return Err(Error::new("the subquery must give exactly one column")) };
+        let [only] = &self.bound.outputs[..] else {
+            return Err(Error::new("the subquery must give exactly one column"));
+        };
         Ok(only.id)
     }
 

@@ -90,9 +90,13 @@ impl Binder<'_> {
             untyped: None,
         };
         let outputs: Vec<Output> = columns.iter().map(output).collect();
-        let schema = schema_of(outputs.iter().map(|output| (output.id.name(), self.columns[output.id].data_type.clone())));
+        let schema =
+            schema_of(outputs.iter().map(|output| (output.id.name(), self.columns[output.id].data_type.clone())));
         let batch = batch_of(&schema, columns.into_iter().map(|(_, array)| array).collect(), rows)?;
-        Ok(Bound { rel: Rel::new(Op::Values(batch, outputs.iter().map(|output| output.id).collect()), Vec::new()), outputs })
+        Ok(Bound {
+            rel: Rel::new(Op::Values(batch, outputs.iter().map(|output| output.id).collect()), Vec::new()),
+            outputs,
+        })
     }
 }
 

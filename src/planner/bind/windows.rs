@@ -111,14 +111,22 @@ impl Binder<'_> {
         let is_moment =
             matches!(canonical(&value.data_type()), DataType::Timestamp(..) | DataType::Date32 | DataType::Utf8);
         match is_moment.then(|| value.cast_to(&TIMESTAMP)) {
-            Some(Ok(ScalarValue::TimestampMicrosecond(Some(origin), _))) if (-LONGEST_SPAN..=LONGEST_SPAN).contains(&origin) => Ok(origin),
+            Some(Ok(ScalarValue::TimestampMicrosecond(Some(origin), _)))
+                if (-LONGEST_SPAN..=LONGEST_SPAN).contains(&origin) =>
+            {
+                Ok(origin)
+            }
             _ => span_of(&value)
                 .ok_or_else(|| Error::new(format!("the offset of {owner} is a TIMESTAMP or an interval"))),
         }
     }
 
     /// Also gives what the query calls its result.
-    pub(super) fn window_function(&mut self, function: &str, arguments: &[ast::FunctionArg]) -> Result<(Bound, String)> {
+    pub(super) fn window_function(
+        &mut self,
+        function: &str,
+        arguments: &[ast::FunctionArg],
+    ) -> Result<(Bound, String)> {
         let (form, counts) = match function {
             "TUMBLE" => ("stream, time_column, size [, offset]", 3..=4),
             "HOP" => ("stream, time_column, slide, size [, offset]", 4..=5),
@@ -126,7 +134,8 @@ impl Binder<'_> {
             "HOP_ROWS" => ("stream, slide, size", 3..=3),
             _ => ("stream, interval or number of rows", 2..=2),
         };
-        let malformed = || Error::new(format!("{function} takes other arguments")).help(format!("write {function}({form})"));
+        let malformed =
+            || Error::new(format!("{function} takes other arguments")).help(format!("write {function}({form})"));
         let arguments = positional(arguments).filter(|all| counts.contains(&all.len())).ok_or_else(malformed)?;
         let (Bound { mut rel, mut outputs }, name) = self.table_argument(arguments[0]).ok_or_else(malformed)??;
         self.name(&mut rel, &name);
@@ -168,11 +177,18 @@ impl Binder<'_> {
     }
 
     /// Also gives the columns that it adds.
-    fn windows_of_time(&mut self, owner: &str, mut rel: Rel, time: ColumnId, spans: &[&Expr]) -> Result<(Rel, Vec<ColumnId>)> {
+    fn windows_of_time(
+        &mut self,
+        owner: &str,
+        mut rel: Rel,
+        time: ColumnId,
+        spans: &[&Expr],
+    ) -> Result<(Rel, Vec<ColumnId>)> {
         let last = usize::from(owner == "HOP");
         let (slide, size) = (self.span(spans[0], owner, 1)?, self.span(spans[last], owner, 1)?);
         check_overlap(slide, size)?;
-        let geometry = Geometry { origin: self.origin(spans.get(last + 1).copied(), owner)?, slide, size, is_counted: false };
+        let geometry =
+            Geometry { origin: self.origin(spans.get(last + 1).copied(), owner)?, slide, size, is_counted: false };
         let time_type = canonical(&self.columns[time].data_type);
         let time = self.compute_unnamed([time.expr().cast(time_type.clone())], &mut rel)?[0];
         let is_known = (rel.event_time() != Some(time)).then(|| time.expr().is(Function::IsNotNull));

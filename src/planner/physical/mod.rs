@@ -26,7 +26,7 @@ use crate::error::{Error, Explained, Result};
 use crate::plan::*;
 use crate::planner::time::expr::reads_clock;
 use crate::planner::{Audience, Shaping};
-use crate::types::{canonical, schema_of};
+use crate::types::schema_of;
 
 pub fn build(
     mut rel: Rel,

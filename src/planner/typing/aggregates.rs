@@ -49,7 +49,9 @@ pub(super) fn signature(
             return Err(Error::unsupported(format!("{name} of an array or a struct that holds intervals")));
         }
         (Min | Max, own) => own.clone(),
-        (Sum | Avg, &INTERVAL) if is_distinct => return Err(Error::unsupported(format!("{name}(DISTINCT) of intervals"))),
+        (Sum | Avg, &INTERVAL) if is_distinct => {
+            return Err(Error::unsupported(format!("{name}(DISTINCT) of intervals")));
+        }
         (Sum | Avg, &INTERVAL) => INTERVAL,
         (Sum, DataType::Int64 | DataType::UInt64) => DataType::Decimal128(38, 0),
         (Sum, whole) if whole.is_integer() => DataType::Int64,

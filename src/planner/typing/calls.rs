@@ -24,7 +24,8 @@ impl Typer<'_> {
             (name == "unnest", "UNNEST"),
         ])?;
         let is_plain = list.is_none_or(|list| list.duplicate_treatment.is_none() && list.clauses.is_empty());
-        if !is_plain || written.filter.is_some() || written.null_treatment.is_some() || !written.within_group.is_empty() {
+        if !is_plain || written.filter.is_some() || written.null_treatment.is_some() || !written.within_group.is_empty()
+        {
             return Err(Error::new(format!("{name} is not an aggregate, so it takes no DISTINCT, ORDER BY or FILTER")));
         }
         let typed = match (name.as_str(), plain_arguments(written).as_deref()) {
@@ -50,7 +51,8 @@ impl Typer<'_> {
     fn argument(&mut self, written: &FunctionArg) -> Result<Argument> {
         let (name, value) = match written {
             FunctionArg::Unnamed(value) => (None, value),
-            FunctionArg::Named { name, arg, .. } | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), arg, .. } => {
+            FunctionArg::Named { name, arg, .. }
+            | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), arg, .. } => {
                 (Some(Name::from(name).text), arg)
             }
             FunctionArg::ExprNamed { .. } => return Err(Error::unsupported("this form of argument")),
@@ -77,7 +79,9 @@ impl Typer<'_> {
                 conditional::case(None, vec![(when, then)], otherwise)
             }
             ("make_array" | "make_list", _) => nested::array(values),
-            ("date", 1) => written_cast(values.swap_remove(0), &ColumnType { data_type: DataType::Date32, modifier: None }, true),
+            ("date", 1) => {
+                written_cast(values.swap_remove(0), &ColumnType { data_type: DataType::Date32, modifier: None }, true)
+            }
             ("age", 1) => {
                 let today = self.present("current_date", DataType::Date32, &[])?;
                 let like = if values[0].data_type == TIMESTAMP { TIMESTAMP } else { timestamp_with_zone() };

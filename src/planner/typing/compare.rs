@@ -76,7 +76,8 @@ pub(super) fn comparable_pair(left: Typed, symbol: &str, right: Typed) -> Result
 
 pub(super) fn compare(left: Typed, operator: Operator, right: Typed) -> Result<Typed> {
     let (left, right) = pair(left, operator.symbol(), right)?;
-    if let Some(bound) = time_bound(&left, operator, &right).or_else(|| time_bound(&right, operator.mirrored(), &left)) {
+    if let Some(bound) = time_bound(&left, operator, &right).or_else(|| time_bound(&right, operator.mirrored(), &left))
+    {
         return Ok(Typed::boolean(bound));
     }
     // Inside an array or a struct, NULL is greater than any value. Arrow has it less.
@@ -128,7 +129,8 @@ pub(super) fn compare_rows(left: Vec<Typed>, operator: Operator, right: Vec<Type
     if left.len() != right.len() {
         return Err(Error::new("rows of different lengths cannot be compared").of(SqlState::Syntax));
     }
-    let each = |operator| left.iter().zip(&right).map(move |(left, right)| compare(left.clone(), operator, right.clone()));
+    let each =
+        |operator| left.iter().zip(&right).map(move |(left, right)| compare(left.clone(), operator, right.clone()));
     let strictly = match operator {
         Operator::Eq | Operator::IsNotDistinctFrom => {
             return Ok(all_joined(each(operator).collect::<Result<_>>()?, Operator::And));
@@ -171,7 +173,9 @@ pub(super) fn in_list(value: Typed, list: Vec<Typed>) -> Result<Typed> {
 
 /// The items of an array, if it is a constant that is not NULL.
 pub(super) fn constant_items(array: &Typed) -> Result<Option<Vec<Typed>>> {
-    let Some(ScalarValue::List(lists)) = array.expr.as_literal().filter(|list| !list.is_null()) else { return Ok(None) };
+    let Some(ScalarValue::List(lists)) = array.expr.as_literal().filter(|list| !list.is_null()) else {
+        return Ok(None);
+    };
     let items = lists.value(0);
     let item = |at| ScalarValue::try_from_array(&items, at).explained().map(Typed::literal);
     (0..items.len()).map(item).collect::<Result<_>>().map(Some)

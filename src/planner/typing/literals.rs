@@ -43,9 +43,12 @@ pub(super) fn number(digits: &str) -> Result<Typed> {
 pub(super) fn interval(written: &ast::Interval, amount: Typed) -> Result<Typed> {
     let word = |field: &ast::DateTimeField| field.to_string().to_lowercase().trim_end_matches('s').to_owned();
     let fields = written.leading_field.iter().chain(&written.last_field).map(word).collect::<Vec<_>>().join(" to ");
-    let is_standard = ["", "year", "month", "day", "hour", "minute", "second"].contains(&&*fields) || fields.contains(' ');
+    let is_standard =
+        ["", "year", "month", "day", "hour", "minute", "second"].contains(&&*fields) || fields.contains(' ');
     let of_text = |text: &str| match is_standard {
-        true => Ok(Typed::literal(ScalarValue::IntervalMonthDayNano(Some(datetime::qualified_interval(text, &fields)?)))),
+        true => {
+            Ok(Typed::literal(ScalarValue::IntervalMonthDayNano(Some(datetime::qualified_interval(text, &fields)?))))
+        }
         false => convert(Typed::untyped(format!("{text} {fields}")), &INTERVAL),
     };
     let value = match amount.expr.as_literal().and_then(ScalarValue::try_as_str) {

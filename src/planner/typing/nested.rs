@@ -80,7 +80,8 @@ pub(super) fn range(value: Typed, first: Option<Typed>, last: Option<Typed>, ste
     if !matches!(value.data_type, DataType::List(_)) {
         return Err(not_an_array(&value.data_type));
     }
-    let bound = |given: Option<Typed>, open: i64| require(given.unwrap_or(Typed::literal(open)), &DataType::Int64, "a slice");
+    let bound =
+        |given: Option<Typed>, open: i64| require(given.unwrap_or(Typed::literal(open)), &DataType::Int64, "a slice");
     let arguments = vec![value, bound(first, 1)?, bound(last, i32::MAX.into())?];
     match step {
         Some(step) => by_datafusion("array_slice", [arguments, vec![step]].concat()),

@@ -184,7 +184,9 @@ pub(super) fn mismatch(name: &str, values: &[&Typed]) -> Error {
     let shown = |value: &&Typed| if value.is_untyped { "a literal".to_owned() } else { sql_name(&value.data_type) };
     let types: Vec<String> = values.iter().take(20).map(shown).collect();
     let error = match &types[..] {
-        [left, right] if functions::is_operator(name) => Error::new(format!("there is no operator {left} {name} {right}")),
+        [left, right] if functions::is_operator(name) => {
+            Error::new(format!("there is no operator {left} {name} {right}"))
+        }
         [only] if functions::is_operator(name) => Error::new(format!("there is no operator {name} {only}")),
         _ if functions::overloads(name).is_empty() && !functions::names().any(|known| known == name) => {
             let error = Error::new(format!("there is no function `{name}`")).of(SqlState::UnknownFunction);
@@ -194,7 +196,11 @@ pub(super) fn mismatch(name: &str, values: &[&Typed]) -> Error {
     };
     let forms: Vec<&str> = functions::overloads(name).iter().map(|overload| overload.id.as_str()).collect();
     let error = error.of(SqlState::UnknownFunction);
-    if (1..=4).contains(&forms.len()) { error.help(format!("there is {}", forms.join(", "))) } else { error.help("add a CAST") }
+    if (1..=4).contains(&forms.len()) {
+        error.help(format!("there is {}", forms.join(", ")))
+    } else {
+        error.help("add a CAST")
+    }
 }
 
 /// DataFusion's functions say for themselves which types they take.

@@ -79,7 +79,9 @@ impl Typer<'_> {
                 Some(operand) => normalise(operand),
                 None => self.operation(written),
             };
-            typed.map_err(|error| if error.span().is_none() { error.at(stacker::grow(SPAN_STACK, || written.span())) } else { error })
+            typed.map_err(|error| {
+                if error.span().is_none() { error.at(stacker::grow(SPAN_STACK, || written.span())) } else { error }
+            })
         })
     }
 
@@ -155,7 +157,8 @@ impl Typer<'_> {
             }
             Sql::SimilarTo { negated, expr, pattern, escape_char } => {
                 let text = self.expr(expr)?;
-                let pattern = call("similar_to_escape", self.all([&**pattern].into_iter().chain(escape_char.as_deref()))?)?;
+                let pattern =
+                    call("similar_to_escape", self.all([&**pattern].into_iter().chain(escape_char.as_deref()))?)?;
                 call(if *negated { "!~" } else { "~" }, vec![text, pattern])
             }
             Sql::RLike { negated, expr, pattern, .. } => {
@@ -185,7 +188,8 @@ impl Typer<'_> {
                 let from = self.optional(substring_from.as_deref())?;
                 let count = self.optional(substring_for.as_deref())?;
                 let from = from.or_else(|| count.as_ref().map(|_| Typed::literal(1_i32)));
-                let name = if matches!(written, Sql::Substring { shorthand: true, .. }) { "substr" } else { "substring" };
+                let name =
+                    if matches!(written, Sql::Substring { shorthand: true, .. }) { "substr" } else { "substring" };
                 call(name, [text].into_iter().chain(from).chain(count).collect())
             }
             Sql::Trim { trim_where, trim_what, expr, trim_characters } => {
@@ -228,7 +232,9 @@ impl Typer<'_> {
             Sql::GroupingSets(_) | Sql::Cube(_) | Sql::Rollup(_) => {
                 Err(Error::unsupported("GROUP BY with ROLLUP, CUBE or GROUPING SETS"))
             }
-            other => Err(Error::unsupported(format!("the expression {}", crate::text::shorten(&other.to_string(), 60)))),
+            other => {
+                Err(Error::unsupported(format!("the expression {}", crate::text::shorten(&other.to_string(), 60))))
+            }
         }
     }
 
@@ -319,7 +325,10 @@ impl Typer<'_> {
     /// A row is NULL if all its fields are, and not NULL if none is.
     fn null_test(&mut self, value: &ast::Expr, test: &Function) -> Result<Typed> {
         let fields = self.rows(&[value])?.concat();
-        Ok(all_joined(fields.into_iter().map(|field| Typed::boolean(field.expr.is(test.clone()))).collect(), Operator::And))
+        Ok(all_joined(
+            fields.into_iter().map(|field| Typed::boolean(field.expr.is(test.clone()))).collect(),
+            Operator::And,
+        ))
     }
 
     /// ANY joins the comparisons with an array's items by OR, and ALL by AND.

@@ -10,8 +10,8 @@ mod planning;
 mod semantics;
 mod shapes;
 
-use super::{Keeper, Record};
 use super::manifest::{RelationId, Saved};
+use super::{Keeper, Record};
 use crate::engine::Session;
 use crate::error::Result;
 pub(super) use manifest::read_manifest;

@@ -16,8 +16,8 @@ use crate::engine::resolver::Answering;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::planner::passes::{CHECK_HINTS, CHOOSE_MESH_JOINS, FUSE_JOINS, PUSH_FILTERS, Pass};
-use crate::planner::{self, Audience, Resolver, Shaping};
 use crate::planner::typing::Semantics;
+use crate::planner::{self, Audience, Resolver, Shaping};
 use crate::sql::{self, Definition, Kind, Name, Operators, Statement};
 
 /// A pass that is changed so as to give other state leaves its old form here.
@@ -44,15 +44,21 @@ struct ClusterShaping {
 fn query_of(record: &Record) -> Result<Box<Query>> {
     match record.sql.as_deref().map(|sql| sql::parse_with(sql, Operators::Generic)).transpose()? {
         Some(Statement::Create { definition: Definition::View(query), .. })
-        | Some(Statement::Create { definition: Definition::MaterializedView(query) | Definition::Sink { query, .. }, .. }) => {
-            Ok(query)
-        }
+        | Some(Statement::Create {
+            definition: Definition::MaterializedView(query) | Definition::Sink { query, .. },
+            ..
+        }) => Ok(query),
         _ => Err(Error::internal("a checkpoint is of no query")),
     }
 }
 
 /// Also gives what it uses that has since been corrected. `others` are the folder's relations.
-pub(super) fn plan(record: &Record, answers: &Answers, others: Vec<Record>, session: &Session) -> Result<(Plan, Vec<String>)> {
+pub(super) fn plan(
+    record: &Record,
+    answers: &Answers,
+    others: Vec<Record>,
+    session: &Session,
+) -> Result<(Plan, Vec<String>)> {
     let semantics = Arc::new(Format1::default());
     let resolver = Repeating { today: session.resolver(), session, answers, others, semantics: semantics.clone() };
     // No query kept a copy of its join's results, with which to replace those that had expired.

@@ -31,7 +31,7 @@ pub(super) fn bind(written: ast::Expr, schema: &DFSchema) -> Result<Expr> {
 }
 
 pub(super) fn type_of_now() -> Result<DataType> {
-    datafusion_functions::datetime::now().call(Vec::new()).get_type(&DFSchema::empty()).explained()
+    datafusion_functions::datetime::now(&CONFIG).call(Vec::new()).get_type(&DFSchema::empty()).explained()
 }
 
 /// It knows scalar functions and types, and nothing else.

@@ -71,7 +71,12 @@ impl VisitorMut for Operands<'_> {
             && matches!(&literal.value, Value::Number(digits, _) if digits.contains(['e', 'E']) || digits.len() > 39)
         {
             let expr = Box::new(ast::Expr::value(Value::SingleQuotedString(literal.value.to_string())));
-            *part = ast::Expr::Cast { kind: ast::CastKind::Cast, expr, data_type: ast::DataType::DoublePrecision, format: None };
+            *part = ast::Expr::Cast {
+                kind: ast::CastKind::Cast,
+                expr,
+                data_type: ast::DataType::DoublePrecision,
+                format: None,
+            };
         }
         cases::hide(part);
         ControlFlow::Continue(())
@@ -81,7 +86,9 @@ impl VisitorMut for Operands<'_> {
 /// DataFusion takes `items[1].name` only as `items[1]['name']`.
 fn quoted_field(access: &AccessExpr) -> AccessExpr {
     let AccessExpr::Dot(ast::Expr::Identifier(field)) = access else { return access.clone() };
-    AccessExpr::Subscript(Subscript::Index { index: ast::Expr::value(Value::SingleQuotedString(Name::from(field).text)) })
+    AccessExpr::Subscript(Subscript::Index {
+        index: ast::Expr::value(Value::SingleQuotedString(Name::from(field).text)),
+    })
 }
 
 /// A decimal met a float as a DOUBLE.
@@ -108,12 +115,16 @@ fn correction(part: &Expr, type_of: TypeOfColumn) -> Option<String> {
         Expr::Cast(cast) if cast.to == DataType::Float32 => "a cast to FLOAT or REAL",
         Expr::Cast(cast) if cast.value.as_literal().is_none() && cast.to.is_temporal() => "a cast to a time",
         Expr::Call(call) => match &call.function {
-            Function::Named(name) if functions::overloads(name).iter().any(|it| matches!(it.body, Body::Own(_))) => name,
+            Function::Named(name) if functions::overloads(name).iter().any(|it| matches!(it.body, Body::Own(_))) => {
+                name
+            }
             Function::Binary(Operator::Divide) if call.result.is_floating() => "division",
             Function::Binary(Operator::BitwiseXor) => "^",
             Function::Binary(Operator::RegexMatch | Operator::RegexIMatch) => "~",
             Function::Binary(_) if types.iter().all(is_span) => "a comparison of intervals",
-            Function::Binary(_) if types.iter().any(is_span) && call.result == DataType::Date32 => "a date plus an interval",
+            Function::Binary(_) if types.iter().any(is_span) && call.result == DataType::Date32 => {
+                "a date plus an interval"
+            }
             Function::Binary(_) if types[0].is_nested() => "a comparison of rows or arrays",
             _ => return None,
         },
@@ -129,7 +140,8 @@ impl Semantics for Format1 {
             return Err(error);
         }
         let found = operands.found;
-        let schema = schema_of(found.iter().enumerate().map(|(at, operand)| (column_name(at), operand.data_type.clone())));
+        let schema =
+            schema_of(found.iter().enumerate().map(|(at, operand)| (column_name(at), operand.data_type.clone())));
         let schema = DFSchema::try_from(schema).explained()?;
         let logical = coerce::expression(context::bind(written, &schema)?, schema).explained()?;
         let type_of = |at: usize| found[at].data_type.clone();
@@ -165,7 +177,10 @@ impl Semantics for Format1 {
     }
 
     fn aggregate(&self, name: &str, argument: Typed, _: bool) -> Result<(Expr, DataType)> {
-        if argument.data_type.is_numeric() && !argument.data_type.is_floating() && !["count", "sum", "min", "max"].contains(&name) {
+        if argument.data_type.is_numeric()
+            && !argument.data_type.is_floating()
+            && !["count", "sum", "min", "max"].contains(&name)
+        {
             self.corrected.lock().insert(name.to_owned());
         }
         if name == "avg" {
@@ -174,13 +189,18 @@ impl Semantics for Format1 {
         }
         let all = datafusion_functions_aggregate::all_default_aggregate_functions();
         let function = all.iter().find(|function| function.name() == name).ok_or_else(|| Error::internal(name))?;
-        let fields = fields_with_udf(&[Field::new("", argument.data_type.clone(), true).into()], &**function).explained()?;
+        let fields =
+            fields_with_udf(&[Field::new("", argument.data_type.clone(), true).into()], &**function).explained()?;
         let result = function.return_field(&fields).explained()?.data_type().clone();
         Ok((converted(argument, fields[0].data_type()).expr, result))
     }
 
     fn result_type(&self, computed: &DataType) -> DataType {
-        if matches!(computed, DataType::Interval(_) | DataType::Duration(_)) { computed.clone() } else { canonical(computed) }
+        if matches!(computed, DataType::Interval(_) | DataType::Duration(_)) {
+            computed.clone()
+        } else {
+            canonical(computed)
+        }
     }
 
     fn prefers_aliases(&self) -> bool {

@@ -44,7 +44,8 @@ fn with_bound(comparison: &plan::Expr, type_of: TypeOfColumn) -> Option<plan::Ex
 }
 
 fn exact(expr: Expr, type_of: TypeOfColumn) -> Result<Expr> {
-    let read = expr.column_refs().into_iter().filter_map(|column| Some((&column.name, type_of(column_number(&column.name)?))));
+    let read =
+        expr.column_refs().into_iter().filter_map(|column| Some((&column.name, type_of(column_number(&column.name)?))));
     let schema = Arc::new(DFSchema::try_from(schema_of(read)).explained()?);
     let context = SimplifyContext::builder().with_schema(schema.clone()).with_config_options(CONFIG.clone());
     let simplifier = ExprSimplifier::new(context.build());
