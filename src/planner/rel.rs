@@ -32,10 +32,6 @@ impl ColumnId {
         crate::plan::column_name(self.0)
     }
 
-    pub fn named(name: &str) -> Option<Self> {
-        crate::plan::column_number(name).map(Self)
-    }
-
     pub fn expr(self) -> Expr {
         Expr::Column(self.0)
     }
