@@ -7,7 +7,7 @@ use datafusion_common::ScalarValue;
 
 use super::rel::{ColumnId, ColumnSet, Columns};
 use super::time::expr::as_sum;
-use crate::plan::{Builtin, Expr, Function, Operator, functions};
+use crate::plan::{Builtin, CastRules, Expr, Function, Operator, functions};
 use crate::state::Matching;
 
 pub fn columns_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> ColumnSet {
@@ -39,10 +39,6 @@ pub fn equality(left: Expr, right: Expr, matching: Matching) -> Expr {
     left.test(if matching == Matching::Equal { Operator::Eq } else { Operator::IsNotDistinctFrom }, right)
 }
 
-pub fn is_volatile(expr: &Expr) -> bool {
-    expr.is_volatile()
-}
-
 /// Whether one row could make it take any time or memory.
 pub fn is_unbounded(expr: &Expr) -> bool {
     expr.parts().filter_map(Expr::as_call).any(|(function, _)| match function {
@@ -59,7 +55,9 @@ pub fn is_fallible(expr: &Expr, columns: &Columns) -> bool {
 /// The same, of its own operation, whatever its children do.
 fn can_fail(part: &Expr, columns: &Columns) -> bool {
     if let Some((value, to)) = part.as_cast() {
-        return !always_converts(&type_of(value, columns), to);
+        let from = type_of(value, columns);
+        let checks_range = matches!(part, Expr::Cast(cast) if cast.rules == CastRules::Postgres);
+        return !always_converts(&from, to) || checks_range && (&from, to) == (&DataType::Float64, &DataType::Float32);
     }
     let Expr::Call(call) = part else { return false };
     if let Some(overload) = call.function.overload() {
@@ -99,7 +97,6 @@ fn always_converts(from: &DataType, to: &DataType) -> bool {
         (DataType::Decimal128(_, from_scale), DataType::Decimal128(_, to_scale)) if to_scale < from_scale => false,
         (_, DataType::Decimal128(..)) => whole_digits(from).is_some_and(|digits| Some(digits) <= whole_digits(to)),
         (_, &crate::types::NUMERIC) => whole_digits(from).is_some(),
-        (DataType::Float64, DataType::Float32) => false,
         (_, DataType::Float32 | DataType::Float64) => from.is_numeric(),
         (_, DataType::Utf8 | DataType::Utf8View) => from.is_numeric() || from.is_string(),
         _ => false,

@@ -12,7 +12,7 @@ use crate::plan::{Expr, Function, OnError, Role};
 use crate::planner::Shaping;
 use crate::planner::distribute::division;
 use crate::planner::expr::{
-    as_equality, columns_in, equality, is_fallible, is_volatile, is_widening, rejected_if_null, substitute, type_of,
+    as_equality, columns_in, equality, is_fallible, is_widening, rejected_if_null, substitute, type_of,
 };
 use crate::planner::rel::{ColumnId, Columns, JoinKind, Op, Rel};
 use crate::planner::time::window_join::SharedWindows;
@@ -84,8 +84,8 @@ impl Tree {
 fn join_below(rel: &Rel) -> Option<JoinKind> {
     match &rel.op {
         Op::Join(kind, _) => Some(*kind),
-        Op::Filter(exprs, _) if !exprs.iter().any(is_volatile) => join_below(&rel.inputs[0]),
-        Op::Map(computed) if !rel.is_opaque && !computed.iter().any(|(_, value)| is_volatile(value)) => {
+        Op::Filter(exprs, _) if !exprs.iter().any(Expr::is_volatile) => join_below(&rel.inputs[0]),
+        Op::Map(computed) if !rel.is_opaque && !computed.iter().any(|(_, value)| value.is_volatile()) => {
             join_below(&rel.inputs[0])
         }
         _ => None,
@@ -271,7 +271,7 @@ impl Fusion<'_> {
                 for (id, value) in values {
                     let value = substitute(value.clone(), &chain.computed);
                     let is_strict =
-                        |term: &Expr| !crate::planner::expr::null_if_null(term).is_empty() && !is_volatile(term);
+                        |term: &Expr| !crate::planner::expr::null_if_null(term).is_empty() && !term.is_volatile();
                     coalesced_terms(&value).into_iter().all(is_strict).then_some(())?;
                     chain.computed.insert(*id, value);
                 }

@@ -6,9 +6,7 @@ use arrow::datatypes::DataType;
 
 use crate::error::{Error, Result};
 use crate::plan::{Expr, Role, TimeFunction};
-use crate::planner::expr::{
-    as_equality, columns_in, define, is_fallible, is_volatile, is_widening, null_if_null, type_of,
-};
+use crate::planner::expr::{as_equality, columns_in, define, is_fallible, is_widening, null_if_null, type_of};
 use crate::planner::rel::{
     Branch, ColumnId, ColumnSet, Columns, Conditions, Edge, Equality, InputTiming, JoinGraph, Op, Rel,
 };
@@ -32,7 +30,7 @@ pub struct FlatBranch {
 /// `padded`, the term must then be NULL, as a column would be.
 pub fn is_key_of(term: &Expr, columns: &ColumnSet, padded: bool) -> bool {
     let read = columns_in([term]);
-    !read.is_empty() && read.is_subset(columns) && !is_volatile(term) && (!padded || !null_if_null(term).is_empty())
+    !read.is_empty() && read.is_subset(columns) && !term.is_volatile() && (!padded || !null_if_null(term).is_empty())
 }
 
 /// `term` without the casts that only widen an integer.
@@ -220,7 +218,7 @@ fn key_columns(
 impl KeyFinder<'_> {
     /// Sorts the filter of a branch or, if there is an `owner`, that input's ON.
     fn sort(&mut self, mut conjuncts: Vec<Expr>, roles: &[Role], owner: Option<usize>) -> Result<Sorted> {
-        if owner.is_some() && conjuncts.iter().any(is_volatile) {
+        if owner.is_some() && conjuncts.iter().any(Expr::is_volatile) {
             return Err(Error::unsupported("a volatile function in the condition of an outer join or a subquery"));
         }
         conjuncts.sort_by_cached_key(|conjunct| is_fallible(conjunct, self.columns));

@@ -19,7 +19,7 @@ use self::clocks::{Clocks, Marks, Rising};
 use self::groups::{describe_range, sort_keys};
 use self::lateness::{LatePolicy, Reliance};
 use super::compile::Compiler;
-use super::expr::{columns_in, describe, describe_all, is_volatile};
+use super::expr::{columns_in, describe, describe_all};
 use super::rel::{ColumnId, Columns, Op, Rel, TopN};
 use crate::catalog::Relation;
 use crate::error::{Error, Explained, Result};
@@ -321,7 +321,7 @@ impl<'a> Builder<'a> {
 
     /// A retraction must come out as its insertion did.
     fn check_repeatable(&self, input: NodeId, exprs: &[Expr]) -> Result<()> {
-        match exprs.iter().find(|expr| self.nodes[input].retracts && is_volatile(expr)) {
+        match exprs.iter().find(|expr| self.nodes[input].retracts && expr.is_volatile()) {
             Some(expr) => {
                 Err(Error::unsupported(format!("{} over rows that can change", describe(expr, self.columns, false)))
                     .help("it would give another value when a row is retracted"))

@@ -11,7 +11,7 @@ use crate::plan::{
     Source, StoredColumn, Track, WindowInput, WindowJoin,
 };
 
-use crate::planner::expr::{columns_in, is_fallible, is_volatile, substitute};
+use crate::planner::expr::{columns_in, is_fallible, substitute};
 use crate::planner::join::keys::Components;
 use crate::planner::join::route_times::RouteTimes;
 use crate::planner::join::routes::Router;
@@ -131,13 +131,13 @@ impl Builder<'_> {
     }
 
     fn chain<'j>(&self, join: &BuiltJoin<'j>, number: usize) -> Result<Chain<'j>, &'static str> {
-        let (rel, is_risky) = (&join.rels[number], |expr: &Expr| is_fallible(expr, self.columns) || is_volatile(expr));
+        let (rel, is_risky) = (&join.rels[number], |expr: &Expr| is_fallible(expr, self.columns) || expr.is_volatile());
         let (mut below, mut age) = (rel, None);
         let (relation, ids) = loop {
             match &below.op {
                 Op::Scan(relation, ids) => break (relation, ids),
                 Op::Age(time, kept) if age.is_none() => age = Some((*time, *kept)),
-                Op::Filter(conjuncts, OnError::Keep) if !conjuncts.iter().any(is_volatile) => {}
+                Op::Filter(conjuncts, OnError::Keep) if !conjuncts.iter().any(Expr::is_volatile) => {}
                 Op::Filter(conjuncts, _) if conjuncts.iter().any(is_risky) => return Err(RISKY),
                 Op::Filter(..) | Op::Map(_) if !below.is_opaque => {}
                 _ => return Err(NOT_PLAIN),

@@ -4,7 +4,7 @@ use crate::catalog::{Connector, Relation};
 use crate::error::{Error, Result};
 use crate::plan::Expr;
 use crate::planner::Resolver;
-use crate::planner::expr::{as_equality, columns_in, define, is_fallible, is_volatile, type_of};
+use crate::planner::expr::{as_equality, columns_in, define, is_fallible, type_of};
 use crate::planner::rel::{ColumnId, ColumnSet, Columns, Equality, JoinKind, MeshJoin, Op, Rel};
 use crate::planner::time::expr::reads_clock;
 use crate::sql::Kind;
@@ -66,7 +66,7 @@ fn refuse_unused_hints(rel: &Rel) -> Result<()> {
 
 /// The relation that a side of a join is made of row by row, or why it cannot be scanned again and again.
 fn table_in(side: &Rel) -> Result<(&Relation, &[ColumnId]), &'static str> {
-    let varies = |expr: &Expr| is_volatile(expr) || reads_clock(expr);
+    let varies = |expr: &Expr| expr.is_volatile() || reads_clock(expr);
     let (relation, ids) = match &side.op {
         Op::Filter(tests, _) if !tests.iter().any(varies) => return table_in(&side.inputs[0]),
         Op::Map(computed) if !computed.iter().any(|(_, value)| varies(value)) => return table_in(&side.inputs[0]),
@@ -151,7 +151,7 @@ impl Chooser<'_> {
     /// The keys among some conditions, each as the stream's term and the table's, and the other conditions.
     fn sort(&self, on: &[Expr], table: &ColumnSet) -> (Vec<([Expr; 2], crate::state::Matching)>, Vec<Expr>) {
         let as_key = |test: &Expr| {
-            let (left, right, matching) = as_equality(test).filter(|_| !is_volatile(test))?;
+            let (left, right, matching) = as_equality(test).filter(|_| !test.is_volatile())?;
             let is_tables = |term: &Expr| {
                 let read = Some(columns_in([term])).filter(|read| !read.is_empty())?;
                 (read.is_subset(table) || read.is_disjoint(table)).then(|| read.is_subset(table))

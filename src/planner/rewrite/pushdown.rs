@@ -8,9 +8,7 @@ use std::collections::HashMap;
 use datafusion_common::ScalarValue;
 
 use crate::plan::{Expr, OnError, Operator, TimeFunction};
-use crate::planner::expr::{
-    as_equality, columns_in, is_fallible, is_volatile, null_if_null, rejected_if_null, substitute,
-};
+use crate::planner::expr::{as_equality, columns_in, is_fallible, null_if_null, rejected_if_null, substitute};
 use crate::planner::rel::{ColumnId, ColumnSet, Columns, JoinKind, Op, Rel, Spread, TopN};
 use crate::planner::time::expr::reads_clock;
 
@@ -34,7 +32,7 @@ impl Demands {
     /// Takes the conditions that `movable` accepts.
     fn split_off(&mut self, movable: impl Fn(&Expr) -> bool) -> Self {
         Self {
-            conjuncts: self.conjuncts.extract_if(.., |conjunct| !is_volatile(conjunct) && movable(conjunct)).collect(),
+            conjuncts: self.conjuncts.extract_if(.., |conjunct| !conjunct.is_volatile() && movable(conjunct)).collect(),
             previews: self.previews.extract_if(.., |preview| movable(preview)).collect(),
             not_null: self.not_null.clone(),
         }
@@ -85,7 +83,7 @@ impl Pushdown<'_> {
                 // Above a join, computing a value twice is worth the key or the early filter that it gives.
                 let inlines = !rel.is_opaque
                     && matches!(rel.inputs[0].core().op, Op::Join(..))
-                    && !values.values().any(is_volatile);
+                    && !values.values().any(Expr::is_volatile);
                 let movable = |expr: &Expr| {
                     inlines && !reads_clock(expr) || !columns_in([expr]).iter().any(|id| values.contains_key(id))
                 };
@@ -155,7 +153,7 @@ impl Pushdown<'_> {
             let belongs_here = |conjunct: &Expr| {
                 !is_fallible(conjunct, self.columns) || could_be_key(conjunct) || TimeFunction::of(conjunct).is_some()
             };
-            on.extend(demands.conjuncts.extract_if(.., |conjunct| !is_volatile(conjunct) && belongs_here(conjunct)));
+            on.extend(demands.conjuncts.extract_if(.., |conjunct| !conjunct.is_volatile() && belongs_here(conjunct)));
         } else if *kind != JoinKind::Full {
             let mut matching = Demands::default();
             matching.add(std::mem::take(on));

@@ -207,8 +207,8 @@ pub(super) fn mismatch(name: &str, values: &[&Typed]) -> Error {
 pub(super) fn call_datafusion(kernel: &ScalarUDF, values: Vec<Typed>) -> Result<Typed> {
     let field = |data_type: &DataType| Field::new("", data_type.clone(), true).into();
     let given: Vec<_> = values.iter().map(|value| field(&value.data_type)).collect();
-    let refusal = mismatch(kernel.name(), &values.iter().collect::<Vec<_>>());
-    let fields = fields_with_udf(&given, kernel).map_err(|_| refusal)?;
+    let fields =
+        fields_with_udf(&given, kernel).map_err(|_| mismatch(kernel.name(), &values.iter().collect::<Vec<_>>()))?;
     let mut arguments = Vec::new();
     for (value, wanted) in values.into_iter().zip(&fields) {
         let wanted = wanted.data_type();
