@@ -17,4 +17,4 @@ pub use parser::{parse, parse_expression, parse_query};
 pub use size::{MAX_STATEMENT_BYTES, too_large};
 pub use statement::*;
 pub use streaming::{AS_OF, TABLE_FUNCTIONS, WITHIN};
-pub use template::{Template, locations, parameter_in, parameter_number};
+pub use template::{Literal, Template, locations, parameter_in, parameter_number};

@@ -9,13 +9,14 @@ mod write;
 use arrow::datatypes::DataType;
 use pgwire::api::Type;
 
-use crate::types::canonical;
+use crate::types::{NUMERIC, UUID, canonical};
 pub(super) use read::{literal, stand_in};
 pub(super) use write::Writer;
 
 /// Each type, and that of an array of it.
-const ARRAYS: [(Type, Type); 16] = [
+const ARRAYS: [(Type, Type); 17] = [
     (Type::BOOL, Type::BOOL_ARRAY),
+    (Type::BPCHAR, Type::BPCHAR_ARRAY),
     (Type::BYTEA, Type::BYTEA_ARRAY),
     (Type::DATE, Type::DATE_ARRAY),
     (Type::FLOAT4, Type::FLOAT4_ARRAY),
@@ -48,11 +49,12 @@ pub(super) fn of(data_type: &DataType) -> Type {
         DataType::Float32 => Type::FLOAT4,
         DataType::Float64 => Type::FLOAT8,
         DataType::Binary => Type::BYTEA,
+        UUID => Type::UUID,
         DataType::Date32 => Type::DATE,
         DataType::Time64(_) => Type::TIME,
         DataType::Timestamp(_, None) => Type::TIMESTAMP,
         DataType::Timestamp(_, Some(_)) => Type::TIMESTAMPTZ,
-        DataType::Interval(_) | DataType::Duration(_) => Type::INTERVAL,
+        DataType::Interval(_) => Type::INTERVAL,
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
             let element = of(item.data_type());
             ARRAYS.into_iter().find(|(known, _)| *known == element).map_or(Type::JSON, |(_, array)| array)
@@ -79,7 +81,7 @@ pub(super) fn size(kind: &Type) -> i16 {
         Type::INT2 => 2,
         Type::INT4 | Type::FLOAT4 | Type::DATE => 4,
         Type::INT8 | Type::FLOAT8 | Type::TIME | Type::TIMESTAMP | Type::TIMESTAMPTZ => 8,
-        Type::INTERVAL => 16,
+        Type::INTERVAL | Type::UUID => 16,
         _ => -1,
     }
 }
@@ -87,6 +89,7 @@ pub(super) fn size(kind: &Type) -> i16 {
 /// A decimal's precision and scale, as PostgreSQL packs them.
 pub(super) fn modifier(data_type: &DataType) -> i32 {
     match canonical(data_type) {
+        NUMERIC => -1,
         DataType::Decimal128(precision, scale @ 0..) | DataType::Decimal256(precision, scale @ 0..) => {
             (i32::from(precision) << 16 | i32::from(scale)) + 4
         }

@@ -38,23 +38,6 @@ pub(super) fn read(mut bytes: &[u8]) -> Option<String> {
     Some(format!("{sign}{whole}{point}{}", &fraction[..scale]))
 }
 
-/// In SQL, a number with an exponent would be a DOUBLE.
-pub(super) fn without_exponent(text: &str) -> Option<String> {
-    let (number, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let unsigned = number.strip_prefix(['-', '+']).unwrap_or(number);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let (digits, exponent) = (format!("{whole}{fraction}"), isize::from(exponent.parse::<i8>().ok()?));
-    if digits.is_empty() || !digits.bytes().all(|digit| digit.is_ascii_digit()) {
-        return None;
-    }
-    let (sign, point) = (if number.starts_with('-') { "-" } else { "" }, whole.len() as isize + exponent);
-    Some(match usize::try_from(point) {
-        Ok(0) | Err(_) => format!("{sign}0.{}{digits}", "0".repeat(point.unsigned_abs())),
-        Ok(point) if point < digits.len() => format!("{sign}{}.{}", &digits[..point], &digits[point..]),
-        Ok(point) => format!("{sign}{digits}{}", "0".repeat(point - digits.len())),
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,130 +1,118 @@
-//! A parameter's value as a SQL literal. Nothing that a client sends is copied outside quotes unless it is a number.
+//! A parameter's value, sent as text or in binary, as a SQL literal.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, ListArray, StringArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, Field, IntervalMonthDayNano};
+use datafusion_common::ScalarValue;
 use pgwire::api::Type;
 
 use super::super::wire::utf8;
-use super::{array, element_of, numeric, times};
-use crate::error::{Error, Result};
+use super::times::{DAY, DAYS_TO_2000, MICROS_TO_2000, shift_date, shift_timestamp};
+use super::{array, element_of, numeric};
+use crate::error::{Error, Explained, Result};
+use crate::repr;
+use crate::sql::Literal;
 use crate::sqlstate::SqlState;
-use crate::text::{from_hexadecimal, hexadecimal};
+use crate::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, timestamp_with_zone};
 
-fn sql_type(kind: &Type) -> String {
-    let name = match *kind {
-        Type::BOOL => "BOOLEAN",
-        // A whole number is a BIGINT, as it is when written out, however few bytes a driver sent it in.
-        Type::INT2 | Type::INT4 | Type::INT8 | Type::OID => "BIGINT",
-        Type::FLOAT4 => "REAL",
-        Type::FLOAT8 => "DOUBLE",
-        Type::NUMERIC => "DECIMAL(2,1)",
-        Type::BYTEA => "BYTEA",
-        Type::DATE => "DATE",
-        Type::TIME => "TIME",
-        Type::TIMESTAMP => "TIMESTAMP",
-        Type::TIMESTAMPTZ => "TIMESTAMPTZ",
-        Type::INTERVAL => "INTERVAL",
-        _ => return element_of(kind).map_or("VARCHAR".into(), |element| sql_type(&element) + "[]"),
-    };
-    name.into()
-}
-
-fn null(kind: &Type) -> String {
-    format!("CAST(NULL AS {})", sql_type(kind))
-}
-
-fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
-}
-
-/// Some value of the type, with which a statement can be planned before it is bound.
-pub fn stand_in(kind: &Type) -> String {
-    match *kind {
-        // LIMIT and the size of a window take no NULL.
-        Type::INT2 | Type::INT4 | Type::INT8 => "1".into(),
-        Type::INTERVAL => "INTERVAL '1 second'".into(),
-        _ => null(kind),
-    }
-}
-
-pub fn literal(kind: &Type, value: Option<&[u8]>, is_binary: bool) -> Result<String> {
-    let Some(bytes) = value else { return Ok(if *kind == Type::UNKNOWN { "NULL".into() } else { null(kind) }) };
-    let malformed = || match is_binary {
-        true => Error::new(format!("the bytes are not a binary {kind} that plait can hold")).of(SqlState::BadBinary),
-        false => {
-            let text = String::from_utf8_lossy(bytes);
-            Error::new(format!("'{}' is not a valid {kind}", crate::text::shorten(&text, 40))).of(SqlState::BadText)
-        }
-    };
-    if let Some(element) = element_of(kind) {
-        let elements = if is_binary { array::read_binary(bytes) } else { array::read_text(bytes) };
-        let elements = elements.ok_or_else(|| malformed().help("an array has one dimension"))?;
-        let literals = elements.iter().map(|value| literal(&element, value.as_deref(), is_binary));
-        return Ok(match literals.collect::<Result<Vec<_>>>()?.join(", ") {
-            none if none.is_empty() => format!("CAST([] AS {})", sql_type(kind)),
-            literals => format!("make_array({literals})"),
-        });
-    }
-    let is_text = [Type::TEXT, Type::VARCHAR, Type::BPCHAR, Type::NAME, Type::JSON, Type::UNKNOWN].contains(kind);
-    let text = if is_binary && !is_text { text_of(kind, bytes).ok_or_else(malformed)? } else { utf8(bytes)?.into() };
-    from_text(kind, &text).ok_or_else(malformed)
-}
-
-/// What the client would have sent in the text format.
-fn text_of(kind: &Type, bytes: &[u8]) -> Option<String> {
-    fn array<const N: usize>(bytes: &[u8]) -> Option<[u8; N]> {
-        bytes.try_into().ok()
-    }
+/// A value of a type that plait lacks is left untyped, to be read as whatever its place asks for.
+fn data_type(kind: &Type) -> Option<DataType> {
     Some(match *kind {
-        Type::BOOL => (array(bytes)? != [0]).to_string(),
-        Type::INT2 => i16::from_be_bytes(array(bytes)?).to_string(),
-        Type::INT4 => i32::from_be_bytes(array(bytes)?).to_string(),
-        Type::INT8 => i64::from_be_bytes(array(bytes)?).to_string(),
-        Type::OID => u32::from_be_bytes(array(bytes)?).to_string(),
-        Type::FLOAT4 => format!("{:e}", f32::from_be_bytes(array(bytes)?)),
-        Type::FLOAT8 => format!("{:e}", f64::from_be_bytes(array(bytes)?)),
-        Type::NUMERIC => numeric::read(bytes)?,
-        Type::BYTEA => hexadecimal(bytes),
-        Type::DATE => times::date(i32::from_be_bytes(array(bytes)?).checked_add(times::DAYS_TO_2000)?)?,
-        Type::TIME => times::clock(u64::from_be_bytes(array(bytes)?)),
-        Type::TIMESTAMP | Type::TIMESTAMPTZ => {
-            let micros = i64::from_be_bytes(array(bytes)?).checked_add(times::MICROS_TO_2000)?;
-            times::timestamp(micros, *kind == Type::TIMESTAMPTZ)?
-        }
-        Type::INTERVAL => {
-            let whole = i128::from_be_bytes(array(bytes)?);
-            times::interval(whole as i32, (whole >> 32) as i32, (whole >> 64) as i64)
-        }
-        Type::UUID => {
-            let digits = format!("{:032x}", u128::from_be_bytes(array(bytes)?));
-            [&digits[..8], &digits[8..12], &digits[12..16], &digits[16..20], &digits[20..]].join("-")
-        }
-        Type::JSONB => str::from_utf8(bytes.strip_prefix(&[1])?).ok()?.into(),
-        _ => return None,
+        Type::BOOL => DataType::Boolean,
+        Type::INT2 => DataType::Int16,
+        Type::INT4 => DataType::Int32,
+        Type::INT8 | Type::OID => DataType::Int64,
+        Type::FLOAT4 => DataType::Float32,
+        Type::FLOAT8 => DataType::Float64,
+        Type::NUMERIC => NUMERIC,
+        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME => DataType::Utf8,
+        Type::BYTEA => DataType::Binary,
+        Type::UUID => UUID,
+        Type::DATE => DataType::Date32,
+        Type::TIME => TIME,
+        Type::TIMESTAMP => TIMESTAMP,
+        Type::TIMESTAMPTZ => timestamp_with_zone(),
+        Type::INTERVAL => INTERVAL,
+        _ => DataType::new_list(data_type(&element_of(kind)?)?, true),
     })
 }
 
-fn from_text(kind: &Type, text: &str) -> Option<String> {
-    let trimmed = text.trim();
-    // Without brackets, `$1::int` would cast before it negates.
-    let signed = |number: &str| if number.starts_with('-') { format!("({number})") } else { number.to_owned() };
+/// Some value of the type, with which a statement can be planned before it is bound.
+pub fn stand_in(kind: &Type) -> Literal {
+    let text = match *kind {
+        // The size of a window cannot be NULL.
+        Type::INT2 | Type::INT4 | Type::INT8 => Some("1".into()),
+        Type::INTERVAL => Some("1 second".into()),
+        _ => None,
+    };
+    Literal { text, data_type: data_type(kind) }
+}
+
+pub fn literal(kind: &Type, value: Option<&[u8]>, is_binary: bool) -> Result<Literal> {
+    let text = value.map(|bytes| if is_binary { text_of(kind, bytes) } else { Ok(utf8(bytes)?.into()) }).transpose()?;
+    let data_type = data_type(kind);
+    // A bad value is refused now, whether or not the statement comes to use it.
+    if let (Some(text), Some(data_type)) = (&text, &data_type) {
+        repr::cast(&(Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef), data_type)?;
+    }
+    Ok(Literal { text, data_type })
+}
+
+/// What the client would have sent in the text format.
+fn text_of(kind: &Type, bytes: &[u8]) -> Result<String> {
+    let malformed =
+        || Error::new(format!("the bytes are not a binary {kind} that plait can hold")).of(SqlState::BadBinary);
+    let value: ArrayRef = match *kind {
+        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::JSON | Type::UNKNOWN => {
+            return Ok(utf8(bytes)?.into());
+        }
+        Type::JSONB => return Ok(utf8(bytes.strip_prefix(&[1]).ok_or_else(malformed)?)?.into()),
+        Type::NUMERIC => return numeric::read(bytes).ok_or_else(malformed),
+        _ if let Some(element) = element_of(kind) => {
+            let elements =
+                array::read(bytes, &element).ok_or_else(|| malformed().help("an array has one dimension"))?;
+            let texts = elements.into_iter().map(|bytes| bytes.map(|bytes| text_of(&element, bytes)).transpose());
+            let texts = texts.collect::<Result<Vec<_>>>()?;
+            let item = Arc::new(Field::new_list_field(DataType::Utf8, true));
+            let offsets = OffsetBuffer::from_lengths([texts.len()]);
+            Arc::new(ListArray::new(item, offsets, Arc::new(StringArray::from(texts)), None))
+        }
+        _ => scalar(kind, bytes).ok_or_else(malformed)?.to_array().explained()?,
+    };
+    Ok(repr::to_text(&value)?.value(0).into())
+}
+
+fn scalar(kind: &Type, bytes: &[u8]) -> Option<ScalarValue> {
+    fn exactly<const N: usize>(bytes: &[u8]) -> Option<[u8; N]> {
+        bytes.try_into().ok()
+    }
     Some(match *kind {
-        Type::BOOL => match trimmed.to_ascii_lowercase().as_str() {
-            "t" | "true" | "y" | "yes" | "on" | "1" => "TRUE".into(),
-            "f" | "false" | "n" | "no" | "off" | "0" => "FALSE".into(),
-            _ => return None,
-        },
-        Type::INT2 | Type::INT4 | Type::INT8 | Type::OID => signed(&trimmed.parse::<i64>().ok()?.to_string()),
-        Type::NUMERIC => match numeric::without_exponent(trimmed)? {
-            fraction if fraction.contains('.') => signed(&fraction),
-            whole => format!("CAST({whole} AS DECIMAL({}, 0))", whole.trim_start_matches(['-', '0']).len().max(1)),
-        },
-        Type::BYTEA => {
-            let bytes = if text.contains('\\') { from_hexadecimal(text.as_bytes())? } else { text.into() };
-            format!("X'{}'", &hexadecimal(&bytes)[2..])
+        Type::BOOL => (exactly(bytes)? != [0]).into(),
+        Type::INT2 => i16::from_be_bytes(exactly(bytes)?).into(),
+        Type::INT4 => i32::from_be_bytes(exactly(bytes)?).into(),
+        Type::INT8 => i64::from_be_bytes(exactly(bytes)?).into(),
+        Type::OID => i64::from(u32::from_be_bytes(exactly(bytes)?)).into(),
+        Type::FLOAT4 => f32::from_be_bytes(exactly(bytes)?).into(),
+        Type::FLOAT8 => f64::from_be_bytes(exactly(bytes)?).into(),
+        Type::BYTEA => ScalarValue::Binary(Some(bytes.to_vec())),
+        Type::UUID => ScalarValue::FixedSizeBinary(16, Some(exactly::<16>(bytes)?.to_vec())),
+        Type::DATE => ScalarValue::Date32(Some(shift_date(i32::from_be_bytes(exactly(bytes)?), DAYS_TO_2000)?)),
+        Type::TIME => {
+            let micros = i64::from_be_bytes(exactly(bytes)?);
+            (0..=DAY).contains(&micros).then_some(ScalarValue::Time64Microsecond(Some(micros)))?
         }
-        Type::INTERVAL => format!("CAST({} AS INTERVAL)", quoted(&times::interval_in_units(text))),
-        Type::FLOAT4 | Type::FLOAT8 | Type::DATE | Type::TIME | Type::TIMESTAMP | Type::TIMESTAMPTZ => {
-            format!("CAST({} AS {})", quoted(trimmed), sql_type(kind))
+        // Text without a zone is read as UTC.
+        Type::TIMESTAMP | Type::TIMESTAMPTZ => {
+            let micros = shift_timestamp(i64::from_be_bytes(exactly(bytes)?), MICROS_TO_2000)?;
+            ScalarValue::TimestampMicrosecond(Some(micros), None)
         }
-        _ => quoted(text),
+        Type::INTERVAL => {
+            let whole = i128::from_be_bytes(exactly(bytes)?);
+            let (micros, days, months) = ((whole >> 64) as i64, (whole >> 32) as i32, whole as i32);
+            ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano::new(months, days, micros.checked_mul(1000)?)))
+        }
+        _ => return None,
     })
 }
