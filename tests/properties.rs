@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::reference::{Generator, Joins, Tables, sorted_lines};
+use crate::reference::{Generator, Joins, Tables};
 use crate::support::Database;
 
 const STEPS: usize = 8;
@@ -25,16 +25,17 @@ fn distance(before: &[String], after: &[String]) -> i64 {
 fn check(seed: u64, joins: Joins, mut db: Database, settings: &str) -> bool {
     let mut dice = SmallRng::seed_from_u64(seed);
     let mut tables = if joins == Joins::Inner && seed.is_multiple_of(2) {
-        Tables::append_only()
+        Tables::append_only(&mut dice)
     } else {
         Tables::changing(&mut dice)
     };
-    let query = Generator::new(&mut dice, joins).query();
-    let mut script = format!("{settings}\n{}CREATE MATERIALIZED VIEW v AS {};\n", tables.definitions(), query.sql);
+    let view = Generator::new(&mut dice, joins, &tables).view();
+    let reading = view.reading("v");
+    let mut script = format!("{settings}\n{}CREATE MATERIALIZED VIEW v AS {};\n", tables.definitions(), view.sql());
 
     db.run(&script);
     assert!(db.cluster.is_none() || db.number("SELECT count(*) FROM plait.cluster") == 3, "{script}");
-    let (mut before, mut had_rows) = (db.sorted("SELECT * FROM v"), false);
+    let (mut before, mut had_rows) = (db.sorted(&reading), false);
     let mut most_emitted = before.len() as i64;
     for _ in 0..STEPS {
         let (untouched, commits) = (tables.clone(), dice.random_bool(0.9));
@@ -46,16 +47,20 @@ fn check(seed: u64, joins: Joins, mut db: Database, settings: &str) -> bool {
         script += &transaction;
         db.run(&transaction);
         db.maybe_restart(&mut dice, if db.cluster.is_some() { 0.1 } else { 0.4 });
-        let expected = sorted_lines(&query.rows(&tables));
-        assert_eq!(db.sorted("SELECT * FROM v"), expected, "seed {seed}:\n{script}");
-        most_emitted += distance(&before, &expected);
-        had_rows |= !expected.is_empty();
-        before = expected;
+        let after = db.sorted(&reading);
+        view.check(&after, &tables, &format!("seed {seed}:\n{script}"));
+        most_emitted += distance(&before, &after);
+        had_rows |= !after.is_empty();
+        before = after;
     }
     let emitted = db.number("SELECT rows_out FROM plait.operators ORDER BY node DESC LIMIT 1");
-    assert!(emitted <= most_emitted, "{emitted} changes where {most_emitted} would do, seed {seed}:\n{script}");
+    assert!(
+        emitted <= most_emitted || tables.have_floats(),
+        "{emitted} changes where {most_emitted} would do, seed {seed}:\n{script}"
+    );
     if tables.are_finite() {
-        assert_eq!(db.sorted(&query.sql), before, "as a finite query, seed {seed}:\n{script}");
+        let lines = db.sorted(&view.reading(&format!("({}) finite", view.sql())));
+        view.check(&lines, &tables, &format!("as a finite query, seed {seed}:\n{script}"));
     }
     had_rows
 }

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::domain::{Datum, Domain};
 use super::tables::COLUMNS;
 use super::{Row, Tables, Value};
 
@@ -15,7 +16,7 @@ pub struct Term<T> {
     compute: Compute<T>,
 }
 
-pub type Number = Term<Value>;
+pub type Operand = Term<Value>;
 pub type Condition = Term<Option<bool>>;
 
 impl<T> Term<T> {
@@ -36,15 +37,15 @@ impl<T: 'static> Term<T> {
     }
 }
 
-pub fn column(alias: usize, column: usize) -> Number {
+pub fn column(alias: usize, column: usize) -> Operand {
     Term::new(format!("x{alias}.{}", COLUMNS[column]), move |_, row| row[alias * COLUMNS.len() + column])
 }
 
-pub fn constant(number: i64) -> Number {
-    Term::new(number.to_string(), move |_, _| Some(number))
+pub fn constant(domain: Domain, datum: Datum) -> Operand {
+    Term::new(domain.literal(Some(datum)), move |_, _| Some(datum))
 }
 
-pub fn equal(left: Number, right: Number) -> Condition {
+pub fn equal(left: Operand, right: Operand) -> Condition {
     left.with("{} = {}", right, |a, b| Some(a? == b?))
 }
 

@@ -1,18 +1,18 @@
 //! Random queries: a tree of joins, a WHERE clause with subqueries, and something on top.
 
-use std::collections::BTreeMap;
-
 use rand::Rng;
 use rand::rngs::SmallRng;
 
-use super::expression::{Condition, Number, Term, any, column, constant, equal, merged, scan};
-use super::tables::{COLUMNS, TABLES};
+use super::domain::{Datum, Domain};
+use super::expression::{Condition, Operand, Term, any, column, constant, equal, merged, scan};
+use super::rows::{aggregated, agree, counted, first, grouped, key_of};
+use super::tables::{FAMILIES, TABLES};
 use super::{Row, Tables};
 
 type Evaluate = Box<dyn Fn(&Tables) -> Vec<Row>>;
 
-pub struct Query {
-    pub sql: String,
+struct Query {
+    sql: String,
     evaluate: Evaluate,
 }
 
@@ -21,12 +21,41 @@ impl Query {
         Self { sql, evaluate: Box::new(evaluate) }
     }
 
-    pub fn rows(&self, tables: &Tables) -> Vec<Row> {
+    fn rows(&self, tables: &Tables) -> Vec<Row> {
         (self.evaluate)(tables)
     }
 
     fn then(self, sql: String, apply: impl Fn(Vec<Row>) -> Vec<Row> + 'static) -> Self {
         Self::new(sql, move |tables| apply(self.rows(tables)))
+    }
+}
+
+/// A whole query, whose columns have names.
+pub struct View {
+    query: Query,
+    columns: Vec<(&'static str, Domain)>,
+}
+
+impl View {
+    pub fn sql(&self) -> &str {
+        &self.query.sql
+    }
+
+    /// A query that gives the rows of `source` as [`Self::check`] takes them.
+    pub fn reading(&self, source: &str) -> String {
+        let columns: Vec<String> = self.columns.iter().map(|(name, domain)| domain.shown(name)).collect();
+        format!("SELECT {} FROM {source}", columns.join(", "))
+    }
+
+    #[track_caller]
+    pub fn check(&self, lines: &[String], tables: &Tables, context: &str) {
+        let row = |line: &String| {
+            let texts = line.split('|').zip(&self.columns);
+            texts.map(|(text, (_, domain))| (text != "NULL").then(|| domain.read(text))).collect()
+        };
+        let shown: Vec<Row> = lines.iter().map(row).collect();
+        let expected = self.query.rows(tables);
+        assert!(agree(&shown, expected.clone()), "{context}\nshown: {lines:#?}\nexpected: {expected:?}");
     }
 }
 
@@ -40,31 +69,42 @@ pub struct Generator<'a> {
     dice: &'a mut SmallRng,
     joins: Joins,
     aliases: usize,
+    domains: [Domain; 2],
 }
 
 impl<'a> Generator<'a> {
-    pub fn new(dice: &'a mut SmallRng, joins: Joins) -> Self {
-        Self { dice, joins, aliases: 0 }
+    pub fn new(dice: &'a mut SmallRng, joins: Joins, tables: &Tables) -> Self {
+        Self { dice, joins, aliases: 0, domains: tables.domains }
     }
 
     fn below(&mut self, bound: usize) -> usize {
         self.dice.random_range(0..bound)
     }
 
-    fn column(&mut self, aliases: &[usize]) -> Number {
-        column(aliases[self.below(aliases.len())], self.below(COLUMNS.len()))
+    fn family(&mut self) -> usize {
+        usize::from(self.below(3) == 0)
     }
 
-    fn number(&mut self, aliases: &[usize]) -> Number {
+    fn column(&mut self, family: usize, aliases: &[usize]) -> Operand {
+        column(aliases[self.below(aliases.len())], self.dice.random_range(FAMILIES[family].clone()))
+    }
+
+    fn operand(&mut self, family: usize, aliases: &[usize]) -> Operand {
+        let column = self.column(family, aliases);
         match self.below(8) {
-            0 => self.column(aliases).with("({} + {})", constant(1), |a, b| Some(a? + b?)),
-            1 => self.column(aliases).with("coalesce({}, {})", self.column(aliases), Option::or),
-            _ => self.column(aliases),
+            0 if self.domains[family] == Domain::Integer => {
+                Term::new(format!("({} + 1)", column.sql), move |tables, row| {
+                    Some(Datum::in_any_spelling(column.of(tables, row)?.number + 1))
+                })
+            }
+            1 => column.with("coalesce({}, {})", self.column(family, aliases), Option::or),
+            _ => column,
         }
     }
 
     fn comparison(&mut self, left: &[usize], right: &[usize]) -> Condition {
-        let (a, b) = (self.number(left), self.number(right));
+        let family = self.family();
+        let (a, b) = (self.operand(family, left), self.operand(family, right));
         match self.below(10) {
             0 => a.with("({} IS NOT DISTINCT FROM {})", b, |a, b| Some(a == b)),
             1 => a.with("{} <= {}", b, |a, b| Some(a? <= b?)),
@@ -73,12 +113,14 @@ impl<'a> Generator<'a> {
     }
 
     fn filter(&mut self, aliases: &[usize]) -> Condition {
-        let number = self.number(aliases);
+        let family = self.family();
+        let operand = self.operand(family, aliases);
+        let domain = self.domains[family];
         match self.below(3) {
-            0 => Term::new(format!("({} IS NULL)", number.sql), move |tables, row| {
-                Some(number.of(tables, row).is_none())
+            0 => Term::new(format!("({} IS NULL)", operand.sql), move |tables, row| {
+                Some(operand.of(tables, row).is_none())
             }),
-            _ => number.with("{} <> {}", constant(self.below(3) as i64), |a, b| Some(a? != b?)),
+            _ => operand.with("{} <> {}", constant(domain, domain.datum(self.dice, 3)), |a, b| Some(a? != b?)),
         }
     }
 
@@ -145,7 +187,8 @@ impl<'a> Generator<'a> {
         let test = if self.dice.random() {
             Term::new(format!("EXISTS (SELECT 1 {body})"), move |tables, row| Some(!matches(tables, row).is_empty()))
         } else {
-            let (sought, listed) = (self.number(outer), self.column(&[alias]));
+            let family = self.family();
+            let (sought, listed) = (self.operand(family, outer), self.column(family, &[alias]));
             let sql = format!("({} IN (SELECT {} {body}))", sought.sql, listed.sql);
             let is_found = equal(sought, listed);
             Term::new(sql, move |tables, row| any(matches(tables, row).iter().map(|row| is_found.of(tables, row))))
@@ -153,8 +196,8 @@ impl<'a> Generator<'a> {
         if self.dice.random() { test.negated() } else { test }
     }
 
-    /// Gives the columns `p`, `q` and `r`.
-    fn select(&mut self, most_inputs: usize) -> Query {
+    /// Gives the columns `p`, `q` and `r`, of these families.
+    fn select(&mut self, families: [usize; 3], most_inputs: usize) -> Query {
         let (inputs, is_any) = (2 + self.below(most_inputs - 1), self.joins == Joins::Any);
         let (from, aliases) =
             if is_any && self.below(6) == 0 { self.full_chain(inputs) } else { self.join_tree(inputs) };
@@ -165,40 +208,58 @@ impl<'a> Generator<'a> {
             6 => self.subquery(&aliases).and(self.subquery(&aliases)),
             _ => Term::new("true".into(), |_, _| Some(true)),
         };
-        let [p, q, r] = [(); 3].map(|()| self.number(&aliases));
+        let [p, q, r] = families.map(|family| self.operand(family, &aliases));
         let sql =
             format!("SELECT {} AS p, {} AS q, {} AS r FROM {} WHERE {}", p.sql, q.sql, r.sql, from.sql, condition.sql);
         Query::new(sql, move |tables| {
             let kept = from.rows(tables).into_iter().filter(|row| condition.holds(tables, row));
-            kept.map(|row| [&p, &q, &r].map(|number| number.of(tables, &row)).to_vec()).collect()
+            kept.map(|row| [&p, &q, &r].map(|operand| operand.of(tables, &row)).to_vec()).collect()
         })
     }
 
-    pub fn query(&mut self) -> Query {
+    pub fn view(&mut self) -> View {
         let shape = self.below(12);
-        let select = self.select(if shape < 6 { 5 } else { 3 });
+        let families = [(); 3].map(|()| self.family());
+        let [p, q, r] = families.map(|family| self.domains[family]);
+        let select = self.select(families, if shape < 6 { 5 } else { 3 });
         let from = format!("FROM ({}) s", select.sql);
-        let aggregates = "count(*) AS n, sum(q) AS total, min(q) AS low, max(r) AS high, count(DISTINCT r) AS kinds, \
-                          count(q) FILTER (WHERE r = 1) AS ones";
+
+        let sought = r.datum(self.dice, 3);
+        let count = Domain::Integer;
+        let (function, total) = if q.has_sum() { ("sum", q) } else { ("count", count) };
+        let aggregates = format!(
+            "count(*) AS n, {function}(q) AS total, min(q) AS low, max(r) AS high, count(DISTINCT r) AS kinds, \
+             count(q) FILTER (WHERE r = {}) AS found",
+            r.literal(Some(sought))
+        );
+        let of_groups =
+            [("p", p), ("n", count), ("total", total), ("low", q), ("high", r), ("kinds", count), ("found", count)];
+        let columns = match shape {
+            7 => of_groups[1..].to_vec(),
+            8 => of_groups.to_vec(),
+            _ => vec![("p", p), ("q", q), ("r", r)],
+        };
+
         let order = "ORDER BY q NULLS FIRST, r NULLS FIRST, p NULLS FIRST";
-        match shape {
+        let query = match shape {
             6 => select.then(format!("SELECT DISTINCT * {from}"), |rows| counted(rows).into_keys().collect()),
-            7 => select.then(format!("SELECT {aggregates} {from}"), |rows| vec![aggregated(&rows)]),
-            8 => select.then(format!("SELECT p, {aggregates} {from} GROUP BY p HAVING count(*) <> 2"), |rows| {
+            7 => select.then(format!("SELECT {aggregates} {from}"), move |rows| vec![aggregated(&rows, q, sought)]),
+            8 => select.then(format!("SELECT p, {aggregates} {from} GROUP BY p HAVING count(*) <> 2"), move |rows| {
                 let groups = grouped(rows).into_iter().filter(|group| group.len() != 2);
-                groups.map(|group| [vec![group[0][0]], aggregated(&group)].concat()).collect()
+                groups.map(|group| [vec![key_of(&group)], aggregated(&group, q, sought)].concat()).collect()
             }),
             9 => select.then(format!("SELECT * {from} {order} LIMIT 3"), |rows| first(rows, 3)),
             10 => select.then(
                 format!("SELECT p, q, r FROM (SELECT *, row_number() OVER (PARTITION BY p {order}) AS n {from}) w WHERE n <= 2"),
                 |rows| grouped(rows).into_iter().flat_map(|group| first(group, 2)).collect(),
             ),
-            11 => self.set_operation(select),
+            11 => self.set_operation(families, select),
             _ => select,
-        }
+        };
+        View { query, columns }
     }
 
-    fn set_operation(&mut self, left: Query) -> Query {
+    fn set_operation(&mut self, families: [usize; 3], left: Query) -> Query {
         type Count = fn(usize, usize) -> usize;
         let operations: [(&str, Count); 6] = [
             ("UNION ALL", |a, b| a + b),
@@ -208,8 +269,11 @@ impl<'a> Generator<'a> {
             ("EXCEPT ALL", usize::saturating_sub),
             ("EXCEPT", |_, b| usize::from(b == 0)),
         ];
-        let ((name, count), right) = (operations[self.below(6)], self.select(2));
+        let ((name, count), right) = (operations[self.below(6)], self.select(families, 2));
         Query::new(format!("{} {name} {}", left.sql, right.sql), move |tables| {
+            if name == "UNION ALL" {
+                return [left.rows(tables), right.rows(tables)].concat();
+            }
             let sides = [counted(left.rows(tables)), counted(right.rows(tables))];
             let distinct = counted(sides.iter().flat_map(|side| side.keys().cloned()).collect()).into_keys();
             let repeated = |row: Row| {
@@ -236,30 +300,4 @@ fn join(left: Query, kind: &'static str, right: Query, condition: Condition) -> 
         }
         rows
     })
-}
-
-fn counted(rows: Vec<Row>) -> BTreeMap<Row, usize> {
-    let mut counts = BTreeMap::new();
-    rows.into_iter().for_each(|row| *counts.entry(row).or_default() += 1);
-    counts
-}
-
-/// By the first column.
-fn grouped(mut rows: Vec<Row>) -> Vec<Vec<Row>> {
-    rows.sort();
-    rows.chunk_by(|a, b| a[0] == b[0]).map(<[Row]>::to_vec).collect()
-}
-
-fn first(mut rows: Vec<Row>, count: usize) -> Vec<Row> {
-    rows.sort_by_key(|row| (row[1], row[2], row[0]));
-    rows.truncate(count);
-    rows
-}
-
-fn aggregated(rows: &[Row]) -> Row {
-    let values = |column: usize| rows.iter().filter_map(move |row| row[column]);
-    let kinds = counted(values(2).map(|value| vec![Some(value)]).collect()).len();
-    let ones = rows.iter().filter(|row| row[1].is_some() && row[2] == Some(1)).count();
-    let total = values(1).reduce(|a, b| a + b);
-    vec![Some(rows.len() as i64), total, values(1).min(), values(2).max(), Some(kinds as i64), Some(ones as i64)]
 }

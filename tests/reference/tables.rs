@@ -1,11 +1,16 @@
-//! Small tables of small numbers, and random statements that change them.
+//! Small tables of a few values, and random statements that change them.
+
+use std::ops::Range;
 
 use rand::Rng;
 use rand::rngs::SmallRng;
 
-use super::{Row, Value, literal};
+use super::domain::Domain;
+use super::{Row, Value};
 
-pub const COLUMNS: [&str; 4] = ["id", "a", "b", "c"];
+pub const COLUMNS: [&str; 6] = ["id", "a", "b", "c", "d", "e"];
+/// The columns of one family have one domain in all tables, so they can be compared.
+pub const FAMILIES: [Range<usize>; 2] = [0..4, 4..6];
 pub const TABLES: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -19,16 +24,19 @@ enum Kind {
 #[derive(Clone)]
 pub struct Tables {
     kinds: Vec<Kind>,
+    /// Of each family.
+    pub(super) domains: [Domain; 2],
     pub(super) rows: Vec<Vec<Row>>,
 }
 
-fn value(dice: &mut SmallRng) -> Value {
-    dice.random_bool(0.85).then(|| dice.random_range(0..3))
+fn value(domain: Domain, dice: &mut SmallRng) -> Value {
+    dice.random_bool(0.85).then(|| domain.datum(dice, 3))
 }
 
 impl Tables {
-    pub fn append_only() -> Self {
-        Self { kinds: vec![Kind::AppendedStream; TABLES], rows: vec![Vec::new(); TABLES] }
+    pub fn append_only(dice: &mut SmallRng) -> Self {
+        let domains = FAMILIES.map(|_| Domain::random(dice));
+        Self { kinds: vec![Kind::AppendedStream; TABLES], domains, rows: vec![Vec::new(); TABLES] }
     }
 
     pub fn changing(dice: &mut SmallRng) -> Self {
@@ -37,7 +45,7 @@ impl Tables {
         let choices = &kinds[if dice.random() { 2 } else { 0 }..];
         Self {
             kinds: (0..TABLES).map(|_| choices[dice.random_range(0..choices.len())]).collect(),
-            ..Self::append_only()
+            ..Self::append_only(dice)
         }
     }
 
@@ -46,8 +54,18 @@ impl Tables {
         self.kinds.iter().all(|kind| matches!(kind, Kind::KeyedTable | Kind::Bag))
     }
 
-    /// The columns differ in type, so that keys must be converted to be compared.
+    /// NaN has two signs, which are shown alike.
+    pub fn have_floats(&self) -> bool {
+        self.domains.contains(&Domain::Float)
+    }
+
+    fn column_domains(&self) -> [Domain; COLUMNS.len()] {
+        std::array::from_fn(|column| self.domains[usize::from(FAMILIES[1].contains(&column))])
+    }
+
     pub fn definitions(&self) -> String {
+        let [id, a, b, c] = self.domains[0].types();
+        let [_, d, e, _] = self.domains[1].types();
         let define = |(table, kind): (usize, &Kind)| {
             let (noun, key) = match kind {
                 Kind::AppendedStream => ("STREAM", ""),
@@ -55,7 +73,7 @@ impl Tables {
                 Kind::KeyedTable => ("TABLE", ", PRIMARY KEY (id)"),
                 Kind::Bag => ("TABLE", ""),
             };
-            format!("CREATE {noun} t{table} (id BIGINT, a BIGINT, b INT, c SMALLINT{key});\n")
+            format!("CREATE {noun} t{table} (id {id}, a {a}, b {b}, c {c}, d {d}, e {e}{key});\n")
         };
         self.kinds.iter().enumerate().map(define).collect()
     }
@@ -63,9 +81,11 @@ impl Tables {
     /// Makes one change, and gives the statement that makes it too.
     pub fn change(&mut self, dice: &mut SmallRng) -> String {
         let table = dice.random_range(0..TABLES);
+        let domains = self.column_domains();
         let (kind, rows) = (self.kinds[table], &mut self.rows[table]);
-        let (tested, wanted) = (dice.random_range(0..COLUMNS.len()), dice.random_range(0..3));
-        let condition = format!("WHERE {} = {wanted}", COLUMNS[tested]);
+        let tested = dice.random_range(0..COLUMNS.len());
+        let wanted = domains[tested].datum(dice, 3);
+        let condition = format!("WHERE {} = {}", COLUMNS[tested], domains[tested].literal(Some(wanted)));
         let is_table = matches!(kind, Kind::KeyedTable | Kind::Bag);
         if is_table && dice.random_bool(0.2) {
             rows.retain(|row| row[tested] != Some(wanted));
@@ -73,7 +93,8 @@ impl Tables {
         }
         let mut inserted: Vec<Row> = Vec::new();
         for _ in 0..if is_table && dice.random_bool(0.3) { 0 } else { dice.random_range(1..=3) } {
-            let row = vec![Some(dice.random_range(0..5)), value(dice), value(dice), value(dice)];
+            let mut row = vec![Some(domains[0].datum(dice, 5))];
+            row.extend(domains[1..].iter().map(|&domain| value(domain, dice)));
             match kind {
                 Kind::KeyedTable if rows.iter().any(|other| other[0] == row[0]) => continue,
                 Kind::UpsertedStream => rows.retain(|other| other[0] != row[0]),
@@ -83,11 +104,19 @@ impl Tables {
             inserted.push(row);
         }
         if inserted.is_empty() {
-            let (column, new) = (dice.random_range(1..COLUMNS.len()), value(dice));
+            let column = dice.random_range(1..COLUMNS.len());
+            let new = value(domains[column], dice);
             rows.iter_mut().filter(|row| row[tested] == Some(wanted)).for_each(|row| row[column] = new);
-            return format!("UPDATE t{table} SET {} = {} {condition};\n", COLUMNS[column], literal(new));
+            return format!(
+                "UPDATE t{table} SET {} = {} {condition};\n",
+                COLUMNS[column],
+                domains[column].literal(new)
+            );
         }
-        let tuple = |row: &Row| format!("({})", row.iter().map(|&value| literal(value)).collect::<Vec<_>>().join(", "));
+        let tuple = |row: &Row| {
+            let literals: Vec<String> = domains.iter().zip(row).map(|(domain, &value)| domain.literal(value)).collect();
+            format!("({})", literals.join(", "))
+        };
         format!("INSERT INTO t{table} VALUES {};\n", inserted.iter().map(tuple).collect::<Vec<_>>().join(", "))
     }
 }
