@@ -13,8 +13,8 @@ use pgwire::api::Type;
 
 use super::times::{DAYS_TO_2000, MICROS_TO_2000, shift_date, shift_timestamp};
 use super::{array, element_of, numeric};
-use crate::connector::text_encoder;
 use crate::error::{Error, Result};
+use crate::format::text_encoder;
 use crate::repr::{self, cast};
 use crate::sqlstate::SqlState;
 use crate::types::{self, UUID};
