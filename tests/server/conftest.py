@@ -1,8 +1,12 @@
-"""Starts `plait serve`, from the binary that PLAIT names, on ports that the system picks."""
+"""Starts `plait serve`, from the binary that PLAIT names, on ports that the system picks, and a PostgreSQL."""
 
+import glob
 import os
 import re
+import shutil
+import signal
 import subprocess
+import tempfile
 import time
 import urllib.request
 
@@ -95,6 +99,37 @@ def server(serve):
 @pytest.fixture
 def db(server):
     return server.connect()
+
+
+@pytest.fixture(scope="session")
+def postgres_address():
+    """Of a PostgreSQL that listens only on a socket in its own temporary folder."""
+    initdb = shutil.which("initdb", path=os.pathsep.join([os.environ["PATH"], *glob.glob("/usr/lib/postgresql/*/bin")]))
+    assert initdb, "PostgreSQL's initdb is missing"
+    # PostgreSQL refuses to run as root.
+    owner = "postgres" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        if owner:
+            shutil.chown(folder, owner)
+        options = {"user": owner, "cwd": folder, "stdout": subprocess.DEVNULL}
+        flags = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale", "C.UTF-8", "--no-sync"]
+        subprocess.run([initdb, "-D", "data", *flags], check=True, **options)
+        settings = ["--listen_addresses=", "--fsync=off", "--timezone=UTC", "--jit=off", "--statement_timeout=10s"]
+        command = [os.path.join(os.path.dirname(initdb), "postgres"), "-D", "data", "-k", folder, *settings]
+        address = f"host={folder} user=postgres"
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL, **options) as process:
+            try:
+                eventually(lambda: psycopg.pq.PGconn.ping(address.encode()) == psycopg.pq.Ping.OK)
+                yield address
+            finally:
+                process.send_signal(signal.SIGINT)
+
+
+@pytest.fixture
+def postgres(postgres_address):
+    """A connection whose tables are temporary."""
+    with psycopg.connect(postgres_address, autocommit=True, options="-c search_path=pg_temp") as connection:
+        yield connection
 
 
 def refusal(connection, sql, parameters=None):

@@ -1,0 +1,1 @@
+"""Random typed expressions, asked of plait and of PostgreSQL, and the differences between the answers."""

@@ -1,0 +1,28 @@
+"""plait gives PostgreSQL's value, type or refusal for random expressions.
+
+`PLAIT_TEST_EXPRESSIONS=200000` makes a longer run of it, and `PLAIT_TEST_SEED=2` a different one.
+"""
+
+import os
+from random import Random
+
+from differential.comparison import Comparison
+from differential.forms import FUNCTIONS
+
+# They take no argument, or give another value at each call.
+NOT_COMPARABLE = {"now", "random", "gen_random_uuid", "version"}
+
+
+def test_random_expressions_have_postgresqls_answers(postgres, db):
+    count = int(os.environ.get("PLAIT_TEST_EXPRESSIONS", 3000))
+    comparison = Comparison(postgres, db)
+    comparison.run(Random(int(os.environ.get("PLAIT_TEST_SEED", 1))), count)
+    print(*(f"{times:8} {name}" for name, times in comparison.counts.most_common()), comparison.report(), sep="\n")
+    assert not comparison.found, "the differences are in the captured output"
+    assert comparison.counts["answered"] > count / 2
+
+
+def test_every_function_that_both_have_is_generated(postgres, db):
+    theirs = {name for (name,) in postgres.execute("SELECT proname FROM pg_proc")}
+    ours = {row[0] for row in db.execute("SHOW FUNCTIONS")}
+    assert (theirs & ours) - FUNCTIONS - NOT_COMPARABLE == set()
