@@ -14,9 +14,9 @@ NOT_COMPARABLE = {"now", "random", "gen_random_uuid", "version"}
 
 
 def test_random_expressions_have_postgresqls_answers(postgres, db):
-    count = int(os.environ.get("PLAIT_TEST_EXPRESSIONS", 3000))
+    count = int(os.environ.get("PLAIT_TEST_EXPRESSIONS", "3000"))
     comparison = Comparison(postgres, db)
-    comparison.run(Random(int(os.environ.get("PLAIT_TEST_SEED", 1))), count)
+    comparison.run(Random(int(os.environ.get("PLAIT_TEST_SEED", "1"))), count)
     print(*(f"{times:8} {name}" for name, times in comparison.counts.most_common()), comparison.report(), sep="\n")
     assert not comparison.found, "the differences are in the captured output"
     assert comparison.counts["answered"] > count / 2

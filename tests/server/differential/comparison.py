@@ -82,7 +82,8 @@ class Comparison:
         is_refused = bool(answers[0].sqlstate)
         if is_refused and len(cases) > 1:
             halves = cases[: len(cases) // 2], cases[len(cases) // 2 :]
-            if not any([self.compare_together(half, rows) for half in halves]):
+            refusals = [self.compare_together(half, rows) for half in halves]
+            if not any(refusals):
                 together = Expression(", ".join(expression.sql for expression, _ in cases))
                 self.record(Difference(together, rows, cases[0][1], answers[0], self))
             return True
