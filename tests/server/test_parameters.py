@@ -81,7 +81,7 @@ UNTYPED = [
     ("SELECT $1::numeric(4,1)", "1.25"),
     ("SELECT id FROM t WHERE price = $1", "1.254"),
     ("SELECT price * $1 FROM t ORDER BY id", "1.005"),
-    ("SELECT CASE WHEN id = 1 THEN $1 ELSE id END FROM t ORDER BY id", "7"),
+    ("SELECT CASE WHEN id = 1 THEN $1 ELSE id END FROM t ORDER BY t.id", "7"),
     ("SELECT CASE WHEN $1 THEN 1 END", "yes"),
     ("SELECT id FROM t UNION SELECT $1 ORDER BY 1", "10"),
     ("SELECT coalesce(day, $1) FROM t ORDER BY id", "infinity"),
