@@ -1,5 +1,6 @@
 //! The extended protocol: statements are prepared, bound to parameters as portals, described and executed.
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef;
@@ -70,13 +71,18 @@ impl Connection {
 
     /// A parameter has the type that the client gave it, or else the one that its place implies, or else none.
     fn parameter_types(&self, template: &Template, oids: &[u32]) -> Vec<Type> {
-        let given = |number: usize| oids.get(number).and_then(|&oid| types::given(oid));
-        let is_open = (0..template.parameters()).any(|number| given(number).is_none());
-        // Whatever is wrong with the statement is said when it is described or run.
-        let implied = is_open.then(|| sql::parse(&template.text).and_then(|it| self.session.parameter_types(it)).ok());
-        let implied = implied.flatten().unwrap_or_default();
-        let of = |number| given(number).or_else(|| implied.get(&number).map(types::of)).unwrap_or(Type::UNKNOWN);
-        (0..template.parameters().max(oids.len())).map(of).collect()
+        let count = template.parameters().max(oids.len());
+        let given: Vec<Option<Type>> = (0..count).map(|number| types::given(*oids.get(number)?)).collect();
+        let mut implied = HashMap::new();
+        if given[..template.parameters()].contains(&None) {
+            // The types that are given bear on the others, as in `coalesce($1, $2)`.
+            let stand_ins: Vec<_> = given.iter().map(|kind| kind.as_ref().map(types::stand_in)).collect();
+            let statement = template.fill_some(|number| stand_ins[number].as_ref()).and_then(|sql| sql::parse(&sql));
+            // Whatever is wrong with the statement is said when it is described or run.
+            implied = statement.and_then(|statement| self.session.parameter_types(statement)).unwrap_or_default();
+        }
+        let of = |(number, given): (usize, Option<Type>)| given.or_else(|| implied.get(&number).map(types::of));
+        given.into_iter().enumerate().map(of).map(|kind| kind.unwrap_or(Type::UNKNOWN)).collect()
     }
 
     fn find_prepared(&self, name: &str) -> Result<Arc<Prepared>> {

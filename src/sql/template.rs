@@ -159,9 +159,15 @@ impl Template {
 
     /// There must be a literal for every parameter.
     pub fn fill(&self, literals: &[Literal]) -> Result<String> {
+        self.fill_some(|number| Some(&literals[number]))
+    }
+
+    /// Leaves as it is each parameter that has no literal.
+    pub fn fill_some<'a>(&self, literal_of: impl Fn(usize) -> Option<&'a Literal>) -> Result<String> {
         let (mut filled, mut copied) = (String::new(), 0);
         for Place { range, number, takes } in &self.places {
-            filled.extend([&self.text[copied..range.start], " ", &literals[*number].sql(*takes), " "]);
+            let Some(literal) = literal_of(*number) else { continue };
+            filled.extend([&self.text[copied..range.start], " ", &literal.sql(*takes), " "]);
             copied = range.end;
             if filled.len() > MAX_STATEMENT_BYTES {
                 return Err(too_long());
