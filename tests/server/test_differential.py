@@ -18,7 +18,8 @@ def test_random_expressions_have_postgresqls_answers(postgres, db):
     comparison = Comparison(postgres, db)
     comparison.run(Random(int(os.environ.get("PLAIT_TEST_SEED", "1"))), count)
     print(*(f"{times:8} {name}" for name, times in comparison.counts.most_common()), comparison.report(), sep="\n")
-    assert not comparison.found, "the differences are in the captured output"
+    differing = sorted(comparison.found)
+    assert not differing, "the differences are in the captured output"
     assert comparison.counts["answered"] > count / 2
 
 

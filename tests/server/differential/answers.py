@@ -25,6 +25,10 @@ class Answer:
     def value(self):
         return self.values[0] if self.values else None
 
+    @property
+    def is_ill_typed(self):
+        return self.sqlstate.startswith("42")
+
     def agrees_with(self, other):
         """Errors need not be the same, but one that is internal agrees with nothing."""
         if self.sqlstate or other.sqlstate:

@@ -10,7 +10,7 @@ from .expressions import ROWS, Expression, Generator, applied, constant
 
 EXPRESSIONS_PER_TABLE = 500
 EXPRESSIONS_PER_SELECT = 20
-EXAMPLES_PER_GROUP = 4
+EXAMPLES_PER_GROUP = 5
 TIMED_OUT = "57014"
 
 
@@ -147,9 +147,19 @@ class Comparison:
                 operands[at] = constant(part.actual.value, part.expected.type)
                 if self.difference(operands[at], rows):
                     return None
+            elif difference.expected.sqlstate and (part := self.ill_typed_part(operand, rows)):
+                self.explain(part)
+                return None
         if tuple(operands) == expression.operands:
             return difference
         return self.difference(applied(expression.form, operands), rows)
+
+    def ill_typed_part(self, expression, rows):
+        """A part that only plait takes, in an expression that it then refuses for its values."""
+        if not ask(self.postgres, expression, rows).is_ill_typed:
+            return None
+        parts = (self.difference(it, rows) or self.ill_typed_part(it, rows) for it in expression.operands)
+        return next(filter(None, parts), None)
 
     def record(self, difference):
         expected, actual = difference.expected, difference.actual
@@ -157,7 +167,7 @@ class Comparison:
         seen = self.found[difference.name]
         seen[kind] += 1
         examples = self.examples[difference.name]
-        if seen[kind] == 1 or len(examples) < EXAMPLES_PER_GROUP:
+        if len(examples) < EXAMPLES_PER_GROUP * (2 if seen[kind] == 1 else 1):
             example = str(self.of_constants(difference) or difference)
             if example not in examples:
                 examples.append(example)

@@ -175,7 +175,6 @@ def arrays():
         array_dims({T[]}) -> text
         array_to_string({T[]}, {letters}«¦, {letters}») -> text
         trim_array({T[]}, {position}) -> T[]
-        array_fill({T}, ARRAY[{position}]) -> T[]
         """,
         ELEMENTS,
     )
@@ -271,7 +270,6 @@ def binary():
     yield from forms("""
         {bytea} || {bytea} -> bytea
         «length¦octet_length¦bit_length»({bytea}) -> integer
-        bit_count({bytea}) -> bigint
         «sha224¦sha256¦sha384¦sha512»({bytea}) -> bytea
         md5({bytea}) -> text
         «substr¦substring»({bytea}, {count}«¦, {count}») -> bytea
@@ -279,7 +277,7 @@ def binary():
         position({bytea} IN {bytea}) -> integer
         «btrim¦ltrim¦rtrim»({bytea}, {bytea}) -> bytea
         «get_byte¦get_bit»({bytea}, {count}) -> integer
-        «set_byte¦set_bit»({bytea}, {position}, {position|integer}) -> bytea
+        set_byte({bytea}, {position}, {position|integer}) -> bytea
         encode({bytea}, {encoding}) -> text
         decode({encoded}, {encoding}) -> bytea
         convert_to({text}, {charset}) -> bytea
