@@ -9,8 +9,9 @@ from random import Random
 from differential.comparison import Comparison
 from differential.forms import FUNCTIONS
 
-# They take no argument, or give another value at each call.
-NOT_COMPARABLE = {"now", "random", "gen_random_uuid", "version"}
+# Two servers would not give one value.
+NOT_COMPARABLE = {"now", "statement_timestamp", "transaction_timestamp", "random", "gen_random_uuid", "version"}
+NOT_EXPRESSIONS = {"generate_series", "row_number"}
 
 
 def test_random_expressions_have_postgresqls_answers(postgres, db):
@@ -26,4 +27,4 @@ def test_random_expressions_have_postgresqls_answers(postgres, db):
 def test_every_function_that_both_have_is_generated(postgres, db):
     theirs = {name for (name,) in postgres.execute("SELECT proname FROM pg_proc")}
     ours = {row[0] for row in db.execute("SHOW FUNCTIONS")}
-    assert (theirs & ours) - FUNCTIONS - NOT_COMPARABLE == set()
+    assert (theirs & ours) - FUNCTIONS - NOT_COMPARABLE - NOT_EXPRESSIONS == set()

@@ -63,3 +63,22 @@ def char_is_not_padded(it):
 def the_time_of_an_interval_is_at_most_292_years(it):
     hours = it.expected.type == "interval" and re.search(r"(\d+):\d\d:", it.expected.value or "")
     return it.actual.sqlstate and hours and int(hours[1]) >= 2**63 // (3600 * 10**9)
+
+
+@allowance
+def an_operand_that_is_not_needed_raises_no_error(it):
+    """PostgreSQL computes every constant beforehand, and the operands of AND and OR in the order written."""
+    is_lazy = re.search(r"CASE|coalesce|\bAND\b|\bOR\b|BETWEEN| IN \(", it.name) or it.actual.value is None
+    has_failed = it.expected.sqlstate.startswith("22") and not it.actual.sqlstate
+    return has_failed and is_lazy and any(operand.sqlstate.startswith("22") for operand in it.operands)
+
+
+@allowance
+def floats_have_a_remainder(it):
+    has_floats = "%" in it.name and any(operand.type.startswith("float") for operand in it.operands)
+    return has_floats and it.expected.is_ill_typed
+
+
+@allowance
+def only_utf8_is_converted(it):
+    return it.name.startswith("convert_") and it.actual.sqlstate == "0A000" and it.operands[1].value == "LATIN1"

@@ -240,6 +240,8 @@ def text():
         {text} «~~¦~~*¦!~~¦!~~*» {like} -> boolean
         {text} «LIKE¦NOT ILIKE» «ANY¦ALL» (ARRAY[{like}, {like}]) -> boolean
         {text} «¦NOT »SIMILAR TO {similar} -> boolean
+        {text} LIKE like_escape({like}, {letters}) -> boolean
+        {text} ~ similar_to_escape({similar}) -> boolean
         {text} «~¦~*¦!~¦!~*» {regex} -> boolean
         «{text} ^@ {letters}¦starts_with({text}, {letters})» -> boolean
         «length¦char_length¦character_length¦octet_length¦bit_length¦ascii»({text}) -> integer
@@ -317,6 +319,7 @@ def times():
         «{{timestamp}} AT TIME ZONE {{zone}}¦timezone({{zone}}, {{timestamp}})» -> timestamptz
         «{{timestamptz}} AT TIME ZONE {{zone}}¦timezone({{zone}}, {{timestamptz}})» -> timestamp
         ({MOMENT}, {MOMENT}) OVERLAPS ({MOMENT}, {{timestamp|interval}}) -> boolean
+        overlaps({{time}}, {{time}}, {{time}}, {{time}}) -> boolean
         make_date({{year}}, {{month}}, {{day}}) -> date
         make_time({{hour}}, {{day}}, {{second}}) -> time
         make_timestamp({{year}}, {{month}}, {{day}}, {{hour}}, {{day}}, {{second}}) -> timestamp
@@ -336,10 +339,10 @@ def aggregates():
     lines = f"""
         «sum¦avg»(«¦DISTINCT »{NUMBER}) -> none
         «sum¦avg»({{interval}}) -> none
-        «stddev¦stddev_pop¦var_samp¦var_pop»({{smallint|decimal5}}) -> none
+        «stddev¦stddev_samp¦stddev_pop¦variance¦var_samp¦var_pop»({{smallint|decimal5}}) -> none
         «min¦max»({{{"|".join([*NUMBERS, *MOMENTS, "text", "time", "interval"])}}}) -> none
         count(«¦DISTINCT »{ANY}) -> none
-        «bool_and¦bool_or»({{boolean}}) -> none
+        «bool_and¦bool_or¦every»({{boolean}}) -> none
     """
     yield from forms(lines, is_aggregate=True)
 
