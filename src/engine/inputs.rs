@@ -15,6 +15,7 @@ use crate::planner;
 use crate::runtime::Feed;
 use crate::sql::{self, ColumnDefinition, Kind, Name};
 use crate::sqlstate::SqlState;
+use crate::types;
 
 /// How a source's columns and format are found.
 pub(super) enum Inquiry<'a> {
@@ -27,6 +28,7 @@ impl Session {
     pub(super) fn define_input(&self, name: &Name, input: sql::Input, inquiry: Inquiry) -> Result<Entry> {
         let sql::Input { kind, columns, primary_key: key, watermark, mut options } = input;
         let (columns, key, mut timing) = (&columns[..], &key[..], Timing::take(&mut options, watermark.is_some())?);
+        let is_new = matches!(inquiry, Inquiry::Statement(_));
         let declared = match inquiry {
             _ if columns.is_empty() => None,
             Inquiry::Statement(_) => Some(Self::declared_schema(columns)?),
@@ -66,6 +68,11 @@ impl Session {
         };
         crate::types::check_sizes(&schema)?;
         let primary_key = column_positions(key, &schema)?;
+        let has_intervals = |&at: &usize| types::holds(schema.field(at).data_type(), &|part| *part == types::INTERVAL);
+        if is_new && primary_key.iter().any(has_intervals) {
+            let error = Error::unsupported("an INTERVAL in a PRIMARY KEY");
+            return Err(error.help("'1 day' and '24 hours' would be two keys; keep the length as a number"));
+        }
         if let Some((watermark, rule)) = watermark.zip(timing.event_time.as_mut()) {
             if matches!((&origin, kind), (Origin::Statements, Kind::Table)) {
                 let error = Error::new("a table that plait keeps has no WATERMARK, since any row of it can change");

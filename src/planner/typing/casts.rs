@@ -50,7 +50,7 @@ pub(super) fn settled(value: Typed) -> Result<Typed> {
 pub(super) fn to_decimal(value: Typed) -> Result<Typed> {
     match (&value.expr, &value.data_type) {
         (Expr::Literal(literal), DataType::Utf8) if let Some(Some(text)) = literal.try_as_str() => {
-            numeric::decimal_literal(text).map(Typed::literal)
+            numeric::decimal_literal(text.trim_ascii()).map(Typed::literal)
         }
         (Expr::Literal(literal), whole) if whole.is_integer() && !literal.is_null() => {
             numeric::decimal_literal(&literal.to_string()).map(Typed::literal)
@@ -83,6 +83,8 @@ pub(super) fn written_cast(value: Typed, to: &ColumnType, is_strict: bool) -> Re
     let is_exact = value.data_type.is_integer() || value.data_type.is_decimal();
     let converted = if *data_type == NUMERIC && (is_exact || is_strict && value.is_untyped) {
         to_decimal(value)?
+    } else if is_strict && value.is_untyped && value.parameter.is_none() && data_type.is_decimal() {
+        convert(to_decimal(value.clone()).unwrap_or(value), data_type)?
     } else if is_strict || value.data_type == *data_type || value.parameter.is_some() {
         convert(value, data_type)?
     } else {

@@ -31,12 +31,9 @@ pub(super) fn case(operand: Option<Typed>, branches: Vec<(Typed, Typed)>, otherw
 }
 
 pub(super) fn coalesce(values: Vec<Typed>) -> Result<Typed> {
+    let is_plain = values.iter().skip(1).all(|value| matches!(value.expr, Expr::Column(_) | Expr::Literal(_)));
     let (mut values, data_type) = unify(values, "COALESCE")?;
-    let is_plain = |value: &Typed| {
-        let uncast = value.expr.as_cast().map_or(&value.expr, |(inner, _)| inner);
-        value.expr.as_literal().is_some() || matches!(uncast, Expr::Column(_))
-    };
-    if values.iter().skip(1).all(is_plain) {
+    if is_plain {
         return call("coalesce", values);
     }
     let last = values.pop().map(|value| value.expr);

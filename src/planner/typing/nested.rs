@@ -9,7 +9,7 @@ use datafusion_common::ScalarValue;
 use sqlparser::ast::{self, AccessExpr};
 
 use super::Typed;
-use super::casts::{require, unify};
+use super::casts::{convert, require, unify};
 use super::resolve::{call, call_datafusion};
 use crate::error::{Error, Result};
 use crate::plan::{Expr, Function, functions};
@@ -63,6 +63,10 @@ pub fn field_of(value: Typed, name: &str) -> Result<Typed> {
     Ok(Typed::new(Expr::call(Function::Named("get_field".into()), arguments, data_type.clone()), data_type))
 }
 
+fn subscript(index: Typed) -> Result<Typed> {
+    if index.data_type.is_numeric() { convert(index, &DataType::Int64) } else { require(index, &DataType::Int64, "a subscript") }
+}
+
 /// `value[index]`.
 pub(super) fn item(value: Typed, index: Typed) -> Result<Typed> {
     match (&value.data_type, index.expr.as_literal().and_then(ScalarValue::try_as_str)) {
@@ -70,7 +74,7 @@ pub(super) fn item(value: Typed, index: Typed) -> Result<Typed> {
         (DataType::Map(..), _) => {
             call("array_item", vec![by_datafusion("map_extract", vec![value, index])?, Typed::literal(1_i64)])
         }
-        (DataType::List(_), _) => call("array_item", vec![value, require(index, &DataType::Int64, "a subscript")?]),
+        (DataType::List(_), _) => call("array_item", vec![value, subscript(index)?]),
         (other, _) => Err(not_an_array(other)),
     }
 }
@@ -80,8 +84,7 @@ pub(super) fn range(value: Typed, first: Option<Typed>, last: Option<Typed>, ste
     if !matches!(value.data_type, DataType::List(_)) {
         return Err(not_an_array(&value.data_type));
     }
-    let bound =
-        |given: Option<Typed>, open: i64| require(given.unwrap_or(Typed::literal(open)), &DataType::Int64, "a slice");
+    let bound = |given: Option<Typed>, open: i64| subscript(given.unwrap_or(Typed::literal(open)));
     let arguments = vec![value, bound(first, 1)?, bound(last, i32::MAX.into())?];
     match step {
         Some(step) => by_datafusion("array_slice", [arguments, vec![step]].concat()),

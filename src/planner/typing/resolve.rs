@@ -97,6 +97,17 @@ fn is_preferred(pattern: &TypePattern) -> bool {
         if matches!(*wanted, DataType::Float64 | DataType::Utf8 | DataType::Boolean) || *wanted == timestamp_with_zone())
 }
 
+/// Numbers, intervals, other times, and all the rest.
+fn kind(pattern: &TypePattern) -> u8 {
+    match pattern {
+        TypePattern::Numeric => 0,
+        TypePattern::Exactly(number) if number.is_numeric() => 0,
+        TypePattern::Exactly(INTERVAL) => 1,
+        TypePattern::Exactly(time) if time.is_temporal() => 2,
+        _ => 3,
+    }
+}
+
 fn keep_best(candidates: &mut Vec<Candidate>, score: impl Fn(&Candidate) -> usize) {
     let best = candidates.iter().map(&score).max();
     candidates.retain(|candidate| Some(score(candidate)) == best);
@@ -120,6 +131,16 @@ fn choose(name: &str, arguments: &[Argument]) -> Option<Candidate> {
     keep_best(&mut candidates, |candidate| count(candidate, &|p, value| matches(p, value) || prefers(p, value)));
     let text = TypePattern::Exactly(DataType::Utf8);
     keep_best(&mut candidates, |candidate| count(candidate, &|pattern, value| is_open(value) && *pattern == text));
+    // In `day + '1'` the literal could be a number, a time or an interval.
+    let kinds = |candidate: &Candidate| -> Vec<u8> {
+        candidate.pairs(arguments).filter(|(_, value)| is_open(value)).map(|(pattern, _)| kind(pattern)).collect()
+    };
+    if is_operator && candidates.iter().any(|other| kinds(other) != kinds(&candidates[0])) {
+        keep_best(&mut candidates, |candidate| count(candidate, &follows));
+        if candidates.iter().any(|other| kinds(other) != kinds(&candidates[0])) {
+            return None;
+        }
+    }
     let is_wanted = |pattern: &TypePattern| is_preferred(pattern) || *pattern == TypePattern::Exactly(INTERVAL);
     keep_best(&mut candidates, |candidate| count(candidate, &|pattern, value| is_open(value) && is_wanted(pattern)));
     keep_best(&mut candidates, |candidate| count(candidate, &follows));

@@ -12,7 +12,8 @@ use super::resolve::{call, mismatch};
 use super::{Surroundings, Typed, column_type, conditional, literals, nested};
 use crate::error::{Error, Result};
 use crate::plan::{Expr, Function, Operator, Pattern};
-use crate::sql::Name;
+use crate::sql::{Name, function_name, plain_arguments};
+use crate::sqlstate::SqlState;
 use crate::state::check_cancelled;
 
 /// sqlparser finds the place of an expression by recursion.
@@ -40,7 +41,7 @@ fn row_fields(written: &ast::Expr) -> Option<Vec<&ast::Expr>> {
     match written {
         ast::Expr::Nested(inner) => row_fields(inner),
         ast::Expr::Tuple(fields) => Some(fields.iter().collect()),
-        ast::Expr::Function(call) if crate::sql::function_name(call) == "row" => crate::sql::plain_arguments(call),
+        ast::Expr::Function(call) if function_name(call) == "row" => plain_arguments(call),
         _ => None,
     }
 }
@@ -49,6 +50,11 @@ fn like(text: Typed, pattern: Typed, is_negated: bool, ignores_case: bool) -> Re
     let is_text = |value: &Typed| value.is_untyped || matches!(value.data_type, DataType::Utf8 | DataType::Null);
     if !is_text(&text) || !is_text(&pattern) {
         return Err(mismatch(if ignores_case { "~~*" } else { "~~" }, &[&text, &pattern]));
+    }
+    if let Some(Some(constant)) = pattern.expr.as_literal().and_then(|literal| literal.try_as_str())
+        && (constant.len() - constant.trim_end_matches('\\').len()) % 2 == 1
+    {
+        return Err(Error::new("a LIKE pattern cannot end with its escape character").of(SqlState::BadData));
     }
     let arguments = [text, pattern].map(|value| Ok(require(value, &DataType::Utf8, "LIKE")?.expr));
     let function = Function::Like(Pattern { is_negated, ignores_case, escape: None });
@@ -148,12 +154,19 @@ impl Typer<'_> {
             Sql::Like { negated, any, expr, pattern, escape_char }
             | Sql::ILike { negated, any, expr, pattern, escape_char } => {
                 let ignores_case = matches!(written, Sql::ILike { .. });
-                let (text, mut pattern) = (self.expr(expr)?, self.expr(pattern)?);
-                if let Some(escape) = self.optional(escape_char.as_deref())? {
-                    pattern = call("like_escape", vec![pattern, escape])?;
+                let (text, escape) = (self.expr(expr)?, self.optional(escape_char.as_deref())?);
+                let test = |text, pattern| match escape.clone() {
+                    Some(escape) => like(text, call("like_escape", vec![pattern, escape])?, *negated, ignores_case),
+                    None => like(text, pattern, *negated, ignores_case),
+                };
+                match &**pattern {
+                    _ if *any => self.with_each_item(text, pattern, Operator::Or, test),
+                    // sqlparser takes `LIKE ALL (...)` for a call.
+                    Sql::Function(all) if function_name(all) == "all" && let Some(&[array]) = plain_arguments(all).as_deref() => {
+                        self.with_each_item(text, array, Operator::And, test)
+                    }
+                    _ => test(text, self.expr(pattern)?),
                 }
-                let test = |text, pattern| like(text, pattern, *negated, ignores_case);
-                if *any { with_each_item(text, pattern, Operator::Or, test) } else { test(text, pattern) }
             }
             Sql::SimilarTo { negated, expr, pattern, escape_char } => {
                 let text = self.expr(expr)?;
@@ -339,27 +352,33 @@ impl Typer<'_> {
         array: &ast::Expr,
         joined_by: Operator,
     ) -> Result<Typed> {
-        let (value, array) = (self.expr(value)?, self.expr(array)?);
-        let is_all = joined_by == Operator::And;
+        let (value, is_all) = (self.expr(value)?, joined_by == Operator::And);
         match comparison(operator).and_then(|own| if is_all { own.negated() } else { Some(own) }) {
-            Some(operator) => Ok(negated_if(is_all, compare::compare_with_any(value, operator, array)?)),
-            None => with_each_item(value, array, joined_by, |value, item| operate(value, operator, item)),
+            Some(operator) => Ok(negated_if(is_all, compare::compare_with_any(value, operator, self.expr(array)?)?)),
+            None => self.with_each_item(value, array, joined_by, |value, item| operate(value, operator, item)),
         }
     }
-}
 
-fn with_each_item(
-    value: Typed,
-    array: Typed,
-    joined_by: Operator,
-    test: impl Fn(Typed, Typed) -> Result<Typed>,
-) -> Result<Typed> {
-    let array = compare::as_array(array, &value)?;
-    if array.expr.as_literal().is_some_and(|constant| constant.is_null()) {
-        return Ok(Typed::literal(None::<bool>));
+    fn with_each_item(
+        &mut self,
+        value: Typed,
+        mut array: &ast::Expr,
+        joined_by: Operator,
+        test: impl Fn(Typed, Typed) -> Result<Typed>,
+    ) -> Result<Typed> {
+        while let ast::Expr::Nested(inner) = array {
+            array = inner;
+        }
+        let items = if let ast::Expr::Array(listed) = array {
+            self.all(&listed.elem)?
+        } else {
+            let array = compare::as_array(self.expr(array)?, &value)?;
+            if array.expr.as_literal().is_some_and(|constant| constant.is_null()) {
+                return Ok(Typed::literal(None::<bool>));
+            }
+            compare::constant_items(&array)?.ok_or_else(|| Error::unsupported("matching the patterns in a computed array"))?
+        };
+        check_copies([&value], items.len())?;
+        Ok(all_joined(items.into_iter().map(|item| test(value.clone(), item)).collect::<Result<_>>()?, joined_by))
     }
-    let items = compare::constant_items(&array)?;
-    let items = items.ok_or_else(|| Error::unsupported("matching ANY or ALL of patterns that are not constant"))?;
-    check_copies([&value], items.len())?;
-    Ok(all_joined(items.into_iter().map(|item| test(value.clone(), item)).collect::<Result<_>>()?, joined_by))
 }
