@@ -1,21 +1,27 @@
 //! Joins arrays, and takes parts of them.
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_null_array};
+use arrow::datatypes::DataType;
 
 use super::{also_called, gather};
 use crate::error::{Error, Explained, Result};
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::lists::Lists;
-use crate::plan::functions::overload::{Overload, function};
+use crate::plan::functions::overload::{Operand, Overload, function};
 use crate::sqlstate::SqlState;
 
 pub(super) fn overloads() -> Vec<Overload> {
+    let catenating = |overload| also_called(overload, &["array_concat", "list_concat", "list_cat"]);
     let joining = [
         function("||(T[], T[]) -> T[]", concatenate),
         function("||(T[], T) -> T[]", |arguments| extend(arguments, 0, 1, true)),
         function("||(T, T[]) -> T[]", |arguments| extend(arguments, 1, 0, true)),
-        also_called(function("array_cat(T[]...) -> T[]", concatenate), &["array_concat", "list_concat", "list_cat"])
+        catenating(function("array_cat(T[]...) -> T[]", concatenate))
             .about("Joins arrays, leaving out those that are NULL."),
+        catenating(function("array_cat(T[], T) -> T[]", |arguments| extend(arguments, 0, 1, true)))
+            .typed(|operands| deeper_type(&operands[0], &operands[1])),
+        catenating(function("array_cat(T, T[]) -> T[]", |arguments| extend(arguments, 1, 0, true)))
+            .typed(|operands| deeper_type(&operands[1], &operands[0])),
         also_called(
             function("array_append(T[], T) -> T[]", |arguments| extend(arguments, 0, 1, false)),
             &["list_append", "array_push_back", "list_push_back"],
@@ -35,6 +41,14 @@ pub(super) fn overloads() -> Vec<Overload> {
     joining.into_iter().map(|overload| overload.taking_nulls().infallible()).chain(parting).collect()
 }
 
+/// `array_cat` takes an item only if that is an array too.
+fn deeper_type(array: &Operand, item: &Operand) -> Result<DataType> {
+    match item.data_type {
+        DataType::List(_) => Ok(array.data_type.clone()),
+        _ => Err(Error::new("array_cat joins only arrays").help("add an item with ||").of(SqlState::WrongType)),
+    }
+}
+
 fn concatenate(arguments: &Arguments) -> Result<ArrayRef> {
     let columns = arguments.values.iter().map(Lists::of).collect::<Result<Vec<_>>>()?;
     gather(arguments, &columns.iter().map(Lists::items).collect::<Vec<_>>(), |row, items| {
@@ -49,12 +63,12 @@ fn concatenate(arguments: &Arguments) -> Result<ArrayRef> {
     })
 }
 
-/// Joins an array and an item, in the order of their places among the arguments. To the operator, an item that is an
+/// Joins an array and an item, in the order of their places among the arguments. If `is_joined`, an item that is an
 /// array itself adds nothing if it is NULL or empty.
-fn extend(arguments: &Arguments, array_at: usize, item_at: usize, is_operator: bool) -> Result<ArrayRef> {
+fn extend(arguments: &Arguments, array_at: usize, item_at: usize, is_joined: bool) -> Result<ArrayRef> {
     let lists = Lists::of(&arguments.values[array_at])?;
     let added = &arguments.values[item_at];
-    let added_lists = added.array.as_list_opt::<i32>().filter(|_| is_operator);
+    let added_lists = added.array.as_list_opt::<i32>().filter(|_| is_joined);
     gather(arguments, &[lists.items(), &added.array], |row, items| {
         let at = if added.is_constant { 0 } else { row };
         let is_nothing = added_lists.is_some_and(|added| added.is_null(at) || added.value_length(at) == 0);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, FixedSizeBinaryBuilder};
+use arrow::datatypes::DataType;
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
@@ -11,10 +12,11 @@ use super::{bad_argument, preceding};
 use crate::error::{Error, Explained, Result};
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::growth::Growth;
-use crate::plan::functions::overload::{Overload, borrowed, function};
+use crate::plan::functions::overload::{Operand, Overload, borrowed, function};
 use crate::repr::bytes::{from_escaped, from_hex};
 use crate::sqlstate::SqlState;
 use crate::text::shorten;
+use crate::types::sql_name;
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
@@ -91,7 +93,9 @@ fn digests() -> Vec<Overload> {
         ("sha512", "The SHA-512 digest."),
     ] {
         overloads.push(borrowed(format!("{name}(bytea) -> bytea"), name).infallible().about(description));
-        overloads.push(borrowed(format!("{name}(text) -> bytea"), name).infallible());
+        overloads.push(
+            borrowed(format!("{name}(any) -> bytea"), name).infallible().typed(|all| of_text(all, DataType::Binary)),
+        );
     }
     overloads
 }
@@ -101,9 +105,10 @@ fn encodings() -> Vec<Overload> {
         function("encode(bytea, text) -> text", |arguments| arguments.map2(encode))
             .growing(Growth::Linear(4))
             .about("Bytes as text, in hex, base64 or escape. base64pad is base64 on one line."),
-        function("encode(text, text) -> text", |arguments| {
+        function("encode(any, text) -> text", |arguments| {
             arguments.map2(|text: &str, format| encode(text.as_bytes(), format))
         })
+        .typed(|operands| of_text(operands, DataType::Utf8))
         .growing(Growth::Linear(4)),
         function("decode(text, text) -> bytea", |arguments| arguments.map2(decode))
             .about("The bytes that a text stands for, in hex, base64 or escape."),
@@ -132,6 +137,17 @@ fn encodings() -> Vec<Overload> {
         borrowed("to_hex(integer) -> text", "to_hex").infallible().about("An integer in hexadecimal."),
         borrowed("to_hex(bigint) -> text", "to_hex").infallible(),
     ]
+}
+
+/// DataFusion's forms that take text for bytes are declared with `any`, so that a literal such as `'\x01'` is still
+/// read as a BYTEA.
+fn of_text(operands: &[Operand], result: DataType) -> Result<DataType> {
+    match &operands[0].data_type {
+        DataType::Utf8 => Ok(result),
+        other => {
+            Err(Error::new(format!("BYTEA or VARCHAR is needed, not {}", sql_name(other))).of(SqlState::WrongType))
+        }
+    }
 }
 
 fn split(bytes: &[u8], count: usize) -> (&[u8], &[u8]) {

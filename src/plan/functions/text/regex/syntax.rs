@@ -3,6 +3,8 @@
 //! A few of that crate's own forms, which PostgreSQL rejects, are passed on: `\p{Greek}`, `\x{e9}`, `\z`, named groups
 //! and `(?i:...)`.
 
+use std::cmp::Reverse;
+
 use super::flags::Flags;
 use crate::error::{Error, Result};
 use crate::plan::functions::text::bad_argument;
@@ -125,10 +127,12 @@ impl<'a> Translator<'a> {
         if depth > MAX_DEPTH {
             return Err(invalid(&format!("its groups are nested more than {MAX_DEPTH} deep")));
         }
+        let start = self.source.len();
         let mut preference = None;
         loop {
             self.skip_comments();
             if self.rest.is_empty() || self.rest.starts_with(')') {
+                self.put_longest_first(start);
                 return Ok(preference);
             }
             if self.skip("|") {
@@ -138,6 +142,16 @@ impl<'a> Translator<'a> {
             } else {
                 preference = preference.or(self.piece(depth)?);
             }
+        }
+    }
+
+    /// Orders an alternation of plain words, so that `(Mon|Monday)(.*)` captures all of `Monday`.
+    fn put_longest_first(&mut self, start: usize) {
+        let mut words: Vec<&str> = self.source[start..].split('|').collect();
+        if words.iter().all(|word| !word.contains(['\\', '(', '[', '{'])) {
+            words.sort_by_key(|word| Reverse(word.chars().count()));
+            let ordered = words.join("|");
+            self.source.replace_range(start.., &ordered);
         }
     }
 
