@@ -13,10 +13,12 @@ fn with_numbers(mut db: Database, count: usize) -> Database {
 }
 
 /// Each builds gigabytes where `n` is two billion.
-const BUILDERS: [&str; 14] = [
+const BUILDERS: [&str; 16] = [
     "repeat('x', n)",
     "lpad('x', n, 'y')",
     "rpad('x', n)",
+    "format('%*s', n, 'x')",
+    "array_replace(array_repeat('x', n / 10000), 'x', repeat('y', 100000))",
     "range(n)",
     "generate_series(1, n)",
     "generate_series(TIMESTAMP '2000-01-01', to_timestamp(n), INTERVAL '1 second')",
@@ -68,6 +70,13 @@ fn a_value_that_doubles_in_each_subquery_is_refused() {
         let nest = |inner, _| format!("(SELECT {doubled} AS {column} FROM {inner})");
         db.fails(&format!("SELECT * FROM {}", (0..30).fold("t".to_owned(), nest)), "the values built for one row");
     }
+}
+
+#[test]
+fn quotes_that_double_in_each_nested_row_are_refused() {
+    let mut db = Database::with_memory_limit(128);
+    let nested = format!("{}repeat('\"', 10000){}", "ROW(".repeat(25), ")".repeat(25));
+    db.fails(&format!("SELECT {nested}::VARCHAR"), "the text of one array or row");
 }
 
 #[test]

@@ -193,6 +193,7 @@ impl Overload {
     /// Whether its work follows the size of its arguments. That of `repeat` follows their value.
     pub fn is_bounded(&self) -> bool {
         matches!(self.growth, None | Some(Growth::Linear(_) | Growth::Separate | Growth::Like { .. } | Growth::Regex))
+            || matches!(self.growth, Some(Growth::Product(divisor)) if divisor > 1)
     }
 }
 

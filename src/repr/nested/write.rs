@@ -6,8 +6,15 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, S
 use arrow::datatypes::DataType;
 
 use super::{check_length, compact, is_space, output_text};
-use crate::error::{Explained, Result};
+use crate::error::{Error, Explained, Result};
+use crate::sqlstate::SqlState;
+use crate::state::Work;
 use crate::types;
+
+/// A text up to this size is allowed under any memory limit.
+const SMALL_BYTES: usize = 16 << 20;
+/// In sixteenths of the memory limit.
+const VALUE_SHARE: usize = 2;
 
 pub fn to_text(values: &ArrayRef) -> Result<StringArray> {
     match values.data_type() {
@@ -50,13 +57,22 @@ fn bracketed<Parts: Iterator<Item = usize>>(
                 text.push_str(separator);
             }
             write(&mut text, row, part);
-            // Quotes double at each level of nesting.
+            check_memory(text.len())?;
             check_length(texts.values_slice().len() + text.len())?;
         }
         text.push_str(close);
         texts.append_value(&text);
     }
     Ok(texts.finish())
+}
+
+/// Quotes double at each level of nesting, so a small value can have a text that would fill memory.
+fn check_memory(bytes: usize) -> Result<()> {
+    if bytes > SMALL_BYTES && Work::current().is_some_and(|work| bytes > work.account().memory().share(VALUE_SHARE)) {
+        let error = Error::new("the text of one array or row would take more than an eighth of --memory-limit");
+        return Err(error.of(SqlState::OverLimit));
+    }
+    Ok(())
 }
 
 fn item_places(lists: &ListArray, row: usize) -> std::ops::Range<usize> {

@@ -134,7 +134,9 @@ fn encodings() -> Vec<Overload> {
             arguments.map2(|bytes, encoding| check_encoding(encoding).and_then(|()| utf8(bytes)))
         })
         .about("The text of bytes in an encoding, which must be UTF8."),
-        borrowed("to_hex(integer) -> text", "to_hex").infallible().about("An integer in hexadecimal."),
+        function("to_hex(integer) -> text", |arguments| arguments.map1(|number: i32| Ok(format!("{number:x}"))))
+            .infallible()
+            .about("An integer in hexadecimal."),
         borrowed("to_hex(bigint) -> text", "to_hex").infallible(),
     ]
 }

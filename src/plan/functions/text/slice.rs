@@ -2,7 +2,7 @@
 
 use arrow::array::ArrayRef;
 
-use super::{bad_argument, byte_offset, position_at, preceding};
+use super::{bad_argument, byte_offset, position_at, preceding, written};
 use crate::error::{Error, Result};
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::growth::Growth;
@@ -24,10 +24,10 @@ pub(super) fn overloads() -> Vec<Overload> {
         borrowed("right(text, bigint) -> text", "right")
             .infallible()
             .about("The last n characters or, if n is negative, all but the first -n."),
-        borrowed("lpad(text, length bigint, fill text = ' ') -> text", "lpad")
+        function("lpad(text, length bigint, fill text = ' ') -> text", |arguments| pad(arguments, true))
             .growing(Growth::Pad)
             .about("Fills a text on the left, or cuts it, to a length."),
-        borrowed("rpad(text, length bigint, fill text = ' ') -> text", "rpad")
+        function("rpad(text, length bigint, fill text = ' ') -> text", |arguments| pad(arguments, false))
             .growing(Growth::Pad)
             .about("Fills a text on the right, or cuts it, to a length."),
         borrowed("strpos(text, text) -> integer", "strpos")
@@ -114,6 +114,24 @@ pub(super) fn overlaid(start: i64, count: i64) -> Result<(usize, usize)> {
 fn overlay(text: &str, new: &str, start: i64, count: i64) -> Result<String> {
     let (kept, resumed) = overlaid(start, count)?;
     Ok([split(text, kept).0, new, split(text, resumed).1].concat())
+}
+
+/// DataFusion's kernel panics on a column with a negative length.
+fn pad(arguments: &Arguments, fills_left: bool) -> Result<ArrayRef> {
+    let [texts, fills] = [0, 2].map(|at| arguments.read::<&str>(at));
+    let lengths = arguments.read::<i64>(1);
+    written(arguments, |row, padded| {
+        let (Some(text), Some(length), Some(fill)) = (texts.get(row), lengths.get(row), fills.get(row)) else {
+            return Ok(false);
+        };
+        let length = length.max(0) as usize;
+        let kept = split(text, length).0;
+        let (before, after) = if fills_left { ("", kept) } else { (kept, "") };
+        padded.push_str(before);
+        padded.extend(fill.chars().cycle().take(length - kept.chars().count()));
+        padded.push_str(after);
+        Ok(true)
+    })
 }
 
 fn locate(arguments: &Arguments) -> Result<ArrayRef> {
