@@ -285,8 +285,7 @@ impl Call {
 
     fn add(&mut self, groups: &[GroupId], values: Option<&ArrayRef>, weights: &mut [i64]) -> Result<()> {
         if let (Some(distinct), Some(values)) = (&mut self.distinct, values) {
-            let values = distinct.keep_firsts_and_lasts(groups, values, weights)?;
-            return self.accumulator.update(groups, Some(&values), weights);
+            distinct.keep_firsts_and_lasts(groups, values, weights)?;
         }
         self.accumulator.update(groups, values, weights)
     }
