@@ -151,3 +151,74 @@ fn needs_wide_sum(argument: &DataType, result_type: &DataType) -> bool {
     // It takes ten billion values of 28 digits to overflow 128 bits.
     matches!((argument, result_type), (DataType::Decimal256(..), _) | (DataType::Decimal128(29.., _), &NUMERIC))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::StringArray;
+
+    use super::*;
+    use crate::repr::{cast, to_text};
+
+    fn of_one_group(function: AggregateFunction, argument: &DataType, result_type: DataType) -> Box<dyn Accumulator> {
+        let call = AggregateCall { function, argument: Some(0), filter: None, distinct: false, result_type };
+        let mut accumulator = new(&call, Some(argument), true).unwrap();
+        accumulator.resize(1);
+        accumulator
+    }
+
+    fn shown(result: Result<ArrayRef>) -> String {
+        to_text(&result.unwrap()).unwrap().value(0).to_owned()
+    }
+
+    #[test]
+    fn restored_state_can_be_retracted_from_and_merged() {
+        use AggregateFunction::{Avg, StandardDeviation, Sum, Variance};
+        let cases = [
+            (Sum, NUMERIC, NUMERIC, ["-9e37", "-0.5", "-2"], "-2.5"),
+            (Avg, DataType::Decimal128(38, 1), NUMERIC, ["9e36", "0.5", "2"], "1.25"),
+            (Variance { sample: true }, DataType::Int64, NUMERIC, ["-9000000000000000000", "1", "4"], "4.5"),
+            (StandardDeviation { sample: false }, NUMERIC, NUMERIC, ["9e37", "1", "4"], "1.5"),
+            (Avg, INTERVAL, INTERVAL, ["-2000000 hours", "1 month", "1 hour"], "15 days 00:30:00"),
+        ];
+        for (function, argument, result, texts, expected) in cases {
+            let values = cast(&(Arc::new(StringArray::from(texts.to_vec())) as ArrayRef), &argument).unwrap();
+            let mut saved = of_one_group(function, &argument, result.clone());
+            saved.update(&[0; 3], Some(&values), &[1000, 1, 1]).unwrap();
+            let mut words = Vec::new();
+            saved.write(0, &mut words);
+
+            let mut restored = of_one_group(function, &argument, result);
+            restored.resize(2);
+            restored.read(0, &words).unwrap();
+            restored.update(&[1], Some(&values), &[-1000]).unwrap();
+            assert_eq!(shown(restored.evaluate_merged(&[0, 1], &[0, 0], 1)), expected);
+            restored.update(&[0], Some(&values), &[-1000]).unwrap();
+            assert_eq!(shown(restored.evaluate(&[0])), expected);
+        }
+    }
+
+    #[test]
+    fn older_plans_keep_their_types_and_their_saved_state() {
+        let one = 1_f64.to_bits();
+        let cases = [
+            (AggregateFunction::Sum, DataType::Int64, DataType::Int64, vec![7, 0, 2], "7"),
+            (AggregateFunction::Avg, DataType::Decimal128(38, 1), DataType::Float64, vec![7, 0, 2], "0.35"),
+            (AggregateFunction::Sum, DataType::Float32, DataType::Float64, vec![0, 0, 0, 1, one, 2], "1"),
+            (
+                AggregateFunction::Variance { sample: false },
+                DataType::Int32,
+                DataType::Float64,
+                vec![2, 0, 0, 0, 1, one, 0, 0, 0, 1, one],
+                "0.25",
+            ),
+        ];
+        for (function, argument, result, words, expected) in cases {
+            let mut restored = of_one_group(function, &argument, result.clone());
+            restored.read(0, &words).unwrap();
+            assert_eq!(restored.evaluate(&[0]).unwrap().data_type(), &result);
+            assert_eq!(shown(restored.evaluate(&[0])), expected);
+        }
+    }
+}
