@@ -71,6 +71,8 @@ pub struct Overload {
     pub is_strict: bool,
     /// Whether two calls with the same arguments can differ.
     pub is_volatile: bool,
+    /// Whether it yields to any other overload that fits, so that it changes no call that PostgreSQL accepts.
+    pub is_extension: bool,
     /// A kernel without one takes a moment for each row, and gives values of a fixed size.
     pub(super) growth: Option<Growth>,
     /// For SHOW FUNCTIONS and the docs, which list a name if any of its overloads has one.
@@ -154,6 +156,7 @@ impl Overload {
             can_fail: true,
             is_strict: true,
             is_volatile: false,
+            is_extension: false,
             growth: (!is_light).then_some(Growth::Linear(1)),
             description: None,
             signature,
@@ -184,6 +187,10 @@ impl Overload {
 
     pub(super) fn volatile(self) -> Self {
         Self { is_volatile: true, ..self }
+    }
+
+    pub(super) fn extension(self) -> Self {
+        Self { is_extension: true, ..self }
     }
 
     pub(super) fn growing(self, growth: Growth) -> Self {

@@ -83,6 +83,14 @@ fn is_open(value: &Typed) -> bool {
 }
 
 fn is_exactly(pattern: &TypePattern, data_type: &DataType) -> bool {
+    // An integer type that PostgreSQL lacks counts as the next that holds it, or it would go to DOUBLE.
+    let data_type = match data_type {
+        DataType::Int8 | DataType::UInt8 => &DataType::Int16,
+        DataType::UInt16 => &DataType::Int32,
+        DataType::UInt32 => &DataType::Int64,
+        DataType::UInt64 => &NUMERIC,
+        other => other,
+    };
     match pattern {
         TypePattern::Exactly(wanted) => wanted == data_type,
         TypePattern::Numeric => data_type.is_decimal(),
@@ -106,6 +114,7 @@ fn choose(name: &str, arguments: &[Argument]) -> Option<Candidate> {
     let is_operator = functions::is_operator(name);
     let candidates = functions::overloads(name).iter().filter_map(|overload| Candidate::of(overload, arguments));
     let mut candidates: Vec<_> = candidates.filter(|candidate| candidate.accepts(arguments, is_operator)).collect();
+    keep_best(&mut candidates, |candidate| usize::from(!candidate.overload.is_extension));
     let count = |candidate: &Candidate, test: &dyn Fn(&TypePattern, &Typed) -> bool| {
         candidate.pairs(arguments).filter(|(pattern, value)| test(pattern, value)).count()
     };

@@ -94,7 +94,7 @@ impl<'a> Numeral<'a> {
 
 /// A number that is written in SQL, as the narrowest DECIMAL that holds all its digits.
 pub fn decimal_literal(text: &str) -> Result<ScalarValue> {
-    let numeral = Numeral::parse(text).ok_or_else(|| bad_text(text, &NUMERIC))?;
+    let numeral = numeral(text, &NUMERIC)?;
     let unfit = || out_of_range(text, &NUMERIC);
     let Some((value, true)) = numeral.rounded(MAX_DIGITS) else { return Err(unfit()) };
     let whole = if value.is_zero() { 0 } else { value.magnitude() + 1 };
@@ -148,11 +148,14 @@ fn float<F: FromStr + Into<f64> + Copy>(text: &str, to: &DataType) -> Result<F> 
     }
 }
 
+fn numeral<'a>(text: &'a str, to: &DataType) -> Result<Numeral<'a>> {
+    let trimmed = trim(text);
+    let fault = || if trimmed.parse::<f64>().is_ok() { not_finite(trimmed) } else { bad_text(text, to) };
+    Numeral::parse(trimmed).ok_or_else(fault)
+}
+
 fn decimal(text: &str, scale: i32, to: &DataType) -> Result<Decimal> {
-    let Some(numeral) = Numeral::parse(trim(text)) else {
-        return Err(if trim(text).parse::<f64>().is_ok() { not_finite(trim(text)) } else { bad_text(text, to) });
-    };
-    match numeral.rounded(scale) {
+    match numeral(text, to)?.rounded(scale) {
         Some((value, is_exact)) if is_exact || *to != NUMERIC || has_enough_digits(value.units) => Ok(value),
         _ => Err(out_of_range(trim(text), to)),
     }

@@ -23,13 +23,15 @@ pub(super) fn overloads() -> Vec<Overload> {
             .about("Rounds to a whole number, or to so many places."),
         exact("round(numeric, integer) -> numeric", |call| round(call, Rounding::Nearest)),
         function("round(double) -> double", |call| unary(call, f64::round_ties_even)).infallible(),
-        function("round(double, integer) -> double", |call| round_doubles(call, f64::round)),
+        function("round(double, integer) -> double", |call| round_doubles(call, f64::round)).extension(),
         exact("trunc(numeric) -> numeric", |call| round(call, Rounding::TowardZero))
             .also_called("truncate")
             .about("Drops the fraction, or all of it beyond so many places."),
         exact("trunc(numeric, integer) -> numeric", |call| round(call, Rounding::TowardZero)).also_called("truncate"),
         function("trunc(double) -> double", |call| unary(call, f64::trunc)).also_called("truncate").infallible(),
-        function("trunc(double, integer) -> double", |call| round_doubles(call, f64::trunc)).also_called("truncate"),
+        function("trunc(double, integer) -> double", |call| round_doubles(call, f64::trunc))
+            .also_called("truncate")
+            .extension(),
         exact("floor(numeric) -> numeric", |call| round(call, Rounding::Floor))
             .about("The greatest whole number that is not above a number."),
         function("floor(double) -> double", |call| unary(call, f64::floor)).infallible(),

@@ -40,14 +40,12 @@ impl Number {
                 let shifted = Decimal::new(number.units, number.scale - shift as i32);
                 (shifted.round(places as i32, Rounding::Nearest).to_string(), places)
             }
-            Self::Float(number, _) if number.is_nan() => ("NaN".to_owned(), 0),
-            Self::Float(number, sure) => match number * 10_f64.powi(shift as i32) {
-                shifted if !shifted.is_finite() => (if number < 0.0 { "-Infinity" } else { "Infinity" }.to_owned(), 0),
-                shifted => {
-                    let places = places.min(sure.saturating_sub(format!("{:.0}", shifted.abs()).len()));
-                    (format!("{shifted:.places$}"), places)
-                }
-            },
+            Self::Float(number, sure) => {
+                let shifted = number * 10_f64.powi(shift as i32);
+                let rounded = |places: usize| format!("{shifted:.places$}").replace("inf", "Infinity");
+                let places = places.min(sure.saturating_sub(rounded(0).trim_start_matches('-').len()));
+                (rounded(places), places)
+            }
         };
         let size = text.trim_start_matches('-');
         let (whole, fraction) = size.split_once('.').unwrap_or((size, ""));
@@ -106,7 +104,7 @@ fn cells(digits: &Digits, pattern: &Pattern) -> Vec<Cell> {
     };
     let pad = |at| if pattern.first_zero.is_some_and(|first| first <= at) { Cell::Digit('0') } else { Cell::Blank };
     let mut cells: Vec<Cell> = (0..padding).map(pad).chain(digits.whole.chars().map(Cell::Digit)).collect();
-    if digits.fraction.is_empty() {
+    if digits.fraction.is_empty() || digits.whole.starts_with(char::is_alphabetic) {
         return cells;
     }
     let shown = match pattern.is_compact {

@@ -35,7 +35,7 @@ pub(super) fn overloads() -> Vec<Overload> {
             .about("The logarithm to base 10, or to the base that is given first."),
         function("log(numeric) -> numeric", log10),
         function("log(numeric, numeric) -> numeric", |call| call.map2(decimals::log)),
-        function("log(double, double) -> double", |call| call.map2(log)),
+        function("log(double, double) -> double", |call| call.map2(log)).extension(),
         function("log10(double) -> double", |call| logarithms(call, f64::log10)).about("The logarithm to base 10."),
         function("log10(numeric) -> numeric", log10),
         function("log2(double) -> double", |call| logarithms(call, f64::log2)).about("The logarithm to base 2."),
