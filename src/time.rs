@@ -72,8 +72,14 @@ impl Scale {
     #[inline]
     pub fn apply(self, time: Time) -> Time {
         match self {
-            // An infinite time is moved by nothing, which needs no branch.
-            Self::Shift(span) => time.saturating_add(if time == BEGINNING || time == END { 0 } else { span }),
+            Self::Shift(span) => match time.checked_add(span) {
+                Some(shifted) if time != BEGINNING && time != END => shifted,
+                // An infinite time stays so, and one that overflows becomes so.
+                _ => {
+                    std::hint::cold_path();
+                    if time < 0 { BEGINNING } else { END }
+                }
+            },
             Self::AtLeast(least) => time.max(least),
             Self::ToWindow { origin, slide } => time.saturating_sub(origin).div_euclid(slide),
             Self::FromWindow { origin, slide } => time.saturating_mul(slide).saturating_add(origin),

@@ -19,7 +19,7 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType,
 };
 
-pub use calendar::{DATE_INFINITY, DATE_NEG_INFINITY, TIMESTAMP_INFINITY, TIMESTAMP_NEG_INFINITY};
+pub use calendar::{TIMESTAMP_INFINITY, TIMESTAMP_NEG_INFINITY};
 pub use convert::{convert, round};
 pub use interval::{divide_interval, lengths};
 pub use parse::{parse_date, parse_time, parse_timestamp, parse_timestamptz};

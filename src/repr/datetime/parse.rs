@@ -26,7 +26,12 @@ pub fn parse_date(text: &str) -> Result<i32> {
 
 /// A date or a zone in the text is checked, and then ignored.
 pub fn parse_time(text: &str) -> Result<i64> {
-    read(text, true).and_then(|written| written.time.ok_or(Flaw::Syntax)).map_err(|flaw| flaw.explain(text, &TIME))
+    let time = read(text, true).and_then(|written| match written {
+        // Without a date, a region has no one offset.
+        Written { date: None, zone: Some(Zone::Region(_)), .. } => Err(Flaw::Syntax),
+        _ => written.time.ok_or(Flaw::Syntax),
+    });
+    time.map_err(|flaw| flaw.explain(text, &TIME))
 }
 
 /// A zone in the text is checked, and then ignored.
@@ -246,9 +251,11 @@ impl Scanner<'_> {
     /// The rest of `2024-03-15`, `15/Mar/2024` or `3.15.2024`.
     fn joined_parts(&mut self) -> Result<(), Flaw> {
         let Some(separator) = self.rest.chars().next().filter(|c| "-/.".contains(*c)) else { return Ok(()) };
+        if self.numbers.len() + usize::from(self.named_month.is_some()) > 1 || self.clock.is_some() {
+            return Err(Flaw::Syntax);
+        }
         while !self.has_date() && take_char(&mut self.rest, separator) {
             match take_digits(&mut self.rest) {
-                "" if self.rest.starts_with(' ') && self.named_month.is_some() => {}
                 "" => {
                     let word = take_while(&mut self.rest, |c| c.is_ascii_alphabetic());
                     set_once(&mut self.named_month, month_named(word).ok_or(Flaw::Syntax)?)?;
@@ -256,7 +263,7 @@ impl Scanner<'_> {
                 digits => self.numbers.push(digits),
             }
         }
-        if self.rest.starts_with(separator) { Err(Flaw::Syntax) } else { Ok(()) }
+        if self.has_date() && !self.rest.starts_with(separator) { Ok(()) } else { Err(Flaw::Syntax) }
     }
 
     fn offset(&mut self) -> Result<(), Flaw> {
@@ -275,7 +282,8 @@ impl Scanner<'_> {
             return self.joined_parts();
         }
         match word.as_str() {
-            "am" | "pm" => set_once(&mut self.is_afternoon, word == "pm"),
+            // PostgreSQL would take `PM-08` for a zone, eight hours east.
+            "am" | "pm" if !self.rest.starts_with('-') => set_once(&mut self.is_afternoon, word == "pm"),
             "ad" | "bc" => set_once(&mut self.is_bc, word == "bc"),
             "j" if self.numbers.is_empty() => set_once(&mut self.julian_day, integer(take_digits(&mut self.rest))?),
             "t" if (self.has_date() || self.wants_time)
@@ -288,6 +296,7 @@ impl Scanner<'_> {
             "now" | "today" | "tomorrow" | "yesterday" => {
                 Err(Flaw::Other(Error::unsupported("naming the present in text").help("use now() or current_date")))
             }
+            "am" | "pm" => Err(Flaw::Syntax),
             _ if is_weekday(&word) => Ok(()),
             _ => {
                 self.rest = start;
@@ -324,7 +333,9 @@ impl Scanner<'_> {
     }
 
     fn time(&self) -> Result<Option<i64>, Flaw> {
-        let Some(Clock(hour, minute, micros)) = self.clock else { return Ok(None) };
+        let Some(Clock(hour, minute, micros)) = self.clock else {
+            return if self.is_afternoon.is_none() { Ok(None) } else { Err(Flaw::Syntax) };
+        };
         let hour = match self.is_afternoon {
             None => hour,
             Some(_) if hour > 12 => return Err(Flaw::Range),

@@ -124,8 +124,12 @@ enum Term {
 
 impl Term {
     fn take(rest: &mut &str, clock_starts_with_minutes: bool) -> Result<Self, Flaw> {
+        let is_signed = rest.starts_with(['+', '-']);
         let sign = take_sign(rest);
         *rest = rest.trim_ascii_start();
+        if is_signed && rest.starts_with('.') {
+            return Err(Flaw::Syntax);
+        }
         let after_digits = rest.trim_start_matches(|c: char| c.is_ascii_digit());
         if after_digits.starts_with(':') {
             let Clock(hours, minutes, micros) = Clock::take(rest, clock_starts_with_minutes)?;

@@ -17,8 +17,8 @@ pub enum Zone {
     /// So many microseconds east of Greenwich.
     Fixed(i64),
     Region(Tz),
-    /// A region's time, without its daylight saving.
-    Standard(Tz),
+    /// `MSK`, which is three hours east, except in the years when Moscow's standard time was four.
+    Moscow,
 }
 
 /// By minutes east of Greenwich. Where the world uses one for several zones, it means what it does in PostgreSQL.
@@ -62,7 +62,7 @@ static NAMES: LazyLock<HashMap<String, Zone>> = LazyLock::new(|| {
         names.extend(words.split(' ').map(|word| (word.to_owned(), Zone::Fixed(minutes * MINUTE))));
     }
     // The meaning of these has changed over the years.
-    names.insert("msk".to_owned(), Zone::Standard(Tz::Europe__Moscow));
+    names.insert("msk".to_owned(), Zone::Moscow);
     names.insert("sgt".to_owned(), Zone::Region(Tz::Asia__Singapore));
     names.insert("art".to_owned(), Zone::Region(Tz::America__Argentina__Buenos_Aires));
     names
@@ -131,9 +131,13 @@ impl Zone {
         (east.abs() < 16 * HOUR).then_some(Self::Fixed(east))
     }
 
+    fn region(self) -> Tz {
+        if let Self::Region(tz) = self { tz } else { Tz::Europe__Moscow }
+    }
+
     fn offset(self, offset: chrono_tz::TzOffset) -> i64 {
         match self {
-            Self::Standard(_) => offset.base_utc_offset().num_seconds() * SECOND,
+            Self::Moscow => (offset.base_utc_offset().num_seconds() * SECOND).max(3 * HOUR),
             _ => i64::from(offset.fix().local_minus_utc()) * SECOND,
         }
     }
@@ -143,7 +147,7 @@ impl Zone {
         let east = match self {
             _ if !is_finite(instant) => return Ok(instant),
             Self::Fixed(east) => east,
-            Self::Region(tz) | Self::Standard(tz) => self.offset(tz.offset_from_utc_datetime(&in_tables(instant))),
+            _ => self.offset(self.region().offset_from_utc_datetime(&in_tables(instant))),
         };
         checked_timestamp(i128::from(instant) + i128::from(east))
     }
@@ -153,7 +157,8 @@ impl Zone {
         let east = match self {
             _ if !is_finite(local) => return Ok(local),
             Self::Fixed(east) => east,
-            Self::Region(tz) | Self::Standard(tz) => {
+            _ => {
+                let tz = self.region();
                 let local = in_tables(local);
                 self.offset(match tz.offset_from_local_datetime(&local) {
                     MappedLocalTime::Single(offset) | MappedLocalTime::Ambiguous(_, offset) => offset,

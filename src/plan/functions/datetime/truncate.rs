@@ -71,7 +71,7 @@ fn truncate_in_zone(call: &Arguments) -> Result<ArrayRef> {
         let local = zone.to_local(instant)?;
         let start = truncate(local, unit)?;
         // An hour that the clocks show twice is two hours, each with its own start.
-        if unit < Unit::Day { Ok(instant - (local - start)) } else { zone.to_instant(start) }
+        if unit < Unit::Day { shift(instant, (0, 0, start - local)) } else { zone.to_instant(start) }
     })
 }
 

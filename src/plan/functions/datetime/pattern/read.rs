@@ -152,7 +152,7 @@ impl Reader<'_> {
             Key::YearWithComma => {
                 let thousands = self.number(field, None)?.0;
                 self.word(field, [","])?;
-                thousands * 1000 + self.number(field, Some(3))?.0
+                thousands * 1000 + self.number(field, width(3))?.0
             }
             Key::Fraction { digits, rounds } => {
                 let (number, taken) = self.number(field, width(digits))?;
@@ -174,10 +174,12 @@ impl Reader<'_> {
             Key::ZoneName | Key::Offset => {
                 return Err(Error::unsupported(format!("reading {}", field.name)).help("TZH:TZM reads an offset"));
             }
-            Key::Hour12 | Key::Hour24 => self.number(field, width(2))?.0,
-            Key::IsoWeekday => self.number(field, width(1))?.0,
+            Key::Hour12 | Key::Hour24 | Key::OffsetMinutes => self.number(field, width(2))?.0,
+            Key::IsoWeekday => match self.number(field, width(1))?.0 {
+                weekday @ 0..=7 => weekday,
+                _ => return Err(out_of_range("day of the week")),
+            },
             Key::IsoDayOfYear => self.number(field, width(3))?.0,
-            Key::OffsetMinutes => self.number(field, width(2))?.0,
             _ => self.number(field, width(field.name.len()))?.0,
         };
         if field.ordinal.is_some() && field.key.starts_with_digit() {
@@ -195,6 +197,10 @@ fn nearest_year(digits: i64) -> i64 {
         ..520 => digits + 2000,
         _ => digits + 1000,
     }
+}
+
+fn or(given: i64, otherwise: i64) -> i64 {
+    if given == 0 { otherwise } else { given }
 }
 
 impl Found {
@@ -278,12 +284,10 @@ impl Found {
             (month, day) = (civil.month(), civil.day());
         }
         let given_day = if self.day == 0 && self.week_of_month != 0 { self.week_of_month * 7 - 6 } else { self.day };
-        let or = |given: i64, otherwise: i64| if given == 0 { otherwise } else { given };
         date_of(year, or(self.month, month), or(given_day, day)).ok_or_else(no_date)
     }
 
     fn time(&self) -> Result<i64> {
-        let or = |given: i64, otherwise: i64| if given == 0 { otherwise } else { given };
         let mut hour = or(self.hour, self.second_of_day / 3600);
         let minute = or(self.minute, self.second_of_day / 60 % 60);
         let second = or(self.second, self.second_of_day % 60);
