@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
-use std::fmt::Write;
 
 /// Comparing two names takes time by the product of their lengths.
 const MAX_COMPARED_BYTES: usize = 256;
@@ -111,17 +110,11 @@ pub fn plural(count: u64, noun: &str) -> String {
 
 /// Bytes as PostgreSQL writes them: `\x01ff`.
 pub fn hexadecimal(bytes: &[u8]) -> String {
-    let mut text = String::from("\\x");
-    bytes.iter().for_each(|byte| _ = write!(text, "{byte:02x}"));
-    text
+    format!("\\x{}", hex::encode(bytes))
 }
 
 pub fn from_hexadecimal(text: &[u8]) -> Option<Vec<u8>> {
-    let digit = |byte: u8| char::from(byte).to_digit(16);
-    text.strip_prefix(b"\\x")?
-        .chunks(2)
-        .map(|pair| Some((digit(pair[0])? * 16 + digit(*pair.get(1)?)?) as u8))
-        .collect()
+    hex::decode(text.strip_prefix(b"\\x")?).ok()
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, IntervalUnit, Schema, SchemaRef, TimeUnit};
-use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::util::display::FormatOptions;
 use datafusion_common::float_semantics::normalize_floats;
 
 use crate::error::{Error, Explained, Result};
@@ -17,9 +17,6 @@ pub const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 pub const UUID: DataType = DataType::FixedSizeBinary(16);
 /// NUMERIC without a precision. It has 38 digits on either side of the point, and is shown without trailing zeros.
 pub const NUMERIC: DataType = DataType::Decimal256(76, 38);
-
-/// How values are written as text, everywhere.
-pub const TEXT_FORMAT: FormatOptions<'static> = FormatOptions::new().with_display_error(true);
 
 pub fn timestamp_with_zone() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into()))
@@ -197,6 +194,12 @@ pub fn sql_name(data_type: &DataType) -> String {
                 fields.iter().map(|field| format!("{} {}", field.name(), sql_name(field.data_type()))).collect();
             return format!("STRUCT<{}>", fields.join(", "));
         }
+        DataType::Map(entries, _) => match entries.data_type() {
+            DataType::Struct(parts) if parts.len() == 2 => {
+                return format!("MAP<{}, {}>", sql_name(parts[0].data_type()), sql_name(parts[1].data_type()));
+            }
+            _ => "MAP",
+        },
         other => return other.to_string(),
     };
     name.to_owned()
@@ -230,7 +233,8 @@ pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if array.data_type() == to {
         return Ok(array.clone());
     }
-    cast_with_options(array, to, &CastOptions { safe: false, format_options: TEXT_FORMAT }).explained()
+    let format_options = FormatOptions::new().with_display_error(false);
+    cast_with_options(array, to, &CastOptions { safe: false, format_options }).explained()
 }
 
 /// Text as a BYTEA: `\x01ff` is two bytes, and other text is its own. If `is_strict`, bad digits are an error, not NULL.
@@ -269,8 +273,8 @@ pub fn assign(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 
 /// One value as a message shows it.
 pub fn show_value(array: &ArrayRef, row: usize) -> String {
-    match ArrayFormatter::try_new(array, &TEXT_FORMAT.with_null("NULL")) {
-        Ok(formatter) => crate::text::shorten(&formatter.value(row).to_string(), 40).into_owned(),
+    match crate::repr::display::Formatter::new(array).and_then(|formatter| formatter.text(row)) {
+        Ok(text) => crate::text::shorten(&text, 40).into_owned(),
         Err(_) => "?".to_owned(),
     }
 }

@@ -196,7 +196,10 @@ fn a_header_that_names_other_columns_does_not_pass_for_a_row_in_silence() {
 fn no_number_is_changed_in_silence() {
     let text = "a,b,c\n9007199254740993,123456789012345678.25,9007199254740993\n1.5,1,1\n";
     let mut db = Database::with_stream("a.csv", "", "", text);
-    assert_eq!(db.rows("SELECT a, b, c + 1 FROM s")[0], "9007199254740993|123456789012345678.25|9007199254740994");
+    assert_eq!(
+        db.rows("SELECT a::VARCHAR, b::VARCHAR, c + 1 FROM s")[0],
+        "9007199254740993|123456789012345678.25|9007199254740994"
+    );
     let mut lists = Database::with_stream("a.csv", "", "", "tags,address,w\n\"1,2\",192.168.100.200,1.250\n");
     assert_eq!(lists.rows("SELECT address, w FROM s"), ["192.168.100.200|1.25"]);
     assert!(lists.notices().contains("if it holds lists"));

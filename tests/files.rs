@@ -1,6 +1,10 @@
 //! Reading CSV, JSON Lines and Parquet.
 
+mod inference;
 mod limits;
+mod parquet_values;
+mod quoting;
+mod several;
 mod syncing;
 
 use std::io::Write;
@@ -116,7 +120,7 @@ fn a_folder_is_read_in_the_order_of_its_names_and_each_file_by_its_own_header() 
     assert_eq!(db.rows("SELECT * FROM '$DIR/i?/part-[12].csv*'"), ["1|a", "2|b", "3|c"]);
     db.fails("SELECT * FROM '$DIR/in/*.json'", "no file matches in/*.json");
     db.write("in/part-3.csv", "id,title\n5,e\n");
-    db.fails("SELECT * FROM '$DIR/in'", "the header of in/part-3.csv has no column \"name\"");
+    assert_eq!(db.rows("SELECT * FROM '$DIR/in' WHERE id > 4"), ["5.0|NULL|e", "4.5|d|NULL"]);
 }
 
 #[test]

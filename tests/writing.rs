@@ -46,6 +46,37 @@ fn intervals_read_back_from_text() {
     }
 }
 
+const EDGE_COLUMNS: &str = "(u UUID, n NUMERIC, day DATE, at TIMESTAMPTZ, clock TIME, took INTERVAL, \
+                            days DATE[], pair STRUCT<n NUMERIC, u UUID>)";
+
+/// As PostgreSQL's COPY writes them.
+const EDGE_VALUES: &str = r#"123e4567-e89b-12d3-a456-426614174000,0.33333333333333333333,infinity,-infinity,24:00:00,1 year 2 mons 3 days 04:05:06.5,"{-infinity,NULL}","(2.50,)"
+,-100.00,0044-03-15 BC,0044-03-15 10:00:00.5+01 BC,,00:00:00,"{""0001-01-01 BC""}",
+,,5874897-12-31,294000-01-01 00:00:00+00,,,{},"(,123e4567-e89b-12d3-a456-426614174000)"
+"#;
+
+#[test]
+fn postgresql_s_own_csv_is_read_and_its_edge_values_are_written_and_read_back() {
+    let mut db = Database::with_stream("pg.csv", EDGE_COLUMNS, "", EDGE_VALUES);
+    db.run("COPY s TO '$DIR/expected.json'");
+    let expected = [
+        r#"{"u":"123e4567-e89b-12d3-a456-426614174000","n":0.33333333333333333333,"day":"infinity","at":"-infinity","clock":"24:00:00","took":"14 mons 3 days 4 hours 5 mins 6.500000000 secs","days":["-infinity",null],"pair":{"n":2.5,"u":null}}"#,
+        r#"{"u":null,"n":-100,"day":"-0043-03-15","at":"-0043-03-15T09:00:00.500Z","clock":null,"took":"0 secs","days":["0000-01-01"],"pair":null}"#,
+        r#"{"u":null,"n":null,"day":"+5874897-12-31","at":"+294000-01-01T00:00:00Z","clock":null,"took":null,"days":[],"pair":{"n":null,"u":"123e4567-e89b-12d3-a456-426614174000"}}"#,
+    ];
+    assert_eq!(db.read("expected.json").lines().collect::<Vec<_>>(), expected);
+    for format in ["csv", "json", "parquet"] {
+        db.run(&format!(
+            "COPY s TO '$DIR/a.{format}'; CREATE STREAM {format}_rows {EDGE_COLUMNS} WITH (path = '$DIR/a.{format}');
+             COPY {format}_rows TO '$DIR/back.json'"
+        ));
+        assert_eq!(db.read("back.json"), db.read("expected.json"), "{format}");
+    }
+    let script = format!("CREATE STREAM s {EDGE_COLUMNS} WITH (path = '$DIR/pg.csv'); SELECT day, days, pair FROM s");
+    let table = run(&["--format", "table", "-c", &db.expand(&script)], "").output();
+    assert!(table.contains(" infinity       │ [-infinity, NULL] │ {n: 2.5, u: NULL}\n"), "{table}");
+}
+
 #[test]
 fn formulas_are_made_harmless_only_when_asked_and_numbers_never() {
     let mut db = Database::new();

@@ -203,7 +203,7 @@ impl Settings {
 
 /// In a form that [`duration`] reads.
 fn show_duration(time: Duration) -> String {
-    if time < Duration::from_millis(1) { format!("{}ms", time.as_secs_f64() * 1000.0) } else { format!("{time:?}") }
+    format!("{time:?}")
 }
 
 fn name_of<T: PartialEq>(value: T, names: &[(&'static str, T)]) -> &'static str {
@@ -238,17 +238,8 @@ fn share(key: &str, value: &OptionValue) -> Result<f64> {
 }
 
 pub fn duration(key: &str, value: &OptionValue) -> Result<Duration> {
-    let text = value.text.to_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let seconds = match unit.trim() {
-        "ms" | "millisecond" | "milliseconds" => 0.001,
-        "s" | "second" | "seconds" => 1.0,
-        "m" | "min" | "minute" | "minutes" => 60.0,
-        "h" | "hour" | "hours" => 3600.0,
-        "d" | "day" | "days" => 86_400.0,
-        _ => f64::NAN,
-    };
-    let parsed =
-        number.trim().parse::<f64>().ok().and_then(|number| Duration::try_from_secs_f64(number * seconds).ok());
+    // To humantime, `M` is a month, and milliseconds have no long name.
+    let text = value.text.to_lowercase().replace("milliseconds", "ms").replace("millisecond", "ms");
+    let parsed = humantime::parse_duration(&text).ok();
     parsed.filter(|time| !time.is_zero()).ok_or_else(|| invalid(key, value, "a time such as '250ms', '3s' or '1m'"))
 }

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
 use super::kafka::TopicMark;
@@ -178,7 +179,25 @@ pub(super) enum Text {
     #[default]
     Ascii,
     Utf8,
+    /// From an encoding that an option or a byte-order mark tells, from UTF-16, or else from Windows-1252.
     Converted,
+    /// From another encoding, which was guessed.
+    Guessed(#[serde(with = "encoding_name")] &'static Encoding),
+}
+
+mod encoding_name {
+    use encoding_rs::Encoding;
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(encoding: &&'static Encoding, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(encoding.name())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'static Encoding, D::Error> {
+        Encoding::for_label(String::deserialize(deserializer)?.as_bytes())
+            .ok_or_else(|| Error::custom("no such encoding"))
+    }
 }
 
 /// A source of Debezium's events, whose bookmarks also say which columns those have had.

@@ -13,6 +13,9 @@ pub struct Findings {
     header: Option<bool>,
     delimiter: Option<u8>,
     metadata: Vec<(String, Metadata)>,
+    /// Whether values must fit their inferred types exactly. The first releases did not ask that, nor save this.
+    #[serde(default)]
+    is_exact: bool,
 }
 
 impl Findings {
@@ -24,6 +27,7 @@ impl Findings {
             format: decoding.map(|decoding| decoding.format),
             header: decoding.and_then(|decoding| decoding.header),
             delimiter: decoding.and_then(|decoding| decoding.delimiter),
+            is_exact: decoding.is_none_or(|decoding| !decoding.is_legacy),
             metadata: match source.map(|source| &source.connector) {
                 Some(Connector::Kafka(kafka)) => kafka.metadata.clone(),
                 _ => Vec::new(),
@@ -36,6 +40,7 @@ impl Findings {
         if let Some(decoding) = options.decoding_mut() {
             (decoding.format, decoding.inferred) = (self.format.unwrap_or_default(), is_inferred);
             (decoding.header, decoding.delimiter) = (self.header, self.delimiter);
+            decoding.is_legacy = !self.is_exact;
         }
         match &mut options.connector {
             Connector::File(file) => file.has_format = true,

@@ -32,6 +32,7 @@ use crate::catalog::{OnError, SinkTarget};
 use crate::change::ChangeBatch;
 use crate::error::Result;
 use crate::format::columns::Wanted;
+use crate::format::conform::Fit;
 pub use crate::format::{Extract, Journal};
 use crate::sql::Name;
 use crate::state::{Account, Keeping, Snapshot};
@@ -109,6 +110,8 @@ struct Request {
     schema: SchemaRef,
     wanted: Wanted,
     decoding: Decoding,
+    /// The path that names its files, unless it is a pipe or has none.
+    path: Option<PathBuf>,
     access: FileAccess,
     rejects: Rejects,
     journal: Arc<Journal>,
@@ -120,10 +123,17 @@ struct Request {
 
 impl Request {
     fn new(relation: &Relation, columns: &[usize], on_error: &OnError, journal: &Arc<Journal>) -> Result<Self> {
+        let decoding = relation.source().and_then(SourceOptions::decoding).cloned().unwrap_or_default();
+        let fit = Fit { is_exact: decoding.is_exact(), unit: decoding.timestamp_unit };
+        let path = match relation.source().map(|source| &source.connector) {
+            Some(Connector::File(file)) if !file.is_pipe() => Some(file.path.clone()),
+            _ => None,
+        };
         Ok(Self {
             schema: relation.schema.clone(),
-            wanted: Wanted::new(&relation.schema, &relation.primary_key, columns)?,
-            decoding: relation.source().and_then(SourceOptions::decoding).cloned().unwrap_or_default(),
+            wanted: Wanted { fit, ..Wanted::new(&relation.schema, &relation.primary_key, columns)? },
+            decoding,
+            path,
             access: relation.source().map(SourceOptions::access).unwrap_or_default(),
             rejects: Rejects::new(on_error, journal)?,
             journal: journal.clone(),
@@ -138,8 +148,9 @@ impl Request {
         let journal = Arc::default();
         Ok(Self {
             schema: self.schema.clone(),
-            wanted,
+            wanted: Wanted { fit: self.wanted.fit, ..wanted },
             decoding: self.decoding.clone(),
+            path: self.path.clone(),
             access: self.access.clone(),
             rejects: Rejects::new(&OnError { skips, ..OnError::default() }, &journal)?,
             journal,

@@ -113,6 +113,12 @@ impl Cells<'_> {
         self.spans[column][row] = Span::pushed(&mut self.text, text);
     }
 
+    /// Gives a column this text in every row that has none.
+    pub fn fill(&mut self, column: usize, text: &[u8]) {
+        let filler = Span::pushed(&mut self.text, text);
+        self.spans[column].iter_mut().filter(|span| span.is_null()).for_each(|span| *span = filler);
+    }
+
     /// Adds all of a record's rows, or else its fault.
     #[inline]
     pub fn add_record(&mut self, record: u32, push_rows: impl FnOnce(&mut Self) -> Result<(), Fault>) {

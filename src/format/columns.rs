@@ -1,17 +1,17 @@
 //! Matches a relation's columns to the fields that a source has.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray, new_null_array};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 
+use super::conform::Fit;
 use super::debezium::ColumnHistory;
 use crate::change::{ChangeBatch, TRUNCATE};
 use crate::error::{Error, Explained, Result};
-use crate::types::{assign, batch_of, column_type, nullable, schema_of, sql_name};
+use crate::types::{batch_of, column_type, nullable, schema_of};
 
 /// The columns that a query reads.
 #[derive(Clone)]
@@ -25,6 +25,8 @@ pub struct Wanted {
     pub event_time: Option<usize>,
     /// Which of them the schemas of Debezium's events have had.
     pub history: ColumnHistory,
+    /// How values that have types of their own are fitted to them.
+    pub fit: Fit,
     /// As batches have them.
     pub schema: SchemaRef,
 }
@@ -38,6 +40,7 @@ impl Wanted {
             is_key: positions.iter().map(|at| primary_key.contains(at)).collect(),
             event_time: None,
             history: ColumnHistory::default(),
+            fit: Fit::default(),
             schema: nullable(&declared),
         })
     }
@@ -49,7 +52,7 @@ impl Wanted {
     /// The columns at `positions` of a batch, in their declared types. An error names its column.
     pub fn convert(&self, batch: &RecordBatch, positions: &[usize]) -> Result<ChangeBatch, (&str, Error)> {
         let column = |(field, &at): (_, &usize)| {
-            conform(batch.column(at), Field::data_type(field)).map_err(|error| (field.name().as_str(), error))
+            self.fit.conform(batch.column(at), Field::data_type(field)).map_err(|error| (field.name().as_str(), error))
         };
         let columns = self.fields.iter().zip(positions).map(column).collect::<Result<_, _>>()?;
         let changes =
@@ -75,33 +78,6 @@ impl Wanted {
             let rows = (0..column.len()).filter(move |&row| column.is_null(row) && is_needed(changes.diff(row)));
             rows.map(move |row| (row, at, Error::new(format!("it is NULL, but {rule}"))))
         })
-    }
-}
-
-/// Converts values to a declared type. The fields of a struct go by name.
-fn conform(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    match (values.data_type(), to) {
-        (from, to) if from == to => Ok(values.clone()),
-        (DataType::Struct(own), DataType::Struct(fields)) => {
-            let names: Vec<String> = own.iter().map(|field| field.name().clone()).collect();
-            let index = FieldIndex::new(&names);
-            let child = |field: &Arc<Field>| match index.find(field.name()) {
-                Some(at) => conform(values.as_struct().column(at), field.data_type()),
-                None => Ok(new_null_array(field.data_type(), values.len())),
-            };
-            let children = fields.iter().map(child).collect::<Result<_>>()?;
-            Ok(Arc::new(
-                StructArray::try_new_with_length(fields.clone(), children, values.nulls().cloned(), values.len())
-                    .explained()?,
-            ))
-        }
-        (DataType::List(_), DataType::List(item)) => {
-            let (_, offsets, items, nulls) = values.as_list::<i32>().clone().into_parts();
-            Ok(Arc::new(
-                ListArray::try_new(item.clone(), offsets, conform(&items, item.data_type())?, nulls).explained()?,
-            ))
-        }
-        _ => assign(values, to),
     }
 }
 
@@ -161,15 +137,21 @@ pub fn find_fields<'a>(
     source: &str,
 ) -> Result<Vec<usize>> {
     let index = FieldIndex::new(fields);
-    let find = |column: &Field| {
-        index.find(column.name()).ok_or_else(|| {
-            let error = Error::new(format!("{source} has no column \"{}\"", column.name()));
-            error
-                .help(format!("it has {}", crate::text::shorten(&fields.join(", "), 200)))
-                .suggest(column.name(), fields)
-        })
-    };
+    let find = |column: &Field| index.find(column.name()).ok_or_else(|| no_such_field(column.name(), fields, source));
     columns.into_iter().map(find).collect()
+}
+
+/// For each of `columns`, the field that holds it, if there is one. `a_b` does not take the field of the column `ab`.
+pub fn match_fields<'a>(columns: impl Iterator<Item = &'a String> + Clone, fields: &[String]) -> Vec<Option<usize>> {
+    let index = FieldIndex::new(fields);
+    let all: HashSet<String> = columns.clone().map(|column| column.to_lowercase()).collect();
+    let is_free = |column: &str, field: String| field == column.to_lowercase() || !all.contains(&field);
+    columns.map(|column| index.find(column).filter(|&at| is_free(column, fields[at].to_lowercase()))).collect()
+}
+
+pub fn no_such_field(column: &str, fields: &[String], source: &str) -> Error {
+    let error = Error::new(format!("{source} has no column \"{column}\""));
+    error.help(format!("it has {}", crate::text::shorten(&fields.join(", "), 200))).suggest(column, fields)
 }
 
 pub fn field_names(schema: &Schema) -> Vec<String> {
@@ -184,14 +166,8 @@ pub fn resolve_typed(own: &Schema, declared: Option<SchemaRef>, source: &str) ->
     };
     let positions = find_fields(declared.fields().iter().map(AsRef::as_ref), &field_names(own), source)?;
     for (column, at) in declared.fields().iter().zip(positions) {
-        let (from, to) = (own.field(at).data_type(), column.data_type());
-        if !(from.is_nested() && to.is_nested() || arrow::compute::can_cast_types(from, to)) {
-            let [found, wanted] = [from, to].map(sql_name);
-            return Err(Error::new(format!(
-                "{source}, column \"{}\": {found} cannot be read as {wanted}",
-                column.name()
-            )));
-        }
+        let checked = Fit::default().check(own.field(at).data_type(), column.data_type());
+        checked.map_err(|error| error.context(format!("{source}, column \"{}\"", column.name())))?;
     }
     Ok(declared)
 }

@@ -7,22 +7,53 @@ use chrono::{DateTime, Month, NaiveDate, NaiveDateTime, NaiveTime};
 use super::numbers::scaled_number;
 use super::spelling::Spelling;
 use super::values::Flaw;
+use crate::repr::datetime::{parse_date, parse_time, parse_timestamptz};
+use crate::repr::display::write_timestamp;
 use crate::time::DAY;
 
 pub(super) fn date(text: &str, spelling: &Spelling) -> Result<i32, Flaw> {
-    let micros = spelled(text, spelling)?;
-    (micros % DAY == 0).then_some((micros / DAY) as i32).ok_or(Flaw::Invalid)
+    match spelled(text, spelling) {
+        Ok(micros) => (micros % DAY == 0).then_some((micros / DAY) as i32).ok_or(Flaw::Invalid),
+        Err(flaw) => far(text, parse_date).filter(|_| !text.contains(':')).ok_or(flaw),
+    }
 }
 
 pub(super) fn time(text: &str) -> Option<i64> {
-    Time64MicrosecondType::parse(text).filter(|_| text.contains(':'))
+    // Arrow does not know the end of the day.
+    let time = Time64MicrosecondType::parse(text).filter(|_| text.contains(':'));
+    time.or_else(|| text.starts_with("24:00").then(|| parse_time(text).ok())?)
 }
 
 pub(super) fn timestamp(text: &str, spelling: &Spelling) -> Result<i64, Flaw> {
     let counted = spelling.unit.and_then(|unit| micros_of(text, unit));
-    counted
-        .filter(|&micros| DateTime::from_timestamp_micros(micros).is_some())
-        .map_or_else(|| spelled(text, spelling), Ok)
+    match counted.filter(|&micros| DateTime::from_timestamp_micros(micros).is_some()) {
+        Some(micros) => Ok(micros),
+        None => spelled(text, spelling).or_else(|flaw| far(text, parse_timestamptz).ok_or(flaw)),
+    }
+}
+
+pub(super) fn is_infinity(text: &str) -> bool {
+    text.strip_prefix('-').unwrap_or(text).eq_ignore_ascii_case("infinity")
+}
+
+/// Whether it starts with a year of four digits or more, a month and a day, as in ISO 8601.
+pub(super) fn starts_with_year(text: &str) -> bool {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text).as_bytes();
+    let year = unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    year >= 4 && matches!(unsigned[year..], [b'-', _, _, b'-', _, _, ..])
+}
+
+/// Reads infinities, and years of any size as PostgreSQL or ISO 8601 writes them: `0044-03-15 BC`, `-0043-03-15`.
+/// SQL takes other forms too, but would guess that their month comes first.
+#[cold]
+fn far<T>(text: &str, parse: fn(&str) -> crate::error::Result<T>) -> Option<T> {
+    if !starts_with_year(text) {
+        return is_infinity(text).then(|| parse(text).ok())?;
+    }
+    match text.strip_prefix('-').and_then(|unsigned| unsigned.split_once('-')) {
+        Some((year, rest)) => parse(&format!("{:04}-{rest} BC", u64::from(year.parse::<u32>().ok()?) + 1)).ok(),
+        None => parse(text.trim_start_matches('+')).ok(),
+    }
 }
 
 /// A count of `unit`, which may have decimals, in microseconds.
@@ -38,8 +69,9 @@ pub(super) fn micros_of(text: &str, unit: TimeUnit) -> Option<i64> {
 
 /// Microseconds since 1970 as text that [`timestamp`] reads.
 pub fn moment_text(micros: i64) -> String {
-    DateTime::from_timestamp_micros(micros)
-        .map_or_else(|| micros.to_string(), |moment| format!("{:?}", moment.naive_utc()))
+    let mut text = String::new();
+    write_timestamp(&mut text, micros, "");
+    text
 }
 
 fn spelled(text: &str, spelling: &Spelling) -> Result<i64, Flaw> {

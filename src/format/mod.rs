@@ -6,6 +6,7 @@
 pub mod avro;
 mod cells;
 pub mod columns;
+pub mod conform;
 pub mod csv;
 mod dates;
 pub mod debezium;
@@ -14,8 +15,11 @@ mod journal;
 pub mod json;
 mod nested;
 mod numbers;
+pub mod parquet;
+pub mod partitioning;
 pub mod spelling;
 mod values;
+pub mod widening;
 
 pub use cells::{Cells, Fault, Origin, Parsed};
 pub use csv::CsvWriter;

@@ -1,5 +1,7 @@
 //! Numbers as programs write them, and as spreadsheets in any country do.
 
+use arrow::array::ArrowNativeTypeOp;
+
 use super::cells::Span;
 use super::values::Flaw;
 
@@ -67,6 +69,61 @@ pub(super) fn is_identifier(text: &str) -> bool {
         || digits.len() > 18 && digits.iter().all(u8::is_ascii_digit) && text.parse::<i64>().is_err()
 }
 
+const CURRENCIES: [char; 8] = ['$', '€', '£', '¥', '₹', '₩', '₽', '₺'];
+
+/// A number as accountants write it: `$8.50`, `8,50 €`, or `(3.25)` for a negative one.
+pub(super) struct Amount {
+    /// With a sign, and nothing else around it.
+    pub number: String,
+    pub currency: Option<char>,
+}
+
+impl Amount {
+    /// There is none unless it has a currency or brackets.
+    pub(super) fn of(text: &str) -> Option<Self> {
+        let (mut rest, mut currency) = (text, None);
+        let (mut has_minus, mut has_brackets) = (false, false);
+        loop {
+            let may_turn_negative = !has_minus && !has_brackets;
+            let inside = rest.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+            let bare = rest.strip_prefix(CURRENCIES).or_else(|| rest.strip_suffix(CURRENCIES));
+            if let Some(inside) = inside.filter(|_| may_turn_negative) {
+                has_brackets = true;
+                rest = inside.trim();
+            } else if let Some(unsigned) = rest.strip_prefix(['-', '\u{2212}']).filter(|_| may_turn_negative) {
+                has_minus = true;
+                rest = unsigned;
+            } else if let Some(bare) = bare.filter(|_| currency.is_none()) {
+                currency = rest.chars().find(|c| CURRENCIES.contains(c));
+                rest = bare.trim();
+            } else {
+                break;
+            }
+        }
+        let is_amount =
+            (has_brackets || currency.is_some()) && rest.starts_with(|c: char| c.is_ascii_digit() || c == '.');
+        is_amount
+            .then(|| Self { number: format!("{}{rest}", if has_minus || has_brackets { "-" } else { "" }), currency })
+    }
+}
+
+/// Whether a number comes back unchanged from the DOUBLE that it is read as.
+#[inline]
+pub(super) fn survives_double(text: &str, value: f64) -> bool {
+    if text.len() <= f64::DIGITS as usize && value.is_normal() || !value.is_finite() {
+        return true;
+    }
+    fn digits(number: &str) -> String {
+        let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
+        mantissa.replace(['-', '+', '.'], "").trim_matches('0').to_owned()
+    }
+    let written = digits(text);
+    // C and NumPy print a double with more digits than it needs. An amount has few decimals, and means them all.
+    let may_be_printed = || text.contains(['e', 'E']) || text.split_once('.').is_some_and(|(_, rest)| rest.len() > 6);
+    written == digits(&format!("{value:e}"))
+        || may_be_printed() && written == digits(&format!("{value:.*e}", written.len().clamp(1, 800) - 1))
+}
+
 /// Up to sixteen plain digits, read a word at a time.
 #[inline(always)]
 pub(super) fn short_digits(bytes: &[u8], span: Span) -> Option<u64> {
@@ -94,6 +151,12 @@ fn eight_digits(bytes: &[u8], start: usize, len: usize) -> Option<u64> {
 
 /// A decimal number times 10^`scale`, rounded half away from zero, and whether that is exact.
 pub(super) fn scaled_number(text: &str, scale: i32) -> Option<(i128, bool)> {
+    scaled(text, scale)
+}
+
+/// The same, in an integer of any width.
+pub(super) fn scaled<T: ArrowNativeTypeOp>(text: &str, scale: i32) -> Option<(T, bool)> {
+    let ten = T::usize_as(10);
     let (mantissa, exponent) = match text.bytes().position(|byte| byte | 0x20 == b'e') {
         Some(at) => (&text[..at], i32::from(text[at + 1..].parse::<i16>().ok()?)),
         None => (text, 0),
@@ -102,21 +165,21 @@ pub(super) fn scaled_number(text: &str, scale: i32) -> Option<(i128, bool)> {
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
     let count = i32::try_from(whole.len() + fraction.len()).ok().filter(|&count| count > 0)?;
     let kept = whole.len() as i32 + exponent + scale;
-    let (mut value, mut exact, mut rounds_up) = (0_i128, true, false);
+    let (mut value, mut exact, mut rounds_up) = (T::ZERO, true, false);
     for (at, byte) in (0..).zip(whole.bytes().chain(fraction.bytes())) {
         let digit = byte.is_ascii_digit().then(|| byte - b'0')?;
         if at < kept {
-            value = value.checked_mul(10)?.checked_add(i128::from(digit))?;
+            value = value.mul_checked(ten).ok()?.add_checked(T::usize_as(digit.into())).ok()?;
         } else {
             exact &= digit == 0;
             rounds_up |= at == kept && digit >= 5;
         }
     }
-    if kept > count && value != 0 {
-        value = value.checked_mul(10_i128.checked_pow((kept - count) as u32)?)?;
+    if kept > count && !value.is_zero() {
+        value = value.mul_checked(ten.pow_checked((kept - count) as u32).ok()?).ok()?;
     }
-    let value = value.checked_add(i128::from(rounds_up))?;
-    Some((if mantissa.starts_with('-') { -value } else { value }, exact))
+    let value = value.add_checked(T::usize_as(rounds_up.into())).ok()?;
+    Some((if mantissa.starts_with('-') { value.neg_wrapping() } else { value }, exact))
 }
 
 #[cfg(test)]
@@ -146,6 +209,18 @@ mod tests {
         }
         for text in ["", "-", ".", "1.2.3", "1e", "--1", "1e99", "1,5"] {
             assert_eq!(scaled_number(text, 2), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_double_holds_what_programs_print_but_not_a_long_amount() {
+        let survives = |text: &str| survives_double(text, text.parse().unwrap());
+        for text in ["0.0", "0.30000000000000004", "0.10000000000000001", "1.000000000000000056e-01", "5e-324", "NaN"] {
+            assert!(survives(text), "{text}");
+        }
+        for text in ["99999999999999.99", "999999999999999.88", "9007199254740993", "0.33333333333333333333", "1e-400"]
+        {
+            assert!(!survives(text), "{text}");
         }
     }
 

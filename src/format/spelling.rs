@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use arrow::datatypes::TimeUnit;
 
 use super::dates::{Readings, readings};
-use super::numbers::{Mark, plainly};
+use super::numbers::{Amount, Mark, plainly};
 use crate::catalog::Decoding;
 
 #[derive(Clone, Default)]
@@ -16,6 +16,12 @@ pub struct Spelling {
     pub(super) unit: Option<TimeUnit>,
     /// If so, a late `007` shows that the column is text after all.
     pub(super) inferred: bool,
+    /// Whether a number that its type would round is bad.
+    pub(super) is_exact: bool,
+    /// Whether `(3.25)` is a number, and with it any that has this currency.
+    pub(super) has_amounts: bool,
+    pub(super) currency: Option<char>,
+    is_comma_separated: bool,
 }
 
 impl Spelling {
@@ -28,7 +34,22 @@ impl Spelling {
             (None, _) => Mark::LikelyPoint,
         };
         let (date_format, unit) = (decoding.date_format.clone(), decoding.timestamp_unit);
-        Self { mark, day_first: None, date_format, unit, inferred: decoding.inferred }
+        Self {
+            mark,
+            day_first: None,
+            date_format,
+            unit,
+            inferred: decoding.inferred,
+            is_exact: decoding.is_exact(),
+            has_amounts: delimiter.is_some(),
+            currency: None,
+            is_comma_separated: delimiter == Some(b','),
+        }
+    }
+
+    /// For timestamps that are counts of a unit.
+    pub(super) fn counting(unit: Option<TimeUnit>) -> Self {
+        Self { unit, ..Self::default() }
     }
 }
 
@@ -87,23 +108,56 @@ impl Poll {
     }
 }
 
+/// What a column's numbers show, besides their votes.
+#[derive(Clone, Copy, Default)]
+struct Hints {
+    /// The first that was seen.
+    currency: Option<char>,
+    has_bare_integer: bool,
+    /// Such as `1.500`, whose zeros nobody writes beside a bare `12`, unless it is a thousand and a half.
+    has_round_thousands: bool,
+}
+
 /// What a file's values say of its spelling, by column.
 pub struct Evidence {
     given: Spelling,
     points: Poll,
     days_first: Poll,
+    hints: Vec<Hints>,
+    /// Whether a number such as `1.299,00` has shown that points mark thousands.
+    has_thousands_points: bool,
 }
 
 impl Evidence {
     pub fn new(given: Spelling, columns: usize) -> Self {
-        Self { given, points: Poll::new(columns), days_first: Poll::new(columns) }
+        Self {
+            given,
+            points: Poll::new(columns),
+            days_first: Poll::new(columns),
+            hints: vec![Hints::default(); columns],
+            has_thousands_points: false,
+        }
     }
 
     pub fn add_numbers<'a>(&mut self, column: usize, texts: impl Iterator<Item = &'a str>) {
-        for text in texts.filter(|text| text.contains(['.', ','])) {
+        let hints = &mut self.hints[column];
+        for text in texts {
+            if text.bytes().all(|byte| byte.is_ascii_digit()) {
+                hints.has_bare_integer = true;
+                continue;
+            }
+            let amount = Amount::of(text);
+            hints.currency = hints.currency.or(amount.as_ref().and_then(|amount| amount.currency));
+            let text = amount.as_ref().map_or(text, |amount| &amount.number);
+            if !text.contains(['.', ',']) {
+                continue;
+            }
             let (by_point, by_comma) = (plainly(text, '.'), plainly(text, ','));
+            self.has_thousands_points |= by_point.is_none() && by_comma.is_some() && text.contains('.');
             let is_taken_plainly = self.given.mark == Mark::LikelyPoint && !text.contains(',');
-            if !(is_taken_plainly && by_point.is_some() && by_comma.is_some()) {
+            if is_taken_plainly && by_point.is_some() && by_comma.is_some() {
+                hints.has_round_thousands |= text.ends_with('0');
+            } else {
                 self.points.count(column, by_point, by_comma);
             }
         }
@@ -125,7 +179,10 @@ impl Evidence {
     /// Whether a value has been seen that cannot be read without more evidence.
     pub fn is_in_doubt(&self, column: usize) -> bool {
         let lacks = |poll: &Poll| poll.columns[column].doubts > 0 && poll.verdict(column).is_none();
-        !self.knows_mark() && lacks(&self.points) || self.given.date_format.is_none() && lacks(&self.days_first)
+        let is_suspect = self.hints[column].has_round_thousands && self.mark(column) == Mark::Unknown;
+        !self.knows_mark() && lacks(&self.points)
+            || is_suspect
+            || self.given.date_format.is_none() && lacks(&self.days_first)
     }
 
     /// Whether the column has decimal commas by its own values.
@@ -133,19 +190,26 @@ impl Evidence {
         !self.knows_mark() && self.points.columns[column].verdict() == Some(false)
     }
 
+    fn mark(&self, column: usize) -> Mark {
+        let (votes, hints) = (self.points.columns[column], self.hints[column]);
+        let is_silent = self.given.mark == Mark::LikelyPoint && votes.doubts == 0 && votes.verdict().is_none();
+        match self.points.verdict(column) {
+            _ if self.knows_mark() => self.given.mark,
+            Some(true) => Mark::Point,
+            Some(false) if !is_silent || self.has_thousands_points => Mark::Comma,
+            // Commas in one column may separate a list's items, so they are no reason to misread another's points.
+            _ if self.given.is_comma_separated => self.given.mark,
+            Some(false) => Mark::Unknown,
+            None if is_silent && hints.has_round_thousands && hints.has_bare_integer => Mark::Unknown,
+            None => self.given.mark,
+        }
+    }
+
     pub fn spelling(&self, column: usize) -> Spelling {
-        // Commas in one column may separate a list's items, so they are no reason to misread another's points.
-        let stays_plain = self.given.mark == Mark::LikelyPoint
-            && self.points.columns[column].doubts == 0
-            && self.points.columns[column].verdict().is_none();
-        let found = self
-            .points
-            .verdict(column)
-            .filter(|&point| point || !stays_plain)
-            .map(|point| if point { Mark::Point } else { Mark::Comma });
         Spelling {
-            mark: found.filter(|_| !self.knows_mark()).unwrap_or(self.given.mark),
+            mark: self.mark(column),
             day_first: self.days_first.verdict(column),
+            currency: self.hints[column].currency,
             ..self.given.clone()
         }
     }

@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryBuilder, BooleanArray, NullBufferBuilder, PrimitiveArray, StringArray, new_null_array,
+    ArrayRef, ArrowNativeTypeOp, BinaryBuilder, BooleanArray, FixedSizeBinaryArray, NullBufferBuilder, PrimitiveArray,
+    StringArray, new_null_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::kernels::cast_utils::parse_interval_month_day_nano;
 use arrow::datatypes::*;
 
 use super::cells::Span;
-use super::numbers::{is_identifier, scaled_number, short_digits};
+use super::numbers::{Amount, Mark, is_identifier, scaled, scaled_number, short_digits, survives_double};
 use super::spelling::Spelling;
 use super::{dates, nested, numbers};
 use crate::error::{Error, Result};
+use crate::repr::datetime::parse_interval;
 use crate::text::from_hexadecimal;
-use crate::types::sql_name;
+use crate::types::{UUID, sql_name};
 
 /// Why text gave no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +43,9 @@ impl Flaw {
             }
             _ if data_type.is_numeric() && text.contains(',') && numbers::plainly(text, ',').is_some() => {
                 invalid.help("if that is a decimal comma in CSV, add decimal_separator = ','")
+            }
+            _ if is_missing_word(text.trim()) => {
+                invalid.help(format!("if it stands for NULL in CSV, add null = '{}' to the stream", text.trim()))
             }
             _ if inferred => invalid.help("the type was inferred from a sample; declare the columns in CREATE STREAM"),
             (_, DataType::Timestamp(..)) if text.parse::<f64>().is_ok() => {
@@ -117,13 +121,14 @@ impl Fields<'_> {
             DataType::Float32 => {
                 self.numbers::<Float32Type>(|text| text.parse().ok().filter(|n: &f32| in_range(n.is_infinite(), text)))
             }
-            DataType::Float64 => {
-                self.numbers::<Float64Type>(|text| text.parse().ok().filter(|n: &f64| in_range(n.is_infinite(), text)))
-            }
-            DataType::Decimal128(precision, scale) => self.numbers::<Decimal128Type>(|text| {
-                let (value, _) = scaled_number(text, i32::from(*scale))?;
-                (value.unsigned_abs() < 10_u128.pow(u32::from(*precision))).then_some(value)
+            DataType::Float64 => self.numbers::<Float64Type>(|text| {
+                let value: f64 = text.parse().ok()?;
+                let fits = in_range(value.is_infinite(), text) && (!spelling.is_exact || survives_double(text, value));
+                // NaN has no sign, which would make it sort first.
+                fits.then_some(if value.is_nan() { f64::NAN } else { value })
             }),
+            DataType::Decimal128(precision, scale) => self.decimals::<Decimal128Type>(*precision, *scale),
+            DataType::Decimal256(precision, scale) => self.decimals::<Decimal256Type>(*precision, *scale),
             DataType::Date32 => self.texts::<Date32Type>(|text| dates::date(text, spelling)),
             DataType::Time64(TimeUnit::Microsecond) => {
                 self.texts::<Time64MicrosecondType>(|text| dates::time(text).ok_or(Flaw::Invalid))
@@ -132,8 +137,13 @@ impl Fields<'_> {
                 self.texts::<TimestampMicrosecondType>(|text| dates::timestamp(text, spelling))
             }
             DataType::Interval(IntervalUnit::MonthDayNano) => self.texts::<IntervalMonthDayNanoType>(|text| {
-                parse_interval_month_day_nano(text).map_err(|_| Flaw::Invalid)
+                // A bare number does not say what it counts.
+                parse_interval(text).ok().filter(|_| text.parse::<f64>().is_err()).ok_or(Flaw::Invalid)
             }),
+            &UUID => {
+                let (values, nulls) = self.each(|_| None, |text| crate::repr::uuid::parse(text).ok_or(Flaw::Invalid));
+                Arc::new(FixedSizeBinaryArray::new(16, values.into_flattened().into(), nulls))
+            }
             DataType::Boolean => {
                 let (values, nulls) = self.each(|_| None, |text| boolean(text).ok_or(Flaw::Invalid));
                 Arc::new(BooleanArray::new(values.into(), nulls))
@@ -159,7 +169,7 @@ impl Fields<'_> {
                 text if is_null_word(text) => None,
                 text => {
                     let parsed = str::from_utf8(text).map_err(|_| Flaw::Invalid).and_then(&mut parse);
-                    parsed.map_err(|flaw| self.flaws.push((row, flaw))).ok()
+                    parsed.map_err(|flaw| self.note(row, flaw, text)).ok()
                 }
             });
             values.push(value.unwrap_or_else(|| {
@@ -172,6 +182,14 @@ impl Fields<'_> {
         (values, nulls.finish())
     }
 
+    /// `n/a` is NULL in a column whose type was inferred, as it was in the sample.
+    #[cold]
+    fn note(&mut self, row: usize, flaw: Flaw, text: &[u8]) {
+        if !(self.spelling.is_exact && str::from_utf8(text).is_ok_and(is_missing_word)) {
+            self.flaws.push((row, flaw));
+        }
+    }
+
     fn texts<T: ArrowPrimitiveType>(&mut self, parse: impl Fn(&str) -> Result<T::Native, Flaw>) -> ArrayRef {
         let (values, nulls) = self.each(|_| None, parse);
         Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(self.data_type.clone()))
@@ -179,9 +197,14 @@ impl Fields<'_> {
 
     fn numbers<T: ArrowPrimitiveType>(&mut self, plain: impl Fn(&str) -> Option<T::Native>) -> ArrayRef {
         let spelling = self.spelling;
-        self.texts::<T>(|text| match spelling.inferred && is_identifier(text) {
-            true => Err(Flaw::Invalid),
-            false => numbers::read(text, spelling.mark, &plain),
+        self.texts::<T>(|text| number(text, spelling, spelling.mark, &plain))
+    }
+
+    fn decimals<T: DecimalType<Native: ArrowNativeTypeOp>>(&mut self, precision: u8, scale: i8) -> ArrayRef {
+        let may_round = !self.spelling.is_exact;
+        self.numbers::<T>(|text| {
+            let (value, is_exact) = scaled(text, scale.into())?;
+            ((is_exact || may_round) && T::is_valid_decimal_precision(value, precision)).then_some(value)
         })
     }
 
@@ -194,8 +217,10 @@ impl Fields<'_> {
         let whole = |text: &str| {
             scaled_number(text, 0).filter(|(_, exact)| *exact).and_then(|(value, _)| value.try_into().ok())
         };
-        let (values, nulls) = self.each(quickly, |text| {
-            if inferred && is_identifier(text) { Err(Flaw::Invalid) } else { numbers::read(text, mark, whole) }
+        let spelling = self.spelling;
+        let (values, nulls) = self.each(quickly, |text| match spelling.is_exact && text.starts_with('+') {
+            true => Err(Flaw::Invalid),
+            false => number(text, spelling, mark, whole),
         });
         Arc::new(PrimitiveArray::<T>::new(values.into(), nulls))
     }
@@ -221,6 +246,32 @@ impl Fields<'_> {
         }
         Arc::new(values.finish())
     }
+}
+
+#[inline(always)]
+fn number<T: PartialEq>(
+    text: &str,
+    spelling: &Spelling,
+    mark: Mark,
+    plain: impl Fn(&str) -> Option<T>,
+) -> Result<T, Flaw> {
+    if spelling.inferred && is_identifier(text) {
+        return Err(Flaw::Invalid);
+    }
+    numbers::read(text, mark, &plain).or_else(|flaw| {
+        let is_known = |amount: &Amount| amount.currency.is_none() || amount.currency == spelling.currency;
+        let amount = Amount::of(text).filter(|amount| spelling.has_amounts && is_known(amount)).ok_or(flaw)?;
+        numbers::read(&amount.number, mark, &plain)
+    })
+}
+
+/// What people, spreadsheets and R write among numbers or dates where they have no value.
+pub(super) fn is_missing_word(text: &str) -> bool {
+    const WORDS: [&str; 20] = [
+        "n/a", "na", "n.a.", "<na>", "nat", "null", "none", "nil", "missing", "unknown", "tbd", "?", "-", "--", "–",
+        "—", "#n/a", "#div/0!", "#value!", "#ref!",
+    ];
+    WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
 /// What stands for NULL in any column that is not text.

@@ -3,6 +3,7 @@
 pub mod bytes;
 mod cast;
 pub mod datetime;
+pub mod display;
 mod modifier;
 pub mod nested;
 pub mod numeric;

@@ -91,13 +91,7 @@ enum Tool {
 
 /// In bytes, or in decimal or binary units.
 fn parse_size(text: &str) -> Result<u64, String> {
-    let text = text.to_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let (prefix, base) =
-        unit.strip_suffix("ib").map_or((unit.strip_suffix('b').unwrap_or(unit), 1000.0_f64), |prefix| (prefix, 1024.0));
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
-    let size =
-        number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| (number * base.powi(power as i32)) as u64);
+    let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
     size.filter(|&size| size >= MIN_MEMORY_LIMIT).ok_or_else(|| {
         format!("write a size such as 512MB or 2GB, of at least {}", crate::text::bytes(MIN_MEMORY_LIMIT))
     })

@@ -4,6 +4,7 @@ use std::io::{IsTerminal, stdout};
 
 use super::runner::Stop;
 use super::table::Table;
+use crate::catalog::Quoting;
 use crate::engine::Rows;
 use crate::format::{CsvWriter, JsonWriter};
 
@@ -37,13 +38,14 @@ impl Layout {
             Format::Csv => {
                 let csv = CsvWriter {
                     delimiter: b',',
+                    quoting: Quoting::default(),
                     escapes_controls: stdout().is_terminal(),
                     escapes_formulas: false,
                     marks_null_rows: false,
                 };
                 // A finite query that fails at once prints nothing, not even its header.
                 let first = if rows.is_continuous() { None } else { rows.next().transpose()? };
-                write(&csv.header(&schema))?;
+                write(&csv.header(&schema)?)?;
                 first.into_iter().map(Ok).chain(rows).try_for_each(|batch| write(&csv.rows(&batch?)?))
             }
         }

@@ -4,15 +4,14 @@ use std::io::stdout;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use arrow::util::display::ArrayFormatter;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::output::Writer;
 use super::runner::Stop;
 use crate::engine::Rows;
-use crate::error::{Explained, Result};
+use crate::error::Result;
+use crate::repr::display::Formatter;
 use crate::text::{escape_controls, plural};
-use crate::types::TEXT_FORMAT;
 
 /// A finite result's columns are sized from this many rows. Later rows can still widen them.
 const ROWS_FOR_WIDTHS: usize = 2000;
@@ -149,17 +148,9 @@ pub(super) fn cut(text: &str, width: usize) -> String {
 }
 
 fn cells_of(batch: &RecordBatch) -> Result<Vec<Cells>> {
-    let options = TEXT_FORMAT.with_null("NULL");
-    let columns: Vec<_> = batch
-        .columns()
-        .iter()
-        .map(|column| ArrayFormatter::try_new(column, &options))
-        .collect::<Result<_, _>>()
-        .explained()?;
-    let row = |row: usize| {
-        columns.iter().map(|column| escape_controls(&column.value(row).to_string()).into_owned()).collect()
-    };
-    Ok((0..batch.num_rows()).map(row).collect())
+    let columns = batch.columns().iter().map(|column| Formatter::new(column)).collect::<Result<Vec<_>>>()?;
+    let row = |row: usize| columns.iter().map(|column| Ok(escape_controls(&column.text(row)?).into_owned())).collect();
+    (0..batch.num_rows()).map(row).collect()
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::store::Shelf;
 use crate::error::{Error, Result};
@@ -411,22 +412,17 @@ impl Drop for Held {
 
 /// The memory of the machine, or of this process's control group if that is less.
 pub fn available_memory() -> Option<usize> {
-    let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
-    let machine = read("/proc/meminfo").split_whitespace().nth(1).and_then(|kilobytes| kilobytes.parse::<usize>().ok());
-    let mut limits = Vec::new();
-    for (controllers, group) in
-        read("/proc/self/cgroup").lines().filter_map(|line| line.split_once(':')?.1.split_once(':'))
-    {
-        let (root, file) = match controllers {
-            "" => ("/sys/fs/cgroup", "memory.max"),
-            "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
-            _ => continue,
-        };
-        let limit_of =
-            |group: &std::path::Path| read(&format!("{root}{}/{file}", group.display())).trim().parse::<usize>().ok();
-        limits.extend(std::path::Path::new(group).ancestors().filter_map(limit_of));
-    }
-    limits.into_iter().chain(machine.map(|kilobytes| kilobytes * 1024)).min()
+    let own = Pid::from_u32(std::process::id());
+    let mut system = System::new().ok()?;
+    system.refresh_memory();
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[own]),
+        false,
+        ProcessRefreshKind::nothing().without_tasks(),
+    );
+    let limits = system.process(own).and_then(Process::cgroup_limits);
+    let bytes = limits.map_or(system.total_memory(), |limits| limits.total_memory);
+    usize::try_from(bytes).ok().filter(|&bytes| bytes > 0)
 }
 
 #[cfg(test)]

@@ -44,6 +44,12 @@ fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
+/// The one before `.gz`, if there is that.
+fn inner_extension(path: &Path) -> String {
+    let is_compressed = Compression::of_path(path) != Compression::None;
+    extension(if is_compressed { Path::new(path.file_stem().unwrap_or_default()) } else { path })
+}
+
 impl Compression {
     pub fn of_path(path: &Path) -> Self {
         match extension(path).as_str() {
@@ -59,10 +65,14 @@ impl Format {
         FORMATS.iter().find(|(_, format)| *format == self).map_or("", |(name, _)| name)
     }
 
+    /// Whether a file's name says that tabs separate its fields.
+    pub fn implies_tabs(path: &Path) -> bool {
+        matches!(inner_extension(path).as_str(), "tsv" | "tab")
+    }
+
     /// The format that a file's name implies.
     pub fn of_path(path: &Path) -> Option<Self> {
-        let is_compressed = Compression::of_path(path) != Compression::None;
-        match extension(if is_compressed { Path::new(path.file_stem()?) } else { path }).as_str() {
+        match inner_extension(path).as_str() {
             "csv" | "tsv" | "txt" | "dat" | "psv" | "tab" => Some(Self::Csv),
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
             "parquet" | "pq" => Some(Self::Parquet),
@@ -83,12 +93,42 @@ impl Format {
     }
 }
 
+/// How a field of CSV holds its delimiter or a line break.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quoting {
+    pub quote: Option<u8>,
+    /// Goes before a quote inside quotes, which may also be doubled. Without quotes, it goes before the delimiter.
+    pub escape: Option<u8>,
+}
+
+impl Default for Quoting {
+    fn default() -> Self {
+        Self { quote: Some(b'"'), escape: None }
+    }
+}
+
+impl Quoting {
+    pub(super) fn parse(options: &mut Unused, delimiter: Option<u8>) -> Result<Self> {
+        let character = |key: &str, value: &OptionValue| match *value.text.as_bytes() {
+            [] => Ok(None),
+            [byte] if byte.is_ascii_punctuation() && Some(byte) != delimiter && !b",;|".contains(&byte) => {
+                Ok(Some(byte))
+            }
+            _ => Err(invalid(key, value, "one ASCII punctuation mark that is no delimiter, or '' for none")),
+        };
+        let quote = options.parse("quote", character)?.unwrap_or(Self::default().quote);
+        let escape = options.parse("escape", character)?.flatten().filter(|&escape| Some(escape) != quote);
+        Ok(Self { quote, escape })
+    }
+}
+
 /// How records are read. What is `None` is detected, for each file apart.
 #[derive(Clone, Debug, Default)]
 pub struct Decoding {
     pub format: Format,
     pub header: Option<bool>,
     pub delimiter: Option<u8>,
+    pub quoting: Quoting,
     /// The text that stands for NULL, besides an empty field.
     pub null: Option<String>,
     pub encoding: Option<&'static Encoding>,
@@ -105,14 +145,22 @@ pub struct Decoding {
     pub base64_decimals: Option<bool>,
     /// Whether the columns were inferred rather than declared.
     pub inferred: bool,
+    /// Whether a release that rounded values to fit their inferred types defined the stream. It is read as it was then.
+    pub is_legacy: bool,
 }
 
 impl Decoding {
+    /// Whether a value that its column's type would change is bad. Only a declared type asks for rounding.
+    pub fn is_exact(&self) -> bool {
+        self.inferred && !self.is_legacy
+    }
+
     /// Takes the options that the format has, in a file and in a message alike.
     pub(super) fn parse(options: &mut Unused, format: Format) -> Result<Self> {
         let mut decoding = Self { format, ..Self::default() };
         if format == Format::Csv {
             decoding.delimiter = options.parse("delimiter", delimiter)?;
+            decoding.quoting = Quoting::parse(options, decoding.delimiter)?;
             decoding.null = options.take("null").map(|value| value.text);
             decoding.decimal_separator =
                 options.parse("decimal_separator", |key, value| choice(key, value, &[(".", b'.'), (",", b',')]))?;
@@ -123,11 +171,11 @@ impl Decoding {
                 options.parse("decimal_encoding", |key, value| choice(key, value, &encodings))?;
         }
         if format != Format::Parquet {
-            use TimeUnit::{Microsecond, Millisecond, Nanosecond, Second};
-            let units = [("s", Second), ("ms", Millisecond), ("us", Microsecond), ("ns", Nanosecond)];
             decoding.date_format = options.parse("date_format", date_format)?;
-            decoding.timestamp_unit = options.parse("timestamp_unit", |key, value| choice(key, value, &units))?;
         }
+        use TimeUnit::{Microsecond, Millisecond, Nanosecond, Second};
+        let units = [("s", Second), ("ms", Millisecond), ("us", Microsecond), ("ns", Nanosecond)];
+        decoding.timestamp_unit = options.parse("timestamp_unit", |key, value| choice(key, value, &units))?;
         Ok(decoding)
     }
 

@@ -7,17 +7,19 @@ mod source;
 
 use crate::error::{Error, Result};
 use crate::sql::{Name, OptionValue};
-pub use format::{Compression, Decoding, Format};
+pub use format::{Compression, Decoding, Format, Quoting};
 pub use kafka::{Bound, KafkaOptions, Metadata, RegistryOptions, Topic};
 pub use sink::{FileEncoding, FolderOptions, SinkOptions, SinkTarget};
 pub use source::{Connector, FileOptions, OnError, SourceOptions, TpcdsOptions};
 
 /// Flink's and ksqlDB's spellings. Flink's `properties.` is our `kafka.`.
-const SYNONYMS: [(&str, &str); 18] = [
+const SYNONYMS: [(&str, &str); 20] = [
     ("value_format", "format"),
     ("value.format", "format"),
     ("value_delimiter", "delimiter"),
     ("csv.field-delimiter", "delimiter"),
+    ("csv.quote-character", "quote"),
+    ("csv.escape-character", "escape"),
     ("csv.null-literal", "null"),
     ("rows-per-second", "rate"),
     ("sink.delivery-guarantee", "guarantee"),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::format::delimiter;
 use super::from_base;
-use super::{Compression, ConnectorKind, Format, Topic, Unused, path_of};
+use super::{Compression, ConnectorKind, Format, Quoting, Topic, Unused, path_of};
 use crate::catalog::settings::{boolean, choice, duration, integer};
 use crate::error::{Error, Result};
 use crate::sql::{Name, OptionValue};
@@ -39,6 +39,7 @@ pub struct FileEncoding {
     pub compression: Compression,
     pub header: bool,
     pub delimiter: u8,
+    pub quoting: Quoting,
     /// Whether text that a spreadsheet would run as a formula is made harmless.
     pub escapes_formulas: bool,
 }
@@ -100,17 +101,19 @@ impl FileEncoding {
         };
         let codecs = [("none", Compression::None), ("gzip", Compression::Gzip), ("zstd", Compression::Zstd)];
         let compression = options.parse("compression", |key, value| choice(key, value, &codecs))?;
-        let is_tabbed = path.file_name().unwrap_or_default().to_string_lossy().contains(".tsv");
+        let is_tabbed = Format::implies_tabs(path);
         let mut encoding = Self {
             format,
             compression: compression.unwrap_or(Compression::of_path(path)),
             header: true,
             delimiter: if is_tabbed { b'\t' } else { b',' },
+            quoting: Quoting::default(),
             escapes_formulas: false,
         };
         if format == Csv {
             encoding.header = options.parse("header", boolean)? != Some(false);
             encoding.delimiter = options.parse("delimiter", delimiter)?.unwrap_or(encoding.delimiter);
+            encoding.quoting = Quoting::parse(options, Some(encoding.delimiter))?;
             encoding.escapes_formulas = options.parse("escape_formulas", boolean)? == Some(true);
         }
         Ok(encoding)

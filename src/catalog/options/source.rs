@@ -173,7 +173,8 @@ impl FileOptions {
         let written = options.require("path", "orders.csv")?;
         let path = path_of(&written);
         let format = Format::take(options, &[Csv, Json, DebeziumJson, Parquet, Avro])?.or(Format::of_path(&path));
-        let format = format.or(["delimiter", "header", "null"].iter().any(|key| options.has(key)).then_some(Csv));
+        let format = format
+            .or(["delimiter", "header", "null", "quote", "escape"].iter().any(|key| options.has(key)).then_some(Csv));
         let follow = options.parse("follow", boolean)? == Some(true);
         if follow && path == Path::new("-") {
             let error = Error::new("standard input cannot be followed").at(written.span);

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use memchr::{memchr, memchr_iter, memchr3, memrchr};
-use serde::de::IgnoredAny;
 
 use crate::format::csv;
+use crate::format::json::is_json;
 
 /// What lies between JSON objects at the top level.
 pub(super) const SEPARATORS: &[u8] = b"[], \t\r\n";
@@ -13,8 +13,8 @@ pub(super) const SEPARATORS: &[u8] = b"[], \t\r\n";
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Framing {
     Lines,
-    /// With its delimiter. A quoted field may hold line breaks.
-    Csv(u8),
+    /// A quoted field may hold line breaks.
+    Csv(csv::Punctuation),
     /// JSON objects that are laid out over several lines, or are the items of an array.
     Objects,
 }
@@ -24,7 +24,6 @@ impl Framing {
     pub(super) fn of_json(start: &[u8], is_all: bool) -> Option<Self> {
         let text = start.trim_ascii_start();
         let first_line = memchr(b'\n', text).map(|end| text[..end].trim_ascii());
-        let is_json = |bytes: &[u8]| serde_json::from_slice::<IgnoredAny>(bytes).is_ok();
         match (text, first_line) {
             ([b'[', rest @ ..], _) if rest.trim_ascii_start().first().is_some_and(|next| b"{]".contains(next)) => {
                 Some(Self::Objects)
@@ -45,7 +44,7 @@ impl Framing {
     /// more bytes will be looked at to finish one.
     pub(super) fn cut(self, bytes: &[u8], is_all: bool, most: usize) -> Option<(usize, usize)> {
         let last_end = |bytes: &[u8], is_all: bool| match self {
-            Self::Csv(delimiter) => csv::last_record_end(bytes, delimiter, is_all),
+            Self::Csv(punctuation) => punctuation.last_record_end(bytes, is_all),
             _ => memrchr(b'\n', bytes).map(|at| at + 1),
         };
         if self == Self::Objects {

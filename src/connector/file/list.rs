@@ -1,6 +1,7 @@
 //! Finds the files that a path names.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::{DirEntry, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
@@ -108,6 +109,21 @@ fn has_wildcard(text: &str) -> bool {
     text.contains(['*', '?', '['])
 }
 
+/// Spark and Hadoop keep unfinished output and markers under such names. `_day=1` is a partition folder.
+fn is_set_aside(name: &OsStr) -> bool {
+    let name = name.as_encoded_bytes();
+    name.starts_with(b".") || name.starts_with(b"_") && !name.contains(&b'=')
+}
+
+fn extension_of(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// Whether a file is named as one that is still being written or copied.
+fn is_unfinished(path: &Path) -> bool {
+    ["tmp", "part", "partial", "inprogress", "crdownload", "_copying_"].contains(&extension_of(path).as_str())
+}
+
 impl Selection {
     pub(super) fn new(options: &FileOptions, on_error: &OnError) -> Self {
         Self {
@@ -120,6 +136,12 @@ impl Selection {
 
     fn is_glob(&self) -> bool {
         has_wildcard(&self.path.to_string_lossy()) && !self.path.exists()
+    }
+
+    /// The part of the path before any wildcard.
+    pub(super) fn root(&self) -> PathBuf {
+        let is_glob = self.is_glob();
+        self.path.iter().take_while(|part| !is_glob || !has_wildcard(&part.to_string_lossy())).collect()
     }
 
     /// The files that there are now, in the order of their names.
@@ -159,7 +181,7 @@ impl Selection {
     }
 
     fn glob_parts(&self) -> Result<Vec<GlobPart>> {
-        let part = |name: &std::ffi::OsStr| match &*name.to_string_lossy() {
+        let part = |name: &OsStr| match &*name.to_string_lossy() {
             "**" => Ok(GlobPart::AnyFolders),
             text if has_wildcard(text) => Pattern::new(text)
                 .map(GlobPart::Pattern)
@@ -170,9 +192,10 @@ impl Selection {
     }
 
     fn is_of_another_format(&self, path: &Path) -> bool {
-        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let extension = extension_of(path);
         let is_vague = ["txt", "dat"].contains(&extension.as_str());
-        ["md", "crc", "tmp", "part", "sql", "pdf", "xlsx", "zip"].contains(&extension.as_str())
+        is_unfinished(path)
+            || ["md", "crc", "sql", "pdf", "xlsx", "zip"].contains(&extension.as_str())
             || self.format.zip(Format::of_path(path)).is_some_and(|(ours, its)| ours != its && !is_vague)
     }
 
@@ -261,8 +284,15 @@ impl Walk<'_> {
                     if !pattern.matches_with(&entry.file_name().to_string_lossy(), options) {
                         return Ok(());
                     }
+                    // A wildcard does not reach what is set aside, unless that is plainly a file of data.
+                    let is_asked_for = pattern.as_str().starts_with(['.', '_']);
+                    let is_data = || is_last && Format::of_path(&path).is_some() && !is_folder(entry);
+                    if is_set_aside(&entry.file_name()) && !is_asked_for && !is_data() {
+                        return Ok(());
+                    }
                     if is_last {
-                        return walk.visit_entry(path, entry, true);
+                        let is_named = !(pattern.as_str().ends_with('*') && is_unfinished(&path));
+                        return walk.visit_entry(path, entry, is_named);
                     }
                     if is_folder(entry) {
                         unvisited.push((path, matched + 1));
@@ -275,7 +305,7 @@ impl Walk<'_> {
                         continue;
                     }
                     self.for_each_entry(&path, |_, path, entry| {
-                        if is_folder(entry) && !entry.file_name().as_encoded_bytes().starts_with(b".") {
+                        if is_folder(entry) && !is_set_aside(&entry.file_name()) {
                             unvisited.push((path, matched + usize::from(is_last)));
                         }
                         Ok(())
@@ -289,11 +319,10 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// A name that starts with a dot or an underscore is an unfinished file or a marker.
     fn visit_folder(&mut self, folder: &Path) -> Result<()> {
-        self.for_each_entry(folder, |walk, path, entry| match entry.file_name().as_encoded_bytes().first() {
-            Some(b'.' | b'_') => Ok(()),
-            _ => walk.visit_entry(path, entry, false),
+        self.for_each_entry(folder, |walk, path, entry| match is_set_aside(&entry.file_name()) {
+            true => Ok(()),
+            false => walk.visit_entry(path, entry, false),
         })
     }
 

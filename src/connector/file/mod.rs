@@ -2,6 +2,7 @@
 
 mod avro;
 mod dead_letters;
+mod differing;
 mod encoding;
 mod fingerprint;
 mod follow;
@@ -16,6 +17,7 @@ mod parquet;
 mod pipe;
 mod reader;
 mod resolve;
+mod sample;
 mod schedule;
 mod sink;
 mod table;

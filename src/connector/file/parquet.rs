@@ -10,12 +10,10 @@ use std::time::SystemTime;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::basic::Type;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 
@@ -32,7 +30,8 @@ use crate::connector::watermark::{Partition, Turn};
 use crate::connector::{Next, Piece, Request, Source};
 use crate::error::{Error, Explained, Result};
 use crate::format::JsonWriter;
-use crate::format::columns::{field_names, find_fields, resolve_typed};
+use crate::format::columns::no_such_field;
+use crate::format::parquet::{Footer, Projection};
 
 const MAX_PIECE_BYTES: usize = 4 << 20;
 /// Some writers make one page of a whole column, which each piece would decompress again. So the pieces of a row group
@@ -72,30 +71,14 @@ fn version_of(file: &std::fs::File) -> Option<Version> {
     file.metadata().ok().map(|metadata| (id_of(&metadata), metadata.len(), metadata.modified().ok()))
 }
 
-fn load_metadata(path: &Path, file: std::fs::File) -> Result<ArrowReaderMetadata> {
+fn footer_of(path: &Path, file: std::fs::File) -> Result<Footer> {
     guarded(path, || {
-        let plain = ArrowReaderMetadata::load(&CountedPages::new(file, std::iter::empty()), ArrowReaderOptions::new())?;
-        // Read as nanoseconds, an INT96 past the year 2262 would wrap round.
-        let roots = plain.parquet_schema().root_schema().get_fields();
-        let is_int96 = |at: usize| {
-            roots.get(at).is_some_and(|root| root.is_primitive() && root.get_physical_type() == Type::INT96)
-        };
-        if !(0..roots.len()).any(is_int96) {
-            return Ok(plain);
-        }
-        let in_microseconds = |(at, field): (usize, &Arc<Field>)| match field.data_type() {
-            DataType::Timestamp(_, zone) if is_int96(at) => {
-                Field::clone(field).with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
-            }
-            _ => Field::clone(field),
-        };
-        let schema = Schema::new(plain.schema().fields().iter().enumerate().map(in_microseconds).collect::<Vec<_>>());
-        ArrowReaderMetadata::try_new(plain.metadata().clone(), ArrowReaderOptions::new().with_schema(Arc::new(schema)))
+        Footer::of(&ArrowReaderMetadata::load(&CountedPages::new(file, std::iter::empty()), ArrowReaderOptions::new())?)
     })
 }
 
-pub(super) fn resolve(path: &Path, access: &FileAccess, declared: Option<SchemaRef>) -> Result<SchemaRef> {
-    resolve_typed(load_metadata(path, open_file(path, access)?)?.schema(), declared, &path.display().to_string())
+pub(super) fn read_footer(path: &Path, access: &FileAccess) -> Result<Footer> {
+    footer_of(path, open_file(path, access)?)
 }
 
 pub(super) fn open(
@@ -106,13 +89,15 @@ pub(super) fn open(
 ) -> Result<Box<dyn OneFile>> {
     let opened = open_file(path, &request.access)?;
     let version = version_of(&opened);
-    let metadata = load_metadata(path, opened)?;
+    let footer = footer_of(path, opened)?;
+    let projection = Projection::new(&footer, path, &request.schema, &request.wanted)?;
+    for column in &projection.lacking {
+        request.note_lacking(no_such_field(column, &footer.names(), &path.to_string_lossy()))?;
+    }
+    request.note_unknown(projection.unknown.as_deref(), &path.to_string_lossy());
+    let (metadata, roots) = (footer.metadata, &projection.roots);
     let reservation = Reservation::of(metadata.metadata().memory_size())
         .map_err(|error| error.context(format!("reading {}", path.display())))?;
-    let fields = find_fields(&request.wanted.fields, &field_names(metadata.schema()), &path.display().to_string())?;
-    let mut roots = fields.clone();
-    roots.sort_unstable();
-    roots.dedup();
     let is_read = |leaf: &usize| roots.binary_search(&metadata.parquet_schema().get_column_root_idx(*leaf)).is_ok();
     let leaves: Vec<usize> = (0..metadata.parquet_schema().num_columns()).filter(is_read).collect();
     let (mut groups, given, mut total) = (VecDeque::new(), from.offset as usize, 0_usize);
@@ -130,8 +115,7 @@ pub(super) fn open(
         path: path.to_owned(),
         version,
         metadata,
-        fields,
-        roots,
+        projection,
         leaves,
         request: request.clone(),
         _reservation: reservation,
@@ -143,10 +127,8 @@ struct File {
     path: PathBuf,
     version: Option<Version>,
     metadata: ArrowReaderMetadata,
-    /// The field of each wanted column.
-    fields: Vec<usize>,
-    /// The fields that are read, in the order of the file, and the columns that store them.
-    roots: Vec<usize>,
+    projection: Projection,
+    /// The columns that store the fields that are read.
     leaves: Vec<usize>,
     request: Arc<Request>,
     _reservation: Reservation,
@@ -190,7 +172,7 @@ impl OneFile for ParquetSource {
 impl Source for ParquetSource {
     fn next(&mut self) -> Result<Next> {
         let Some(group) = self.groups.front_mut() else { return Ok(Next::End) };
-        let most = piece_rows(self.file.leaves.len());
+        let most = piece_rows(self.file.leaves.len().max(self.file.request.wanted.fields.len()));
         let batch_rows = group.shared.as_ref().map_or(most, |_| (MAX_PIECE_BYTES / group.row_bytes).clamp(1, most));
         let rows = group.unread.len().min(batch_rows);
         let (file, number, offset, first_row) = (self.file.clone(), group.number, group.unread.start, self.given);
@@ -240,7 +222,7 @@ impl File {
                     ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone())
                         .with_projection(ProjectionMask::roots(
                             self.metadata.parquet_schema(),
-                            self.roots.iter().copied(),
+                            self.projection.roots.iter().copied(),
                         ))
                         .with_row_groups(vec![group])
                         .with_offset(unread.start)
@@ -260,10 +242,8 @@ impl File {
     }
 
     fn decode(&self, batch: &RecordBatch, first_row: usize, turn: Option<Turn>) -> Result<ChangeBatch> {
-        let positions: Vec<usize> =
-            self.fields.iter().map(|field| self.roots.partition_point(|other| other < field)).collect();
         let mut sound = Vec::new();
-        self.sift(batch, &positions, first_row, &mut sound)?;
+        self.sift(batch, first_row, &mut sound)?;
         let changes = ChangeBatch::inserts(match &sound[..] {
             [(_, only)] => only.clone(),
             _ => concat_batches(&self.request.wanted.schema, sound.iter().map(|(_, rows)| rows)).explained()?,
@@ -286,26 +266,20 @@ impl File {
     }
 
     /// Halves a batch until its bad rows stand alone. Each run of sound ones comes with its first row's number.
-    fn sift(
-        &self,
-        batch: &RecordBatch,
-        positions: &[usize],
-        first_row: usize,
-        sound: &mut Vec<(usize, RecordBatch)>,
-    ) -> Result<()> {
+    fn sift(&self, batch: &RecordBatch, first_row: usize, sound: &mut Vec<(usize, RecordBatch)>) -> Result<()> {
         let half = batch.num_rows() / 2;
-        match self.request.wanted.convert(batch, positions) {
+        match self.projection.convert(batch, &self.request.wanted) {
             Ok(changes) => sound.push((first_row, changes.rows)),
             Err(_) if half > 0 => {
-                self.sift(&batch.slice(0, half), positions, first_row, sound)?;
-                self.sift(&batch.slice(half, batch.num_rows() - half), positions, first_row + half, sound)?;
+                self.sift(&batch.slice(0, half), first_row, sound)?;
+                self.sift(&batch.slice(half, batch.num_rows() - half), first_row + half, sound)?;
             }
             Err((column, error)) => self.request.rejects.reject(Reject {
                 source: &self.path.to_string_lossy(),
                 position: format!("row {}", first_row + 1),
                 column: Some(column),
                 error,
-                record: JsonWriter::record(batch, 0)?.as_bytes(),
+                record: JsonWriter::record(batch, 0).unwrap_or_default().as_bytes(),
             })?,
         }
         Ok(())

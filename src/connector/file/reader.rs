@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
-use serde::de::IgnoredAny;
 
 use super::OneFile;
 use super::framing::Framing;
@@ -20,6 +19,7 @@ use crate::connector::{Journal, MAX_PIECE_ROWS, Next, Piece, Request, Source};
 use crate::error::{Error, Result};
 use crate::format::columns::Wanted;
 use crate::format::csv::{self, Dialect};
+use crate::format::partitioning::PartitionValues;
 use crate::format::spelling::{Evidence, Spelling};
 use crate::format::{Cells, Origin, json};
 use crate::sqlstate::SqlState;
@@ -66,7 +66,7 @@ impl Form {
         {
             return Err(Error::new(format!("{name} is not text")).help("a spreadsheet must be saved as CSV"));
         }
-        let dialect = Dialect::detect(start, decoding, declared);
+        let dialect = Dialect::detect(start, Path::new(&*name), decoding, declared);
         if dialect.is_too_wide() {
             let error = Error::new(format!("{name} has a line of more than {} fields", csv::MAX_FIELDS));
             return Err(error.of(SqlState::OverLimit).help("its lines must end in line breaks"));
@@ -83,24 +83,32 @@ impl Form {
         if dialect.may_have_header {
             journal.warn_once(format!("{name}: its first line does not name the columns, so it is read as a row; header = true or false settles that"));
         }
+        if dialect.may_be_misnamed {
+            journal.warn_once(format!(
+                "{name} is named as TSV and has no tab, so it has one column; `delimiter` names another"
+            ));
+        }
         file.pass_over(dialect.rows_start);
         Ok(Some(Self::Csv(dialect)))
     }
 
     pub(super) fn framing(&self) -> Framing {
         match self {
-            Self::Csv(dialect) => Framing::Csv(dialect.delimiter),
+            Self::Csv(dialect) => Framing::Csv(dialect.punctuation),
             Self::Json(framing) => *framing,
         }
     }
 
     pub(super) fn given_spelling(&self, decoding: &Decoding) -> Spelling {
-        Spelling::given(decoding, if let Self::Csv(dialect) = self { Some(dialect.delimiter) } else { None })
+        Spelling::given(
+            decoding,
+            if let Self::Csv(dialect) = self { Some(dialect.punctuation.delimiter) } else { None },
+        )
     }
 
     pub(super) fn syntax(&self, decoding: &Decoding, schema: &Schema, wanted: &Wanted, name: &str) -> Result<Syntax> {
         Ok(match self {
-            Self::Csv(dialect) => Syntax::Csv(dialect.layout(decoding, schema, &wanted.positions, name)?),
+            Self::Csv(dialect) => Syntax::Csv(dialect.layout(decoding, schema, &wanted.positions, Path::new(name))?),
             Self::Json(framing) => {
                 Syntax::Json(*framing, Box::new(json::Decoder::new(decoding, schema, wanted, |_| true)))
             }
@@ -139,6 +147,8 @@ struct Decoder {
     name: Arc<str>,
     syntax: Syntax,
     spellings: Vec<Spelling>,
+    /// The wanted columns that partition folders give, each with its text.
+    partition: Vec<(usize, String)>,
     request: Arc<Request>,
 }
 
@@ -171,15 +181,23 @@ impl Origin for BlockOrigin<'_> {
 }
 
 impl Decoder {
+    fn cells<'a>(&self, block: &'a Block) -> (Cells<'a>, Places<'a>) {
+        let (mut cells, places) = self.syntax.cells(block);
+        for (column, text) in &self.partition {
+            cells.fill(*column, text.as_bytes());
+        }
+        (cells, places)
+    }
+
     /// Whether every record of a block can be read. Nothing is skipped or reported.
     fn accepts(&self, block: &Block) -> Result<bool> {
         let strict = self.request.for_trial(self.request.wanted.clone(), false)?;
-        let (cells, places) = self.syntax.cells(block);
+        let (cells, places) = self.cells(block);
         Ok(strict.accept(cells, &self.spellings, &BlockOrigin { decoder: self, block, places }, None).is_ok())
     }
 
     fn decode(&self, block: &Block, turn: Option<Turn>) -> Result<ChangeBatch> {
-        let (cells, places) = self.syntax.cells(block);
+        let (cells, places) = self.cells(block);
         if matches!(places, Places::Csv(_, true)) {
             let warning = format!("{}: passed over blank rows; skip_blank_rows = false reads them as NULLs", self.name);
             self.request.journal.warn_once(warning);
@@ -201,12 +219,13 @@ pub(super) struct TextReader {
 
 impl TextReader {
     pub(super) fn new(
-        file: TextFile,
+        mut file: TextFile,
         path: Option<&Path>,
         request: Arc<Request>,
         partition: Option<Partition>,
         from: Position,
     ) -> Self {
+        file.transcoder.recall(from.text);
         Self { file, path: path.map(Path::to_owned), request, decoder: None, partition, from }
     }
 
@@ -216,11 +235,41 @@ impl TextReader {
             return Ok(None);
         };
         let (name, syntax) = (self.file.name.clone(), form.syntax(decoding, schema, wanted, &self.file.name)?);
-        let decoder = Decoder { name, syntax, spellings: self.spellings(&form)?, request: self.request.clone() };
+        if let Form::Csv(dialect) = &form {
+            self.check_header(dialect)?;
+        }
+        let partition = self.partition_values(&syntax);
+        let decoder =
+            Decoder { name, syntax, spellings: self.spellings(&form)?, partition, request: self.request.clone() };
         if self.from.offset > 0 {
             self.file.skip_to(self.from)?;
         }
         Ok(Some((form.framing(), Arc::new(decoder))))
+    }
+
+    fn check_header(&self, dialect: &Dialect) -> Result<()> {
+        let Request { decoding, schema, .. } = &*self.request;
+        let unknown = dialect.unknown(schema);
+        for (_, error) in dialect.lacking(schema, Path::new(&*self.file.name)) {
+            // Beside a name that the stream does not know, it has likelier been renamed than left out.
+            if unknown.is_some() && !decoding.is_exact() {
+                return Err(error);
+            }
+            self.request.note_lacking(error)?;
+        }
+        self.request.note_unknown(unknown, &self.file.name);
+        Ok(())
+    }
+
+    /// A value of the file's own comes before that of its folder.
+    fn partition_values(&self, syntax: &Syntax) -> Vec<(usize, String)> {
+        let values = PartitionValues::of(Path::new(&*self.file.name));
+        let is_open = |column: usize| match syntax {
+            Syntax::Csv(layout) => !layout.has(column),
+            Syntax::Json(..) => self.request.decoding.format == Format::Json,
+        };
+        let columns = self.request.wanted.fields.iter().enumerate().filter(|(column, _)| is_open(*column));
+        columns.filter_map(|(column, field)| Some((column, values.get(field.name())??.to_owned()))).collect()
     }
 
     /// By wanted column. All columns give evidence, so that a value means the same to every query.
@@ -282,9 +331,9 @@ impl TextReader {
     }
 
     fn piece_of(&mut self, block: Block, decoder: Arc<Decoder>) -> Result<Piece> {
-        if std::mem::take(&mut self.file.transcoder.has_guessed) {
-            let warning =
-                format!("{} is not UTF-8, so it is read as Windows-1252; `encoding` names another", self.file.name);
+        if let Some(guess) = self.file.transcoder.unreported_guess.take() {
+            let name = guess.name().replace("windows", "Windows");
+            let warning = format!("{} is not UTF-8, so it is read as {name}; `encoding` names another", self.file.name);
             self.request.journal.warn_once(warning);
         }
         // For its text, and as much again for its values.
@@ -316,7 +365,7 @@ impl TextReader {
             return Ok(None);
         };
         let is_csv = self.request.decoding.format == Format::Csv;
-        let is_object = || line.trim_ascii_end().ends_with(b"}") && serde_json::from_slice::<IgnoredAny>(line).is_ok();
+        let is_object = || line.trim_ascii_end().ends_with(b"}") && json::is_json(line);
         if !is_csv && !is_object() {
             return Ok(None);
         }

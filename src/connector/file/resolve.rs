@@ -1,24 +1,31 @@
 //! Looks at the first files of a source, to infer its columns or to check the declared ones.
 
 use std::io::Cursor;
+use std::path::Path;
+use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{Fields, Schema, SchemaRef};
 
 use super::avro::AvroFile;
 use super::list::{Found, Selection};
-use super::reader::{Form, piece_rows};
-use super::text::{Cut, TextFile, too_long};
+use super::sample::TextSample;
+use super::text::TextFile;
 use super::{parquet, pipe};
 use crate::catalog::{Decoding, FileOptions, Format, OnError};
 use crate::connector::{Journal, MAX_PIECE_ROWS};
 use crate::error::{Error, Result};
-use crate::format::columns::{FieldIndex, Wanted, resolve_typed};
-use crate::format::infer::{could_be_numbers, settled, type_of_column, wider};
-use crate::format::spelling::Evidence;
-use crate::format::{check_readable, json};
-use crate::types::schema_of;
+use crate::format::check_readable;
+use crate::format::columns::{find_fields, resolve_typed};
+use crate::format::conform::Fit;
+use crate::format::partitioning::{PartitionValues, with_partition_columns};
+use crate::format::widening::union_of;
+use crate::state::check_cancelled;
 
-const FILES_SAMPLED: usize = 8;
+/// Of more files than this, so many are looked at: the first few, the last, and others evenly between.
+const FILES_SAMPLED: usize = 1000;
+/// The first text files, and the last, give a whole block. The others give a few records.
+const FILES_SAMPLED_FULLY: usize = 8;
+const RECORDS_OF_OTHER_FILES: usize = 50;
 
 pub(in crate::connector) fn resolve(
     options: &mut FileOptions,
@@ -37,27 +44,97 @@ pub(in crate::connector) fn resolve(
         (options.decoding.format, options.has_format) = (format_of_files(options, &list(options)?.files)?, true);
     }
     let listing = list(options)?;
-    let access = &options.access;
-    let (decoding, name) = (&mut options.decoding, options.path.display().to_string());
-    let mut sampled = listing.files.iter().filter(|found| found.size > 0).take(FILES_SAMPLED).map(|found| &found.path);
-    match (decoding.format, declared) {
-        (Format::Parquet, declared) => match sampled.next() {
-            Some(path) => parquet::resolve(path, access, declared),
-            None => declared.ok_or_else(|| nothing_to_infer_from(&name)),
-        },
-        (Format::Avro, None) => {
-            let path = sampled.last().ok_or_else(|| nothing_to_infer_from(&name))?;
-            let fields = AvroFile::open(path, access)?.schema.fields().ok_or_else(|| nothing_to_infer_from(&name))?;
-            resolve_typed(&Schema::new(fields), None, &name)
+    let paths: Vec<&Path> = listing.files.iter().filter(|found| found.size > 0).map(|found| &*found.path).collect();
+    let sampled = spread(&paths);
+    let is_inferred = declared.is_none();
+    let name = options.path.display().to_string();
+    let schema = match options.decoding.format {
+        _ if sampled.is_empty() && is_inferred => return Err(nothing_to_infer_from(&name)),
+        Format::Parquet => resolve_parquet(&sampled, options, declared, &name)?,
+        Format::Avro if is_inferred => {
+            let path =
+                sampled.iter().take(FILES_SAMPLED_FULLY).next_back().ok_or_else(|| nothing_to_infer_from(&name))?;
+            let fields =
+                AvroFile::open(path, &options.access)?.schema.fields().ok_or_else(|| nothing_to_infer_from(&name))?;
+            return resolve_typed(&Schema::new(fields), None, &name);
         }
-        (_, declared) => {
-            let opening = decoding.clone();
-            resolve_text(sampled.map(|path| TextFile::open(path, &opening, access)), decoding, declared, &name, journal)
-        }
+        _ => resolve_text(&sampled, options, declared, &name, journal)?,
+    };
+    if !is_inferred || options.decoding.format == Format::DebeziumJson {
+        return Ok(schema);
     }
+    // The folders that the path itself names are the same for all files.
+    let root = Selection::new(options, on_error).root();
+    let below_root = paths.iter().filter_map(|path| path.strip_prefix(&root).ok());
+    Ok(Arc::new(Schema::new(with_partition_columns(schema.fields(), below_root))))
 }
 
-fn nothing_to_infer_from(name: &str) -> Error {
+fn spread<'a>(paths: &[&'a Path]) -> Vec<&'a Path> {
+    if paths.len() <= FILES_SAMPLED {
+        return paths.to_vec();
+    }
+    let (first, rest) = paths.split_at(FILES_SAMPLED_FULLY);
+    let count = FILES_SAMPLED - first.len();
+    first.iter().copied().chain((1..=count).map(|number| rest[number * rest.len() / count - 1])).collect()
+}
+
+fn resolve_parquet(
+    paths: &[&Path],
+    options: &FileOptions,
+    declared: Option<SchemaRef>,
+    name: &str,
+) -> Result<SchemaRef> {
+    let fit = Fit { is_exact: false, unit: options.decoding.timestamp_unit };
+    let mut columns = Fields::empty();
+    let mut partition = PartitionValues::default();
+    for (number, path) in paths.iter().enumerate() {
+        check_cancelled()?;
+        let footer = match parquet::read_footer(path, &options.access) {
+            Ok(footer) => footer,
+            // It may be half written. If it is damaged, the query that reads it will say so.
+            Err(_) if number > 0 => continue,
+            Err(error) => return Err(error),
+        };
+        if let Some(declared) = declared.as_ref().filter(|_| number == 0) {
+            footer.check(path, declared, fit)?;
+        }
+        columns = union_of(&columns, &footer.columns);
+        partition = PartitionValues::of(path);
+    }
+    let Some(declared) = declared else { return Ok(Arc::new(Schema::new(columns))) };
+    let names: Vec<String> = columns.iter().map(|field| field.name().clone()).collect();
+    let own = declared.fields().iter().filter(|field| !paths.is_empty() && !partition.has(field.name()));
+    find_fields(own.map(AsRef::as_ref), &names, name)?;
+    Ok(declared)
+}
+
+fn resolve_text(
+    paths: &[&Path],
+    options: &mut FileOptions,
+    declared: Option<SchemaRef>,
+    name: &str,
+    journal: &Journal,
+) -> Result<SchemaRef> {
+    declared.as_deref().map_or(Ok(()), check_readable)?;
+    let is_inferred = declared.is_none();
+    let opening = options.decoding.clone();
+    let mut sample = TextSample::new(&mut options.decoding, declared, journal);
+    for (number, path) in paths.iter().enumerate() {
+        check_cancelled()?;
+        let is_full = number < FILES_SAMPLED_FULLY || number + 1 == paths.len();
+        if is_full || is_inferred {
+            let most = if is_full { MAX_PIECE_ROWS } else { RECORDS_OF_OTHER_FILES };
+            let added = TextFile::open(path, &opening, &options.access).and_then(|file| sample.add(file, most));
+            // What is wrong with a later file is left for the query that reads it to tell.
+            if number < FILES_SAMPLED_FULLY {
+                added?;
+            }
+        }
+    }
+    sample.finish(name)
+}
+
+pub(super) fn nothing_to_infer_from(name: &str) -> Error {
     Error::new(format!("{name} is empty, so its columns cannot be inferred")).help("declare them in CREATE STREAM")
 }
 
@@ -83,129 +160,23 @@ fn resolve_pipe(options: &mut FileOptions, declared: Option<SchemaRef>, journal:
     if !options.has_format && start.trim_ascii_start().first().is_some_and(|first| b"{[".contains(first)) {
         options.decoding.format = Format::Json;
     }
-    let file = TextFile::new(&name, Box::new(Cursor::new(start)), &options.decoding);
-    resolve_text([Ok(file)].into_iter(), &mut options.decoding, declared, &name, journal)
+    declared.as_deref().map_or(Ok(()), check_readable)?;
+    resolve_bytes(start, &mut options.decoding, declared, &name, journal)
 }
 
 pub(in crate::connector) fn infer_from_text(text: Vec<u8>, decoding: &Decoding, name: &str) -> Result<SchemaRef> {
-    let file = TextFile::new(name, Box::new(Cursor::new(text)), decoding);
-    resolve_text([Ok(file)].into_iter(), &mut decoding.clone(), None, name, &Journal::default())
+    resolve_bytes(text, &mut decoding.clone(), None, name, &Journal::default())
 }
 
-fn resolve_text(
-    files: impl Iterator<Item = Result<TextFile>>,
+fn resolve_bytes(
+    text: Vec<u8>,
     decoding: &mut Decoding,
     declared: Option<SchemaRef>,
     name: &str,
     journal: &Journal,
 ) -> Result<SchemaRef> {
-    declared.iter().try_for_each(|schema| check_readable(schema))?;
-    let (mut records, mut columns) = (json::Sample::new(decoding.format), Vec::new());
-    for file in files {
-        let mut file = file?;
-        // The query that reads the file will tell of its titles.
-        let Some(form) = Form::detect(&mut file, decoding, declared.as_deref(), false, &Journal::default())? else {
-            continue;
-        };
-        match (&form, &declared) {
-            (Form::Csv(_), Some(schema)) => {
-                drop(form.syntax(decoding, schema, &Wanted::new(schema, &[], &[])?, &file.name)?)
-            }
-            (Form::Csv(dialect), None) if dialect.names().is_empty() => {
-                if let Cut::Oversized(start) = file.next_block(form.framing(), 1)? {
-                    return Err(too_long().context(format!("{}, line {}", file.name, start.line_at(0))));
-                }
-            }
-            (Form::Csv(dialect), None) => {
-                // Columns that a header named must be found by name in every file.
-                if columns.is_empty() && decoding.header.is_none() {
-                    if !dialect.has_header() {
-                        journal.warn(format!(
-                            "{} seems to have no header; if its first line is one, add header = true",
-                            file.name
-                        ));
-                    }
-                    decoding.header = dialect.has_header().then_some(true);
-                }
-                widen(&mut columns, infer_csv(&mut file, &form, decoding, journal)?);
-            }
-            (Form::Json(framing), _) => {
-                let block = match file.next_block(*framing, MAX_PIECE_ROWS)? {
-                    Cut::Block(block) => block,
-                    Cut::Oversized(start) if declared.is_none() => {
-                        return Err(too_long().context(format!("{}, line {}", file.name, start.line_at(0))));
-                    }
-                    _ => continue,
-                };
-                for record in framing.json_records(&block.bytes).into_iter().take(if declared.is_some() {
-                    1000
-                } else {
-                    usize::MAX
-                }) {
-                    records.add(&block.bytes[record.clone()], || {
-                        format!("{}, line {}", file.name, block.line_at(record.start))
-                    });
-                }
-            }
-        }
-    }
-    match declared {
-        Some(schema) => {
-            records.warn_of_missing(schema.fields().iter().map(|field| field.name()), name, journal);
-            Ok(schema)
-        }
-        None if decoding.format != Format::Csv => records.infer(name),
-        None if columns.is_empty() => Err(nothing_to_infer_from(name)),
-        None => Ok(schema_of(columns.into_iter().map(|(name, found)| (name, settled(found))))),
-    }
-}
-
-/// The first file gives the columns, and the others can only widen their types.
-fn widen(columns: &mut Vec<(String, DataType)>, found: Vec<(String, DataType)>) {
-    if columns.is_empty() {
-        *columns = found;
-        return;
-    }
-    let names: Vec<String> = found.iter().map(|(name, _)| name.clone()).collect();
-    let index = FieldIndex::new(&names);
-    for (name, data_type) in columns {
-        if let Some(at) = index.find(name) {
-            *data_type = wider(data_type.clone(), found[at].1.clone());
-        }
-    }
-}
-
-fn infer_csv(
-    file: &mut TextFile,
-    form: &Form,
-    decoding: &Decoding,
-    journal: &Journal,
-) -> Result<Vec<(String, DataType)>> {
-    let Form::Csv(dialect) = form else { return Ok(Vec::new()) };
-    let names = dialect.names();
-    let as_text = schema_of(names.iter().map(|(name, _)| (name, DataType::Utf8)));
-    let all = Wanted::new(&as_text, &[], &(0..names.len()).collect::<Vec<_>>())?;
-    let block = file.sample(form.framing(), piece_rows(names.len()));
-    let (cells, _) = form.syntax(decoding, &as_text, &all, &file.name)?.cells(&block);
-    let mut evidence = Evidence::new(form.given_spelling(decoding), names.len());
-    for column in (0..names.len()).filter(|&column| could_be_numbers(cells.texts(column))) {
-        evidence.add_numbers(column, cells.texts(column));
-        if dialect.delimiter == b',' && evidence.has_decimal_commas(column) {
-            let name = &names[column].0;
-            journal.warn(format!(
-                "{}: \"{name}\" is taken for numbers with decimal commas; if it holds lists, declare it VARCHAR",
-                file.name
-            ));
-        }
-    }
-    let typed = |(column, (name, _)): (usize, &(String, bool))| {
-        (name.clone(), type_of_column(cells.texts(column), &evidence.spelling(column)))
-    };
-    let mut columns: Vec<(String, DataType)> = names.iter().enumerate().map(typed).collect();
-    // A spreadsheet pads its rows with fields that have neither a name nor a value.
-    let has_header = names.iter().any(|(_, is_named)| *is_named);
-    while has_header && columns.last().is_some_and(|(_, found)| found.is_null() && !names[columns.len() - 1].1) {
-        columns.pop();
-    }
-    Ok(columns)
+    let file = TextFile::new(name, Box::new(Cursor::new(text)), decoding);
+    let mut sample = TextSample::new(decoding, declared, journal);
+    sample.add(file, MAX_PIECE_ROWS)?;
+    sample.finish(name)
 }

@@ -15,6 +15,7 @@ use parquet::file::properties::WriterProperties;
 use super::list::own_error;
 use crate::catalog::{Compression, FileAccess, FileEncoding, Format};
 use crate::error::{Error, Result};
+use crate::format::parquet::ParquetEncoder;
 use crate::format::{CsvWriter, JsonWriter, debezium};
 use crate::sqlstate::SqlState;
 use crate::text::first_sentence;
@@ -50,7 +51,7 @@ enum Encoder {
     Csv(CsvWriter, Output),
     Json(JsonWriter, Output),
     Debezium(JsonWriter, Output),
-    Parquet(ArrowWriter<File>),
+    Parquet(ParquetEncoder, ArrowWriter<File>),
 }
 
 /// A file under a hidden name, beside where it will be. It is removed when this is dropped, unless it has been renamed.
@@ -140,8 +141,8 @@ impl FileWriter {
                 let event = debezium::event(Some(row).filter(|_| diff < 0), Some(row).filter(|_| diff > 0)) + "\n";
                 (0..diff.unsigned_abs()).try_for_each(|_| out.write(&event))
             }),
-            Encoder::Parquet(writer) => {
-                let written = writer.write(rows);
+            Encoder::Parquet(parquet, writer) => {
+                let written = writer.write(&parquet.encode(rows)?);
                 written
                     .and_then(|()| if writer.memory_size() > ROW_GROUP_BYTES { writer.flush() } else { Ok(()) })
                     .map_err(io::Error::other)
@@ -152,14 +153,14 @@ impl FileWriter {
 
     /// About how large the file is so far.
     pub(super) fn size(&self) -> u64 {
-        let buffered = if let Encoder::Parquet(writer) = &self.encoder { writer.in_progress_size() } else { 0 };
+        let buffered = if let Encoder::Parquet(_, writer) = &self.encoder { writer.in_progress_size() } else { 0 };
         self.file.metadata().map_or(0, |metadata| metadata.len()) + buffered as u64
     }
 
     pub fn finish(self) -> Result<()> {
         let closed = match self.encoder {
             Encoder::Csv(_, out) | Encoder::Json(_, out) | Encoder::Debezium(_, out) => out.finish().map(drop),
-            Encoder::Parquet(writer) => writer.close().map(drop).map_err(io::Error::other),
+            Encoder::Parquet(_, writer) => writer.close().map(drop).map_err(io::Error::other),
         };
         let named = closed.and_then(|()| match &self.unfinished {
             Some(unfinished) => self.file.sync_data().and_then(|()| unfinished.rename()),
@@ -185,9 +186,9 @@ impl Encoder {
             };
             let properties =
                 WriterProperties::builder().set_compression(codec).set_max_row_group_row_count(Some(ROW_GROUP_ROWS));
-            return ArrowWriter::try_new(file, schema.clone(), Some(properties.build()))
-                .map(Self::Parquet)
-                .map_err(io::Error::other);
+            let parquet = ParquetEncoder::new(schema);
+            let writer = parquet.writer(file, properties.build()).map_err(io::Error::other)?;
+            return Ok(Self::Parquet(parquet, writer));
         }
         let mut out = match encoding.compression {
             Compression::None => Output::Plain(BufWriter::new(file)),
@@ -196,10 +197,11 @@ impl Encoder {
         };
         Ok(match encoding.format {
             Format::Csv => {
-                let FileEncoding { delimiter, escapes_formulas, .. } = *encoding;
-                let csv = CsvWriter { delimiter, escapes_formulas, escapes_controls: false, marks_null_rows: true };
+                let FileEncoding { delimiter, quoting, escapes_formulas, .. } = *encoding;
+                let csv =
+                    CsvWriter { delimiter, quoting, escapes_formulas, escapes_controls: false, marks_null_rows: true };
                 if encoding.header {
-                    out.write(&csv.header(schema))?;
+                    out.write(&csv.header(schema).map_err(io::Error::other)?)?;
                 }
                 Self::Csv(csv, out)
             }

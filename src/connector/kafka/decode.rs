@@ -65,9 +65,8 @@ impl Decoder {
         Ok(Self {
             source: format!("topic {}", options.topic.name),
             json: json::Decoder::new(decoding, schema, wanted, |name| metadata_of(name).is_none()),
-            csv: delimiter.map(|delimiter| {
-                csv::Layout::by_position(delimiter, in_value.len().max(1), fields, decoding.null.clone())
-            }),
+            csv: delimiter
+                .map(|delimiter| csv::Layout::by_position(delimiter, in_value.len().max(1), fields, decoding)),
             registry: options.registry.as_ref().map(Registry::new).transpose()?,
             metadata: columns().filter_map(|(column, field)| Some((column, metadata_of(field.name())?))).collect(),
             key_columns: columns()

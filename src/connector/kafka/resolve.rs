@@ -156,7 +156,7 @@ fn csv_fields(decoding: &mut Decoding, messages: &Messages, source: &str) -> Res
     if lines.is_empty() {
         return Ok(Vec::new());
     }
-    decoding.delimiter = decoding.delimiter.or_else(|| Some(csv::likeliest_delimiter(&lines)));
+    decoding.delimiter = decoding.delimiter.or_else(|| Some(csv::likeliest_delimiter(&lines, decoding.quoting)));
     if !decoding.inferred {
         return Ok(Vec::new());
     }

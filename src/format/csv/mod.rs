@@ -1,6 +1,8 @@
 //! CSV. An empty field is NULL, and `""` is the empty string.
 
-mod detect;
+mod delimiter;
+mod dialect;
+mod header;
 mod quotes;
 mod scan;
 mod write;
@@ -8,16 +10,19 @@ mod write;
 use std::borrow::Cow;
 
 use super::cells::{Cells, Fault, Span};
+use crate::catalog::Decoding;
 use crate::error::Error;
 use crate::text::plural;
-pub use detect::{Dialect, MAX_FIELDS, likeliest_delimiter};
-pub use quotes::last_record_end;
+pub use delimiter::likeliest_delimiter;
+pub use dialect::Dialect;
+pub use header::MAX_FIELDS;
+pub use quotes::Punctuation;
 use scan::{Records, Shape};
 pub use write::CsvWriter;
 
 /// Which fields of a record are wanted, and how they are written.
 pub struct Layout {
-    pub delimiter: u8,
+    punctuation: Punctuation,
     shape: Shape,
     /// The field of each wanted column.
     fields: Vec<Option<usize>>,
@@ -43,26 +48,27 @@ fn misshapen(found: Option<usize>, width: usize) -> Fault {
     let error = match found {
         Some(found) => Error::new(format!("{}, instead of {width}", plural(found as u64, "field")))
             .help("a field that holds the delimiter must be quoted; to use another, add delimiter = '...'"),
-        None => Error::new("a quoted field is not closed properly").help("a quote inside quotes is written twice"),
+        None => Error::new("a quoted field is not closed properly").help(
+"a quote inside quotes is written twice; if it is written \\\", add escape = '\\', and if quotes are just text, quote = ''"),
     };
     error.into()
 }
 
 impl Layout {
     /// For records that have no header, such as messages.
-    pub fn by_position(delimiter: u8, width: usize, fields: Vec<Option<usize>>, null: Option<String>) -> Self {
+    pub fn by_position(delimiter: u8, width: usize, fields: Vec<Option<usize>>, options: &Decoding) -> Self {
         Self {
-            delimiter,
+            punctuation: Punctuation { delimiter, quoting: options.quoting },
             shape: Shape { width, least_width: width, keeps_blank_rows: true },
             fields,
-            null,
+            null: options.null.clone(),
             is_spaced: false,
         }
     }
 
     /// `bytes` must be whole records, with this many line breaks. Also tells whether blank rows were dropped.
     pub fn cells<'a>(&self, bytes: &'a [u8], lines: usize) -> (Cells<'a>, Scanned<'a>, bool) {
-        let records = Records::scan(bytes, self.delimiter);
+        let records = Records::scan(bytes, self.punctuation);
         let rows = records.rows(self.shape, lines);
         let is_in_place = rows.are_regular && !records.has_quotes && self.null.is_none() && !self.is_spaced;
         let mut copied = Vec::new();
@@ -89,6 +95,11 @@ impl Layout {
             ..Cells::default()
         };
         (cells, Scanned(records), rows.dropped_blanks)
+    }
+
+    /// Whether the records have a field for a wanted column.
+    pub fn has(&self, column: usize) -> bool {
+        self.fields[column].is_some()
     }
 
     /// Adds the rows of a message.

@@ -9,7 +9,7 @@ use std::ops::Range;
 use wide::u8x16;
 
 use super::super::cells::Span;
-use super::quotes::{Quoted, quoted_field, starts_field};
+use super::quotes::{Punctuation, Quoted};
 
 const CHUNK: usize = 64;
 
@@ -41,7 +41,7 @@ pub(super) struct Rows {
 
 pub(super) struct Records<'a> {
     bytes: &'a [u8],
-    delimiter: u8,
+    punctuation: Punctuation,
     /// Where each field starts, and then the end of the block.
     starts: Vec<u32>,
     pub has_quotes: bool,
@@ -57,29 +57,32 @@ fn positions_of(chunk: &[u8; CHUNK], test: impl Fn(u8x16) -> u8x16) -> u64 {
 
 impl<'a> Records<'a> {
     /// `bytes` must be whole records.
-    pub(super) fn scan(bytes: &'a [u8], delimiter: u8) -> Self {
+    pub(super) fn scan(bytes: &'a [u8], punctuation: Punctuation) -> Self {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("popcnt") {
             #[target_feature(enable = "avx2,bmi1,popcnt")]
-            fn with_bit_instructions(bytes: &[u8], delimiter: u8) -> Records<'_> {
-                Records::scan_chunks(bytes, delimiter)
+            fn with_bit_instructions(bytes: &[u8], punctuation: Punctuation) -> Records<'_> {
+                Records::scan_chunks(bytes, punctuation)
             }
             // SAFETY: the processor has just been found to have these features.
-            return unsafe { with_bit_instructions(bytes, delimiter) };
+            return unsafe { with_bit_instructions(bytes, punctuation) };
         }
-        Self::scan_chunks(bytes, delimiter)
+        Self::scan_chunks(bytes, punctuation)
     }
 
     #[inline(always)]
-    fn scan_chunks(bytes: &'a [u8], delimiter: u8) -> Self {
+    fn scan_chunks(bytes: &'a [u8], punctuation: Punctuation) -> Self {
         let mut records = Self {
             bytes,
             starts: Vec::with_capacity(bytes.len() / 4 + CHUNK),
             has_quotes: false,
             stray_quotes: Vec::new(),
-            delimiter,
+            punctuation,
         };
         records.starts.push(0);
+        let Punctuation { delimiter, quoting } = punctuation;
+        // Where nothing is quoted, an escape takes the place of the quote.
+        let special = quoting.quote.or(quoting.escape);
         let (mut at, mut padded) = (0, [0; CHUNK]);
         while at < bytes.len() {
             let chunk = bytes[at..].first_chunk().unwrap_or_else(|| {
@@ -89,7 +92,10 @@ impl<'a> Records<'a> {
             });
             let ends =
                 positions_of(chunk, |lane| lane.simd_eq(u8x16::splat(delimiter)) | lane.simd_eq(u8x16::splat(b'\n')));
-            let quotes = positions_of(chunk, |lane| lane.simd_eq(u8x16::splat(b'"')));
+            let quotes = match special {
+                Some(special) => positions_of(chunk, |lane| lane.simd_eq(u8x16::splat(special))),
+                None => 0,
+            };
             if quotes == 0 {
                 records.push_ends(at, ends);
                 at += CHUNK;
@@ -118,11 +124,16 @@ impl<'a> Records<'a> {
 
     /// Where to go on after the quote at `quote`. One in the middle of a field is just a character.
     fn skip_quoted(&mut self, quote: usize) -> usize {
-        if !starts_field(self.bytes, quote, self.delimiter) {
+        if self.punctuation.quoting.quote.is_none() {
+            self.has_quotes = true;
+            // The line break that ends the block is never escaped.
+            return (quote + 2).min(self.bytes.len() - 1).max(quote + 1);
+        }
+        if !self.punctuation.starts_field(self.bytes, quote) {
             return quote + 1;
         }
         self.has_quotes = true;
-        match quoted_field(self.bytes, quote, self.delimiter) {
+        match self.punctuation.quoted_field(self.bytes, quote) {
             Quoted::EndsAt(after) => after,
             Quoted::Broken | Quoted::Unfinished => {
                 self.stray_quotes.push(quote);
@@ -159,7 +170,7 @@ impl<'a> Records<'a> {
 
     /// Whether these bytes are only delimiters and spaces.
     pub(super) fn is_blank(&self, bytes: &[u8]) -> bool {
-        bytes.iter().all(|&byte| byte == self.delimiter || byte.is_ascii_whitespace())
+        bytes.iter().all(|&byte| byte == self.punctuation.delimiter || byte.is_ascii_whitespace())
     }
 
     pub(super) fn has_stray_quote(&self, fields: &Range<usize>) -> bool {
@@ -205,18 +216,7 @@ impl<'a> Records<'a> {
 
     /// One field's text, and whether it was quoted.
     pub(super) fn write_text(&self, field: usize, out: &mut Vec<u8>) -> bool {
-        let raw = self.raw(field, self.ends_record(field)).text(self.bytes);
-        let is_quoted = raw.iter().find(|&&byte| byte != b' ') == Some(&b'"');
-        let mut rest = match raw.trim_ascii() {
-            [b'"', inside @ .., b'"'] if is_quoted => inside,
-            _ => raw,
-        };
-        while let Some(quote) = memchr::memchr(b'"', rest).filter(|_| is_quoted) {
-            out.extend_from_slice(&rest[..=quote]);
-            rest = &rest[rest.len().min(quote + 2)..];
-        }
-        out.extend_from_slice(rest);
-        is_quoted
+        self.punctuation.write_text(self.raw(field, self.ends_record(field)).text(self.bytes), out)
     }
 
     /// Where one field of each row is in the block itself. Nothing may be quoted.
@@ -249,7 +249,7 @@ mod tests {
             let line_end = if seed % 2 == 0 { "\n" } else { "\r\n" };
             let file: String = table.iter().map(|row| row.each_ref().map(written).join(",") + line_end).collect();
 
-            let records = Records::scan(file.as_bytes(), b',');
+            let records = Records::scan(file.as_bytes(), Punctuation { delimiter: b',', quoting: Default::default() });
             let text = |field: usize| {
                 let mut text = Vec::new();
                 records.write_text(field, &mut text);

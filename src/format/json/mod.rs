@@ -3,6 +3,7 @@
 mod record;
 mod sample;
 mod scan;
+mod shape;
 mod write;
 
 use std::borrow::Cow;
@@ -16,9 +17,9 @@ use super::values::not_utf8;
 use crate::catalog::{Decoding, Format};
 use crate::error::Error;
 use crate::format::columns::Wanted;
-pub use record::{Event, Names, Values, read_row};
+pub use record::{Event, Names, Values, is_json, items, read_row};
 pub use sample::Sample;
-pub use write::{JsonWriter, text_encoder, writable};
+pub use write::{JsonWriter, text_encoder};
 
 /// Adds a value's text to a buffer: a string without its quotes, and anything else as it is.
 #[inline(always)]

@@ -211,6 +211,44 @@ pub fn read_row<'a>(line: &'a str, names: &Names, values: &mut Values<'a>) -> se
     }
 }
 
+/// A field's name, and its value as JSON text.
+pub type Member<'a> = (String, &'a str);
+
+impl<'a> Fields<'a> for &mut Vec<Member<'a>> {
+    fn field<M: MapAccess<'a>>(&mut self, name: &str, object: &mut M) -> Result<(), M::Error> {
+        self.push((name.to_owned(), object.next_value::<&RawValue>()?.get()));
+        Ok(())
+    }
+}
+
+/// All the fields of an object. `null` has none.
+pub fn members(object: &str) -> serde_json::Result<Vec<Member<'_>>> {
+    let mut all = Vec::new();
+    let scanned = Scanner::record(object, |scanner| {
+        scanner.object(|scanner, name| scanner.value().map(|value| all.push((name.to_owned(), value))))
+    });
+    if scanned.is_none() {
+        all.clear();
+        read_line(object, &mut all)?;
+    }
+    Ok(all)
+}
+
+/// The items of an array, as JSON text.
+pub fn items(array: &str) -> Option<Vec<&str>> {
+    let mut all = Vec::new();
+    let scanned = Scanner::record(array, |scanner| scanner.array(|scanner| scanner.value().map(|item| all.push(item))));
+    scanned.map(|()| all).or_else(|| {
+        let items: Vec<&RawValue> = serde_json::from_str(array).ok()?;
+        Some(items.into_iter().map(RawValue::get).collect())
+    })
+}
+
+pub fn is_json(bytes: &[u8]) -> bool {
+    let is_usual = str::from_utf8(bytes).is_ok_and(|text| Scanner::record(text, Scanner::skip_value).is_some());
+    is_usual || serde_json::from_slice::<IgnoredAny>(bytes).is_ok()
+}
+
 pub struct Side<'a> {
     pub is_present: bool,
     pub values: Values<'a>,

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::super::debezium::typed_fields;
-use super::super::infer::Members;
+use super::record::{Member, members};
+use super::shape::Members;
 use super::{bad_record, text_of};
 use crate::catalog::Format;
 use crate::error::{Error, Result};
@@ -29,30 +30,40 @@ impl Sample {
 
     /// A bad record is left for the query to report.
     pub fn add(&mut self, bytes: &[u8], place: impl FnOnce() -> String) {
-        let parse = |text: &str| {
-            serde_json::from_str::<Option<Map<String, Value>>>(text).map_err(|error| bad_record(text, &error))
-        };
-        match text_of(bytes).and_then(parse) {
-            Ok(Some(row)) if !self.is_debezium => self.members.add_row(&row),
-            Ok(Some(envelope)) => {
-                let event = envelope.get("payload").and_then(Value::as_object).unwrap_or(&envelope);
-                let (names, types): (Vec<_>, Vec<_>) =
-                    envelope.get("schema").into_iter().flat_map(typed_fields).unzip();
-                crate::text::folded_names(names)
-                    .iter()
-                    .zip(types)
-                    .for_each(|(name, data_type)| self.members.fix(name, data_type));
-                let rows = ["after", "before"].into_iter().filter_map(|side| event.get(side)?.as_object());
-                rows.for_each(|row| self.members.add_row(row));
-            }
-            Ok(None) => {}
+        let row = text_of(bytes).and_then(|text| members(text).map_err(|error| bad_record(text, &error)));
+        match row {
+            Ok(envelope) if self.is_debezium => self.add_event(&envelope),
+            Ok(row) => self.members.add_row(&row),
             Err(error) => _ = self.first_error.get_or_insert_with(|| error.context(place())),
+        }
+    }
+
+    fn add_event(&mut self, envelope: &[Member]) {
+        fn field<'a>(object: &[Member<'a>], name: &str) -> Option<&'a str> {
+            object.iter().find(|(own, _)| own == name).map(|(_, value)| *value)
+        }
+        let schema: Option<Value> = field(envelope, "schema").and_then(|schema| serde_json::from_str(schema).ok());
+        let (names, types): (Vec<_>, Vec<_>) = schema.iter().flat_map(typed_fields).unzip();
+        for (name, data_type) in crate::text::folded_names(names).iter().zip(types) {
+            self.members.fix(name, data_type);
+        }
+        let payload = field(envelope, "payload").and_then(|payload| members(payload).ok());
+        let event = payload.as_deref().unwrap_or(envelope);
+        for row in ["after", "before"].into_iter().filter_map(|side| members(field(event, side)?).ok()) {
+            self.members.add_row(&row);
         }
     }
 
     /// Adds a field whose type is known.
     pub fn add_field(&mut self, field: &Field) {
         self.members.fix(field.name(), field.data_type().clone());
+    }
+
+    /// What a user should know of how the types were chosen.
+    pub fn remarks(&self) -> Vec<String> {
+        let mut remarks = Vec::new();
+        self.members.add_remarks("", &mut remarks);
+        remarks
     }
 
     pub fn infer(self, source: &str) -> Result<SchemaRef> {

@@ -1,7 +1,8 @@
 //! A quick reader for the JSON that nearly every record is.
 //!
 //! It checks all that it passes over, and gives up on anything that is wrong or unusual. serde_json then
-//! reads that record, and says what is wrong with it.
+//! reads that record, and says what is wrong with it. Beyond JSON, it takes the `NaN`, `Infinity` and `-Infinity` that
+//! Python writes.
 
 use wide::u8x16;
 
@@ -107,7 +108,9 @@ impl<'a> Scanner<'a> {
     fn number(&mut self) -> Option<()> {
         self.at += usize::from(self.byte()? == b'-');
         let start = self.at;
-        self.digits()?;
+        if self.digits().is_none() {
+            return self.word(b"Infinity");
+        }
         if self.text.as_bytes()[start] == b'0' && self.at > start + 1 {
             return None;
         }
@@ -140,7 +143,9 @@ impl<'a> Scanner<'a> {
         match self.byte()? {
             b't' => self.word(b"true"),
             b'f' => self.word(b"false"),
-            b'[' => self.sequence(b'[', b']', Self::skip_value),
+            b'N' => self.word(b"NaN"),
+            b'I' => self.word(b"Infinity"),
+            b'[' => self.array(Self::skip_value),
             _ => self.object(|scanner, _| scanner.skip_value()),
         }
     }
@@ -172,12 +177,33 @@ impl<'a> Scanner<'a> {
 
     /// `member` is given each name, and must pass its value.
     #[inline(always)]
-    pub(super) fn object(&mut self, mut member: impl FnMut(&mut Self, &'a str) -> Option<()>) -> Option<()> {
+    pub(super) fn object(&mut self, mut member: impl FnMut(&mut Self, &str) -> Option<()>) -> Option<()> {
         self.sequence(b'{', b'}', |scanner| {
-            let name = scanner.plain_string()?;
+            let start = scanner.at;
+            let unescaped;
+            let name = match scanner.plain_string() {
+                Some(name) => name,
+                None => {
+                    unescaped = scanner.escaped_string(start)?;
+                    &unescaped
+                }
+            };
             scanner.take(b':')?;
             member(scanner, name)
         })
+    }
+
+    #[cold]
+    fn escaped_string(&mut self, start: usize) -> Option<String> {
+        self.at = start;
+        self.take(b'"')?;
+        self.rest_of_string()?;
+        serde_json::from_str(self.text.get(start..self.at)?).ok()
+    }
+
+    /// `item` must pass one value.
+    pub(super) fn array(&mut self, item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        self.sequence(b'[', b']', item)
     }
 
     /// Passes a `null`, if that is next.

@@ -3,14 +3,14 @@
 use std::io::Write;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type, IntervalUnit, Schema};
+use arrow::array::{Array, ArrayRef, AsArray, MapArray, RecordBatch};
+use arrow::datatypes::{FieldRef, Float32Type, Float64Type, Schema};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 
 use crate::error::{Explained, Result};
+use crate::repr::display::own_writer;
 use crate::text::{distinct_names, hexadecimal};
-use crate::types::{batch_of, cast, schema_of};
 
 static OPTIONS: LazyLock<EncoderOptions> =
     LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Exceptions)));
@@ -40,11 +40,24 @@ fn write_float(value: impl Into<f64> + std::fmt::Debug + Copy, out: &mut Vec<u8>
 impl EncoderFactory for Exceptions {
     fn make_default_encoder<'a>(
         &self,
-        _: &'a FieldRef,
+        field: &'a FieldRef,
         array: &'a dyn Array,
-        _: &'a EncoderOptions,
+        options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        let encoder: Box<dyn Encoder> = if let Some(floats) = array.as_primitive_opt::<Float64Type>() {
+        let own = own_writer(array).map_err(|error| ArrowError::CastError(error.message().to_owned()))?;
+        let encoder: Box<dyn Encoder> = if let Some(write) = own {
+            let quote = (!array.data_type().is_numeric()).then_some(b'"');
+            let mut text = String::new();
+            Box::new(ByRow(move |row, out: &mut Vec<u8>| {
+                text.clear();
+                write(row, &mut text);
+                out.extend(quote);
+                out.extend_from_slice(text.as_bytes());
+                out.extend(quote);
+            }))
+        } else if let Some(maps) = array.as_map_opt() {
+            map_encoder(field, maps, options)?
+        } else if let Some(floats) = array.as_primitive_opt::<Float64Type>() {
             Box::new(ByRow(|row, out: &mut Vec<u8>| write_float(floats.value(row), out)))
         } else if let Some(floats) = array.as_primitive_opt::<Float32Type>() {
             Box::new(ByRow(|row, out: &mut Vec<u8>| write_float(floats.value(row), out)))
@@ -57,19 +70,36 @@ impl EncoderFactory for Exceptions {
     }
 }
 
-/// The same rows, with the difference of two timestamps as the INTERVAL that SQL takes it for.
-pub fn writable(batch: &RecordBatch) -> Result<RecordBatch> {
-    let convert = |column: &ArrayRef| match column.data_type() {
-        DataType::Duration(_) => cast(column, &DataType::Interval(IntervalUnit::MonthDayNano)),
-        _ => Ok(column.clone()),
-    };
-    let columns: Vec<ArrayRef> = batch.columns().iter().map(convert).collect::<Result<_>>()?;
-    let fields = batch.schema_ref().fields().iter().zip(&columns);
-    batch_of(
-        &schema_of(fields.map(|(field, column)| (field.name(), column.data_type().clone()))),
-        columns,
-        batch.num_rows(),
-    )
+/// A key that is not text is written as text, since JSON has no other.
+fn map_encoder<'a>(
+    field: &'a FieldRef,
+    maps: &'a MapArray,
+    options: &'a EncoderOptions,
+) -> Result<Box<dyn Encoder + 'a>, ArrowError> {
+    let mut keys = make_encoder(field, maps.keys(), options)?;
+    let mut values = make_encoder(field, maps.values(), options)?;
+    let mut key = Vec::new();
+    Ok(Box::new(ByRow(move |row: usize, out: &mut Vec<u8>| {
+        let entries = maps.offsets()[row] as usize..maps.offsets()[row + 1] as usize;
+        out.push(b'{');
+        for entry in entries.clone() {
+            out.extend((entry > entries.start).then_some(b','));
+            key.clear();
+            encode_or_null(&mut keys, entry, &mut key);
+            if key.starts_with(b"\"") {
+                out.extend_from_slice(&key);
+            } else {
+                let _ = serde_json::to_writer(&mut *out, &String::from_utf8_lossy(&key));
+            }
+            out.push(b':');
+            encode_or_null(&mut values, entry, out);
+        }
+        out.push(b'}');
+    })))
+}
+
+fn encode_or_null(encoder: &mut NullableEncoder, row: usize, out: &mut Vec<u8>) {
+    if encoder.is_null(row) { out.extend_from_slice(b"null") } else { encoder.encode(row, out) }
 }
 
 /// Writes the value at a row, which must not be NULL, as JSON.
@@ -101,7 +131,7 @@ impl JsonWriter {
 
     /// A line for each row. No object has a line break in it.
     pub fn lines(&self, batch: &RecordBatch) -> Result<String> {
-        let (batch, mut columns, mut out) = (writable(batch)?, Vec::new(), Vec::new());
+        let (mut columns, mut out) = (Vec::new(), Vec::new());
         for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
             columns.push((make_encoder(field, column, &OPTIONS).explained()?, column.logical_nulls()));
         }
