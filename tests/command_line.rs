@@ -18,7 +18,7 @@ fn output_formats() {
     );
     assert_eq!(
         run(&["--format", "json", "-c", "SELECT 1 AS n, NULL AS n, 'x' AS s, 1e3"], "").output(),
-        "{\"n\":1,\"n_2\":null,\"s\":\"x\",\"1e3\":1000.0}\n"
+        "{\"n\":1,\"n_2\":null,\"s\":\"x\",\"1e3\":1000}\n"
     );
 }
 

@@ -24,12 +24,15 @@ fn an_expression_that_doubles_at_each_level_is_refused() {
         ("(@ BETWEEN false AND true)", "b", "true"),
         ("coalesce(nullif(@, 0), 2)", "n", "1"),
         ("nvl(@, 2)", "n", "1"),
-        ("(floor(@::INT::DOUBLE) = 1)", "b", "true"),
-        ("(@ = ALL ([true, b]))", "b", "true"),
+        ("(@ BETWEEN SYMMETRIC true AND false)", "b", "true"),
     ] {
         assert_eq!(db.rows(&format!("SELECT {} FROM t", nested(form, core, 3))), [answer]);
         db.fails(&format!("SELECT {} FROM t", nested(form, core, 28)), "more than 300000 terms");
     }
+    for form in ["(floor(@::INT::DOUBLE) = 1)", "(@ = ALL ([true, b]))", "((@, n) = (true, 1))"] {
+        assert_eq!(db.rows(&format!("SELECT {} FROM t", nested(form, "b", 28))), ["true"]);
+    }
+    db.fails(&format!("SELECT {} FROM t", nested("((@, n) > (false, 1))", "b", 28)), "too large to plan");
     let constant = nested("(@ BETWEEN false AND true)", "true", 28);
     db.fails(&format!("INSERT INTO t (b) VALUES ({constant})"), "more than 300000 terms");
     db.fails(&format!("UPDATE t SET b = {constant}"), "more than 300000 terms");

@@ -7,6 +7,7 @@ use super::spelling::Spelling;
 use super::values::{Flaw, parse_column};
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
+use crate::repr::ColumnType;
 use crate::types::batch_of;
 
 /// Where one value's text is in a buffer.
@@ -143,7 +144,13 @@ impl Cells<'_> {
         let mut columns = Vec::new();
         for (column, (field, spans)) in wanted.fields.iter().zip(&spans).enumerate() {
             let mut flaws = Vec::new();
-            columns.push(parse_column(field.data_type(), &spellings[column], &text, spans, &mut flaws));
+            let values = parse_column(field.data_type(), &spellings[column], &text, spans, &mut flaws);
+            let mut refuse =
+                |row: usize, error| faults.push((records[row], Fault { column: Some(column), ..Fault::from(error) }));
+            columns.push(match ColumnType::of(field).modifier {
+                Some(modifier) => modifier.assign_each(&values, &mut refuse)?,
+                None => values,
+            });
             faults.extend(flaws.into_iter().map(|(row, flaw)| {
                 let error = flaw.explain(field.data_type(), spans[row].text(&text), is_inferred);
                 (records[row], Fault { column: Some(column), error, is_ambiguous: flaw != Flaw::Invalid })

@@ -11,6 +11,7 @@ use super::conform::Fit;
 use super::debezium::ColumnHistory;
 use crate::change::{ChangeBatch, TRUNCATE};
 use crate::error::{Error, Explained, Result};
+use crate::repr::ColumnType;
 use crate::types::{batch_of, column_type, nullable, schema_of};
 
 /// The columns that a query reads.
@@ -52,7 +53,10 @@ impl Wanted {
     /// The columns at `positions` of a batch, in their declared types. An error names its column.
     pub fn convert(&self, batch: &RecordBatch, positions: &[usize]) -> Result<ChangeBatch, (&str, Error)> {
         let column = |(field, &at): (_, &usize)| {
-            self.fit.conform(batch.column(at), Field::data_type(field)).map_err(|error| (field.name().as_str(), error))
+            let ColumnType { data_type, modifier } = ColumnType::of(field);
+            let values = self.fit.conform(batch.column(at), &data_type);
+            let values = values.and_then(|values| modifier.map_or(Ok(values.clone()), |it| it.assign(&values)));
+            values.map_err(|error| (field.name().as_str(), error))
         };
         let columns = self.fields.iter().zip(positions).map(column).collect::<Result<_, _>>()?;
         let changes =

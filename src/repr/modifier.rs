@@ -67,6 +67,19 @@ impl Modifier {
         self.apply(values, false)
     }
 
+    /// The same, but it tells of each value that does not fit, and leaves that as it is.
+    pub fn assign_each(self, values: &ArrayRef, refuse: &mut dyn FnMut(usize, Error)) -> Result<ArrayRef> {
+        if let Ok(fitted) = self.assign(values) {
+            return Ok(fitted);
+        }
+        let mut rows = Vec::new();
+        for row in 0..values.len() {
+            let value = values.slice(row, 1);
+            rows.push(self.assign(&value).map_err(|error| refuse(row, error)).unwrap_or(value));
+        }
+        arrow::compute::concat(&rows.iter().map(AsRef::as_ref).collect::<Vec<_>>()).explained()
+    }
+
     fn apply(self, values: &ArrayRef, may_cut: bool) -> Result<ArrayRef> {
         match (self, values.data_type()) {
             (_, DataType::List(item)) => {

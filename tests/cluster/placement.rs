@@ -55,7 +55,7 @@ fn a_condition_after_a_join_moves_to_a_faster_centre() {
         db.run("CREATE MATERIALIZED VIEW v AS SELECT p.n FROM a p JOIN a q ON p.k = q.k AND p.n < q.n; WAIT");
         assert_eq!(
             (db.number("SELECT count(*) FROM v"), places(&mut db)),
-            (1500, vec![format!("n > n on {expected}")])
+            (1500, vec![format!("n < n on {expected}")])
         );
     }
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use plait::arrow::array::RecordBatch;
+use plait::arrow::datatypes::DataType;
 use plait::arrow::util::display::{ArrayFormatter, FormatOptions};
 use plait::{Engine, Rows, Session};
 use tempfile::TempDir;
@@ -22,7 +23,12 @@ pub fn lines_of(batch: &RecordBatch) -> Vec<String> {
     let options = FormatOptions::new().with_null("NULL");
     let columns: Vec<_> =
         batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options).unwrap()).collect();
-    let line = |row| columns.iter().map(|column| column.value(row).to_string()).collect::<Vec<_>>().join("|");
+    // Arrow shows all 38 places of a NUMERIC.
+    let value = |at: usize, row| match (columns[at].value(row).to_string(), batch.column(at).data_type()) {
+        (text, DataType::Decimal256(..)) => text.trim_end_matches('0').trim_end_matches('.').to_owned(),
+        (text, _) => text,
+    };
+    let line = |row| (0..columns.len()).map(|at| value(at, row)).collect::<Vec<_>>().join("|");
     (0..batch.num_rows()).map(line).collect()
 }
 

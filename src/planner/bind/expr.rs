@@ -164,7 +164,9 @@ impl Binder<'_> {
     pub(super) fn scalar(&mut self, written: &ast::Expr, place: Place, rel: &mut Rel) -> Result<Typed> {
         let value = self.unrebased(written, place, rel)?;
         match place.grouping {
-            Some(grouping) => grouping.rebase(value, place.scope),
+            Some(grouping) => {
+                grouping.rebase(value, place.scope).map_err(|error| error.at(grouping.stray_name(written)))
+            }
             None => Ok(value),
         }
     }

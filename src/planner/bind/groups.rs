@@ -7,16 +7,17 @@ use arrow::datatypes::DataType;
 use sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments, Spanned, Visit, Visitor,
 };
+use sqlparser::tokenizer::Span;
 
 use super::Binder;
 use super::expr::Place;
-use super::scope::{Scope, ScopeColumn};
+use super::scope::{Scope, ScopeColumn, name_parts};
 use super::subquery::has_subquery;
 use crate::error::{Error, Result, refuse};
 use crate::plan::{AggregateFunction, Expr};
 use crate::planner::expr::columns_in;
 use crate::planner::rel::{Call, ColumnId, ColumnSet, Op, Rel};
-use crate::planner::typing::{Typed, aggregate_named};
+use crate::planner::typing::{Typed, aggregate_named, is_aggregate};
 use crate::sql::function_name;
 use crate::types::storable;
 
@@ -38,6 +39,17 @@ impl Grouping<'_> {
         self.written_keys.iter().find(|(written, _)| *written == part).map(|(_, key)| key.clone())
     }
 
+    /// Where an expression first names a column that is not grouped.
+    pub fn stray_name(&self, written: &ast::Expr) -> Span {
+        let found = ast::visit_expressions(&without_aggregates(written), |part| {
+            match name_parts(part).and_then(|parts| self.scope.column_of(parts)) {
+                Some(column) if column.is_ungrouped => ControlFlow::Break(part.span()),
+                _ => ControlFlow::Continue(()),
+            }
+        });
+        found.break_value().unwrap_or(Span::empty())
+    }
+
     /// An expression over the input, as one over the groups.
     pub fn rebase(&self, value: Typed, input: &Scope) -> Result<Typed> {
         let expr = value.expr.replacing(&|part| self.keys.get(part).map(|key| key.expr()));
@@ -51,6 +63,21 @@ impl Grouping<'_> {
             .find(is_stray)
             .map_or_else(|| Error::internal("a column has no name"), |it| it.not_grouped()))
     }
+}
+
+pub(super) fn is_aggregate_call(call: &ast::Function) -> bool {
+    call.over.is_none() && is_aggregate(&function_name(call))
+}
+
+pub(super) fn without_aggregates(clause: &ast::Expr) -> ast::Expr {
+    let mut clause = clause.clone();
+    let _ = ast::visit_expressions_mut(&mut clause, |part| {
+        if matches!(part, ast::Expr::Function(call) if is_aggregate_call(call)) {
+            *part = ast::Expr::value(ast::Value::Null);
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    clause
 }
 
 /// The calls in an expression that pass a test, outside its subqueries, in the order in which they are written.

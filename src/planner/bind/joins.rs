@@ -10,7 +10,7 @@ use super::scope::{Scope, ScopeColumn};
 use crate::error::{Error, Result};
 use crate::plan::{Expr, Operator};
 use crate::planner::expr::{columns_in, conjuncts};
-use crate::planner::rel::JoinKind;
+use crate::planner::rel::{ColumnId, ColumnSet, JoinKind};
 use crate::planner::typing::Typed;
 use crate::sql::{self, Name};
 
@@ -75,7 +75,9 @@ impl Binder<'_> {
 
         let mut on = Vec::new();
         if let Some(span) = within {
-            let (mut named, mut known) = (columns_in(&equalities), columns_in(&equalities));
+            let mut named = columns_in(&equalities);
+            let uncast = |term: &Expr| ColumnId::of(term.as_cast().map_or(term, |(value, _)| value));
+            let mut known: ColumnSet = equalities.iter().flat_map(Expr::children).filter_map(uncast).collect();
             named.extend(condition.iter().flat_map(|&condition| scope.named_in(condition)));
             known.extend(condition.iter().flat_map(|condition| super::timed::compared_columns(condition, &scope)));
             on.extend(self.within(span, named, &known, [&left, &right])?);

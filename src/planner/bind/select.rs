@@ -1,15 +1,14 @@
 //! One SELECT, clause by clause, with the ORDER BY that follows it.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
-use sqlparser::ast::{self, Distinct, GroupByExpr, NamedWindowExpr, Select, WindowType, visit_expressions_mut};
+use sqlparser::ast::{self, Distinct, GroupByExpr, NamedWindowExpr, Select, WindowType};
 
 use super::expr::Place;
 use super::from::Input;
-use super::groups::{Grouping, find_calls};
+use super::groups::{Grouping, find_calls, is_aggregate_call, without_aggregates};
 use super::items::{Item, Source};
 use super::query::{Key, key, order_keys, position, sort_options};
 use super::{Binder, Bound, Output, items};
@@ -17,7 +16,7 @@ use crate::error::{Error, Result, refuse};
 use crate::plan::Expr;
 use crate::planner::expr::columns_in;
 use crate::planner::rel::{ColumnId, ColumnSet, Op, Rel, TopN};
-use crate::planner::typing::{Typed, is_aggregate};
+use crate::planner::typing::Typed;
 use crate::sql::{Name, function_name, plain_arguments};
 use crate::types::{check_sizes, schema_of};
 
@@ -38,10 +37,6 @@ fn refuse_clauses(select: &Select) -> Result<()> {
         (select.value_table_mode.is_some(), "SELECT AS VALUE"),
         (!modifiers.is_empty(), "GROUP BY with ROLLUP, CUBE or GROUPING SETS"),
     ])
-}
-
-fn is_aggregate_call(call: &ast::Function) -> bool {
-    call.over.is_none() && is_aggregate(&function_name(call))
 }
 
 fn calls_in<'q>(
@@ -264,15 +259,4 @@ impl Binder<'_> {
         bound.rel = bound.rel.take().under(Op::Sort(ids.into_iter().zip(order.iter().map(|(_, it)| *it)).collect()));
         Ok(())
     }
-}
-
-fn without_aggregates(clause: &ast::Expr) -> ast::Expr {
-    let mut clause = clause.clone();
-    let _ = visit_expressions_mut(&mut clause, |part| {
-        if matches!(part, ast::Expr::Function(call) if is_aggregate_call(call)) {
-            *part = ast::Expr::value(ast::Value::Null);
-        }
-        ControlFlow::<()>::Continue(())
-    });
-    clause
 }

@@ -341,7 +341,7 @@ struct Chain<'r> {
     computed: HashMap<ColumnId, Expr>,
 }
 
-/// The arguments of a COALESCE, which DataFusion has by now rewritten as a CASE.
+/// The arguments of a COALESCE, also of one that is written as a CASE.
 fn coalesced_terms(expr: &Expr) -> Vec<&Expr> {
     let is_own_test =
         |(when, then): &(Expr, Expr)| matches!(when.as_call(), Some((Function::IsNotNull, [tested])) if tested == then);
@@ -350,6 +350,9 @@ fn coalesced_terms(expr: &Expr) -> Vec<&Expr> {
             if case.operand.is_none() && case.otherwise.is_some() && case.branches.iter().all(is_own_test) =>
         {
             case.branches.iter().map(|(_, then)| then).chain(&case.otherwise).flat_map(coalesced_terms).collect()
+        }
+        Expr::Call(call) if call.function.overload().is_some_and(|overload| overload.name == "coalesce") => {
+            call.arguments.iter().flat_map(coalesced_terms).collect()
         }
         other => vec![other],
     }

@@ -64,7 +64,11 @@ pub fn field_of(value: Typed, name: &str) -> Result<Typed> {
 }
 
 fn subscript(index: Typed) -> Result<Typed> {
-    if index.data_type.is_numeric() { convert(index, &DataType::Int64) } else { require(index, &DataType::Int64, "a subscript") }
+    if index.data_type.is_numeric() {
+        convert(index, &DataType::Int64)
+    } else {
+        require(index, &DataType::Int64, "a subscript")
+    }
 }
 
 /// `value[index]`.

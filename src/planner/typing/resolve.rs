@@ -62,7 +62,10 @@ impl Candidate {
                 _ => {}
             }
         }
-        if items.is_empty() { Some(DataType::Utf8) } else { common_type(&items, "").ok() }
+        let common = if items.is_empty() { DataType::Utf8 } else { common_type(&items, "").ok()? };
+        // The items of `'{1.25}'` may have more digits than the decimal beside it.
+        let has_text = self.pairs(arguments).any(|(pattern, value)| *pattern == TypePattern::Array && value.is_untyped);
+        Some(if has_text && common.is_decimal() { NUMERIC } else { common })
     }
 
     fn accepts(&self, arguments: &[Argument], is_operator: bool) -> bool {

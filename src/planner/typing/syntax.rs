@@ -162,7 +162,10 @@ impl Typer<'_> {
                 match &**pattern {
                     _ if *any => self.with_each_item(text, pattern, Operator::Or, test),
                     // sqlparser takes `LIKE ALL (...)` for a call.
-                    Sql::Function(all) if function_name(all) == "all" && let Some(&[array]) = plain_arguments(all).as_deref() => {
+                    Sql::Function(all)
+                        if function_name(all) == "all"
+                            && let Some(&[array]) = plain_arguments(all).as_deref() =>
+                    {
                         self.with_each_item(text, array, Operator::And, test)
                     }
                     _ => test(text, self.expr(pattern)?),
@@ -376,7 +379,8 @@ impl Typer<'_> {
             if array.expr.as_literal().is_some_and(|constant| constant.is_null()) {
                 return Ok(Typed::literal(None::<bool>));
             }
-            compare::constant_items(&array)?.ok_or_else(|| Error::unsupported("matching the patterns in a computed array"))?
+            compare::constant_items(&array)?
+                .ok_or_else(|| Error::unsupported("matching the patterns in a computed array"))?
         };
         check_copies([&value], items.len())?;
         Ok(all_joined(items.into_iter().map(|item| test(value.clone(), item)).collect::<Result<_>>()?, joined_by))
