@@ -106,6 +106,10 @@ impl Modifier {
     }
 
     fn fit(self, text: &str, length: usize, may_cut: bool) -> Result<&str> {
+        // It stands for a value that fitted.
+        if !may_cut && text == crate::change::UNAVAILABLE_VALUE {
+            return Ok(text);
+        }
         let (kept, rest) = text.split_at(text.char_indices().nth(length).map_or(text.len(), |(at, _)| at));
         if !may_cut && rest.bytes().any(|byte| byte != b' ') {
             let name = ColumnType { data_type: DataType::Utf8, modifier: Some(self) }.sql_name();

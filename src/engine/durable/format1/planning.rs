@@ -56,10 +56,11 @@ fn query_of(record: &Record) -> Result<Box<Query>> {
 pub(super) fn plan(
     record: &Record,
     answers: &Answers,
-    others: Vec<Record>,
+    others: &[Record],
+    semantics: Format1,
     session: &Session,
 ) -> Result<(Plan, Vec<String>)> {
-    let semantics = Arc::new(Format1::default());
+    let semantics = Arc::new(semantics);
     let resolver = Repeating { today: session.resolver(), session, answers, others, semantics: semantics.clone() };
     // No query kept a copy of its join's results, with which to replace those that had expired.
     let plan = planner::plan_query(&*query_of(record)?, Audience::ChangeLog, &resolver, &session.settings)?;
@@ -70,7 +71,7 @@ struct Repeating<'a> {
     today: Answering<'a>,
     session: &'a Session,
     answers: &'a Answers,
-    others: Vec<Record>,
+    others: &'a [Record],
     semantics: Arc<Format1>,
 }
 

@@ -27,6 +27,8 @@ use crate::types::{canonical, schema_of};
 
 #[derive(Default)]
 pub(super) struct Format1 {
+    /// A UNION of floats and decimals gave DOUBLEs, but DECIMAL(30,15) if they first met after its second branch.
+    pub unites_as_decimals: bool,
     /// What the query uses that gives other values today.
     pub corrected: Mutex<BTreeSet<String>>,
 }
@@ -157,7 +159,10 @@ impl Semantics for Format1 {
     }
 
     fn common_type(&self, values: &[&Typed], _: &str) -> Result<DataType> {
-        values.iter().try_fold(DataType::Null, |so_far, value| common(&so_far, &value.data_type, type_union_coercion))
+        values.iter().try_fold(DataType::Null, |so_far, value| match type_union_coercion(&so_far, &value.data_type) {
+            Some(united) if self.unites_as_decimals => Ok(united),
+            _ => common(&so_far, &value.data_type, type_union_coercion),
+        })
     }
 
     fn coerce(&self, value: Typed, to: &DataType, _: &str) -> Result<Expr> {
