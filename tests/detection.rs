@@ -20,8 +20,7 @@ fn assert_reads_cleanly(name: &str, contents: &[u8]) {
     let shown = String::from_utf8_lossy(contents);
     let mut db = Database::with_stream(name, COLUMNS, "", contents);
     assert_eq!(db.rows("SELECT * FROM s"), ROWS, "{shown}");
-    let inferred =
-        format!("SELECT code + 0, city, CAST(amount + 0 AS DECIMAL(10,2)), due + INTERVAL '0' DAY FROM '$DIR/{name}'");
+    let inferred = format!("SELECT code + 0, city, CAST(amount + 0 AS DECIMAL(10,2)), due + 0 FROM '$DIR/{name}'");
     assert_eq!(db.rows(&inferred), ROWS, "inferred: {shown}");
 }
 

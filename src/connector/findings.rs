@@ -50,3 +50,29 @@ impl Findings {
         self.schema.clone()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::DataType;
+    use sqlparser::tokenizer::Span;
+
+    use super::*;
+    use crate::sql::Name;
+    use crate::types::schema_of;
+
+    #[test]
+    fn a_stream_that_was_saved_without_the_rule_of_exactness_stays_without_it() {
+        let schema = schema_of([("x", DataType::Float64)]);
+        let new = || SourceOptions::for_path(&Name { text: "a.csv".into(), span: Span::empty() }).unwrap();
+        let restored = |saved: serde_json::Value| {
+            let mut options = new();
+            serde_json::from_value::<Findings>(saved).unwrap().apply("s", &mut options, true);
+            options
+        };
+        let save = |options: &SourceOptions| serde_json::to_value(Findings::of(&schema, Some(options))).unwrap();
+        let mut saved = save(&new());
+        assert!(restored(saved.clone()).decoding().unwrap().is_exact());
+        saved.as_object_mut().unwrap().remove("is_exact");
+        assert!(!restored(save(&restored(saved))).decoding().unwrap().is_exact());
+    }
+}

@@ -96,7 +96,8 @@ pub fn could_be_numbers<'a>(texts: impl Iterator<Item = &'a str>) -> bool {
         is_plausible && numbers.iter().all(|text| !is_code(text) && plainly(text, mark).is_some())
     };
     let is_address = |text: &&str| text.parse::<std::net::Ipv4Addr>().is_ok();
-    let is_footnote = |text: &&str| text.starts_with('(') && text.trim_matches(['(', ')']).parse::<u64>().is_ok();
+    let is_footnote =
+        |text: &&str| text.ends_with([')', '-']) && text.trim_matches(['(', ')', '-']).parse::<u64>().is_ok();
     is_most(numbers.len(), values.len() - numbers.len())
         && (by('.') || by(','))
         && !values.iter().any(is_address)
@@ -182,9 +183,9 @@ impl Profile {
     /// The text that lies among numbers, if it is not a code made of digits.
     fn stray(&self) -> Option<&str> {
         let is_word = |text: &&str| !text.bytes().all(|byte| byte.is_ascii_digit() || b".+- ".contains(&byte));
-        let is_among_numbers =
-            self.widest.as_ref().is_some_and(DataType::is_numeric) && is_most(self.typed, self.texts);
-        self.text.as_deref().filter(is_word).filter(|_| is_among_numbers)
+        let text = self.text.as_deref().filter(is_word)?;
+        let is_mistyped = text.starts_with(|c: char| c.is_ascii_digit()) && self.typed >= self.texts;
+        (self.widest.as_ref()?.is_numeric() && (is_mistyped || is_most(self.typed, self.texts))).then_some(text)
     }
 
     pub fn data_type(&self) -> DataType {

@@ -71,7 +71,7 @@ pub(super) fn is_identifier(text: &str) -> bool {
 
 const CURRENCIES: [char; 8] = ['$', '€', '£', '¥', '₹', '₩', '₽', '₺'];
 
-/// A number as accountants write it: `$8.50`, `8,50 €`, or `(3.25)` for a negative one.
+/// A number as accountants write it: `$8.50`, `8,50 €`, or `(3.25)` and `3.25-` for a negative one.
 pub(super) struct Amount {
     /// With a sign, and nothing else around it.
     pub number: String,
@@ -79,16 +79,16 @@ pub(super) struct Amount {
 }
 
 impl Amount {
-    /// There is none unless it has a currency or brackets.
+    /// There is none unless it has a currency, brackets or a sign at its end.
     pub(super) fn of(text: &str) -> Option<Self> {
         let (mut rest, mut currency) = (text, None);
-        let (mut has_minus, mut has_brackets) = (false, false);
+        let (mut has_minus, mut is_debit) = (false, false);
         loop {
-            let may_turn_negative = !has_minus && !has_brackets;
-            let inside = rest.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+            let may_turn_negative = !has_minus && !is_debit;
+            let inside = rest.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).or(rest.strip_suffix('-'));
             let bare = rest.strip_prefix(CURRENCIES).or_else(|| rest.strip_suffix(CURRENCIES));
             if let Some(inside) = inside.filter(|_| may_turn_negative) {
-                has_brackets = true;
+                is_debit = true;
                 rest = inside.trim();
             } else if let Some(unsigned) = rest.strip_prefix(['-', '\u{2212}']).filter(|_| may_turn_negative) {
                 has_minus = true;
@@ -100,10 +100,8 @@ impl Amount {
                 break;
             }
         }
-        let is_amount =
-            (has_brackets || currency.is_some()) && rest.starts_with(|c: char| c.is_ascii_digit() || c == '.');
-        is_amount
-            .then(|| Self { number: format!("{}{rest}", if has_minus || has_brackets { "-" } else { "" }), currency })
+        let is_amount = (is_debit || currency.is_some()) && rest.starts_with(|c: char| c.is_ascii_digit() || c == '.');
+        is_amount.then(|| Self { number: format!("{}{rest}", if has_minus || is_debit { "-" } else { "" }), currency })
     }
 }
 

@@ -255,7 +255,9 @@ fn number<T: PartialEq>(
     mark: Mark,
     plain: impl Fn(&str) -> Option<T>,
 ) -> Result<T, Flaw> {
-    if spelling.inferred && is_identifier(text) {
+    // Where values must be exact, a long one is refused only if its type would change it.
+    let is_padded = || text.trim_start_matches('-').starts_with('0');
+    if spelling.inferred && is_identifier(text) && (is_padded() || !spelling.is_exact) {
         return Err(Flaw::Invalid);
     }
     numbers::read(text, mark, &plain).or_else(|flaw| {

@@ -24,8 +24,11 @@ fn a_word_for_no_value_is_null_among_numbers_and_dates_with_a_warning() {
 
 #[test]
 fn amounts_are_numbers_unless_their_currencies_differ() {
-    let text = "id,total\n1,$8.50\n2,(3.25)\n3,10\n4,\"-$1,250.00\"\n5,($2)\n";
-    assert_eq!(inferred("a.csv", text).rows("SELECT total FROM s"), ["8.5", "-3.25", "10.0", "-1250.0", "-2.0"]);
+    let text = "id,total\n1,$8.50\n2,(3.25)\n3,10\n4,\"-$1,250.00\"\n5,($2)\n6,4.50-\n";
+    assert_eq!(
+        inferred("a.csv", text).rows("SELECT total FROM s"),
+        ["8.5", "-3.25", "10.0", "-1250.0", "-2.0", "-4.5"]
+    );
     let mut declared = Database::with_stream("a.csv", "(total DECIMAL(8,2))", "", "id;total\n1;8,50 €\n2;1.000,00 €\n");
     assert_eq!(declared.rows("SELECT sum(total) FROM s"), ["1008.50"]);
     let mixed = "total\n$5\n€7\n";
@@ -39,6 +42,7 @@ fn amounts_are_numbers_unless_their_currencies_differ() {
 #[test]
 fn other_text_among_numbers_is_named() {
     assert!(refusal("id,x\n1,9.5\n2,12.5O\n3,10.5\n").contains("line 3, column \"x\": \"12.5O\" is not a DOUBLE"));
+    assert!(refusal("id,x\n1,9.5\n2,7.2S\n").contains("\"7.2S\" is not a DOUBLE"));
     let mut codes = inferred("a.csv", "id,house\n1,9\n2,12a\n3,10\n");
     assert!(codes.notices().contains("\"12a\" is among its numbers"));
     assert_eq!(codes.rows("SELECT house FROM s"), ["9", "12a", "10"]);
@@ -79,6 +83,7 @@ fn a_point_marks_thousands_where_another_column_shows_it_and_is_otherwise_doubte
 fn a_doubtful_header_is_refused() {
     assert_eq!(inferred("a.csv", "101,n/a,2024-01-01\n102,12,2024-01-02\n").number("SELECT count(*) FROM s"), 2);
     assert!(refusal("101,open,2024-01-01\n102,12,2024-01-02\n").contains("header = true"));
+    assert!(refusal("007,ada\n123,bob\n").contains("header = true"));
     assert!(refusal("ada,rome\nbob,oslo\ncy,rome\n").contains("could be a header or a row"));
     assert!(refusal("Sales,March\nday,amount\n2024-03-01,2.5\n").contains("skip_rows"));
     assert_eq!(inferred("a.csv", "name,0,1,2\nx,5,6,8\n").rows("SELECT name, \"2\" FROM s"), ["x|8"]);
@@ -106,7 +111,7 @@ fn a_legacy_encoding_is_guessed() {
     let cases = [
         (encoding_rs::WINDOWS_1251, "Санкт-Петербург и Москва"),
         (encoding_rs::SHIFT_JIS, "東京都のこんにちは"),
-        (encoding_rs::WINDOWS_1250, "Łódź i Białystok i Wrocław"),
+        (encoding_rs::WINDOWS_1253, "Αθήνα και Θεσσαλονίκη"),
     ];
     let western =
         ["Zoë", "£5 each", "20°C", "it’s “so”", "São Paulo", "Tromsø", "è", "Crème", "Niccolò", "Þórður", "5 µm ½"];

@@ -71,6 +71,11 @@ fn a_followed_folder_tells_of_a_column_that_comes_later_and_refuses_a_wider_valu
     copy(&mut db, "in/4.parquet", "1.0 AS v, 1 AS added");
     db.run("SELECT * FROM whole");
     assert!(db.notices().contains("4.parquet: \"added\" is not read"));
+    copy(&mut db, "nested/1.parquet", "[{a: 1}] AS v");
+    db.run("CREATE STREAM nested WITH (path = '$DIR/nested')");
+    copy(&mut db, "nested/2.parquet", "[{a: 1, b: 2}] AS v");
+    db.run("SELECT * FROM nested");
+    assert!(db.notices().contains("2.parquet: \"v.b\" is not read"));
 }
 
 #[test]

@@ -137,7 +137,8 @@ impl State {
 fn guess(text: &[u8]) -> &'static Encoding {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(text, false);
-    detector.guess(None, Utf8Detection::Deny)
+    // The domain makes it lean to Windows-1252, without which it reads `£5` as Polish.
+    detector.guess(Some(b"uk"), Utf8Detection::Deny)
 }
 
 fn unmarked_utf16(start: &[u8]) -> Option<&'static Encoding> {

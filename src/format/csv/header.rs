@@ -74,8 +74,13 @@ fn type_of_cell(text: &str) -> DataType {
     type_of_column([text.trim()].into_iter(), &Spelling::default())
 }
 
+/// Such as `007` or a telephone number.
+fn is_code(text: &str) -> bool {
+    !text.trim().is_empty() && text.bytes().all(|byte| byte.is_ascii_digit() || b"+ ".contains(&byte))
+}
+
 fn is_name(text: &str) -> bool {
-    type_of_cell(text) == DataType::Utf8 && !is_missing_word(text.trim())
+    type_of_cell(text) == DataType::Utf8 && !is_missing_word(text.trim()) && !is_code(text)
 }
 
 pub(super) fn lines_of(bytes: &[u8], punctuation: Punctuation) -> Vec<Line> {
@@ -162,6 +167,7 @@ impl Likeness {
                     likeness.names += 1;
                     likeness.sure_names += usize::from(found != DataType::Int64);
                 }
+                DataType::Int64 if is_code(text) => likeness.values += 1,
                 found => likeness.values += usize::from(found == type_of_cell(text)),
             }
         }

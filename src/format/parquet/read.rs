@@ -1,12 +1,12 @@
 //! Gives a Parquet file's columns their SQL types, and then those of the stream.
 
-use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, IntervalMonthDayNanoArray, RecordBatch, UInt32Array, new_null_array};
-use arrow::datatypes::TimestampMicrosecondType;
-use arrow::datatypes::{DataType, Field, Fields, IntervalMonthDayNano, Schema, TimeUnit, TimestampNanosecondType};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, IntervalMonthDayNanoArray, RecordBatch, UInt32Array, new_null_array,
+};
+use arrow::datatypes::{DataType, Field, Fields, IntervalMonthDayNano, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
 use parquet::errors::ParquetError;
@@ -14,14 +14,15 @@ use parquet::file::metadata::{FileMetaData, ParquetMetaData};
 use parquet::schema::types::ColumnDescriptor;
 
 use super::super::columns::{Wanted, column_names, field_names, match_fields};
-use super::super::conform::{Fit, children_of, convert_leaves, item_of, map_leaves};
+use super::super::conform::{Fit, children_of, convert_leaves, item_of, map_leaves, sources};
 use super::super::partitioning::PartitionValues;
 use super::super::widening::map_of;
 use super::{Annotation, STORED_INTERVAL, annotated, with_negative_infinity};
 use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result};
-use crate::repr::numeric::{MAX_DIGITS, decimal_with, digits_of};
+use crate::repr::numeric::{MAX_DIGITS, decimal_with, digits_of, out_of_range};
 use crate::text::folded_names;
+use crate::time::{SECOND, raw_times, time_column};
 use crate::types::{self, INTERVAL, NUMERIC, UUID, batch_of, canonical, schema_of};
 
 /// What a file says of itself.
@@ -136,18 +137,39 @@ fn decode_leaf(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             };
             Ok(Arc::new(IntervalMonthDayNanoArray::from_unary(values.as_fixed_size_binary(), interval)))
         }
-        (DataType::Timestamp(TimeUnit::Nanosecond, _), _) => {
-            let micros = |nanos: i64| match nanos {
-                i64::MAX => i64::MAX,
-                _ if nanos <= -i64::MAX => i64::MIN,
-                _ => nanos.div_euclid(1000),
+        (&DataType::Timestamp(unit, _), _) if unit != TimeUnit::Microsecond => {
+            let micros = |count: i64| match unit {
+                _ if count == i64::MAX => Ok(i64::MAX),
+                _ if count <= -i64::MAX => Ok(i64::MIN),
+                TimeUnit::Nanosecond => Ok(count.div_euclid(1000)),
+                TimeUnit::Millisecond => count.checked_mul(1000).ok_or_else(|| out_of_range(count, to)),
+                _ => count.checked_mul(SECOND).ok_or_else(|| out_of_range(count, to)),
             };
-            let moments = values.as_primitive::<TimestampNanosecondType>().unary::<_, TimestampMicrosecondType>(micros);
-            Ok(Arc::new(moments.with_data_type(to.clone())))
+            time_column(Int64Array::new(raw_times(values), values.nulls().cloned()).try_unary(micros)?, to)
         }
         (DataType::Duration(_), _) => crate::repr::cast(values, to),
         _ => types::cast(&with_negative_infinity(values, false), to),
     }
+}
+
+/// The path of the first of `own`, at any depth, that none of `known` reads.
+fn unknown_field(own: &Fields, known: &Fields) -> Option<String> {
+    fn within(own: &DataType, known: &DataType) -> Option<String> {
+        match (own, known) {
+            (DataType::Struct(own), DataType::Struct(known)) => unknown_field(own, known),
+            _ => within(item_of(own)?.data_type(), item_of(known)?.data_type()),
+        }
+    }
+    let mut readers = vec![None; own.len()];
+    for (source, reader) in sources(own, known).into_iter().zip(known) {
+        if let Some(at) = source {
+            readers[at] = Some(reader);
+        }
+    }
+    own.iter().zip(readers).find_map(|(field, reader)| match reader {
+        Some(reader) => Some(format!("{}.{}", field.name(), within(field.data_type(), reader.data_type())?)),
+        None => Some(field.name().clone()),
+    })
 }
 
 /// Where a wanted column's values come from.
@@ -164,7 +186,7 @@ pub struct Projection {
     pub roots: Vec<usize>,
     /// The wanted columns that neither the file nor its folders have.
     pub lacking: Vec<String>,
-    /// The file's first column that the stream does not have.
+    /// The file's first column, or field of a struct, that the stream does not have.
     pub unknown: Option<String>,
     origins: Vec<Origin>,
 }
@@ -177,9 +199,7 @@ impl Projection {
         if fields.iter().all(Option::is_none) && !schema.fields().iter().all(|field| partition.has(field.name())) {
             return Err(Error::new(format!("{} has none of the stream's columns", path.display())));
         }
-        let known: HashSet<usize> = fields.iter().flatten().copied().collect();
-        let unknown = (0..footer.columns.len()).find(|root| !known.contains(root));
-        let unknown = unknown.map(|root| footer.columns[root].name().clone());
+        let unknown = unknown_field(&footer.columns, schema.fields());
         let mut projection = Self { roots: Vec::new(), lacking: Vec::new(), unknown, origins: Vec::new() };
         for (column, &position) in wanted.fields.iter().zip(&wanted.positions) {
             let failed = |error: Error| in_column(error, path, column);
