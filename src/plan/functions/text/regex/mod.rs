@@ -158,6 +158,9 @@ fn count(arguments: &Arguments) -> Result<ArrayRef> {
     })
 }
 
+/// A text, and what was found in it.
+type Searched<'a> = (&'a str, Option<Range<usize>>);
+
 /// The arguments that say which part of which match is wanted.
 struct Search<'a> {
     texts: [Values<'a, &'a str>; 3],
@@ -175,8 +178,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Gives the text and what was found in it, unless an argument is NULL.
-    fn run(&mut self, row: usize) -> Result<Option<(&'a str, Option<Range<usize>>)>> {
+    /// Gives nothing if an argument is NULL.
+    fn run(&mut self, row: usize) -> Result<Option<Searched<'a>>> {
         let [Some(text), Some(pattern), Some(letters)] = at_row(&self.texts, row) else { return Ok(None) };
         let [Some(start), Some(n), Some(group)] = at_row(&self.numbers, row) else { return Ok(None) };
         let matcher = self.matchers.get(pattern, flags(letters)?)?;
