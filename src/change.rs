@@ -28,6 +28,9 @@ pub const REPEATED_BATCH_ROWS: usize = 8192;
 /// The count of a delete by key that is expected to find nothing, because it follows the real one.
 pub const REPEATED_DELETE: i64 = -2;
 
+/// The count of a delete with no key to go by, whose old row is so blank that it may hold only the database's key.
+pub const PARTIAL_DELETE: i64 = -3;
+
 // Directives: counts that no row has, by which a change source instructs the operator that matches its upserts.
 
 /// Deletes every row. Its own values mean nothing.
@@ -48,6 +51,13 @@ pub fn is_broadcast(diff: i64) -> bool {
 
 /// What Debezium writes for a value that the database did not send.
 pub const UNAVAILABLE_VALUE: &str = "__debezium_unavailable_value";
+
+/// A list or a struct has no value to spare for that. So each such column has a bit that is set in the count of an
+/// upsert that lacks it, for as long as there are bits.
+pub fn unavailable_flags<'a>(columns: impl Iterator<Item = &'a DataType>) -> Vec<Option<i64>> {
+    let mut flags = (1..48).map(|bit| 1 << bit);
+    columns.map(|column| column.is_nested().then(|| flags.next()).flatten()).collect()
+}
 
 /// A result's columns as its reader sees them if it can retract: after `_diff`, each row's signed count.
 pub fn schema_with_diffs(schema: &Schema) -> SchemaRef {

@@ -161,32 +161,6 @@ fn nested_fields_can_be_selected_and_joined_on() {
 }
 
 #[test]
-fn an_avro_file_is_read_by_its_own_schema() {
-    use apache_avro::types::Value;
-    let schema = r#"{"type":"record","name":"r","fields":[{"name":"Id","type":"long"},
-                     {"name":"day","type":{"type":"int","logicalType":"date"}}]}"#;
-    let schema = apache_avro::Schema::parse_str(schema).unwrap();
-    let mut writer = apache_avro::Writer::with_codec(&schema, Vec::new(), apache_avro::Codec::Snappy).unwrap();
-    writer
-        .append_value(Value::Record(vec![("Id".into(), Value::Long(1)), ("day".into(), Value::Date(19_797))]))
-        .unwrap();
-    let file = writer.into_inner().unwrap();
-    assert_eq!(stream("a.avro", "", &file).rows("SELECT id, day FROM s"), ["1|2024-03-15"]);
-
-    let mut plain = apache_avro::Writer::new(&schema, Vec::new()).unwrap();
-    plain.flush().unwrap();
-    let header = plain.into_inner().unwrap();
-    let block = |records: &[u8]| {
-        [&[records.len() as u8, 2 * records.len() as u8], records, &header[header.len() - 16..]].concat()
-    };
-    let gapped = [header.clone(), block(&[2, 0]), block(&[]), block(&[4, 0])].concat();
-    assert_eq!(stream("a.avro", "", &gapped).rows("SELECT id FROM s"), ["1", "2"]);
-    let mut cut = Database::new();
-    cut.write("a.avro", [&gapped[..], &[0x80]].concat());
-    cut.fails("SELECT * FROM '$DIR/a.avro'", "cut short");
-}
-
-#[test]
 fn fields_that_differ_only_in_case_are_kept_apart() {
     let record = r#"{"e":"trade","E":1,"T":2,"t":3}"#;
     assert_eq!(stream("a.json", "", record).rows(r#"SELECT e, "E", "T", t FROM s"#), ["trade|1|2|3"]);

@@ -1,5 +1,6 @@
 //! The integration tests. They share one binary, because each further one links DataFusion again.
 
+mod avro;
 mod bad_records;
 mod cancelling;
 mod changes;

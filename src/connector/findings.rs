@@ -3,7 +3,7 @@
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Connector, Format, Metadata, SourceOptions};
+use crate::catalog::{Connector, Format, Metadata, ReaderField, SourceOptions};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Findings {
@@ -13,21 +13,28 @@ pub struct Findings {
     header: Option<bool>,
     delimiter: Option<u8>,
     metadata: Vec<(String, Metadata)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    inferred_key: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    reader_fields: Vec<ReaderField>,
 }
 
 impl Findings {
     /// Of a source that has been resolved, or of a relation that has none.
     pub fn of(schema: &SchemaRef, source: Option<&SourceOptions>) -> Self {
         let decoding = source.and_then(SourceOptions::decoding);
+        let kafka = match source.map(|source| &source.connector) {
+            Some(Connector::Kafka(kafka)) => Some(kafka),
+            _ => None,
+        };
         Self {
             schema: schema.clone(),
             format: decoding.map(|decoding| decoding.format),
             header: decoding.and_then(|decoding| decoding.header),
             delimiter: decoding.and_then(|decoding| decoding.delimiter),
-            metadata: match source.map(|source| &source.connector) {
-                Some(Connector::Kafka(kafka)) => kafka.metadata.clone(),
-                _ => Vec::new(),
-            },
+            metadata: kafka.map(|kafka| kafka.metadata.clone()).unwrap_or_default(),
+            inferred_key: kafka.map(|kafka| kafka.inferred_key.clone()).unwrap_or_default(),
+            reader_fields: decoding.map(|decoding| decoding.reader_fields.clone()).unwrap_or_default(),
         }
     }
 
@@ -36,10 +43,14 @@ impl Findings {
         if let Some(decoding) = options.decoding_mut() {
             (decoding.format, decoding.inferred) = (self.format.unwrap_or_default(), is_inferred);
             (decoding.header, decoding.delimiter) = (self.header, self.delimiter);
+            decoding.reader_fields.clone_from(&self.reader_fields);
         }
         match &mut options.connector {
             Connector::File(file) => file.has_format = true,
-            Connector::Kafka(kafka) => kafka.metadata.clone_from(&self.metadata),
+            Connector::Kafka(kafka) => {
+                kafka.metadata.clone_from(&self.metadata);
+                kafka.inferred_key.clone_from(&self.inferred_key);
+            }
             Connector::Tpcds(tpcds) => tpcds.default_to(name),
         }
         self.schema.clone()

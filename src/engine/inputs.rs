@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef, TimeUnit};
 use sqlparser::ast;
+use sqlparser::ast::ArrayElemTypeDef::{AngleBracket, Parenthesis, SquareBracket};
 
 use super::Session;
 use super::registry::Entry;
@@ -25,8 +26,8 @@ pub(super) enum Inquiry<'a> {
 
 impl Session {
     pub(super) fn define_input(&self, name: &Name, input: sql::Input, inquiry: Inquiry) -> Result<Entry> {
-        let sql::Input { kind, columns, primary_key: key, watermark, mut options } = input;
-        let (columns, key, mut timing) = (&columns[..], &key[..], Timing::take(&mut options, watermark.is_some())?);
+        let sql::Input { kind, columns, primary_key: mut key, watermark, mut options } = input;
+        let (columns, mut timing) = (&columns[..], Timing::take(&mut options, watermark.is_some())?);
         let declared = match inquiry {
             _ if columns.is_empty() => None,
             Inquiry::Statement(_) => Some(self.declared_schema(columns)?),
@@ -51,8 +52,11 @@ impl Session {
                 };
                 let schema = match findings {
                     Some(findings) => findings.apply(&name.text, &mut source, declared.is_none()),
-                    None => connector::resolve(&name.text, &mut source, declared, key, &self.new_journal())?,
+                    None => connector::resolve(&name.text, &mut source, declared, &key, &self.new_journal())?,
                 };
+                if let Connector::Kafka(kafka) = &source.connector {
+                    key.extend(kafka.inferred_key.iter().map(|column| Name { text: column.clone(), span: name.span }));
+                }
                 if key.is_empty()
                     && source.is_debezium()
                     && matches!(&source.connector, Connector::Kafka(kafka) if !kafka.metadata.is_empty())
@@ -65,7 +69,7 @@ impl Session {
             }
         };
         crate::types::check_sizes(&schema)?;
-        let primary_key = column_positions(key, &schema)?;
+        let primary_key = column_positions(&key, &schema)?;
         if let Some((watermark, rule)) = watermark.zip(timing.event_time.as_mut()) {
             if matches!((&origin, kind), (Origin::Statements, Kind::Table)) {
                 let error = Error::new("a table that plait keeps has no WATERMARK, since any row of it can change");
@@ -110,8 +114,12 @@ impl Session {
 
 /// Tells a source what a column's definition says beyond its type.
 fn note_column(column: &ColumnDefinition, mut source: Option<&mut SourceOptions>) -> Result<()> {
+    let mut scalar = &column.data_type;
+    while let ast::DataType::Array(AngleBracket(item) | SquareBracket(item, _) | Parenthesis(item)) = scalar {
+        scalar = item;
+    }
     if let (ast::DataType::Timestamp(Some(digits), _) | ast::DataType::Time(Some(digits), _), Some(decoding)) =
-        (&column.data_type, source.as_deref_mut().and_then(SourceOptions::decoding_mut))
+        (scalar, source.as_deref_mut().and_then(SourceOptions::decoding_mut))
     {
         let unit = match digits {
             ..=3 => TimeUnit::Millisecond,

@@ -7,52 +7,42 @@ use std::collections::HashMap;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::{interleave, not};
-use arrow::datatypes::{DataType, UInt8Type};
 
 use super::instance::RejectRows;
-use crate::change::{ChangeBatch, UNAVAILABLE_VALUE};
+use crate::change::{ChangeBatch, UNAVAILABLE_VALUE, unavailable_flags};
 use crate::error::{Error, Explained, Result};
 use crate::state::{KeyTable, Store};
-use crate::types::{batch_of, cast};
+use crate::types::batch_of;
 
-fn is_placeholder(column: &dyn Array, row: usize) -> bool {
-    column.is_valid(row)
-        && match column.data_type() {
-            DataType::Utf8 => column.as_string::<i32>().value(row) == UNAVAILABLE_VALUE,
-            DataType::Binary => column.as_binary::<i32>().value(row) == UNAVAILABLE_VALUE.as_bytes(),
-            DataType::List(_) => match column.as_list::<i32>().value(row) {
-                items if items.len() == 1 => is_placeholder(&items, 0),
-                // A list of integers has the placeholder's bytes.
-                items if items.len() == UNAVAILABLE_VALUE.len() && items.data_type().is_integer() => {
-                    cast(&items, &DataType::UInt8)
-                        .is_ok_and(|bytes| bytes.as_primitive::<UInt8Type>().values() == UNAVAILABLE_VALUE.as_bytes())
-                }
-                _ => false,
-            },
-            _ => false,
-        }
+/// Which rows insert a placeholder in a column, if any does.
+fn placeholders(changes: &ChangeBatch, column: usize) -> Option<BooleanArray> {
+    let values = changes.rows.column(column);
+    let marked = |is_marked: &dyn Fn(usize) -> bool| {
+        let rows: BooleanArray = (0..changes.len()).map(|row| changes.diff(row) > 0 && is_marked(row)).collect();
+        Some(rows).filter(|rows| rows.true_count() > 0)
+    };
+    let has_one_as_long =
+        |offsets: &[i32]| offsets.windows(2).any(|ends| (ends[1] - ends[0]) as usize == UNAVAILABLE_VALUE.len());
+    if let Some(texts) = values.as_string_opt().filter(|texts| has_one_as_long(texts.value_offsets())) {
+        marked(&|row| texts.is_valid(row) && texts.value(row) == UNAVAILABLE_VALUE)
+    } else if let Some(bytes) = values.as_binary_opt().filter(|bytes| has_one_as_long(bytes.value_offsets())) {
+        marked(&|row| bytes.is_valid(row) && bytes.value(row) == UNAVAILABLE_VALUE.as_bytes())
+    } else if values.data_type().is_nested() && changes.diffs.is_some() {
+        let flag = flag_of(changes, column)?;
+        marked(&|row| changes.diff(row) & flag != 0)
+    } else {
+        None
+    }
 }
 
-fn has_placeholder(column: &ArrayRef) -> bool {
-    match column.data_type() {
-        DataType::Utf8 => {
-            let texts = column.as_string::<i32>();
-            let is_as_long = |ends: &[i32]| (ends[1] - ends[0]) as usize == UNAVAILABLE_VALUE.len();
-            texts
-                .value_offsets()
-                .windows(2)
-                .enumerate()
-                .any(|(row, ends)| is_as_long(ends) && is_placeholder(texts, row))
-        }
-        DataType::Binary | DataType::List(_) => (0..column.len()).any(|row| is_placeholder(column, row)),
-        _ => false,
-    }
+fn flag_of(changes: &ChangeBatch, column: usize) -> Option<i64> {
+    unavailable_flags(changes.rows.columns().iter().map(|values| values.data_type()))[column]
 }
 
 /// `batches` are one epoch's, in order, and `store` holds the rows from before it.
 pub(super) fn restore(batches: &mut [ChangeBatch], store: &Store, key: &[usize], reject: &RejectRows) -> Result<()> {
     let mut columns = store.all_columns();
-    columns.retain(|&column| batches.iter().any(|changes| has_placeholder(changes.rows.column(column))));
+    columns.retain(|&column| batches.iter().any(|changes| placeholders(changes, column).is_some()));
     for &column in &columns {
         restore_column(batches, store, key, column)?;
     }
@@ -71,12 +61,7 @@ pub(super) fn reject_placeholders(
     error: impl Fn() -> Error,
 ) -> Result<()> {
     for &column in columns {
-        let values = changes.rows.column(column);
-        if !has_placeholder(values) {
-            continue;
-        }
-        let is_bad: BooleanArray =
-            (0..changes.len()).map(|row| changes.diff(row) > 0 && is_placeholder(values, row)).collect();
+        let Some(is_bad) = placeholders(changes, column) else { continue };
         reject(&changes.filter(&is_bad)?.rows, Some(column), &error())?;
         *changes = changes.filter(&not(&is_bad).explained()?)?;
     }
@@ -91,17 +76,24 @@ fn restore_column(batches: &mut [ChangeBatch], store: &Store, key: &[usize], col
         let key_columns: Vec<ArrayRef> = key.iter().map(|&column| changes.rows.column(column).clone()).collect();
         let numbers = seen.number(&store.index(0).encoder().encode(&key_columns, changes.len())?);
         let mut picks: Vec<(usize, usize)> = (0..changes.len()).map(|row| (batch, row)).collect();
+        let is_unavailable = placeholders(changes, column);
+        let flag = flag_of(changes, column).unwrap_or(0);
+        let mut diffs = changes.all_diffs();
         for (row, (number, stored)) in numbers.into_iter().zip(store.find(&changes.rows)?).enumerate() {
-            if changes.diff(row) > 0 && is_placeholder(&arrays[batch], row) {
+            if is_unavailable.as_ref().is_some_and(|rows| rows.value(row)) {
                 if let Some(&known) = latest.get(&number) {
                     picks[row] = known;
                 } else if let Some(old) = store.gather(stored.as_slice(), &[column])?.pop() {
                     picks[row] = (arrays.len(), 0);
                     arrays.push(old.rows.column(0).clone());
+                } else {
+                    continue;
                 }
+                diffs[row] &= !flag;
             }
-            latest.extend((changes.diff(row) > 0).then_some((number, picks[row])));
+            latest.extend((diffs[row] > 0).then_some((number, picks[row])));
         }
+        *changes = changes.recounted(diffs)?;
         let mut columns = changes.rows.columns().to_vec();
         columns[column] = interleave(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &picks).explained()?;
         changes.rows = batch_of(changes.rows.schema_ref(), columns, changes.len())?;

@@ -17,8 +17,10 @@ use super::instance::RejectRows;
 use super::lasting::Lasting;
 use super::timeline::Moment;
 use super::{Meter, Site, StateSize};
-use crate::change::{BEGIN_SWEEP, ChangeBatch, END_SWEEP, Epoch, KEEP, REPEATED_DELETE, TRUNCATE, is_directive};
-use crate::error::Result;
+use crate::change::{
+    BEGIN_SWEEP, ChangeBatch, END_SWEEP, Epoch, KEEP, PARTIAL_DELETE, REPEATED_DELETE, TRUNCATE, is_directive,
+};
+use crate::error::{Error, Result};
 use crate::plan::{Emit, Threshold};
 use crate::state::{Expiry, IndexSpec, KeyTable, Keys, Matching, RowId, Store, StoreSpec, TimeSpec};
 use crate::state::{Frame, Frames, Snapshot};
@@ -31,6 +33,8 @@ pub(super) struct Upsert {
     emit: Emit,
     /// If it fills in Debezium's placeholders, what takes the rows that it has no value for.
     reject_unfilled: Option<RejectRows>,
+    /// What takes the deletes that find no row because they name only a key. Expiry is another reason to find none.
+    reject_partial: Option<RejectRows>,
     expiry: Option<Threshold>,
     /// The store's columns, if they end in one of when each row came.
     stamped: Option<SchemaRef>,
@@ -82,6 +86,7 @@ impl Upsert {
             is_keyed,
             emit,
             reject_unfilled: site.reject.clone().filter(|_| fills_unavailable),
+            reject_partial: site.reject.clone().filter(|_| expiry.is_none()),
             batches: Vec::new(),
             kept: None,
             meter: site.meter.clone(),
@@ -175,6 +180,10 @@ impl Upsert {
                     outcome.latest = Some((batch, row));
                 } else if outcome.count > 0 {
                     outcome.count -= 1;
+                    diffs[row] = -1;
+                } else if let Some(reject) = self.reject_partial.as_ref().filter(|_| diffs[row] == PARTIAL_DELETE) {
+                    reject(&changes.rows.slice(row, 1), None, &names_only_a_key())?;
+                    diffs[row] = 0;
                 } else {
                     self.meter.dropped.fetch_add(u64::from(diffs[row] != REPEATED_DELETE), Relaxed);
                     diffs[row] = 0;
@@ -197,6 +206,11 @@ impl Upsert {
         self.store.replace(deaths, births.clone())?;
         Ok([retractions, births].concat())
     }
+}
+
+fn names_only_a_key() -> Error {
+    Error::new("a delete matches no row, and seems to hold only the key of one")
+        .help("declare the PRIMARY KEY, or have the database send whole old rows, with REPLICA IDENTITY FULL")
 }
 
 /// Slices that each hold only plain changes, or only one kind of directive.

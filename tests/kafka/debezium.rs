@@ -178,3 +178,55 @@ fn a_rename_is_noticed_though_the_events_after_it_are_read_first() {
     topic.flush();
     db.fails("WAIT", "column \"total\": a later event's schema no longer has this column");
 }
+
+fn send_keyed(topic: &Topic, key: Value, event: &Value) {
+    topic.send(0, Some(key.to_string().as_bytes()), Some(event.to_string().as_bytes()));
+    topic.flush();
+}
+
+#[test]
+fn an_inferred_stream_takes_the_messages_key_and_keeps_it() {
+    let (topic, mut db) = (Topic::new(1), Database::durable(2));
+    let key = |id: i32| json!({"schema": {}, "payload": {"Shop": "a", "id": id}});
+    let row = |id: i32, n: i32| json!({"n": n, "id": id, "Shop": "a"});
+    (1..3).for_each(|id| send_keyed(&topic, key(id), &event("c", 1, Value::Null, row(id, 0))));
+    db.run(&format!(
+        "CREATE STREAM s WITH ({}, format = 'debezium-json'); CREATE MATERIALIZED VIEW v AS FROM s; WAIT",
+        topic.options()
+    ));
+    db.restart(2);
+    send_keyed(&topic, key(1), &event("u", 2, Value::Null, row(1, 5)));
+    send_keyed(&topic, key(2), &event("d", 3, Value::Null, Value::Null));
+    db.run("WAIT");
+    assert_eq!(db.rows("FROM v"), ["5|1|a"]);
+}
+
+#[test]
+fn what_a_sink_writes_of_any_type_reads_back_and_its_whole_rows_are_no_key() {
+    let (topic, mut db) = (Topic::new(1), Database::new());
+    let columns = "id UUID, n NUMERIC, i INTERVAL, d DATE, t TIMESTAMP, z TIMESTAMPTZ, b BYTEA, l NUMERIC[], f DOUBLE";
+    let row = "('a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 1234.5, '-1 mon 2 days 00:00:03.5', 'infinity', '-infinity',
+                'infinity', '\\x00ff', '{1234,0.1}', 'NaN')";
+    let options = format!("{}, format = 'debezium-json'", topic.options());
+    db.run(&format!(
+        "CREATE TABLE t ({columns}); CREATE SINK out WITH ({options}) AS FROM t; INSERT INTO t VALUES {row}, {row}; WAIT;
+         CREATE TABLE declared ({columns}) WITH ({options}); CREATE TABLE inferred WITH ({options})"
+    ));
+    assert_eq!(db.rows("FROM declared"), db.rows("FROM t"));
+    assert_eq!(db.number("SELECT count(*) FROM inferred"), 2);
+    let written = r#"{"id":"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11","n":1234.5,"#;
+    assert!(topic.messages()[0].starts_with(written), "{:?}", topic.messages());
+}
+
+#[test]
+fn mongodbs_documents_are_rows_and_its_key_is_their_id() {
+    let (topic, mut db) = (Topic::new(1), Database::new());
+    for (operation, id, n) in [("c", "a1", 1), ("c", "b2", 2), ("u", "a1", 9_007_199_254_740_993_i64), ("d", "b2", 0)] {
+        let document = json!({"_id": {"$oid": id}, "n": {"$numberLong": n.to_string()}, "at": {"$date": 1000}});
+        let after = (operation != "d").then(|| document.to_string());
+        let event = json!({"before": null, "after": after, "source": {"connector": "mongodb"}, "op": operation});
+        send_keyed(&topic, json!({"id": document["_id"].to_string()}), &event);
+    }
+    db.run(&format!("CREATE TABLE t WITH ({}, format = 'debezium-json')", topic.options()));
+    assert_eq!(db.rows("FROM t"), ["a1|9007199254740993|1970-01-01T00:00:01Z"]);
+}

@@ -69,12 +69,25 @@ impl Registry {
         format!("http://user:{password}@{}", self.address)
     }
 
-    /// The schema becomes its subject's latest version, whose number is the id.
+    /// The schema becomes its subject's latest version. Its number there is its id, and so is its GUID.
     pub fn register(&self, subject: &str, id: u32, schema: &Value, references: Value) {
-        let answer = json!({"subject": subject, "version": id, "id": id, "schema": schema.to_string(), "references": references});
+        self.store(subject, id, json!({"schema": schema.to_string(), "references": references}));
+    }
+
+    pub fn register_json(&self, subject: &str, id: u32) {
+        self.store(subject, id, json!({"schema": "{}", "schemaType": "JSON"}));
+    }
+
+    pub fn soft_delete(&self, subject: &str, id: u32) {
+        self.answers.lock().unwrap().remove(&format!("/subjects/{subject}/versions/{id}"));
+    }
+
+    fn store(&self, subject: &str, id: u32, answer: Value) {
         let paths = [
             format!("/schemas/ids/{id}"),
+            format!("/schemas/guids/00000000-0000-0000-0000-{id:012x}"),
             format!("/subjects/{subject}/versions/{id}"),
+            format!("/subjects/{subject}/versions/{id}?deleted=true"),
             format!("/subjects/{subject}/versions/latest"),
         ];
         self.answers.lock().unwrap().extend(paths.map(|path| (path, answer.clone())));

@@ -1,5 +1,6 @@
 //! Ways to drive plait: through the library, and as a process.
 
+pub mod avro;
 mod client;
 mod cluster;
 mod database;

@@ -7,7 +7,7 @@ use chrono::format::StrftimeItems;
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
-use super::Unused;
+use super::{DebeziumOptions, ReaderField, Unused};
 use crate::catalog::settings::{boolean, choice, integer, invalid};
 use crate::error::Result;
 use crate::sql::OptionValue;
@@ -102,7 +102,9 @@ pub struct Decoding {
     pub timestamp_unit: Option<TimeUnit>,
     /// The units that Debezium uses for the columns that were declared with a precision.
     pub column_units: Vec<(String, TimeUnit)>,
-    pub base64_decimals: Option<bool>,
+    pub debezium: DebeziumOptions,
+    /// The defaults and aliases of an Avro source.
+    pub reader_fields: Vec<ReaderField>,
     /// Whether the columns were inferred rather than declared.
     pub inferred: bool,
 }
@@ -118,9 +120,7 @@ impl Decoding {
                 options.parse("decimal_separator", |key, value| choice(key, value, &[(".", b'.'), (",", b',')]))?;
         }
         if format == Format::DebeziumJson {
-            let encodings = [("base64", true), ("string", false)];
-            decoding.base64_decimals =
-                options.parse("decimal_encoding", |key, value| choice(key, value, &encodings))?;
+            decoding.debezium = DebeziumOptions::parse(options)?;
         }
         if format != Format::Parquet {
             use TimeUnit::{Microsecond, Millisecond, Nanosecond, Second};

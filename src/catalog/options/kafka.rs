@@ -29,8 +29,16 @@ pub struct Topic {
     pub name: String,
     /// For librdkafka. They may hold secrets.
     pub properties: Vec<(String, String)>,
-    /// Whether an integer key is binary even where its bytes happen to be digits.
-    pub has_binary_keys: bool,
+    /// Unless it is given, a stream tells it from each key, and a sink writes JSON.
+    pub key_format: Option<KeyFormat>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyFormat {
+    Json,
+    Avro,
+    /// One value, as Kafka's own serializers write it.
+    Raw,
 }
 
 impl fmt::Debug for Topic {
@@ -92,6 +100,8 @@ pub struct KafkaOptions {
     pub adds_metadata: bool,
     /// By column name.
     pub metadata: Vec<(String, Metadata)>,
+    /// The columns that the keys of change events have, where a stream declares none.
+    pub inferred_key: Vec<String>,
 }
 
 impl Topic {
@@ -127,9 +137,15 @@ impl Topic {
             properties.push((property.to_owned(), value.text));
         }
         options.known.push("kafka.*");
-        let forms = [("json", false), ("avro", false), ("avro-confluent", false), ("kafka", true), ("raw", true)];
-        let has_binary_keys = options.parse("key_format", |key, value| choice(key, value, &forms))? == Some(true);
-        Ok(Self { brokers: brokers.text, name: name.text, properties, has_binary_keys })
+        let formats = [
+            ("json", KeyFormat::Json),
+            ("avro", KeyFormat::Avro),
+            ("avro-confluent", KeyFormat::Avro),
+            ("kafka", KeyFormat::Raw),
+            ("raw", KeyFormat::Raw),
+        ];
+        let key_format = options.parse("key_format", |key, value| choice(key, value, &formats))?;
+        Ok(Self { brokers: brokers.text, name: name.text, properties, key_format })
     }
 }
 
@@ -139,14 +155,16 @@ impl KafkaOptions {
         let topic = Topic::parse(options)?;
         let implied = if options.has("schema_registry") { Avro } else { Json };
         let format = Format::take(options, &[Json, Csv, DebeziumJson, Avro])?.unwrap_or(implied);
+        let has_registry = format == Avro || options.has("schema_registry");
         let kafka = Self {
             topic,
             start: bound(options, "start", "scan.startup.timestamp-millis")?.unwrap_or(Bound::Earliest),
             stop: bound(options, "stop", "scan.bounded.timestamp-millis")?,
-            registry: (format == Avro).then(|| RegistryOptions::parse(options)).transpose()?,
+            registry: has_registry.then(|| RegistryOptions::parse(options)).transpose()?,
             decoding: Decoding::parse(options, format)?,
             adds_metadata: options.parse("metadata", boolean)? == Some(true),
             metadata: Vec::new(),
+            inferred_key: Vec::new(),
         };
         if matches!((kafka.start, kafka.stop), (Bound::Time(start), Some(Bound::Time(stop))) if stop < start) {
             return Err(Error::new("`stop` is before `start`"));

@@ -1,5 +1,7 @@
 //! The WITH clause, checked. Every key is either used or refused.
 
+mod avro;
+mod debezium;
 mod format;
 mod kafka;
 mod sink;
@@ -7,8 +9,10 @@ mod source;
 
 use crate::error::{Error, Result};
 use crate::sql::{Name, OptionValue};
+pub use avro::ReaderField;
+pub use debezium::{DebeziumOptions, TimePrecisionMode};
 pub use format::{Compression, Decoding, Format};
-pub use kafka::{Bound, KafkaOptions, Metadata, RegistryOptions, Topic};
+pub use kafka::{Bound, KafkaOptions, KeyFormat, Metadata, RegistryOptions, Topic};
 pub use sink::{FileEncoding, FolderOptions, SinkOptions, SinkTarget};
 pub use source::{Connector, FileOptions, OnError, SourceOptions, TpcdsOptions};
 

@@ -104,6 +104,7 @@ fn open_whole(
 ) -> Result<Box<dyn OneFile>> {
     match request.decoding.format {
         Format::Parquet => parquet::open(path, request, partition, from),
+        Format::Avro => avro::open(path, request, partition, from),
         _ => Ok(Box::new(TextReader::new(
             TextFile::open(path, &request.decoding, &request.access)?,
             Some(path),

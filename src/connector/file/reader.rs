@@ -158,8 +158,7 @@ impl Origin for BlockOrigin<'_> {
             Places::Csv(scanned, _) => scanned.offset(record),
             Places::Json(records) => records[record as usize].start,
         };
-        let unit = if self.decoder.request.decoding.format == Format::Avro { "record" } else { "line" };
-        format!("{unit} {}", self.block.line_at(offset))
+        format!("line {}", self.block.line_at(offset))
     }
 
     fn bytes(&self, record: u32) -> &[u8] {

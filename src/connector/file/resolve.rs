@@ -2,17 +2,16 @@
 
 use std::io::Cursor;
 
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, SchemaRef};
 
-use super::avro::AvroFile;
 use super::list::{Found, Selection};
 use super::reader::{Form, piece_rows};
 use super::text::{Cut, TextFile, too_long};
-use super::{parquet, pipe};
+use super::{avro, parquet, pipe};
 use crate::catalog::{Decoding, FileOptions, Format, OnError};
 use crate::connector::{Journal, MAX_PIECE_ROWS};
 use crate::error::{Error, Result};
-use crate::format::columns::{FieldIndex, Wanted, resolve_typed};
+use crate::format::columns::{FieldIndex, Wanted};
 use crate::format::infer::{could_be_numbers, settled, type_of_column, wider};
 use crate::format::spelling::Evidence;
 use crate::format::{check_readable, json};
@@ -45,10 +44,9 @@ pub(in crate::connector) fn resolve(
             Some(path) => parquet::resolve(path, access, declared),
             None => declared.ok_or_else(|| nothing_to_infer_from(&name)),
         },
-        (Format::Avro, None) => {
-            let path = sampled.last().ok_or_else(|| nothing_to_infer_from(&name))?;
-            let fields = AvroFile::open(path, access)?.schema.fields().ok_or_else(|| nothing_to_infer_from(&name))?;
-            resolve_typed(&Schema::new(fields), None, &name)
+        (Format::Avro, declared) => {
+            let paths: Vec<_> = listing.files.iter().filter(|found| found.size > 0).map(|found| &*found.path).collect();
+            avro::resolve(&paths, access, decoding, declared, &name, journal)
         }
         (_, declared) => {
             let opening = decoding.clone();

@@ -5,7 +5,6 @@ use std::sync::{Arc, OnceLock};
 
 use memchr::{memchr, memchr_iter};
 
-use super::avro::AvroFile;
 use super::encoding::Transcoder;
 use super::framing::{Framing, SEPARATORS};
 use super::input::{Flow, Input, whole_file};
@@ -106,11 +105,7 @@ impl TextFile {
     }
 
     pub(super) fn open(path: &Path, decoding: &Decoding, access: &FileAccess) -> Result<Self> {
-        let input = match decoding.format {
-            Format::Avro => Box::new(AvroFile::open(path, access)?),
-            _ => whole_file(path, access)?,
-        };
-        Ok(Self::new(&path.display().to_string(), input, decoding))
+        Ok(Self::new(&path.display().to_string(), whole_file(path, access)?, decoding))
     }
 
     pub(super) fn progress(&self) -> f64 {

@@ -1,20 +1,23 @@
 //! Turns messages into changes: their values by format, their tombstones by key, and their metadata.
 
 use std::borrow::Cow;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::new_null_array;
-use arrow::datatypes::{DataType, Field, SchemaRef};
-use serde::de::IgnoredAny;
+use arrow::datatypes::{DataType, SchemaRef};
 
+use super::keys::{Key, KeyReader, schema_id_of};
 use super::messages::{Envelope, Messages};
-use super::registry::{AvroReaders, Registry};
-use crate::catalog::{Format, KafkaOptions, Metadata};
+use super::registry::{Registered, Registry, schema_of};
+use crate::catalog::{Format, KafkaOptions, KeyFormat, Metadata};
 use crate::change::{ChangeBatch, KEEP, REPEATED_DELETE};
 use crate::connector::watermark::Turn;
 use crate::connector::{Journal, Piece, Request, Tether};
 use crate::error::{Error, Result};
+use crate::format::avro::{self, Datum};
 use crate::format::columns::Wanted;
-use crate::format::debezium::LogPosition;
+use crate::format::debezium::{LogPosition, mongo};
+use crate::format::framing::unframed_object;
 use crate::format::spelling::Spelling;
 use crate::format::{Cells, Fault, Origin, csv, json, moment_text};
 use crate::text::hexadecimal;
@@ -40,7 +43,7 @@ impl Origin for TopicOrigin<'_> {
 pub(super) struct Decoder {
     source: String,
     request: Request,
-    /// Also reads keys, and Avro once that is JSON.
+    /// Also reads keys.
     json: json::Decoder,
     csv: Option<csv::Layout>,
     registry: Option<Registry>,
@@ -49,7 +52,9 @@ pub(super) struct Decoder {
     /// The wanted columns that are in the primary key, and in a message's value or key.
     key_columns: Vec<usize>,
     spellings: Vec<Spelling>,
-    has_binary_keys: bool,
+    key_format: Option<KeyFormat>,
+    /// Whether a value has been JSON after a schema's id.
+    has_framed_json: AtomicBool,
 }
 
 impl Decoder {
@@ -75,7 +80,8 @@ impl Decoder {
                 .map(|(column, _)| column)
                 .collect(),
             spellings: vec![Spelling::given(decoding, delimiter); wanted.fields.len()],
-            has_binary_keys: options.topic.has_binary_keys,
+            key_format: options.topic.key_format,
+            has_framed_json: AtomicBool::new(false),
             request,
         })
     }
@@ -91,9 +97,9 @@ impl Decoder {
         let reads_keys =
             !self.key_columns.is_empty() || self.metadata.iter().any(|(_, metadata)| *metadata == Metadata::Key);
         let keys = messages.envelopes.iter().filter(|_| reads_keys).filter_map(|envelope| messages.part(&envelope.key));
-        // A binary integer often starts as a schema's id does.
-        let keys = keys.filter(|key| !(self.has_binary_keys && matches!(key.len(), 4 | 8)));
-        registry.fetch_patiently(messages.values().map(|(_, value)| value).chain(keys), journal, tether)
+        let keys = keys.filter(|key| schema_id_of(key, self.key_format).is_some());
+        let values = messages.values().map(|(_, value)| value).filter(|_| self.request.decoding.format == Format::Avro);
+        registry.fetch_patiently(values.chain(keys), journal, tether)
     }
 
     /// A piece that holds only an instruction to the stream's upserts.
@@ -108,8 +114,10 @@ impl Decoder {
         floor: Option<LogPosition>,
         turn: Option<Turn>,
     ) -> Result<ChangeBatch> {
+        let Request { schema, wanted, decoding, .. } = &self.request;
         let schemas = self.registry.as_ref().map(Registry::known);
-        let mut avro = schemas.as_deref().map(AvroReaders::new);
+        let mut avro = (decoding.format == Format::Avro)
+            .then(|| avro::Decoder::new(schema.fields(), wanted, &self.json.names, &decoding.reader_fields));
         let (mut cells, mut scratch) = (Cells::new(self.spellings.len()), self.json.scratch());
         for (record, envelope) in (0..).zip(&messages.envelopes) {
             if let Some((floor, event)) = floor.zip(messages.part(&envelope.value))
@@ -118,46 +126,60 @@ impl Decoder {
                 continue;
             }
             let key = messages.part(&envelope.key);
+            let keys = || KeyReader {
+                format: self.key_format,
+                schemas: schemas.as_deref(),
+                has_framed_json: self.has_framed_json.load(Relaxed),
+            };
             cells.add_record(record, |cells| {
                 let first_row = cells.rows();
                 match (messages.part(&envelope.value), &self.csv, &mut avro) {
-                    (None | Some([]), ..) if self.request.decoding.format == Format::DebeziumJson => {
-                        return self.repeat_delete(record, key, cells);
+                    (None, ..) if decoding.format == Format::DebeziumJson => {
+                        return self.repeat_delete(record, key, keys(), cells);
                     }
-                    (None | Some([]), ..) => self.push_tombstone(record, cells)?,
+                    (None, ..) => self.push_tombstone(record, cells)?,
+                    (Some([]), ..) => return Err(empty_value().into()),
                     (Some(value), Some(csv), _) => csv.push_rows(value, record, cells)?,
-                    (Some(value), _, Some(avro)) => {
-                        self.json.push_rows(
-                            avro.json_of(value)?.as_bytes(),
-                            record,
-                            false,
-                            &mut self.json.scratch(),
-                            cells,
-                        )?;
+                    (Some(value), _, Some(avro)) => match schema_of(value, schemas.as_deref())? {
+                        (Registered::Avro(schema), body) => {
+                            let mut datum = Datum::new(schema, body);
+                            avro.push_row(&mut datum, record, cells)?;
+                            datum.end()?;
+                        }
+                        (Registered::Json, body) => self.json.push_rows(body, record, false, &mut scratch, cells)?,
+                    },
+                    (Some(value), ..) => {
+                        let object = unframed_object(value);
+                        if object.len() < value.len() && !self.has_framed_json.load(Relaxed) {
+                            self.has_framed_json.store(true, Relaxed);
+                        }
+                        self.json.push_rows(object, record, key.is_some(), &mut scratch, cells)?;
                     }
-                    (Some(value), ..) => self.json.push_rows(value, record, key.is_some(), &mut scratch, cells)?,
                 }
-                (first_row..cells.rows()).try_for_each(|row| self.complete(row, envelope, key, avro.as_mut(), cells))
+                (first_row..cells.rows()).try_for_each(|row| self.complete(row, envelope, key, keys(), cells))
             });
         }
-        self.request.accept(cells, &self.spellings, &TopicOrigin(&self.source, messages), turn)
+        let mut parsed = cells.parse(wanted, &self.spellings, decoding.inferred)?;
+        if let Some(avro) = avro {
+            parsed = avro.finish(parsed)?;
+        }
+        self.request.accept_parsed(parsed, &TopicOrigin(&self.source, messages), turn)
     }
 
     /// Debezium's tombstone follows its delete. It matters only if compaction has removed that.
-    fn repeat_delete(&self, record: u32, key: Option<&[u8]>, cells: &mut Cells) -> Result<(), Fault> {
-        let (is_key, mut own) = (&self.request.wanted.is_key, Cells::new(self.spellings.len()));
-        let is_read =
-            key.and_then(|key| json::text_of(key).ok()).is_some_and(|key| self.json.push_key(key, &mut own).is_ok());
-        if !is_read
-            || self.key_columns.is_empty()
-            || own.spans.iter().zip(is_key).any(|(spans, is_key)| *is_key && spans[0].is_null())
+    fn repeat_delete(&self, record: u32, key: Option<&[u8]>, keys: KeyReader, cells: &mut Cells) -> Result<(), Fault> {
+        let Some(key) = key.filter(|_| !self.key_columns.is_empty()) else { return Ok(()) };
+        let mut own = Cells::new(self.spellings.len());
+        own.push_nulls(record, REPEATED_DELETE)?;
+        if self.fill_key(0, key, keys, &mut own).is_err()
+            || own.spans.iter().zip(&self.request.wanted.is_key).any(|(spans, is_key)| *is_key && spans[0].is_null())
         {
             return Ok(());
         }
         cells.push_nulls(record, REPEATED_DELETE)?;
-        self.key_columns
-            .iter()
-            .for_each(|&column| cells.set(cells.rows() - 1, column, own.spans[column][0].text(&own.text)));
+        for &column in &self.key_columns {
+            cells.set(cells.rows() - 1, column, own.spans[column][0].text(&own.text));
+        }
         Ok(())
     }
 
@@ -179,15 +201,22 @@ impl Decoder {
         row: usize,
         envelope: &Envelope,
         key: Option<&[u8]>,
-        mut avro: Option<&mut AvroReaders>,
+        keys: KeyReader,
         cells: &mut Cells,
     ) -> Result<(), Fault> {
         let fields = &self.request.wanted.fields;
         for &(column, metadata) in &self.metadata {
             let text: Option<Cow<[u8]>> = match metadata {
-                Metadata::Key => {
-                    key.map(|key| key_text(key, &fields[column], self.has_binary_keys, avro.as_deref_mut()))
-                }
+                Metadata::Key => match (key, fields[column].data_type()) {
+                    (None, _) => None,
+                    (Some(key), DataType::Binary) => Some(hexadecimal(key).into_bytes().into()),
+                    (Some(key), data_type) => {
+                        match keys.read(key, data_type).map_err(|error| fault_in(column, error))? {
+                            Key::Object(text) | Key::Value(text) => Some(text),
+                            Key::Null => None,
+                        }
+                    }
+                },
                 Metadata::Partition => Some(envelope.partition.to_string().into_bytes().into()),
                 Metadata::Offset => Some(envelope.offset.to_string().into_bytes().into()),
                 Metadata::Timestamp if fields[column].data_type().is_integer() => {
@@ -199,23 +228,31 @@ impl Decoder {
             };
             text.into_iter().for_each(|text| cells.set(row, column, &text));
         }
-        let (Some(key), Some(&first)) =
-            (key, self.key_columns.iter().find(|&&column| cells.spans[column][row].is_null()))
-        else {
+        key.map_or(Ok(()), |key| self.fill_key(row, key, keys, cells))
+    }
+
+    #[inline]
+    fn fill_key(&self, row: usize, key: &[u8], keys: KeyReader, cells: &mut Cells) -> Result<(), Fault> {
+        let Some(&first) = self.key_columns.iter().find(|&&column| cells.spans[column][row].is_null()) else {
             return Ok(());
         };
-        let text = key_text(key, &fields[first], self.has_binary_keys, avro);
-        if !text.trim_ascii_start().starts_with(b"{") {
-            if self.key_columns.len() > 1 {
-                return Err(
-                    Error::new("the message's key is not an object, but the PRIMARY KEY has several columns").into()
-                );
+        let fields = &self.request.wanted.fields;
+        let object = match keys.read(key, fields[first].data_type()).map_err(|error| fault_in(first, error))? {
+            Key::Object(object) => object,
+            Key::Null => return Ok(()),
+            Key::Value(_) if self.key_columns.len() > 1 => {
+                let error = Error::new("the message's key is not an object, but the PRIMARY KEY has several columns");
+                return Err(error.into());
             }
-            cells.set(row, first, &text);
-            return Ok(());
-        }
+            Key::Value(text) => {
+                cells.set(row, first, &text);
+                return Ok(());
+            }
+        };
+        let is_document = self.request.decoding.format == Format::DebeziumJson && fields[first].name() == mongo::ID;
+        let plain = is_document.then(|| mongo::plain_key(&object)).flatten();
         let mut own = Cells::new(fields.len());
-        self.json.push_key(json::text_of(&text)?, &mut own)?;
+        self.json.push_key(json::text_of(plain.as_ref().map_or(&object, String::as_bytes))?, &mut own)?;
         for &column in &self.key_columns {
             if cells.spans[column][row].is_null() && !own.spans[column][0].is_null() {
                 cells.set(row, column, own.spans[column][0].text(&own.text));
@@ -223,6 +260,14 @@ impl Decoder {
         }
         Ok(())
     }
+}
+
+fn fault_in(column: usize, error: Error) -> Fault {
+    Fault { column: Some(column), ..error.into() }
+}
+
+fn empty_value() -> Error {
+    Error::new("the message's value is empty").help("to delete a key's row, send a null value")
 }
 
 fn directive(schema: &SchemaRef, diff: i64) -> Piece {
@@ -273,22 +318,4 @@ impl KeyDecoder {
         });
         Ok(changes.with_rows(batch_of(&self.wanted.schema, columns.collect(), changes.len())?))
     }
-}
-
-/// A key is Avro, JSON, plain text, or an integer as Java's serializers write one.
-fn key_text<'a>(key: &'a [u8], column: &Field, is_binary: bool, avro: Option<&mut AvroReaders>) -> Cow<'a, [u8]> {
-    let from_avro = avro.and_then(|avro| avro.json_of(key).ok());
-    if *column.data_type() == DataType::Binary && !key.starts_with(b"{\"") {
-        return hexadecimal(key).into_bytes().into();
-    }
-    let is_binary_integer = from_avro.is_none()
-        && column.data_type().is_integer()
-        && (is_binary || serde_json::from_slice::<IgnoredAny>(key).is_err());
-    let text: Cow<[u8]> = match (<[u8; 4]>::try_from(key), <[u8; 8]>::try_from(key)) {
-        (Ok(bytes), _) if is_binary_integer => i32::from_be_bytes(bytes).to_string().into_bytes().into(),
-        (_, Ok(bytes)) if is_binary_integer => i64::from_be_bytes(bytes).to_string().into_bytes().into(),
-        _ => from_avro.map_or(key.into(), |json| json.into_bytes().into()),
-    };
-    let unquoted = text.starts_with(b"\"").then(|| serde_json::from_slice::<String>(&text).ok()).flatten();
-    unquoted.map_or(text, |unquoted| unquoted.into_bytes().into())
 }

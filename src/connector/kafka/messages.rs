@@ -1,12 +1,18 @@
 //! Messages on their way from a topic's reader to the workers that decode them.
 
 use std::collections::BTreeSet;
+use std::ffi::CStr;
 use std::ops::Range;
+use std::ptr::{null, null_mut};
 
 use rdkafka::Message;
+use rdkafka::bindings::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
+use rdkafka::bindings::{rd_kafka_header_get_last, rd_kafka_message_headers};
+use rdkafka::message::BorrowedMessage;
 
 use crate::connector::MAX_PIECE_ROWS;
 use crate::format::debezium::LogPosition;
+use crate::format::framing;
 
 const PIECE_BYTES: usize = 512 << 10;
 
@@ -25,17 +31,36 @@ pub(super) struct Envelope {
     pub millis: Option<i64>,
 }
 
+/// The id of a key's or a value's schema, if this header has it. It is put before that part, where other ids are.
+fn schema_id<'a>(message: &'a BorrowedMessage, header: &CStr) -> &'a [u8] {
+    let (mut headers, mut value, mut size) = (null_mut(), null(), 0);
+    // SAFETY: the headers and their values live as long as the message, and each pointer is checked before it is used.
+    // rdkafka's own way to read headers panics on a name that is not UTF-8.
+    let id = unsafe {
+        let is_found = rd_kafka_message_headers(message.ptr(), &mut headers) == RD_KAFKA_RESP_ERR_NO_ERROR
+            && rd_kafka_header_get_last(headers, header.as_ptr(), &mut value, &mut size) == RD_KAFKA_RESP_ERR_NO_ERROR;
+        if !is_found || value.is_null() {
+            return &[];
+        }
+        std::slice::from_raw_parts(value.cast::<u8>(), size)
+    };
+    if framing::split(id).is_some_and(|(_, rest)| rest.is_empty()) { id } else { &[] }
+}
+
 impl Messages {
-    pub(super) fn push(&mut self, message: &impl Message) {
+    pub(super) fn push(&mut self, message: &BorrowedMessage) {
         // By now they are clearly coming in bulk.
         if self.envelopes.len() == 16 {
             self.bytes.reserve(PIECE_BYTES + PIECE_BYTES / 8);
         }
-        let mut copy = |part: &[u8]| {
+        let mut copy = |schema_id: &[u8], part: &[u8]| {
+            let start = self.bytes.len();
+            self.bytes.extend_from_slice(schema_id);
             self.bytes.extend_from_slice(part);
-            self.bytes.len() - part.len()..self.bytes.len()
+            start..self.bytes.len()
         };
-        let (key, value) = (message.key().map(&mut copy), message.payload().map(&mut copy));
+        let key = message.key().map(|key| copy(schema_id(message, c"__key_schema_id"), key));
+        let value = message.payload().map(|value| copy(schema_id(message, c"__value_schema_id"), value));
         self.envelopes.push(Envelope {
             key,
             value,

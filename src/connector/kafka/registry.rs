@@ -1,13 +1,9 @@
 //! A schema registry that speaks Confluent's REST API, and the messages that name its schemas.
-//!
-//! Such a message is a zero byte, a schema's id in four bytes, and then the Avro value.
 
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use apache_avro::reader::datum::GenericDatumReader;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -16,7 +12,8 @@ use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem};
 use crate::catalog::RegistryOptions;
 use crate::connector::{Journal, Tether};
 use crate::error::{Error, Result};
-use crate::format::avro::{AvroSchema, avro_error};
+use crate::format::avro::Schema;
+use crate::format::framing::{self, SchemaId};
 
 const TIMEOUT: Duration = Duration::from_secs(4);
 const RETRY_TIME: Duration = Duration::from_secs(1);
@@ -32,7 +29,14 @@ const DOUBTING_TIMES: [Duration; 5] = [
 const MAX_REFERENCES: usize = 200;
 
 /// By id. An error is the fault of each message that names the id.
-pub(super) type Schemas = HashMap<u32, Result<Arc<AvroSchema>>>;
+pub(super) type Schemas = HashMap<SchemaId, Result<Registered>>;
+
+#[derive(Clone)]
+pub(super) enum Registered {
+    Avro(Arc<Schema>),
+    /// A JSON Schema, which its messages can be read without.
+    Json,
+}
 
 pub(super) struct Registry {
     agent: ureq::Agent,
@@ -40,7 +44,7 @@ pub(super) struct Registry {
     authorization: Option<String>,
     known: Mutex<Arc<Schemas>>,
     /// The ids among those that the registry did not have. Each is asked for again whenever a message names it.
-    missing: Mutex<HashSet<u32>>,
+    missing: Mutex<HashSet<SchemaId>>,
 }
 
 enum Failure {
@@ -60,15 +64,18 @@ struct Stored {
     references: Vec<Reference>,
 }
 
-#[derive(Deserialize, Clone, PartialEq)]
+#[derive(Deserialize)]
 struct Reference {
+    name: String,
     subject: String,
     version: i64,
 }
 
-fn schema_id(framed: &[u8]) -> Option<(u32, &[u8])> {
-    let (id, value) = framed.strip_prefix(&[0])?.split_first_chunk()?;
-    Some((u32::from_be_bytes(*id), value))
+fn path_of(id: SchemaId) -> String {
+    match id {
+        SchemaId::Number(number) => format!("/schemas/ids/{number}"),
+        SchemaId::Guid(guid) => format!("/schemas/guids/{guid}"),
+    }
 }
 
 fn escaped(subject: &str) -> String {
@@ -132,31 +139,38 @@ impl Registry {
         }
     }
 
-    fn load(&self, path: &str) -> Result<Arc<AvroSchema>, Failure> {
-        let (stored, mut texts) = (self.get(path)?, Vec::new());
-        if let Some(kind) = stored.kind.filter(|kind| kind != "AVRO") {
-            return Err(Failure::Unusable(Error::new(format!("{path} in the schema registry is {kind}, not Avro"))));
+    fn load(&self, path: &str) -> Result<Registered, Failure> {
+        let stored = self.get(path)?;
+        match stored.kind.as_deref() {
+            None | Some("AVRO") => {}
+            Some("JSON") => return Ok(Registered::Json),
+            Some(kind) => {
+                let error = Error::new(format!("{path} in the schema registry is {kind}, not Avro or JSON"));
+                return Err(Failure::Unusable(error));
+            }
         }
-        self.load_references(&stored.references, &mut Vec::new(), &mut texts)?;
-        AvroSchema::parse(&stored.schema, &texts).map(Arc::new).map_err(|error| Failure::Unusable(error.context(path)))
+        let mut texts = Vec::new();
+        self.load_references(&stored.references, &mut HashSet::new(), &mut texts)?;
+        let schema = Schema::parse(&stored.schema, &texts).map_err(|error| Failure::Unusable(error.context(path)))?;
+        Ok(Registered::Avro(Arc::new(schema)))
     }
 
+    /// Where references give one name two versions, the first that is reached holds, as it does for Confluent's writers.
     fn load_references(
         &self,
         references: &[Reference],
-        seen: &mut Vec<Reference>,
+        seen: &mut HashSet<String>,
         texts: &mut Vec<String>,
     ) -> Result<(), Failure> {
-        for reference in references {
+        for Reference { name, subject, version } in references {
             if seen.len() > MAX_REFERENCES {
                 return Err(Failure::Unusable(Error::new(format!(
                     "the schema refers to more than {MAX_REFERENCES} others"
                 ))));
             }
-            if !seen.contains(reference) {
-                seen.push(reference.clone());
-                let stored =
-                    self.get(&format!("/subjects/{}/versions/{}", escaped(&reference.subject), reference.version))?;
+            if seen.insert(name.clone()) {
+                // A version that has been soft-deleted still describes the messages that were written with it.
+                let stored = self.get(&format!("/subjects/{}/versions/{version}?deleted=true", escaped(subject)))?;
                 self.load_references(&stored.references, seen, texts)?;
                 texts.push(stored.schema);
             }
@@ -178,7 +192,7 @@ impl Registry {
     }
 
     /// The newest schema of a topic's values, if it is registered under the usual subject.
-    pub(super) fn latest(&self, topic: &str) -> Result<Option<Arc<AvroSchema>>> {
+    pub(super) fn latest(&self, topic: &str) -> Result<Option<Registered>> {
         match self.load(&format!("/subjects/{topic}-value/versions/latest")) {
             Err(Failure::NotFound(_) | Failure::Unusable(_)) => Ok(None),
             other => other.map(Some).map_err(|failure| self.explain(failure)),
@@ -186,16 +200,16 @@ impl Registry {
     }
 
     /// The ids that these messages name, and that the registry is to be asked for.
-    fn wanted<'a>(&self, messages: impl Iterator<Item = &'a [u8]>) -> BTreeSet<u32> {
+    fn wanted<'a>(&self, messages: impl Iterator<Item = &'a [u8]>) -> BTreeSet<SchemaId> {
         let (known, missing) = (self.known(), self.missing.lock());
-        let ids = messages.filter_map(|framed| Some(schema_id(framed)?.0));
+        let ids = messages.filter_map(|framed| Some(framing::split(framed)?.0));
         ids.filter(|id| !known.contains_key(id) || missing.contains(id)).collect()
     }
 
     /// Asks once for each schema, and leaves in `ids` those that were not found.
-    fn try_fetch(&self, ids: &mut BTreeSet<u32>) -> Result<(), Failure> {
+    fn try_fetch(&self, ids: &mut BTreeSet<SchemaId>) -> Result<(), Failure> {
         for id in ids.clone() {
-            let schema = match self.load(&format!("/schemas/ids/{id}")) {
+            let schema = match self.load(&path_of(id)) {
                 Err(Failure::NotFound(error)) => {
                     self.missing.lock().insert(id);
                     Arc::make_mut(&mut self.known.lock()).insert(id, Err(error));
@@ -212,7 +226,7 @@ impl Registry {
     }
 
     /// The same, but what may be a passing fault is given some seconds to pass, unless it has been seen before.
-    fn fetch_with_doubt(&self, ids: &mut BTreeSet<u32>, is_news: &HashSet<u32>) -> Result<(), Failure> {
+    fn fetch_with_doubt(&self, ids: &mut BTreeSet<SchemaId>, is_news: &HashSet<SchemaId>) -> Result<(), Failure> {
         let mut outcome = self.try_fetch(ids);
         for pause in DOUBTING_TIMES {
             match outcome {
@@ -226,7 +240,7 @@ impl Registry {
         outcome?;
         // Something in front of a registry that is away may answer 404 to everything.
         let had = self.known().iter().find(|(_, schema)| schema.is_ok()).map(|(id, _)| *id);
-        match had.filter(|_| !ids.is_empty()).map(|id| self.get(&format!("/schemas/ids/{id}"))) {
+        match had.filter(|_| !ids.is_empty()).map(|id| self.get(&path_of(id))) {
             Some(Err(Failure::NotFound(_))) => {
                 Err(Failure::Unreachable("it no longer has a schema that it had".into()))
             }
@@ -270,46 +284,10 @@ impl Registry {
     }
 }
 
-/// Reads messages by the schemas that are known.
-pub(super) struct AvroReaders<'a> {
-    schemas: &'a Schemas,
-    readers: HashMap<u32, GenericDatumReader<'a>>,
-}
-
-impl<'a> AvroReaders<'a> {
-    pub(super) fn new(schemas: &'a Schemas) -> Self {
-        Self { schemas, readers: HashMap::new() }
-    }
-
-    pub(super) fn json_of(&mut self, framed: &[u8]) -> Result<String> {
-        let unframed =
-            || Error::new("this is not Avro with a schema's id before it").help("check the stream's `format`");
-        let (id, mut bytes) = schema_id(framed).ok_or_else(unframed)?;
-        let schema = self.schemas.get(&id).ok_or_else(unframed)?.as_ref().map_err(Error::clone)?;
-        let reader = match self.readers.entry(id) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => unknown.insert(schema.reader()?),
-        };
-        let mut input = Exact { bytes: &mut bytes, has_run_out: false };
-        let value = reader.read_value(&mut input).map_err(|error| avro_error(&error))?;
-        if input.has_run_out || !bytes.is_empty() {
-            return Err(Error::new(format!("bad Avro: the message's length does not fit schema {id}")));
-        }
-        let mut json = String::new();
-        schema.write_json(&value, &mut json);
-        Ok(json)
-    }
-}
-
-/// Notes a read past the end, which the Avro library takes for a NULL in some places.
-struct Exact<'a, 'b> {
-    bytes: &'a mut &'b [u8],
-    has_run_out: bool,
-}
-
-impl std::io::Read for Exact<'_, '_> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        self.has_run_out |= self.bytes.is_empty() && !buffer.is_empty();
-        self.bytes.read(buffer)
-    }
+/// The schema that a message names, and the rest of the message.
+pub(super) fn schema_of<'a, 'b>(framed: &'b [u8], schemas: Option<&'a Schemas>) -> Result<(&'a Registered, &'b [u8])> {
+    let schemas = schemas.ok_or_else(|| Error::new("Avro cannot be read without a `schema_registry`"))?;
+    let unframed = || Error::new("this is not Avro with a schema's id before it").help("check the stream's `format`");
+    let (id, body) = framing::split(framed).ok_or_else(unframed)?;
+    Ok((schemas.get(&id).ok_or_else(unframed)?.as_ref().map_err(Error::clone)?, body))
 }

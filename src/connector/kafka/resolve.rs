@@ -1,19 +1,25 @@
 //! Checks that a topic can be reached, and infers its columns from its latest messages.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use rdkafka::error::KafkaError;
+use serde_json::Value;
 
 use super::blocking::unless_cancelled;
 use super::client;
 use super::fetcher::Fetcher;
 use super::messages::Messages;
-use super::registry::Registry;
+use super::registry::{Registered, Registry};
 use crate::catalog::{Bound, Decoding, Format, KafkaOptions, Metadata, Topic};
 use crate::connector::{Journal, file};
 use crate::error::{Error, Result};
+use crate::format::avro::ReaderSchema;
+use crate::format::columns::find_field;
+use crate::format::debezium::{connector_of, mongo};
+use crate::format::framing::unframed_object;
 use crate::format::{check_readable, csv, json};
 use crate::sql::Name;
 use crate::types::TIMESTAMP;
@@ -36,28 +42,35 @@ pub(in crate::connector) fn resolve(
         options.metadata.extend(implied.map(|metadata| (name.clone(), metadata)));
     }
     let source = format!("topic {}", options.topic.name);
-    let (topic, registry) = (options.topic.clone(), options.registry.clone());
+    let topic = options.topic.clone();
+    let registry = options.registry.clone().filter(|_| options.decoding.format == Format::Avro);
     let (messages, registered) = unless_cancelled(move || {
         let messages = sample(&topic)?;
-        let registered =
-            registry.map(|registry| avro_fields(&Registry::new(&registry)?, &topic, &messages)).transpose()?;
+        let registered = match registry {
+            Some(registry) => reader_schema(&Registry::new(&registry)?, &topic, &messages)?,
+            None => None,
+        };
         Ok((messages, registered))
     })?;
+    let is_avro = registered.is_some();
     let is_in_value = |name: &&String| options.metadata.iter().all(|(column, _)| column != *name);
     let mut records = json::Sample::new(options.decoding.format);
     let inferred = match (options.decoding.format, registered) {
-        (_, Some(fields)) => fields,
+        (_, Some(ReaderSchema { columns, fields })) => {
+            options.decoding.reader_fields = fields;
+            columns
+        }
         (Format::Csv, _) => csv_fields(&mut options.decoding, &messages, &source)?,
         _ => {
-            messages
-                .values()
-                .for_each(|(number, value)| records.add(value, || format!("{source}, {}", messages.position(number))));
+            messages.values().for_each(|(number, value)| {
+                records.add(unframed_object(value), || format!("{source}, {}", messages.position(number)))
+            });
             Vec::new()
         }
     };
     let mut fields: Vec<Field> = match declared {
         Some(schema) => {
-            inferred.iter().filter(|_| options.registry.is_some()).for_each(|field| records.add_field(field));
+            inferred.iter().filter(|_| is_avro).for_each(|field| records.add_field(field));
             records.warn_of_missing(
                 schema
                     .fields()
@@ -75,6 +88,9 @@ pub(in crate::connector) fn resolve(
             records.infer(&source)?.fields().iter().map(|field| Field::clone(field)).collect()
         }
     };
+    if options.decoding.format == Format::DebeziumJson && options.decoding.inferred && key.is_empty() {
+        options.inferred_key = key_of_events(&messages, &fields).unwrap_or_default();
+    }
     if options.adds_metadata {
         for ((name, metadata), data_type) in
             Metadata::ALL.into_iter().zip([DataType::Utf8, DataType::Int32, DataType::Int64, TIMESTAMP])
@@ -130,20 +146,49 @@ fn read_from(topic: &Topic, starts: &[i64], ends: &[i64], started: Instant) -> R
     Ok(messages)
 }
 
-/// By the topic's newest schema: the registered one, or else the newest that a sampled message names.
-fn avro_fields(registry: &Registry, topic: &Topic, messages: &Messages) -> Result<Vec<Field>> {
-    let mut schema = registry.latest(&topic.name)?;
-    if schema.is_none() {
-        registry.fetch(messages.values().map(|(_, value)| value))?;
-        let known = registry.known();
-        schema = known
-            .iter()
-            .filter_map(|(id, schema)| Some((id, schema.clone().ok()?)))
-            .max_by_key(|(id, _)| *id)
-            .map(|(_, schema)| schema);
+/// By the topic's registered schema, or else by all that the sampled messages name. JSON Schema gives none.
+fn reader_schema(registry: &Registry, topic: &Topic, messages: &Messages) -> Result<Option<ReaderSchema>> {
+    let newest_first = match registry.latest(&topic.name)? {
+        Some(latest) => vec![latest],
+        None => {
+            registry.fetch(messages.values().map(|(_, value)| value))?;
+            let known = registry.known();
+            let by_id: BTreeMap<_, _> =
+                known.iter().filter_map(|(id, schema)| Some((id, schema.clone().ok()?))).collect();
+            by_id.into_values().rev().collect()
+        }
+    };
+    let mut reader = ReaderSchema::default();
+    for registered in newest_first {
+        let Registered::Avro(schema) = registered else { return Ok(None) };
+        if !reader.add(&schema) {
+            return Err(Error::new(format!("the values of topic {} are not Avro records", topic.name)));
+        }
     }
-    let not_records = || Error::new(format!("the values of topic {} are not Avro records", topic.name));
-    schema.map_or(Ok(Vec::new()), |schema| schema.fields().ok_or_else(not_records))
+    Ok(Some(reader))
+}
+
+/// The columns that the key of every sampled change event names, if they all name the same ones.
+fn key_of_events(messages: &Messages, columns: &[Field]) -> Option<Vec<String>> {
+    let names: Vec<String> = columns.iter().map(|column| column.name().clone()).collect();
+    let key_of = |key: &[u8], event: &[u8]| -> Option<Vec<String>> {
+        let connector = str::from_utf8(unframed_object(event)).ok().and_then(connector_of);
+        if connector == Some("mongodb") {
+            return Some(vec![names[find_field(mongo::ID, &names)?].clone()]);
+        }
+        let key: Value = serde_json::from_slice(unframed_object(key)).ok()?;
+        let key = key.get("schema").and(key.get("payload")).unwrap_or(&key).as_object()?;
+        // A sink with no key gives the whole row as one, and such rows can repeat.
+        if connector.is_none() && key.len() == names.len() || key.values().any(Value::is_null) {
+            return None;
+        }
+        key.keys().map(|field| Some(names[find_field(field, &names)?].clone())).collect()
+    };
+    // A truncate has no key.
+    let events = messages.envelopes.iter().filter_map(|own| messages.part(&own.key).zip(messages.part(&own.value)));
+    let mut keys = events.map(|(key, event)| key_of(key, event));
+    let first = keys.next()??;
+    keys.all(|other| other.as_ref() == Some(&first)).then_some(first)
 }
 
 fn csv_fields(decoding: &mut Decoding, messages: &Messages, source: &str) -> Result<Vec<Field>> {

@@ -4,14 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use arrow::array::Array;
+
 use super::client;
 use super::direct::Direct;
+use super::keys::raw_keys;
 use super::live_keys::LiveKeys;
 use super::refusal::needs_keys;
 use super::sender::{Sender, Sizes};
 use super::spool::Spool;
 use super::watch::Watch;
-use crate::catalog::{Format, Topic};
+use crate::catalog::{Format, KeyFormat, Topic};
 use crate::change::ChangeBatch;
 use crate::connector::Writing;
 use crate::connector::{GivesUp, Writer};
@@ -29,7 +32,7 @@ enum Outlet {
 }
 
 impl Outlet {
-    fn send(&mut self, key: Option<&str>, value: Option<&str>, gives_up: GivesUp) -> Result<()> {
+    fn send(&mut self, key: Option<&[u8]>, value: Option<&str>, gives_up: GivesUp) -> Result<()> {
         match self {
             Self::Direct(direct) => direct.send(key, value, gives_up),
             Self::Spool(spool) => spool.push(key, value),
@@ -44,18 +47,44 @@ pub struct TopicWriter {
     values: JsonWriter,
     /// The key's columns, if it has any.
     key: Option<(Vec<usize>, JsonWriter)>,
+    /// The key's one column, if it is not sent as JSON.
+    raw_key: Option<usize>,
     /// Where a key stands for its row, the keys that have one.
     live_keys: Option<Arc<LiveKeys>>,
     /// For what the spool has yet to write.
     held: Held,
 }
 
+struct Row<'a> {
+    /// As JSON, which tells it from other keys.
+    key: Option<&'a str>,
+    /// As it is sent.
+    key_bytes: Option<&'a [u8]>,
+    value: &'a str,
+    diff: i64,
+}
+
 /// What an epoch did to one key.
 #[derive(Default)]
 struct Update<'a> {
+    key_bytes: Option<&'a [u8]>,
     before: Option<&'a str>,
     after: Option<&'a str>,
     insertions: i64,
+}
+
+/// The column that is sent alone as the key, if `key_format` asks for that.
+fn raw_key(format: Option<KeyFormat>, columns: &[usize]) -> Result<Option<usize>> {
+    match (format, columns) {
+        (None | Some(KeyFormat::Json), _) => Ok(None),
+        (Some(KeyFormat::Raw), [only]) => Ok(Some(*only)),
+        (Some(KeyFormat::Raw), _) => {
+            Err(Error::new("this key_format holds one value").help("name one column, as in key = 'id'"))
+        }
+        (Some(KeyFormat::Avro), _) => {
+            Err(Error::unsupported("writing keys in Avro").help("use key_format = 'json', 'kafka' or 'raw'"))
+        }
+    }
 }
 
 /// Refuses a new sink that could not write.
@@ -98,6 +127,11 @@ impl TopicWriter {
             find_field(&name.text, &names).ok_or_else(missing)
         };
         let columns: Vec<usize> = key.iter().map(position).collect::<Result<_>>()?;
+        let raw_key = match raw_key(topic.key_format, &columns) {
+            // An earlier release took any format, and wrote JSON.
+            Err(_) if writing.is_resumed => None,
+            outcome => outcome?,
+        };
         let watch = match writing.is_resumed {
             true => Arc::new(Watch::start(topic, writing.staging, journal)?),
             false => connect(topic, is_debezium || !columns.is_empty(), writing)?,
@@ -111,6 +145,7 @@ impl TopicWriter {
             held: writing.account.hold(0),
             is_debezium,
             values: JsonWriter::new(schema),
+            raw_key,
             live_keys: (retracts && !columns.is_empty()).then(|| LiveKeys::new(writing.account)),
             key: if columns.is_empty() {
                 None
@@ -128,13 +163,22 @@ impl TopicWriter {
                 self.key.as_ref().map(|(columns, keys)| keys.lines(&changes.project(columns)?.rows)).transpose()?;
             let keys = keys.unwrap_or_default();
             let values = self.values.lines(&changes.rows)?;
-            held.add(keys.len() + values.len() + changes.len() * size_of::<(Option<&str>, &str, i64)>())?;
-            texts.push((keys, values));
+            let raw = self.raw_key.map(|column| raw_keys(changes.rows.column(column))).transpose()?;
+            let raw_bytes = raw.as_ref().map_or(0, |raw| raw.value_data().len());
+            held.add(keys.len() + raw_bytes + values.len() + changes.len() * size_of::<Row>())?;
+            texts.push((keys, raw, values));
         }
         let mut rows = Vec::new();
-        for ((keys, values), changes) in texts.iter().zip(batches) {
+        for ((keys, raw, values), changes) in texts.iter().zip(batches) {
             let mut keys = keys.lines();
-            rows.extend(values.lines().enumerate().map(|(row, value)| (keys.next(), value, changes.diff(row))));
+            for (row, value) in values.lines().enumerate() {
+                let key = keys.next();
+                let key_bytes = match raw {
+                    Some(raw) => raw.is_valid(row).then(|| raw.value(row)),
+                    None => key.map(str::as_bytes),
+                };
+                rows.push(Row { key, key_bytes, value, diff: changes.diff(row) });
+            }
         }
         match self.live_keys.clone() {
             Some(live_keys) => self.send_updates(&live_keys, &rows, gives_up),
@@ -143,23 +187,22 @@ impl TopicWriter {
     }
 
     /// One message for each key that the epoch changed.
-    fn send_updates(
-        &mut self,
-        live_keys: &LiveKeys,
-        rows: &[(Option<&str>, &str, i64)],
-        gives_up: GivesUp,
-    ) -> Result<()> {
+    fn send_updates(&mut self, live_keys: &LiveKeys, rows: &[Row], gives_up: GivesUp) -> Result<()> {
         let (mut places, mut updates) = (HashMap::new(), Vec::<(&str, Update)>::new());
-        for &(key, value, diff) in rows {
+        for &Row { key, key_bytes, value, diff } in rows {
             let key = key.unwrap_or_default();
+            if key_bytes.is_none() {
+                return Err(Error::new("a row's key is NULL, and a message with no key cannot be updated or deleted")
+                    .help("leave such rows out, or use key_format = 'json'"));
+            }
             let at = *places.entry(key).or_insert(updates.len());
-            updates.extend((at == updates.len()).then(|| (key, Update::default())));
+            updates.extend((at == updates.len()).then(|| (key, Update { key_bytes, ..Update::default() })));
             let update = &mut updates[at].1;
             *(if diff < 0 { &mut update.before } else { &mut update.after }) = Some(value);
             update.insertions += diff.max(0);
         }
 
-        for (key, Update { before, after, insertions }) in &updates {
+        for (key, Update { before, after, insertions, .. }) in &updates {
             let is_unique = match (before, after) {
                 (None, _) => live_keys.change(key, true),
                 (_, None) => live_keys.change(key, false),
@@ -171,26 +214,26 @@ impl TopicWriter {
             }
         }
         live_keys.measure()?;
-        for (key, Update { before, after, .. }) in updates {
+        for (_, Update { key_bytes, before, after, .. }) in updates {
             if self.is_debezium {
-                self.sender.send(Some(key), Some(&debezium::event(before, after)), gives_up)?;
+                self.sender.send(key_bytes, Some(&debezium::event(before, after)), gives_up)?;
             }
             if !self.is_debezium || after.is_none() {
-                self.sender.send(Some(key), after, gives_up)?;
+                self.sender.send(key_bytes, after, gives_up)?;
             }
         }
         Ok(())
     }
 
     /// One message for each insertion and each retraction.
-    fn send_each(&mut self, rows: &[(Option<&str>, &str, i64)], gives_up: GivesUp) -> Result<()> {
-        let in_order = rows.iter().filter(|row| row.2 < 0).chain(rows.iter().filter(|row| row.2 > 0));
-        for &(key, value, diff) in in_order {
+    fn send_each(&mut self, rows: &[Row], gives_up: GivesUp) -> Result<()> {
+        let in_order = rows.iter().filter(|row| row.diff < 0).chain(rows.iter().filter(|row| row.diff > 0));
+        for &Row { key, key_bytes, value, diff } in in_order {
             let event = self
                 .is_debezium
                 .then(|| debezium::event(Some(value).filter(|_| diff < 0), Some(value).filter(|_| diff > 0)));
             // With the row as its key, a retraction goes to the partition that its insertion went to.
-            let key = key.or(self.is_debezium.then_some(value));
+            let key = if key.is_none() && self.is_debezium { Some(value.as_bytes()) } else { key_bytes };
             (0..diff.unsigned_abs())
                 .try_for_each(|_| self.sender.send(key, Some(event.as_deref().unwrap_or(value)), gives_up))?;
         }

@@ -9,7 +9,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringArray, StringBuilder};
+use arrow::array::{ArrayRef, AsArray, BinaryArray, BinaryBuilder, StringArray, StringBuilder};
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,7 @@ use crate::connector::staging::{Pieces, Staging, discard_files};
 use crate::error::{Error, Result};
 use crate::state::files::{Extent, append_frames, cannot, read_frames, sync_folder};
 use crate::state::{Frame, Frames, frames_of};
-use crate::types::{batch_of, schema_of};
+use crate::types::{batch_of, cast, schema_of};
 
 /// A piece's file stays until all of it has been committed.
 const PIECE_BYTES: u64 = 64 << 20;
@@ -40,7 +40,7 @@ struct Header {
 pub(super) struct Spool {
     staging: Arc<Staging>,
     run: Run,
-    keys: StringBuilder,
+    keys: BinaryBuilder,
     values: StringBuilder,
     messages: usize,
     written: Extent,
@@ -51,14 +51,14 @@ impl Spool {
         Self {
             staging: staging.clone(),
             run: Run(RandomState::new().hash_one(std::time::SystemTime::now()).max(1)),
-            keys: StringBuilder::new(),
+            keys: BinaryBuilder::new(),
             values: StringBuilder::new(),
             messages: 0,
             written: Extent::default(),
         }
     }
 
-    pub(super) fn push(&mut self, key: Option<&str>, value: Option<&str>) -> Result<()> {
+    pub(super) fn push(&mut self, key: Option<&[u8]>, value: Option<&str>) -> Result<()> {
         self.keys.append_option(key);
         self.values.append_option(value);
         self.messages += 1;
@@ -81,7 +81,7 @@ impl Spool {
             .create(folder)
             .map_err(|error| cannot("create", folder, &error))?;
         let columns: Vec<ArrayRef> = vec![Arc::new(self.keys.finish()), Arc::new(self.values.finish())];
-        let schema = schema_of([("", DataType::Utf8), ("", DataType::Utf8)]);
+        let schema = schema_of([("", DataType::Binary), ("", DataType::Utf8)]);
         let mut frames = Vec::new();
         if self.written.frames == 0 {
             frames.push(Frame::note(&Header { run: self.run })?);
@@ -133,12 +133,14 @@ impl PieceReader {
     }
 
     /// Some keys, and their values.
-    pub(super) fn next_messages(&mut self) -> Result<Option<[StringArray; 2]>> {
+    pub(super) fn next_messages(&mut self) -> Result<Option<(BinaryArray, StringArray)>> {
         let earlier = self.frames_read;
         self.frames_read += 1;
         match self.frames.next().transpose()? {
             Some(Frame::Rows(_, messages)) => {
-                Ok(Some([0, 1].map(|column| messages.rows.column(column).as_string::<i32>().clone())))
+                // An older piece has its keys as text.
+                let keys = cast(messages.rows.column(0), &DataType::Binary)?;
+                Ok(Some((keys.as_binary().clone(), messages.rows.column(1).as_string().clone())))
             }
             Some(last) if last.read_note::<u64>().is_ok_and(|frames| frames == earlier) => Ok(None),
             _ => Err(Error::new(format!("{} is damaged: it is cut short", self.path.display()))),

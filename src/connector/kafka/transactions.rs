@@ -167,7 +167,7 @@ impl Connection {
         let mut began = self.begin()?;
         let mut window_began = began;
         let mut window_bytes = 0;
-        while let Some([keys, values]) = reader.next_messages()? {
+        while let Some((keys, values)) = reader.next_messages()? {
             for (key, value) in keys.iter().zip(&values) {
                 if window_bytes >= pace.window_bytes {
                     self.flush(began, pace, gives_up)?;
@@ -181,7 +181,7 @@ impl Connection {
                 }
                 if position >= start {
                     self.sender.send(key, value, gives_up)?;
-                    window_bytes += key.map_or(0, str::len) + value.map_or(0, str::len) + MESSAGE_OVERHEAD;
+                    window_bytes += key.map_or(0, <[u8]>::len) + value.map_or(0, str::len) + MESSAGE_OVERHEAD;
                 }
                 position.1 += 1;
             }

@@ -4,40 +4,31 @@
 //! of the column does.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 
-use arrow::datatypes::TimeUnit::{Microsecond, Millisecond, Nanosecond};
-use arrow::datatypes::{DataType, Field, TimeUnit, i256};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use arrow::datatypes::TimeUnit::Microsecond;
+use arrow::datatypes::{DataType, Field};
 use parking_lot::RwLock;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::super::cells::{Fault, Span};
-use super::super::dates::{micros_of, moment_text};
-use super::super::json::{Names, push_text};
+use super::ambiguous;
+use super::connect::{Encoding, encoding_of, row_fields};
+use super::history::ColumnHistory;
+use super::strings::{Base64Evidence, from_base64, variable_scale_decimal};
+use super::times::{self, Units};
 use crate::catalog::Decoding;
 use crate::error::Error;
-use crate::text::hexadecimal;
-use crate::time::DAY;
-use crate::types::{TIME, TIMESTAMP, timestamp_with_zone};
+use crate::format::cells::{Fault, Span};
+use crate::format::dates::micros_of;
+use crate::format::json::{Names, push_text};
+use crate::format::literals::{decimal_text, time_text, unscaled};
+use crate::text::{hexadecimal, shorten};
+use crate::types::{NUMERIC, sql_name};
 
-/// As milliseconds, a count below this is before the year 2200. As microseconds it is within 84 days of 1970.
-const MOST_LIKELY_MILLIS: u64 = 7_260_000_000_000;
-/// As microseconds, a count above this is past the year 9999.
-const MOST_MICROS: u64 = 253_402_300_800_000_000;
 const SCHEMAS_KEPT: usize = 8;
-
-#[derive(Clone, Copy)]
-pub enum Encoding {
-    Plain,
-    /// The unscaled number in base64, with this scale.
-    Decimal(i64),
-    Days,
-    Time(TimeUnit),
-    Moment(TimeUnit),
-    Bytes,
-}
 
 /// What one schema says of the wanted columns.
 pub struct Described {
@@ -50,101 +41,43 @@ pub struct Described {
 }
 
 pub struct Encodings {
-    /// Each column's type, and the unit of its times if that is known.
-    columns: Vec<(DataType, Option<TimeUnit>)>,
-    base64_decimals: Option<bool>,
-    /// A connector writes all its decimals in one way, so one that leaves no doubt settles the rest.
-    saw_base64: AtomicBool,
-    saw_digits: AtomicBool,
+    columns: Vec<(DataType, Units)>,
+    decimals: Base64Evidence,
+    bytes: Base64Evidence,
     schemas: RwLock<Vec<(String, Arc<Described>)>>,
 }
 
-/// The fields of the rows that a Connect schema describes.
-fn row_fields(schema: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    let own = schema["fields"].as_array().into_iter().flatten();
-    let row = own.clone().find(|field| field["field"] == "after").unwrap_or(schema);
-    row["fields"].as_array().into_iter().flatten().filter_map(|field| Some((field["field"].as_str()?, field)))
+/// A column's value, or an item or a member of it.
+#[derive(Clone, Copy)]
+struct Part<'a> {
+    data_type: &'a DataType,
+    described: Option<&'a Encoding>,
+    units: &'a Units,
+    event: &'a str,
 }
 
-fn parameter(field: &Value, name: &str) -> Option<i64> {
-    field["parameters"][name].as_str()?.parse().ok()
-}
-
-fn encoding_of(field: &Value) -> Encoding {
-    let name = field["name"].as_str().unwrap_or_default();
-    let known = name.strip_prefix("io.debezium.time.").or(name.strip_prefix("org.apache.kafka.connect.data."));
-    match known.unwrap_or_default() {
-        "Decimal" => Encoding::Decimal(parameter(field, "scale").unwrap_or(0)),
-        "Date" => Encoding::Days,
-        "Time" => Encoding::Time(Millisecond),
-        "MicroTime" => Encoding::Time(Microsecond),
-        "NanoTime" => Encoding::Time(Nanosecond),
-        "Timestamp" => Encoding::Moment(Millisecond),
-        "MicroTimestamp" => Encoding::Moment(Microsecond),
-        "NanoTimestamp" => Encoding::Moment(Nanosecond),
-        _ if field["type"] == "bytes" => Encoding::Bytes,
-        _ => Encoding::Plain,
-    }
-}
-
-/// The names and SQL types that a Connect schema gives.
-pub fn typed_fields(schema: &Value) -> impl Iterator<Item = (&str, DataType)> {
-    row_fields(schema).map(|(name, field)| (name, type_of(field)))
-}
-
-fn type_of(field: &Value) -> DataType {
-    match (encoding_of(field), field["name"].as_str(), field["type"].as_str().unwrap_or_default()) {
-        (Encoding::Decimal(scale @ 0..=38), ..) => match parameter(field, "connect.decimal.precision").unwrap_or(38) {
-            precision @ 1..=38 if precision >= scale => DataType::Decimal128(precision as u8, scale as i8),
-            _ => DataType::Utf8,
-        },
-        (Encoding::Days, ..) => DataType::Date32,
-        (Encoding::Time(_), ..) => TIME,
-        (Encoding::Moment(_), ..) => TIMESTAMP,
-        (Encoding::Bytes, ..) => DataType::Binary,
-        (_, Some("io.debezium.time.ZonedTimestamp"), _) => timestamp_with_zone(),
-        (.., "int8" | "int16" | "int32" | "int64") => DataType::Int64,
-        (.., "float" | "double" | "float32" | "float64") => DataType::Float64,
-        (.., "boolean") => DataType::Boolean,
-        (.., "array") if matches!(encoding_of(&field["items"]), Encoding::Plain) => {
-            DataType::new_list(type_of(&field["items"]), true)
+/// Whether a value that is no object can be read as it is.
+#[inline]
+fn is_plain(data_type: &DataType, described: Option<&Encoding>) -> bool {
+    match (data_type, described) {
+        (DataType::List(item), Some(Encoding::List(items))) => {
+            matches!(**items, Encoding::Plain) && is_plain(item.data_type(), Some(items))
         }
-        _ => DataType::Utf8,
-    }
-}
-
-/// A big-endian two's-complement integer, over 10^`scale`.
-pub fn decimal_text(bytes: &[u8], scale: i64) -> Option<String> {
-    let mut wide = [if bytes.first().is_some_and(|&first| first >= 0x80) { 0xff } else { 0 }; 32];
-    wide[32_usize.checked_sub(bytes.len())?..].copy_from_slice(bytes);
-    let unscaled = i256::from_be_bytes(wide).to_string();
-    let (sign, digits) = unscaled.split_at(usize::from(unscaled.starts_with('-')));
-    Some(match scale {
-        1..=1000 => {
-            let padded = format!("{digits:0>width$}", width = scale as usize + 1);
-            let (whole, fraction) = padded.split_at(padded.len() - scale as usize);
-            format!("{sign}{whole}.{fraction}")
+        (DataType::List(item), None) => is_plain(item.data_type(), None),
+        (DataType::Int16 | DataType::Int32 | DataType::Int64 | DataType::Utf8 | DataType::Boolean, _) => {
+            matches!(described, None | Some(Encoding::Plain))
         }
-        -1000..=0 => unscaled + &"0".repeat(-scale as usize),
-        _ => return None,
-    })
-}
-
-fn ambiguous(message: String, help: &str) -> Fault {
-    Fault { is_ambiguous: true, ..Error::new(message).help(help).into() }
+        _ => false,
+    }
 }
 
 impl Encodings {
-    pub fn new(decoding: &Decoding, fields: &[Field]) -> Self {
-        let unit = |field: &Field| {
-            let declared = decoding.column_units.iter().find(|(name, _)| name == field.name()).map(|(_, unit)| *unit);
-            decoding.timestamp_unit.filter(|_| *field.data_type() != TIME).or(declared)
-        };
+    pub fn new(decoding: &Decoding, fields: &[Field], history: &ColumnHistory) -> Self {
+        let column = |field: &Field| (field.data_type().clone(), Units::new(field.name(), decoding, history));
         Self {
-            columns: fields.iter().map(|field| (field.data_type().clone(), unit(field))).collect(),
-            base64_decimals: decoding.base64_decimals,
-            saw_base64: AtomicBool::new(false),
-            saw_digits: AtomicBool::new(false),
+            columns: fields.iter().map(column).collect(),
+            decimals: Base64Evidence::new(decoding.debezium.base64_decimals),
+            bytes: Base64Evidence::new(decoding.debezium.base64_bytes),
             schemas: RwLock::default(),
         }
     }
@@ -155,7 +88,7 @@ impl Encodings {
             return described.clone();
         }
         let parsed = serde_json::from_str(schema).unwrap_or_default();
-        let mut encodings = vec![None; self.columns.len()];
+        let mut encodings: Vec<Option<Encoding>> = self.columns.iter().map(|_| None).collect();
         for (name, field) in row_fields(&parsed) {
             if let Some(column) = names.find(name, &encodings) {
                 encodings[column] = Some(encoding_of(field));
@@ -174,114 +107,139 @@ impl Encodings {
     pub fn push(
         &self,
         column: usize,
-        described: Option<Encoding>,
+        described: Option<&Encoding>,
         value: Option<&str>,
+        event: &str,
         out: &mut Cow<[u8]>,
     ) -> Result<Span, Fault> {
-        let span = push_text(value, out)?;
-        let is_plain = match self.columns[column].0 {
-            DataType::Int16 | DataType::Int32 | DataType::Int64 => !matches!(described, Some(Encoding::Decimal(_))),
-            DataType::Utf8 => matches!(described, None | Some(Encoding::Plain)),
-            _ => false,
-        };
-        match value {
-            Some(raw) if !span.is_null() && (!is_plain || raw.starts_with('{')) => {
-                self.rewrite(column, described, raw, span, out)
-            }
-            _ => Ok(span),
+        let (data_type, units) = &self.columns[column];
+        if let Some(raw) = value.filter(|raw| !is_plain(data_type, described) || raw.starts_with('{'))
+            && let Some(text) = self.decode(raw, Part { data_type, described, units, event })?
+        {
+            return Ok(Span::pushed(out, text.as_bytes()));
+        }
+        push_text(value, out)
+    }
+
+    /// Gives nothing if the value is to be read as it is.
+    fn decode(&self, raw: &str, part: Part) -> Result<Option<String>, Fault> {
+        match raw.as_bytes().first() {
+            Some(b'[') => self.decode_list(raw, part),
+            Some(b'{') if matches!(part.data_type, DataType::Struct(_)) => self.decode_struct(raw, part),
+            Some(b'{') => Ok(variable_scale_decimal(raw)),
+            // Only JSON in a string has anything but base64's slash to escape.
+            Some(b'"') if raw.contains("\\/") => self.decode_string(&raw[1..raw.len() - 1].replace("\\/", "/"), part),
+            Some(b'"') => self.decode_string(&raw[1..raw.len() - 1], part),
+            Some(b'-' | b'0'..=b'9') => decode_count(raw, part),
+            _ => Ok(None),
         }
     }
 
-    fn rewrite(
-        &self,
-        column: usize,
-        described: Option<Encoding>,
-        raw: &str,
-        span: Span,
-        out: &mut Cow<[u8]>,
-    ) -> Result<Span, Fault> {
-        let data_type = &self.columns[column].0;
-        let (text, is_string) = (String::from_utf8_lossy(span.text(out)), raw.starts_with('"'));
-        let decoded = match described {
-            _ if raw.starts_with('{') => variable_scale_decimal(&text).filter(|_| !data_type.is_nested()),
-            Some(Encoding::Days | Encoding::Time(_) | Encoding::Moment(_)) if data_type.is_numeric() => None,
-            Some(encoding) => decode(encoding, &text, is_string),
-            None => decode(self.implied(column, &text, is_string)?, &text, is_string),
-        };
-        // What does not decode is left as it is, to be refused as a bad value.
-        Ok(decoded.map_or(span, |decoded| Span::pushed(out, decoded.as_bytes())))
-    }
-
-    fn implied(&self, column: usize, text: &str, is_string: bool) -> Result<Encoding, Fault> {
-        let (data_type, unit) = &self.columns[column];
-        Ok(match data_type {
-            DataType::Decimal128(_, scale) if is_string && self.is_base64(text)? => Encoding::Decimal((*scale).into()),
-            DataType::Date32 => Encoding::Days,
-            DataType::Time64(_) => Encoding::Time(unit.unwrap_or(Microsecond)),
-            DataType::Timestamp(..) if !is_string => Encoding::Moment(moment_unit(text, *unit)?),
-            DataType::Binary => Encoding::Bytes,
-            _ => Encoding::Plain,
+    /// The same, as JSON.
+    fn decode_within<'a>(&self, raw: &'a RawValue, part: Part) -> Result<Cow<'a, str>, Fault> {
+        Ok(match self.decode(raw.get(), part)? {
+            Some(json) if json.starts_with(['[', '{']) => json.into(),
+            Some(text) => Value::from(text).to_string().into(),
+            None => raw.get().into(),
         })
     }
 
-    fn is_base64(&self, text: &str) -> Result<bool, Fault> {
-        if let Some(given) = self.base64_decimals {
-            return Ok(given);
-        }
-        let is_number = text.bytes().all(|byte| byte.is_ascii_digit() || b".-".contains(&byte));
-        let is_base64 = !text.is_empty() && BASE64_STANDARD.decode(text).is_ok();
-        if is_base64 != is_number {
-            let seen = if is_base64 { &self.saw_base64 } else { &self.saw_digits };
-            if !seen.load(Relaxed) {
-                seen.store(true, Relaxed);
+    fn decode_list(&self, raw: &str, part: Part) -> Result<Option<String>, Fault> {
+        let described = if let Some(Encoding::List(items)) = part.described { Some(&**items) } else { None };
+        let data_type = match part.data_type {
+            DataType::List(item) => item.data_type(),
+            DataType::Utf8 if !matches!(described, None | Some(Encoding::Plain)) => part.data_type,
+            _ => return Ok(None),
+        };
+        let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(raw) else { return Ok(None) };
+        let items = items.into_iter().map(|item| self.decode_within(item, Part { data_type, described, ..part }));
+        Ok(Some(format!("[{}]", items.collect::<Result<Vec<_>, _>>()?.join(","))))
+    }
+
+    /// A struct that no schema describes is a document, whose values are in none of the database's encodings.
+    fn decode_struct(&self, raw: &str, part: Part) -> Result<Option<String>, Fault> {
+        let (DataType::Struct(fields), Some(Encoding::Struct(encodings))) = (part.data_type, part.described) else {
+            return Ok(None);
+        };
+        let Ok(members) = serde_json::from_str::<BTreeMap<String, &RawValue>>(raw) else { return Ok(None) };
+        let mut decoded = Vec::new();
+        for (name, value) in members {
+            if let Some(field) = fields.iter().find(|field| field.name().eq_ignore_ascii_case(&name)) {
+                let described = encodings.iter().find(|(own, _)| *own == name).map(|(_, encoding)| encoding);
+                let value = self.decode_within(value, Part { data_type: field.data_type(), described, ..part })?;
+                decoded.push(format!("{}:{value}", Value::from(name)));
             }
         }
-        match (self.saw_base64.load(Relaxed), self.saw_digits.load(Relaxed)) {
-            _ if !(is_base64 && is_number) => Ok(is_base64),
-            (base64, digits) if base64 != digits => Ok(base64),
-            _ => Err(ambiguous(
-                format!("\"{text}\" is ambiguous: it is a number, and also base64"),
-                "add decimal_encoding = 'base64' (Debezium's default) or decimal_encoding = 'string'",
-            )),
-        }
+        Ok(Some(format!("{{{}}}", decoded.join(","))))
+    }
+
+    fn decode_string(&self, text: &str, Part { data_type, described, .. }: Part) -> Result<Option<String>, Fault> {
+        let decimal = |scale: i64| from_base64(text).and_then(|bytes| decimal_text(&bytes, scale));
+        Ok(match (described, data_type) {
+            (Some(Encoding::Decimal(scale)), _) => decimal(*scale),
+            (Some(Encoding::Bits(length)), _) if *data_type != DataType::Binary => bits(text, *length, data_type),
+            (Some(Encoding::Bytes | Encoding::Bits(_)), _) => from_base64(text).map(|bytes| hexadecimal(&bytes)),
+            // That is how plait's own sinks write bytes.
+            (_, DataType::Binary) if text.starts_with("\\\\x") => None,
+            (_, DataType::Binary) => match self.bytes.bytes(text, described.is_some())? {
+                Some(bytes) => Some(hexadecimal(&bytes)),
+                None if described.is_some() => None,
+                None => return Err(Error::new(format!("\"{}\" is not base64 or hex", shorten(text, 40))).into()),
+            },
+            (None, &NUMERIC) if self.decimals.is_base64_decimal(text)? => {
+                return Err(ambiguous(
+                    format!("\"{}\" is a decimal in base64, which does not tell its scale", shorten(text, 40)),
+                    "declare the column with the database's precision and scale, as DECIMAL(10,2)",
+                ));
+            }
+            (None, DataType::Decimal128(_, scale) | DataType::Decimal256(_, scale))
+                if self.decimals.is_base64_decimal(text)? =>
+            {
+                decimal((*scale).into())
+            }
+            (_, DataType::Float32 | DataType::Float64) => match text {
+                "POSITIVE_INFINITY" => Some("Infinity".into()),
+                "NEGATIVE_INFINITY" => Some("-Infinity".into()),
+                _ => None,
+            },
+            (_, DataType::Timestamp(..)) => times::iso_infinity(text),
+            // Every ISO date and time is given in UTC, and says so.
+            (_, DataType::Date32 | DataType::Time64(_)) => {
+                times::iso_infinity(text).or_else(|| text.strip_suffix('Z').map(str::to_owned))
+            }
+            _ => None,
+        })
     }
 }
 
-/// A known unit holds, unless it would put the moment past the year 9999.
-fn moment_unit(text: &str, known: Option<TimeUnit>) -> Result<TimeUnit, Fault> {
-    let fits = |unit: &TimeUnit| micros_of(text, *unit).is_some_and(|micros| micros.unsigned_abs() < MOST_MICROS);
-    match (known.filter(fits), text.parse::<i64>().map_or(0, i64::unsigned_abs)) {
-        (Some(unit), _) => Ok(unit),
-        (None, 1..MOST_LIKELY_MILLIS) => Err(ambiguous(
-            format!("{text} is ambiguous: it could count milliseconds or microseconds"),
-            "declare the column with the database's precision, as TIMESTAMP(3) or TIMESTAMP(6), or add timestamp_unit = 'ms'",
-        )),
-        // PostgreSQL's `infinity` is near the largest count. As microseconds it is refused.
-        (None, MOST_MICROS..9_000_000_000_000_000_000) => Ok(Nanosecond),
-        (None, _) => Ok(Microsecond),
-    }
+fn decode_count(count: &str, Part { data_type, described, units, event }: Part) -> Result<Option<String>, Fault> {
+    let time = |unit| micros_of(count, unit).and_then(time_text);
+    let date = || count.parse().ok().and_then(times::date);
+    let interval = |unit| micros_of(count, unit).map(times::interval);
+    let text = match (described, data_type) {
+        _ if data_type.is_numeric() => return Ok(None),
+        // MySQL's TIME is a length of time, which can be negative or more than a day.
+        (Some(Encoding::Duration(unit) | Encoding::Time(unit)), DataType::Interval(_)) => interval(*unit),
+        (Some(Encoding::Days), _) => date(),
+        (Some(Encoding::Time(unit)), _) => time(*unit),
+        (Some(Encoding::Moment(unit)), _) => times::timestamp(count, *unit),
+        (None, DataType::Interval(_)) => interval(Microsecond),
+        (None, DataType::Date32) => date(),
+        (None, DataType::Time64(_)) => time(units.of_time(count, event)?),
+        (None, DataType::Timestamp(..)) => times::timestamp(count, units.of_timestamp(count)?),
+        _ => return Ok(None),
+    };
+    let out_of_range = || Error::new(format!("{} is out of range for {}", shorten(count, 40), sql_name(data_type)));
+    Ok(Some(text.ok_or_else(out_of_range)?))
 }
 
-fn decode(encoding: Encoding, text: &str, is_string: bool) -> Option<String> {
-    match (encoding, is_string) {
-        (Encoding::Decimal(scale), true) => decimal_text(&BASE64_STANDARD.decode(text).ok()?, scale),
-        (Encoding::Bytes, true) => Some(hexadecimal(&BASE64_STANDARD.decode(text).ok()?)),
-        (Encoding::Days, false) => {
-            let moment = text.parse::<i64>().ok().map(|days| moment_text(days.saturating_mul(DAY)))?;
-            Some(moment.trim_end_matches("T00:00:00").to_owned())
-        }
-        (Encoding::Time(unit), false) => {
-            let micros = micros_of(text, unit).filter(|micros| (0..DAY).contains(micros))?;
-            Some(moment_text(micros).split_once('T')?.1.to_owned())
-        }
-        (Encoding::Moment(unit), false) => Some(moment_text(micros_of(text, unit)?)),
-        _ => None,
+/// As a number, or else as its digits.
+fn bits(base64: &str, length: usize, data_type: &DataType) -> Option<String> {
+    let bytes = from_base64(base64)?;
+    if data_type.is_numeric() {
+        let big_endian: Vec<u8> = [0].into_iter().chain(bytes.into_iter().rev()).collect();
+        return unscaled(&big_endian).map(|number| number.to_string());
     }
-}
-
-/// A NUMERIC with no declared scale comes as `{"scale": 2, "value": "BNI="}`.
-fn variable_scale_decimal(text: &str) -> Option<String> {
-    let object: serde_json::Map<String, Value> = serde_json::from_str(text).ok()?;
-    let bytes = BASE64_STANDARD.decode(object.get("value")?.as_str()?).ok().filter(|_| object.len() == 2)?;
-    decimal_text(&bytes, object.get("scale")?.as_i64()?)
+    let digit = |at: usize| if bytes.get(at / 8).is_some_and(|byte| byte >> (at % 8) & 1 == 1) { '1' } else { '0' };
+    Some((0..length).rev().map(digit).collect())
 }

@@ -4,7 +4,7 @@
 //! it has been renamed or dropped, and NULL would be a wrong value. Pieces are decoded in any order, so "before" goes
 //! by the database's log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -21,6 +21,9 @@ struct History {
     first_seen: BTreeMap<String, EventOrder>,
     /// Of the events that were taken to be from before a column was added.
     last_lacked: BTreeMap<String, EventOrder>,
+    /// The columns that have had a count of time that could only be microseconds.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    in_micros: BTreeSet<String>,
     #[serde(skip)]
     pieces: u64,
 }
@@ -65,6 +68,14 @@ impl ColumnHistory {
                 *last = event;
             }
         }
+    }
+
+    pub(super) fn note_micros(&self, column: &str) {
+        self.0.lock().in_micros.insert(column.to_owned());
+    }
+
+    pub(super) fn has_micros(&self, column: &str) -> bool {
+        self.0.lock().in_micros.contains(column)
     }
 
     /// Whether an event came after one that had this column.

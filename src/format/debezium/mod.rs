@@ -1,31 +1,39 @@
 //! Debezium's change events: what each does to its row, and how one is written.
 
+mod connect;
 mod encoding;
 mod history;
+pub mod mongo;
+mod placeholder;
 mod position;
+mod strings;
+mod times;
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use arrow::datatypes::{DataType, Field};
+
 use super::cells::{Cells, Fault};
-use super::json::{Event, Names, Values};
+use super::columns::Wanted;
+use super::json::{Event, Names, Values, push_text};
 use crate::catalog::Decoding;
-use crate::change::{TRUNCATE, UNAVAILABLE_VALUE};
+use crate::change::{PARTIAL_DELETE, TRUNCATE, UNAVAILABLE_VALUE, unavailable_flags};
 use crate::error::{Error, Result};
-use crate::format::columns::Wanted;
+pub use connect::typed_fields;
 use encoding::{Described, Encodings};
-pub use encoding::{decimal_text, typed_fields};
 pub use history::ColumnHistory;
 use history::EventOrder;
-pub use position::{LogPosition, is_truncate};
-
-const UNAVAILABLE_BASE64: &str = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==";
+use placeholder::is_placeholder;
+pub use position::{LogPosition, connector_of, is_truncate};
 
 pub struct Changes {
     columns: Vec<String>,
+    /// By column, what stands in for a value that was not sent, and what that adds to its row's count.
+    stand_ins: Vec<Option<(String, i64)>>,
     is_key: Vec<bool>,
     is_keyed: bool,
     encodings: Encodings,
-    pub history: ColumnHistory,
+    history: ColumnHistory,
 }
 
 /// A change event, with its text and the number of its piece.
@@ -37,19 +45,29 @@ pub struct Record<'a, 'e> {
     pub has_key: bool,
 }
 
-/// As text, as bytes, or as a list of either.
-#[inline]
-fn is_placeholder(raw: &str) -> bool {
-    let is_text = |raw: &str| {
-        let text = raw.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-        text == Some(UNAVAILABLE_VALUE) || text == Some(UNAVAILABLE_BASE64)
-    };
-    let is_list = |items: &str| {
-        is_text(items.trim())
-            || items.split(',').map(|item| item.trim().parse().ok()).eq(UNAVAILABLE_VALUE.bytes().map(Some))
-    };
-    raw.len() > UNAVAILABLE_VALUE.len()
-        && (is_text(raw) || raw.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).is_some_and(is_list))
+/// What the rows of one event share.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    described: Option<&'a Described>,
+    event: &'a str,
+    record: u32,
+}
+
+fn may_be_only_a_key(old_row: &Values, event: &str) -> bool {
+    let blanks = old_row.iter().filter(|raw| is_blank(**raw)).count();
+    3 * blanks >= old_row.len() && connector_of(event) == Some("postgresql")
+}
+
+/// What PostgreSQL's connector puts in an old row for a value that it was not sent.
+fn is_blank(raw: Option<&str>) -> bool {
+    raw.is_none_or(|raw| {
+        matches!(raw, "null" | "0" | "0.0" | "false" | "[]" | "\"\"" | "\"AA==\"")
+            || raw.starts_with("\"1970-01-01T00:00:00")
+    })
+}
+
+fn ambiguous(message: String, help: &str) -> Fault {
+    Fault { is_ambiguous: true, ..Error::new(message).help(help).into() }
 }
 
 fn fault_in(column: usize, error: Error) -> Fault {
@@ -58,12 +76,19 @@ fn fault_in(column: usize, error: Error) -> Fault {
 
 impl Changes {
     pub fn new(decoding: &Decoding, wanted: &Wanted) -> Self {
+        let flags = unavailable_flags(wanted.fields.iter().map(Field::data_type));
+        let stand_in = |(field, flag): (&Field, Option<i64>)| match field.data_type() {
+            DataType::Utf8 | DataType::Binary => Some((format!("\"{UNAVAILABLE_VALUE}\""), 0)),
+            DataType::List(_) => Some(("[]".to_owned(), flag?)),
+            _ => Some(("{}".to_owned(), flag?)),
+        };
         Self {
+            stand_ins: wanted.fields.iter().zip(flags).map(stand_in).collect(),
             columns: wanted.fields.iter().map(|field| field.name().clone()).collect(),
-            history: ColumnHistory::default(),
+            history: wanted.history.clone(),
             is_key: wanted.is_key.clone(),
             is_keyed: wanted.is_keyed(),
-            encodings: Encodings::new(decoding, &wanted.fields),
+            encodings: Encodings::new(decoding, &wanted.fields, &wanted.history),
         }
     }
 
@@ -86,23 +111,26 @@ impl Changes {
             before.values.fill(None);
         }
         let keeps_its_key = self.is_keyed && !retracts && operation.as_deref() == Some("u");
+        let mut unavailable_columns = Vec::new();
         for (column, (old, new)) in before.values.iter_mut().zip(&mut after.values).enumerate() {
             if inserts && new.is_some_and(is_placeholder) {
                 // By default a database sends only the old key, with nulls, zeros or empty texts for the rest.
                 match old.filter(|old| !matches!(*old, "null" | "\"\"" | "[]") && !is_placeholder(old)) {
                     Some(old) => *new = Some(old),
                     // The stream's upserts have the value that the key had.
-                    None if keeps_its_key && !self.is_key[column] => {}
+                    None if keeps_its_key && !self.is_key[column] => unavailable_columns.push(column),
                     None => return Err(fault_in(column, unavailable())),
                 }
             }
             old.take_if(|_| self.is_keyed && !self.is_key[column]);
         }
+        let context = Context { described: described.as_deref(), event: record.text, record: number };
         if retracts {
-            self.push_row(&before.values, described.as_deref(), (number, -1), cells)?;
+            let is_partial = !self.is_keyed && !inserts && may_be_only_a_key(&before.values, record.text);
+            self.push_row(&before.values, &[], context, if is_partial { PARTIAL_DELETE } else { -1 }, cells)?;
         }
         if inserts {
-            self.push_row(&after.values, described.as_deref(), (number, 1), cells)?;
+            self.push_row(&after.values, &unavailable_columns, context, 1, cells)?;
         }
         if operation.as_deref() == Some("r") {
             cells.snapshot.push(number);
@@ -141,18 +169,28 @@ impl Changes {
         cells: &mut Cells,
     ) -> Result<(), Fault> {
         let described = schema.map(|schema| self.encodings.described_by(schema, names));
-        self.push_row(values, described.as_deref(), (0, 1), cells)
+        self.push_row(values, &[], Context { described: described.as_deref(), event: "", record: 0 }, 1, cells)
     }
 
     fn push_row(
         &self,
         values: &Values,
-        described: Option<&Described>,
-        (record, diff): (u32, i64),
+        unavailable_columns: &[usize],
+        Context { described, event, record }: Context,
+        mut diff: i64,
         cells: &mut Cells,
     ) -> Result<(), Fault> {
-        let of_column = |column: usize| described.and_then(|described| described.encodings[column]);
-        cells.push_row(record, diff, |column, out| self.encodings.push(column, of_column(column), values[column], out))
+        for &column in unavailable_columns {
+            let error = || Error::new("the database left this value out").help("set the table's REPLICA IDENTITY FULL");
+            diff += self.stand_ins[column].as_ref().ok_or_else(|| fault_in(column, error()))?.1;
+        }
+        cells.push_row(record, diff, |column, out| match &self.stand_ins[column] {
+            Some((stand_in, _)) if unavailable_columns.contains(&column) => push_text(Some(stand_in), out),
+            _ => {
+                let encoding = described.and_then(|described| described.encodings[column].as_ref());
+                self.encodings.push(column, encoding, values[column], event, out)
+            }
+        })
     }
 
     /// Whether an event retracts its `before`, and whether it inserts its `after`.
@@ -181,7 +219,8 @@ impl Changes {
             return Err(Error::new("the change has no \"before\", so its row cannot be found").help(help));
         }
         if inserts && !event.after.is_present {
-            return Err(Error::new("the change has no \"after\""));
+            let help = "for MongoDB, set the connector's capture.mode to change_streams_update_full";
+            return Err(Error::new("the change has no \"after\"").help(help));
         }
         Ok((retracts, inserts))
     }

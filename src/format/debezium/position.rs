@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
+use super::super::framing::unframed_object;
 use super::super::json::{Names, read_row, text_of};
 
 /// Events that are closer in time than this go by the log, which is exact. Others go by time, since the numbers of a
@@ -32,11 +33,18 @@ fn fields<'a, const N: usize>(object: &'a str, names: &Names) -> [Option<&'a str
 /// An event's `op` and its `source`, inside Kafka Connect's envelope or not.
 fn operation_and_source(event: &[u8]) -> [Option<&str>; 2] {
     static NAMES: LazyLock<Names> = LazyLock::new(|| names(["payload", "op", "source"]));
-    let [payload, operation, source] = fields(text_of(event).unwrap_or_default(), &NAMES);
+    let [payload, operation, source] = fields(text_of(unframed_object(event)).unwrap_or_default(), &NAMES);
     match payload.map(|payload| fields(payload, &NAMES)) {
         Some([_, operation, source]) => [operation, source],
         None => [operation, source],
     }
+}
+
+/// The kind of database that an event says it is from, such as `postgresql`.
+pub fn connector_of(event: &str) -> Option<&str> {
+    static NAMES: LazyLock<Names> = LazyLock::new(|| names(["connector"]));
+    let [connector] = fields(operation_and_source(event.as_bytes())[1]?, &NAMES);
+    Some(connector?.trim_matches('"'))
 }
 
 /// Quick for any other event.

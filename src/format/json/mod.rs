@@ -11,7 +11,7 @@ use std::ops::Range;
 use arrow::datatypes::Schema;
 
 use super::cells::{Cells, Fault, Span};
-use super::debezium::{Changes, Record};
+use super::debezium::{Changes, Record, mongo};
 use super::values::not_utf8;
 use crate::catalog::{Decoding, Format};
 use crate::error::Error;
@@ -74,11 +74,7 @@ impl Decoder {
         Self {
             names: Names::new(wanted.fields.iter().map(|field| Some(field.name()).filter(|name| is_field(name))))
                 .among(schema.fields().iter().map(|field| field.name())),
-            changes: (decoding.format == Format::DebeziumJson).then(|| {
-                let mut changes = Changes::new(decoding, wanted);
-                changes.history = wanted.history.clone();
-                changes
-            }),
+            changes: (decoding.format == Format::DebeziumJson).then(|| Changes::new(decoding, wanted)),
         }
     }
 
@@ -125,7 +121,12 @@ impl Decoder {
             read_row(text, &self.names, &mut event.after.values).map_err(|error| bad_record(text, &error))?;
             return cells.push_row(record, 1, |column, out| push_text(event.after.values[column], out));
         };
-        event.read(text, &self.names).map_err(|error| bad_record(text, &error))?;
+        if let Err(error) = event.read(text, &self.names) {
+            let text = &mongo::plain_event(text).ok_or_else(|| bad_record(text, &error))?;
+            let event = &mut Event::new(self.names.len());
+            event.read(text, &self.names).map_err(|error| bad_record(text, &error))?;
+            return changes.push_rows(Record { event, text, piece: *piece, has_key }, &self.names, record, cells);
+        }
         changes.push_rows(Record { event, text, piece: *piece, has_key }, &self.names, record, cells)
     }
 

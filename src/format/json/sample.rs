@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde_json::{Map, Value};
 
-use super::super::debezium::typed_fields;
+use super::super::debezium::{mongo, typed_fields};
 use super::super::infer::Members;
 use super::{bad_record, text_of};
 use crate::catalog::Format;
@@ -32,7 +32,8 @@ impl Sample {
         let parse = |text: &str| {
             serde_json::from_str::<Option<Map<String, Value>>>(text).map_err(|error| bad_record(text, &error))
         };
-        match text_of(bytes).and_then(parse) {
+        let plain = text_of(bytes).ok().filter(|_| self.is_debezium).and_then(mongo::plain_event);
+        match text_of(plain.as_ref().map_or(bytes, String::as_bytes)).and_then(parse) {
             Ok(Some(row)) if !self.is_debezium => self.members.add_row(&row),
             Ok(Some(envelope)) => {
                 let event = envelope.get("payload").and_then(Value::as_object).unwrap_or(&envelope);

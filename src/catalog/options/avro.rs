@@ -1,0 +1,15 @@
+//! What a stream remembers of the Avro schema that it was created with.
+
+use serde::{Deserialize, Serialize};
+
+/// A field of the reader's schema, as far as it bears on records that were written with another.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReaderField {
+    pub name: String,
+    /// Its earlier names.
+    pub aliases: Vec<String>,
+    /// Its value where the writer has no such field, as JSON that its column reads.
+    pub default: Option<String>,
+    /// Those of the records that it holds.
+    pub fields: Vec<ReaderField>,
+}

@@ -1,0 +1,240 @@
+//! Avro files. A piece is some small blocks, or a part of a large one.
+
+mod container;
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+
+use super::OneFile;
+use super::reader::piece_rows;
+use crate::catalog::{Decoding, FileAccess, Format};
+use crate::change::ChangeBatch;
+use crate::connector::bookmark::Position;
+use crate::connector::watermark::{Partition, Turn};
+use crate::connector::{Journal, Next, Piece, Request, Source};
+use crate::error::{Error, Result};
+use crate::format::avro::{self, Datum, ReaderSchema, Schema};
+use crate::format::json::{Names, Sample};
+use crate::format::spelling::Spelling;
+use crate::format::{Cells, Origin, check_readable};
+use container::{Block, Container, damaged};
+
+const PIECE_BYTES: usize = 256 << 10;
+
+/// Takes the columns, defaults and aliases of some files, of which the last is the newest.
+pub(super) fn resolve(
+    paths: &[&Path],
+    access: &FileAccess,
+    decoding: &mut Decoding,
+    declared: Option<SchemaRef>,
+    name: &str,
+    journal: &Journal,
+) -> Result<SchemaRef> {
+    let mut reader = ReaderSchema::default();
+    for path in paths.iter().rev() {
+        if !reader.add(&Container::open(path, access)?.1) {
+            return Err(Error::new(format!("the values of {} are not Avro records", path.display())));
+        }
+    }
+    decoding.reader_fields = reader.fields;
+    let mut sample = Sample::new(Format::Avro);
+    reader.columns.iter().for_each(|column| sample.add_field(column));
+    let Some(declared) = declared else { return sample.infer(name) };
+    check_readable(&declared)?;
+    sample.warn_of_missing(declared.fields().iter().map(|field| field.name()), name, journal);
+    Ok(declared)
+}
+
+pub(super) fn open(
+    path: &Path,
+    request: &Arc<Request>,
+    partition: Option<Partition>,
+    from: Position,
+) -> Result<Box<dyn OneFile>> {
+    let (container, schema) = Container::open(path, &request.access)?;
+    let names = Names::new(request.wanted.fields.iter().map(|field| Some(field.name())));
+    let names = names.among(request.schema.fields().iter().map(|field| field.name()));
+    let file = Arc::new(File { name: container.name.clone(), schema, names, request: request.clone() });
+    let mut source = AvroSource { container, file, unread: None, given: 0, partition };
+    source.pass_over(from.line.saturating_sub(1))?;
+    Ok(Box::new(source))
+}
+
+struct File {
+    name: String,
+    schema: Schema,
+    names: Names,
+    request: Arc<Request>,
+}
+
+/// Some records that follow each other in a block.
+struct Run {
+    block: Arc<Block>,
+    bytes: Range<usize>,
+    records: usize,
+}
+
+struct AvroSource {
+    container: Container,
+    file: Arc<File>,
+    /// The rest of a block that has been begun.
+    unread: Option<Run>,
+    /// How many records.
+    given: usize,
+    partition: Option<Partition>,
+}
+
+impl AvroSource {
+    /// Passes over the records that an earlier run has read.
+    fn pass_over(&mut self, records: usize) -> Result<()> {
+        while self.given < records && !self.container.is_at_end() {
+            let header = self.container.next_header()?;
+            let passed = (header.records as usize).min(records - self.given);
+            if passed < header.records as usize {
+                let mut run = Run::whole(self.container.read_block(&header)?, header.records);
+                self.file.split_off(&mut run, passed, usize::MAX)?;
+                self.unread = Some(run);
+            }
+            self.given += passed;
+        }
+        Ok(())
+    }
+
+    fn is_at_end(&self) -> bool {
+        self.unread.is_none() && self.container.is_at_end()
+    }
+
+    fn next_run(&mut self, most: usize) -> Result<Run> {
+        let mut run = match self.unread.take() {
+            Some(run) => run,
+            None => {
+                let header = self.container.next_header()?;
+                Run::whole(self.container.read_block(&header)?, header.records)
+            }
+        };
+        if run.records <= most && run.bytes.len() <= PIECE_BYTES {
+            return Ok(run);
+        }
+        let first = self.file.split_off(&mut run, most, PIECE_BYTES)?;
+        if run.records == 0 {
+            return Ok(Run { bytes: first.bytes.start..run.bytes.end, ..first });
+        }
+        self.unread = Some(run);
+        Ok(first)
+    }
+}
+
+impl Run {
+    fn whole(block: Block, records: u64) -> Self {
+        Self { bytes: 0..block.bytes.len(), block: Arc::new(block), records: records as usize }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.block.bytes[self.bytes.clone()]
+    }
+}
+
+impl OneFile for AvroSource {
+    fn position(&self) -> Position {
+        Position { offset: self.given as u64, line: self.given + 1, ..Position::default() }
+    }
+}
+
+impl Source for AvroSource {
+    fn next(&mut self) -> Result<Next> {
+        let most = piece_rows(self.file.names.len());
+        let (mut runs, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        while rows < most && bytes < PIECE_BYTES && !self.is_at_end() {
+            let run = self.next_run(most - rows)?;
+            rows += run.records;
+            bytes += run.bytes.len();
+            runs.extend((run.records > 0 || !run.bytes.is_empty()).then_some(run));
+        }
+        if runs.is_empty() {
+            return Ok(Next::End);
+        }
+        let (file, earlier) = (self.file.clone(), self.given);
+        let turn = self.partition.as_ref().map(Partition::turn);
+        self.given += rows;
+        Ok(Next::Piece(Piece { rows, bytes, decode: Box::new(move || file.decode(&runs, earlier, turn)) }))
+    }
+
+    fn progress(&self) -> f64 {
+        if self.is_at_end() { 1.0 } else { self.container.share_read().min(0.999) }
+    }
+}
+
+impl File {
+    /// What follows the record that `bytes` start with.
+    fn after_record<'a>(&'a self, bytes: &'a [u8]) -> Result<&'a [u8]> {
+        let mut datum = Datum::new(&self.schema, bytes);
+        datum.pass().map_err(|error| damaged(&self.name, error.message()))?;
+        Ok(datum.rest)
+    }
+
+    /// Takes a run's first records, until there are this many of them or of their bytes.
+    fn split_off(&self, run: &mut Run, most_records: usize, most_bytes: usize) -> Result<Run> {
+        let (mut records, mut length) = (0, 0);
+        while records < run.records.min(most_records) && length < most_bytes {
+            length = run.bytes.len() - self.after_record(&run.bytes()[length..])?.len();
+            records += 1;
+        }
+        let bytes = run.bytes.start..run.bytes.start + length;
+        run.bytes.start += length;
+        run.records -= records;
+        Ok(Run { block: run.block.clone(), bytes, records })
+    }
+
+    /// `earlier` records of the file come before these.
+    fn decode(&self, runs: &[Run], earlier: usize, turn: Option<Turn>) -> Result<ChangeBatch> {
+        let Request { schema, wanted, decoding, .. } = &*self.request;
+        let mut decoder = avro::Decoder::new(schema.fields(), wanted, &self.names, &decoding.reader_fields);
+        let mut cells = Cells::new(wanted.fields.len());
+        let mut records = Vec::new();
+        for run in runs {
+            let mut rest = run.bytes();
+            for _ in 0..run.records {
+                let (number, faults) = (records.len() as u32, cells.faults.len());
+                let mut datum = Datum::new(&self.schema, rest);
+                cells.add_record(number, |cells| decoder.push_row(&mut datum, number, cells));
+                // A bad value costs its own record. If that has no end, the next one cannot be found.
+                let after = if cells.faults.len() == faults { datum.rest } else { self.after_record(rest)? };
+                records.push((&rest[..rest.len() - after.len()], OnceCell::new()));
+                rest = after;
+            }
+            if !rest.is_empty() {
+                return Err(damaged(&self.name, "a block is longer than its records"));
+            }
+        }
+        let spellings = vec![Spelling::given(decoding, None); wanted.fields.len()];
+        let parsed = decoder.finish(cells.parse(wanted, &spellings, decoding.inferred)?)?;
+        self.request.accept_parsed(parsed, &Records { file: self, earlier, records }, turn)
+    }
+}
+
+struct Records<'a> {
+    file: &'a File,
+    earlier: usize,
+    /// Each one's bytes, and its JSON once it has been rejected.
+    records: Vec<(&'a [u8], OnceCell<Option<String>>)>,
+}
+
+impl Origin for Records<'_> {
+    fn source(&self) -> &str {
+        &self.file.name
+    }
+
+    fn position(&self, record: u32) -> String {
+        format!("record {}", self.earlier + record as usize + 1)
+    }
+
+    fn bytes(&self, record: u32) -> &[u8] {
+        let (bytes, json) = &self.records[record as usize];
+        let json = json.get_or_init(|| Datum::new(&self.file.schema, bytes).to_json().ok());
+        json.as_ref().map_or(bytes, String::as_bytes)
+    }
+}
