@@ -135,13 +135,13 @@ fn older_files_are_resolved_by_the_newest_schema() {
         container(&json!({"type": "record", "name": "r", "fields": fields}), "null", &[&[values.concat()]])
     };
     let mut db = Database::durable(2);
-    db.write("in/a.avro", file(&old, &[bytes(&[1]), bytes(b"Oslo"), long(5)]));
-    db.write("in/b.avro", file(&new, &[bytes(&[1]), bytes(b"Rome"), long(7), long(2)]));
+    db.write("in/year=2023/a.avro", file(&old, &[bytes(&[1]), bytes(b"Oslo"), long(5)]));
+    db.write("in/year=2024/b.avro", file(&new, &[bytes(&[1]), bytes(b"Rome"), long(7), long(2)]));
     db.run("CREATE STREAM s WITH (path = '$DIR/in')");
     db.restart(2);
     assert_eq!(
-        db.sorted("SELECT amount, s.to.zip, day, gone FROM s"),
-        ["0.001|99|1970-01-02|5", "0.010|7|1970-01-03|NULL"]
+        db.sorted("SELECT amount, s.to.zip, day, gone, year FROM s"),
+        ["0.001|99|1970-01-02|5|2023", "0.010|7|1970-01-03|NULL|2024"]
     );
 }
 

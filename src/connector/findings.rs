@@ -17,6 +17,9 @@ pub struct Findings {
     inferred_key: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     reader_fields: Vec<ReaderField>,
+    /// Whether values must fit their inferred types exactly. The first releases did not ask that, nor save this.
+    #[serde(default)]
+    is_exact: bool,
 }
 
 impl Findings {
@@ -35,6 +38,7 @@ impl Findings {
             metadata: kafka.map(|kafka| kafka.metadata.clone()).unwrap_or_default(),
             inferred_key: kafka.map(|kafka| kafka.inferred_key.clone()).unwrap_or_default(),
             reader_fields: decoding.map(|decoding| decoding.reader_fields.clone()).unwrap_or_default(),
+            is_exact: decoding.is_none_or(|decoding| !decoding.is_legacy),
         }
     }
 
@@ -44,6 +48,7 @@ impl Findings {
             (decoding.format, decoding.inferred) = (self.format.unwrap_or_default(), is_inferred);
             (decoding.header, decoding.delimiter) = (self.header, self.delimiter);
             decoding.reader_fields.clone_from(&self.reader_fields);
+            decoding.is_legacy = !self.is_exact;
         }
         match &mut options.connector {
             Connector::File(file) => file.has_format = true,

@@ -58,7 +58,7 @@ pub(in crate::connector) fn resolve(
     let inferred = match (options.decoding.format, registered) {
         (_, Some(ReaderSchema { columns, fields })) => {
             options.decoding.reader_fields = fields;
-            columns
+            columns.iter().map(|column| Field::clone(column)).collect()
         }
         (Format::Csv, _) => csv_fields(&mut options.decoding, &messages, &source)?,
         _ => {
@@ -85,6 +85,7 @@ pub(in crate::connector) fn resolve(
         }
         None => {
             inferred.iter().for_each(|field| records.add_field(field));
+            records.remarks().into_iter().for_each(|remark| journal.warn(format!("{source}: {remark}")));
             records.infer(&source)?.fields().iter().map(|field| Field::clone(field)).collect()
         }
     };
@@ -201,7 +202,7 @@ fn csv_fields(decoding: &mut Decoding, messages: &Messages, source: &str) -> Res
     if lines.is_empty() {
         return Ok(Vec::new());
     }
-    decoding.delimiter = decoding.delimiter.or_else(|| Some(csv::likeliest_delimiter(&lines)));
+    decoding.delimiter = decoding.delimiter.or_else(|| Some(csv::likeliest_delimiter(&lines, decoding.quoting)));
     if !decoding.inferred {
         return Ok(Vec::new());
     }

@@ -145,6 +145,11 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
+    /// Whether any record so far has had a field for a column.
+    pub fn has_field(&self, column: usize) -> bool {
+        self.plans.iter().flat_map(|plan| &plan.steps).any(|step| step.column == Some(column))
+    }
+
     /// Puts the values that arrow-avro has read among those that were read from text.
     pub fn finish(mut self, mut parsed: Parsed) -> Result<Parsed> {
         let mut direct: Vec<Vec<Option<ArrayRef>>> = vec![vec![None; self.plans.len()]; self.wanted.fields.len()];

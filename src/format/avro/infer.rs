@@ -7,8 +7,8 @@ use super::schema::{Content, Count, RecordField, Schema, Type, TypeId};
 use super::text::default_json;
 use crate::catalog::ReaderField;
 use crate::format::columns::column_names;
-use crate::format::infer::wider;
 use crate::format::literals::decimal_type;
+use crate::format::widening::union_of;
 use crate::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, timestamp_with_zone};
 
 /// A type that is nested deeper than this is inferred as JSON text, as is one that holds itself.
@@ -18,7 +18,7 @@ const MAX_FIELDS: usize = 20_000;
 
 #[derive(Default)]
 pub struct ReaderSchema {
-    pub columns: Vec<Field>,
+    pub columns: Fields,
     /// Only those that have a default or an alias, at any depth.
     pub fields: Vec<ReaderField>,
 }
@@ -31,9 +31,10 @@ impl ReaderSchema {
         for &branch in &branches {
             let Type::Record(fields) = &schema[branch] else { continue };
             let own = Inference { schema, within: vec![branch], fields: 0 }.record(fields);
-            let known = Fields::from(self.columns.clone());
+            let known = self.columns.clone();
             let names = column_names(resolve(fields, &self.fields, Some(&known)).fields.iter().map(|(name, _)| name));
-            widen(&mut self.columns, own.columns.into_iter().zip(names).map(|(column, name)| column.with_name(name)));
+            let renamed = own.columns.iter().zip(names).map(|(column, name)| Field::clone(column).with_name(name));
+            self.columns = union_of(&known, &renamed.collect());
             // One kind of record has no say in the fields of another.
             for field in own.fields.into_iter().filter(|_| branches.len() == 1) {
                 if !known.iter().any(|column| column.name().eq_ignore_ascii_case(&field.name)) {
@@ -43,15 +44,6 @@ impl ReaderSchema {
             has_records = true;
         }
         has_records
-    }
-}
-
-fn widen(columns: &mut Vec<Field>, others: impl Iterator<Item = Field>) {
-    for other in others {
-        match columns.iter_mut().find(|column| column.name() == other.name()) {
-            Some(column) => column.set_data_type(wider(column.data_type().clone(), other.data_type().clone())),
-            None => columns.push(other),
-        }
     }
 }
 
@@ -65,18 +57,18 @@ struct Inference<'a> {
 impl Inference<'_> {
     fn record(&mut self, fields: &[RecordField]) -> ReaderSchema {
         self.fields += fields.len();
-        let mut record = ReaderSchema::default();
+        let (mut columns, mut own) = (Vec::new(), Vec::new());
         for (field, name) in fields.iter().zip(column_names(fields.iter().map(|field| &field.name))) {
             let (data_type, within) = self.type_of(field.kind);
-            record.columns.push(Field::new(name, data_type, true));
+            columns.push(Field::new(name, data_type, true));
             let default = field.default.as_ref().and_then(|default| default_json(self.schema, field.kind, default));
             let default = default.filter(|json| json != "null");
             if default.is_some() || !field.aliases.is_empty() || !within.is_empty() {
                 let aliases = field.aliases.clone();
-                record.fields.push(ReaderField { name: field.name.clone(), aliases, default, fields: within });
+                own.push(ReaderField { name: field.name.clone(), aliases, default, fields: within });
             }
         }
-        record
+        ReaderSchema { columns: columns.into(), fields: own }
     }
 
     fn type_of(&mut self, id: TypeId) -> (DataType, Vec<ReaderField>) {
@@ -91,7 +83,7 @@ impl Inference<'_> {
             }
             Type::Record(fields) if has_room && !fields.is_empty() => {
                 let ReaderSchema { columns, fields } = self.record(fields);
-                (DataType::Struct(columns.into()), fields)
+                (DataType::Struct(columns), fields)
             }
             other => (scalar_type(other), Vec::new()),
         };

@@ -11,7 +11,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::OneFile;
 use super::reader::piece_rows;
-use crate::catalog::{Decoding, FileAccess, Format};
+use crate::catalog::{FileOptions, Format};
 use crate::change::ChangeBatch;
 use crate::connector::bookmark::Position;
 use crate::connector::watermark::{Partition, Turn};
@@ -19,8 +19,10 @@ use crate::connector::{Journal, Next, Piece, Request, Source};
 use crate::error::{Error, Result};
 use crate::format::avro::{self, Datum, ReaderSchema, Schema};
 use crate::format::json::{Names, Sample};
+use crate::format::partitioning::PartitionValues;
 use crate::format::spelling::Spelling;
 use crate::format::{Cells, Origin, check_readable};
+use crate::state::check_cancelled;
 use container::{Block, Container, damaged};
 
 const PIECE_BYTES: usize = 256 << 10;
@@ -28,24 +30,32 @@ const PIECE_BYTES: usize = 256 << 10;
 /// Takes the columns, defaults and aliases of some files, of which the last is the newest.
 pub(super) fn resolve(
     paths: &[&Path],
-    access: &FileAccess,
-    decoding: &mut Decoding,
+    options: &mut FileOptions,
     declared: Option<SchemaRef>,
     name: &str,
     journal: &Journal,
 ) -> Result<SchemaRef> {
     let mut reader = ReaderSchema::default();
-    for path in paths.iter().rev() {
-        if !reader.add(&Container::open(path, access)?.1) {
+    for (number, path) in paths.iter().enumerate().rev() {
+        check_cancelled()?;
+        let schema = match Container::open(path, &options.access) {
+            Ok((_, schema)) => schema,
+            // It may be half written. If it is damaged, the query that reads it will say so.
+            Err(_) if number > 0 => continue,
+            Err(error) => return Err(error),
+        };
+        if !reader.add(&schema) {
             return Err(Error::new(format!("the values of {} are not Avro records", path.display())));
         }
     }
-    decoding.reader_fields = reader.fields;
+    options.decoding.reader_fields = reader.fields;
     let mut sample = Sample::new(Format::Avro);
     reader.columns.iter().for_each(|column| sample.add_field(column));
     let Some(declared) = declared else { return sample.infer(name) };
     check_readable(&declared)?;
-    sample.warn_of_missing(declared.fields().iter().map(|field| field.name()), name, journal);
+    let folders = paths.first().map(|path| PartitionValues::of(path)).unwrap_or_default();
+    let own = declared.fields().iter().map(|field| field.name()).filter(|column| !folders.has(column));
+    sample.warn_of_missing(own, name, journal);
     Ok(declared)
 }
 
@@ -58,7 +68,8 @@ pub(super) fn open(
     let (container, schema) = Container::open(path, &request.access)?;
     let names = Names::new(request.wanted.fields.iter().map(|field| Some(field.name())));
     let names = names.among(request.schema.fields().iter().map(|field| field.name()));
-    let file = Arc::new(File { name: container.name.clone(), schema, names, request: request.clone() });
+    let folders = PartitionValues::of(path);
+    let file = Arc::new(File { name: container.name.clone(), schema, names, folders, request: request.clone() });
     let mut source = AvroSource { container, file, unread: None, given: 0, partition };
     source.pass_over(from.line.saturating_sub(1))?;
     Ok(Box::new(source))
@@ -68,6 +79,7 @@ struct File {
     name: String,
     schema: Schema,
     names: Names,
+    folders: PartitionValues,
     request: Arc<Request>,
 }
 
@@ -208,6 +220,11 @@ impl File {
             }
             if !rest.is_empty() {
                 return Err(damaged(&self.name, "a block is longer than its records"));
+            }
+        }
+        for (column, field) in wanted.fields.iter().enumerate().filter(|(column, _)| !decoder.has_field(*column)) {
+            if let Some(text) = self.folders.get(field.name()).flatten() {
+                cells.fill(column, text.as_bytes());
             }
         }
         let spellings = vec![Spelling::given(decoding, None); wanted.fields.len()];
