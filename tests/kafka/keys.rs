@@ -68,7 +68,8 @@ fn a_sink_writes_a_raw_key_and_a_tombstone_with_it() {
     ];
     for ((data_type, value, expected), is_durable) in cases.into_iter().zip([true, false].into_iter().cycle()) {
         let (topic, mut db) = (Topic::new(1), if is_durable { Database::durable(1) } else { Database::new() });
-        let options = format!("{}, key_format = 'kafka'", topic.options());
+        // The mock cluster gives a transaction's marker no checksum.
+        let options = format!("{}, key_format = 'kafka', 'kafka.check.crcs' = 'false'", topic.options());
         db.run(&format!(
             "CREATE TABLE t (k {data_type}); CREATE SINK out WITH ({options}, key = 'k') AS FROM t;
              INSERT INTO t VALUES ({value}); WAIT;

@@ -44,6 +44,7 @@ pub struct Encodings {
     columns: Vec<(DataType, Units)>,
     decimals: Base64Evidence,
     bytes: Base64Evidence,
+    is_legacy: bool,
     schemas: RwLock<Vec<(String, Arc<Described>)>>,
 }
 
@@ -78,6 +79,7 @@ impl Encodings {
             columns: fields.iter().map(column).collect(),
             decimals: Base64Evidence::new(decoding.debezium.base64_decimals),
             bytes: Base64Evidence::new(decoding.debezium.base64_bytes),
+            is_legacy: decoding.is_legacy,
             schemas: RwLock::default(),
         }
     }
@@ -173,6 +175,12 @@ impl Encodings {
         Ok(Some(format!("{{{}}}", decoded.join(","))))
     }
 
+    /// Bytes that a schema calls a string are not in the default encoding, and the usual other one is hex. A stream that
+    /// an earlier release saved has always taken others for base64.
+    fn likely_base64(&self, described: Option<&Encoding>) -> Option<bool> {
+        described.map(|_| false).or(self.is_legacy.then_some(true))
+    }
+
     fn decode_string(&self, text: &str, Part { data_type, described, .. }: Part) -> Result<Option<String>, Fault> {
         let decimal = |scale: i64| from_base64(text).and_then(|bytes| decimal_text(&bytes, scale));
         Ok(match (described, data_type) {
@@ -181,7 +189,7 @@ impl Encodings {
             (Some(Encoding::Bytes | Encoding::Bits(_)), _) => from_base64(text).map(|bytes| hexadecimal(&bytes)),
             // That is how plait's own sinks write bytes.
             (_, DataType::Binary) if text.starts_with("\\\\x") => None,
-            (_, DataType::Binary) => match self.bytes.bytes(text, described.is_some())? {
+            (_, DataType::Binary) => match self.bytes.bytes(text, self.likely_base64(described))? {
                 Some(bytes) => Some(hexadecimal(&bytes)),
                 None if described.is_some() => None,
                 None => return Err(Error::new(format!("\"{}\" is not base64 or hex", shorten(text, 40))).into()),

@@ -48,8 +48,8 @@ impl Base64Evidence {
         })
     }
 
-    /// If a schema calls the field a string, it is not in the default encoding, and the usual other one is hex.
-    pub fn bytes(&self, text: &str, is_described: bool) -> Result<Option<Vec<u8>>, Fault> {
+    /// `likely_base64` decides where nothing else does.
+    pub fn bytes(&self, text: &str, likely_base64: Option<bool>) -> Result<Option<Vec<u8>>, Fault> {
         if text.is_empty() {
             return Ok(Some(Vec::new()));
         }
@@ -57,7 +57,7 @@ impl Base64Evidence {
         // Debezium writes no capitals in hex.
         let has_capitals = self.given.is_none() && text.bytes().any(|byte| byte.is_ascii_uppercase());
         let hex = hex::decode(text).ok().filter(|_| !has_capitals);
-        match self.judge(base64.is_some(), hex.is_some()).or(is_described.then_some(false)) {
+        match self.judge(base64.is_some(), hex.is_some()).or(likely_base64) {
             Some(is_base64) => Ok(if is_base64 { base64 } else { hex }),
             None => Err(ambiguous(
                 format!("\"{}\" is ambiguous: it is hex, and also base64", shorten(text, 40)),

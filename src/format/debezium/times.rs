@@ -64,6 +64,8 @@ pub struct Units {
     declared: Option<TimeUnit>,
     timestamp_unit: Option<TimeUnit>,
     mode: Option<TimePrecisionMode>,
+    /// A stream that an earlier release saved goes by the declared precision, where a new one is in doubt.
+    is_legacy: bool,
     history: ColumnHistory,
     /// Whether it has had a count that could only be microseconds.
     has_micros: AtomicBool,
@@ -78,6 +80,7 @@ impl Units {
             declared: decoding.column_units.iter().find(|(column, _)| column == name).map(|(_, unit)| *unit),
             timestamp_unit: decoding.timestamp_unit,
             mode: decoding.debezium.time_precision_mode,
+            is_legacy: decoding.is_legacy,
             history: history.clone(),
             has_micros: AtomicBool::new(false),
             has_adaptive_times: OnceLock::new(),
@@ -110,6 +113,7 @@ impl Units {
             (None, Some(Millisecond)) if size % 1000 != 0 || *self.has_adaptive_times.get_or_init(is_adaptive) => {
                 Millisecond
             }
+            (None, declared) if self.is_legacy => declared.unwrap_or(Microsecond),
             _ => {
                 let help = "add the connector's time_precision_mode: 'adaptive', which is PostgreSQL's default, \
                             'adaptive_time_microseconds', which is MySQL's, or 'connect'";
@@ -130,7 +134,7 @@ impl Units {
             Some(_) => self.timestamp_unit.or(self.declared),
             None => self.timestamp_unit,
         };
-        if given.is_none() && self.declared == Some(Microsecond) {
+        if given.is_none() && self.declared == Some(Microsecond) && !self.is_legacy {
             if size >= MOST_MILLIS {
                 self.note_micros();
             } else if (DAY as u64..MOST_LIKELY_MILLIS).contains(&size) && !self.has_micros() {
