@@ -66,7 +66,7 @@ impl KeyReader<'_> {
         let json = match schema_of(key, self.schemas)? {
             (Registered::Avro(schema), body) => {
                 let mut datum = Datum::new(schema, body);
-                let json = datum.to_json()?;
+                let json = datum.read_json()?;
                 datum.end().map(|()| owned(json))?
             }
             (Registered::Json, body) => body.to_vec().into(),

@@ -97,7 +97,7 @@ fn bytes(schema: &Schema, bytes: &[u8], content: Content, column: Option<&DataTy
 
 impl Datum<'_> {
     /// All of it.
-    pub fn to_json(&mut self) -> Result<String> {
+    pub fn read_json(&mut self) -> Result<String> {
         self.json(self.schema.root, Target::default())
     }
 

@@ -251,7 +251,7 @@ impl Origin for Records<'_> {
 
     fn bytes(&self, record: u32) -> &[u8] {
         let (bytes, json) = &self.records[record as usize];
-        let json = json.get_or_init(|| Datum::new(&self.file.schema, bytes).to_json().ok());
+        let json = json.get_or_init(|| Datum::new(&self.file.schema, bytes).read_json().ok());
         json.as_ref().map_or(bytes, String::as_bytes)
     }
 }
