@@ -93,7 +93,12 @@ impl Tables {
         }
         let mut inserted: Vec<Row> = Vec::new();
         for _ in 0..if is_table && dice.random_bool(0.3) { 0 } else { dice.random_range(1..=3) } {
-            let mut row = vec![Some(domains[0].datum(dice, 5))];
+            let mut id = domains[0].datum(dice, 5);
+            // A PRIMARY KEY takes two spellings of an interval for two keys.
+            if domains[0] == Domain::Interval && matches!(kind, Kind::KeyedTable | Kind::UpsertedStream) {
+                id.spellings = 1;
+            }
+            let mut row = vec![Some(id)];
             row.extend(domains[1..].iter().map(|&domain| value(domain, dice)));
             match kind {
                 Kind::KeyedTable if rows.iter().any(|other| other[0] == row[0]) => continue,

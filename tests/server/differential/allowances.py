@@ -1,9 +1,17 @@
-"""The differences from PostgreSQL that stay. Each is listed in docs/values.md."""
+"""The differences from PostgreSQL that stay. Each is listed in docs/values.md.
 
+An allowance is asked about one row, and its name is what a run counts it under.
+"""
+
+import math
 import re
 from decimal import Decimal
+from fractions import Fraction
 
 ALLOWANCES = []
+OUT_OF_RANGE = "22003"
+UNSUPPORTED = "0A000"
+AMBIGUOUS = "42725"
 
 
 def allowance(test):
@@ -24,8 +32,29 @@ def numbers(answer):
     return [None if it == "NULL" else Decimal(it) for it in re.findall(r"[^{},]+", answer.value)]
 
 
+def finite_numbers(answer):
+    return [number for number in numbers(answer) if number and number.is_finite()]
+
+
 def are_equal_numbers(it):
     return it.expected.type == it.actual.type and numbers(it.expected) == numbers(it.actual) != []
+
+
+def fails_for_its_value(answer):
+    return answer.sqlstate and not answer.is_ill_typed
+
+
+def call(it):
+    """With the types of its operands, as in `real % real`. That of a bare literal is `unknown`."""
+    types = (
+        "unknown" if re.fullmatch(r"NULL|'([^']|'')*'", operand.sql) else answer.type
+        for operand, answer in zip(it.expression.operands, it.operands, strict=True)
+    )
+    pieces = it.expression.form.pieces if it.expression.form else [it.name]
+    return pieces[0] + "".join(name + piece for name, piece in zip(types, pieces[1:], strict=True))
+
+
+# Numbers
 
 
 @allowance
@@ -40,45 +69,133 @@ def a_decimal_has_one_scale_for_all_rows(it):
 
 @allowance
 def numeric_has_38_digits_before_the_point(it):
-    return it.actual.sqlstate == "22003" and any(
-        n and n.is_finite() and n.adjusted() >= 38 for n in numbers(it.expected)
-    )
+    return it.actual.sqlstate == OUT_OF_RANGE and any(n.adjusted() >= 38 for n in finite_numbers(it.expected))
+
+
+@allowance
+def numeric_has_38_digits_after_the_point(it):
+    """It rounds to them, or fails if that would leave too few significant digits."""
+    expected, actual = numbers(it.expected), numbers(it.actual)
+    if it.actual.sqlstate == OUT_OF_RANGE:
+        return any(number.adjusted() < -22 for number in finite_numbers(it.expected))
+
+    def is_rounded(a, b):
+        return a == b or None not in (a, b) and a.is_finite() and abs(Fraction(a) - Fraction(b)) * 10**38 <= 1
+
+    has_more = any(number.as_tuple().exponent < -38 for number in finite_numbers(it.expected))
+    return has_more and len(expected) == len(actual) and all(map(is_rounded, expected, actual))
 
 
 @allowance
 def numeric_has_no_nan_or_infinity(it):
-    return it.actual.sqlstate and any(n and not n.is_finite() for n in numbers(it.expected))
+    return fails_for_its_value(it.actual) and any(n and not n.is_finite() for n in numbers(it.expected))
+
+
+@allowance
+def decimal_arithmetic_has_38_digits_in_all(it):
+    is_arithmetic = re.fullmatch(r"_ [-+*] _|sum\(.*", it.name) and it.actual.sqlstate == OUT_OF_RANGE
+    return is_arithmetic and any(len(number.as_tuple().digits) > 38 for number in finite_numbers(it.expected))
+
+
+@allowance
+def a_sum_of_floats_is_rounded_once(it):
+    if not re.match(r"(sum|avg)\(", it.name) or not it.expected.type == it.actual.type in ("float4", "float8"):
+        return False
+    terms = [abs(float(value)) for value in it.operands[0].values if value]
+    error = max(terms, default=0) * (1e-6 if it.actual.type == "float4" else 1e-15)
+    return (
+        it.expected.value
+        and it.actual.value
+        and math.isclose(float(it.expected.value), float(it.actual.value), rel_tol=0, abs_tol=error)
+    )
+
+
+# Text and times
 
 
 @allowance
 def char_is_not_padded(it):
-    return (
-        "AS char(" in it.name
-        and it.expected.value
-        and it.expected.value.rstrip(" ") == (it.actual.value or "").rstrip(" ")
-    )
+    return "AS char(" in it.name and it.expected.value and it.expected.value.rstrip(" ") == it.actual.value
+
+
+@allowance
+def only_utf8_is_converted(it):
+    return it.name.startswith("convert_") and it.actual.sqlstate == UNSUPPORTED and it.operands[1].value == "LATIN1"
 
 
 @allowance
 def the_time_of_an_interval_is_at_most_292_years(it):
     hours = it.expected.type == "interval" and re.search(r"(\d+):\d\d:", it.expected.value or "")
-    return it.actual.sqlstate and hours and int(hours[1]) >= 2**63 // (3600 * 10**9)
+    return fails_for_its_value(it.actual) and hours and int(hours[1]) >= 2**63 // (3600 * 10**9)
+
+
+@allowance
+def an_interval_has_no_iso_year(it):
+    is_formatted = re.fullmatch(r"to_char\((time|interval), \w+\)", call(it)) and fails_for_its_value(it.actual)
+    return is_formatted and re.search(r"IY|IW|ID|I\b", it.operands[1].value or "")
+
+
+# When an error is raised
 
 
 @allowance
 def an_operand_that_is_not_needed_raises_no_error(it):
-    """PostgreSQL computes every constant beforehand, and the operands of AND and OR in the order written."""
-    is_lazy = re.search(r"CASE|coalesce|\bAND\b|\bOR\b|BETWEEN| IN \(", it.name) or it.actual.value is None
-    has_failed = it.expected.sqlstate.startswith("22") and not it.actual.sqlstate
-    return has_failed and is_lazy and any(operand.sqlstate.startswith("22") for operand in it.operands)
+    """PostgreSQL computes every constant beforehand, and conditions in the order written."""
+    is_lazy = re.search(r"CASE|coalesce|\bAND\b|\bOR\b| IN \(|^(ROW)?\(_, _\)", it.name) or it.actual.value is None
+    has_failed = fails_for_its_value(it.expected) and not it.actual.sqlstate
+    return has_failed and is_lazy and any(map(fails_for_its_value, it.operands))
 
 
 @allowance
-def floats_have_a_remainder(it):
-    has_floats = "%" in it.name and any(operand.type.startswith("float") for operand in it.operands)
-    return has_floats and it.expected.is_ill_typed
+def an_operand_beside_a_null_can_raise_an_error(it):
+    """PostgreSQL drops a call that has a constant NULL as an operand."""
+    is_null = not it.expected.sqlstate and it.expected.value is None
+    return is_null and fails_for_its_value(it.actual) and any(map(fails_for_its_value, it.operands))
 
 
 @allowance
-def only_utf8_is_converted(it):
-    return it.name.startswith("convert_") and it.actual.sqlstate == "0A000" and it.operands[1].value == "LATIN1"
+def a_bad_unit_or_zone_is_refused_for_null_and_infinity_too(it):
+    is_passed_on = not it.expected.sqlstate and it.expected.value in (None, "infinity", "-infinity")
+    is_refused = re.search(r"has no field|not a unit|time zone .* not known", it.actual.message)
+    return is_passed_on and is_refused and re.match(r"extract|date_part|date_trunc|timezone|_ AT TIME ZONE", it.name)
+
+
+# Where PostgreSQL overflows or loses digits, and says nothing
+
+
+@allowance
+def infinity_has_no_age(it):
+    is_refused = it.name.startswith("age(") and fails_for_its_value(it.actual)
+    return is_refused and any("infinity" in (operand.value or "") for operand in it.operands)
+
+
+@allowance
+def too_many_weeks_are_an_error(it):
+    is_refused = it.name == "make_interval(weeks => _)" and fails_for_its_value(it.actual)
+    return is_refused and abs(7 * int(it.operands[0].value)) >= 2**31
+
+
+@allowance
+def right_can_drop_any_number_of_characters(it):
+    return it.name == "right(_, _)" and it.operands[1].value == str(-(2**31)) and it.actual.value == ""
+
+
+# What only plait takes
+
+FURTHER_CALLS = {
+    "floats_have_a_remainder": r".*(float\d %|% float\d).*",
+    "any_integer_casts_to_and_from_boolean": r"(CAST\()?(int[28](\[\])?( AS |::)boolean|bool(\[\])?( AS |::)(small|big)int).*",
+    "round_and_log_take_floats": r"(round|trunc)\(float\d, \w+\)|log\((float\d, \w+|\w+, float\d)\)",
+    "to_timestamp_takes_a_time": r"to_timestamp\((date|timestamp|timestamptz|text)\)",
+}
+
+
+@allowance
+def some_calls_that_postgresql_lacks_are_taken(it):
+    is_taken = it.expected.is_ill_typed and not it.actual.sqlstate
+    return is_taken and any(re.fullmatch(pattern, call(it)) for pattern in FURTHER_CALLS.values())
+
+
+@allowance
+def date_bin_takes_months(it):
+    return it.name.startswith("date_bin(") and it.expected.sqlstate == UNSUPPORTED and not it.actual.sqlstate
