@@ -135,6 +135,11 @@ def an_interval_has_no_iso_year(it):
     return is_formatted and re.search(r"IY|IW|ID|I\b", it.operands[1].value or "")
 
 
+@allowance
+def an_array_of_arrays_is_a_list_of_lists(it):
+    return it.name.startswith("ARRAY[") and it.actual.type == "json" and it.operands[0].type.endswith("[]")
+
+
 # When an error is raised
 
 
