@@ -42,11 +42,13 @@ impl Tables {
     pub fn changing(dice: &mut SmallRng) -> Self {
         let kinds =
             [Kind::AppendedStream, Kind::UpsertedStream, Kind::KeyedTable, Kind::KeyedTable, Kind::Bag, Kind::Bag];
-        let choices = &kinds[if dice.random() { 2 } else { 0 }..];
-        Self {
-            kinds: (0..TABLES).map(|_| choices[dice.random_range(0..choices.len())]).collect(),
-            ..Self::append_only(dice)
+        let mut choices = kinds[if dice.random() { 2 } else { 0 }..].to_vec();
+        let tables = Self::append_only(dice);
+        // An interval cannot be a PRIMARY KEY.
+        if tables.domains[0] == Domain::Interval {
+            choices.retain(|kind| matches!(kind, Kind::AppendedStream | Kind::Bag));
         }
+        Self { kinds: (0..TABLES).map(|_| choices[dice.random_range(0..choices.len())]).collect(), ..tables }
     }
 
     /// Whether a SELECT of them ends.
@@ -93,12 +95,7 @@ impl Tables {
         }
         let mut inserted: Vec<Row> = Vec::new();
         for _ in 0..if is_table && dice.random_bool(0.3) { 0 } else { dice.random_range(1..=3) } {
-            let mut id = domains[0].datum(dice, 5);
-            // A PRIMARY KEY takes two spellings of an interval for two keys.
-            if domains[0] == Domain::Interval && matches!(kind, Kind::KeyedTable | Kind::UpsertedStream) {
-                id.spellings = 1;
-            }
-            let mut row = vec![Some(id)];
+            let mut row = vec![Some(domains[0].datum(dice, 5))];
             row.extend(domains[1..].iter().map(|&domain| value(domain, dice)));
             match kind {
                 Kind::KeyedTable if rows.iter().any(|other| other[0] == row[0]) => continue,

@@ -8,6 +8,9 @@ import re
 from decimal import Decimal
 from fractions import Fraction
 
+from .answers import ask
+from .expressions import Expression, applied
+
 ALLOWANCES = []
 OUT_OF_RANGE = "22003"
 UNSUPPORTED = "0A000"
@@ -64,7 +67,8 @@ def numeric_has_no_trailing_zeros(it):
 
 @allowance
 def a_decimal_has_one_scale_for_all_rows(it):
-    return are_equal_numbers(it) and re.match(r"CASE|coalesce|greatest|least|nullif|ARRAY|array_", it.name)
+    unites = r"CASE|coalesce|greatest|least|nullif|ARRAY|array_|_ \|\| _|extract\(julian"
+    return are_equal_numbers(it) and re.match(unites, it.name)
 
 
 @allowance
@@ -110,7 +114,31 @@ def a_sum_of_floats_is_rounded_once(it):
     )
 
 
+@allowance
+def a_cube_root_is_not_the_c_librarys(it):
+    is_root = it.name in ("cbrt(_)", "||/ _") and it.expected.value and it.actual.value
+    return is_root and math.isclose(float(it.expected.value), float(it.actual.value), rel_tol=1e-15)
+
+
 # Text and times
+
+
+@allowance
+def a_cast_names_no_field_of_an_interval(it):
+    return re.match(r"CAST\(_ AS interval [a-z]", it.name) and it.actual.sqlstate == UNSUPPORTED
+
+
+@allowance
+def to_timestamp_rounds_the_seconds_since_1970(it):
+    if it.name != "to_timestamp(_)" or not it.expected.value or not it.actual.value:
+        return False
+    distance = Expression(f"abs(extract(epoch FROM timestamptz '{it.expected.value}' - '{it.actual.value}'))")
+    return ask(it.comparison.postgres, distance, ()).value == "0.000001"
+
+
+@allowance
+def a_day_of_the_week_is_at_most_7(it):
+    return re.match(r"to_date|to_timestamp", it.name) and "the day of the week is out of range" in it.actual.message
 
 
 @allowance
@@ -130,9 +158,9 @@ def the_time_of_an_interval_is_at_most_292_years(it):
 
 
 @allowance
-def an_interval_has_no_iso_year(it):
+def an_interval_has_no_iso_year_or_julian_day(it):
     is_formatted = re.fullmatch(r"to_char\((time|interval), \w+\)", call(it)) and fails_for_its_value(it.actual)
-    return is_formatted and re.search(r"IY|IW|ID|I\b", it.operands[1].value or "")
+    return is_formatted and re.search(r"IY|IW|ID|I\b|J", it.operands[1].value or "")
 
 
 @allowance
@@ -154,15 +182,28 @@ def an_operand_that_is_not_needed_raises_no_error(it):
 @allowance
 def an_operand_beside_a_null_can_raise_an_error(it):
     """PostgreSQL drops a call that has a constant NULL as an operand."""
-    is_null = not it.expected.sqlstate and it.expected.value is None
-    return is_null and fails_for_its_value(it.actual) and any(map(fails_for_its_value, it.operands))
+    has_null = not it.expected.sqlstate and (
+        it.expected.value is None or any(not operand.sqlstate and operand.value is None for operand in it.operands)
+    )
+    return has_null and fails_for_its_value(it.actual) and any(map(fails_for_its_value, it.operands))
 
 
 @allowance
 def a_bad_unit_or_zone_is_refused_for_null_and_infinity_too(it):
     is_passed_on = not it.expected.sqlstate and it.expected.value in (None, "infinity", "-infinity")
-    is_refused = re.search(r"has no field|not a unit|time zone .* not known", it.actual.message)
+    is_refused = re.search(r"has no field|not a unit|time zone", it.actual.message)
     return is_passed_on and is_refused and re.match(r"extract|date_part|date_trunc|timezone|_ AT TIME ZONE", it.name)
+
+
+@allowance
+def array_position_never_starts_at_null(it):
+    return it.name == "array_position(_, _, _)" and it.operands[2].value is None and it.expected.value is None
+
+
+@allowance
+def a_like_pattern_that_ends_in_its_escape_fails_only_if_it_is_constant(it):
+    """PostgreSQL fails if the match gets that far."""
+    return "must not end with escape" in it.expected.message or "cannot end with its escape" in it.actual.message
 
 
 # Where PostgreSQL overflows or loses digits, and says nothing
@@ -185,12 +226,23 @@ def right_can_drop_any_number_of_characters(it):
     return it.name == "right(_, _)" and it.operands[1].value == str(-(2**31)) and it.actual.value == ""
 
 
+@allowance
+def width_bucket_is_exact(it):
+    if not it.name.startswith("width_bucket(") or not it.expected.value or not it.actual.value:
+        return False
+    if any(operand.type.startswith("float") for operand in it.operands):
+        return False
+    value, low, high, count = (Fraction(operand.value) for operand in it.operands)
+    return int(it.actual.value) == math.floor((value - low) / (high - low) * count) + 1
+
+
 # What only plait takes
 
 FURTHER_CALLS = {
     "floats_have_a_remainder": r".*(float\d %|% float\d).*",
     "any_integer_casts_to_and_from_boolean": r"(CAST\()?(int[28](\[\])?( AS |::)boolean|bool(\[\])?( AS |::)(small|big)int).*",
     "round_and_log_take_floats": r"(round|trunc)\(float\d, \w+\)|log\((float\d, \w+|\w+, float\d)\)",
+    "gcd_lcm_and_to_hex_take_smallint": r"(gcd|lcm|to_hex)\((int2|unknown)(, (int2|unknown))?\)",
     "to_timestamp_takes_a_time": r"to_timestamp\((date|timestamp|timestamptz|text)\)",
 }
 
@@ -199,6 +251,44 @@ FURTHER_CALLS = {
 def some_calls_that_postgresql_lacks_are_taken(it):
     is_taken = it.expected.is_ill_typed and not it.actual.sqlstate
     return is_taken and any(re.fullmatch(pattern, call(it)) for pattern in FURTHER_CALLS.values())
+
+
+@allowance
+def a_position_can_be_a_bigint(it):
+    if not it.expected.is_ill_typed or it.actual.sqlstate or not re.match(r"\w+\(", it.name):
+        return False
+    operands = zip(it.expression.operands, it.operands, strict=True)
+    narrowed = [
+        Expression(f"({operand.sql})::int4", columns=operand.columns) if answer.type == "int8" else operand
+        for operand, answer in operands
+    ]
+    expected = ask(it.comparison.postgres, applied(it.expression.form, narrowed), it.rows)
+    return expected.sqlstate == OUT_OF_RANGE or expected.agrees_with(it.actual)
+
+
+@allowance
+def a_bare_literal_that_fits_several_overloads_takes_the_usual_one(it):
+    return it.expected.sqlstate == AMBIGUOUS and "unknown" in call(it) and not it.actual.sqlstate
+
+
+@allowance
+def a_bare_literal_for_any_array_is_an_array_of_text(it):
+    return "could not determine polymorphic type" in it.expected.message and not it.actual.sqlstate
+
+
+@allowance
+def arrays_meet_if_their_elements_do(it):
+    types = {operand.type.removesuffix("[]") for operand in it.operands}
+    has_array = any(operand.type.endswith("[]") for operand in it.operands)
+    families = r"int\d|numeric|float\d", r"date|timestamp|timestamptz", r"time|interval"
+    is_mixed = any(sum(bool(re.fullmatch(family, name)) for name in types) > 1 for family in families)
+    return it.expected.sqlstate == "42883" and not it.actual.sqlstate and has_array and is_mixed
+
+
+@allowance
+def a_time_is_read_from_an_iso_timestamp(it):
+    is_cast = re.fullmatch(r"CAST\(_ AS time\)|_::time", it.name) and not it.actual.sqlstate
+    return is_cast and it.expected.sqlstate and re.search(r"\dT\d", it.operands[0].value or "")
 
 
 @allowance

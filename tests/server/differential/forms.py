@@ -1,7 +1,8 @@
 """Every operator, cast and function that is generated.
 
 A form is written `pattern -> kind`, with the kind of each operand in braces. `T` stands for each of several kinds in
-turn, and `{a|b}` for either kind. `«x¦y»` makes one form for each word.
+turn, and `{a|b}` for either kind. `«x¦y»` makes one form for each word. A form whose
+kind is `none` is never an operand.
 """
 
 import itertools
@@ -283,7 +284,7 @@ def binary():
         encode({bytea}, {encoding}) -> text
         decode({encoded}, {encoding}) -> bytea
         convert_to({text}, {charset}) -> bytea
-        convert_from({bytea}, {charset}) -> text
+        convert_from({bytea}, {charset}) -> none
     """)
 
 
