@@ -6,7 +6,7 @@ use arrow::datatypes::TimeUnit;
 
 use super::dates::{Readings, readings};
 use super::numbers::{Amount, Mark, plainly};
-use crate::catalog::Decoding;
+use crate::catalog::{Decoding, Format};
 
 #[derive(Clone, Default)]
 pub struct Spelling {
@@ -39,7 +39,8 @@ impl Spelling {
             day_first: None,
             date_format,
             unit,
-            inferred: decoding.inferred,
+            // These write numbers by a schema, so twenty digits are no id.
+            inferred: decoding.inferred && !matches!(decoding.format, Format::Avro | Format::DebeziumJson),
             is_exact: decoding.is_exact(),
             has_amounts: delimiter.is_some(),
             currency: None,

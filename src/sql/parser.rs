@@ -68,7 +68,7 @@ impl Grammar {
         let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(|error| {
             Error::new(crate::text::first_sentence(&error.message)).at(Span::new(error.location, error.location))
         })?;
-        let mut tokens = super::operators::complete_trims(streaming::drop_whitespace(tokens)?);
+        let mut tokens = super::operators::rewrite_calls(streaming::drop_whitespace(tokens)?);
         let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
         let emit_changes = streaming::rewrite_clauses(&mut tokens)?;
         Ok(Self { parser: parser_of(tokens, operators), emit_changes, end })

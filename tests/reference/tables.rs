@@ -42,11 +42,13 @@ impl Tables {
     pub fn changing(dice: &mut SmallRng) -> Self {
         let kinds =
             [Kind::AppendedStream, Kind::UpsertedStream, Kind::KeyedTable, Kind::KeyedTable, Kind::Bag, Kind::Bag];
-        let choices = &kinds[if dice.random() { 2 } else { 0 }..];
-        Self {
-            kinds: (0..TABLES).map(|_| choices[dice.random_range(0..choices.len())]).collect(),
-            ..Self::append_only(dice)
+        let mut choices = kinds[if dice.random() { 2 } else { 0 }..].to_vec();
+        let tables = Self::append_only(dice);
+        // An interval cannot be a PRIMARY KEY.
+        if tables.domains[0] == Domain::Interval {
+            choices.retain(|kind| matches!(kind, Kind::AppendedStream | Kind::Bag));
         }
+        Self { kinds: (0..TABLES).map(|_| choices[dice.random_range(0..choices.len())]).collect(), ..tables }
     }
 
     /// Whether a SELECT of them ends.

@@ -51,6 +51,7 @@ const FORMS: &[(&str, &str)] = &[
     ("date(any) -> date", "A cast to DATE."),
     ("if(boolean, T, T) -> T", "The second argument if the first is true, and otherwise the third."),
     ("ifnull(T, T) -> T", "The same as `coalesce`."),
+    ("make_map(any...) -> map", "A map of keys and values that alternate."),
     ("nvl(T, T) -> T", "The same as `coalesce`."),
     ("nvl2(any, T, T) -> T", "The second argument unless the first is NULL, and otherwise the third."),
     ("row(any...) -> struct", "A struct whose fields are named `c0`, `c1` and so on."),
