@@ -67,7 +67,7 @@ pub(super) fn fitting(whole: i32, scale: i32) -> DataType {
 }
 
 /// `digits` gives those of the result before and after the point, from those of the operands.
-fn of_both(operands: &[Operand], digits: fn((i32, i32), (i32, i32)) -> (i32, i32)) -> DataType {
+fn of_both(operands: &[Operand], digits: impl Fn((i32, i32), (i32, i32)) -> (i32, i32)) -> DataType {
     if operands.iter().any(|operand| operand.data_type == NUMERIC) {
         return NUMERIC;
     }
