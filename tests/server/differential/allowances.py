@@ -10,11 +10,13 @@ from fractions import Fraction
 
 from .answers import ask
 from .expressions import Expression, applied
+from .forms import precedence
 
 ALLOWANCES = []
 OUT_OF_RANGE = "22003"
 UNSUPPORTED = "0A000"
 AMBIGUOUS = "42725"
+FORMS_OF_TWO_OPERATORS = {form.name for form in precedence()}
 
 
 def allowance(test):
@@ -45,6 +47,10 @@ def are_equal_numbers(it):
 
 def fails_for_its_value(answer):
     return answer.sqlstate and not answer.is_ill_typed
+
+
+def is_null(answer):
+    return not answer.sqlstate and answer.value is None
 
 
 def call(it):
@@ -97,7 +103,7 @@ def numeric_has_no_nan_or_infinity(it):
 
 @allowance
 def decimal_arithmetic_has_38_digits_in_all(it):
-    is_arithmetic = re.fullmatch(r"_ [-+*] _|sum\(.*", it.name) and it.actual.sqlstate == OUT_OF_RANGE
+    is_arithmetic = re.fullmatch(r"_ [-+*] _|(sum|lcm)\(.*", it.name) and it.actual.sqlstate == OUT_OF_RANGE
     return is_arithmetic and any(len(number.as_tuple().digits) > 38 for number in finite_numbers(it.expected))
 
 
@@ -137,6 +143,11 @@ def to_timestamp_rounds_the_seconds_since_1970(it):
 
 
 @allowance
+def a_zone_is_not_made_of_two_names_and_an_offset(it):
+    return re.search(r"the time zone '[^\d']+\d+[^\d']+' is not known", it.actual.message)
+
+
+@allowance
 def a_day_of_the_week_is_at_most_7(it):
     return re.match(r"to_date|to_timestamp", it.name) and "the day of the week is out of range" in it.actual.message
 
@@ -165,6 +176,8 @@ def an_interval_has_no_iso_year_or_julian_day(it):
 
 @allowance
 def an_array_of_arrays_is_a_list_of_lists(it):
+    if re.search(r"(ANY|ALL) \(_", it.name):
+        return "could not find array type" in it.expected.message and not it.actual.sqlstate
     return it.name.startswith("ARRAY[") and it.actual.type == "json" and it.operands[0].type.endswith("[]")
 
 
@@ -176,15 +189,27 @@ def an_operand_that_is_not_needed_raises_no_error(it):
     """PostgreSQL computes every constant beforehand, and conditions in the order written."""
     is_lazy = re.search(r"CASE|coalesce|\bAND\b|\bOR\b| IN \(|^(ROW)?\(_, _\)", it.name) or it.actual.value is None
     has_failed = fails_for_its_value(it.expected) and not it.actual.sqlstate
+    if has_failed and it.actual.value is None and it.name in FORMS_OF_TWO_OPERATORS:
+        return any(map(is_null, it.operands))
     return has_failed and is_lazy and any(map(fails_for_its_value, it.operands))
+
+
+@allowance
+def a_field_of_a_row_can_raise_an_error_though_another_decides(it):
+    is_refused = not it.expected.sqlstate and fails_for_its_value(it.actual)
+    return is_refused and re.match(r"(ROW)?\(_, _\)", it.name) and any(map(fails_for_its_value, it.operands))
+
+
+@allowance
+def a_field_that_a_type_lacks_is_refused_though_no_row_reaches_it(it):
+    is_refused = not it.expected.sqlstate and it.actual.sqlstate == UNSUPPORTED and "has no field" in it.actual.message
+    return is_refused and any(map(fails_for_its_value, it.operands))
 
 
 @allowance
 def an_operand_beside_a_null_can_raise_an_error(it):
     """PostgreSQL drops a call that has a constant NULL as an operand."""
-    has_null = not it.expected.sqlstate and (
-        it.expected.value is None or any(not operand.sqlstate and operand.value is None for operand in it.operands)
-    )
+    has_null = not it.expected.sqlstate and any(map(is_null, [it.expected, *it.operands]))
     return has_null and fails_for_its_value(it.actual) and any(map(fails_for_its_value, it.operands))
 
 
@@ -230,7 +255,7 @@ def right_can_drop_any_number_of_characters(it):
 def width_bucket_is_exact(it):
     if not it.name.startswith("width_bucket(") or not it.expected.value or not it.actual.value:
         return False
-    if any(operand.type.startswith("float") for operand in it.operands):
+    if not all(math.isfinite(float(operand.value)) for operand in it.operands):
         return False
     value, low, high, count = (Fraction(operand.value) for operand in it.operands)
     return int(it.actual.value) == math.floor((value - low) / (high - low) * count) + 1
@@ -243,6 +268,7 @@ FURTHER_CALLS = {
     "any_integer_casts_to_and_from_boolean": r"(CAST\()?(int[28](\[\])?( AS |::)boolean|bool(\[\])?( AS |::)(small|big)int).*",
     "round_and_log_take_floats": r"(round|trunc)\(float\d, \w+\)|log\((float\d, \w+|\w+, float\d)\)",
     "gcd_lcm_and_to_hex_take_smallint": r"(gcd|lcm|to_hex)\((int2|unknown)(, (int2|unknown))?\)",
+    "digests_and_encode_take_text": r"(sha\d+|encode)\(text(, \w+)?\)",
     "to_timestamp_takes_a_time": r"to_timestamp\((date|timestamp|timestamptz|text)\)",
 }
 
@@ -283,6 +309,20 @@ def arrays_meet_if_their_elements_do(it):
     families = r"int\d|numeric|float\d", r"date|timestamp|timestamptz", r"time|interval"
     is_mixed = any(sum(bool(re.fullmatch(family, name)) for name in types) > 1 for family in families)
     return it.expected.sqlstate == "42883" and not it.actual.sqlstate and has_array and is_mixed
+
+
+@allowance
+def text_and_varchar_are_one_type(it):
+    return (
+        re.search(r"does not exist: .*character varying\[\]", it.expected.message)
+        and "text[]" in it.expected.message
+        and not it.actual.sqlstate
+    )
+
+
+@allowance
+def there_are_no_bit_strings(it):
+    return call(it).startswith("get_bit(unknown,")
 
 
 @allowance

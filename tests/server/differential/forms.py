@@ -241,7 +241,7 @@ def text():
         {text} «~~¦~~*¦!~~¦!~~*» {like} -> boolean
         {text} «LIKE¦NOT ILIKE» «ANY¦ALL» (ARRAY[{like}, {like}]) -> boolean
         {text} «¦NOT »SIMILAR TO {similar} -> boolean
-        {text} LIKE like_escape({like}, {letters}) -> boolean
+        like_escape({like}, {letters}) -> none
         {text} ~ similar_to_escape({similar}) -> boolean
         {text} «~¦~*¦!~¦!~*» {regex} -> boolean
         «{text} ^@ {letters}¦starts_with({text}, {letters})» -> boolean
