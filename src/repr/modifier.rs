@@ -67,6 +67,19 @@ impl Modifier {
         self.apply(values, false)
     }
 
+    /// The same, but it tells of each value that does not fit, and leaves that as it is.
+    pub fn assign_each(self, values: &ArrayRef, refuse: &mut dyn FnMut(usize, Error)) -> Result<ArrayRef> {
+        if let Ok(fitted) = self.assign(values) {
+            return Ok(fitted);
+        }
+        let mut rows = Vec::new();
+        for row in 0..values.len() {
+            let value = values.slice(row, 1);
+            rows.push(self.assign(&value).map_err(|error| refuse(row, error)).unwrap_or(value));
+        }
+        arrow::compute::concat(&rows.iter().map(AsRef::as_ref).collect::<Vec<_>>()).explained()
+    }
+
     fn apply(self, values: &ArrayRef, may_cut: bool) -> Result<ArrayRef> {
         match (self, values.data_type()) {
             (_, DataType::List(item)) => {
@@ -93,6 +106,10 @@ impl Modifier {
     }
 
     fn fit(self, text: &str, length: usize, may_cut: bool) -> Result<&str> {
+        // It stands for a value that fitted.
+        if !may_cut && text == crate::change::UNAVAILABLE_VALUE {
+            return Ok(text);
+        }
         let (kept, rest) = text.split_at(text.char_indices().nth(length).map_or(text.len(), |(at, _)| at));
         if !may_cut && rest.bytes().any(|byte| byte != b' ') {
             let name = ColumnType { data_type: DataType::Utf8, modifier: Some(self) }.sql_name();

@@ -96,18 +96,31 @@ fn between_symmetric(parser: &mut Parser, value: Expr) -> Result<Expr, ParserErr
     }))
 }
 
-/// sqlparser wants `TRIM(LEADING FROM s)` to say what it trims.
-pub(super) fn complete_trims(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
-    let mut completed: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
-    for token in tokens {
-        let opens =
-            |at: usize| at >= 2 && completed[at - 1].token == Token::LParen && word(&completed[at - 2]) == "TRIM";
-        let has_side = || completed.last().is_some_and(|side| ["LEADING", "TRAILING", "BOTH"].contains(&&*word(side)));
-        if (opens(completed.len()) || opens(completed.len().saturating_sub(1)) && has_side()) && word(&token) == "FROM"
-        {
-            completed.push(TokenWithSpan::new(Token::SingleQuotedString(" ".into()), token.span));
+/// Rewrites the forms that sqlparser lacks: `TRIM(LEADING FROM s)` as `TRIM(LEADING ' ' FROM s)`, and
+/// `SUBSTRING(s SIMILAR p ESCAPE e)` as `SUBSTRING(s FROM p FOR e)`.
+pub(super) fn rewrite_calls(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let mut written: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
+    // The word before each bracket that is open.
+    let mut callers: Vec<String> = Vec::new();
+    for mut token in tokens {
+        let previous = || written.last().map(word).unwrap_or_default();
+        match (&token.token, callers.last().map(String::as_str)) {
+            (Token::LParen, _) => callers.push(previous()),
+            (Token::RParen, _) => drop(callers.pop()),
+            (Token::Word(_), Some("TRIM")) if word(&token) == "FROM" => {
+                let is_first = written.last().is_some_and(|last| last.token == Token::LParen);
+                if is_first || ["LEADING", "TRAILING", "BOTH"].contains(&&*previous()) {
+                    written.push(TokenWithSpan::new(Token::SingleQuotedString(" ".into()), token.span));
+                }
+            }
+            (Token::Word(_), Some("SUBSTRING")) => match &*word(&token) {
+                "SIMILAR" => token.token = Token::make_keyword("FROM"),
+                "ESCAPE" => token.token = Token::make_keyword("FOR"),
+                _ => {}
+            },
+            _ => {}
         }
-        completed.push(token);
+        written.push(token);
     }
-    completed
+    written
 }

@@ -6,16 +6,15 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 
-use super::avro::AvroFile;
 use super::list::{Found, Selection};
 use super::sample::TextSample;
 use super::text::TextFile;
-use super::{parquet, pipe};
+use super::{avro, parquet, pipe};
 use crate::catalog::{Decoding, FileOptions, Format, OnError};
 use crate::connector::{Journal, MAX_PIECE_ROWS};
 use crate::error::{Error, Result};
 use crate::format::check_readable;
-use crate::format::columns::{find_fields, resolve_typed};
+use crate::format::columns::find_fields;
 use crate::format::conform::Fit;
 use crate::format::partitioning::{PartitionValues, with_partition_columns};
 use crate::format::widening::union_of;
@@ -51,13 +50,7 @@ pub(in crate::connector) fn resolve(
     let schema = match options.decoding.format {
         _ if sampled.is_empty() && is_inferred => return Err(nothing_to_infer_from(&name)),
         Format::Parquet => resolve_parquet(&sampled, options, declared, &name)?,
-        Format::Avro if is_inferred => {
-            let path =
-                sampled.iter().take(FILES_SAMPLED_FULLY).next_back().ok_or_else(|| nothing_to_infer_from(&name))?;
-            let fields =
-                AvroFile::open(path, &options.access)?.schema.fields().ok_or_else(|| nothing_to_infer_from(&name))?;
-            return resolve_typed(&Schema::new(fields), None, &name);
-        }
+        Format::Avro => avro::resolve(&sampled, options, declared, &name, journal)?,
         _ => resolve_text(&sampled, options, declared, &name, journal)?,
     };
     if !is_inferred || options.decoding.format == Format::DebeziumJson {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde_json::Value;
 
-use super::super::debezium::typed_fields;
+use super::super::debezium::{mongo, typed_fields};
 use super::record::{Member, members};
 use super::shape::Members;
 use super::{bad_record, text_of};
@@ -30,6 +30,8 @@ impl Sample {
 
     /// A bad record is left for the query to report.
     pub fn add(&mut self, bytes: &[u8], place: impl FnOnce() -> String) {
+        let plain = text_of(bytes).ok().filter(|_| self.is_debezium).and_then(mongo::plain_event);
+        let bytes = plain.as_ref().map_or(bytes, String::as_bytes);
         let row = text_of(bytes).and_then(|text| members(text).map_err(|error| bad_record(text, &error)));
         match row {
             Ok(envelope) if self.is_debezium => self.add_event(&envelope),

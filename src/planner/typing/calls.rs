@@ -9,9 +9,10 @@ use super::resolve::{Argument, call, call_named, mismatch};
 use super::syntax::Typer;
 use super::{Typed, conditional, nested};
 use crate::error::{Error, Result, refuse};
-use crate::plan::{Function, Operator};
+use crate::plan::{Function, Operator, functions};
 use crate::repr::{ColumnType, Modifier};
 use crate::sql::{BETWEEN_SYMMETRIC, Name, function_name, plain_arguments};
+use crate::sqlstate::SqlState;
 use crate::types::{TIME, TIMESTAMP, timestamp_with_zone};
 
 impl Typer<'_> {
@@ -45,7 +46,12 @@ impl Typer<'_> {
                 call_named(&name, arguments.collect::<Result<_>>()?)
             }
         };
-        typed.map_err(|error| error.at(written.name.span()))
+        // What is wrong with an unknown function's arguments is beside the point.
+        let is_unknown = || name != BETWEEN_SYMMETRIC && !functions::names().any(|known| known == name);
+        let blamed = |error: Error| {
+            if error.state() == SqlState::UnknownColumn && is_unknown() { mismatch(&name, &[]) } else { error }
+        };
+        typed.map_err(|error| blamed(error).at(written.name.span()))
     }
 
     fn argument(&mut self, written: &FunctionArg) -> Result<Argument> {
@@ -77,6 +83,10 @@ impl Typer<'_> {
                     when = Typed::boolean(when.expr.is(Function::IsNotNull));
                 }
                 conditional::case(None, vec![(when, then)], otherwise)
+            }
+            ("make_map", count) if count % 2 == 0 => {
+                let every_other = |first| nested::array(values.iter().skip(first).step_by(2).cloned().collect());
+                nested::by_datafusion("map", vec![every_other(0)?, every_other(1)?])
             }
             ("make_array" | "make_list", _) => nested::array(values),
             ("date", 1) => {

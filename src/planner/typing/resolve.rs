@@ -62,7 +62,10 @@ impl Candidate {
                 _ => {}
             }
         }
-        if items.is_empty() { Some(DataType::Utf8) } else { common_type(&items, "").ok() }
+        let common = if items.is_empty() { DataType::Utf8 } else { common_type(&items, "").ok()? };
+        // The items of `'{1.25}'` may have more digits than the decimal beside it.
+        let has_text = self.pairs(arguments).any(|(pattern, value)| *pattern == TypePattern::Array && value.is_untyped);
+        Some(if has_text && common.is_decimal() { NUMERIC } else { common })
     }
 
     fn accepts(&self, arguments: &[Argument], is_operator: bool) -> bool {
@@ -105,6 +108,17 @@ fn is_preferred(pattern: &TypePattern) -> bool {
         if matches!(*wanted, DataType::Float64 | DataType::Utf8 | DataType::Boolean) || *wanted == timestamp_with_zone())
 }
 
+/// Numbers, intervals, other times, and all the rest.
+fn kind(pattern: &TypePattern) -> u8 {
+    match pattern {
+        TypePattern::Numeric => 0,
+        TypePattern::Exactly(number) if number.is_numeric() => 0,
+        TypePattern::Exactly(INTERVAL) => 1,
+        TypePattern::Exactly(time) if time.is_temporal() => 2,
+        _ => 3,
+    }
+}
+
 fn keep_best(candidates: &mut Vec<Candidate>, score: impl Fn(&Candidate) -> usize) {
     let best = candidates.iter().map(&score).max();
     candidates.retain(|candidate| Some(score(candidate)) == best);
@@ -129,6 +143,16 @@ fn choose(name: &str, arguments: &[Argument]) -> Option<Candidate> {
     keep_best(&mut candidates, |candidate| count(candidate, &|p, value| matches(p, value) || prefers(p, value)));
     let text = TypePattern::Exactly(DataType::Utf8);
     keep_best(&mut candidates, |candidate| count(candidate, &|pattern, value| is_open(value) && *pattern == text));
+    // In `day + '1'` the literal could be a number, a time or an interval.
+    let kinds = |candidate: &Candidate| -> Vec<u8> {
+        candidate.pairs(arguments).filter(|(_, value)| is_open(value)).map(|(pattern, _)| kind(pattern)).collect()
+    };
+    if is_operator && candidates.iter().any(|other| kinds(other) != kinds(&candidates[0])) {
+        keep_best(&mut candidates, |candidate| count(candidate, &follows));
+        if candidates.iter().any(|other| kinds(other) != kinds(&candidates[0])) {
+            return None;
+        }
+    }
     let is_wanted = |pattern: &TypePattern| is_preferred(pattern) || *pattern == TypePattern::Exactly(INTERVAL);
     keep_best(&mut candidates, |candidate| count(candidate, &|pattern, value| is_open(value) && is_wanted(pattern)));
     keep_best(&mut candidates, |candidate| count(candidate, &follows));
@@ -216,8 +240,8 @@ pub(super) fn mismatch(name: &str, values: &[&Typed]) -> Error {
 pub(super) fn call_datafusion(kernel: &ScalarUDF, values: Vec<Typed>) -> Result<Typed> {
     let field = |data_type: &DataType| Field::new("", data_type.clone(), true).into();
     let given: Vec<_> = values.iter().map(|value| field(&value.data_type)).collect();
-    let refusal = mismatch(kernel.name(), &values.iter().collect::<Vec<_>>());
-    let fields = fields_with_udf(&given, kernel).map_err(|_| refusal)?;
+    let fields =
+        fields_with_udf(&given, kernel).map_err(|_| mismatch(kernel.name(), &values.iter().collect::<Vec<_>>()))?;
     let mut arguments = Vec::new();
     for (value, wanted) in values.into_iter().zip(&fields) {
         let wanted = wanted.data_type();
