@@ -138,6 +138,10 @@ def a_cast_names_no_field_of_an_interval(it):
 def to_timestamp_rounds_the_seconds_since_1970(it):
     if it.name != "to_timestamp(_)" or not it.expected.value or not it.actual.value:
         return False
+    if it.operands[0].type == "numeric":
+        # PostgreSQL makes a float of it first.
+        exact = Expression(f"abs(extract(epoch FROM timestamptz '{it.actual.value}') - {it.operands[0].value}) <= 5e-7")
+        return ask(it.comparison.postgres, exact, ()).value == "t"
     distance = Expression(f"abs(extract(epoch FROM timestamptz '{it.expected.value}' - '{it.actual.value}'))")
     return ask(it.comparison.postgres, distance, ()).value == "0.000001"
 
@@ -187,7 +191,10 @@ def an_array_of_arrays_is_a_list_of_lists(it):
 @allowance
 def an_operand_that_is_not_needed_raises_no_error(it):
     """PostgreSQL computes every constant beforehand, and conditions in the order written."""
-    is_lazy = re.search(r"CASE|coalesce|\bAND\b|\bOR\b| IN \(|^(ROW)?\(_, _\)", it.name) or it.actual.value is None
+    is_lazy = (
+        re.search(r"CASE|coalesce|\bAND\b|\bOR\b| IN \(|(ANY|ALL) \(|^(ROW)?\(_, _\)", it.name)
+        or it.actual.value is None
+    )
     has_failed = fails_for_its_value(it.expected) and not it.actual.sqlstate
     if has_failed and it.actual.value is None and it.name in FORMS_OF_TWO_OPERATORS:
         return any(map(is_null, it.operands))
@@ -265,10 +272,12 @@ def width_bucket_is_exact(it):
 
 FURTHER_CALLS = {
     "floats_have_a_remainder": r".*(float\d %|% float\d).*",
-    "any_integer_casts_to_and_from_boolean": r"(CAST\()?(int[28](\[\])?( AS |::)boolean|bool(\[\])?( AS |::)(small|big)int).*",
+    "any_integer_casts_to_and_from_boolean": r"(CAST\()?(int[28](\[\])?( AS |::)boolean|bool(\[\])?( AS |::)(smallint|bigint|int[28])).*",
     "round_and_log_take_floats": r"(round|trunc)\(float\d, \w+\)|log\((float\d, \w+|\w+, float\d)\)",
     "gcd_lcm_and_to_hex_take_smallint": r"(gcd|lcm|to_hex)\((int2|unknown)(, (int2|unknown))?\)",
     "digests_and_encode_take_text": r"(sha\d+|encode)\(text(, \w+)?\)",
+    "min_and_max_take_any_type": r"(min|max)\((bool|bytea|uuid)\)",
+    "time_and_interval_meet": r"(CASE|coalesce|greatest|least|ARRAY)(?=.*\btime\b).*\binterval\b.*",
     "to_timestamp_takes_a_time": r"to_timestamp\((date|timestamp|timestamptz|text)\)",
 }
 
@@ -290,6 +299,11 @@ def a_position_can_be_a_bigint(it):
     ]
     expected = ask(it.comparison.postgres, applied(it.expression.form, narrowed), it.rows)
     return expected.sqlstate == OUT_OF_RANGE or expected.agrees_with(it.actual)
+
+
+@allowance
+def a_subscript_can_be_a_bigint(it):
+    return it.name.startswith("_[") and it.expected.message == "integer out of range" and not it.actual.sqlstate
 
 
 @allowance
