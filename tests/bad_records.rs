@@ -113,11 +113,11 @@ fn a_source_s_values_meet_their_modifiers() {
     let mut db = Database::new();
     std::fs::write(db.path("a.csv"), "code,at\nab ,2024-01-01 10:00:00.6\nabc,2024-01-01\n").unwrap();
     let columns = "(code VARCHAR(2), at TIMESTAMP(0))";
-    db.run(&format!("CREATE STREAM strict {columns} WITH (path = 'a.csv')"));
+    db.run(&format!("CREATE STREAM strict {columns} WITH (path = '$DIR/a.csv')"));
     db.fails("FROM strict", "line 3, column \"code\": 'abc' is too long for a VARCHAR(2)");
-    db.run(&format!("CREATE STREAM lax {columns} WITH (path = 'a.csv', on_error = 'skip')"));
+    db.run(&format!("CREATE STREAM lax {columns} WITH (path = '$DIR/a.csv', on_error = 'skip')"));
     assert_eq!(db.rows("FROM lax"), ["ab|2024-01-01T10:00:01"]);
-    db.run("COPY (FROM 'a.csv') TO 'a.parquet'");
-    db.run(&format!("CREATE STREAM typed {columns} WITH (path = 'a.parquet', on_error = 'skip')"));
+    db.run("COPY (FROM '$DIR/a.csv') TO '$DIR/a.parquet'");
+    db.run(&format!("CREATE STREAM typed {columns} WITH (path = '$DIR/a.parquet', on_error = 'skip')"));
     assert_eq!(db.rows("FROM typed"), ["ab|2024-01-01T10:00:01"]);
 }

@@ -33,10 +33,12 @@ impl TableName {
     }
 }
 
+type Found = Result<(Arc<Relation>, Size)>;
+
 pub struct Relations<'a> {
     pub(super) resolver: &'a dyn Resolver,
     /// Failures too, or a chain of views that fails would be measured twice at each link.
-    found: RefCell<HashMap<TableName, Result<(Arc<Relation>, Size)>>>,
+    found: RefCell<HashMap<TableName, Found>>,
     /// What has been counted against the memory limit.
     counted_bytes: Cell<usize>,
 }
@@ -48,7 +50,7 @@ impl<'a> Relations<'a> {
 
     /// Those that users have declared.
     pub fn names(&self) -> Vec<String> {
-        let declared = |(name, found): (&TableName, &Result<(Arc<Relation>, Size)>)| match (name, found) {
+        let declared = |(name, found): (&TableName, &Found)| match (name, found) {
             (TableName::Declared(name), Ok((relation, _))) if !matches!(relation.origin, Origin::System) => {
                 Some(name.clone())
             }
@@ -70,7 +72,7 @@ impl<'a> Relations<'a> {
         Ok(size)
     }
 
-    pub(super) fn find(&self, name: &TableName) -> Result<(Arc<Relation>, Size)> {
+    pub(super) fn find(&self, name: &TableName) -> Found {
         check_cancelled()?;
         if let Some(known) = self.found.borrow().get(name) {
             return known.clone();
@@ -80,7 +82,7 @@ impl<'a> Relations<'a> {
         found
     }
 
-    fn look_up(&self, name: &TableName) -> Result<(Arc<Relation>, Size)> {
+    fn look_up(&self, name: &TableName) -> Found {
         let unplaced = |text: &String| Name { text: text.clone(), span: Span::empty() };
         let relation = match name {
             TableName::File(path) => self.resolver.file(&unplaced(path))?,

@@ -9,7 +9,7 @@ use super::resolve::mismatch;
 use crate::error::{Error, Result};
 use crate::plan::functions::AGGREGATES;
 use crate::plan::{AggregateFunction, Expr};
-use crate::types::{INTERVAL, NUMERIC};
+use crate::types::{INTERVAL, NUMERIC, TIME};
 
 /// Known from other databases, so that they are refused as aggregates and not taken for misspellings.
 const UNSUPPORTED: &str = "any_value approx_distinct approx_median approx_percentile_cont array_agg bit_and bit_or \
@@ -41,6 +41,7 @@ pub(super) fn signature(
         Count if is_distinct => sort_key(normalise(settled(argument)?)?)?,
         Count | Min | Max => normalise(settled(argument)?)?,
         _ if argument.is_untyped || argument.data_type.is_null() => convert(argument, &DataType::Float64)?,
+        Sum | Avg if argument.data_type == TIME => convert(argument, &INTERVAL)?,
         _ => normalise(argument)?,
     };
     let result = match (function, &argument.data_type) {

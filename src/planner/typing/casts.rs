@@ -10,7 +10,7 @@ use crate::error::{Error, Explained, Result};
 use crate::plan::{Cast, CastRules, Expr};
 use crate::repr::{self, Coercion, ColumnType, Modifier, coercion, numeric};
 use crate::sqlstate::SqlState;
-use crate::types::{NUMERIC, check_size, normalised, sql_name};
+use crate::types::{NUMERIC, check_size, holds, normalised, sql_name};
 
 /// Without asking whether the cast is allowed here. An untyped literal that is no value of the type is refused at once.
 pub(super) fn convert(value: Typed, to: &DataType) -> Result<Typed> {
@@ -83,8 +83,9 @@ pub(super) fn written_cast(value: Typed, to: &ColumnType, is_strict: bool) -> Re
     let is_exact = value.data_type.is_integer() || value.data_type.is_decimal();
     let converted = if *data_type == NUMERIC && (is_exact || is_strict && value.is_untyped) {
         to_decimal(value)?
-    } else if is_strict && value.is_untyped && value.parameter.is_none() && data_type.is_decimal() {
-        convert(to_decimal(value.clone()).unwrap_or(value), data_type)?
+    } else if is_strict && value.parameter.is_none() && holds(data_type, &DataType::is_decimal) {
+        // A precision is a modifier, which fails only where it is applied.
+        convert(Typed { is_untyped: false, ..value }, data_type)?
     } else if is_strict || value.data_type == *data_type || value.parameter.is_some() {
         convert(value, data_type)?
     } else {

@@ -148,7 +148,13 @@ fn choose(name: &str, arguments: &[Argument]) -> Option<Candidate> {
         candidate.pairs(arguments).filter(|(_, value)| is_open(value)).map(|(pattern, _)| kind(pattern)).collect()
     };
     if is_operator && candidates.iter().any(|other| kinds(other) != kinds(&candidates[0])) {
-        keep_best(&mut candidates, |candidate| count(candidate, &follows));
+        let takes_neighbour = |pattern: &TypePattern, value: &Typed| match (pattern, neighbour) {
+            (TypePattern::Exactly(wanted), Some(known)) => {
+                is_open(value) && coercion(known, wanted) == Some(Coercion::Implicit)
+            }
+            _ => is_open(value) && follows(pattern, value),
+        };
+        keep_best(&mut candidates, |candidate| count(candidate, &takes_neighbour));
         if candidates.iter().any(|other| kinds(other) != kinds(&candidates[0])) {
             return None;
         }

@@ -46,6 +46,24 @@ fn row_fields(written: &ast::Expr) -> Option<Vec<&ast::Expr>> {
     }
 }
 
+/// A sign belongs to its number, since the least INT is one further from zero than the greatest.
+fn negated_number(mut operand: &ast::Expr) -> Option<String> {
+    let mut is_negative = true;
+    loop {
+        operand = match operand {
+            ast::Expr::Nested(inner) => inner,
+            ast::Expr::UnaryOp { op: UnaryOperator::Minus, expr } => {
+                is_negative = !is_negative;
+                expr
+            }
+            ast::Expr::Value(value) if let Value::Number(digits, _) = &value.value => {
+                return Some(if is_negative { format!("-{digits}") } else { digits.clone() });
+            }
+            _ => return None,
+        };
+    }
+}
+
 fn like(text: Typed, pattern: Typed, is_negated: bool, ignores_case: bool) -> Result<Typed> {
     let is_text = |value: &Typed| value.is_untyped || matches!(value.data_type, DataType::Utf8 | DataType::Null);
     if !is_text(&text) || !is_text(&pattern) {
@@ -280,10 +298,7 @@ impl Typer<'_> {
     fn unary(&mut self, operator: UnaryOperator, operand: &ast::Expr) -> Result<Typed> {
         match (operator, operand) {
             (UnaryOperator::Not, _) => Ok(Typed::boolean(self.condition(operand, "NOT")?.is(Function::Not))),
-            // The least INT is one further from zero than the greatest.
-            (UnaryOperator::Minus, ast::Expr::Value(value)) if let Value::Number(digits, _) = &value.value => {
-                literals::number(&format!("-{digits}"))
-            }
+            (UnaryOperator::Minus, _) if let Some(digits) = negated_number(operand) => literals::number(&digits),
             _ => call(&operator.to_string(), vec![self.expr(operand)?]),
         }
     }

@@ -44,12 +44,22 @@ fn convert(saved: &mut Value) -> serde_json::Result<()> {
     if !is_query {
         definition["answers"] = Value::Null;
     }
+    let settings = definition["settings"].as_object_mut();
+    settings.into_iter().flat_map(|settings| settings.values_mut()).for_each(round_duration);
     // It saved types that are too deep to be read back, and then could not open the folder.
     let schema = &mut definition["findings"]["schema"];
     if ipc_schema::deserialize(&*schema).is_err() {
         *schema = ipc_schema::serialize(&SchemaRef::new(Schema::empty()), serde_json::value::Serializer)?;
     }
     Ok(())
+}
+
+/// It wrote a time as a float of milliseconds, such as `0.06999999999999999ms`.
+fn round_duration(setting: &mut Value) {
+    let millis = setting.as_str().and_then(|text| text.strip_suffix("ms")?.parse::<f64>().ok());
+    if let Some(millis) = millis.filter(|millis| millis.fract() != 0.0) {
+        *setting = json!(format!("{}ns", (millis * 1e6).round().max(1.0)));
+    }
 }
 
 /// What only a definition's SQL said.

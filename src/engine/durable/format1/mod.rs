@@ -16,7 +16,7 @@ use crate::engine::Session;
 use crate::error::Result;
 pub(super) use manifest::read_manifest;
 pub(super) use planning::Answers;
-use semantics::Format1;
+use semantics::{Format1, MixedUnion};
 
 impl Keeper {
     /// Gives a query of format 1 a stored plan. Any other is left as it is.
@@ -24,13 +24,15 @@ impl Keeper {
         let Some(answers) = &saved.definition.answers else { return Ok(()) };
         let others: Vec<Record> =
             self.written.lock().contents.relations.values().map(|it| it.definition.clone()).collect();
-        let attempt = |semantics: Format1| {
+        let attempt = |mixed_union| {
+            let semantics = Format1 { mixed_union, corrected: Default::default() };
             let (plan, corrected) = planning::plan(&saved.definition, answers, &others, semantics, session)?;
             let mut migrated = saved.clone();
             shapes::rename_state(&mut migrated, &plan, self.folder.path()).map(|()| (plan, corrected, migrated))
         };
-        let (plan, corrected, mut migrated) = attempt(Format1::default())
-            .or_else(|error| attempt(Format1 { unites_as_decimals: true, ..Format1::default() }).map_err(|_| error))?;
+        let (plan, corrected, mut migrated) = attempt(MixedUnion::Double).or_else(|error| {
+            attempt(MixedUnion::DecimalAfterFloat).or_else(|_| attempt(MixedUnion::Decimal)).map_err(|_| error)
+        })?;
         let file = self.write_plan(&plan)?;
         let new_files = [file.file];
         migrated.definition.plan = Some(file);

@@ -25,10 +25,16 @@ use crate::planner::typing::{Semantics, Surroundings, TypeOfColumn, Typed, split
 use crate::sql::{Name, function_name};
 use crate::types::{canonical, schema_of};
 
-#[derive(Default)]
+/// What a UNION made of floats and decimals. That was DOUBLE, but DECIMAL(30,15) for some that met after its second branch.
+#[derive(Clone, Copy)]
+pub(super) enum MixedUnion {
+    Double,
+    DecimalAfterFloat,
+    Decimal,
+}
+
 pub(super) struct Format1 {
-    /// A UNION of floats and decimals gave DOUBLEs, but DECIMAL(30,15) if they first met after its second branch.
-    pub unites_as_decimals: bool,
+    pub mixed_union: MixedUnion,
     /// What the query uses that gives other values today.
     pub corrected: Mutex<BTreeSet<String>>,
 }
@@ -159,9 +165,12 @@ impl Semantics for Format1 {
     }
 
     fn common_type(&self, values: &[&Typed], _: &str) -> Result<DataType> {
-        values.iter().try_fold(DataType::Null, |so_far, value| match type_union_coercion(&so_far, &value.data_type) {
-            Some(united) if self.unites_as_decimals => Ok(united),
-            _ => common(&so_far, &value.data_type, type_union_coercion),
+        values.iter().try_fold(DataType::Null, |so_far, value| {
+            match (type_union_coercion(&so_far, &value.data_type), self.mixed_union) {
+                (Some(united), MixedUnion::Decimal) => Ok(united),
+                (Some(united), MixedUnion::DecimalAfterFloat) if so_far.is_floating() => Ok(united),
+                _ => common(&so_far, &value.data_type, type_union_coercion),
+            }
         })
     }
 
