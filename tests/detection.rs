@@ -205,3 +205,10 @@ fn no_number_is_changed_in_silence() {
     let late_comma = format!("n\tm\n{}1.250,50\t1\n", "1.250\t1\n".repeat(1500));
     Database::with_stream("a.tsv", "(n DOUBLE, m INT)", "", late_comma).fails("SELECT * FROM s", "decimal_separator");
 }
+
+#[test]
+fn a_repeated_header_and_an_accounting_zero_are_read() {
+    let mut db = Database::new();
+    db.write("a.csv", "a,a\n1,\" $ 1,200.50 \"\n2,\" $ -   \"\n3,\" $ (3.00)\"\n");
+    assert_eq!(db.rows("SELECT a, a_2 FROM '$DIR/a.csv' ORDER BY a"), ["1|1200.5", "2|0.0", "3|-3.0"]);
+}

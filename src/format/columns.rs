@@ -149,8 +149,12 @@ pub fn find_fields<'a>(
 pub fn match_fields<'a>(columns: impl Iterator<Item = &'a String> + Clone, fields: &[String]) -> Vec<Option<usize>> {
     let index = FieldIndex::new(fields);
     let all: HashSet<String> = columns.clone().map(|column| column.to_lowercase()).collect();
-    let is_free = |column: &str, field: String| field == column.to_lowercase() || !all.contains(&field);
-    columns.map(|column| index.find(column).filter(|&at| is_free(column, fields[at].to_lowercase()))).collect()
+    let names = column_names(fields);
+    let is_free = |column: &str, at: usize| {
+        let field = fields[at].to_lowercase();
+        names[at] == column || field == column.to_lowercase() || !all.contains(&field)
+    };
+    columns.map(|column| index.find(column).filter(|&at| is_free(column, at))).collect()
 }
 
 pub fn no_such_field(column: &str, fields: &[String], source: &str) -> Error {

@@ -100,6 +100,10 @@ impl Amount {
                 break;
             }
         }
+        // Excel's accounting format writes zero as a dash.
+        if currency.is_some() && rest.is_empty() && (has_minus || is_debit) {
+            return Some(Self { number: "0".into(), currency });
+        }
         let is_amount = (is_debit || currency.is_some()) && rest.starts_with(|c: char| c.is_ascii_digit() || c == '.');
         is_amount.then(|| Self { number: format!("{}{rest}", if has_minus || is_debit { "-" } else { "" }), currency })
     }

@@ -96,8 +96,46 @@ fn between_symmetric(parser: &mut Parser, value: Expr) -> Result<Expr, ParserErr
     }))
 }
 
+/// sqlparser takes the `#` of `5#1` and the `@` of `tags@>` for part of a name, and does not join quoted lines.
+pub(super) fn mend_tokens(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let mut mended: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
+    let name = |text: &str| match text.bytes().all(|byte| byte.is_ascii_digit()) {
+        true => Token::Number(text.to_owned(), false),
+        false => Token::make_word(text, None),
+    };
+    for next in tokens {
+        let (span, Some(last)) = (next.span, mended.last_mut()) else {
+            mended.push(next);
+            continue;
+        };
+        let is_operand = match &last.token {
+            Token::Word(word) => word.keyword == Keyword::NoKeyword,
+            other => matches!(other, Token::Number(..) | Token::RParen | Token::RBracket),
+        };
+        match (&mut last.token, &next.token) {
+            (Token::SingleQuotedString(text), Token::SingleQuotedString(more))
+                if span.start.line > last.span.end.line =>
+            {
+                text.push_str(more);
+                last.span = last.span.union(&span);
+            }
+            (Token::Word(word), Token::Gt)
+                if word.quote_style.is_none() && word.value.ends_with('@') && last.span.end == span.start =>
+            {
+                last.token = name(word.value.trim_end_matches('@'));
+                mended.push(TokenWithSpan::new(Token::AtArrow, span));
+            }
+            (_, Token::Word(word)) if is_operand && word.quote_style.is_none() && word.value.starts_with('#') => {
+                mended.extend([Token::Sharp, name(&word.value[1..])].map(|token| TokenWithSpan::new(token, span)));
+            }
+            _ => mended.push(next),
+        }
+    }
+    mended
+}
+
 /// Rewrites the forms that sqlparser lacks: `TRIM(LEADING FROM s)` as `TRIM(LEADING ' ' FROM s)`, and
-/// `SUBSTRING(s SIMILAR p ESCAPE e)` as `SUBSTRING(s FROM p FOR e)`.
+/// `SUBSTRING(s SIMILAR p ESCAPE e)` as `SUBSTRING(s FROM p FOR e)`. It also drops the MATERIALIZED of a WITH query.
 pub(super) fn rewrite_calls(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let mut written: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     // The word before each bracket that is open.
@@ -105,7 +143,16 @@ pub(super) fn rewrite_calls(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     for mut token in tokens {
         let previous = || written.last().map(word).unwrap_or_default();
         match (&token.token, callers.last().map(String::as_str)) {
-            (Token::LParen, _) => callers.push(previous()),
+            (Token::LParen, _) => {
+                callers.push(previous());
+                // It only advises on how to compute the same result.
+                let ends_with =
+                    |words: &[&str]| written.iter().rev().map(word).take(words.len()).eq(words.iter().rev().copied());
+                let advice = [&["AS", "MATERIALIZED"][..], &["AS", "NOT", "MATERIALIZED"]]
+                    .into_iter()
+                    .find(|words| ends_with(words));
+                written.truncate(written.len() - advice.map_or(0, |words| words.len() - 1));
+            }
             (Token::RParen, _) => drop(callers.pop()),
             (Token::Word(_), Some("TRIM")) if word(&token) == "FROM" => {
                 let is_first = written.last().is_some_and(|last| last.token == Token::LParen);

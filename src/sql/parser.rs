@@ -7,6 +7,7 @@ use sqlparser::parser::{IsOptional, Parser, ParserError};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
 use super::dialect::{MAX_NESTING, Operators, check_not_stopped, parser_of};
+use super::operators::{mend_tokens, rewrite_calls};
 use super::size::within_limits;
 use super::statement::*;
 use super::streaming;
@@ -68,7 +69,10 @@ impl Grammar {
         let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(|error| {
             Error::new(crate::text::first_sentence(&error.message)).at(Span::new(error.location, error.location))
         })?;
-        let mut tokens = super::operators::rewrite_calls(streaming::drop_whitespace(tokens)?);
+        let mut tokens = streaming::drop_whitespace(tokens)?;
+        if operators == Operators::Postgres {
+            tokens = rewrite_calls(mend_tokens(tokens));
+        }
         let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
         let emit_changes = streaming::rewrite_clauses(&mut tokens)?;
         Ok(Self { parser: parser_of(tokens, operators), emit_changes, end })

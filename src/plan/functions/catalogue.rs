@@ -37,6 +37,33 @@ pub const AGGREGATES: &[Aggregate] = {
     ]
 };
 
+/// Their overloads are spread over the families of types.
+const OPERATORS: &[(&str, &str)] = &[
+    ("+", "A sum, or a later time."),
+    ("-", "A difference, an earlier time, or the opposite."),
+    ("*", "A product."),
+    ("/", "A quotient. That of integers drops its fraction."),
+    ("%", "A remainder, with the sign of the dividend."),
+    ("^", "A power."),
+    ("@", "A number without its sign."),
+    ("|/", "A square root."),
+    ("||/", "A cube root."),
+    ("&", "The bits that both have."),
+    ("|", "The bits that either has."),
+    ("#", "The bits that just one has."),
+    ("<<", "The bits, moved to the left."),
+    (">>", "The bits, moved to the right."),
+    ("||", "The two, one after the other."),
+    ("^@", "Whether the first text starts with the second."),
+    ("~", "Whether a text matches a regular expression. Of an integer, its bits inverted."),
+    ("~*", "Whether a text matches a regular expression, in any letter case."),
+    ("!~", "Whether a text does not match a regular expression."),
+    ("!~*", "Whether a text does not match a regular expression, in any letter case."),
+    ("@>", "Whether the first array has every item of the second."),
+    ("<@", "Whether the second array has every item of the first."),
+    ("&&", "Whether two arrays have an item in common."),
+];
+
 /// Those that the binder makes of something other than one overload.
 const FORMS: &[(&str, &str)] = &[
     ("now() -> timestamptz", "When the statement started. In a continuous query's WHERE, the running clock."),
@@ -70,7 +97,8 @@ pub struct Entry {
 pub fn catalogue() -> Vec<Entry> {
     let mut entries = Vec::new();
     for (name, all) in &OVERLOADS.by_name {
-        let Some(description) = all.iter().find_map(|overload| overload.description) else { continue };
+        let of_operator = OPERATORS.iter().find(|(symbol, _)| symbol == name).map(|(_, description)| *description);
+        let Some(description) = all.iter().find_map(|overload| overload.description).or(of_operator) else { continue };
         let kind = if is_operator(name) { "operator" } else { "function" };
         entries.extend(all.iter().map(|overload| Entry {
             name,
@@ -153,6 +181,12 @@ mod tests {
             std::fs::write(path, &wanted).unwrap();
         }
         assert!(std::fs::read_to_string(path).unwrap() == wanted, "docs/functions.md is out of date");
+    }
+
+    #[test]
+    fn every_operator_is_described() {
+        let own = OVERLOADS.by_name.keys().map(String::as_str).filter(|name| is_operator(name));
+        assert_eq!(own.collect::<BTreeSet<_>>(), OPERATORS.iter().map(|(symbol, _)| *symbol).collect());
     }
 
     #[test]

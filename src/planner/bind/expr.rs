@@ -8,7 +8,7 @@ use sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
 
 use super::groups::Grouping;
 use super::items::{Item, Source};
-use super::scope::{Scope, name_parts};
+use super::scope::{Scope, is_implicitly_named, name_parts};
 use super::subquery::{has_subquery, is_subquery};
 use super::{Binder, timed};
 use crate::error::{Error, Result};
@@ -47,6 +47,9 @@ impl<'p> Place<'p> {
         let name = Name::from(name).text;
         let aliased = self.items.iter().find_map(|item| match item.source {
             Source::Written(value) if item.is_aliased && item.name == name => Some(value),
+            Source::Written(value) if self.scope.columns.iter().all(|column| column.name != name) => {
+                (!item.is_aliased && is_implicitly_named(&item.name, &name)).then_some(value)
+            }
             _ => None,
         })?;
         let scope = self.grouping.map_or(self.scope, |grouping| &grouping.scope);
@@ -133,6 +136,13 @@ impl Binder<'_> {
                 let column = scope.named(&names[0]).map_err(|error| error.at(span))?;
                 found =
                     column.filter(|column| names.len() == 1 || column.value().data_type.is_nested()).map(|it| (it, 1));
+            }
+        }
+        for scope in scopes() {
+            if found.is_none() && names.len() <= 2 {
+                let (name, table) = (&names[names.len() - 1], names.first().filter(|_| names.len() == 2));
+                let column = scope.implicitly_named(table.map(String::as_str), name).map_err(|error| error.at(span))?;
+                found = column.map(|column| (column, names.len()));
             }
         }
         let (column, taken) = found.ok_or_else(|| scope.no_column(&names).at(span))?;

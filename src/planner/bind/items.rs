@@ -5,6 +5,7 @@ use sqlparser::ast::{
     Spanned, WildcardAdditionalOptions,
 };
 
+use super::query::unbracketed;
 use super::scope::{Scope, ScopeColumn, name_parts};
 use crate::error::{Error, Result, refuse};
 use crate::sql::Name;
@@ -45,11 +46,9 @@ impl<'q> Item<'q> {
 
 /// A column keeps its name, and anything else is named as it was written.
 fn name_of(written: &ast::Expr) -> String {
-    let mut inner = written;
-    while let ast::Expr::Nested(within) = inner {
-        inner = within;
-    }
-    name_parts(inner).and_then(<[_]>::last).map_or_else(|| written.to_string(), |last| Name::from(last).text)
+    name_parts(unbracketed(written))
+        .and_then(<[_]>::last)
+        .map_or_else(|| written.to_string(), |last| Name::from(last).text)
 }
 
 /// In GROUP BY, `(a, b)` is `a, b`.

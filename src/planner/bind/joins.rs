@@ -116,16 +116,17 @@ impl Binder<'_> {
     ) -> Result<(ScopeColumn, Expr)> {
         let compared = self.semantics.comparable(left.value(), right.value())?;
         let equality = compared.0.expr.test(Operator::Eq, compared.1.expr);
-        let sources = match kind {
-            JoinKind::Full => {
-                let common = self.semantics.common_type(&[&left.value(), &right.value()], "USING")?;
-                let coerced = |source| Ok(Typed::new(self.semantics.coerce(source, &common, "USING")?, common.clone()));
-                left.sources.into_iter().chain(right.sources).map(coerced).collect::<Result<_>>()?
-            }
-            _ if is_swapped => right.sources,
-            _ => left.sources,
+        let mut sources = match kind {
+            JoinKind::Full => [&left.sources[..], &right.sources].concat(),
+            _ if is_swapped => right.sources.clone(),
+            _ => left.sources.clone(),
         };
-        Ok((ScopeColumn { table: None, name: left.name, sources, is_joined: false, is_ungrouped: false }, equality))
+        if kind == JoinKind::Full || self.semantics.has_postgres_names() {
+            let common = self.semantics.common_type(&[&left.value(), &right.value()], "USING")?;
+            let coerced = |source| Ok(Typed::new(self.semantics.coerce(source, &common, "USING")?, common.clone()));
+            sources = sources.into_iter().map(coerced).collect::<Result<_>>()?;
+        }
+        Ok((ScopeColumn { table: None, sources, is_joined: false, ..left }, equality))
     }
 }
 

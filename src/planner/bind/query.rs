@@ -1,5 +1,6 @@
 //! What stands around a query's body: WITH, ORDER BY and LIMIT.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use arrow::compute::SortOptions;
@@ -8,7 +9,7 @@ use datafusion_common::ScalarValue;
 use sqlparser::ast::{self, LimitClause, OrderByKind, OrderByOptions, OrderBySort, Query, SetExpr, Spanned};
 
 use super::expr::Place;
-use super::scope::{Scope, ScopeColumn, name_parts};
+use super::scope::{Scope, ScopeColumn, is_implicitly_named, name_parts};
 use super::{Binder, Bound};
 use crate::error::{Error, Result, refuse};
 use crate::planner::rel::{Op, TopN};
@@ -60,8 +61,16 @@ pub(super) fn sort_options(written: &OrderByOptions) -> Result<SortOptions> {
     Ok(SortOptions::new(descending, written.nulls_first.unwrap_or(descending)))
 }
 
+pub(super) fn unbracketed(mut written: &ast::Expr) -> &ast::Expr {
+    while let ast::Expr::Nested(inner) = written {
+        written = inner;
+    }
+    written
+}
+
 /// A whole number in `clause` is a place in the select list.
 pub(super) fn position(written: &ast::Expr, width: usize, clause: &str) -> Result<Option<usize>> {
+    let written = unbracketed(written);
     let ast::Expr::Value(value) = written else { return Ok(None) };
     let ast::Value::Number(digits, _) = &value.value else { return Ok(None) };
     digits.parse::<usize>().ok().filter(|place| (1..=width).contains(place)).map(|place| Some(place - 1)).ok_or_else(
@@ -72,21 +81,31 @@ pub(super) fn position(written: &ast::Expr, width: usize, clause: &str) -> Resul
     )
 }
 
-/// A bare name is a result's before it is an input's. `is_same` tells whether two results are one value.
+/// The columns that a key can name.
+pub(super) struct Results<'r> {
+    pub names: &'r [&'r str],
+    /// Whether two of them are one value.
+    pub is_same: &'r dyn Fn(usize, usize) -> bool,
+    /// Whether names follow PostgreSQL's rules.
+    pub is_postgres: bool,
+}
+
+/// A bare name is a result's before it is an input's.
 pub(super) fn key<'q>(
     written: &'q ast::Expr,
-    names: &[&str],
-    is_same: &dyn Fn(usize, usize) -> bool,
+    &Results { names, is_same, is_postgres }: &Results,
     clause: &str,
 ) -> Result<Key<'q>> {
     if let Some(place) = position(written, names.len(), clause)? {
         return Ok(Key::Result(place));
     }
-    let ast::Expr::Identifier(name) = written else { return Ok(Key::Written(written)) };
+    let ast::Expr::Identifier(name) = unbracketed(written) else { return Ok(Key::Written(written)) };
     let name = Name::from(name);
-    let mut named = (0..names.len()).filter(|&at| names[at] == name.text);
+    let is_exact = !is_postgres || names.contains(&name.text.as_str());
+    let is_named = |own: &str| if is_exact { own == name.text } else { is_implicitly_named(own, &name.text) };
+    let mut named = (0..names.len()).filter(|&at| is_named(names[at]));
     let Some(first) = named.next() else { return Ok(Key::Written(written)) };
-    if named.any(|other| !is_same(first, other)) {
+    if is_postgres && named.any(|other| !is_same(first, other)) {
         return Err(Error::new(format!("{clause} `{name}` is ambiguous")).of(SqlState::AmbiguousColumn).at(name.span));
     }
     Ok(Key::Result(first))
@@ -94,17 +113,16 @@ pub(super) fn key<'q>(
 
 pub(super) fn order_keys<'q>(
     order_by: Option<&'q ast::OrderBy>,
-    names: &[&str],
-    is_same: &dyn Fn(usize, usize) -> bool,
+    results: &Results,
 ) -> Result<Vec<(Key<'q>, SortOptions)>> {
     let one = |written: &'q ast::OrderByExpr| {
         refuse(&[(written.with_fill.is_some(), "WITH FILL")])?;
-        Ok((key(&written.expr, names, is_same, "ORDER BY")?, sort_options(&written.options)?))
+        Ok((key(&written.expr, results, "ORDER BY")?, sort_options(&written.options)?))
     };
     match order_by.map(|order_by| &order_by.kind) {
         None => Ok(Vec::new()),
         Some(OrderByKind::All(options)) => {
-            (0..names.len()).map(|at| Ok((Key::Result(at), sort_options(options)?))).collect()
+            (0..results.names.len()).map(|at| Ok((Key::Result(at), sort_options(options)?))).collect()
         }
         Some(OrderByKind::Expressions(keys)) => keys.iter().map(one).collect(),
     }
@@ -162,14 +180,19 @@ impl Binder<'_> {
     }
 
     pub(super) fn scope_of(&self, bound: &Bound, table: Option<&str>) -> Scope {
-        let columns = bound.outputs.iter().map(|output| ScopeColumn::new(table, &output.name, self.typed(output.id)));
+        let mut seen = HashSet::new();
+        let columns = bound.outputs.iter().map(|output| ScopeColumn {
+            is_shadowed: !self.semantics.has_postgres_names() && !seen.insert(&output.name),
+            ..ScopeColumn::new(table, &output.name, self.typed(output.id))
+        });
         Scope { columns: columns.collect() }
     }
 
     /// Of a body that has only its result's columns to sort by.
     fn sort_result(&mut self, mut bound: Bound, order_by: Option<&ast::OrderBy>) -> Result<Bound> {
         let names: Vec<&str> = bound.outputs.iter().map(|output| output.name.as_str()).collect();
-        let keys = order_keys(order_by, &names, &|left, right| bound.outputs[left].id == bound.outputs[right].id)?;
+        let is_same = |left: usize, right: usize| bound.outputs[left].id == bound.outputs[right].id;
+        let keys = order_keys(order_by, &Results { names: &names, is_same: &is_same, is_postgres: true })?;
         if keys.is_empty() {
             return Ok(bound);
         }

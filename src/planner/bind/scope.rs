@@ -9,7 +9,7 @@ use crate::plan::{Expr, Function};
 use crate::planner::expr::columns_in;
 use crate::planner::rel::ColumnSet;
 use crate::planner::typing::{Typed, split_access};
-use crate::sql::Name;
+use crate::sql::{self, Name};
 use crate::sqlstate::SqlState;
 
 #[derive(Clone, Default)]
@@ -28,12 +28,14 @@ pub(super) struct ScopeColumn {
     pub is_joined: bool,
     /// Whether it belongs to the rows of a group, and so has no one value for a subquery to read.
     pub is_ungrouped: bool,
+    /// Whether an earlier column of its table has its name, and is the one that the name means.
+    pub is_shadowed: bool,
 }
 
 impl ScopeColumn {
     pub fn new(table: Option<&str>, name: &str, value: Typed) -> Self {
         let (table, name) = (table.map(str::to_owned), name.to_owned());
-        Self { table, name, sources: vec![value], is_joined: false, is_ungrouped: false }
+        Self { table, name, sources: vec![value], is_joined: false, is_ungrouped: false, is_shadowed: false }
     }
 
     pub fn value(&self) -> Typed {
@@ -65,13 +67,39 @@ pub(super) fn name_parts(written: &ast::Expr) -> Option<&[Ident]> {
     }
 }
 
+/// Whether PostgreSQL would call a computed column `sought`. It is named here as it was written, such as `count(*)`.
+pub(super) fn is_implicitly_named(column: &str, sought: &str) -> bool {
+    let is_possible = column.len() > sought.len() && column.to_lowercase().contains(sought);
+    is_possible && sql::parse_expression(column).is_ok_and(|written| implicit_name(&written).as_deref() == Some(sought))
+}
+
+fn implicit_name(mut written: &ast::Expr) -> Option<String> {
+    while let ast::Expr::Nested(inner) | ast::Expr::Cast { expr: inner, .. } = written {
+        written = inner;
+    }
+    match written {
+        ast::Expr::Function(call) => Some(sql::function_name(call)),
+        ast::Expr::Case { else_result, .. } => implicit_name(else_result.as_deref()?),
+        ast::Expr::Extract { .. } => Some("extract".into()),
+        ast::Expr::Floor { .. } => Some("floor".into()),
+        ast::Expr::Ceil { .. } => Some("ceil".into()),
+        ast::Expr::Substring { shorthand, .. } => Some(if *shorthand { "substr" } else { "substring" }.into()),
+        other => name_parts(other)?.last().map(|last| Name::from(last).text),
+    }
+}
+
 impl Scope {
+    pub fn implicitly_named(&self, table: Option<&str>, name: &str) -> Result<Option<&ScopeColumn>> {
+        let is_in_table = |column: &ScopeColumn| table.is_none() || column.table.as_deref() == table;
+        self.only(name, |column| is_in_table(column) && is_implicitly_named(&column.name, name))
+    }
+
     pub fn has_table(&self, table: &str) -> bool {
         self.columns.iter().any(|column| column.table.as_deref() == Some(table))
     }
 
     fn only(&self, shown: &str, test: impl Fn(&ScopeColumn) -> bool) -> Result<Option<&ScopeColumn>> {
-        let mut found = self.columns.iter().filter(|column| test(column));
+        let mut found = self.columns.iter().filter(|column| !column.is_shadowed && test(column));
         let Some(first) = found.next() else { return Ok(None) };
         let Some(other) = found.find(|other| other.value().expr != first.value().expr) else { return Ok(Some(first)) };
         let error = Error::new(format!("the column `{shown}` is ambiguous")).of(SqlState::AmbiguousColumn);
@@ -120,6 +148,9 @@ impl Scope {
         let shown = |column: &ScopeColumn| if names.len() > 1 { column.full_name() } else { column.name.clone() };
         let known: Vec<String> = self.columns.iter().map(shown).collect();
         let error = Error::new(format!("there is no column `{wrong}`")).of(SqlState::UnknownColumn);
+        if names == ["default"] {
+            return Error::unsupported("DEFAULT as a value").help("write NULL, which is every column's default");
+        }
         let listed = crate::text::shorten(&known.join(", "), 160).into_owned();
         let error = if known.is_empty() { error } else { error.help(format!("the columns here are {listed}")) };
         error.suggest(&wrong, &known)

@@ -10,7 +10,7 @@ use super::expr::Place;
 use super::from::Input;
 use super::groups::{Grouping, find_calls, is_aggregate_call, without_aggregates};
 use super::items::{Item, Source};
-use super::query::{Key, key, order_keys, position, sort_options};
+use super::query::{Key, Results, key, order_keys, position, sort_options};
 use super::{Binder, Bound, Output, items};
 use crate::error::{Error, Result, refuse};
 use crate::plan::Expr;
@@ -83,10 +83,10 @@ impl Binder<'_> {
         let items = items::expand(select, &scope)?;
         let names: Vec<&str> = items.iter().map(|item| item.name.as_str()).collect();
         let is_same = |left: usize, right: usize| items[left].is_same(&items[right], &scope);
-        let order = order_keys(order_by, &names, &is_same)?;
+        let results = Results { names: &names, is_same: &is_same, is_postgres: self.semantics.has_postgres_names() };
+        let order = order_keys(order_by, &results)?;
         let distinct_on = if let Some(Distinct::On(keys)) = &select.distinct { &keys[..] } else { &[] };
-        let distinct_on =
-            distinct_on.iter().map(|on| key(on, &names, &is_same, "DISTINCT ON")).collect::<Result<Vec<_>>>()?;
+        let distinct_on = distinct_on.iter().map(|on| key(on, &results, "DISTINCT ON")).collect::<Result<Vec<_>>>()?;
 
         // All that is computed after the groups.
         let mut above: Vec<&ast::Expr> = items.iter().filter_map(Item::written).collect();
@@ -100,7 +100,7 @@ impl Binder<'_> {
         let aggregates = calls_in(above.iter().copied(), is_aggregate_call);
         let grouping = self.groups(select, &items, (&above, &aggregates), input, &mut rel)?;
         let grouped = Place { grouping: grouping.as_ref(), ..input };
-        let aliasing = Place { items: &items, prefers_aliases: self.semantics.prefers_aliases(), ..grouped };
+        let aliasing = Place { items: &items, prefers_aliases: !results.is_postgres, ..grouped };
         rel = self.filter(rel, (select.having.as_ref(), "HAVING"), Vec::new(), aliasing)?;
 
         let windows = calls_in(above, |call| call.over.is_some());
@@ -223,6 +223,12 @@ impl Binder<'_> {
                 Key::Result(at) => values[at].clone(),
                 Key::Written(written) => self.scalar(written, place, &mut rel)?,
             });
+        }
+        let (distinct, sorted) = keys.split_at(on.len());
+        let is_among = |key: &Typed, keys: &[Typed]| keys.iter().any(|other| other.expr == key.expr);
+        let leading = sorted.iter().take_while(|key| is_among(key, distinct)).count();
+        if leading < sorted.len() && !distinct.iter().all(|key| is_among(key, &sorted[..leading])) {
+            return Err(Error::new("ORDER BY must start with what is in DISTINCT ON"));
         }
         let mut partition = self.sort_keys(keys, &mut rel)?;
         let order: Vec<_> =

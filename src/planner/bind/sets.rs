@@ -1,6 +1,9 @@
 //! UNION, INTERSECT and EXCEPT.
 
+use std::collections::{HashMap, HashSet};
+
 use arrow::datatypes::DataType;
+use datafusion_common::ScalarValue;
 use sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
 
 use super::{Binder, Bound, Output};
@@ -17,19 +20,25 @@ impl Binder<'_> {
     pub(super) fn set_operations(&mut self, mut body: &SetExpr) -> Result<Bound> {
         let mut steps = Vec::new();
         while let SetExpr::SetOperation { left, op, set_quantifier, right } = body {
-            let keeps_repeats = match set_quantifier {
-                SetQuantifier::All => true,
-                SetQuantifier::None | SetQuantifier::Distinct => false,
-                other => return Err(Error::unsupported(format!("{op} {other}"))),
-            };
-            steps.push((*op, keeps_repeats, right));
+            let keeps_repeats = matches!(set_quantifier, SetQuantifier::All | SetQuantifier::AllByName);
+            let is_by_name =
+                !matches!(set_quantifier, SetQuantifier::All | SetQuantifier::None | SetQuantifier::Distinct);
+            if is_by_name && *op != SetOperator::Union {
+                return Err(Error::unsupported(format!("{op} BY NAME")));
+            }
+            steps.push((*op, keeps_repeats, is_by_name, right));
             body = left;
         }
         // The branches of the UNION ALL that the chain has come to.
         let mut branches = vec![self.body(body)?];
-        for (operator, keeps_repeats, right) in steps.into_iter().rev() {
+        for (operator, keeps_repeats, is_by_name, right) in steps.into_iter().rev() {
             if operator == SetOperator::Union {
-                branches.push(self.body(right)?);
+                if is_by_name {
+                    let sides = [self.union_all(branches)?, self.body(right)?];
+                    branches = self.with_same_names(sides)?;
+                } else {
+                    branches.push(self.body(right)?);
+                }
                 if !keeps_repeats {
                     let all = self.union_all(branches)?;
                     branches = vec![self.distinct(all)?];
@@ -51,6 +60,30 @@ impl Binder<'_> {
         let (rel, ids) = self.group(bound.rel, &keys, Vec::new())?;
         let outputs = ids.into_iter().zip(bound.outputs).map(|(id, output)| Output { id, untyped: None, ..output });
         Ok(Bound { rel, outputs: outputs.collect() })
+    }
+
+    /// Gives each side the columns of both, in one order. Those that it lacks are NULL.
+    fn with_same_names(&mut self, sides: [Bound; 2]) -> Result<Vec<Bound>> {
+        let mut seen = HashSet::new();
+        let outputs = sides.iter().flat_map(|side| &side.outputs);
+        let names: Vec<String> =
+            outputs.map(|output| output.name.clone()).filter(|name| seen.insert(name.clone())).collect();
+        let mut matched = Vec::new();
+        for Bound { mut rel, outputs } in sides {
+            let mut own: HashMap<&String, &Output> = HashMap::new();
+            if let Some(twice) = outputs.iter().find_map(|output| own.insert(&output.name, output)) {
+                return Err(Error::new(format!("UNION BY NAME is given two columns `{}`", twice.name)));
+            }
+            let value = |name| own.get(name).map_or(Expr::Literal(ScalarValue::Null), |output| output.id.expr());
+            let ids = self.compute(names.iter().map(|name| (value(name), Some(name.clone()))), &mut rel)?;
+            let output = |(id, name): (ColumnId, &String)| Output {
+                id,
+                name: name.clone(),
+                untyped: own.get(name).and_then(|output| output.untyped.clone()),
+            };
+            matched.push(Bound { rel, outputs: ids.into_iter().zip(&names).map(output).collect() });
+        }
+        Ok(matched)
     }
 
     /// Gives the inputs' columns the same types.

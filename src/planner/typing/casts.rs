@@ -112,7 +112,8 @@ pub(super) fn common_type<'a>(values: impl IntoIterator<Item = &'a Typed>, place
         let own = if is_short { to_decimal(value.clone())?.data_type } else { normalised(&value.data_type) };
         common = wider(&common, &own).ok_or_else(|| {
             let (first, second) = (sql_name(&common), sql_name(&value.data_type));
-            Error::new(format!("{place} cannot match {first} with {second}")).help("add a CAST").of(SqlState::WrongType)
+            let error = Error::new(format!("{place} cannot match {first} with {second}")).of(SqlState::WrongType);
+            if coercion(&own, &common).is_some() { error.help("add a CAST") } else { error }
         })?;
     }
     for value in &untyped {

@@ -23,8 +23,9 @@ use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use sqlparser::ast;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::Expr;
+use crate::sql::function_name;
 pub use aggregates::{aggregate_named, is_aggregate};
 pub use fold::evaluate;
 pub use nested::{field_of, split_access};
@@ -100,9 +101,10 @@ pub trait Semantics: Send + Sync {
         crate::types::canonical(computed)
     }
 
-    /// Whether a name inside an expression of HAVING or ORDER BY is a result's before it is an input's.
-    fn prefers_aliases(&self) -> bool {
-        false
+    /// Whether names follow PostgreSQL's rules: ORDER BY can call `ts::DATE` by the name `ts`, an input's column hides an
+    /// alias inside an expression, a repeated name is ambiguous, and what USING joins has the sides' common type.
+    fn has_postgres_names(&self) -> bool {
+        true
     }
 }
 
@@ -110,6 +112,11 @@ pub struct Postgres;
 
 impl Semantics for Postgres {
     fn scalar(&self, written: &ast::Expr, around: &mut dyn Surroundings) -> Result<Typed> {
+        // PostgreSQL makes rows of it, where DataFusion makes one array.
+        if matches!(written, ast::Expr::Function(call) if function_name(call) == "generate_series") {
+            let error = Error::unsupported("generate_series as a column");
+            return Err(error.help("range(start, stop) gives an array, without its stop"));
+        }
         syntax::Typer { around }.expr(written)
     }
 

@@ -68,13 +68,15 @@ impl Candidate {
         Some(if has_text && common.is_decimal() { NUMERIC } else { common })
     }
 
-    fn accepts(&self, arguments: &[Argument], is_operator: bool) -> bool {
+    /// If `narrows`, a BIGINT will do for an INT.
+    fn accepts(&self, arguments: &[Argument], is_operator: bool, narrows: bool) -> bool {
         let fits = |(pattern, value): (&TypePattern, &Typed)| match pattern {
             _ if is_open(value) => true,
             TypePattern::Any => !(is_operator && matches!(value.data_type, DataType::List(_))),
             TypePattern::Element => true,
             TypePattern::Array => matches!(value.data_type, DataType::List(_)),
             TypePattern::Numeric => value.data_type.is_integer() || value.data_type.is_decimal(),
+            TypePattern::Exactly(DataType::Int32) if narrows && value.data_type == DataType::Int64 => true,
             TypePattern::Exactly(wanted) => coercion(&value.data_type, wanted) == Some(Coercion::Implicit),
         };
         self.pairs(arguments).all(fits) && self.element(arguments).is_some()
@@ -124,10 +126,11 @@ fn keep_best(candidates: &mut Vec<Candidate>, score: impl Fn(&Candidate) -> usiz
     candidates.retain(|candidate| Some(score(candidate)) == best);
 }
 
-fn choose(name: &str, arguments: &[Argument]) -> Option<Candidate> {
+fn choose(name: &str, arguments: &[Argument], narrows: bool) -> Option<Candidate> {
     let is_operator = functions::is_operator(name);
     let candidates = functions::overloads(name).iter().filter_map(|overload| Candidate::of(overload, arguments));
-    let mut candidates: Vec<_> = candidates.filter(|candidate| candidate.accepts(arguments, is_operator)).collect();
+    let mut candidates: Vec<_> =
+        candidates.filter(|candidate| candidate.accepts(arguments, is_operator, narrows)).collect();
     keep_best(&mut candidates, |candidate| usize::from(!candidate.overload.is_extension));
     let count = |candidate: &Candidate, test: &dyn Fn(&TypePattern, &Typed) -> bool| {
         candidate.pairs(arguments).filter(|(pattern, value)| test(pattern, value)).count()
@@ -176,7 +179,9 @@ pub(super) fn call_named(name: &str, arguments: Vec<Argument>) -> Result<Typed> 
     {
         return call_datafusion(&function.kernel, arguments.into_iter().map(|argument| argument.value).collect());
     }
-    let Some(candidate) = choose(name, &arguments) else {
+    // A file's integers are all BIGINT, also those that count days or places.
+    let counts = !functions::is_operator(name) || ["+", "-"].contains(&name);
+    let Some(candidate) = choose(name, &arguments, false).or_else(|| choose(name, &arguments, counts)) else {
         return Err(mismatch(name, &arguments.iter().map(|argument| &argument.value).collect::<Vec<_>>()));
     };
     let element = candidate.element(&arguments).unwrap_or(DataType::Utf8);
@@ -235,10 +240,15 @@ pub(super) fn mismatch(name: &str, values: &[&Typed]) -> Error {
     };
     let forms: Vec<&str> = functions::overloads(name).iter().map(|overload| overload.id.as_str()).collect();
     let error = error.of(SqlState::UnknownFunction);
-    if (1..=4).contains(&forms.len()) {
+    let has = |test: fn(&DataType) -> bool| values.iter().any(|value| test(&value.data_type));
+    if name == "row_number" {
+        error.help("write row_number() OVER (ORDER BY ...)")
+    } else if functions::is_operator(name) && has(DataType::is_temporal) && has(DataType::is_numeric) {
+        error.help("a number is no time; write INTERVAL '30 days', n * INTERVAL '1 day' or DATE '2024-03-15'")
+    } else if (1..=4).contains(&forms.len()) {
         error.help(format!("there is {}", forms.join(", ")))
     } else {
-        error.help("add a CAST")
+        error.help("SHOW FUNCTIONS lists what each takes; a CAST changes a type")
     }
 }
 

@@ -67,7 +67,7 @@ fn negated_number(mut operand: &ast::Expr) -> Option<String> {
 fn like(text: Typed, pattern: Typed, is_negated: bool, ignores_case: bool) -> Result<Typed> {
     let is_text = |value: &Typed| value.is_untyped || matches!(value.data_type, DataType::Utf8 | DataType::Null);
     if !is_text(&text) || !is_text(&pattern) {
-        return Err(mismatch(if ignores_case { "~~*" } else { "~~" }, &[&text, &pattern]));
+        return Err(mismatch("~~", &[&text, &pattern]).help("LIKE takes text, so cast any other value to TEXT"));
     }
     if let Some(Some(constant)) = pattern.expr.as_literal().and_then(|literal| literal.try_as_str())
         && (constant.len() - constant.trim_end_matches('\\').len()) % 2 == 1

@@ -49,6 +49,7 @@ fn unchecked(written: &ast::DataType) -> Result<ColumnType> {
             return Ok(ColumnType { data_type: DataType::Utf8, modifier });
         }
         Sql::Bytea | Sql::Blob(_) | Sql::Bytes(_) | Sql::Varbinary(_) | Sql::Binary(None) => DataType::Binary,
+        Sql::Custom(name, lengths) if lengths.is_empty() && name.to_string() == "bpchar" => DataType::Utf8,
         Sql::Uuid => UUID,
         Sql::Date => DataType::Date32,
         Sql::Time(digits, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => return time(TIME, digits),

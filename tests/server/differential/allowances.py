@@ -290,7 +290,8 @@ def some_calls_that_postgresql_lacks_are_taken(it):
 
 @allowance
 def a_position_can_be_a_bigint(it):
-    if not it.expected.is_ill_typed or it.actual.sqlstate or not re.match(r"\w+\(", it.name):
+    counts = re.match(r"\w+\(", it.name) or re.fullmatch(r"date [-+] int8|int8 \+ date", call(it))
+    if not it.expected.is_ill_typed or it.actual.sqlstate or not counts:
         return False
     operands = zip(it.expression.operands, it.operands, strict=True)
     narrowed = [

@@ -217,7 +217,7 @@ impl Semantics for Format1 {
         }
     }
 
-    fn prefers_aliases(&self) -> bool {
-        true
+    fn has_postgres_names(&self) -> bool {
+        false
     }
 }
