@@ -291,15 +291,29 @@ pub struct AggregateCall {
     pub result_type: DataType,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum AggregateFunction {
     Count,
     Sum,
     Avg,
+    /// In the order of the values as they are stored.
     Min,
     Max,
-    Variance { sample: bool },
-    StandardDeviation { sample: bool },
+    /// In SQL's order, which differs for intervals, for the zeros of floats, and for NULLs inside arrays and structs.
+    Least,
+    Greatest,
+    Variance {
+        sample: bool,
+    },
+    StandardDeviation {
+        sample: bool,
+    },
+}
+
+impl AggregateFunction {
+    pub fn is_extreme(self) -> bool {
+        matches!(self, Self::Min | Self::Max | Self::Least | Self::Greatest)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -7,7 +7,9 @@ pub mod display;
 mod modifier;
 pub mod nested;
 pub mod numeric;
+mod order;
 pub mod uuid;
 
 pub use cast::{Coercion, cast, coercion, field_sources, to_text, try_cast};
 pub use modifier::{ColumnType, Modifier};
+pub use order::{sort_key_type, sort_keys};

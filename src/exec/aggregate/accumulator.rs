@@ -119,7 +119,7 @@ pub(super) fn new(call: &AggregateCall, argument: Option<&DataType>, retracts: b
     fn boxed<F: Fold + 'static>(fold: F) -> Result<Box<dyn Accumulator>> {
         Ok(Box::new(Folded { fold, states: Vec::new() }))
     }
-    use AggregateFunction::{Avg, Max, Min, StandardDeviation, Variance};
+    use AggregateFunction::{Avg, StandardDeviation, Variance};
     let Some(argument) = argument.filter(|_| call.function != AggregateFunction::Count) else {
         return boxed(Count);
     };
@@ -127,8 +127,8 @@ pub(super) fn new(call: &AggregateCall, argument: Option<&DataType>, retracts: b
     let is_exact = argument.is_integer() || argument.is_decimal();
     let result_type = call.result_type.clone();
     match call.function {
-        Min | Max if retracts => boxed(Least::new(argument, call.function == Max)?),
-        Min | Max => boxed(LeastSoFar::new(argument, call.function == Max)?),
+        function if function.is_extreme() && retracts => boxed(Least::new(argument, function)?),
+        function if function.is_extreme() => boxed(LeastSoFar::new(argument, function)?),
         Variance { sample } | StandardDeviation { sample } => {
             let square_root = matches!(call.function, StandardDeviation { .. });
             match is_exact && result_type.is_decimal() {

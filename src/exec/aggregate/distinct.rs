@@ -28,7 +28,11 @@ pub(super) struct Distinct {
 
 impl Distinct {
     pub(super) fn new(data_type: &DataType) -> Result<Self> {
-        Ok(Self { form: Sortable::new(data_type, false)?, counts: HashMap::new(), value_bytes: 0 })
+        Ok(Self {
+            form: Sortable::new(data_type, crate::plan::AggregateFunction::Min)?,
+            counts: HashMap::new(),
+            value_bytes: 0,
+        })
     }
 
     /// Changes each weight to 1 where a value enters its group, −1 where it leaves, and otherwise 0.

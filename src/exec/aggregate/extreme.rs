@@ -13,30 +13,36 @@ use super::accumulator::Fold;
 use super::numeric::required;
 use super::saving::Member;
 use crate::error::{Explained, Result};
-use crate::repr::datetime::lengths;
-use crate::types::{INTERVAL, cast};
+use crate::plan::AggregateFunction;
+use crate::repr::sort_keys;
+use crate::types::cast;
 
 /// What a map entry and its allocation take beyond the value's own bytes.
 const ENTRY_OVERHEAD: usize = 40;
 
-/// Writes values of one type as bytes that are equal, and sort, as the values do.
-///
-/// Intervals sort by length. Those of one length, such as a day and 24 hours, sort by their months and then their days.
+/// Writes values of one type as bytes that sort with the one that an aggregate wants first.
 pub(super) struct Sortable {
     data_type: DataType,
     converter: RowConverter,
+    has_sql_order: bool,
 }
 
 impl Sortable {
-    pub(super) fn new(data_type: &DataType, descending: bool) -> Result<Self> {
-        let options = SortOptions { descending, nulls_first: false };
-        let columns = sort_columns(&new_null_array(data_type, 0))?;
+    pub(super) fn new(data_type: &DataType, function: AggregateFunction) -> Result<Self> {
+        let descending = matches!(function, AggregateFunction::Max | AggregateFunction::Greatest);
+        let has_sql_order = matches!(function, AggregateFunction::Least | AggregateFunction::Greatest);
+        let options = SortOptions { descending, nulls_first: descending && has_sql_order };
+        let columns = sort_columns(&new_null_array(data_type, 0), has_sql_order)?;
         let fields = columns.iter().map(|column| SortField::new_with_options(column.data_type().clone(), options));
-        Ok(Self { data_type: data_type.clone(), converter: RowConverter::new(fields.collect()).explained()? })
+        Ok(Self {
+            data_type: data_type.clone(),
+            converter: RowConverter::new(fields.collect()).explained()?,
+            has_sql_order,
+        })
     }
 
     pub(super) fn encode(&self, values: &ArrayRef) -> Result<Rows> {
-        self.converter.convert_columns(&sort_columns(values)?).explained()
+        self.converter.convert_columns(&sort_columns(values, self.has_sql_order)?).explained()
     }
 
     pub(super) fn decode<'a>(&self, values: impl Iterator<Item = Option<&'a [u8]>>) -> Result<ArrayRef> {
@@ -47,11 +53,11 @@ impl Sortable {
     }
 }
 
-/// The values themselves come last.
-fn sort_columns(values: &ArrayRef) -> Result<Vec<ArrayRef>> {
-    Ok(match *values.data_type() {
-        INTERVAL => vec![lengths(values)?, values.clone()],
-        _ => vec![normalize_floats(values)],
+/// The values themselves come last, and decide between those that SQL takes for equal.
+fn sort_columns(values: &ArrayRef, has_sql_order: bool) -> Result<Vec<ArrayRef>> {
+    Ok(match has_sql_order {
+        true => vec![normalize_floats(&sort_keys(values)?), values.clone()],
+        false => vec![normalize_floats(values)],
     })
 }
 
@@ -74,8 +80,8 @@ pub(super) struct LeastSoFar {
 }
 
 impl LeastSoFar {
-    pub(super) fn new(data_type: &DataType, greatest: bool) -> Result<Self> {
-        Ok(Self { form: Sortable::new(data_type, greatest)?, bytes: 0 })
+    pub(super) fn new(data_type: &DataType, function: AggregateFunction) -> Result<Self> {
+        Ok(Self { form: Sortable::new(data_type, function)?, bytes: 0 })
     }
 }
 
@@ -130,8 +136,8 @@ pub(super) struct Least {
 }
 
 impl Least {
-    pub(super) fn new(data_type: &DataType, greatest: bool) -> Result<Self> {
-        Ok(Self { form: Sortable::new(data_type, greatest)?, bytes: 0 })
+    pub(super) fn new(data_type: &DataType, function: AggregateFunction) -> Result<Self> {
+        Ok(Self { form: Sortable::new(data_type, function)?, bytes: 0 })
     }
 }
 

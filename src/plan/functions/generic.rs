@@ -1,22 +1,19 @@
 //! The functions that take values of any one type, and choose among them or compare them.
 
 use std::cmp::Ordering;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, StructArray, UInt32Array, make_comparator};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array, make_comparator};
 use arrow::buffer::NullBuffer;
 use arrow::compute::kernels::cmp;
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{SortOptions, is_not_null, is_null, nullif, or_kleene, take};
-use arrow::datatypes::{DataType, Field};
 use datafusion_common::float_semantics::normalize_floats;
 
 use super::Operand;
 use super::arguments::{Argument, Arguments};
 use super::overload::{Overload, function};
 use crate::error::{Error, Explained, Result};
-use crate::repr::{Modifier, datetime, nested};
-use crate::types::{INTERVAL, holds};
+use crate::repr::{Modifier, nested, sort_key_type, sort_keys};
 
 pub(super) fn overloads() -> Vec<Overload> {
     let own_type = |operands: &[Operand]| Ok(operands[0].data_type.clone());
@@ -41,37 +38,6 @@ pub(super) fn overloads() -> Vec<Overload> {
 fn modified(all: &Arguments, modifier: fn(u32) -> Modifier) -> Result<ArrayRef> {
     let size = all.constant::<i64>(1).and_then(|size| u32::try_from(size).ok());
     modifier(size.ok_or_else(|| Error::new("a type's modifier is a constant"))?).cast(&all.array(0)?)
-}
-
-fn sort_key_type(data_type: &DataType) -> DataType {
-    match data_type {
-        &INTERVAL => DataType::Decimal128(38, 0),
-        DataType::List(item) => DataType::new_list(sort_key_type(item.data_type()), true),
-        DataType::Struct(fields) => DataType::Struct(
-            fields.iter().map(|it| Field::new(it.name(), sort_key_type(it.data_type()), true)).collect(),
-        ),
-        other => other.clone(),
-    }
-}
-
-/// The same values with each interval, at any depth, as its length.
-fn sort_keys(values: &ArrayRef) -> Result<ArrayRef> {
-    if !holds(values.data_type(), &|part| *part == INTERVAL) {
-        return Ok(values.clone());
-    }
-    Ok(match sort_key_type(values.data_type()) {
-        DataType::List(item) => {
-            let lists = values.as_list::<i32>();
-            let items = sort_keys(lists.values())?;
-            Arc::new(ListArray::try_new(item, lists.offsets().clone(), items, lists.nulls().cloned()).explained()?)
-        }
-        DataType::Struct(fields) => {
-            let columns = values.as_struct().columns().iter().map(sort_keys).collect::<Result<_>>()?;
-            Arc::new(StructArray::try_new(fields, columns, values.nulls().cloned()).explained()?)
-        }
-        DataType::Decimal128(..) => datetime::lengths(values)?,
-        _ => values.clone(),
-    })
 }
 
 fn comparable(value: &Argument) -> Result<Argument> {

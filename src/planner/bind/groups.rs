@@ -118,6 +118,7 @@ pub(super) fn find_calls(written: &ast::Expr, test: fn(&ast::Function) -> bool, 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Aggregate {
     name: &'static str,
+    function: AggregateFunction,
     argument: Option<Expr>,
     filter: Option<Expr>,
     is_distinct: bool,
@@ -215,7 +216,7 @@ impl Binder<'_> {
     }
 
     fn aggregate(&mut self, written: &ast::Function, place: Place, rel: &mut Rel) -> Result<Aggregate> {
-        let (name, _) = aggregate_named(&function_name(written))?;
+        let (name, function) = aggregate_named(&function_name(written))?;
         let FunctionArguments::List(list) = &written.args else {
             return Err(Error::new(format!("{name} takes an argument in brackets")));
         };
@@ -230,7 +231,8 @@ impl Binder<'_> {
         ])?;
         let is_distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
         let filter = written.filter.as_ref().map(|filter| self.boolean(filter, "FILTER", place, rel)).transpose()?;
-        let all_rows = Aggregate { name, argument: None, filter, is_distinct: false, result: DataType::Int64 };
+        let all_rows =
+            Aggregate { name, function, argument: None, filter, is_distinct: false, result: DataType::Int64 };
         let counts_rows = name == "count" && !is_distinct;
         let argument = match list.args.first() {
             Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))) => self.scalar(argument, place, rel)?,
@@ -245,13 +247,12 @@ impl Binder<'_> {
             let error = Error::unsupported("an aggregate of an outer query's columns alone");
             return Err(error.help("compute it in that query"));
         }
-        let (argument, result) = self.semantics.aggregate(name, argument, is_distinct)?;
-        Ok(Aggregate { argument: Some(argument), is_distinct, result, ..all_rows })
+        let (function, argument, result) = self.semantics.aggregate(name, argument, is_distinct)?;
+        Ok(Aggregate { function, argument: Some(argument), is_distinct, result, ..all_rows })
     }
 
     fn call(&mut self, aggregate: Aggregate, rel: &mut Rel) -> Result<Call> {
-        let Aggregate { name, argument, filter: condition, is_distinct, result } = aggregate;
-        let function = aggregate_named(name)?.1;
+        let Aggregate { name, function, argument, filter: condition, is_distinct, result } = aggregate;
         let filter = self.compute_unnamed(condition.clone(), rel)?.pop();
         // A row that the filter leaves out must raise no error.
         let argument = argument.map(|argument| match condition {
@@ -261,7 +262,7 @@ impl Binder<'_> {
         let argument = self.compute_unnamed(argument, rel)?.pop();
         let shown = argument.map_or("*", |id| &self.columns[id].name);
         let shown = format!("{name}({}{shown})", if is_distinct { "DISTINCT " } else { "" });
-        let is_extreme = matches!(function, AggregateFunction::Min | AggregateFunction::Max);
+        let is_extreme = function.is_extreme();
         let result = argument.filter(|_| is_extreme).map_or(storable(&result), |id| self.columns[id].data_type.clone());
         Ok(Call {
             output: self.columns.add(shown, result),

@@ -117,11 +117,7 @@ impl Builder<'_> {
         };
         let what = if calls.is_empty() { "distinct".into() } else { self.names(has[keys.len()..].iter().copied()) };
         let detail = format!("{what}{by}{}", if panes.is_some() { ", from shared panes" } else { "" });
-        let keeps_values = |call: &&Call| {
-            call.distinct
-                || self.nodes[input].retracts
-                    && matches!(call.function, AggregateFunction::Min | AggregateFunction::Max)
-        };
+        let keeps_values = |call: &&Call| call.distinct || self.nodes[input].retracts && call.function.is_extreme();
         let bound = match forgetting {
             Some(_) => {
                 Bound::by(if is_window { "its open windows" } else { "groups that the watermark has not passed" })

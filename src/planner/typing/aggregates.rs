@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 
 use super::Typed;
 use super::casts::{convert, normalise, require, settled};
-use super::compare::{needs_sort_key, sort_key};
+use super::compare::sort_key;
 use super::resolve::mismatch;
 use crate::error::{Error, Result};
 use crate::plan::functions::AGGREGATES;
@@ -34,7 +34,7 @@ pub(super) fn signature(
     function: AggregateFunction,
     argument: Typed,
     is_distinct: bool,
-) -> Result<(Expr, DataType)> {
+) -> Result<(AggregateFunction, Expr, DataType)> {
     use AggregateFunction::{Avg, Count, Max, Min, Sum};
     let argument = match function {
         _ if name.starts_with("bool_") => require(argument, &DataType::Boolean, name)?,
@@ -46,9 +46,6 @@ pub(super) fn signature(
     };
     let result = match (function, &argument.data_type) {
         (Count, _) => DataType::Int64,
-        (Min | Max, own) if own.is_nested() && needs_sort_key(own) => {
-            return Err(Error::unsupported(format!("{name} of an array or a struct that holds intervals")));
-        }
         (Min | Max, own) => own.clone(),
         (Sum | Avg, &INTERVAL) if is_distinct => {
             return Err(Error::unsupported(format!("{name}(DISTINCT) of intervals")));
@@ -62,5 +59,11 @@ pub(super) fn signature(
         (_, exact) if exact.is_numeric() => NUMERIC,
         _ => return Err(mismatch(name, &[&argument])),
     };
-    Ok((argument.expr, result))
+    let is_stored_otherwise = result.is_floating() || result.is_nested() || result == INTERVAL;
+    let function = match function {
+        Min if is_stored_otherwise => AggregateFunction::Least,
+        Max if is_stored_otherwise => AggregateFunction::Greatest,
+        other => other,
+    };
+    Ok((function, argument.expr, result))
 }

@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 
 use super::Typed;
-use super::casts::{convert, require, settled, unify};
+use super::casts::{convert, require, settled, to_decimal, unify};
 use super::compare::{in_one_type, sort_key};
 use super::fold::fold;
 use super::resolve::call;
@@ -41,7 +41,10 @@ pub(super) fn coalesce(values: Vec<Typed>) -> Result<Typed> {
     Ok(Typed::new(fold(Expr::case(values.into_iter().map(branch).collect(), last)), data_type))
 }
 
-pub(super) fn nullif(value: Typed, other: Typed) -> Result<Typed> {
+pub(super) fn nullif(mut value: Typed, other: Typed) -> Result<Typed> {
+    if value.data_type.is_integer() && other.data_type.is_decimal() {
+        value = to_decimal(value)?;
+    }
     let is_integer = other.data_type.is_integer() && value.data_type.is_integer();
     let is_moment = matches!(value.data_type, DataType::Date32 | DataType::Timestamp(..));
     let keeps_type = is_integer || is_moment || value.data_type == DataType::Float32;

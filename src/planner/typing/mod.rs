@@ -24,7 +24,7 @@ use datafusion_common::ScalarValue;
 use sqlparser::ast;
 
 use crate::error::{Error, Result};
-use crate::plan::Expr;
+use crate::plan::{AggregateFunction, Expr};
 use crate::sql::function_name;
 pub use aggregates::{aggregate_named, is_aggregate};
 pub use fold::evaluate;
@@ -93,8 +93,8 @@ pub trait Semantics: Send + Sync {
     /// What a value is grouped and sorted by, if that is not itself.
     fn sort_key(&self, value: Typed) -> Result<Option<Expr>>;
 
-    /// An aggregate's argument as it takes it, and the type of its result.
-    fn aggregate(&self, name: &str, argument: Typed, is_distinct: bool) -> Result<(Expr, DataType)>;
+    /// What computes an aggregate, its argument as that takes it, and the type of its result.
+    fn aggregate(&self, name: &str, argument: Typed, is_distinct: bool) -> Result<(AggregateFunction, Expr, DataType)>;
 
     /// The type that a query's result has a column in.
     fn result_type(&self, computed: &DataType) -> DataType {
@@ -140,7 +140,7 @@ impl Semantics for Postgres {
         compare::needs_sort_key(&value.data_type).then(|| Ok(compare::sort_key(value)?.expr)).transpose()
     }
 
-    fn aggregate(&self, name: &str, argument: Typed, is_distinct: bool) -> Result<(Expr, DataType)> {
+    fn aggregate(&self, name: &str, argument: Typed, is_distinct: bool) -> Result<(AggregateFunction, Expr, DataType)> {
         aggregates::signature(name, aggregate_named(name)?.1, argument, is_distinct)
     }
 }

@@ -6,7 +6,7 @@ use sqlparser::ast::{
     UnaryOperator, Value,
 };
 
-use super::casts::{normalise, require, written_cast};
+use super::casts::{convert, normalise, require, written_cast};
 use super::compare::{self, all_joined, check_copies, compare, compare_rows, negated_if};
 use super::resolve::{call, mismatch};
 use super::{Surroundings, Typed, column_type, conditional, literals, nested};
@@ -220,7 +220,10 @@ impl Typer<'_> {
             Sql::Substring { expr, substring_from, substring_for, .. } => {
                 let text = self.expr(expr)?;
                 let from = self.optional(substring_from.as_deref())?;
-                let count = self.optional(substring_for.as_deref())?;
+                let mut count = self.optional(substring_for.as_deref())?;
+                if let Some(number) = count.take_if(|count| from.is_none() && count.data_type.is_numeric()) {
+                    count = Some(convert(number, &DataType::Int64)?);
+                }
                 let from = from.or_else(|| count.as_ref().map(|_| Typed::literal(1_i32)));
                 let name =
                     if matches!(written, Sql::Substring { shorthand: true, .. }) { "substr" } else { "substring" };

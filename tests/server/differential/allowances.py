@@ -87,7 +87,8 @@ def numeric_has_38_digits_after_the_point(it):
     """It rounds to them, or fails if that would leave too few significant digits."""
     expected, actual = numbers(it.expected), numbers(it.actual)
     if it.actual.sqlstate == OUT_OF_RANGE:
-        return any(number.adjusted() < -22 for number in finite_numbers(it.expected))
+        is_tiny_literal = re.search(r"e-\d{3} is out of range for NUMERIC", it.actual.message)
+        return is_tiny_literal or any(number.adjusted() < -22 for number in finite_numbers(it.expected))
 
     def is_rounded(a, b):
         return a == b or None not in (a, b) and a.is_finite() and abs(Fraction(a) - Fraction(b)) * 10**38 <= 1
@@ -98,12 +99,14 @@ def numeric_has_38_digits_after_the_point(it):
 
 @allowance
 def numeric_has_no_nan_or_infinity(it):
+    if "as a decimal is not supported" in it.actual.message:
+        return True
     return fails_for_its_value(it.actual) and any(n and not n.is_finite() for n in numbers(it.expected))
 
 
 @allowance
 def decimal_arithmetic_has_38_digits_in_all(it):
-    is_arithmetic = re.fullmatch(r"_ [-+*] _|(sum|lcm)\(.*", it.name) and it.actual.sqlstate == OUT_OF_RANGE
+    is_arithmetic = re.fullmatch(r"_ [-+*] _|(sum|lcm|round|trunc)\(.*", it.name) and it.actual.sqlstate == OUT_OF_RANGE
     return is_arithmetic and any(len(number.as_tuple().digits) > 38 for number in finite_numbers(it.expected))
 
 
@@ -121,6 +124,20 @@ def a_sum_of_floats_is_rounded_once(it):
 
 
 @allowance
+def a_mean_of_floats_does_not_overflow(it):
+    return it.name.startswith("avg(") and it.expected.sqlstate == OUT_OF_RANGE and it.actual.type == "float8"
+
+
+@allowance
+def a_number_that_does_not_fit_its_pattern_is_shown(it):
+    """PostgreSQL overflows on V and RN, and reads its own output for TH."""
+    is_shown = re.match(r"to_char\((int\d|numeric|float\d),", call(it)) and not it.actual.sqlstate
+    if is_shown and it.expected.sqlstate:
+        return re.search(r"V|RN|TH", it.operands[1].value or "", re.IGNORECASE)
+    return is_shown and "#" in (it.expected.value or "") and "#" in (it.actual.value or "")
+
+
+@allowance
 def a_cube_root_is_not_the_c_librarys(it):
     is_root = it.name in ("cbrt(_)", "||/ _") and it.expected.value and it.actual.value
     return is_root and math.isclose(float(it.expected.value), float(it.actual.value), rel_tol=1e-15)
@@ -131,7 +148,28 @@ def a_cube_root_is_not_the_c_librarys(it):
 
 @allowance
 def a_cast_names_no_field_of_an_interval(it):
-    return re.match(r"CAST\(_ AS interval [a-z]", it.name) and it.actual.sqlstate == UNSUPPORTED
+    return it.actual.sqlstate == UNSUPPORTED and re.match(r"the type INTERVAL [A-Z]", it.actual.message)
+
+
+@allowance
+def distinct_intervals_have_no_sum(it):
+    return "(DISTINCT) of intervals is not supported" in it.actual.message
+
+
+@allowance
+def there_is_no_time_with_a_zone(it):
+    return it.expected.type == "timetz" and it.actual.is_ill_typed
+
+
+@allowance
+def a_date_past_the_last_timestamp_does_not_compare_with_one(it):
+    is_far = any(re.match(r"\d{6,}-", operand.value or "") for operand in it.operands)
+    return is_far and it.expected.type == "bool" and "the timestamp is out of range" in it.actual.message
+
+
+@allowance
+def an_interval_has_no_stray_punctuation(it):
+    return not it.expected.sqlstate and re.match(r"""'[^']*[{"\\%][^']*' is not an INTERVAL""", it.actual.message)
 
 
 @allowance
@@ -180,7 +218,7 @@ def an_interval_has_no_iso_year_or_julian_day(it):
 
 @allowance
 def an_array_of_arrays_is_a_list_of_lists(it):
-    if re.search(r"(ANY|ALL) \(_", it.name):
+    if re.search(r"(ANY|ALL) \(_|^array_", it.name):
         return "could not find array type" in it.expected.message and not it.actual.sqlstate
     return it.name.startswith("ARRAY[") and it.actual.type == "json" and it.operands[0].type.endswith("[]")
 
@@ -198,6 +236,9 @@ def an_operand_that_is_not_needed_raises_no_error(it):
     has_failed = fails_for_its_value(it.expected) and not it.actual.sqlstate
     if has_failed and it.actual.value is None and it.name in FORMS_OF_TWO_OPERATORS:
         return any(map(is_null, it.operands))
+    # Alone, such an operand fails here too, but only for its value.
+    if is_lazy and it.expected.sqlstate == AMBIGUOUS and not it.actual.sqlstate:
+        return any(operand.sqlstate == AMBIGUOUS for operand in it.operands) or it.name.startswith(("gcd(", "lcm("))
     return has_failed and is_lazy and any(map(fails_for_its_value, it.operands))
 
 
@@ -217,7 +258,8 @@ def a_field_that_a_type_lacks_is_refused_though_no_row_reaches_it(it):
 def an_operand_beside_a_null_can_raise_an_error(it):
     """PostgreSQL drops a call that has a constant NULL as an operand."""
     has_null = not it.expected.sqlstate and any(map(is_null, [it.expected, *it.operands]))
-    return has_null and fails_for_its_value(it.actual) and any(map(fails_for_its_value, it.operands))
+    can_fail = it.name in FORMS_OF_TWO_OPERATORS or any(map(fails_for_its_value, it.operands))
+    return has_null and fails_for_its_value(it.actual) and can_fail
 
 
 @allowance
@@ -272,10 +314,11 @@ def width_bucket_is_exact(it):
 
 FURTHER_CALLS = {
     "floats_have_a_remainder": r".*(float\d %|% float\d).*",
-    "any_integer_casts_to_and_from_boolean": r"(CAST\()?(int[28](\[\])?( AS |::)boolean|bool(\[\])?( AS |::)(smallint|bigint|int[28])).*",
+    "any_integer_casts_to_and_from_boolean": r"(CAST\(|- )?(int[28](\[\])?( AS |::)boolean|bool(\[\])?( AS |::)(smallint|bigint|int[28])).*",
     "round_and_log_take_floats": r"(round|trunc)\(float\d, \w+\)|log\((float\d, \w+|\w+, float\d)\)",
     "gcd_lcm_and_to_hex_take_smallint": r"(gcd|lcm|to_hex)\((int2|unknown)(, (int2|unknown))?\)",
     "digests_and_encode_take_text": r"(sha\d+|encode)\(text(, \w+)?\)",
+    "bytes_can_be_decoded_and_trimmed": r"decode\(bytea, \w+\)|trim\(\w+ FROM bytea\)",
     "min_and_max_take_any_type": r"(min|max)\((bool|bytea|uuid)\)",
     "time_and_interval_meet": r"(CASE|coalesce|greatest|least|ARRAY)(?=.*\btime\b).*\binterval\b.*",
     "to_timestamp_takes_a_time": r"to_timestamp\((date|timestamp|timestamptz|text)\)",

@@ -20,8 +20,8 @@ use sqlparser::ast::{self, AccessExpr, Ident, Subscript, Value, VisitMut, Visito
 
 use crate::error::{Error, Explained, Result};
 use crate::plan::functions::{self, Body};
-use crate::plan::{Expr, Function, Operator, column_name};
-use crate::planner::typing::{Semantics, Surroundings, TypeOfColumn, Typed, split_access};
+use crate::plan::{AggregateFunction, Expr, Function, Operator, column_name};
+use crate::planner::typing::{Semantics, Surroundings, TypeOfColumn, Typed, aggregate_named, split_access};
 use crate::sql::{Name, function_name};
 use crate::types::{canonical, schema_of};
 
@@ -190,7 +190,8 @@ impl Semantics for Format1 {
         Ok(None)
     }
 
-    fn aggregate(&self, name: &str, argument: Typed, _: bool) -> Result<(Expr, DataType)> {
+    fn aggregate(&self, name: &str, argument: Typed, _: bool) -> Result<(AggregateFunction, Expr, DataType)> {
+        let own = aggregate_named(name)?.1;
         if argument.data_type.is_numeric()
             && !argument.data_type.is_floating()
             && !["count", "sum", "min", "max"].contains(&name)
@@ -199,14 +200,14 @@ impl Semantics for Format1 {
         }
         if name == "avg" {
             let wanted = if argument.data_type.is_null() { DataType::Float64 } else { argument.data_type.clone() };
-            return Ok((converted(argument, &wanted).expr, DataType::Float64));
+            return Ok((own, converted(argument, &wanted).expr, DataType::Float64));
         }
         let all = datafusion_functions_aggregate::all_default_aggregate_functions();
         let function = all.iter().find(|function| function.name() == name).ok_or_else(|| Error::internal(name))?;
         let fields =
             fields_with_udf(&[Field::new("", argument.data_type.clone(), true).into()], &**function).explained()?;
         let result = function.return_field(&fields).explained()?.data_type().clone();
-        Ok((converted(argument, fields[0].data_type()).expr, result))
+        Ok((own, converted(argument, fields[0].data_type()).expr, result))
     }
 
     fn result_type(&self, computed: &DataType) -> DataType {
