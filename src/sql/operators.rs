@@ -96,6 +96,10 @@ fn between_symmetric(parser: &mut Parser, value: Expr) -> Result<Expr, ParserErr
     }))
 }
 
+/// After these a name can start with `#`.
+const BEFORE_NAMES: [Keyword; 8] =
+    [Keyword::SELECT, Keyword::AS, Keyword::BY, Keyword::FROM, Keyword::WHERE, Keyword::ON, Keyword::AND, Keyword::OR];
+
 /// sqlparser takes the `#` of `5#1` and the `@` of `tags@>` for part of a name, and does not join quoted lines.
 pub(super) fn mend_tokens(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let mut mended: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
@@ -109,7 +113,7 @@ pub(super) fn mend_tokens(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             continue;
         };
         let is_operand = match &last.token {
-            Token::Word(word) => word.keyword == Keyword::NoKeyword,
+            Token::Word(word) => !BEFORE_NAMES.contains(&word.keyword),
             other => matches!(other, Token::Number(..) | Token::RParen | Token::RBracket),
         };
         match (&mut last.token, &next.token) {

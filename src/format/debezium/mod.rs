@@ -97,6 +97,7 @@ impl Changes {
         self.history.next_piece()
     }
 
+    #[inline]
     pub fn push_rows(&self, record: Record, names: &Names, number: u32, cells: &mut Cells) -> Result<(), Fault> {
         if record.event.operation.as_deref() == Some("t") {
             return cells.push_nulls(number, TRUNCATE);
@@ -184,12 +185,12 @@ impl Changes {
             let error = || Error::new("the database left this value out").help("set the table's REPLICA IDENTITY FULL");
             diff += self.stand_ins[column].as_ref().ok_or_else(|| fault_in(column, error()))?.1;
         }
-        cells.push_row(record, diff, |column, out| match &self.stand_ins[column] {
-            Some((stand_in, _)) if unavailable_columns.contains(&column) => push_text(Some(stand_in), out),
-            _ => {
-                let encoding = described.and_then(|described| described.encodings[column].as_ref());
-                self.encodings.push(column, encoding, values[column], event, out)
+        cells.push_row(record, diff, |column, out| {
+            if !unavailable_columns.is_empty() && unavailable_columns.contains(&column) {
+                return push_text(self.stand_ins[column].as_ref().map(|(stand_in, _)| stand_in.as_str()), out);
             }
+            let encoding = described.and_then(|described| described.encodings[column].as_ref());
+            self.encodings.push(column, encoding, values[column], event, out)
         })
     }
 
