@@ -127,6 +127,8 @@ pub struct Profile {
     has_varied_texts: bool,
     /// The first such as `n/a`.
     missing: Option<String>,
+    /// Whether there is a `\N`, as databases write NULL.
+    has_null_mark: bool,
     /// Whether there is NaN or an infinity, and whether one of them is no date.
     has_not_finite: bool,
     has_float_word: bool,
@@ -164,6 +166,7 @@ impl Profile {
     pub fn add_fields<'a>(&mut self, texts: impl Iterator<Item = &'a str> + Clone, spelling: &Spelling) {
         let is_numeric = could_be_numbers(texts.clone());
         for text in texts {
+            self.has_null_mark |= text == "\\N";
             let amount = Amount::of(text).filter(|amount| is_numeric && is_number_somewhere(&amount.number));
             if let Some(Amount { currency, .. }) = amount {
                 self.amount.get_or_insert_with(|| text.to_owned());
@@ -217,6 +220,8 @@ impl Profile {
             let changes: Vec<String> = [missing, amount, cut].into_iter().flatten().collect();
             (!changes.is_empty())
                 .then(|| format!("is {name}, so {}; to keep the text, declare it VARCHAR", changes.join(" and ")))?
+        } else if self.has_null_mark {
+            "is text, so its \\N is kept as text; if that stands for NULL, add null = '\\N'".to_owned()
         } else if self.has_varied_currencies {
             "is text, since it has several currencies".to_owned()
         } else {

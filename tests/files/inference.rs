@@ -121,3 +121,11 @@ fn a_legacy_encoding_is_guessed() {
         assert!(db.notices().contains("is not UTF-8"));
     }
 }
+
+#[test]
+fn a_database_s_mark_for_null_is_warned_of_in_a_column_of_text() {
+    let mut db = inferred("a.tsv", "n\tnote\n1\tfine\n\\N\t\\N\n");
+    assert!(db.notices().contains("\"note\" is text, so its \\N is kept as text"));
+    let mut db = Database::with_stream("a.tsv", "", ", null = '\\N'", "n\tnote\n1\tfine\n\\N\t\\N\n");
+    assert_eq!(db.rows("SELECT count(n), count(note) FROM s"), ["1|1"]);
+}

@@ -159,6 +159,7 @@ pub(super) fn in_list(value: Typed, list: Vec<Typed>) -> Result<Typed> {
             all.into_iter().map(|item| convert(item, &DataType::Float32)).collect::<Result<_>>()?
         }
         Ok(_) if is_several && is_constant => in_one_type(all, "=")?,
+        Err(error) if error.state() != SqlState::WrongType => return Err(error),
         _ => all,
     };
     let is_short = all.len() <= 1 + SHORT_LIST && matches!(all[0].expr, Expr::Column(_));

@@ -14,7 +14,14 @@ pub(super) fn case(operand: Option<Typed>, branches: Vec<(Typed, Typed)>, otherw
     let (whens, thens): (Vec<Typed>, Vec<Typed>) = branches.into_iter().unzip();
     let mut whens: Vec<Expr> = match operand.clone() {
         Some(operand) => {
-            let compared = in_one_type([settled(operand)?].into_iter().chain(whens).collect(), "=")?;
+            let operand = settled(operand)?;
+            // A literal takes the operand's type, whatever the other branches have.
+            let typed = |when: Typed| match when.is_untyped && !operand.data_type.is_decimal() {
+                true => convert(when, &operand.data_type),
+                false => Ok(when),
+            };
+            let whens: Vec<Typed> = whens.into_iter().map(typed).collect::<Result<_>>()?;
+            let compared = in_one_type([vec![operand], whens].concat(), "=")?;
             compared.into_iter().map(|value| Ok(sort_key(value)?.expr)).collect::<Result<_>>()?
         }
         None => {

@@ -150,7 +150,7 @@ fn choose(name: &str, arguments: &[Argument], narrows: bool) -> Option<Candidate
     let kinds = |candidate: &Candidate| -> Vec<u8> {
         candidate.pairs(arguments).filter(|(_, value)| is_open(value)).map(|(pattern, _)| kind(pattern)).collect()
     };
-    if is_operator && candidates.iter().any(|other| kinds(other) != kinds(&candidates[0])) {
+    if candidates.iter().any(|other| kinds(other) != kinds(&candidates[0])) {
         let takes_neighbour = |pattern: &TypePattern, value: &Typed| match (pattern, neighbour) {
             (TypePattern::Exactly(wanted), Some(known)) => {
                 is_open(value) && coercion(known, wanted) == Some(Coercion::Implicit)
@@ -158,7 +158,7 @@ fn choose(name: &str, arguments: &[Argument], narrows: bool) -> Option<Candidate
             _ => is_open(value) && follows(pattern, value),
         };
         keep_best(&mut candidates, |candidate| count(candidate, &takes_neighbour));
-        if candidates.iter().any(|other| kinds(other) != kinds(&candidates[0])) {
+        if is_operator && candidates.iter().any(|other| kinds(other) != kinds(&candidates[0])) {
             return None;
         }
     }

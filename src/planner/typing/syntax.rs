@@ -12,6 +12,7 @@ use super::resolve::{call, mismatch};
 use super::{Surroundings, Typed, column_type, conditional, literals, nested};
 use crate::error::{Error, Result};
 use crate::plan::{Expr, Function, Operator, Pattern};
+use crate::repr::ColumnType;
 use crate::sql::{Name, function_name, plain_arguments};
 use crate::sqlstate::SqlState;
 use crate::state::check_cancelled;
@@ -143,7 +144,7 @@ impl Typer<'_> {
             Sql::Interval(interval) => literals::interval(interval, self.expr(&interval.value)?),
             Sql::Cast { kind, expr, data_type, format: None } => {
                 let is_strict = matches!(kind, CastKind::Cast | CastKind::DoubleColon);
-                written_cast(self.expr(expr)?, &column_type(data_type)?, is_strict)
+                self.cast(expr, &column_type(data_type)?, is_strict)
             }
             Sql::UnaryOp { op, expr } => self.unary(*op, expr),
             Sql::BinaryOp { left, op, right } => self.binary(left, op, right),
@@ -163,6 +164,21 @@ impl Typer<'_> {
                 other => Err(Error::unsupported(format!("the collation {other}")).help("text sorts by code point")),
             },
             other => self.matching(other),
+        }
+    }
+
+    /// The items of `ARRAY[...]::type[]` go straight to that type, and not by way of one that they have in common.
+    fn cast(&mut self, mut value: &ast::Expr, to: &ColumnType, is_strict: bool) -> Result<Typed> {
+        while let ast::Expr::Nested(inner) = value {
+            value = inner;
+        }
+        match (value, &to.data_type) {
+            (ast::Expr::Array(array), DataType::List(item)) if is_strict && !array.elem.is_empty() => {
+                let item = ColumnType { data_type: item.data_type().clone(), modifier: to.modifier };
+                let items = array.elem.iter().map(|value| self.cast(value, &item, true)).collect::<Result<_>>()?;
+                convert(nested::array(items)?, &to.data_type)
+            }
+            _ => written_cast(self.expr(value)?, to, is_strict),
         }
     }
 

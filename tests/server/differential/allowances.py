@@ -186,7 +186,22 @@ def to_timestamp_rounds_the_seconds_since_1970(it):
 
 @allowance
 def a_zone_is_not_made_of_two_names_and_an_offset(it):
-    return re.search(r"the time zone '[^\d']+\d+[^\d']+' is not known", it.actual.message)
+    return re.search(r"the time zone '([^\d']+\d+[^\d']+|[-+]?\d*\.\d+)' is not known", it.actual.message)
+
+
+@allowance
+def a_pattern_with_a_percent_sign_is_strftimes(it):
+    return re.match(r"to_(char|date|timestamp)\(_, _", it.name) and re.search(r"%[A-Za-z]", it.operands[1].value or "")
+
+
+@allowance
+def a_bare_literal_for_to_timestamp_is_text(it):
+    return call(it) == "to_timestamp(unknown)" and it.actual.type == "timestamp" and it.actual.value is None
+
+
+@allowance
+def a_date_past_the_last_timestamp_has_fields(it):
+    return it.name.startswith("date_part(") and "date out of range" in it.expected.message and not it.actual.sqlstate
 
 
 @allowance
@@ -347,6 +362,8 @@ def a_position_can_be_a_bigint(it):
 
 @allowance
 def a_subscript_can_be_a_bigint(it):
+    if it.name.startswith("_[") and is_null(it.operands[0]):
+        return it.actual.sqlstate == OUT_OF_RANGE
     return it.name.startswith("_[") and it.expected.message == "integer out of range" and not it.actual.sqlstate
 
 
