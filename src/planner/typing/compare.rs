@@ -159,6 +159,9 @@ pub(super) fn in_list(value: Typed, list: Vec<Typed>) -> Result<Typed> {
             all.into_iter().map(|item| convert(item, &DataType::Float32)).collect::<Result<_>>()?
         }
         Ok(_) if is_several && is_constant => in_one_type(all, "=")?,
+        Ok(common) if is_several && all[0].is_untyped && common.is_integer() => {
+            [vec![convert(all[0].clone(), &common)?], all[1..].to_vec()].concat()
+        }
         Err(error) if error.state() != SqlState::WrongType => return Err(error),
         _ => all,
     };

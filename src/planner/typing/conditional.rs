@@ -1,6 +1,7 @@
 //! CASE, COALESCE and NULLIF, which must not compute what they do not need.
 
 use arrow::datatypes::DataType;
+use datafusion_common::ScalarValue;
 
 use super::Typed;
 use super::casts::{convert, require, settled, to_decimal, unify};
@@ -22,7 +23,7 @@ pub(super) fn case(operand: Option<Typed>, branches: Vec<(Typed, Typed)>, otherw
             };
             let whens: Vec<Typed> = whens.into_iter().map(typed).collect::<Result<_>>()?;
             let compared = in_one_type([vec![operand], whens].concat(), "=")?;
-            compared.into_iter().map(|value| Ok(sort_key(value)?.expr)).collect::<Result<_>>()?
+            compared.into_iter().map(|value| Ok(with_one_zero(sort_key(value)?.expr))).collect::<Result<_>>()?
         }
         None => {
             let condition = |when| Ok(require(when, &DataType::Boolean, "WHEN")?.expr);
@@ -35,6 +36,15 @@ pub(super) fn case(operand: Option<Typed>, branches: Vec<(Typed, Typed)>, otherw
     let otherwise = values.pop_if(|_| has_otherwise).map(|value| value.expr);
     let branches = whens.into_iter().zip(values.into_iter().map(|value| value.expr)).collect();
     Ok(Typed::new(fold(Expr::Case(Box::new(Case { operand, branches, otherwise }))), data_type))
+}
+
+/// DataFusion looks constants up in a table, in which the later of `-0` and `0` would win.
+fn with_one_zero(when: Expr) -> Expr {
+    match when {
+        Expr::Literal(ScalarValue::Float32(Some(float))) => Expr::literal(float + 0.0),
+        Expr::Literal(ScalarValue::Float64(Some(float))) => Expr::literal(float + 0.0),
+        other => other,
+    }
 }
 
 pub(super) fn coalesce(values: Vec<Typed>) -> Result<Typed> {
