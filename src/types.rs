@@ -80,6 +80,11 @@ pub fn normalised(data_type: &DataType) -> DataType {
     }
 }
 
+/// Whether it is an integer or a decimal.
+pub fn is_exact(number: &DataType) -> bool {
+    number.is_integer() || number.is_decimal()
+}
+
 /// Whether a type, or one inside its lists and structs, passes a test.
 pub fn holds(data_type: &DataType, test: &dyn Fn(&DataType) -> bool) -> bool {
     match data_type {
@@ -226,6 +231,11 @@ pub fn with_distinct_names(schema: &Schema) -> SchemaRef {
 pub fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(schema.clone(), columns, &options).explained()
+}
+
+/// Arrays of one type, end to end. There must be at least one.
+pub fn concat(arrays: &[ArrayRef]) -> Result<ArrayRef> {
+    arrow::compute::concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>()).explained()
 }
 
 /// Casts by Arrow's rules, which are not [SQL's](crate::repr::cast). A value that does not convert is an error.

@@ -245,10 +245,7 @@ pub(super) fn conform(batches: &[ChangeBatch], relation: &Relation) -> Result<Ve
         let column = |at: usize| {
             let (field, place) = (&fields[at], format!("column `{}` of `{}`", fields[at].name(), relation.name));
             let values = assign(changes.rows.column(at), field.data_type());
-            let values = match ColumnType::of(field).modifier {
-                Some(modifier) => values.and_then(|values| modifier.assign(&values)),
-                None => values,
-            };
+            let values = values.and_then(|values| ColumnType::of(field).fit(values));
             let values = values.map_err(|error| error.context(&place))?;
             if !field.is_nullable() && values.logical_null_count() > 0 {
                 let rule = if relation.primary_key.contains(&at) {

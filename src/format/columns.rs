@@ -53,9 +53,9 @@ impl Wanted {
     /// The columns at `positions` of a batch, in their declared types. An error names its column.
     pub fn convert(&self, batch: &RecordBatch, positions: &[usize]) -> Result<ChangeBatch, (&str, Error)> {
         let column = |(field, &at): (_, &usize)| {
-            let ColumnType { data_type, modifier } = ColumnType::of(field);
-            let values = self.fit.conform(batch.column(at), &data_type);
-            let values = values.and_then(|values| modifier.map_or(Ok(values.clone()), |it| it.assign(&values)));
+            let declared = ColumnType::of(field);
+            let values =
+                self.fit.conform(batch.column(at), &declared.data_type).and_then(|values| declared.fit(values));
             values.map_err(|error| (field.name().as_str(), error))
         };
         let columns = self.fields.iter().zip(positions).map(column).collect::<Result<_, _>>()?;

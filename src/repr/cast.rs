@@ -145,7 +145,7 @@ pub fn try_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     }
     let one = |row| cast(&array.slice(row, 1), to).unwrap_or_else(|_| new_null_array(to, 1));
     let values: Vec<ArrayRef> = (0..array.len()).map(one).collect();
-    arrow::compute::concat(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>()).explained()
+    types::concat(&values)
 }
 
 /// As a cast to text gives it.

@@ -10,7 +10,7 @@ use super::{datetime, nested};
 use crate::error::{Error, Explained, Result};
 use crate::sqlstate::SqlState;
 use crate::text::shorten;
-use crate::types::sql_name;
+use crate::types::{concat, sql_name};
 
 /// A declared column has its modifier in its field's metadata, under this key.
 const KEY: &str = "plait.modifier";
@@ -44,6 +44,14 @@ impl ColumnType {
             .with_metadata(noted.into_iter().collect::<std::collections::HashMap<_, _>>())
     }
 
+    /// Stores values that have its data type under its modifier, if it has one.
+    pub fn fit(&self, values: ArrayRef) -> Result<ArrayRef> {
+        match self.modifier {
+            Some(modifier) => modifier.assign(&values),
+            None => Ok(values),
+        }
+    }
+
     pub fn sql_name(&self) -> String {
         let name = sql_name(&self.data_type);
         let (item, brackets) = name.split_at(name.find('[').unwrap_or(name.len()));
@@ -63,7 +71,7 @@ impl Modifier {
     }
 
     /// As storing does, which refuses to cut anything but spaces.
-    pub fn assign(self, values: &ArrayRef) -> Result<ArrayRef> {
+    fn assign(self, values: &ArrayRef) -> Result<ArrayRef> {
         self.apply(values, false)
     }
 
@@ -77,7 +85,7 @@ impl Modifier {
             let value = values.slice(row, 1);
             rows.push(self.assign(&value).map_err(|error| refuse(row, error)).unwrap_or(value));
         }
-        arrow::compute::concat(&rows.iter().map(AsRef::as_ref).collect::<Vec<_>>()).explained()
+        concat(&rows)
     }
 
     fn apply(self, values: &ArrayRef, may_cut: bool) -> Result<ArrayRef> {

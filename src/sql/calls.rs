@@ -1,4 +1,4 @@
-//! Reads a call in a syntax tree.
+//! Reads calls and their arguments in a syntax tree.
 
 use sqlparser::ast::{Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments};
 
@@ -6,6 +6,13 @@ use super::Name;
 
 /// sqlparser has no node for `x BETWEEN SYMMETRIC a AND b`, so it is parsed as a call of this.
 pub const BETWEEN_SYMMETRIC: &str = "between symmetric";
+
+pub fn unbracketed(mut written: &Expr) -> &Expr {
+    while let Expr::Nested(inner) = written {
+        written = inner;
+    }
+    written
+}
 
 /// Without `pg_catalog`, the schema that PostgreSQL's functions are in.
 pub fn function_name(call: &Function) -> String {

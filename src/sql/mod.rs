@@ -12,7 +12,7 @@ mod statement;
 mod streaming;
 mod template;
 
-pub use calls::{BETWEEN_SYMMETRIC, function_name, plain_arguments, plain_values};
+pub use calls::{BETWEEN_SYMMETRIC, function_name, plain_arguments, plain_values, unbracketed};
 pub use client::{ClientStatement, Fetch};
 pub use dialect::Operators;
 pub use digest::digest;

@@ -124,7 +124,7 @@ pub(super) fn new(call: &AggregateCall, argument: Option<&DataType>, retracts: b
         return boxed(Count);
     };
     let is_mean = call.function == Avg;
-    let is_exact = argument.is_integer() || argument.is_decimal();
+    let is_exact = crate::types::is_exact(argument);
     let result_type = call.result_type.clone();
     match call.function {
         function if function.is_extreme() && retracts => boxed(Least::new(argument, function)?),

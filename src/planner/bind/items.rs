@@ -5,10 +5,9 @@ use sqlparser::ast::{
     Spanned, WildcardAdditionalOptions,
 };
 
-use super::query::unbracketed;
 use super::scope::{Scope, ScopeColumn, name_parts};
 use crate::error::{Error, Result, refuse};
-use crate::sql::Name;
+use crate::sql::{Name, unbracketed};
 use crate::sqlstate::SqlState;
 
 pub(super) struct Item<'q> {

@@ -14,7 +14,7 @@ use super::{Binder, Bound};
 use crate::error::{Error, Result, refuse};
 use crate::planner::rel::{Op, TopN};
 use crate::planner::typing::Typed;
-use crate::sql::Name;
+use crate::sql::{Name, unbracketed};
 use crate::sqlstate::SqlState;
 use crate::state::check_cancelled;
 
@@ -59,13 +59,6 @@ pub(super) fn sort_options(written: &OrderByOptions) -> Result<SortOptions> {
     refuse(&[(matches!(written.sort, Some(OrderBySort::Using(_))), "ORDER BY ... USING")])?;
     let descending = written.sort == Some(OrderBySort::Desc);
     Ok(SortOptions::new(descending, written.nulls_first.unwrap_or(descending)))
-}
-
-pub(super) fn unbracketed(mut written: &ast::Expr) -> &ast::Expr {
-    while let ast::Expr::Nested(inner) = written {
-        written = inner;
-    }
-    written
 }
 
 /// A whole number in `clause` is a place in the select list.

@@ -16,7 +16,7 @@ use crate::planner::expr::columns_in;
 use crate::planner::rel::{Op, Rel};
 use crate::planner::typing::{Typed, evaluate};
 use crate::text::plural;
-use crate::types::{assign, batch_of, schema_of, storable};
+use crate::types::{assign, batch_of, concat, schema_of, storable};
 
 /// What a SELECT without FROM reads.
 pub(super) fn one_row() -> Result<Rel> {
@@ -104,5 +104,5 @@ fn joined(cells: &[ArrayRef], data_type: &DataType) -> Result<ArrayRef> {
     if cells.is_empty() {
         return Ok(new_empty_array(data_type));
     }
-    arrow::compute::concat(&cells.iter().map(AsRef::as_ref).collect::<Vec<_>>()).explained()
+    concat(cells)
 }

@@ -5,7 +5,7 @@ use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, Span
 
 use super::casts::{convert, written_cast};
 use super::compare::all_joined;
-use super::resolve::{Argument, call, call_named, mismatch};
+use super::resolve::{Argument, by_datafusion, call, call_named, mismatch};
 use super::syntax::Typer;
 use super::{Typed, conditional, nested};
 use crate::error::{Error, Result, refuse};
@@ -86,7 +86,7 @@ impl Typer<'_> {
             }
             ("make_map", count) if count % 2 == 0 => {
                 let every_other = |first| nested::array(values.iter().skip(first).step_by(2).cloned().collect());
-                nested::by_datafusion("map", vec![every_other(0)?, every_other(1)?])
+                by_datafusion("map", vec![every_other(0)?, every_other(1)?])
             }
             ("make_array" | "make_list", _) => nested::array(values),
             ("date", 1) => {

@@ -10,7 +10,7 @@ use crate::error::{Error, Explained, Result};
 use crate::plan::{Cast, CastRules, Expr};
 use crate::repr::{self, Coercion, ColumnType, Modifier, coercion, numeric};
 use crate::sqlstate::SqlState;
-use crate::types::{NUMERIC, check_size, holds, normalised, sql_name};
+use crate::types::{NUMERIC, check_size, holds, is_exact, normalised, sql_name};
 
 /// Without asking whether the cast is allowed here. An untyped literal that is no value of the type is refused at once.
 pub(super) fn convert(value: Typed, to: &DataType) -> Result<Typed> {
@@ -80,8 +80,7 @@ pub(super) fn written_cast(value: Typed, to: &ColumnType, is_strict: bool) -> Re
             false => error,
         });
     }
-    let is_exact = value.data_type.is_integer() || value.data_type.is_decimal();
-    let converted = if *data_type == NUMERIC && (is_exact || is_strict && value.is_untyped) {
+    let converted = if *data_type == NUMERIC && (is_exact(&value.data_type) || is_strict && value.is_untyped) {
         to_decimal(value)?
     } else if is_strict && value.parameter.is_none() && holds(data_type, &DataType::is_decimal) {
         // A precision is a modifier, which fails only where it is applied.
@@ -128,7 +127,6 @@ pub(super) fn common_type<'a>(values: impl IntoIterator<Item = &'a Typed>, place
 
 /// The type that values of both take without a cast being written.
 pub(super) fn wider(left: &DataType, right: &DataType) -> Option<DataType> {
-    let is_exact = |number: &DataType| number.is_integer() || number.is_decimal();
     let is_implicit = |from, to| coercion(from, to) == Some(Coercion::Implicit);
     match (left, right) {
         _ if left == right => Some(left.clone()),

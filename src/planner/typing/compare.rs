@@ -11,7 +11,7 @@ use crate::error::{Error, Explained, Result};
 use crate::plan::{Expr, Function, Operator};
 use crate::planner::time::expr::{gap_as_bound, length_of};
 use crate::sqlstate::SqlState;
-use crate::types::{INTERVAL, TIMESTAMP, holds, timestamp_with_zone};
+use crate::types::{INTERVAL, TIMESTAMP, holds, is_exact, timestamp_with_zone};
 
 /// A shorter list is quicker to test one by one than to look up.
 const SHORT_LIST: usize = 3;
@@ -29,7 +29,6 @@ pub(super) fn sort_key(value: Typed) -> Result<Typed> {
 
 /// The same value in another exact type, if it has one there.
 fn exactly_as(value: &Typed, to: &DataType) -> Option<Typed> {
-    let is_exact = |number: &DataType| number.is_integer() || number.is_decimal();
     let is_moment = |time: &DataType| matches!(time, DataType::Date32 | DataType::Timestamp(..));
     let literal = value.expr.as_literal().filter(|_| value.parameter.is_none())?;
     if !(is_exact(to) && is_exact(&value.data_type) || is_moment(to) && is_moment(&value.data_type)) {

@@ -10,16 +10,11 @@ use sqlparser::ast::{self, AccessExpr};
 
 use super::Typed;
 use super::casts::{convert, require, unify};
-use super::resolve::{call, call_datafusion};
+use super::resolve::{by_datafusion, call};
 use crate::error::{Error, Result};
-use crate::plan::{Expr, Function, functions};
+use crate::plan::{Expr, Function};
 use crate::sqlstate::SqlState;
 use crate::types::sql_name;
-
-pub(super) fn by_datafusion(name: &str, values: Vec<Typed>) -> Result<Typed> {
-    let function = functions::scalar(name).ok_or_else(|| Error::internal(format!("DataFusion has no {name}")))?;
-    call_datafusion(&function.kernel, values)
-}
 
 pub(super) fn array(items: Vec<Typed>) -> Result<Typed> {
     if items.is_empty() {

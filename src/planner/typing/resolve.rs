@@ -16,7 +16,7 @@ use crate::plan::functions::{self, Body, Operand, Overload, TypePattern};
 use crate::plan::{Expr, Function};
 use crate::repr::{Coercion, coercion};
 use crate::sqlstate::SqlState;
-use crate::types::{INTERVAL, NUMERIC, check_size, sql_name, timestamp_with_zone};
+use crate::types::{INTERVAL, NUMERIC, check_size, is_exact, sql_name, timestamp_with_zone};
 
 pub(super) struct Argument {
     pub name: Option<String>,
@@ -75,7 +75,7 @@ impl Candidate {
             TypePattern::Any => !(is_operator && matches!(value.data_type, DataType::List(_))),
             TypePattern::Element => true,
             TypePattern::Array => matches!(value.data_type, DataType::List(_)),
-            TypePattern::Numeric => value.data_type.is_integer() || value.data_type.is_decimal(),
+            TypePattern::Numeric => is_exact(&value.data_type),
             TypePattern::Exactly(DataType::Int32) if narrows && value.data_type == DataType::Int64 => true,
             TypePattern::Exactly(wanted) => coercion(&value.data_type, wanted) == Some(Coercion::Implicit),
         };
@@ -217,8 +217,7 @@ pub(super) fn call_named(name: &str, arguments: Vec<Argument>) -> Result<Typed> 
         return ScalarValue::try_from(&result).explained().map(Typed::literal);
     }
     if let Body::Borrowed(name) = overload.body {
-        let function = functions::scalar(name).ok_or_else(|| Error::internal(format!("DataFusion has no {name}")))?;
-        return convert(call_datafusion(&function.kernel, values)?, &result);
+        return convert(by_datafusion(name, values)?, &result);
     }
     let arguments = values.into_iter().map(|value| value.expr).collect();
     Ok(Typed::new(fold(Expr::call(Function::Overload(overload.id.clone()), arguments, result.clone())), result))
@@ -252,8 +251,13 @@ pub(super) fn mismatch(name: &str, values: &[&Typed]) -> Error {
     }
 }
 
+pub(super) fn by_datafusion(name: &str, values: Vec<Typed>) -> Result<Typed> {
+    let function = functions::scalar(name).ok_or_else(|| Error::internal(format!("DataFusion has no {name}")))?;
+    call_datafusion(&function.kernel, values)
+}
+
 /// DataFusion's functions say for themselves which types they take.
-pub(super) fn call_datafusion(kernel: &ScalarUDF, values: Vec<Typed>) -> Result<Typed> {
+fn call_datafusion(kernel: &ScalarUDF, values: Vec<Typed>) -> Result<Typed> {
     let field = |data_type: &DataType| Field::new("", data_type.clone(), true).into();
     let given: Vec<_> = values.iter().map(|value| field(&value.data_type)).collect();
     let fields =

@@ -8,12 +8,12 @@ use sqlparser::ast::{
 
 use super::casts::{convert, normalise, require, written_cast};
 use super::compare::{self, all_joined, check_copies, compare, compare_rows, negated_if};
-use super::resolve::{call, mismatch};
+use super::resolve::{by_datafusion, call, mismatch};
 use super::{Surroundings, Typed, column_type, conditional, literals, nested};
 use crate::error::{Error, Result};
 use crate::plan::{Expr, Function, Operator, Pattern};
 use crate::repr::ColumnType;
-use crate::sql::{Name, function_name, plain_arguments};
+use crate::sql::{Name, function_name, plain_arguments, unbracketed};
 use crate::sqlstate::SqlState;
 use crate::state::check_cancelled;
 
@@ -39,8 +39,7 @@ pub fn comparison(operator: &BinaryOperator) -> Option<Operator> {
 
 /// The fields of `(a, b)` or `ROW(a, b)`.
 fn row_fields(written: &ast::Expr) -> Option<Vec<&ast::Expr>> {
-    match written {
-        ast::Expr::Nested(inner) => row_fields(inner),
+    match unbracketed(written) {
         ast::Expr::Tuple(fields) => Some(fields.iter().collect()),
         ast::Expr::Function(call) if function_name(call) == "row" => plain_arguments(call),
         _ => None,
@@ -168,10 +167,8 @@ impl Typer<'_> {
     }
 
     /// The items of `ARRAY[...]::type[]` go straight to that type, and not by way of one that they have in common.
-    fn cast(&mut self, mut value: &ast::Expr, to: &ColumnType, is_strict: bool) -> Result<Typed> {
-        while let ast::Expr::Nested(inner) = value {
-            value = inner;
-        }
+    fn cast(&mut self, value: &ast::Expr, to: &ColumnType, is_strict: bool) -> Result<Typed> {
+        let value = unbracketed(value);
         match (value, &to.data_type) {
             (ast::Expr::Array(array), DataType::List(item)) if is_strict && !array.elem.is_empty() => {
                 let item = ColumnType { data_type: item.data_type().clone(), modifier: to.modifier };
@@ -275,7 +272,7 @@ impl Typer<'_> {
             Sql::Map(map) => {
                 let keys = nested::array(self.all(map.entries.iter().map(|entry| &*entry.key))?)?;
                 let values = nested::array(self.all(map.entries.iter().map(|entry| &*entry.value))?)?;
-                nested::by_datafusion("map", vec![keys, values])
+                by_datafusion("map", vec![keys, values])
             }
             Sql::CompoundFieldAccess { root, access_chain } => {
                 let (root, chain) = nested::split_access(root, access_chain);
@@ -399,13 +396,11 @@ impl Typer<'_> {
     fn with_each_item(
         &mut self,
         value: Typed,
-        mut array: &ast::Expr,
+        array: &ast::Expr,
         joined_by: Operator,
         test: impl Fn(Typed, Typed) -> Result<Typed>,
     ) -> Result<Typed> {
-        while let ast::Expr::Nested(inner) = array {
-            array = inner;
-        }
+        let array = unbracketed(array);
         let items = if let ast::Expr::Array(listed) = array {
             self.all(&listed.elem)?
         } else {
