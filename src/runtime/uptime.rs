@@ -29,12 +29,16 @@ impl Default for Uptime {
 impl Uptime {
     /// Goes on from a [`reading`](Self::reading) and its [`downtime`](Self::downtime).
     pub(super) fn restored(reading: Time, downtime: i64) -> Self {
-        Self { last_up: reading.saturating_add(downtime), downtime }
+        match reading {
+            // A query that never asks the time has no reading, though it has counted the downtime of replayed commits.
+            BEGINNING => Self::default(),
+            _ => Self { last_up: reading.saturating_add(downtime), downtime },
+        }
     }
 
     pub(super) fn pass(&mut self, time: RunTime) {
         if self.last_up != BEGINNING {
-            self.downtime += time.started.saturating_sub(self.last_up).max(0);
+            self.downtime = self.downtime.saturating_add(time.started.saturating_sub(self.last_up).max(0));
         }
         self.last_up = self.last_up.max(time.now);
     }
@@ -62,5 +66,12 @@ mod tests {
             uptime.reading()
         });
         assert_eq!(readings, [100, 105, 107, 115, 115]);
+    }
+
+    #[test]
+    fn downtime_without_a_reading_starts_afresh() {
+        let mut uptime = Uptime::restored(BEGINNING, 400);
+        uptime.pass(RunTime { started: 900, now: 905 });
+        assert_eq!((uptime.reading(), uptime.downtime()), (905, 0));
     }
 }
