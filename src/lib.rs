@@ -39,6 +39,7 @@ mod engine;
 mod error;
 mod exec;
 mod format;
+mod io;
 mod plan;
 mod planner;
 mod repr;

@@ -6,7 +6,7 @@ use std::thread::{Builder, JoinHandle, Scope, ScopedJoinHandle};
 use crate::error::{Error, Result};
 
 /// Arrow recurses over nested types, and the deepest would overflow the default stack.
-const STACK_BYTES: usize = 16 << 20;
+pub const STACK_BYTES: usize = 16 << 20;
 
 fn builder(name: &str) -> Builder {
     Builder::new().name(format!("plait {name}")).stack_size(STACK_BYTES)

@@ -1,0 +1,20 @@
+//! The one tokio runtime, on which all that waits runs: clients, HTTP, timers and connectors.
+//!
+//! It belongs to the process and not to an engine, so an engine can be dropped on any thread, a task's included.
+
+use std::sync::OnceLock;
+
+use tokio::runtime::{Builder, Runtime};
+
+use crate::error::{Error, Result};
+use crate::thread::STACK_BYTES;
+
+pub fn runtime() -> Result<&'static Runtime> {
+    static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();
+    let start = || {
+        let built =
+            Builder::new_multi_thread().thread_name("plait io").thread_stack_size(STACK_BYTES).enable_all().build();
+        built.map_err(|error| Error::new(format!("cannot start the threads for input and output: {error}")))
+    };
+    RUNTIME.get_or_init(start).as_ref().map_err(Error::clone)
+}
