@@ -12,7 +12,7 @@ use crate::connector::{self, Journal, Pieces, Staging, Writing};
 use crate::error::{Error, Result};
 use crate::exec::Kept;
 use crate::plan::{Operation, Plan};
-use crate::runtime::{Destination, Feed, Pause};
+use crate::runtime::{Collection, Destination, Pause};
 use crate::sql::{Kind, Name};
 use crate::state::Account;
 
@@ -110,8 +110,8 @@ impl Session {
         let (account, retracts) = (self.shared.memory.open_account(), plan.retracts());
         let origin = Origin::Maintained { retracts, grows: plan.nodes.last().is_some_and(|root| root.grows) };
         let relation = super::define::of_plan(name, kind, &plan, origin)?;
-        let feed =
-            sink.is_none().then(|| Feed::keeping(&name.text, &plan.schema, retracts, &[], &account)).transpose()?;
+        let collection =
+            sink.is_none().then(|| Collection::view(&name.text, &plan.schema, retracts, &[], &account)).transpose()?;
         let outbox = sink.map_or(Ok(None), |sink| self.outbox(sink, &plan, &journal, &account))?;
         let is_resumed = matches!(course, Course::Resumed(_) | Course::Hosted);
         let staging = outbox.as_ref().map(|outbox| &outbox.staging);
@@ -135,8 +135,8 @@ impl Session {
         };
         let writer_state =
             writer.as_ref().and_then(|writer| writer.state()).map(|state| Kept::central("sink keys".into(), state));
-        let destination = feed.clone().map_or(Destination::Blackhole, Destination::View);
+        let destination = collection.clone().map_or(Destination::Blackhole, Destination::View);
         let (query, pause) = self.start(plan, Start { destination, writer, journal, account, course })?;
-        Ok(Made { entry: Entry { relation, feed, query: Some(query) }, pause: Some(pause), outbox, writer_state })
+        Ok(Made { entry: Entry { relation, collection, query: Some(query) }, pause: Some(pause), outbox, writer_state })
     }
 }

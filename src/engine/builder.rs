@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
@@ -10,7 +9,7 @@ use super::durable::Keeper;
 use super::{Engine, MAX_WORKERS, Shared, Sharing};
 use crate::error::{Error, Result};
 use crate::planner::passes::{PASSES, Pass};
-use crate::runtime::{FIRST_COMMIT, Network, Runtime};
+use crate::runtime::{Clock, Network, Runtime};
 use crate::state::{Memory, available_memory};
 
 pub(crate) const MIN_MEMORY_LIMIT: u64 = 16_000_000;
@@ -75,9 +74,10 @@ impl EngineBuilder {
             Some(limit) => usize::try_from(limit).unwrap_or(usize::MAX),
             None => available_memory().map_or(usize::MAX, |bytes| bytes / 5 * 4),
         };
-        let keeper = self.data_dir.as_deref().map(Keeper::open).transpose()?;
+        let clock = Arc::<Clock>::default();
+        let keeper = self.data_dir.as_deref().map(|folder| Keeper::open(folder, &clock)).transpose()?;
         let spill_folder = keeper.as_ref().map_or_else(std::env::temp_dir, |keeper| keeper.folder.path().to_owned());
-        let (runtime, memory) = (Arc::new(Runtime::new(workers, network)?), Memory::new(limit, spill_folder));
+        let (runtime, memory) = (Arc::new(Runtime::new(workers, network, clock)?), Memory::new(limit, spill_folder));
         let shared = Arc::new(Shared {
             sharing: Sharing::new(&runtime, &memory, keeper.clone()),
             runtime,
@@ -88,9 +88,6 @@ impl EngineBuilder {
             registry: Mutex::default(),
             defining: Arc::default(),
             writing: Arc::default(),
-            committing: Arc::default(),
-            opening: Arc::default(),
-            commits: AtomicU64::new(FIRST_COMMIT),
         });
         match &shared.keeper {
             Some(keeper) => shared.check_outposts_see(&keeper.folder).and_then(|()| keeper.restore(&shared))?,

@@ -1,31 +1,32 @@
-//! Makes commits, and keeps a query from starting on half of one.
+//! Makes commits.
 //!
-//! Commits are logged and announced one at a time. For that long, each locks the tables that it changes and the views
-//! that it reaches, while a query that is starting shares the locks of what it reads. What takes long is done under no
-//! lock: a large commit's rows are logged beforehand, and tables and views take them in afterwards. The writer waits for
-//! all that it has reached, and a reader only for what it reads.
+//! A commit first writes its tables' next versions, which only their writers see. It is then logged, and lets go of its
+//! tables. Once the log is synced it is announced, and so becomes an epoch. Its session waits for the views and sinks that
+//! it reaches, so that whoever reads them after it has returned finds it there.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use flume::RecvTimeoutError;
-
 use super::Session;
-use super::durable::OwnLog;
-use super::locks::{Lock, Mode};
+use super::durable::Ticket;
 use super::registry::Entry;
 use super::transaction::Transaction;
-use super::watcher::TICK;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
-use crate::runtime::{Announced, Commit, Feed, Query, TableChanges};
+use crate::runtime::{Announced, Collection, Commit, Update};
 use crate::sqlstate::SqlState;
-use crate::state::Held;
-use crate::thread::{catching_panics, spawn_thread};
+use crate::state::Write;
 
 const FIRST_BACKOFF: Duration = Duration::from_micros(200);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(5);
+
+type Changes = Vec<(Arc<Collection>, Vec<ChangeBatch>)>;
+
+/// A commit that has its place among the others.
+enum Ordered {
+    Logged(Ticket),
+    Announced(Announced),
+}
 
 impl Session {
     /// Returns once every table, view and sink shows the changes.
@@ -33,24 +34,32 @@ impl Session {
         let mut changes = Vec::new();
         for (target, batches) in transaction.take_changes()? {
             self.check_can_take(&target, &batches)?;
-            changes.extend(target.feed.map(|feed| (feed, batches)));
+            changes.extend(target.collection.map(|collection| (collection, batches)));
         }
         if changes.is_empty() {
             return Ok(());
         }
-        let Announced { number, queries, tables } = self.announce(changes)?;
-        // While deleted rows count, the views have room to retract them.
-        let (_deleted, other) = transaction.end();
-        if !queries.is_empty() {
-            // The views count the same rows, and must not fail for having them counted twice.
-            other.account().close();
-        }
-        let shown = self.apply(tables, other).and_then(|()| {
-            queries.iter().try_for_each(|query| {
-                self.watcher.wait(query, |query| query.shows_commit(number) || self.shared.check_open().is_err())
-            })
+        let written: Vec<Arc<Collection>> = changes.iter().map(|(collection, _)| collection.clone()).collect();
+        let ordered = self.await_readers(&written).and_then(|()| self.write_and_order(changes));
+        // While deleted rows count, the views have room to retract them. The others count there, and in the tables.
+        let (_deleted, _) = transaction.end();
+        let announced = ordered.and_then(|ordered| match ordered {
+            Ordered::Logged(ticket) => self.shared.await_sync(ticket),
+            Ordered::Announced(announced) => Ok(announced),
         });
-        self.tell_of_late_rows(number, &queries);
+        for collection in &written {
+            // After an error the rows are as they were, and the next commit tries again.
+            let _ = collection.compact();
+        }
+        self.await_views(announced?)
+    }
+
+    fn await_views(&self, Announced { epoch, queries }: Announced) -> Result<()> {
+        self.note_seen(epoch);
+        let shown = queries.iter().try_for_each(|query| {
+            self.watcher.wait(query, |query| query.shows_commit(epoch) || self.shared.check_open().is_err())
+        });
+        self.tell_of_late_rows(epoch, &queries);
         let consolation = "the change is committed, and the views will catch up with it";
         match shown {
             Err(error) if !error.is_interrupted() => return Err(error),
@@ -63,7 +72,6 @@ impl Session {
         Ok(())
     }
 
-    /// Nothing may go wrong once a commit is in the log.
     fn check_can_take(&self, target: &Entry, changes: &[ChangeBatch]) -> Result<()> {
         let name = &target.relation.name;
         let defined = self.shared.registry.lock().find(name).map(|entry| entry.relation.clone());
@@ -72,113 +80,59 @@ impl Session {
                 Error::new(format!("`{name}` was dropped, so nothing was committed")).of(SqlState::UnknownRelation)
             );
         }
-        match target.feed.as_ref().and_then(|feed| feed.store()) {
+        match target.collection.as_ref().and_then(|collection| collection.store()) {
             Some(rows) => rows.check_room_for(changes).map_err(|error| error.context(format!("table `{name}`"))),
             None => Ok(()),
         }
     }
 
-    /// Nothing is committed if it fails.
-    fn announce(&self, changes: Vec<(Arc<Feed>, Vec<ChangeBatch>)>) -> Result<Announced> {
-        let mut own_log = self.shared.keeper.as_ref().map_or(Ok(None), |keeper| keeper.log_ahead(&changes))?;
+    /// Waits while a reader of these is far behind.
+    fn await_readers(&self, written: &[Arc<Collection>]) -> Result<()> {
         let mut backoff = FIRST_BACKOFF;
-        loop {
+        while written.iter().any(Collection::is_held_up) {
             self.watcher.check()?;
-            if let Some(announced) = self.try_to_announce(&changes, &mut own_log)? {
-                return Ok(announced);
-            }
+            self.shared.check_open()?;
             std::thread::sleep(backoff);
             backoff = LONGEST_BACKOFF.min(backoff * 2);
-            self.shared.check_open()?;
         }
+        Ok(())
     }
 
-    /// Gives up if it would have to wait for long, since no other commit could be made meanwhile.
-    fn try_to_announce(
-        &self,
-        changes: &[(Arc<Feed>, Vec<ChangeBatch>)],
-        own_log: &mut Option<OwnLog>,
-    ) -> Result<Option<Announced>> {
-        let _committing = self.shared.committing.enter(&self.watcher)?;
-        let number = self.shared.commits.fetch_add(1, SeqCst) + 1;
-        let mut names = Mode::Exclusive.on(changes.iter().map(|(feed, _)| &feed.name));
-        loop {
-            let Some(lock) = self.shared.opening.try_lock(self.id, names) else { return Ok(None) };
-            let Some(_announcing) = self.shared.sharing.announcing.try_lock_for(TICK) else { return Ok(None) };
-            let commit = Commit::prepare(number, changes.to_vec())?;
-            if commit.is_held_up() {
-                return Ok(None);
-            }
-            if commit.feeds().all(|feed| lock.covers(&feed.name)) {
-                return match &self.shared.keeper {
-                    Some(keeper) => keeper.commit(commit, own_log.take()).map(Some),
-                    None => Ok(Some(commit.announce())),
-                };
-            }
-            // A view that is not locked can gain a reader, which the commit must then reach too.
-            names = Mode::Exclusive.on(commit.feeds().map(|feed| &feed.name));
+    /// Nothing is committed if it fails.
+    fn write_and_order(&self, changes: Changes) -> Result<Ordered> {
+        let own_log = self.shared.keeper.as_ref().map_or(Ok(None), |keeper| keeper.log_ahead(&changes))?;
+        let stores: Vec<_> = changes.iter().map(|(collection, _)| collection.store()).collect();
+        let mut writes: Vec<Option<Write>> = Vec::new();
+        for (store, (_, batches)) in stores.iter().zip(&changes) {
+            writes.push(store.as_ref().map(|store| store.write(batches)).transpose()?);
         }
-    }
-
-    /// An interrupt ends only the wait. `held` counts the changes until the tables do.
-    fn apply(&self, tables: TableChanges, held: Held) -> Result<()> {
-        if !tables.take_long() {
-            return tables.apply();
-        }
-        let (give, given) = flume::bounded::<(TableChanges, Held)>(1);
-        let (tell, told) = flume::bounded(1);
-        let work = move || {
-            if let Ok((tables, held)) = given.recv() {
-                let outcome = catching_panics(|| tables.apply());
-                drop(held);
-                let _ = tell.send(outcome);
-            }
+        self.watcher.check()?;
+        let update = |((collection, changes), write): (_, &Option<Write>)| Update {
+            collection,
+            changes,
+            transition: write.as_ref().map(Write::transition),
         };
-        // The changes are handed over only once there is a thread, since they must be applied in any case.
-        if spawn_thread("commit", work).is_err() {
-            return tables.apply();
+        let commit = Commit { updates: changes.into_iter().zip(&writes).map(update).collect(), ..Commit::default() };
+        let ordered = match &self.shared.keeper {
+            Some(keeper) => Ordered::Logged(keeper.log(commit, own_log)?),
+            None => Ordered::Announced(self.shared.announce(commit)),
+        };
+        for write in writes.into_iter().flatten() {
+            write.finish();
         }
-        let _ = give.send((tables, held));
-        loop {
-            match told.recv_timeout(TICK) {
-                Ok(outcome) => return outcome,
-                Err(RecvTimeoutError::Timeout) => self.watcher.check()?,
-                Err(RecvTimeoutError::Disconnected) => return Err(Error::internal("a commit was not applied")),
-            }
-        }
+        Ok(ordered)
+    }
+}
+
+impl super::Shared {
+    fn announce(&self, commit: Commit) -> Announced {
+        let _no_regrouping = self.sharing.announcing.lock();
+        self.runtime.clock.lock().announce(commit)
     }
 
-    /// Returns once these tables and views all show the same commits, as they do until the lock is dropped. If the
-    /// query `is_one_look` at one of them, it is enough that this shows the commits made so far.
-    pub(super) fn lock_for_reading(&self, read: &[Entry], is_one_look: bool) -> Result<Lock> {
-        let views: Vec<(&Arc<Feed>, &Arc<Query>)> =
-            read.iter().filter_map(|entry| entry.feed.as_ref().zip(entry.query.as_ref())).collect();
-        // A view takes in no commit until it has read its files, and shows nothing until then.
-        let shows = |query: &Query, commit: u64| {
-            query.shows_commit(commit) || query.is_reading_tables() || self.shared.check_open().is_err()
-        };
-        let mut pauses = Vec::new();
-        loop {
-            for (feed, query) in &views {
-                let commit = feed.last_announced();
-                self.watcher.wait(query, |query| shows(query, commit))?;
-            }
-            let names = Mode::Shared.on(read.iter().map(|entry| &entry.relation.name));
-            let are_idle = || read.iter().flat_map(|entry| &entry.feed).all(|feed| feed.await_changes_applied(TICK));
-            // Asked beforehand too, so that a wait for one table keeps no commit from another.
-            if are_idle()
-                && let Some(lock) = self.shared.opening.try_lock(self.id, names)
-                && are_idle()
-            {
-                let behind: Vec<_> =
-                    views.iter().filter(|(feed, query)| !shows(query, feed.last_announced())).collect();
-                if is_one_look || behind.is_empty() {
-                    return Ok(lock);
-                }
-                // Or a view that is written to all the time would never be found up to date.
-                pauses.extend(behind.iter().map(|(feed, _)| feed.pause_commits()));
-            }
-            self.watcher.check()?;
-        }
+    fn await_sync(&self, ticket: Ticket) -> Result<Announced> {
+        let keeper =
+            self.keeper.as_ref().ok_or_else(|| Error::internal("a commit was logged without a data folder"))?;
+        keeper.await_sync(ticket, |commit| self.announce(commit))
     }
 }

@@ -19,7 +19,7 @@ use crate::connector::Pieces;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::planner::{self, Audience};
-use crate::runtime::{Feed, Status};
+use crate::runtime::{Collection, Status};
 use crate::sql::{self, Definition, Kind, Name};
 use crate::sqlstate::SqlState;
 use crate::state::{Purpose, net_batches};
@@ -79,8 +79,12 @@ impl Session {
             Definition::TableAs(query) => self.define_table_as(name, &query)?.into(),
             Definition::View(query) => {
                 let plan = self.plan(&query, Audience::Client)?;
-                Entry { relation: of_plan(name, Kind::View, &plan, Origin::Inlined(query))?, feed: None, query: None }
-                    .into()
+                Entry {
+                    relation: of_plan(name, Kind::View, &plan, Origin::Inlined(query))?,
+                    collection: None,
+                    query: None,
+                }
+                .into()
             }
             Definition::MaterializedView(ref query) => in_background(None, query)?,
             Definition::Sink { options, ref query } => {
@@ -154,15 +158,13 @@ impl Session {
         };
         let schema = crate::types::schema_of(plan.schema.fields().iter().map(typed));
         let entry = self.empty_table(&name.text, schema)?;
-        let store = entry.feed.as_ref().and_then(|feed| feed.store());
-        let store = store.ok_or_else(|| Error::internal("a table has no rows"))?;
+        let kept = entry.collection.as_ref().and_then(|collection| Some((collection, collection.store()?)));
+        let (collection, store) = kept.ok_or_else(|| Error::internal("a table has no rows"))?;
         let running = self.start_finite(Purpose::Statement, plan)?;
         // Until it has its name, a table is worth no more than any other statement's rows.
         fail_when_evicted(store.account(), &running.query);
         running.for_each(|changes| {
-            let rows = net_batches(&conform(&[changes], &entry.relation)?)?;
-            store.check_room_for(&rows)?;
-            store.apply_netted(rows)?;
+            collection.load(&net_batches(&conform(&[changes], &entry.relation)?)?)?;
             store.account().check()
         })?;
         store.account().exempt_from_eviction();
@@ -171,10 +173,10 @@ impl Session {
     }
 
     pub(super) fn empty_table(&self, name: &str, schema: SchemaRef) -> Result<Entry> {
-        let feed = Feed::keeping(name, &schema, true, &[], &self.shared.memory.open_account())?;
+        let collection = Collection::table(name, &schema, &[], &self.shared.memory.open_account())?;
         Ok(Entry {
             relation: Arc::new(Relation::plain(name, Kind::Table, schema, Origin::Statements)),
-            feed: Some(feed),
+            collection: Some(collection),
             query: None,
         })
     }
@@ -255,7 +257,7 @@ fn refuse_secrets(definition: &Definition) -> Result<()> {
 
 fn retire(entry: &Entry) {
     entry.query.iter().for_each(|query| query.cancel());
-    entry.feed.iter().for_each(|feed| feed.close(&Status::Cancelled));
+    entry.collection.iter().for_each(|collection| collection.close(&Status::Cancelled));
 }
 
 fn exists_already(kind: Kind, name: &Name) -> Error {

@@ -13,7 +13,7 @@ use crate::catalog::{Connector, Metadata, Origin, Relation, SourceOptions, Timin
 use crate::connector::{self, Findings};
 use crate::error::{Error, Result};
 use crate::planner;
-use crate::runtime::Feed;
+use crate::runtime::Collection;
 use crate::sql::{self, ColumnDefinition, Kind, Name};
 use crate::sqlstate::SqlState;
 use crate::types;
@@ -92,15 +92,15 @@ impl Session {
             Field::clone(field).with_nullable(field.is_nullable() && !is_required(at))
         };
         let schema = Arc::new(Schema::new(schema.fields().iter().enumerate().map(field).collect::<Vec<_>>()));
-        let feed = match (&origin, kind) {
+        let collection = match (&origin, kind) {
             (Origin::Statements, Kind::Table) => {
-                Some(Feed::keeping(&name.text, &schema, true, &primary_key, &self.shared.memory.open_account())?)
+                Some(Collection::table(&name.text, &schema, &primary_key, &self.shared.memory.open_account())?)
             }
-            (Origin::Statements, _) => Some(Feed::stream(&name.text)),
+            (Origin::Statements, _) => Some(Collection::stream(&name.text)),
             _ => None,
         };
         let relation = Relation { primary_key, timing, ..Relation::plain(&name.text, kind, schema, origin) };
-        Ok(Entry { relation: Arc::new(relation), feed, query: None })
+        Ok(Entry { relation: Arc::new(relation), collection, query: None })
     }
 
     fn declared_schema(columns: &[ColumnDefinition]) -> Result<SchemaRef> {

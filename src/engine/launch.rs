@@ -127,7 +127,7 @@ impl Session {
         let starts = self.starting_points(&plan, &start)?;
         let briefing = self.briefing(&plan, &start.course, &starts)?;
         let writer = start.writer.take();
-        let (launch, _no_commits) = self.open_sources(plan, start, starts)?;
+        let launch = self.open_sources(plan, start, starts)?;
         self.shared.runtime.start(launch, writer, &self.settings, |query| self.shared.brief_outposts(query, briefing))
     }
 }

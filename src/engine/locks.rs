@@ -85,13 +85,6 @@ pub(super) struct Lock {
 }
 
 impl Locks {
-    /// Locks all of `names`, unless that takes longer than a tick.
-    pub(super) fn try_lock(self: &Arc<Self>, owner: SessionId, names: Names) -> Option<Lock> {
-        let request = Request::new(owner, names);
-        self.0.lock().0.push(request.clone());
-        Some(Lock { locks: self.clone(), request }).filter(|lock| lock.wait(TICK))
-    }
-
     /// Waits for all of `names`, until an interrupt. It is an error if they could never be had.
     pub(super) fn lock(self: &Arc<Self>, owner: SessionId, names: Names, watcher: &Watcher) -> Result<Lock> {
         let request = Request::new(owner, names);

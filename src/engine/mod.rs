@@ -8,7 +8,6 @@ mod copy;
 mod define;
 mod durable;
 mod explain;
-mod gate;
 mod inputs;
 mod launch;
 mod listing;
@@ -16,6 +15,7 @@ mod locks;
 mod modify;
 mod opening;
 mod overview;
+mod reading;
 mod registry;
 mod remote;
 mod resolver;
@@ -32,7 +32,6 @@ mod wait;
 mod watcher;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
@@ -42,7 +41,6 @@ use crate::state::Memory;
 pub use builder::EngineBuilder;
 pub(crate) use builder::MIN_MEMORY_LIMIT;
 use durable::Keeper;
-use gate::Gate;
 use locks::Locks;
 pub(crate) use overview::{JoinOverview, Overview, QueryOverview};
 use registry::Registry;
@@ -77,12 +75,6 @@ struct Shared {
     defining: Arc<Locks>,
     /// A transaction locks a table or stream from its first write to it until its end.
     writing: Arc<Locks>,
-    /// Held while a commit is logged and announced.
-    committing: Arc<Gate>,
-    /// A commit locks what it reaches, and a query that is starting shares the locks of what it reads.
-    opening: Arc<Locks>,
-    /// The number of the last commit.
-    commits: AtomicU64,
 }
 
 impl Shared {

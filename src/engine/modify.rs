@@ -156,6 +156,7 @@ impl Session {
         changes: impl FnOnce(&mut Self) -> Result<(u64, Vec<ChangeBatch>)>,
     ) -> Result<Done> {
         let is_own = !self.in_transaction();
+        self.is_writing = true;
         // A panic must not leave the statement's own transaction open, to swallow later writes.
         let outcome = catching_panics(|| {
             let (rows, changes) = changes(self)?;
@@ -163,6 +164,7 @@ impl Session {
             self.open_transaction().add(target, changes)?;
             Ok(rows)
         });
+        self.is_writing = false;
         if let Some(own) = self.transaction.take_if(|_| is_own).filter(|_| outcome.is_ok()) {
             self.commit(own)?;
         }

@@ -6,7 +6,6 @@ use arrow::array::{RecordBatch, new_null_array};
 use datafusion_common::ScalarValue;
 
 use super::launch::{Course, Start};
-use super::locks::Lock;
 use super::registry::Entry;
 use super::{Session, system};
 use crate::catalog::{Origin, Relation};
@@ -14,9 +13,9 @@ use crate::change::ChangeBatch;
 use crate::connector::{self, Bookmark, InsertedClock, Opening, Part, Watermarks};
 use crate::error::{Error, Explained, Result};
 use crate::plan::{Plan, Reader, Source};
-use crate::runtime::{Destination, Feed, Input, Launch};
+use crate::runtime::{Destination, Input, Launch};
 use crate::sql::Kind;
-use crate::state::{Account, NETTING_BYTES, Snapshot, net_batches};
+use crate::state::{Account, IndexSpec, Matching, NETTING_BYTES, Snapshot, Version, net_batches};
 use crate::types::{batch_of, cast, nullable};
 
 /// What all of a query's sources are opened with.
@@ -27,7 +26,7 @@ struct Opener<'a> {
     watermarks: Arc<Watermarks>,
 }
 
-/// A table's or a view's rows as a session saw them. They are copied once no lock is held.
+/// A table's or a view's rows as a session saw them.
 struct PresentRows {
     stored: Option<Snapshot>,
     /// Whether the stored rows are too many to copy at once.
@@ -69,55 +68,32 @@ impl Session {
         plan.sources.iter().enumerate().map(of_source).collect()
     }
 
-    /// If it follows tables or views, no commit reaches them until the lock is dropped.
-    pub(super) fn open_sources(
-        &self,
-        plan: Plan,
-        start: Start,
-        starts: Vec<Option<Bookmark>>,
-    ) -> Result<(Launch, Option<Lock>)> {
-        let is_fed = |source: &Source| {
-            source
-                .read()
-                .is_some_and(|(relation, _)| matches!(relation.origin, Origin::Statements | Origin::Maintained { .. }))
-        };
+    pub(super) fn open_sources(&self, plan: Plan, start: Start, starts: Vec<Option<Bookmark>>) -> Result<Launch> {
         let opener = Opener { plan: &plan, start: &start, starts, watermarks: Watermarks::new(plan.layout.is_some()) };
-        let input = |(number, source): (usize, &Source)| self.input(number, source, &opener);
-        // Reaching a topic can take seconds, for which no commit should wait.
-        let opened =
-            plan.sources.iter().enumerate().map(|source| (!is_fed(source.1)).then(|| input(source)).transpose());
-        let opened: Vec<Option<Input>> = opened.collect::<Result<_>>()?;
-        let fed = plan.sources.iter().filter(|source| is_fed(source)).filter_map(Source::read);
-        // An outpost has no entries, and one that is missing here is reported when it is opened.
-        let entries: Vec<Entry> = fed.filter_map(|(relation, _)| self.entry_of(relation).ok()).collect();
-        let is_one_look = !plan.continuous && entries.len() == 1;
-        let mut no_commits = (!entries.is_empty()).then(|| self.lock_for_reading(&entries, is_one_look)).transpose()?;
-        let mut present = Vec::new();
         let mut inputs = Vec::new();
-        for (number, (source, opened)) in plan.sources.iter().zip(opened).enumerate() {
-            inputs.push(match (opened, source) {
-                (Some(opened), _) => opened,
-                (None, Source::Relation { relation, columns, only_key, .. })
-                    if self.takes_present_rows(&opener, number) =>
+        let mut present = Vec::new();
+        for (number, source) in plan.sources.iter().enumerate() {
+            inputs.push(match source {
+                Source::Relation { relation, columns, only_key, .. }
+                    if matches!(relation.origin, Origin::Statements | Origin::Maintained { .. })
+                        && self.takes_present_rows(&opener, number) =>
                 {
-                    present.push((number, self.present_rows(relation, columns, only_key.as_deref())?));
+                    present.push((number, self.entry_of(relation)?, columns, only_key.as_deref()));
                     Input::Fixed(Vec::new())
                 }
-                (None, _) => input((number, source))?,
+                _ => self.input(number, source, &opener)?,
             });
         }
-        no_commits.take_if(|_| !plan.continuous);
-        for (number, rows) in present {
-            inputs[number] = rows.into_input(&start.account)?;
+        let entries: Vec<Entry> = present.iter().map(|(_, entry, ..)| entry.clone()).collect();
+        let versions = if entries.is_empty() { Vec::new() } else { self.read(&entries)? };
+        for ((number, entry, columns, only_key), version) in present.into_iter().zip(versions) {
+            inputs[number] = self.present_rows(&entry, version, columns, only_key)?.into_input(&start.account)?;
         }
         let watermarks = opener.watermarks;
         let Start { destination, journal, account, course, .. } = start;
         let (base, is_resumed) = ((!matches!(course, Course::Unsaved)).then(|| self.base.clone()), course.is_resumed());
         let gives_way = self.reach.is_some() && matches!(destination, Destination::Client(_));
-        Ok((
-            Launch { plan, inputs, destination, journal, watermarks, account, base, is_resumed, gives_way },
-            no_commits,
-        ))
+        Ok(Launch { plan, inputs, destination, journal, watermarks, account, base, is_resumed, gives_way })
     }
 
     /// Whether a source that is a table or a view is read just once, and on this node.
@@ -130,10 +106,6 @@ impl Session {
     fn entry_of(&self, relation: &Arc<Relation>) -> Result<Entry> {
         let entry = self.shared.registry.lock().find(&relation.name).cloned();
         entry.filter(|entry| Arc::ptr_eq(&entry.relation, relation)).ok_or_else(|| Error::dropped(&relation.name))
-    }
-
-    fn feed_of(&self, relation: &Arc<Relation>) -> Result<Arc<Feed>> {
-        self.entry_of(relation)?.feed.ok_or_else(|| Error::dropped(&relation.name))
     }
 
     fn input(&self, number: usize, source: &Source, opener: &Opener) -> Result<Input> {
@@ -187,34 +159,46 @@ impl Session {
                 ]))
             }
             _ => {
-                let feed = self.feed_of(relation)?;
-                feed.check()?;
+                let Entry { collection, query: producer, .. } = self.entry_of(relation)?;
+                let collection = collection.ok_or_else(|| Error::dropped(&relation.name))?;
+                collection.check()?;
                 let clock =
                     clock.map(|clock| InsertedClock::new(&relation.name, clock, journal).map(Box::new)).transpose()?;
-                Ok(Input::Subscription { feed, columns: columns.clone(), clock, is_resumed: saved.is_some() })
+                Ok(Input::Subscription {
+                    collection,
+                    producer,
+                    columns: columns.clone(),
+                    clock,
+                    is_resumed: saved.is_some(),
+                })
             }
         }
     }
 
-    /// A table's or a view's rows as this session now sees them.
+    /// A version's rows, with what this session's transaction has done to them.
     fn present_rows(
         &self,
-        relation: &Arc<Relation>,
+        Entry { relation, collection, .. }: &Entry,
+        version: Option<Version>,
         columns: &[usize],
         only_key: Option<&[ScalarValue]>,
     ) -> Result<PresentRows> {
-        let feed = self.feed_of(relation)?;
+        let collection = collection.as_ref().ok_or_else(|| Error::dropped(&relation.name))?;
         let projected =
             |changes: Vec<ChangeBatch>| changes.iter().map(|changes| changes.project(columns)).collect::<Result<_>>();
-        if let Some(key) = only_key {
+        if let Some((key, version)) = only_key.zip(version.as_ref()) {
             let sought = row_with_key(relation, key)?;
-            let uncommitted = self.transaction.as_ref().map_or(Ok(None), |open| open.row_like(&feed, &sought))?;
-            let changes = uncommitted.map_or_else(|| feed.row_like(&sought, columns), projected)?;
+            let uncommitted = self.transaction.as_ref().map_or(Ok(None), |open| open.row_like(collection, &sought))?;
+            let index = IndexSpec { parts: relation.primary_key.iter().map(|&part| (part, Matching::Equal)).collect() };
+            let key = sought.project(&relation.primary_key).explained()?;
+            let committed = || version.gather(&version.lookup(&index, key.columns())?, columns);
+            let changes = uncommitted.map_or_else(committed, projected)?;
             return Ok(PresentRows { stored: None, is_large: false, changes });
         }
-        let uncommitted = self.transaction.as_ref().map_or(Ok(Vec::new()), |open| open.changes_to(&feed))?;
-        let is_large = feed.store().is_some_and(|store| store.bytes() > self.shared.memory.share(1));
-        Ok(PresentRows { stored: feed.snapshot(columns)?, is_large, changes: projected(uncommitted)? })
+        let uncommitted = self.transaction.as_ref().map_or(Ok(Vec::new()), |open| open.changes_to(collection))?;
+        let is_large = version.as_ref().is_some_and(|version| version.bytes() > self.shared.memory.share(1));
+        let stored = version.map(|version| version.snapshot(columns)).transpose()?;
+        Ok(PresentRows { stored, is_large, changes: projected(uncommitted)? })
     }
 }
 

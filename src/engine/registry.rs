@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::catalog::Relation;
 use crate::error::{Error, Result};
-use crate::runtime::{Feed, Query};
+use crate::runtime::{Collection, Query};
 use crate::sql::Name;
 use crate::sqlstate::SqlState;
 
@@ -13,7 +13,7 @@ use crate::sqlstate::SqlState;
 pub(super) struct Entry {
     pub relation: Arc<Relation>,
     /// For what statements write to, and for a materialized view.
-    pub feed: Option<Arc<Feed>>,
+    pub collection: Option<Arc<Collection>>,
     /// For a materialized view or a sink.
     pub query: Option<Arc<Query>>,
 }

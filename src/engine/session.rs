@@ -48,6 +48,10 @@ pub struct Session {
     /// Where its paths may lead. What it defines keeps this.
     pub(super) file_access: FileAccess,
     pub(super) transaction: Option<Transaction>,
+    /// Whether it is running an INSERT, an UPDATE or a DELETE.
+    pub(super) is_writing: bool,
+    /// The latest epoch that it has read or written.
+    pub(super) seen: AtomicU64,
     pub(super) watcher: Watcher,
     /// Of its latest statements that read a source.
     pub(super) journals: Mutex<Vec<Arc<Journal>>>,
@@ -103,6 +107,8 @@ impl Session {
             reach: None,
             file_access: FileAccess::default(),
             transaction: None,
+            is_writing: false,
+            seen: AtomicU64::new(0),
             watcher: Watcher::default(),
             journals: Mutex::default(),
             sinks: Vec::new(),

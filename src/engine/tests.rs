@@ -116,28 +116,26 @@ fn a_panic_in_an_operator_stops_only_its_query() {
 }
 
 #[test]
-fn a_large_commit_that_is_being_applied_holds_up_only_its_own_table() {
+fn a_commit_that_is_being_written_holds_up_no_reader_and_no_other_table() {
     let folder = tempfile::tempdir().unwrap();
     let mut session = open(folder.path(), PASSES);
     session.execute("CREATE TABLE large (n BIGINT PRIMARY KEY); CREATE TABLE marks (n BIGINT)").unwrap();
+    session.execute("INSERT INTO large VALUES (-1)").unwrap();
     let mut writer = Session::new(session.shared.clone());
     let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..310_000));
-    writer.execute("CREATE STREAM s (n BIGINT); CREATE MATERIALIZED VIEW told AS SELECT n FROM s").unwrap();
-    writer.execute("BEGIN; INSERT INTO s VALUES (1)").unwrap();
+    writer.execute("BEGIN").unwrap();
     writer.insert_batch("large", &RecordBatch::try_from_iter([("n", numbers)]).unwrap()).unwrap();
 
-    let store = session.shared.registry.lock().find("large").unwrap().feed.as_ref().unwrap().store().unwrap();
-    let unwritable = store.visibility();
-    let interrupt = writer.interrupt_handle();
+    let store = session.shared.registry.lock().find("large").unwrap().collection.as_ref().unwrap().store().unwrap();
+    let unwritable = store.write(&[]).unwrap();
     std::thread::scope(|scope| {
         let committing = scope.spawn(|| writer.execute("COMMIT"));
-        while rows(&mut session, "SELECT * FROM told").unwrap().is_empty() {}
         session.execute("INSERT INTO marks VALUES (1); CREATE TABLE other AS SELECT n FROM marks").unwrap();
-        interrupt.interrupt();
-        let error = committing.join().unwrap().unwrap_err();
-        assert!(error.to_string().contains("the change is committed"), "{error}");
+        assert_eq!(rows(&mut session, "SELECT count(*) FROM large").unwrap(), ["1"]);
+        assert!(!committing.is_finished());
+        drop(unwritable);
+        committing.join().unwrap().unwrap();
     });
-    drop(unwritable);
     assert!(writer.execute("INSERT INTO large VALUES (309999)").unwrap_err().message().contains("duplicate"));
-    assert_eq!(rows(&mut session, "SELECT count(*) FROM large").unwrap(), ["310000"]);
+    assert_eq!(rows(&mut session, "SELECT count(*) FROM large").unwrap(), ["310001"]);
 }

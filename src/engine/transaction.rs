@@ -9,10 +9,9 @@ use super::Session;
 use super::locks::{Lock, Mode};
 use super::registry::Entry;
 use super::uncommitted::Uncommitted;
-use super::watcher::TICK;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
-use crate::runtime::Feed;
+use crate::runtime::Collection;
 use crate::state::{Account, Held, Memory, Purpose};
 
 pub(super) struct Transaction {
@@ -31,8 +30,8 @@ struct Writes {
 }
 
 impl Writes {
-    fn position(&self, feed: &Arc<Feed>) -> Option<usize> {
-        self.relations.iter().position(|write| Arc::ptr_eq(&write.feed, feed))
+    fn position(&self, collection: &Arc<Collection>) -> Option<usize> {
+        self.relations.iter().position(|write| Arc::ptr_eq(&write.collection, collection))
     }
 
     /// `apart` has been taken out of the relations, and counts too.
@@ -71,18 +70,26 @@ impl Transaction {
         Ok(writes)
     }
 
-    pub(super) fn changes_to(&self, feed: &Arc<Feed>) -> Result<Vec<ChangeBatch>> {
+    pub(super) fn changes_to(&self, collection: &Arc<Collection>) -> Result<Vec<ChangeBatch>> {
         let writes = self.writes()?;
-        Ok(writes.position(feed).map_or_else(Vec::new, |at| writes.relations[at].changes().to_vec()))
+        Ok(writes.position(collection).map_or_else(Vec::new, |at| writes.relations[at].changes().to_vec()))
     }
 
     /// As [`Uncommitted::row_like`].
-    pub(super) fn row_like(&self, feed: &Arc<Feed>, sought: &RecordBatch) -> Result<Option<Vec<ChangeBatch>>> {
+    pub(super) fn row_like(
+        &self,
+        collection: &Arc<Collection>,
+        sought: &RecordBatch,
+    ) -> Result<Option<Vec<ChangeBatch>>> {
         let mut writes = self.writes()?;
-        let Some(at) = writes.position(feed) else { return Ok(None) };
+        let Some(at) = writes.position(collection) else { return Ok(None) };
         let found = writes.relations[at].row_like(sought);
         writes.count(None);
         found
+    }
+
+    pub(super) fn has_locked(&self, name: &str) -> bool {
+        self.locks.iter().any(|lock| lock.covers(name))
     }
 
     pub(super) fn has_written(&self) -> bool {
@@ -98,12 +105,13 @@ impl Transaction {
 
     /// Adds one statement's changes, or none of them.
     pub(super) fn add(&mut self, target: &Entry, changes: Vec<ChangeBatch>) -> Result<()> {
-        let feed = target.feed.as_ref().ok_or_else(|| Error::internal("a write to a relation without rows"))?;
+        let collection =
+            target.collection.as_ref().ok_or_else(|| Error::internal("a write to a relation without rows"))?;
         let mut writes = self.writes()?;
-        let at = writes.position(feed);
+        let at = writes.position(collection);
         let mut write = match at {
             Some(at) => writes.relations.remove(at),
-            None => Uncommitted::new(target.relation.clone(), feed.clone()),
+            None => Uncommitted::new(target.relation.clone(), collection.clone()),
         };
         let count = |write: &Uncommitted| {
             writes.count(Some(write));
@@ -128,7 +136,7 @@ impl Transaction {
         let netted = |write: Uncommitted| {
             let held = if write.only_deletes() { &writes.deleted } else { &writes.other };
             let changes = write.netted(held.account())?;
-            Ok((Entry { relation: write.relation, feed: Some(write.feed), query: None }, changes))
+            Ok((Entry { relation: write.relation, collection: Some(write.collection), query: None }, changes))
         };
         relations.into_iter().map(netted).collect()
     }
@@ -170,11 +178,8 @@ impl Session {
     /// No other session writes to `target` until the transaction ends.
     pub(super) fn lock_for_writing(&mut self, target: &Entry) -> Result<()> {
         let name = &target.relation.name;
-        if !self.open_transaction().locks.iter().any(|lock| lock.covers(name)) {
+        if !self.open_transaction().has_locked(name) {
             let lock = self.shared.writing.lock(self.id, Mode::Exclusive.on([name]), &self.watcher)?;
-            while target.feed.as_ref().is_some_and(|feed| !feed.await_commit_applied(TICK)) {
-                self.watcher.check()?;
-            }
             self.open_transaction().locks.push(lock);
         }
         Ok(())

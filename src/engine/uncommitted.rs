@@ -10,7 +10,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use crate::catalog::Relation;
 use crate::change::{ChangeBatch, REPEATED_BATCH_ROWS, coalesce};
 use crate::error::{Error, Result};
-use crate::runtime::Feed;
+use crate::runtime::Collection;
 use crate::sql::Kind;
 use crate::sqlstate::SqlState;
 use crate::state::{Account, KeyEncoder, KeyTable, Keys, Matching, NETTING_BYTES, check_cancelled, net_batches};
@@ -45,7 +45,7 @@ struct KeyIndex {
 
 pub(super) struct Uncommitted {
     pub relation: Arc<Relation>,
-    pub feed: Arc<Feed>,
+    pub collection: Arc<Collection>,
     /// A key's retraction always comes before the row that replaces it.
     changes: Vec<ChangeBatch>,
     index: KeyIndex,
@@ -67,10 +67,10 @@ fn inserts_any(changes: &ChangeBatch) -> bool {
 }
 
 impl Uncommitted {
-    pub(super) fn new(relation: Arc<Relation>, feed: Arc<Feed>) -> Self {
+    pub(super) fn new(relation: Arc<Relation>, collection: Arc<Collection>) -> Self {
         Self {
             relation,
-            feed,
+            collection,
             changes: Vec::new(),
             index: KeyIndex::default(),
             has_insertions: false,
@@ -185,7 +185,8 @@ impl Uncommitted {
         check_cancelled()?;
         let batch = self.index.batches;
         let changes = &self.changes[batch];
-        let is_committed = (is_new && inserts_any(changes)).then(|| self.feed.has_keys(&changes.rows)).transpose()?;
+        let store = self.collection.store().filter(|_| is_new && inserts_any(changes));
+        let is_committed = store.map(|store| store.has_keys(&changes.rows)).transpose()?;
         let keys = self.keys_of(&changes.rows)?;
         for (row, number) in self.index.numbers.number(&keys).into_iter().enumerate() {
             if number as usize == self.index.places.len() {

@@ -2,11 +2,15 @@
 //! stops coming.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use parking_lot::Mutex;
 
 use super::query::Query;
 use crate::catalog::{Relation, SourceOptions};
 use crate::change::Epoch;
 use crate::connector::Tether;
+use crate::sql::Kind;
 
 /// The nodes say how far they have read, then how far all may go, and then an idle stream follows.
 const ROUNDS: usize = 3;
@@ -82,7 +86,61 @@ impl CatchUp {
     }
 }
 
+/// A new view or sink on its way to what its sources held when it was created.
+pub(super) struct Hydration {
+    is_done: AtomicBool,
+    /// The views that it reads, which must get there first, and what was asked of its own sources.
+    awaited: Mutex<(Vec<Arc<Query>>, Option<CatchUp>)>,
+}
+
+impl Hydration {
+    pub(super) fn after(views: Vec<Arc<Query>>) -> Self {
+        Self { is_done: AtomicBool::new(false), awaited: Mutex::new((views, None)) }
+    }
+
+    pub(super) fn finish(&self) {
+        self.is_done.store(true, SeqCst);
+        *self.awaited.lock() = Default::default();
+    }
+}
+
 impl Query {
+    pub(super) fn begin_catching_up(&self) {
+        if self.sink.has_client() || self.shared_join.is_some() {
+            return self.hydration.finish();
+        }
+        if self.paced_sources().next().is_none() {
+            self.hydration.awaited.lock().1 = Some(CatchUp::ask(self));
+        }
+    }
+
+    fn paced_sources(&self) -> impl Iterator<Item = &Arc<Relation>> {
+        let relations = self.plan.reads().map(|(relation, _)| relation);
+        relations.filter(|relation| relation.source().is_some_and(|source| source.rate.is_some()))
+    }
+
+    /// Whether its result has shown what its sources held when it was created. A source with a `rate` counts as live, and
+    /// so do the streams that are read in step with it. Nothing says when this comes true: it must be asked again.
+    pub fn has_caught_up(&self) -> bool {
+        if self.hydration.is_done.load(SeqCst) {
+            return true;
+        }
+        let is_done = self.control.has_concluded() || {
+            let (views, catch_up) = &mut *self.hydration.awaited.lock();
+            views.retain(|view| !view.has_caught_up());
+            views.is_empty()
+                && match catch_up {
+                    Some(catch_up) => catch_up.is_done(self),
+                    None if self.is_reading_tables() => self.paced_sources().any(|source| source.kind == Kind::Table),
+                    None => true,
+                }
+        };
+        if is_done {
+            self.hydration.finish();
+        }
+        is_done
+    }
+
     /// Whether it is running on a topic or on followed files.
     pub fn reads_endlessly(&self) -> bool {
         let is_endless = |(relation, _): (&Arc<Relation>, _)| relation.source().is_some_and(SourceOptions::is_endless);

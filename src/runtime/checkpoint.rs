@@ -49,6 +49,9 @@ pub struct Standing {
     /// How far that is behind the clock.
     #[serde(default)]
     downtime: i64,
+    /// Whether it has yet to catch up with what its sources held when it was created.
+    #[serde(default)]
+    is_catching_up: bool,
     sources: Vec<SourceStanding>,
     inbox: Vec<Undelivered>,
 }
@@ -66,6 +69,8 @@ struct SourceStanding {
 #[derive(Serialize, Deserialize)]
 struct Undelivered {
     commit: Option<u64>,
+    #[serde(default)]
+    is_first: bool,
     #[serde(default)]
     logged: Option<RunTime>,
     awaiting: Vec<usize>,
@@ -202,6 +207,7 @@ impl Query {
 
     /// It holds only if the query is at rest, and no commit is half announced.
     pub fn standing(&self) -> Standing {
+        let is_catching_up = !self.has_caught_up();
         let intake = self.intake.lock();
         let timeline = &intake.time.timeline;
         let source = |(number, (bookmark, clock)): (usize, Place)| {
@@ -209,9 +215,16 @@ impl Query {
             SourceStanding { bookmark, has_rows_held_back, clock, noted: timeline.reading(Track::Source(number)) }
         };
         let sources = intake.places().into_iter().enumerate().map(source).collect();
-        let undelivered = |Delivery { commit, logged, awaiting, parts, .. }: &Delivery| {
+        let undelivered = |Delivery { commit, is_first, logged, awaiting, parts, .. }: &Delivery| {
             let (sources, batches) = parts.iter().cloned().unzip();
-            Undelivered { commit: *commit, logged: *logged, awaiting: awaiting.clone(), sources, batches }
+            Undelivered {
+                commit: *commit,
+                is_first: *is_first,
+                logged: *logged,
+                awaiting: awaiting.clone(),
+                sources,
+                batches,
+            }
         };
         Standing {
             has_started: intake.epoch() > 0 || self.had_started.get() == Some(&true),
@@ -221,6 +234,7 @@ impl Query {
             clock: timeline.reading(Track::Clock),
             uptime: Some(timeline.reading(Track::Uptime)),
             downtime: intake.time.uptime.downtime(),
+            is_catching_up,
             sources,
             inbox: intake.inbox.iter().map(undelivered).collect(),
         }
@@ -240,6 +254,7 @@ impl Query {
     /// Puts a query that has not run where it stood, when it had been told of every commit up to `commit`. Its sources
     /// must have been opened at their bookmarks. `will_answer` tells whether a view has yet to take a commit in.
     pub fn stand_at(&self, standing: Standing, commit: u64, will_answer: impl Fn(&str, u64) -> bool) {
+        let mut now = self.clock.lock();
         let mut intake = self.intake.lock();
         let noted = standing.sources.iter().enumerate().map(|(number, source)| (Track::Source(number), source.noted));
         let uptime = standing.uptime.unwrap_or(standing.clock);
@@ -251,15 +266,27 @@ impl Query {
         if !standing.has_started || self.shared_join.is_some() {
             intake.inbox.clear();
         }
-        for Undelivered { commit, logged, mut awaiting, sources, batches } in standing.inbox {
+        for Undelivered { commit, is_first, logged, mut awaiting, sources, batches } in standing.inbox {
             awaiting.retain(|&source| matches!((&self.plan.sources[source], commit), (Source::Relation { relation, .. }, Some(commit)) if will_answer(&relation.name, commit)));
             intake.announce(Delivery {
                 commit,
+                is_first,
                 logged,
                 awaiting,
                 parts: sources.into_iter().zip(batches).collect(),
                 leases: Vec::new(),
             });
+        }
+        let expected: Vec<Epoch> = intake.inbox.iter().filter_map(|delivery| delivery.commit).collect();
+        drop(intake);
+        for epoch in expected {
+            now.epoch = now.epoch.max(epoch);
+            if let Some(view) = self.sink.collection() {
+                view.expect(epoch);
+            }
+        }
+        if !standing.is_catching_up {
+            self.hydration.finish();
         }
         self.sink.count_from(standing.result_rows);
         self.journal.restore_counts(standing.skipped, standing.late);
@@ -285,10 +312,6 @@ impl Query {
     /// The last commit that it has been told of and has not taken in.
     pub fn awaited_commit(&self) -> u64 {
         self.intake.lock().inbox.iter().filter_map(|delivery| delivery.commit).max().unwrap_or(0)
-    }
-
-    pub fn has_undelivered(&self, commit: u64) -> bool {
-        self.intake.lock().inbox.iter().any(|delivery| delivery.commit == Some(commit))
     }
 
     pub fn is_reading_tables(&self) -> bool {

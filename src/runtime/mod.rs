@@ -2,16 +2,17 @@
 //!
 //! timely moves batches between workers and tells when an epoch is complete. This module cuts the
 //! epochs ([`intake`]), bounds what is in flight ([`control`]), and passes changes from tables and
-//! views to the queries that read them ([`feed`]).
+//! views to the queries that read them ([`collection`]).
 
 mod aside;
 mod catch_up;
 mod checkpoint;
+mod clock;
 mod cluster;
+mod collection;
 mod control;
 mod dataflow;
 mod evaluating;
-mod feed;
 mod intake;
 mod limits;
 mod outflow;
@@ -39,11 +40,12 @@ use crate::error::{Error, Result};
 use crate::exec::Instance;
 pub use catch_up::CatchUp;
 pub use checkpoint::{Pause, Standing, Version};
+pub use clock::{Announced, Clock, Commit, Update};
 use cluster::Peers;
 pub use cluster::{Figures, Network, Packed, Rendezvous, Secret, as_message, from_message};
+pub use collection::{Collection, Read, Seen};
 pub use control::Status;
-pub use feed::{Announced, Commit, Feed, TableChanges};
-pub use intake::{FIRST_COMMIT, Place};
+pub use intake::Place;
 pub use query::{Input, Launch, Query};
 pub use sharing::Membership;
 pub use sink::{Destination, Event};
@@ -52,6 +54,7 @@ pub use uptime::RunTime;
 use workers::Workers;
 
 pub struct Runtime {
+    pub clock: Arc<Clock>,
     /// For the queries that run in this process alone.
     workers: Workers,
     pub network: Option<Arc<Network>>,
@@ -71,8 +74,9 @@ impl Drop for Writers {
 }
 
 impl Runtime {
-    pub fn new(workers: usize, network: Option<Arc<Network>>) -> Result<Self> {
+    pub fn new(workers: usize, network: Option<Arc<Network>>, clock: Arc<Clock>) -> Result<Self> {
         Ok(Self {
+            clock,
             workers: Workers::in_process(workers)?,
             network,
             started: AtomicU64::new(0),
@@ -89,7 +93,7 @@ impl Runtime {
             network.map_or(&self.workers, |network| &network.workers).threads.clone(),
             network.map(|network| Peers::new(network, number)),
         );
-        Query::new(number, launch, settings, threads, peers)
+        Query::new(number, launch, settings, threads, peers, &self.clock)
             .inspect(|(query, _)| network.iter().for_each(|network| network.enlist(query)))
     }
 
@@ -118,6 +122,7 @@ impl Runtime {
             writers.retain(|thread| !thread.is_finished());
             writers.push(thread);
         }
+        query.begin_catching_up();
         Ok((query.clone(), Pause(query, None)))
     }
 

@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::catch_up::Hydration;
+use super::clock::{Clock, FIRST_EPOCH};
 use super::cluster::{Network, Peers};
+use super::collection::{Collection, Subscriber};
 use super::control::{Budget, Control, Lease, Status};
-use super::feed::Feed;
 use super::intake::{Delivery, Inlet, Intake};
 use super::limits::EpochLimits;
 use super::sink::{Destination, Sink};
@@ -40,7 +42,9 @@ pub enum Input {
     Fixed(Vec<ChangeBatch>),
     /// These columns of a table, a view or a stream: the rows it has, and then its changes.
     Subscription {
-        feed: Arc<Feed>,
+        collection: Arc<Collection>,
+        /// Its query, if it is a view.
+        producer: Option<Arc<Query>>,
         columns: Vec<usize>,
         clock: Option<Box<InsertedClock>>,
         /// Whether a checkpoint has given it those rows already.
@@ -93,6 +97,8 @@ pub struct Query {
     /// If it was resumed: whether it had been through an epoch, and the last commit that it had been told of.
     pub(super) had_started: OnceLock<bool>,
     pub(super) had_commits: OnceLock<u64>,
+    pub(super) clock: Arc<Clock>,
+    pub(super) hydration: Hydration,
     pub(super) batch_rows: usize,
     /// If it gives way, the changes that it has been given and has not taken.
     own_backlog: Option<Arc<Budget>>,
@@ -110,6 +116,7 @@ impl Query {
         settings: &Settings,
         threads: Vec<Thread>,
         peers: Option<Arc<Peers>>,
+        clock: &Arc<Clock>,
     ) -> Result<(Arc<Self>, Vec<Instance>)> {
         let meters: Vec<Arc<Meter>> = plan.nodes.iter().map(|_| Arc::default()).collect();
         let (timeline, is_centre) =
@@ -159,6 +166,7 @@ impl Query {
         let waker = control.waker.clone();
         watermarks.on_change(move || waker.wake());
         let (mut inlets, mut first, mut subscriptions) = (Vec::new(), Delivery::default(), Vec::new());
+        let mut producers = Vec::new();
         for (number, input) in inputs.into_iter().enumerate() {
             inlets.push(match input {
                 Input::Reader { source, is_table } => {
@@ -168,18 +176,19 @@ impl Query {
                 }
                 Input::Fixed(batches) => {
                     first.parts.extend(batches.into_iter().map(|changes| (number, changes)));
-                    Inlet::Feed { has_ended: true }
+                    Inlet::Collection { has_ended: true }
                 }
-                Input::Subscription { feed, columns, clock, is_resumed } => {
+                Input::Subscription { collection, producer, columns, clock, is_resumed } => {
+                    producers.extend(producer);
                     clock.into_iter().for_each(|clock| time.watch_inserts(number, *clock));
-                    subscriptions.push((number, feed, columns, is_resumed));
-                    Inlet::Feed { has_ended: false }
+                    subscriptions.push((number, collection, columns, is_resumed));
+                    Inlet::Collection { has_ended: false }
                 }
                 Input::Hosted => Inlet::Hosted,
             });
         }
         let sink = Sink::new(destination, &plan, &control);
-        let limits = EpochLimits::new(&plan, sink.feed().is_some(), account.memory());
+        let limits = EpochLimits::new(&plan, sink.collection().is_some(), account.memory());
         let mut intake = Intake::new(inlets, first, time, limits);
         shared_join
             .iter()
@@ -203,6 +212,8 @@ impl Query {
             checkpoints: AtomicU64::new(0),
             had_started: OnceLock::new(),
             had_commits: OnceLock::new(),
+            clock: clock.clone(),
+            hydration: Hydration::after(producers),
             batch_rows: settings.batch_rows,
             own_backlog: gives_way.then(Arc::default),
             peers,
@@ -210,10 +221,33 @@ impl Query {
             intake: Mutex::new(intake),
             sink,
         });
-        for (source, feed, columns, is_resumed) in subscriptions {
-            feed.subscribe(Subscriber { query: Arc::downgrade(&query), source, columns }, is_resumed)?;
-        }
+        query.subscribe(subscriptions, is_resumed).inspect_err(|_| query.cancel())?;
         Ok((query, instances))
+    }
+
+    /// Has its first delivery be all these collections as of the present epoch.
+    fn subscribe(self: &Arc<Self>, subscriptions: Vec<Subscription>, is_resumed: bool) -> Result<()> {
+        let mut first_rows = Vec::new();
+        // A query that follows nothing has no need of the clock.
+        let now = (!subscriptions.is_empty()).then(|| self.clock.lock());
+        let epoch = now.as_ref().filter(|_| !is_resumed).map_or(FIRST_EPOCH, |now| now.epoch);
+        if self.intake.lock().start_at(epoch)
+            && !is_resumed
+            && let Some(view) = self.sink.collection()
+        {
+            view.expect(epoch);
+        }
+        for ((source, collection, columns, has_rows), now) in subscriptions.into_iter().zip(now.iter().cycle()) {
+            let subscriber = Subscriber { query: Arc::downgrade(self), source, columns: columns.clone() };
+            first_rows
+                .extend(collection.subscribe(self, subscriber, has_rows, now)?.map(|rows| (source, rows, columns)));
+        }
+        drop(now);
+        for (source, rows, columns) in first_rows {
+            let rows = rows.snapshot(&columns)?.collect_within(&self.account)?;
+            self.intake.lock().prime(source, rows);
+        }
+        Ok(())
     }
 
     /// If it runs on several nodes.
@@ -250,11 +284,12 @@ impl Query {
         self.stop(Status::Failed(error.of(SqlState::BadData)));
     }
 
-    /// Counts changes that a feed gives it, until it takes them.
-    pub(super) fn lease(&self, feed: &Feed, bytes: usize) -> Lease {
-        let Some(own) = &self.own_backlog else { return feed.backlog.lease(bytes) };
+    /// Counts changes that a collection gives it, until it takes them.
+    pub(super) fn lease(&self, collection: &Collection, bytes: usize) -> Lease {
+        let Some(own) = &self.own_backlog else { return collection.backlog.lease(bytes) };
         if own.is_spent_twice() {
-            let error = Error::new(format!("this query fell too far behind `{}`", feed.name)).of(SqlState::TooSlow);
+            let error =
+                Error::new(format!("this query fell too far behind `{}`", collection.name)).of(SqlState::TooSlow);
             self.fail(error.help("read its rows sooner, or have a sink write them"));
         }
         own.lease(bytes)
@@ -322,7 +357,10 @@ impl Query {
     /// would mean waiting for a file.
     pub fn has_settled_in(&self) -> bool {
         let intake = self.intake.lock();
-        self.control.has_concluded() || !intake.has_feeds() || intake.is_reading_tables() || self.sink.last_commit() > 0
+        self.control.has_concluded()
+            || !intake.has_collections()
+            || intake.is_reading_tables()
+            || self.sink.last_commit() > 0
     }
 
     pub fn shows_commit(&self, commit: u64) -> bool {
@@ -339,19 +377,5 @@ impl Query {
     }
 }
 
-/// One source of a query, which a feed gives these columns to.
-pub(super) struct Subscriber {
-    pub query: Weak<Query>,
-    pub source: usize,
-    pub columns: Vec<usize>,
-}
-
-impl Subscriber {
-    pub(super) fn running(&self) -> Option<Arc<Query>> {
-        self.query.upgrade().filter(|query| !query.control.is_stopped())
-    }
-
-    pub(super) fn project(&self, batches: &[ChangeBatch]) -> Result<Vec<ChangeBatch>> {
-        batches.iter().map(|changes| changes.project(&self.columns)).collect()
-    }
-}
+/// A source, the collection and the columns that it follows, and whether a checkpoint has given it the first rows.
+type Subscription = (usize, Arc<Collection>, Vec<usize>, bool);

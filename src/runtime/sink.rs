@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::collection::Collection;
 use super::control::{Control, Lease, Status};
 use super::dataflow::guarded;
-use super::feed::Feed;
 use super::outflow::Order;
 use super::parcel::Parcel;
 use super::query::Query;
@@ -21,7 +21,7 @@ use crate::thread::spawn_thread;
 
 pub enum Destination {
     Client(flume::Sender<Event>),
-    View(Arc<Feed>),
+    View(Arc<Collection>),
     Writer(flume::Sender<Order>),
     Blackhole,
 }
@@ -51,8 +51,8 @@ pub(super) struct Sink {
 
 impl Sink {
     pub(super) fn new(destination: Destination, plan: &Plan, control: &Control) -> Self {
-        if let Destination::View(feed) = &destination {
-            feed.backlog.wake_when_freed(&control.waker);
+        if let Destination::View(collection) = &destination {
+            collection.backlog.wake_when_freed(&control.waker);
         }
         let mut last = plan
             .nodes
@@ -85,9 +85,9 @@ impl Sink {
         }
     }
 
-    pub(super) fn feed(&self) -> Option<&Arc<Feed>> {
+    pub(super) fn collection(&self) -> Option<&Arc<Collection>> {
         match &self.destination {
-            Destination::View(feed) => Some(feed),
+            Destination::View(collection) => Some(collection),
             _ => None,
         }
     }
@@ -156,11 +156,13 @@ impl Sink {
     }
 
     fn takes_long_before(&self, frontier: Epoch) -> bool {
-        let Some(store) = self.feed().and_then(|feed| feed.store()) else { return false };
+        if self.collection().is_none() {
+            return false;
+        }
         let unpublished = self.unpublished.lock();
         let batches = || unpublished.range(..frontier).flat_map(|(_, batches)| batches);
         let rows: usize = batches().map(|(changes, _)| changes.len()).sum();
-        rows > 0 && is_long_step(rows + store.rows_to_compact(), batches().map(|(_, held)| held.bytes()).sum())
+        rows > 0 && is_long_step(rows, batches().map(|(_, held)| held.bytes()).sum())
     }
 
     /// The caller has set `is_completing`. It stays set after an error, which stops the query.
@@ -180,7 +182,9 @@ impl Sink {
             let (mut changes, _held): (Vec<ChangeBatch>, Vec<Held>) = batches.into_iter().unzip();
             changes.sort_by_key(|changes| changes.sequence);
             match &self.destination {
-                Destination::View(feed) => feed.publish(changes, commits.get(&epoch).copied())?,
+                Destination::View(collection) => {
+                    collection.publish(changes, commits.get(&epoch).copied(), &query.clock)?
+                }
                 Destination::Writer(orders) if !changes.is_empty() => {
                     let lease = query.control.in_flight.lease(changes.iter().map(ChangeBatch::bytes).sum());
                     let _ = orders.send(Order::Write(changes, Some(Arc::new(lease))));
@@ -190,7 +194,7 @@ impl Sink {
         }
         query.account.check()?;
         query.warn_of_lost_deletes();
-        commits.values().for_each(|&commit| self.last_commit.store(commit, SeqCst));
+        commits.values().for_each(|&commit| _ = self.last_commit.fetch_max(commit, SeqCst));
         let is_full = self.limit.is_some_and(|limit| self.result_rows().unsigned_abs() >= limit)
             && self.unpublished.lock().is_empty();
         match (frontier == ENDED || is_full, &self.destination) {
@@ -216,7 +220,7 @@ impl Sink {
         self.unpublished.lock().clear();
         match &self.destination {
             Destination::Client(events) => _ = events.send(Event::End(status.clone())),
-            Destination::View(feed) => feed.close(status),
+            Destination::View(collection) => collection.close(status),
             Destination::Writer(orders) => _ = orders.send(Order::Close),
             Destination::Blackhole => {}
         }

@@ -12,7 +12,7 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::scheduling::Activator;
 
 use super::dataflow::{Edge, Port, guarded, set_alarm};
-use super::intake::{Claim, Delivery, FIRST_COMMIT};
+use super::intake::{Claim, Delivery};
 use super::query::Query;
 use crate::change::{ChangeBatch, Epoch, MAX_BATCH_BYTES};
 use crate::connector::{Next, Source};
@@ -70,7 +70,7 @@ struct Delivering {
 
 impl Delivering {
     fn new(epoch: Epoch, delivery: Delivery, account: &Account) -> Self {
-        let own_parts = delivery.parts.iter().filter(|_| delivery.commit == Some(FIRST_COMMIT));
+        let own_parts = delivery.parts.iter().filter(|_| delivery.is_first);
         let held = account.hold_in_flight(own_parts.map(|(_, changes)| changes.bytes()).sum());
         Self { epoch, parts: delivery.parts.into(), held }
     }
@@ -88,7 +88,7 @@ impl Sources {
         let open_epoch = query.intake.lock().epoch();
         let may_read = may_deliver
             && !query.is_held_back(0, open_epoch)
-            && !query.sink.feed().is_some_and(|feed| feed.backlog.is_spent());
+            && !query.sink.collection().is_some_and(|collection| collection.backlog.is_spent());
         let (claim, mut wakes_peers, released) = {
             let mut intake = query.intake.lock();
             let epoch = intake.epoch();

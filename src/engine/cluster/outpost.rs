@@ -121,6 +121,6 @@ impl Outpost {
             account: shared.memory.open_account(),
             course,
         };
-        shared.runtime.prepare_share(number, session.open_sources(plan, start, briefing.starts)?.0, &session.settings)
+        shared.runtime.prepare_share(number, session.open_sources(plan, start, briefing.starts)?, &session.settings)
     }
 }

@@ -8,10 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use parking_lot::MutexGuard;
-
 use super::Keeper;
-use super::commits::Commits;
 use super::manifest::{Checkpoint, Hosted, StateFile};
 use super::member::Member;
 use super::shares::capture_shares;
@@ -94,7 +91,12 @@ impl<'a> Draft<'a> {
             None => seal(),
         }
         let publications = |member: &Member| {
-            member.entry.feed.as_ref().filter(|_| member.query().is_some()).map_or(0, |feed| feed.publications())
+            member
+                .entry
+                .collection
+                .as_ref()
+                .filter(|_| member.query().is_some())
+                .map_or(0, |collection| collection.count())
         };
         let checkpoint = Checkpoint {
             reads_log: member.reads_log() && !is_finished,
@@ -170,36 +172,20 @@ impl Keeper {
             }
         }
         // A commit changes a query that is at rest only by what it leaves in its inbox.
-        let for_tables =
-            queries().next().is_none().then(|| self.lock_commits_once_applied(members, gives_up)).transpose()?;
+        let for_tables = queries().next().is_none().then(|| self.clock.lock());
         let mut drafts: Vec<Draft> = Vec::new();
         for member in members {
             drafts.push(Draft::capture(member, &drafts)?);
         }
-        let commits = for_tables.unwrap_or_else(|| self.commits.lock());
-        drafts.iter_mut().try_for_each(|draft| draft.note_standing(commits.last))?;
-        drop(commits);
+        let now = for_tables.unwrap_or_else(|| self.clock.lock());
+        drafts.iter_mut().try_for_each(|draft| draft.note_standing(now.logged))?;
+        drop(now);
         // A query that stops drops its state, and some of it may have been gone already.
         let is_whole = |draft: &Draft| {
             draft.checkpoint.is_finished
                 || !draft.member.query().into_iter().chain(draft.host()).any(|query| query.is_stopping())
         };
         check().and_then(|()| if drafts.iter().all(is_whole) { Ok(drafts) } else { Err(Error::interrupted()) })
-    }
-
-    /// Keeps commits away, at a moment when these tables have all that were made.
-    fn lock_commits_once_applied(&self, tables: &[&Member], gives_up: GivesUp) -> Result<MutexGuard<'_, Commits>> {
-        let are_applied =
-            || tables.iter().flat_map(|table| &table.entry.feed).all(|feed| feed.await_commit_applied(POLL_TIME));
-        loop {
-            // Asked beforehand too, so that a long wait holds up no commit.
-            if let Some(commits) = are_applied().then(|| self.commits.lock()).filter(|_| are_applied()) {
-                return Ok(commits);
-            }
-            if gives_up() {
-                return Err(Error::interrupted());
-            }
-        }
     }
 
     /// Gives the files of the standing and of the state.

@@ -1,5 +1,8 @@
 //! The log of commits. It holds each one until every table and query that it can reach has it in a checkpoint.
 //!
+//! Commits share syncs. Each is appended and queued. Whoever then finds no sync under way makes one, and announces all
+//! that it covers, in order.
+//!
 //! A large commit writes its rows to a file of its own while other commits go on. When its turn comes it adds only its
 //! note, and is made by the manifest that lists that file as the newest log.
 
@@ -12,9 +15,10 @@ use super::Keeper;
 use super::manifest::RelationId;
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
-use crate::runtime::{Announced, Commit, Feed, RunTime};
+use crate::runtime::{Announced, Collection, Commit, RunTime, Update};
 use crate::state::files::{FileId, Folder, Log};
 use crate::state::{Frame, check_cancelled};
+use crate::thread::catching_panics;
 use crate::time::{self, Time};
 use crate::types::{batch_of, nullable};
 
@@ -24,15 +28,20 @@ const FULL_LOG_BYTES: u64 = 256 << 10;
 /// A commit of more than this has a log of its own, which is written so much at a time.
 const LARGE_COMMIT_BYTES: usize = 8 << 20;
 
-/// While it is locked, no commit is half announced.
 #[derive(Default)]
 pub(super) struct Commits {
     open: Option<(FileId, Log)>,
-    /// The last that was announced.
-    pub last: u64,
+    /// The last that was appended.
+    last: u64,
+    /// Those that wait for a sync, each with where its outcome goes.
+    queued: Vec<(Commit, flume::Sender<Result<Announced>>)>,
+    is_syncing: bool,
     /// When the log was opened for this run.
     started: Time,
 }
+
+/// For a commit that is in the log, and has yet to be synced and announced.
+pub(in crate::engine) struct Ticket(flume::Receiver<Result<Announced>>);
 
 /// It follows a commit's batches.
 #[derive(Serialize, Deserialize)]
@@ -78,7 +87,10 @@ fn not_committed(error: Error) -> Error {
 
 impl Keeper {
     /// Writes a commit's rows, if they are so many that other commits should not wait for that.
-    pub(in crate::engine) fn log_ahead(&self, changes: &[(Arc<Feed>, Vec<ChangeBatch>)]) -> Result<Option<OwnLog<'_>>> {
+    pub(in crate::engine) fn log_ahead(
+        &self,
+        changes: &[(Arc<Collection>, Vec<ChangeBatch>)],
+    ) -> Result<Option<OwnLog<'_>>> {
         let batches = || changes.iter().flat_map(|(_, batches)| batches);
         if batches().map(ChangeBatch::bytes).sum::<usize>() <= LARGE_COMMIT_BYTES {
             return Ok(None);
@@ -95,39 +107,91 @@ impl Keeper {
                 bytes += changes.bytes();
                 frames.push(Frame::changes(changes.clone()));
             }
-            log.append(frames).map_err(not_committed)?;
+            log.append(frames).and_then(|()| log.sync()).map_err(not_committed)?;
         }
         Ok(Some(OwnLog { file, log }))
     }
 
-    /// Makes a commit last, and then announces it. `own_log` is what [`log_ahead`](Self::log_ahead) gave for it.
-    pub(in crate::engine) fn commit(&self, commit: Commit, own_log: Option<OwnLog>) -> Result<Announced> {
+    /// Gives a commit its place in the log. `own_log` is what [`log_ahead`](Self::log_ahead) gave for it.
+    pub(in crate::engine) fn log(&self, mut commit: Commit, own_log: Option<OwnLog>) -> Result<Ticket> {
         let mut relations = Vec::new();
-        for (feed, batches) in &commit.changes {
-            let member = self.find(|entry| entry.feed.as_ref().is_some_and(|own| Arc::ptr_eq(own, feed)));
-            let id =
-                member.ok_or_else(|| Error::new(format!("`{}` was dropped, so nothing was committed", feed.name)))?.id;
-            relations.resize(relations.len() + batches.len(), id);
+        for Update { collection, changes, .. } in &commit.updates {
+            let member = self.find(|entry| entry.collection.as_ref().is_some_and(|own| Arc::ptr_eq(own, collection)));
+            let dropped = || Error::new(format!("`{}` was dropped, so nothing was committed", collection.name));
+            relations.resize(relations.len() + changes.len(), member.ok_or_else(dropped)?.id);
         }
         let _rotating = own_log.as_ref().map(|_| self.rotating.lock());
         let commits = &mut *self.commits.lock();
+        self.check_open()?;
+        let number = commits.last + 1;
         let time = Some(RunTime { started: commits.started, now: time::now() });
-        let note = Frame::note(&Note { commit: commit.number, relations, time })?;
-        let (_, open) = commits.open.as_mut().filter(|_| self.check_open().is_ok()).ok_or_else(super::closed)?;
+        let note = Frame::note(&Note { commit: number, relations, time })?;
+        let (_, open) = commits.open.as_mut().ok_or_else(super::closed)?;
         match own_log {
             Some(OwnLog { file, mut log }) => {
-                log.append(vec![note]).map_err(not_committed)?;
+                self.sync(open)?;
+                log.append(vec![note]).and_then(|()| log.sync()).map_err(not_committed)?;
                 let id = file.keep();
                 self.list_log(id).map_err(not_committed)?;
                 self.switch_log(commits, (id, log));
             }
             None => {
-                let rows = commit.changes.iter().flat_map(|(_, batches)| batches).cloned().map(Frame::changes);
+                let rows = commit.updates.iter().flat_map(|update| &update.changes).cloned().map(Frame::changes);
                 open.append(rows.chain([note]).collect()).map_err(not_committed)?;
             }
         }
-        commits.last = commit.number;
-        Ok(commit.announce())
+        commits.last = number;
+        commit.logged = Some(number);
+        let (sender, receiver) = flume::bounded(1);
+        commits.queued.push((commit, sender));
+        Ok(Ticket(receiver))
+    }
+
+    /// Returns once a commit will survive a crash, and has been announced.
+    pub(in crate::engine) fn await_sync(
+        &self,
+        Ticket(outcome): Ticket,
+        announce: impl Fn(Commit) -> Announced,
+    ) -> Result<Announced> {
+        loop {
+            if let Ok(outcome) = outcome.try_recv() {
+                return outcome;
+            }
+            let mut commits = self.commits.lock();
+            if !outcome.is_empty() {
+                continue;
+            }
+            if commits.is_syncing {
+                self.synced.wait(&mut commits);
+                continue;
+            }
+            commits.is_syncing = true;
+            let queued = std::mem::take(&mut commits.queued);
+            let log = commits.open.as_ref().map(|(_, log)| log.clone());
+            drop(commits);
+            let synced = log.map_or(Ok(()), |log| self.sync(&log));
+            for (commit, session) in queued {
+                let _ = session.send(synced.clone().and_then(|()| catching_panics(|| Ok(announce(commit)))));
+            }
+            self.commits.lock().is_syncing = false;
+            self.synced.notify_all();
+        }
+    }
+
+    /// A second sync could succeed though the system has dropped what the first could not write. So none is tried.
+    fn sync(&self, log: &Log) -> Result<()> {
+        if let Some(failure) = self.sync_failure.get() {
+            return Err(failure.clone());
+        }
+        log.sync().map_err(|error| {
+            let help = "start plait again; the commits that gave this error may or may not be there";
+            self.sync_failure.get_or_init(|| error.context("the log cannot be synced").help(help)).clone()
+        })
+    }
+
+    /// Returns once every commit that has been logged has its outcome. No more may be logged.
+    pub(super) fn await_commits(&self) {
+        self.synced.wait_while(&mut self.commits.lock(), |commits| commits.is_syncing || !commits.queued.is_empty());
     }
 
     /// Applies the logged commits to whatever does not have them, and opens the log for more.
@@ -146,6 +210,7 @@ impl Keeper {
             }
         }
         commits.last = last.max(replayed);
+        self.clock.lock().logged = commits.last;
         commits.started = time::now();
         if commits.open.is_none() {
             commits.open = Some(self.add_log()?);
@@ -175,21 +240,31 @@ impl Keeper {
 
     fn apply_again(&self, mut record: Vec<Frame>) -> Result<u64> {
         let note = Note::take(&mut record)?;
-        let mut changes: Vec<(_, Vec<ChangeBatch>)> = Vec::new();
+        let mut changes: Vec<(Arc<Collection>, Vec<ChangeBatch>)> = Vec::new();
         for (id, frame) in note.relations.iter().zip(record) {
             let Some(entry) = self.members.lock().all.get(id).map(|member| member.entry.clone()) else { continue };
-            let (Some(feed), (_, batch)) = (entry.feed, frame.into_rows()?) else { continue };
+            let (Some(collection), (_, batch)) = (entry.collection, frame.into_rows()?) else { continue };
             let batch = batch.with_rows(batch_of(
                 &nullable(&entry.relation.schema),
                 batch.rows.columns().to_vec(),
                 batch.len(),
             )?);
-            match changes.last_mut().filter(|(last, _)| Arc::ptr_eq(last, &feed)) {
+            match changes.last_mut().filter(|(last, _)| Arc::ptr_eq(last, &collection)) {
                 Some((_, batches)) => batches.push(batch),
-                None => changes.push((feed, vec![batch])),
+                None => changes.push((collection, vec![batch])),
             }
         }
-        Commit::prepare(note.commit, changes)?.replayed_from(note.time).announce().tables.apply()?;
+        let mut updates = Vec::new();
+        for (collection, changes) in changes {
+            let transition = match collection.store().filter(|_| collection.count() < note.commit) {
+                Some(store) => Some(store.write(&changes)?.finish()),
+                None => None,
+            };
+            updates.push(Update { collection, changes, transition });
+        }
+        let written: Vec<Arc<Collection>> = updates.iter().map(|update| update.collection.clone()).collect();
+        self.clock.lock().announce(Commit { updates, logged: Some(note.commit), replayed_from: note.time });
+        written.iter().try_for_each(Collection::compact)?;
         Ok(note.commit)
     }
 
@@ -210,7 +285,10 @@ impl Keeper {
     pub(super) fn start_new_log(&self) -> Result<()> {
         let _rotating = self.rotating.lock();
         let new = self.add_log()?;
-        self.switch_log(&mut self.commits.lock(), new);
+        let commits = &mut *self.commits.lock();
+        // Or a crash could keep a later commit and lose an earlier one.
+        commits.open.as_ref().map_or(Ok(()), |(_, log)| self.sync(log))?;
+        self.switch_log(commits, new);
         Ok(())
     }
 

@@ -69,7 +69,7 @@ impl Member {
     }
 
     pub(super) fn is_table(&self) -> bool {
-        self.query().is_none() && self.entry.feed.as_ref().is_some_and(|feed| feed.store().is_some())
+        self.query().is_none() && self.entry.collection.as_ref().is_some_and(|collection| collection.store().is_some())
     }
 
     pub(super) fn reads_log(&self) -> bool {
@@ -114,7 +114,8 @@ impl Member {
     }
 
     fn rows(&self) -> Option<Kept> {
-        let store: Arc<dyn Keeping> = self.entry.feed.as_ref()?.store()?;
+        let store: Arc<dyn Keeping> =
+            self.entry.collection.clone().filter(|collection| collection.store().is_some())?;
         let name = self.query().map_or("rows".into(), |query| query.plan.state_id().piece("rows"));
         Some(Kept::central(name, store))
     }

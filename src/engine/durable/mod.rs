@@ -31,12 +31,12 @@ use super::registry::Entry;
 use crate::catalog::{FileAccess, Relation, Settings};
 use crate::connector::{GivesUp, Journal, Pieces};
 use crate::error::{Error, Result};
-use crate::runtime::{Pause, Query, Status};
+use crate::runtime::{Clock, Pause, Query, Status};
 use crate::sqlstate::SqlState;
 use crate::state::files::{FileId, Folder, Manifest, cannot};
 use crate::thread::spawn_scoped;
 use commits::Commits;
-pub(super) use commits::OwnLog;
+pub(super) use commits::Ticket;
 use manifest::{Checkpoint, Contents, Saved};
 pub(super) use manifest::{Record, StateFile};
 use member::Member;
@@ -61,6 +61,10 @@ pub(super) struct Keeper {
     written: Mutex<Written>,
     members: Mutex<Members>,
     freed: Condvar,
+    synced: Condvar,
+    /// Once it is set, nothing more is committed.
+    sync_failure: OnceLock<Error>,
+    clock: Arc<Clock>,
     nudge: flume::Sender<()>,
     nudges: flume::Receiver<()>,
     /// Set as it closes.
@@ -104,7 +108,7 @@ impl Removal {
 }
 
 impl Keeper {
-    pub(super) fn open(path: &Path) -> Result<Arc<Self>> {
+    pub(super) fn open(path: &Path, clock: &Arc<Clock>) -> Result<Arc<Self>> {
         FileAccess::default().create_folder(path).map_err(|error| cannot("create the data folder", path, &error))?;
         let (folder, contents) = Folder::open(path)?;
         let (nudge, nudges) = flume::unbounded();
@@ -119,6 +123,9 @@ impl Keeper {
             written,
             members,
             freed,
+            synced: Condvar::new(),
+            sync_failure: OnceLock::new(),
+            clock: clock.clone(),
             nudge,
             nudges,
             deadline,
@@ -142,7 +149,7 @@ impl Keeper {
     }
 
     pub(super) fn check_open(&self) -> Result<()> {
-        self.deadline.get().map_or(Ok(()), |_| Err(closed()))
+        self.sync_failure.get().cloned().or_else(|| self.deadline.get().map(|_| closed())).map_or(Ok(()), Err)
     }
 
     fn is_overdue(&self) -> bool {
@@ -287,8 +294,7 @@ impl Keeper {
         let _ = self.nudge.send(());
         let members: Vec<Arc<Member>> = self.members.lock().all.values().cloned().collect();
         let pauses = members.iter().filter_map(|member| member.query()).map(Query::pause).collect();
-        // Any commit that began before the deadline was set is then over.
-        drop(self.commits.lock());
+        self.await_commits();
         let groups = self.members.lock().groups();
         let late = |id, outcome: Result<()>, what: &str| {
             let names: Vec<String> =

@@ -4,7 +4,6 @@
 //! that cannot be restored fails alone, with what reads it. All that was saved of it is kept for the next start.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use sqlparser::tokenizer::Span;
 
@@ -38,12 +37,11 @@ impl Keeper {
         }
         let hosts = self.restore_hosts(&shared.sharing);
         self.replay()?;
-        shared.commits.fetch_max(self.commits.lock().last, SeqCst);
         crate::connector::Staging::sweep(self.folder.path(), |token| {
             relations.values().any(|saved| saved.definition.token == token)
         });
         let members: Vec<Arc<Member>> =
-            self.members.lock().all.values().filter(|member| member.entry.feed.is_some()).cloned().collect();
+            self.members.lock().all.values().filter(|member| member.entry.collection.is_some()).cloned().collect();
         let views: Vec<_> =
             members.iter().filter_map(|view| Some((view, view.query()?, view.query()?.awaited_commit()))).collect();
         drop((pauses, hosts));
@@ -72,8 +70,8 @@ impl Keeper {
         let entry =
             catching_panics(|| session.define_again(record)).unwrap_or_else(|error| self.unavailable(record, error));
         let member = self.enrol_saved(id, saved, entry.into(), &session);
-        if let Some(feed) = &member.entry.feed {
-            feed.count_from(checkpoint.commit);
+        if let Some(collection) = &member.entry.collection {
+            collection.count_from(checkpoint.commit);
             restore_state(self.folder.path(), None, &member.kept(false), &checkpoint.state, shared.workers)?;
         }
         Ok(None)
@@ -97,7 +95,11 @@ impl Keeper {
         self.journal.warn(error.to_string());
         let relation =
             Relation::plain(&record.name, record.kind, record.findings.schema.clone(), Origin::Unavailable(error));
-        Entry { relation: Arc::new(Relation { depends_on: record.reads.clone(), ..relation }), feed: None, query: None }
+        Entry {
+            relation: Arc::new(Relation { depends_on: record.reads.clone(), ..relation }),
+            collection: None,
+            query: None,
+        }
     }
 }
 
@@ -114,7 +116,7 @@ impl Session {
             Some(Definition::View(query)) => {
                 let view = Relation::plain(&record.name, Kind::View, schema, Origin::Inlined(query));
                 let relation = Arc::new(Relation { depends_on: record.reads.clone(), ..view });
-                Ok(Entry { relation, feed: None, query: None })
+                Ok(Entry { relation, collection: None, query: None })
             }
             _ => self.empty_table(&record.name, schema),
         }

@@ -94,11 +94,11 @@ impl Keeper {
         // A view may have answered a commit, with no changes, after this query failed.
         let will_answer = |name: &str, commit| {
             let view = member.views.iter().find(|view| view.record.name == name);
-            view.and_then(|view| view.query()).is_some_and(|view| view.has_undelivered(commit))
+            view.and_then(|view| view.entry.collection.as_ref()).is_some_and(|view| !view.has_completed(commit))
         };
         query.stand_at(standing, checkpoint.commit, will_answer);
-        if let Some(feed) = &member.entry.feed {
-            feed.count_from(checkpoint.publications);
+        if let Some(collection) = &member.entry.collection {
+            collection.count_from(checkpoint.publications);
         }
         let mut kept = member.kept(checkpoint.is_finished);
         kept.extend(member.writer_state.clone());
@@ -119,7 +119,7 @@ impl Keeper {
 
     /// Gives a query the changes that a view had after the query's last checkpoint, if it had any.
     fn catch_up_with(&self, view: &Member, query: &Arc<Query>, checkpoint: &Checkpoint) -> Result<()> {
-        let Some((feed, seen)) = view.entry.feed.as_ref().zip(checkpoint.rows_read.get(&view.id)) else {
+        let Some((collection, seen)) = view.entry.collection.as_ref().zip(checkpoint.rows_read.get(&view.id)) else {
             let error = Error::new(format!("view `{}` has gone on changing since this query failed", view.record.name));
             return Err(error.help("drop the query, and create it again"));
         };
@@ -127,7 +127,7 @@ impl Keeper {
         if present.is_some_and(|rows| rows.file == seen.file && rows.extent == seen.extent) {
             return Ok(());
         }
-        feed.give_missed(query, || seen.frames(self.folder.path()))
+        collection.give_missed(query, || seen.frames(self.folder.path()))
     }
 }
 

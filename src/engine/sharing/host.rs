@@ -53,7 +53,7 @@ impl Sharing {
         for (source, ((relation, columns), (from, saved))) in plan.reads().zip(standing.take_places()).enumerate() {
             let clock = watermarks.clock(source, relation, columns);
             clock.iter().zip(&saved).for_each(|(clock, saved)| clock.restore(saved));
-            inputs.push(match (relation.source(), &model.feeds[source]) {
+            inputs.push(match (relation.source(), &model.collections[source]) {
                 (Some(options), _) => {
                     let from = Some(from.ok_or_else(|| Error::internal("a shared source has no bookmark"))?);
                     let (disputed, base) = (&join.disputed[source], model.base.as_deref());
@@ -69,11 +69,17 @@ impl Sharing {
                     };
                     Input::Reader { source: connector::open(relation, options, opening)?, is_table: false }
                 }
-                (None, Some(feed)) => {
+                (None, Some(collection)) => {
                     let clock = clock
                         .map(|clock| InsertedClock::new(&relation.name, clock, &journal).map(Box::new))
                         .transpose()?;
-                    Input::Subscription { feed: feed.clone(), columns: columns.to_vec(), clock, is_resumed: true }
+                    Input::Subscription {
+                        collection: collection.clone(),
+                        producer: None,
+                        columns: columns.to_vec(),
+                        clock,
+                        is_resumed: true,
+                    }
                 }
                 (None, None) => {
                     return Err(Error::dropped(&relation.name));

@@ -22,7 +22,7 @@ use super::registry::Entry;
 use crate::catalog::{Schedule, Settings};
 use crate::error::Result;
 use crate::plan::WindowJoin;
-use crate::runtime::{Feed, Query, Runtime};
+use crate::runtime::{Collection, Query, Runtime};
 use crate::state::Memory;
 use crate::thread::spawn_thread;
 pub(super) use host::NewHost;
@@ -46,7 +46,7 @@ pub(super) struct Candidate {
     settings: Settings,
     base: Option<PathBuf>,
     /// By source of the join, for those that INSERT feeds.
-    feeds: Vec<Option<Arc<Feed>>>,
+    collections: Vec<Option<Arc<Collection>>>,
     /// Until when it shares only with queries that read the same columns.
     wary_until: Mutex<Option<Instant>>,
     /// Whether the last attempt to merge it found too little memory.
@@ -55,7 +55,7 @@ pub(super) struct Candidate {
 
 impl Candidate {
     fn is_fed(&self) -> bool {
-        self.feeds.iter().any(Option::is_some)
+        self.collections.iter().any(Option::is_some)
     }
 
     fn is_wary(&self) -> bool {
@@ -144,7 +144,7 @@ impl Session {
             return;
         };
         let Ok(join) = &query.plan.shareable else { return };
-        let feed = |name: &str| self.shared.registry.lock().find(name)?.feed.clone();
+        let collection = |name: &str| self.shared.registry.lock().find(name)?.collection.clone();
         let mut candidate = Candidate {
             name: entry.relation.name.clone(),
             query: Arc::downgrade(query),
@@ -152,7 +152,7 @@ impl Session {
             family: query.number,
             settings: self.settings.clone(),
             base: self.shared.keeper.as_ref().map(|_| self.base.clone()),
-            feeds: join.reads(&query.plan).into_iter().map(|(relation, _)| feed(&relation.name)).collect(),
+            collections: join.reads(&query.plan).into_iter().map(|(relation, _)| collection(&relation.name)).collect(),
             wary_until: Mutex::default(),
             lacks_room: AtomicBool::new(false),
         };

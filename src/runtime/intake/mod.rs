@@ -28,16 +28,16 @@ const MAX_NEGLECT: Duration = Duration::from_millis(20);
 /// One epoch is decoded while the one before it is joined.
 const EPOCHS_IN_FLIGHT: Epoch = 2;
 
-/// Stands for the rows that a query starts with. Real commits have higher numbers.
-pub const FIRST_COMMIT: u64 = 1;
-
 /// Where a source is to go on from. Files and topics that have not ended have a bookmark.
 pub type Place = (Option<Bookmark>, Option<SavedClock>);
 
 /// Changes from tables and views that belong to one epoch.
 #[derive(Default)]
 pub(super) struct Delivery {
+    /// The clock's epoch.
     pub commit: Option<u64>,
+    /// Whether it has the rows that the query starts with.
+    pub is_first: bool,
     /// If the commit is replayed from the log, when it was made.
     pub logged: Option<RunTime>,
     /// The sources that are views, and have yet to say how the commit changed them.
@@ -48,7 +48,7 @@ pub(super) struct Delivery {
 
 pub(super) enum Inlet {
     Reader(Reader),
-    Feed {
+    Collection {
         has_ended: bool,
     },
     /// The host of a shared join reads it.
@@ -176,8 +176,8 @@ impl Intake {
             hosting: None,
             rounds: None,
         };
-        if intake.has_feeds() {
-            intake.inbox.push_back(Delivery { commit: Some(FIRST_COMMIT), ..first });
+        if intake.has_collections() {
+            intake.inbox.push_back(Delivery { is_first: true, ..first });
         }
         intake
     }
@@ -217,7 +217,7 @@ impl Intake {
             Inlet::Reader(reader) => {
                 (reader.source.as_ref().map(|reader| reader.bookmark()), self.time.watermarks.save(source))
             }
-            Inlet::Feed { .. } => (None, self.time.watermarks.save(source)),
+            Inlet::Collection { .. } => (None, self.time.watermarks.save(source)),
             Inlet::Hosted => (None, None),
         };
         self.places_before_break().unwrap_or_else(|| self.inlets.iter().enumerate().map(place).collect())
@@ -230,8 +230,8 @@ impl Intake {
         })
     }
 
-    pub(super) fn has_feeds(&self) -> bool {
-        self.inlets.iter().any(|inlet| matches!(inlet, Inlet::Feed { .. }))
+    pub(super) fn has_collections(&self) -> bool {
+        self.inlets.iter().any(|inlet| matches!(inlet, Inlet::Collection { .. }))
     }
 
     pub(super) fn is_reading_tables(&self) -> bool {
@@ -409,7 +409,7 @@ impl Intake {
     pub(super) fn has_ended(&self, source: usize) -> bool {
         match &self.inlets[source] {
             Inlet::Reader(reader) => reader.progress >= 1.0,
-            Inlet::Feed { has_ended } => {
+            Inlet::Collection { has_ended } => {
                 *has_ended && self.inbox.iter().all(|delivery| delivery.parts.iter().all(|(other, _)| *other != source))
             }
             Inlet::Hosted => false,
@@ -448,33 +448,48 @@ impl Intake {
         (!shares.is_empty()).then(|| shares.iter().sum::<f64>() / shares.len() as f64)
     }
 
-    /// Adds the rows that a source starts with, before the query runs.
+    /// Says which of the clock's epochs the first delivery is as of. Tells whether there is one.
+    pub(super) fn start_at(&mut self, epoch: Epoch) -> bool {
+        self.inbox.front_mut().map(|first| first.commit = Some(epoch)).is_some()
+    }
+
+    pub(super) fn await_first(&mut self, source: usize) {
+        if let Some(first) = self.inbox.front_mut() {
+            first.awaiting.push(source);
+        }
+    }
+
+    /// Adds the rows that a source starts with, before the query runs. Changes to them may have come already.
     pub(super) fn prime(&mut self, source: usize, batches: Vec<ChangeBatch>) {
         if let Some(first) = self.inbox.front_mut() {
-            first.parts.extend(batches.into_iter().map(|changes| (source, changes)));
+            first.parts.splice(..0, batches.into_iter().map(|changes| (source, changes)));
         }
     }
 
     pub(super) fn announce(&mut self, mut delivery: Delivery) {
-        delivery.awaiting.retain(|&source| matches!(self.inlets[source], Inlet::Feed { has_ended: false }));
+        delivery.awaiting.retain(|&source| matches!(self.inlets[source], Inlet::Collection { has_ended: false }));
         self.inbox.push_back(delivery);
     }
 
-    /// Takes one epoch of a view's changes. They join the first commit that awaits the view, so as
-    /// to stay in order.
-    pub(super) fn receive(&mut self, source: usize, changes: &[ChangeBatch], commit: Option<u64>, lease: Lease) {
-        let at = self.inbox.iter().position(|delivery| delivery.awaiting.contains(&source)).unwrap_or_else(|| {
-            self.inbox.push_back(Delivery::default());
-            self.inbox.len() - 1
-        });
-        let delivery = &mut self.inbox[at];
-        delivery.parts.extend(changes.iter().map(|changes| (source, changes.clone())));
-        delivery.leases.push(lease);
-        delivery.awaiting.retain(|&other| other != source || delivery.commit != commit);
+    /// Takes some of a view's changes. They join the first delivery that awaits the view, so as to stay in order. `next`
+    /// is the first of the clock's epochs that the view has yet to show.
+    pub(super) fn receive(&mut self, source: usize, mut news: Delivery, next: Option<Epoch>) {
+        match self.inbox.iter_mut().find(|delivery| delivery.awaiting.contains(&source)) {
+            Some(delivery) => {
+                delivery.parts.append(&mut news.parts);
+                delivery.leases.append(&mut news.leases);
+            }
+            None if news.parts.is_empty() => {}
+            None => self.inbox.push_back(news),
+        }
+        let is_shown = |delivery: &&mut Delivery| next.is_none() || delivery.commit < next;
+        for delivery in self.inbox.iter_mut().take_while(is_shown) {
+            delivery.awaiting.retain(|&other| other != source);
+        }
     }
 
-    pub(super) fn end_feed(&mut self, source: usize) {
-        if let Inlet::Feed { has_ended } = &mut self.inlets[source] {
+    pub(super) fn end_collection(&mut self, source: usize) {
+        if let Inlet::Collection { has_ended } = &mut self.inlets[source] {
             *has_ended = true;
         }
         self.inbox.iter_mut().for_each(|delivery| delivery.awaiting.retain(|&other| other != source));

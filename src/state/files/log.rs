@@ -1,4 +1,4 @@
-//! A file that records are added to one at a time, each of which lasts once it has been added.
+//! A file that records are added to one at a time, and that makes all of them last with one sync.
 //!
 //! It starts with how long it is known to be. That tells a file which lost its end from one whose last record was
 //! never finished.
@@ -6,7 +6,8 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::frames::{Extent, FrameReader, write_frames};
 use super::{cannot, damaged, open_existing};
@@ -15,9 +16,11 @@ use crate::state::{Frame, frames_of};
 
 const HEADER_BYTES: u64 = 16;
 
+/// A clone is the log as it then was, and can be synced while the original grows.
+#[derive(Clone)]
 pub struct Log {
-    file: File,
-    path: PathBuf,
+    file: Arc<File>,
+    path: Arc<Path>,
     length: u64,
 }
 
@@ -32,7 +35,8 @@ impl Log {
             let file = super::private_file().write(true).create(true).truncate(true).open(&path)?;
             file.write_all_at(&header(HEADER_BYTES), 0).and_then(|()| file.sync_data()).map(|()| file)
         };
-        Ok(Self { file: create().map_err(|error| cannot("write", &path, &error))?, path, length: HEADER_BYTES })
+        let file = create().map_err(|error| cannot("write", &path, &error))?;
+        Ok(Self { file: file.into(), path: path.into(), length: HEADER_BYTES })
     }
 
     /// Gives each record to `take`. A record is any number of frames of rows, and then a note.
@@ -63,7 +67,7 @@ impl Log {
         }
         // A last record that was not synced has now been taken, and so must last.
         file.set_len(length).and_then(|()| file.sync_data()).map_err(|error| cannot("write", &path, &error))?;
-        Ok(Self { file, path, length })
+        Ok(Self { file: file.into(), path: path.into(), length })
     }
 
     pub fn length(&self) -> u64 {
@@ -73,11 +77,15 @@ impl Log {
     /// If it fails, the record is not there.
     pub fn append(&mut self, record: Vec<Frame>) -> Result<()> {
         let extent = Extent { bytes: self.length, ..Extent::default() };
-        let written = write_frames(&self.file, &self.path, extent, frames_of(record)).and_then(|longer| {
-            self.file.sync_data().map(|()| longer).map_err(|error| cannot("write", &self.path, &error))
-        });
+        let written = write_frames(&self.file, &self.path, extent, frames_of(record));
         self.length = written.inspect_err(|_| _ = self.file.set_len(self.length))?.bytes;
-        // This may reach the disk late, or never: it must only not come before the record.
+        Ok(())
+    }
+
+    /// Makes its records last. After an error, any of those since the last sync may or may not.
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync_data().map_err(|error| cannot("write", &self.path, &error))?;
+        // This may reach the disk late, or never: it must only not come before the records.
         let _ = self.file.write_all_at(&header(self.length), 0);
         Ok(())
     }

@@ -32,7 +32,7 @@ const OFFSET_BITS: u32 = 32 - SHARDS.ilog2();
 const MIN_HOT_ROWS: u32 = 100;
 
 /// The rows under one key: the row itself if there is one, or else where the list starts.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Matches {
     at: u32,
     len: u32,

@@ -11,8 +11,8 @@ mod spec;
 mod timed;
 mod visibility;
 
-pub(super) use shelf::Shelf;
 pub use shelf::Snapshot;
+pub(super) use shelf::{COPY_ROWS, Shelf};
 pub use spec::{IndexSpec, Layout, StoreSpec};
 pub use timed::{Expiry, TimeSpec, Versions};
 use visibility::Fate;

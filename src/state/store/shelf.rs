@@ -17,7 +17,7 @@ use crate::state::paged::{Spillable, SpilledPage};
 use crate::state::{Account, Column, Held, RowId, check_cancelled};
 use crate::types::batch_of;
 
-pub(super) const COPY_ROWS: usize = 8192;
+pub(in crate::state) const COPY_ROWS: usize = 8192;
 
 pub struct Shelf {
     columns: Vec<RwLock<Column>>,
@@ -35,7 +35,7 @@ fn empty_columns(schema: &Schema) -> Result<Vec<Column>> {
 }
 
 impl Shelf {
-    pub(super) fn new(schema: &Schema, account: &Account) -> Result<Arc<Self>> {
+    pub(in crate::state) fn new(schema: &Schema, account: &Account) -> Result<Arc<Self>> {
         Ok(Self::of(empty_columns(schema)?, None, Some(account)))
     }
 
@@ -57,15 +57,15 @@ impl Shelf {
         self.held.get_or_init(|| held).account().memory().register(self);
     }
 
-    pub(super) fn column(&self, column: usize) -> RwLockReadGuard<'_, Column> {
+    pub(in crate::state) fn column(&self, column: usize) -> RwLockReadGuard<'_, Column> {
         self.columns[column].read()
     }
 
-    pub(super) fn append(&self, column: usize, values: &ArrayRef) -> Result<()> {
+    pub(in crate::state) fn append(&self, column: usize, values: &ArrayRef) -> Result<()> {
         self.columns[column].write().append(values)
     }
 
-    pub(super) fn copy(&self, columns: &[usize]) -> Arc<Self> {
+    pub(in crate::state) fn copy(&self, columns: &[usize]) -> Arc<Self> {
         let _no_spilling = self.file.lock();
         let copy = Self::of(columns.iter().map(|&column| self.column(column).frozen()).collect(), None, None);
         let mut copies = self.copies.lock();
@@ -79,7 +79,7 @@ impl Shelf {
     }
 
     /// Leaves it empty, and gives another shelf with what it had.
-    pub(super) fn take(&self, schema: &Schema) -> Result<Arc<Self>> {
+    pub(in crate::state) fn take(&self, schema: &Schema) -> Result<Arc<Self>> {
         let (mut columns, mut file) = (empty_columns(schema)?, self.file.lock());
         self.columns.iter().zip(&mut columns).for_each(|(own, empty)| std::mem::swap(&mut *own.write(), empty));
         let spilled = file.take();
@@ -101,12 +101,12 @@ impl Shelf {
         (0..self.columns.len()).map(|column| self.column(column).bytes()).sum()
     }
 
-    pub(super) fn spilled_bytes(&self) -> usize {
+    pub(in crate::state) fn spilled_bytes(&self) -> usize {
         self.total(|pages| pages.spilled_bytes())
     }
 
     /// In memory and on disk.
-    pub(super) fn bytes(&self) -> usize {
+    pub(in crate::state) fn bytes(&self) -> usize {
         let _no_spilling = self.file.lock();
         self.bytes_in_memory() + self.spilled_bytes()
     }
@@ -122,7 +122,7 @@ impl Shelf {
     }
 
     /// Brings its account up to date.
-    pub(super) fn measure(&self) {
+    pub(in crate::state) fn measure(&self) {
         let _no_spilling = self.file.lock();
         self.count();
     }
@@ -168,19 +168,25 @@ impl Shelf {
     }
 
     /// What the disk adds to the cost of reading one of a column's values.
-    pub(super) fn disk_ns(&self, column: usize) -> f64 {
+    pub(in crate::state) fn disk_ns(&self, column: usize) -> f64 {
         let read_ns = self.file.lock().as_ref().map_or(0.0, |file| file.read_ns());
         read_ns * self.column(column).pages().map(Spillable::spilled_share).sum::<f64>()
     }
 
     /// Some columns of as many of the first `rows` as make a batch.
-    pub(super) fn gather_some(&self, rows: &[RowId], columns: &[usize], schema: &SchemaRef) -> Result<RecordBatch> {
-        let columns: Vec<_> = columns.iter().map(|&column| self.column(column)).collect();
+    pub(in crate::state) fn gather_some(
+        &self,
+        rows: &[RowId],
+        columns: &[usize],
+        schema: &SchemaRef,
+    ) -> Result<RecordBatch> {
+        // One is locked at a time, since a writer may be waiting for any of them.
+        let columns = || columns.iter().map(|&column| self.column(column));
         let mut len = rows.len().min(COPY_ROWS);
-        if columns.iter().map(|column| column.widest_value()).sum::<usize>() * len > MAX_BATCH_BYTES {
-            len = rows_that_fit(len, |at| columns.iter().map(|column| column.value_bytes(rows[at])).sum());
+        if columns().map(|column| column.widest_value()).sum::<usize>() * len > MAX_BATCH_BYTES {
+            len = rows_that_fit(len, |at| columns().map(|column| column.value_bytes(rows[at])).sum());
         }
-        let arrays: Result<Vec<ArrayRef>> = columns.iter().map(|column| column.gather(&rows[..len], false)).collect();
+        let arrays: Result<Vec<ArrayRef>> = columns().map(|column| column.gather(&rows[..len], false)).collect();
         batch_of(schema, arrays?, len)
     }
 }
@@ -198,14 +204,14 @@ impl Drop for Shelf {
 
 /// Rows as they once stood in a store, read a batch at a time while the store goes on.
 pub struct Snapshot {
-    pub(super) shelf: Arc<Shelf>,
-    pub(super) schema: SchemaRef,
-    pub(super) rows: Vec<RowId>,
+    pub(in crate::state) shelf: Arc<Shelf>,
+    pub(in crate::state) schema: SchemaRef,
+    pub(in crate::state) rows: Vec<RowId>,
     /// Parallel to the rows, unless each counts once.
-    pub(super) counts: Option<Vec<i64>>,
-    pub(super) given: usize,
+    pub(in crate::state) counts: Option<Vec<i64>>,
+    pub(in crate::state) given: usize,
     /// Its rows and counts.
-    pub(super) held: Option<Held>,
+    pub(in crate::state) held: Option<Held>,
 }
 
 impl Snapshot {

@@ -12,6 +12,22 @@ pub struct IndexSpec {
     pub parts: Vec<(usize, Matching)>,
 }
 
+impl IndexSpec {
+    pub fn columns(&self) -> Vec<usize> {
+        self.parts.iter().map(|&(column, _)| column).collect()
+    }
+
+    /// Whether it has the columns of `wanted`, in any order, and lists every row that one would.
+    pub fn serves(&self, wanted: &Self) -> bool {
+        let has = |&(column, matching): &(usize, Matching)| {
+            self.parts.contains(&(column, matching))
+                || matching == Matching::Equal && self.parts.contains(&(column, Matching::NotDistinct))
+        };
+        let is_wanted = |part: &(usize, Matching)| wanted.parts.iter().any(|other| other.0 == part.0);
+        wanted.parts.iter().all(has) && self.parts.iter().all(is_wanted)
+    }
+}
+
 /// How a retraction finds its row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Layout {

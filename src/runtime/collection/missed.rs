@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
-use super::Feed;
-use crate::change::ChangeBatch;
+use super::Collection;
+use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
 use crate::runtime::Query;
+use crate::runtime::intake::Delivery;
 use crate::state::{Frames, net_batches};
 use crate::types::batch_of;
 
-impl Feed {
+impl Collection {
     /// Gives `query`, in one step, the difference between the view's rows and `seen`, the saved rows that it last knew.
     /// Neither may have run yet.
     pub fn give_missed(&self, query: &Arc<Query>, seen: impl Fn() -> Result<Frames>) -> Result<()> {
-        let state = self.state.lock();
-        let Some(rows) = &state.rows else { return Ok(()) };
-        for subscriber in state.subscribers.iter().filter(|subscriber| subscriber.query.as_ptr() == Arc::as_ptr(query))
-        {
+        let Some((_, rows)) = self.latest() else { return Ok(()) };
+        for (_, subscriber) in self.subscribers().iter().filter(|(other, _)| Arc::ptr_eq(other, query)) {
             let held = query.account.hold(0);
             let mut changes = Vec::new();
             let mut keep = |batch: ChangeBatch| held.add(batch.bytes()).map(|()| changes.push(batch));
@@ -25,12 +24,13 @@ impl Feed {
                 let saved = saved.with_rows(batch_of(rows.schema(), saved.rows.columns().to_vec(), saved.len())?);
                 keep(saved.project(&subscriber.columns)?.negated())?;
             }
-            for present in rows.snapshot(&subscriber.columns)? {
+            for present in rows.scan(&subscriber.columns) {
                 keep(present?)?;
             }
-            let missed = net_batches(&changes)?;
-            // It has no bytes to its name, or it would hold up every commit until the query had taken it.
-            query.intake.lock().receive(subscriber.source, &missed, None, query.lease(self, 0));
+            let parts = net_batches(&changes)?.into_iter().map(|part| (subscriber.source, part)).collect();
+            // It takes no lease, or it would hold up every commit until the query had taken it.
+            let missed = Delivery { parts, ..Delivery::default() };
+            query.intake.lock().receive(subscriber.source, missed, Some(Epoch::MIN));
         }
         Ok(())
     }
