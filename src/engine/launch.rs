@@ -117,13 +117,26 @@ impl Session {
         Ok(self.start(plan, Start { destination, writer: None, journal, account, course: Course::Unsaved })?.0)
     }
 
+    pub(super) fn choose_imports(&self, plan: &mut Plan) -> Result<()> {
+        planner::choose_imports(plan, |relation, wanted| {
+            // The indexes lack its own changes.
+            let is_written = self.transaction.as_ref().is_some_and(|open| open.has_locked(&relation.name));
+            let collection = self.entry_of(relation).ok().and_then(|entry| entry.collection);
+            !is_written && collection.is_some_and(|own| own.indexes().iter().any(|index| index.serves(wanted)))
+        })
+    }
+
     /// The query runs once its pause is dropped.
     pub(super) fn start(&self, mut plan: Plan, mut start: Start) -> Result<(Arc<Query>, Pause)> {
         unbounded_notice(&plan)
             .filter(|_| !start.course.is_resumed())
             .into_iter()
             .for_each(|notice| start.journal.warn(notice));
-        plan.layout.take_if(|_| matches!(start.course, Course::Over | Course::Hosted));
+        if !start.course.is_resumed() {
+            self.choose_imports(&mut plan)?;
+        }
+        // Only the centre has the rows that it imports.
+        plan.layout.take_if(|_| matches!(start.course, Course::Over | Course::Hosted) || !plan.imported.is_empty());
         let starts = self.starting_points(&plan, &start)?;
         let briefing = self.briefing(&plan, &start.course, &starts)?;
         let writer = start.writer.take();

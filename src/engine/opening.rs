@@ -87,7 +87,12 @@ impl Session {
         let entries: Vec<Entry> = present.iter().map(|(_, entry, ..)| entry.clone()).collect();
         let versions = if entries.is_empty() { Vec::new() } else { self.read(&entries)? };
         for ((number, entry, columns, only_key), version) in present.into_iter().zip(versions) {
-            inputs[number] = self.present_rows(&entry, version, columns, only_key)?.into_input(&start.account)?;
+            let store =
+                entry.collection.as_ref().filter(|_| plan.imported.contains(&number)).and_then(|own| own.store());
+            inputs[number] = match store.zip(version.clone()) {
+                Some((store, version)) => Input::Imported(store, version),
+                None => self.present_rows(&entry, version, columns, only_key)?.into_input(&start.account)?,
+            };
         }
         let watermarks = opener.watermarks;
         let Start { destination, journal, account, course, .. } = start;
@@ -103,7 +108,7 @@ impl Session {
         is_here && !opener.plan.continuous && !matches!(opener.start.course, Course::Over | Course::Hosted)
     }
 
-    fn entry_of(&self, relation: &Arc<Relation>) -> Result<Entry> {
+    pub(super) fn entry_of(&self, relation: &Arc<Relation>) -> Result<Entry> {
         let entry = self.shared.registry.lock().find(&relation.name).cloned();
         entry.filter(|entry| Arc::ptr_eq(&entry.relation, relation)).ok_or_else(|| Error::dropped(&relation.name))
     }

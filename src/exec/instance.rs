@@ -1,17 +1,19 @@
 //! Makes a plan node's operator, with a share of it for each worker.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
 use super::epochwise::{EpochLogic, Epochwise};
 use super::lasting::{Lasting, Shares};
-use super::{Filter, JoinMonitor, Mesh, Meter, Operator, Routing, SharedJoin, TableScan, Timeline, Transform};
+use super::{
+    Filter, JoinMonitor, Mesh, Meter, Operator, Routing, SharedJoin, TableScan, Timeline, Transform, Transitions,
+};
 use super::{aggregate, divide, join, limit, net, sort, timed, top_n, upsert};
 use crate::catalog::Settings;
 use crate::error::Result;
 use crate::plan::{AggregatePlan, MeshPlan, NodeId, Operation, Plan};
-use crate::state::{Account, Frame, Frames, Keeping, frames_of};
+use crate::state::{Account, Frame, Frames, Keeping, VersionedStore, frames_of};
 
 /// A plan node, ready to be run by a number of workers.
 pub enum Instance {
@@ -37,6 +39,8 @@ pub struct Stateful {
     pub monitor: Option<Arc<JoinMonitor>>,
     pub mesh: Option<Arc<Mesh>>,
     pub shared: Option<Arc<SharedJoin>>,
+    /// Where the transitions go of each source that it imports.
+    pub importers: Vec<(usize, Weak<Transitions>)>,
 }
 
 /// State that a checkpoint saves.
@@ -109,6 +113,8 @@ pub struct Site<'a> {
     /// Whether checkpoints will save its state.
     pub is_saved: bool,
     pub open_table: &'a dyn Fn(&MeshPlan) -> Result<Box<dyn TableScan>>,
+    /// That of a source that is imported.
+    pub store_of: &'a dyn Fn(usize) -> Option<Arc<VersionedStore>>,
     /// If it takes Debezium's events from a source.
     pub reject: Option<RejectRows>,
 }
@@ -116,7 +122,7 @@ pub struct Site<'a> {
 impl Stateful {
     pub(super) fn of<O: Operator + 'static>(routing: Routing, shares: impl IntoIterator<Item = O>) -> Self {
         let shares = shares.into_iter().map(|share| Box::new(share) as Box<dyn Operator>).collect();
-        Self { routing, shares, kept: Vec::new(), monitor: None, mesh: None, shared: None }
+        Self { routing, shares, kept: Vec::new(), monitor: None, mesh: None, shared: None, importers: Vec::new() }
     }
 }
 
@@ -175,7 +181,10 @@ pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
             Ok(timed::Number::new(*numbering, id, site.timeline, schema, batch_rows))
         }),
         Operation::Spread => site.fleeting(Routing::Anywhere, || timed::Spread::new(schema, batch_rows)),
-        Operation::MultiJoin(join) => join::instantiate(join, site),
+        Operation::MultiJoin(join) => {
+            let imports = node.inputs.iter().map(|&input| plan.import_at(input)).collect();
+            join::instantiate(join, imports, plan.continuous, site)
+        }
         Operation::SharedJoin(join) => SharedJoin::instantiate(join, site),
         Operation::MeshJoin(join) => Mesh::instantiate(join, &input.schema, site),
         Operation::Aggregate(plan @ AggregatePlan { has_panes: true, closing: Some(closing), .. }) => site

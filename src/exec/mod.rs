@@ -28,7 +28,9 @@ use crate::error::Result;
 
 pub use filter::{Filter, FilterReport, Itinerary};
 pub use instance::{Holders, Instance, Kept, Site, Stateful, instantiate};
-pub use join::{Closing, FormerPlace, Holding, JoinMonitor, JoinReport, RouteReport, SharedJoin, StepReport, Tap};
+pub use join::{
+    Closing, FormerPlace, Holding, JoinMonitor, JoinReport, RouteReport, SharedJoin, StepReport, Tap, Transitions,
+};
 pub use mesh::{Mesh, TablePiece, TableScan};
 pub use partition::{divide, partition};
 pub use timeline::Timeline;

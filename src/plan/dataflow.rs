@@ -39,6 +39,9 @@ pub struct Plan {
     pub depends_on: Vec<String>,
     #[serde(with = "super::window_join::shareable")]
     pub shareable: Shareable,
+    /// The sources that its joins [import](super::Import).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub imported: Vec<usize>,
     /// If it runs on several nodes of a cluster. It is chosen at each start, since a cluster can change.
     #[serde(skip)]
     pub layout: Option<Layout>,
@@ -56,6 +59,7 @@ impl Plan {
             continuous: true,
             depends_on,
             shareable: Err("it could not be restored".into()),
+            imported: Vec::new(),
             layout: None,
         }
     }

@@ -33,6 +33,12 @@ pub struct JoinPlan {
 }
 
 impl JoinPlan {
+    /// The indexes of an input that some of the routes probe. One may come several times.
+    pub fn probed_indexes(&self, input: usize, is_taken: impl Fn(&Route) -> bool) -> impl Iterator<Item = usize> {
+        let steps = self.routes.iter().filter(move |route| is_taken(route)).flat_map(|route| &route.steps);
+        steps.filter(move |step| step.input == input).flat_map(|step| &step.accesses).map(|lookup| lookup.index)
+    }
+
     /// Whether time alone can give it work.
     pub fn is_timed(&self) -> bool {
         self.inputs.iter().any(|input| input.expiry.is_some() || input.store.time.is_searched)

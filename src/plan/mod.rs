@@ -3,6 +3,7 @@
 mod dataflow;
 mod expr;
 pub mod functions;
+mod import;
 mod join;
 mod lateness;
 mod layout;
@@ -15,6 +16,7 @@ mod window_join;
 
 pub use dataflow::*;
 pub use expr::*;
+pub use import::Import;
 pub use join::*;
 pub use lateness::*;
 pub use layout::*;

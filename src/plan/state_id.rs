@@ -41,7 +41,8 @@ struct Hashes<'p> {
 
 impl Hashes<'_> {
     fn source(&mut self, source: usize) -> Result<u64> {
-        self.of(&self.plan.sources[source])
+        let own = self.of(&self.plan.sources[source])?;
+        Ok(if self.plan.imported.contains(&source) { hash(&json!({ "Imported": own })) } else { own })
     }
 
     fn mark(&mut self, mark: usize) -> Result<u64> {

@@ -243,6 +243,7 @@ pub fn plan_shared(members: &[(&Plan, Arc<WindowJoin>)], read: &[Vec<usize>]) ->
         row_limit: None,
         continuous: true,
         depends_on: Vec::new(),
+        imported: Vec::new(),
         shareable: Err("it is a shared join".into()),
         layout: None,
     })

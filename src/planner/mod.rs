@@ -10,6 +10,7 @@ mod compile;
 mod detached;
 mod distribute;
 mod expr;
+mod imports;
 mod join;
 pub mod passes;
 mod physical;
@@ -34,6 +35,7 @@ pub use bind::parameters::{inserted_parameter_types, parameter_types};
 use bind::{Binder, Bound, Relations};
 use distribute::layout;
 pub use distribute::layout::choose as lay_out;
+pub use imports::choose_imports;
 use passes::{Pass, PassContext};
 #[cfg(test)]
 pub use rel::{JoinKind, Op, Rel};

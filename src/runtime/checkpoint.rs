@@ -15,9 +15,9 @@ use crate::change::{ChangeBatch, Epoch};
 use crate::connector::{Bookmark, SavedClock};
 use crate::error::{Error, Result};
 use crate::plan::{Plan, Source, Track};
-use crate::state::{Frame, Frames};
+use crate::state::{Frame, Frames, Transition};
 use crate::time::{Reading, watermarks_of, with_watermarks};
-use crate::types::batch_of;
+use crate::types::{batch_of, nullable};
 
 /// It changes whenever a query is given anything: the number of the query that reads its sources, and that one's epochs
 /// and deliveries.
@@ -78,6 +78,12 @@ struct Undelivered {
     sources: Vec<usize>,
     #[serde(skip)]
     batches: Vec<ChangeBatch>,
+    /// The sources that it changes and that are imported. Their whole rows come after all other frames, and the kind of
+    /// each frame counts these through the inbox.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    imported: Vec<usize>,
+    #[serde(skip)]
+    transitions: Vec<Transition>,
 }
 
 fn schemas(plan: &Plan) -> Vec<&arrow::datatypes::SchemaRef> {
@@ -109,14 +115,31 @@ impl Standing {
         for delivery in &mut standing.inbox {
             delivery.batches = delivery.sources.iter().map(|&source| rows_of(source)).collect::<Result<_>>()?;
         }
+        let deliveries = standing.inbox.iter().enumerate();
+        let imported: Vec<(usize, usize)> =
+            deliveries.flat_map(|(at, delivery)| delivery.imported.iter().map(move |&source| (at, source))).collect();
+        for frame in frames {
+            let (kind, changes) = frame?.into_rows()?;
+            let found = imported
+                .get(kind as usize)
+                .and_then(|&(at, source)| Some((at, source, plan.sources[source].read()?.0)));
+            let (at, source, relation) = found.ok_or_else(|| Error::new("it has a frame too many"))?;
+            let rows = batch_of(&nullable(&relation.schema), changes.rows.columns().to_vec(), changes.len())?;
+            standing.inbox[at].sources.push(source);
+            standing.inbox[at].batches.push(changes.with_rows(rows));
+        }
         Ok(standing)
     }
 
-    pub fn into_frames(mut self) -> Result<Vec<Frame>> {
+    pub fn into_frames(mut self) -> Result<Frames> {
         let mut rows: Vec<ChangeBatch> =
             self.sources.iter_mut().filter_map(|source| source.bookmark.as_mut()?.held_back.take()).collect();
         self.inbox.iter_mut().for_each(|delivery| rows.append(&mut delivery.batches));
-        Ok([Frame::note(&self)?].into_iter().chain(rows.into_iter().map(Frame::changes)).collect())
+        let first = [Frame::note(&self)?].into_iter().chain(rows.into_iter().map(Frame::changes));
+        let transitions = self.inbox.into_iter().flat_map(|delivery| delivery.transitions).zip(0..);
+        let imported =
+            transitions.flat_map(|(transition, kind)| transition.rows().map(move |rows| Ok(Frame::Rows(kind, rows?))));
+        Ok(Box::new(first.map(Ok).chain(imported)))
     }
 
     /// Leaves the rows that a host's sources hold back with only these columns, of those that its `plan` reads.
@@ -215,7 +238,9 @@ impl Query {
             SourceStanding { bookmark, has_rows_held_back, clock, noted: timeline.reading(Track::Source(number)) }
         };
         let sources = intake.places().into_iter().enumerate().map(source).collect();
-        let undelivered = |Delivery { commit, is_first, logged, awaiting, parts, .. }: &Delivery| {
+        let undelivered = |Delivery { commit, is_first, logged, awaiting, parts, transitions, .. }: &Delivery| {
+            // The rows that it starts with are found again from the later changes.
+            let (imported, transitions) = transitions.iter().filter(|_| !is_first).cloned().unzip();
             let (sources, batches) = parts.iter().cloned().unzip();
             Undelivered {
                 commit: *commit,
@@ -224,6 +249,8 @@ impl Query {
                 awaiting: awaiting.clone(),
                 sources,
                 batches,
+                imported,
+                transitions,
             }
         };
         Standing {
@@ -266,7 +293,7 @@ impl Query {
         if !standing.has_started || self.shared_join.is_some() {
             intake.inbox.clear();
         }
-        for Undelivered { commit, is_first, logged, mut awaiting, sources, batches } in standing.inbox {
+        for Undelivered { commit, is_first, logged, mut awaiting, sources, batches, .. } in standing.inbox {
             awaiting.retain(|&source| matches!((&self.plan.sources[source], commit), (Source::Relation { relation, .. }, Some(commit)) if will_answer(&relation.name, commit)));
             intake.announce(Delivery {
                 commit,
@@ -274,7 +301,7 @@ impl Query {
                 logged,
                 awaiting,
                 parts: sources.into_iter().zip(batches).collect(),
-                leases: Vec::new(),
+                ..Delivery::default()
             });
         }
         let expected: Vec<Epoch> = intake.inbox.iter().filter_map(|delivery| delivery.commit).collect();

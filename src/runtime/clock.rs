@@ -90,10 +90,10 @@ impl Now {
     pub fn announce(&mut self, Commit { updates, logged, replayed_from }: Commit) -> Announced {
         self.logged = self.logged.max(logged.unwrap_or(0));
         let mut announcement = Announcement { logged, ..self.next_epoch() };
-        for Update { collection, changes, .. } in &updates {
+        for Update { collection, changes, transition } in &updates {
             for (query, subscriber) in collection.subscribers() {
                 if let Some(delivery) = announcement.reach(&query) {
-                    subscriber.add_to(delivery, &query, collection, changes);
+                    subscriber.add_to(delivery, &query, collection, (changes, transition.as_ref()));
                 }
             }
         }

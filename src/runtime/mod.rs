@@ -13,6 +13,7 @@ mod collection;
 mod control;
 mod dataflow;
 mod evaluating;
+mod imports;
 mod intake;
 mod limits;
 mod outflow;

@@ -26,11 +26,11 @@ use crate::connector::{InsertedClock, Journal, Source, Watermarks};
 use crate::connector::{RowRejects, TableFiles};
 use crate::error::{Error, Result};
 use crate::exec::{self, Filter, Instance, JoinMonitor, Meter, Timeline};
-use crate::exec::{Kept, Mesh, SharedJoin, Site, TableScan};
+use crate::exec::{Kept, Mesh, SharedJoin, Site, TableScan, Transitions};
 use crate::plan::{MeshPlan, NodeId};
 use crate::plan::{Operation, Plan};
 use crate::sqlstate::SqlState;
-use crate::state::Account;
+use crate::state::{Account, Transition, Version, VersionedStore};
 
 /// Where one of a plan's sources gets its rows.
 pub enum Input {
@@ -50,6 +50,8 @@ pub enum Input {
         /// Whether a checkpoint has given it those rows already.
         is_resumed: bool,
     },
+    /// This version, which the joins of a query that ends import.
+    Imported(Arc<VersionedStore>, Version),
     /// The host of a shared join reads it.
     Hosted,
 }
@@ -87,6 +89,8 @@ pub struct Query {
     pub meshes: Vec<(NodeId, Arc<Mesh>)>,
     /// Its operators' state, by plan node.
     pub(super) kept: Vec<Vec<Kept>>,
+    /// Where the transitions go of each source that is imported.
+    pub(super) importers: Vec<(usize, Weak<Transitions>)>,
     /// If it is a host, its join and the queries that this serves.
     pub(super) shared_join: Option<Arc<SharedJoin>>,
     pub(super) members: Mutex<Vec<Weak<Query>>>,
@@ -131,6 +135,11 @@ impl Query {
             Err(error) if is_resumed || !is_centre => Ok(Box::new(error) as _),
             Err(error) => Err(error),
         };
+        let store_of = |source: usize| match &inputs[source] {
+            Input::Subscription { collection, .. } => collection.store(),
+            Input::Imported(store, _) => Some(store.clone()),
+            _ => None,
+        };
         let instance = |(node, meter): (_, &Arc<Meter>)| {
             let (workers, account, is_saved) =
                 (threads.len(), account.reporting_to(&meter.spilled_bytes), base.is_some());
@@ -146,6 +155,7 @@ impl Query {
                     account,
                     is_saved,
                     open_table: &open_table,
+                    store_of: &store_of,
                     reject: RowRejects::of(&plan, node, &journal).map(|rejects| {
                         Arc::new(move |rows: &_, column, error: &_| rejects.reject(rows, column, error)) as _
                     }),
@@ -160,6 +170,7 @@ impl Query {
         let meshes = stateful().enumerate().filter_map(|(node, own)| Some((node, own?.mesh.clone()?))).collect();
         let kept = stateful().map(|own| own.map_or_else(Vec::new, |own| own.kept.clone())).collect();
         let shared_join = stateful().find_map(|own| own?.shared.clone());
+        let importers = stateful().flatten().flat_map(|own| own.importers.clone()).collect();
         let is_hosted = inputs.iter().any(|input| matches!(input, Input::Hosted)).into();
         let (control, mut time) =
             (Control::new(threads, !is_centre, &account), Timekeeper::new(&plan, &timeline, &watermarks));
@@ -167,6 +178,7 @@ impl Query {
         watermarks.on_change(move || waker.wake());
         let (mut inlets, mut first, mut subscriptions) = (Vec::new(), Delivery::default(), Vec::new());
         let mut producers = Vec::new();
+        let mut versions = Vec::new();
         for (number, input) in inputs.into_iter().enumerate() {
             inlets.push(match input {
                 Input::Reader { source, is_table } => {
@@ -183,6 +195,10 @@ impl Query {
                     clock.into_iter().for_each(|clock| time.watch_inserts(number, *clock));
                     subscriptions.push((number, collection, columns, is_resumed));
                     Inlet::Collection { has_ended: false }
+                }
+                Input::Imported(_, version) => {
+                    versions.push((number, version));
+                    Inlet::Collection { has_ended: true }
                 }
                 Input::Hosted => Inlet::Hosted,
             });
@@ -206,6 +222,7 @@ impl Query {
             account,
             meshes,
             kept,
+            importers,
             shared_join,
             members: Mutex::default(),
             is_hosted,
@@ -221,6 +238,9 @@ impl Query {
             intake: Mutex::new(intake),
             sink,
         });
+        for (source, version) in versions {
+            query.give_transition(source, 0, &Transition::staying_at(version));
+        }
         query.subscribe(subscriptions, is_resumed).inspect_err(|_| query.cancel())?;
         Ok((query, instances))
     }
@@ -231,14 +251,14 @@ impl Query {
         // A query that follows nothing has no need of the clock.
         let now = (!subscriptions.is_empty()).then(|| self.clock.lock());
         let epoch = now.as_ref().filter(|_| !is_resumed).map_or(FIRST_EPOCH, |now| now.epoch);
-        if self.intake.lock().start_at(epoch)
+        if self.intake.lock().start_at(epoch, is_resumed)
             && !is_resumed
             && let Some(view) = self.sink.collection()
         {
             view.expect(epoch);
         }
         for ((source, collection, columns, has_rows), now) in subscriptions.into_iter().zip(now.iter().cycle()) {
-            let subscriber = Subscriber { query: Arc::downgrade(self), source, columns: columns.clone() };
+            let subscriber = Subscriber::new(self, source, &columns, has_rows);
             first_rows
                 .extend(collection.subscribe(self, subscriber, has_rows, now)?.map(|rows| (source, rows, columns)));
         }

@@ -117,6 +117,9 @@ impl Sources {
                 self.activator.activate();
             }
             Claim::Deliver { epoch, delivery } => {
+                for (source, transition) in &delivery.transitions {
+                    query.give_transition(*source, epoch, transition);
+                }
                 self.delivering = Some(Delivering::new(epoch, delivery, &query.account));
                 self.deliver_some();
             }

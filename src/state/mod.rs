@@ -27,7 +27,7 @@ pub use store::{
     Arrival, Deaths, Expiry, IndexSpec, Layout, Snapshot, Store, StoreSpec, TimeSpec, Versions, View, WritePart,
 };
 pub use times::Times;
-pub use versioned::{Identity, IndexLease, Transition, Version, VersionedStore, Write};
+pub use versioned::{Candidates, Identity, IndexLease, SharedIndex, Transition, Version, VersionedStore, Write};
 pub use work::{Work, check_cancelled, count_until_done, is_long_step, uninterrupted};
 
 /// A row's place in its store. It holds until the store is compacted, between epochs.

@@ -36,12 +36,17 @@ impl Keeper {
             );
         }
         let hosts = self.restore_hosts(&shared.sharing);
-        self.replay()?;
+        on_deep_stack(|| self.replay())?;
         crate::connector::Staging::sweep(self.folder.path(), |token| {
             relations.values().any(|saved| saved.definition.token == token)
         });
         let members: Vec<Arc<Member>> =
             self.members.lock().all.values().filter(|member| member.entry.collection.is_some()).cloned().collect();
+        for member in &members {
+            if let Some(collection) = &member.entry.collection {
+                on_deep_stack(|| collection.resume_importers(member.is_table()))?;
+            }
+        }
         let views: Vec<_> =
             members.iter().filter_map(|view| Some((view, view.query()?, view.query()?.awaited_commit()))).collect();
         drop((pauses, hosts));

@@ -12,7 +12,7 @@ use crate::exec::Kept;
 use crate::plan::Plan;
 use crate::runtime::{Query, Standing};
 use crate::state::files::{Extent, FileId, append_frames, read_frames, state_file};
-use crate::state::{Account, Frames, check_cancelled, frames_of};
+use crate::state::{Account, Frames, check_cancelled};
 
 /// What is to be written of one piece of state.
 pub(super) struct Capture {
@@ -38,11 +38,7 @@ impl Capture {
     }
 
     pub(super) fn of_standing(standing: Standing, plan: &Plan) -> Result<Self> {
-        Ok(Self {
-            name: plan.state_id().piece("standing"),
-            earlier: None,
-            frames: Some(frames_of(standing.into_frames()?)),
-        })
+        Ok(Self { name: plan.state_id().piece("standing"), earlier: None, frames: Some(standing.into_frames()?) })
     }
 
     pub(super) fn write(self, folder: &Path, new_file: impl FnOnce() -> FileId) -> Result<StateFile> {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde_json::{Value, json};
 
-use super::{Facts, Note, layout_name};
+use super::{Facts, Note};
 use crate::engine::system::status_name;
 use crate::exec::{FilterReport, JoinReport, RouteReport};
 use crate::plan::{JoinPlan, NodeId};
@@ -52,7 +52,7 @@ fn operator(facts: &Facts, id: NodeId) -> Value {
         merge(&mut operator, filter(&report));
     }
     if let Some((plan, report)) = &facts.joins[id] {
-        merge(&mut operator, join(plan, report));
+        merge(&mut operator, join(plan, report, facts.layouts(id, plan)));
     }
     merge(&mut operator, facts.cluster_fields(id));
     match facts.sharing_of(id) {
@@ -76,11 +76,11 @@ fn filter(report: &FilterReport) -> Value {
     json!({ "conditions": conditions.collect::<Vec<_>>(), "reorder_count": report.reorders })
 }
 
-fn join(plan: &JoinPlan, report: &JoinReport) -> Value {
+fn join(plan: &JoinPlan, report: &JoinReport, layouts: Vec<&str>) -> Value {
     let stores = plan
         .inputs
         .iter()
-        .map(|input| json!({ "input": input.name, "layout": layout_name(input), "indexes": input.keys, "bounded": input.bound.is_bounded, "bound": input.bound.reason }));
+        .zip(layouts).map(|(input, layout)| json!({ "input": input.name, "layout": layout, "indexes": input.keys, "bounded": input.bound.is_bounded, "bound": input.bound.reason }));
     let reorders = report.reorders.iter().map(|reorder| {
         json!({
             "cycle": reorder.cycle, "arriving": reorder.arriving, "route": reorder.route,

@@ -12,7 +12,7 @@ use super::sharing::Note;
 use crate::catalog::Origin;
 use crate::error::{Error, Result};
 use crate::exec::{FilterReport, JoinMonitor, JoinReport, Meter};
-use crate::plan::{JoinInput, JoinPlan, Node, Operation, Plan};
+use crate::plan::{JoinInput, JoinPlan, Node, NodeId, Operation, Plan};
 use crate::planner::Audience;
 use crate::runtime::{Destination, Doer, Figures, Query, Status};
 use crate::sql::Subject;
@@ -76,18 +76,25 @@ pub(super) fn unbounded_notice(plan: &Plan) -> Option<String> {
     })
 }
 
-fn layout_name(input: &JoinInput) -> &'static str {
-    match input.store.layout {
-        Layout::AppendOnly => "append-only",
-        Layout::UniqueKey(index) if index < input.keys.len() => "unique join key",
-        Layout::UniqueKey(_) => "unique row key",
-        Layout::Bag(_) => "bag with counts",
+const APPEND_ONLY: &str = "append-only";
+
+impl Facts<'_> {
+    /// How a join keeps each of its inputs.
+    fn layouts(&self, id: NodeId, join: &JoinPlan) -> Vec<&'static str> {
+        let layout = |(input, &node): (&JoinInput, &NodeId)| match input.store.layout {
+            _ if self.plan.import_at(node).is_some() => "imported",
+            Layout::AppendOnly => APPEND_ONLY,
+            Layout::UniqueKey(index) if index < input.keys.len() => "unique join key",
+            Layout::UniqueKey(_) => "unique row key",
+            Layout::Bag(_) => "bag with counts",
+        };
+        join.inputs.iter().zip(&self.plan.nodes[id].inputs).map(layout).collect()
     }
 }
 
 impl Session {
     pub(super) fn explain(&self, subject: &Subject, analyze: bool, json: bool) -> Result<Vec<String>> {
-        let plan = match subject {
+        let mut plan = match subject {
             Subject::Query(select) => self.plan_select(select)?,
             Subject::Named(name) => {
                 let entry = self.entry(name)?;
@@ -108,6 +115,7 @@ impl Session {
         if analyze {
             return self.run_and_explain(plan, json);
         }
+        self.choose_imports(&mut plan)?;
         let starting = |node: &Node| match &node.operation {
             Operation::MultiJoin(join) => {
                 Some((join.clone(), JoinMonitor::new(join, &self.settings, &Arc::default()).report()))

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{Facts, Note, layout_name};
+use super::{Facts, Note};
 use crate::connector::Standing;
 use crate::engine::system::status_name;
 use crate::exec::{FilterReport, JoinReport, Meter, RouteReport, StepReport};
 use crate::plan::{Bound, JoinPlan, NodeId, Operation, Role};
 use crate::runtime::{Query, Status};
-use crate::state::Layout;
 use crate::stats::Estimate;
 use crate::text::{bytes, count, escape_controls, plural};
 
@@ -119,6 +118,9 @@ impl Page<'_> {
 
     fn notes(&self, id: NodeId) -> Vec<String> {
         let (node, mut notes) = (&self.facts.plan.nodes[id], Vec::new());
+        if !node.inputs.is_empty() && self.facts.plan.import_at(id).is_some() {
+            return vec!["in the join".to_owned()];
+        }
         if let Some(meter) = self.facts.measured(id) {
             notes.push(rows(meter.rows_out.load(Relaxed)));
             notes.extend(Some(meter.busy.total()).filter(|&busy| busy >= MIN_TIME_SHOWN).map(show_time));
@@ -174,9 +176,10 @@ impl Page<'_> {
                 (show_time(meter.busy.total()), sum(|route| route.probing), sum(|route| route.tuning));
             lines.push(format!("time       {all}, of which {probing} probing and {tuning} choosing orders"));
         }
-        if join.inputs.iter().any(|input| input.store.layout != Layout::AppendOnly) {
+        let layouts = self.facts.layouts(id, join);
+        if layouts.iter().any(|&layout| layout != super::APPEND_ONLY) {
             let stores: Vec<String> =
-                join.inputs.iter().map(|input| format!("{}: {}", input.name, layout_name(input))).collect();
+                join.inputs.iter().zip(layouts).map(|(input, layout)| format!("{}: {layout}", input.name)).collect();
             lines.push(format!("stores     {}", stores.join(", ")));
         }
         if join.is_timed() || self.facts.plan.nodes[id].endless {

@@ -5,21 +5,23 @@
 //! 3. *Probe*: send each change along its routes. Nothing writes to the stores meanwhile.
 //! 4. *Retire*: remove the dead rows, and those that have expired.
 //!
-//! A phase starts when the last one's tasks are all done. A worker with no task decodes the next
+//! An imported input needs only the third, once its indexes have been built. A phase starts when the last one's tasks are all done. A worker with no task decodes the next
 //! epoch's input instead.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
 use super::core::Core;
+use super::import::ImportedInput;
 use super::probe::Seeds;
 use crate::change::{ChangeBatch, ENDED, Epoch, LAST_EPOCH};
 use crate::error::Result;
 use crate::exec::{Outlet, Site, Timeline};
 use crate::plan::{Emit, JoinInput, JoinPlan, Role, Route, Trigger};
-use crate::state::{Arrival, Deaths, HashedBatch, Layout, RowId, Store, View, WritePart, net};
+use crate::state::{Arrival, Deaths, HashedBatch, Layout, RowId, Store, Transition, View, WritePart, net};
 use crate::state::{Held, NETTING_BYTES, StoreSpec, check_cancelled, is_long_step};
 use crate::time;
 use crate::time::BEGINNING;
@@ -27,6 +29,16 @@ use crate::time::BEGINNING;
 pub(super) enum Task {
     Store(usize, StoreWork),
     Probe(Seeds),
+    Import(ImportedSeeds),
+}
+
+/// Seeds that have yet to be read from an imported input.
+pub(super) struct ImportedSeeds {
+    route: usize,
+    born: bool,
+    inserting: bool,
+    /// Which of the epoch's births or deaths.
+    among: Range<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +63,8 @@ struct Changes {
     births: Vec<Arrival>,
     deaths: Vec<Deaths>,
     held: Vec<Held>,
+    /// In place of the rest, if the input is imported.
+    transition: Option<Transition>,
     /// As they came, and with their keys or what netting them takes.
     rows: usize,
     bytes: usize,
@@ -58,7 +72,7 @@ struct Changes {
 
 impl Changes {
     fn is_empty(&self) -> bool {
-        self.unsettled.is_empty() && self.births.is_empty() && self.deaths.is_empty()
+        self.unsettled.is_empty() && self.births.is_empty() && self.deaths.is_empty() && self.transition.is_none()
     }
 }
 
@@ -81,14 +95,14 @@ pub(super) struct Board {
 }
 
 impl Board {
-    pub(super) fn new(plan: &Arc<JoinPlan>, site: &Site) -> Result<Self> {
+    pub(super) fn new(plan: &Arc<JoinPlan>, imports: Vec<Option<ImportedInput>>, site: &Site) -> Result<Self> {
         let store = |input: &JoinInput| {
             // An index is not saved, so its key must be there to build it again from.
             let kept = input.store.kept.iter().map(|&is_kept| is_kept || site.is_saved).collect();
             StoreSpec { kept, ..input.store.clone() }
         };
         Ok(Self {
-            core: Core::new(plan, &plan.inputs.iter().map(store).collect::<Vec<_>>(), site)?,
+            core: Core { imports, ..Core::new(plan, &plan.inputs.iter().map(store).collect::<Vec<_>>(), site)? },
             current: plan.inputs.iter().map(|_| RwLock::default()).collect(),
             schedule: Mutex::default(),
             timeline: site.timeline.clone(),
@@ -127,6 +141,21 @@ impl Board {
         schedule.staged.entry(epoch).or_insert_with(|| self.core.stores.iter().map(|_| Changes::default()).collect())
     }
 
+    pub(super) fn stage_transitions(&self) {
+        for (input, imported) in self.imports() {
+            // Locked first, so that another worker finds each either waiting or staged.
+            let schedule = &mut *self.schedule.lock();
+            while let Some((epoch, transition)) = imported.transitions.pop() {
+                self.core.monitor.count_arrivals(input, transition.changes());
+                self.staged_at(schedule, epoch)[input].transition = Some(transition);
+            }
+        }
+    }
+
+    fn imports(&self) -> impl Iterator<Item = (usize, &ImportedInput)> {
+        self.core.imports.iter().enumerate().filter_map(|(input, imported)| Some((input, imported.as_ref()?)))
+    }
+
     /// Time alone can pad a row or expire it, so an epoch in which it moved is gone through even without input.
     pub(super) fn stage_ticks(&self, frontiers: &[Epoch]) {
         if !self.core.plan.is_timed() || self.core.plan.emit == Emit::AtEnd {
@@ -151,8 +180,9 @@ impl Board {
         while schedule.running.is_none() {
             let Some(&epoch) = schedule.staged.keys().next().filter(|&&epoch| epoch < frontier) else {
                 if frontier == ENDED {
-                    self.core.monitor.finish(&self.core.stores);
+                    self.core.monitor.finish(&self.core);
                 }
+                self.imports().for_each(|(_, imported)| imported.rest());
                 return Ok(None);
             };
             self.abandon_idle_indexes(schedule, frontiers);
@@ -222,6 +252,15 @@ impl Board {
         }
         schedule.outstanding = schedule.tasks.len();
         schedule.running = phase.map(|phase| (epoch, phase));
+        if phase.is_none() {
+            for (input, imported) in self.imports() {
+                if self.current[input].write().transition.take().is_some() {
+                    self.core.monitor.measure_store(input, &self.core);
+                }
+                imported.rest();
+            }
+            self.core.claims.lock().clear();
+        }
         let is_kept =
             |(input, store): &(&JoinInput, &Arc<Store>)| phase.is_none() && store.rows() > 0 && input.expiry.is_some();
         for (input, _) in self.core.plan.inputs.iter().zip(&self.core.stores).filter(is_kept) {
@@ -250,6 +289,13 @@ impl Board {
         let mut tasks = Vec::new();
         for (input, (store, changes)) in self.core.stores.iter().zip(&self.current).enumerate() {
             let changes = &mut *changes.write();
+            if let Some(imported) = &self.core.imports[input] {
+                if phase == Phase::Settle && !imported.begin(changes.transition.clone())? {
+                    changes.rows = imported.read(|transition| transition.new.rows()).unwrap_or(0);
+                    tasks.push(Task::Store(input, StoreWork::Settle));
+                }
+                continue;
+            }
             let work = match phase {
                 Phase::Settle if !changes.unsettled.is_empty() => vec![StoreWork::Settle],
                 Phase::Write if !changes.births.is_empty() => {
@@ -275,6 +321,9 @@ impl Board {
     /// A batch takes its routes one after another, since they read much the same memory.
     fn probes_of(&self, input: usize) -> Vec<Task> {
         let changes = self.current[input].read();
+        if let Some(transition) = &changes.transition {
+            return self.imported_probes_of(input, transition);
+        }
         let is_taken = |route: &Route| route.arriving == input && !matches!(route.trigger, Trigger::Ripen { .. });
         let births = changes.births.iter().map(|born| (&born.changes, true, born.first_row, &[][..]));
         let deaths = changes.deaths.iter().map(|dead| (&dead.changes, false, 0, &dead.rows[..]));
@@ -301,6 +350,42 @@ impl Board {
             }
         }
         tasks
+    }
+
+    fn imported_probes_of(&self, input: usize, transition: &Transition) -> Vec<Task> {
+        let routes = || self.core.plan.routes.iter().enumerate().filter(|(_, route)| route.arriving == input);
+        let mut tasks = Vec::new();
+        for born in [true, false] {
+            let mut taken = Vec::new();
+            for (number, route) in routes() {
+                let possible = signs(route, born).into_iter().filter(|&sign| self.can_match(route, sign));
+                taken.extend(possible.map(|inserting| (number, inserting)));
+            }
+            let len = transition.len(born);
+            for start in (0..len).step_by(self.core.batch_rows) {
+                let among = start..len.min(start + self.core.batch_rows);
+                let seeds = |&(route, inserting)| ImportedSeeds { route, born, inserting, among: among.clone() };
+                tasks.extend(taken.iter().map(seeds).map(Task::Import));
+            }
+        }
+        tasks
+    }
+
+    /// Reads seeds, and gives their first batch. The others become tasks of their own.
+    pub(super) fn read_seeds(
+        &self,
+        ImportedSeeds { route, born, inserting, among }: ImportedSeeds,
+    ) -> Result<Option<Seeds>> {
+        let Some(imported) = &self.core.imports[self.core.plan.routes[route].arriving] else { return Ok(None) };
+        let seeds = |changes| Seeds { route, changes, rows: Vec::new(), born, inserting, lens: None };
+        let mut all = imported.changes(born, among)?.into_iter().map(seeds);
+        let first = all.next();
+        for more in all {
+            let schedule = &mut *self.schedule.lock();
+            schedule.outstanding += 1;
+            schedule.tasks.push_front(Task::Probe(more));
+        }
+        Ok(first)
     }
 
     /// The time below which an input's rows have expired, and whether this epoch moved it.
@@ -335,7 +420,7 @@ impl Board {
             .steps
             .iter()
             .filter(|step| matches!(step.role, Role::Inner))
-            .all(|step| !self.core.stores[step.input].visibility().is_empty(super::reader::view_of(step, inserting)))
+            .all(|step| !self.core.is_empty(step.input, super::reader::view_of(step, inserting)))
     }
 
     /// Whether a task would keep its worker from other queries. An epoch has no bound if it is a commit, the output of
@@ -372,6 +457,7 @@ impl Board {
     pub(super) fn maintain(&self, input: usize, work: StoreWork) -> Result<()> {
         let store = &self.core.stores[input];
         match work {
+            StoreWork::Settle if let Some(imported) = &self.core.imports[input] => imported.build_indexes()?,
             StoreWork::Settle => {
                 let changes = &mut *self.current[input].write();
                 let births;
@@ -383,7 +469,7 @@ impl Board {
             StoreWork::Retire => {
                 store.retire(&std::mem::take(&mut *self.current[input].write()).deaths)?;
                 self.threshold(input).into_iter().try_for_each(|(threshold, _)| store.expire(threshold))?;
-                self.core.monitor.measure_store(input, store);
+                self.core.monitor.measure_store(input, &self.core);
             }
         }
         Ok(())

@@ -1,15 +1,17 @@
 //! What a probe reads of its join, whether that serves one query or several.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
+use super::import::ImportedInput;
 use super::monitor::JoinMonitor;
 use crate::error::Result;
 use crate::exec::timeline::Moment;
 use crate::exec::{Holders, Kept, Site};
 use crate::plan::JoinPlan;
-use crate::state::{Frame, Frames, Keeping, Store, StoreSpec, frames_of};
+use crate::state::{Frame, Frames, Keeping, KeyTable, SharedIndex, Store, StoreSpec, View, frames_of};
 
 /// Where time stood after the last epoch that the join went through, and where it stands after the running one.
 #[derive(Default)]
@@ -20,7 +22,12 @@ pub(super) struct Moments {
 
 pub(super) struct Core {
     pub plan: Arc<JoinPlan>,
+    /// By input. That of an imported one stays empty.
     pub stores: Vec<Arc<Store>>,
+    pub imports: Vec<Option<ImportedInput>>,
+    /// The keys of imported inputs whose flips have been taken on in this epoch, and how many they are. They go by the
+    /// route, and by whether its seeds are born and its results inserted.
+    pub claims: Mutex<HashMap<(usize, bool, bool), (KeyTable, u32)>>,
     pub monitor: Arc<JoinMonitor>,
     pub batch_rows: usize,
     pub moments: RwLock<Moments>,
@@ -39,13 +46,52 @@ impl Core {
         Ok(Self {
             plan: plan.clone(),
             stores: stores.iter().map(|spec| Store::new(spec, &site.account).map(Arc::new)).collect::<Result<_>>()?,
+            imports: stores.iter().map(|_| None).collect(),
+            claims: Mutex::default(),
             monitor: Arc::new(JoinMonitor::new(plan, site.settings, site.meter)),
             batch_rows: site.settings.batch_rows,
             moments: RwLock::default(),
         })
     }
 
-    /// Each store, and then the statistics of `join`, whose core this is.
+    /// How many keys an input's index has.
+    pub(super) fn keys(&self, input: usize, index: usize) -> usize {
+        match &self.imports[input] {
+            Some(imported) => imported.read_index(index, SharedIndex::keys).unwrap_or(0),
+            None => self.stores[input].index(index).keys(),
+        }
+    }
+
+    /// The key with the most rows, and its share of the input's.
+    pub(super) fn hottest(&self, input: usize, index: usize) -> Option<(String, f64)> {
+        let ((key, rows), all) = match &self.imports[input] {
+            Some(imported) => {
+                (imported.read_index(index, SharedIndex::hottest)??, imported.read(|transition| transition.new.rows())?)
+            }
+            None => (self.stores[input].index(index).hottest()?, self.stores[input].rows()),
+        };
+        Some((key, rows as f64 / all.max(rows) as f64))
+    }
+
+    /// What the disk adds to the cost of reading one of a column's values.
+    pub(super) fn disk_ns(&self, input: usize, column: usize) -> f64 {
+        match &self.imports[input] {
+            Some(imported) => {
+                imported.read(|transition| transition.new.disk_ns(imported.column(column))).unwrap_or(0.0)
+            }
+            None => self.stores[input].disk_ns(column),
+        }
+    }
+
+    /// It may say no though `view` sees no row of the input.
+    pub(super) fn is_empty(&self, input: usize, view: View) -> bool {
+        match &self.imports[input] {
+            Some(imported) => imported.read(|transition| transition.is_empty(view)).unwrap_or(true),
+            None => self.stores[input].visibility().is_empty(view),
+        }
+    }
+
+    /// Each store of its own, and then the statistics of `join`, whose core this is.
     pub(super) fn kept(&self, join: Weak<impl Resumed>) -> Vec<Kept> {
         let store = |(at, store): (usize, &Arc<Store>)| Kept {
             holders: match self.plan.division.as_ref().map(|keys| &keys[at]) {
@@ -56,7 +102,13 @@ impl Core {
             ..Kept::unnamed(Arc::new(Arc::downgrade(store)))
         };
         let statistics = Kept { holders: Holders::Copied, ..Kept::unnamed(Arc::new(Statistics(join))) };
-        self.stores.iter().enumerate().map(store).chain([statistics]).collect()
+        self.stores
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| self.imports[*at].is_none())
+            .map(store)
+            .chain([statistics])
+            .collect()
     }
 }
 

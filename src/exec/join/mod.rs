@@ -6,6 +6,8 @@
 mod bands;
 mod board;
 mod core;
+mod import;
+mod imported_steps;
 mod monitor;
 mod outer;
 mod probe;
@@ -21,18 +23,42 @@ use self::core::{Core, Resumed};
 use super::{Operator, Outlet, Routing, Site, Stateful};
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
-use crate::plan::JoinPlan;
+use crate::plan::{Import, JoinPlan, Route};
 use crate::state::check_cancelled;
 use board::{Board, Task};
+use import::ImportedInput;
+pub use import::Transitions;
 pub use monitor::{JoinMonitor, JoinReport, RouteReport, StepReport};
 use probe::Probe;
 pub use shared::{Closing, FormerPlace, Holding, SharedJoin, Tap};
 
-pub(super) fn instantiate(plan: &Arc<JoinPlan>, site: &Site) -> Result<Stateful> {
-    let board = Arc::new(Board::new(plan, site)?);
+/// `imports` go by input.
+pub(super) fn instantiate(
+    plan: &Arc<JoinPlan>,
+    imports: Vec<Option<Import>>,
+    is_continuous: bool,
+    site: &Site,
+) -> Result<Stateful> {
+    let is_imported: Vec<bool> = imports.iter().map(Option::is_some).collect();
+    let mut inputs = Vec::new();
+    let mut importers = Vec::new();
+    for (input, import) in imports.into_iter().enumerate() {
+        let Some((store, import)) = import.and_then(|import| Some(((site.store_of)(import.source)?, import))) else {
+            inputs.push(None);
+            continue;
+        };
+        // In a query that ends, no imported row ever arrives.
+        let is_taken = |route: &Route| is_continuous || !is_imported[route.arriving];
+        let probed: Vec<usize> = plan.probed_indexes(input, is_taken).collect();
+        let source = import.source;
+        let imported = ImportedInput::new(import, store, (plan, input), &probed);
+        importers.push((source, Arc::downgrade(&imported.transitions)));
+        inputs.push(Some(imported));
+    }
+    let board = Arc::new(Board::new(plan, inputs, site)?);
     let (kept, monitor) = (board.core.kept(Arc::downgrade(&board)), Some(board.core.monitor.clone()));
     let shares = (0..site.workers).map(|_| MultiJoin { board: board.clone(), paused: None, next: None });
-    Ok(Stateful { kept, monitor, ..Stateful::of(Routing::Anywhere, shares) })
+    Ok(Stateful { kept, monitor, importers, ..Stateful::of(Routing::Anywhere, shares) })
 }
 
 impl Resumed for Board {
@@ -59,6 +85,7 @@ impl Operator for MultiJoin {
     }
 
     fn work(&mut self, frontiers: &[Epoch], outlet: &mut dyn Outlet) -> Result<()> {
+        self.board.stage_transitions();
         self.board.stage_ticks(frontiers);
         let mut is_long_turn = false;
         loop {
@@ -87,6 +114,10 @@ impl Operator for MultiJoin {
             is_long_turn = is_long;
             match task {
                 Task::Probe(seeds) => self.paused = Some((epoch, Probe::new(&self.board.core, seeds)?)),
+                Task::Import(seeds) => match self.board.read_seeds(seeds)? {
+                    Some(seeds) => self.paused = Some((epoch, Probe::new(&self.board.core, seeds)?)),
+                    None => self.board.finish_task(outlet)?,
+                },
                 Task::Store(input, work) => {
                     check_cancelled()?;
                     self.board.maintain(input, work)?;

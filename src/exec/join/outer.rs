@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::bands::Found;
 use super::probe::LIST_PREFETCH_DISTANCE;
 use super::reader::Reader;
-use super::tuples::{Part, Tuples, positions_where};
+use super::tuples::{Listing, Part, Tuples, positions_where};
 use crate::change::MAX_BATCH_BYTES;
 use crate::error::{Error, Result};
 use crate::exec::Outlet;
@@ -45,25 +45,49 @@ pub(super) fn outcomes(
     tuples: &Tuples,
     step: usize,
     index: usize,
-    Found { mut first, mut second }: Found,
+    found: Found,
     outlet: &dyn Outlet,
 ) -> Result<Found> {
-    let (role, view) = (reader.route.steps[step].role, reader.view(step));
+    let listing = &Listing::Index(index);
     let has_match = |view: View| -> Result<Vec<bool>> {
-        let in_run = |found: &[Matches]| MatchTest { reader, tuples, step, index, found, outlet }.has_match(view);
-        let mut has_match = in_run(&first)?;
-        if let Some(second) = &second {
+        let in_run =
+            |found: &[Matches]| MatchTest { reader, tuples, step, listing, found, outlet }.has_match(index, view);
+        let mut has_match = in_run(&found.first)?;
+        if let Some(second) = &found.second {
             has_match.iter_mut().zip(in_run(second)?).for_each(|(has_match, too)| *has_match |= too);
         }
         Ok(has_match)
     };
+    let (before, after) = matched_before_and_after(reader, step, has_match)?;
+    decide(reader, tuples, step, found, (&before, &after))
+}
+
+/// Whether each tuple has a match in the last epoch, and in this one, as far as the step goes by either.
+pub(super) fn matched_before_and_after(
+    reader: &Reader,
+    step: usize,
+    has_match: impl Fn(View) -> Result<Vec<bool>>,
+) -> Result<(Vec<bool>, Vec<bool>)> {
+    // The outcome must hold in both epochs if the step is read as stable.
+    match reader.view(step) {
+        view if view == View::Stable || reader.route.trigger == (Trigger::Flip { step }) => {
+            Ok((has_match(View::Old)?, has_match(View::New)?))
+        }
+        view => has_match(view).map(|has_match| (has_match.clone(), has_match)),
+    }
+}
+
+/// As [`outcomes`], once it is known which tuples have a match.
+pub(super) fn decide(
+    reader: &Reader,
+    tuples: &Tuples,
+    step: usize,
+    Found { mut first, mut second }: Found,
+    (before, after): (&[bool], &[bool]),
+) -> Result<Found> {
+    let role = reader.route.steps[step].role;
     let (flips, ripens) =
         (reader.route.trigger == Trigger::Flip { step }, reader.route.trigger == Trigger::Ripen { step });
-    // The outcome must hold in both epochs if the step is read as stable.
-    let (before, after) = match view {
-        _ if flips || view == View::Stable => (has_match(View::Old)?, has_match(View::New)?),
-        _ => has_match(view).map(|has_match| (has_match.clone(), has_match))?,
-    };
     let are_ripe = reader.are_ripe(tuples, step)?.unwrap_or_else(|| vec![true; first.len()]);
     // `None` stands for the tuple's own matches.
     let outcome = |before: bool, after: bool, is_ripe: bool| {
@@ -81,7 +105,7 @@ pub(super) fn outcomes(
     // Whether a tuple has a match is as good as random, so its outcome is read from a table and not branched to.
     let by_case: [_; 8] = std::array::from_fn(|case| outcome(case & 1 != 0, case & 2 != 0, case & 4 != 0));
     let (is_own, fixed) = (by_case.map(|fixed| fixed.is_none()), by_case.map(|fixed| fixed.unwrap_or(DROPPED)));
-    for (((run, &before), &after), &is_ripe) in first.iter_mut().zip(&before).zip(&after).zip(&are_ripe) {
+    for (((run, &before), &after), &is_ripe) in first.iter_mut().zip(before).zip(after).zip(&are_ripe) {
         let case = usize::from(before) | usize::from(after) << 1 | usize::from(is_ripe) << 2;
         *run = select_unpredictable(is_own[case], *run, fixed[case]);
     }
@@ -92,19 +116,19 @@ pub(super) fn outcomes(
     Ok(Found { first, second })
 }
 
-struct MatchTest<'a> {
-    reader: &'a Reader<'a>,
-    tuples: &'a Tuples,
-    step: usize,
-    index: usize,
-    found: &'a [Matches],
-    outlet: &'a dyn Outlet,
+pub(super) struct MatchTest<'a> {
+    pub reader: &'a Reader<'a>,
+    pub tuples: &'a Tuples,
+    pub step: usize,
+    pub listing: &'a Listing,
+    pub found: &'a [Matches],
+    pub outlet: &'a dyn Outlet,
 }
 
 impl MatchTest<'_> {
-    fn has_match(&self, view: View) -> Result<Vec<bool>> {
+    fn has_match(&self, index: usize, view: View) -> Result<Vec<bool>> {
         let store = self.reader.store(self.step);
-        let (index, visibility) = (store.index(self.index).read(), store.visibility());
+        let (index, visibility) = (store.index(index).read(), store.visibility());
         let range = |at: usize| {
             self.found.get(at + LIST_PREFETCH_DISTANCE).into_iter().for_each(|&ahead| index.prefetch_rows(ahead));
             visibility.range(index.rows(&self.found[at]), view)
@@ -119,18 +143,18 @@ impl MatchTest<'_> {
         };
         let untested = (0..self.found.len()).map(range).enumerate().filter(|(_, range)| !range.is_empty()).collect();
         drop((index, visibility));
-        // Rows of different epochs never stood together, so an error between them is nobody's.
-        let on_error = if view == View::New && self.reader.seeds.inserting { OnError::Fail } else { OnError::Reject };
-        self.search(residual, untested, on_error)
+        self.search(residual, untested, view)
     }
 
     /// Tests ever more of each tuple's candidates, and stops at its first match.
-    fn search(
+    pub(super) fn search(
         &self,
         residual: &Condition,
         mut untested: Vec<(usize, Range<usize>)>,
-        on_error: OnError,
+        view: View,
     ) -> Result<Vec<bool>> {
+        // Rows of different epochs never stood together, so an error between them is nobody's.
+        let on_error = if view == View::New && self.reader.seeds.inserting { OnError::Fail } else { OnError::Reject };
         let fitting = MAX_BATCH_BYTES / self.reader.widest_tuple(&residual.cells).max(1);
         let limit = fitting.clamp(1, self.reader.core.batch_rows);
         let (mut has_match, mut quota) = (vec![false; self.found.len()], 1);
@@ -152,11 +176,16 @@ impl MatchTest<'_> {
     }
 
     fn take_candidates(&self, untested: &mut [(usize, Range<usize>)], quota: usize) -> (Vec<u32>, Vec<RowId>) {
-        let index = self.reader.store(self.step).index(self.index).read();
+        let (index, copied) = match self.listing {
+            Listing::Index(index) => (Some(self.reader.store(self.step).index(*index).read()), &[][..]),
+            Listing::Copied(rows) => (None, &rows[..]),
+        };
         let (mut parents, mut rows) = (Vec::new(), Vec::new());
         for (tuple, range) in untested {
             let end = range.end.min(range.start + quota);
-            rows.extend_from_slice(&index.rows(&self.found[*tuple])[range.start..end]);
+            let matches = &self.found[*tuple];
+            let list = index.as_ref().map_or_else(|| matches.among(copied), |index| index.rows(matches));
+            rows.extend_from_slice(&list[range.start..end]);
             parents.resize(rows.len(), *tuple as u32);
             range.start = end;
         }

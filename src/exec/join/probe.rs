@@ -16,8 +16,8 @@ use super::core::Core;
 use super::program::{Instruction, Program};
 use super::reader::Reader;
 use super::shared::Lens;
-use super::tuples::{Part, Tuples, pick, positions_where};
-use super::{outer, sample};
+use super::tuples::{Listing, Part, Tuples, pick, positions_where};
+use super::{imported_steps, outer, sample};
 use crate::change::{ChangeBatch, Epoch, widest_value};
 use crate::error::{Explained, Result};
 use crate::exec::Outlet;
@@ -52,7 +52,7 @@ struct Frame {
 /// Matches that are partly expanded.
 struct Expansion {
     lists: Vec<Matches>,
-    index: usize,
+    listing: Listing,
     tuple: usize,
     /// How many of that tuple's matches are done.
     offset: usize,
@@ -77,7 +77,10 @@ impl Probe {
         let mut counts = core.monitor.timed(seeds.route, || Counts::new(&route.shape));
         let arriving: Vec<u32> = match route.trigger {
             Trigger::Row | Trigger::Ripen { .. } => (0..seeds.changes.len() as u32).collect(),
-            Trigger::Flip { step } => outer::representatives(&reader, step, &mut counts.samples[step][0])?,
+            Trigger::Flip { step } => match reader.import(step) {
+                Some(input) => imported_steps::representatives(&reader, input, step, &mut counts.samples[step][0])?,
+                None => outer::representatives(&reader, step, &mut counts.samples[step][0])?,
+            },
         };
         let is_repeat = seeds.lens.as_ref().is_some_and(|lens| lens.is_repeat());
         (counts.rows, counts.is_sliced) = (if is_repeat { 0 } else { arriving.len() as u64 }, seeds.lens.is_some());
@@ -129,10 +132,20 @@ impl Probe {
                         tally.tried = frame.tuples.len() as u64;
                     }
                     Instruction::Lookup { step, access, key, known } => {
-                        let found = reader.find(&frame.tuples, (*step, *access), key, *known)?;
-                        let looked_up = started.elapsed();
-                        let Some(bound) = attempt(|| bind(&reader, &mut frame.tuples, *step, *access, found, outlet))?
-                        else {
+                        let (bound, looked_up) = match reader.imported_step(&frame.tuples, (*step, *access), key)? {
+                            Some(imported) => {
+                                (attempt(|| imported.bind(&mut frame.tuples, outlet))?, started.elapsed())
+                            }
+                            None => {
+                                let found = reader.find(&frame.tuples, (*step, *access), key, *known)?;
+                                let looked_up = started.elapsed();
+                                (
+                                    attempt(|| bind(&reader, &mut frame.tuples, *step, *access, found, outlet))?,
+                                    looked_up,
+                                )
+                            }
+                        };
+                        let Some(bound) = bound else {
                             self.stack.push(frame);
                             return Ok(false);
                         };
@@ -167,7 +180,7 @@ impl Probe {
         }
         if self.stack.is_empty() {
             let (route, order) = (self.seeds.route, &self.program.choice.order);
-            core.monitor.timed(route, || core.monitor.record(route, &self.counts, order, &core.stores));
+            core.monitor.timed(route, || core.monitor.record(route, &self.counts, order, core));
         }
         Ok(self.stack.is_empty())
     }
@@ -237,7 +250,7 @@ fn bind(
         None => tuples.retain(&positions),
     }
     let matches = runs.iter().map(|run| run.len() as u64).sum();
-    tuples.parts[step] = Part::of(runs, index);
+    tuples.parts[step] = Part::of(runs, Listing::Index(index));
     Ok((passed as u64, matches))
 }
 
@@ -246,36 +259,59 @@ fn bind(
 fn expand(reader: &Reader, frame: &mut Frame, step: usize) -> Option<Tuples> {
     let mut expansion = match (frame.expansion.take(), std::mem::take(&mut frame.tuples.parts[step])) {
         (Some(expansion), _) => expansion,
-        (None, Part::Lists(lists, index)) => Expansion { lists, index, tuple: 0, offset: 0 },
+        (None, Part::Lists(lists, listing)) => Expansion { lists, listing, tuple: 0, offset: 0 },
         (None, rows) => {
             frame.tuples.parts[step] = rows;
             return None;
         }
     };
-    let (store, view, limit) = (reader.store(step), reader.view(step), reader.core.batch_rows);
-    let (index, visibility) = (store.index(expansion.index).read(), store.visibility());
-    let capacity = limit.min(4 * expansion.lists.len());
-    let (mut parents, mut rows) = (Vec::with_capacity(capacity), Vec::with_capacity(capacity));
-    while let Some(matches) = expansion.lists.get(expansion.tuple).filter(|_| rows.len() < limit) {
-        if let Some(&ahead) = expansion.lists.get(expansion.tuple + LIST_PREFETCH_DISTANCE) {
-            index.prefetch_rows(ahead);
+    let limit = reader.core.batch_rows;
+    let Expansion { lists, listing, tuple, offset } = &mut expansion;
+    let (parents, rows) = match listing {
+        Listing::Copied(rows) => take_matches(lists, (tuple, offset), limit, |at| lists[at].among(rows)),
+        Listing::Index(index) => {
+            let (store, view) = (reader.store(step), reader.view(step));
+            let (index, visibility) = (store.index(*index).read(), store.visibility());
+            take_matches(lists, (tuple, offset), limit, |at| {
+                if let Some(&ahead) = lists.get(at + LIST_PREFETCH_DISTANCE) {
+                    index.prefetch_rows(ahead);
+                }
+                let list = index.rows(&lists[at]);
+                if list.len() == 1 { list } else { &list[visibility.range(list, view)] }
+            })
         }
-        let list = index.rows(matches);
-        let seen = if list.len() == 1 { list } else { &list[visibility.range(list, view)] };
-        let taken = &seen[expansion.offset..seen.len().min(expansion.offset + limit - rows.len())];
-        for &row in taken {
-            rows.push(row);
-            parents.push(expansion.tuple as u32);
-        }
-        expansion.offset += taken.len();
-        if expansion.offset == seen.len() {
-            (expansion.tuple, expansion.offset) = (expansion.tuple + 1, 0);
-        }
-    }
+    };
     let mut expanded = frame.tuples.pick(&parents);
     expanded.parts[step] = Part::Rows(rows);
     frame.expansion = (expansion.tuple < expansion.lists.len()).then_some(expansion);
     Some(expanded)
+}
+
+/// The next matches, at most `limit`, and the tuple of each. `seen` gives a tuple's rows.
+#[inline(always)]
+fn take_matches<'a>(
+    lists: &[Matches],
+    (next_tuple, next_offset): (&mut usize, &mut usize),
+    limit: usize,
+    seen: impl Fn(usize) -> &'a [RowId],
+) -> (Vec<u32>, Vec<RowId>) {
+    let (mut tuple, mut offset) = (*next_tuple, *next_offset);
+    let capacity = limit.min(4 * lists.len());
+    let (mut parents, mut rows) = (Vec::with_capacity(capacity), Vec::with_capacity(capacity));
+    while tuple < lists.len() && rows.len() < limit {
+        let seen = seen(tuple);
+        let taken = &seen[offset..seen.len().min(offset + limit - rows.len())];
+        for &row in taken {
+            rows.push(row);
+            parents.push(tuple as u32);
+        }
+        offset += taken.len();
+        if offset == seen.len() {
+            (tuple, offset) = (tuple + 1, 0);
+        }
+    }
+    (*next_tuple, *next_offset) = (tuple, offset);
+    (parents, rows)
 }
 
 fn run_test(reader: &Reader, tuples: &Tuples, test: &Instruction) -> Result<BooleanBuffer> {

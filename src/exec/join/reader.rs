@@ -6,13 +6,15 @@ use arrow::array::{ArrayRef, BooleanArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
 
 use super::core::Core;
+use super::import::ImportedInput;
+use super::imported_steps::ImportedStep;
 use super::probe::Seeds;
 use super::tuples::{Encoded, Tuples};
 use crate::change::{ChangeBatch, MAX_BATCH_BYTES, rows_that_fit, take_values, value_bytes};
 use crate::error::{Error, Result};
 use crate::exec::predicate;
 use crate::plan::{Cell, Condition, OnError, Role, Route, Slot, Step, Trigger};
-use crate::state::{Matches, NO_ROW, Store, View};
+use crate::state::{Column, Matches, NO_ROW, RowId, Store, View};
 use crate::types::batch_of;
 
 pub(super) fn view_of(step: &Step, inserting: bool) -> View {
@@ -39,6 +41,38 @@ impl Reader<'_> {
         &self.core.stores[self.route.steps[step].input]
     }
 
+    pub(super) fn import(&self, step: usize) -> Option<&ImportedInput> {
+        self.core.imports[self.route.steps[step].input].as_ref()
+    }
+
+    /// If the step's input is imported, its lookup of each tuple's key.
+    pub(super) fn imported_step(
+        &self,
+        tuples: &Tuples,
+        (step, access): (usize, usize),
+        key: &[Cell],
+    ) -> Result<Option<ImportedStep<'_>>> {
+        let Some(input) = self.import(step) else { return Ok(None) };
+        let index = self.route.steps[step].accesses[access].index;
+        Ok(Some(ImportedStep { reader: self, input, step, index, keys: self.columns(tuples, key)? }))
+    }
+
+    fn with_column<T>(&self, step: usize, column: usize, read: impl Fn(&Column) -> T) -> T {
+        let imported = self
+            .import(step)
+            .and_then(|input| input.read(|transition| transition.new.with_column(input.column(column), &read)));
+        imported.unwrap_or_else(|| read(&self.store(step).column(column)))
+    }
+
+    /// `None` if every row counts once.
+    fn counts(&self, step: usize, rows: &[RowId]) -> Option<Vec<i64>> {
+        if let Some(input) = self.import(step) {
+            return input.read(|transition| transition.new.counts(rows))?;
+        }
+        let visibility = self.store(step).visibility();
+        visibility.has_counts().then(|| rows.iter().map(|&row| visibility.count(row)).collect())
+    }
+
     pub(super) fn view(&self, step: usize) -> View {
         view_of(&self.route.steps[step], self.seeds.inserting)
     }
@@ -57,7 +91,7 @@ impl Reader<'_> {
             }
             Slot::Step(step) => {
                 let padded = self.route.steps[step].role != Role::Inner;
-                self.store(step).column(cell.column).gather(tuples.rows(step), padded)
+                self.with_column(step, cell.column, |column| column.gather(tuples.rows(step), padded))
             }
         }
     }
@@ -89,7 +123,7 @@ impl Reader<'_> {
         let widest = |cell: &Cell| match cell.slot {
             Slot::Arriving => self.widest[cell.column],
             Slot::Step(_) if cell.column == Cell::MARK => 1,
-            Slot::Step(step) => self.store(step).column(cell.column).widest_value(),
+            Slot::Step(step) => self.with_column(step, cell.column, Column::widest_value),
         };
         cells.iter().map(widest).sum()
     }
@@ -110,8 +144,10 @@ impl Reader<'_> {
                         .for_each(|(size, &row)| *size += value_bytes(column, row as usize));
                 }
                 Slot::Step(step) => {
-                    let column = self.store(step).column(cell.column);
-                    sizes.iter_mut().zip(tuples.rows(step)).for_each(|(size, &row)| *size += column.value_bytes(row));
+                    let of_rows =
+                        |column: &Column| tuples.rows(step).iter().map(|&row| column.value_bytes(row)).collect();
+                    let own: Vec<usize> = self.with_column(step, cell.column, of_rows);
+                    sizes.iter_mut().zip(own).for_each(|(size, own)| *size += own);
                 }
             }
         }
@@ -135,11 +171,11 @@ impl Reader<'_> {
             _ => (!self.seeds.inserting).then(|| vec![-1; tuples.len()]),
         };
         for (step, plan) in self.route.steps.iter().enumerate() {
-            let visibility = self.store(step).visibility();
-            if matches!(plan.role, Role::Inner | Role::Left) && visibility.has_counts() {
-                for (diff, &row) in diffs.get_or_insert_with(|| vec![1; tuples.len()]).iter_mut().zip(tuples.rows(step))
-                {
-                    let product = diff.checked_mul(visibility.count(row));
+            if matches!(plan.role, Role::Inner | Role::Left)
+                && let Some(counts) = self.counts(step, tuples.rows(step))
+            {
+                for (diff, count) in diffs.get_or_insert_with(|| vec![1; tuples.len()]).iter_mut().zip(counts) {
+                    let product = diff.checked_mul(count);
                     *diff = product.ok_or_else(|| Error::overflow("the count of a repeated row"))?;
                 }
             }

@@ -4,6 +4,7 @@
 //! every estimate fresh and unbiased, and shows which steps pass the same rows.
 
 use super::bands::Found;
+use super::import::Copied;
 use super::program::supplier;
 use super::reader::Reader;
 use super::tuples::{Part, Tuples, positions_where};
@@ -32,7 +33,7 @@ pub(super) fn sample(reader: &Reader, arriving: &[u32], rows: usize) -> Result<(
             try_access(reader, &tuples, (step, access), bound & !bit(step), counts)?;
         }
     }
-    reader.core.monitor.record(reader.seeds.route, counts, &[], &reader.core.stores);
+    reader.core.monitor.record(reader.seeds.route, counts, &[], reader.core);
     Ok(())
 }
 
@@ -61,17 +62,9 @@ fn try_access(
     let has_key =
         positions_where(tuples.len(), |at| members(steps_of(&key)).all(|step| tuples.rows(step)[at] != NO_ROW));
     let keyed = (has_key.len() < tuples.len()).then(|| tuples.pick(&has_key));
-    let Found { first: found, second } = reader.find(keyed.as_ref().unwrap_or(tuples), (step, access), &key, 0)?;
-    let store = reader.store(step);
-    let (index, visibility) = (store.index(lookup.index).read(), store.visibility());
+    let found = count_matches(reader, keyed.as_ref().unwrap_or(tuples), (step, access), &key)?;
     let mut tally = Tally { tried: found.len() as u64, ..Tally::default() };
-    found.iter().for_each(|&matches| index.prefetch_rows(matches));
-    for (number, (&at, matches)) in has_key.iter().zip(&found).enumerate() {
-        let [seen, more] = [matches, second.as_ref().map_or(&Matches::NONE, |second| &second[number])].map(|run| {
-            let list = index.rows(run);
-            &list[visibility.range(list, reader.view(step))]
-        });
-        let count = seen.len() + more.len();
+    for (&at, (count, first)) in has_key.iter().zip(found) {
         let (passes, rows) = match plan.role {
             Role::Inner => (count > 0, count),
             Role::Left => (true, count.max(1)),
@@ -82,8 +75,33 @@ fn try_access(
         tally.passed += u64::from(passes);
         tally.matches += u64::from(passes) * rows as u64;
         counts.profile[at as usize] |= u64::from(passes & (access == 0)) * bit(step);
-        firsts[at as usize] = seen.first().or(more.first()).copied().unwrap_or(NO_ROW);
+        firsts[at as usize] = first.unwrap_or(NO_ROW);
     }
     counts.samples[step][access].add(&tally);
     Ok(firsts)
+}
+
+/// For each tuple, how many matches it has, and the first.
+fn count_matches(
+    reader: &Reader,
+    tuples: &Tuples,
+    (step, access): (usize, usize),
+    key: &[Cell],
+) -> Result<Vec<(usize, Option<RowId>)>> {
+    if let Some(imported) = reader.imported_step(tuples, (step, access), key)? {
+        let Copied { lists, rows } = imported.sample(tuples.len())?;
+        return Ok(lists.iter().map(|list| (list.len(), list.among(&rows).first().copied())).collect());
+    }
+    let Found { first: found, second } = reader.find(tuples, (step, access), key, 0)?;
+    let store = reader.store(step);
+    let (index, visibility) = (store.index(reader.route.steps[step].accesses[access].index).read(), store.visibility());
+    found.iter().for_each(|&matches| index.prefetch_rows(matches));
+    let of_tuple = |(number, matches): (usize, &Matches)| {
+        let [seen, more] = [matches, second.as_ref().map_or(&Matches::NONE, |second| &second[number])].map(|run| {
+            let list = index.rows(run);
+            &list[visibility.range(list, reader.view(step))]
+        });
+        (seen.len() + more.len(), seen.first().or(more.first()).copied())
+    };
+    Ok(found.iter().enumerate().map(of_tuple).collect())
 }

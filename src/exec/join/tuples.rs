@@ -1,6 +1,7 @@
 //! A batch of partial results, as row ids. Columns are gathered only when something reads them.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use crate::plan::Cell;
 use crate::state::{Keys, Matches, Matching, RowId};
@@ -10,16 +11,24 @@ pub(super) enum Part {
     #[default]
     Unbound,
     Rows(Vec<RowId>),
-    /// Matches that are not expanded yet, and the index that lists them.
-    Lists(Vec<Matches>, usize),
+    /// Matches that are not expanded yet.
+    Lists(Vec<Matches>, Listing),
+}
+
+/// Where the rows of some matches are.
+#[derive(Clone)]
+pub(super) enum Listing {
+    /// In this index of the input's store, along with those that the probe does not see.
+    Index(usize),
+    Copied(Arc<Vec<RowId>>),
 }
 
 impl Part {
     /// Matches of which none is empty. Where each is a single row, there is nothing to expand.
-    pub(super) fn of(matches: Vec<Matches>, index: usize) -> Self {
+    pub(super) fn of(matches: Vec<Matches>, listing: Listing) -> Self {
         match matches.iter().fold(true, |all, found| all & (found.len() == 1)) {
             true => Self::Rows(matches.iter().map(|found| found.only()).collect()),
-            false => Self::Lists(matches, index),
+            false => Self::Lists(matches, listing),
         }
     }
 }
@@ -78,7 +87,7 @@ impl Tuples {
         let part = |part: &Part| match part {
             Part::Unbound => Part::Unbound,
             Part::Rows(rows) => Part::Rows(pick(rows, positions)),
-            Part::Lists(lists, index) => Part::Lists(pick(lists, positions), *index),
+            Part::Lists(lists, listing) => Part::Lists(pick(lists, positions), listing.clone()),
         };
         Self {
             arriving: pick(&self.arriving, positions),
@@ -98,7 +107,7 @@ impl Tuples {
         let part = |part: &mut Part| match part {
             Part::Unbound => Part::Unbound,
             Part::Rows(rows) => Part::Rows(rows.split_off(at)),
-            Part::Lists(lists, index) => Part::Lists(lists.split_off(at), *index),
+            Part::Lists(lists, listing) => Part::Lists(lists.split_off(at), listing.clone()),
         };
         self.last_keys.take();
         Self {

@@ -80,12 +80,17 @@ impl Expression {
         }))
     }
 
-    pub(super) fn expr(&self) -> &Expr {
+    pub fn expr(&self) -> &Expr {
         &self.0.expr
     }
 
     pub(super) fn columns(&self) -> impl Iterator<Item = (usize, &DataType)> {
         self.0.positions.iter().copied().zip(&self.0.types)
+    }
+
+    /// Where a batch has the column that it is, if it is no more than that.
+    pub fn as_column(&self) -> Option<usize> {
+        matches!(self.0.expr, Expr::Column(_)).then(|| self.0.positions[0])
     }
 
     pub fn evaluate(&self, rows: &RecordBatch) -> datafusion_common::Result<ColumnarValue> {

@@ -78,6 +78,7 @@ pub fn build(
         row_limit,
         continuous,
         depends_on: Vec::new(),
+        imported: Vec::new(),
         layout: None,
     })
 }

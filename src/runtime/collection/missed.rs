@@ -30,7 +30,7 @@ impl Collection {
             let parts = net_batches(&changes)?.into_iter().map(|part| (subscriber.source, part)).collect();
             // It takes no lease, or it would hold up every commit until the query had taken it.
             let missed = Delivery { parts, ..Delivery::default() };
-            query.intake.lock().receive(subscriber.source, missed, Some(Epoch::MIN));
+            query.intake.lock().receive(subscriber.source, missed, Some(Epoch::MIN))?;
         }
         Ok(())
     }

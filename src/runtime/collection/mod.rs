@@ -5,6 +5,7 @@
 
 mod missed;
 mod reading;
+mod resuming;
 mod saving;
 mod subscribers;
 
@@ -187,7 +188,7 @@ impl Collection {
             }
             let next = state.expected.front().copied();
             drop(state);
-            self.pass_on(&changes, next);
+            self.pass_on(&changes, &transition, next);
         }
         drop(now);
         match ends.is_some() || self.state.lock().expected.is_empty() {
@@ -237,6 +238,11 @@ impl Collection {
         // Freed without the lock, which readers need.
         drop(state);
         drop(old);
+        for (query, subscriber) in self.subscribers() {
+            if query.imports(subscriber.source) {
+                query.control.wake();
+            }
+        }
     }
 
     /// Ends the collection. Its readers go on if it has finished, and otherwise fail.

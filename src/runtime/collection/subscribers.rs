@@ -1,5 +1,6 @@
 //! Passes a collection's rows, and then its changes, to the queries that follow it.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use super::Collection;
@@ -9,16 +10,27 @@ use crate::runtime::clock::Now;
 use crate::runtime::control::Status;
 use crate::runtime::intake::Delivery;
 use crate::runtime::query::Query;
-use crate::state::Version;
+use crate::state::{Transition, Version};
 
 /// One source of a query, which a collection gives these columns to.
 pub(in crate::runtime) struct Subscriber {
     pub query: Weak<Query>,
     pub source: usize,
     pub columns: Vec<usize>,
+    /// Whether it is given transitions instead. One that imports takes whole rows until it has been restored.
+    pub takes_versions: AtomicBool,
 }
 
 impl Subscriber {
+    pub(in crate::runtime) fn new(query: &Arc<Query>, source: usize, columns: &[usize], is_resumed: bool) -> Self {
+        let imports = query.imports(source);
+        let columns = match query.plan.sources[source].read().filter(|_| imports) {
+            Some((relation, _)) => (0..relation.schema.fields().len()).collect(),
+            None => columns.to_vec(),
+        };
+        Self { query: Arc::downgrade(query), source, columns, takes_versions: AtomicBool::new(imports && !is_resumed) }
+    }
+
     pub(super) fn running(&self) -> Option<Arc<Query>> {
         self.query.upgrade().filter(|query| !query.control.is_stopped())
     }
@@ -28,8 +40,14 @@ impl Subscriber {
         delivery: &mut Delivery,
         query: &Query,
         from: &Collection,
-        changes: &[ChangeBatch],
+        (changes, transition): (&[ChangeBatch], Option<&Transition>),
     ) {
+        if let Some(transition) = transition.filter(|_| self.takes_versions.load(SeqCst)) {
+            if transition.changes() > 0 {
+                delivery.transitions.push((self.source, transition.clone()));
+            }
+            return delivery.leases.push(query.lease(from, changes.iter().map(ChangeBatch::bytes).sum()));
+        }
         let mut bytes = 0;
         for changes in changes {
             match changes.project(&self.columns) {
@@ -73,7 +91,7 @@ impl Collection {
         !self.state.lock().subscribers.is_empty()
     }
 
-    /// Gives the rows that a new query starts with. Its first delivery awaits a view that has yet to show the present
+    /// Gives the rows that a new query starts with, unless it imports them. Its first delivery awaits a view that has yet to show the present
     /// epoch.
     pub(in crate::runtime) fn subscribe(
         &self,
@@ -93,20 +111,26 @@ impl Collection {
         }
         let is_reading = |other: &Arc<Subscriber>| other.running().is_some_and(|query| !query.is_hosted());
         state.subscribers.retain(is_reading);
+        let mut first = state.rows.as_ref().filter(|_| !is_resumed).map(|rows| rows.latest.clone());
+        if let Some(version) = first.take_if(|_| query.imports(subscriber.source)) {
+            query.intake.lock().start_with(subscriber.source, version);
+        }
         state.subscribers.push(Arc::new(subscriber));
-        Ok(state.rows.as_ref().filter(|_| !is_resumed).map(|rows| rows.latest.clone()))
+        Ok(first)
     }
 
     /// Gives subscribers a view's changes in an epoch that they were told of. `next` is the first that it still expects.
-    pub(super) fn pass_on(&self, changes: &[ChangeBatch], next: Option<Epoch>) {
+    pub(super) fn pass_on(&self, changes: &[ChangeBatch], transition: &Transition, next: Option<Epoch>) {
         for (query, subscriber) in self.subscribers() {
             let mut news = Delivery::default();
-            subscriber.add_to(&mut news, &query, self, changes);
+            subscriber.add_to(&mut news, &query, self, (changes, Some(transition)));
             let mut intake = query.intake.lock();
-            if !query.control.is_stopped() {
-                intake.receive(subscriber.source, news, next);
-            }
+            let received =
+                if query.control.is_stopped() { Ok(()) } else { intake.receive(subscriber.source, news, next) };
             drop(intake);
+            if let Err(error) = received {
+                query.fail(error);
+            }
             query.control.wake();
         }
     }

@@ -19,6 +19,7 @@ use super::uptime::RunTime;
 use crate::change::{ChangeBatch, Epoch};
 use crate::connector::{Bookmark, MAX_PIECE_ROWS, Next, SavedClock, Source, Tether};
 use crate::error::Result;
+use crate::state::{Transition, Version};
 pub(super) use rounds::Report;
 use rounds::Rounds;
 use shared::Hosting;
@@ -43,7 +44,28 @@ pub(super) struct Delivery {
     /// The sources that are views, and have yet to say how the commit changed them.
     pub awaiting: Vec<usize>,
     pub parts: Vec<(usize, ChangeBatch)>,
+    /// In place of the parts, for the sources that are imported.
+    pub transitions: Vec<(usize, Transition)>,
     pub leases: Vec<Lease>,
+}
+
+impl Delivery {
+    fn has_changes_of(&self, source: usize) -> bool {
+        self.parts.iter().any(|(own, _)| *own == source) || self.transitions.iter().any(|(own, _)| *own == source)
+    }
+
+    /// Adds changes that follow its own.
+    fn extend(&mut self, mut later: Self) -> Result<()> {
+        self.parts.append(&mut later.parts);
+        self.leases.append(&mut later.leases);
+        for (source, transition) in later.transitions {
+            match self.transitions.iter_mut().find(|(own, _)| *own == source) {
+                None => self.transitions.push((source, transition)),
+                Some((_, own)) => own.extend(transition)?,
+            }
+        }
+        Ok(())
+    }
 }
 
 pub(super) enum Inlet {
@@ -410,7 +432,7 @@ impl Intake {
         match &self.inlets[source] {
             Inlet::Reader(reader) => reader.progress >= 1.0,
             Inlet::Collection { has_ended } => {
-                *has_ended && self.inbox.iter().all(|delivery| delivery.parts.iter().all(|(other, _)| *other != source))
+                *has_ended && !self.inbox.iter().any(|delivery| delivery.has_changes_of(source))
             }
             Inlet::Hosted => false,
         }
@@ -449,8 +471,17 @@ impl Intake {
     }
 
     /// Says which of the clock's epochs the first delivery is as of. Tells whether there is one.
-    pub(super) fn start_at(&mut self, epoch: Epoch) -> bool {
-        self.inbox.front_mut().map(|first| first.commit = Some(epoch)).is_some()
+    pub(super) fn start_at(&mut self, epoch: Epoch, is_resumed: bool) -> bool {
+        let Some(first) = self.inbox.front_mut() else { return false };
+        first.commit = Some(epoch);
+        first.is_first = !is_resumed;
+        true
+    }
+
+    pub(super) fn start_with(&mut self, source: usize, version: Version) {
+        if let Some(first) = self.inbox.front_mut() {
+            first.transitions.push((source, Transition { old: None, new: version }));
+        }
     }
 
     pub(super) fn await_first(&mut self, source: usize) {
@@ -473,19 +504,17 @@ impl Intake {
 
     /// Takes some of a view's changes. They join the first delivery that awaits the view, so as to stay in order. `next`
     /// is the first of the clock's epochs that the view has yet to show.
-    pub(super) fn receive(&mut self, source: usize, mut news: Delivery, next: Option<Epoch>) {
+    pub(super) fn receive(&mut self, source: usize, news: Delivery, next: Option<Epoch>) -> Result<()> {
         match self.inbox.iter_mut().find(|delivery| delivery.awaiting.contains(&source)) {
-            Some(delivery) => {
-                delivery.parts.append(&mut news.parts);
-                delivery.leases.append(&mut news.leases);
-            }
-            None if news.parts.is_empty() => {}
+            Some(delivery) => delivery.extend(news)?,
+            None if !news.has_changes_of(source) => {}
             None => self.inbox.push_back(news),
         }
         let is_shown = |delivery: &&mut Delivery| next.is_none() || delivery.commit < next;
         for delivery in self.inbox.iter_mut().take_while(is_shown) {
             delivery.awaiting.retain(|&other| other != source);
         }
+        Ok(())
     }
 
     pub(super) fn end_collection(&mut self, source: usize) {

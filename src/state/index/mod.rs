@@ -32,7 +32,7 @@ const OFFSET_BITS: u32 = 32 - SHARDS.ilog2();
 const MIN_HOT_ROWS: u32 = 100;
 
 /// The rows under one key: the row itself if there is one, or else where the list starts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Matches {
     at: u32,
     len: u32,
@@ -44,6 +44,19 @@ impl Matches {
 
     pub const fn one(row: RowId) -> Self {
         Self { at: row, len: 1 }
+    }
+
+    /// Some of `rows`, which are no index's.
+    #[inline]
+    pub fn run(rows: &[RowId], range: std::ops::Range<u32>) -> Self {
+        let len = range.end - range.start;
+        Self { at: if len == 1 { rows[range.start as usize] } else { range.start }, len }
+    }
+
+    /// The rows of a [`run`](Self::run).
+    #[inline]
+    pub fn among<'a>(&'a self, rows: &'a [RowId]) -> &'a [RowId] {
+        if self.len == 1 { std::slice::from_ref(&self.at) } else { &rows[self.at as usize..][..self.len()] }
     }
 
     #[inline]

@@ -325,17 +325,6 @@ impl Store {
         self.held.resize(self.bookkeeping_bytes());
     }
 
-    /// It is an error if its indexes could not take these changes. Their rows can always go to disk.
-    pub fn check_room_for(&self, changes: &[ChangeBatch]) -> Result<()> {
-        let signs = |changes: &ChangeBatch| match &changes.diffs {
-            Some(diffs) => diffs.iter().map(|diff| diff.signum()).sum(),
-            None => changes.len() as i64,
-        };
-        let Ok(added @ 1..) = usize::try_from(changes.iter().map(signs).sum::<i64>()) else { return Ok(()) };
-        let _growth = self.account().hold(self.used_indexes().map(|(_, index)| index.growth_for(added)).sum());
-        self.account().check_room()
-    }
-
     /// How many rows the end of this epoch may have to copy, since nearly half are gone.
     pub fn rows_to_compact(&self) -> usize {
         let visibility = self.visibility();

@@ -14,6 +14,8 @@
 mod compaction;
 mod generation;
 mod index;
+mod probing;
+mod rewinding;
 mod saving;
 #[cfg(test)]
 mod tests;
@@ -30,6 +32,8 @@ use super::{Account, IndexSpec, Matching};
 use crate::change::ChangeBatch;
 use crate::error::Result;
 use generation::{Generation, Mark};
+pub use index::SharedIndex;
+pub use probing::Candidates;
 pub use version::{Transition, Version};
 pub use write::Write;
 
@@ -99,10 +103,6 @@ impl VersionedStore {
         }))
     }
 
-    pub fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
     pub fn account(&self) -> &Account {
         &self.account
     }
@@ -122,7 +122,9 @@ impl VersionedStore {
     pub fn indexes(&self) -> Vec<IndexSpec> {
         let head = self.head();
         let is_usable = |spec: &&IndexSpec| {
-            spec.parts.iter().all(|(_, matching)| *matching != Matching::Identical) && head.generation().has_built(spec)
+            !spec.parts.is_empty()
+                && spec.parts.iter().all(|(_, matching)| *matching != Matching::Identical)
+                && head.generation().has_built(spec)
         };
         self.leases.lock().iter().map(|(spec, _)| spec).filter(is_usable).cloned().collect()
     }

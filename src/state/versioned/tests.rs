@@ -21,7 +21,7 @@ fn store(identity: Identity) -> Arc<VersionedStore> {
 fn batch(store: &VersionedStore, changes: &Model) -> ChangeBatch {
     let column =
         |of: fn(&(i64, i64)) -> i64| Arc::new(Int64Array::from_iter_values(changes.keys().map(of))) as ArrayRef;
-    let rows = batch_of(store.schema(), vec![column(|row| row.0), column(|row| row.1)], changes.len()).unwrap();
+    let rows = batch_of(store.head().schema(), vec![column(|row| row.0), column(|row| row.1)], changes.len()).unwrap();
     ChangeBatch::with_diffs(rows, changes.values().copied().collect())
 }
 

@@ -53,7 +53,7 @@ impl Version {
     }
 
     /// The index, once it has all the rows. Unless it has a lease, that means building it.
-    pub(super) fn index(&self, spec: &IndexSpec) -> Result<Arc<SharedIndex>> {
+    pub fn index(&self, spec: &IndexSpec) -> Result<Arc<SharedIndex>> {
         let index = self.generation().index(spec)?;
         index.cover(self.generation(), self.mark().rows)?;
         Ok(index)

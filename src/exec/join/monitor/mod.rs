@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::core::Core;
 use super::program::Program;
 use crate::catalog::{ProbeOrder, Settings};
 use crate::exec::{Meter, StateSize, Stopwatch};
 use crate::plan::{Cell, JoinPlan, Route, Slot};
-use crate::state::Store;
 use crate::stats::{Calibration, Counts, Cycle, Expectation, IndexSize, Picker, Remembered, Reorder, SearchTime};
 use report::HotKey;
 pub use report::{JoinReport, RouteReport, StepReport};
@@ -77,9 +77,9 @@ pub(super) struct Statistics {
 }
 
 /// What it costs to read an access's key from disk. The arriving row's columns are never there.
-fn disk_ns(route: &Route, step: usize, access: usize, stores: &[Arc<Store>]) -> f64 {
+fn disk_ns(route: &Route, step: usize, access: usize, core: &Core) -> f64 {
     let of_cell = |cell: &Cell| match cell.slot {
-        Slot::Step(other) if cell.column != Cell::MARK => stores[route.steps[other].input].disk_ns(cell.column),
+        Slot::Step(other) if cell.column != Cell::MARK => core.disk_ns(route.steps[other].input, cell.column),
         _ => 0.0,
     };
     let suppliers = |class: usize| route.classes[class].members.iter().filter(|cell| cell.slot != Slot::Step(step));
@@ -148,13 +148,13 @@ impl JoinMonitor {
     }
 
     /// Takes the counts of a sample, or those of a batch that probed in `order`.
-    pub(super) fn record(&self, route: usize, counts: &Counts, order: &[usize], stores: &[Arc<Store>]) {
+    pub(super) fn record(&self, route: usize, counts: &Counts, order: &[usize], core: &Core) {
         let tuning = &mut *self.tuning.lock();
         tuning.pickers[route].record(counts, order, &mut tuning.calibration);
         tuning.probing_nanos[route] += counts.probing_nanos();
         let mut reorder = None;
         if tuning.pickers[route].is_cycle_over() {
-            self.end_cycle(tuning, route, stores);
+            self.end_cycle(tuning, route, core);
             reorder = tuning.pickers[route].begin_cycle(&tuning.calibration, &mut tuning.search_time);
         }
         if !counts.profile.is_empty() {
@@ -167,37 +167,40 @@ impl JoinMonitor {
     }
 
     /// Brings the forecasts up to date at the end of the input.
-    pub(super) fn finish(&self, stores: &[Arc<Store>]) {
+    pub(super) fn finish(&self, core: &Core) {
         let tuning = &mut *self.tuning.lock();
         for route in 0..self.plan.routes.len() {
             if tuning.pickers[route].has_open_cycle() {
-                self.end_cycle(tuning, route, stores);
+                self.end_cycle(tuning, route, core);
             }
         }
     }
 
-    fn end_cycle(&self, tuning: &mut Tuning, number: usize, stores: &[Arc<Store>]) {
+    fn end_cycle(&self, tuning: &mut Tuning, number: usize, core: &Core) {
         tuning.calibration.end_cycle();
         let cycle = tuning.pickers[number].end_cycle(|step, access| {
             let route = &self.plan.routes[number];
-            let index = stores[route.steps[step].input].index(route.steps[step].accesses[access].index);
+            let (input, index) = (route.steps[step].input, route.steps[step].accesses[access].index);
             IndexSize {
-                keys: index.keys() as f64,
-                wide_keys: index.encoder().is_wide(),
-                disk_ns: disk_ns(route, step, access, stores),
+                keys: core.keys(input, index) as f64,
+                wide_keys: core.stores[input].index(index).encoder().is_wide(),
+                disk_ns: disk_ns(route, step, access, core),
             }
         });
         tuning.cycle += 1;
         cycle.into_iter().for_each(|cycle| keep(&mut tuning.cycles, (tuning.cycle, number, cycle)));
     }
 
-    pub(super) fn measure_store(&self, input: usize, store: &Store) {
-        let plan = &self.plan.inputs[input];
-        let size = StateSize { rows: store.rows(), bytes: store.bytes() };
-        let keys: Vec<usize> = (0..plan.keys.len()).map(|index| store.index(index).keys()).collect();
+    /// An imported input has no state of the join's own.
+    pub(super) fn measure_store(&self, input: usize, core: &Core) {
+        let (plan, store) = (&self.plan.inputs[input], &core.stores[input]);
+        let size = match core.imports[input] {
+            Some(_) => StateSize::default(),
+            None => StateSize { rows: store.rows(), bytes: store.bytes() },
+        };
+        let keys: Vec<usize> = (0..plan.keys.len()).map(|index| core.keys(input, index)).collect();
         let hot_key = |index: usize| {
-            let (value, rows) = store.index(index).hottest().filter(|_| !plan.keys[index].is_empty())?;
-            let share = rows as f64 / size.rows as f64;
+            let (value, share) = core.hottest(input, index).filter(|_| !plan.keys[index].is_empty())?;
             let is_hot = share >= HOT_SHARE.max((HOT_FACTOR / keys[index] as f64).min(0.5));
             is_hot.then(|| HotKey { key: format!("{}.{}", plan.name, plan.keys[index]), value, share })
         };

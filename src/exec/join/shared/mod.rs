@@ -147,7 +147,7 @@ impl SharedJoin {
             let born = extents.iter_mut().map(|(_, own)| &mut own[input].born);
             let mut borders: Vec<&mut RowId> = born.flat_map(|born| [&mut born.start, &mut born.end]).collect();
             store.expire_moving(windows::expiry(&joins(self.plan()), live, input, &readings), &mut borders)?;
-            self.core.monitor.measure_store(input, store);
+            self.core.monitor.measure_store(input, &self.core);
         }
         let pending = &mut self.state.lock().agenda.pending;
         extents.into_iter().for_each(|(epoch, moved)| _ = pending.entry(epoch).and_modify(|own| own.extents = moved));
@@ -192,7 +192,7 @@ impl SharedJoin {
             let first = store.visibility().next_row();
             store.add_all(born.into_iter().map(Ok))?;
             extents.push(Extent { born: first..store.visibility().next_row(), before, now });
-            self.core.monitor.measure_store(input, store);
+            self.core.monitor.measure_store(input, &self.core);
         }
         let (bytes, closing) = (bytes + (scans.len() + 1) * SCAN_BYTES, Closing { readings: readings.into(), commit });
         let pending = Pending {
