@@ -10,8 +10,9 @@ use arrow::datatypes::SchemaRef;
 use flume::r#async::RecvStream;
 use flume::{Receiver, RecvTimeoutError};
 use futures_core::Stream;
+use futures_util::StreamExt;
 
-use super::watcher::{TICK, Watcher};
+use super::watcher::{TICK, Watcher, blocking};
 use super::{Shared, listing};
 use crate::change::{ChangeBatch, REPEATED_BATCH_ROWS, Repeated, schema_with_diffs};
 use crate::error::{Error, Result};
@@ -85,6 +86,13 @@ impl Running {
             event => Poll::Ready(changes_of(event.ok())),
         }
     }
+
+    async fn receive_for(&mut self, patience: Duration) -> Poll<Result<Option<ChangeBatch>>> {
+        self.watcher.tick(&self.query)?;
+        let event = tokio::time::timeout(patience, self.stream.next()).await;
+        self.query.account.check_not_evicted()?;
+        event.map_or(Poll::Pending, |event| Poll::Ready(changes_of(event)))
+    }
 }
 
 impl Drop for Running {
@@ -92,7 +100,9 @@ impl Drop for Running {
         self.query.account.exempt_from_eviction();
         self.query.cancel();
         self.events.drain();
-        self.query.refresh();
+        if self.query.plan.layout.is_some() {
+            blocking(|| self.query.refresh());
+        }
     }
 }
 
@@ -168,15 +178,32 @@ impl Rows {
     /// As `next`, but waits no longer than `patience`.
     pub(crate) fn next_within(&mut self, patience: Duration) -> Poll<Option<Result<RecordBatch>>> {
         loop {
-            let is_interrupted = self.running.as_ref().is_some_and(|running| running.watcher.interrupt.is_set());
-            self.ready.take_if(|_| is_interrupted);
-            if let Some(batch) = self.take_ready() {
+            if let Some(batch) = self.take_ready_unless_interrupted() {
                 return Poll::Ready(Some(batch));
             }
             let Some(running) = &self.running else { return Poll::Ready(None) };
             let received = ready!(running.receive_within(patience));
             self.accept(received)?;
         }
+    }
+
+    /// The same for a task of tokio's, which takes no thread while it waits.
+    pub(crate) async fn next_for(&mut self, patience: Duration) -> Poll<Option<Result<RecordBatch>>> {
+        loop {
+            tokio::task::coop::consume_budget().await;
+            if let Some(batch) = self.take_ready_unless_interrupted() {
+                return Poll::Ready(Some(batch));
+            }
+            let Some(running) = &mut self.running else { return Poll::Ready(None) };
+            let received = ready!(running.receive_for(patience).await);
+            self.accept(received)?;
+        }
+    }
+
+    fn take_ready_unless_interrupted(&mut self) -> Option<Result<RecordBatch>> {
+        let is_interrupted = self.running.as_ref().is_some_and(|running| running.watcher.interrupt.is_set());
+        self.ready.take_if(|_| is_interrupted);
+        self.take_ready()
     }
 
     /// The next of the batches that have been received.

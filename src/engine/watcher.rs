@@ -4,12 +4,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Duration;
 
+use tokio::runtime::{Handle, RuntimeFlavor};
+
 use crate::error::{Error, Result};
 use crate::plan::{Emit, Operation};
 use crate::runtime::Query;
 
 /// How often a waiting statement looks up.
 pub(crate) const TICK: Duration = Duration::from_millis(40);
+
+/// Runs what may take long. If the thread has tasks of tokio's that can move to another, they do.
+pub(super) fn blocking<T>(task: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(task),
+        _ => task(),
+    }
+}
 
 /// Stops a session's statement from another thread.
 #[derive(Clone, Debug, Default)]

@@ -158,7 +158,7 @@ impl Clients {
         present.len()
     }
 
-    /// Takes a tenth of a second at most. A connection's own thread cannot see a hang-up while it runs a statement.
+    /// Takes a tenth of a second at most. A connection's own task cannot see a hang-up while it runs a statement.
     pub(super) fn patrol(&self, blocking: &[SessionId]) {
         let mut clients: Vec<Arc<Client>> = self.present.lock().values().cloned().collect();
         clients.iter().for_each(|client| client.inspect(blocking.contains(&client.session)));

@@ -1,19 +1,21 @@
 //! Answers clients while there is no engine to serve them, so that none is left waiting.
 
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::net::TcpListener;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use futures_util::{StreamExt, stream};
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::wire::Wire;
-use super::{Options, Outcome, login};
-use crate::error::Error;
+use super::{Options, Outcome, accept, cannot_listen, http, login, on_runtime};
+use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
+use crate::thread::spawn_scoped;
 
-const POLL_TIME: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 const PATIENCE: Duration = Duration::from_secs(1);
+const MAX_CONNECTIONS: usize = 32;
 
 /// Does `work`, and meanwhile tells whoever connects `why` it cannot be served.
 pub fn turning_away<T>(
@@ -21,44 +23,42 @@ pub fn turning_away<T>(
     metrics: Option<&TcpListener>,
     options: &Options,
     why: impl Fn() -> String + Sync,
-    work: impl FnOnce() -> T,
-) -> T {
-    let is_done = AtomicBool::new(false);
-    let answer_on = |listener: &TcpListener, answer: fn(TcpStream, &Options, String) -> Outcome| {
-        while !is_done.load(SeqCst) {
-            if poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&POLL_TIME)).is_ok_and(|ready| ready > 0)
-                && let Ok((socket, _)) = listener.accept()
-                && crate::socket::keep_alive(&socket, PATIENCE)
-                    .and_then(|()| socket.set_read_timeout(Some(PATIENCE)))
-                    .is_ok()
-            {
-                let _ = answer(socket, options, why());
-            }
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let runtime = crate::io::runtime()?;
+    let copy = |listener: &TcpListener| on_runtime(listener.try_clone().map_err(cannot_listen)?);
+    let clients = copy(clients)?;
+    let metrics = metrics.map(copy).transpose()?;
+    let (working, done) = oneshot::channel::<()>();
+    let refuse_all = async {
+        tokio::select! {
+            _ = done => {}
+            () = answer_on(Some(&clients), |socket| refuse_client(socket, options, why())) => {}
+            () = answer_on(metrics.as_ref(), |socket| http::refuse(socket, why())) => {}
         }
     };
+    // A task could not borrow.
     std::thread::scope(|scope| {
-        scope.spawn(|| answer_on(clients, refuse_client));
-        metrics.into_iter().for_each(|metrics| drop(scope.spawn(|| answer_on(metrics, refuse_request))));
-        let outcome = work();
-        is_done.store(true, SeqCst);
-        outcome
+        spawn_scoped(scope, "listener", || runtime.block_on(refuse_all))?;
+        let _working = working;
+        work()
     })
 }
 
-fn refuse_client(socket: TcpStream, options: &Options, reason: String) -> Outcome {
-    let mut wire = Wire::new(socket);
-    login::receive_startup(&mut wire, options, |_, _| {})?;
-    wire.send_error("FATAL", &Error::new(reason).of(SqlState::NotReady), None)?;
-    wire.close();
-    Ok(())
+/// It never returns.
+async fn answer_on<F: Future>(listener: Option<&tokio::net::TcpListener>, answer: impl Fn(TcpStream) -> F) {
+    let Some(listener) = listener else { return std::future::pending().await };
+    let sockets = stream::repeat(()).then(|()| accept(listener));
+    sockets
+        .for_each_concurrent(MAX_CONNECTIONS, |socket| async { drop(timeout(PATIENCE, answer(socket)).await) })
+        .await;
 }
 
-fn refuse_request(mut socket: TcpStream, _: &Options, reason: String) -> Outcome {
-    // A request that is left unread would reset the connection.
-    let _ = socket.read(&mut [0; 16 << 10])?;
-    let length = reason.len() + 1;
-    let head = format!(
-        "HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: {length}\r\nConnection: close"
-    );
-    Ok(socket.write_all(format!("{head}\r\n\r\n{reason}\n").as_bytes())?)
+async fn refuse_client(socket: TcpStream, options: &Options, reason: String) -> Outcome {
+    socket.set_nodelay(true)?;
+    let mut wire = Wire::new(socket, PATIENCE);
+    login::receive_startup(&mut wire, options, |_, _| {}).await?;
+    wire.send_error("FATAL", &Error::new(reason).of(SqlState::NotReady), None)?;
+    wire.close().await;
+    Ok(())
 }

@@ -1,14 +1,21 @@
-//! One client's thread: it logs the client in, and answers its messages in turn.
+//! One client's task: it logs the client in, and answers its messages in turn.
+//!
+//! A task shares its thread with other clients. So whatever parses, plans or waits for the engine goes through
+//! [`Connection::blocking`], and only gathers its output. Waiting for the client, or for rows, takes no thread.
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
-use std::net::TcpStream;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use futures_util::FutureExt;
 use pgwire::messages::response::{EmptyQueryResponse, ReadyForQuery, TransactionStatus};
 use pgwire::messages::simplequery::Query;
 use pgwire::messages::startup::{Authentication, BackendKeyData, SecretKey};
+use tokio::net::TcpStream;
+use tokio::task::{block_in_place, coop};
+use tracing::Instrument;
 
 use super::clients::Client;
 use super::cursor::{Formats, Portals};
@@ -20,7 +27,9 @@ use crate::engine::{Session, on_deep_stack};
 use crate::error::Error;
 use crate::sql::{MAX_STATEMENT_BYTES, all_statements, locations};
 use crate::sqlstate::SqlState;
-use crate::thread::spawn_thread;
+
+/// Going through a message up to this size takes too little time to hold up another client.
+const SHORT_MESSAGE_BYTES: usize = 16 << 10;
 
 pub(super) struct Connection {
     pub server: Arc<Server>,
@@ -37,7 +46,7 @@ pub(super) struct Connection {
     position: Option<usize>,
 }
 
-/// However its thread ends, the client's place is freed.
+/// However its task ends, the client's place is freed.
 struct Place(Arc<Server>, Arc<Client>);
 
 impl Drop for Place {
@@ -47,14 +56,20 @@ impl Drop for Place {
 }
 
 pub(super) fn admit(server: &Arc<Server>, socket: TcpStream) -> Outcome {
+    let socket = socket.into_std()?;
     crate::socket::keep_alive(&socket, server.options.client_timeout)?;
-    let (peer, session) = (socket.peer_addr()?, server.engine.remote_session(server.options.reach.clone()));
-    let mut wire = Wire::new(socket.try_clone()?);
-    let client = server.clients.add(socket, &session).inspect_err(|error| {
-        server.count_error(error);
-        let _ = wire.send_error("FATAL", error, None);
-        wire.close();
-    })?;
+    let peer = socket.peer_addr()?;
+    let session = server.engine.remote_session(server.options.reach.clone());
+    let mut wire = Wire::new(TcpStream::from_std(socket.try_clone()?)?, server.options.client_timeout);
+    let client = match server.clients.add(socket, &session) {
+        Ok(client) => client,
+        Err(error) => {
+            server.count_error(&error);
+            wire.send_error("FATAL", &error, None)?;
+            tokio::spawn(async move { wire.close().await });
+            return Err(error.into());
+        }
+    };
     let place = Place(server.clone(), client.clone());
     let connection = Connection {
         server: server.clone(),
@@ -68,22 +83,26 @@ pub(super) fn admit(server: &Arc<Server>, socket: TcpStream) -> Outcome {
         portals: Portals::default(),
         position: None,
     };
-    spawn_thread("client", move || {
-        let _span = tracing::warn_span!("client", id = place.1.id, %peer).entered();
-        connection.run();
+    let span = tracing::warn_span!("client", id = place.1.id, %peer);
+    let task = async move {
+        connection.run().await;
         drop(place);
-    })?;
+    };
+    tokio::spawn(task.instrument(span));
     Ok(())
 }
 
 impl Connection {
-    fn run(mut self) {
-        let outcome = self.log_in().and_then(|is_logged_in| if is_logged_in { self.converse() } else { Ok(()) });
+    async fn run(mut self) {
+        let outcome = match self.log_in().await {
+            Ok(true) => self.converse().await,
+            other => other.map(drop),
+        };
         self.session.abandon_transaction();
         self.portals.clear();
         match outcome.map_err(|failure| self.client.dismissal().map_or(failure, Failure::Fatal)) {
             Ok(()) => tracing::debug!("left"),
-            Err(Failure::Lost(error)) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
+            Err(Failure::Lost(error)) if error.kind() == ErrorKind::TimedOut => {
                 return tracing::warn!("disconnected a client that had stopped reading");
             }
             Err(Failure::Lost(error)) => return tracing::debug!(%error, "lost the connection"),
@@ -96,11 +115,11 @@ impl Connection {
                 let _ = self.wire.send_error("FATAL", &error, None);
             }
         }
-        self.wire.close();
+        self.wire.close().await;
     }
 
-    fn log_in(&mut self) -> Outcome<bool> {
-        let Some(parameters) = login::greet(&mut self.wire, &self.server)? else { return Ok(false) };
+    async fn log_in(&mut self) -> Outcome<bool> {
+        let Some(parameters) = login::greet(&mut self.wire, &self.server).await? else { return Ok(false) };
         if !self.server.is_accepting.load(SeqCst) {
             return Err(super::stopping().into());
         }
@@ -109,36 +128,39 @@ impl Connection {
         self.start_with(&parameters)?;
         self.wire.send(&BackendKeyData::new(self.client.id, SecretKey::I32(self.client.secret)))?;
         tracing::debug!(user = parameters.get("user"), tls = self.wire.is_encrypted(), "logged in");
-        self.ready().map(|()| true)
+        self.ready().await.map(|()| true)
     }
 
-    fn converse(&mut self) -> Outcome {
+    async fn converse(&mut self) -> Outcome {
         // After an error, the extended protocol passes over all up to the next Sync.
         let mut is_skipping = false;
         loop {
-            let frame = self.wire.receive(MAX_STATEMENT_BYTES)?;
+            // A client can send any number of messages ahead.
+            coop::consume_budget().await;
+            self.wire.flush_if_full().await?;
+            let frame = self.wire.receive(MAX_STATEMENT_BYTES).await?;
             let kind = frame.kind;
             match kind {
                 b'X' => return Ok(()),
                 _ if is_skipping && kind != b'S' => {}
-                b'H' => self.wire.flush()?,
+                b'H' => self.wire.flush().await?,
                 b'S' | b'Q' | b'F' => {
-                    self.answer(frame)?;
-                    self.ready()?;
+                    self.answer(frame).await?;
+                    self.ready().await?;
                     is_skipping = false;
                 }
-                _ => is_skipping = !self.answer(frame)?,
+                _ => is_skipping = !self.answer(frame).await?,
             }
         }
     }
 
     /// Tells whether the request was met.
-    fn answer(&mut self, frame: Frame) -> Outcome<bool> {
+    async fn answer(&mut self, frame: Frame) -> Outcome<bool> {
         // A cancel is for what is running, and one that came too late must not stop this.
         self.session.interrupt_handle().reset();
         self.client.dismissal().map_or(Ok(()), |reason| Err(Failure::Fatal(reason)))?;
-        let outcome = self.session.new_work().enter(|| on_deep_stack(|| Ok(self.dispatch(frame))));
-        let outcome = outcome.unwrap_or_else(|panic| Err(panic.into()));
+        let outcome = AssertUnwindSafe(self.dispatch(frame)).catch_unwind().await;
+        let outcome = outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic).into()));
         self.pass_on_notices()?;
         let error = match outcome {
             Err(Failure::Refused(error)) if self.client.dismissal().is_none() => error,
@@ -150,14 +172,18 @@ impl Connection {
         self.wire.send_error("ERROR", &error, self.position.take()).map(|()| false)
     }
 
-    fn dispatch(&mut self, frame: Frame) -> Outcome {
+    async fn dispatch(&mut self, frame: Frame) -> Outcome {
         match frame.kind {
-            b'Q' => self.run_script(&frame.decode::<Query>(1)?.query).and_then(|()| self.commit_run_of_writes()),
-            b'S' => self.commit_run_of_writes(),
-            b'P' => self.parse(frame.decode(2)?),
-            b'B' => self.bind(frame.decode(2)?),
+            b'Q' => {
+                self.run_script(&frame.decode::<Query>(1)?.query).await?;
+                self.sync()
+            }
+            b'S' => self.sync(),
+            b'P' => self.blocking(|connection| connection.parse(frame.decode(2)?)),
+            b'B' if frame.body.len() <= SHORT_MESSAGE_BYTES => self.bind(frame.decode(2)?),
+            b'B' => self.blocking(|connection| connection.bind(frame.decode(2)?)),
             b'D' => self.describe(frame.decode(1)?),
-            b'E' => self.execute(frame.decode(1)?),
+            b'E' => self.execute(frame.decode(1)?).await,
             b'C' => self.close(frame.decode(1)?),
             b'F' => Err(Error::unsupported("calling a function by its number").into()),
             // What is left of a COPY FROM that was refused.
@@ -166,24 +192,42 @@ impl Connection {
         }
     }
 
-    fn run_script(&mut self, script: &str) -> Outcome {
+    /// Runs one statement's parsing, planning or waiting. The thread's other tasks move to another meanwhile.
+    pub(super) fn blocking<T>(&mut self, task: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+        block_in_place(|| self.session.new_work().enter(|| on_deep_stack(|| Ok(task(self)))))?
+    }
+
+    fn sync(&mut self) -> Outcome {
+        if !self.has_run_of_writes() {
+            return Ok(());
+        }
+        block_in_place(|| self.session.new_work().enter(|| self.commit_run_of_writes()))
+    }
+
+    async fn run_script(&mut self, script: &str) -> Outcome {
         self.prepared.remove("");
-        let statements = all_statements(script);
+        let statements = match script.len() {
+            ..=SHORT_MESSAGE_BYTES => all_statements(script),
+            _ => block_in_place(|| all_statements(script)),
+        };
         if statements.is_empty() {
             return self.wire.send(&EmptyQueryResponse::new());
         }
-        statements.into_iter().try_for_each(|range| {
+        for range in statements {
             let sql = &script[range.clone()];
-            let outcome = self.session.new_work().enter(|| self.run_to_its_end(sql));
-            self.locate(outcome, sql, || Some(script[..range.start].chars().count()))
-        })
+            let outcome = self.run_to_its_end(sql).await;
+            self.locate(outcome, sql, || Some(script[..range.start].chars().count()))?;
+            self.wire.flush_if_full().await?;
+        }
+        Ok(())
     }
 
-    fn run_to_its_end(&mut self, sql: &str) -> Outcome {
+    async fn run_to_its_end(&mut self, sql: &str) -> Outcome {
         let formats = Formats::default();
-        let Some(mut cursor) = self.run_statement(sql, &formats, true)? else { return Ok(()) };
+        let reply = self.blocking(|connection| connection.run_statement(sql))?;
+        let Some(mut cursor) = self.finish(reply, &formats, true).await? else { return Ok(()) };
         self.wire.send(&formats.describe(&cursor.schema)?)?;
-        self.send_result(&mut cursor, &formats, None)
+        self.send_result(&mut cursor, &formats, None).await
     }
 
     /// Notes where an error in `sql` is. `before` gives how many characters the client sent ahead of it, if it sent it
@@ -208,12 +252,12 @@ impl Connection {
         self.session.take_own_notices().iter().try_for_each(|notice| self.wire.send_warning(notice))
     }
 
-    fn ready(&mut self) -> Outcome {
+    async fn ready(&mut self) -> Outcome {
         if self.status == TransactionStatus::Idle {
             self.portals.end_transaction(true);
         }
         self.report_variables()?;
         self.wire.send(&ReadyForQuery::new(self.status))?;
-        Ok(self.wire.flush()?)
+        Ok(self.wire.flush().await?)
     }
 }

@@ -9,6 +9,7 @@ use super::cursor::{Cursor, Patience};
 use super::wire::Wire;
 use super::{Outcome, types};
 use crate::catalog::{boolean, choice, invalid};
+use crate::engine::Session;
 use crate::error::{Error, Result};
 use crate::format::JsonWriter;
 use crate::sql::{Name, OptionValue, Select};
@@ -103,9 +104,20 @@ impl Layout {
     }
 }
 
+/// A COPY whose query has started.
+pub(super) struct CopyOut {
+    layout: Layout,
+    cursor: Cursor,
+}
+
+impl CopyOut {
+    pub(super) fn start(session: &Session, select: &Select, options: &[(Name, OptionValue)]) -> Result<Self> {
+        Ok(Self { layout: Layout::parse(options)?, cursor: session.select(select)?.into() })
+    }
+}
+
 impl Connection {
-    pub(super) fn copy_out(&mut self, select: &Select, options: &[(Name, OptionValue)]) -> Outcome<String> {
-        let (layout, mut cursor) = (Layout::parse(options)?, Cursor::from(self.session.select(select)?));
+    pub(super) async fn copy_out(&mut self, CopyOut { layout, mut cursor }: CopyOut) -> Outcome<String> {
         let fields = cursor.schema.fields();
         let columns = if layout.format == Format::Json { 1 } else { fields.len() };
         self.wire.send(&CopyOutResponse::new(0, columns as i16, vec![0; columns]))?;
@@ -115,7 +127,8 @@ impl Connection {
                 Ok(true)
             })?)?;
         }
-        let poured = self.pour(&mut cursor, None, Patience::ForAll, |batch, wire| layout.send_rows(batch, wire))?;
+        let poured =
+            self.pour(&mut cursor, None, Patience::ForAll, |batch, wire| layout.send_rows(batch, wire)).await?;
         self.wire.send(&CopyDone::new())?;
         Ok(format!("COPY {}", poured.rows))
     }

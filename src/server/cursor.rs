@@ -8,6 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use pgwire::messages::data::{DataRow, FieldDescription, RowDescription};
 use pgwire::messages::extendedquery::PortalSuspended;
+use tokio::task::block_in_place;
 
 use super::connection::Connection;
 use super::wire::{Wire, without_nul};
@@ -17,6 +18,11 @@ use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
 
 const MAX_PORTALS: usize = 64;
+/// So many rows are written out before any of them is sent.
+const GATHERED_ROWS: u64 = 2048;
+/// Up to here, writing rows out takes too little time to hold up another client.
+const FEW_VALUES: usize = 4096;
+const FEW_BYTES: usize = 256 << 10;
 /// Rows that follow each other this closely go in one packet.
 const LINGER: Duration = Duration::from_millis(1);
 /// How long a part of an endless result goes on for, if its rows never pause.
@@ -36,16 +42,19 @@ impl From<Rows> for Cursor {
 }
 
 impl Cursor {
-    fn next(&mut self, most: u64, patience: Duration) -> Poll<Option<Result<RecordBatch>>> {
+    async fn next(&mut self, most: u64, patience: Duration) -> Poll<Option<Result<RecordBatch>>> {
         let batch = match self.rest.take() {
             Some(rest) => rest,
-            None => match ready!(self.rows.next_within(patience)) {
+            None => match ready!(self.rows.next_for(patience).await) {
                 Some(Ok(batch)) => batch,
                 last => return Poll::Ready(last),
             },
         };
         let given = batch.num_rows().min(usize::try_from(most).unwrap_or(usize::MAX));
-        self.rest = (given < batch.num_rows()).then(|| batch.slice(given, batch.num_rows() - given));
+        if given == batch.num_rows() {
+            return Poll::Ready(Some(Ok(batch)));
+        }
+        self.rest = Some(batch.slice(given, batch.num_rows() - given));
         Poll::Ready(Some(Ok(batch.slice(0, given))))
     }
 
@@ -212,9 +221,13 @@ pub(super) fn unknown_cursor(name: &str) -> Error {
     Error::new(format!("there is no cursor `{name}`")).of(SqlState::UnknownCursor)
 }
 
+fn is_small(batch: &RecordBatch) -> bool {
+    batch.num_rows() * batch.num_columns() <= FEW_VALUES && batch.get_array_memory_size() <= FEW_BYTES
+}
+
 impl Connection {
     /// Gives batches to `send`, and puts on the wire what has gathered whenever it has to wait.
-    pub(super) fn pour(
+    pub(super) async fn pour(
         &mut self,
         cursor: &mut Cursor,
         limit: Option<u64>,
@@ -225,18 +238,22 @@ impl Connection {
         let mut deadline = if let Patience::For(time) = patience { Instant::now().checked_add(time) } else { None };
         while rows < limit {
             let waits_for_first = matches!(patience, Patience::ForFirstRow);
-            match cursor.next(limit - rows, wait) {
+            match cursor.next(GATHERED_ROWS.min(limit - rows), wait).await {
                 Poll::Ready(None) => return Ok(Poured { rows, has_ended: true }),
                 Poll::Ready(Some(batch)) => {
                     let batch = batch?;
-                    send(&batch, &mut self.wire)?;
+                    match is_small(&batch) {
+                        true => send(&batch, &mut self.wire)?,
+                        false => block_in_place(|| send(&batch, &mut self.wire))?,
+                    }
+                    self.wire.flush_if_full().await?;
                     (rows, wait) = (rows + batch.num_rows() as u64, LINGER);
                     deadline = deadline.or_else(|| waits_for_first.then(|| Instant::now() + LONGEST_PART));
                 }
                 Poll::Pending if waits_for_first && rows > 0 => break,
                 Poll::Pending => {
                     self.pass_on_notices()?;
-                    self.wire.flush()?;
+                    self.wire.flush().await?;
                     wait = deadline.map_or(TICK, |deadline| TICK.min(deadline - Instant::now()));
                 }
             }
@@ -248,7 +265,7 @@ impl Connection {
     }
 
     /// Sends a query's rows, or up to `limit` of them, and then says whether there may be more.
-    pub(super) fn send_result(&mut self, cursor: &mut Cursor, formats: &Formats, limit: Option<u64>) -> Outcome {
+    pub(super) async fn send_result(&mut self, cursor: &mut Cursor, formats: &Formats, limit: Option<u64>) -> Outcome {
         formats.columns(&cursor.schema)?;
         if limit.is_none() && cursor.rows.is_endless() && !cursor.rows.has_limit() {
             self.wire.send_warning(
@@ -257,7 +274,7 @@ impl Connection {
             )?;
         }
         let patience = limit.map_or(Patience::ForAll, |_| cursor.usual_patience());
-        let poured = self.pour(cursor, limit, patience, |batch, wire| formats.send_rows(batch, wire))?;
+        let poured = self.pour(cursor, limit, patience, |batch, wire| formats.send_rows(batch, wire)).await?;
         match poured.has_ended {
             true => self.complete(format!("SELECT {}", poured.rows)),
             false => self.wire.send(&PortalSuspended::new()),

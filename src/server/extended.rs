@@ -14,6 +14,7 @@ use pgwire::messages::response::EmptyQueryResponse;
 
 use super::connection::Connection;
 use super::cursor::{Cursor, Formats, Life, Portal, Work};
+use super::statements::Reply;
 use super::wire::violation;
 use super::{Outcome, types};
 use crate::error::{Error, Result};
@@ -114,7 +115,10 @@ impl Connection {
     pub(super) fn describe(&mut self, message: Describe) -> Outcome {
         let name = message.name.unwrap_or_default();
         match message.target_type {
-            TARGET_TYPE_BYTE_STATEMENT => self.describe_statement(&*self.find_prepared(&name)?),
+            TARGET_TYPE_BYTE_STATEMENT => {
+                let prepared = self.find_prepared(&name)?;
+                self.blocking(|connection| connection.describe_statement(&prepared))
+            }
             TARGET_TYPE_BYTE_PORTAL => self.describe_portal(name),
             _ => Err(violation("only a statement or a portal can be described")),
         }
@@ -136,7 +140,7 @@ impl Connection {
             Work::Open(cursor) => Some(cursor.schema.clone()),
             Work::Bound { sql, .. } if sql.is_empty() => None,
             Work::Bound { sql, indent } => {
-                let described = self.open_or_describe(sql);
+                let described = self.blocking(|connection| connection.open_or_describe(sql));
                 let (cursor, columns) = self.locate(described, sql, || *indent)?;
                 portal.work = cursor.map_or(portal.work, Work::Open);
                 columns
@@ -150,9 +154,9 @@ impl Connection {
     fn open_or_describe(&mut self, sql: &str) -> Outcome<(Option<Cursor>, Option<SchemaRef>)> {
         match sql::parse(sql)? {
             select @ Statement::Select(_) => {
-                let cursor = self.run_parsed(select, sql, &Formats::default(), false)?;
-                let columns = cursor.as_ref().map(|cursor| cursor.schema.clone());
-                Ok((cursor, columns))
+                let Reply::Rows(cursor) = self.run_parsed(select, sql)? else { return Ok((None, None)) };
+                let columns = cursor.schema.clone();
+                Ok((Some(cursor), Some(columns)))
             }
             other => Ok((None, self.columns_of(other, sql)?)),
         }
@@ -165,19 +169,22 @@ impl Connection {
         }
     }
 
-    pub(super) fn execute(&mut self, message: Execute) -> Outcome {
+    pub(super) async fn execute(&mut self, message: Execute) -> Outcome {
         let name = message.name.unwrap_or_default();
         let Portal { work, formats, life } = self.portals.take(&name)?;
         let mut cursor = match work {
             Work::Open(cursor) => self.check_not_failed().map(|()| cursor)?,
             Work::Bound { sql, .. } if sql.is_empty() => return self.wire.send(&EmptyQueryResponse::new()),
             Work::Bound { sql, indent } => {
-                let outcome = self.run_statement(&sql, &formats, false);
+                let outcome = match self.blocking(|connection| connection.run_statement(&sql)) {
+                    Ok(reply) => self.finish(reply, &formats, false).await,
+                    Err(failure) => Err(failure),
+                };
                 let Some(cursor) = self.locate(outcome, &sql, || indent)? else { return Ok(()) };
                 cursor
             }
         };
-        self.send_result(&mut cursor, &formats, u64::try_from(message.max_rows).ok().filter(|&rows| rows > 0))?;
+        self.send_result(&mut cursor, &formats, u64::try_from(message.max_rows).ok().filter(|&rows| rows > 0)).await?;
         Ok(self.portals.add(name, Portal { work: Work::Open(cursor), formats, life })?)
     }
 

@@ -11,7 +11,7 @@ use pgwire::messages::startup::{
     Authentication, GssEncRequest, NegotiateProtocolVersion, SASLInitialResponse, SASLResponse, SslRequest, Startup,
 };
 
-use super::wire::{Wire, violation};
+use super::wire::{Frame, Wire, violation};
 use super::{Failure, Options, Outcome, Server};
 use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
@@ -61,15 +61,15 @@ impl Tls {
 }
 
 /// There is none if the client came to `cancel` a statement.
-pub(super) fn receive_startup(
+pub(super) async fn receive_startup(
     wire: &mut Wire,
     options: &Options,
     cancel: impl Fn(i32, i32),
 ) -> Outcome<Option<Startup>> {
     loop {
-        let mut frame = wire.receive_opening(MAX_LOGIN_MESSAGE_BYTES)?;
+        let mut frame = wire.receive_opening(MAX_LOGIN_MESSAGE_BYTES).await?;
         match ((&frame.body[..]).try_get_i32().unwrap_or(0), &options.tls) {
-            (SslRequest::BODY_MAGIC_NUMBER, Some(tls)) if !wire.is_encrypted() => wire.start_tls(&tls.acceptor)?,
+            (SslRequest::BODY_MAGIC_NUMBER, Some(tls)) if !wire.is_encrypted() => wire.start_tls(&tls.acceptor).await?,
             (SslRequest::BODY_MAGIC_NUMBER | GssEncRequest::BODY_MAGIC_NUMBER, _) => wire.refuse_encryption(),
             (CANCEL_REQUEST, _) if frame.body.len() == 12 => {
                 frame.body.advance(4);
@@ -83,9 +83,10 @@ pub(super) fn receive_startup(
 }
 
 /// Gives the client's parameters once it has shown who it is, and nothing if it came to cancel a statement.
-pub(super) fn greet(wire: &mut Wire, server: &Server) -> Outcome<Option<BTreeMap<String, String>>> {
+pub(super) async fn greet(wire: &mut Wire, server: &Server) -> Outcome<Option<BTreeMap<String, String>>> {
     let options = &server.options;
-    let Some(mut startup) = receive_startup(wire, options, |id, secret| server.clients.cancel(id, secret))? else {
+    let Some(mut startup) = receive_startup(wire, options, |id, secret| server.clients.cancel(id, secret)).await?
+    else {
         return Ok(None);
     };
     if options.requires_tls && !wire.is_encrypted() {
@@ -98,19 +99,20 @@ pub(super) fn greet(wire: &mut Wire, server: &Server) -> Outcome<Option<BTreeMap
         wire.send(&NegotiateProtocolVersion::new(PROTOCOL_3_0, extensions))?;
     }
     if let Some(password) = &options.password {
-        ask_for(password, wire, options.tls.as_ref().filter(|_| wire.is_encrypted()))?;
+        ask_for(password, wire, options.tls.as_ref().filter(|_| wire.is_encrypted())).await?;
     }
     Ok(Some(startup.parameters))
 }
 
-fn ask_for(password: &Password, wire: &mut Wire, tls: Option<&Tls>) -> Outcome {
+async fn ask(question: Authentication, wire: &mut Wire) -> Outcome<Frame> {
+    wire.send(&question)?;
+    let frame = wire.receive(MAX_LOGIN_MESSAGE_BYTES).await?;
+    if frame.kind == b'p' { Ok(frame) } else { Err(violation("the server expected a password")) }
+}
+
+async fn ask_for(password: &Password, wire: &mut Wire, tls: Option<&Tls>) -> Outcome {
     let offered: Vec<String> = tls.map(|_| SCRAM_BOUND_TO_TLS).into_iter().chain([SCRAM]).map(Into::into).collect();
-    let mut answer = |question: Authentication| {
-        wire.send(&question)?;
-        let frame = wire.receive(MAX_LOGIN_MESSAGE_BYTES)?;
-        if frame.kind == b'p' { Ok(frame) } else { Err(violation("the server expected a password")) }
-    };
-    let first: SASLInitialResponse = answer(Authentication::SASL(offered.clone()))?.decode(1)?;
+    let first: SASLInitialResponse = ask(Authentication::SASL(offered.clone()), wire).await?.decode(1)?;
     if !offered.contains(&first.auth_method) {
         return Err(violation(format!("the server offered {}", offered.join(" and "))));
     }
@@ -121,7 +123,7 @@ fn ask_for(password: &Password, wire: &mut Wire, tls: Option<&Tls>) -> Outcome {
         .map_or_else(ScramServerAuth::new, |tls| tls.scram.clone())
         .on_client_first_message_with_secret(&first.data.unwrap_or_default(), secret)
         .map_err(|error| violation(error.to_string()))?;
-    let last: SASLResponse = answer(Authentication::SASLContinue(challenge.into()))?.decode(0)?;
+    let last: SASLResponse = ask(Authentication::SASLContinue(challenge.into()), wire).await?.decode(0)?;
     let wrong = |_| Failure::Fatal(Error::new("password authentication failed").of(SqlState::WrongPassword));
     let signature = exchange.on_client_final_message(&last.data).map_err(wrong)?;
     wire.send(&Authentication::SASLFinal(signature.into()))

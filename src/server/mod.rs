@@ -15,24 +15,24 @@ mod wire;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::catalog::Reach;
 use crate::engine::{Engine, Session};
 use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
-use crate::thread::spawn_thread;
 use clients::Clients;
 pub use closed::turning_away;
 pub use login::{Password, Tls};
 
 /// How long the clients are given to leave when the server stops.
 const FAREWELL: Duration = Duration::from_secs(3);
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
 pub struct Options {
     pub reach: Arc<Reach>,
@@ -88,13 +88,15 @@ impl Server {
         })
     }
 
-    pub fn start_metrics(self: &Arc<Self>, listener: TcpListener) -> Result<()> {
-        self.accept_on(listener, http::admit)
+    pub fn start_metrics(self: &Arc<Self>, listener: std::net::TcpListener) -> Result<()> {
+        let endpoint = http::Endpoint::new(self.clone());
+        accept_on(listener, move |socket| endpoint.admit(socket))
     }
 
-    pub fn start(self: &Arc<Self>, listener: TcpListener) -> Result<()> {
+    pub fn start(self: &Arc<Self>, listener: std::net::TcpListener) -> Result<()> {
         self.is_accepting.store(true, SeqCst);
-        self.accept_on(listener, connection::admit)
+        let server = self.clone();
+        accept_on(listener, move |socket| connection::admit(&server, socket))
     }
 
     /// Watches over the clients, and logs what views and sinks have to say, until `stop` is set.
@@ -118,26 +120,47 @@ impl Server {
         }
     }
 
-    fn accept_on(self: &Arc<Self>, listener: TcpListener, admit: fn(&Arc<Self>, TcpStream) -> Outcome) -> Result<()> {
-        let server = self.clone();
-        let accept = move || {
-            for socket in listener.incoming() {
-                // Most likely it has run out of files, and would fail again at once.
-                let socket = socket.inspect_err(|_| std::thread::sleep(Duration::from_millis(100)));
-                match socket.map_err(Failure::Lost).and_then(|socket| admit(&server, socket)) {
-                    Ok(()) => {}
-                    Err(Failure::Lost(error)) => tracing::warn!(%error, "cannot accept a connection"),
-                    Err(Failure::Refused(error) | Failure::Fatal(error)) => {
-                        tracing::warn!(reason = error.message(), "refused a connection");
-                    }
-                }
-            }
-        };
-        spawn_thread("listener", accept).map(drop)
-    }
-
     fn count_error(&self, error: &Error) {
         *self.errors.lock().entry(error.state().code()).or_default() += 1;
+    }
+}
+
+/// `admit` must not wait, and gives each connection a task.
+fn accept_on(listener: std::net::TcpListener, admit: impl Fn(TcpStream) -> Outcome + Send + 'static) -> Result<()> {
+    let listener = on_runtime(listener)?;
+    crate::io::runtime()?.spawn(async move {
+        loop {
+            let socket = accept(&listener).await;
+            match admit(socket) {
+                Ok(()) => {}
+                Err(Failure::Lost(error)) => tracing::warn!(%error, "cannot accept a connection"),
+                Err(Failure::Refused(error) | Failure::Fatal(error)) => {
+                    tracing::warn!(reason = error.message(), "refused a connection");
+                }
+            }
+        }
+    });
+    Ok(())
+}
+
+fn on_runtime(listener: std::net::TcpListener) -> Result<TcpListener> {
+    let _entered = crate::io::runtime()?.enter();
+    let registered = listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener));
+    registered.map_err(cannot_listen)
+}
+
+fn cannot_listen(error: io::Error) -> Error {
+    Error::new(format!("cannot listen: {error}"))
+}
+
+async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((socket, _)) => return socket,
+            Err(error) => tracing::warn!(%error, "cannot accept a connection"),
+        }
+        // Most likely it has run out of files, and would fail again at once.
+        tokio::time::sleep(ACCEPT_BACKOFF).await;
     }
 }
 

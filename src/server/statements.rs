@@ -3,18 +3,29 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use pgwire::messages::response::{CommandComplete, TransactionStatus};
 
 use super::Outcome;
 use super::connection::Connection;
+use super::copy::CopyOut;
 use super::cursor::{Cursor, Formats, Life, Patience, Portal, Work, unknown_cursor};
 use super::extended::unknown_statement;
+use super::wire::Wire;
 use crate::catalog::duration;
 use crate::engine::Response;
 use crate::error::{Error, Result};
 use crate::sql::{self, ClientStatement, Definition, Fetch, Kind, Show, Statement};
 use crate::sqlstate::SqlState;
+
+/// What is left to do for a statement that has been run.
+pub(super) enum Reply {
+    Done,
+    Rows(Cursor),
+    Fetch(Fetch),
+    CopyOut(CopyOut),
+}
 
 /// What a statement that gives no rows is answered with, and whether a count follows.
 fn tag_of(statement: &Statement) -> (String, bool) {
@@ -41,19 +52,23 @@ fn is_write(statement: &Statement) -> bool {
 }
 
 impl Connection {
-    /// Gives the statement's result, which has yet to be sent, or else answers it in full.
-    pub(super) fn run_statement(&mut self, sql: &str, formats: &Formats, describes: bool) -> Outcome<Option<Cursor>> {
-        self.run_parsed(sql::parse(sql)?, sql, formats, describes)
+    pub(super) fn run_statement(&mut self, sql: &str) -> Outcome<Reply> {
+        self.run_parsed(sql::parse(sql)?, sql)
     }
 
-    /// If it `describes`, the rows of a FETCH come after a description of them.
-    pub(super) fn run_parsed(
-        &mut self,
-        statement: Statement,
-        sql: &str,
-        formats: &Formats,
-        describes: bool,
-    ) -> Outcome<Option<Cursor>> {
+    /// Gives a query's result, which has yet to be sent, and answers any other statement in full. If it `describes`,
+    /// the rows of a FETCH come after a description of them.
+    pub(super) async fn finish(&mut self, reply: Reply, formats: &Formats, describes: bool) -> Outcome<Option<Cursor>> {
+        let tag = match reply {
+            Reply::Done => return Ok(None),
+            Reply::Rows(cursor) => return Ok(Some(cursor)),
+            Reply::Fetch(fetch) => self.fetch(fetch, formats, describes).await?,
+            Reply::CopyOut(copy) => self.copy_out(copy).await?,
+        };
+        self.complete(tag).map(|()| None)
+    }
+
+    pub(super) fn run_parsed(&mut self, statement: Statement, sql: &str) -> Outcome<Reply> {
         self.server.statements.fetch_add(1, Relaxed);
         if !matches!(statement, Statement::Commit | Statement::Rollback) {
             self.check_not_failed()?;
@@ -67,17 +82,17 @@ impl Connection {
             Statement::Begin => self.begin()?,
             Statement::Commit => self.end_transaction(self.status != TransactionStatus::Error)?,
             Statement::Rollback => self.end_transaction(false)?,
-            Statement::Client(statement) => self.run_client_statement(statement, formats, describes)?,
+            Statement::Client(statement) => return self.run_client_statement(statement),
             Statement::Set { name, value } => self.set(name, value).map(|()| "SET".into())?,
             Statement::Show(Show::Setting(ref name)) if let Some(shown) = self.variables.show(&name.text) => {
-                return Ok(Some(shown?.into()));
+                return Ok(Reply::Rows(shown?.into()));
             }
             other => return self.run_in_session(other, sql),
         };
-        self.complete(tag).map(|()| None)
+        self.complete(tag).map(|()| Reply::Done)
     }
 
-    fn run_in_session(&mut self, statement: Statement, sql: &str) -> Outcome<Option<Cursor>> {
+    fn run_in_session(&mut self, statement: Statement, sql: &str) -> Outcome<Reply> {
         let (tag, has_count) = tag_of(&statement);
         let created = if let Statement::Create { name, .. } = &statement { Some(name.clone()) } else { None };
         let defines = matches!(statement, Statement::Create { .. } | Statement::Drop { .. });
@@ -86,7 +101,7 @@ impl Connection {
         self.client.sit_on_writes(self.session.holds_up_writers());
         let done = match response? {
             Response::Done(done) => done,
-            rows => return Ok(Some(rows.into_rows()?.into())),
+            rows => return Ok(Reply::Rows(rows.into_rows()?.into())),
         };
         if defines {
             tracing::info!(change = done.what);
@@ -94,7 +109,7 @@ impl Connection {
         if let Some(notice) = created.and_then(|name| self.session.notice_about(&name)) {
             self.wire.send_warning(&notice)?;
         }
-        self.complete(if has_count { format!("{tag} {}", done.rows) } else { tag }).map(|()| None)
+        self.complete(if has_count { format!("{tag} {}", done.rows) } else { tag }).map(|()| Reply::Done)
     }
 
     pub(super) fn complete(&mut self, tag: String) -> Outcome {
@@ -128,8 +143,12 @@ impl Connection {
     }
 
     /// Outside a transaction, writes that come one after another in a request stand or fall together.
+    pub(super) fn has_run_of_writes(&self) -> bool {
+        self.status == TransactionStatus::Idle && self.session.in_transaction()
+    }
+
     pub(super) fn commit_run_of_writes(&mut self) -> Outcome {
-        if self.status == TransactionStatus::Idle && self.session.in_transaction() {
+        if self.has_run_of_writes() {
             self.client.sit_on_writes(false);
             self.session.dispatch(Statement::Commit, "")?;
         }
@@ -171,15 +190,12 @@ impl Connection {
         }
     }
 
-    fn run_client_statement(
-        &mut self,
-        statement: ClientStatement,
-        formats: &Formats,
-        describes: bool,
-    ) -> Outcome<String> {
+    fn run_client_statement(&mut self, statement: ClientStatement) -> Outcome<Reply> {
         let tag = match statement {
-            ClientStatement::Fetch(fetch) => return self.fetch(fetch, formats, describes),
-            ClientStatement::CopyOut { select, options } => return self.copy_out(&select, &options),
+            ClientStatement::Fetch(fetch) => return Ok(Reply::Fetch(fetch)),
+            ClientStatement::CopyOut { select, options } => {
+                return Ok(Reply::CopyOut(CopyOut::start(&self.session, &select, &options)?));
+            }
             ClientStatement::Declare { name, outlasts_transaction, select } => {
                 self.portals.check_room(&name.text).map_err(|error| error.at(name.span))?;
                 let portal = Portal {
@@ -215,10 +231,10 @@ impl Connection {
                 "DISCARD ALL"
             }
         };
-        Ok(tag.into())
+        self.complete(tag.into()).map(|()| Reply::Done)
     }
 
-    fn fetch(&mut self, fetch: Fetch, formats: &Formats, describes: bool) -> Outcome<String> {
+    async fn fetch(&mut self, fetch: Fetch, formats: &Formats, describes: bool) -> Outcome<String> {
         let mut timeout = None;
         for (key, value) in &fetch.options {
             if key.text != "timeout" {
@@ -236,10 +252,11 @@ impl Connection {
             self.wire.send(&formats.describe(&cursor.schema)?)?;
         }
         let patience = timeout.unwrap_or(cursor.usual_patience());
-        let poured = self.pour(cursor, fetch.count, patience, |batch, wire| match fetch.gives_rows {
+        let send = |batch: &RecordBatch, wire: &mut Wire| match fetch.gives_rows {
             true => formats.send_rows(batch, wire),
             false => Ok(()),
-        })?;
+        };
+        let poured = self.pour(cursor, fetch.count, patience, send).await?;
         self.portals.add(fetch.cursor.text, portal)?;
         Ok(format!("{} {}", if fetch.gives_rows { "FETCH" } else { "MOVE" }, poured.rows))
     }

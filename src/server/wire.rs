@@ -1,12 +1,17 @@
 //! A client's socket as messages, in the clear or over TLS.
 
-use std::io::{self, Read, Write};
-use std::net::TcpStream;
+use std::io;
+use std::pin::Pin;
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
-use openssl::ssl::{SslAcceptor, SslStream};
+use openssl::ssl::{Ssl, SslAcceptor};
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 use pgwire::messages::{DecodeContext, Message};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_openssl::SslStream;
 
 use super::{Failure, Outcome};
 use crate::error::{Error, Result};
@@ -14,10 +19,17 @@ use crate::sqlstate::SqlState;
 
 /// Output is sent once this much has gathered, and whenever there is nothing to add for now.
 const PACKET_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 4 << 10;
+
+trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
 pub(super) struct Wire {
-    socket: TcpStream,
-    tls: Option<SslStream<TcpStream>>,
+    transport: Box<dyn Transport>,
+    is_encrypted: bool,
+    /// How long the client may take none of its output.
+    write_timeout: Duration,
     input: BytesMut,
     output: BytesMut,
 }
@@ -59,23 +71,33 @@ impl Frame {
 }
 
 impl Wire {
-    pub(super) fn new(socket: TcpStream) -> Self {
-        Self { socket, tls: None, input: BytesMut::new(), output: BytesMut::new() }
+    pub(super) fn new(socket: TcpStream, write_timeout: Duration) -> Self {
+        Self {
+            transport: Box::new(socket),
+            is_encrypted: false,
+            write_timeout,
+            input: BytesMut::new(),
+            output: BytesMut::new(),
+        }
     }
 
     pub(super) fn is_encrypted(&self) -> bool {
-        self.tls.is_some()
+        self.is_encrypted
     }
 
-    pub(super) fn start_tls(&mut self, acceptor: &SslAcceptor) -> Outcome {
+    pub(super) async fn start_tls(&mut self, acceptor: &SslAcceptor) -> Outcome {
         // Anyone on the way could have put it there.
         if !self.input.is_empty() {
             return Err(violation("data came in the clear after the request for TLS"));
         }
         self.output.put_u8(b'S');
-        self.flush()?;
-        let accepted = acceptor.accept(self.socket.try_clone()?);
-        self.tls = Some(accepted.map_err(|error| io::Error::other(error.to_string()))?);
+        self.flush().await?;
+        let clear = std::mem::replace(&mut self.transport, Box::new(tokio::io::empty()));
+        let tls = Ssl::new(acceptor.context()).and_then(|session| SslStream::new(session, clear));
+        let mut tls = tls.map_err(io::Error::other)?;
+        Pin::new(&mut tls).accept().await.map_err(io::Error::other)?;
+        self.transport = Box::new(tls);
+        self.is_encrypted = true;
         Ok(())
     }
 
@@ -84,17 +106,17 @@ impl Wire {
     }
 
     /// The first messages have no byte for their kind.
-    pub(super) fn receive_opening(&mut self, limit: usize) -> Outcome<Frame> {
-        Ok(Frame { kind: 0, body: self.receive_body(limit)? })
+    pub(super) async fn receive_opening(&mut self, limit: usize) -> Outcome<Frame> {
+        Ok(Frame { kind: 0, body: self.receive_body(limit).await? })
     }
 
-    pub(super) fn receive(&mut self, limit: usize) -> Outcome<Frame> {
-        self.fill(1)?;
-        Ok(Frame { kind: self.input.get_u8(), body: self.receive_body(limit)? })
+    pub(super) async fn receive(&mut self, limit: usize) -> Outcome<Frame> {
+        self.fill(1).await?;
+        Ok(Frame { kind: self.input.get_u8(), body: self.receive_body(limit).await? })
     }
 
-    fn receive_body(&mut self, limit: usize) -> Outcome<BytesMut> {
-        self.fill(4)?;
+    async fn receive_body(&mut self, limit: usize) -> Outcome<BytesMut> {
+        self.fill(4).await?;
         let length = (self.input.get_u32() as usize).checked_sub(4);
         let length = length.ok_or_else(|| violation("a message is shorter than its own length field"))?;
         if length > limit {
@@ -102,7 +124,7 @@ impl Wire {
             let error = Error::new(format!("a message of {length} bytes is over the limit of {limit}"));
             return Err(Failure::Fatal(error.of(SqlState::OverLimit)));
         }
-        self.fill(length)?;
+        self.fill(length).await?;
         let body = self.input.split_to(length);
         if length > PACKET_BYTES {
             self.input = self.input[..].into();
@@ -110,45 +132,43 @@ impl Wire {
         Ok(body)
     }
 
-    fn fill(&mut self, length: usize) -> io::Result<()> {
+    async fn fill(&mut self, length: usize) -> io::Result<()> {
         while self.input.len() < length {
-            self.flush()?;
-            let mut packet = [0; 16 << 10];
-            let read = match &mut self.tls {
-                Some(tls) => tls.read(&mut packet),
-                None => self.socket.read(&mut packet),
-            };
-            match read {
-                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                Ok(read) => self.input.extend_from_slice(&packet[..read]),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
+            self.flush().await?;
+            self.input.reserve(READ_BYTES);
+            if self.transport.read_buf(&mut self.input).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
         Ok(())
     }
 
+    /// It only gathers the message, and so never waits.
     pub(super) fn send(&mut self, message: &impl Message) -> Outcome {
         let before = self.output.len();
-        if let Err(error) = message.encode(&mut self.output) {
+        message.encode(&mut self.output).map_err(|error| {
             self.output.truncate(before);
-            return Err(Error::new(format!("cannot send the answer: {error}")).of(SqlState::OverLimit).into());
-        }
-        if self.output.len() >= PACKET_BYTES {
-            self.flush()?;
-        }
-        Ok(())
+            Error::new(format!("cannot send the answer: {error}")).of(SqlState::OverLimit).into()
+        })
     }
 
-    pub(super) fn flush(&mut self) -> io::Result<()> {
-        if self.output.is_empty() {
-            return Ok(());
+    pub(super) async fn flush_if_full(&mut self) -> io::Result<()> {
+        if self.output.len() >= PACKET_BYTES { self.flush().await } else { Ok(()) }
+    }
+
+    pub(super) async fn flush(&mut self) -> io::Result<()> {
+        let mut unsent = &self.output[..];
+        while !unsent.is_empty() {
+            match timeout(self.write_timeout, self.transport.write(unsent)).await?? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                written => unsent = &unsent[written..],
+            }
         }
-        let output = std::mem::take(&mut self.output);
-        match &mut self.tls {
-            Some(tls) => tls.write_all(&output),
-            None => self.socket.write_all(&output),
+        self.output.clear();
+        if self.output.capacity() > PACKET_BYTES {
+            self.output = BytesMut::new();
         }
+        Ok(())
     }
 
     /// `position` counts the characters of the client's text, from 1.
@@ -163,11 +183,9 @@ impl Wire {
         self.send(&NoticeResponse::new(report("WARNING", SqlState::Warning, message)))
     }
 
-    pub(super) fn close(&mut self) {
-        if self.flush().is_ok()
-            && let Some(tls) = &mut self.tls
-        {
-            let _ = tls.shutdown();
+    pub(super) async fn close(&mut self) {
+        if self.flush().await.is_ok() {
+            let _ = timeout(self.write_timeout, self.transport.shutdown()).await;
         }
     }
 }

@@ -166,3 +166,36 @@ def test_a_deadlock_rolls_one_transaction_back(server, writer):
     thread.join()
     assert states == ["40P01"]
     assert len(writer.execute("SELECT * FROM t").fetchall()) == 1
+
+
+def threads(server):
+    return len(os.listdir(f"/proc/{server.process.pid}/task"))
+
+
+def test_clients_that_are_idle_or_wait_for_rows_take_no_thread(serve):
+    server = serve("--max-connections", 200, "--in-memory")
+    writer = server.connect()
+    writer.execute("CREATE STREAM s (n BIGINT)")
+    before = threads(server)
+    clients = [server.connect() for _ in range(120)]
+    waiting = clients[:60]
+    for client in waiting:
+        client.execute("DECLARE c CURSOR FOR SELECT n FROM s")
+        client.pgconn.send_query(b"FETCH 1 FROM c")
+    eventually(lambda: server.metric("statements_total") == 121 and threads(server) < before + 20)
+    writer.execute("INSERT INTO s VALUES (7)")
+    assert [client.pgconn.get_result().get_value(0, 0) for client in waiting] == [b"7"] * 60
+
+
+def test_clients_that_wait_for_a_lock_hold_up_no_other(serve):
+    server = serve("--in-memory", TOKIO_WORKER_THREADS="1")
+    holder = server.connect()
+    holder.execute("CREATE TABLE t (n BIGINT); BEGIN; INSERT INTO t VALUES (0)")
+    waiting = [server.connect() for _ in range(10)]
+    for client in waiting:
+        client.pgconn.send_query(b"UPDATE t SET n = n + 1")
+    eventually(lambda: server.metric("statements_total") == 13)
+    assert server.connect().execute("SELECT count(*) FROM t").fetchall() == [(0,)]
+    holder.execute("COMMIT")
+    assert [client.pgconn.get_result().command_tuples for client in waiting] == [1] * 10
+    eventually(lambda: holder.execute("SELECT n FROM t").fetchall() == [(10,)])

@@ -1,5 +1,6 @@
 import html
 import json
+import socket
 import subprocess
 import urllib.error
 
@@ -50,6 +51,21 @@ def test_only_reading_is_answered_and_only_for_this_machine(server):
         with pytest.raises(urllib.error.HTTPError) as caught:
             server.get(path, **headers)
         assert caught.value.code == status
+
+
+def test_requests_are_limited_in_method_and_size(server):
+    def answer(request):
+        with socket.create_connection(("127.0.0.1", int(server.url.rsplit(":", 1)[1])), timeout=60) as client:
+            client.sendall(request)
+            return client.recv(4096).decode()
+
+    refused = answer(b"POST /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    assert refused.startswith("HTTP/1.1 405") and "Allow: GET, HEAD" in refused
+    head = answer(b"HEAD /health?x=1 HTTP/1.0\r\n\r\n")
+    assert " 200 " in head and "Cache-Control: no-store" in head and head.endswith("\r\n\r\n")
+    assert answer(b"not HTTP\r\n\r\n").startswith("HTTP/1.1 400")
+    assert answer(b"GET / HTTP/1.1\r\nLong: ".ljust(16 << 10, b"x")).startswith("HTTP/1.1 431")
+    assert "# TYPE plait_connections_total counter\nplait_connections_total " in server.get("/metrics")
 
 
 def test_a_browser_draws_the_joins_and_shows_names_as_text(busy, tmp_path):

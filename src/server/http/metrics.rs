@@ -1,7 +1,13 @@
 //! The figures in Prometheus's text format.
 
-use std::fmt::Write;
+use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
 
 use super::super::Server;
 use crate::engine::{JoinOverview, Overview, QueryOverview};
@@ -35,45 +41,70 @@ const OF_JOINS: [Metric<JoinOverview>; 2] = [
     ("join_lookups_total", "Lookups in indexes.", |join| Some(join.lookups as f64)),
 ];
 
-fn label(name: &str, value: &str) -> String {
-    format!("{name}=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
-}
+type Labels = Vec<(&'static str, String)>;
 
-struct Exposition(String);
-
-impl Exposition {
-    /// Each sample has its labels and its value.
-    fn add(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let _ = writeln!(self.0, "# HELP plait_{name} {help}\n# TYPE plait_{name} {kind}");
-        for (labels, value) in samples {
-            let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
-            let _ = writeln!(self.0, "plait_{name}{labels} {value}");
+fn encode(
+    encoder: &mut DescriptorEncoder,
+    name: &str,
+    help: &str,
+    samples: impl IntoIterator<Item = (Labels, f64)>,
+) -> fmt::Result {
+    let counter = name.strip_suffix("_total");
+    let kind = if counter.is_some() { MetricType::Counter } else { MetricType::Gauge };
+    let mut family = encoder.encode_descriptor(counter.unwrap_or(name), help, None, kind)?;
+    for (labels, value) in samples {
+        let mut sample = family.encode_family(&labels)?;
+        match counter {
+            Some(_) => sample.encode_counter::<NoLabelSet, _, f64>(&value, None)?,
+            None => sample.encode_gauge(&value)?,
         }
     }
+    Ok(())
+}
 
-    fn add_each<T>(&mut self, metrics: &[Metric<T>], subjects: &[(String, &T)]) {
-        for (name, help, value) in metrics {
-            self.add(name, help, subjects.iter().filter_map(|(labels, it)| Some((labels.clone(), value(it)?))));
-        }
+fn encode_each<T>(encoder: &mut DescriptorEncoder, metrics: &[Metric<T>], subjects: &[(Labels, &T)]) -> fmt::Result {
+    metrics.iter().try_for_each(|(name, help, value)| {
+        encode(encoder, name, help, subjects.iter().filter_map(|(labels, it)| Some((labels.clone(), value(it)?))))
+    })
+}
+
+/// Reads the figures when they are asked for, so that a dropped query leaves no series behind.
+struct Figures(Arc<Server>);
+
+impl fmt::Debug for Figures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Figures").finish_non_exhaustive()
     }
 }
 
-pub(super) fn of(server: &Server) -> String {
-    let (overview, mut text) = (server.engine.overview(), Exposition(String::new()));
-    let one = |value: u64| [(String::new(), value as f64)];
-    text.add("build_info", "The version, as a label.", [(label("version", env!("CARGO_PKG_VERSION")), 1.0)]);
-    text.add("connections", "Clients that are logged in.", one(server.clients.logged_in() as u64));
-    text.add("connections_total", "Connections accepted.", one(server.clients.arrivals()));
-    text.add("statements_total", "Statements that clients have run.", one(server.statements.load(Relaxed)));
-    let errors = server.errors.lock().clone().into_iter().map(|(code, count)| (label("sqlstate", code), count as f64));
-    text.add("errors_total", "Errors that clients have been given.", errors);
-    text.add_each(&OF_ENGINE, &[(String::new(), &overview)]);
-    let queries: Vec<_> = overview.queries.iter().map(|query| (label("query", &query.name), query)).collect();
-    text.add_each(&OF_QUERIES, &queries);
-    let joins = queries.iter().flat_map(|(labels, query)| {
-        query.joins.iter().map(move |join| (format!("{labels},{}", label("node", &join.node.to_string())), join))
-    });
-    text.add_each(&OF_JOINS, &joins.collect::<Vec<_>>());
-    text.0
+impl Collector for Figures {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let server = &self.0;
+        let out = &mut encoder;
+        let one = |value: u64| [(Labels::new(), value as f64)];
+        let version = vec![("version", env!("CARGO_PKG_VERSION").into())];
+        encode(out, "build_info", "The version, as a label.", [(version, 1.0)])?;
+        encode(out, "connections", "Clients that are logged in.", one(server.clients.logged_in() as u64))?;
+        encode(out, "connections_total", "Connections accepted.", one(server.clients.arrivals()))?;
+        encode(out, "statements_total", "Statements that clients have run.", one(server.statements.load(Relaxed)))?;
+        let errors = server.errors.lock().clone();
+        let errors = errors.into_iter().map(|(code, count)| (vec![("sqlstate", code.into())], count as f64));
+        encode(out, "errors_total", "Errors that clients have been given.", errors)?;
+
+        let overview = server.engine.overview();
+        encode_each(out, &OF_ENGINE, &[(Labels::new(), &overview)])?;
+        let queries: Vec<_> = overview.queries.iter().map(|it| (vec![("query", it.name.clone())], it)).collect();
+        encode_each(out, &OF_QUERIES, &queries)?;
+        let joins = overview.queries.iter().flat_map(|query| {
+            query.joins.iter().map(|join| (vec![("query", query.name.clone()), ("node", join.node.to_string())], join))
+        });
+        encode_each(out, &OF_JOINS, &joins.collect::<Vec<_>>())
+    }
+}
+
+pub(super) fn text(server: Arc<Server>) -> Result<String, fmt::Error> {
+    let mut registry = Registry::with_prefix("plait");
+    registry.register_collector(Box::new(Figures(server)));
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &registry).map(|()| text)
 }

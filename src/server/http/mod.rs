@@ -2,121 +2,145 @@
 
 mod metrics;
 
-use std::io::{self, Read, Write};
-use std::net::{IpAddr, TcpStream};
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use prometheus_client::encoding::prometheus_text;
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::task::block_in_place;
 
 use super::{Outcome, Server};
 use crate::error::Error;
-use crate::text::hexadecimal;
-use crate::thread::spawn_thread;
 
 const MAX_REQUESTS: usize = 32;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
-/// For a request to come, and then again for its answer to be taken.
-const PATIENCE: Duration = Duration::from_secs(5);
+const REQUEST_TIME: Duration = Duration::from_secs(5);
+/// For a request to come, and its answer to be made and taken.
+const CONNECTION_TIME: Duration = Duration::from_secs(30);
 const PAGE: &str = include_str!("page.html");
-const TEXT: &str = "text/plain; charset=utf-8";
+const POLICY: &str = "default-src 'none'; img-src data:; connect-src 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-static REQUESTS: AtomicUsize = AtomicUsize::new(0);
+pub(super) struct Endpoint {
+    routes: Router,
+    places: Arc<Semaphore>,
+}
 
-/// Counts a request for as long as it lives.
-struct Counted;
+impl Endpoint {
+    pub(super) fn new(server: Arc<Server>) -> Self {
+        let routes = Router::new()
+            .route("/", get(page))
+            .route("/page.json", get(overview))
+            .route("/metrics", get(figures))
+            .route("/health", get(health))
+            .fallback(async || plain(StatusCode::NOT_FOUND, "there are /, /metrics and /health"))
+            .with_state(server);
+        Self { routes, places: Arc::new(Semaphore::new(MAX_REQUESTS)) }
+    }
 
-impl Drop for Counted {
-    fn drop(&mut self) {
-        REQUESTS.fetch_sub(1, SeqCst);
+    pub(super) fn admit(&self, socket: TcpStream) -> Outcome {
+        let Ok(place) = self.places.clone().try_acquire_owned() else {
+            return Err(Error::new(format!("{MAX_REQUESTS} requests for metrics are being answered already")).into());
+        };
+        let is_local = socket.local_addr()?.ip().to_canonical().is_loopback();
+        let routes = self.routes.clone().layer(middleware::from_fn_with_state(is_local, guard));
+        tokio::spawn(async move {
+            answer_one(socket, routes).await;
+            drop(place);
+        });
+        Ok(())
     }
 }
 
-struct Answer {
-    status: &'static str,
-    content_type: &'static str,
-    body: String,
+/// Answers any request with 503.
+pub(super) async fn refuse(socket: TcpStream, reason: String) {
+    let answer = move || std::future::ready(plain(StatusCode::SERVICE_UNAVAILABLE, &reason));
+    answer_one(socket, Router::new().fallback(answer)).await;
 }
 
-fn plain(status: &'static str, body: &str) -> Answer {
-    Answer { status, content_type: TEXT, body: format!("{body}\n") }
-}
-
-pub(super) fn admit(server: &Arc<Server>, mut socket: TcpStream) -> Outcome {
-    let (others, counted, server) = (REQUESTS.fetch_add(1, SeqCst), Counted, server.clone());
-    if others >= MAX_REQUESTS {
-        return Err(Error::new(format!("{MAX_REQUESTS} requests for metrics are being answered already")).into());
+/// `axum::serve` has no limits on time or size.
+async fn answer_one(socket: TcpStream, routes: Router) {
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .title_case_headers(true)
+        .max_buf_size(MAX_REQUEST_BYTES)
+        .timer(TokioTimer::new())
+        .header_read_timeout(REQUEST_TIME)
+        .serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes));
+    match tokio::time::timeout(CONNECTION_TIME, connection).await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => tracing::debug!(%error, "gave up on a request for metrics"),
+        Err(error) => tracing::debug!(%error, "gave up on a request for metrics"),
     }
-    spawn_thread("metrics", move || {
-        if let Err(error) = converse(&server, &mut socket) {
-            tracing::debug!(%error, "gave up on a request for metrics");
-        }
-        drop(counted);
-    })?;
-    Ok(())
 }
 
-fn time_left(deadline: Instant) -> io::Result<Option<Duration>> {
-    let left = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
-    left.map(Some).ok_or(io::ErrorKind::TimedOut.into())
-}
-
-fn converse(server: &Server, socket: &mut TcpStream) -> io::Result<()> {
-    let nonce = hexadecimal(&super::secret::<16>().map_err(io::Error::other)?).split_off(2);
-    let (mut received, mut length, deadline) = ([0; MAX_REQUEST_BYTES], 0, Instant::now() + PATIENCE);
-    let (answer, has_body) = loop {
-        socket.set_read_timeout(time_left(deadline)?)?;
-        let read = socket.read(&mut received[length..])?;
-        length += read;
-        let mut headers = [httparse::EMPTY_HEADER; 100];
-        let mut request = httparse::Request::new(&mut headers);
-        match request.parse(&received[..length]) {
-            Ok(httparse::Status::Complete(_)) => {
-                let is_local = socket.local_addr()?.ip().to_canonical().is_loopback();
-                break (answer(server, &request, is_local, &nonce), request.method != Some("HEAD"));
-            }
-            Ok(httparse::Status::Partial) if read > 0 && length < MAX_REQUEST_BYTES => {}
-            _ => break (plain("400 Bad Request", "this is not an HTTP request, or it is too long"), true),
-        }
-    };
-    let Answer { status, content_type, body } = answer;
-    let response = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\n\
-         Cache-Control: no-store\r\nConnection: close\r\nX-Content-Type-Options: nosniff\r\n\
-         Content-Security-Policy: default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; \
-         img-src data:; connect-src 'self'; base-uri 'none'; frame-ancestors 'none'\r\n\r\n{}",
-        body.len(),
-        if has_body { &body[..] } else { "" }
-    );
-    let (mut unsent, deadline) = (response.as_bytes(), Instant::now() + PATIENCE);
-    while !unsent.is_empty() {
-        socket.set_write_timeout(time_left(deadline)?)?;
-        unsent = &unsent[socket.write(unsent)?..];
-    }
-    Ok(())
+fn plain(status: StatusCode, body: &str) -> Response {
+    (status, format!("{body}\n")).into_response()
 }
 
 /// A web page can point its own name at 127.0.0.1, and so read what only this machine should.
-fn names_this_machine(host: &[u8]) -> bool {
-    let host = String::from_utf8_lossy(host).to_ascii_lowercase();
+fn names_this_machine(host: &HeaderValue) -> bool {
+    let host = String::from_utf8_lossy(host.as_bytes()).to_ascii_lowercase();
     let name = host.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).map_or(&host[..], |(name, _)| name);
     name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
 }
 
-fn answer(server: &Server, request: &httparse::Request, is_local: bool, nonce: &str) -> Answer {
-    let mut hosts = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case("host"));
-    if is_local && !hosts.all(|host| names_this_machine(host.value)) {
-        return plain("403 Forbidden", "on loopback, ask for localhost or for an address");
+async fn guard(State(is_local): State<bool>, request: Request, next: Next) -> Response {
+    let mut response = if is_local && !request.headers().get_all(header::HOST).iter().all(names_this_machine) {
+        plain(StatusCode::FORBIDDEN, "on loopback, ask for localhost or for an address")
+    } else if ![Method::GET, Method::HEAD].contains(request.method()) {
+        plain(StatusCode::METHOD_NOT_ALLOWED, "nothing can be changed here")
+    } else {
+        next.run(request).await
+    };
+    for (name, value) in [
+        (header::ALLOW, "GET, HEAD"),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
-    if !matches!(request.method, Some("GET" | "HEAD")) {
-        return plain("405 Method Not Allowed", "nothing can be changed here");
+    response
+}
+
+async fn page() -> Response {
+    let nonce = match super::secret::<16>() {
+        Ok(bytes) => hex::encode(bytes),
+        Err(error) => return plain(StatusCode::INTERNAL_SERVER_ERROR, error.message()),
+    };
+    let policy = format!("{POLICY}; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'");
+    ([(header::CONTENT_SECURITY_POLICY, policy)], Html(PAGE.replace("NONCE", &nonce))).into_response()
+}
+
+async fn overview(State(server): State<Arc<Server>>) -> Response {
+    // On a cluster, the figures wait for the other nodes.
+    let body = block_in_place(|| serde_json::json!(server.engine.overview()).to_string());
+    ([(header::CONTENT_TYPE, "application/json")], body).into_response()
+}
+
+async fn figures(State(server): State<Arc<Server>>) -> Response {
+    match block_in_place(|| metrics::text(server)) {
+        Ok(body) => ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], body).into_response(),
+        Err(_) => plain(StatusCode::INTERNAL_SERVER_ERROR, "the metrics could not be written"),
     }
-    let found = |content_type, body| Answer { status: "200 OK", content_type, body };
-    match request.path.and_then(|path| path.split('?').next()) {
-        Some("/") => found("text/html; charset=utf-8", PAGE.replace("NONCE", nonce)),
-        Some("/page.json") => found("application/json", serde_json::json!(server.engine.overview()).to_string()),
-        Some("/metrics") => found("text/plain; version=0.0.4; charset=utf-8", metrics::of(server)),
-        Some("/health") if server.is_accepting.load(SeqCst) => plain("200 OK", "ok"),
-        Some("/health") => plain("503 Service Unavailable", "starting or stopping"),
-        _ => plain("404 Not Found", "there are /, /metrics and /health"),
+}
+
+async fn health(State(server): State<Arc<Server>>) -> Response {
+    match server.is_accepting.load(SeqCst) {
+        true => plain(StatusCode::OK, "ok"),
+        false => plain(StatusCode::SERVICE_UNAVAILABLE, "starting or stopping"),
     }
 }
