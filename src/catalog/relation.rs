@@ -14,6 +14,9 @@ pub struct Relation {
     /// A column is not nullable if it is declared NOT NULL or is part of the primary key.
     pub schema: SchemaRef,
     pub primary_key: Vec<usize>,
+    /// For a materialized view, columns in which no two rows agree, with NULL equal to NULL. There are none if it has
+    /// at most one row.
+    pub derived_key: Option<Vec<usize>>,
     pub origin: Origin,
     pub timing: super::Timing,
     /// The relations that its query names.
@@ -42,8 +45,17 @@ pub enum Origin {
 impl Relation {
     /// One with no key and no event time, that reads no other.
     pub fn plain(name: &str, kind: Kind, schema: SchemaRef, origin: Origin) -> Self {
-        let (name, timing) = (name.to_owned(), super::Timing::default());
-        Self { name, kind, schema, primary_key: Vec::new(), origin, timing, depends_on: Vec::new(), path: None }
+        Self {
+            name: name.to_owned(),
+            kind,
+            schema,
+            primary_key: Vec::new(),
+            derived_key: None,
+            origin,
+            timing: super::Timing::default(),
+            depends_on: Vec::new(),
+            path: None,
+        }
     }
 
     pub fn source(&self) -> Option<&SourceOptions> {

@@ -12,7 +12,7 @@ use super::inputs::Inquiry;
 use super::launch::{Course, fail_when_evicted};
 use super::locks::{Lock, Mode};
 use super::modify::conform;
-use super::registry::Entry;
+use super::registry::{Defined, Entry};
 use crate::catalog::{Origin, Relation, SinkOptions};
 use crate::connector;
 use crate::connector::Pieces;
@@ -50,7 +50,7 @@ impl Session {
     }
 
     fn warn_if_different(&self, kind: Kind, name: &Name, sql: &str) {
-        let digest = self.shared.registry.lock().digest(&name.text);
+        let digest = self.registry().defined(&name.text).and_then(|defined| defined.digest);
         if digest.is_some_and(|digest| digest != sql::digest(sql)) {
             self.new_journal().warn(format!("{kind} `{name}` exists already, and its definition differs from this one; it was left as it is, so DROP it to change it"));
         }
@@ -137,7 +137,7 @@ impl Session {
             if let Some(keeper) = &self.shared.keeper {
                 keeper.add(record(keeper), made, &self.settings, &|| self.watcher.interrupt.is_set())?;
             }
-            self.shared.registry.lock().add(entry.clone(), Some(digest));
+            self.shared.registry.lock().add(Defined { entry: entry.clone(), digest: Some(digest) });
             Ok(())
         };
         register().inspect_err(|_| retire(&entry))
@@ -184,7 +184,7 @@ impl Session {
             true => self.lock_with_dependents(&name.text)?,
             false => self.lock_for_dropping(&name.text, &[])?,
         };
-        let registry = self.shared.registry.lock();
+        let registry = self.registry();
         if if_exists && registry.find(&name.text).is_none() {
             return Ok(format!("there is no {kind} {name}"));
         }
@@ -216,12 +216,12 @@ impl Session {
     fn lock_for_dropping(&self, name: &String, others: &[String]) -> Result<(Lock, Vec<String>)> {
         let lock =
             self.shared.defining.lock(self.id, Mode::Exclusive.on(others.iter().chain([name])), &self.watcher)?;
-        Ok((lock, self.shared.registry.lock().dependents(name)))
+        Ok((lock, self.registry().dependents(name)))
     }
 
     /// Locks `name` and all that reads it, and gives those. One that is not locked yet can gain a reader meanwhile.
     fn lock_with_dependents(&self, name: &String) -> Result<(Lock, Vec<String>)> {
-        let mut expected = self.shared.registry.lock().dependents(name);
+        let mut expected = self.registry().dependents(name);
         loop {
             let (lock, dependents) = self.lock_for_dropping(name, &expected)?;
             if dependents.iter().all(|dependent| lock.covers(dependent)) {
@@ -235,7 +235,12 @@ impl Session {
     fn remove(&self, lock: Lock, is_dropped: &dyn Fn(&Entry) -> bool) -> Result<(Vec<Entry>, Option<Removal>)> {
         let gives_up = || self.watcher.interrupt.is_set();
         let removal = self.shared.keeper.as_ref().map(|keeper| keeper.remove(is_dropped, &gives_up)).transpose()?;
-        let dropped = self.shared.registry.lock().remove(is_dropped);
+        let mut registry = self.shared.registry.lock();
+        let dropped: Vec<Entry> = registry.entries().filter(|entry| is_dropped(entry)).cloned().collect();
+        for entry in &dropped {
+            registry.remove(&entry.relation.name);
+        }
+        drop(registry);
         drop(lock);
         dropped.iter().rev().for_each(retire);
         Ok((dropped, removal))
@@ -279,6 +284,9 @@ pub(super) fn of_plan(name: &Name, kind: Kind, plan: &Plan, origin: Origin) -> R
     if kind != Kind::Sink {
         check_names(&plan.schema)?;
     }
-    let (schema, depends_on) = (plan.schema.clone(), plan.depends_on.clone());
-    Ok(Arc::new(Relation { depends_on, ..Relation::plain(&name.text, kind, schema, origin) }))
+    Ok(Arc::new(Relation {
+        depends_on: plan.depends_on.clone(),
+        derived_key: planner::unique_key(plan).filter(|_| kind == Kind::MaterializedView),
+        ..Relation::plain(&name.text, kind, plan.schema.clone(), origin)
+    }))
 }

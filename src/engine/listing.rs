@@ -46,7 +46,7 @@ impl Session {
         match subject {
             Show::Settings => settings(&self.settings.list()),
             Show::Setting(name) => settings(&[(&name.text, self.settings.get(name)?)]),
-            Show::Queries => system::rows("plait.queries", &self.shared.registry.lock().queries(), &[]),
+            Show::Queries => system::rows("plait.queries", &self.registry().queries(), &[]),
             Show::Functions => {
                 let all = crate::plan::functions::catalogue();
                 table([
@@ -57,8 +57,8 @@ impl Session {
                 ])
             }
             Show::Kinds(kinds) => {
-                let registry = self.shared.registry.lock();
-                let mut listed: Vec<&Relation> = registry.entries.iter().map(|entry| &*entry.relation).collect();
+                let registry = self.registry();
+                let mut listed: Vec<&Relation> = registry.entries().map(|entry| &*entry.relation).collect();
                 listed.retain(|relation| kinds.contains(&relation.kind));
                 listed.sort_by_key(|relation| &relation.name);
                 table([
@@ -74,10 +74,10 @@ impl Session {
         let relation = if is_file { self.resolver().file(name) } else { self.resolver().relation(name) }
             .map_err(|error| error.at(name.span))?;
         let fields = || relation.schema.fields().iter();
-        let constraint = |(at, field): (usize, &Arc<arrow::datatypes::Field>)| match relation.primary_key.contains(&at)
-        {
-            true => Some("PRIMARY KEY"),
-            false => Some(if field.is_nullable() { "" } else { "NOT NULL" }),
+        let constraint = |(at, field): (usize, &Arc<arrow::datatypes::Field>)| match &relation.derived_key {
+            Some(key) if key.contains(&at) => Some("KEY"),
+            _ if relation.primary_key.contains(&at) => Some("PRIMARY KEY"),
+            _ => Some(if field.is_nullable() { "" } else { "NOT NULL" }),
         };
         table([
             texts("column", fields().map(|field| Some(field.name()))),

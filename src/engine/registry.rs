@@ -1,8 +1,11 @@
-//! The defined relations, with the rows and the queries behind them.
+//! The defined relations, with the rows and the queries behind them, and how a session sees them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use parking_lot::MutexGuard;
+
+use super::Session;
 use crate::catalog::Relation;
 use crate::error::{Error, Result};
 use crate::runtime::{Feed, Query};
@@ -18,34 +21,94 @@ pub(super) struct Entry {
     pub query: Option<Arc<Query>>,
 }
 
-/// In the order of their creation, so each comes after all that it reads.
+/// An entry, with what only its definition needs.
+#[derive(Clone)]
+pub(super) struct Defined {
+    pub entry: Entry,
+    /// The [digest](crate::sql::digest) of the statement that made it.
+    pub digest: Option<u64>,
+}
+
+/// Entries in the order of their creation, so each comes after all that it reads.
 #[derive(Default)]
 pub(super) struct Registry {
-    pub entries: Vec<Entry>,
-    /// By name, the [digest](crate::sql::digest) of the statement that made each.
-    digests: HashMap<String, u64>,
+    /// By the version that added each.
+    defined: BTreeMap<u64, Defined>,
+    by_name: HashMap<String, u64>,
+    version: u64,
 }
 
 impl Registry {
-    pub(super) fn add(&mut self, entry: Entry, digest: Option<u64>) {
-        self.digests.extend(digest.map(|digest| (entry.relation.name.clone(), digest)));
-        self.entries.push(entry);
+    pub(super) fn add(&mut self, defined: Defined) {
+        self.version += 1;
+        self.by_name.insert(defined.entry.relation.name.clone(), self.version);
+        self.defined.insert(self.version, defined);
     }
 
-    pub(super) fn remove(&mut self, is_dropped: impl Fn(&Entry) -> bool) -> Vec<Entry> {
-        let dropped: Vec<Entry> = self.entries.extract_if(.., |entry| is_dropped(entry)).collect();
-        for entry in &dropped {
-            self.digests.remove(&entry.relation.name);
-        }
-        dropped
+    pub(super) fn remove(&mut self, name: &str) -> Option<Defined> {
+        self.version += 1;
+        self.defined.remove(&self.by_name.remove(name)?)
     }
 
-    pub(super) fn digest(&self, name: &str) -> Option<u64> {
-        self.digests.get(name).copied()
+    fn defined(&self, name: &str) -> Option<&Defined> {
+        self.defined.get(self.by_name.get(name)?)
     }
 
     pub(super) fn find(&self, name: &str) -> Option<&Entry> {
-        self.entries.iter().find(|entry| entry.relation.name == name)
+        Some(&self.defined(name)?.entry)
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.defined.values().map(|defined| &defined.entry)
+    }
+
+    /// The materialized views and sinks.
+    pub(super) fn queries(&self) -> Vec<(Arc<Relation>, Arc<Query>)> {
+        queries_among(self.entries())
+    }
+}
+
+fn queries_among<'a>(entries: impl Iterator<Item = &'a Entry>) -> Vec<(Arc<Relation>, Arc<Query>)> {
+    entries.filter_map(|entry| Some((entry.relation.clone(), entry.query.clone()?))).collect()
+}
+
+/// How a transaction's CREATEs and DROPs make the registry differ, for that transaction alone.
+#[derive(Default)]
+pub(super) struct Overlay {
+    pub created: Registry,
+    /// The names of committed entries.
+    pub dropped: HashSet<String>,
+}
+
+/// The relations that one session sees. No CREATE or DROP commits until it is dropped.
+pub(super) struct VisibleRelations<'a> {
+    committed: MutexGuard<'a, Registry>,
+    overlay: Option<&'a Overlay>,
+}
+
+impl Session {
+    pub(super) fn registry(&self) -> VisibleRelations<'_> {
+        VisibleRelations { committed: self.shared.registry.lock(), overlay: None }
+    }
+}
+
+impl VisibleRelations<'_> {
+    /// It changes with every CREATE and DROP. There is none while the session's transaction has some of its own.
+    pub(super) fn version(&self) -> Option<u64> {
+        self.overlay.is_none().then_some(self.committed.version)
+    }
+
+    fn is_dropped(&self, name: &str) -> bool {
+        self.overlay.is_some_and(|overlay| overlay.dropped.contains(name))
+    }
+
+    pub(super) fn defined(&self, name: &str) -> Option<&Defined> {
+        let own = self.overlay.and_then(|overlay| overlay.created.defined(name));
+        own.or_else(|| self.committed.defined(name).filter(|_| !self.is_dropped(name)))
+    }
+
+    pub(super) fn find(&self, name: &str) -> Option<&Entry> {
+        Some(&self.defined(name)?.entry)
     }
 
     pub(super) fn get(&self, name: &Name) -> Result<Entry> {
@@ -57,21 +120,29 @@ impl Registry {
                 true => format!("to read a file, put its path in single quotes: FROM '{name}'"),
                 false => "SHOW STREAMS, SHOW TABLES and SHOW VIEWS list them".into(),
             };
-            let known = self.entries.iter().map(|entry| entry.relation.name.as_str());
+            let known = self.entries().map(|entry| entry.relation.name.as_str());
             error.help(help).suggest(&name.text, known.chain(super::system::NAMES))
         })
     }
 
+    /// Each comes after all that it reads.
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        let committed = self.committed.entries().filter(|entry| !self.is_dropped(&entry.relation.name));
+        committed.chain(self.overlay.into_iter().flat_map(|overlay| overlay.created.entries()))
+    }
+
     /// The materialized views and sinks.
     pub(super) fn queries(&self) -> Vec<(Arc<Relation>, Arc<Query>)> {
-        self.entries.iter().filter_map(|entry| Some((entry.relation.clone(), entry.query.clone()?))).collect()
+        queries_among(self.entries())
     }
 
     /// Everything that reads `name`, directly or not.
     pub(super) fn dependents(&self, name: &str) -> Vec<String> {
-        let mut found: Vec<String> = Vec::new();
-        for Entry { relation, .. } in &self.entries {
-            if relation.depends_on.iter().any(|read| read == name || found.contains(read)) {
+        let mut reached = HashSet::from([name]);
+        let mut found = Vec::new();
+        for Entry { relation, .. } in self.entries() {
+            if relation.depends_on.iter().any(|read| reached.contains(read.as_str())) {
+                reached.insert(&relation.name);
                 found.push(relation.name.clone());
             }
         }

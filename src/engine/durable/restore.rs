@@ -14,7 +14,7 @@ use super::{Keeper, Life, restore_state};
 use crate::catalog::{Origin, Relation};
 use crate::engine::background::Made;
 use crate::engine::inputs::Inquiry;
-use crate::engine::registry::Entry;
+use crate::engine::registry::{Defined, Entry};
 use crate::engine::session::on_deep_stack;
 use crate::engine::{Session, Shared};
 use crate::error::{Error, Result};
@@ -86,7 +86,7 @@ impl Keeper {
         }
         member.progress.lock().checkpoint = Some(saved.checkpoint.clone());
         session.offer_to_share(&member.entry);
-        session.shared.registry.lock().add(member.entry.clone(), saved.definition.digest);
+        session.shared.registry.lock().add(Defined { entry: member.entry.clone(), digest: saved.definition.digest });
         member
     }
 
