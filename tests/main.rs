@@ -32,4 +32,5 @@ mod sql_logic;
 mod support;
 mod time;
 mod transactions;
+mod view_keys;
 mod writing;

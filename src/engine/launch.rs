@@ -56,7 +56,7 @@ pub(super) fn fail_when_evicted(account: &Account, query: &Arc<Query>) {
 
 impl Session {
     pub(super) fn entry(&self, name: &Name) -> Result<Entry> {
-        let entry = self.shared.registry.lock().get(name)?;
+        let entry = self.registry().get(name)?;
         match &entry.relation.origin {
             Origin::Unavailable(reason) => Err(reason.clone()),
             _ => Ok(entry),

@@ -117,7 +117,7 @@ impl Session {
 
     /// Whether a plan reads the relation, or a view of it.
     fn reads(&self, plan: &Plan, name: &str) -> bool {
-        let dependents = self.shared.registry.lock().dependents(name);
+        let dependents = self.registry().dependents(name);
         plan.depends_on.iter().any(|read| read == name || dependents.contains(read))
     }
 

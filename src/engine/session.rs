@@ -158,7 +158,7 @@ impl Session {
     /// The names of all relations, each with the names of its columns.
     pub(crate) fn names(&self) -> Vec<(String, Vec<String>)> {
         let system = super::system::NAMES.iter().filter_map(|name| super::system::relation(name));
-        let defined: Vec<_> = self.shared.registry.lock().entries.iter().map(|entry| entry.relation.clone()).collect();
+        let defined: Vec<_> = self.registry().entries().map(|entry| entry.relation.clone()).collect();
         let columns = |schema: &Schema| schema.fields().iter().map(|field| field.name().clone()).collect();
         defined.into_iter().chain(system).map(|relation| (relation.name.clone(), columns(&relation.schema))).collect()
     }

@@ -17,6 +17,7 @@ mod rel;
 mod rewrite;
 mod time;
 pub mod typing;
+mod unique_key;
 
 use std::sync::Arc;
 
@@ -39,6 +40,7 @@ use passes::{Pass, PassContext};
 pub use rel::{JoinKind, Op, Rel};
 pub use time::expr::{gap_as_bound, span_of};
 use typing::{Postgres, Semantics};
+pub use unique_key::unique_key;
 
 /// How the planner learns of the relations that a query names.
 pub trait Resolver {

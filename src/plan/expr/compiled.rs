@@ -80,11 +80,11 @@ impl Expression {
         }))
     }
 
-    pub(super) fn expr(&self) -> &Expr {
+    pub fn expr(&self) -> &Expr {
         &self.0.expr
     }
 
-    pub(super) fn columns(&self) -> impl Iterator<Item = (usize, &DataType)> {
+    pub fn columns(&self) -> impl Iterator<Item = (usize, &DataType)> {
         self.0.positions.iter().copied().zip(&self.0.types)
     }
 
