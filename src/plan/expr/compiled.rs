@@ -84,7 +84,7 @@ impl Expression {
         &self.0.expr
     }
 
-    pub(super) fn columns(&self) -> impl Iterator<Item = (usize, &DataType)> {
+    pub fn columns(&self) -> impl Iterator<Item = (usize, &DataType)> {
         self.0.positions.iter().copied().zip(&self.0.types)
     }
 
