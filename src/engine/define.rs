@@ -36,6 +36,10 @@ impl Session {
         if name.text.is_empty() || name.text.starts_with("plait.") {
             return Err(Error::new(format!("`{name}` cannot be a name")).at(name.span));
         }
+        let name = &match &definition {
+            Definition::Index(index) if !index.is_named => self.free_index_name(name),
+            _ => name.clone(),
+        };
         let existing = self.shared.registry.lock().find(&name.text).map(|entry| entry.relation.kind);
         let (kind, outcome) = match existing {
             Some(kind) if if_not_exists => {
@@ -76,6 +80,7 @@ impl Session {
             Definition::Input(input) => {
                 Made::from(self.define_input(name, input, Inquiry::Statement(sql.unwrap_or_default()))?)
             }
+            Definition::Index(index) => self.define_index(&name.text, &index)?,
             Definition::TableAs(query) => self.define_table_as(name, &query)?.into(),
             Definition::View(query) => {
                 let plan = self.plan(&query, Audience::Client)?;
@@ -126,6 +131,7 @@ impl Session {
     /// Another session may have taken the name, or dropped an input, since they were looked up.
     fn register(&self, name: &Name, digest: u64, mut made: Made, record: impl FnOnce(&Keeper) -> Record) -> Result<()> {
         let (entry, _pause) = (made.entry.clone(), made.pause.take());
+        let index = made.index.take();
         let register = || {
             let mut names = Mode::Shared.on(&entry.relation.depends_on);
             names.insert(name.text.clone(), Mode::Exclusive);
@@ -141,7 +147,7 @@ impl Session {
             if let Some(keeper) = &self.shared.keeper {
                 keeper.add(record(keeper), made, &self.settings, &|| self.watcher.interrupt.is_set())?;
             }
-            self.shared.registry.lock().add(Defined { entry: entry.clone(), digest: Some(digest) });
+            self.shared.registry.lock().add(Defined { entry: entry.clone(), digest: Some(digest), index });
             Ok(())
         };
         register().inspect_err(|_| retire(&entry))
@@ -182,22 +188,26 @@ impl Session {
     }
 
     pub(super) fn drop_relation(&mut self, kind: Kind, name: &Name, if_exists: bool, cascade: bool) -> Result<String> {
-        let (lock, dependents) = match cascade {
-            true => self.lock_with_dependents(&name.text)?,
-            false => self.lock_for_dropping(&name.text, &[])?,
-        };
+        let (lock, dependents) = self.lock_with_dependents(&name.text)?;
         let registry = self.registry();
         if if_exists && registry.find(&name.text).is_none() {
             return Ok(format!("there is no {kind} {name}"));
         }
+        if kind == Kind::Index && registry.find(&name.text).is_none() {
+            let error = Error::new(format!("there is no index `{name}`")).of(SqlState::UnknownRelation);
+            return Err(error.at(name.span).help("SHOW INDEXES lists them"));
+        }
+        let is_index = |name: &String| registry.find(name).is_some_and(|entry| entry.relation.kind == Kind::Index);
+        let readers: Vec<String> = dependents.iter().filter(|name| !is_index(name)).cloned().collect();
         let found = registry.get(name)?.relation.kind;
         if found != kind && (kind, found) != (Kind::View, Kind::MaterializedView) {
-            let error =
-                Error::new(format!("`{name}` is a {found}, not a {kind}")).of(SqlState::WrongKind).at(name.span);
+            let error = Error::new(format!("`{name}` is {}, not {}", found.with_article(), kind.with_article()))
+                .of(SqlState::WrongKind)
+                .at(name.span);
             return Err(error.help(format!("use DROP {}", found.to_string().to_uppercase())));
         }
-        if !dependents.is_empty() && !cascade {
-            let error = Error::new(format!("`{name}` is read by {}", dependents.join(", ")))
+        if !readers.is_empty() && !cascade {
+            let error = Error::new(format!("`{name}` is read by {}", readers.join(", ")))
                 .of(SqlState::HasDependents)
                 .at(name.span);
             return Err(error.help("drop those first, or add CASCADE"));
@@ -210,7 +220,7 @@ impl Session {
             query.iter().try_for_each(|query| self.await_closing(&relation.name, query))?;
         }
         removal.map_or(Ok(()), Removal::finish)?;
-        let others = if dependents.is_empty() { String::new() } else { format!(", and {}", dependents.join(", ")) };
+        let others = if readers.is_empty() { String::new() } else { format!(", and {}", readers.join(", ")) };
         Ok(format!("dropped {found} {name}{others}"))
     }
 
@@ -266,7 +276,7 @@ fn retire(entry: &Entry) {
 }
 
 fn exists_already(kind: Kind, name: &Name) -> Error {
-    Error::new(format!("there is already a {kind} `{name}`"))
+    Error::new(format!("there is already {} `{name}`", kind.with_article()))
         .of(SqlState::DuplicateRelation)
         .at(name.span)
         .help("DROP it first, or add IF NOT EXISTS")

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::runtime::{Collection, Query};
 use crate::sql::Name;
 use crate::sqlstate::SqlState;
+use crate::state::IndexLease;
 
 #[derive(Clone)]
 pub(super) struct Entry {
@@ -27,6 +28,8 @@ pub(super) struct Defined {
     pub entry: Entry,
     /// The [digest](crate::sql::digest) of the statement that made it.
     pub digest: Option<u64>,
+    /// For an index.
+    pub index: Option<Arc<IndexLease>>,
 }
 
 /// Entries in the order of their creation, so each comes after all that it reads.

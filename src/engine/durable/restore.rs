@@ -72,9 +72,12 @@ impl Keeper {
         if matches!(record.kind, Kind::MaterializedView | Kind::Sink) {
             return self.resume_query(id, saved.clone(), &session);
         }
-        let entry =
-            catching_panics(|| session.define_again(record)).unwrap_or_else(|error| self.unavailable(record, error));
-        let member = self.enrol_saved(id, saved, entry.into(), &session);
+        let made = catching_panics(|| match record.kind {
+            Kind::Index => session.index_again(record),
+            _ => session.define_again(record).map(Made::from),
+        });
+        let made = made.unwrap_or_else(|error| self.unavailable(record, error).into());
+        let member = self.enrol_saved(id, saved, made, &session);
         if let Some(collection) = &member.entry.collection {
             collection.count_from(checkpoint.commit);
             restore_state(self.folder.path(), None, &member.kept(false), &checkpoint.state, shared.workers)?;
@@ -82,14 +85,19 @@ impl Keeper {
         Ok(None)
     }
 
-    pub(super) fn enrol_saved(&self, id: RelationId, saved: &Saved, made: Made, session: &Session) -> Arc<Member> {
+    pub(super) fn enrol_saved(&self, id: RelationId, saved: &Saved, mut made: Made, session: &Session) -> Arc<Member> {
+        let index = made.index.take();
         let member = self.enrol(id, saved.definition.clone(), made, &session.settings);
         if let Some(outbox) = &member.outbox {
             outbox.discard_all_but(&saved.checkpoint.pieces);
         }
         member.progress.lock().checkpoint = Some(saved.checkpoint.clone());
         session.offer_to_share(&member.entry);
-        session.shared.registry.lock().add(Defined { entry: member.entry.clone(), digest: saved.definition.digest });
+        session.shared.registry.lock().add(Defined {
+            entry: member.entry.clone(),
+            digest: saved.definition.digest,
+            index,
+        });
         member
     }
 
@@ -109,6 +117,13 @@ impl Keeper {
 }
 
 impl Session {
+    fn index_again(&self, record: &Record) -> Result<Made> {
+        match record.definition()? {
+            Some(Definition::Index(index)) => self.define_index(&record.name, &index),
+            _ => Err(Error::internal("an index has another definition")),
+        }
+    }
+
     /// Anything but what has a query of its own.
     pub(in crate::engine) fn define_again(&self, record: &Record) -> Result<Entry> {
         let name = Name { text: record.name.clone(), span: Span::empty() };
