@@ -1,4 +1,4 @@
-//! CREATE and DROP.
+//! CREATE.
 
 use std::sync::Arc;
 
@@ -7,19 +7,20 @@ use sqlparser::ast;
 
 use super::Session;
 use super::background::{Made, Sink};
-use super::durable::{Keeper, Record, Removal};
+use super::definitions::{Creation, PlannedSink, retire};
+use super::durable::{Keeper, Record};
 use super::inputs::Inquiry;
-use super::launch::{Course, fail_when_evicted};
+use super::launch::fail_when_evicted;
 use super::locks::{Lock, Mode};
 use super::modify::conform;
-use super::registry::{Defined, Entry};
+use super::registry::Entry;
 use crate::catalog::{Origin, Relation, SinkOptions};
 use crate::connector;
 use crate::connector::Pieces;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::planner::{self, Audience};
-use crate::runtime::{Collection, Status};
+use crate::runtime::Collection;
 use crate::sql::{self, Definition, Kind, Name};
 use crate::sqlstate::SqlState;
 use crate::state::{Purpose, net_batches};
@@ -40,7 +41,7 @@ impl Session {
             Definition::Index(index) if !index.is_named => self.free_index_name(name),
             _ => name.clone(),
         };
-        let existing = self.shared.registry.lock().find(&name.text).map(|entry| entry.relation.kind);
+        let existing = self.registry().find(&name.text).map(|entry| entry.relation.kind);
         let (kind, outcome) = match existing {
             Some(kind) if if_not_exists => {
                 self.warn_if_different(kind, name, sql);
@@ -60,22 +61,37 @@ impl Session {
         }
     }
 
-    fn define(&self, name: &Name, definition: Definition, sql: &str) -> Result<Kind> {
+    fn define(&mut self, name: &Name, definition: Definition, sql: &str) -> Result<Kind> {
+        let is_own = !self.in_transaction();
+        let relation = self.in_some_transaction(|session| {
+            let mut creation = session.make(name, definition, sql)?;
+            let relation = creation.made.entry.relation.clone();
+            let lock = session.lock_for_creating(name, &relation).inspect_err(|_| retire(&creation.made.entry))?;
+            // A view that commits at once is saved before it has any state. Any other must run, to be of use.
+            drop(creation.made.pause.take_if(|_| !is_own));
+            session.definitions_mut().create(lock, creation, sql::digest(sql));
+            Ok(relation)
+        })?;
+        let entry = self.registry().find(&name.text).cloned();
+        if let Some(entry @ Entry { query: Some(query), .. }) = &entry {
+            let settled = self.watcher.wait(query, |query| query.has_settled_in() || self.shared.check_open().is_err());
+            settled.map_err(|interrupted| self.take_back(entry, interrupted))?;
+            self.shared.sharing.settle_fed();
+        }
+        Ok(relation.kind)
+    }
+
+    fn make(&self, name: &Name, definition: Definition, sql: &str) -> Result<Creation> {
+        self.shared.check_open()?;
         self.shared.keeper.iter().try_for_each(|_| refuse_secrets(&definition))?;
         self.check_reach(|reach| reach.check_variables(definition.options().iter().map(|(_, value)| value)))?;
-        let (resolver, token) = (self.resolver(), connector::new_token());
-        let in_background = |sink: Option<&Sink>, query| {
-            let audience = if sink.is_none_or(Sink::has_key) { Audience::Background } else { Audience::ChangeLog };
-            let plan = planner::plan_query(query, audience, &resolver, &self.settings)?;
-            match self.shared.keeper {
-                Some(_) => self.start_in_background(name, sink, self.as_stored(plan)?, Course::Saved),
-                None => self.start_in_background(name, sink, plan, Course::Unsaved),
-            }
-        };
+        let token = connector::new_token();
         let digest = sql::digest(sql);
         let options = definition.options().iter().map(|(key, value)| (key.text.clone(), value.text.clone()));
         let sink_options = if matches!(definition, Definition::Sink { .. }) { options.collect() } else { Vec::new() };
         let sql = Some(sql).filter(|_| !matches!(definition, Definition::TableAs(_)));
+        let without_rows = |relation| Made::from(Entry { relation, collection: None, query: None });
+        let mut sink = None;
         let made = match definition {
             Definition::Input(input) => {
                 Made::from(self.define_input(name, input, Inquiry::Statement(sql.unwrap_or_default()))?)
@@ -84,73 +100,56 @@ impl Session {
             Definition::TableAs(query) => self.define_table_as(name, &query)?.into(),
             Definition::View(query) => {
                 let plan = self.plan(&query, Audience::Client)?;
-                Entry {
-                    relation: of_plan(name, Kind::View, &plan, Origin::Inlined(query))?,
-                    collection: None,
-                    query: None,
-                }
-                .into()
+                without_rows(of_plan(name, Kind::View, &plan, Origin::Inlined(query))?)
             }
-            Definition::MaterializedView(ref query) => in_background(None, query)?,
+            Definition::MaterializedView(ref query) => {
+                let plan = self.plan_for_background(query, Audience::Background)?;
+                self.start_in_background(name, None, plan, self.new_course())?
+            }
             Definition::Sink { options, ref query } => {
                 let options = SinkOptions::parse(&options, &self.base)?;
                 self.check_reach(|reach| reach.check_sink(&options))?;
-                in_background(Some(&Sink { options: &options, token: &token, pieces: Pieces::default() }), query)?
+                let has_key = Sink { options: &options, token: &token, pieces: Pieces::default() }.has_key();
+                let plan =
+                    self.plan_for_background(query, if has_key { Audience::Background } else { Audience::ChangeLog })?;
+                let relation =
+                    of_plan(name, Kind::Sink, &plan, Origin::Maintained { retracts: plan.retracts(), grows: false })?;
+                sink = Some(PlannedSink { name: name.clone(), options, token: token.clone(), plan });
+                without_rows(relation)
             }
         };
-        let entry = made.entry.clone();
         let record = |keeper: &Keeper| {
-            let mut record = Record::new(&entry.relation, sql, self, token, keeper.folder.path());
+            let mut record = Record::new(&made.entry.relation, sql, self, token, keeper.folder.path());
             (record.digest, record.sink_options) = (Some(digest), sink_options);
             record
         };
-        self.register(name, digest, made, record)?;
-        self.offer_to_share(&entry);
-        if let Some(query) = &entry.query {
-            let settled = self.watcher.wait(query, |query| query.has_settled_in() || self.shared.check_open().is_err());
-            settled.map_err(|interrupted| self.take_back(&entry, interrupted))?;
-            self.shared.sharing.settle_fed();
-        }
-        Ok(entry.relation.kind)
+        Ok(Creation { record: self.shared.keeper.as_deref().map(record), made, sink, settings: self.settings.clone() })
     }
 
-    /// Drops the view of a CREATE that was interrupted, or its tables' writers would go on waiting for it. A sink may
-    /// have written rows already, which a second one would repeat.
-    fn take_back(&self, entry: &Entry, interrupted: Error) -> Error {
-        let Relation { name, kind, .. } = &*entry.relation;
-        if *kind == Kind::MaterializedView
-            && let Ok((lock, dependents)) = self.lock_for_dropping(name, &[])
-            && dependents.is_empty()
-            && self.remove(lock, &|other| Arc::ptr_eq(&other.relation, &entry.relation)).is_ok()
-        {
-            return interrupted;
-        }
-        interrupted.help(format!("{kind} `{name}` has been created, and goes on"))
+    fn plan_for_background(&self, query: &ast::Query, audience: Audience) -> Result<Plan> {
+        let plan = self.plan(query, audience)?;
+        if self.shared.keeper.is_some() { self.as_stored(plan) } else { Ok(plan) }
     }
 
     /// Another session may have taken the name, or dropped an input, since they were looked up.
-    fn register(&self, name: &Name, digest: u64, mut made: Made, record: impl FnOnce(&Keeper) -> Record) -> Result<()> {
-        let (entry, _pause) = (made.entry.clone(), made.pause.take());
-        let index = made.index.take();
-        let register = || {
-            let mut names = Mode::Shared.on(&entry.relation.depends_on);
-            names.insert(name.text.clone(), Mode::Exclusive);
-            let _defining = self.shared.defining.lock(self.id, names, &self.watcher)?;
-            let registry = self.shared.registry.lock();
-            if let Some(other) = registry.find(&name.text) {
-                return Err(exists_already(other.relation.kind, name));
-            }
-            if let Some(gone) = entry.relation.depends_on.iter().find(|read| registry.find(read).is_none()) {
-                return Err(Error::dropped(gone));
-            }
-            drop(registry);
-            if let Some(keeper) = &self.shared.keeper {
-                keeper.add(record(keeper), made, &self.settings, &|| self.watcher.interrupt.is_set())?;
-            }
-            self.shared.registry.lock().add(Defined { entry: entry.clone(), digest: Some(digest), index });
-            Ok(())
+    fn lock_for_creating(&self, name: &Name, relation: &Relation) -> Result<Lock> {
+        let inputs = |session: &Self| -> Vec<Option<Arc<Relation>>> {
+            let registry = session.registry();
+            relation.depends_on.iter().map(|read| Some(registry.find(read)?.relation.clone())).collect()
         };
-        register().inspect_err(|_| retire(&entry))
+        let before = inputs(self);
+        let mut names = Mode::Shared.on(&relation.depends_on);
+        names.insert(name.text.clone(), Mode::Exclusive);
+        let lock = self.lock_names(names)?;
+        if let Some(other) = self.registry().find(&name.text) {
+            return Err(exists_already(other.relation.kind, name));
+        }
+        for ((read, before), after) in relation.depends_on.iter().zip(before).zip(inputs(self)) {
+            if !before.zip(after).is_some_and(|(before, after)| Arc::ptr_eq(&before, &after)) {
+                return Err(Error::dropped(read));
+            }
+        }
+        Ok(lock)
     }
 
     fn define_table_as(&self, name: &Name, query: &ast::Query) -> Result<Entry> {
@@ -186,77 +185,6 @@ impl Session {
             query: None,
         })
     }
-
-    pub(super) fn drop_relation(&mut self, kind: Kind, name: &Name, if_exists: bool, cascade: bool) -> Result<String> {
-        let (lock, dependents) = self.lock_with_dependents(&name.text)?;
-        let registry = self.registry();
-        if if_exists && registry.find(&name.text).is_none() {
-            return Ok(format!("there is no {kind} {name}"));
-        }
-        if kind == Kind::Index && registry.find(&name.text).is_none() {
-            let error = Error::new(format!("there is no index `{name}`")).of(SqlState::UnknownRelation);
-            return Err(error.at(name.span).help("SHOW INDEXES lists them"));
-        }
-        let is_index = |name: &String| registry.find(name).is_some_and(|entry| entry.relation.kind == Kind::Index);
-        let readers: Vec<String> = dependents.iter().filter(|name| !is_index(name)).cloned().collect();
-        let found = registry.get(name)?.relation.kind;
-        if found != kind && (kind, found) != (Kind::View, Kind::MaterializedView) {
-            let error = Error::new(format!("`{name}` is {}, not {}", found.with_article(), kind.with_article()))
-                .of(SqlState::WrongKind)
-                .at(name.span);
-            return Err(error.help(format!("use DROP {}", found.to_string().to_uppercase())));
-        }
-        if !readers.is_empty() && !cascade {
-            let error = Error::new(format!("`{name}` is read by {}", readers.join(", ")))
-                .of(SqlState::HasDependents)
-                .at(name.span);
-            return Err(error.help("drop those first, or add CASCADE"));
-        }
-        drop(registry);
-        let is_dropped = |entry: &Entry| entry.relation.name == name.text || dependents.contains(&entry.relation.name);
-        let (dropped, removal) = self.remove(lock, &is_dropped)?;
-        self.transaction.iter_mut().for_each(|open| open.forget(&dropped));
-        for Entry { relation, query, .. } in &dropped {
-            query.iter().try_for_each(|query| self.await_closing(&relation.name, query))?;
-        }
-        removal.map_or(Ok(()), Removal::finish)?;
-        let others = if readers.is_empty() { String::new() } else { format!(", and {}", readers.join(", ")) };
-        Ok(format!("dropped {found} {name}{others}"))
-    }
-
-    /// Locks `name` and `others`, and gives what then reads `name`.
-    fn lock_for_dropping(&self, name: &String, others: &[String]) -> Result<(Lock, Vec<String>)> {
-        let lock =
-            self.shared.defining.lock(self.id, Mode::Exclusive.on(others.iter().chain([name])), &self.watcher)?;
-        Ok((lock, self.registry().dependents(name)))
-    }
-
-    /// Locks `name` and all that reads it, and gives those. One that is not locked yet can gain a reader meanwhile.
-    fn lock_with_dependents(&self, name: &String) -> Result<(Lock, Vec<String>)> {
-        let mut expected = self.registry().dependents(name);
-        loop {
-            let (lock, dependents) = self.lock_for_dropping(name, &expected)?;
-            if dependents.iter().all(|dependent| lock.covers(dependent)) {
-                return Ok((lock, dependents));
-            }
-            expected = dependents;
-        }
-    }
-
-    /// Takes away the names of relations that `lock` covers, and stops their queries.
-    fn remove(&self, lock: Lock, is_dropped: &dyn Fn(&Entry) -> bool) -> Result<(Vec<Entry>, Option<Removal>)> {
-        let gives_up = || self.watcher.interrupt.is_set();
-        let removal = self.shared.keeper.as_ref().map(|keeper| keeper.remove(is_dropped, &gives_up)).transpose()?;
-        let mut registry = self.shared.registry.lock();
-        let dropped: Vec<Entry> = registry.entries().filter(|entry| is_dropped(entry)).cloned().collect();
-        for entry in &dropped {
-            registry.remove(&entry.relation.name);
-        }
-        drop(registry);
-        drop(lock);
-        dropped.iter().rev().for_each(retire);
-        Ok((dropped, removal))
-    }
 }
 
 /// A definition is saved as it was written.
@@ -268,11 +196,6 @@ fn refuse_secrets(definition: &Definition) -> Result<()> {
     };
     let error = Error::new(format!("`{key}` holds a secret, which would be saved in the data folder")).at(key.span);
     Err(error.help("put the secret in an environment variable, and write ${NAME} in its place"))
-}
-
-fn retire(entry: &Entry) {
-    entry.query.iter().for_each(|query| query.cancel());
-    entry.collection.iter().for_each(|collection| collection.close(&Status::Cancelled));
 }
 
 fn exists_already(kind: Kind, name: &Name) -> Error {

@@ -59,18 +59,17 @@ impl Session {
     /// Returns once the index has been built. Writers go on meanwhile.
     pub(super) fn define_index(&self, name: &str, definition: &IndexDefinition) -> Result<Made> {
         let Entry { relation: indexed, collection, .. } = self.entry(&definition.relation)?;
-        let Some(store) = collection.as_ref().and_then(|collection| collection.store()) else {
-            collection.map_or(Ok(()), |collection| collection.check())?;
-            return Err(keeps_no_rows(&indexed).at(definition.relation.span));
-        };
         let columns = column_positions(&definition.columns, &indexed.schema)?;
         if let Some(at) = columns.iter().position(|&column| !can_index(&indexed.schema, column)) {
             let error = Error::unsupported("an index on an INTERVAL").at(definition.columns[at].span);
             return Err(error.help("'1 day' and '24 hours' would be two keys; keep the length as a number"));
         }
         let schema = indexed.schema.project(&columns).explained()?.into();
-        let lease =
-            store.keep_index(IndexSpec { parts: columns.iter().map(|&column| (column, Matching::Equal)).collect() });
+        let spec = IndexSpec { parts: columns.iter().map(|&column| (column, Matching::Equal)).collect() };
+        let Some(lease) = collection.as_ref().and_then(|collection| collection.keep_index(spec)) else {
+            collection.map_or(Ok(()), |collection| collection.check())?;
+            return Err(keeps_no_rows(&indexed).at(definition.relation.span));
+        };
         lease.build()?;
         let relation = Relation {
             depends_on: vec![indexed.name.clone()],

@@ -53,6 +53,19 @@ impl Registry {
         self.defined.remove(&self.by_name.remove(name)?)
     }
 
+    /// Gives a name another entry, in the same place.
+    pub(super) fn replace(&mut self, entry: Entry) {
+        if let Some(defined) = self.by_name.get(&entry.relation.name).and_then(|at| self.defined.get_mut(at)) {
+            defined.entry = entry;
+        }
+    }
+
+    pub(super) fn append(&mut self, later: Self) {
+        for defined in later.defined.into_values() {
+            self.add(defined);
+        }
+    }
+
     fn defined(&self, name: &str) -> Option<&Defined> {
         self.defined.get(self.by_name.get(name)?)
     }
@@ -91,7 +104,8 @@ pub(super) struct VisibleRelations<'a> {
 
 impl Session {
     pub(super) fn registry(&self) -> VisibleRelations<'_> {
-        VisibleRelations { committed: self.shared.registry.lock(), overlay: None }
+        let overlay = self.own_definitions().map(|own| &own.overlay);
+        VisibleRelations { committed: self.shared.registry.lock(), overlay }
     }
 }
 

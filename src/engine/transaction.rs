@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Session;
+use super::definitions::UncommittedDefinitions;
 use super::locks::{Lock, Mode};
 use super::registry::Entry;
 use super::uncommitted::Uncommitted;
@@ -17,6 +18,8 @@ use crate::state::{Account, Held, Memory, Purpose};
 pub(super) struct Transaction {
     /// One for each table or stream that it has written to.
     locks: Vec<Lock>,
+    /// From its first CREATE or DROP.
+    pub definitions: Option<UncommittedDefinitions>,
     account: Account,
     /// Another thread empties it if its memory is needed.
     writes: Arc<Mutex<Writes>>,
@@ -60,7 +63,7 @@ impl Transaction {
                 writes.count(None);
             }
         });
-        Self { locks: Vec::new(), account, writes }
+        Self { locks: Vec::new(), definitions: None, account, writes }
     }
 
     /// It is an error if they have been discarded.
@@ -93,7 +96,7 @@ impl Transaction {
     }
 
     pub(super) fn has_written(&self) -> bool {
-        !self.locks.is_empty()
+        !self.locks.is_empty() || self.definitions.is_some()
     }
 
     /// Discards its changes to what has been dropped.

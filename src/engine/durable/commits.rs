@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::Keeper;
 use super::manifest::RelationId;
 use crate::change::ChangeBatch;
+use crate::engine::commit::Changes;
 use crate::error::{Error, Result};
 use crate::runtime::{Announced, Collection, Commit, RunTime, Update};
 use crate::state::files::{FileId, Folder, Log};
@@ -38,6 +39,20 @@ pub(super) struct Commits {
     is_syncing: bool,
     /// When the log was opened for this run.
     started: Time,
+}
+
+impl Commits {
+    fn next_note(&self, relations: Vec<RelationId>) -> Note {
+        Note { commit: self.last + 1, relations, time: Some(RunTime { started: self.started, now: time::now() }) }
+    }
+
+    fn queue(&mut self, mut commit: Commit, note: &Note) -> Ticket {
+        self.last = note.commit;
+        commit.logged = Some(note.commit);
+        let (sender, receiver) = flume::bounded(1);
+        self.queued.push((commit, sender));
+        Ticket(receiver)
+    }
 }
 
 /// For a commit that is in the log, and has yet to be synced and announced.
@@ -87,18 +102,16 @@ fn not_committed(error: Error) -> Error {
 
 impl Keeper {
     /// Writes a commit's rows, if they are so many that other commits should not wait for that.
-    pub(in crate::engine) fn log_ahead(
-        &self,
-        changes: &[(Arc<Collection>, Vec<ChangeBatch>)],
-    ) -> Result<Option<OwnLog<'_>>> {
-        let batches = || changes.iter().flat_map(|(_, batches)| batches);
-        if batches().map(ChangeBatch::bytes).sum::<usize>() <= LARGE_COMMIT_BYTES {
-            return Ok(None);
-        }
+    pub(in crate::engine) fn log_ahead(&self, changes: &Changes) -> Result<Option<OwnLog<'_>>> {
+        let bytes: usize = changes.iter().flat_map(|(_, batches)| batches).map(ChangeBatch::bytes).sum();
+        (bytes > LARGE_COMMIT_BYTES).then(|| self.log_apart(changes)).transpose()
+    }
+
+    pub(in crate::engine) fn log_apart(&self, changes: &Changes) -> Result<OwnLog<'_>> {
         self.check_open()?;
         let file = UnlistedFile(&self.folder, self.folder.new_file());
         let mut log = Log::create(self.folder.log_file(file.1)).map_err(not_committed)?;
-        let mut batches = batches().peekable();
+        let mut batches = changes.iter().flat_map(|(_, batches)| batches).peekable();
         while batches.peek().is_some() {
             check_cancelled()?;
             let mut frames = Vec::new();
@@ -109,42 +122,53 @@ impl Keeper {
             }
             log.append(frames).and_then(|()| log.sync()).map_err(not_committed)?;
         }
-        Ok(Some(OwnLog { file, log }))
+        Ok(OwnLog { file, log })
     }
 
     /// Gives a commit its place in the log. `own_log` is what [`log_ahead`](Self::log_ahead) gave for it.
-    pub(in crate::engine) fn log(&self, mut commit: Commit, own_log: Option<OwnLog>) -> Result<Ticket> {
+    pub(in crate::engine) fn log(&self, commit: Commit, own_log: Option<OwnLog>) -> Result<Ticket> {
+        if let Some(own_log) = own_log {
+            return Ok(self.log_in(commit, own_log, |id| self.list_log(id))?.0);
+        }
+        let relations = self.relations_of(&commit)?;
+        let commits = &mut *self.commits.lock();
+        self.check_open()?;
+        let note = commits.next_note(relations);
+        let (_, open) = commits.open.as_mut().ok_or_else(super::closed)?;
+        let rows = commit.updates.iter().flat_map(|update| &update.changes).cloned().map(Frame::changes);
+        open.append(rows.chain([Frame::note(&note)?]).collect()).map_err(not_committed)?;
+        Ok(commits.queue(commit, &note))
+    }
+
+    /// The same for a commit whose rows are in a log of their own. `list` makes it, by putting that in the manifest.
+    pub(super) fn log_in<T>(
+        &self,
+        commit: Commit,
+        OwnLog { file, mut log }: OwnLog,
+        list: impl FnOnce(FileId) -> Result<T>,
+    ) -> Result<(Ticket, T)> {
+        let relations = self.relations_of(&commit)?;
+        let _rotating = self.rotating.lock();
+        let commits = &mut *self.commits.lock();
+        self.check_open()?;
+        let note = commits.next_note(relations);
+        self.sync(&commits.open.as_ref().ok_or_else(super::closed)?.1)?;
+        log.append(vec![Frame::note(&note)?]).and_then(|()| log.sync()).map_err(not_committed)?;
+        let id = file.keep();
+        let listed = list(id).map_err(not_committed)?;
+        self.switch_log(commits, (id, log));
+        Ok((commits.queue(commit, &note), listed))
+    }
+
+    /// What each of its batches changes.
+    fn relations_of(&self, commit: &Commit) -> Result<Vec<RelationId>> {
         let mut relations = Vec::new();
         for Update { collection, changes, .. } in &commit.updates {
             let member = self.find(|entry| entry.collection.as_ref().is_some_and(|own| Arc::ptr_eq(own, collection)));
             let dropped = || Error::new(format!("`{}` was dropped, so nothing was committed", collection.name));
             relations.resize(relations.len() + changes.len(), member.ok_or_else(dropped)?.id);
         }
-        let _rotating = own_log.as_ref().map(|_| self.rotating.lock());
-        let commits = &mut *self.commits.lock();
-        self.check_open()?;
-        let number = commits.last + 1;
-        let time = Some(RunTime { started: commits.started, now: time::now() });
-        let note = Frame::note(&Note { commit: number, relations, time })?;
-        let (_, open) = commits.open.as_mut().ok_or_else(super::closed)?;
-        match own_log {
-            Some(OwnLog { file, mut log }) => {
-                self.sync(open)?;
-                log.append(vec![note]).and_then(|()| log.sync()).map_err(not_committed)?;
-                let id = file.keep();
-                self.list_log(id).map_err(not_committed)?;
-                self.switch_log(commits, (id, log));
-            }
-            None => {
-                let rows = commit.updates.iter().flat_map(|update| &update.changes).cloned().map(Frame::changes);
-                open.append(rows.chain([note]).collect()).map_err(not_committed)?;
-            }
-        }
-        commits.last = number;
-        commit.logged = Some(number);
-        let (sender, receiver) = flume::bounded(1);
-        commits.queued.push((commit, sender));
-        Ok(Ticket(receiver))
+        Ok(relations)
     }
 
     /// Returns once a commit will survive a crash, and has been announced.

@@ -62,6 +62,9 @@ pub(in crate::engine) struct Record {
     pub(super) answers: Option<format1::Answers>,
     /// Tells a sink's files and transactions from any other's.
     pub token: String,
+    /// Whether its transaction has yet to commit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_uncommitted: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -171,6 +174,7 @@ impl Record {
             reads: relation.depends_on.clone(),
             answers: None,
             token,
+            is_uncommitted: false,
         }
     }
 

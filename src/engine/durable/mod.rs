@@ -1,10 +1,11 @@
 //! Keeps definitions, rows and state in a data folder.
 //!
 //! A commit goes to a log ([`commits`]). Everything else is saved by [`checkpoint`]s, which the [`manifest`] lists. A
-//! CREATE takes one before it returns.
+//! new relation gets its first as its transaction commits ([`definitions`]).
 
 mod checkpoint;
 mod commits;
+mod definitions;
 mod format1;
 mod hosts;
 mod manifest;
@@ -29,14 +30,15 @@ use parking_lot::{Condvar, Mutex};
 use super::background::Made;
 use super::registry::Entry;
 use crate::catalog::{FileAccess, Relation, Settings};
-use crate::connector::{GivesUp, Journal, Pieces};
+use crate::connector::{GivesUp, Journal};
 use crate::error::{Error, Result};
-use crate::runtime::{Clock, Pause, Query, Status};
+use crate::runtime::{Clock, Pause, Query};
 use crate::sqlstate::SqlState;
 use crate::state::files::{FileId, Folder, Manifest, cannot};
 use crate::thread::spawn_scoped;
 use commits::Commits;
 pub(super) use commits::Ticket;
+pub(super) use definitions::DefinitionChange;
 use manifest::{Checkpoint, Contents, Saved};
 pub(super) use manifest::{Record, StateFile};
 use member::Member;
@@ -90,23 +92,6 @@ fn closed() -> Error {
     Error::new("the engine has been closed").of(SqlState::ShuttingDown)
 }
 
-/// Relations that the manifest no longer has, and whose queries have yet to stop.
-pub(super) struct Removal {
-    members: Vec<Arc<Member>>,
-    /// How publishing their last output went.
-    outcome: Result<()>,
-}
-
-impl Removal {
-    pub(super) fn finish(self) -> Result<()> {
-        self.members
-            .iter()
-            .flat_map(|member| &member.outbox)
-            .for_each(|outbox| outbox.discard_all_but(&Pieces::default()));
-        self.outcome
-    }
-}
-
 impl Keeper {
     pub(super) fn open(path: &Path, clock: &Arc<Clock>) -> Result<Arc<Self>> {
         FileAccess::default().create_folder(path).map_err(|error| cannot("create the data folder", path, &error))?;
@@ -137,11 +122,8 @@ impl Keeper {
         self.members.lock().all.values().find(|member| test(&member.entry)).cloned()
     }
 
-    /// In the order of their creation.
-    pub(super) fn records_of(&self, names: &[String]) -> Vec<(Record, Arc<Relation>)> {
-        let members = self.members.lock();
-        let named = members.all.values().filter(|member| names.contains(&member.record.name));
-        named.map(|member| (member.record.clone(), member.entry.relation.clone())).collect()
+    pub(super) fn record_of(&self, relation: &Arc<Relation>) -> Option<Record> {
+        Some(self.find(|entry| Arc::ptr_eq(&entry.relation, relation))?.record.clone())
     }
 
     fn member_of(&self, query: &Arc<Query>) -> Option<Arc<Member>> {
@@ -193,7 +175,10 @@ impl Keeper {
                 (contents.last_relation, contents.last_commit) =
                     (contents.last_relation.max(member.id), contents.last_commit.max(checkpoint.commit));
                 member.outbox.iter().for_each(|outbox| checkpoint.pieces.first = outbox.staging.pieces().first);
-                contents.relations.insert(member.id, Saved { definition: member.record.clone(), checkpoint });
+                // Only the manifest knows what has become of a definition since it was first saved.
+                let saved = contents.relations.remove(&member.id);
+                let definition = saved.map_or_else(|| member.record.clone(), |saved| saved.definition);
+                contents.relations.insert(member.id, Saved { definition, checkpoint });
             }
         })
     }
@@ -204,67 +189,6 @@ impl Keeper {
         member.query().inspect(|query| query.tell_of_end(self.nudge.clone()));
         all.insert(id, member.clone());
         member
-    }
-
-    /// Returns once a new relation will survive a crash.  The caller keeps its name and its inputs locked.
-    pub(super) fn add(&self, mut record: Record, made: Made, settings: &Settings, gives_up: GivesUp) -> Result<()> {
-        self.check_open()?;
-        record.plan = made.entry.query.as_ref().map(|query| self.write_plan(&query.plan)).transpose()?;
-        let plan_file = record.plan.as_ref().map(|plan| plan.file);
-        let id = {
-            let contents = &mut self.written.lock().contents;
-            contents.last_relation += 1;
-            contents.last_relation
-        };
-        let member = self.enrol(id, record, made, settings);
-        let is_saved = || member.progress.lock().checkpoint.is_some();
-        if member.query().is_none() && !member.is_table() {
-            return self
-                .save(&[], [(&*member, Checkpoint::default())].into_iter())
-                .inspect_err(|_| _ = self.members.lock().all.remove(&id));
-        }
-        let outcome = self.checkpoint_now(id, gives_up);
-        if is_saved() {
-            return Ok(());
-        }
-        // A checkpoint in the background may be about to save it, or have just done so.
-        self.members.lock().all.remove(&id);
-        if self.written.lock().contents.relations.contains_key(&id) {
-            self.rewrite(&[], |contents| drop(contents.relations.remove(&id)))?;
-        }
-        self.folder.remove(plan_file);
-        outcome.and(Err(Error::new("a view that it reads has stopped")))
-    }
-
-    /// Publishes what the sinks among these relations have been given, and then forgets them all. If it `gives_up`
-    /// before that, it forgets none.
-    pub(super) fn remove(&self, is_dropped: &dyn Fn(&Entry) -> bool, gives_up: GivesUp) -> Result<Removal> {
-        self.check_open()?;
-        let members: Vec<Arc<Member>> =
-            self.members.lock().all.values().filter(|member| is_dropped(&member.entry)).cloned().collect();
-        let deadline = Instant::now() + CLOSING_TIME;
-        let publish = |sink: &Arc<Member>| {
-            if matches!(sink.query().map(|query| query.status().0), Some(Status::Failed(_))) {
-                self.journal
-                    .warn(format!("sink `{}` had failed, so its output ends at its last checkpoint", sink.record.name));
-            }
-            self.save_and_publish(sink, &|| gives_up() || Instant::now() > deadline).map_err(|error| {
-                let reason = if error.is_interrupted() { Error::new("its destination did not take it") } else { error };
-                reason.context(format!("sink `{}` was dropped without its last output", sink.record.name))
-            })
-        };
-        let outcome = members.iter().filter(|member| member.outbox.is_some()).map(publish).fold(Ok(()), Result::and);
-        if outcome.is_err() && gives_up() {
-            return Err(Error::interrupted());
-        }
-        let removed = self.rewrite(&[], |contents| {
-            contents.relations.retain(|id, _| members.iter().all(|member| member.id != *id));
-            self.members.lock().all.retain(|id, _| members.iter().all(|member| member.id != *id));
-        });
-        removed.inspect_err(|_| {
-            self.members.lock().all.extend(members.iter().map(|member| (member.id, member.clone())))
-        })?;
-        Ok(Removal { members, outcome })
     }
 
     fn save_and_publish(&self, sink: &Member, gives_up: GivesUp) -> Result<()> {

@@ -23,6 +23,9 @@ use crate::thread::{catching_panics, spawn_thread};
 
 impl Keeper {
     pub(in crate::engine) fn restore(self: &Arc<Self>, shared: &Arc<Shared>) -> Result<()> {
+        if self.written.lock().contents.relations.values().any(|saved| saved.definition.is_uncommitted) {
+            self.rewrite(&[], |contents| contents.relations.retain(|_, saved| !saved.definition.is_uncommitted))?;
+        }
         let relations = {
             let contents = &mut self.written.lock().contents;
             contents.note_rows_read();
