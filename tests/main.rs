@@ -15,6 +15,7 @@ mod filter_order;
 mod following;
 mod fusion;
 mod fuzzing;
+mod indexes;
 mod inserting_batches;
 mod kafka;
 mod large_statements;

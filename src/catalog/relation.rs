@@ -36,6 +36,8 @@ pub enum Origin {
     Inlined(Box<Query>),
     /// A query that runs in the background.
     Maintained { retracts: bool, grows: bool },
+    /// It has no rows, and finds those of the relation that it depends on. Its columns are those of its key.
+    Index,
     /// The engine's own figures, as of the start of a query.
     System,
     /// It is in the data folder, and could not be restored for this reason.
@@ -63,6 +65,11 @@ impl Relation {
             Origin::External(source) => Some(source),
             _ => None,
         }
+    }
+
+    /// If it is an index, the name of the relation that it is on.
+    pub fn indexed_relation(&self) -> Option<&str> {
+        self.depends_on.first().filter(|_| self.kind == Kind::Index).map(String::as_str)
     }
 
     /// As EXPLAIN shows a scan of it.
@@ -104,7 +111,7 @@ impl Relation {
         match self.origin {
             Origin::Statements => self.kind == Kind::Table,
             Origin::Maintained { retracts, .. } => retracts,
-            Origin::External(_) | Origin::Inlined(_) | Origin::System | Origin::Unavailable(_) => false,
+            Origin::External(_) | Origin::Inlined(_) | Origin::Index | Origin::System | Origin::Unavailable(_) => false,
         }
     }
 }

@@ -14,12 +14,13 @@ use crate::exec::Kept;
 use crate::plan::{Operation, Plan};
 use crate::runtime::{Collection, Destination, Pause};
 use crate::sql::{Kind, Name};
-use crate::state::Account;
+use crate::state::{Account, IndexLease};
 
 /// A relation that has yet to be given its name. If it has a query, that has not run.
 pub(super) struct Made {
     pub entry: Entry,
     pub pause: Option<Pause>,
+    pub index: Option<Arc<IndexLease>>,
     pub outbox: Option<Outbox>,
     /// What its writer keeps.
     pub writer_state: Option<Kept>,
@@ -27,7 +28,7 @@ pub(super) struct Made {
 
 impl From<Entry> for Made {
     fn from(entry: Entry) -> Self {
-        Self { entry, pause: None, outbox: None, writer_state: None }
+        Self { entry, pause: None, index: None, outbox: None, writer_state: None }
     }
 }
 
@@ -110,8 +111,9 @@ impl Session {
         let (account, retracts) = (self.shared.memory.open_account(), plan.retracts());
         let origin = Origin::Maintained { retracts, grows: plan.nodes.last().is_some_and(|root| root.grows) };
         let relation = super::define::of_plan(name, kind, &plan, origin)?;
+        let key = super::indexes::indexed_key(&relation);
         let collection =
-            sink.is_none().then(|| Collection::view(&name.text, &plan.schema, retracts, &[], &account)).transpose()?;
+            sink.is_none().then(|| Collection::view(&name.text, &plan.schema, retracts, key, &account)).transpose()?;
         let outbox = sink.map_or(Ok(None), |sink| self.outbox(sink, &plan, &journal, &account))?;
         let is_resumed = matches!(course, Course::Resumed(_) | Course::Hosted);
         let staging = outbox.as_ref().map(|outbox| &outbox.staging);
@@ -137,6 +139,12 @@ impl Session {
             writer.as_ref().and_then(|writer| writer.state()).map(|state| Kept::central("sink keys".into(), state));
         let destination = collection.clone().map_or(Destination::Blackhole, Destination::View);
         let (query, pause) = self.start(plan, Start { destination, writer, journal, account, course })?;
-        Ok(Made { entry: Entry { relation, collection, query: Some(query) }, pause: Some(pause), outbox, writer_state })
+        Ok(Made {
+            entry: Entry { relation, collection, query: Some(query) },
+            pause: Some(pause),
+            index: None,
+            outbox,
+            writer_state,
+        })
     }
 }

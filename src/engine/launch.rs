@@ -14,6 +14,7 @@ use crate::plan::Plan;
 use crate::planner::{self, Audience};
 use crate::runtime::{Destination, Pause, Place, Query};
 use crate::sql::{Name, Select};
+use crate::sqlstate::SqlState;
 use crate::state::{Account, Purpose};
 
 /// What a query is started with, besides its plan.
@@ -59,6 +60,10 @@ impl Session {
         let entry = self.registry().get(name)?;
         match &entry.relation.origin {
             Origin::Unavailable(reason) => Err(reason.clone()),
+            Origin::Index => {
+                let error = Error::new(format!("`{name}` is an index")).of(SqlState::WrongKind).at(name.span);
+                Err(error.help(format!("name `{}`, whose rows it finds", entry.relation.depends_on.concat())))
+            }
             _ => Ok(entry),
         }
     }

@@ -47,6 +47,7 @@ impl Session {
             Show::Settings => settings(&self.settings.list()),
             Show::Setting(name) => settings(&[(&name.text, self.settings.get(name)?)]),
             Show::Queries => system::rows("plait.queries", &self.registry().queries(), &[]),
+            Show::Indexes(only) => self.index_rows(only.as_ref()),
             Show::Functions => {
                 let all = crate::plan::functions::catalogue();
                 table([

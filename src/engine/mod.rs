@@ -8,6 +8,7 @@ mod copy;
 mod define;
 mod durable;
 mod explain;
+mod indexes;
 mod inputs;
 mod launch;
 mod listing;

@@ -156,6 +156,9 @@ impl Session {
                     is_table: relation.kind == Kind::Table,
                 })
             }
+            Origin::System if relation.name == system::INDEXES => {
+                Ok(Input::Fixed(vec![ChangeBatch::inserts(self.index_rows(None)?).project(columns)?]))
+            }
             Origin::System => {
                 self.shared.refresh_figures();
                 let (queries, own) = (self.shared.registry.lock().queries(), self.journals.lock().clone());

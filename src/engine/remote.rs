@@ -90,7 +90,7 @@ impl Session {
             Statement::Create { definition, .. } => match definition {
                 Definition::TableAs(query) | Definition::View(query) | Definition::MaterializedView(query) => query,
                 Definition::Sink { query, .. } => query,
-                Definition::Input(_) => return Ok(HashMap::new()),
+                Definition::Input(_) | Definition::Index(_) => return Ok(HashMap::new()),
             },
             Statement::Insert(insert) => return self.types_of_inserted(*insert),
             Statement::Update(update) => return self.types_of_updated(*update),

@@ -13,7 +13,10 @@ use crate::exec::{JoinReport, Meter};
 use crate::runtime::{Query, Status};
 use crate::sql::Kind;
 
-pub(super) const NAMES: [&str; 8] = [
+pub(super) const INDEXES: &str = "plait.indexes";
+
+pub(super) const NAMES: [&str; 9] = [
+    INDEXES,
     "plait.queries",
     "plait.operators",
     "plait.orders",
@@ -35,6 +38,7 @@ pub(super) fn relation(name: &str) -> Option<Arc<Relation>> {
 pub(super) fn rows(name: &str, queries: &Queries, own: &[Arc<Journal>]) -> Result<RecordBatch> {
     match name {
         "plait.queries" => query_rows(queries),
+        INDEXES => super::indexes::listing(&[]),
         "plait.operators" => operator_rows(queries),
         "plait.orders" => order_rows(&joins(queries)),
         "plait.probes" => probe_rows(&joins(queries)),

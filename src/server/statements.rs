@@ -38,6 +38,7 @@ fn tag_of(statement: &Statement) -> (String, bool) {
         Statement::Create { definition, .. } => match definition {
             Definition::Input(input) => input.kind,
             Definition::TableAs(_) => Kind::Table,
+            Definition::Index(_) => Kind::Index,
             Definition::View(_) => Kind::View,
             Definition::MaterializedView(_) => Kind::MaterializedView,
             Definition::Sink { .. } => Kind::Sink,

@@ -4,6 +4,7 @@ mod calls;
 mod client;
 mod dialect;
 mod digest;
+mod index;
 mod lexer;
 mod operators;
 mod parser;

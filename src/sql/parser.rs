@@ -119,7 +119,7 @@ impl Grammar {
         if self.take(words) { Ok(()) } else { Err(self.expected(words)) }
     }
 
-    fn expect_token(&mut self, token: Token) -> Result<()> {
+    pub(super) fn expect_token(&mut self, token: Token) -> Result<()> {
         if self.parser.consume_token(&token) { Ok(()) } else { Err(self.expected(&token.to_string())) }
     }
 
@@ -211,9 +211,9 @@ impl Grammar {
     }
 
     fn kind(&mut self) -> Result<Kind> {
-        let kinds = [Kind::Stream, Kind::Table, Kind::View, Kind::MaterializedView, Kind::Sink];
+        let kinds = [Kind::Stream, Kind::Table, Kind::View, Kind::MaterializedView, Kind::Sink, Kind::Index];
         let kind = kinds.into_iter().find(|kind| self.take(&kind.to_string().to_uppercase()));
-        kind.ok_or_else(|| self.expected("STREAM, TABLE, VIEW, MATERIALIZED VIEW or SINK"))
+        kind.ok_or_else(|| self.expected("STREAM, TABLE, VIEW, MATERIALIZED VIEW, SINK or INDEX"))
     }
 
     fn create(&mut self) -> Result<Statement> {
@@ -221,13 +221,22 @@ impl Grammar {
         if self.take("OR REPLACE") {
             return Err(Error::unsupported("CREATE OR REPLACE").at(span).help("DROP it first"));
         }
-        let (kind, if_not_exists, name) = (self.kind()?, self.take("IF NOT EXISTS"), self.name()?);
+        if self.take("UNIQUE INDEX") {
+            return Err(Error::unsupported("a UNIQUE index")
+                .at(span)
+                .help("declare a PRIMARY KEY, or leave UNIQUE out"));
+        }
+        let kind = self.kind()?;
+        if kind == Kind::Index {
+            return self.create_index();
+        }
+        let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
         let definition = match kind {
             Kind::Table if self.take("AS") => Definition::TableAs(self.query()?),
-            Kind::Stream | Kind::Table => self.input(kind)?,
             Kind::View => Definition::View(self.defining_query()?),
             Kind::MaterializedView => Definition::MaterializedView(self.background_query()?),
             Kind::Sink => Definition::Sink { options: self.options()?, query: self.background_query()? },
+            _ => self.input(kind)?,
         };
         Ok(Statement::Create { name, if_not_exists, definition })
     }
@@ -396,7 +405,8 @@ impl Grammar {
     }
 
     fn drop(&mut self) -> Result<Statement> {
-        let (kind, if_exists, name) = (self.kind()?, self.take("IF EXISTS"), self.name()?);
+        let kind = if self.take("INDEX CONCURRENTLY") { Kind::Index } else { self.kind()? };
+        let (if_exists, name) = (self.take("IF EXISTS"), self.name()?);
         let cascade = !self.take("RESTRICT") && self.take("CASCADE");
         Ok(Statement::Drop { kind, name, if_exists, cascade })
     }
@@ -429,11 +439,15 @@ impl Grammar {
         }
         Ok(match lists.into_iter().find(|(words, _)| self.take(words)) {
             Some((_, kinds)) => Show::Kinds(kinds),
+            None if self.take("INDEXES") => {
+                Show::Indexes((self.take("FROM") || self.take("ON")).then(|| self.name()).transpose()?)
+            }
             None if self.take("QUERIES") => Show::Queries,
             None if self.take("FUNCTIONS") => Show::Functions,
             None if self.take("ALL") => Show::Settings,
             None => Show::Setting(
-                self.name().map_err(|_| self.expected("STREAMS, TABLES, VIEWS, SINKS, QUERIES, FUNCTIONS or ALL"))?,
+                self.name()
+                    .map_err(|_| self.expected("STREAMS, TABLES, VIEWS, SINKS, INDEXES, QUERIES, FUNCTIONS or ALL"))?,
             ),
         })
     }

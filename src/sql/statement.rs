@@ -41,6 +41,7 @@ pub enum Subject {
 #[derive(Debug)]
 pub enum Definition {
     Input(Input),
+    Index(IndexDefinition),
     TableAs(Box<Query>),
     View(Box<Query>),
     MaterializedView(Box<Query>),
@@ -67,6 +68,14 @@ pub struct Input {
 }
 
 #[derive(Debug)]
+pub struct IndexDefinition {
+    pub relation: Name,
+    pub columns: Vec<Name>,
+    /// If not, the statement's name is made of these.
+    pub is_named: bool,
+}
+
+#[derive(Debug)]
 pub struct Watermark {
     pub column: Name,
     pub delay: Option<ast::Expr>,
@@ -84,6 +93,8 @@ pub struct ColumnDefinition {
 #[derive(Debug)]
 pub enum Show {
     Kinds(&'static [Kind]),
+    /// All, or those of one relation.
+    Indexes(Option<Name>),
     Queries,
     Functions,
     Settings,
@@ -97,6 +108,13 @@ pub enum Kind {
     View,
     MaterializedView,
     Sink,
+    Index,
+}
+
+impl Kind {
+    pub fn with_article(self) -> String {
+        format!("{} {self}", if self == Self::Index { "an" } else { "a" })
+    }
 }
 
 impl fmt::Display for Kind {
@@ -107,6 +125,7 @@ impl fmt::Display for Kind {
             Self::View => "view",
             Self::MaterializedView => "materialized view",
             Self::Sink => "sink",
+            Self::Index => "index",
         })
     }
 }

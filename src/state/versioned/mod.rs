@@ -129,6 +129,10 @@ impl VersionedStore {
         self.leases.lock().iter().map(|(spec, _)| spec).filter(is_usable).cloned().collect()
     }
 
+    pub fn index_bytes(&self, spec: &IndexSpec) -> usize {
+        self.head().generation().indexes().iter().find(|index| index.spec == *spec).map_or(0, |index| index.bytes())
+    }
+
     /// The lease may be on an index that [serves](IndexSpec::serves) `wanted`. It is built when it is first used.
     pub fn keep_index(self: &Arc<Self>, wanted: IndexSpec) -> IndexLease {
         let mut leases = self.leases.lock();
@@ -166,10 +170,21 @@ impl IndexLease {
 
     /// Builds the index now, unless the statement is cancelled or memory runs out.
     pub fn build(&self) -> Result<()> {
-        match self.store.upgrade() {
-            Some(store) => store.head().index(&self.spec).map(drop),
-            None => Ok(()),
+        let Some(store) = self.store.upgrade() else { return Ok(()) };
+        // A compaction that began before it was built leaves it behind.
+        loop {
+            store.head().index(&self.spec)?;
+            if store.is_compacting() {
+                super::check_cancelled()?;
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            } else if store.head().generation().has_built(&self.spec) {
+                return Ok(());
+            }
         }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.store.upgrade().map_or(0, |store| store.index_bytes(&self.spec))
     }
 }
 
