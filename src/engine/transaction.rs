@@ -17,7 +17,7 @@ use crate::state::{Account, Held, Memory, Purpose};
 
 pub(super) struct Transaction {
     /// One for each table or stream that it has written to.
-    locks: Vec<Lock>,
+    locks: Vec<(Lock, Option<Arc<Collection>>)>,
     /// From its first CREATE or DROP.
     pub definitions: Option<UncommittedDefinitions>,
     account: Account,
@@ -92,7 +92,11 @@ impl Transaction {
     }
 
     pub(super) fn has_locked(&self, name: &str) -> bool {
-        self.locks.iter().any(|lock| lock.covers(name))
+        self.locks.iter().any(|(lock, _)| lock.covers(name))
+    }
+
+    pub(super) fn locked_collections(&self) -> impl Iterator<Item = &Arc<Collection>> {
+        self.locks.iter().filter_map(|(_, collection)| collection.as_ref())
     }
 
     pub(super) fn has_written(&self) -> bool {
@@ -183,7 +187,7 @@ impl Session {
         let name = &target.relation.name;
         if !self.open_transaction().has_locked(name) {
             let lock = self.shared.writing.lock(self.id, Mode::Exclusive.on([name]), &self.watcher)?;
-            self.open_transaction().locks.push(lock);
+            self.open_transaction().locks.push((lock, target.collection.clone()));
         }
         Ok(())
     }
