@@ -169,3 +169,17 @@ pub mod shared {
         T::deserialize(deserializer).map(Arc::new)
     }
 }
+
+pub mod shared_option {
+    use std::sync::Arc;
+
+    use super::*;
+
+    pub fn serialize<T: Serialize, S: Serializer>(value: &Option<Arc<T>>, serializer: S) -> Result<S::Ok, S::Error> {
+        value.as_deref().serialize(serializer)
+    }
+
+    pub fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(from: D) -> Result<Option<Arc<T>>, D::Error> {
+        Ok(Option::<T>::deserialize(from)?.map(Arc::new))
+    }
+}

@@ -140,6 +140,11 @@ impl Settings {
         Ok(settings)
     }
 
+    /// A join has the settings of the query that started it.
+    pub fn can_share_join_with(&self, other: &Self) -> bool {
+        self.list().into_iter().zip(other.list()).all(|(own, other)| own == other || own.0 == "checkpoint_interval")
+    }
+
     /// Each setting's name and value.
     pub fn list(&self) -> [(&'static str, String); 16] {
         [

@@ -56,19 +56,6 @@ impl Bookmark {
         }
         Some(whole)
     }
-
-    /// Whether two readers of a source with no end have the same records yet to come.
-    pub fn agrees_with(&self, other: &Self) -> bool {
-        let begun = |bookmark: &Self| -> BTreeMap<u64, (Position, bool)> {
-            let begun = bookmark.files.values().filter(|file| file.position.offset > 0 || file.is_finished);
-            begun.map(|file| (file.inode, (file.position, file.is_finished))).collect()
-        };
-        let offsets = |bookmark: &Self| bookmark.topic.as_ref().map(|topic| (topic.id, topic.next.clone()));
-        self.held_back.is_none()
-            && other.held_back.is_none()
-            && offsets(self) == offsets(other)
-            && begun(self) == begun(other)
-    }
 }
 
 /// There is one for every followed file, so what has its default value is not saved.

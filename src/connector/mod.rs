@@ -168,8 +168,6 @@ impl Request {
 /// How one query reads a source.
 pub struct Opening<'a> {
     pub columns: &'a [usize],
-    /// Those of them that are read for only some of several queries. A bad value there is an error, whatever `on_error` says.
-    pub disputed: &'a [usize],
     /// If not, a source with no end is read to where it now ends.
     pub continuous: bool,
     pub journal: &'a Arc<Journal>,
@@ -207,7 +205,7 @@ pub fn starting_point(options: &SourceOptions, journal: &Journal, base: &Path) -
 }
 
 pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> Result<Box<dyn Source>> {
-    let Opening { columns, disputed, continuous, journal, clock, base, mut from, part } = opening;
+    let Opening { columns, continuous, journal, clock, base, mut from, part } = opening;
     let dead_letters = file::DeadLetterFile::open(&options.on_error)?;
     let mut request = Request {
         clock: clock.clone(),
@@ -216,7 +214,7 @@ pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> R
         ..Request::new(relation, columns, &options.on_error, journal)?
     };
     request.wanted.event_time = clock.as_ref().map(|clock| clock.rule.column);
-    request.rejects.disputed = disputed.iter().map(|&column| relation.schema.field(column).name().clone()).collect();
+
     clock.iter().filter(|_| !part.is_whole()).for_each(StreamClock::divide);
     let held_back = from.as_mut().and_then(|from| from.held_back.take());
     let history = from.as_mut().and_then(|from| from.columns.take()).unwrap_or_default();

@@ -34,8 +34,6 @@ impl Reject<'_> {
 /// Does with bad records what `on_error` says.
 pub(super) struct Rejects {
     skips: bool,
-    /// The columns whose bad values are never skipped.
-    pub disputed: Vec<String>,
     dead_letter: Option<(PathBuf, File)>,
     journal: Arc<Journal>,
 }
@@ -48,7 +46,6 @@ impl Rejects {
         };
         Ok(Self {
             skips: options.skips,
-            disputed: Vec::new(),
             dead_letter: options.dead_letter.as_ref().map(open).transpose()?,
             journal: journal.clone(),
         })
@@ -56,7 +53,7 @@ impl Rejects {
 
     /// Gives the query's error, unless the record may be skipped.
     pub(super) fn reject(&self, reject: Reject) -> Result<()> {
-        if !self.skips || self.disputed.iter().any(|column| Some(column.as_str()) == reject.column) {
+        if !self.skips {
             return Err(reject
                 .into_error()
                 .also_help("to go on past bad records, add on_error = 'skip' to the stream"));

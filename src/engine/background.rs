@@ -113,7 +113,7 @@ impl Session {
         let collection =
             sink.is_none().then(|| Collection::view(&name.text, &plan.schema, retracts, &[], &account)).transpose()?;
         let outbox = sink.map_or(Ok(None), |sink| self.outbox(sink, &plan, &journal, &account))?;
-        let is_resumed = matches!(course, Course::Resumed(_) | Course::Hosted);
+        let is_resumed = matches!(course, Course::Resumed(_));
         let staging = outbox.as_ref().map(|outbox| &outbox.staging);
 
         let writer = match sink.filter(|_| !matches!(course, Course::Over)) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::durable::Keeper;
-use super::{Engine, MAX_WORKERS, Shared, Sharing};
+use super::{Engine, MAX_WORKERS, Shared};
 use crate::error::{Error, Result};
 use crate::planner::passes::{PASSES, Pass};
 use crate::runtime::{Clock, Network, Runtime};
@@ -79,7 +79,6 @@ impl EngineBuilder {
         let spill_folder = keeper.as_ref().map_or_else(std::env::temp_dir, |keeper| keeper.folder.path().to_owned());
         let (runtime, memory) = (Arc::new(Runtime::new(workers, network, clock)?), Memory::new(limit, spill_folder));
         let shared = Arc::new(Shared {
-            sharing: Sharing::new(&runtime, &memory, keeper.clone()),
             runtime,
             workers,
             memory,
@@ -89,11 +88,10 @@ impl EngineBuilder {
             defining: Arc::default(),
             writing: Arc::default(),
         });
-        match &shared.keeper {
-            Some(keeper) => shared.check_outposts_see(&keeper.folder).and_then(|()| keeper.restore(&shared))?,
-            None => shared.sharing.begin()?,
+        if let Some(keeper) = &shared.keeper {
+            shared.check_outposts_see(&keeper.folder)?;
+            keeper.restore(&shared)?;
         }
-        shared.sharing.settle();
         Ok(Engine { shared })
     }
 }

@@ -66,7 +66,6 @@ impl Session {
             // A program takes an error to mean that it should try again.
             Err(_) if self.reach.is_some() => self.new_journal().warn(consolation.into()),
             Err(error) => return Err(error.help(consolation)),
-            Ok(()) if queries.iter().any(|query| query.plan.shareable.is_ok()) => self.shared.sharing.settle_fed(),
             Ok(()) => {}
         }
         Ok(())
@@ -126,7 +125,6 @@ impl Session {
 
 impl super::Shared {
     fn announce(&self, commit: Commit) -> Announced {
-        let _no_regrouping = self.sharing.announcing.lock();
         self.runtime.clock.lock().announce(commit)
     }
 

@@ -100,11 +100,9 @@ impl Session {
             record
         };
         self.register(name, digest, made, record)?;
-        self.offer_to_share(&entry);
         if let Some(query) = &entry.query {
             let settled = self.watcher.wait(query, |query| query.has_settled_in() || self.shared.check_open().is_err());
             settled.map_err(|interrupted| self.take_back(&entry, interrupted))?;
-            self.shared.sharing.settle_fed();
         }
         Ok(entry.relation.kind)
     }

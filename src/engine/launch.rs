@@ -32,8 +32,6 @@ pub(super) enum Course {
     Saved,
     /// By source.
     Resumed(Vec<Place>),
-    /// It is resumed as a member of a shared join, and opens no source.
-    Hosted,
     /// It is resumed only to be stopped, and opens no source.
     Over,
 }
@@ -136,7 +134,7 @@ impl Session {
             self.choose_imports(&mut plan)?;
         }
         // Only the centre has the rows that it imports.
-        plan.layout.take_if(|_| matches!(start.course, Course::Over | Course::Hosted) || !plan.imported.is_empty());
+        plan.layout.take_if(|_| matches!(start.course, Course::Over) || !plan.imported.is_empty());
         let starts = self.starting_points(&plan, &start)?;
         let briefing = self.briefing(&plan, &start.course, &starts)?;
         let writer = start.writer.take();

@@ -21,7 +21,6 @@ mod remote;
 mod resolver;
 mod rows;
 mod session;
-mod sharing;
 mod stored_plan;
 mod system;
 #[cfg(test)]
@@ -47,7 +46,6 @@ use registry::Registry;
 pub use rows::Rows;
 pub use session::Session;
 pub(crate) use session::{Done, Response, SessionId, on_deep_stack};
-use sharing::Sharing;
 pub use watcher::Interrupt;
 pub(crate) use watcher::{Activity, TICK};
 
@@ -69,7 +67,6 @@ struct Shared {
     passes: &'static [crate::planner::passes::Pass],
     /// If there is a data folder.
     keeper: Option<Arc<Keeper>>,
-    sharing: Arc<Sharing>,
     registry: Mutex<Registry>,
     /// A CREATE locks its name and shares those of its inputs. A DROP locks all that it takes away.
     defining: Arc<Locks>,
@@ -84,16 +81,12 @@ impl Shared {
     }
 
     fn close(&self) -> Result<()> {
-        self.keeper.iter().try_for_each(|keeper| {
-            self.sharing.close();
-            keeper.close()
-        })
+        self.keeper.iter().try_for_each(|keeper| keeper.close())
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.sharing.close();
         let _ = self.close();
     }
 }

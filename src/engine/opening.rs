@@ -105,7 +105,7 @@ impl Session {
     fn takes_present_rows(&self, opener: &Opener, number: usize) -> bool {
         let is_here =
             opener.plan.layout.as_ref().is_none_or(|layout| layout.part(number, self.shared.node()).is_some());
-        is_here && !opener.plan.continuous && !matches!(opener.start.course, Course::Over | Course::Hosted)
+        is_here && !opener.plan.continuous && !matches!(opener.start.course, Course::Over)
     }
 
     pub(super) fn entry_of(&self, relation: &Arc<Relation>) -> Result<Entry> {
@@ -120,7 +120,6 @@ impl Session {
         let Some(part) = part.map(|(index, count)| Part(index, count)) else { return Ok(Input::Fixed(Vec::new())) };
         let (relation, columns) = match source {
             _ if matches!(course, Course::Over) => return Ok(Input::Fixed(Vec::new())),
-            _ if matches!(course, Course::Hosted) => return Ok(Input::Hosted),
             Source::Values(rows) => {
                 return Ok(Input::Fixed(
                     saved.is_none().then(|| ChangeBatch::inserts(rows.clone())).into_iter().collect(),
@@ -141,16 +140,7 @@ impl Session {
                     (!matches!(course, Course::Unsaved)).then_some(&*self.base),
                     saved.map_or(&opener.starts[number], |(from, _)| from).clone(),
                 );
-                let opening = Opening {
-                    columns,
-                    disputed: &[],
-                    continuous: opener.plan.continuous,
-                    journal,
-                    clock,
-                    base,
-                    from,
-                    part,
-                };
+                let opening = Opening { columns, continuous: opener.plan.continuous, journal, clock, base, from, part };
                 Ok(Input::Reader {
                     source: connector::open(relation, options, opening)?,
                     is_table: relation.kind == Kind::Table,

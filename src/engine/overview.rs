@@ -11,7 +11,7 @@ use super::system::{status_name, trouble};
 use crate::catalog::Relation;
 use crate::exec::{JoinReport, RouteReport};
 use crate::plan::{JoinPlan, Slot};
-use crate::runtime::{Doer, Query};
+use crate::runtime::{OperatorStats, Query};
 
 /// How many of a route's latest cycles are given.
 const CYCLES: usize = 120;
@@ -99,15 +99,12 @@ impl Engine {
 }
 
 fn of_query(relation: &Relation, query: &Query, all: &[(Arc<Relation>, Arc<Query>)]) -> QueryOverview {
-    let join = |doer: &Doer| doer.join.as_ref().map(|(plan, monitor)| of_join(doer.node, plan, &monitor.report()));
-    let (status, doers, (memory_bytes, spilled_bytes)) = (query.status().0, query.own_doers(), query.footprint());
-    let is_oldest =
-        |host: &Arc<Query>| host.members().first().map(|oldest| oldest.number).filter(|&oldest| oldest != query.number);
-    let oldest = query
-        .host()
-        .as_ref()
-        .and_then(is_oldest)
-        .and_then(|oldest| all.iter().find(|(_, other)| other.number == oldest));
+    let join = |operator: &OperatorStats| {
+        operator.join.as_ref().map(|(plan, monitor)| of_join(operator.node, plan, &monitor.report()))
+    };
+    let (status, operators, (memory_bytes, spilled_bytes)) =
+        (query.status().0, query.own_operators(), query.footprint());
+    let oldest = query.shares_join_of().and_then(|oldest| all.iter().find(|(_, other)| other.number == oldest));
     QueryOverview {
         name: relation.name.clone(),
         kind: relation.kind.to_string(),
@@ -120,13 +117,13 @@ fn of_query(relation: &Relation, query: &Query, all: &[(Arc<Relation>, Arc<Query
         state_bytes: query.total(|meter| &meter.state_bytes),
         memory_bytes,
         spilled_bytes,
-        busy_seconds: doers.iter().map(|doer| doer.meter.busy.total().as_secs_f64()).sum(),
+        busy_seconds: operators.iter().map(|operator| operator.meter.busy.total().as_secs_f64()).sum(),
         checkpoints: query.checkpoints.load(Relaxed),
         skipped: query.journal.skipped(),
         late: query.journal.late(),
         lag: query.journal.lag(),
         watermark: query.slowest().and_then(|slowest| slowest.watermark).map(|time| time as f64 / 1e6),
-        joins: doers.iter().filter_map(join).collect(),
+        joins: operators.iter().filter_map(join).collect(),
         shares_join_of: oldest.map(|(relation, _)| relation.name.clone()),
     }
 }

@@ -109,20 +109,19 @@ fn error_rows(queries: &Queries, own: &[Arc<Journal>]) -> Result<RecordBatch> {
 }
 
 fn operator_rows(queries: &Queries) -> Result<RecordBatch> {
-    let doers: Vec<_> = queries
+    let operators: Vec<_> = queries
         .iter()
-        .flat_map(|(relation, query)| query.own_doers().into_iter().map(move |doer| (relation, query, doer)))
+        .flat_map(|(relation, query)| {
+            query.own_operators().into_iter().map(move |operator| (relation, query, operator))
+        })
         .collect();
-    let nodes = || doers.iter().map(|(_, query, doer)| &query.plan.nodes[doer.node]);
+    let nodes = || operators.iter().map(|(_, query, operator)| &query.plan.nodes[operator.node]);
     let metered = |name, figure: fn(&Meter) -> &AtomicU64| {
-        integers(name, doers.iter().map(|(.., doer)| figure(&doer.meter).load(Relaxed)))
-    };
-    let served = |query: &Query, node: usize| {
-        query.host().filter(|_| query.is_idle(node)).map_or(1, |host| host.members().len())
+        integers(name, operators.iter().map(|(.., operator)| figure(&operator.meter).load(Relaxed)))
     };
     table([
-        texts("query", doers.iter().map(|(relation, ..)| Some(&relation.name))),
-        integers("node", doers.iter().map(|(.., doer)| doer.node)),
+        texts("query", operators.iter().map(|(relation, ..)| Some(&relation.name))),
+        integers("node", operators.iter().map(|(.., operator)| operator.node)),
         texts("operator", nodes().map(|node| Some(node.operation.name()))),
         texts("detail", nodes().map(|node| Some(&node.detail))),
         metered("rows_in", |meter| &meter.rows_in),
@@ -130,8 +129,8 @@ fn operator_rows(queries: &Queries) -> Result<RecordBatch> {
         metered("state_rows", |meter| &meter.state_rows),
         metered("state_bytes", |meter| &meter.state_bytes),
         metered("spilled_bytes", |meter| &meter.spilled_bytes),
-        times("busy_ms", doers.iter().map(|(.., doer)| doer.meter.busy.total())),
-        integers("queries", doers.iter().map(|(_, query, doer)| served(query, doer.node))),
+        times("busy_ms", operators.iter().map(|(.., operator)| operator.meter.busy.total())),
+        integers("queries", operators.iter().map(|(.., operator)| operator.queries)),
     ])
 }
 
@@ -166,7 +165,7 @@ struct Join {
 
 fn joins(queries: &Queries) -> Vec<Join> {
     let of_query = |(relation, query): &(Arc<Relation>, Arc<Query>)| {
-        let monitors = query.own_doers().into_iter().filter_map(|doer| Some((doer.node, doer.join?.1)));
+        let monitors = query.own_operators().into_iter().filter_map(|operator| Some((operator.node, operator.join?.1)));
         monitors
             .map(|(node, monitor)| Join { query: relation.name.clone(), node, report: monitor.report() })
             .collect::<Vec<_>>()

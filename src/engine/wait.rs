@@ -26,7 +26,6 @@ impl Session {
     /// Returns once every view and sink shows what its sources hold now.
     pub(super) fn wait_for_all(&mut self) -> Result<()> {
         self.catch_up(&self.background_queries())?;
-        self.shared.sharing.settle();
         self.shared.refresh_figures();
         Ok(())
     }

@@ -65,14 +65,13 @@ impl Activity<'_> {
         if let Some(wait) = self.0.journal.wait() {
             return Some(wait);
         }
-        if !plan.continuous || self.0.is_hosted() || plan.layout.is_some() || meters.last()?.rows_out.load(Relaxed) > 0
-        {
+        if !plan.continuous || plan.layout.is_some() || meters.last()?.rows_out.load(Relaxed) > 0 {
             return None;
         }
         let silent = meters.iter().position(|meter| meter.rows_out.load(Relaxed) == 0)?;
         let node = &plan.nodes[silent];
         let unmatched = || {
-            let routes = self.0.doers().into_iter().find(|doer| doer.node == silent)?.join?.1.report().routes;
+            let routes = self.0.operator(silent).join?.1.report().routes;
             let tried = routes.iter().flat_map(|route| route.steps.iter().map(move |step| (route, step)));
             let (route, step) =
                 tried.filter(|(_, step)| step.match_rate == Some(0.0)).max_by_key(|(_, step)| step.lookups)?;

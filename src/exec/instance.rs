@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use super::epochwise::{EpochLogic, Epochwise};
 use super::lasting::{Lasting, Shares};
 use super::{
-    Filter, JoinMonitor, Mesh, Meter, Operator, Routing, SharedJoin, TableScan, Timeline, Transform, Transitions,
+    Filter, JoinMonitor, Mesh, Meter, Operator, Routing, SharedJoinHandle, SharedJoins, TableScan, Timeline, Transform,
+    Transitions, Wake,
 };
 use super::{aggregate, divide, join, limit, net, sort, timed, top_n, upsert};
 use crate::catalog::Settings;
@@ -38,7 +39,7 @@ pub struct Stateful {
     pub kept: Vec<Kept>,
     pub monitor: Option<Arc<JoinMonitor>>,
     pub mesh: Option<Arc<Mesh>>,
-    pub shared: Option<Arc<SharedJoin>>,
+    pub shared: Option<Weak<SharedJoinHandle>>,
     /// Where the transitions go of each source that it imports.
     pub importers: Vec<(usize, Weak<Transitions>)>,
 }
@@ -103,6 +104,10 @@ pub type RejectRows =
 
 /// Where one node is to run.
 pub struct Site<'a> {
+    /// The query's number.
+    pub query: u64,
+    pub wake: &'a Wake,
+    pub shared_joins: &'a SharedJoins,
     pub settings: &'a Settings,
     pub workers: usize,
     /// Whether its first worker is the first of all.
@@ -185,7 +190,6 @@ pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
             let imports = node.inputs.iter().map(|&input| plan.import_at(input)).collect();
             join::instantiate(join, imports, plan.continuous, site)
         }
-        Operation::SharedJoin(join) => SharedJoin::instantiate(join, site),
         Operation::MeshJoin(join) => Mesh::instantiate(join, &input.schema, site),
         Operation::Aggregate(plan @ AggregatePlan { has_panes: true, closing: Some(closing), .. }) => site
             .lasting(Routing::by((0..plan.keys - 1).collect()), |_| {

@@ -10,7 +10,7 @@ use super::epochwise::{EpochLogic, Epochwise};
 use super::timeline::Moment;
 use super::{Routing, partition};
 use crate::change::ChangeBatch;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::state::{Frame, Frames, Keeping, Store, frames_of};
 
 /// The logic of an operator that has state between epochs.
@@ -99,13 +99,6 @@ impl<L: Lasting> Keeping for Shares<L> {
             }
         };
         Ok(Box::new(self.live().iter().map(of_share).collect::<Result<Vec<_>>>()?.into_iter().flatten()))
-    }
-
-    fn look(&self) -> Result<Frames> {
-        let live = Some(self.live()).filter(|live| !live.is_empty()).ok_or_else(Error::interrupted)?;
-        Ok(Box::new(
-            live.iter().map(|share| share.lock().logic.save()).collect::<Result<Vec<_>>>()?.into_iter().flatten(),
-        ))
     }
 
     fn restore(&self, frames: Frames) -> Result<()> {

@@ -29,12 +29,16 @@ use crate::error::Result;
 pub use filter::{Filter, FilterReport, Itinerary};
 pub use instance::{Holders, Instance, Kept, Site, Stateful, instantiate};
 pub use join::{
-    Closing, FormerPlace, Holding, JoinMonitor, JoinReport, RouteReport, SharedJoin, StepReport, Tap, Transitions,
+    JoinMonitor, JoinReport, MAX_QUERIES, RouteReport, SharedJoin, SharedJoinHandle, SharedJoins, StepReport,
+    Transitions,
 };
 pub use mesh::{Mesh, TablePiece, TableScan};
 pub use partition::{divide, partition};
 pub use timeline::Timeline;
 pub use transform::Transform;
+
+/// Gives a query's operators a turn, from any thread.
+pub type Wake = Arc<dyn Fn() + Send + Sync>;
 
 /// Where an operator's output goes, and what it may ask of whoever runs it.
 pub trait Outlet {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -34,11 +34,6 @@ struct Entries {
     lags: Vec<Arc<AtomicU64>>,
     /// Why the last output of a sink that was stopped could not be written.
     loss: Option<Error>,
-    /// That of the query which reads this one's sources for it, and the other way round.
-    followed: Option<Arc<Journal>>,
-    followers: Vec<Weak<Journal>>,
-    /// Whether its query takes the rows that are late to others whose sources are read with its own.
-    takes_late_rows: bool,
     elsewhere: (Option<String>, Option<u64>),
 }
 
@@ -73,43 +68,20 @@ pub struct Skip {
 }
 
 impl Journal {
-    /// From now on, has the warnings, waits and lag of `reader` as its own, and the skips that it passes on.
-    pub fn follow(self: &Arc<Self>, reader: &Arc<Self>, drops_late_rows: bool) {
-        reader.0.lock().followers.push(Arc::downgrade(self));
-        let earlier = reader.0.lock().warnings.clone();
-        earlier.into_iter().for_each(|warning| self.warn(warning));
-        let entries = &mut *self.0.lock();
-        (entries.followed, entries.lags) = (Some(reader.clone()), Vec::new());
-        entries.takes_late_rows = !drops_late_rows;
-    }
-
-    fn followers(&self) -> Vec<Arc<Self>> {
-        self.0.lock().followers.iter().filter_map(Weak::upgrade).collect()
-    }
-
-    fn followed(&self) -> Option<Arc<Self>> {
-        self.0.lock().followed.clone()
-    }
-
-    /// Takes out the records that were skipped, or were late.
-    fn take_skips(&self) -> Extract {
-        let Entries { skipped, late, last_bad, last_late, latest, .. } = &mut *self.0.lock();
-        let (skipped, late, latest) = (std::mem::take(skipped), std::mem::take(late), std::mem::take(latest));
-        Extract { skipped, late, last_bad: last_bad.take(), last_late: last_late.take(), latest, warnings: Vec::new() }
-    }
-
-    /// Takes out those, and the warnings.
+    /// Takes out the warnings, and the records that were skipped or were late.
     pub fn take_extract(&self) -> Extract {
-        let warnings = std::mem::take(&mut self.0.lock().warnings);
-        Extract { warnings, ..self.take_skips() }
+        let Entries { skipped, late, last_bad, last_late, latest, warnings, .. } = &mut *self.0.lock();
+        Extract {
+            skipped: std::mem::take(skipped),
+            late: std::mem::take(late),
+            last_bad: last_bad.take(),
+            last_late: last_late.take(),
+            latest: std::mem::take(latest),
+            warnings: std::mem::take(warnings),
+        }
     }
 
-    pub fn absorb(&self, mut extract: Extract) {
-        if self.0.lock().takes_late_rows {
-            extract.late = 0;
-            extract.last_late = None;
-            extract.latest.retain(|skip| !skip.is_late);
-        }
+    pub fn absorb(&self, extract: Extract) {
         extract.warnings.into_iter().for_each(|warning| self.warn(warning));
         let entries = &mut *self.0.lock();
         (entries.skipped, entries.late) = (entries.skipped + extract.skipped, entries.late + extract.late);
@@ -130,20 +102,12 @@ impl Journal {
         (entries.late, entries.last_late) = (entries.late + 1, Some(skip));
     }
 
-    pub fn pass_on_skips(&self) {
-        let skips = self.take_skips();
-        if !skips.latest.is_empty() {
-            self.followers().iter().for_each(|follower| follower.absorb(skips.clone()));
-        }
-    }
-
     /// Says what holds up the same query on other nodes, and what they have yet to read.
     pub fn set_elsewhere(&self, wait: Option<String>, lag: Option<u64>) {
         self.0.lock().elsewhere = (wait, lag);
     }
 
     pub fn warn(&self, warning: String) {
-        self.followers().iter().for_each(|follower| follower.warn(warning.clone()));
         let warnings = &mut self.0.lock().warnings;
         if warnings.len() < WARNINGS_KEPT && !warnings.contains(&warning) {
             warnings.push(warning);
@@ -177,7 +141,7 @@ impl Journal {
 
     pub fn wait(&self) -> Option<String> {
         let own = self.0.lock().waits.values().next().cloned();
-        own.or_else(|| self.followed()?.wait()).or_else(|| self.0.lock().elsewhere.0.clone())
+        own.or_else(|| self.0.lock().elsewhere.0.clone())
     }
 
     /// A counter, for one source to keep, of the records that it has yet to read.
@@ -187,8 +151,7 @@ impl Journal {
 
     pub fn lag(&self) -> Option<u64> {
         let elsewhere = self.0.lock().elsewhere.1;
-        let own = self.0.lock().lags.iter().map(|lag| lag.load(Relaxed)).chain(elsewhere).reduce(u64::saturating_add);
-        own.or_else(|| self.followed()?.lag())
+        self.0.lock().lags.iter().map(|lag| lag.load(Relaxed)).chain(elsewhere).reduce(u64::saturating_add)
     }
 
     pub fn note_loss(&self, error: Error) {

@@ -16,7 +16,7 @@ use super::marks::{Bound, Mark, MarkId, Numbering, Threshold, WindowPace};
 use super::mesh::MeshPlan;
 use super::replace::ReplacePlan;
 use super::state_id::StateId;
-use super::window_join::{Shareable, SharedPlan};
+use super::window_join::WindowJoin;
 use crate::catalog::Relation;
 use crate::serial;
 
@@ -37,8 +37,8 @@ pub struct Plan {
     pub continuous: bool,
     /// The streams, tables and views that the query names, at any depth.
     pub depends_on: Vec<String>,
-    #[serde(with = "super::window_join::shareable")]
-    pub shareable: Shareable,
+    /// Why a view's or a sink's join shares no stores with other queries.
+    pub apart: Option<String>,
     /// The sources that its joins [import](super::Import).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub imported: Vec<usize>,
@@ -58,7 +58,7 @@ impl Plan {
             row_limit: None,
             continuous: true,
             depends_on,
-            shareable: Err("it could not be restored".into()),
+            apart: None,
             imported: Vec::new(),
             layout: None,
         }
@@ -72,6 +72,14 @@ impl Plan {
     /// By source.
     pub fn scans(&self) -> impl Iterator<Item = NodeId> {
         (0..self.nodes.len()).filter(|&node| matches!(self.nodes[node].operation, Operation::Scan(_)))
+    }
+
+    /// Its join whose stores are shared, if it has one.
+    pub fn window_join(&self) -> Option<(NodeId, &Arc<WindowJoin>)> {
+        self.nodes.iter().enumerate().find_map(|(id, node)| match &node.operation {
+            Operation::MultiJoin(join) => Some((id, join.window.as_ref()?)),
+            _ => None,
+        })
     }
 
     pub fn has(&self, test: fn(&Operation) -> bool) -> bool {
@@ -154,9 +162,6 @@ pub enum Operation {
     Repeat,
     Union,
     MultiJoin(#[serde(with = "serial::shared")] Arc<JoinPlan>),
-    /// Gives its results to other queries, and so has no output. It is made of their plans, and not stored.
-    #[serde(skip)]
-    SharedJoin(Arc<SharedPlan>),
     MeshJoin(#[serde(with = "serial::shared")] Arc<MeshPlan>),
     Aggregate(AggregatePlan),
     TopN(TopNPlan),
@@ -207,7 +212,7 @@ impl Operation {
             Self::Project(_) => "Project",
             Self::Repeat => "Repeat",
             Self::Union => "Union",
-            Self::MultiJoin(_) | Self::SharedJoin(_) => "MultiJoin",
+            Self::MultiJoin(_) => "MultiJoin",
             Self::MeshJoin(_) => "MeshJoin",
             Self::Aggregate(_) => "Aggregate",
             Self::TopN(_) => "TopN",

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dataflow::{Emit, Predicate};
 use super::marks::{Bound, MarkId, Threshold};
+use super::window_join::WindowJoin;
 use crate::serial;
 use crate::state::{Matching, StoreSpec};
 use crate::stats::{Shape, StepSet, bit};
@@ -30,6 +31,9 @@ pub struct JoinPlan {
     /// By input, the columns by which it is divided among a cluster's nodes, which are none if it is copied to all.
     /// Without these, the centre does the join.
     pub division: Option<Vec<Vec<usize>>>,
+    /// If its stores are shared with other queries.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "serial::shared_option")]
+    pub window: Option<Arc<WindowJoin>>,
 }
 
 impl JoinPlan {

@@ -39,8 +39,6 @@ pub enum Track {
     Clock,
     /// The clock, less the time for which plait was down. A ttl goes by it.
     Uptime,
-    /// The number of the last commit.
-    Commits,
 }
 
 /// It reads only the marks before it in the plan's list.

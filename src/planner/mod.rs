@@ -27,7 +27,7 @@ use chrono::{DateTime, Utc};
 
 use sqlparser::ast::{self, Query};
 
-use crate::catalog::{Cluster, Relation, Settings};
+use crate::catalog::{Cluster, Relation, Schedule, Settings};
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::sql::Name;
@@ -76,6 +76,8 @@ pub struct Shaping {
     pub lifts_conditions: bool,
     /// Whether a GROUP BY of an event time forgets its groups even where nothing else makes a row late.
     pub forgets_groups: bool,
+    /// Why a window join is to have stores of its own.
+    pub keeps_apart: Option<&'static str>,
 }
 
 /// Who reads a query's result.
@@ -115,9 +117,10 @@ fn plan_here(query: &Query, audience: Audience, resolver: &dyn Resolver, setting
     let shaping = |cluster: &Arc<Cluster>| Shaping {
         splits_joins: cluster.cores > 1,
         lifts_conditions: cluster.has_faster_centre(),
-        forgets_groups: false,
+        ..Shaping::default()
     };
-    let shaping = resolver.shaping(cluster.map(shaping).unwrap_or_default());
+    let keeps_apart = (settings.shared_window_schedule == Schedule::Off).then_some("shared_window_schedule is off");
+    let shaping = resolver.shaping(Shaping { keeps_apart, ..cluster.map(shaping).unwrap_or_default() });
     let mut plan = finish(binder, bound, (audience, shaping), resolver, settings)?;
     if audience.is_background() {
         plan.name_state()?;

@@ -16,73 +16,52 @@ use crate::sql::Kind;
 const ROUNDS: usize = 3;
 
 pub struct CatchUp {
-    /// The query that reads the sources, if it is another.
-    host: Option<Arc<Query>>,
     /// What was asked of each source that has no end.
     questions: Vec<(Arc<Tether>, u64)>,
     /// How many deliveries of tables and views it must take in. They are counted at the first test.
     deliveries: Option<usize>,
-    /// The epochs before this one must pass the reader's sink.
+    /// The epochs before this one must pass the sink.
     awaited: Option<Epoch>,
     /// On a cluster, what was asked of the other nodes.
     of_peers: Option<u64>,
     /// How many more epochs it takes for the watermarks that the last rows set to be noted.
     more_epochs: usize,
-    /// For a member, the same of its own epochs.
-    own: Option<Epoch>,
 }
 
 impl CatchUp {
     pub fn ask(query: &Query) -> Self {
-        let host = query.host();
-        let reader = host.as_deref().unwrap_or(query);
-        let questions = reader.intake.lock().endless_tethers().map(|tether| (tether.clone(), tether.ask())).collect();
-        let of_peers = reader.intake.lock().ask_peers();
-        reader.control.wake();
-        let more_epochs = usize::from(!reader.plan.marks.is_empty()) * of_peers.map_or(1, |_| ROUNDS);
-        Self { host, questions, deliveries: None, awaited: None, of_peers, more_epochs, own: None }
+        let questions = query.intake.lock().endless_tethers().map(|tether| (tether.clone(), tether.ask())).collect();
+        let of_peers = query.intake.lock().ask_peers();
+        query.control.wake();
+        let more_epochs = usize::from(!query.plan.marks.is_empty()) * of_peers.map_or(1, |_| ROUNDS);
+        Self { questions, deliveries: None, awaited: None, of_peers, more_epochs }
     }
 
     pub fn is_done(&mut self, query: &Query) -> bool {
-        let is_done = self.is_read(query) && self.is_shown(query);
-        if query.host().map(|host| host.number) != self.host.as_ref().map(|host| host.number) {
-            *self = Self::ask(query);
-            return query.control.has_concluded();
-        }
-        is_done || query.control.has_concluded()
+        self.is_read(query) || query.control.has_concluded()
     }
 
     fn is_read(&mut self, query: &Query) -> bool {
-        let reader = self.host.as_deref().unwrap_or(query);
-        let deliveries = *self.deliveries.get_or_insert_with(|| reader.intake.lock().deliveries());
+        let deliveries = *self.deliveries.get_or_insert_with(|| query.intake.lock().deliveries());
         loop {
             if self.awaited.is_none() && self.questions.iter().all(|(tether, question)| tether.has_answered(*question))
             {
-                let intake = reader.intake.lock();
+                let intake = query.intake.lock();
                 self.awaited = intake
                     .epoch_after(deliveries)
                     .filter(|_| self.of_peers.is_none_or(|question| intake.have_peers_answered(question)));
             }
-            let is_reached = self.awaited.is_some_and(|epoch| reader.control.completed() >= epoch);
+            let is_reached = self.awaited.is_some_and(|epoch| query.control.completed() >= epoch);
             if !is_reached || self.more_epochs == 0 {
                 return is_reached;
             }
             (self.awaited, self.more_epochs) = (None, self.more_epochs - 1);
             // Only an epoch shows whether another node has news.
             if self.of_peers.is_some() {
-                reader.intake.lock().time.is_behind = true;
-                reader.control.wake();
+                query.intake.lock().time.is_behind = true;
+                query.control.wake();
             }
         }
-    }
-
-    fn is_shown(&mut self, query: &Query) -> bool {
-        let intake = query.intake.lock();
-        let Some(membership) = &intake.membership else { return self.host.is_none() && !query.is_hosted() };
-        if membership.tap.next_epoch().is_none_or(|next| Some(next) >= self.awaited) {
-            self.own.get_or_insert(intake.epoch());
-        }
-        self.own.is_some_and(|epoch| query.control.completed() >= epoch)
     }
 }
 
@@ -106,7 +85,7 @@ impl Hydration {
 
 impl Query {
     pub(super) fn begin_catching_up(&self) {
-        if self.sink.has_client() || self.shared_join.is_some() {
+        if self.sink.has_client() {
             return self.hydration.finish();
         }
         if self.paced_sources().next().is_none() {

@@ -14,17 +14,17 @@ use super::uptime::{RunTime, Uptime};
 use crate::change::{ChangeBatch, Epoch};
 use crate::connector::{Bookmark, SavedClock};
 use crate::error::{Error, Result};
+use crate::exec::Kept;
 use crate::plan::{Plan, Source, Track};
 use crate::state::{Frame, Frames, Transition};
 use crate::time::{Reading, watermarks_of, with_watermarks};
 use crate::types::{batch_of, nullable};
 
-/// It changes whenever a query is given anything: the number of the query that reads its sources, and that one's epochs
-/// and deliveries.
-pub type Version = (u64, Epoch, usize);
+/// It changes whenever a query is given anything: its epochs, and its deliveries.
+pub type Version = (Epoch, usize);
 
-/// Keeps a query, and its host if it has one, from taking any input, until it is dropped.
-pub struct Pause(pub(super) Arc<Query>, #[expect(dead_code)] pub(super) Option<Box<Pause>>);
+/// Keeps a query from taking any input, until it is dropped.
+pub struct Pause(pub(super) Arc<Query>);
 
 impl Drop for Pause {
     fn drop(&mut self) {
@@ -142,18 +142,6 @@ impl Standing {
         Ok(Box::new(first.map(Ok).chain(imported)))
     }
 
-    /// Leaves the rows that a host's sources hold back with only these columns, of those that its `plan` reads.
-    pub fn narrow_rows(&mut self, plan: &Plan, wanted: &[Vec<usize>]) -> Result<()> {
-        for ((source, (_, read)), wanted) in self.sources.iter_mut().zip(plan.reads()).zip(wanted) {
-            if let Some(rows) = source.bookmark.as_mut().and_then(|bookmark| bookmark.held_back.as_mut()) {
-                let columns = wanted.iter().filter_map(|column| read.iter().position(|own| own == column));
-                let watermarks = read.len()..rows.rows.num_columns();
-                *rows = rows.project(&columns.chain(watermarks).collect::<Vec<_>>())?;
-            }
-        }
-        Ok(())
-    }
-
     /// Adds where the outposts are in their parts of the sources.
     pub fn unite(&mut self, mut outposts: Vec<Vec<Place>>) {
         for (number, source) in self.sources.iter_mut().enumerate() {
@@ -176,20 +164,6 @@ impl Standing {
     pub fn take_places(&mut self) -> Vec<Place> {
         self.sources.iter_mut().map(|source| (source.bookmark.take(), source.clock.take())).collect()
     }
-
-    /// Whether two queries that read the same sources in the same order have the same input yet to come.
-    pub fn agrees_with(&self, other: &Self) -> bool {
-        fn both<T>(one: &Option<T>, other: &Option<T>, agree: fn(&T, &T) -> bool) -> bool {
-            one.as_ref().zip(other.as_ref()).map_or(one.is_some() == other.is_some(), |(one, other)| agree(one, other))
-        }
-        let agree = |(one, other): (&SourceStanding, &SourceStanding)| {
-            one.noted == other.noted
-                && both(&one.bookmark, &other.bookmark, Bookmark::agrees_with)
-                && both(&one.clock, &other.clock, SavedClock::agrees_with)
-        };
-        [self, other].iter().all(|own| own.has_started && own.inbox.is_empty())
-            && self.sources.iter().zip(&other.sources).all(agree)
-    }
 }
 
 impl Query {
@@ -197,24 +171,24 @@ impl Query {
         self.intake.lock().pause();
         self.peers.iter().for_each(|peers| peers.pause());
         self.control.wake();
-        Pause(self.clone(), self.host().map(|host| Box::new(host.pause())))
+        Pause(self.clone())
     }
 
     /// Whether a query that is paused has come to rest, or has stopped.
     pub fn is_at_rest(&self) -> bool {
-        // Results pass from the host through the tap, so these are looked at in that order.
-        let is_host_at_rest = self.host().is_none_or(|host| host.is_at_rest() && !host.is_stopping());
         let have_peers_paused = self.peers.as_ref().is_none_or(|peers| peers.have_paused());
         let intake = self.intake.lock();
         self.control.has_concluded()
-            || is_host_at_rest
-                && have_peers_paused
+            || have_peers_paused
                 && !self.control.is_stopped()
                 && !intake.is_ending()
                 && intake.is_between_epochs()
                 && self.control.completed() >= intake.epoch()
-                && self.shared_join.as_ref().is_none_or(|join| join.is_idle())
-                && intake.membership.as_ref().is_none_or(|membership| membership.tap.next_epoch().is_none())
+    }
+
+    /// The state of its operators, in the order of the plan.
+    pub fn kept(&self) -> Vec<Kept> {
+        self.kept.concat()
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -222,10 +196,8 @@ impl Query {
     }
 
     pub fn version(&self) -> Version {
-        let host = self.host();
-        let reader = host.as_deref().unwrap_or(self);
-        let intake = reader.intake.lock();
-        (reader.number, intake.epochs_opened(), intake.deliveries())
+        let intake = self.intake.lock();
+        (intake.epochs_opened(), intake.deliveries())
     }
 
     /// It holds only if the query is at rest, and no commit is half announced.
@@ -267,17 +239,6 @@ impl Query {
         }
     }
 
-    /// The same of a host, or of a query that could have one, as a host would stand in its place.
-    pub fn standing_as_host(&self) -> Standing {
-        let mut standing = Standing { result_rows: 0, skipped: 0, late: 0, ..self.standing() };
-        if let Ok(join) = &self.plan.shareable {
-            let mut own: Vec<Option<SourceStanding>> = standing.sources.into_iter().map(Some).collect();
-            standing.sources = join.sources.iter().filter_map(|&source| own[source].take()).collect();
-        }
-        standing.has_started |= self.shared_join.is_some();
-        standing
-    }
-
     /// Puts a query that has not run where it stood, when it had been told of every commit up to `commit`. Its sources
     /// must have been opened at their bookmarks. `will_answer` tells whether a view has yet to take a commit in.
     pub fn stand_at(&self, standing: Standing, commit: u64, will_answer: impl Fn(&str, u64) -> bool) {
@@ -289,8 +250,7 @@ impl Query {
         let clocks = [(Track::Clock, standing.clock), (Track::Uptime, uptime)];
         intake.time.timeline.restore(noted.chain(clocks));
         intake.time.is_behind = true;
-        // A host's members have had the delivery that a query starts with.
-        if !standing.has_started || self.shared_join.is_some() {
+        if !standing.has_started {
             intake.inbox.clear();
         }
         for Undelivered { commit, is_first, logged, mut awaiting, sources, batches, .. } in standing.inbox {

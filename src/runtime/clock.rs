@@ -120,7 +120,7 @@ pub(super) struct Announcement<'a> {
 }
 
 impl Announcement<'_> {
-    /// What `query` is to be given, unless it has the epoch already or a host reads for it. If it is a view, the epoch
+    /// What `query` is to be given, unless it has the epoch already. If it is a view, the epoch
     /// reaches its readers too.
     pub(super) fn reach(&mut self, query: &Arc<Query>) -> Option<&mut Delivery> {
         let mut unvisited = Vec::new();
@@ -143,15 +143,13 @@ impl Announcement<'_> {
 
     /// Tells whether the epoch is for this query.
     fn visit(&mut self, query: &Arc<Query>, unvisited: &mut Vec<Arc<Collection>>) -> bool {
-        if query.is_hosted() || self.logged.is_some_and(|logged| query.had_commits.get() >= Some(&logged)) {
+        if self.logged.is_some_and(|logged| query.had_commits.get() >= Some(&logged)) {
             return false;
         }
-        for query in query.members().into_iter().chain([query.clone()]) {
-            self.reached.entry(query.number).or_insert_with(|| {
-                unvisited.extend(query.sink.collection().cloned());
-                (query, Delivery { commit: Some(self.now.epoch), ..Delivery::default() })
-            });
-        }
+        self.reached.entry(query.number).or_insert_with(|| {
+            unvisited.extend(query.sink.collection().cloned());
+            (query.clone(), Delivery { commit: Some(self.now.epoch), ..Delivery::default() })
+        });
         true
     }
 

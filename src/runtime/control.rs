@@ -198,10 +198,6 @@ impl Control {
     pub(super) fn conclude(&self, outcome: Status) {
         *self.status.lock() = (outcome, self.started.elapsed());
         self.changed.notify_all();
-        self.tell_listener();
-    }
-
-    pub(super) fn tell_listener(&self) {
         self.listener.get().inspect(|listener| _ = listener.send(()));
     }
 

@@ -11,8 +11,8 @@ use std::time::Instant;
 
 use timely::dataflow::channels::pact::{ParallelizationContract, Pipeline};
 use timely::dataflow::channels::pushers::Output;
+use timely::dataflow::operators::Capability;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
-use timely::dataflow::operators::{Capability, Concat};
 use timely::dataflow::{Scope, Stream};
 use timely::progress::frontier::MutableAntichain;
 use timely::progress::operate::FrontierInterest;
@@ -147,10 +147,7 @@ impl Blueprint {
                         wiring.stateful(inputs, operator)
                     }
                 };
-                edges.push(match query.plan.shareable.as_ref().is_ok_and(|join| join.node == wiring.node) {
-                    true => edge.concat(sources[query.plan.sources.len()].clone()),
-                    false => edge,
-                });
+                edges.push(edge);
             }
             if let Some(result) = edges.pop() {
                 let result = wiring.gathered(result);
@@ -258,7 +255,6 @@ impl<'s> Wiring<'s, '_> {
                     });
                 }
                 arrivals.frontiers = frontiers.iter().map(earliest).collect();
-                live.take_if(|_| query.is_idle(node));
                 match live.as_mut().and_then(|runner| guarded(&query, || runner.take_turn(&mut arrivals))) {
                     Some(false) => return,
                     None if query.control.holds_on.load(SeqCst) => {}

@@ -19,7 +19,6 @@ mod limits;
 mod outflow;
 mod parcel;
 mod query;
-mod sharing;
 mod shipping;
 mod sink;
 mod source;
@@ -38,7 +37,7 @@ use parking_lot::Mutex;
 use crate::catalog::Settings;
 use crate::connector::Writer;
 use crate::error::{Error, Result};
-use crate::exec::Instance;
+use crate::exec::{Instance, SharedJoins};
 pub use catch_up::CatchUp;
 pub use checkpoint::{Pause, Standing, Version};
 pub use clock::{Announced, Clock, Commit, Update};
@@ -48,9 +47,8 @@ pub use collection::{Collection, Read, Seen};
 pub use control::Status;
 pub use intake::Place;
 pub use query::{Input, Launch, Query};
-pub use sharing::Membership;
 pub use sink::{Destination, Event};
-pub use totals::Doer;
+pub use totals::OperatorStats;
 pub use uptime::RunTime;
 use workers::Workers;
 
@@ -60,6 +58,7 @@ pub struct Runtime {
     workers: Workers,
     pub network: Option<Arc<Network>>,
     started: AtomicU64,
+    shared_joins: SharedJoins,
     /// Dropped after the workers, which stop every query as they end.
     writers: Mutex<Writers>,
 }
@@ -81,20 +80,18 @@ impl Runtime {
             workers: Workers::in_process(workers)?,
             network,
             started: AtomicU64::new(0),
+            shared_joins: SharedJoins::default(),
             writers: Mutex::default(),
         })
     }
 
-    fn prepare(&self, number: u64, mut launch: Launch, settings: &Settings) -> Result<(Arc<Query>, Vec<Instance>)> {
+    fn prepare(&self, number: u64, launch: Launch, settings: &Settings) -> Result<(Arc<Query>, Vec<Instance>)> {
         let network = self.network.as_ref().filter(|_| launch.plan.layout.is_some());
-        if network.is_some() {
-            launch.plan.shareable = Err("on a cluster, each query's join is divided among the nodes".into());
-        }
         let (threads, peers) = (
             network.map_or(&self.workers, |network| &network.workers).threads.clone(),
             network.map(|network| Peers::new(network, number)),
         );
-        Query::new(number, launch, settings, threads, peers, &self.clock)
+        Query::new(number, launch, settings, threads, peers, self)
             .inspect(|(query, _)| network.iter().for_each(|network| network.enlist(query)))
     }
 
@@ -124,7 +121,7 @@ impl Runtime {
             writers.push(thread);
         }
         query.begin_catching_up();
-        Ok((query.clone(), Pause(query, None)))
+        Ok((query.clone(), Pause(query)))
     }
 
     /// On an outpost, makes its share of the centre's query with this number.

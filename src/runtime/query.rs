@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::thread::Thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::Runtime;
 use super::catch_up::Hydration;
 use super::clock::{Clock, FIRST_EPOCH};
 use super::cluster::{Network, Peers};
@@ -26,7 +27,7 @@ use crate::connector::{InsertedClock, Journal, Source, Watermarks};
 use crate::connector::{RowRejects, TableFiles};
 use crate::error::{Error, Result};
 use crate::exec::{self, Filter, Instance, JoinMonitor, Meter, Timeline};
-use crate::exec::{Kept, Mesh, SharedJoin, Site, TableScan, Transitions};
+use crate::exec::{Kept, Mesh, SharedJoinHandle, Site, TableScan, Transitions, Wake};
 use crate::plan::{MeshPlan, NodeId};
 use crate::plan::{Operation, Plan};
 use crate::sqlstate::SqlState;
@@ -52,8 +53,6 @@ pub enum Input {
     },
     /// This version, which the joins of a query that ends import.
     Imported(Arc<VersionedStore>, Version),
-    /// The host of a shared join reads it.
-    Hosted,
 }
 
 /// A plan, with its sources and its destination ready.
@@ -91,11 +90,7 @@ pub struct Query {
     pub(super) kept: Vec<Vec<Kept>>,
     /// Where the transitions go of each source that is imported.
     pub(super) importers: Vec<(usize, Weak<Transitions>)>,
-    /// If it is a host, its join and the queries that this serves.
-    pub(super) shared_join: Option<Arc<SharedJoin>>,
-    pub(super) members: Mutex<Vec<Weak<Query>>>,
-    /// Once a host does its join, it stays so.
-    pub(super) is_hosted: AtomicBool,
+    pub(super) shared_join: Option<Weak<SharedJoinHandle>>,
     /// How many checkpoints have saved it since it was started or resumed.
     pub checkpoints: AtomicU64,
     /// If it was resumed: whether it had been through an epoch, and the last commit that it had been told of.
@@ -120,7 +115,7 @@ impl Query {
         settings: &Settings,
         threads: Vec<Thread>,
         peers: Option<Arc<Peers>>,
-        clock: &Arc<Clock>,
+        runtime: &Runtime,
     ) -> Result<(Arc<Self>, Vec<Instance>)> {
         let meters: Vec<Arc<Meter>> = plan.nodes.iter().map(|_| Arc::default()).collect();
         let (timeline, is_centre) =
@@ -140,13 +135,19 @@ impl Query {
             Input::Imported(store, _) => Some(store.clone()),
             _ => None,
         };
+        let control = Control::new(threads, !is_centre, &account);
+        let waker = control.waker.clone();
+        let wake: Wake = Arc::new(move || waker.wake());
         let instance = |(node, meter): (_, &Arc<Meter>)| {
             let (workers, account, is_saved) =
-                (threads.len(), account.reporting_to(&meter.spilled_bytes), base.is_some());
+                (control.waker.workers(), account.reporting_to(&meter.spilled_bytes), base.is_some());
             exec::instantiate(
                 &plan,
                 node,
                 &Site {
+                    query: number,
+                    wake: &wake,
+                    shared_joins: &runtime.shared_joins,
                     settings,
                     workers,
                     is_centre,
@@ -171,11 +172,8 @@ impl Query {
         let kept = stateful().map(|own| own.map_or_else(Vec::new, |own| own.kept.clone())).collect();
         let shared_join = stateful().find_map(|own| own?.shared.clone());
         let importers = stateful().flatten().flat_map(|own| own.importers.clone()).collect();
-        let is_hosted = inputs.iter().any(|input| matches!(input, Input::Hosted)).into();
-        let (control, mut time) =
-            (Control::new(threads, !is_centre, &account), Timekeeper::new(&plan, &timeline, &watermarks));
-        let waker = control.waker.clone();
-        watermarks.on_change(move || waker.wake());
+        let mut time = Timekeeper::new(&plan, &timeline, &watermarks);
+        watermarks.on_change(move || wake());
         let (mut inlets, mut first, mut subscriptions) = (Vec::new(), Delivery::default(), Vec::new());
         let mut producers = Vec::new();
         let mut versions = Vec::new();
@@ -200,15 +198,11 @@ impl Query {
                     versions.push((number, version));
                     Inlet::Collection { has_ended: true }
                 }
-                Input::Hosted => Inlet::Hosted,
             });
         }
         let sink = Sink::new(destination, &plan, &control);
         let limits = EpochLimits::new(&plan, sink.collection().is_some(), account.memory());
         let mut intake = Intake::new(inlets, first, time, limits);
-        shared_join
-            .iter()
-            .for_each(|join| intake.host(&journal, join.plan().disputed.iter().any(|columns| !columns.is_empty())));
         peers.iter().for_each(|peers| intake.join_rounds(peers, &plan));
         let query = Arc::new(Self {
             number,
@@ -224,12 +218,10 @@ impl Query {
             kept,
             importers,
             shared_join,
-            members: Mutex::default(),
-            is_hosted,
             checkpoints: AtomicU64::new(0),
             had_started: OnceLock::new(),
             had_commits: OnceLock::new(),
-            clock: clock.clone(),
+            clock: runtime.clock.clone(),
             hydration: Hydration::after(producers),
             batch_rows: settings.batch_rows,
             own_backlog: gives_way.then(Arc::default),
@@ -293,7 +285,9 @@ impl Query {
             }
             self.intake.lock().release();
             self.meshes.iter().for_each(|(_, mesh)| mesh.release());
-            self.part_ways(&status);
+            if let Some(handle) = self.shared_join.as_ref().and_then(Weak::upgrade) {
+                handle.detach();
+            }
             self.peers.iter().for_each(|peers| peers.tell_of_end(&status));
             self.sink.close(&status);
             self.control.conclude(status);
@@ -319,9 +313,15 @@ impl Query {
         self.stop(Status::Cancelled);
     }
 
-    /// Has a message sent once it has stopped or, if it is a host, has broken.
+    /// Has a message sent once it has stopped.
     pub fn tell_of_end(&self, listener: flume::Sender<()>) {
         self.control.listener.get_or_init(|| listener);
+    }
+
+    /// The epoch from which its epochs in flight are counted.
+    pub(super) fn first_in_flight(&self) -> Epoch {
+        let completed = self.control.completed();
+        self.shared_join.as_ref().and_then(Weak::upgrade).map_or(completed, |join| join.first_in_flight(completed))
     }
 
     /// Whether a mesh join after `node` has all the rows of an epoch that it can take.
@@ -359,13 +359,6 @@ impl Query {
     /// Insertions less retractions.
     pub fn result_rows(&self) -> i64 {
         self.sink.result_rows()
-    }
-
-    /// It rises whenever one of its operators gives a row.
-    pub fn work_done(&self) -> u64 {
-        let working =
-            self.plan.nodes.iter().zip(&self.meters).filter(|(node, _)| !matches!(node.operation, Operation::Scan(_)));
-        working.map(|(_, meter)| meter.rows_out.load(Relaxed)).sum()
     }
 
     /// Has a sink make all its output so far readable. The test waits for that, at most for the given time.

@@ -20,15 +20,13 @@ use crate::error::Result;
 use crate::plan::Operation;
 use crate::state::{Account, Held};
 
-/// An edge for each of the plan's sources, then one for a shared join's results if it can have those, and the
-/// operator's activator.
+/// An edge for each of the plan's sources, and the operator's activator.
 pub(super) fn sources<'s>(scope: Scope<'s, Epoch>, query: &Arc<Query>) -> (Vec<Edge<'s>>, Activator) {
     let mut builder = OperatorBuilder::new("Sources".into(), scope);
     let activator = scope.activator_for(builder.operator_info().address);
     let (mut ports, mut edges) = (Vec::new(), Vec::new());
-    let shareable = query.plan.shareable.as_ref().ok().map(|join| join.node);
-    for (id, (node, meter)) in query.plan.nodes.iter().zip(&query.meters).enumerate() {
-        if matches!(node.operation, Operation::Scan(_)) || shareable == Some(id) {
+    for (node, meter) in query.plan.nodes.iter().zip(&query.meters) {
+        if matches!(node.operation, Operation::Scan(_)) {
             let (output, edge) = builder.new_output();
             ports.push(Port::new(output, query, meter));
             edges.push(edge);
@@ -89,11 +87,12 @@ impl Sources {
         let may_read = may_deliver
             && !query.is_held_back(0, open_epoch)
             && !query.sink.collection().is_some_and(|collection| collection.backlog.is_spent());
+        let first_in_flight = query.first_in_flight();
         let (claim, mut wakes_peers, released) = {
             let mut intake = query.intake.lock();
             let epoch = intake.epoch();
             (
-                intake.claim(query.control.completed(), may_deliver, may_read)?,
+                intake.claim((query.control.completed(), first_in_flight), may_deliver, may_read)?,
                 intake.epoch() != epoch,
                 intake.released(),
             )
@@ -101,19 +100,7 @@ impl Sources {
         match claim {
             Claim::Read { source, epoch, sequence, reader } => {
                 self.let_go_before(released);
-                let outcome = self.read(source, (epoch, sequence), reader, std::mem::take(&mut wakes_peers));
-                let is_bad = outcome.is_err();
-                query.intake.lock().end_piece(outcome)?;
-                if is_bad {
-                    query.control.tell_listener();
-                }
-                self.activator.activate();
-            }
-            Claim::Results { epoch, tap, parts } => {
-                let (port, columns) = (query.plan.sources.len(), query.plan.nodes[tap.join.node].schema.fields().len());
-                tap.results(parts, columns, query.batch_rows)?
-                    .iter()
-                    .for_each(|changes| self.emit(port, epoch, changes));
+                self.read(source, (epoch, sequence), reader, std::mem::take(&mut wakes_peers))?;
                 self.activator.activate();
             }
             Claim::Deliver { epoch, delivery } => {
@@ -138,11 +125,9 @@ impl Sources {
         }
         let intake = query.intake.lock();
         self.let_go_before(intake.released());
-        let is_over = |port: usize| match port < query.plan.sources.len() {
-            true => query.is_hosted() || intake.is_over(port),
-            false => intake.is_ending(),
-        };
-        self.capabilities.iter_mut().enumerate().filter(|(port, _)| is_over(*port)).for_each(|(_, held)| *held = None);
+        for (_, held) in self.capabilities.iter_mut().enumerate().filter(|(source, _)| intake.is_over(*source)) {
+            *held = None;
+        }
         Ok(())
     }
 

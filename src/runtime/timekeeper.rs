@@ -183,13 +183,6 @@ impl Timekeeper {
 impl Query {
     /// A notice for each stream of which it dropped rows that a commit inserted.
     pub fn late_inserts(&self, commit: u64) -> Vec<String> {
-        if let Some(membership) = self.membership() {
-            return if membership.tap.join.drops_late_rows() {
-                membership.host.late_inserts(commit)
-            } else {
-                Vec::new()
-            };
-        }
         let intake = self.intake.lock();
         intake.time.sources.iter().filter_map(|source| source.inserted.as_ref()?.notice_of(commit)).collect()
     }

@@ -1,21 +1,20 @@
-//! A query's figures, with those of its shared join or of its shares on other nodes.
+//! A query's figures, with those of its shares on other nodes. A shared join counts for the oldest of its queries.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::query::Query;
-use super::sharing::Membership;
 use crate::connector::Standing;
-use crate::exec::{JoinMonitor, Meter};
+use crate::exec::{JoinMonitor, Meter, SharedJoin};
 use crate::plan::{JoinPlan, NodeId, Operation};
 
-/// The operator that does the work of one of a query's nodes. It may be a host's.
-pub struct Doer {
+/// The figures of one plan node.
+pub struct OperatorStats {
     pub node: NodeId,
     pub meter: Arc<Meter>,
     pub join: Option<(Arc<JoinPlan>, Arc<JoinMonitor>)>,
-    /// Whether it is also that of an older query.
-    pub is_repeat: bool,
+    /// How many queries it works for.
+    pub queries: usize,
 }
 
 impl Query {
@@ -30,61 +29,62 @@ impl Query {
         (!shares.is_empty()).then(|| shares.iter().sum::<f64>() / shares.len() as f64)
     }
 
-    /// In the order of the plan. A shared join does the work of the nodes between it and the scans, which have none.
-    pub fn doers(&self) -> Vec<Doer> {
-        let (membership, join_of) =
-            (self.membership(), |query: &Self, node: NodeId| match &query.plan.nodes[node].operation {
-                Operation::MultiJoin(plan) => Some((plan.clone(), query.monitors[node].clone()?)),
-                Operation::SharedJoin(plan) => Some((plan.first().routes.clone(), query.monitors[node].clone()?)),
-                _ => None,
-            });
-        let is_repeat =
-            membership.as_ref().is_some_and(|own| own.host.members().iter().any(|other| other.number < self.number));
-        let doer = |node: NodeId| {
-            if !self.is_idle(node) {
-                return Some(Doer { node, meter: self.meter(node), join: join_of(self, node), is_repeat: false });
-            }
-            let Membership { host, tap, .. } = membership.as_ref()?;
-            let hosts = match self.plan.nodes[node].operation {
-                Operation::Scan(source) => tap.join.sources.iter().position(|&own| own == source)?,
-                _ => Some(tap.join.sources.len()).filter(|_| node == tap.join.node)?,
-            };
-            Some(Doer { node, meter: host.meters[hosts].clone(), join: join_of(host, hosts), is_repeat })
+    pub fn shared_join(&self) -> Option<Arc<SharedJoin>> {
+        let handle = self.shared_join.as_ref().filter(|_| !self.is_stopping())?.upgrade()?;
+        Some(handle.join().clone())
+    }
+
+    /// The number of an older query that its shared join counts for.
+    pub fn shares_join_of(&self) -> Option<u64> {
+        self.shared_join()?.queries().first().copied().filter(|&oldest| oldest < self.number)
+    }
+
+    /// The node whose state counts for another query.
+    pub(super) fn borrowed_node(&self) -> Option<NodeId> {
+        Some(self.shares_join_of().and(self.plan.window_join())?.0)
+    }
+
+    pub fn operator(&self, node: NodeId) -> OperatorStats {
+        let join = match &self.plan.nodes[node].operation {
+            Operation::MultiJoin(plan) => self.monitors[node].clone().map(|monitor| (plan.clone(), monitor)),
+            _ => None,
         };
-        (0..self.plan.nodes.len()).filter_map(doer).collect()
+        let shared = self.shared_join().filter(|_| join.as_ref().is_some_and(|(plan, _)| plan.window.is_some()));
+        OperatorStats { node, meter: self.meter(node), join, queries: shared.map_or(1, |join| join.queries().len()) }
     }
 
     /// Those that no older query has, so that each is counted once.
-    pub fn own_doers(&self) -> Vec<Doer> {
-        self.doers().into_iter().filter(|doer| !doer.is_repeat).collect()
+    pub fn own_operators(&self) -> Vec<OperatorStats> {
+        let borrowed = self.borrowed_node();
+        (0..self.plan.nodes.len()).filter(|&node| Some(node) != borrowed).map(|node| self.operator(node)).collect()
     }
 
     pub fn total(&self, figure: fn(&Meter) -> &AtomicU64) -> u64 {
-        self.own_doers().iter().map(|doer| figure(&doer.meter).load(SeqCst)).sum()
+        self.own_operators().iter().map(|operator| figure(&operator.meter).load(SeqCst)).sum()
     }
 
-    /// Its bytes in memory and on disk. Those of a shared join count for its oldest member.
+    /// Its bytes in this process's memory, and on its disk.
+    pub(super) fn local_footprint(&self) -> (usize, usize) {
+        let join = self.shared_join().filter(|_| self.shares_join_of().is_none());
+        let accounts = join.iter().map(|join| join.account()).chain([&self.account]);
+        accounts.fold((0, 0), |sum, account| (sum.0 + account.used(), sum.1 + account.spilled()))
+    }
+
+    /// The same, on all nodes.
     pub fn footprint(&self) -> (usize, usize) {
-        let host = self.host().filter(|host| host.members().iter().all(|other| other.number >= self.number));
-        let accounts = || host.iter().map(|host| &host.account).chain([&self.account]);
         let others: Vec<_> =
             self.elsewhere(|others| others.iter().map(|other| (other.memory_bytes, other.spilled_bytes)).collect());
-        let all = accounts().map(|account| (account.used(), account.spilled())).chain(others);
-        all.fold((0, 0), |sum, (used, spilled)| (sum.0 + used, sum.1 + spilled))
+        others.into_iter().fold(self.local_footprint(), |sum, (used, spilled)| (sum.0 + used, sum.1 + spilled))
     }
 
     /// How far each of its streams has come.
     pub fn watermarks(&self) -> Vec<Standing> {
-        let Some(Membership { host, tap, .. }) = self.membership() else {
-            let mut all: Vec<Standing> =
-                self.elsewhere(|others| others.iter().flat_map(|other| other.watermarks.clone()).collect());
-            all.extend(self.watermarks.standings());
-            all.sort_by_key(|part| (part.source, part.has_ended, part.watermark, part.held_by.is_none()));
-            all.dedup_by_key(|part| part.source);
-            return all;
-        };
-        let own = |standing: Standing| Standing { source: tap.join.sources[standing.source], ..standing };
-        host.watermarks.standings().into_iter().map(own).collect()
+        let mut all: Vec<Standing> =
+            self.elsewhere(|others| others.iter().flat_map(|other| other.watermarks.clone()).collect());
+        all.extend(self.watermarks.standings());
+        all.sort_by_key(|part| (part.source, part.has_ended, part.watermark, part.held_by.is_none()));
+        all.dedup_by_key(|part| part.source);
+        all
     }
 
     /// The stream whose watermark is lowest, of those that have not ended.

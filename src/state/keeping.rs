@@ -60,11 +60,6 @@ pub trait Keeping: Send + Sync {
     /// Called between epochs, and must be quick.
     fn capture(&self, whole: bool) -> Result<Frames>;
 
-    /// What a whole capture would give, without counting as one.
-    fn look(&self) -> Result<Frames> {
-        Err(Error::internal("this state can only be captured"))
-    }
-
     /// Takes all that was saved, in order, before the first epoch.
     fn restore(&self, frames: Frames) -> Result<()>;
 
@@ -86,10 +81,6 @@ impl<K: Keeping> Keeping for std::sync::Weak<K> {
 
     fn capture(&self, whole: bool) -> Result<Frames> {
         self.upgrade().map_or_else(|| Ok(frames_of(Vec::new())), |state| state.capture(whole))
-    }
-
-    fn look(&self) -> Result<Frames> {
-        self.upgrade().ok_or_else(Error::interrupted)?.look()
     }
 
     fn restore(&self, frames: Frames) -> Result<()> {

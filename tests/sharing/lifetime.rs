@@ -47,12 +47,12 @@ fn a_bad_value_is_skipped_only_by_the_queries_that_read_it() {
         assert_eq!(db.sorted("FROM of_x"), ["1", "2", "3", "5"]);
         assert_eq!(db.sorted("FROM of_y"), ["1", "2", "3"]);
         assert_eq!(db.sorted("SELECT name, skipped FROM plait.queries"), ["of_x|1", "of_y|2"]);
-        assert!(db.explain("of_x").contains("has just had a bad value"));
+        assert_eq!(joins(&mut db), ["of_x|2"]);
     }
 }
 
 #[test]
-fn queries_that_part_finish_a_file_that_has_been_deleted() {
+fn queries_that_skip_different_rows_finish_a_file_that_has_been_deleted() {
     let mut db = two_views(Database::new(), Some(", on_error = 'skip'"));
     add(&mut db, "b", &[(1, "0", "0", 100)]);
     db.run("WAIT");
@@ -81,7 +81,7 @@ fn two_keys_may_be_the_same_expression() {
 }
 
 #[test]
-fn joins_that_have_spilled_are_not_merged_past_the_memory_limit() {
+fn rows_that_have_spilled_are_shared_too() {
     let mut db = Database::with_memory_limit(32);
     let lines = (0..6000).map(|k| format!("{k},{},2020-01-01 00:00:00\n", format!("{k:05}").repeat(1000)));
     db.write("a.csv", format!("k,text,ts\n{}", lines.collect::<String>()));
@@ -90,8 +90,22 @@ fn joins_that_have_spilled_are_not_merged_past_the_memory_limit() {
     for name in ["one", "two"] {
         view(&mut db, name, "SELECT a.text FROM a JOIN b WITHIN 1 DAY USING (k); WAIT");
     }
-    eventually("EXPLAIN said why", || db.explain("two").contains("too little memory to merge"));
-    assert_eq!(joins(&mut db), ["one|1", "two|1"]);
+    let stored = "SELECT queries, state_rows, spilled_bytes > 0 FROM plait.operators WHERE operator = 'MultiJoin'";
+    assert_eq!(db.rows(stored), ["2|6000|true"]);
+    add(&mut db, "b", &[(7, "0", "0", 1)]);
+    db.run("WAIT");
+    assert_eq!([db.rows("FROM one"), db.rows("FROM two")], [["00007".repeat(1000)], ["00007".repeat(1000)]]);
+}
+
+#[test]
+fn when_memory_is_exhausted_only_the_widest_window_fails() {
+    let mut db = with_streams(Database::with_memory_limit(32), Some(""));
+    view(&mut db, "narrow", &within("count(*) AS n", 1));
+    view(&mut db, "wide", &within("count(*) AS n", 86_400));
+    let rows: Vec<_> = (0..600_000).map(|at| (at, "1", "1", at / 100)).collect();
+    ["a", "b"].into_iter().for_each(|stream| add(&mut db, stream, &rows));
+    db.fails("WAIT", "`wide` failed: out of memory");
+    eventually("the other went on", || db.number("FROM narrow") == 600_000);
 }
 
 #[test]

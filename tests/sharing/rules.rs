@@ -15,7 +15,6 @@ fn a_shared_join_is_listed_once_and_stores_each_row_once() {
         db.rows("SELECT query, queries, state_rows FROM plait.operators WHERE operator = 'MultiJoin'"),
         ["near|2|4"]
     );
-    assert_eq!(db.sorted("SELECT detail, rows_out FROM plait.operators WHERE operator = 'Scan'").len(), 2);
     assert_eq!(db.sorted("SELECT name, input_rows FROM plait.queries"), ["far|4", "near|4"]);
     assert!(db.explain("ANALYZE far").contains("shared     with near, by the schedule mqt"));
     assert_eq!(db.joins("near")[0]["shared_with"], serde_json::json!(["far"]));
@@ -43,20 +42,36 @@ fn a_later_query_reads_a_file_from_its_start_and_then_shares() {
 }
 
 #[test]
-fn a_later_query_runs_apart_until_its_watermarks_are_the_same_and_never_sees_older_rows() {
+fn a_later_query_shares_at_once_with_watermarks_of_its_own_and_never_sees_older_rows() {
     let mut db = with_streams(Database::new(), None);
     view(&mut db, "first", &within("a.x, b.x AS other", 60));
     add(&mut db, "a", &[(1, "1", "0", 100)]);
     view(&mut db, "later", &within("a.x, b.x AS other", 30));
-    assert!(db.explain("later").contains("apart      it needs other rows than first does"));
     // This is late for the first only.
     add(&mut db, "a", &[(1, "2", "0", 90)]);
-    assert_eq!(joins(&mut db), ["first|1", "later|1"]);
+    assert_eq!(joins(&mut db), ["first|2"]);
     add(&mut db, "a", &[(1, "3", "0", 101)]);
-    await_joins(&mut db, &["first|2"]);
     add(&mut db, "b", &[(1, "4", "0", 100)]);
     assert_eq!(db.sorted("FROM first"), ["1|4", "3|4"]);
     assert_eq!(db.sorted("FROM later"), ["2|4", "3|4"]);
+}
+
+#[test]
+fn a_later_query_adds_its_columns_to_the_rows_that_are_stored() {
+    let mut db = with_streams(Database::new(), Some(""));
+    let values: Vec<String> = (0..3000).map(|at| at.to_string()).collect();
+    let rows: Vec<_> = (0..3000).map(|at| (at % 7, &*values[at as usize], &*values[at as usize / 2], at / 30)).collect();
+    add(&mut db, "a", &rows);
+    view(&mut db, "of_x", &format!("{} WHERE a.y % 2 = 0; WAIT", within("sum(a.x) AS total", 1000)));
+    view(&mut db, "of_y", &format!("{} WHERE a.x % 3 > 0; WAIT", within("sum(a.y) AS total", 1000)));
+    view(&mut db, "of_both", &format!("{}; WAIT", within("sum(a.x * a.y) AS total", 1000)));
+    assert_eq!(db.rows("SELECT queries, state_rows FROM plait.operators WHERE operator = 'MultiJoin'"), ["3|3000"]);
+    add(&mut db, "b", &[(0, "0", "0", 100)]);
+    db.run("WAIT");
+    let matches = || (0..3000).step_by(7).map(|x| (x, x / 2));
+    assert_eq!(db.number("FROM of_x"), matches().filter(|(_, y)| y % 2 == 0).map(|(x, _)| x).sum::<i64>());
+    assert_eq!(db.number("FROM of_y"), matches().filter(|(x, _)| x % 3 > 0).map(|(_, y)| y).sum::<i64>());
+    assert_eq!(db.number("FROM of_both"), matches().map(|(x, y)| x * y).sum::<i64>());
 }
 
 #[test]

@@ -54,20 +54,6 @@ impl SavedClock {
             };
         }
     }
-
-    /// Whether both would judge all that is to come alike. Files are numbered as they are found, so numbers may differ.
-    pub fn agrees_with(&self, other: &Self) -> bool {
-        let partitions = |clock: &Self| {
-            let mut times: Vec<_> = clock
-                .partitions
-                .iter()
-                .map(|(&id, &[start, latest, previous])| (start.max(latest), latest, previous, clock.settled(id)))
-                .collect();
-            times.sort_unstable();
-            times
-        };
-        (self.reading, self.ceiling, partitions(self)) == (other.reading, other.ceiling, partitions(other))
-    }
 }
 
 /// A partition's next rows.

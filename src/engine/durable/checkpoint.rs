@@ -3,25 +3,22 @@
 //! Its queries pause only for their state to be captured. That is written while they go on. The manifest then makes
 //! the checkpoint count.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Keeper;
-use super::manifest::{Checkpoint, Hosted, StateFile};
+use super::manifest::{Checkpoint, StateFile};
 use super::member::Member;
 use super::shares::capture_shares;
 use super::state_files::Capture;
 use crate::connector::{GivesUp, Pieces};
 use crate::error::{Error, Result};
 use crate::exec::Kept;
-use crate::runtime::{Membership, Place, Query, Version};
+use crate::runtime::{Place, Query, Version};
 use crate::state::files::FileId;
 
 const POLL_TIME: Duration = Duration::from_millis(20);
-/// How long the queries that share a join are kept paused for one that takes none of its results.
-const STALL_TIME: Duration = Duration::from_secs(1);
 
 /// What is to be written of a query's operators and its place in its input.
 #[derive(Default)]
@@ -48,9 +45,6 @@ struct Draft<'a> {
     checkpoint: Checkpoint,
     version: Version,
     own: Captures,
-    membership: Option<Membership>,
-    /// Those of its host, if it is the first of that one's members.
-    hosts: Option<Captures>,
     /// If outposts have captured their shares of it, where they are in its sources.
     outposts: Option<Vec<Vec<Place>>>,
     sealed: flume::Receiver<Sealed>,
@@ -58,22 +52,12 @@ struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     /// Its query must be at rest or, for a table, no commit be under way.
-    fn capture(member: &'a Member, others: &[Self]) -> Result<Self> {
-        let membership = member.query().and_then(|query| query.membership());
+    fn capture(member: &'a Member) -> Result<Self> {
         let earlier = {
             let progress = &mut *member.progress.lock();
             let was_spoilt = std::mem::replace(&mut progress.is_spoilt, true);
-            let is_alike = |saved: &Checkpoint| saved.hosted.is_some() == membership.is_some();
-            progress.checkpoint.clone().filter(|saved| !was_spoilt && is_alike(saved)).unwrap_or_default()
+            progress.checkpoint.clone().filter(|_| !was_spoilt).unwrap_or_default()
         };
-        let is_first = |host: &&Arc<Query>| {
-            others.iter().all(|other| other.host().is_none_or(|other| other.number != host.number))
-        };
-        let of_host = |host: &Arc<Query>| {
-            let earlier = earlier.hosted.filter(|hosted| hosted.host == Some(host.number));
-            Captures::of(&host.kept(), &mut earlier.into_iter().flat_map(|hosted| hosted.state))
-        };
-        let hosts = membership.as_ref().map(|membership| &membership.host).filter(is_first).map(of_host).transpose()?;
         let is_finished = member.has_finished();
         let spread = member.query().filter(|_| !is_finished).and_then(|query| Some((query.network()?, query)));
         let outposts = spread.map(|(network, query)| capture_shares(network, query, &earlier.shares)).transpose()?;
@@ -105,11 +89,7 @@ impl<'a> Draft<'a> {
             publications_read: member.views.iter().map(|view| (view.id, publications(view))).collect(),
             ..Checkpoint::default()
         };
-        Ok(Self { member, checkpoint, version: Version::default(), own, membership, hosts, outposts, sealed })
-    }
-
-    fn host(&self) -> Option<&Arc<Query>> {
-        Some(&self.membership.as_ref()?.host)
+        Ok(Self { member, checkpoint, version: Version::default(), own, outposts, sealed })
     }
 
     /// No commit may be under way.
@@ -119,9 +99,6 @@ impl<'a> Draft<'a> {
             let mut standing = query.standing();
             self.outposts.iter_mut().for_each(|places| standing.unite(std::mem::take(places)));
             (self.own.standing, self.version) = (Some(Capture::of_standing(standing, &query.plan)?), query.version());
-        }
-        if let (Some(hosts), Some(membership)) = (&mut self.hosts, &self.membership) {
-            hosts.standing = Some(Capture::of_standing(membership.host.standing(), &membership.host.plan)?);
         }
         Ok(())
     }
@@ -161,29 +138,19 @@ impl Keeper {
                 .ok_or_else(Error::interrupted)
         };
         for query in queries() {
-            let work_done = || {
-                queries().filter(|query| query.is_stalled()).map(|query| query.work_done()).reduce(u64::wrapping_add)
-            };
-            let mut moved = (Instant::now(), work_done());
             while !query.wait_for(POLL_TIME, Query::is_at_rest) {
-                moved = if work_done() == moved.1 { moved } else { (Instant::now(), work_done()) };
-                let is_stuck = moved.1.is_some() && moved.0.elapsed() > STALL_TIME;
-                check().and_then(|()| if is_stuck || gives_up() { Err(Error::interrupted()) } else { Ok(()) })?;
+                check().and_then(|()| if gives_up() { Err(Error::interrupted()) } else { Ok(()) })?;
             }
         }
         // A commit changes a query that is at rest only by what it leaves in its inbox.
         let for_tables = queries().next().is_none().then(|| self.clock.lock());
-        let mut drafts: Vec<Draft> = Vec::new();
-        for member in members {
-            drafts.push(Draft::capture(member, &drafts)?);
-        }
+        let mut drafts: Vec<Draft> = members.iter().map(|member| Draft::capture(member)).collect::<Result<_>>()?;
         let now = for_tables.unwrap_or_else(|| self.clock.lock());
         drafts.iter_mut().try_for_each(|draft| draft.note_standing(now.logged))?;
         drop(now);
         // A query that stops drops its state, and some of it may have been gone already.
         let is_whole = |draft: &Draft| {
-            draft.checkpoint.is_finished
-                || !draft.member.query().into_iter().chain(draft.host()).any(|query| query.is_stopping())
+            draft.checkpoint.is_finished || !draft.member.query().is_some_and(|query| query.is_stopping())
         };
         check().and_then(|()| if drafts.iter().all(is_whole) { Ok(drafts) } else { Err(Error::interrupted()) })
     }
@@ -203,27 +170,16 @@ impl Keeper {
     }
 
     fn write(&self, mut drafts: Vec<Draft>) -> Result<()> {
-        let (mut new_files, mut by_host) = (Vec::new(), BTreeMap::new());
-        let written =
-            drafts.iter_mut().try_for_each(|Draft { member, checkpoint, own, membership, hosts, outposts, .. }| {
-                if let Some((network, query)) =
-                    member.query().filter(|_| outposts.is_some()).and_then(|query| Some((query.network()?, query)))
-                {
-                    checkpoint.shares = self.write_shares(network, query, &mut new_files)?;
-                }
-                (checkpoint.standing, checkpoint.state) = self.write_all(std::mem::take(own), &mut new_files)?;
-                let Some(membership @ Membership { host, .. }) = membership.as_ref() else { return Ok(()) };
-                if let Some(captures) = hosts.take() {
-                    by_host.insert(host.number, self.write_all(captures, &mut new_files)?);
-                }
-                let Some((Some(standing), state)) = by_host.get(&host.number).cloned() else {
-                    return Err(Error::internal("a shared join was not captured"));
-                };
-                let (slot, read) = (membership.slot, host.plan.reads().map(|(_, columns)| columns.to_vec()).collect());
-                checkpoint.hosted =
-                    Some(Hosted { slot, stored: membership.stored(), read, standing, state, host: Some(host.number) });
-                Ok(())
-            });
+        let mut new_files = Vec::new();
+        let written: Result<()> = drafts.iter_mut().try_for_each(|Draft { member, checkpoint, own, outposts, .. }| {
+            if let Some((network, query)) =
+                member.query().filter(|_| outposts.is_some()).and_then(|query| Some((query.network()?, query)))
+            {
+                checkpoint.shares = self.write_shares(network, query, &mut new_files)?;
+            }
+            (checkpoint.standing, checkpoint.state) = self.write_all(std::mem::take(own), &mut new_files)?;
+            Ok(())
+        });
         written.inspect_err(|_| self.folder.remove(new_files.iter().copied()))?;
         self.save(&new_files, drafts.iter().map(|draft| (draft.member, draft.checkpoint.clone())))?;
         for Draft { member, checkpoint, version, .. } in drafts {

@@ -82,32 +82,17 @@ pub(super) struct Checkpoint {
     /// Where a query was in its input.
     pub standing: Option<StateFile>,
     pub state: Vec<StateFile>,
-    /// If a host did its join. The state of its own nodes up to that is then left out.
+    /// For a query of format 1 whose join was shared, until it has been given a plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub hosted: Option<Hosted>,
+    pub hosted: Option<format1::Hosted>,
     /// By outpost and by piece of its operators' state, the rows that the centre did not have.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shares: Vec<Vec<Option<StateFile>>>,
 }
 
-/// A query's place in a shared join. Those that were saved together name the same files.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Hosted {
-    pub slot: usize,
-    /// By input, where its columns are stored.
-    pub stored: Vec<Vec<usize>>,
-    /// By source, the columns that the host reads.
-    pub read: Vec<Vec<usize>>,
-    pub standing: StateFile,
-    pub state: Vec<StateFile>,
-    /// The number of the query that wrote the files, which alone may add to them.
-    #[serde(skip)]
-    pub host: Option<u64>,
-}
-
 impl Checkpoint {
     fn files(&self) -> impl Iterator<Item = &StateFile> {
-        let shared = self.hosted.iter().flat_map(|hosted| hosted.state.iter().chain([&hosted.standing]));
+        let shared = self.hosted.iter().flat_map(format1::Hosted::files);
         let own = self.state.iter().chain(&self.standing).chain(self.rows_read.values());
         own.chain(shared).chain(self.shares.iter().flatten().flatten())
     }

@@ -6,7 +6,6 @@
 mod checkpoint;
 mod commits;
 mod format1;
-mod hosts;
 mod manifest;
 mod member;
 mod outbox;

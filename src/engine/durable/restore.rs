@@ -35,7 +35,6 @@ impl Keeper {
                 restored.map_err(|error| error.context(format!("cannot restore `{}`", saved.definition.name)))?,
             );
         }
-        let hosts = self.restore_hosts(&shared.sharing);
         on_deep_stack(|| self.replay())?;
         crate::connector::Staging::sweep(self.folder.path(), |token| {
             relations.values().any(|saved| saved.definition.token == token)
@@ -49,8 +48,7 @@ impl Keeper {
         }
         let views: Vec<_> =
             members.iter().filter_map(|view| Some((view, view.query()?, view.query()?.awaited_commit()))).collect();
-        drop((pauses, hosts));
-        shared.sharing.begin()?;
+        drop(pauses);
         // A commit that had returned must show in every view, though not at the price of waiting for a file.
         for (view, query, commit) in views {
             while !query.wait_for(crate::engine::watcher::TICK, |query| query.shows_commit(commit) || view.is_loading())
@@ -88,7 +86,6 @@ impl Keeper {
             outbox.discard_all_but(&saved.checkpoint.pieces);
         }
         member.progress.lock().checkpoint = Some(saved.checkpoint.clone());
-        session.offer_to_share(&member.entry);
         session.shared.registry.lock().add(Defined { entry: member.entry.clone(), digest: saved.definition.digest });
         member
     }

@@ -66,8 +66,6 @@ impl Keeper {
         let mut standing = Standing::read(file.frames(self.folder.path())?, &plan)?;
         let course = match &saved.checkpoint {
             Checkpoint { is_finished: true, .. } => Course::Over,
-            Checkpoint { hosted: Some(_), .. } if plan.shareable.is_ok() => Course::Hosted,
-            Checkpoint { hosted: Some(_), .. } => return Err(Error::internal("its join was shared, and cannot be")),
             _ => Course::Resumed(standing.take_places()),
         };
         Ok((start(saved, session, options.as_ref(), plan, course)?, standing))

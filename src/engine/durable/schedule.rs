@@ -15,7 +15,6 @@ use super::member::Member;
 use crate::catalog::Settings;
 use crate::connector::GivesUp;
 use crate::error::{Error, Result};
-use crate::runtime::Query;
 use crate::thread::catching_panics;
 use crate::thread::spawn_scoped;
 
@@ -38,13 +37,9 @@ impl Members {
             return self.all.values().filter(|member| member.is_table()).filter(is_saved).cloned().collect();
         }
         let live = || self.all.values().filter(|member| member.is_live());
-        let mut links: Vec<[RelationId; 2]> = live()
+        let links: Vec<[RelationId; 2]> = live()
             .flat_map(|reader| reader.views.iter().filter(|view| view.is_live()).map(|view| [reader.id, view.id]))
             .collect();
-        let mut oldest = BTreeMap::new();
-        for (member, host) in live().filter_map(|member| Some((member.id, member.query()?.host()?.number))) {
-            links.push([member, *oldest.entry(host).or_insert(member)]);
-        }
         let mut group = BTreeSet::from([id]);
         while let Some(link) = links.iter().find(|[a, b]| group.contains(a) != group.contains(b)) {
             group.extend(link);
@@ -102,29 +97,6 @@ impl Keeper {
         }
         members.busy.extend(&ids);
         Some(Claim { keeper: self, ids, group })
-    }
-
-    /// Keeps checkpoints away from these queries' groups, once any that are being taken are over.
-    pub(in crate::engine) fn keep_off(&self, queries: &[&Arc<Query>], deadline: Instant) -> Result<Claim<'_>> {
-        let mut members = self.members.lock();
-        loop {
-            let is_named = |member: &&Arc<Member>| {
-                member.query().is_some_and(|own| queries.iter().any(|query| Arc::ptr_eq(own, query)))
-            };
-            let mut ids = BTreeSet::new();
-            for member in members.all.values().filter(is_named) {
-                if !ids.contains(&member.id) {
-                    ids.extend(members.group_of(member.id).iter().map(|other| other.id));
-                }
-            }
-            if ids.is_disjoint(&members.busy) {
-                members.busy.extend(&ids);
-                return Ok(Claim { keeper: self, ids: ids.into_iter().collect(), group: Vec::new() });
-            }
-            if self.freed.wait_until(&mut members, deadline).timed_out() {
-                return Err(Error::interrupted());
-            }
-        }
     }
 
     /// Takes a checkpoint of a group, after any that is being taken.

@@ -2,21 +2,22 @@
 
 mod cluster;
 mod json;
+mod sharing;
 mod text;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Session;
-use super::sharing::Note;
 use crate::catalog::Origin;
 use crate::error::{Error, Result};
 use crate::exec::{FilterReport, JoinMonitor, JoinReport, Meter};
 use crate::plan::{JoinInput, JoinPlan, Node, NodeId, Operation, Plan};
 use crate::planner::Audience;
-use crate::runtime::{Destination, Doer, Figures, Query, Status};
+use crate::runtime::{Destination, Figures, OperatorStats, Query, Status};
 use crate::sql::Subject;
 use crate::state::Layout;
+use sharing::Note;
 
 /// How long EXPLAIN ANALYZE runs a query that does not end sooner.
 const ANALYZE_TIME: Duration = Duration::from_secs(10);
@@ -146,9 +147,9 @@ impl Session {
 
 fn of_query(query: &Query, analyze: bool) -> Facts<'_> {
     query.refresh();
-    let (mut joins, mut meters): (Vec<_>, Vec<_>) = query.plan.nodes.iter().map(|_| (None, None)).unzip();
-    for Doer { node, meter, join, .. } in query.doers() {
-        (joins[node], meters[node]) = (join.map(|(plan, monitor)| (plan, monitor.report())), analyze.then_some(meter));
-    }
+    let of_node = |operator: OperatorStats| {
+        (operator.join.map(|(plan, monitor)| (plan, monitor.report())), analyze.then_some(operator.meter))
+    };
+    let (joins, meters) = (0..query.plan.nodes.len()).map(|node| of_node(query.operator(node))).unzip();
     Facts { plan: &query.plan, joins, meters, sharing: None, figures: query.figures(), query: Some(query), analyze }
 }

@@ -102,7 +102,16 @@ impl Board {
             StoreSpec { kept, ..input.store.clone() }
         };
         Ok(Self {
-            core: Core { imports, ..Core::new(plan, &plan.inputs.iter().map(store).collect::<Vec<_>>(), site)? },
+            core: Core {
+                imports,
+                ..Core::new(
+                    plan,
+                    &plan.inputs.iter().map(store).collect::<Vec<_>>(),
+                    site.settings,
+                    &site.account,
+                    site.meter,
+                )?
+            },
             current: plan.inputs.iter().map(|_| RwLock::default()).collect(),
             schedule: Mutex::default(),
             timeline: site.timeline.clone(),

@@ -7,11 +7,12 @@ use parking_lot::{Mutex, RwLock};
 
 use super::import::ImportedInput;
 use super::monitor::JoinMonitor;
+use crate::catalog::Settings;
 use crate::error::Result;
 use crate::exec::timeline::Moment;
-use crate::exec::{Holders, Kept, Site};
+use crate::exec::{Holders, Kept, Meter};
 use crate::plan::JoinPlan;
-use crate::state::{Frame, Frames, Keeping, KeyTable, SharedIndex, Store, StoreSpec, View, frames_of};
+use crate::state::{Account, Frame, Frames, Keeping, KeyTable, SharedIndex, Store, StoreSpec, View, frames_of};
 
 /// Where time stood after the last epoch that the join went through, and where it stands after the running one.
 #[derive(Default)]
@@ -42,14 +43,20 @@ pub(super) trait Resumed: Send + Sync + 'static {
 }
 
 impl Core {
-    pub(super) fn new(plan: &Arc<JoinPlan>, stores: &[StoreSpec], site: &Site) -> Result<Self> {
+    pub(super) fn new(
+        plan: &Arc<JoinPlan>,
+        stores: &[StoreSpec],
+        settings: &Settings,
+        account: &Account,
+        meter: &Arc<Meter>,
+    ) -> Result<Self> {
         Ok(Self {
             plan: plan.clone(),
-            stores: stores.iter().map(|spec| Store::new(spec, &site.account).map(Arc::new)).collect::<Result<_>>()?,
+            stores: stores.iter().map(|spec| Store::new(spec, account).map(Arc::new)).collect::<Result<_>>()?,
             imports: stores.iter().map(|_| None).collect(),
             claims: Mutex::default(),
-            monitor: Arc::new(JoinMonitor::new(plan, site.settings, site.meter)),
-            batch_rows: site.settings.batch_rows,
+            monitor: Arc::new(JoinMonitor::new(plan, settings, meter)),
+            batch_rows: settings.batch_rows,
             moments: RwLock::default(),
         })
     }
@@ -93,22 +100,24 @@ impl Core {
 
     /// Each store of its own, and then the statistics of `join`, whose core this is.
     pub(super) fn kept(&self, join: Weak<impl Resumed>) -> Vec<Kept> {
-        let store = |(at, store): (usize, &Arc<Store>)| Kept {
-            holders: match self.plan.division.as_ref().map(|keys| &keys[at]) {
-                None => Holders::Centre,
-                Some(key) if key.is_empty() => Holders::Copied,
-                Some(key) => Holders::ByKey(key.clone()),
-            },
-            ..Kept::unnamed(Arc::new(Arc::downgrade(store)))
+        let store = |at: usize| Kept::of_join_input(&self.plan, at, Arc::new(Arc::downgrade(&self.stores[at])));
+        let private = (0..self.stores.len()).filter(|&at| self.imports[at].is_none());
+        private.map(store).chain([Self::statistics(join)]).collect()
+    }
+
+    pub(super) fn statistics(join: Weak<impl Resumed>) -> Kept {
+        Kept { holders: Holders::Copied, ..Kept::unnamed(Arc::new(Statistics(join))) }
+    }
+}
+
+impl Kept {
+    pub(super) fn of_join_input(plan: &JoinPlan, input: usize, rows: Arc<dyn Keeping>) -> Self {
+        let holders = match plan.division.as_ref().map(|keys| &keys[input]) {
+            None => Holders::Centre,
+            Some(key) if key.is_empty() => Holders::Copied,
+            Some(key) => Holders::ByKey(key.clone()),
         };
-        let statistics = Kept { holders: Holders::Copied, ..Kept::unnamed(Arc::new(Statistics(join))) };
-        self.stores
-            .iter()
-            .enumerate()
-            .filter(|(at, _)| self.imports[*at].is_none())
-            .map(store)
-            .chain([statistics])
-            .collect()
+        Self { holders, ..Self::unnamed(rows) }
     }
 }
 

@@ -30,7 +30,7 @@ use import::ImportedInput;
 pub use import::Transitions;
 pub use monitor::{JoinMonitor, JoinReport, RouteReport, StepReport};
 use probe::Probe;
-pub use shared::{Closing, FormerPlace, Holding, SharedJoin, Tap};
+pub use shared::{MAX_QUERIES, SharedJoin, SharedJoinHandle, SharedJoins};
 
 /// `imports` go by input.
 pub(super) fn instantiate(
@@ -39,6 +39,9 @@ pub(super) fn instantiate(
     is_continuous: bool,
     site: &Site,
 ) -> Result<Stateful> {
+    if let Some(window) = &plan.window {
+        return shared::instantiate(plan, window, site);
+    }
     let is_imported: Vec<bool> = imports.iter().map(Option::is_some).collect();
     let mut inputs = Vec::new();
     let mut importers = Vec::new();

@@ -157,7 +157,7 @@ impl Builder<'_> {
             let source = match track {
                 Track::Source(source) => Some(source),
                 Track::Rows(node) => self.only_source(node),
-                Track::Clock | Track::Uptime | Track::Commits => None,
+                Track::Clock | Track::Uptime => None,
             };
             let counts_rows = matches!(track, Track::Rows(_));
             if let Some(Source::Relation { pace, .. }) = source.map(|source| &mut self.sources[source]) {

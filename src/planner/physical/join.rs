@@ -158,7 +158,15 @@ impl Builder<'_> {
         let outlives_inputs = inputs.iter().any(|input| matches!(input.store.time.expiry, Some((_, Expiry::Prompt))));
         let positions = |key: Vec<ColumnId>| key.iter().map(|id| places[id].1).collect();
         let division = divide(graph, rels, &places).map(|keys| keys.into_iter().map(positions).collect());
-        let plan = JoinPlan { inputs, routes, schema: self.schema(given), emit, split: graph.split.clone(), division };
+        let plan = JoinPlan {
+            inputs,
+            routes,
+            schema: self.schema(given),
+            emit,
+            split: graph.split.clone(),
+            division,
+            window: None,
+        };
         let node = self.add(Operation::MultiJoin(Arc::new(plan)), nodes.clone(), self.schema(given), String::new());
         self.nodes[node].bound = Some(bound);
         self.nodes[node].grows |= outlives_inputs;
@@ -167,7 +175,7 @@ impl Builder<'_> {
             self.clocks[node].columns.extend(rising.map(|rising| (id, rising)));
         }
         if self.may_share {
-            self.window_join = self.describe_window(&BuiltJoin { node, graph, rels, stored: &stored, wanted })?;
+            self.window_join = self.recast_window(&BuiltJoin { node, graph, rels, stored: &stored, wanted })?;
         }
         if revises {
             self.revising(node);

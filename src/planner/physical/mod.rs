@@ -69,8 +69,12 @@ pub fn build(
     } else if !audience.is_background() {
         builder.in_order(node);
     }
+    let shared = match shaping.keeps_apart {
+        Some(reason) => Err(reason),
+        None => builder.share_window(),
+    };
     Ok(Plan {
-        shareable: builder.shareable().map_err(str::to_owned),
+        apart: shared.err().filter(|_| audience.is_background()).map(str::to_owned),
         nodes: builder.nodes,
         sources: builder.sources,
         marks: builder.marks.list,
@@ -147,10 +151,8 @@ struct Builder<'a> {
     may_share: bool,
     /// The whole query, if its reader keeps the result's rows.
     kept_result: Option<&'a Rel>,
-    /// The nodes of RECENT.
-    aged: Vec<Built>,
     /// Of the last MultiJoin.
-    window_join: Result<WindowJoin, &'static str>,
+    window_join: Result<shareable::Recast, &'static str>,
 }
 
 impl<'a> Builder<'a> {
@@ -170,7 +172,6 @@ impl<'a> Builder<'a> {
             shared: Vec::new(),
             may_share: audience.is_background(),
             kept_result: (audience == Audience::Background).then_some(rel),
-            aged: Vec::new(),
             window_join: Err(shareable::NOT_ALONE),
         }
     }

@@ -1,24 +1,30 @@
-//! Describes a query's window join in terms that other queries have too, so that one join can serve them all.
+//! Recasts a query's window join in terms that other queries have too, so that they can share its stores and probes.
+//!
+//! The join is first planned as any other, which settles what is late and what the watermarks above it are. The nodes up
+//! to it are then replaced: each input is only filtered and computed, and the join itself keeps to the windows.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
 
 use super::{Builder, extended, position};
 use crate::catalog::Relation;
 use crate::error::Result;
 use crate::plan::{
-    Bound, Derivation, Emit, Expr, JoinInput, JoinPlan, Mark, Meaning, NodeId, OnError, Operation, Role, Signature,
+    Bound, Emit, Expr, Expression, JoinInput, JoinPlan, Mark, Node, NodeId, OnError, Operation, Role, Route, Signature,
     Source, StoredColumn, Track, WindowInput, WindowJoin,
 };
-
-use crate::planner::expr::{columns_in, is_fallible, substitute};
+use crate::planner::distribute::division::divide;
+use crate::planner::expr::{columns_in, describe_all, is_fallible, substitute};
 use crate::planner::join::keys::Components;
 use crate::planner::join::route_times::RouteTimes;
 use crate::planner::join::routes::Router;
 use crate::planner::rel::{Branch, ColumnId, Conditions, Edge, Equality, JoinGraph, Op, Rel};
 use crate::planner::time::bounds::{Bounds, edges_of, reach};
 use crate::planner::time::expr::as_sum;
-use crate::state::{Matching, StoreSpec};
+use crate::state::{Expiry, IndexSpec, Matching, StoreSpec, TimeSpec};
+use crate::time::show_span;
 
 pub(super) const NOT_ALONE: &str = "only a query whose streams all go into its one join can share that";
 const NOT_INNER: &str = "only inner joins are shared";
@@ -27,6 +33,7 @@ const ENDS: &str = "its input ends, so each query reads it from the start";
 const NOT_PLAIN: &str = "more than filters, computed columns and RECENT by event time come before the join";
 const RISKY: &str = "a value that is computed before the join can fail, or is random";
 const NO_WINDOW: &str = "a window must bound all its inputs, either by RECENT or by their event times";
+const LATENESS: &str = "its mentions of one stream differ in which rows are late to them";
 const CLOCK: &str = "it goes by the clock";
 
 /// A MultiJoin as it was built.
@@ -37,6 +44,12 @@ pub(super) struct BuiltJoin<'j> {
     /// By input.
     pub stored: &'j [Vec<ColumnId>],
     pub wanted: &'j [ColumnId],
+}
+
+/// What is to take the place of a MultiJoin and all the nodes before it.
+pub(super) struct Recast {
+    replaced: NodeId,
+    nodes: Vec<Node>,
 }
 
 /// One input: a stream, and what is done to each of its rows.
@@ -52,12 +65,12 @@ struct Chain<'j> {
     leading: Vec<ColumnId>,
 }
 
-/// The filters and the computed columns above the first node that `stops`, in terms of that node's columns.
-fn inlined(rel: &Rel, stops: fn(&Op) -> bool) -> (Vec<Expr>, HashMap<ColumnId, Expr>) {
-    if stops(&rel.op) {
+/// The filters and the computed columns above a scan, in terms of its columns.
+fn inlined(rel: &Rel) -> (Vec<Expr>, HashMap<ColumnId, Expr>) {
+    if matches!(rel.op, Op::Scan(..)) {
         return Default::default();
     }
-    let (mut filters, mut values) = inlined(&rel.inputs[0], stops);
+    let (mut filters, mut values) = inlined(&rel.inputs[0]);
     match &rel.op {
         Op::Filter(conjuncts, _) => filters.extend(conjuncts.iter().map(|own| substitute(own.clone(), &values))),
         Op::Map(computed) => {
@@ -69,51 +82,57 @@ fn inlined(rel: &Rel, stops: fn(&Op) -> bool) -> (Vec<Expr>, HashMap<ColumnId, E
     (filters, values)
 }
 
-fn is_scan(op: &Op) -> bool {
-    matches!(op, Op::Scan(..))
-}
-
 impl Chain<'_> {
-    fn meanings(&self, ids: &[ColumnId]) -> Vec<Meaning> {
+    fn meanings(&self, ids: &[ColumnId]) -> Vec<Expr> {
         let name = |(at, &id): (usize, &ColumnId)| (id, Expr::Column(at));
-        let (names, (_, values)) = (self.ids.iter().enumerate().map(name).collect(), inlined(self.rel, is_scan));
-        ids.iter().map(|id| Meaning(substitute(substitute(id.expr(), &values), &names))).collect()
+        let (names, (_, values)) = (self.ids.iter().enumerate().map(name).collect(), inlined(self.rel));
+        ids.iter().map(|id| substitute(substitute(id.expr(), &values), &names)).collect()
     }
 
     fn sort_key(&self, ids: &[ColumnId]) -> Vec<String> {
-        // Saved shared joins have their columns in this order, in which a column is spelt by its number alone.
-        let text =
-            |Meaning(value)| value.to_logical().map(|value| value.to_string().replace('#', "")).unwrap_or_default();
+        // Format 1 saved a shared join's columns in this order, in which a column is spelt by its number alone.
+        let text = |value: Expr| value.to_logical().map(|value| value.to_string().replace('#', "")).unwrap_or_default();
         self.meanings(ids).into_iter().map(text).collect()
     }
 }
 
 impl Builder<'_> {
     /// `join` is the node that was added last.
-    pub(super) fn describe_window(&self, join: &BuiltJoin) -> Result<Result<WindowJoin, &'static str>> {
+    pub(super) fn recast_window(&mut self, join: &BuiltJoin) -> Result<Result<Recast, &'static str>> {
         let found = self.chains(join).and_then(|chains| Ok((self.windows(join, &chains)?, chains)));
         match found {
-            Ok(((ahead, residual), chains)) => self.window_join(join, &chains, ahead, &residual).map(Ok),
+            Ok(((ahead, residual), chains)) => self.recast(join, &chains, ahead, &residual).map(Ok),
             Err(reason) => Ok(Err(reason)),
         }
     }
 
-    /// What is left to check once the whole plan is built.
-    pub(super) fn shareable(&mut self) -> Result<Arc<WindowJoin>, &'static str> {
-        let join = std::mem::replace(&mut self.window_join, Err(NOT_ALONE))?;
-        let later = || self.nodes[join.node + 1..].iter().map(|node| &node.operation);
-        if later().any(|operation| matches!(operation, Operation::Scan(_) | Operation::MeshJoin(_))) {
+    /// Once the whole plan is built, puts the shared join in its place, or says why there is none.
+    pub(super) fn share_window(&mut self) -> Result<(), &'static str> {
+        let Recast { replaced, mut nodes } = std::mem::replace(&mut self.window_join, Err(NOT_ALONE))?;
+        let is_source = |node: &Node| matches!(node.operation, Operation::Scan(_) | Operation::MeshJoin(_));
+        if self.nodes[replaced + 1..].iter().any(is_source) {
             return Err(NOT_ALONE);
         }
         if self.marks.list.contains(&Mark::Watermark(Track::Clock)) {
             return Err(CLOCK);
         }
-        let needs_time = later().any(|operation| match operation {
-            Operation::Filter(_) | Operation::Project(_) | Operation::Net { .. } | Operation::TopN(_) => false,
-            Operation::Aggregate(groups) => groups.closing.is_some(),
-            _ => true,
-        });
-        Ok(Arc::new(WindowJoin { needs_time, ..join }))
+        if self.sources.iter().any(|it| matches!(it, Source::Relation { lateness, .. } if lateness.passes_watermarks()))
+        {
+            return Err(LATENESS);
+        }
+        let last = nodes.len() - 1;
+        let renumber = |node: &mut NodeId| *node = *node - replaced + last;
+        for mut node in self.nodes.split_off(replaced + 1) {
+            node.inputs.iter_mut().for_each(renumber);
+            nodes.push(node);
+        }
+        for mark in &mut self.marks.list {
+            if let Mark::Watermark(Track::Rows(node)) | Mark::Latest(Track::Rows(node)) = mark {
+                renumber(node);
+            }
+        }
+        self.nodes = nodes;
+        Ok(())
     }
 
     fn chains<'j>(&self, join: &BuiltJoin<'j>) -> Result<Vec<Chain<'j>>, &'static str> {
@@ -152,7 +171,7 @@ impl Builder<'_> {
         if age.is_some_and(|(by, _)| by != time) || self.marks.list.contains(&Mark::Watermark(Track::Clock)) {
             return Err(CLOCK);
         }
-        let (stored, (_, values)) = (&join.stored[number], inlined(rel, is_scan));
+        let (stored, (_, values)) = (&join.stored[number], inlined(rel));
         let is_computed_safely = |id: &ColumnId| values.get(id).is_none_or(|value| !is_risky(value));
         let is_in_use = |id: &&ColumnId| stored.contains(id) || below_reads(rel, **id);
         if !values.keys().filter(is_in_use).all(is_computed_safely) {
@@ -198,92 +217,105 @@ impl Builder<'_> {
         is_bounded.then_some((ahead, residual)).ok_or(NO_WINDOW)
     }
 
-    fn window_join(
-        &self,
+    fn recast(
+        &mut self,
         join: &BuiltJoin,
         chains: &[Chain],
         ahead: Vec<Vec<Option<i64>>>,
         residual: &[Expr],
-    ) -> Result<WindowJoin> {
+    ) -> Result<Recast> {
         let columns: Vec<Vec<ColumnId>> =
             chains.iter().map(|chain| extended(&chain.leading, join.stored[chain.number].iter().copied())).collect();
         let mut places = HashMap::new();
         for (input, ids) in columns.iter().enumerate() {
             places.extend(ids.iter().enumerate().map(|(at, &id)| (id, (input, at))));
         }
-        let is_of = |chain: &Chain, source: &Source| matches!(source, Source::Relation { relation, .. } if Arc::ptr_eq(relation, chain.relation));
-        let own_source =
-            |chain: &Chain| self.sources.iter().position(|source| is_of(chain, source)).unwrap_or_default();
-        let sources = extended(&[], chains.iter().map(own_source));
-        let mut inputs = Vec::new();
-        for (chain, ids) in chains.iter().zip(&columns) {
-            let read: Vec<ColumnId> = match &self.sources[own_source(chain)] {
-                Source::Relation { columns, .. } => columns.iter().map(|&at| chain.ids[at]).collect(),
-                Source::Values(_) => Vec::new(),
-            };
-            let (holder, from_holder) = match self.aged.iter().find(|(_, has)| has.contains(&chain.time)) {
-                Some((age, has)) => ((*age, 0), self.derivation(chain.rel, |op| matches!(op, Op::Age(..)), has, ids)?),
-                None => {
-                    ((join.node, chain.number), self.derivation(chain.rel, |_| true, &join.stored[chain.number], ids)?)
-                }
-            };
-            inputs.push(WindowInput {
-                source: position(&sources, own_source(chain)),
-                recent: chain.recent,
-                columns: chain
-                    .meanings(ids)
-                    .into_iter()
-                    .zip(ids)
-                    .map(|(meaning, &id)| StoredColumn(meaning, self.columns[id].data_type.clone()))
-                    .collect(),
-                from_source: self.derivation(chain.rel, is_scan, &read, ids)?,
-                holder,
-                from_holder,
-            });
+        let mut nodes = Vec::new();
+        for scan in &self.nodes[..join.node] {
+            if let Operation::Scan(source) = scan.operation {
+                nodes.push(like(scan, Operation::Scan(source), Vec::new(), scan.schema.clone(), scan.detail.clone()));
+            }
         }
-        let (equalities, given) =
-            (&join.graph.branches[0].filter.equalities, extended(join.wanted, columns_in(residual)));
-        let signature = Signature {
-            inputs: chains.iter().map(|chain| (chain.relation.name.clone(), chain.meanings(&chain.leading))).collect(),
-            classes: key_classes(equalities, &places),
-        };
-        Ok(WindowJoin {
-            node: join.node,
-            signature,
-            sources,
+        let (mut inputs, mut keys, mut input_nodes) = (Vec::new(), Vec::new(), Vec::new());
+        for (chain, ids) in chains.iter().zip(&columns) {
+            let is_read = |source: &Source| source.read().is_some_and(|(read, _)| Arc::ptr_eq(read, chain.relation));
+            let source = self.sources.iter().position(is_read).unwrap_or_default();
+            input_nodes.push(self.add_input(&mut nodes, chain, source, ids)?);
+            let stored =
+                |(value, &id): (Expr, &ColumnId)| StoredColumn { value, data_type: self.columns[id].data_type.clone() };
+            let mut leading: Vec<StoredColumn> = chain.meanings(ids).into_iter().zip(ids).map(stored).collect();
+            let values = leading.split_off(chain.leading.len());
+            let [watermark, latest] =
+                [Mark::Watermark, Mark::Latest].map(|mark| self.marks.add(mark(Track::Source(source))));
+            keys.push((chain.relation.name.clone(), leading));
+            inputs.push(WindowInput { recent: chain.recent, watermark, latest, values });
+        }
+        let equalities = &join.graph.branches[0].filter.equalities;
+        let given = extended(join.wanted, columns_in(residual));
+        let signature = Signature { inputs: keys, classes: key_classes(equalities, &places) };
+        let window = WindowJoin { signature, inputs, ahead, output: given.iter().map(|id| places[id]).collect() };
+        let (inputs, routes) = self.key_routes(join, chains, equalities, &places)?;
+        let own = &self.nodes[join.node];
+        let plan = JoinPlan {
             inputs,
-            ahead,
-            routes: Arc::new(self.key_routes(chains, equalities, &places)?),
-            given: given.iter().map(|id| places[id]).collect(),
-            given_schema: self.schema(&given),
-            residual: self.compiler(&given).predicate(residual, OnError::Fail)?,
-            needs_time: true,
-        })
+            routes,
+            schema: self.schema(&given),
+            emit: Emit::EachEpoch,
+            split: join.graph.split.clone(),
+            division: division(join, chains, &places),
+            window: Some(Arc::new(window)),
+        };
+        let shared = like(own, Operation::MultiJoin(Arc::new(plan)), input_nodes, self.schema(&given), String::new());
+        nodes.push(Node { bound: own.bound.clone(), ..shared });
+        if !residual.is_empty() {
+            let filter = Operation::Filter(self.compiler(&given).predicate(residual, OnError::Fail)?);
+            let detail = describe_all(residual, self.columns, false);
+            nodes.push(like(own, filter, vec![nodes.len() - 1], self.schema(&given), detail));
+        }
+        if given.len() > join.wanted.len() {
+            let column = |(at, &id): (usize, &ColumnId)| Expression::column(at, self.columns[id].data_type.clone());
+            let picked = Operation::Project(join.wanted.iter().enumerate().map(column).collect());
+            let detail = self.names(join.wanted.iter().copied());
+            nodes.push(like(own, picked, vec![nodes.len() - 1], self.schema(join.wanted), detail));
+        }
+        Ok(Recast { replaced: join.node, nodes })
     }
 
-    /// From rows that have `has`, at the first node of `rel` that `stops`, to the `wanted` columns at its top.
-    fn derivation(
-        &self,
-        rel: &Rel,
-        stops: fn(&Op) -> bool,
-        has: &[ColumnId],
-        wanted: &[ColumnId],
-    ) -> Result<Derivation> {
-        let (filters, values) = inlined(rel, stops);
-        let compiler = self.compiler(has);
-        let value = |id: &ColumnId| compiler.expression(&substitute(id.expr(), &values));
-        Ok(Derivation {
-            filter: compiler.predicate(&filters, OnError::Keep)?,
-            values: wanted.iter().map(value).collect::<Result<_>>()?,
-        })
+    /// Adds the nodes that make the `wanted` columns of an input from a source, whose scan has its number. Gives the last.
+    fn add_input(&self, nodes: &mut Vec<Node>, chain: &Chain, source: usize, wanted: &[ColumnId]) -> Result<NodeId> {
+        let read = self.sources[source].read().map_or(&[][..], |(_, columns)| columns);
+        let has: Vec<ColumnId> = read.iter().map(|&at| chain.ids[at]).collect();
+        let ((filters, values), compiler) = (inlined(chain.rel), self.compiler(&has));
+        let mut last = source;
+        if !filters.is_empty() {
+            let filter = Operation::Filter(compiler.predicate(&filters, OnError::Keep)?);
+            let detail = describe_all(&filters, self.columns, false);
+            nodes.push(like(&nodes[source], filter, vec![last], nodes[source].schema.clone(), detail));
+            last = nodes.len() - 1;
+        }
+        if has != wanted {
+            let value = |id: &ColumnId| compiler.expression(&substitute(id.expr(), &values));
+            let values = Operation::Project(wanted.iter().map(value).collect::<Result<_>>()?);
+            nodes.push(like(
+                &nodes[source],
+                values,
+                vec![last],
+                self.schema(wanted),
+                self.names(wanted.iter().copied()),
+            ));
+            last = nodes.len() - 1;
+        }
+        Ok(last)
     }
 
+    /// Each input's store of its time and its keys, and the routes over those.
     fn key_routes(
         &self,
+        join: &BuiltJoin,
         chains: &[Chain],
         equalities: &[Equality],
         places: &HashMap<ColumnId, (usize, usize)>,
-    ) -> Result<JoinPlan> {
+    ) -> Result<(Vec<JoinInput>, Vec<Route>)> {
         let count = chains.len();
         let filter = Conditions { equalities: equalities.to_vec(), ..Conditions::default() };
         let branch = Branch { parts: vec![(Role::Inner, Conditions::default()); count], filter };
@@ -306,19 +338,44 @@ impl Builder<'_> {
         for (input, name) in names.iter().enumerate() {
             routes.extend(router.routes(&branch, times, input, name)?);
         }
-        let input = |((chain, name), indexes): ((&Chain, String), Vec<crate::state::IndexSpec>)| JoinInput {
+        let time =
+            TimeSpec { columns: vec![0], order: Some(0), expiry: Some((0, Expiry::Lazy)), ..TimeSpec::default() };
+        let bound = |chain: &Chain| match (chain.recent, &self.nodes[join.node].operation) {
+            (None, Operation::MultiJoin(private)) => private.inputs[chain.number].bound.clone(),
+            (kept, _) => {
+                Bound::by(format!("the last {} by {}", show_span(kept.unwrap_or(0) + 1), self.names([chain.time])))
+            }
+        };
+        let input = |((chain, name), indexes): ((&Chain, String), Vec<IndexSpec>)| JoinInput {
             name,
             keys: indexes
                 .iter()
                 .map(|index| self.names(index.parts.iter().map(|part| chain.leading[part.0])))
                 .collect(),
-            store: StoreSpec { indexes, ..StoreSpec::append_only(self.schema(&chain.leading)) },
+            store: StoreSpec { indexes, time: time.clone(), ..StoreSpec::append_only(self.schema(&chain.leading)) },
             expiry: None,
-            bound: Bound::by("while any of its queries' windows has it"),
+            bound: bound(chain),
         };
-        let inputs = chains.iter().zip(names).zip(router.indexes).map(input).collect();
-        Ok(JoinPlan { inputs, routes, schema: self.schema(&[]), emit: Emit::EachEpoch, split: None, division: None })
+        Ok((chains.iter().zip(names).zip(router.indexes).map(input).collect(), routes))
     }
+}
+
+/// A node whose output changes and grows as that of `model` does.
+fn like(model: &Node, operation: Operation, inputs: Vec<NodeId>, schema: SchemaRef, detail: String) -> Node {
+    let Node { retracts, endless, grows, .. } = *model;
+    Node { retracts, endless, grows, detail, ..Node::new(operation, inputs, schema) }
+}
+
+/// The key is in the same order in every query, so that they all send a row to the same node.
+fn division(join: &BuiltJoin, chains: &[Chain], places: &HashMap<ColumnId, (usize, usize)>) -> Option<Vec<Vec<usize>>> {
+    let as_written = places.iter().map(|(&id, &(input, at))| (id, (chains[input].number, at))).collect();
+    let keys = divide(join.graph, join.rels, &as_written)?;
+    let keys: Vec<Vec<usize>> =
+        chains.iter().map(|chain| keys[chain.number].iter().map(|id| places[id].1).collect()).collect();
+    let first = keys.iter().find(|key| !key.is_empty())?;
+    let mut order: Vec<usize> = (0..first.len()).collect();
+    order.sort_by_key(|&part| first[part]);
+    Some(keys.iter().map(|key| order.iter().filter_map(|&part| key.get(part).copied()).collect()).collect())
 }
 
 /// Whether a filter in a chain reads a column.

@@ -89,7 +89,7 @@ impl Builder<'_> {
             if is_timestamp(&self.columns[time].data_type) { show_span(kept + 1) } else { format!("{kept} rows") };
         let threshold = Threshold { column: position(&has, time), mark, clock_lag: is_stamp.then_some(kept) };
         let node = self.age(input, threshold, format!("the last {extent} by {}", self.names([time])));
-        Ok(self.aged.push_mut((node, has)).clone())
+        Ok((node, has))
     }
 
     fn age(&mut self, input: NodeId, threshold: Threshold, detail: String) -> NodeId {

@@ -17,6 +17,8 @@ pub struct Figures {
     meters: Vec<[u64; 9]>,
     pub orders: Vec<Vec<(String, u64, Vec<String>)>>,
     pub filters: Vec<Option<FilterReport>>,
+    /// One that counts for another query.
+    borrowed_node: Option<NodeId>,
     pub input_rows: u64,
     pub memory_bytes: usize,
     pub spilled_bytes: usize,
@@ -32,7 +34,8 @@ impl Figures {
     }
 
     pub fn total(&self) -> Meter {
-        Meter::sum(self.meters.iter().copied())
+        let own = self.meters.iter().enumerate().filter(|(node, _)| Some(*node) != self.borrowed_node);
+        Meter::sum(own.map(|(_, meter)| *meter))
     }
 }
 
@@ -43,7 +46,9 @@ impl Query {
             routes.map(|route| (route.name.clone(), route.rows, route.order())).collect()
         };
         let progress = self.intake.lock().progress();
+        let (memory_bytes, spilled_bytes) = self.local_footprint();
         Figures {
+            borrowed_node: self.borrowed_node(),
             meters: self.meters.iter().chain([&self.gathering]).map(|meter| meter.read()).collect(),
             orders: self.monitors.iter().map(orders).collect(),
             filters: self.filters.iter().map(|filter| Some(filter.as_ref()?.report())).collect(),
@@ -52,8 +57,8 @@ impl Query {
                 .scans()
                 .map(|node| self.meters[node].rows_out.load(std::sync::atomic::Ordering::Relaxed))
                 .sum(),
-            memory_bytes: self.account.used(),
-            spilled_bytes: self.account.spilled(),
+            memory_bytes,
+            spilled_bytes,
             progress,
             watermarks: self.watermarks.standings(),
             wait: self.journal.wait(),

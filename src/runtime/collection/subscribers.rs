@@ -75,11 +75,11 @@ impl Collection {
                 return true;
             }
             for (query, _) in collection.subscribers() {
-                let readers = query.members().into_iter().chain([query]);
-                for view in readers.filter_map(|reader| reader.sink.collection().cloned()) {
-                    if view.has_subscribers() && !reached.iter().any(|other| Arc::ptr_eq(other, &view)) {
-                        reached.push(view);
-                    }
+                if let Some(view) = query.sink.collection()
+                    && view.has_subscribers()
+                    && !reached.iter().any(|other| Arc::ptr_eq(other, view))
+                {
+                    reached.push(view.clone());
                 }
             }
             visited += 1;
@@ -109,8 +109,7 @@ impl Collection {
         } else if !is_resumed && !state.expected.is_empty() {
             query.intake.lock().await_first(subscriber.source);
         }
-        let is_reading = |other: &Arc<Subscriber>| other.running().is_some_and(|query| !query.is_hosted());
-        state.subscribers.retain(is_reading);
+        state.subscribers.retain(|other| other.running().is_some());
         let mut first = state.rows.as_ref().filter(|_| !is_resumed).map(|rows| rows.latest.clone());
         if let Some(version) = first.take_if(|_| query.imports(subscriber.source)) {
             query.intake.lock().start_with(subscriber.source, version);

@@ -5,7 +5,6 @@
 //! A commit is always an epoch of its own.
 
 mod rounds;
-mod shared;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,7 +12,6 @@ use std::time::{Duration, Instant};
 
 use super::control::Lease;
 use super::limits::EpochLimits;
-use super::sharing::Membership;
 use super::timekeeper::Timekeeper;
 use super::uptime::RunTime;
 use crate::change::{ChangeBatch, Epoch};
@@ -22,7 +20,6 @@ use crate::error::Result;
 use crate::state::{Transition, Version};
 pub(super) use rounds::Report;
 use rounds::Rounds;
-use shared::Hosting;
 
 /// A live stream must get its turn while a long one is being read.
 const MAX_NEGLECT: Duration = Duration::from_millis(20);
@@ -70,11 +67,7 @@ impl Delivery {
 
 pub(super) enum Inlet {
     Reader(Reader),
-    Collection {
-        has_ended: bool,
-    },
-    /// The host of a shared join reads it.
-    Hosted,
+    Collection { has_ended: bool },
 }
 
 pub(super) struct Reader {
@@ -138,12 +131,6 @@ pub(super) enum Claim {
         epoch: Epoch,
         delivery: Delivery,
     },
-    /// What a shared join has made for this query.
-    Results {
-        epoch: Epoch,
-        tap: Arc<crate::exec::Tap>,
-        parts: Vec<ChangeBatch>,
-    },
     /// Another worker is cutting a piece from the only source that has one.
     Busy,
     /// There is nothing to do until this time, or until the query is woken.
@@ -170,8 +157,6 @@ pub(super) struct Intake {
     sequence: u64,
     /// The epochs of the commits that have not passed the sink.
     commits: VecDeque<(Epoch, u64)>,
-    pub membership: Option<Membership>,
-    hosting: Option<Hosting>,
     /// If it runs on several nodes.
     rounds: Option<Rounds>,
 }
@@ -194,8 +179,6 @@ impl Intake {
             holds_tables: false,
             sequence: 0,
             commits: VecDeque::new(),
-            membership: None,
-            hosting: None,
             rounds: None,
         };
         if intake.has_collections() {
@@ -227,10 +210,8 @@ impl Intake {
         (0..self.inlets.len()).all(|source| self.is_over(source))
     }
 
-    /// Whether no epoch is open, or the one that is will never close.
     pub(super) fn is_between_epochs(&self) -> bool {
-        (self.opened.is_none() || self.is_broken())
-            && self.rounds.as_ref().is_none_or(|rounds| rounds.closed_by_any <= self.epoch)
+        self.opened.is_none() && self.rounds.as_ref().is_none_or(|rounds| rounds.closed_by_any <= self.epoch)
     }
 
     /// By source. No piece may be being cut or decoded.
@@ -240,9 +221,8 @@ impl Intake {
                 (reader.source.as_ref().map(|reader| reader.bookmark()), self.time.watermarks.save(source))
             }
             Inlet::Collection { .. } => (None, self.time.watermarks.save(source)),
-            Inlet::Hosted => (None, None),
         };
-        self.places_before_break().unwrap_or_else(|| self.inlets.iter().enumerate().map(place).collect())
+        self.inlets.iter().enumerate().map(place).collect()
     }
 
     fn unfinished_readers(&self) -> impl Iterator<Item = (usize, &Reader)> {
@@ -271,21 +251,24 @@ impl Intake {
             .map_or_else(|| self.time.has_news(), |rounds| self.time.is_due() || self.has_more_to_report(rounds))
     }
 
-    /// `completed` is how far the sink is. What may not be handed out is held back.
-    pub(super) fn claim(&mut self, completed: Epoch, may_deliver: bool, may_read: bool) -> Result<Claim> {
+    /// `completed` is how far the sink is, and epochs count as in flight from `first_in_flight` on. What may not be handed out is held back.
+    pub(super) fn claim(
+        &mut self,
+        (completed, first_in_flight): (Epoch, Epoch),
+        may_deliver: bool,
+        may_read: bool,
+    ) -> Result<Claim> {
         let (now, tables_first) = (Instant::now(), self.is_reading_tables());
         self.completed = completed;
-        if self.membership.is_some() {
-            return Ok(self.claim_results(may_deliver, may_read));
-        }
+        let end = first_in_flight.saturating_add(EPOCHS_IN_FLIGHT);
         self.keep_up_with_peers(may_read || may_deliver && !self.inbox.is_empty());
-        if self.pause.0 > 0 || self.is_broken() {
+        if self.pause.0 > 0 {
             self.close_epoch();
             return Ok(Claim::Idle(None));
         }
         let idle_at = self.inbox.is_empty().then(|| self.time.found_no_inserts(now)).flatten();
         self.note_ends();
-        if self.has_news() && self.opened.is_none() && self.epoch < completed.saturating_add(EPOCHS_IN_FLIGHT) {
+        if self.has_news() && self.opened.is_none() && self.epoch < end {
             (self.opened, self.holds_tables) = (Some(now), tables_first);
         }
         let has_delivery =
@@ -294,7 +277,10 @@ impl Intake {
             || self.bytes >= self.limits.bytes
             || self.opened.is_some_and(|opened| now - opened >= self.limits.time);
         let must_close = has_delivery || is_full || self.holds_tables != tables_first;
-        if must_close && !self.close_epoch() || self.epoch >= completed.saturating_add(EPOCHS_IN_FLIGHT) {
+        if must_close {
+            self.close_epoch();
+        }
+        if self.epoch >= end {
             return Ok(Claim::Idle(None));
         }
         if let Some(mut delivery) = self.inbox.pop_front_if(|_| has_delivery) {
@@ -358,10 +344,8 @@ impl Intake {
     }
 
     fn take_reader(&mut self, source: usize, now: Instant, is_table: bool) -> Claim {
-        self.keep_way_back();
         let Inlet::Reader(Reader { source: slot, .. }) = &mut self.inlets[source] else { return Claim::Busy };
         let Some(reader) = slot.take() else { return Claim::Busy };
-        self.hosting.iter_mut().for_each(Hosting::begin_piece);
         // Room is set aside for the largest piece, until its real size is known.
         self.rows += MAX_PIECE_ROWS;
         self.opened.get_or_insert(now);
@@ -396,19 +380,13 @@ impl Intake {
             Some(_) => self.report_close(is_replaying),
             None => self.time.note(self.epoch, self.completed, is_replaying),
         }
-        self.tell_members(delivery.and_then(|delivery| delivery.commit));
     }
 
-    /// Tells whether it could.
-    fn close_epoch(&mut self) -> bool {
-        if self.hosting.as_ref().is_some_and(Hosting::keeps_epoch_open) {
-            return false;
-        }
+    fn close_epoch(&mut self) {
         if self.opened.take().is_some() {
             self.note_close(None);
             (self.epoch, self.rows, self.bytes) = (self.epoch + 1, 0, 0);
         }
-        true
     }
 
     /// Whether the operators may be told that a source has ended.
@@ -434,7 +412,6 @@ impl Intake {
             Inlet::Collection { has_ended } => {
                 *has_ended && !self.inbox.iter().any(|delivery| delivery.has_changes_of(source))
             }
-            Inlet::Hosted => false,
         }
     }
 

@@ -332,8 +332,8 @@ impl Store {
         if gone * 5 >= visibility.rows * 2 { visibility.rows - gone } else { 0 }
     }
 
-    /// Starts afresh with only these rows.
-    fn rebuild(&self, rows: Vec<RowId>) -> Result<()> {
+    /// Starts afresh with only these rows, whose ids then count from 0.
+    pub fn rebuild(&self, rows: Vec<RowId>) -> Result<()> {
         // A store from which half the rows have expired is about to grow back.
         self.indexes.iter().for_each(|index| index.clear(2 * rows.len()));
         let kept = self.snapshot_of(self.shelf.take(&self.spec.schema)?, self.spec.schema.clone(), rows);
@@ -407,6 +407,10 @@ impl Store {
     pub fn snapshot(&self, columns: &[usize]) -> Result<Snapshot> {
         let schema = self.spec.schema.project(columns).explained()?.into();
         Ok(self.snapshot_of(self.shelf.copy(columns), schema, self.live_rows(0)))
+    }
+
+    pub fn snapshot_rows(&self, rows: Vec<RowId>) -> Snapshot {
+        self.snapshot_of(self.shelf.copy(&self.all_columns()), self.spec.schema.clone(), rows)
     }
 
     fn snapshot_of(&self, shelf: Arc<Shelf>, schema: SchemaRef, rows: Vec<RowId>) -> Snapshot {

@@ -47,10 +47,6 @@ impl Keeping for Store {
         Ok(Box::new(deaths.chain(births).map(|changes| changes.map(Frame::changes))))
     }
 
-    fn look(&self) -> Result<Frames> {
-        Ok(Box::new(self.snapshot(&self.all_columns())?.map(|changes| changes.map(Frame::changes))))
-    }
-
     fn restore(&self, frames: Frames) -> Result<()> {
         let mut batches = frames.map(|frame| Ok(frame?.into_rows()?.1));
         match self.spec.layout {

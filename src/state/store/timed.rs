@@ -151,15 +151,16 @@ impl Store {
         rows
     }
 
-    /// Between epochs, forgets what has expired below `threshold`.
-    pub fn expire(&self, threshold: Time) -> Result<()> {
-        self.expire_moving(threshold, &mut [])
+    /// How many rows have a time of expiry below `threshold`.
+    pub fn count_below(&self, threshold: Time) -> usize {
+        let count = |(column, _)| self.times.read()[self.spec.time.place_of(column)].count_below(threshold);
+        self.spec.time.expiry.map_or(0, count)
     }
 
-    /// The same, and keeps each of `borders` between the same rows, though their ids change.
-    pub fn expire_moving(&self, threshold: Time, borders: &mut [&mut RowId]) -> Result<()> {
+    /// Between epochs, forgets what has expired below `threshold`.
+    pub fn expire(&self, threshold: Time) -> Result<()> {
         let Some((column, expiry)) = self.spec.time.expiry else { return Ok(()) };
-        let below = self.times.read()[self.spec.time.place_of(column)].count_below(threshold);
+        let below = self.count_below(threshold);
         let expired = match expiry {
             _ if below == 0 => return Ok(()),
             Expiry::Prompt => return self.remove(self.rows_in(column, BEGINNING..threshold, View::New)),
@@ -180,7 +181,6 @@ impl Store {
             }
         }
         kept.extend(self.rows_in(column, threshold..END, View::New));
-        borders.iter_mut().for_each(|border| **border = kept.partition_point(|row| row < *border) as RowId);
         self.rebuild(kept)
     }
 

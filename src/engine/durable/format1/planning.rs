@@ -12,6 +12,7 @@ use crate::catalog::{Cluster, Connector, Origin, Relation};
 use crate::connector::Findings;
 use crate::engine::Session;
 use crate::engine::durable::Record;
+use crate::engine::durable::manifest::Saved;
 use crate::engine::resolver::Answering;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
@@ -54,16 +55,18 @@ fn query_of(record: &Record) -> Result<Box<Query>> {
 
 /// Also gives what it uses that has since been corrected. `others` are the folder's relations.
 pub(super) fn plan(
-    record: &Record,
+    saved: &Saved,
     answers: &Answers,
     others: &[Record],
     semantics: Format1,
     session: &Session,
 ) -> Result<(Plan, Vec<String>)> {
     let semantics = Arc::new(semantics);
-    let resolver = Repeating { today: session.resolver(), session, answers, others, semantics: semantics.clone() };
+    let was_shared = saved.checkpoint.hosted.is_some();
+    let resolver =
+        Repeating { today: session.resolver(), session, answers, others, was_shared, semantics: semantics.clone() };
     // No query kept a copy of its join's results, with which to replace those that had expired.
-    let plan = planner::plan_query(&*query_of(record)?, Audience::ChangeLog, &resolver, &session.settings)?;
+    let plan = planner::plan_query(&*query_of(&saved.definition)?, Audience::ChangeLog, &resolver, &session.settings)?;
     Ok((plan, semantics.corrected.lock().iter().cloned().collect()))
 }
 
@@ -72,6 +75,7 @@ struct Repeating<'a> {
     session: &'a Session,
     answers: &'a Answers,
     others: &'a [Record],
+    was_shared: bool,
     semantics: Arc<Format1>,
 }
 
@@ -107,8 +111,9 @@ impl Resolver for Repeating<'_> {
 
     fn shaping(&self, _: Shaping) -> Shaping {
         let ClusterShaping { splits_joins, lifts_conditions } = self.answers.shaping;
+        let keeps_apart = (!self.was_shared).then_some("plait 0.1.0 saved it with stores of its own");
         // The groups that it has forgotten could not be revised.
-        Shaping { splits_joins, lifts_conditions, forgets_groups: true }
+        Shaping { splits_joins, lifts_conditions, forgets_groups: true, keeps_apart }
     }
 
     fn passes(&self) -> &[Pass] {

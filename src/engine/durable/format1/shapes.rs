@@ -94,7 +94,7 @@ pub(super) fn rename_state(saved: &mut Saved, plan: &Plan, folder: &Path) -> Res
 
     // Each with its shape and its name. A shared join's host had the state of the nodes up to the join.
     let mut operators: Vec<(Shape, String)> = Vec::new();
-    let hosted = plan.shareable.as_ref().ok().filter(|_| checkpoint.hosted.is_some()).map_or(0, |join| join.node + 1);
+    let hosted = plan.window_join().map_or(0, |(join, _)| join + 1);
     for node in plan.nodes[hosted..].iter().filter(|_| !checkpoint.is_finished) {
         operators
             .extend(shapes_of(node).into_iter().enumerate().map(|(piece, shape)| (shape, node.state_id.piece(piece))));

@@ -221,11 +221,6 @@ impl JoinMonitor {
         }
     }
 
-    /// Goes on from what another join of the same streams has learnt.
-    pub fn learn_from(&self, other: &Self) {
-        self.restore(other.statistics());
-    }
-
     pub(super) fn restore(&self, saved: Statistics) {
         let tuning = &mut *self.tuning.lock();
         (tuning.cycle, tuning.reorder_count, tuning.calibration) = (saved.cycle, saved.reorders, saved.calibration);

@@ -1,29 +1,30 @@
 //! The scans that a shared join has yet to do, and the choice of the next.
 //!
-//! A scan serves all the members whose windows reach its slice. It waits for one that has no room for results, but not
-//! for long. That member is then *owed* its scans, which are done again for it alone as it makes room.
+//! A scan serves all the queries whose windows reach its slice. It waits for one that has no room for results, but not
+//! for long. That query is then *owed* its scans, which are done again for it alone as it makes room. Until it has had
+//! them it is in no further round, and so it holds up nobody.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::Members;
-use super::lens::{Extent, Setting};
+use super::attachment::Attachment;
 use super::priority::Priorities;
-use super::tap::Closing;
+use super::round::Round;
+use super::rows::{Need, RowsInUse, SeedList};
+use super::windows::Windows;
+use super::{MAX_QUERIES, QuerySet};
 use crate::catalog::Schedule;
-use crate::change::{ChangeBatch, Epoch};
 use crate::exec::join::probe::Probe;
-use crate::state::Held;
+use crate::state::{Held, RowId};
 use crate::stats::{bit, members, set_of};
 
-/// No more epochs are taken in while this many wait, so that the next grows.
-const MAX_EPOCHS: usize = 64;
+/// No round begins while this many wait, so that the next grows.
+pub(super) const MAX_ROUNDS: usize = 64;
 const MAX_WAITING_BYTES: usize = 32 << 20;
 /// A scan takes so many of its rows at a time that they give about this many results.
 const PIECE_RESULTS: f64 = 32_768.0;
 const FIRST_PIECE_ROWS: usize = 64;
-/// What a scan that waits is taken to need, besides its rows.
-pub(super) const SCAN_BYTES: usize = 256;
 
 /// Looking a row up costs as much as several of its matches, so slices are scanned together until they have this many.
 const MATCHES_IN_SCAN: f64 = 8.0;
@@ -31,14 +32,32 @@ const MATCHES_IN_SCAN: f64 = 8.0;
 /// Rows of one input that have to probe one slice, or a few that adjoin.
 #[derive(Clone)]
 pub(super) struct Scan {
-    pub epoch: Epoch,
-    pub slice: usize,
-    pub last_slice: usize,
+    pub round: Arc<Round>,
+    pub slices: Range<usize>,
     pub input: usize,
-    pub seeds: ChangeBatch,
-    /// The step that reads only the slice, unless the seeds are leaving a window.
+    /// Which of the round's lists for that input has the seeds, and where.
+    pub list: usize,
+    pub seeds: Range<usize>,
+    /// The step that reads only those slices, unless the seeds are leaving a window.
     pub sliced: Option<usize>,
-    pub audience: Members,
+    pub audience: QuerySet,
+}
+
+impl Scan {
+    /// Its queue goes by this.
+    fn span(&self) -> i64 {
+        self.round.windows.slices[self.slices.start].span
+    }
+
+    fn has_room_for(&self, queries: QuerySet) -> bool {
+        self.round.entries_of(queries).all(|entry| entry.query.outbox.has_room(entry.epoch))
+    }
+
+    /// A query that has stalled gets the rest of a scan all the same, so that the scan holds up nobody.
+    pub(super) fn may_go_on(&self) -> bool {
+        let mut entries = self.round.entries_of(self.audience);
+        entries.all(|entry| entry.query.outbox.has_room(entry.epoch) || entry.query.outbox.is_stalled())
+    }
 }
 
 /// A scan that has begun. No store may change until it is over.
@@ -47,97 +66,137 @@ pub(super) struct Begun {
     pub probe: Probe,
 }
 
+/// The ids that a scan begins with.
+pub(super) struct Start {
+    pub seeds: SeedList,
+    /// By input, the rows that its round appended.
+    pub appended: Vec<Range<RowId>>,
+}
+
 pub(super) enum Next {
-    Begin(Scan, Vec<Extent>),
+    Begin(Scan, Start),
     GoOn(Box<Begun>),
 }
 
+/// A round that is not over.
 pub(super) struct Pending {
+    round: Arc<Round>,
     /// By input.
-    pub extents: Vec<Extent>,
-    pub closing: Closing,
-    /// By member, how many scans it waits for.
-    pub awaited: Vec<usize>,
-    pub bytes: usize,
-    pub _held: Held,
+    rows: Vec<RowsInUse>,
+    /// By slot, how many scans it waits for.
+    awaited: [usize; MAX_QUERIES],
+    bytes: usize,
+    _held: Held,
+}
+
+impl Pending {
+    pub(super) fn new(round: &Arc<Round>, rows: Vec<RowsInUse>, bytes: usize, held: Held) -> Self {
+        Self { round: round.clone(), rows, awaited: [0; MAX_QUERIES], bytes, _held: held }
+    }
 }
 
 pub(super) struct Agenda {
-    setting: Arc<Setting>,
     schedule: Schedule,
-    pub live: Members,
+    most_bytes: usize,
+    batch_rows: usize,
+    queries: Vec<Arc<Attachment>>,
     priorities: Priorities,
-    pub pending: BTreeMap<Epoch, Pending>,
-    /// By slice, oldest first.
-    queues: Vec<VecDeque<Scan>>,
-    /// By member, oldest first.
+    rounds: u64,
+    pub pending: BTreeMap<u64, Pending>,
+    /// By the span of their first slice, oldest first. None is empty.
+    queues: BTreeMap<i64, VecDeque<Scan>>,
+    /// By slot, oldest first.
     owed: Vec<VecDeque<Scan>>,
     paused: Vec<Begun>,
     running: usize,
-    pending_bytes: usize,
-    /// By slice, the matches of each row of its last scan.
-    fan_outs: Vec<Option<f64>>,
+    /// By queue, the matches of each row of its last scan.
+    fan_outs: HashMap<i64, f64>,
     /// The matches of recent scans, and the sum over their rows of the time that each has read.
     density: (f64, f64),
 }
 
-fn priorities(setting: &Setting, schedule: Schedule, live: Members) -> Priorities {
-    let slices = setting.windows.slices.iter().map(|slice| (slice.window, (slice.own & live).count_ones()));
-    Priorities::new(schedule, &slices.collect::<Vec<_>>())
-}
-
 impl Agenda {
-    pub(super) fn new(setting: &Arc<Setting>, schedule: Schedule) -> Self {
-        let (live, slices) = (setting.windows.slices[0].audience, setting.windows.slices.len());
+    /// The rounds that wait may have `most_bytes` of rows.
+    pub(super) fn new(schedule: Schedule, most_bytes: usize, batch_rows: usize) -> Self {
         Self {
-            setting: setting.clone(),
             schedule,
-            live,
-            priorities: priorities(setting, schedule, live),
+            most_bytes: most_bytes.min(MAX_WAITING_BYTES),
+            batch_rows,
+            queries: Vec::new(),
+            priorities: Priorities::new(schedule, Vec::new()),
+            rounds: 0,
             pending: BTreeMap::new(),
-            queues: vec![VecDeque::new(); slices],
-            owed: vec![VecDeque::new(); setting.taps.len()],
+            queues: BTreeMap::new(),
+            owed: vec![VecDeque::new(); MAX_QUERIES],
             paused: Vec::new(),
             running: 0,
-            pending_bytes: 0,
-            fan_outs: vec![None; slices],
+            fan_outs: HashMap::new(),
             density: (0.0, 0.0),
         }
     }
 
-    fn those(&self, among: Members, test: impl Fn(usize) -> bool) -> Members {
-        set_of(members(among).filter(|&member| test(member)))
+    pub(super) fn set_queries(&mut self, attached: &[Option<Arc<Attachment>>]) {
+        self.queries = attached.iter().flatten().cloned().collect();
+        self.priorities =
+            Priorities::new(self.schedule, self.queries.iter().map(|query| query.join().span()).collect());
+        self.fan_outs.clear();
     }
 
-    /// Forgets the members that have gone, and tells whether there were any.
-    pub(super) fn note_departures(&mut self) -> bool {
-        let gone = self.those(self.live, |member| self.setting.taps[member].is_closed());
-        if gone != 0 {
-            self.live &= !gone;
-            self.priorities = priorities(&self.setting, self.schedule, self.live);
-            let owed: Vec<Scan> = members(gone).flat_map(|member| std::mem::take(&mut self.owed[member])).collect();
-            owed.iter().for_each(|scan| self.count_done(scan.epoch, scan.audience));
+    /// Drops what waits for queries that have gone. No scan may have begun.
+    pub(super) fn forget(&mut self, gone: QuerySet) {
+        if gone == 0 {
+            return;
         }
-        gone != 0
+        members(gone).for_each(|slot| self.owed[slot].clear());
+        self.queues.retain(|_, queue| {
+            queue.iter_mut().for_each(|scan| scan.audience &= !gone);
+            queue.retain(|scan| scan.audience != 0);
+            !queue.is_empty()
+        });
+        self.pending.retain(|_, pending| {
+            members(gone).for_each(|slot| pending.awaited[slot] = 0);
+            pending.awaited.iter().any(|&scans| scans > 0)
+        });
     }
 
-    fn lagging(&self) -> Members {
-        self.those(self.live, |member| !self.owed[member].is_empty() || self.setting.taps[member].is_stalled())
+    pub(super) fn need_of(&self, query: &Attachment) -> Need {
+        let oldest =
+            self.pending.values().find(|pending| pending.awaited[query.slot] > 0).map(|pending| &pending.round);
+        match oldest.and_then(|round| Some((round.number, round.entries[query.slot].as_ref()?))) {
+            Some((round, entry)) => Need { slot: query.slot, round, floors: entry.floors[0].clone() },
+            None => Need { slot: query.slot, round: u64::MAX, floors: query.floors() },
+        }
     }
 
-    fn span(&self, first: usize, last: usize) -> f64 {
-        let slices = &self.setting.windows.slices;
-        (slices[last].window - first.checked_sub(1).map_or(0, |before| slices[before].window)).max(1) as f64
+    /// By round and input, for their ids to be changed. They must be returned before a scan begins.
+    pub(super) fn take_rows_in_use(&mut self) -> Vec<(u64, Vec<RowsInUse>)> {
+        self.pending.iter_mut().map(|(&round, pending)| (round, std::mem::take(&mut pending.rows))).collect()
     }
 
-    /// The first and the last slice of each scan that a new batch is to make.
-    pub(super) fn plan_scans(&mut self) -> Vec<(usize, usize)> {
-        let wanted = self.setting.windows.slices.iter().filter(|slice| slice.audience & self.live != 0).count();
-        let ((matches, read), mut scans) = (self.density, Vec::<(usize, usize)>::new());
-        for slice in 0..wanted {
-            match scans.last_mut().filter(|(first, last)| matches * self.span(*first, *last) < MATCHES_IN_SCAN * read) {
-                Some((_, last)) => *last = slice,
-                None => scans.push((slice, slice)),
+    pub(super) fn return_rows_in_use(&mut self, rounds: Vec<(u64, Vec<RowsInUse>)>) {
+        for (round, rows) in rounds {
+            self.pending.entry(round).and_modify(|pending| pending.rows = rows);
+        }
+    }
+
+    pub(super) fn lagging(&self) -> QuerySet {
+        let is_lagging = |query: &&Arc<Attachment>| !self.owed[query.slot].is_empty() || query.outbox.is_stalled();
+        set_of(self.queries.iter().filter(is_lagging).map(|query| query.slot))
+    }
+
+    pub(super) fn next_round(&mut self) -> u64 {
+        self.rounds += 1;
+        self.rounds
+    }
+
+    /// The slices of each scan that a new row is to make.
+    pub(super) fn plan_scans(&mut self, windows: &Windows) -> Vec<Range<usize>> {
+        let (matches, read) = self.density;
+        let mut scans: Vec<Range<usize>> = Vec::new();
+        for slice in 0..windows.slices.len() {
+            match scans.last_mut().filter(|last| matches * windows.width(last) < MATCHES_IN_SCAN * read) {
+                Some(last) => last.end = slice + 1,
+                None => scans.push(slice..slice + 1),
             }
         }
         self.density = (matches * 0.9, read * 0.9);
@@ -150,63 +209,56 @@ impl Agenda {
     }
 
     pub(super) fn has_queued(&self) -> bool {
-        self.queues.iter().any(|queue| !queue.is_empty())
+        !self.queues.is_empty()
     }
 
-    /// What only members that lag wait for may take a sixteenth of the memory. Beyond that, they hold up the others.
-    pub(super) fn has_room_for_epoch(&self) -> bool {
-        let (oldest, share) = (
-            self.queues.iter().filter_map(|queue| Some(queue.front()?.epoch)).min(),
-            self.setting.account.memory().share(1),
-        );
-        let queued = || self.pending.range(oldest.unwrap_or(Epoch::MAX)..).map(|(_, pending)| pending.bytes);
-        let is_all_lagging = self.lagging() == self.live && !self.pending.is_empty();
-        queued().count() < MAX_EPOCHS
-            && queued().sum::<usize>() < MAX_WAITING_BYTES.min(share)
-            && self.pending_bytes < share
-            && !is_all_lagging
+    pub(super) fn has_room_for_round(&self) -> bool {
+        let oldest = self.queues.values().filter_map(|queue| Some(queue.front()?.round.number)).min();
+        let queued = || self.pending.range(oldest.unwrap_or(u64::MAX)..).map(|(_, pending)| pending.bytes);
+        queued().count() < MAX_ROUNDS && queued().sum::<usize>() < self.most_bytes
     }
 
-    pub(super) fn add(&mut self, epoch: Epoch, pending: Pending, scans: Vec<Scan>, read: &[usize]) {
-        members(self.live).for_each(|member| self.setting.taps[member].open(epoch, read));
-        self.pending_bytes += pending.bytes;
-        self.pending.insert(epoch, pending);
-        self.count_open(epoch, self.live);
+    pub(super) fn add(&mut self, pending: Pending, scans: Vec<Scan>, queries: QuerySet) {
+        let round = pending.round.number;
+        self.pending.insert(round, pending);
+        self.count_open(round, queries);
         for scan in scans {
-            self.count_open(epoch, scan.audience);
-            self.queues[scan.slice].push_back(scan);
+            self.count_open(round, scan.audience);
+            self.queues.entry(scan.span()).or_default().push_back(scan);
         }
-        self.count_done(epoch, self.live);
+        self.count_done(round, queries);
     }
 
-    fn count_open(&mut self, epoch: Epoch, audience: Members) {
-        let Some(pending) = self.pending.get_mut(&epoch) else { return };
-        members(audience).for_each(|member| pending.awaited[member] += 1);
+    fn count_open(&mut self, round: u64, audience: QuerySet) {
+        let Some(pending) = self.pending.get_mut(&round) else { return };
+        members(audience).for_each(|slot| pending.awaited[slot] += 1);
     }
 
-    fn count_done(&mut self, epoch: Epoch, audience: Members) {
-        let Some(pending) = self.pending.get_mut(&epoch) else { return };
-        for member in members(audience) {
-            pending.awaited[member] -= 1;
-            if pending.awaited[member] == 0 {
-                self.setting.taps[member].finish(epoch, &pending.closing);
+    fn count_done(&mut self, round: u64, audience: QuerySet) {
+        let Some(pending) = self.pending.get_mut(&round) else { return };
+        for entry in pending.round.entries_of(audience) {
+            pending.awaited[entry.query.slot] -= 1;
+            if pending.awaited[entry.query.slot] == 0 {
+                entry.query.outbox.finish(entry.epoch);
             }
         }
         if pending.awaited.iter().all(|&scans| scans == 0) {
-            self.pending_bytes -= pending.bytes;
-            self.pending.remove(&epoch);
+            self.pending.remove(&round);
         }
     }
 
     /// If the stores `are_awaited` for writing, a scan begins only so that one which has begun can get room.
     pub(super) fn next(&mut self, are_awaited: bool) -> Option<Next> {
-        let next = match self.paused.iter().position(|begun| self.setting.may_go_on(&begun.scan)) {
+        let next = match self.paused.iter().position(|begun| begun.scan.may_go_on()) {
             Some(at) => Next::GoOn(Box::new(self.paused.remove(at))),
             None if are_awaited && self.running > 0 => return None,
             None => {
                 let scan = self.next_owed().or_else(|| self.next_queued())?;
-                let extents = self.pending.get(&scan.epoch)?.extents.clone();
-                Next::Begin(scan, extents)
+                let rows = &self.pending.get(&scan.round.number)?.rows;
+                let SeedList { rows: ids, owners } = &rows[scan.input].lists[scan.list];
+                let seeds =
+                    SeedList { rows: ids[scan.seeds.clone()].to_vec(), owners: owners[scan.seeds.clone()].to_vec() };
+                Next::Begin(scan, Start { seeds, appended: rows.iter().map(|input| input.appended.clone()).collect() })
             }
         };
         self.running += 1;
@@ -214,34 +266,38 @@ impl Agenda {
     }
 
     fn next_owed(&mut self) -> Option<Scan> {
-        let is_due = |&member: &usize| {
-            self.owed[member].front().is_some_and(|scan| self.setting.taps[member].has_room(scan.epoch))
-        };
-        let member = members(self.live).find(is_due)?;
-        let (piece, rest) = self.owed[member].pop_front().map(|scan| self.cut(scan))?;
-        rest.into_iter().for_each(|rest| self.owed[member].push_front(rest));
+        let is_due = |&slot: &usize| self.owed[slot].front().is_some_and(|scan| scan.has_room_for(bit(slot)));
+        let slot = self.queries.iter().map(|query| query.slot).find(is_due)?;
+        let (piece, rest) = self.owed[slot].pop_front().map(|scan| self.cut(scan))?;
+        if let Some(rest) = rest {
+            self.owed[slot].push_front(rest);
+        }
         Some(piece)
     }
 
     fn next_queued(&mut self) -> Option<Scan> {
         let lagging = self.has_queued().then(|| self.lagging())?;
         loop {
-            let ranked = self.priorities.rank(self.queues.iter().map(|queue| Some(queue.front()?.epoch)));
-            let has_room = |scan: &Scan| {
-                members(scan.audience & !lagging).all(|member| self.setting.taps[member].has_room(scan.epoch))
-            };
-            let slice = ranked.into_iter().find(|&slice| self.queues[slice].front().is_some_and(has_room))?;
-            let mut scan = self.queues[slice].pop_front()?;
-            for member in members(scan.audience & lagging) {
-                let at = self.owed[member].partition_point(|other| other.epoch <= scan.epoch);
-                self.owed[member].insert(at, Scan { audience: bit(member), ..scan.clone() });
+            let oldest = self.queues.iter().filter_map(|(&span, queue)| Some((span, queue.front()?.round.number)));
+            let has_room =
+                |span: &i64| self.queues[span].front().is_some_and(|scan| scan.has_room_for(scan.audience & !lagging));
+            let span = self.priorities.rank(oldest).into_iter().find(has_room)?;
+            let mut queue = self.queues.remove(&span)?;
+            let mut scan = queue.pop_front()?;
+            for slot in members(scan.audience & lagging) {
+                let at = self.owed[slot].partition_point(|other| other.round.number <= scan.round.number);
+                self.owed[slot].insert(at, Scan { audience: bit(slot), ..scan.clone() });
             }
-            self.count_done(scan.epoch, scan.audience & !self.live);
-            scan.audience &= self.live & !lagging;
-            if scan.audience != 0 {
-                let (piece, rest) = self.cut(scan);
-                rest.into_iter().for_each(|rest| self.queues[slice].push_front(rest));
-                return Some(piece);
+            scan.audience &= !lagging;
+            let (piece, rest) = (scan.audience != 0).then(|| self.cut(scan)).unzip();
+            if let Some(rest) = rest.flatten() {
+                queue.push_front(rest);
+            }
+            if !queue.is_empty() {
+                self.queues.insert(span, queue);
+            }
+            if piece.is_some() {
+                return piece;
             }
         }
     }
@@ -249,10 +305,13 @@ impl Agenda {
     /// As much of a scan as is done at once, and the rest.
     fn cut(&mut self, scan: Scan) -> (Scan, Option<Scan>) {
         let rows =
-            self.fan_outs[scan.slice].map_or(FIRST_PIECE_ROWS, |fan_out| (PIECE_RESULTS / fan_out) as usize).max(1);
-        let Some(left) = scan.seeds.len().checked_sub(rows).filter(|&left| left > 0) else { return (scan, None) };
-        self.count_open(scan.epoch, scan.audience);
-        (Scan { seeds: scan.seeds.slice(0, rows), ..scan }, Some(Scan { seeds: scan.seeds.slice(rows, left), ..scan }))
+            self.fan_outs.get(&scan.span()).map_or(FIRST_PIECE_ROWS, |fan_out| (PIECE_RESULTS / fan_out) as usize);
+        let middle = scan.seeds.start + rows.clamp(1, self.batch_rows);
+        if middle >= scan.seeds.end {
+            return (scan, None);
+        }
+        self.count_open(scan.round.number, scan.audience);
+        (Scan { seeds: scan.seeds.start..middle, ..scan.clone() }, Some(Scan { seeds: middle..scan.seeds.end, ..scan }))
     }
 
     pub(super) fn pause(&mut self, begun: Begun) {
@@ -264,16 +323,9 @@ impl Agenda {
         self.running -= 1;
         if scan.sliced.is_some() {
             self.density.0 += probe.matches() as f64;
-            self.density.1 += scan.seeds.len() as f64 * self.span(scan.slice, scan.last_slice);
+            self.density.1 += scan.seeds.len() as f64 * scan.round.windows.width(&scan.slices);
         }
-        self.fan_outs[scan.slice] = Some(probe.matches() as f64 / scan.seeds.len() as f64);
-        self.count_done(scan.epoch, scan.audience);
-    }
-}
-
-impl Setting {
-    /// A member that has stalled gets the rest of a scan all the same, so that the scan holds up nobody.
-    pub(super) fn may_go_on(&self, scan: &Scan) -> bool {
-        members(scan.audience).map(|member| &self.taps[member]).all(|tap| tap.has_room(scan.epoch) || tap.is_stalled())
+        self.fan_outs.insert(scan.span(), probe.matches() as f64 / scan.seeds.len() as f64);
+        self.count_done(scan.round.number, scan.audience);
     }
 }

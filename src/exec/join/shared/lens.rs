@@ -1,76 +1,125 @@
-//! What one probe of a shared join sees, and which members each of its results goes to.
+//! What one probe of a shared join sees, and which queries each of its results goes to.
 //!
-//! The stores may have the rows of later epochs, so the rows of an epoch are told by their ids. One step is cut down to
-//! a slice, and each result is therefore found in just one slice. It is then tested against every member's own window.
+//! A result is for the queries that own all its rows, as of the probe's round. One step is cut down to a slice, so each
+//! result is found in just one. It is then tested against every query's own window.
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::buffer::BooleanBuffer;
+use parking_lot::RwLock;
 
-use super::rows::audiences;
-use super::windows::{Reach, Windows};
-use super::{Members, Tap};
-use crate::change::{ChangeBatch, Epoch};
+use super::agenda::{Scan, Start};
+use super::round::Entry;
+use super::rows::{SeedList, SharedRows};
+use super::windows::{Band, Windows};
+use super::{QuerySet, SharedJoin};
+use crate::change::{ChangeBatch, MAX_BATCH_BYTES, rows_that_fit};
 use crate::error::Result;
-use crate::exec::Meter;
 use crate::exec::join::bands::Found;
+use crate::exec::join::probe::Seeds;
 use crate::exec::join::reader::Reader;
 use crate::exec::join::tuples::{Tuples, pick, positions_where};
-use crate::plan::{Cell, MemberPlan, SharedPlan, Slot};
 use crate::state::{Account, Matches, RowId};
-use crate::stats::{bit, members};
-use crate::time::{BEGINNING, END, Reading, Time};
+use crate::stats::bit;
+use crate::time::{BEGINNING, END, Time, times_of};
 use crate::types::batch_of;
 
-/// What stays the same for as long as a join lasts.
-pub(super) struct Setting {
-    pub plan: Arc<SharedPlan>,
-    pub windows: Windows,
-    pub taps: Vec<Arc<Tap>>,
-    pub account: Account,
-    pub meter: Arc<Meter>,
-}
-
-/// One input, in one epoch.
-#[derive(Clone)]
-pub(super) struct Extent {
-    pub born: Range<RowId>,
-    pub before: Reading,
-    pub now: Reading,
-}
-
 pub(in crate::exec::join) struct Lens {
-    pub(super) setting: Arc<Setting>,
-    pub(super) epoch: Epoch,
-    /// By input.
-    pub(super) extents: Vec<Extent>,
-    pub(super) audience: Members,
-    pub(super) slice: usize,
-    pub(super) last_slice: usize,
-    /// The step that reads only those slices. Rows that leave a window have none, and read all up to it.
-    pub(super) sliced: Option<usize>,
+    inputs: Arc<RwLock<Vec<SharedRows>>>,
+    account: Account,
+    scan: Scan,
+    /// By input, the rows that the round appended.
+    appended: Vec<Range<RowId>>,
+    seeds: SeedList,
     /// Those of the seeds.
-    pub(super) times: Vec<Time>,
-    pub(super) sets: Vec<Members>,
+    times: Vec<Time>,
+}
+
+/// A column of the stores.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stored {
+    Key { input: usize, column: usize },
+    Value { input: usize, id: usize },
+}
+
+impl Stored {
+    /// Those that a query is given.
+    fn given_to<'a>(entry: &'a Entry, inputs: &'a [SharedRows]) -> impl Iterator<Item = Self> + 'a {
+        entry.query.join().output.iter().map(|&(input, column)| match column.checked_sub(inputs[input].key_width()) {
+            None => Self::Key { input, column },
+            Some(value) => Self::Value { input, id: inputs[input].tenants[entry.query.slot].columns[value] },
+        })
+    }
+
+    /// `rows` go by input.
+    fn gather(self, inputs: &[SharedRows], rows: &[&[RowId]]) -> Result<ArrayRef> {
+        match self {
+            Self::Key { input, column } => inputs[input].keys.column(column).gather(rows[input], false),
+            Self::Value { input, id } => inputs[input].columns[&id].gather(rows[input]),
+        }
+    }
+
+    fn widest_value(self, inputs: &[SharedRows]) -> usize {
+        match self {
+            Self::Key { input, column } => inputs[input].keys.column(column).widest_value(),
+            Self::Value { input, id } => inputs[input].columns[&id].widest_value(),
+        }
+    }
+
+    fn value_bytes(self, inputs: &[SharedRows], rows: &[&[RowId]], at: usize) -> usize {
+        match self {
+            Self::Key { input, column } => inputs[input].keys.column(column).value_bytes(rows[input][at]),
+            Self::Value { input, id } => inputs[input].columns[&id].value_bytes(rows[input][at]),
+        }
+    }
 }
 
 impl Lens {
+    pub(super) fn seeds(join: &SharedJoin, scan: &Scan, Start { mut seeds, appended }: Start) -> Result<Seeds> {
+        seeds.owners.iter_mut().for_each(|owners| *owners &= scan.audience);
+        let wanted = positions_where(seeds.rows.len(), |at| seeds.owners[at] != 0);
+        let seeds = SeedList { rows: pick(&seeds.rows, &wanted), owners: pick(&seeds.owners, &wanted) };
+        let store = &join.core.stores[scan.input];
+        let columns = store.all_columns().into_iter().map(|column| store.column(column).gather(&seeds.rows, false));
+        let rows = batch_of(store.schema(), columns.collect::<Result<_>>()?, seeds.rows.len())?;
+        let times = times_of(rows.column(0));
+        let lens = Self {
+            inputs: join.inputs.clone(),
+            account: join.account.clone(),
+            scan: scan.clone(),
+            appended,
+            seeds,
+            times,
+        };
+        let inserting = scan.sliced.is_some();
+        Ok(Seeds {
+            route: scan.input,
+            changes: ChangeBatch::inserts(rows),
+            rows: Vec::new(),
+            born: inserting,
+            inserting,
+            lens: Some(Box::new(lens)),
+        })
+    }
+
     /// Whether the seeds have scanned an earlier slice.
     pub(in crate::exec::join) fn is_repeat(&self) -> bool {
-        self.sliced.is_some() && self.slice > 0
+        self.scan.sliced.is_some() && self.scan.slices.start > 0
     }
 
-    /// The latest time that RECENT goes by, for the rows of a step.
-    fn latest(&self, reader: &Reader, step: usize) -> Time {
-        let plan = &reader.route.steps[step];
-        let extent = &self.extents[plan.input];
-        if plan.earlier || reader.seeds.inserting { extent.now.latest } else { extent.before.latest }
+    fn windows(&self) -> &Windows {
+        &self.scan.round.windows
     }
 
-    fn reach(&self, reader: &Reader, slice: usize, step: usize) -> Reach {
-        self.setting.windows.slices[slice].reach[reader.route.arriving][reader.route.steps[step].input]
+    /// Whether a step's rows must be in their RECENT windows after the round, and not just before it.
+    fn goes_by_after(reader: &Reader, step: usize) -> bool {
+        reader.route.steps[step].earlier || reader.seeds.inserting
+    }
+
+    fn band(&self, reader: &Reader, slice: usize, step: usize) -> Band {
+        self.windows().slices[slice].bands[reader.route.arriving][reader.route.steps[step].input]
     }
 
     /// From a seed's time to the times that a step reads, and those among them that earlier slices have read.
@@ -79,12 +128,13 @@ impl Lens {
         reader: &Reader,
         step: usize,
     ) -> impl Fn(Time) -> (RangeInclusive<Time>, Option<RangeInclusive<Time>>) + use<> {
-        let is_sliced = self.sliced == Some(step) && !reader.is_sampling;
-        let widest = self.setting.windows.slices.iter().rposition(|slice| slice.own & self.audience != 0);
-        let outer = self.reach(reader, widest.filter(|_| !is_sliced).unwrap_or(self.last_slice), step);
-        let inner = self.slice.checked_sub(1).filter(|_| is_sliced).map(|slice| self.reach(reader, slice, step));
-        let latest = self.latest(reader, step);
-        move |time| (outer.around(time, latest), inner.map(|inner| inner.around(time, latest)))
+        let Scan { slices, sliced, audience, .. } = &self.scan;
+        let is_sliced = *sliced == Some(step) && !reader.is_sampling;
+        let widest = self.windows().slices.iter().rposition(|slice| slice.own & audience != 0);
+        let outer = self.band(reader, widest.filter(|_| !is_sliced).unwrap_or(slices.end - 1), step);
+        let inner = slices.start.checked_sub(1).filter(|_| is_sliced).map(|slice| self.band(reader, slice, step));
+        let is_after = Self::goes_by_after(reader, step);
+        move |time| (outer.around(time, is_after), inner.map(|inner| inner.around(time, is_after)))
     }
 
     pub(in crate::exec::join) fn narrow(
@@ -107,20 +157,21 @@ impl Lens {
         Ok(Found { first, second })
     }
 
-    /// For each tuple, the members that it is a result of.
-    fn recipients(&self, reader: &Reader, tuples: &Tuples) -> Result<Vec<Members>> {
-        let (Windows { ahead, recent, .. }, route) = (&self.setting.windows, reader.route);
-        let (mut sets, mut times) = (pick(&self.sets, &tuples.arriving), vec![Vec::new(); self.extents.len()]);
+    /// For each tuple, the queries that it is a result of.
+    fn recipients(&self, reader: &Reader, tuples: &Tuples, inputs: &[SharedRows]) -> Vec<QuerySet> {
+        let (Windows { ahead, recent, .. }, route) = (self.windows(), reader.route);
+        let Scan { round, sliced, audience, .. } = &self.scan;
+        let mut sets = pick(&self.seeds.owners, &tuples.arriving);
+        let mut times = vec![Vec::new(); inputs.len()];
         times[route.arriving] = pick(&self.times, &tuples.arriving);
         for (step, plan) in route.steps.iter().enumerate() {
-            let (rows, store, born) = (tuples.rows(step), reader.store(step), &self.extents[plan.input].born);
-            let end = if plan.earlier || !reader.seeds.inserting { born.start } else { born.end };
-            let own = audiences(&store.column(store.schema().fields().len() - 1).gather(rows, false)?)?;
-            for ((set, own), &row) in sets.iter_mut().zip(own.iter()).zip(rows) {
-                *set &= if row < end { *own } else { 0 };
+            let (rows, appended) = (tuples.rows(step), &self.appended[plan.input]);
+            match plan.earlier || !reader.seeds.inserting {
+                true => inputs[plan.input].keep_owners(&mut sets, rows, round.number, appended.start),
+                false => inputs[plan.input].keep_owners(&mut sets, rows, round.number + 1, appended.end),
             }
-            times[plan.input] = store.order_times(rows);
-            if self.sliced == Some(step) {
+            times[plan.input] = reader.store(step).order_times(rows);
+            if *sliced == Some(step) {
                 let ranges = self.ranges(reader, step);
                 for ((set, time), &seed) in sets.iter_mut().zip(&times[plan.input]).zip(&times[route.arriving]) {
                     let (outer, inner) = ranges(seed);
@@ -128,79 +179,72 @@ impl Lens {
                         if outer.contains(time) && !inner.is_some_and(|inner| inner.contains(time)) { *set } else { 0 };
                 }
             }
-            let latest = self.latest(reader, step);
-            recent[plan.input].restrict(
-                &mut sets,
-                self.audience,
-                times[plan.input].iter().map(|&time| latest.saturating_sub(time)),
-            );
+            let floors = &recent[plan.input][usize::from(Self::goes_by_after(reader, step))];
+            floors.restrict_by_floors(&mut sets, *audience, &times[plan.input]);
         }
         for (a, b) in (0..times.len()).flat_map(|a| (0..times.len()).map(move |b| (a, b))) {
-            ahead[a][b].restrict(
-                &mut sets,
-                self.audience,
-                times[a].iter().zip(&times[b]).map(|(&a, &b)| b.saturating_sub(a)),
-            );
+            let distances = times[a].iter().zip(&times[b]).map(|(&a, &b)| b.saturating_sub(a));
+            ahead[a][b].restrict(&mut sets, *audience, distances);
         }
-        Ok(sets)
+        sets
     }
 
     pub(in crate::exec::join) fn deliver(&self, reader: &Reader, tuples: &Tuples) -> Result<()> {
-        let sets = self.recipients(reader, tuples)?;
+        let inputs = &self.inputs.read()[..];
+        let sets = self.recipients(reader, tuples, inputs);
         let wanted = positions_where(sets.len(), |at| sets[at] != 0);
-        let (mut tuples, mut sets) = (tuples.pick(&wanted), pick(&sets, &wanted));
-        let mut cells: Vec<Cell> = Vec::new();
-        for member in members(sets.iter().fold(0, |any, set| any | set)) {
-            cells.extend(cells_of(reader, &self.setting.plan.members[member]));
+        let sets = pick(&sets, &wanted);
+        let mut rows = vec![Vec::new(); inputs.len()];
+        rows[reader.route.arriving] = pick(&self.seeds.rows, &pick(&tuples.arriving, &wanted));
+        for (step, plan) in reader.route.steps.iter().enumerate() {
+            rows[plan.input] = pick(tuples.rows(step), &wanted);
         }
-        cells.sort_unstable();
-        cells.dedup();
-        while !sets.is_empty() {
-            let fitting = reader.tuples_that_fit(&tuples, &cells);
-            let rest = (tuples.split_off(fitting), sets.split_off(fitting));
-            self.hand_out(reader, &cells, reader.columns(&tuples, &cells)?, &sets)?;
-            (tuples, sets) = rest;
+        let entries = self.scan.round.entries_of(sets.iter().fold(0, |any, set| any | set));
+        let mut columns: Vec<Stored> = entries.flat_map(|entry| Stored::given_to(entry, inputs)).collect();
+        columns.sort_unstable();
+        columns.dedup();
+        let widest: usize = columns.iter().map(|column| column.widest_value(inputs)).sum();
+        let mut done = 0;
+        while done < sets.len() {
+            let mut some: Vec<&[RowId]> = rows.iter().map(|rows| &rows[done..]).collect();
+            let mut len = sets.len() - done;
+            if widest * len > MAX_BATCH_BYTES {
+                len = rows_that_fit(len, |at| columns.iter().map(|column| column.value_bytes(inputs, &some, at)).sum());
+                some.iter_mut().for_each(|rows| *rows = &rows[..len]);
+            }
+            let gathered = columns.iter().map(|column| column.gather(inputs, &some)).collect::<Result<Vec<_>>>()?;
+            self.hand_out(inputs, &columns, &gathered, &sets[done..done + len])?;
+            done += len;
         }
         Ok(())
     }
 
-    /// Each column is gathered once. A member that has every row is given the columns themselves.
-    fn hand_out(&self, reader: &Reader, cells: &[Cell], columns: Vec<ArrayRef>, sets: &[Members]) -> Result<()> {
-        let Setting { plan, taps, account, meter, .. } = &*self.setting;
-        let (any, all) = sets.iter().fold((0, Members::MAX), |(any, all), set| (any | set, all & set));
-        let diffs = (!reader.seeds.inserting).then(|| vec![-1; sets.len()].into());
+    /// Each column is gathered once. A query that has every row is given the columns themselves.
+    fn hand_out(
+        &self,
+        inputs: &[SharedRows],
+        stored: &[Stored],
+        columns: &[ArrayRef],
+        sets: &[QuerySet],
+    ) -> Result<()> {
+        let (any, all) = sets.iter().fold((0, QuerySet::MAX), |(any, all), set| (any | set, all & set));
+        let diffs = self.scan.sliced.is_none().then(|| vec![-1; sets.len()].into());
         let sizes: Vec<usize> = columns.iter().map(|column| column.get_buffer_memory_size()).collect();
-        let held = Arc::new(account.hold(sizes.iter().sum()));
-        meter.rows_out.fetch_add(sets.len() as u64, std::sync::atomic::Ordering::Relaxed);
-        for member in members(any) {
-            let places =
-                || cells_of(reader, &plan.members[member]).map(|cell| cells.partition_point(|other| *other < cell));
-            let rows = batch_of(
-                &plan.members[member].join.given_schema,
-                places().map(|at| columns[at].clone()).collect(),
-                sets.len(),
-            )?;
-            let (changes, bytes) = (
-                ChangeBatch { diffs: diffs.clone(), ..ChangeBatch::inserts(rows) },
-                places().map(|at| sizes[at]).sum(),
-            );
-            if all & bit(member) != 0 {
-                taps[member].push(self.epoch, changes, bytes, &held);
+        let held = Arc::new(self.account.hold_in_flight(sizes.iter().sum()));
+        for entry @ Entry { query, epoch, .. } in self.scan.round.entries_of(any) {
+            let places = || Stored::given_to(entry, inputs).map(|own| stored.partition_point(|other| *other < own));
+            let rows = batch_of(&query.schema, places().map(|at| columns[at].clone()).collect(), sets.len())?;
+            let changes = ChangeBatch { diffs: diffs.clone(), ..ChangeBatch::inserts(rows) };
+            let bytes = places().map(|at| sizes[at]).sum();
+            if all & bit(query.slot) != 0 {
+                query.outbox.push(*epoch, changes, bytes, &held);
                 continue;
             }
-            let is_own = BooleanBuffer::collect_bool(sets.len(), |at| sets[at] & bit(member) != 0);
+            let is_own = BooleanBuffer::collect_bool(sets.len(), |at| sets[at] & bit(query.slot) != 0);
             let own = changes.filter(&BooleanArray::new(is_own, None))?;
             let bytes = bytes * own.len() / sets.len();
-            taps[member].push(self.epoch, own, bytes, &Arc::new(account.hold(bytes)));
+            query.outbox.push(*epoch, own, bytes, &Arc::new(self.account.hold_in_flight(bytes)));
         }
         Ok(())
     }
-}
-
-/// Where the values are that a member is given.
-fn cells_of(reader: &Reader, member: &MemberPlan) -> impl Iterator<Item = Cell> {
-    member.join.given.iter().map(|&(input, column)| Cell {
-        slot: reader.route.steps.iter().position(|step| step.input == input).map_or(Slot::Arriving, Slot::Step),
-        column: member.stored[input][column],
-    })
 }

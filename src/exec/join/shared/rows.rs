@@ -1,234 +1,294 @@
-//! Makes a shared join's stored rows: from a source's, and from those that its members held before.
+//! The rows of one input of a shared join, each with the set of queries that have brought it: its *owners*.
 //!
-//! A row has the columns of all members, and ends with the set of those that it counts for. Only their columns need
-//! have values.
+//! A row's owners only grow. So that a scan can tell who owned a row in its own round, the rows that a round appends are
+//! known by their ids, and the owners that it adds to older rows are noted until no scan is from before it.
 
-use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, UInt32Array, UInt64Array, new_null_array};
-use arrow::buffer::ScalarBuffer;
-use arrow::compute::{concat_batches, take};
-use arrow::datatypes::{DataType, UInt64Type};
-use arrow::row::{RowConverter, SortField};
+use arrow::array::BooleanArray;
+use hashbrown::HashMap;
 
-use super::Members;
+use super::value_column::ValueColumn;
+use super::windows::Ladder;
+use super::{MAX_QUERIES, QuerySet};
 use crate::change::ChangeBatch;
-use crate::error::{Error, Explained, Result};
-use crate::exec::join::tuples::positions_where;
-use crate::exec::{predicate, transform};
-use crate::plan::{Derivation, OnError, SharedPlan};
-use crate::state::Frames;
+use crate::error::Result;
+use crate::plan::StoredColumn;
+use crate::state::{Held, NO_ROW, RowId, Store};
 use crate::stats::{bit, set_of};
-use crate::time::{Time, times_of, watermarks_of};
-use crate::types::{batch_of, cast};
+use crate::time::{END, Time, times_of};
 
-type Batches<'a> = Box<dyn Iterator<Item = Result<ChangeBatch>> + 'a>;
+/// Fewer rows are not worth looking through.
+const SWEEP_FROM_ROWS: usize = 1024;
+/// What a noted addition is taken to need.
+const ADDITION_BYTES: usize = 96;
 
-/// The rows that some of a new join's members bring with them. `rows` are by input.
-pub enum Holding {
-    /// Those of a query that ran apart, as its own operators had them.
-    Apart {
-        member: usize,
-        rows: Vec<Frames>,
-    },
-    Shared {
-        places: Vec<FormerPlace>,
-        rows: Vec<Frames>,
-    },
+/// Rows that start scans, each with the queries that it does so for.
+#[derive(Default)]
+pub(super) struct SeedList {
+    pub rows: Vec<RowId>,
+    pub owners: Vec<QuerySet>,
 }
 
-/// Where a member was in another shared join.
-pub struct FormerPlace {
-    pub member: usize,
-    pub former: usize,
-    /// By input, where its columns were stored.
-    pub stored: Vec<Vec<usize>>,
+/// The ids that a round holds of one input.
+pub(super) struct RowsInUse {
+    pub appended: Range<RowId>,
+    pub lists: Vec<SeedList>,
 }
 
-pub(super) fn audiences(column: &ArrayRef) -> Result<ScalarBuffer<Members>> {
-    Ok(arrow::compute::cast(column, &DataType::UInt64).explained()?.as_primitive::<UInt64Type>().values().clone())
+impl RowsInUse {
+    pub(super) fn bytes(&self) -> usize {
+        self.lists.iter().map(|list| list.rows.len() * (size_of::<RowId>() + size_of::<QuerySet>())).sum()
+    }
 }
 
-/// Makes the rows of one input.
-#[derive(Clone, Copy)]
-pub(super) struct Maker<'a> {
-    pub plan: &'a SharedPlan,
-    pub input: usize,
+/// What one query still needs of the stores.
+pub(super) struct Need {
+    pub slot: usize,
+    /// Its first round that is not over.
+    pub round: u64,
+    /// By input, the earliest time that it can match.
+    pub floors: Vec<Time>,
 }
 
-/// Stored rows, and which of their columns have values.
-struct Rows<'a> {
-    is_filled: Vec<bool>,
-    batches: Batches<'a>,
+/// The rows that get new owners in one round.
+pub(super) struct Births {
+    round: u64,
+    first_appended: RowId,
+    older: Vec<(RowId, QuerySet)>,
 }
 
-impl<'a> Maker<'a> {
-    fn width(self) -> usize {
-        self.plan.makers[self.input].len()
+impl Births {
+    pub(super) fn new(round: u64, rows: &SharedRows) -> Self {
+        Self { round, first_appended: rows.len(), older: Vec::new() }
     }
 
-    fn data_type(self, column: usize) -> &'a DataType {
-        self.plan.stores[self.input].schema.field(column).data_type()
-    }
-
-    /// Leaves out the rows that count for nobody.
-    fn assemble(self, columns: Vec<Option<ArrayRef>>, sets: Vec<Members>) -> Result<ChangeBatch> {
-        let (rows, wanted) = (sets.len(), positions_where(sets.len(), |at| sets[at] != 0));
-        let sets = cast(&(Arc::new(UInt64Array::from(sets)) as ArrayRef), self.data_type(self.width()))?;
-        let or_nulls = |(at, column): (usize, Option<ArrayRef>)| {
-            column.unwrap_or_else(|| new_null_array(self.data_type(at), rows))
-        };
-        let columns = columns.into_iter().enumerate().map(or_nulls).chain([sets]).collect();
-        let all = ChangeBatch::inserts(batch_of(&self.plan.stores[self.input].schema, columns, rows)?);
-        if wanted.len() == rows { Ok(all) } else { all.take(&wanted) }
-    }
-
-    pub(super) fn of_source(self, changes: &ChangeBatch, live: Members) -> Result<ChangeBatch> {
-        let source = self.plan.first().inputs[self.input].source;
-        let read = |member: usize| {
-            let own = &self.plan.members[member];
-            Ok::<_, Error>((&own.join.inputs[self.input], changes.project(&own.read[source])?))
-        };
-        let (mut sets, mut everyone) = (vec![0; changes.len()], 0);
-        for member in crate::stats::members(live) {
-            match self.plan.members[member].join.inputs[self.input].from_source.filter.conjuncts.is_empty() {
-                true => everyone |= bit(member),
-                false => {
-                    read(member).and_then(|(own, rows)| add_passing(&own.from_source, &rows, member, &mut sets))?
-                }
-            }
+    /// Gives the ids of the appended rows, and all the rows with their new owners.
+    pub(super) fn finish(mut self, rows: &mut SharedRows) -> (Range<RowId>, SeedList) {
+        let mut born = SeedList::default();
+        self.older.sort_by_key(|(row, _)| *row);
+        for same in self.older.chunk_by(|one, other| one.0 == other.0) {
+            let (row, owners) = (same[0].0, same.iter().fold(0, |all, (_, owner)| all | owner));
+            born.rows.push(row);
+            born.owners.push(owners);
+            rows.additions.entry(row).or_default().push((self.round, owners));
+            rows.first_addition = rows.first_addition.min(row);
         }
-        sets.iter_mut().for_each(|set| *set |= everyone);
-        let column = |(at, &(member, own_at)): (usize, &(usize, usize))| {
-            let (own, rows) = read(member)?;
-            transform::evaluate(&own.from_source.values[own_at], &rows, self.data_type(at)).map(Some)
-        };
-        let columns: Vec<Option<ArrayRef>> =
-            self.plan.makers[self.input].iter().enumerate().map(column).collect::<Result<_>>()?;
-        if let Some(watermarks) = watermarks_of(&changes.rows, self.plan.widths[source])
-            && let Some(times) = &columns[0]
-        {
-            self.leave_out_late(&times_of(times), &watermarks, &mut sets);
+        born.rows.extend(self.first_appended..rows.len());
+        born.owners.extend(&rows.owners[self.first_appended as usize..]);
+        (self.first_appended..rows.len(), born)
+    }
+}
+
+/// What one query has of an input.
+#[derive(Clone, Default)]
+pub(super) struct Tenant {
+    /// For each of its columns after the time and the keys, which of the store's it is.
+    pub columns: Vec<usize>,
+    /// The row after the last that it brought.
+    pub cursor: RowId,
+    /// Those that it has brought since its last checkpoint, if it has had one.
+    pub unsaved: Option<Vec<RowId>>,
+}
+
+pub(super) struct SharedRows {
+    /// Each row's time and keys.
+    pub keys: Arc<Store>,
+    pub columns: HashMap<usize, ValueColumn>,
+    /// By slot.
+    pub tenants: Vec<Tenant>,
+    /// The slots that are in use.
+    pub present: QuerySet,
+    owners: Vec<QuerySet>,
+    /// The owners that a round has added to a row of an earlier one.
+    additions: HashMap<RowId, Vec<(u64, QuerySet)>>,
+    first_addition: RowId,
+    /// How many additions, and how many rows, were left when they were last looked through.
+    swept: (usize, usize),
+    has_lost_owner: bool,
+    /// At least this many rows are needed by nobody.
+    expired: usize,
+    held: Held,
+}
+
+/// Without the rows whose time is below `floor`.
+pub(super) fn not_below(changes: ChangeBatch, floor: Option<Time>) -> Result<ChangeBatch> {
+    let Some(floor) = floor else { return Ok(changes) };
+    let is_kept: Vec<bool> = times_of(changes.rows.column(0)).into_iter().map(|time| time >= floor).collect();
+    if is_kept.contains(&false) { changes.filter(&BooleanArray::from(is_kept)) } else { Ok(changes) }
+}
+
+impl SharedRows {
+    pub(super) fn new(keys: &Arc<Store>) -> Self {
+        Self {
+            keys: keys.clone(),
+            columns: HashMap::new(),
+            tenants: vec![Tenant::default(); MAX_QUERIES],
+            present: 0,
+            owners: Vec::new(),
+            additions: HashMap::new(),
+            first_addition: NO_ROW,
+            swept: (0, 0),
+            has_lost_owner: false,
+            expired: 0,
+            held: keys.account().hold(0),
         }
-        self.assemble(columns, sets)
     }
 
-    /// A row that is behind the watermark counts only for the members that do not go by that.
-    fn leave_out_late(self, times: &[Time], watermarks: &[Time], sets: &mut [Members]) {
-        let members = &self.plan.members;
-        let tolerant = set_of((0..members.len()).filter(|&member| !members[member].join.drops_late_rows()));
-        for ((set, time), watermark) in sets.iter_mut().zip(times).zip(watermarks) {
-            if time < watermark {
-                *set &= tolerant;
-            }
-        }
+    pub(super) fn len(&self) -> RowId {
+        self.owners.len() as RowId
     }
 
-    /// All but the last of `holdings` must fit in memory.
-    pub(super) fn of_holdings(self, holdings: &'a mut [Holding]) -> Result<Batches<'a>> {
-        let mut united = None;
-        for holding in holdings {
-            let rows = match holding {
-                Holding::Apart { member, rows } => self.of_apart(*member, rows.remove(0)),
-                Holding::Shared { places, rows } => self.of_shared(places, rows.remove(0)),
+    /// How many columns the time and the keys are.
+    pub(super) fn key_width(&self) -> usize {
+        self.keys.schema().fields().len()
+    }
+
+    pub(super) fn attach(&mut self, slot: usize, values: &[StoredColumn]) -> Result<()> {
+        self.present |= bit(slot);
+        self.tenants[slot] = Tenant { cursor: self.len(), ..Tenant::default() };
+        for wanted in values {
+            let found = self.columns.iter().find(|(_, known)| known.column == *wanted).map(|(&id, _)| id);
+            let id = found.unwrap_or_else(|| self.columns.keys().max().map_or(0, |last| last + 1));
+            let column = match self.columns.entry(id) {
+                hashbrown::hash_map::Entry::Occupied(known) => known.into_mut(),
+                hashbrown::hash_map::Entry::Vacant(new) => new.insert(ValueColumn::new(wanted, self.keys.account())?),
             };
-            united = Some(match united {
-                Some(held) => self.unite(rows, held)?,
-                None => rows,
+            column.readers |= bit(slot);
+            self.tenants[slot].columns.push(id);
+        }
+        Ok(())
+    }
+
+    /// Frees a slot.
+    pub(super) fn forget(&mut self, slot: usize) {
+        self.present &= !bit(slot);
+        self.tenants[slot] = Tenant::default();
+        self.owners.iter_mut().for_each(|owners| *owners &= !bit(slot));
+        self.additions.values_mut().flatten().for_each(|(_, owners)| *owners &= !bit(slot));
+        self.columns.retain(|_, column| {
+            column.readers &= !bit(slot);
+            column.readers != 0
+        });
+        self.has_lost_owner = true;
+    }
+
+    #[inline]
+    pub(super) fn owners(&self, row: RowId) -> QuerySet {
+        self.owners[row as usize]
+    }
+
+    /// Keeps in each set only those that owned its row before `round`, which appended the rows from `end` on.
+    pub(super) fn keep_owners(&self, sets: &mut [QuerySet], rows: &[RowId], round: u64, end: RowId) {
+        for (set, &row) in sets.iter_mut().zip(rows) {
+            *set &= if row < end { self.owners(row) } else { 0 };
+        }
+        if self.additions.is_empty() {
+            return;
+        }
+        for (set, row) in sets.iter_mut().zip(rows).filter(|(_, row)| **row >= self.first_addition) {
+            for (_, added) in self.additions.get(row).into_iter().flatten().filter(|(since, _)| *since >= round) {
+                *set &= !added;
+            }
+        }
+    }
+
+    /// Makes a query the owner of these rows. Those that another has brought already are not stored again.
+    pub(super) fn add(&mut self, slot: usize, changes: &ChangeBatch, births: Option<&mut Births>) -> Result<()> {
+        let rows = self.intern(slot, changes)?;
+        self.owners.resize(self.keys.visibility().next_row() as usize, 0);
+        for &row in &rows {
+            self.owners[row as usize] |= bit(slot);
+        }
+        if let Some(births) = births {
+            births.older.extend(rows.iter().filter(|&&row| row < births.first_appended).map(|&row| (row, bit(slot))));
+        }
+        let tenant = &mut self.tenants[slot];
+        tenant.cursor = rows.last().map_or(tenant.cursor, |last| last + 1);
+        if let Some(unsaved) = &mut tenant.unsaved {
+            unsaved.extend(rows);
+        }
+        Ok(())
+    }
+
+    pub(super) fn unexpired(&self) -> usize {
+        self.owners.len() - self.expired
+    }
+
+    /// Brings the account up to date, and gives its bytes in memory and on disk.
+    pub(super) fn measure(&self) -> usize {
+        let sum = |sum: (usize, usize), own: (usize, usize)| (sum.0 + own.0, sum.1 + own.1);
+        let (values, places) = self.columns.values().map(ValueColumn::bytes).fold((0, 0), sum);
+        let unsaved: usize = self.tenants.iter().flat_map(|tenant| &tenant.unsaved).map(Vec::capacity).sum();
+        let own = self.owners.capacity() * size_of::<QuerySet>()
+            + self.additions.len() * ADDITION_BYTES
+            + unsaved * size_of::<RowId>()
+            + places;
+        self.held.resize(own);
+        self.keys.bytes() + values + own
+    }
+
+    /// Forgets the rows that nobody needs, once they are many. It is input number `input` of those that `needs` list.
+    pub(super) fn expire(&mut self, input: usize, needs: &[Need], in_use: &mut [&mut RowsInUse]) -> Result<()> {
+        self.forget_additions(needs, in_use.is_empty());
+        let stored = self.owners.len();
+        self.expired = self.keys.count_below(needs.iter().map(|need| need.floors[input]).min().unwrap_or(END));
+        // A query that is far behind the others keeps that count low, though it owns none of their rows.
+        let has_doubled = stored >= 2 * self.swept.1.max(SWEEP_FROM_ROWS);
+        if !(std::mem::take(&mut self.has_lost_owner) || has_doubled || self.expired * 2 >= stored.max(1)) {
+            return Ok(());
+        }
+        let needing = Ladder::of_floors(needs.iter().map(|need| (need.slot, Some(need.floors[input]))));
+        let times = self.keys.order_times(&(0..self.len()).collect::<Vec<_>>());
+        let mut is_kept: Vec<bool> =
+            self.owners.iter().zip(times).map(|(owners, time)| owners & needing.not_above(time) != 0).collect();
+        for &seed in in_use.iter().flat_map(|round| &round.lists).flat_map(|list| &list.rows) {
+            is_kept[seed as usize] = true;
+        }
+        let kept: Vec<RowId> = (0..self.len()).filter(|&row| is_kept[row as usize]).collect();
+        if kept.len() * 4 > stored * 3 {
+            self.swept.1 = stored;
+            return Ok(());
+        }
+        self.swept.1 = kept.len();
+        self.retain(kept, in_use)
+    }
+
+    fn forget_additions(&mut self, needs: &[Need], is_idle: bool) {
+        if is_idle {
+            self.additions = HashMap::new();
+        } else if self.additions.len() >= 2 * self.swept.0.max(SWEEP_FROM_ROWS) {
+            let waiting = |round: u64| set_of(needs.iter().filter(|need| need.round <= round).map(|need| need.slot));
+            let mut by_round: HashMap<u64, QuerySet> = HashMap::new();
+            self.additions.retain(|_, added| {
+                added.retain(|&(round, owners)| owners & *by_round.entry(round).or_insert_with(|| waiting(round)) != 0);
+                !added.is_empty()
             });
+        } else {
+            return;
         }
-        Ok(united.map_or(Box::new(std::iter::empty()), |rows| rows.batches))
+        self.swept.0 = self.additions.len();
+        self.first_addition = self.additions.keys().copied().min().unwrap_or(NO_ROW);
     }
 
-    fn filling(
-        self,
-        members: impl Iterator<Item = usize>,
-        frames: Frames,
-        make: impl Fn(ChangeBatch) -> Result<ChangeBatch> + 'a,
-    ) -> Rows<'a> {
-        let mut is_filled = vec![false; self.width()];
-        members.flat_map(|member| &self.plan.members[member].stored[self.input]).for_each(|&at| is_filled[at] = true);
-        Rows { is_filled, batches: Box::new(frames.map(move |frame| make(frame?.into_rows()?.1))) }
+    /// Keeps only these rows, whose ids then count from 0.
+    fn retain(&mut self, kept: Vec<RowId>, in_use: &mut [&mut RowsInUse]) -> Result<()> {
+        let new_id = |row: RowId| kept.binary_search(&row).ok().map(|at| at as RowId);
+        let next_kept = |row: RowId| kept.partition_point(|&other| other < row) as RowId;
+        for round in in_use {
+            round.appended = next_kept(round.appended.start)..next_kept(round.appended.end);
+            round.lists.iter_mut().flat_map(|list| &mut list.rows).for_each(|row| *row = next_kept(*row));
+        }
+        for tenant in &mut self.tenants {
+            tenant.cursor = next_kept(tenant.cursor);
+            tenant.unsaved = tenant.unsaved.take().map(|rows| rows.into_iter().filter_map(new_id).collect());
+        }
+        self.additions = self.additions.drain().filter_map(|(row, added)| Some((new_id(row)?, added))).collect();
+        self.first_addition = self.additions.keys().copied().min().unwrap_or(NO_ROW);
+        self.owners = kept.iter().map(|&row| self.owners(row)).collect();
+        self.expired = 0;
+        self.columns.values_mut().try_for_each(|column| column.retain(&kept))?;
+        self.keys.rebuild(kept)
     }
-
-    fn of_apart(self, member: usize, frames: Frames) -> Rows<'a> {
-        let own = &self.plan.members[member];
-        let derivation = &own.join.inputs[self.input].from_holder;
-        self.filling([member].into_iter(), frames, move |changes| {
-            let (mut columns, mut sets) = (vec![None; self.width()], vec![0; changes.len()]);
-            add_passing(derivation, &changes, member, &mut sets)?;
-            for (value, &at) in derivation.values.iter().zip(&own.stored[self.input]) {
-                columns[at] = Some(transform::evaluate(value, &changes, self.data_type(at))?);
-            }
-            self.assemble(columns, sets)
-        })
-    }
-
-    fn of_shared(self, places: &'a [FormerPlace], frames: Frames) -> Rows<'a> {
-        self.filling(places.iter().map(|place| place.member), frames, move |changes| {
-            let unfit = || Error::internal("the rows of a shared join do not fit its plan");
-            let ((former, had), mut columns) =
-                (changes.rows.columns().split_last().ok_or_else(unfit)?, vec![None; self.width()]);
-            for place in places {
-                let stored = &self.plan.members[place.member].stored[self.input];
-                let was_stored =
-                    place.stored.get(self.input).filter(|was| was.len() == stored.len()).ok_or_else(unfit)?;
-                for (&at, &was_at) in stored.iter().zip(was_stored) {
-                    columns[at] = Some(had.get(was_at).ok_or_else(unfit)?.clone());
-                }
-            }
-            let renumbered = |set: &Members| {
-                set_of(places.iter().filter(|place| set & bit(place.former) != 0).map(|place| place.member))
-            };
-            self.assemble(columns, audiences(former)?.iter().map(renumbered).collect())
-        })
-    }
-
-    /// Makes one row of any two that agree in all the columns that both have. Whichever are paired, every member is left
-    /// with the values that it had.
-    fn unite(self, streamed: Rows<'a>, held: Rows<'a>) -> Result<Rows<'a>> {
-        let batches: Vec<ChangeBatch> = held.batches.collect::<Result<_>>()?;
-        let all = concat_batches(&self.plan.stores[self.input].schema, batches.iter().map(|changes| &changes.rows));
-        let (all, width) = (ChangeBatch::inserts(all.explained()?), self.width());
-        let common: Vec<usize> = (0..width).filter(|&at| streamed.is_filled[at] && held.is_filled[at]).collect();
-        let converter =
-            RowConverter::new(common.iter().map(|&at| SortField::new(self.data_type(at).clone())).collect())
-                .explained()?;
-        let values_of = move |changes: &ChangeBatch| {
-            converter.convert_columns(changes.project(&common)?.rows.columns()).explained()
-        };
-        let mut unpaired: HashMap<Box<[u8]>, Vec<u32>> = HashMap::new();
-        values_of(&all)?
-            .iter()
-            .zip(0..)
-            .for_each(|(values, row)| unpaired.entry(values.data().into()).or_default().push(row));
-        let is_filled = streamed.is_filled.iter().zip(&held.is_filled).map(|(one, other)| one | other).collect();
-        let (held_sets, mut batches) = (audiences(all.rows.column(width))?, streamed.batches.fuse());
-        let mut next = move || {
-            let Some(changes) = batches.next().transpose()? else {
-                let mut rest: Vec<u32> = unpaired.drain().flat_map(|(_, rows)| rows).collect();
-                rest.sort_unstable();
-                return (!rest.is_empty()).then(|| all.take(&rest)).transpose();
-            };
-            let partners: UInt32Array =
-                values_of(&changes)?.iter().map(|values| unpaired.get_mut(values.data())?.pop()).collect();
-            let column = |at: usize| match streamed.is_filled[at] {
-                true => Ok(Some(changes.rows.column(at).clone())),
-                false => take(all.rows.column(at), &partners, None).explained().map(Some),
-            };
-            let sets = audiences(changes.rows.column(width))?;
-            let sets =
-                sets.iter().zip(&partners).map(|(set, partner)| set | partner.map_or(0, |row| held_sets[row as usize]));
-            self.assemble((0..width).map(column).collect::<Result<_>>()?, sets.collect()).map(Some)
-        };
-        Ok(Rows { is_filled, batches: Box::new(std::iter::from_fn(move || next().transpose())) })
-    }
-}
-
-fn add_passing(derivation: &Derivation, changes: &ChangeBatch, member: usize, sets: &mut [Members]) -> Result<()> {
-    predicate::evaluate(&derivation.filter, &changes.rows, OnError::Keep)?
-        .set_indices()
-        .for_each(|row| sets[row] |= bit(member));
-    Ok(())
 }

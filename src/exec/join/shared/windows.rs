@@ -1,42 +1,56 @@
-//! The members' windows: the slices that they cut time into, and whose windows hold given times.
+//! The windows of a round's queries: the slices that they cut time into, and whose windows hold given times.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use super::Members;
+use super::QuerySet;
+use crate::exec::timeline::Moment;
 use crate::plan::WindowJoin;
-use crate::stats::{bit, members, set_of};
-use crate::time::{BEGINNING, END, Reading, Scale, Time};
+use crate::stats::set_of;
+use crate::time::{BEGINNING, END, Scale, Time};
 
-/// Tells which members' limits a distance is within.
+/// Tells which queries' limits a distance is within.
 pub(super) struct Ladder {
     /// Rising.
     limits: Vec<i64>,
     /// For each limit, and for beyond the last.
-    within: Vec<Members>,
+    within: Vec<QuerySet>,
 }
 
 impl Ladder {
-    fn new(by_member: impl Iterator<Item = Option<i64>> + Clone) -> Self {
-        let mut limits: Vec<i64> = by_member.clone().flatten().collect();
+    /// From each query's slot and its limit, if it has one.
+    fn new(queries: impl Iterator<Item = (usize, Option<i64>)> + Clone) -> Self {
+        let mut limits: Vec<i64> = queries.clone().filter_map(|(_, limit)| limit).collect();
         limits.sort_unstable();
         limits.dedup();
         let reaching = |distance: Option<i64>| {
             let reaches = |limit: &Option<i64>| limit.is_none_or(|limit| distance.is_some_and(|own| own <= limit));
-            set_of(by_member.clone().enumerate().filter(|(_, limit)| reaches(limit)).map(|(at, _)| at))
+            set_of(queries.clone().filter(|(_, limit)| reaches(limit)).map(|(slot, _)| slot))
         };
         Self { within: limits.iter().copied().map(Some).chain([None]).map(reaching).collect(), limits }
     }
 
+    /// The same, of limits below which no time may be. Flipping the bits reverses the order, and cannot overflow.
+    pub(super) fn of_floors(queries: impl Iterator<Item = (usize, Option<Time>)> + Clone) -> Self {
+        Self::new(queries.map(|(slot, floor)| (slot, floor.map(|floor| !floor))))
+    }
+
     #[inline]
-    pub(super) fn within(&self, distance: i64) -> Members {
+    fn within(&self, distance: i64) -> QuerySet {
         self.within[self.limits.partition_point(|&limit| limit < distance)]
     }
 
-    /// Takes out of each set the members whose limit its distance is beyond. Only those of `audience` matter.
+    /// The queries whose floors are not above a time.
+    #[inline]
+    pub(super) fn not_above(&self, time: Time) -> QuerySet {
+        self.within(!time)
+    }
+
+    /// Takes out of each set the queries whose limit its distance is beyond. Only those of `audience` matter.
     pub(super) fn restrict(
         &self,
-        sets: &mut [Members],
-        audience: Members,
+        sets: &mut [QuerySet],
+        audience: QuerySet,
         distances: impl Iterator<Item = i64> + Clone,
     ) {
         // Within one slice, most windows hold every distance.
@@ -45,100 +59,114 @@ impl Ladder {
         }
         sets.iter_mut().zip(distances).for_each(|(set, distance)| *set &= self.within(distance));
     }
+
+    /// The same, for the queries whose floor its time is below.
+    pub(super) fn restrict_by_floors(&self, sets: &mut [QuerySet], audience: QuerySet, times: &[Time]) {
+        self.restrict(sets, audience, times.iter().map(|time| !time));
+    }
 }
 
-/// How far some members look from an arriving row into another input.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Reach {
+/// How far some queries look from an arriving row into another input.
+#[derive(Clone, Copy)]
+pub(super) struct Band {
     back: Option<i64>,
     forward: Option<i64>,
-    recent: Option<i64>,
+    /// Where the earliest RECENT window begins, before the round and after it.
+    floors: [Option<Time>; 2],
 }
 
-impl Reach {
-    /// `latest` is that of the other input.
+impl Band {
     #[inline]
-    pub(super) fn around(self, time: Time, latest: Time) -> RangeInclusive<Time> {
-        let from = |time: Time, back: Option<i64>| back.map_or(END, |back| time.saturating_sub(back));
-        let end = self.forward.filter(|_| self.recent.is_none()).map_or(END, |forward| time.saturating_add(forward));
-        from(time, self.back).min(from(latest, self.recent))..=end
+    pub(super) fn around(self, time: Time, is_after: bool) -> RangeInclusive<Time> {
+        let floor = self.floors[usize::from(is_after)];
+        let start = self.back.map_or(END, |back| time.saturating_sub(back)).min(floor.unwrap_or(END));
+        start..=self.forward.filter(|_| floor.is_none()).map_or(END, |forward| time.saturating_add(forward))
     }
 }
 
 pub(super) struct Slice {
-    pub window: i64,
-    /// Those with just this window, and those with at least it.
-    pub own: Members,
-    pub audience: Members,
-    /// By arriving and probed input, of the members with at most this window.
-    pub reach: Vec<Vec<Reach>>,
+    pub span: i64,
+    /// Those with just this span, and those with at least it.
+    pub own: QuerySet,
+    pub audience: QuerySet,
+    /// By arriving and probed input, of the queries with at most this span.
+    pub bands: Vec<Vec<Band>>,
 }
 
-pub(super) struct Windows {
-    /// By rising window.
-    pub slices: Vec<Slice>,
-    /// In `[a][b]`, for how far the time of input `b` is ahead of that of `a`.
-    pub ahead: Vec<Vec<Ladder>>,
-    /// By input, for how far a row is behind the latest.
-    pub recent: Vec<Ladder>,
+pub(super) struct QueryWindow {
+    pub slot: usize,
+    pub join: Arc<WindowJoin>,
+    /// By input, before the round and after it.
+    pub floors: [Vec<Time>; 2],
 }
 
-impl Windows {
-    pub(super) fn new(joins: &[&WindowJoin]) -> Self {
-        let inputs = || 0..joins[0].inputs.len();
-        let mut windows: Vec<i64> = joins.iter().map(|join| join.window()).collect();
-        windows.sort_unstable();
-        windows.dedup();
-        let having = |test: &dyn Fn(i64) -> bool| set_of((0..joins.len()).filter(|&at| test(joins[at].window())));
-        let slice = |&window: &i64| {
-            let most = |limit: &dyn Fn(&WindowJoin) -> Option<i64>| {
-                joins.iter().filter(|join| join.window() <= window).filter_map(|join| limit(join)).max()
-            };
-            let reach = |a: usize, b: usize| Reach {
-                back: most(&|join| join.ahead[b][a]),
-                forward: most(&|join| join.ahead[a][b]),
-                recent: most(&|join| join.inputs[b].recent),
-            };
-            let reach = inputs().map(|a| inputs().map(|b| reach(a, b)).collect()).collect();
-            Slice { window, own: having(&|own| own == window), audience: having(&|own| own >= window), reach }
-        };
-        let ahead = |a: usize| inputs().map(|b| Ladder::new(joins.iter().map(|join| join.ahead[a][b]))).collect();
-        Self {
-            slices: windows.iter().map(slice).collect(),
-            ahead: inputs().map(ahead).collect(),
-            recent: inputs().map(|input| Ladder::new(joins.iter().map(|join| join.inputs[input].recent))).collect(),
-        }
+impl QueryWindow {
+    fn recent_floor(&self, input: usize, when: usize) -> Option<Time> {
+        self.join.inputs[input].recent.map(|_| self.floors[when][input])
     }
 }
 
-fn behind(mark: Time, span: i64) -> Time {
-    Scale::Shift(-span).apply_to_mark(mark)
+pub(super) struct Windows {
+    /// By rising span.
+    pub slices: Vec<Slice>,
+    /// In `[a][b]`, for how far the time of input `b` is ahead of that of `a`.
+    pub ahead: Vec<Vec<Ladder>>,
+    /// By input, the floors of RECENT before the round and after it.
+    pub recent: Vec<[Ladder; 2]>,
 }
 
-/// The time below which none of `live` needs an input's rows any more. `readings` are by input.
-pub(super) fn expiry(joins: &[&WindowJoin], live: Members, input: usize, readings: &[Reading]) -> Time {
-    let of_member = |join: &WindowJoin| match join.inputs[input].recent {
-        Some(kept) => behind(readings[input].latest, kept),
+impl Windows {
+    /// There must be some queries.
+    pub(super) fn new(queries: &[QueryWindow]) -> Self {
+        let inputs = || 0..queries[0].join.inputs.len();
+        let mut by_span: Vec<(i64, &QueryWindow)> = queries.iter().map(|query| (query.join.span(), query)).collect();
+        by_span.sort_by_key(|(span, _)| *span);
+        let mut audience = set_of(queries.iter().map(|query| query.slot));
+        let unlimited = Band { back: None, forward: None, floors: [None; 2] };
+        let mut bands = vec![vec![unlimited; inputs().len()]; inputs().len()];
+        let mut slices = Vec::new();
+        for same in by_span.chunk_by(|one, other| one.0 == other.0) {
+            for (_, query) in same {
+                for (a, b) in inputs().flat_map(|a| inputs().map(move |b| (a, b))) {
+                    let band = &mut bands[a][b];
+                    band.back = band.back.max(query.join.ahead[b][a]);
+                    band.forward = band.forward.max(query.join.ahead[a][b]);
+                    for (when, floor) in band.floors.iter_mut().enumerate() {
+                        *floor = floor.iter().copied().chain(query.recent_floor(b, when)).min();
+                    }
+                }
+            }
+            let own = set_of(same.iter().map(|(_, query)| query.slot));
+            slices.push(Slice { span: same[0].0, own, audience, bands: bands.clone() });
+            audience &= !own;
+        }
+        let ahead = |a: usize, b: usize| Ladder::new(queries.iter().map(|query| (query.slot, query.join.ahead[a][b])));
+        let recent = |input: usize, when: usize| {
+            Ladder::of_floors(queries.iter().map(|query| (query.slot, query.recent_floor(input, when))))
+        };
+        Self {
+            slices,
+            ahead: inputs().map(|a| inputs().map(|b| ahead(a, b)).collect()).collect(),
+            recent: inputs().map(|input| [recent(input, 0), recent(input, 1)]).collect(),
+        }
+    }
+
+    /// How much time some slices cover.
+    pub(super) fn width(&self, slices: &std::ops::Range<usize>) -> f64 {
+        let start = slices.start.checked_sub(1).map_or(0, |before| self.slices[before].span);
+        (self.slices[slices.end - 1].span - start).max(1) as f64
+    }
+}
+
+/// By input, the time below which a query needs no rows any more.
+pub(super) fn floors(join: &WindowJoin, now: &Moment) -> Vec<Time> {
+    let behind = |mark, span: i64| Scale::Shift(-span).apply_to_mark(now.of(mark));
+    let of_input = |input: usize| match join.inputs[input].recent {
+        Some(kept) => behind(join.inputs[input].latest, kept),
         None => {
-            let others = readings.iter().zip(&join.ahead[input]);
+            let others = join.inputs.iter().zip(&join.ahead[input]);
             others.filter_map(|(other, most)| Some(behind(other.watermark, (*most)?))).min().unwrap_or(BEGINNING)
         }
     };
-    members(live).map(|member| of_member(joins[member])).min().unwrap_or(END)
-}
-
-/// Those of `among` that read an input's RECENT rows, and the times that leave those as its latest time moves.
-pub(super) fn leaving(
-    joins: &[&WindowJoin],
-    among: Members,
-    input: usize,
-    [before, now]: [Time; 2],
-) -> Option<(Members, Range<Time>)> {
-    let own = |member: usize| {
-        joins[member].inputs[input].recent.map(|kept| (bit(member), behind(before, kept)..behind(now, kept)))
-    };
-    members(among)
-        .filter(|_| before < now)
-        .filter_map(own)
-        .reduce(|(some, one), (more, other)| (some | more, one.start.min(other.start)..one.end.max(other.end)))
+    (0..join.inputs.len()).map(of_input).collect()
 }
