@@ -67,10 +67,14 @@ impl Family {
 }
 
 /// Gives how many times queries were found sharing a join.
-fn check(seed: u64, schedule: &str) -> i64 {
+fn check(seed: u64, schedule: &str, is_on_cluster: bool) -> i64 {
     let dice = &mut SmallRng::seed_from_u64(seed);
     let (workers, family) = (dice.random_range(1..=3), Family::random(dice));
-    let mut db = if seed.is_multiple_of(3) { Database::durable(workers) } else { Database::with_workers(workers) };
+    let mut db = match seed % 3 {
+        _ if is_on_cluster => Database::on_cluster(&["", "", ""]),
+        0 => Database::durable(workers),
+        _ => Database::with_workers(workers),
+    };
     let (in_files, bad) = (*[0.0, 0.5, 1.0].choose(dice).unwrap(), if dice.random_bool(0.3) { 0.02 } else { 0.0 });
     for stream in STREAMS {
         define(&mut db, stream, dice.random_bool(in_files).then_some(", on_error = 'skip'"));
@@ -136,7 +140,7 @@ fn check(seed: u64, schedule: &str) -> i64 {
 
 fn check_schedule(schedule: &str, first: u64) {
     let seeds = std::env::var("PLAIT_TEST_SEEDS").map_or(9, |seeds| seeds.parse().unwrap());
-    let sharing = (first..first + seeds).filter(|&seed| check(seed, schedule) > 0).count() as u64;
+    let sharing = (first..first + seeds).filter(|&seed| check(seed, schedule, false) > 0).count() as u64;
     assert!(sharing * 4 >= seeds * 3, "only {sharing} of {seeds} cases shared a join");
 }
 
@@ -153,4 +157,10 @@ fn shared_output_equals_unshared_under_lwo() {
 #[test]
 fn shared_output_equals_unshared_under_swf() {
     check_schedule("swf", 200_000);
+}
+
+#[test]
+fn shared_output_equals_unshared_on_a_cluster() {
+    let seeds = std::env::var("PLAIT_TEST_SEEDS").map_or(2, |seeds| seeds.parse().unwrap());
+    assert!((300_000..300_000 + seeds).map(|seed| check(seed, "mqt", true)).sum::<i64>() > 0);
 }
