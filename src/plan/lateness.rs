@@ -37,10 +37,6 @@ impl Cutoff {
 pub struct Cutoffs(pub Vec<Cutoff>);
 
 impl Cutoffs {
-    pub fn exact() -> Self {
-        Self(vec![Cutoff::EXACT])
-    }
-
     pub fn is_late(&self, time: Time, watermark: Time) -> bool {
         self.0.iter().any(|cutoff| cutoff.excludes(time, watermark))
     }

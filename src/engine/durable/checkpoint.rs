@@ -171,15 +171,16 @@ impl Keeper {
 
     fn write(&self, mut drafts: Vec<Draft>) -> Result<()> {
         let mut new_files = Vec::new();
-        let written: Result<()> = drafts.iter_mut().try_for_each(|Draft { member, checkpoint, own, outposts, .. }| {
-            if let Some((network, query)) =
-                member.query().filter(|_| outposts.is_some()).and_then(|query| Some((query.network()?, query)))
-            {
-                checkpoint.shares = self.write_shares(network, query, &mut new_files)?;
-            }
-            (checkpoint.standing, checkpoint.state) = self.write_all(std::mem::take(own), &mut new_files)?;
-            Ok(())
-        });
+        let written: Result<()> =
+            drafts.iter_mut().try_for_each(|Draft { member, checkpoint, own, outposts, .. }| {
+                if let Some((network, query)) =
+                    member.query().filter(|_| outposts.is_some()).and_then(|query| Some((query.network()?, query)))
+                {
+                    checkpoint.shares = self.write_shares(network, query, &mut new_files)?;
+                }
+                (checkpoint.standing, checkpoint.state) = self.write_all(std::mem::take(own), &mut new_files)?;
+                Ok(())
+            });
         written.inspect_err(|_| self.folder.remove(new_files.iter().copied()))?;
         self.save(&new_files, drafts.iter().map(|draft| (draft.member, draft.checkpoint.clone())))?;
         for Draft { member, checkpoint, version, .. } in drafts {
