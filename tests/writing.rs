@@ -138,11 +138,15 @@ fn a_sink_keeps_its_source_s_order_across_files() {
 }
 
 #[test]
-fn a_sink_that_cannot_write_fails() {
+fn a_sink_that_cannot_write_says_why_and_waits() {
     let mut db = Database::new();
-    db.run("CREATE STREAM s (n INT); CREATE SINK out WITH (path = '$DIR/out', format = 'json') AS SELECT * FROM s");
+    db.run("CREATE STREAM s (n INT); CREATE SINK out WITH (path = '$DIR/out', format = 'csv') AS SELECT * FROM s");
     std::fs::remove_dir(db.path("out")).unwrap();
-    db.fails("INSERT INTO s VALUES (1); WAIT", "sink `out` failed: cannot write out/part-");
+    db.run("INSERT INTO s VALUES (1)");
+    eventually("it said why", || db.notices().contains("cannot write out/part-"));
+    std::fs::create_dir(db.path("out")).unwrap();
+    db.run("WAIT");
+    assert_eq!(db.output("out"), ["1"]);
 }
 
 #[test]

@@ -74,6 +74,16 @@ impl Staging {
         pieces.end += 1;
     }
 
+    /// Whether this run has staged a piece, and has yet to publish it.
+    pub(super) fn is_pending(&self, piece: u64) -> bool {
+        self.sizes.lock().contains_key(&piece)
+    }
+
+    /// Numbers the next piece after these, which are not its own.
+    pub(super) fn pass_over(&self, count: u64) {
+        self.pieces.lock().end += count;
+    }
+
     pub fn staged_bytes(&self) -> u64 {
         self.sizes.lock().values().sum()
     }

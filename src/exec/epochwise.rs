@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::lasting::Unsaved;
 use super::timeline::{Moment, Timeline};
-use super::{Meter, Operator, Outlet, Site, StateSize};
+use super::{ErrorLog, Meter, Operator, Outlet, RowErrors, Site, StateSize};
 use crate::change::{ChangeBatch, ENDED, Epoch, LAST_EPOCH, MAX_BATCH_BYTES};
 use crate::error::Result;
 use crate::state::{Held, check_cancelled, is_long_step};
@@ -34,6 +34,11 @@ pub(super) trait EpochLogic: Send {
     /// Gives what had to wait for the end of the input.
     fn finish(&mut self) -> Result<Vec<ChangeBatch>> {
         Ok(Vec::new())
+    }
+
+    /// Those that its output so far has met.
+    fn take_errors(&mut self) -> RowErrors {
+        RowErrors::fatal()
     }
 
     /// When the clock alone will next give it something to do.
@@ -77,6 +82,7 @@ pub(super) struct Epochwise<L> {
     /// The first epoch that has not been looked for in the timeline.
     next_tick: Epoch,
     finished: bool,
+    errors: Arc<ErrorLog>,
     meter: Arc<Meter>,
     metered: StateSize,
 }
@@ -101,6 +107,7 @@ impl<L: EpochLogic> Epochwise<L> {
             timeline,
             next_tick: 0,
             finished: false,
+            errors: site.errors.clone(),
             meter,
             metered,
         }
@@ -189,7 +196,9 @@ impl<L: EpochLogic> Epochwise<L> {
         }
     }
 
+    /// Follows every step, and so also reports the errors that the step has met.
     pub(super) fn measure(&mut self) -> Result<()> {
+        self.errors.report(self.current, self.logic.take_errors())?;
         let size = self.logic.state_size();
         self.meter.resize(std::mem::replace(&mut self.metered, size), size);
         self.unsaved.take_if(|unsaved| unsaved.outweighs(&self.logic));

@@ -7,6 +7,7 @@ use arrow::array::{BooleanArray, RecordBatch};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::RowErrors;
 use super::predicate::{self, Test};
 use crate::catalog::{FilterPlacement, Settings};
 use crate::change::ChangeBatch;
@@ -79,8 +80,8 @@ impl Filter {
         }
     }
 
-    pub(super) fn apply(&self, changes: &ChangeBatch) -> Result<ChangeBatch> {
-        Ok(self.test(changes, &self.tests_for(changes)?, self.predicate.on_error)?.0)
+    pub(super) fn apply(&self, changes: &ChangeBatch, errors: &mut RowErrors) -> Result<ChangeBatch> {
+        Ok(self.test(changes, &self.tests_for(changes)?, self.predicate.on_error, errors)?.0)
     }
 
     /// Says where each condition is to be tested, for a batch that is about to cross these `links`. One that could take
@@ -108,10 +109,11 @@ impl Filter {
         changes: &ChangeBatch,
         itinerary: &mut Itinerary,
         (hop, last): (usize, usize),
+        errors: &mut RowErrors,
     ) -> Result<ChangeBatch> {
         let due: Vec<Test> = itinerary.0.iter().filter(|(_, own)| *own == hop).map(|(test, _)| *test).collect();
         let (passing, has_raised) =
-            self.test(changes, &due, if hop == last { self.predicate.on_error } else { OnError::Keep })?;
+            self.test(changes, &due, if hop == last { self.predicate.on_error } else { OnError::Keep }, errors)?;
         itinerary.0.iter_mut().filter(|(_, own)| has_raised && *own == hop).for_each(|(_, own)| *own = last);
         Ok(passing)
     }
@@ -124,18 +126,19 @@ impl Filter {
     }
 
     /// Also tells whether any row raised an error.
-    fn test(&self, changes: &ChangeBatch, tests: &[Test], on_error: OnError) -> Result<(ChangeBatch, bool)> {
+    fn test(
+        &self,
+        changes: &ChangeBatch,
+        tests: &[Test],
+        on_error: OnError,
+        errors: &mut RowErrors,
+    ) -> Result<(ChangeBatch, bool)> {
         let (mut tested, mut raised) = (Vec::new(), 0);
-        let passing = predicate::evaluate_in_order(
-            &self.predicate,
-            &changes.rows,
-            on_error,
-            tests.iter().copied(),
-            |rows, errors| {
+        let verdict =
+            predicate::judge_in_order(&self.predicate, &changes.rows, tests.iter().copied(), |rows, failures| {
                 tested.push(rows as u64);
-                raised += errors;
-            },
-        )?;
+                raised += failures;
+            })?;
         let mut state = self.state.lock();
         tests.iter().zip(tested).for_each(|(test, rows)| state.tested[test.conjunct] += rows);
         if raised > 0 {
@@ -143,6 +146,10 @@ impl Filter {
             state.cycle = None;
         }
         drop(state);
+        if on_error == OnError::Fail {
+            errors.raise(changes, &verdict.failures, |at| self.predicate.conjuncts[at].text.clone())?;
+        }
+        let passing = if on_error == OnError::Keep { verdict.with_failures() } else { verdict.passing };
         Ok((changes.filter(&BooleanArray::new(passing, None))?, raised > 0))
     }
 

@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use super::epochwise::{EpochLogic, Epochwise};
 use super::lasting::{Lasting, Shares};
 use super::{
-    Filter, JoinMonitor, Mesh, Meter, Operator, Routing, SharedJoin, TableScan, Timeline, Transform, Transitions,
+    ErrorLog, Filter, JoinMonitor, Mesh, Meter, Operator, Routing, SharedJoin, TableScan, Timeline, Transform,
+    Transitions,
 };
 use super::{aggregate, divide, join, limit, net, sort, timed, top_n, upsert};
 use crate::catalog::Settings;
@@ -110,6 +111,7 @@ pub struct Site<'a> {
     pub meter: &'a Arc<Meter>,
     pub timeline: &'a Arc<Timeline>,
     pub account: Account,
+    pub errors: &'a Arc<ErrorLog>,
     /// Whether checkpoints will save its state.
     pub is_saved: bool,
     pub open_table: &'a dyn Fn(&MeshPlan) -> Result<Box<dyn TableScan>>,
@@ -189,10 +191,10 @@ pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
         Operation::MeshJoin(join) => Mesh::instantiate(join, &input.schema, site),
         Operation::Aggregate(plan @ AggregatePlan { has_panes: true, closing: Some(closing), .. }) => site
             .lasting(Routing::by((0..plan.keys - 1).collect()), |_| {
-                aggregate::Panes::new(plan, *closing, input, schema, batch_rows)
+                aggregate::Panes::new(plan, *closing, input, schema, site)
             }),
         Operation::Aggregate(plan) => site.lasting(Routing::by((0..plan.keys).collect()), |worker| {
-            aggregate::Aggregate::new(plan, input, schema, batch_rows, site.is_centre && worker == 0)
+            aggregate::Aggregate::new(plan, input, schema, site, site.is_centre && worker == 0)
         }),
         Operation::TopN(plan) => {
             site.lasting(Routing::by(plan.partition.clone()), |_| top_n::TopN::new(plan, input, schema, batch_rows))

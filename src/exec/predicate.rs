@@ -4,8 +4,9 @@ use arrow::array::{Array, AsArray, BooleanArray, BooleanBufferBuilder, RecordBat
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 
-use crate::error::{Error, Explained, Result};
-use crate::plan::functions::{in_slices, stops_evaluation};
+use super::errors::{Failure, isolate};
+use crate::error::{Explained, Result};
+use crate::plan::functions::in_slices;
 use crate::plan::{Conjunct, Expression, OnError, Predicate};
 
 /// One conjunct's turn.
@@ -21,54 +22,93 @@ pub(super) fn as_planned(predicate: &Predicate) -> impl Iterator<Item = Test> {
     conjuncts.map(|(at, conjunct)| Test { conjunct: at, gathers_below: if conjunct.is_fallible { 1.0 } else { 0.0 } })
 }
 
-/// Which rows pass. NULL does not.
+/// Which rows pass. NULL does not. A predicate that was planned to reject errors raises none.
 pub(super) fn evaluate(predicate: &Predicate, rows: &RecordBatch, on_error: OnError) -> Result<BooleanBuffer> {
-    evaluate_in_order(predicate, rows, on_error, as_planned(predicate), |_, _| {})
+    let verdict = judge(predicate, rows)?;
+    match (on_error, verdict.failures.first().filter(|_| predicate.on_error != OnError::Reject)) {
+        (OnError::Keep, _) => Ok(verdict.with_failures()),
+        (OnError::Fail, Some(failure)) => Err(failure.error.clone()),
+        _ => Ok(verdict.passing),
+    }
+}
+
+pub(super) struct Verdict {
+    pub passing: BooleanBuffer,
+    /// The rows that no conjunct rejects, and that some fail on. Each comes with the first of those in the plan.
+    pub failures: Vec<Failure>,
+}
+
+impl Verdict {
+    /// The rows that pass or fail.
+    pub(super) fn with_failures(self) -> BooleanBuffer {
+        match self.failures.is_empty() {
+            true => self.passing,
+            false => &self.passing | &scatter(self.passing.len(), self.failures.iter().map(|failure| failure.row)),
+        }
+    }
+}
+
+pub(super) fn judge(predicate: &Predicate, rows: &RecordBatch) -> Result<Verdict> {
+    judge_in_order(predicate, rows, as_planned(predicate), |_, _| {})
 }
 
 /// `count` is told how many rows each test is evaluated on, and how many raise an error. The tests end early if no row
 /// is left.
-pub(super) fn evaluate_in_order(
+pub(super) fn judge_in_order(
     predicate: &Predicate,
     rows: &RecordBatch,
-    on_error: OnError,
     tests: impl Iterator<Item = Test>,
     mut count: impl FnMut(usize, usize),
-) -> Result<BooleanBuffer> {
+) -> Result<Verdict> {
     let (len, mut passing) = (rows.num_rows(), BooleanBuffer::new_set(rows.num_rows()));
-    let mut failed: Vec<(usize, usize, Error)> = Vec::new();
+    let mut failures: Vec<Failure> = Vec::new();
     for test in tests {
         let (conjunct, left) = (&predicate.conjuncts[test.conjunct], passing.count_set_bits());
         if left == 0 {
             break;
         }
-        let (mut own, mut errors) = (rows.project(&conjunct.columns).explained()?, Vec::new());
+        let mut own = rows.project(&conjunct.columns).explained()?;
         let mut positions: Option<Vec<usize>> = None;
         if (left as f64) < test.gathers_below * len as f64 {
             own = filter_record_batch(&own, &BooleanArray::new(passing.clone(), None)).explained()?;
             positions = Some(passing.set_indices().collect());
         }
-        let mut outcomes = BooleanBufferBuilder::new(own.num_rows());
-        isolate_errors(&conjunct.expression, &own, &mut outcomes, &mut errors)?;
-        count(own.num_rows(), errors.len());
         let position = |at: usize| positions.as_ref().map_or(at, |positions| positions[at]);
-        failed.extend(errors.into_iter().map(|(at, error)| (position(at), test.conjunct, error)));
+        let earlier = failures.len();
+        let outcomes = match truth(&conjunct.expression, &own) {
+            Ok(outcomes) => outcomes,
+            Err(error) => {
+                let mut outcomes = BooleanBufferBuilder::new(own.num_rows());
+                let of_slice = |offset, len| truth(&conjunct.expression, &own.slice(offset, len));
+                isolate(0..own.num_rows(), error, &of_slice, &mut |at, outcome| match outcome {
+                    Ok(passing) => outcomes.append_buffer(&passing),
+                    Err(error) => {
+                        // It goes on, since a later conjunct may reject it.
+                        outcomes.append(true);
+                        failures.push(Failure { row: position(at), expression: test.conjunct, error });
+                    }
+                })?;
+                outcomes.finish()
+            }
+        };
+        count(own.num_rows(), failures.len() - earlier);
         passing = match &positions {
-            Some(positions) => scatter(len, outcomes.finish().set_indices().map(|at| positions[at])),
-            None => &passing & &outcomes.finish(),
+            Some(positions) => scatter(len, outcomes.set_indices().map(|at| positions[at])),
+            None => &passing & &outcomes,
         };
     }
-    failed.retain(|(row, ..)| passing.value(*row));
-    match (on_error, failed.iter().min_by_key(|(row, conjunct, _)| (*row, *conjunct))) {
-        (_, None) | (OnError::Keep, _) => Ok(passing),
-        (OnError::Fail, Some((.., error))) => Err(error.clone()),
-        (OnError::Reject, _) => Ok(&passing ^ &scatter(len, failed.iter().map(|(row, ..)| *row))),
+    failures.retain(|failure| passing.value(failure.row));
+    failures.sort_by_key(|failure| (failure.row, failure.expression));
+    failures.dedup_by_key(|failure| failure.row);
+    if !failures.is_empty() {
+        passing = &passing ^ &scatter(len, failures.iter().map(|failure| failure.row));
     }
+    Ok(Verdict { passing, failures })
 }
 
 /// The rows that reach a conjunct in the planned order.
 pub(super) fn reaching(predicate: &Predicate, conjunct: usize, rows: &RecordBatch) -> Result<RecordBatch> {
-    let passing = evaluate_in_order(predicate, rows, OnError::Keep, as_planned(predicate).take(conjunct), |_, _| {})?;
+    let passing = judge_in_order(predicate, rows, as_planned(predicate).take(conjunct), |_, _| {})?.with_failures();
     filter_record_batch(rows, &BooleanArray::new(passing, None)).explained()
 }
 
@@ -103,27 +143,4 @@ fn truth_at_once(conjunct: &Expression, rows: &RecordBatch) -> Result<BooleanBuf
         Some(flags) => flags.nulls().map_or_else(|| flags.values().clone(), |nulls| flags.values() & nulls.inner()),
         None => BooleanBuffer::new_unset(rows.num_rows()),
     })
-}
-
-/// Halves a batch that fails until the rows at fault are found. They count as passing.
-fn isolate_errors(
-    conjunct: &Expression,
-    rows: &RecordBatch,
-    outcomes: &mut BooleanBufferBuilder,
-    errors: &mut Vec<(usize, Error)>,
-) -> Result<()> {
-    match (rows.num_rows(), truth(conjunct, rows)) {
-        (0, _) => {}
-        (_, Ok(passing)) => outcomes.append_buffer(&passing),
-        (_, Err(error)) if stops_evaluation(&error) => return Err(error),
-        (1, Err(error)) => {
-            errors.push((outcomes.len(), error));
-            outcomes.append(true);
-        }
-        (len, Err(_)) => {
-            isolate_errors(conjunct, &rows.slice(0, len / 2), outcomes, errors)?;
-            isolate_errors(conjunct, &rows.slice(len / 2, len - len / 2), outcomes, errors)?;
-        }
-    }
-    Ok(())
 }

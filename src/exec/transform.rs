@@ -1,15 +1,15 @@
 //! The operators that keep no rows from one batch to the next.
 
-use std::cell::LazyCell;
+use std::cell::{Cell, LazyCell};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::concat;
-use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use arrow::datatypes::{DataType, Int64Type, Schema, SchemaRef};
 
 use super::instance::RejectRows;
 use super::unavailable::reject_placeholders;
-use super::{Filter, Site};
+use super::{Filter, RowErrors, Site};
 use crate::change::{ChangeBatch, MAX_BATCH_BYTES, TRUNCATE, is_directive};
 use crate::error::{Error, Explained, Result};
 use crate::plan::functions::{array_bytes, in_slices, reach};
@@ -40,10 +40,10 @@ impl Transform {
         matches!(self, Self::Project(..))
     }
 
-    pub fn apply(&self, changes: ChangeBatch) -> Result<ChangeBatch> {
+    pub fn apply(&self, changes: ChangeBatch, errors: &mut RowErrors) -> Result<ChangeBatch> {
         match self {
-            Self::Filter(filter) => filter.apply(&changes),
-            Self::Project(expressions, schema) => project(expressions, schema, &changes),
+            Self::Filter(filter) => filter.apply(&changes, errors),
+            Self::Project(expressions, schema) => project(expressions, schema, changes, errors),
             Self::Versions(schema, reject) => versions(schema, changes, reject.as_ref()),
             Self::Repeat => {
                 let last = changes.rows.num_columns() - 1;
@@ -79,20 +79,28 @@ fn versions(schema: &SchemaRef, mut changes: ChangeBatch, reject: Option<&Reject
     Ok(ChangeBatch { diffs: None, ..changes.with_column(schema, Arc::new(is_deleted))? })
 }
 
-fn project(expressions: &[Expression], schema: &SchemaRef, changes: &ChangeBatch) -> Result<ChangeBatch> {
+fn project(
+    expressions: &[Expression],
+    schema: &SchemaRef,
+    changes: ChangeBatch,
+    errors: &mut RowErrors,
+) -> Result<ChangeBatch> {
     let given = LazyCell::new(|| changes.rows.columns().iter().map(|column| array_bytes(column)).sum::<u64>());
-    let mut columns = Vec::with_capacity(expressions.len());
-    let mut bytes = 0;
-    for (expression, field) in expressions.iter().zip(schema.fields()) {
-        let column = evaluate(expression, changes, field.data_type())?;
-        bytes += array_bytes(&column);
+    let bytes = Cell::new(0);
+    let column = |at: usize, rows: &ChangeBatch| {
+        let column = evaluate(&expressions[at], rows, schema.field(at).data_type())?;
+        bytes.set(bytes.get() + array_bytes(&column));
         // No function has counted numbers, or a column that is named many times.
-        if bytes > MAX_BATCH_BYTES as u64 {
-            reach(bytes.saturating_sub(*given), "the select list")?;
+        if bytes.get() > MAX_BATCH_BYTES as u64 {
+            reach(bytes.get().saturating_sub(*given), "the select list")?;
         }
-        columns.push(column);
-    }
-    Ok(changes.with_rows(batch_of(schema, columns, changes.len())?))
+        Ok(column)
+    };
+    let describe = |at: usize, names: &Schema| expressions[at].describe(names);
+    Ok(match errors.compute(changes.clone(), expressions.len(), column, describe)? {
+        Some((good, columns)) => good.with_rows(batch_of(schema, columns, good.len())?),
+        None => ChangeBatch { rows: RecordBatch::new_empty(schema.clone()), diffs: None, ..changes },
+    })
 }
 
 /// The whole column. If it has to be built in slices, it counts against the query's memory meanwhile.

@@ -120,8 +120,12 @@ fn a_crash_leaves_no_unfinished_file_behind() {
 #[test]
 fn dropping_a_sink_that_has_failed_says_where_its_output_ends() {
     let mut db = Database::durable(1);
-    db.run("CREATE STREAM s (n INT); CREATE SINK out WITH (path = '$DIR/out', format = 'csv') AS SELECT 10 / n FROM s");
-    db.run("INSERT INTO s VALUES (1); WAIT; INSERT INTO s VALUES (0); DROP SINK out");
+    db.write("s.csv", "n\n1\n");
+    db.run("CREATE STREAM s WITH (path = '$DIR/s.csv', follow = true)");
+    db.run("CREATE SINK out WITH (path = '$DIR/out', format = 'csv') AS SELECT 10 / n FROM s; WAIT");
+    db.append("s.csv", "oops\n");
+    db.fails("WAIT", "oops");
+    db.run("DROP SINK out");
     assert!(db.notices().contains("its output ends at its last checkpoint") && db.output("out") == ["10"]);
 }
 

@@ -77,6 +77,10 @@ impl SinkOptions {
         let guarantees =
             [("exactly_once", true), ("at_least_once", false), ("exactly-once", true), ("at-least-once", false)];
         let is_exactly_once = options.parse("guarantee", |key, value| choice(key, value, &guarantees))?;
+        // These are the query's, and not its target's.
+        for key in super::on_error::KEYS {
+            options.take(key);
+        }
         options.refuse_the_rest("this sink").map(|()| Self { target, is_exactly_once })
     }
 }

@@ -3,17 +3,19 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
 use super::write::{FileWriter, cannot_write, unique_number};
 use crate::catalog::{FileAccess, FolderOptions, Format};
 use crate::change::{ChangeBatch, REPEATED_BATCH_ROWS, schema_with_diffs};
-use crate::connector::Writing;
+use crate::connector::retry::retrying;
 use crate::connector::staging::{Pieces, Publisher, Staging, discard_files};
-use crate::connector::{GivesUp, Writer};
+use crate::connector::{GivesUp, Journal, Writer, Writing};
 use crate::error::{Error, Result};
+use crate::sqlstate::SqlState;
 use crate::types::{batch_of, with_distinct_names};
 
 /// A sink's files, by their numbers.
@@ -24,20 +26,43 @@ pub struct StagedFiles {
     prefix: String,
     extension: String,
     has_synced: bool,
+    journal: Arc<Journal>,
+    /// If checkpoints decide when a file is shown.
+    staging: Option<Arc<Staging>>,
 }
 
 impl StagedFiles {
-    pub fn new(options: &FolderOptions, access: &FileAccess, staging: &Staging) -> Self {
-        Self::named(options, access, &staging.token)
+    pub fn new(options: &FolderOptions, access: &FileAccess, staging: &Arc<Staging>, journal: &Arc<Journal>) -> Self {
+        Self { staging: Some(staging.clone()), ..Self::named(options, access, &staging.token, journal) }
     }
 
-    fn named(options: &FolderOptions, access: &FileAccess, token: &str) -> Self {
+    fn named(options: &FolderOptions, access: &FileAccess, token: &str, journal: &Arc<Journal>) -> Self {
         Self {
             folder: options.path.clone(),
             access: access.clone(),
             prefix: format!("part-{token}-"),
             extension: options.encoding.extension(),
             has_synced: false,
+            journal: journal.clone(),
+            staging: None,
+        }
+    }
+
+    fn retrying<T>(&self, gives_up: GivesUp, attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        retrying(&|| format!("the folder {}", self.folder.display()), &self.journal, gives_up, attempt)
+    }
+
+    /// Tells whether the file was still hidden.
+    fn reveal(&self, piece: u64, name: &str) -> std::io::Result<bool> {
+        let (folder, hidden_name) = self.access.locate_output(&self.path(piece, true))?;
+        // An empty folder may stand in for the real one, as when a disk is not mounted.
+        let must_exist = self.staging.as_ref().is_some_and(|staging| staging.is_pending(piece));
+        match folder.rename(&hidden_name, name.as_ref()) {
+            Err(error) if error.kind() == ErrorKind::NotFound && must_exist => {
+                Err(std::io::Error::other(format!("its staged file {} is missing", hidden_name.display())))
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            outcome => outcome.map(|()| true),
         }
     }
 
@@ -69,9 +94,7 @@ impl StagedFiles {
             ));
         }
         writing.journal.warn(format!("{problem}; they stay, and new files follow them"));
-        for _ in next..=last {
-            staging.add_piece(0);
-        }
+        staging.pass_over(last + 1 - next);
         Ok(())
     }
 }
@@ -79,19 +102,21 @@ impl StagedFiles {
 impl Publisher for StagedFiles {
     /// A file that is no longer hidden has been published, even if a reader has since taken it away. Its name is
     /// unlike any that a copy of the data folder would give, so that no file is ever replaced or mistaken for another.
-    fn publish(&mut self, piece: u64, _: GivesUp) -> Result<()> {
+    fn publish(&mut self, piece: u64, gives_up: GivesUp) -> Result<()> {
         let name = format!("{}{piece:09}-{:08x}.{}", self.prefix, unique_number(), self.extension);
-        let mut publish = || {
-            let (folder, hidden_name) = self.access.locate_output(&self.path(piece, true))?;
-            match folder.rename(&hidden_name, name.as_ref()) {
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                Err(_) if self.has_synced => return Ok(()),
-                _ => folder.sync()?,
+        let path = self.folder.join(&name);
+        let failed = |error| cannot_write(&path, error);
+        let publish = || {
+            if self.retrying(gives_up, || self.reveal(piece, &name).map_err(failed))? || !self.has_synced {
+                let sync = || self.access.locate_output(&path).and_then(|(folder, _)| folder.sync());
+                self.retrying(gives_up, || sync().map_err(failed))?;
             }
-            self.has_synced = true;
             Ok(())
         };
-        publish().map_err(|error| cannot_write(&self.folder.join(&name), error))
+        // The piece stays staged, for whoever asks next.
+        publish().map_err(|error: Error| if gives_up() { Error::interrupted() } else { error })?;
+        self.has_synced = true;
+        Ok(())
     }
 
     fn discard_all_but(&self, kept: &Pieces) {
@@ -106,7 +131,8 @@ impl Publisher for StagedFiles {
 pub struct FolderWriter {
     options: FolderOptions,
     names: StagedFiles,
-    staging: Option<Arc<Staging>>,
+    /// Whether the folder could not be made as the sink resumed.
+    lacks_folder: bool,
     schema: SchemaRef,
     has_diff_column: bool,
     /// With when it was started.
@@ -126,10 +152,17 @@ impl FolderWriter {
             return Err(Error::new(format!("a sink's path is a folder, and {} is not", folder.display()))
                 .help("to write one file, use COPY (query) TO 'file'"));
         }
-        writing.access.create_folder(folder).map_err(|error| cannot_write(folder, error))?;
+        // A new sink is refused for a fault that one which resumes waits out.
+        let unless_passing = |outcome: Result<()>| match outcome {
+            Err(error) if writing.is_resumed && error.state() == SqlState::InputOutput => Ok(false),
+            outcome => outcome.map(|()| true),
+        };
+        let has_folder =
+            unless_passing(writing.access.create_folder(folder).map_err(|error| cannot_write(folder, error)))?;
         let has_diff_column = writing.retracts && options.encoding.format != Format::DebeziumJson;
         let schema = if has_diff_column { schema_with_diffs(writing.schema) } else { writing.schema.clone() };
-        let mut names = StagedFiles::named(options, writing.access, writing.token);
+        let mut names = StagedFiles::named(options, writing.access, writing.token, writing.journal);
+        names.staging = writing.staging.cloned();
         if let Some(staging) = writing.staging.filter(|_| writing.is_resumed) {
             names.pass_over_later_files(staging, writing)?;
         }
@@ -143,36 +176,47 @@ impl FolderWriter {
         let writer = Self {
             options: options.clone(),
             names,
-            staging: writing.staging.cloned(),
+            lacks_folder: !has_folder,
             schema: with_distinct_names(&schema),
             has_diff_column,
             current: None,
             files: writing.staging.map_or(0, |staging| staging.pieces().end),
         };
         // A folder or a type that cannot be written is better refused now than at the first row.
-        writer.next_file().map(|_| writer)
+        unless_passing(writer.next_file().map(drop)).map(|_| writer)
     }
 
     fn next_file(&self) -> Result<FileWriter> {
-        let path = self.names.path(self.files, self.staging.is_some());
+        if self.lacks_folder {
+            let folder = &self.options.path;
+            self.names.access.create_folder(folder).map_err(|error| cannot_write(folder, error))?;
+        }
+        let path = self.names.path(self.files, self.names.staging.is_some());
         FileWriter::create(&path, &self.names.access, &self.options.encoding, &self.schema)
     }
 
-    fn roll(&mut self) -> Result<()> {
+    fn roll(&mut self, gives_up: GivesUp) -> Result<()> {
         let Some((file, _)) = self.current.take() else { return Ok(()) };
         let bytes = file.size();
-        file.finish()?;
+        file.finish_with(&|step| self.names.retrying(gives_up, step))?;
+        self.lacks_folder = false;
         self.files += 1;
-        self.staging.iter().for_each(|staging| staging.add_piece(bytes));
+        if let Some(staging) = &self.names.staging {
+            staging.add_piece(bytes);
+        }
         Ok(())
     }
 }
 
 impl Writer for FolderWriter {
-    fn write(&mut self, changes: &[ChangeBatch], _: GivesUp) -> Result<()> {
+    fn write(&mut self, changes: &[ChangeBatch], gives_up: GivesUp) -> Result<()> {
         let (mut file, started) = match self.current.take() {
             Some(current) => current,
-            None => (self.next_file()?, Instant::now()),
+            None => (self.names.retrying(gives_up, || self.next_file())?, Instant::now()),
+        };
+        let mut write = |rows: &RecordBatch, diffs: Option<&[i64]>| {
+            file.encode(rows, diffs)?;
+            self.names.retrying(gives_up, || file.catch_up())
         };
         // Retractions go first, so that a reader who goes by key ends with the new row.
         for sign in [-1, 1] {
@@ -182,28 +226,29 @@ impl Writer for FolderWriter {
                 )?;
                 match self.options.encoding.format {
                     _ if part.is_empty() => {}
-                    Format::DebeziumJson => file.write(&part.rows, part.diffs.as_deref())?,
-                    _ if self.has_diff_column => file.write(&part.with_diff_column(&self.schema)?, None)?,
+                    Format::DebeziumJson => write(&part.rows, part.diffs.as_deref())?,
+                    _ if self.has_diff_column => write(&part.with_diff_column(&self.schema)?, None)?,
                     _ => part.repeated(REPEATED_BATCH_ROWS).try_for_each(|rows| {
                         let rows = rows?;
-                        file.write(&batch_of(&self.schema, rows.columns().to_vec(), rows.num_rows())?, None)
+                        write(&batch_of(&self.schema, rows.columns().to_vec(), rows.num_rows())?, None)
                     })?,
                 }
             }
         }
         let is_full = file.size() >= self.options.roll_bytes;
         self.current = Some((file, started));
-        if is_full { self.roll() } else { Ok(()) }
+        if is_full { self.roll(gives_up) } else { Ok(()) }
     }
 
-    fn tend(&mut self) -> Result<bool> {
-        if self.current.as_ref().is_some_and(|(_, started)| started.elapsed() >= self.options.roll_interval) {
-            self.roll()?;
+    fn tend(&mut self, gives_up: GivesUp) -> Result<Option<Duration>> {
+        let Some((_, started)) = &self.current else { return Ok(None) };
+        match self.options.roll_interval.checked_sub(started.elapsed()) {
+            Some(left) => Ok(Some(left)),
+            None => self.roll(gives_up).map(|()| None),
         }
-        Ok(self.current.is_some())
     }
 
-    fn flush(&mut self, _: GivesUp) -> Result<()> {
-        self.roll()
+    fn flush(&mut self, gives_up: GivesUp) -> Result<()> {
+        self.roll(gives_up)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, ErrorKind, Seek, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +12,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression as Codec;
 use parquet::file::properties::WriterProperties;
 
+use super::backlog::BackloggedFile;
 use super::list::own_error;
 use crate::catalog::{Compression, FileAccess, FileEncoding, Format};
 use crate::error::{Error, Result};
@@ -24,9 +25,9 @@ const ROW_GROUP_ROWS: usize = 131_072;
 const ROW_GROUP_BYTES: usize = 128 << 20;
 
 enum Output {
-    Plain(BufWriter<File>),
-    Gzip(flate2::write::GzEncoder<File>),
-    Zstd(zstd::Encoder<'static, File>),
+    Plain(BufWriter<BackloggedFile>),
+    Gzip(flate2::write::GzEncoder<BackloggedFile>),
+    Zstd(zstd::Encoder<'static, BackloggedFile>),
 }
 
 impl Output {
@@ -38,7 +39,7 @@ impl Output {
         }
     }
 
-    fn finish(self) -> io::Result<File> {
+    fn finish(self) -> io::Result<BackloggedFile> {
         match self {
             Self::Plain(out) => out.into_inner().map_err(io::IntoInnerError::into_error),
             Self::Gzip(out) => out.finish(),
@@ -51,7 +52,7 @@ enum Encoder {
     Csv(CsvWriter, Output),
     Json(JsonWriter, Output),
     Debezium(JsonWriter, Output),
-    Parquet(ParquetEncoder, ArrowWriter<File>),
+    Parquet(ParquetEncoder, ArrowWriter<BackloggedFile>),
 }
 
 /// A file under a hidden name, beside where it will be. It is removed when this is dropped, unless it has been renamed.
@@ -74,10 +75,20 @@ impl Unfinished {
         Ok((unfinished, file))
     }
 
-    /// The folder is looked up again, so that a file is never finished in one that has been moved away.
-    fn rename(&self) -> io::Result<()> {
+    /// The folder is looked up again, so that a file is never finished in one that has been moved away. If another has
+    /// taken its place, the file is copied there.
+    fn rename(&self, file: &mut File) -> io::Result<()> {
         let (folder, name) = self.access.locate_output(&self.path)?;
-        folder.rename(&self.hidden_name, &name)?;
+        match folder.rename(&self.hidden_name, &name) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let (replacement, mut copy) = Self::create(&self.path, &self.access)?;
+                file.rewind()?;
+                io::copy(file, &mut copy)?;
+                copy.sync_data()?;
+                folder.rename(&replacement.hidden_name, &name)?;
+            }
+            outcome => outcome?,
+        }
         folder.sync()
     }
 }
@@ -94,8 +105,9 @@ pub struct FileWriter {
     path: PathBuf,
     /// A device or a pipe is written in place.
     unfinished: Option<Unfinished>,
-    encoder: Encoder,
-    file: File,
+    /// Until it is closed.
+    encoder: Option<Encoder>,
+    file: BackloggedFile,
 }
 
 pub(super) fn cannot_write(path: &Path, error: io::Error) -> Error {
@@ -127,13 +139,24 @@ impl FileWriter {
                 Unfinished::create(path, access).map(|(unfinished, file)| (Some(unfinished), file)).map_err(failed)?
             }
         };
-        let encoder = Encoder::new(file.try_clone().map_err(failed)?, encoding, schema).map_err(failed)?;
+        let file = BackloggedFile::new(file);
+        let encoder = Some(Encoder::new(file.clone(), encoding, schema).map_err(failed)?);
         Ok(Self { path: path.to_owned(), unfinished, encoder, file })
     }
 
-    /// `diffs` matter only to Debezium's format. In the others, a column holds them.
     pub fn write(&mut self, rows: &RecordBatch, diffs: Option<&[i64]>) -> Result<()> {
-        let written = match &mut self.encoder {
+        self.encode(rows, diffs)?;
+        self.catch_up()
+    }
+
+    /// Writes what the disk did not take at once. After an error it can be called again.
+    pub(super) fn catch_up(&self) -> Result<()> {
+        self.file.catch_up().map_err(|error| cannot_write(&self.path, error))
+    }
+
+    /// `diffs` matter only to Debezium's format. In the others, a column holds them.
+    pub(super) fn encode(&mut self, rows: &RecordBatch, diffs: Option<&[i64]>) -> Result<()> {
+        let written = match self.encoder.as_mut().ok_or_else(|| Error::internal("a file has been closed"))? {
             Encoder::Csv(csv, out) => out.write(&csv.rows(rows)?),
             Encoder::Json(json, out) => out.write(&json.lines(rows)?),
             Encoder::Debezium(json, out) => json.lines(rows)?.lines().enumerate().try_for_each(|(at, row)| {
@@ -153,20 +176,29 @@ impl FileWriter {
 
     /// About how large the file is so far.
     pub(super) fn size(&self) -> u64 {
-        let buffered = if let Encoder::Parquet(_, writer) = &self.encoder { writer.in_progress_size() } else { 0 };
-        self.file.metadata().map_or(0, |metadata| metadata.len()) + buffered as u64
+        let buffered =
+            if let Some(Encoder::Parquet(_, writer)) = &self.encoder { writer.in_progress_size() } else { 0 };
+        self.file.file().metadata().map_or(0, |metadata| metadata.len()) + buffered as u64
     }
 
     pub fn finish(self) -> Result<()> {
-        let closed = match self.encoder {
-            Encoder::Csv(_, out) | Encoder::Json(_, out) | Encoder::Debezium(_, out) => out.finish().map(drop),
-            Encoder::Parquet(_, writer) => writer.close().map(drop).map_err(io::Error::other),
-        };
-        let named = closed.and_then(|()| match &self.unfinished {
-            Some(unfinished) => self.file.sync_data().and_then(|()| unfinished.rename()),
+        self.finish_with(&|step| step())
+    }
+
+    /// `persist` is given each step that can be taken again after an error.
+    pub(super) fn finish_with(mut self, persist: &dyn Fn(&dyn Fn() -> Result<()>) -> Result<()>) -> Result<()> {
+        let closed = match self.encoder.take() {
+            Some(Encoder::Csv(_, out) | Encoder::Json(_, out) | Encoder::Debezium(_, out)) => out.finish().map(drop),
+            Some(Encoder::Parquet(_, writer)) => writer.close().map(drop).map_err(io::Error::other),
             None => Ok(()),
-        });
-        named.map_err(|error| cannot_write(&self.path, error))
+        };
+        let failed = |error| cannot_write(&self.path, error);
+        closed.map_err(failed)?;
+        persist(&|| self.catch_up())?;
+        let Some(unfinished) = &self.unfinished else { return Ok(()) };
+        // A sync that fails may have dropped the data, and a second one would not say so.
+        self.file.file().sync_data().map_err(failed)?;
+        persist(&|| unfinished.rename(&mut self.file.file()).map_err(failed))
     }
 }
 
@@ -177,7 +209,7 @@ pub(super) fn unique_number() -> u32 {
 }
 
 impl Encoder {
-    fn new(file: File, encoding: &FileEncoding, schema: &SchemaRef) -> io::Result<Self> {
+    fn new(file: BackloggedFile, encoding: &FileEncoding, schema: &SchemaRef) -> io::Result<Self> {
         if encoding.format == Format::Parquet {
             let codec = match encoding.compression {
                 Compression::None => Codec::SNAPPY,

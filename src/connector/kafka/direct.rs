@@ -63,11 +63,11 @@ impl Direct {
     }
 
     /// It is an error if a message has failed.
-    pub(super) fn check(&mut self) -> Result<()> {
-        if let Some(sender) = &mut self.sender {
-            sender.unconfirmed()?;
+    pub(super) fn has_unconfirmed(&mut self) -> Result<bool> {
+        match &mut self.sender {
+            Some(sender) => Ok(sender.unconfirmed()? > 0),
+            None => Ok(false),
         }
-        Ok(())
     }
 
     pub(super) fn flush(&mut self, gives_up: GivesUp) -> Result<()> {

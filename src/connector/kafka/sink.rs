@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arrow::array::Array;
 
 use super::client;
 use super::direct::Direct;
 use super::keys::raw_keys;
-use super::live_keys::LiveKeys;
 use super::refusal::needs_keys;
 use super::sender::{Sender, Sizes};
 use super::spool::Spool;
@@ -17,13 +16,16 @@ use super::watch::Watch;
 use crate::catalog::{Format, KeyFormat, Topic};
 use crate::change::ChangeBatch;
 use crate::connector::Writing;
-use crate::connector::{GivesUp, Writer};
+use crate::connector::{GivesUp, UniqueKeys, Writer};
 use crate::error::{Error, Explained, Result};
 use crate::format::columns::{field_names, find_field};
 use crate::format::{JsonWriter, debezium};
 use crate::sql::Name;
-use crate::state::{Held, Keeping, check_cancelled};
-use crate::text::shorten;
+use crate::state::{Held, check_cancelled};
+
+/// How often it looks whether its messages have arrived and, once they have, whether the topic is still there.
+const DELIVERY_INTERVAL: Duration = Duration::from_millis(50);
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Where messages go.
 enum Outlet {
@@ -35,7 +37,7 @@ impl Outlet {
     fn send(&mut self, key: Option<&[u8]>, value: Option<&str>, gives_up: GivesUp) -> Result<()> {
         match self {
             Self::Direct(direct) => direct.send(key, value, gives_up),
-            Self::Spool(spool) => spool.push(key, value),
+            Self::Spool(spool) => spool.push(key, value, gives_up),
         }
     }
 }
@@ -49,8 +51,8 @@ pub struct TopicWriter {
     key: Option<(Vec<usize>, JsonWriter)>,
     /// The key's one column, if it is not sent as JSON.
     raw_key: Option<usize>,
-    /// Where a key stands for its row, the keys that have one.
-    live_keys: Option<Arc<LiveKeys>>,
+    /// If a key stands for its row.
+    unique_keys: Option<Arc<UniqueKeys>>,
     /// For what the spool has yet to write.
     held: Held,
 }
@@ -70,7 +72,6 @@ struct Update<'a> {
     key_bytes: Option<&'a [u8]>,
     before: Option<&'a str>,
     after: Option<&'a str>,
-    insertions: i64,
 }
 
 /// The column that is sent alone as the key, if `key_format` asks for that.
@@ -136,9 +137,11 @@ impl TopicWriter {
             true => Arc::new(Watch::start(topic, writing.staging, journal)?),
             false => connect(topic, is_debezium || !columns.is_empty(), writing)?,
         };
+        let unique_keys =
+            (retracts && !columns.is_empty()).then(|| UniqueKeys::new(schema, &columns, raw_key, writing.account));
         Ok(Self {
             sender: match writing.staging.filter(|staging| staging.holds_output) {
-                Some(staging) => Outlet::Spool(Spool::new(staging)),
+                Some(staging) => Outlet::Spool(Spool::new(staging, journal)),
                 None => Outlet::Direct(Direct::new(topic, &watch, journal, writing.account)),
             },
             watch,
@@ -146,7 +149,7 @@ impl TopicWriter {
             is_debezium,
             values: JsonWriter::new(schema),
             raw_key,
-            live_keys: (retracts && !columns.is_empty()).then(|| LiveKeys::new(writing.account)),
+            unique_keys: unique_keys.transpose()?.map(Arc::new),
             key: if columns.is_empty() {
                 None
             } else {
@@ -180,41 +183,25 @@ impl TopicWriter {
                 rows.push(Row { key, key_bytes, value, diff: changes.diff(row) });
             }
         }
-        match self.live_keys.clone() {
-            Some(live_keys) => self.send_updates(&live_keys, &rows, gives_up),
+        match self.unique_keys {
+            Some(_) => self.send_updates(&rows, gives_up),
             None => self.send_each(&rows, gives_up),
         }
     }
 
     /// One message for each key that the epoch changed.
-    fn send_updates(&mut self, live_keys: &LiveKeys, rows: &[Row], gives_up: GivesUp) -> Result<()> {
-        let (mut places, mut updates) = (HashMap::new(), Vec::<(&str, Update)>::new());
+    fn send_updates(&mut self, rows: &[Row], gives_up: GivesUp) -> Result<()> {
+        let mut places = HashMap::new();
+        let mut updates: Vec<Update> = Vec::new();
         for &Row { key, key_bytes, value, diff } in rows {
-            let key = key.unwrap_or_default();
-            if key_bytes.is_none() {
-                return Err(Error::new("a row's key is NULL, and a message with no key cannot be updated or deleted")
-                    .help("leave such rows out, or use key_format = 'json'"));
-            }
             let at = *places.entry(key).or_insert(updates.len());
-            updates.extend((at == updates.len()).then(|| (key, Update { key_bytes, ..Update::default() })));
-            let update = &mut updates[at].1;
-            *(if diff < 0 { &mut update.before } else { &mut update.after }) = Some(value);
-            update.insertions += diff.max(0);
-        }
-
-        for (key, Update { before, after, insertions, .. }) in &updates {
-            let is_unique = match (before, after) {
-                (None, _) => live_keys.change(key, true),
-                (_, None) => live_keys.change(key, false),
-                _ => true,
-            };
-            if !is_unique || *insertions > 1 {
-                return Err(Error::new(format!("the result has more than one row with the key {}", shorten(key, 100)))
-                    .help("choose columns that tell its rows apart, or use format = 'debezium-json' with no key"));
+            if at == updates.len() {
+                updates.push(Update { key_bytes, ..Update::default() });
             }
+            let update = &mut updates[at];
+            *(if diff < 0 { &mut update.before } else { &mut update.after }) = Some(value);
         }
-        live_keys.measure()?;
-        for (_, Update { key_bytes, before, after, .. }) in updates {
+        for Update { key_bytes, before, after } in updates {
             if self.is_debezium {
                 self.sender.send(key_bytes, Some(&debezium::event(before, after)), gives_up)?;
             }
@@ -243,12 +230,12 @@ impl TopicWriter {
 
 impl Writer for TopicWriter {
     fn write(&mut self, batches: &[ChangeBatch], gives_up: GivesUp) -> Result<()> {
-        self.tend()?;
+        self.tend(gives_up)?;
         if let Outlet::Direct(direct) = &mut self.sender {
             direct.follow_settings(gives_up)?;
         }
         // A retraction must be seen together with the rest of its epoch.
-        let is_whole = self.live_keys.is_some() || batches.iter().any(|changes| changes.diffs.is_some());
+        let is_whole = self.unique_keys.is_some() || batches.iter().any(|changes| changes.diffs.is_some());
         for batches in batches.chunks(if is_whole { batches.len().max(1) } else { 1 }) {
             self.send_together(batches, gives_up)?;
         }
@@ -259,12 +246,13 @@ impl Writer for TopicWriter {
     }
 
     /// Always asks to be called again, since the topic can go at any time.
-    fn tend(&mut self) -> Result<bool> {
+    fn tend(&mut self, _: GivesUp) -> Result<Option<Duration>> {
         self.watch.check()?;
-        if let Outlet::Direct(direct) = &mut self.sender {
-            direct.check()?;
-        }
-        Ok(true)
+        let has_unconfirmed = match &mut self.sender {
+            Outlet::Direct(direct) => direct.has_unconfirmed()?,
+            Outlet::Spool(_) => false,
+        };
+        Ok(Some(if has_unconfirmed { DELIVERY_INTERVAL } else { IDLE_INTERVAL }))
     }
 
     fn flush(&mut self, gives_up: GivesUp) -> Result<()> {
@@ -272,12 +260,12 @@ impl Writer for TopicWriter {
             Outlet::Direct(direct) => direct.flush(gives_up),
             Outlet::Spool(spool) => {
                 self.held.resize(0);
-                spool.seal()
+                spool.seal(gives_up)
             }
         }
     }
 
-    fn state(&self) -> Option<Arc<dyn Keeping>> {
-        Some(self.live_keys.clone()?)
+    fn unique_keys(&self) -> Option<Arc<UniqueKeys>> {
+        self.unique_keys.clone()
     }
 }

@@ -15,7 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use super::marker::Run;
 use crate::change::{ChangeBatch, MAX_BATCH_BYTES};
+use crate::connector::retry::retrying;
 use crate::connector::staging::{Pieces, Staging, discard_files};
+use crate::connector::{GivesUp, Journal};
 use crate::error::{Error, Result};
 use crate::state::files::{Extent, append_frames, cannot, read_frames, sync_folder};
 use crate::state::{Frame, Frames, frames_of};
@@ -39,6 +41,7 @@ struct Header {
 
 pub(super) struct Spool {
     staging: Arc<Staging>,
+    journal: Arc<Journal>,
     run: Run,
     keys: BinaryBuilder,
     values: StringBuilder,
@@ -47,8 +50,9 @@ pub(super) struct Spool {
 }
 
 impl Spool {
-    pub(super) fn new(staging: &Arc<Staging>) -> Self {
+    pub(super) fn new(staging: &Arc<Staging>, journal: &Arc<Journal>) -> Self {
         Self {
+            journal: journal.clone(),
             staging: staging.clone(),
             run: Run(RandomState::new().hash_one(std::time::SystemTime::now()).max(1)),
             keys: BinaryBuilder::new(),
@@ -58,13 +62,13 @@ impl Spool {
         }
     }
 
-    pub(super) fn push(&mut self, key: Option<&[u8]>, value: Option<&str>) -> Result<()> {
+    pub(super) fn push(&mut self, key: Option<&[u8]>, value: Option<&str>, gives_up: GivesUp) -> Result<()> {
         self.keys.append_option(key);
         self.values.append_option(value);
         self.messages += 1;
         match self.buffered_bytes() >= MAX_BATCH_BYTES {
-            true if self.written.bytes >= PIECE_BYTES => self.seal(),
-            true => self.write(false),
+            true if self.written.bytes >= PIECE_BYTES => self.seal(gives_up),
+            true => self.write(false, gives_up),
             false => Ok(()),
         }
     }
@@ -73,13 +77,7 @@ impl Spool {
         self.keys.values_slice().len() + self.values.values_slice().len() + 2 * size_of::<i32>() * self.messages
     }
 
-    fn write(&mut self, is_last: bool) -> Result<()> {
-        let folder = &self.staging.spool;
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder)
-            .map_err(|error| cannot("create", folder, &error))?;
+    fn write(&mut self, is_last: bool, gives_up: GivesUp) -> Result<()> {
         let columns: Vec<ArrayRef> = vec![Arc::new(self.keys.finish()), Arc::new(self.values.finish())];
         let schema = schema_of([("", DataType::Binary), ("", DataType::Utf8)]);
         let mut frames = Vec::new();
@@ -95,14 +93,22 @@ impl Spool {
             frames.push(Frame::note(&(self.written.frames + frames.len() as u64))?);
         }
         let path = piece_path(&self.staging, self.staging.pieces().end);
-        self.written = append_frames(&path, self.written, frames_of(frames))?;
+        let folder = &self.staging.spool;
+        self.written = retrying(&|| "the data folder".into(), &self.journal, gives_up, || {
+            let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+            made.map_err(|error| cannot("create", folder, &error))?;
+            let written = append_frames(&path, self.written, frames_of(frames.clone()))?;
+            if is_last {
+                sync_folder(folder)?;
+            }
+            Ok(written)
+        })?;
         Ok(())
     }
 
-    pub(super) fn seal(&mut self) -> Result<()> {
+    pub(super) fn seal(&mut self, gives_up: GivesUp) -> Result<()> {
         if self.messages > 0 || self.written.bytes > 0 {
-            self.write(true)?;
-            sync_folder(&self.staging.spool)?;
+            self.write(true, gives_up)?;
             self.staging.add_piece(std::mem::take(&mut self.written).bytes);
         }
         Ok(())

@@ -15,18 +15,20 @@ mod saving;
 
 pub(super) use panes::Panes;
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::SchemaRef;
+use std::sync::Arc;
 
-use super::StateSize;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::datatypes::{SchemaRef, UInt32Type};
+
 use super::epochwise::EpochLogic;
 use super::timeline::Moment;
+use super::{RowErrors, Site, StateSize};
 use crate::change::{ChangeBatch, Epoch, rows_that_fit};
 use crate::error::{Error, Result};
 use crate::plan::{AggregateCall, AggregateFunction, AggregatePlan, Emit, Node, Threshold};
 use crate::state::{Column, KeyEncoder, KeyTable, Matching, Times, check_cancelled};
 use crate::time::{BEGINNING, times_of};
-use crate::types::batch_of;
+use crate::types::{batch_of, schema_of};
 use accumulator::Accumulator;
 use distinct::Distinct;
 
@@ -64,6 +66,8 @@ pub(super) struct Aggregate {
     retraction_bytes: usize,
     /// Once the input has ended, the groups whose only result has yet to be given.
     unsent: std::vec::IntoIter<GroupId>,
+    /// Of the groups whose result cannot be computed, which are named by their keys.
+    errors: RowErrors,
 }
 
 impl Aggregate {
@@ -71,7 +75,7 @@ impl Aggregate {
         plan: &AggregatePlan,
         input: &Node,
         schema: &SchemaRef,
-        batch_rows: usize,
+        site: &Site,
         is_first_worker: bool,
     ) -> Result<Self> {
         let key_types = || schema.fields().iter().take(plan.keys).map(|field| field.data_type());
@@ -87,7 +91,7 @@ impl Aggregate {
         let mut aggregate = Self {
             schema: schema.clone(),
             emit: plan.emit,
-            batch_rows,
+            batch_rows: site.settings.batch_rows,
             encoder: KeyEncoder::new(key_types().map(|data_type| (data_type, Matching::NotDistinct)))?,
             table: KeyTable::default(),
             keys: key_types().map(Column::new).collect::<Result<_>>()?,
@@ -102,6 +106,7 @@ impl Aggregate {
             retractions: Vec::new(),
             retraction_bytes: 0,
             unsent: Default::default(),
+            errors: site.errors.collector(&key_names(schema, plan.keys)),
         };
         if plan.keys == 0 && is_first_worker {
             let whole_input = aggregate.find_groups(&[], 1)?;
@@ -151,9 +156,9 @@ impl Aggregate {
             }
         }
         if self.has_emitted {
-            let old = self.results(&self.changed[already..])?;
+            let old = self.results(self.with_results(&self.changed[already..]), -1)?;
             self.retraction_bytes += old.iter().map(ChangeBatch::bytes).sum::<usize>();
-            self.retractions.extend(old.iter().map(ChangeBatch::negated));
+            self.retractions.extend(old);
         }
         Ok(())
     }
@@ -168,32 +173,38 @@ impl Aggregate {
         })
     }
 
-    /// The rows of those `groups` that have one.
-    fn results(&self, groups: &[GroupId]) -> Result<Vec<ChangeBatch>> {
-        let has_result = |group: &GroupId| self.keys.is_empty() || self.sizes[*group as usize] > 0;
-        let groups: Vec<GroupId> = groups.iter().copied().filter(has_result).collect();
-        let (mut batches, mut rest) = (Vec::new(), &groups[..]);
+    /// Those of `groups` that have a row.
+    fn with_results(&self, groups: &[GroupId]) -> Vec<GroupId> {
+        groups.iter().copied().filter(|&group| self.keys.is_empty() || self.sizes[group as usize] > 0).collect()
+    }
+
+    /// Their rows, each with the count `diff`.
+    fn results(&mut self, groups: Vec<GroupId>, diff: i64) -> Result<Vec<ChangeBatch>> {
+        let mut batches = Vec::new();
+        let mut rest = &groups[..];
         while !rest.is_empty() {
             check_cancelled()?;
-            rest = &rest[batches.push_mut(self.first_results(rest)?).len()..];
+            let (taken, results) = self.first_results(rest, diff)?;
+            batches.push(results);
+            rest = &rest[taken..];
         }
         Ok(batches)
     }
 
-    /// The rows of as many of the first `groups` as make a batch.
-    fn first_results(&self, groups: &[GroupId]) -> Result<ChangeBatch> {
+    /// How many of the first `groups` make a batch, and their rows.
+    fn first_results(&mut self, groups: &[GroupId], diff: i64) -> Result<(usize, ChangeBatch)> {
         let key_bytes = |at: usize| self.keys.iter().map(|column| column.value_bytes(groups[at])).sum();
         let groups = &groups[..rows_that_fit(groups.len().min(self.batch_rows), key_bytes)];
-        let keys = self.keys.iter().map(|column| column.gather(groups, false));
-        let columns = keys.chain(self.calls.iter().map(|call| call.accumulator.evaluate(groups)));
-        Ok(ChangeBatch::inserts(batch_of(&self.schema, columns.collect::<Result<_>>()?, groups.len())?))
+        let keys = self.keys.iter().map(|column| column.gather(groups, false)).collect::<Result<_>>()?;
+        let evaluate = |call: usize, groups: &[GroupId]| self.calls[call].accumulator.evaluate(groups);
+        Ok((groups.len(), result_rows(&self.schema, keys, (groups, diff), &mut self.errors, evaluate)?))
     }
 
     fn flush(&mut self) -> Result<Vec<ChangeBatch>> {
         let mut output = std::mem::take(&mut self.retractions);
         self.retraction_bytes = 0;
         let is_update = !output.is_empty();
-        output.extend(self.results(&self.changed)?);
+        output.extend(self.results(self.with_results(&self.changed), 1)?);
         self.has_emitted = true;
         self.settle()?;
         if is_update { crate::state::net_batches(&output) } else { Ok(output) }
@@ -241,6 +252,36 @@ impl Aggregate {
         }
         Ok(())
     }
+}
+
+fn key_names(schema: &SchemaRef, keys: usize) -> SchemaRef {
+    schema_of(schema.fields().iter().take(keys).map(|field| (field.name(), field.data_type().clone())))
+}
+
+/// The rows of `groups`, each with the count `diff`. `evaluate` gives a call's results for some of them, and a group for
+/// which one fails goes to `errors` instead.
+fn result_rows(
+    schema: &SchemaRef,
+    keys: Vec<ArrayRef>,
+    (groups, diff): (&[GroupId], i64),
+    errors: &mut RowErrors,
+    evaluate: impl Fn(usize, &[GroupId]) -> Result<ArrayRef>,
+) -> Result<ChangeBatch> {
+    let width = keys.len();
+    let mut columns = keys;
+    columns.push(Arc::new(UInt32Array::from(groups.to_vec())));
+    let types = schema_of(columns.iter().map(|column| ("", column.data_type().clone())));
+    let rows = ChangeBatch::inserts(batch_of(&types, columns, groups.len())?);
+    let computed = errors.compute(
+        if diff < 0 { rows.negated() } else { rows },
+        schema.fields().len() - width,
+        |call, rows| evaluate(call, rows.rows.column(width).as_primitive::<UInt32Type>().values()),
+        |call, _| schema.field(width + call).name().clone(),
+    )?;
+    let Some((good, results)) = computed else {
+        return Ok(ChangeBatch::inserts(RecordBatch::new_empty(schema.clone())));
+    };
+    Ok(good.with_rows(batch_of(schema, [&good.rows.columns()[..width], &results].concat(), good.len())?))
 }
 
 /// The rows at which groups first appear, where `known` groups had appeared before.
@@ -314,7 +355,11 @@ impl EpochLogic for Aggregate {
         };
         if let Some(mark) = self.closing.map(|closing| now.of(closing.mark)) {
             let closed = self.times.rows_in(BEGINNING..mark);
-            output.extend(if self.emit == Emit::OnClose { self.results(&closed)? } else { Vec::new() });
+            output.extend(if self.emit == Emit::OnClose {
+                self.results(self.with_results(&closed), 1)?
+            } else {
+                Vec::new()
+            });
             self.forget(&closed)?;
         }
         Ok(output)
@@ -336,9 +381,15 @@ impl EpochLogic for Aggregate {
     }
 
     fn next_output(&mut self) -> Result<Option<ChangeBatch>> {
-        let results = self.first_results(self.unsent.as_slice())?;
-        self.unsent.nth(results.len() - 1);
+        let mut unsent = std::mem::take(&mut self.unsent);
+        let (groups, results) = self.first_results(unsent.as_slice(), 1)?;
+        unsent.nth(groups - 1);
+        self.unsent = unsent;
         Ok(Some(results))
+    }
+
+    fn take_errors(&mut self) -> RowErrors {
+        self.errors.take()
     }
 
     fn uncounted_bytes(&self) -> usize {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, downcast_integer_array};
 use arrow::buffer::ScalarBuffer;
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, i256};
 
 use super::accumulator::Fold;
 use super::exact_sum::ExactSum;
@@ -60,8 +60,39 @@ pub(super) struct IntegerSum {
     pub(super) is_mean: bool,
 }
 
+/// The sum is `low + wraps × 2¹²⁸`. So adding never fails, and an overflow goes when its terms are retracted.
+#[derive(Default)]
+pub(super) struct IntegerTotal {
+    low: i128,
+    wraps: i64,
+    count: i64,
+}
+
+impl IntegerTotal {
+    #[cold]
+    fn add_wide(&mut self, term: i256) {
+        let (low, high) = i256::from_i128(self.low).wrapping_add(term).to_parts();
+        self.low = low as i128;
+        self.wraps = self.wraps.wrapping_add(high as i64).wrapping_add((self.low < 0).into());
+    }
+}
+
+impl Words for IntegerTotal {
+    fn write(&self, words: &mut Vec<u64>) {
+        (self.low, self.count).write(words);
+        if self.wraps != 0 {
+            self.wraps.write(words);
+        }
+    }
+
+    fn read(words: &mut &[u64]) -> Option<Self> {
+        let (low, count) = Words::read(words)?;
+        Some(Self { low, count, wraps: i64::read(words).unwrap_or(0) })
+    }
+}
+
 impl Fold for IntegerSum {
-    type State = (i128, i64);
+    type State = IntegerTotal;
     type Values = ScalarBuffer<i128>;
 
     fn prepare(&self, values: Option<&ArrayRef>) -> Result<Self::Values> {
@@ -69,20 +100,31 @@ impl Fold for IntegerSum {
     }
 
     #[inline]
-    fn add(&mut self, (sum, count): &mut Self::State, values: &Self::Values, row: usize, weight: i64) -> Result<()> {
+    fn add(&mut self, total: &mut IntegerTotal, values: &Self::Values, row: usize, weight: i64) -> Result<()> {
         let term = if weight == 1 { Some(values[row]) } else { values[row].checked_mul(i128::from(weight)) };
-        *sum = term.and_then(|term| sum.checked_add(term)).ok_or_else(|| Error::overflow("sum"))?;
-        *count = count.wrapping_add(weight);
+        match term.and_then(|term| total.low.checked_add(term)) {
+            Some(sum) => total.low = sum,
+            None => total.add_wide(i256::from_i128(values[row]).wrapping_mul(weight.into())),
+        }
+        total.count = total.count.wrapping_add(weight);
         Ok(())
     }
 
-    fn merge(&self, whole: &mut Self::State, part: &Self::State) -> Result<()> {
-        *whole = (whole.0.checked_add(part.0).ok_or_else(|| Error::overflow("sum"))?, whole.1.wrapping_add(part.1));
+    fn merge(&self, whole: &mut IntegerTotal, part: &IntegerTotal) -> Result<()> {
+        match whole.low.checked_add(part.low) {
+            Some(sum) => whole.low = sum,
+            None => whole.add_wide(i256::from_i128(part.low)),
+        }
+        whole.wraps = whole.wraps.wrapping_add(part.wraps);
+        whole.count = whole.count.wrapping_add(part.count);
         Ok(())
     }
 
-    fn results(&self, states: &[&Self::State]) -> Result<ArrayRef> {
-        let nonempty = states.iter().map(|state| (state.1 > 0).then_some(**state));
+    fn results(&self, states: &[&IntegerTotal]) -> Result<ArrayRef> {
+        if states.iter().any(|total| total.wraps != 0) {
+            return Err(Error::overflow("sum"));
+        }
+        let nonempty = states.iter().map(|total| (total.count > 0).then_some((total.low, total.count)));
         if self.is_mean && self.result_type.is_decimal() {
             let mean = |(sum, count)| Decimal::new(sum, self.scale).divided_by(Decimal::new(count, 0));
             return decimal_array(nonempty.map(|state| state.map(mean).transpose()), &self.result_type);
@@ -118,19 +160,22 @@ impl Fold for FloatSum {
 
     fn add(&mut self, (sum, count): &mut Self::State, values: &Self::Values, row: usize, weight: i64) -> Result<()> {
         *count = count.wrapping_add(weight);
-        sum.add(values[row], weight)
+        sum.add(values[row], weight);
+        Ok(())
     }
 
     fn merge(&self, whole: &mut Self::State, part: &Self::State) -> Result<()> {
         whole.1 = whole.1.wrapping_add(part.1);
-        whole.0.merge(&part.0)
+        whole.0.merge(&part.0);
+        Ok(())
     }
 
     fn results(&self, states: &[&Self::State]) -> Result<ArrayRef> {
         let result = |(sum, count): &Self::State| {
-            (*count > 0).then(|| if self.is_mean { sum.value() / *count as f64 } else { sum.value() })
+            let divisor = if self.is_mean { *count as f64 } else { 1.0 };
+            (*count > 0).then(|| Ok(sum.value()? / divisor)).transpose()
         };
-        let results: ArrayRef = Arc::new(Float64Array::from_iter(states.iter().map(|state| result(state))));
+        let results: ArrayRef = Arc::new(states.iter().map(|state| result(state)).collect::<Result<Float64Array>>()?);
         convert(&results, &self.result_type)
     }
 }
@@ -154,16 +199,21 @@ impl Spread {
         if freedom <= 0 {
             return Ok(None);
         }
-        if !moments.sum.value().is_finite() {
+        if !moments.sum.value()?.is_finite() {
             return Ok(Some(f64::NAN));
         }
         // n·Σx² − (Σx)², whose terms nearly cancel where the mean dwarfs the spread.
         let mut excess = ExactSum::default();
-        moments.squares.terms.iter().try_for_each(|&square| excess.add(square, moments.count))?;
-        for &left in &moments.sum.terms {
-            moments.sum.terms.iter().try_for_each(|&right| excess.add_product(left, right, -1))?;
+        for &square in moments.squares.expansion()?.iter() {
+            excess.add(square, moments.count);
         }
-        let variance = excess.value().max(0.0) / (moments.count as f64 * freedom as f64);
+        let sum = moments.sum.expansion()?;
+        for &left in sum.iter() {
+            for &right in sum.iter() {
+                excess.add_product(left, right, -1);
+            }
+        }
+        let variance = excess.value()?.max(0.0) / (moments.count as f64 * freedom as f64);
         Ok(Some(if self.square_root { variance.sqrt() } else { variance }))
     }
 }
@@ -179,13 +229,18 @@ impl Fold for Spread {
     fn add(&mut self, moments: &mut Moments, values: &Self::Values, row: usize, weight: i64) -> Result<()> {
         let value = values[row];
         moments.count = moments.count.wrapping_add(weight);
-        moments.sum.add(value, weight)?;
-        if value.is_finite() { moments.squares.add_product(value, value, weight) } else { Ok(()) }
+        moments.sum.add(value, weight);
+        if value.is_finite() {
+            moments.squares.add_product(value, value, weight);
+        }
+        Ok(())
     }
 
     fn merge(&self, whole: &mut Moments, part: &Moments) -> Result<()> {
         whole.count = whole.count.wrapping_add(part.count);
-        whole.sum.merge(&part.sum).and_then(|()| whole.squares.merge(&part.squares))
+        whole.sum.merge(&part.sum);
+        whole.squares.merge(&part.squares);
+        Ok(())
     }
 
     fn results(&self, states: &[&Moments]) -> Result<ArrayRef> {

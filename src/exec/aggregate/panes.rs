@@ -11,15 +11,15 @@ use arrow::datatypes::{DataType, SchemaRef};
 use super::{Aggregate, GroupId};
 use crate::change::{ChangeBatch, Epoch, take_values};
 use crate::error::Result;
-use crate::exec::StateSize;
 use crate::exec::epochwise::EpochLogic;
 use crate::exec::lasting::Lasting;
 use crate::exec::timeline::Moment;
+use crate::exec::{RowErrors, Site, StateSize};
 use crate::plan::{AggregatePlan, MarkId, Node, Threshold};
 use crate::state::{Frame, Frames};
 use crate::state::{KeyEncoder, KeyTable, Matching};
 use crate::time::{BEGINNING, raw_times};
-use crate::types::{batch_of, schema_of};
+use crate::types::schema_of;
 
 #[derive(Clone, Copy)]
 struct Pane {
@@ -40,6 +40,7 @@ pub(in crate::exec) struct Panes {
     /// Their panes: those that the first of them has, and the later ones, last first.
     active: Vec<Pane>,
     later: Vec<Pane>,
+    errors: RowErrors,
 }
 
 impl Panes {
@@ -48,14 +49,14 @@ impl Panes {
         closing: Threshold,
         input: &Node,
         schema: &SchemaRef,
-        batch_rows: usize,
+        site: &Site,
     ) -> Result<Self> {
         let by_pane = AggregatePlan { keys: plan.keys + 1, ..plan.clone() };
         let typed = || schema.fields().iter().map(|field| ("", field.data_type().clone()));
         let of_panes = schema_of(typed().take(plan.keys).chain([("", DataType::Int64)]).chain(typed().skip(plan.keys)));
         let key_types = schema.fields().iter().take(plan.keys).map(|field| (field.data_type(), Matching::NotDistinct));
         Ok(Self {
-            panes: Aggregate::new(&by_pane, input, &of_panes, batch_rows, false)?,
+            panes: Aggregate::new(&by_pane, input, &of_panes, site, false)?,
             schema: schema.clone(),
             keys: plan.keys,
             encoder: KeyEncoder::new(key_types)?,
@@ -63,6 +64,7 @@ impl Panes {
             closed: BEGINNING..BEGINNING,
             active: Vec::new(),
             later: Vec::new(),
+            errors: site.errors.collector(&super::key_names(schema, plan.keys)),
         })
     }
 
@@ -127,14 +129,26 @@ impl EpochLogic for Panes {
             keys.chain([Ok(Arc::new(Int64Array::from(ids)) as ArrayRef)]).collect::<Result<_>>()?;
         let results = KeyTable::default().number(&self.encoder.encode(&keys, groups.len())?);
         let first_rows = super::first_rows(&results, 0);
-        let keys = keys.iter().map(|column| take_values(column, &first_rows));
-        let values =
-            self.panes.calls.iter().map(|call| call.accumulator.evaluate_merged(&groups, &results, first_rows.len()));
-        let output = batch_of(&self.schema, keys.chain(values).collect::<Result<_>>()?, first_rows.len())?;
+        let keys = keys.iter().map(|column| take_values(column, &first_rows)).collect::<Result<_>>()?;
+        let all: Vec<GroupId> = (0..first_rows.len() as GroupId).collect();
+        let evaluate = |call: usize, wanted: &[GroupId]| {
+            let accumulator = &self.panes.calls[call].accumulator;
+            if wanted.len() == all.len() {
+                return accumulator.evaluate_merged(&groups, &results, all.len());
+            }
+            let part = |(&group, result)| Some((group, wanted.binary_search(result).ok()? as GroupId));
+            let (groups, results): (Vec<_>, Vec<_>) = groups.iter().zip(&results).filter_map(part).unzip();
+            accumulator.evaluate_merged(&groups, &results, wanted.len())
+        };
+        let output = super::result_rows(&self.schema, keys, (&all, 1), &mut self.errors, evaluate)?;
         if self.closed.is_empty() {
             self.forget_closed()?;
         }
-        Ok(Some(ChangeBatch::inserts(output)))
+        Ok(Some(output))
+    }
+
+    fn take_errors(&mut self) -> RowErrors {
+        self.errors.take()
     }
 
     fn state_size(&self) -> StateSize {

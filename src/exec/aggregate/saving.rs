@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, ListBuilder, UInt64Builder};
 use arrow::datatypes::UInt64Type;
 
-use super::exact_sum::ExactSum;
+use super::exact_sum::{ExactSum, Huge};
 use super::extreme::Sortable;
 use super::{Aggregate, Call, GroupId};
 use crate::change::{ChangeBatch, rows_that_fit};
@@ -75,17 +75,33 @@ impl<A: Words, B: Words> Words for (A, B) {
     }
 }
 
+/// The number of terms has its bits inverted if huge ones follow them.
 impl Words for ExactSum {
     fn write(&self, words: &mut Vec<u64>) {
-        self.non_finite.iter().chain(&[self.terms.len() as i64]).for_each(|number| number.write(words));
+        let count = self.terms.len() as i64;
+        let count = if self.huge.is_some() { !count } else { count };
+        self.non_finite.iter().chain(&[count]).for_each(|number| number.write(words));
         words.extend(self.terms.iter().map(|term| term.to_bits()));
+        if let Some(huge) = &self.huge {
+            (huge.overflows, huge.terms.len() as i64).write(words);
+            words.extend(huge.terms.iter().map(|term| term.to_bits()));
+        }
     }
 
     fn read(words: &mut &[u64]) -> Option<Self> {
         let non_finite = [i64::read(words)?, i64::read(words)?, i64::read(words)?];
-        let count = i64::read(words)? as usize;
-        Some(Self { non_finite, terms: words.split_off(..count)?.iter().map(|&bits| f64::from_bits(bits)).collect() })
+        let count = i64::read(words)?;
+        if count >= 0 {
+            return Some(Self { non_finite, terms: read_terms(words, count)?, huge: None });
+        }
+        let terms = read_terms(words, !count)?;
+        let (overflows, count) = Words::read(words)?;
+        Some(Self { non_finite, terms, huge: Some(Box::new(Huge { terms: read_terms(words, count)?, overflows })) })
     }
+}
+
+fn read_terms(words: &mut &[u64], count: i64) -> Option<Vec<f64>> {
+    Some(words.split_off(..count as usize)?.iter().map(|&bits| f64::from_bits(bits)).collect())
 }
 
 impl Call {

@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 
 use super::Mesh;
-use crate::change::{ChangeBatch, MAX_BATCH_BYTES, take_values, widest_value};
+use crate::change::{ChangeBatch, Epoch, MAX_BATCH_BYTES, take_values, widest_value};
 use crate::error::Result;
 use crate::exec::{StateSize, predicate};
-use crate::plan::{MeshPlan, OnError, Side};
+use crate::plan::{MeshPlan, Side};
 use crate::state::{Account, Matches, RowId, Store, StoreSpec};
 use crate::types::batch_of;
 
@@ -66,7 +66,7 @@ impl Meeting {
     }
 
     /// The next batch of results, which may be empty.
-    pub(super) fn next(&mut self, mesh: &Mesh, cohorts: &[Arc<Cohort>]) -> Result<Option<ChangeBatch>> {
+    pub(super) fn next(&mut self, mesh: &Mesh, epoch: Epoch, cohorts: &[Arc<Cohort>]) -> Result<Option<ChangeBatch>> {
         while self.found.is_empty() {
             let Some(cohort) = cohorts.get(self.met) else { return Ok(None) };
             let key: Vec<ArrayRef> = mesh.plan.keys.iter().map(|key| self.table.column(key.table).clone()).collect();
@@ -84,8 +84,15 @@ impl Meeting {
             };
             let pairs =
                 batch_of(&residual.schema, residual.columns.iter().map(column).collect::<Result<_>>()?, rows.len())?;
-            let holds = predicate::evaluate(&residual.predicate, &pairs, OnError::Fail)?;
-            (rows, partners) = holds.set_indices().map(|pair| (rows[pair], partners[pair])).unzip();
+            let verdict = predicate::judge(&residual.predicate, &pairs)?;
+            if !verdict.failures.is_empty() {
+                let counts = rows.iter().map(|&row| cohort.store.visibility().count(row)).collect();
+                let describe = |at: usize| residual.predicate.conjuncts[at].text.clone();
+                let mut errors = mesh.errors.collector(&residual.schema);
+                errors.raise(&ChangeBatch::with_diffs(pairs, counts), &verdict.failures, describe)?;
+                mesh.errors.report(epoch, errors)?;
+            }
+            (rows, partners) = verdict.passing.set_indices().map(|pair| (rows[pair], partners[pair])).unzip();
         }
         rows.iter().filter(|_| mesh.plan.pads).for_each(|&row| cohort.is_matched[row as usize].store(true, Relaxed));
         cohort.output(&mesh.plan, &rows, |_, column| take_values(self.table.column(column), &partners)).map(Some)

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 
-use super::{Kept, Operator, Outlet, Routing, Site, Stateful, Transform};
+use super::{ErrorLog, Kept, Operator, Outlet, Routing, RowErrors, Site, Stateful, Transform};
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::{Error, Result};
 use crate::plan::MeshPlan;
@@ -42,6 +42,7 @@ pub struct Mesh {
     plan: Arc<MeshPlan>,
     transforms: Vec<Transform>,
     batch_rows: usize,
+    errors: Arc<ErrorLog>,
     queue: Mutex<Queue>,
 }
 
@@ -51,6 +52,7 @@ impl Mesh {
             plan: plan.clone(),
             transforms: plan.steps.iter().map(|step| Transform::of(step, site)).collect::<Result<_>>()?,
             batch_rows: site.settings.batch_rows,
+            errors: site.errors.clone(),
             queue: Mutex::new(Queue::new(plan, input, site)?),
         });
         let kept = vec![Kept::unnamed(mesh.clone())];
@@ -106,18 +108,19 @@ struct MeshJoin {
 
 impl Paused {
     /// Does a little of the work, and tells whether there is more.
-    fn advance(&mut self, mesh: &Mesh, emit: impl FnOnce(ChangeBatch)) -> Result<bool> {
+    fn advance(&mut self, mesh: &Mesh, epoch: Epoch, emit: impl FnOnce(ChangeBatch)) -> Result<bool> {
         match self {
             Self::Padding(padding) => Ok(padding.next(mesh)?.map(emit).is_some()),
             Self::Step(step, slot) => {
                 if let Some(meeting) = slot {
-                    match meeting.next(mesh, &step.cohorts)? {
+                    match meeting.next(mesh, epoch, &step.cohorts)? {
                         Some(output) => emit(output),
                         None => *slot = None,
                     }
                 } else if let Some(piece) = step.pieces.pop_front() {
-                    let rows =
-                        mesh.transforms.iter().try_fold((piece.decode)()?, |rows, transform| transform.apply(rows))?;
+                    // The table is read again and again, and never changes, so no error of its own could be retracted.
+                    let apply = |rows, transform: &Transform| transform.apply(rows, &mut RowErrors::fatal());
+                    let rows = mesh.transforms.iter().try_fold((piece.decode)()?, apply)?;
                     *slot = Some(Meeting::new(rows.rows));
                 } else {
                     return Ok(false);
@@ -149,7 +152,7 @@ impl Operator for MeshJoin {
             if !outlet.has_room(*epoch) {
                 break;
             }
-            if !paused.advance(&self.mesh, |changes| outlet.emit(*epoch, changes))? {
+            if !paused.advance(&self.mesh, *epoch, |changes| outlet.emit(*epoch, changes))? {
                 let step = self
                     .paused
                     .take()

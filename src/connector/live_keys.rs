@@ -1,4 +1,4 @@
-//! The keys that a sink of upserts has a row for. They show up a result that has two rows under one key.
+//! The keys that a sink of upserts has a row for. Each is the key's JSON.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -35,10 +35,13 @@ impl LiveKeys {
 
     /// Tells whether the key was the opposite of `is_live` until now.
     pub(super) fn change(&self, key: &str, is_live: bool) -> bool {
-        let (keys, key) = (&mut *self.keys.lock(), Arc::<str>::from(key));
-        let (has_changed, sign) =
-            if is_live { (keys.live.insert(key.clone()), 1) } else { (keys.live.remove(&key), -1) };
-        if has_changed {
+        let keys = &mut *self.keys.lock();
+        let (changed, sign) = match is_live {
+            true => (Some(Arc::<str>::from(key)).filter(|key| keys.live.insert(key.clone())), 1),
+            false => (keys.live.take(key), -1),
+        };
+        let has_changed = changed.is_some();
+        if let Some(key) = changed {
             keys.bytes = keys.bytes.wrapping_add_signed(sign as isize * (key.len() + ENTRY_OVERHEAD) as isize);
             if let Some(unsaved) = &mut keys.unsaved
                 && unsaved.remove(&key).is_none()

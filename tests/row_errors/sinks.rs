@@ -1,0 +1,83 @@
+use super::net_output;
+use crate::support::{Database, eventually};
+
+const SINK: &str = "CREATE SINK out WITH (path = '$DIR/out', format = 'csv') AS";
+
+#[test]
+fn a_sink_publishes_nothing_past_the_last_clean_epoch_and_then_the_difference() {
+    let mut db = Database::durable(2);
+    db.run(&format!("CREATE TABLE t (d BIGINT); {SINK} SELECT 100 / d FROM t; INSERT INTO t VALUES (1), (2); WAIT"));
+    db.run("INSERT INTO t VALUES (0), (4); INSERT INTO t VALUES (5); DELETE FROM t WHERE d IN (1, 4)");
+    db.fails("WAIT", "sink `out` has a bad row");
+    db.restart(1);
+    db.fails("WAIT", "sink `out` has a bad row");
+    assert_eq!(net_output(&db), ["100", "50"]);
+    db.run("DELETE FROM t WHERE d = 0; WAIT");
+    assert_eq!(db.output("out")[2..], ["-1,100", "1,20"]);
+}
+
+#[test]
+fn alter_frees_a_sink_that_is_stuck_and_nothing_is_lost_or_repeated() {
+    for crashes in [false, true] {
+        let mut db = Database::durable(2);
+        db.write("s.csv", "d\n1\n");
+        db.run(&format!(
+            "CREATE STREAM s WITH (path = '$DIR/s.csv', follow = true); {SINK} SELECT 100 / d FROM s; WAIT"
+        ));
+        db.append("s.csv", "2\n0\n4\n4\n");
+        db.fails("WAIT", "division by zero");
+        db.restart(3);
+        assert_eq!(db.output("out"), ["100"]);
+        db.run("ALTER SINK out SET (on_error = 'skip')");
+        if crashes {
+            db.crash();
+            db.start_again(1);
+        }
+        db.append("s.csv", "0\n5\n");
+        db.run("WAIT");
+        db.restart(2);
+        assert_eq!(db.output("out"), ["100", "50", "25", "25", "20"]);
+    }
+}
+
+#[test]
+fn a_sink_may_skip_the_errors_of_the_view_that_it_reads() {
+    let mut db = Database::new();
+    db.run(&format!(
+        "CREATE TABLE t (d BIGINT); CREATE MATERIALIZED VIEW m AS SELECT 100 / d AS n FROM t; {SINK} FROM m;
+         INSERT INTO t VALUES (0), (4)"
+    ));
+    db.fails("WAIT", "view `m` has a bad row");
+    assert!(db.output("out").is_empty());
+    db.run("ALTER SINK out SET (on_error = 'skip')");
+    db.fails("WAIT", "view `m` has a bad row");
+    assert_eq!(db.output("out"), ["1,25"]);
+}
+
+#[test]
+fn a_sink_waits_for_its_folder_while_the_view_that_it_reads_goes_on() {
+    for mut db in [Database::new(), Database::durable(2)] {
+        db.run(&format!(
+            "CREATE TABLE t (n BIGINT); CREATE MATERIALIZED VIEW m AS SELECT sum(n) AS n FROM t HAVING count(*) > 0; {SINK} FROM m;
+             INSERT INTO t VALUES (1); WAIT"
+        ));
+        std::fs::rename(db.path("out"), db.path("away")).unwrap();
+        db.run("INSERT INTO t VALUES (2)");
+        eventually("it waited", || db.rows("SELECT status FROM plait.queries WHERE name = 'out'") == ["waiting"]);
+        db.run("INSERT INTO t VALUES (3)");
+        assert_eq!(db.number("FROM m"), 6);
+        std::fs::rename(db.path("away"), db.path("out")).unwrap();
+        db.run("WAIT");
+        assert_eq!(net_output(&db), ["6"]);
+        assert_eq!(db.rows("SELECT DISTINCT status FROM plait.queries"), ["running"]);
+    }
+}
+
+#[test]
+fn dropping_a_sink_that_is_stuck_says_what_it_has_not_written() {
+    let mut db = Database::durable(1);
+    db.run(&format!("CREATE STREAM s (n INT); {SINK} SELECT 10 / n FROM s"));
+    db.run("INSERT INTO s VALUES (1); INSERT INTO s VALUES (0), (2); DROP SINK out");
+    assert!(db.notices().contains("its output ends before"));
+    assert_eq!(db.output("out"), ["10"]);
+}
