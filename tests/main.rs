@@ -26,6 +26,7 @@ mod mesh;
 mod properties;
 mod reference;
 mod reordering;
+mod row_errors;
 mod runtime;
 mod sharing;
 mod spilling;

@@ -11,14 +11,16 @@ use crate::support::{Database, eventually, lines_of};
 #[test]
 fn a_failed_view_stops_alone_and_says_why() {
     let mut db = Database::new();
+    db.write("s.csv", "n\n1\n");
     db.run(
-        "CREATE TABLE t (n BIGINT);
-         CREATE MATERIALIZED VIEW fragile AS SELECT 10 / n AS share FROM t;
+        "CREATE TABLE t (n BIGINT); CREATE STREAM s WITH (path = '$DIR/s.csv', follow = true);
+         CREATE MATERIALIZED VIEW fragile AS SELECT n FROM t UNION ALL SELECT n FROM s;
          CREATE MATERIALIZED VIEW sturdy AS SELECT count(*) AS n FROM t;
          INSERT INTO t VALUES (0)",
     );
-    assert!(db.notices().contains("`fragile` failed: division by zero"));
-    db.fails("SELECT * FROM fragile", "division by zero");
+    db.append("s.csv", "oops\n");
+    eventually("it failed", || db.notices().contains("`fragile` failed: s.csv, line 3"));
+    db.fails("SELECT * FROM fragile", "oops");
     db.run("INSERT INTO t VALUES (1)");
     assert_eq!(db.number("SELECT n FROM sturdy"), 2);
     assert_eq!(db.sorted("SELECT name, status FROM plait.queries"), ["fragile|failed", "sturdy|running"]);

@@ -10,20 +10,25 @@ mod file;
 mod findings;
 mod inserted;
 mod kafka;
+mod live_keys;
 mod paced;
 mod part;
 mod partitions;
 mod pooled_time;
 mod pump;
 mod rejects;
+mod retry;
 mod row_rejects;
+mod skipped_rows;
 mod staging;
 mod tpcds;
+mod turns;
+mod unique_keys;
 mod watermark;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
 
@@ -35,7 +40,7 @@ use crate::format::columns::Wanted;
 use crate::format::conform::Fit;
 pub use crate::format::{Extract, Journal};
 use crate::sql::Name;
-use crate::state::{Account, Keeping, Snapshot};
+use crate::state::{Account, Snapshot};
 pub use bookmark::Bookmark;
 pub use file::{FileWriter, TableFiles, files_named, new_token, reserve_standard_input};
 pub use findings::Findings;
@@ -46,8 +51,11 @@ pub use pooled_time::{TimeReport, pool};
 pub use pump::Tether;
 use rejects::Rejects;
 pub use row_rejects::RowRejects;
+pub use skipped_rows::{as_skip, check_dead_letter, read_errors, skip_rows};
 pub use staging::{Pieces, Publisher, Staging};
 pub use tpcds::TABLES as TPCDS_TABLES;
+pub use turns::in_turn;
+pub use unique_keys::UniqueKeys;
 pub use watermark::{Standing, StreamClock, Watermarks};
 
 pub const MAX_PIECE_ROWS: usize = 32_768;
@@ -87,19 +95,19 @@ pub struct Piece {
 /// Tells a writer that is waiting to give up.
 pub type GivesUp<'a> = &'a dyn Fn() -> bool;
 
-/// Where a sink's rows go. It has a thread of its own, and so may block.
+/// Where a sink's rows go. It is called on a thread that may block.
 pub trait Writer: Send {
     /// Takes a whole epoch if the result can retract, and otherwise any part of one.
     fn write(&mut self, changes: &[ChangeBatch], gives_up: GivesUp) -> Result<()>;
 
-    /// Does what time alone makes due. Tells whether anything written is not yet safe.
-    fn tend(&mut self) -> Result<bool>;
+    /// Does what time alone makes due. Tells how soon that will be more.
+    fn tend(&mut self, gives_up: GivesUp) -> Result<Option<Duration>>;
 
     /// Returns once readers can see all that was written or, if it stages its output, once that is staged.
     fn flush(&mut self, gives_up: GivesUp) -> Result<()>;
 
-    /// State of its own that a checkpoint must save. It is captured after a flush.
-    fn state(&self) -> Option<Arc<dyn Keeping>> {
+    /// If it writes upserts, what its changes must pass through.
+    fn unique_keys(&self) -> Option<Arc<UniqueKeys>> {
         None
     }
 }
@@ -277,7 +285,7 @@ pub fn create_publisher(
 ) -> Option<Box<dyn Publisher>> {
     match &options.target {
         SinkTarget::Blackhole => None,
-        SinkTarget::Folder(folder) => Some(Box::new(file::StagedFiles::new(folder, access, staging))),
+        SinkTarget::Folder(folder) => Some(Box::new(file::StagedFiles::new(folder, access, staging, journal))),
         SinkTarget::Kafka { topic, .. } => {
             Some(Box::new(kafka::Transactions::new(topic, staging, can_rewind, journal, account)))
         }

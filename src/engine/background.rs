@@ -10,9 +10,8 @@ use super::registry::Entry;
 use crate::catalog::{Origin, Relation, SinkOptions, SinkTarget};
 use crate::connector::{self, Journal, Pieces, Staging, Writing};
 use crate::error::{Error, Result};
-use crate::exec::Kept;
 use crate::plan::{Operation, Plan};
-use crate::runtime::{Collection, Destination, Pause};
+use crate::runtime::{Collection, Destination, Owner, Pause};
 use crate::sql::{Kind, Name};
 use crate::state::{Account, IndexLease};
 
@@ -22,13 +21,11 @@ pub(super) struct Made {
     pub pause: Option<Pause>,
     pub index: Option<Arc<IndexLease>>,
     pub outbox: Option<Outbox>,
-    /// What its writer keeps.
-    pub writer_state: Option<Kept>,
 }
 
 impl From<Entry> for Made {
     fn from(entry: Entry) -> Self {
-        Self { entry, pause: None, index: None, outbox: None, writer_state: None }
+        Self { entry, pause: None, index: None, outbox: None }
     }
 }
 
@@ -135,16 +132,10 @@ impl Session {
             )?,
             None => None,
         };
-        let writer_state =
-            writer.as_ref().and_then(|writer| writer.state()).map(|state| Kept::central("sink keys".into(), state));
+        let keys = writer.as_ref().and_then(|writer| writer.unique_keys());
         let destination = collection.clone().map_or(Destination::Blackhole, Destination::View);
         let (query, pause) = self.start(plan, Start { destination, writer, journal, account, course })?;
-        Ok(Made {
-            entry: Entry { relation, collection, query: Some(query) },
-            pause: Some(pause),
-            index: None,
-            outbox,
-            writer_state,
-        })
+        query.maintain(Owner { kind, name: name.text.clone() }, keys);
+        Ok(Made { entry: Entry { relation, collection, query: Some(query) }, pause: Some(pause), index: None, outbox })
     }
 }

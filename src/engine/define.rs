@@ -13,7 +13,7 @@ use super::launch::{Course, fail_when_evicted};
 use super::locks::{Lock, Mode};
 use super::modify::conform;
 use super::registry::{Defined, Entry};
-use crate::catalog::{Origin, Relation, SinkOptions};
+use crate::catalog::{Origin, Relation, SavedOnError, SinkOptions};
 use crate::connector;
 use crate::connector::Pieces;
 use crate::error::{Error, Result};
@@ -73,6 +73,7 @@ impl Session {
             }
         };
         let digest = sql::digest(sql);
+        let on_error = self.on_error_of(&definition)?;
         let options = definition.options().iter().map(|(key, value)| (key.text.clone(), value.text.clone()));
         let sink_options = if matches!(definition, Definition::Sink { .. }) { options.collect() } else { Vec::new() };
         let sql = Some(sql).filter(|_| !matches!(definition, Definition::TableAs(_)));
@@ -91,7 +92,7 @@ impl Session {
                 }
                 .into()
             }
-            Definition::MaterializedView(ref query) => in_background(None, query)?,
+            Definition::MaterializedView { ref query, .. } => in_background(None, query)?,
             Definition::Sink { options, ref query } => {
                 let options = SinkOptions::parse(&options, &self.base)?;
                 self.check_reach(|reach| reach.check_sink(&options))?;
@@ -99,9 +100,13 @@ impl Session {
             }
         };
         let entry = made.entry.clone();
+        if let Some(query) = &entry.query {
+            query.set_on_error(on_error.clone());
+        }
         let record = |keeper: &Keeper| {
             let mut record = Record::new(&entry.relation, sql, self, token, keeper.folder.path());
             (record.digest, record.sink_options) = (Some(digest), sink_options);
+            record.on_error = SavedOnError::new(&on_error, &self.base);
             record
         };
         self.register(name, digest, made, record)?;

@@ -1,5 +1,6 @@
 //! The public API, and the statements behind it.
 
+mod alter;
 mod background;
 mod builder;
 mod cluster;

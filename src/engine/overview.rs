@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::Serialize;
 
 use super::Engine;
-use super::system::{status_name, trouble};
+use super::system::{bad_rows, status_name, trouble};
 use crate::catalog::Relation;
 use crate::exec::{JoinReport, RouteReport};
 use crate::plan::{JoinPlan, Slot};
@@ -39,6 +39,7 @@ pub(crate) struct QueryOverview {
     pub spilled_bytes: usize,
     pub busy_seconds: f64,
     pub checkpoints: u64,
+    pub bad_rows: u64,
     pub skipped: u64,
     pub late: u64,
     pub lag: Option<u64>,
@@ -122,6 +123,7 @@ fn of_query(relation: &Relation, query: &Query, all: &[(Arc<Relation>, Arc<Query
         spilled_bytes,
         busy_seconds: doers.iter().map(|doer| doer.meter.busy.total().as_secs_f64()).sum(),
         checkpoints: query.checkpoints.load(Relaxed),
+        bad_rows: bad_rows(query),
         skipped: query.journal.skipped(),
         late: query.journal.late(),
         lag: query.journal.lag(),

@@ -88,8 +88,8 @@ impl Session {
             }
             Statement::Copy { query, .. } => query,
             Statement::Create { definition, .. } => match definition {
-                Definition::TableAs(query) | Definition::View(query) | Definition::MaterializedView(query) => query,
-                Definition::Sink { query, .. } => query,
+                Definition::TableAs(query) | Definition::View(query) => query,
+                Definition::MaterializedView { query, .. } | Definition::Sink { query, .. } => query,
                 Definition::Input(_) | Definition::Index(_) => return Ok(HashMap::new()),
             },
             Statement::Insert(insert) => return self.types_of_inserted(*insert),

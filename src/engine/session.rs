@@ -198,6 +198,7 @@ impl Session {
             Statement::Drop { kind, name, if_exists, cascade } => {
                 self.drop_relation(kind, &name, if_exists, cascade).map(Response::from)
             }
+            Statement::Alter(alter) => self.alter(&alter).map(Response::from),
             Statement::Insert(insert) => self.insert_query(&insert).map(Response::Done),
             Statement::Update(update) => self.update(*update).map(Response::Done),
             Statement::Delete(delete) => self.delete(*delete).map(Response::Done),

@@ -7,7 +7,7 @@ use arrow::array::{Int64Array, RecordBatch};
 
 use super::listing::{figures, integers, table, texts, times};
 use crate::catalog::{Origin, Relation};
-use crate::connector::Journal;
+use crate::connector::{Journal, as_skip};
 use crate::error::Result;
 use crate::exec::{JoinReport, Meter};
 use crate::runtime::{Query, Status};
@@ -26,6 +26,9 @@ pub(super) const NAMES: [&str; 9] = [
     "plait.errors",
     "plait.cluster",
 ];
+
+/// How many of each query's standing errors `plait.errors` lists.
+const ERRORS_LISTED: usize = 1000;
 
 type Queries = [(Arc<Relation>, Arc<Query>)];
 
@@ -59,13 +62,18 @@ pub(super) fn status_name(status: &Status, query: &Query) -> &'static str {
     }
 }
 
-/// Why it has failed, or what it waits for.
+/// Why it has failed, what it waits for, or an error that stands.
 pub(super) fn trouble(status: &Status, query: &Query) -> Option<String> {
     match status {
         Status::Failed(error) => Some(error.message().to_owned()),
-        Status::Running => query.journal.wait(),
+        Status::Running => query.journal.wait().or_else(|| Some(query.standing_errors()?.description())),
         _ => None,
     }
+}
+
+/// How many have errors that stand, in the query or else in a view that it reads.
+pub(super) fn bad_rows(query: &Query) -> u64 {
+    query.standing_errors().map_or(0, |errors| errors.rows)
 }
 
 fn query_rows(queries: &Queries) -> Result<RecordBatch> {
@@ -95,20 +103,30 @@ fn query_rows(queries: &Queries) -> Result<RecordBatch> {
         ),
         ("lag", Arc::new(each().map(|query| i64::try_from(query.journal.lag()?).ok()).collect::<Int64Array>())),
         texts("error", statuses.iter().zip(each()).map(|((status, _), query)| trouble(status, query))),
+        integers("bad_rows", each().map(|query| bad_rows(query))),
     ])
 }
 
 fn error_rows(queries: &Queries, own: &[Arc<Journal>]) -> Result<RecordBatch> {
     let named = queries.iter().map(|(relation, query)| (Some(&relation.name), &query.journal));
     let journals = named.chain(own.iter().map(|journal| (None, journal)));
-    let skips: Vec<_> =
-        journals.flat_map(|(name, journal)| journal.latest_skips().into_iter().map(move |skip| (name, skip))).collect();
+    let mut errors = Vec::new();
+    for (relation, query) in queries {
+        let owner = format!("{} `{}`", relation.kind, relation.name);
+        let standing = query.error_rows(ERRORS_LISTED)?.into_iter();
+        errors.extend(standing.map(|error| (Some(&relation.name), "standing", as_skip(&owner, error))));
+    }
+    for (name, journal) in journals {
+        let skips = journal.latest_skips().into_iter();
+        errors.extend(skips.map(|skip| (name, if skip.is_late { "late" } else { "skipped" }, skip)));
+    }
     table([
-        texts("query", skips.iter().map(|(name, _)| *name)),
-        texts("source", skips.iter().map(|(_, skip)| Some(&skip.source))),
-        texts("position", skips.iter().map(|(_, skip)| Some(&skip.position))),
-        texts("error", skips.iter().map(|(_, skip)| Some(&skip.error))),
-        texts("record", skips.iter().map(|(_, skip)| Some(&skip.record))),
+        texts("query", errors.iter().map(|(name, ..)| *name)),
+        texts("source", errors.iter().map(|(.., skip)| Some(&skip.source))),
+        texts("position", errors.iter().map(|(.., skip)| Some(&skip.position))),
+        texts("error", errors.iter().map(|(.., skip)| Some(&skip.error))),
+        texts("record", errors.iter().map(|(.., skip)| Some(&skip.record))),
+        texts("status", errors.iter().map(|(_, status, _)| Some(status))),
     ])
 }
 

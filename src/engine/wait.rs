@@ -18,6 +18,15 @@ fn failure((relation, query): &Named) -> Option<Error> {
     }
 }
 
+/// Whether a change to its sources could take a row back. A script that has ended can heal an error in no other way.
+fn can_heal(query: &Query) -> bool {
+    query.plan.reads().any(|(read, _)| read.can_grow() && read.is_upserted())
+}
+
+fn check_errors(queries: &[Named]) -> Result<()> {
+    queries.iter().find_map(|(_, query)| query.standing_errors()).map_or(Ok(()), |errors| Err(errors.error()))
+}
+
 impl Session {
     fn background_queries(&self) -> Vec<Named> {
         self.shared.registry.lock().queries()
@@ -40,6 +49,9 @@ impl Session {
             .any(|(_, query)| query.reads_endlessly())
         {
             self.check_failures(&queries)?;
+            if !queries.iter().any(|(_, query)| can_heal(query)) {
+                check_errors(&queries)?;
+            }
             queries.iter().try_for_each(|(_, query)| self.watcher.tick(query))?;
             std::thread::sleep(TICK);
         }
@@ -64,6 +76,7 @@ impl Session {
         for (named, test) in queries.iter().zip(tests) {
             let query = &named.1;
             self.watcher.wait(query, |query| self.shared.check_open().is_err() || test.borrow_mut().is_done(query))?;
+            self.watcher.wait(query, |_| self.shared.check_open().is_err() || query.has_released_output())?;
             self.shared.check_open()?;
             self.await_output(query)?;
             let shown = self
@@ -73,7 +86,8 @@ impl Session {
                 .map_or(Ok(()), |keeper| keeper.show_output(query, &|| self.watcher.tick(query).is_err()));
             self.check_failures(std::slice::from_ref(named)).and(shown)?;
         }
-        Ok(())
+        // Only now, so that all others have caught up though one has errors.
+        check_errors(queries)
     }
 
     /// Returns once what a sink has been given can be read from its folder or topic.
@@ -95,6 +109,12 @@ impl Session {
 
     pub(super) fn await_closing(&self, name: &str, query: &Query) -> Result<()> {
         self.await_output(query)?;
+        if let Some(errors) = query.errors_holding_output() {
+            self.new_journal().warn(format!(
+                "sink `{name}` has stopped, and its output ends before an error: {}",
+                errors.description()
+            ));
+        }
         query.journal.take_loss().map_or(Ok(()), |error| Err(error.context(format!("sink `{name}` has stopped"))))
     }
 

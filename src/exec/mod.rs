@@ -1,10 +1,13 @@
 //! Operators. They are synchronous and know nothing of threads, channels or files.
 
 mod aggregate;
+mod bag;
 mod epochwise;
+mod errors;
 mod filter;
 mod instance;
 mod join;
+mod join_errors;
 mod lasting;
 mod limit;
 mod mesh;
@@ -26,6 +29,8 @@ use std::time::{Duration, Instant};
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
 
+pub use bag::Bag;
+pub use errors::{ErrorLog, ErrorRow, Failure, RowErrors, error_key, error_schema};
 pub use filter::{Filter, FilterReport, Itinerary};
 pub use instance::{Holders, Instance, Kept, Site, Stateful, instantiate};
 pub use join::{

@@ -119,9 +119,13 @@ impl Journal {
     }
 
     pub fn note_bad(&self, skip: Skip) {
+        self.note_bad_times(skip, 1);
+    }
+
+    pub fn note_bad_times(&self, skip: Skip, times: u64) {
         let entries = &mut *self.0.lock();
         entries.keep(skip.clone());
-        (entries.skipped, entries.last_bad) = (entries.skipped + 1, Some(skip));
+        (entries.skipped, entries.last_bad) = (entries.skipped.saturating_add(times), Some(skip));
     }
 
     pub fn note_late(&self, skip: Skip) {

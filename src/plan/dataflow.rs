@@ -35,6 +35,9 @@ pub struct Plan {
     pub row_limit: Option<u64>,
     /// Whether results are given as they arise, rather than once at the end.
     pub continuous: bool,
+    /// Whether a row's error is data beside the result, as in a view or a sink. Otherwise it ends the query.
+    #[serde(default)]
+    pub keeps_errors: bool,
     /// The streams, tables and views that the query names, at any depth.
     pub depends_on: Vec<String>,
     #[serde(with = "super::window_join::shareable")]
@@ -57,6 +60,7 @@ impl Plan {
             schema,
             row_limit: None,
             continuous: true,
+            keeps_errors: false,
             depends_on,
             shareable: Err("it could not be restored".into()),
             imported: Vec::new(),

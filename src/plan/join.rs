@@ -98,6 +98,9 @@ pub struct Route {
     pub last_check: Option<Condition>,
     /// `None` is a column that this route always pads.
     pub output: Vec<Option<Cell>>,
+    /// Whether it is taken only for the errors of its last check, and gives no result.
+    #[serde(default)]
+    pub only_reports: bool,
 }
 
 /// Where a partial result keeps the row of one input.

@@ -245,6 +245,7 @@ pub fn plan_shared(members: &[(&Plan, Arc<WindowJoin>)], read: &[Vec<usize>]) ->
         depends_on: Vec::new(),
         imported: Vec::new(),
         shareable: Err("it is a shared join".into()),
+        keeps_errors: false,
         layout: None,
     })
 }

@@ -49,7 +49,7 @@ impl CatchUp {
             *self = Self::ask(query);
             return query.control.has_concluded();
         }
-        is_done || query.control.has_concluded()
+        is_done || query.control.has_concluded() || query.control.has_ended()
     }
 
     fn is_read(&mut self, query: &Query) -> bool {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Signal;
+use super::errors::ErrorSummary;
 use super::intake::{Delivery, Place};
 use super::query::Query;
 use super::uptime::{RunTime, Uptime};
@@ -74,6 +75,8 @@ struct Undelivered {
     #[serde(default)]
     logged: Option<RunTime>,
     awaiting: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    errors: Vec<(usize, Option<ErrorSummary>)>,
     /// The source of each batch.
     sources: Vec<usize>,
     #[serde(skip)]
@@ -210,7 +213,7 @@ impl Query {
             || is_host_at_rest
                 && have_peers_paused
                 && !self.control.is_stopped()
-                && !intake.is_ending()
+                && (!intake.is_ending() || self.control.has_ended())
                 && intake.is_between_epochs()
                 && self.control.completed() >= intake.epoch()
                 && self.shared_join.as_ref().is_none_or(|join| join.is_idle())
@@ -225,7 +228,7 @@ impl Query {
         let host = self.host();
         let reader = host.as_deref().unwrap_or(self);
         let intake = reader.intake.lock();
-        (reader.number, intake.epochs_opened(), intake.deliveries())
+        (reader.number, intake.epochs_opened(), intake.deliveries() + self.output_revisions())
     }
 
     /// It holds only if the query is at rest, and no commit is half announced.
@@ -238,21 +241,23 @@ impl Query {
             SourceStanding { bookmark, has_rows_held_back, clock, noted: timeline.reading(Track::Source(number)) }
         };
         let sources = intake.places().into_iter().enumerate().map(source).collect();
-        let undelivered = |Delivery { commit, is_first, logged, awaiting, parts, transitions, .. }: &Delivery| {
-            // The rows that it starts with are found again from the later changes.
-            let (imported, transitions) = transitions.iter().filter(|_| !is_first).cloned().unzip();
-            let (sources, batches) = parts.iter().cloned().unzip();
-            Undelivered {
-                commit: *commit,
-                is_first: *is_first,
-                logged: *logged,
-                awaiting: awaiting.clone(),
-                sources,
-                batches,
-                imported,
-                transitions,
-            }
-        };
+        let undelivered =
+            |Delivery { commit, is_first, logged, awaiting, parts, transitions, errors, .. }: &Delivery| {
+                // The rows that it starts with are found again from the later changes.
+                let (imported, transitions) = transitions.iter().filter(|_| !is_first).cloned().unzip();
+                let (sources, batches) = parts.iter().cloned().unzip();
+                Undelivered {
+                    commit: *commit,
+                    is_first: *is_first,
+                    logged: *logged,
+                    awaiting: awaiting.clone(),
+                    errors: errors.iter().map(|(source, summary)| (*source, summary.as_deref().cloned())).collect(),
+                    sources,
+                    batches,
+                    imported,
+                    transitions,
+                }
+            };
         Standing {
             has_started: intake.epoch() > 0 || self.had_started.get() == Some(&true),
             result_rows: self.result_rows(),
@@ -293,7 +298,7 @@ impl Query {
         if !standing.has_started || self.shared_join.is_some() {
             intake.inbox.clear();
         }
-        for Undelivered { commit, is_first, logged, mut awaiting, sources, batches, .. } in standing.inbox {
+        for Undelivered { commit, is_first, logged, mut awaiting, errors, sources, batches, .. } in standing.inbox {
             awaiting.retain(|&source| matches!((&self.plan.sources[source], commit), (Source::Relation { relation, .. }, Some(commit)) if will_answer(&relation.name, commit)));
             intake.announce(Delivery {
                 commit,
@@ -301,6 +306,7 @@ impl Query {
                 logged,
                 awaiting,
                 parts: sources.into_iter().zip(batches).collect(),
+                errors: errors.into_iter().map(|(source, summary)| (source, summary.map(Arc::new))).collect(),
                 ..Delivery::default()
             });
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::change::{Epoch, MAX_BATCH_BYTES};
+use crate::change::{ENDED, Epoch, MAX_BATCH_BYTES};
 use crate::error::{Error, Result};
 use crate::state::{Account, Held, Work};
 
@@ -168,6 +168,11 @@ impl Control {
 
     pub(super) fn completed(&self) -> Epoch {
         self.completed.load(SeqCst)
+    }
+
+    /// Whether all its input has passed the sink, and only errors keep it from finishing.
+    pub(super) fn has_ended(&self) -> bool {
+        self.completed() == ENDED
     }
 
     pub(super) fn complete(&self, frontier: Epoch) {

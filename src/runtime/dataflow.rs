@@ -28,7 +28,7 @@ use super::stateful::{Arrivals, Runner};
 use crate::change::{ChangeBatch, ENDED, Epoch};
 use crate::error::Result;
 use crate::exec::Stateful;
-use crate::exec::{Instance, Meter, Operator, Routing, Transform};
+use crate::exec::{Instance, Meter, Operator, Routing, RowErrors, Transform};
 use crate::plan::NodeId;
 use crate::thread::catching_panics;
 
@@ -153,8 +153,9 @@ impl Blueprint {
                 });
             }
             if let Some(result) = edges.pop() {
-                let result = wiring.gathered(result);
-                wiring.sink(result, alive.clone());
+                let gathered = wiring.gathered(result.clone());
+                let errors = wiring.gathered_errors(result);
+                wiring.sink(gathered, errors, alive.clone());
             }
             wiring.activators
         });
@@ -234,11 +235,13 @@ impl<'s> Wiring<'s, '_> {
 
     fn transformed(&mut self, edge: Edge<'s>, transform: Arc<Transform>) -> Edge<'s> {
         let builds = transform.builds();
-        let apply = move |parcel: Parcel| Ok(Parcel { changes: transform.apply(parcel.changes)?, ..parcel });
+        let apply = move |parcel: Parcel, errors: &mut RowErrors| {
+            Ok(Parcel { changes: transform.apply(parcel.changes, errors)?, ..parcel })
+        };
         self.evaluating(edge, Evaluation { apply: Box::new(apply), builds, counts_input: true, counts_output: true })
     }
 
-    fn stateful(&mut self, edges: Vec<Edge<'s>>, operator: Box<dyn Operator>) -> Edge<'s> {
+    pub(super) fn stateful(&mut self, edges: Vec<Edge<'s>>, operator: Box<dyn Operator>) -> Edge<'s> {
         let (mut builder, meter) = (OperatorBuilder::new("Stateful".into(), self.scope), &self.meter());
         let mut inputs: Vec<_> = edges.into_iter().map(|edge| builder.new_input(edge, Pipeline)).collect();
         let (output, edge) = builder.new_output();
@@ -271,20 +274,27 @@ impl<'s> Wiring<'s, '_> {
     }
 
     /// The sink is the last operator to end, so `alive` lasts as long as any other can need waking.
-    fn sink(&self, result: Edge<'s>, alive: Rc<()>) {
+    fn sink(&self, result: Edge<'s>, errors: Option<Edge<'s>>, alive: Rc<()>) {
         let mut builder = OperatorBuilder::new("Sink".into(), self.scope);
-        let (mut input, query) = (builder.new_input(result, Pipeline), self.query.clone());
+        let mut inputs: Vec<_> =
+            [result].into_iter().chain(errors).map(|edge| builder.new_input(edge, Pipeline)).collect();
+        let query = self.query.clone();
         builder.build(|_| {
             move |frontiers| {
                 let _ = &alive;
-                input.for_each(|stamp, parcels| {
-                    let epoch = stamp.least().copied().unwrap_or(ENDED);
-                    parcels
-                        .drain(..)
-                        .filter(|_| !query.control.is_stopped())
-                        .for_each(|parcel| query.sink.accept(epoch, parcel, &query.account));
-                });
-                guarded(&query, || query.sink.advance(&query, earliest(&frontiers[0])));
+                for (number, input) in inputs.iter_mut().enumerate() {
+                    input.for_each(|stamp, parcels| {
+                        let epoch = stamp.least().copied().unwrap_or(ENDED);
+                        for parcel in parcels.drain(..) {
+                            guarded(&query, || match number {
+                                0 => query.sink.accept(epoch, parcel, &query),
+                                _ => query.errors.add(epoch, &parcel.changes),
+                            });
+                        }
+                    });
+                }
+                let frontier = frontiers.iter().map(earliest).min().unwrap_or(ENDED);
+                guarded(&query, || query.sink.advance(&query, frontier));
             }
         });
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
+use arrow::datatypes::SchemaRef;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::channels::pushers::Output;
 use timely::dataflow::operators::Capability;
@@ -22,7 +23,7 @@ use super::parcel::Parcel;
 use super::query::Query;
 use crate::change::{Epoch, MAX_BATCH_BYTES};
 use crate::error::Result;
-use crate::exec::Meter;
+use crate::exec::{Meter, RowErrors};
 use crate::plan::functions::{Slicer, attempt, in_a_hurry};
 
 /// Long enough for a source's piece, which is best finished while it is in the cache.
@@ -30,9 +31,11 @@ const TURN: Duration = Duration::from_millis(10);
 /// Output up to so many times its input's size is in flight under the input's lease.
 const MAX_GROWTH: usize = 4;
 
+type Apply = dyn Fn(Parcel, &mut RowErrors) -> Result<Parcel> + Send + Sync;
+
 /// What an operator does to each batch.
 pub(super) struct Evaluation {
-    pub apply: Box<dyn Fn(Parcel) -> Result<Parcel> + Send + Sync>,
+    pub apply: Box<Apply>,
     /// Whether its output can be larger than its input.
     pub builds: bool,
     /// Whether it is the first part of its plan node, and the last.
@@ -40,10 +43,18 @@ pub(super) struct Evaluation {
     pub counts_output: bool,
 }
 
+impl Evaluation {
+    /// The errors go with the output, since an attempt may be given up and made again.
+    fn run(&self, parcel: Parcel, query: &Query, schema: &SchemaRef) -> Result<(Parcel, RowErrors)> {
+        let mut errors = query.errors.collector(schema);
+        Ok(((self.apply)(parcel, &mut errors)?, errors))
+    }
+}
+
 /// What was made of a batch, or of its first rows.
 struct Progress {
     rows: usize,
-    output: Vec<Parcel>,
+    output: Vec<(Parcel, RowErrors)>,
     slicer: Option<Slicer>,
 }
 
@@ -58,6 +69,8 @@ struct Evaluator {
     query: Arc<Query>,
     meter: Arc<Meter>,
     evaluation: Arc<Evaluation>,
+    /// Of its input, for the errors to name their rows by.
+    schema: SchemaRef,
     output: Output<Epoch, Vec<Parcel>>,
     /// In order of epoch, and then of arrival.
     waiting: VecDeque<Task>,
@@ -86,6 +99,7 @@ impl<'s> Wiring<'s, '_> {
             query: query.clone(),
             meter: self.meter(),
             evaluation: Arc::new(evaluation),
+            schema: query.plan.nodes[query.plan.nodes[self.node].inputs[0]].schema.clone(),
             output,
             waiting: VecDeque::new(),
             current: None,
@@ -158,7 +172,7 @@ impl Evaluator {
         let Some(Task { parcel, slicer, .. }) = &self.current else { return Ok(()) };
         let rows = parcel.changes.len();
         if slicer.is_none() {
-            let apply = || self.meter.busy.time(|| (self.evaluation.apply)(parcel.clone()));
+            let apply = || self.meter.busy.time(|| self.evaluation.run(parcel.clone(), &self.query, &self.schema));
             if let Some(output) = in_a_hurry(|| attempt(apply)).0? {
                 return self.pass_on(Progress { rows, output: vec![output], slicer: None });
             }
@@ -166,9 +180,10 @@ impl Evaluator {
         let (evaluation, meter) = (self.evaluation.clone(), self.meter.clone());
         let parcel = Parcel { lease: None, ..parcel.clone() };
         let slicer = slicer.unwrap_or(Slicer::starting_at(1));
-        let work = move |_: &Query| match evaluation.builds {
-            true => first_slices(&evaluation, &parcel, slicer),
-            false => Ok(Progress { rows, output: vec![(evaluation.apply)(parcel)?], slicer: None }),
+        let schema = self.schema.clone();
+        let work = move |query: &Query| match evaluation.builds {
+            true => first_slices(|slice| evaluation.run(slice, query, &schema), &parcel, slicer),
+            false => Ok(Progress { rows, output: vec![evaluation.run(parcel, query, &schema)?], slicer: None }),
         };
         self.aside = Some(Aside::start(&self.query, move |query| meter.busy.time(|| work(query)))?);
         Ok(())
@@ -180,7 +195,11 @@ impl Evaluator {
         if self.evaluation.counts_input {
             self.meter.rows_in.fetch_add(rows as u64, Relaxed);
         }
-        for mut parcel in output.into_iter().filter(|parcel| !parcel.changes.is_empty()) {
+        for (mut parcel, errors) in output {
+            self.query.errors.report(*task.capability.time(), errors)?;
+            if parcel.changes.is_empty() {
+                continue;
+            }
             if self.evaluation.counts_output {
                 self.meter.rows_out.fetch_add(parcel.changes.len() as u64, Relaxed);
             }
@@ -203,15 +222,19 @@ impl Evaluator {
 }
 
 /// About a batch of output.
-fn first_slices(evaluation: &Evaluation, parcel: &Parcel, mut slicer: Slicer) -> Result<Progress> {
+fn first_slices(
+    run: impl Fn(Parcel) -> Result<(Parcel, RowErrors)>,
+    parcel: &Parcel,
+    mut slicer: Slicer,
+) -> Result<Progress> {
     let mut output = Vec::new();
     let mut rows = 0;
     let mut bytes = 0;
     while rows < parcel.changes.len() && bytes < MAX_BATCH_BYTES / 2 {
-        let apply = |len| (evaluation.apply)(Parcel { changes: parcel.changes.slice(rows, len), ..parcel.clone() });
+        let apply = |len| run(Parcel { changes: parcel.changes.slice(rows, len), ..parcel.clone() });
         let (len, made) = slicer.next(parcel.changes.len() - rows, apply)?;
         rows += len;
-        bytes += made.changes.bytes();
+        bytes += made.0.changes.bytes();
         output.push(made);
     }
     Ok(Progress { rows, output, slicer: Some(slicer) })

@@ -12,11 +12,13 @@ mod cluster;
 mod collection;
 mod control;
 mod dataflow;
+mod errors;
 mod evaluating;
 mod imports;
 mod intake;
 mod limits;
 mod outflow;
+mod output;
 mod parcel;
 mod query;
 mod sharing;
@@ -27,11 +29,11 @@ mod stateful;
 mod timekeeper;
 mod totals;
 mod uptime;
+mod withheld;
 mod workers;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
@@ -46,6 +48,7 @@ use cluster::Peers;
 pub use cluster::{Figures, Network, Packed, Rendezvous, Secret, as_message, from_message};
 pub use collection::{Collection, Read, Seen};
 pub use control::Status;
+pub use errors::Owner;
 pub use intake::Place;
 pub use query::{Input, Launch, Query};
 pub use sharing::Membership;
@@ -64,13 +67,15 @@ pub struct Runtime {
     writers: Mutex<Writers>,
 }
 
-/// The threads of sinks. Joins them when dropped, so that their last output is written.
+/// The tasks of sinks. Waits for them when dropped, so that their last output is written.
 #[derive(Default)]
-struct Writers(Vec<JoinHandle<()>>);
+struct Writers(Vec<flume::Receiver<()>>);
 
 impl Drop for Writers {
     fn drop(&mut self) {
-        self.0.drain(..).for_each(|thread| _ = thread.join());
+        for ended in self.0.drain(..) {
+            let _ = ended.recv();
+        }
     }
 }
 
@@ -118,10 +123,10 @@ impl Runtime {
         }
         .inspect_err(|_| query.cancel())?;
         if let Some(writer) = writer {
-            let thread = outflow::spawn(writer, orders, &query).inspect_err(|_| query.cancel())?;
+            let ended = outflow::spawn(writer, orders, &query).inspect_err(|_| query.cancel())?;
             let writers = &mut self.writers.lock().0;
-            writers.retain(|thread| !thread.is_finished());
-            writers.push(thread);
+            writers.retain(|ended| !ended.is_disconnected());
+            writers.push(ended);
         }
         query.begin_catching_up();
         Ok((query.clone(), Pause(query, None)))

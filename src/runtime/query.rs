@@ -25,7 +25,7 @@ use crate::change::Epoch;
 use crate::connector::{InsertedClock, Journal, Source, Watermarks};
 use crate::connector::{RowRejects, TableFiles};
 use crate::error::{Error, Result};
-use crate::exec::{self, Filter, Instance, JoinMonitor, Meter, Timeline};
+use crate::exec::{self, ErrorLog, Filter, Instance, JoinMonitor, Meter, Timeline};
 use crate::exec::{Kept, Mesh, SharedJoin, Site, TableScan, Transitions};
 use crate::plan::{MeshPlan, NodeId};
 use crate::plan::{Operation, Plan};
@@ -85,6 +85,7 @@ pub struct Query {
     pub journal: Arc<Journal>,
     pub(super) watermarks: Arc<Watermarks>,
     pub account: Account,
+    pub(super) errors: Arc<ErrorLog>,
     /// Each with its node.
     pub meshes: Vec<(NodeId, Arc<Mesh>)>,
     /// Its operators' state, by plan node.
@@ -140,6 +141,7 @@ impl Query {
             Input::Imported(store, _) => Some(store.clone()),
             _ => None,
         };
+        let errors = ErrorLog::new(&plan, &account);
         let instance = |(node, meter): (_, &Arc<Meter>)| {
             let (workers, account, is_saved) =
                 (threads.len(), account.reporting_to(&meter.spilled_bytes), base.is_some());
@@ -153,6 +155,7 @@ impl Query {
                     meter,
                     timeline: &timeline,
                     account,
+                    errors: &errors,
                     is_saved,
                     open_table: &open_table,
                     store_of: &store_of,
@@ -220,6 +223,7 @@ impl Query {
             journal,
             watermarks,
             account,
+            errors,
             meshes,
             kept,
             importers,
@@ -295,6 +299,7 @@ impl Query {
             self.meshes.iter().for_each(|(_, mesh)| mesh.release());
             self.part_ways(&status);
             self.peers.iter().for_each(|peers| peers.tell_of_end(&status));
+            self.errors.clear();
             self.sink.close(&status);
             self.control.conclude(status);
         }

@@ -6,10 +6,11 @@ use timely::dataflow::channels::pact::{Exchange, Pipeline};
 
 use super::cluster::{Packet, Way};
 use super::dataflow::{Edge, Wiring};
+use super::errors::Courier;
 use super::evaluating::Evaluation;
 use super::parcel::Parcel;
 use crate::catalog::{CENTRE, Cluster};
-use crate::exec::{Filter, Routing};
+use crate::exec::{Filter, Routing, RowErrors};
 use crate::plan::{Layout, NodeId, Operation};
 use crate::stats::Estimate;
 
@@ -83,6 +84,14 @@ impl<'s, 'q> Wiring<'s, 'q> {
         self.layout().into_iter().fold(result, |result, _| self.ship(result, Way::Node(CENTRE)))
     }
 
+    /// On a cluster, the errors that the outposts' operators have met on the way to the `result`.
+    pub(super) fn gathered_errors(&mut self, result: Edge<'s>) -> Option<Edge<'s>> {
+        self.layout().filter(|_| self.query.plan.keeps_errors)?;
+        let courier = Courier::new((self.query.node() != CENTRE).then(|| self.query.errors.clone()));
+        let errors = self.stateful(vec![result], Box::new(courier));
+        Some(self.ship(errors, Way::Node(CENTRE)))
+    }
+
     pub(super) fn hops(&self) -> &'q [usize] {
         self.layout().map_or(&[], |layout| &layout.hops[self.node])
     }
@@ -93,10 +102,10 @@ impl<'s, 'q> Wiring<'s, 'q> {
         for hop in 0..=hops.len() {
             let (filter, last) = (filter.clone(), hops.len());
             let links = self.layout().map_or_else(Vec::new, |layout| links(&layout.cluster, me, hops));
-            let apply = move |mut parcel: Parcel| {
+            let apply = move |mut parcel: Parcel, errors: &mut RowErrors| {
                 let mut itinerary =
                     parcel.itinerary.take().map_or_else(|| filter.itinerary(&parcel.changes, &links), Ok)?;
-                let changes = filter.apply_on_the_way(&parcel.changes, &mut itinerary, (hop, last))?;
+                let changes = filter.apply_on_the_way(&parcel.changes, &mut itinerary, (hop, last), errors)?;
                 Ok(Parcel { changes, itinerary: (hop < last).then_some(itinerary), ..parcel })
             };
             let evaluation = Evaluation {

@@ -110,13 +110,14 @@ impl Sources {
                 self.activator.activate();
             }
             Claim::Results { epoch, tap, parts } => {
-                let (port, columns) = (query.plan.sources.len(), query.plan.nodes[tap.join.node].schema.fields().len());
-                tap.results(parts, columns, query.batch_rows)?
+                let (port, schema) = (query.plan.sources.len(), &query.plan.nodes[tap.join.node].schema);
+                tap.results(parts, schema, query.batch_rows, (&query.errors, epoch))?
                     .iter()
                     .for_each(|changes| self.emit(port, epoch, changes));
                 self.activator.activate();
             }
-            Claim::Deliver { epoch, delivery } => {
+            Claim::Deliver { epoch, mut delivery } => {
+                query.inherit_errors(epoch, std::mem::take(&mut delivery.errors))?;
                 for (source, transition) in &delivery.transitions {
                     query.give_transition(*source, epoch, transition);
                 }

@@ -1,5 +1,6 @@
 //! Text to [`Statement`]: sqlparser for queries, and our own grammar around them.
 
+mod alter;
 mod calls;
 mod client;
 mod dialect;
@@ -13,6 +14,7 @@ mod statement;
 mod streaming;
 mod template;
 
+pub use alter::Alter;
 pub use calls::{BETWEEN_SYMMETRIC, function_name, plain_arguments, plain_values, unbracketed};
 pub use client::{ClientStatement, Fetch};
 pub use dialect::Operators;

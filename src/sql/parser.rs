@@ -14,11 +14,11 @@ use super::streaming;
 use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
 
-const STATEMENTS: [&str; 18] = [
+const STATEMENTS: [&str; 19] = [
     "SELECT", "WITH", "VALUES", "CREATE", "DROP", "INSERT", "UPDATE", "DELETE", "BEGIN", "COMMIT", "ROLLBACK", "WAIT",
-    "SET", "SHOW", "DESCRIBE", "EXPLAIN", "FROM", "COPY",
+    "SET", "SHOW", "DESCRIBE", "EXPLAIN", "FROM", "COPY", "ALTER",
 ];
-const NOT_BUILT: [&str; 8] = ["ALTER", "TRUNCATE", "MERGE", "GRANT", "REVOKE", "PREPARE", "EXECUTE", "SAVEPOINT"];
+const NOT_BUILT: [&str; 7] = ["TRUNCATE", "MERGE", "GRANT", "REVOKE", "PREPARE", "EXECUTE", "SAVEPOINT"];
 
 pub fn parse(sql: &str) -> Result<Statement> {
     parse_with(sql, Operators::Postgres)
@@ -167,6 +167,7 @@ impl Grammar {
         match first.as_str() {
             "CREATE" => self.create(),
             "DROP" => self.drop(),
+            "ALTER" => self.alter().map(Statement::Alter),
             "COPY" => self.copy(),
             "WAIT" => Ok(Statement::Wait),
             "SET" => self.set(),
@@ -234,7 +235,9 @@ impl Grammar {
         let definition = match kind {
             Kind::Table if self.take("AS") => Definition::TableAs(self.query()?),
             Kind::View => Definition::View(self.defining_query()?),
-            Kind::MaterializedView => Definition::MaterializedView(self.background_query()?),
+            Kind::MaterializedView => {
+                Definition::MaterializedView { options: self.options()?, query: self.background_query()? }
+            }
             Kind::Sink => Definition::Sink { options: self.options()?, query: self.background_query()? },
             _ => self.input(kind)?,
         };

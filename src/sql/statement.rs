@@ -11,6 +11,7 @@ pub enum Statement {
     Select(Select),
     Create { name: Name, if_not_exists: bool, definition: Definition },
     Drop { kind: Kind, name: Name, if_exists: bool, cascade: bool },
+    Alter(super::Alter),
     Insert(Box<ast::Insert>),
     Update(Box<ast::Update>),
     Delete(Box<ast::Delete>),
@@ -44,14 +45,16 @@ pub enum Definition {
     Index(IndexDefinition),
     TableAs(Box<Query>),
     View(Box<Query>),
-    MaterializedView(Box<Query>),
+    MaterializedView { options: Vec<(Name, OptionValue)>, query: Box<Query> },
     Sink { options: Vec<(Name, OptionValue)>, query: Box<Query> },
 }
 
 impl Definition {
     pub fn options(&self) -> &[(Name, OptionValue)] {
         match self {
-            Self::Input(Input { options, .. }) | Self::Sink { options, .. } => options,
+            Self::Input(Input { options, .. })
+            | Self::MaterializedView { options, .. }
+            | Self::Sink { options, .. } => options,
             _ => &[],
         }
     }

@@ -32,8 +32,8 @@ def test_metrics_say_how_queries_and_clients_stand(busy):
     refusal(busy.connect(), "SELECT * FROM nowhere")
     assert busy.metric("errors_total", sqlstate="42P01") == 1
     assert busy.metric("connections") == 2
-    assert busy.metric("query_failed", query="broken") == 1
-    expected = {"failed": 0, "input_rows_total": 11_011, "result_rows": 1, "late_rows_total": 0}
+    assert busy.metric("query_bad_rows", query="broken") == 10_001
+    expected = {"failed": 0, "bad_rows": 0, "input_rows_total": 11_011, "result_rows": 1, "late_rows_total": 0}
     expected["watermark_seconds"] = 1_577_836_800
     assert {name: busy.metric(f"query_{name}", query=NAME) for name in expected} == expected
     assert busy.metric("query_late_rows_total", query="daily") == 1
@@ -41,7 +41,7 @@ def test_metrics_say_how_queries_and_clients_stand(busy):
     assert busy.metric("join_lookups_total", query=NAME) > 10_000
     assert busy.metric("join_reorders_total", query=NAME) >= 1
     eventually(lambda: busy.metric("query_checkpoints_total", query=NAME))
-    eventually(lambda: "`broken` failed" in busy.log())
+    eventually(lambda: "`broken` has" in busy.log())
 
 
 def test_only_reading_is_answered_and_only_for_this_machine(server):

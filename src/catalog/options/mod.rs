@@ -4,6 +4,7 @@ mod avro;
 mod debezium;
 mod format;
 mod kafka;
+mod on_error;
 mod sink;
 mod source;
 
@@ -13,6 +14,7 @@ pub use avro::ReaderField;
 pub use debezium::{DebeziumOptions, TimePrecisionMode};
 pub use format::{Compression, Decoding, Format, Quoting};
 pub use kafka::{Bound, KafkaOptions, KeyFormat, Metadata, RegistryOptions, Topic};
+pub use on_error::{ErrorOptions, SavedOnError};
 pub use sink::{FileEncoding, FolderOptions, SinkOptions, SinkTarget};
 pub use source::{Connector, FileOptions, OnError, SourceOptions, TpcdsOptions};
 

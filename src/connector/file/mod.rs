@@ -1,6 +1,7 @@
 //! Files: one, a folder or a glob of them, or standard input; read to their end, or followed.
 
 mod avro;
+mod backlog;
 mod dead_letters;
 mod differing;
 mod encoding;

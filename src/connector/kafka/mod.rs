@@ -12,7 +12,6 @@ mod direct;
 mod fetcher;
 mod in_step;
 mod keys;
-mod live_keys;
 mod marker;
 mod messages;
 mod monitor;

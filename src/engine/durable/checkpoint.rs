@@ -39,9 +39,6 @@ impl Captures {
     }
 }
 
-/// What a sink gives once its output is safe: its pieces, and its writer's state.
-type Sealed = (Pieces, Option<Result<Capture>>);
-
 /// What is to be written of one member.
 struct Draft<'a> {
     member: &'a Member,
@@ -53,7 +50,8 @@ struct Draft<'a> {
     hosts: Option<Captures>,
     /// If outposts have captured their shares of it, where they are in its sources.
     outposts: Option<Vec<Vec<Place>>>,
-    sealed: flume::Receiver<Sealed>,
+    /// Gives a sink's pieces once its output is safe.
+    sealed: flume::Receiver<Pieces>,
 }
 
 impl<'a> Draft<'a> {
@@ -77,14 +75,21 @@ impl<'a> Draft<'a> {
         let is_finished = member.has_finished();
         let spread = member.query().filter(|_| !is_finished).and_then(|query| Some((query.network()?, query)));
         let outposts = spread.map(|(network, query)| capture_shares(network, query, &earlier.shares)).transpose()?;
-        let mut earlier = earlier.state.into_iter();
-        let own = Captures::of(&member.kept(is_finished), &mut earlier)?;
+        let mut kept = member.kept(is_finished);
+        kept.extend(
+            member
+                .query()
+                .filter(|_| !is_finished)
+                .into_iter()
+                .flat_map(Query::output_state)
+                .filter(|kept| kept.state.rows() > 0),
+        );
+        let own = Captures::of(&kept, &mut earlier.state.into_iter())?;
         let (sender, sealed) = flume::bounded(1);
         let staging = member.outbox.as_ref().map(|outbox| outbox.staging.clone());
-        let (writer_state, earlier) = (member.writer_state.clone().filter(|_| !is_finished), earlier.next());
         let seal = move || {
             let pieces = staging.map_or_else(Pieces::default, |staging| staging.pieces());
-            drop(sender.send((pieces, writer_state.map(|kept| Capture::of(&kept, earlier)))));
+            drop(sender.send(pieces));
         };
         match member.query().filter(|_| !is_finished) {
             Some(query) => query.seal(Box::new(seal)),
@@ -127,7 +132,7 @@ impl<'a> Draft<'a> {
     }
 
     fn await_seal(&mut self, gives_up: GivesUp) -> Result<()> {
-        let (pieces, writer_state) = loop {
+        let pieces = loop {
             match self.sealed.recv_timeout(POLL_TIME) {
                 Ok(sealed) => break sealed,
                 Err(flume::RecvTimeoutError::Timeout) if !gives_up() && self.member.is_live() => {}
@@ -135,7 +140,6 @@ impl<'a> Draft<'a> {
             }
         };
         self.checkpoint.pieces = pieces;
-        self.own.state.extend(writer_state.transpose()?);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sqlparser::tokenizer::Span;
 
 use super::format1;
-use crate::catalog::{FileAccess, Relation, SavedPath, Settings};
+use crate::catalog::{FileAccess, Relation, SavedOnError, SavedPath, Settings};
 use crate::connector::{Findings, Pieces};
 use crate::engine::Session;
 
@@ -49,6 +49,9 @@ pub(in crate::engine) struct Record {
     /// As they were written.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sink_options: Vec<(String, String)>,
+    /// For a materialized view or a sink. ALTER changes it, in the manifest alone.
+    #[serde(default, skip_serializing_if = "SavedOnError::is_default")]
+    pub on_error: SavedOnError,
     settings: BTreeMap<String, String>,
     /// The working folder, from the data folder if that was inside it.
     base: SavedPath,
@@ -164,6 +167,7 @@ impl Record {
             digest: None,
             plan: None,
             sink_options: Vec::new(),
+            on_error: SavedOnError::default(),
             settings: session.settings.by_name(),
             base: SavedPath::new(&upwards.unwrap_or_else(|_| session.base.clone()), Path::new("")),
             file_access: session.file_access.relative_to(&session.base),

@@ -22,7 +22,6 @@ pub(super) struct Member {
     /// The materialized views that its query reads.
     pub views: Vec<Arc<Member>>,
     pub outbox: Option<Outbox>,
-    pub writer_state: Option<Kept>,
     pub progress: Mutex<Progress>,
 }
 
@@ -45,14 +44,14 @@ impl Member {
         interval: Duration,
         others: impl Iterator<Item = &'a Arc<Self>>,
     ) -> Self {
-        let Made { entry, outbox, writer_state, .. } = made;
+        let Made { entry, outbox, .. } = made;
         let progress = Mutex::new(Progress {
             checkpoint: None,
             version: Version::default(),
             is_spoilt: false,
             tried: (Instant::now(), false),
         });
-        let mut member = Self { id, record, entry, interval, views: Vec::new(), outbox, writer_state, progress };
+        let mut member = Self { id, record, entry, interval, views: Vec::new(), outbox, progress };
         let is_read = |other: &&Arc<Self>| {
             other.query().is_some() && member.reads(|read| std::ptr::eq(read, &*other.entry.relation))
         };
@@ -120,7 +119,7 @@ impl Member {
         Some(Kept::central(name, store))
     }
 
-    /// Its rows, and then its operators' state unless it has finished. A writer's state comes after these.
+    /// Its rows, and then its operators' state unless it has finished.
     pub(super) fn kept(&self, is_finished: bool) -> Vec<Kept> {
         self.rows()
             .into_iter()

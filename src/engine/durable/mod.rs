@@ -3,6 +3,7 @@
 //! A commit goes to a log ([`commits`]). Everything else is saved by [`checkpoint`]s, which the [`manifest`] lists. A
 //! CREATE takes one before it returns.
 
+mod alter;
 mod checkpoint;
 mod commits;
 mod format1;
@@ -193,7 +194,11 @@ impl Keeper {
                 (contents.last_relation, contents.last_commit) =
                     (contents.last_relation.max(member.id), contents.last_commit.max(checkpoint.commit));
                 member.outbox.iter().for_each(|outbox| checkpoint.pieces.first = outbox.staging.pieces().first);
-                contents.relations.insert(member.id, Saved { definition: member.record.clone(), checkpoint });
+                let mut definition = member.record.clone();
+                if let Some(saved) = contents.relations.get(&member.id) {
+                    definition.on_error = saved.definition.on_error.clone();
+                }
+                contents.relations.insert(member.id, Saved { definition, checkpoint });
             }
         })
     }

@@ -13,6 +13,7 @@ use crate::engine::cluster::Request;
 use crate::engine::launch::Course;
 use crate::engine::{Session, Shared};
 use crate::error::{Error, Result};
+use crate::exec::Kept;
 use crate::plan::Plan;
 use crate::runtime::{Pause, Query, Standing, Status};
 use crate::sql::{Kind, Name};
@@ -34,6 +35,7 @@ impl Keeper {
         let pause = made.pause.take();
         let member = self.enrol_saved(id, &saved, made, session);
         let query = member.query().ok_or_else(|| Error::internal("a view has no query"))?;
+        query.set_on_error(saved.definition.on_error.resolve(&session.base));
         let checkpoint = &saved.checkpoint;
         let resumed = catching_panics(|| {
             self.load_checkpoint(&member, query, standing?, checkpoint, &session.shared)?;
@@ -101,7 +103,8 @@ impl Keeper {
             collection.count_from(checkpoint.publications);
         }
         let mut kept = member.kept(checkpoint.is_finished);
-        kept.extend(member.writer_state.clone());
+        let is_saved = |kept: &Kept| checkpoint.state.iter().any(|file| file.name == kept.name);
+        kept.extend(query.output_state().into_iter().filter(is_saved));
         let shares = checkpoint.shares.iter().flatten().flatten();
         let files: Vec<StateFile> = checkpoint.state.iter().chain(shares).filter(|_| has_state).cloned().collect();
         super::side_by_side(&[true, false], |&is_own| match is_own {
@@ -124,10 +127,8 @@ impl Keeper {
             return Err(error.help("drop the query, and create it again"));
         };
         let present = view.progress.lock().checkpoint.as_ref().and_then(|saved| saved.state.first().cloned());
-        if present.is_some_and(|rows| rows.file == seen.file && rows.extent == seen.extent) {
-            return Ok(());
-        }
-        collection.give_missed(query, || seen.frames(self.folder.path()))
+        let has_changed = present.is_none_or(|rows| rows.file != seen.file || rows.extent != seen.extent);
+        collection.give_missed(query, has_changed.then_some(|| seen.frames(self.folder.path())))
     }
 }
 

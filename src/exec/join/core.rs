@@ -9,7 +9,7 @@ use super::import::ImportedInput;
 use super::monitor::JoinMonitor;
 use crate::error::Result;
 use crate::exec::timeline::Moment;
-use crate::exec::{Holders, Kept, Site};
+use crate::exec::{ErrorLog, Holders, Kept, Site};
 use crate::plan::JoinPlan;
 use crate::state::{Frame, Frames, Keeping, KeyTable, SharedIndex, Store, StoreSpec, View, frames_of};
 
@@ -29,6 +29,7 @@ pub(super) struct Core {
     /// route, and by whether its seeds are born and its results inserted.
     pub claims: Mutex<HashMap<(usize, bool, bool), (KeyTable, u32)>>,
     pub monitor: Arc<JoinMonitor>,
+    pub errors: Arc<ErrorLog>,
     pub batch_rows: usize,
     pub moments: RwLock<Moments>,
 }
@@ -49,6 +50,7 @@ impl Core {
             imports: stores.iter().map(|_| None).collect(),
             claims: Mutex::default(),
             monitor: Arc::new(JoinMonitor::new(plan, site.settings, site.meter)),
+            errors: site.errors.clone(),
             batch_rows: site.settings.batch_rows,
             moments: RwLock::default(),
         })

@@ -113,6 +113,7 @@ impl Probe {
                 let (started, mut tally) =
                     (Instant::now(), Tally { tried: frame.tuples.len() as u64, ..Tally::default() });
                 match instruction {
+                    Instruction::Emit if route.only_reports => break,
                     Instruction::Emit => {
                         match &self.seeds.lens {
                             Some(lens) => lens.deliver(&reader, &frame.tuples)?,
@@ -162,7 +163,7 @@ impl Probe {
                         continue;
                     }
                     test => {
-                        let Some(passing) = attempt(|| run_test(&reader, &frame.tuples, test))? else {
+                        let Some(passing) = attempt(|| run_test(&reader, &frame.tuples, test, epoch))? else {
                             self.stack.push(frame);
                             return Ok(false);
                         };
@@ -314,7 +315,7 @@ fn take_matches<'a>(
     (parents, rows)
 }
 
-fn run_test(reader: &Reader, tuples: &Tuples, test: &Instruction) -> Result<BooleanBuffer> {
+fn run_test(reader: &Reader, tuples: &Tuples, test: &Instruction, epoch: Epoch) -> Result<BooleanBuffer> {
     let route = reader.route;
     match (test, &route.last_check) {
         (Instruction::Compare(left, right, matching), _) => compare(reader, tuples, [*left, *right], *matching),
@@ -333,7 +334,7 @@ fn run_test(reader: &Reader, tuples: &Tuples, test: &Instruction) -> Result<Bool
             }
             Ok(passing.into())
         }
-        (Instruction::LastCheck, Some(condition)) => reader.holds(tuples, condition, OnError::Fail),
+        (Instruction::LastCheck, Some(condition)) => reader.holds_last(tuples, condition, epoch),
         _ => Ok(BooleanBuffer::new_set(tuples.len())),
     }
 }

@@ -10,9 +10,9 @@ use super::import::ImportedInput;
 use super::imported_steps::ImportedStep;
 use super::probe::Seeds;
 use super::tuples::{Encoded, Tuples};
-use crate::change::{ChangeBatch, MAX_BATCH_BYTES, rows_that_fit, take_values, value_bytes};
+use crate::change::{ChangeBatch, Epoch, MAX_BATCH_BYTES, rows_that_fit, take_values, value_bytes};
 use crate::error::{Error, Result};
-use crate::exec::predicate;
+use crate::exec::{join_errors, predicate};
 use crate::plan::{Cell, Condition, OnError, Role, Route, Slot, Step, Trigger};
 use crate::state::{Column, Matches, NO_ROW, RowId, Store, View};
 use crate::types::batch_of;
@@ -116,6 +116,20 @@ impl Reader<'_> {
     pub(super) fn holds(&self, tuples: &Tuples, condition: &Condition, on_error: OnError) -> Result<BooleanBuffer> {
         let rows = batch_of(&condition.schema, self.columns(tuples, &condition.cells)?, tuples.len())?;
         predicate::evaluate(&condition.predicate, &rows, on_error)
+    }
+
+    /// The same of whole results. One that fails is reported as an error, and does not pass.
+    pub(super) fn holds_last(&self, tuples: &Tuples, condition: &Condition, epoch: Epoch) -> Result<BooleanBuffer> {
+        let rows = batch_of(&condition.schema, self.columns(tuples, &condition.cells)?, tuples.len())?;
+        let output = &self.route.output;
+        let name_of = |at: usize| {
+            (!output.contains(&Some(condition.cells[at]))).then(|| condition.schema.field(at).name().clone())
+        };
+        let results = |failed: &[u32]| {
+            let known: Vec<usize> = (0..output.len()).filter(|&at| output[at].is_some()).collect();
+            self.output(&tuples.pick(failed))?.project(&known)
+        };
+        join_errors::test(&condition.predicate, &rows, name_of, results, (&self.core.errors, epoch))
     }
 
     /// The most bytes that `cells` can take for one tuple.

@@ -93,6 +93,12 @@ impl Expression {
         matches!(self.0.expr, Expr::Column(_)).then(|| self.0.positions[0])
     }
 
+    /// As SQL, for batches whose columns have these `names`.
+    pub fn describe(&self, names: &arrow::datatypes::Schema) -> String {
+        let text = self.0.expr.describe(&|place| names.field(self.0.positions[place]).name().clone());
+        crate::text::shorten(&text, 200).into_owned()
+    }
+
     pub fn evaluate(&self, rows: &RecordBatch) -> datafusion_common::Result<ColumnarValue> {
         let Compiled { expr, positions, kernel, operators, .. } = &*self.0;
         if *operators > FEW_OPERATORS {

@@ -8,6 +8,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::error_branch::{ErrorBranch, error_branch};
 use super::keys::Components;
 use super::route_times::{RouteTimes, band};
 use crate::error::{Error, Result};
@@ -35,6 +36,10 @@ pub struct Router<'a> {
     pub indexes: Vec<Vec<IndexSpec>>,
     /// By input, the index on a unique key that its store has anyway.
     pub identities: Vec<Option<IndexSpec>>,
+    /// Whether the errors of an ON are left to its [error routes](Self::error_routes).
+    pub keeps_errors: bool,
+    /// While those are made, the inputs that take no part.
+    pub omitted: Option<Vec<bool>>,
 }
 
 /// For each part of a key: its column, and its class.
@@ -104,6 +109,42 @@ impl Router<'_> {
         Ok(routes)
     }
 
+    /// Those that report the errors in the ON of `input`.
+    pub fn error_routes(
+        &mut self,
+        whole: &Branch,
+        times: RouteTimes,
+        input: usize,
+        names: &[String],
+    ) -> Result<Vec<Route>> {
+        let required = self.required_inputs(whole, input);
+        let found = error_branch(whole, input, &required, self.places, self.columns).filter(|_| self.keeps_errors);
+        let Some(ErrorBranch { branch, omitted }) = found else { return Ok(Vec::new()) };
+        let anchors: Vec<_> =
+            times.anchors.iter().zip(&required).map(|(anchor, is_inner)| anchor.filter(|_| !is_inner)).collect();
+        let mut routes = Vec::new();
+        self.omitted = Some(omitted.clone());
+        for arriving in (0..omitted.len()).filter(|&arriving| !omitted[arriving]) {
+            let name = format!("{} for errors of {}", names[arriving], names[input]);
+            routes.extend(self.routes(&branch, RouteTimes { anchors: &anchors, ..times }, arriving, &name)?);
+        }
+        self.omitted = None;
+        Ok(routes)
+    }
+
+    fn is_omitted(&self, input: usize) -> bool {
+        self.omitted.as_ref().is_some_and(|omitted| omitted[input])
+    }
+
+    /// The same as [`condition`](Self::condition), of an ON.
+    fn on_condition(&self, draft: &Draft, conjuncts: &[Expr]) -> Result<Option<Condition>> {
+        let mut condition = self.condition(draft, conjuncts)?;
+        if let Some(condition) = condition.as_mut().filter(|_| self.keeps_errors) {
+            condition.predicate.on_error = OnError::Reject;
+        }
+        Ok(condition)
+    }
+
     fn route(
         &mut self,
         branch: &Branch,
@@ -113,7 +154,8 @@ impl Router<'_> {
         name: String,
     ) -> Result<Route> {
         crate::state::check_cancelled()?;
-        let inputs = (0..branch.parts.len()).filter(|&input| flips || input != arriving).collect();
+        let inputs =
+            (0..branch.parts.len()).filter(|&input| (flips || input != arriving) && !self.is_omitted(input)).collect();
         let required = self.required_inputs(branch, arriving);
         let mut draft = Draft {
             branch,
@@ -150,7 +192,11 @@ impl Router<'_> {
             step.accesses =
                 keys.into_iter().map(|(spec, key)| Lookup { index: self.index(step.input, spec), key }).collect();
         }
-        let pads_always = |id: &ColumnId| branch.parts[self.places[id].0].0 == Role::Anti;
+        let pads_always = |id: &ColumnId| {
+            let (input, column) = self.places[id];
+            branch.parts[input].0 == Role::Anti
+                || self.omitted.is_some() && (self.is_omitted(input) || column == Cell::MARK)
+        };
         Ok(Route {
             arriving,
             trigger: match draft.slot(cause) {
@@ -163,6 +209,7 @@ impl Router<'_> {
             shape: Arc::new(shape),
             last_check: self.condition(&draft, &draft.fallible)?,
             output: self.output.iter().map(|id| (!pads_always(id)).then(|| self.cell(&draft, *id))).collect(),
+            only_reports: self.omitted.is_some(),
             classes: draft.classes,
             checks: draft.checks,
         })
@@ -214,6 +261,9 @@ impl Router<'_> {
             }
             for residual in conditions.residual.iter().filter(|_| !lends_key) {
                 match is_fallible(residual, self.columns) {
+                    true if owner.is_some() && self.keeps_errors => {
+                        draft.checks.extend(self.on_condition(draft, std::slice::from_ref(residual))?.map(Check::Holds))
+                    }
                     true => draft.fallible.push(residual.clone()),
                     false => {
                         draft.checks.extend(self.condition(draft, std::slice::from_ref(residual))?.map(Check::Holds))
@@ -237,7 +287,7 @@ impl Router<'_> {
         Ok(Some(Condition {
             predicate: Compiler::new(read.iter().copied(), self.columns).predicate(conjuncts, OnError::Fail)?,
             cells: read.iter().map(|&id| self.cell(draft, id)).collect(),
-            schema: schema_of(read.iter().map(|&id| ("", self.columns[id].data_type.clone()))),
+            schema: schema_of(read.iter().map(|&id| (&self.columns[id].name, self.columns[id].data_type.clone()))),
             text: describe_all(conjuncts, self.columns, true),
         }))
     }
@@ -261,7 +311,7 @@ impl Router<'_> {
                 (column, matching, draft.class_of(supplier))
             };
             let key = on.equalities.iter().map(part).collect();
-            plan.residual = self.condition(draft, &on.residual)?;
+            plan.residual = self.on_condition(draft, &on.residual)?;
             plan.deadline = draft.times.anchors[input]
                 .map(|anchor| Deadline { cell: self.cell(draft, anchor.time), mark: anchor.mark });
             (vec![key], plan.reads() & !bit(step))

@@ -84,6 +84,8 @@ impl Builder<'_> {
             output: wanted,
             indexes: vec![Vec::new(); rels.len()],
             identities: identities.clone(),
+            keeps_errors: self.may_share,
+            omitted: None,
         };
         let version = |at: usize| Some((graph.timing[at].as_of.as_ref()?.0, router.index(at, identities[at].clone()?)));
         let versions: Vec<Option<(ColumnId, usize)>> = (0..rels.len()).map(version).collect();
@@ -115,6 +117,10 @@ impl Builder<'_> {
                     versions: &versions,
                 };
                 routes.extend(router.routes(branch, times, input, &name)?);
+                // The other branches of a FULL join test the same pairs.
+                if at == 0 {
+                    routes.extend(router.error_routes(branch, times, input, &names)?);
+                }
             }
         }
         let mut inputs = Vec::new();

@@ -77,6 +77,7 @@ pub fn build(
         schema,
         row_limit,
         continuous,
+        keeps_errors: audience.is_background(),
         depends_on: Vec::new(),
         imported: Vec::new(),
         layout: None,

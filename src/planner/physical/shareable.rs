@@ -295,6 +295,8 @@ impl Builder<'_> {
             versions: &vec![None; count],
         };
         let mut router = Router {
+            keeps_errors: false,
+            omitted: None,
             columns: self.columns,
             places,
             output: &[],

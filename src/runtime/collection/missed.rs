@@ -7,31 +7,40 @@ use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
 use crate::runtime::Query;
 use crate::runtime::intake::Delivery;
-use crate::state::{Frames, net_batches};
+use crate::state::{Frames, Version, net_batches};
 use crate::types::batch_of;
 
 impl Collection {
-    /// Gives `query`, in one step, the difference between the view's rows and `seen`, the saved rows that it last knew.
-    /// Neither may have run yet.
-    pub fn give_missed(&self, query: &Arc<Query>, seen: impl Fn() -> Result<Frames>) -> Result<()> {
+    /// Gives `query`, in one step, the view's errors and the difference between its rows and `seen`, the saved rows that
+    /// the query last knew if those are others. Neither may have run yet.
+    pub fn give_missed(&self, query: &Arc<Query>, seen: Option<impl Fn() -> Result<Frames>>) -> Result<()> {
         let Some((_, rows)) = self.latest() else { return Ok(()) };
         for (_, subscriber) in self.subscribers().iter().filter(|(other, _)| Arc::ptr_eq(other, query)) {
-            let held = query.account.hold(0);
-            let mut changes = Vec::new();
-            let mut keep = |batch: ChangeBatch| held.add(batch.bytes()).map(|()| changes.push(batch));
-            for frame in seen()? {
-                let (_, saved) = frame?.into_rows()?;
-                let saved = saved.with_rows(batch_of(rows.schema(), saved.rows.columns().to_vec(), saved.len())?);
-                keep(saved.project(&subscriber.columns)?.negated())?;
-            }
-            for present in rows.scan(&subscriber.columns) {
-                keep(present?)?;
-            }
-            let parts = net_batches(&changes)?.into_iter().map(|part| (subscriber.source, part)).collect();
             // It takes no lease, or it would hold up every commit until the query had taken it.
-            let missed = Delivery { parts, ..Delivery::default() };
+            let mut missed = Delivery::default();
+            if let Some(seen) = &seen {
+                let changes = difference(&rows, seen()?, &subscriber.columns, query)?;
+                missed.parts = changes.into_iter().map(|part| (subscriber.source, part)).collect();
+            }
+            *subscriber.errors.lock() = query.last_inherited(subscriber.source).map(Arc::new);
+            subscriber.tell_of_errors(&mut missed, self.latest_errors());
             query.intake.lock().receive(subscriber.source, missed, Some(Epoch::MIN))?;
         }
         Ok(())
     }
+}
+
+fn difference(rows: &Version, seen: Frames, columns: &[usize], query: &Query) -> Result<Vec<ChangeBatch>> {
+    let held = query.account.hold(0);
+    let mut changes = Vec::new();
+    let mut keep = |batch: ChangeBatch| held.add(batch.bytes()).map(|()| changes.push(batch));
+    for frame in seen {
+        let (_, saved) = frame?.into_rows()?;
+        let saved = saved.with_rows(batch_of(rows.schema(), saved.rows.columns().to_vec(), saved.len())?);
+        keep(saved.project(columns)?.negated())?;
+    }
+    for present in rows.scan(columns) {
+        keep(present?)?;
+    }
+    net_batches(&changes)
 }

@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 
 use super::clock::{Clock, Commit, FIRST_EPOCH, Update};
 use super::control::{Budget, Status};
+use super::errors::ErrorSummary;
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::{Error, Result};
 use crate::state::{Account, Identity, IndexLease, IndexSpec, Version, VersionedStore, is_long_step};
@@ -54,6 +55,9 @@ struct Rows {
     readable: Version,
     /// The epoch since which `readable` has held.
     changed_in: Epoch,
+    /// The errors that stand beside `latest`, and beside `readable`.
+    latest_errors: Option<Arc<ErrorSummary>>,
+    readable_errors: Option<Arc<ErrorSummary>>,
 }
 
 impl Collection {
@@ -82,7 +86,14 @@ impl Collection {
 
     fn keeping(name: &str, schema: &SchemaRef, identity: Identity, account: &Account) -> Result<Arc<Self>> {
         let store = VersionedStore::new(crate::types::nullable(schema), identity, account)?;
-        let rows = Rows { latest: store.head(), readable: store.head(), changed_in: FIRST_EPOCH, store };
+        let rows = Rows {
+            latest: store.head(),
+            readable: store.head(),
+            changed_in: FIRST_EPOCH,
+            latest_errors: None,
+            readable_errors: None,
+            store,
+        };
         Ok(Self::new(name, Some(rows)))
     }
 
@@ -163,16 +174,21 @@ impl Collection {
     pub(super) fn publish(
         self: &Arc<Self>,
         changes: Vec<ChangeBatch>,
+        errors: Option<Arc<ErrorSummary>>,
         ends: Option<Epoch>,
         clock: &Clock,
     ) -> Result<()> {
         let has_changes = changes.iter().any(|changes| !changes.is_empty());
-        let Some(store) = self.store().filter(|_| has_changes || ends.is_some()) else { return Ok(()) };
+        let is_news = has_changes || ends.is_some() || errors != self.latest_errors();
+        let Some(store) = self.store().filter(|_| is_news) else { return Ok(()) };
         store.check_room_for(&changes)?;
         let write = store.write(&changes)?;
         let mut now = clock.lock();
         let mut state = self.state.lock();
         state.count += u64::from(has_changes);
+        if let Some(rows) = &mut state.rows {
+            rows.latest_errors = errors;
+        }
         if ends.is_none() && state.expected.is_empty() {
             drop(state);
             let update = Update { collection: self.clone(), changes, transition: Some(write.finish()) };
@@ -194,6 +210,18 @@ impl Collection {
         match ends.is_some() || self.state.lock().expected.is_empty() {
             true => self.compact(),
             false => Ok(()),
+        }
+    }
+
+    fn latest_errors(&self) -> Option<Arc<ErrorSummary>> {
+        self.state.lock().rows.as_ref()?.latest_errors.clone()
+    }
+
+    /// Those that stood beside the rows that a checkpoint has given it.
+    pub(super) fn restore_errors(&self, errors: Option<Arc<ErrorSummary>>) {
+        if let Some(rows) = &mut self.state.lock().rows {
+            rows.latest_errors.clone_from(&errors);
+            rows.readable_errors = errors;
         }
     }
 
@@ -268,9 +296,10 @@ impl Collection {
 
 impl Rows {
     fn show_latest(&mut self, epoch: Epoch) {
-        if !self.readable.has_rows_of(&self.latest) {
+        if !self.readable.has_rows_of(&self.latest) || self.readable_errors != self.latest_errors {
             self.changed_in = self.changed_in.max(epoch);
         }
         self.readable = self.latest.clone();
+        self.readable_errors.clone_from(&self.latest_errors);
     }
 }

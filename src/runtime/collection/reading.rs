@@ -30,6 +30,9 @@ impl Collection {
         if let Some(error) = self.failure(&state.status) {
             return Err(error);
         }
+        if let Some(errors) = state.rows.as_ref().and_then(|rows| rows.readable_errors.as_ref()) {
+            return Err(errors.error());
+        }
         Ok(match &state.rows {
             Some(rows) => Seen { version: Some(rows.readable.clone()), changed_in: rows.changed_in },
             None => Seen { version: None, changed_in: FIRST_EPOCH },

@@ -3,11 +3,14 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
+
 use super::Collection;
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
 use crate::runtime::clock::Now;
 use crate::runtime::control::Status;
+use crate::runtime::errors::ErrorSummary;
 use crate::runtime::intake::Delivery;
 use crate::runtime::query::Query;
 use crate::state::{Transition, Version};
@@ -19,6 +22,8 @@ pub(in crate::runtime) struct Subscriber {
     pub columns: Vec<usize>,
     /// Whether it is given transitions instead. One that imports takes whole rows until it has been restored.
     pub takes_versions: AtomicBool,
+    /// What it was last told of a view's errors.
+    pub errors: Mutex<Option<Arc<ErrorSummary>>>,
 }
 
 impl Subscriber {
@@ -28,7 +33,19 @@ impl Subscriber {
             Some((relation, _)) => (0..relation.schema.fields().len()).collect(),
             None => columns.to_vec(),
         };
-        Self { query: Arc::downgrade(query), source, columns, takes_versions: AtomicBool::new(imports && !is_resumed) }
+        Self {
+            query: Arc::downgrade(query),
+            source,
+            columns,
+            errors: Mutex::default(),
+            takes_versions: AtomicBool::new(imports && !is_resumed),
+        }
+    }
+
+    pub(super) fn tell_of_errors(&self, delivery: &mut Delivery, errors: Option<Arc<ErrorSummary>>) {
+        if std::mem::replace(&mut *self.errors.lock(), errors.clone()) != errors {
+            delivery.errors.push((self.source, errors));
+        }
     }
 
     pub(super) fn running(&self) -> Option<Arc<Query>> {
@@ -42,6 +59,7 @@ impl Subscriber {
         from: &Collection,
         (changes, transition): (&[ChangeBatch], Option<&Transition>),
     ) {
+        self.tell_of_errors(delivery, from.latest_errors());
         if let Some(transition) = transition.filter(|_| self.takes_versions.load(SeqCst)) {
             if transition.changes() > 0 {
                 delivery.transitions.push((self.source, transition.clone()));
@@ -108,6 +126,11 @@ impl Collection {
             query.intake.lock().end_collection(subscriber.source);
         } else if !is_resumed && !state.expected.is_empty() {
             query.intake.lock().await_first(subscriber.source);
+        }
+        if let Some((rows, first)) =
+            state.rows.as_ref().zip(query.intake.lock().inbox.front_mut()).filter(|_| !is_resumed)
+        {
+            subscriber.tell_of_errors(first, rows.latest_errors.clone());
         }
         let is_reading = |other: &Arc<Subscriber>| other.running().is_some_and(|query| !query.is_hosted());
         state.subscribers.retain(is_reading);

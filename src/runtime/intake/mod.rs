@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::control::Lease;
+use super::errors::Inherited;
 use super::limits::EpochLimits;
 use super::sharing::Membership;
 use super::timekeeper::Timekeeper;
@@ -46,17 +47,22 @@ pub(super) struct Delivery {
     pub parts: Vec<(usize, ChangeBatch)>,
     /// In place of the parts, for the sources that are imported.
     pub transitions: Vec<(usize, Transition)>,
+    /// The errors that stand in those views after these changes.
+    pub errors: Inherited,
     pub leases: Vec<Lease>,
 }
 
 impl Delivery {
     fn has_changes_of(&self, source: usize) -> bool {
-        self.parts.iter().any(|(own, _)| *own == source) || self.transitions.iter().any(|(own, _)| *own == source)
+        self.parts.iter().any(|(own, _)| *own == source)
+            || self.transitions.iter().any(|(own, _)| *own == source)
+            || self.errors.iter().any(|(own, _)| *own == source)
     }
 
     /// Adds changes that follow its own.
     fn extend(&mut self, mut later: Self) -> Result<()> {
         self.parts.append(&mut later.parts);
+        self.errors.append(&mut later.errors);
         self.leases.append(&mut later.leases);
         for (source, transition) in later.transitions {
             match self.transitions.iter_mut().find(|(own, _)| *own == source) {
@@ -216,6 +222,10 @@ impl Intake {
     pub(super) fn pause(&mut self) {
         self.pause = (self.pause.0 + 1, (0..self.inlets.len()).map(|source| self.is_over(source)).collect());
         self.close_epoch();
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.pause.0 > 0
     }
 
     pub(super) fn resume(&mut self) {

@@ -20,8 +20,9 @@ const OF_ENGINE: [Metric<Overview>; 3] = [
     ("memory_limit_bytes", "The limit on that memory.", |all| Some(all.memory_limit as f64)),
     ("checkpoint_failures_total", "Checkpoints that failed.", |all| Some(all.checkpoint_failures as f64)),
 ];
-const OF_QUERIES: [Metric<QueryOverview>; 14] = [
+const OF_QUERIES: [Metric<QueryOverview>; 15] = [
     ("query_failed", "1 if an error has stopped the query.", |query| Some((query.status == "failed").into())),
+    ("query_bad_rows", "Rows whose errors stand.", |query| Some(query.bad_rows as f64)),
     ("query_input_rows_total", "Rows read.", |query| Some(query.input_rows as f64)),
     ("query_output_changes_total", "Insertions and retractions given.", |query| Some(query.output_changes as f64)),
     ("query_result_rows", "Rows in the result now.", |query| Some(query.result_rows as f64)),

@@ -45,7 +45,7 @@ fn query_of(record: &Record) -> Result<Box<Query>> {
     match record.sql.as_deref().map(|sql| sql::parse_with(sql, Operators::Generic)).transpose()? {
         Some(Statement::Create { definition: Definition::View(query), .. })
         | Some(Statement::Create {
-            definition: Definition::MaterializedView(query) | Definition::Sink { query, .. },
+            definition: Definition::MaterializedView { query, .. } | Definition::Sink { query, .. },
             ..
         }) => Ok(query),
         _ => Err(Error::internal("a checkpoint is of no query")),

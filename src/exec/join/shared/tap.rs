@@ -6,14 +6,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arrow::array::BooleanArray;
+use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 
 use crate::change::{ChangeBatch, Epoch, coalesce};
 use crate::error::Result;
-use crate::exec::{Meter, predicate};
-use crate::plan::{OnError, WindowJoin};
+use crate::exec::{ErrorLog, Meter, join_errors};
+use crate::plan::WindowJoin;
 use crate::state::Held;
 use crate::time::Reading;
+use crate::types::batch_of;
 
 /// The join waits while a member has this much that it has not taken.
 const BUDGET_BYTES: usize = 8 << 20;
@@ -151,13 +153,24 @@ impl Tap {
         (parts, closing)
     }
 
-    /// What the member's own join would have made of what it has taken, which has so many columns.
-    pub fn results(&self, parts: Vec<ChangeBatch>, columns: usize, batch_rows: usize) -> Result<Vec<ChangeBatch>> {
+    /// What the member's own join would have made of what it has taken, under this `schema`.
+    pub fn results(
+        &self,
+        parts: Vec<ChangeBatch>,
+        schema: &SchemaRef,
+        batch_rows: usize,
+        errors: (&ErrorLog, Epoch),
+    ) -> Result<Vec<ChangeBatch>> {
         let finish = |changes: ChangeBatch| match self.join.residual.conjuncts.is_empty() {
             true => Ok(changes),
             false => {
-                let passing = predicate::evaluate(&self.join.residual, &changes.rows, OnError::Fail)?;
-                changes.project(&(0..columns).collect::<Vec<_>>())?.filter(&BooleanArray::new(passing, None))
+                let columns = changes.rows.columns()[..schema.fields().len()].to_vec();
+                let results = changes.with_rows(batch_of(schema, columns, changes.len())?);
+                let name_of =
+                    |at: usize| (at >= schema.fields().len()).then(|| self.join.given_schema.field(at).name().clone());
+                let passing =
+                    join_errors::test(&self.join.residual, &changes.rows, name_of, |rows| results.take(rows), errors)?;
+                results.filter(&BooleanArray::new(passing, None))
             }
         };
         coalesce(parts, batch_rows)?.into_iter().map(finish).collect()
