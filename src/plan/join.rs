@@ -45,7 +45,7 @@ impl JoinPlan {
 
     /// Whether time alone can give it work.
     pub fn is_timed(&self) -> bool {
-        self.inputs.iter().any(|input| input.expiry.is_some() || input.store.time.is_searched)
+        self.window.is_some() || self.inputs.iter().any(|input| input.expiry.is_some() || input.store.time.is_searched)
     }
 }
 
@@ -102,6 +102,9 @@ pub struct Route {
     pub last_check: Option<Condition>,
     /// `None` is a column that this route always pads.
     pub output: Vec<Option<Cell>>,
+    /// Whether it is taken only for the errors of its last check, and gives no result.
+    #[serde(default)]
+    pub only_reports: bool,
 }
 
 /// Where a partial result keeps the row of one input.

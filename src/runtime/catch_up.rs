@@ -38,7 +38,7 @@ impl CatchUp {
     }
 
     pub fn is_done(&mut self, query: &Query) -> bool {
-        self.is_read(query) || query.control.has_concluded()
+        self.is_read(query) || query.control.has_concluded() || query.control.has_ended()
     }
 
     fn is_read(&mut self, query: &Query) -> bool {

@@ -26,7 +26,7 @@ use crate::change::Epoch;
 use crate::connector::{InsertedClock, Journal, Source, Watermarks};
 use crate::connector::{RowRejects, TableFiles};
 use crate::error::{Error, Result};
-use crate::exec::{self, Filter, Instance, JoinMonitor, Meter, Timeline};
+use crate::exec::{self, ErrorLog, Filter, Instance, JoinMonitor, Meter, Timeline};
 use crate::exec::{Kept, Mesh, SharedJoinHandle, Site, TableScan, Transitions, Wake};
 use crate::plan::{MeshPlan, NodeId};
 use crate::plan::{Operation, Plan};
@@ -84,6 +84,7 @@ pub struct Query {
     pub journal: Arc<Journal>,
     pub(super) watermarks: Arc<Watermarks>,
     pub account: Account,
+    pub(super) errors: Arc<ErrorLog>,
     /// Each with its node.
     pub meshes: Vec<(NodeId, Arc<Mesh>)>,
     /// Its operators' state, by plan node.
@@ -138,6 +139,7 @@ impl Query {
         let control = Control::new(threads, !is_centre, &account);
         let waker = control.waker.clone();
         let wake: Wake = Arc::new(move || waker.wake());
+        let errors = ErrorLog::new(&plan, &account);
         let instance = |(node, meter): (_, &Arc<Meter>)| {
             let (workers, account, is_saved) =
                 (control.waker.workers(), account.reporting_to(&meter.spilled_bytes), base.is_some());
@@ -154,6 +156,7 @@ impl Query {
                     meter,
                     timeline: &timeline,
                     account,
+                    errors: &errors,
                     is_saved,
                     open_table: &open_table,
                     store_of: &store_of,
@@ -214,6 +217,7 @@ impl Query {
             journal,
             watermarks,
             account,
+            errors,
             meshes,
             kept,
             importers,
@@ -289,6 +293,7 @@ impl Query {
                 handle.detach();
             }
             self.peers.iter().for_each(|peers| peers.tell_of_end(&status));
+            self.errors.clear();
             self.sink.close(&status);
             self.control.conclude(status);
         }

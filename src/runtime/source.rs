@@ -103,7 +103,8 @@ impl Sources {
                 self.read(source, (epoch, sequence), reader, std::mem::take(&mut wakes_peers))?;
                 self.activator.activate();
             }
-            Claim::Deliver { epoch, delivery } => {
+            Claim::Deliver { epoch, mut delivery } => {
+                query.inherit_errors(epoch, std::mem::take(&mut delivery.errors))?;
                 for (source, transition) in &delivery.transitions {
                     query.give_transition(*source, epoch, transition);
                 }

@@ -99,13 +99,17 @@ fn rows_that_have_spilled_are_shared_too() {
 
 #[test]
 fn when_memory_is_exhausted_only_the_widest_window_fails() {
-    let mut db = with_streams(Database::with_memory_limit(32), Some(""));
-    view(&mut db, "narrow", &within("count(*) AS n", 1));
-    view(&mut db, "wide", &within("count(*) AS n", 86_400));
-    let rows: Vec<_> = (0..600_000).map(|at| (at, "1", "1", at / 100)).collect();
-    ["a", "b"].into_iter().for_each(|stream| add(&mut db, stream, &rows));
-    db.fails("WAIT", "`wide` failed: out of memory");
-    eventually("the other went on", || db.number("FROM narrow") == 600_000);
+    let mut db = Database::with_memory_limit(32);
+    db.run("CREATE STREAM s (k VARCHAR, ts TIMESTAMP, WATERMARK FOR ts AS ts)");
+    for (name, window) in [("narrow", "1 SECOND"), ("wide", "1 DAY")] {
+        view(&mut db, name, &format!("SELECT count(*) AS n FROM s a JOIN s b WITHIN {window} USING (k)"));
+    }
+    // Keys cannot go to disk.
+    for at in 0..200 {
+        db.run(&format!("INSERT INTO s VALUES (repeat('{at:04}', 40000), '{}')", super::time(at * 2)));
+    }
+    db.fails("FROM wide", "out of memory");
+    assert_eq!(db.number("FROM narrow"), 200);
 }
 
 #[test]

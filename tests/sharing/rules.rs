@@ -60,8 +60,7 @@ fn a_later_query_shares_at_once_with_watermarks_of_its_own_and_never_sees_older_
 fn a_later_query_adds_its_columns_to_the_rows_that_are_stored() {
     let mut db = with_streams(Database::new(), Some(""));
     let values: Vec<String> = (0..3000).map(|at| at.to_string()).collect();
-    let rows: Vec<_> =
-        (0..3000).map(|at| (at % 7, &*values[at as usize], &*values[at as usize / 2], at / 30)).collect();
+    let rows: Vec<_> = (0..3000).map(|at| (at % 7, &*values[at as usize], &*values[at as usize / 2], at / 7)).collect();
     add(&mut db, "a", &rows);
     view(&mut db, "of_x", &format!("{} WHERE a.y % 2 = 0; WAIT", within("sum(a.x) AS total", 1000)));
     view(&mut db, "of_y", &format!("{} WHERE a.x % 3 > 0; WAIT", within("sum(a.y) AS total", 1000)));

@@ -110,6 +110,7 @@ impl Board {
                     site.settings,
                     &site.account,
                     site.meter,
+                    site.errors,
                 )?
             },
             current: plan.inputs.iter().map(|_| RwLock::default()).collect(),

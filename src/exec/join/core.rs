@@ -10,7 +10,7 @@ use super::monitor::JoinMonitor;
 use crate::catalog::Settings;
 use crate::error::Result;
 use crate::exec::timeline::Moment;
-use crate::exec::{Holders, Kept, Meter};
+use crate::exec::{ErrorLog, Holders, Kept, Meter};
 use crate::plan::JoinPlan;
 use crate::state::{Account, Frame, Frames, Keeping, KeyTable, SharedIndex, Store, StoreSpec, View, frames_of};
 
@@ -30,6 +30,7 @@ pub(super) struct Core {
     /// route, and by whether its seeds are born and its results inserted.
     pub claims: Mutex<HashMap<(usize, bool, bool), (KeyTable, u32)>>,
     pub monitor: Arc<JoinMonitor>,
+    pub errors: Arc<ErrorLog>,
     pub batch_rows: usize,
     pub moments: RwLock<Moments>,
 }
@@ -49,6 +50,7 @@ impl Core {
         settings: &Settings,
         account: &Account,
         meter: &Arc<Meter>,
+        errors: &Arc<ErrorLog>,
     ) -> Result<Self> {
         Ok(Self {
             plan: plan.clone(),
@@ -57,6 +59,7 @@ impl Core {
             claims: Mutex::default(),
             monitor: Arc::new(JoinMonitor::new(plan, settings, meter)),
             batch_rows: settings.batch_rows,
+            errors: errors.clone(),
             moments: RwLock::default(),
         })
     }

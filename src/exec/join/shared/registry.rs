@@ -10,7 +10,7 @@ use super::rows::SharedRows;
 use super::{MAX_QUERIES, SharedJoin, State};
 use crate::error::{Error, Result};
 use crate::exec::join::core::Core;
-use crate::exec::{Meter, Site};
+use crate::exec::{ErrorLog, Meter, Site};
 use crate::plan::{JoinPlan, WindowJoin};
 use crate::state::StoreSpec;
 use crate::stats::bit;
@@ -46,7 +46,7 @@ impl SharedJoin {
         let meter = Arc::<Meter>::default();
         let account = site.account.memory().open_account().reporting_to(&meter.spilled_bytes);
         let specs: Vec<StoreSpec> = plan.inputs.iter().map(|input| input.store.clone()).collect();
-        let core = Core::new(plan, &specs, site.settings, &account, &meter)?;
+        let core = Core::new(plan, &specs, site.settings, &account, &meter, &ErrorLog::failing(&account))?;
         let inputs = core.stores.iter().map(SharedRows::new).collect();
         let state = State {
             attached: vec![None; MAX_QUERIES],
