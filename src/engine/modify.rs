@@ -1,6 +1,9 @@
-//! INSERT, UPDATE and DELETE. Each runs a query for the rows that it adds and removes.
+//! INSERT, UPDATE and DELETE. Each is planned as a query of the rows that it adds and removes.
+
+use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
+use datafusion_common::ScalarValue;
 use sqlparser::ast::{self, AssignmentTarget, Expr, FromTable, ObjectName, SelectItem, SetExpr, Spanned, TableFactor};
 
 use super::inputs::column_positions;
@@ -10,8 +13,8 @@ use super::{Done, Session};
 use crate::catalog::{Origin, Relation};
 use crate::change::ChangeBatch;
 use crate::error::{Error, Explained, Result, refuse};
-use crate::plan::Plan;
-use crate::planner::{self, Audience};
+use crate::plan::{Plan, ValuesPlan};
+use crate::planner::{self, Audience, InsertedRows, Resolver};
 use crate::repr::ColumnType;
 use crate::sql::{Kind, Name, parse_query};
 use crate::sqlstate::SqlState;
@@ -19,6 +22,70 @@ use crate::state::{Purpose, check_cancelled};
 use crate::text::plural;
 use crate::thread::catching_panics;
 use crate::types::{assign, batch_of, nullable, schema_of};
+
+/// A statement that has been planned. It does not keep its table's rows from being freed.
+pub(super) struct Modification {
+    table: Arc<Relation>,
+    change: Change,
+}
+
+enum Change {
+    /// Its rows have the `listed` columns.
+    InsertValues {
+        listed: Vec<usize>,
+        values: Arc<ValuesPlan>,
+        parameters: Vec<ScalarValue>,
+    },
+    InsertQuery {
+        listed: Vec<usize>,
+        plan: Plan,
+    },
+    /// The plan gives each old row and then the values that are set. `new` picks the new row from those.
+    Update {
+        new: Vec<usize>,
+        plan: Plan,
+    },
+    Delete(Plan),
+}
+
+impl Modification {
+    pub(super) fn command(&self) -> &'static str {
+        match self.change {
+            Change::InsertValues { .. } | Change::InsertQuery { .. } => "INSERT",
+            Change::Update { .. } => "UPDATE",
+            Change::Delete(_) => "DELETE",
+        }
+    }
+
+    pub(super) fn plan(&self) -> Option<&Plan> {
+        match &self.change {
+            Change::InsertValues { .. } => None,
+            Change::InsertQuery { plan, .. } | Change::Update { plan, .. } | Change::Delete(plan) => Some(plan),
+        }
+    }
+
+    pub(super) fn values(&self) -> Option<&ValuesPlan> {
+        match &self.change {
+            Change::InsertValues { values, .. } => Some(values),
+            _ => None,
+        }
+    }
+
+    /// A copy with these values for its parameters.
+    pub(super) fn bind(&self, parameters: &[ScalarValue]) -> Result<Self> {
+        let change = match &self.change {
+            Change::InsertValues { listed, values, .. } => {
+                Change::InsertValues { listed: listed.clone(), values: values.clone(), parameters: parameters.to_vec() }
+            }
+            Change::InsertQuery { listed, plan } => {
+                Change::InsertQuery { listed: listed.clone(), plan: plan.bind(parameters)? }
+            }
+            Change::Update { new, plan } => Change::Update { new: new.clone(), plan: plan.bind(parameters)? },
+            Change::Delete(plan) => Change::Delete(plan.bind(parameters)?),
+        };
+        Ok(Self { table: self.table.clone(), change })
+    }
+}
 
 impl Session {
     /// Adds rows to a table or stream, as INSERT does, in the open transaction if there is one.
@@ -40,6 +107,21 @@ impl Session {
     }
 
     pub(super) fn insert_query(&mut self, insert: &ast::Insert) -> Result<Done> {
+        let planned = self.plan_insert(insert, &self.resolver())?;
+        self.modify(planned)
+    }
+
+    pub(super) fn update(&mut self, update: ast::Update) -> Result<Done> {
+        let planned = self.plan_update(update, &self.resolver())?;
+        self.modify(planned)
+    }
+
+    pub(super) fn delete(&mut self, delete: ast::Delete) -> Result<Done> {
+        let planned = self.plan_delete(delete, &self.resolver())?;
+        self.modify(planned)
+    }
+
+    pub(super) fn plan_insert(&self, insert: &ast::Insert, resolver: &dyn Resolver) -> Result<Modification> {
         refuse(&[
             (
                 insert.on.is_some() || insert.or.is_some() || insert.ignore || insert.replace_into,
@@ -58,17 +140,16 @@ impl Session {
         let target = self.target(table, "INSERT")?;
         let listed = inserted_columns(&insert.columns, &target.relation)?;
         let given = target.relation.schema.project(&listed).explained()?;
-        self.write(&target, "inserted", |session| {
-            let plan = planner::plan_rows(source, &given, &session.resolver(), &session.settings)?;
-            // Otherwise the target's other writers need not wait while the query runs.
-            if session.reads(&plan, &target.relation.name) {
-                session.lock_for_writing(&target)?;
+        let change = match planner::plan_rows(source, &given, resolver, &self.settings)? {
+            InsertedRows::Values(values) => {
+                Change::InsertValues { listed, values: Arc::new(values), parameters: Vec::new() }
             }
-            widened(&session.collect(plan)?, &listed, &target.relation)
-        })
+            InsertedRows::Query(plan) => Change::InsertQuery { listed, plan: *plan },
+        };
+        Ok(Modification { table: target.relation, change })
     }
 
-    pub(super) fn update(&mut self, update: ast::Update) -> Result<Done> {
+    pub(super) fn plan_update(&self, update: ast::Update, resolver: &dyn Resolver) -> Result<Modification> {
         refuse(&[
             (update.from.is_some(), "UPDATE ... FROM"),
             (update.returning.is_some() || update.output.is_some(), "RETURNING"),
@@ -78,20 +159,13 @@ impl Session {
         let (assigned, values) = assignments(update.assignments, &target.relation)?;
         let width = target.relation.schema.fields().len();
         let new_column = |at: usize| assigned.iter().position(|&other| other == at).map_or(at, |given| width + given);
-        let (old, new): (Vec<usize>, Vec<usize>) = (0..width).map(|at| (at, new_column(at))).unzip();
-        self.write(&target, "updated", |session| {
-            session.lock_for_writing(&target)?;
-            let matching = session.collect(session.plan_matching(update.table, update.selection, values)?)?;
-            let side =
-                |columns: &[usize]| matching.iter().map(|changes| changes.project(columns)).collect::<Result<Vec<_>>>();
-            let mut changes: Vec<ChangeBatch> =
-                conform(&side(&old)?, &target.relation)?.iter().map(ChangeBatch::negated).collect();
-            changes.extend(conform(&side(&new)?, &target.relation)?);
-            Ok((count(&matching), changes))
-        })
+        let new = (0..width).map(new_column).collect();
+        let query = matching_query(update.table, update.selection, values)?;
+        let plan = planner::plan_query(&query, Audience::Client, resolver, &self.settings)?;
+        Ok(Modification { table: target.relation, change: Change::Update { new, plan } })
     }
 
-    pub(super) fn delete(&mut self, delete: ast::Delete) -> Result<Done> {
+    pub(super) fn plan_delete(&self, delete: ast::Delete, resolver: &dyn Resolver) -> Result<Modification> {
         let (FromTable::WithFromKeyword(mut from) | FromTable::WithoutKeyword(mut from)) = delete.from;
         refuse(&[
             (delete.using.is_some(), "DELETE ... USING"),
@@ -103,16 +177,42 @@ impl Session {
         ])?;
         let table = from.remove(0);
         let target = self.kept_table(&table, "DELETE")?;
-        self.write(&target, "deleted", |session| {
-            session.lock_for_writing(&target)?;
-            let plan = session.plan_matching(table, delete.selection, Vec::new())?;
-            let matching = conform(&session.collect_for(Purpose::Deletion, plan)?, &target.relation)?;
-            Ok((count(&matching), matching.iter().map(ChangeBatch::negated).collect()))
-        })
+        let query = matching_query(table, delete.selection, Vec::new())?;
+        let plan = planner::plan_query(&query, Audience::Client, resolver, &self.settings)?;
+        Ok(Modification { table: target.relation, change: Change::Delete(plan) })
     }
 
-    fn plan_matching(&self, table: ast::TableWithJoins, condition: Option<Expr>, values: Vec<Expr>) -> Result<Plan> {
-        self.plan(&*matching_query(table, condition, values)?, Audience::Client)
+    pub(super) fn modify(&mut self, Modification { table, change }: Modification) -> Result<Done> {
+        let target = self.entry_of(&table)?;
+        match change {
+            Change::InsertValues { listed, values, parameters } => self.write(&target, "inserted", |session| {
+                let rows = ChangeBatch::inserts(values.evaluate(&parameters)?);
+                widened(&rows.chunks(session.settings.batch_rows).collect::<Vec<_>>(), &listed, &table)
+            }),
+            Change::InsertQuery { listed, plan } => self.write(&target, "inserted", |session| {
+                // Otherwise the target's other writers need not wait while the query runs.
+                if session.reads(&plan, &table.name) {
+                    session.lock_for_writing(&target)?;
+                }
+                widened(&session.collect(Purpose::Statement, plan)?, &listed, &table)
+            }),
+            Change::Update { new, plan } => self.write(&target, "updated", |session| {
+                session.lock_for_writing(&target)?;
+                let matching = session.collect(Purpose::Statement, plan)?;
+                let side = |columns: &[usize]| {
+                    conform(&matching.iter().map(|own| own.project(columns)).collect::<Result<Vec<_>>>()?, &table)
+                };
+                let old: Vec<usize> = (0..new.len()).collect();
+                let mut changes: Vec<ChangeBatch> = side(&old)?.iter().map(ChangeBatch::negated).collect();
+                changes.extend(side(&new)?);
+                Ok((count(&matching), changes))
+            }),
+            Change::Delete(plan) => self.write(&target, "deleted", |session| {
+                session.lock_for_writing(&target)?;
+                let matching = conform(&session.collect(Purpose::Deletion, plan)?, &table)?;
+                Ok((count(&matching), matching.iter().map(ChangeBatch::negated).collect()))
+            }),
+        }
     }
 
     /// Whether a plan reads the relation, or a view of it.
@@ -245,17 +345,20 @@ pub(super) fn conform(batches: &[ChangeBatch], relation: &Relation) -> Result<Ve
     let batch = |changes: &ChangeBatch| {
         check_cancelled()?;
         let column = |at: usize| {
-            let (field, place) = (&fields[at], format!("column `{}` of `{}`", fields[at].name(), relation.name));
+            let field = &fields[at];
+            let place = || format!("column `{}` of `{}`", field.name(), relation.name);
             let values = assign(changes.rows.column(at), field.data_type());
             let values = values.and_then(|values| ColumnType::of(field).fit(values));
-            let values = values.map_err(|error| error.context(&place))?;
+            let values = values.map_err(|error| error.context(place()))?;
             if !field.is_nullable() && values.logical_null_count() > 0 {
                 let rule = if relation.primary_key.contains(&at) {
                     "is part of the PRIMARY KEY"
                 } else {
                     "is declared NOT NULL"
                 };
-                return Err(Error::new(format!("{place} cannot be NULL, since it {rule}")).of(SqlState::NullRefused));
+                return Err(
+                    Error::new(format!("{} cannot be NULL, since it {rule}", place())).of(SqlState::NullRefused)
+                );
             }
             Ok(values)
         };

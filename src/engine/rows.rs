@@ -12,6 +12,7 @@ use flume::{Receiver, RecvTimeoutError};
 use futures_core::Stream;
 use futures_util::StreamExt;
 
+use super::peek::Peek;
 use super::watcher::{TICK, Watcher, blocking};
 use super::{Shared, listing};
 use crate::change::{ChangeBatch, REPEATED_BATCH_ROWS, Repeated, schema_with_diffs};
@@ -19,6 +20,9 @@ use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::runtime::{Event, Query, Status};
 use crate::types::batch_of;
+
+/// How long a peek that is read as a [`Stream`] works before other tasks get a turn.
+const TURN: Duration = Duration::from_millis(2);
 
 /// The result of a query: an [`Iterator`] that blocks for each batch, or an asynchronous [`Stream`].
 ///
@@ -32,7 +36,13 @@ pub struct Rows {
     ready: Option<Repeated>,
     /// How many more rows LIMIT allows.
     remaining: u64,
-    running: Option<Running>,
+    producer: Option<Producer>,
+}
+
+enum Producer {
+    Query(Box<Running>),
+    Peek(Peek),
+    Batches(std::vec::IntoIter<ChangeBatch>),
 }
 
 /// A query that is cancelled when its reader goes.
@@ -120,8 +130,7 @@ pub(super) fn result_schema(plan: &Plan) -> SchemaRef {
 }
 
 impl Rows {
-    pub(super) fn of_query(running: Running) -> Self {
-        let plan = &running.query.plan;
+    fn of_plan(plan: &Plan, producer: Producer) -> Self {
         let remaining = plan.row_limit.unwrap_or(u64::MAX);
         Self {
             schema: result_schema(plan),
@@ -130,8 +139,21 @@ impl Rows {
             is_endless: plan.continuous && plan.nodes.last().is_some_and(|root| root.endless) || plan.follows_clock(),
             ready: None,
             remaining,
-            running: (remaining > 0).then_some(running),
+            producer: (remaining > 0).then_some(producer),
         }
+    }
+
+    pub(super) fn of_query(running: Running) -> Self {
+        let query = running.query.clone();
+        Self::of_plan(&query.plan, Producer::Query(Box::new(running)))
+    }
+
+    pub(super) fn of_peek(plan: &Plan, peek: Peek) -> Self {
+        Self::of_plan(plan, Producer::Peek(peek))
+    }
+
+    pub(super) fn of_batches(plan: &Plan, batches: Vec<ChangeBatch>) -> Self {
+        Self::of_plan(plan, Producer::Batches(batches.into_iter()))
     }
 
     pub(super) fn of_batch(batch: RecordBatch) -> Self {
@@ -142,7 +164,7 @@ impl Rows {
             is_endless: false,
             ready: Some(ChangeBatch::inserts(batch).repeated(REPEATED_BATCH_ROWS)),
             remaining: u64::MAX,
-            running: None,
+            producer: None,
         }
     }
 
@@ -172,7 +194,7 @@ impl Rows {
     }
 
     pub(crate) fn has_limit(&self) -> bool {
-        self.running.as_ref().is_none_or(|running| running.query.plan.row_limit.is_some())
+        !matches!(&self.producer, Some(Producer::Query(running)) if running.query.plan.row_limit.is_none())
     }
 
     /// As `next`, but waits no longer than `patience`.
@@ -181,8 +203,12 @@ impl Rows {
             if let Some(batch) = self.take_ready_unless_interrupted() {
                 return Poll::Ready(Some(batch));
             }
-            let Some(running) = &self.running else { return Poll::Ready(None) };
-            let received = ready!(running.receive_within(patience));
+            let received = match &mut self.producer {
+                None => return Poll::Ready(None),
+                Some(Producer::Query(running)) => ready!(running.receive_within(patience)),
+                Some(Producer::Peek(peek)) => ready!(peek.next_within(patience)),
+                Some(Producer::Batches(batches)) => Ok(batches.next()),
+            };
             self.accept(received)?;
         }
     }
@@ -194,14 +220,22 @@ impl Rows {
             if let Some(batch) = self.take_ready_unless_interrupted() {
                 return Poll::Ready(Some(batch));
             }
-            let Some(running) = &mut self.running else { return Poll::Ready(None) };
-            let received = ready!(running.receive_for(patience).await);
+            let received = match &mut self.producer {
+                None => return Poll::Ready(None),
+                Some(Producer::Query(running)) => ready!(running.receive_for(patience).await),
+                Some(Producer::Peek(peek)) => ready!(blocking(|| peek.next_within(patience))),
+                Some(Producer::Batches(batches)) => Ok(batches.next()),
+            };
             self.accept(received)?;
         }
     }
 
     fn take_ready_unless_interrupted(&mut self) -> Option<Result<RecordBatch>> {
-        let is_interrupted = self.running.as_ref().is_some_and(|running| running.watcher.interrupt.is_set());
+        let is_interrupted = match &self.producer {
+            Some(Producer::Query(running)) => running.watcher.interrupt.is_set(),
+            Some(Producer::Peek(peek)) => peek.is_interrupted(),
+            _ => false,
+        };
         self.ready.take_if(|_| is_interrupted);
         self.take_ready()
     }
@@ -214,14 +248,15 @@ impl Rows {
             batch_of(&self.schema, batch.slice(0, rows).columns().to_vec(), rows)
         });
         if self.remaining == 0 || batch.is_err() {
-            (self.ready, self.running) = (None, None);
+            self.ready = None;
+            self.producer = None;
         }
         Some(batch)
     }
 
     fn accept(&mut self, received: Result<Option<ChangeBatch>>) -> Result<()> {
         let Ok(Some(mut changes)) = received else {
-            self.running = None;
+            self.producer = None;
             return received.map(|_| ());
         };
         if self.has_diffs {
@@ -252,11 +287,23 @@ impl Stream for Rows {
             if let Some(batch) = self.take_ready() {
                 return Poll::Ready(Some(batch));
             }
-            let Some(running) = &mut self.running else { return Poll::Ready(None) };
-            let event = Pin::new(&mut running.stream).poll_next(context);
-            let received = match running.query.account.check_not_evicted() {
-                Ok(()) => changes_of(ready!(event)),
-                Err(error) => Err(error),
+            let received = match &mut self.producer {
+                None => return Poll::Ready(None),
+                Some(Producer::Query(running)) => {
+                    let event = Pin::new(&mut running.stream).poll_next(context);
+                    match running.query.account.check_not_evicted() {
+                        Ok(()) => changes_of(ready!(event)),
+                        Err(error) => Err(error),
+                    }
+                }
+                Some(Producer::Peek(peek)) => {
+                    let Poll::Ready(received) = peek.next_within(TURN) else {
+                        context.waker().wake_by_ref();
+                        return Poll::Pending;
+                    };
+                    received
+                }
+                Some(Producer::Batches(batches)) => Ok(batches.next()),
             };
             if let Err(error) = self.accept(received) {
                 return Poll::Ready(Some(Err(error)));

@@ -19,7 +19,7 @@ use tracing::Instrument;
 
 use super::clients::Client;
 use super::cursor::{Formats, Portals};
-use super::extended::Prepared;
+use super::prepared::Prepared;
 use super::variables::Variables;
 use super::wire::{Frame, Wire, violation};
 use super::{Failure, Outcome, Server, login};
@@ -29,7 +29,7 @@ use crate::sql::{MAX_STATEMENT_BYTES, all_statements, locations};
 use crate::sqlstate::SqlState;
 
 /// Going through a message up to this size takes too little time to hold up another client.
-const SHORT_MESSAGE_BYTES: usize = 16 << 10;
+pub(super) const SHORT_MESSAGE_BYTES: usize = 16 << 10;
 
 pub(super) struct Connection {
     pub server: Arc<Server>,
@@ -179,7 +179,8 @@ impl Connection {
                 self.sync()
             }
             b'S' => self.sync(),
-            b'P' => self.blocking(|connection| connection.parse(frame.decode(2)?)),
+            b'P' if frame.body.len() <= SHORT_MESSAGE_BYTES => self.parse(frame.decode(2)?),
+            b'P' => block_in_place(|| self.parse(frame.decode(2)?)),
             b'B' if frame.body.len() <= SHORT_MESSAGE_BYTES => self.bind(frame.decode(2)?),
             b'B' => self.blocking(|connection| connection.bind(frame.decode(2)?)),
             b'D' => self.describe(frame.decode(1)?),
@@ -194,14 +195,19 @@ impl Connection {
 
     /// Runs one statement's parsing, planning or waiting. The thread's other tasks move to another meanwhile.
     pub(super) fn blocking<T>(&mut self, task: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
-        block_in_place(|| self.session.new_work().enter(|| on_deep_stack(|| Ok(task(self)))))?
+        self.waiting(|connection| on_deep_stack(|| Ok(task(connection)))?)
+    }
+
+    /// The same for what neither parses nor plans.
+    pub(super) fn waiting<T>(&mut self, task: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+        block_in_place(|| self.session.new_work().enter(|| task(self)))
     }
 
     fn sync(&mut self) -> Outcome {
         if !self.has_run_of_writes() {
             return Ok(());
         }
-        block_in_place(|| self.session.new_work().enter(|| self.commit_run_of_writes()))
+        self.waiting(Self::commit_run_of_writes)
     }
 
     async fn run_script(&mut self, script: &str) -> Outcome {

@@ -11,6 +11,7 @@ use pgwire::messages::extendedquery::PortalSuspended;
 use tokio::task::block_in_place;
 
 use super::connection::Connection;
+use super::prepared::Bound;
 use super::wire::{Wire, without_nul};
 use super::{Outcome, types};
 use crate::engine::{Rows, TICK};
@@ -148,11 +149,7 @@ impl Formats {
 }
 
 pub(super) enum Work {
-    /// `indent` is how many characters the client sent before `sql`, if it sent it as it is.
-    Bound {
-        sql: String,
-        indent: Option<usize>,
-    },
+    Bound(Bound),
     Open(Cursor),
 }
 

@@ -1,7 +1,7 @@
 //! The extended protocol: statements are prepared, bound to parameters as portals, described and executed.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use pgwire::api::Type;
@@ -12,8 +12,9 @@ use pgwire::messages::extendedquery::{
 };
 use pgwire::messages::response::EmptyQueryResponse;
 
-use super::connection::Connection;
+use super::connection::{Connection, SHORT_MESSAGE_BYTES};
 use super::cursor::{Cursor, Formats, Life, Portal, Work};
+use super::prepared::{Bound, Prepared, Request};
 use super::statements::Reply;
 use super::wire::violation;
 use super::{Outcome, types};
@@ -24,31 +25,31 @@ use crate::sqlstate::SqlState;
 const MAX_PREPARED: usize = 1000;
 const MAX_PREPARED_BYTES: usize = 64 << 20;
 
-pub(super) struct Prepared {
-    template: Template,
-    /// How many characters came before the statement.
-    indent: usize,
-    parameters: Vec<Type>,
-    /// The columns that the client has been told to expect.
-    promised: OnceLock<SchemaRef>,
-}
-
-impl Prepared {
-    fn indent_if_as_sent(&self) -> Option<usize> {
-        (self.template.parameters() == 0).then_some(self.indent)
-    }
-}
-
 pub(super) fn unknown_statement(name: &str) -> Error {
     Error::new(format!("there is no prepared statement `{name}`")).of(SqlState::UnknownStatement)
 }
 
 impl Connection {
-    pub(super) fn parse(&mut self, message: Parse) -> Outcome {
-        let name = message.name.unwrap_or_default();
+    pub(super) fn parse(&mut self, mut message: Parse) -> Outcome {
+        let name = message.name.take().unwrap_or_default();
+        let mut request = None;
         if name.is_empty() {
-            self.prepared.remove("");
+            let version = self.session.catalog_version().filter(|_| message.query.len() <= SHORT_MESSAGE_BYTES);
+            request = version.map(|version| Request {
+                text: message.query.clone(),
+                oids: message.type_oids.clone(),
+                version,
+            });
+            let last = self.prepared.remove("").and_then(Arc::into_inner);
+            if let Some(last) = last.filter(|last| request.is_some() && last.request == request) {
+                self.prepared.insert(name, Arc::new(last.repeated()));
+                return self.wire.send(&ParseComplete::new());
+            }
         }
+        self.blocking(|connection| connection.prepare(name, &message, request))
+    }
+
+    fn prepare(&mut self, name: String, message: &Parse, request: Option<Request>) -> Outcome {
         if self.prepared.contains_key(&name) {
             let error = Error::new(format!("the prepared statement `{name}` exists already"));
             return Err(error.of(SqlState::DuplicateStatement).into());
@@ -66,7 +67,8 @@ impl Connection {
         let template = Template::new(message.query[range.clone()].to_owned())?;
         let parameters = self.parameter_types(&template, &message.type_oids);
         let indent = message.query[..range.start].chars().count();
-        self.prepared.insert(name, Arc::new(Prepared { template, indent, parameters, promised: OnceLock::new() }));
+        let prepared = Prepared::new(template, indent, parameters, !name.is_empty(), request);
+        self.prepared.insert(name, Arc::new(prepared));
         self.wire.send(&ParseComplete::new())
     }
 
@@ -102,12 +104,9 @@ impl Connection {
             types::literal(&prepared.parameters[number], message.parameters[number].as_deref(), are_binary[number])
                 .map_err(|error| error.context(format!("parameter ${}", number + 1)))
         };
-        let sql = prepared.template.fill(&(0..given).map(literal).collect::<Result<Vec<_>>>()?)?;
-        let portal = Portal {
-            work: Work::Bound { sql, indent: prepared.indent_if_as_sent() },
-            formats: Formats::new(&message.result_column_format_codes, prepared.promised.get().cloned())?,
-            life: Life::Transaction,
-        };
+        let arguments = (0..given).map(literal).collect::<Result<Vec<_>>>()?;
+        let formats = Formats::new(&message.result_column_format_codes, prepared.promised.get().cloned())?;
+        let portal = Portal { work: Work::Bound(Bound::new(prepared, arguments)), formats, life: Life::Transaction };
         self.portals.add(message.portal_name.unwrap_or_default(), portal)?;
         self.wire.send(&BindComplete::new())
     }
@@ -138,10 +137,9 @@ impl Connection {
         let mut portal = self.portals.take(&name)?;
         let columns = match &portal.work {
             Work::Open(cursor) => Some(cursor.schema.clone()),
-            Work::Bound { sql, .. } if sql.is_empty() => None,
-            Work::Bound { sql, indent } => {
-                let described = self.blocking(|connection| connection.open_or_describe(sql));
-                let (cursor, columns) = self.locate(described, sql, || *indent)?;
+            Work::Bound(bound) if bound.is_empty() => None,
+            Work::Bound(bound) => {
+                let (cursor, columns) = self.open_or_describe(bound)?;
                 portal.work = cursor.map_or(portal.work, Work::Open);
                 columns
             }
@@ -151,15 +149,25 @@ impl Connection {
     }
 
     /// A query is started now, so that it is planned only once.
-    fn open_or_describe(&mut self, sql: &str) -> Outcome<(Option<Cursor>, Option<SchemaRef>)> {
-        match sql::parse(sql)? {
-            select @ Statement::Select(_) => {
-                let Reply::Rows(cursor) = self.run_parsed(select, sql)? else { return Ok((None, None)) };
+    fn open_or_describe(&mut self, bound: &Bound) -> Outcome<(Option<Cursor>, Option<SchemaRef>)> {
+        let opened = |reply: Reply| match reply {
+            Reply::Rows(cursor) => {
                 let columns = cursor.schema.clone();
-                Ok((Some(cursor), Some(columns)))
+                (Some(cursor), Some(columns))
             }
-            other => Ok((None, self.columns_of(other, sql)?)),
+            _ => (None, None),
+        };
+        match self.kept_plan(bound)? {
+            Some((kept, _)) if kept.write_command().is_some() => return Ok((None, None)),
+            Some((kept, values)) => return self.run_kept(&kept, values).map(opened),
+            None => {}
         }
+        let sql = bound.filled()?;
+        let described = self.blocking(|connection| match sql::parse(&sql)? {
+            select @ Statement::Select(_) => connection.run_parsed(select, &sql).map(opened),
+            other => Ok((None, connection.columns_of(other, &sql)?)),
+        });
+        self.locate(described, &sql, || bound.prepared.indent_if_as_sent())
     }
 
     fn send_description(&mut self, columns: Option<SchemaRef>, formats: &Formats) -> Outcome {
@@ -174,18 +182,28 @@ impl Connection {
         let Portal { work, formats, life } = self.portals.take(&name)?;
         let mut cursor = match work {
             Work::Open(cursor) => self.check_not_failed().map(|()| cursor)?,
-            Work::Bound { sql, .. } if sql.is_empty() => return self.wire.send(&EmptyQueryResponse::new()),
-            Work::Bound { sql, indent } => {
-                let outcome = match self.blocking(|connection| connection.run_statement(&sql)) {
-                    Ok(reply) => self.finish(reply, &formats, false).await,
-                    Err(failure) => Err(failure),
-                };
-                let Some(cursor) = self.locate(outcome, &sql, || indent)? else { return Ok(()) };
+            Work::Bound(bound) if bound.is_empty() => return self.wire.send(&EmptyQueryResponse::new()),
+            Work::Bound(bound) => {
+                let Some(cursor) = self.run_bound(&bound, &formats).await? else { return Ok(()) };
                 cursor
             }
         };
         self.send_result(&mut cursor, &formats, u64::try_from(message.max_rows).ok().filter(|&rows| rows > 0)).await?;
         Ok(self.portals.add(name, Portal { work: Work::Open(cursor), formats, life })?)
+    }
+
+    /// Gives a query's result, which has yet to be sent, and answers any other statement in full.
+    async fn run_bound(&mut self, bound: &Bound, formats: &Formats) -> Outcome<Option<Cursor>> {
+        if let Some((kept, values)) = self.kept_plan(bound)? {
+            let reply = self.run_kept(&kept, values)?;
+            return self.finish(reply, formats, false).await;
+        }
+        let sql = bound.filled()?;
+        let outcome = match self.blocking(|connection| connection.run_statement(&sql)) {
+            Ok(reply) => self.finish(reply, formats, false).await,
+            Err(failure) => Err(failure),
+        };
+        self.locate(outcome, &sql, || bound.prepared.indent_if_as_sent())
     }
 
     pub(super) fn close(&mut self, message: Close) -> Outcome {

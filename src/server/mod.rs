@@ -8,6 +8,7 @@ mod cursor;
 mod extended;
 mod http;
 mod login;
+mod prepared;
 mod statements;
 mod types;
 mod variables;
@@ -50,6 +51,9 @@ pub struct Server {
     clients: Clients,
     is_accepting: AtomicBool,
     statements: AtomicU64,
+    /// How many plans of prepared statements have been kept, and how often one has been run.
+    kept_plans: AtomicU64,
+    kept_plan_runs: AtomicU64,
     /// By SQLSTATE, how many errors clients have been given.
     errors: Mutex<BTreeMap<&'static str, u64>>,
 }
@@ -84,6 +88,8 @@ impl Server {
             options,
             is_accepting: AtomicBool::new(false),
             statements: AtomicU64::new(0),
+            kept_plans: AtomicU64::new(0),
+            kept_plan_runs: AtomicU64::new(0),
             errors: Mutex::default(),
         })
     }

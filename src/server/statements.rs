@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use datafusion_common::ScalarValue;
 use pgwire::messages::response::{CommandComplete, TransactionStatus};
 
 use super::Outcome;
@@ -14,7 +15,7 @@ use super::cursor::{Cursor, Formats, Life, Patience, Portal, Work, unknown_curso
 use super::extended::unknown_statement;
 use super::wire::Wire;
 use crate::catalog::duration;
-use crate::engine::Response;
+use crate::engine::{KeptPlan, Response};
 use crate::error::{Error, Result};
 use crate::sql::{self, ClientStatement, Definition, Fetch, Kind, Show, Statement};
 use crate::sqlstate::SqlState;
@@ -74,11 +75,7 @@ impl Connection {
         if !matches!(statement, Statement::Commit | Statement::Rollback) {
             self.check_not_failed()?;
         }
-        match is_write(&statement) {
-            true if !self.session.in_transaction() => drop(self.session.dispatch(Statement::Begin, "")?),
-            true => self.client.sit_on_writes(false),
-            false => self.commit_run_of_writes()?,
-        }
+        self.join_or_end_run(is_write(&statement))?;
         let tag = match statement {
             Statement::Begin => self.begin()?,
             Statement::Commit => self.end_transaction(self.status != TransactionStatus::Error)?,
@@ -91,6 +88,41 @@ impl Connection {
             other => return self.run_in_session(other, sql),
         };
         self.complete(tag).map(|()| Reply::Done)
+    }
+
+    fn join_or_end_run(&mut self, is_write: bool) -> Outcome {
+        match is_write {
+            true if !self.session.in_transaction() => drop(self.session.dispatch(Statement::Begin, "")?),
+            true => self.client.sit_on_writes(false),
+            false => self.commit_run_of_writes()?,
+        }
+        Ok(())
+    }
+
+    /// Runs a prepared statement from its plan. A small read never leaves this task, and a write blocks only once.
+    pub(super) fn run_kept(&mut self, kept: &KeptPlan, values: &[ScalarValue]) -> Outcome<Reply> {
+        self.server.statements.fetch_add(1, Relaxed);
+        self.server.kept_plan_runs.fetch_add(1, Relaxed);
+        self.check_not_failed()?;
+        if !self.has_run_of_writes()
+            && let Some(rows) = self.session.run_kept_at_once(kept, values)
+        {
+            return Ok(Reply::Rows(rows.into()));
+        }
+        self.waiting(|connection| {
+            connection.join_or_end_run(kept.write_command().is_some())?;
+            let response = connection.session.run_kept(kept, values);
+            connection.client.sit_on_writes(connection.session.holds_up_writers());
+            match (response?, kept.write_command()) {
+                (Response::Done(done), Some("INSERT")) => connection.complete(format!("INSERT 0 {}", done.rows))?,
+                (Response::Done(done), Some(command)) => connection.complete(format!("{command} {}", done.rows))?,
+                (rows, _) => return Ok(Reply::Rows(rows.into_rows()?.into())),
+            }
+            if connection.wire.has_sync_next() {
+                connection.commit_run_of_writes()?;
+            }
+            Ok(Reply::Done)
+        })
     }
 
     fn run_in_session(&mut self, statement: Statement, sql: &str) -> Outcome<Reply> {

@@ -115,6 +115,11 @@ impl Wire {
         Ok(Frame { kind: self.input.get_u8(), body: self.receive_body(limit).await? })
     }
 
+    /// Whether the next message has arrived, and is a Sync.
+    pub(super) fn has_sync_next(&self) -> bool {
+        self.input.starts_with(b"S\0\0\0\x04")
+    }
+
     async fn receive_body(&mut self, limit: usize) -> Outcome<BytesMut> {
         self.fill(4).await?;
         let length = (self.input.get_u32() as usize).checked_sub(4);

@@ -87,6 +87,8 @@ impl Collector for Figures {
         encode(out, "connections", "Clients that are logged in.", one(server.clients.logged_in() as u64))?;
         encode(out, "connections_total", "Connections accepted.", one(server.clients.arrivals()))?;
         encode(out, "statements_total", "Statements that clients have run.", one(server.statements.load(Relaxed)))?;
+        encode(out, "kept_plans_total", "Plans made for reuse.", one(server.kept_plans.load(Relaxed)))?;
+        encode(out, "kept_plan_runs_total", "Statements run from one.", one(server.kept_plan_runs.load(Relaxed)))?;
         let errors = server.errors.lock().clone();
         let errors = errors.into_iter().map(|(code, count)| (vec![("sqlstate", code.into())], count as f64));
         encode(out, "errors_total", "Errors that clients have been given.", errors)?;

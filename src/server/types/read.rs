@@ -50,14 +50,23 @@ pub fn stand_in(kind: &Type) -> Literal {
     Literal { text, data_type: data_type(kind) }
 }
 
-pub fn literal(kind: &Type, value: Option<&[u8]>, is_binary: bool) -> Result<Literal> {
+/// Also gives the value that a statement would make of the literal, if that has a type.
+pub fn literal(kind: &Type, value: Option<&[u8]>, is_binary: bool) -> Result<(Literal, Option<ScalarValue>)> {
     let text = value.map(|bytes| if is_binary { text_of(kind, bytes) } else { Ok(utf8(bytes)?.into()) }).transpose()?;
     let data_type = data_type(kind);
-    // A bad value is refused now, whether or not the statement comes to use it.
-    if let (Some(text), Some(data_type)) = (&text, &data_type) {
-        repr::cast(&(Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef), data_type)?;
-    }
-    Ok(Literal { text, data_type })
+    let value = match (&text, &data_type) {
+        (_, None) => None,
+        (None, Some(data_type)) => ScalarValue::try_from(data_type).ok(),
+        (Some(text), Some(data_type)) => {
+            // A bad value is refused now, whether or not the statement comes to use it.
+            let value = repr::cast(&(Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef), data_type)?;
+            match *data_type == NUMERIC {
+                true => repr::numeric::decimal_literal(text.trim_ascii()).ok(),
+                false => ScalarValue::try_from_array(&value, 0).ok(),
+            }
+        }
+    };
+    Ok((Literal { text, data_type }, value))
 }
 
 /// What the client would have sent in the text format.
