@@ -21,6 +21,7 @@ mod kafka;
 mod large_statements;
 mod large_types;
 mod large_values;
+mod lookups;
 mod memory;
 mod mesh;
 mod properties;

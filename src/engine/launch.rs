@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::Session;
 use super::explain::unbounded_notice;
+use super::peek::is_peek;
 use super::registry::Entry;
 use super::rows::Running;
-use crate::catalog::Origin;
+use crate::catalog::{Origin, Relation};
 use crate::change::ChangeBatch;
 use crate::connector::{Journal, Writer};
 use crate::error::{Error, Result};
@@ -15,7 +16,7 @@ use crate::planner::{self, Audience};
 use crate::runtime::{Destination, Pause, Place, Query};
 use crate::sql::{Name, Select};
 use crate::sqlstate::SqlState;
-use crate::state::{Account, Purpose};
+use crate::state::{Account, IndexSpec, Purpose};
 
 /// What a query is started with, besides its plan.
 pub(super) struct Start {
@@ -87,11 +88,10 @@ impl Session {
     }
 
     /// The whole result of a query that must end.
-    pub(super) fn collect(&self, plan: Plan) -> Result<Vec<ChangeBatch>> {
-        self.collect_for(Purpose::Statement, plan)
-    }
-
-    pub(super) fn collect_for(&self, purpose: Purpose, plan: Plan) -> Result<Vec<ChangeBatch>> {
+    pub(super) fn collect(&self, purpose: Purpose, plan: Plan) -> Result<Vec<ChangeBatch>> {
+        if is_peek(&plan) {
+            return self.peek_at_once(&plan).map_or_else(|| self.start_peek(purpose, &plan)?.collect(), Ok);
+        }
         let running = self.start_finite(purpose, plan)?;
         let held = running.query.account.hold(0);
         let mut batches = Vec::new();
@@ -123,12 +123,15 @@ impl Session {
     }
 
     pub(super) fn choose_imports(&self, plan: &mut Plan) -> Result<()> {
-        planner::choose_imports(plan, |relation, wanted| {
-            // The indexes lack its own changes.
-            let is_written = self.transaction.as_ref().is_some_and(|open| open.has_locked(&relation.name));
-            let collection = self.entry_of(relation).ok().and_then(|entry| entry.collection);
-            !is_written && collection.is_some_and(|own| own.indexes().iter().any(|index| index.serves(wanted)))
-        })
+        let has_index = |relation: &_, wanted: &_| self.can_import(relation, wanted);
+        planner::choose_imports(plan, has_index, |source| self.index_for(source).is_some())
+    }
+
+    fn can_import(&self, relation: &Arc<Relation>, wanted: &IndexSpec) -> bool {
+        // The indexes lack its own changes.
+        let is_written = self.transaction.as_ref().is_some_and(|open| open.has_locked(&relation.name));
+        let collection = self.entry_of(relation).ok().and_then(|entry| entry.collection);
+        !is_written && collection.is_some_and(|own| own.indexes().iter().any(|index| index.serves(wanted)))
     }
 
     /// The query runs once its pause is dropped.

@@ -2,21 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, new_null_array};
-use datafusion_common::ScalarValue;
-
 use super::launch::{Course, Start};
 use super::registry::Entry;
+use super::visible::Request;
 use super::{Session, system};
 use crate::catalog::{Origin, Relation};
 use crate::change::ChangeBatch;
 use crate::connector::{self, Bookmark, InsertedClock, Opening, Part, Watermarks};
-use crate::error::{Error, Explained, Result};
+use crate::error::{Error, Result};
 use crate::plan::{Plan, Reader, Source};
 use crate::runtime::{Destination, Input, Launch};
 use crate::sql::Kind;
-use crate::state::{Account, IndexSpec, Matching, NETTING_BYTES, Snapshot, Version, net_batches};
-use crate::types::{batch_of, cast, nullable};
 
 /// What all of a query's sources are opened with.
 struct Opener<'a> {
@@ -24,34 +20,6 @@ struct Opener<'a> {
     start: &'a Start,
     starts: Vec<Option<Bookmark>>,
     watermarks: Arc<Watermarks>,
-}
-
-/// A table's or a view's rows as a session saw them.
-struct PresentRows {
-    stored: Option<Snapshot>,
-    /// Whether the stored rows are too many to copy at once.
-    is_large: bool,
-    changes: Vec<ChangeBatch>,
-}
-
-impl PresentRows {
-    fn into_input(self, account: &Account) -> Result<Input> {
-        let mut rows = match self.stored {
-            Some(stored) if self.is_large && self.changes.is_empty() => {
-                return Ok(Input::Reader { source: Box::new(stored.counted_against(account)), is_table: false });
-            }
-            Some(stored) => stored.collect_within(account)?,
-            None => return Ok(Input::Fixed(self.changes)),
-        };
-        let retracts = self.changes.iter().any(|changes| changes.diffs.is_some());
-        rows.extend(self.changes);
-        if retracts {
-            let working_space = account.hold(0);
-            working_space.add(rows.iter().map(|changes| changes.bytes() + NETTING_BYTES * changes.len()).sum())?;
-            rows = net_batches(&rows)?;
-        }
-        Ok(Input::Fixed(rows))
-    }
 }
 
 impl Session {
@@ -74,11 +42,11 @@ impl Session {
         let mut present = Vec::new();
         for (number, source) in plan.sources.iter().enumerate() {
             inputs.push(match source {
-                Source::Relation { relation, columns, only_key, .. }
+                Source::Relation { relation, columns, sought, .. }
                     if matches!(relation.origin, Origin::Statements | Origin::Maintained { .. })
                         && self.takes_present_rows(&opener, number) =>
                 {
-                    present.push((number, self.entry_of(relation)?, columns, only_key.as_deref()));
+                    present.push((number, self.entry_of(relation)?, columns, sought));
                     Input::Fixed(Vec::new())
                 }
                 _ => self.input(number, source, &opener)?,
@@ -86,12 +54,15 @@ impl Session {
         }
         let entries: Vec<Entry> = present.iter().map(|(_, entry, ..)| entry.clone()).collect();
         let versions = if entries.is_empty() { Vec::new() } else { self.read(&entries)? };
-        for ((number, entry, columns, only_key), version) in present.into_iter().zip(versions) {
-            let store =
-                entry.collection.as_ref().filter(|_| plan.imported.contains(&number)).and_then(|own| own.store());
-            inputs[number] = match store.zip(version.clone()) {
-                Some((store, version)) => Input::Imported(store, version),
-                None => self.present_rows(&entry, version, columns, only_key)?.into_input(&start.account)?,
+        for ((number, entry, columns, sought), version) in present.into_iter().zip(versions) {
+            let version = version.ok_or_else(|| Error::dropped(&entry.relation.name))?;
+            let imported = entry.collection.as_ref().filter(|_| plan.imported.contains(&number));
+            inputs[number] = match imported.and_then(|own| own.store()) {
+                Some(store) => Input::Imported(store, version),
+                None => {
+                    let request = Request { entry: &entry, columns, sought };
+                    self.visible_rows(&request, &version, &start.account)?.into_input(&start.account)?
+                }
             };
         }
         let watermarks = opener.watermarks;
@@ -182,40 +153,4 @@ impl Session {
             }
         }
     }
-
-    /// A version's rows, with what this session's transaction has done to them.
-    fn present_rows(
-        &self,
-        Entry { relation, collection, .. }: &Entry,
-        version: Option<Version>,
-        columns: &[usize],
-        only_key: Option<&[ScalarValue]>,
-    ) -> Result<PresentRows> {
-        let collection = collection.as_ref().ok_or_else(|| Error::dropped(&relation.name))?;
-        let projected =
-            |changes: Vec<ChangeBatch>| changes.iter().map(|changes| changes.project(columns)).collect::<Result<_>>();
-        if let Some((key, version)) = only_key.zip(version.as_ref()) {
-            let sought = row_with_key(relation, key)?;
-            let uncommitted = self.transaction.as_ref().map_or(Ok(None), |open| open.row_like(collection, &sought))?;
-            let index = IndexSpec { parts: relation.primary_key.iter().map(|&part| (part, Matching::Equal)).collect() };
-            let key = sought.project(&relation.primary_key).explained()?;
-            let committed = || version.gather(&version.lookup(&index, key.columns())?, columns);
-            let changes = uncommitted.map_or_else(committed, projected)?;
-            return Ok(PresentRows { stored: None, is_large: false, changes });
-        }
-        let uncommitted = self.transaction.as_ref().map_or(Ok(Vec::new()), |open| open.changes_to(collection))?;
-        let is_large = version.as_ref().is_some_and(|version| version.bytes() > self.shared.memory.share(1));
-        let stored = version.map(|version| version.snapshot(columns)).transpose()?;
-        Ok(PresentRows { stored, is_large, changes: projected(uncommitted)? })
-    }
-}
-
-/// One row of a table, NULL in all but its primary key.
-fn row_with_key(table: &Relation, key: &[ScalarValue]) -> Result<RecordBatch> {
-    let fields = table.schema.fields();
-    let column = |at: usize| match table.primary_key.iter().position(|&part| part == at) {
-        Some(part) => cast(&key[part].to_array().explained()?, fields[at].data_type()),
-        None => Ok(new_null_array(fields[at].data_type(), 1)),
-    };
-    batch_of(&nullable(&table.schema), (0..fields.len()).map(column).collect::<Result<_>>()?, 1)
 }

@@ -52,6 +52,7 @@ impl Session {
 
     pub(crate) fn reset_settings(&mut self) {
         self.settings = Default::default();
+        self.settings_version += 1;
     }
 
     /// The warnings of its own statements, without those of views and sinks.
@@ -65,7 +66,7 @@ impl Session {
     }
 
     pub(crate) fn select(&self, select: &Select) -> Result<Rows> {
-        Ok(Rows::of_query(self.start_for_client(self.plan_select(select)?)?))
+        self.rows_of(self.plan_select(select)?)
     }
 
     /// The columns that a statement would give, if it gives rows. It starts no query and changes nothing.

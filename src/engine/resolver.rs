@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use chrono::{DateTime, SubsecRound, Utc};
 
 use super::{Session, system};
 use crate::catalog::{Cluster, Origin, Relation, SourceOptions};
 use crate::connector::{self, Findings, TableFiles};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::planner::Resolver;
 use crate::planner::passes::Pass;
 use crate::sql::{Kind, Name, OptionValue};
@@ -18,11 +19,19 @@ const TOO_LARGE: usize = 8;
 pub(super) struct Answering<'a> {
     session: &'a Session,
     now: DateTime<Utc>,
+    parameter_types: Option<&'a [DataType]>,
+}
+
+impl<'a> Answering<'a> {
+    /// For a plan that takes parameters of these types.
+    pub(super) fn for_reuse(self, types: &'a [DataType]) -> Self {
+        Self { parameter_types: Some(types), ..self }
+    }
 }
 
 impl Session {
     pub(super) fn resolver(&self) -> Answering<'_> {
-        Answering { session: self, now: Utc::now().trunc_subsecs(6) }
+        Answering { session: self, now: Utc::now().trunc_subsecs(6), parameter_types: None }
     }
 
     /// The relation of `FROM 'path'`. Its files are looked at unless it is known what they hold.
@@ -49,6 +58,9 @@ impl Resolver for Answering<'_> {
     }
 
     fn file(&self, path: &Name) -> Result<Arc<Relation>> {
+        if self.parameter_types.is_some() {
+            return Err(Error::unsupported("a file, whose columns can change, in a plan that is kept"));
+        }
         self.session.file_relation(path, None)
     }
 
@@ -59,6 +71,10 @@ impl Resolver for Answering<'_> {
 
     fn now(&self) -> DateTime<Utc> {
         self.now
+    }
+
+    fn parameter_types(&self) -> Option<&[DataType]> {
+        self.parameter_types
     }
 
     fn cluster(&self) -> Option<&Arc<Cluster>> {

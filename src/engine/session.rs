@@ -1,7 +1,7 @@
 //! Runs statements one after another.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use arrow::array::RecordBatch;
@@ -41,6 +41,10 @@ pub struct Session {
     pub(crate) id: SessionId,
     pub(super) shared: Arc<Shared>,
     pub(super) settings: Settings,
+    /// It changes whenever they do.
+    pub(super) settings_version: u64,
+    /// What the plans of its prepared statements take.
+    pub(super) kept_plan_bytes: Arc<AtomicUsize>,
     /// What relative paths are taken from. Without a data folder it is empty, and they stay relative.
     pub(super) base: PathBuf,
     /// If it serves a client of the server.
@@ -104,6 +108,8 @@ impl Session {
             shared,
             base,
             settings: Settings::default(),
+            settings_version: 0,
+            kept_plan_bytes: Arc::default(),
             reach: None,
             file_access: FileAccess::default(),
             transaction: None,
@@ -208,6 +214,7 @@ impl Session {
             Statement::Wait => self.wait_for_all().map(|()| done("all queries have caught up")),
             Statement::Set { name, value } => {
                 self.settings.set(&name, &value)?;
+                self.settings_version += 1;
                 Ok(Response::from(format!("{name} is {}", self.settings.get(&name)?)))
             }
             Statement::Show(subject) => self.show(&subject).map(Rows::of_batch).map(Response::Rows),

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Session;
@@ -70,22 +69,17 @@ impl Transaction {
         Ok(writes)
     }
 
-    pub(super) fn changes_to(&self, collection: &Arc<Collection>) -> Result<Vec<ChangeBatch>> {
-        let writes = self.writes()?;
-        Ok(writes.position(collection).map_or_else(Vec::new, |at| writes.relations[at].changes().to_vec()))
-    }
-
-    /// As [`Uncommitted::row_like`].
-    pub(super) fn row_like(
+    /// Gives what `read` makes of its changes to a table, if it has any.
+    pub(super) fn read_changes<T>(
         &self,
         collection: &Arc<Collection>,
-        sought: &RecordBatch,
-    ) -> Result<Option<Vec<ChangeBatch>>> {
+        read: impl FnOnce(&mut Uncommitted) -> Result<T>,
+    ) -> Result<Option<T>> {
         let mut writes = self.writes()?;
         let Some(at) = writes.position(collection) else { return Ok(None) };
-        let found = writes.relations[at].row_like(sought);
+        let outcome = read(&mut writes.relations[at]);
         writes.count(None);
-        found
+        outcome.map(Some)
     }
 
     pub(super) fn has_locked(&self, name: &str) -> bool {

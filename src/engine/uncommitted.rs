@@ -3,9 +3,10 @@
 //! A statement that names its rows by primary key costs the same however many came before it, since the changes are
 //! indexed by that key.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 
 use crate::catalog::Relation;
 use crate::change::{ChangeBatch, REPEATED_BATCH_ROWS, coalesce};
@@ -64,6 +65,11 @@ fn bytes_of(batches: &[ChangeBatch]) -> usize {
 
 fn inserts_any(changes: &ChangeBatch) -> bool {
     (0..changes.len()).any(|row| changes.diff(row) > 0)
+}
+
+fn encoded(key: &[ArrayRef]) -> Result<Keys> {
+    let encoder = KeyEncoder::new(key.iter().map(|part| (part.data_type(), Matching::Equal)))?;
+    encoder.encode(key, key.first().map_or(0, |part| part.len()))
 }
 
 impl Uncommitted {
@@ -155,28 +161,29 @@ impl Uncommitted {
         net_batches(&self.changes)
     }
 
-    /// The row with the primary key of `sought`, or none if it was deleted. `None` if the table has the answer.
-    pub(super) fn row_like(&mut self, sought: &RecordBatch) -> Result<Option<Vec<ChangeBatch>>> {
+    /// For each of these primary keys, whether the table has the answer, and the rows that it has given the others.
+    pub(super) fn rows_with_keys(&mut self, sought: &[ArrayRef]) -> Result<(BooleanArray, Vec<ChangeBatch>)> {
         while self.index.batches < self.changes.len() {
             self.index_next(false)?;
         }
-        let keys = self.keys_of(sought)?;
-        let number = self.index.numbers.get(&keys, 0).checked_sub(1).filter(|_| keys.can_match(0));
-        Ok(match number.map_or(Place::Unchanged, |number| self.index.places[number as usize]) {
-            Place::Unchanged => None,
-            Place::Deleted => Some(Vec::new()),
-            Place::Inserted { batch, row } => Some(vec![self.changes[batch as usize].take(&[row])?]),
-        })
+        let keys = encoded(sought)?;
+        let place = |at: usize| {
+            let number = self.index.numbers.get(&keys, at).checked_sub(1).filter(|_| keys.can_match(at));
+            number.map_or(Place::Unchanged, |number| self.index.places[number as usize])
+        };
+        let mut inserted: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
+        for at in 0..keys.len() {
+            if let Place::Inserted { batch, row } = place(at) {
+                inserted.entry(batch).or_default().insert(row);
+            }
+        }
+        let rows = inserted.into_iter().map(|(batch, rows)| self.changes[batch as usize].take(&Vec::from_iter(rows)));
+        let is_unchanged = (0..keys.len()).map(|at| matches!(place(at), Place::Unchanged)).collect();
+        Ok((is_unchanged, rows.collect::<Result<_>>()?))
     }
 
     fn key_columns(&self, rows: &RecordBatch) -> Vec<ArrayRef> {
         self.relation.primary_key.iter().map(|&column| rows.column(column).clone()).collect()
-    }
-
-    fn keys_of(&self, rows: &RecordBatch) -> Result<Keys> {
-        let columns = self.key_columns(rows);
-        let encoder = KeyEncoder::new(columns.iter().map(|column| (column.data_type(), Matching::Equal)))?;
-        encoder.encode(&columns, rows.num_rows())
     }
 
     /// Indexes one more batch, and refuses a duplicate key if it `is_new`. An UPDATE retracts all its old rows first,
@@ -187,7 +194,7 @@ impl Uncommitted {
         let changes = &self.changes[batch];
         let store = self.collection.store().filter(|_| is_new && inserts_any(changes));
         let is_committed = store.map(|store| store.has_keys(&changes.rows)).transpose()?;
-        let keys = self.keys_of(&changes.rows)?;
+        let keys = encoded(&self.key_columns(&changes.rows))?;
         for (row, number) in self.index.numbers.number(&keys).into_iter().enumerate() {
             if number as usize == self.index.places.len() {
                 self.index.places.push(Place::Unchanged);

@@ -15,6 +15,10 @@ impl Limit {
     pub(super) fn new(skip: u64, fetch: Option<u64>) -> Self {
         Self { to_skip: skip, to_give: fetch.unwrap_or(u64::MAX) }
     }
+
+    pub(super) fn is_reached(&self) -> bool {
+        self.to_give == 0
+    }
 }
 
 impl EpochLogic for Limit {

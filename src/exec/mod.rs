@@ -10,6 +10,7 @@ mod limit;
 mod mesh;
 mod net;
 mod partition;
+mod pipeline;
 mod predicate;
 mod sort;
 mod timed;
@@ -33,6 +34,7 @@ pub use join::{
 };
 pub use mesh::{Mesh, TablePiece, TableScan};
 pub use partition::{divide, partition};
+pub use pipeline::Pipeline;
 pub use timeline::Timeline;
 pub use transform::Transform;
 

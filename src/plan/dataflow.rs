@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion_common::ScalarValue;
 use serde::{Deserialize, Serialize};
 
 use super::expr::Expression;
 use super::join::JoinPlan;
 use super::lateness::{DropLatePlan, Lateness};
 use super::layout::Layout;
+use super::lookup::Sought;
 use super::marks::{Bound, Mark, MarkId, Numbering, Threshold, WindowPace};
 use super::mesh::MeshPlan;
 use super::replace::ReplacePlan;
@@ -98,10 +98,10 @@ pub enum Source {
         #[serde(with = "super::linking")]
         relation: Arc<Relation>,
         columns: Vec<usize>,
-        /// The primary key of the only row that can matter, if the query names one. Only a query of a table
-        /// as it now stands has one, and that is never stored. Other nodes do not read the table.
+        /// What the rows that can matter have in some columns. Only a query of a table or a view as it now stands has
+        /// any, and that is never stored. Other nodes do not read the table.
         #[serde(skip)]
-        only_key: Option<Vec<ScalarValue>>,
+        sought: Vec<Sought>,
         pace: Option<WindowPace>,
         lateness: Lateness,
     },
@@ -351,6 +351,13 @@ impl Source {
         match self {
             Self::Relation { relation, columns, .. } => Some((relation, columns)),
             Self::Values(_) => None,
+        }
+    }
+
+    pub fn sought(&self) -> &[Sought] {
+        match self {
+            Self::Relation { sought, .. } => sought,
+            Self::Values(_) => &[],
         }
     }
 }

@@ -211,7 +211,7 @@ pub fn plan_shared(members: &[(&Plan, Arc<WindowJoin>)], read: &[Vec<usize>]) ->
         sources.push(Source::Relation {
             relation: relation.clone(),
             columns: columns.clone(),
-            only_key: None,
+            sought: Vec::new(),
             pace: None,
             lateness: Lateness::of_readers(members.iter().map(|(_, join)| cutoffs(join))),
         });

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::expr::{columns_in, describe, is_fallible, is_unbounded};
 use super::rel::{ColumnId, Columns};
 use super::time::expr::reads_clock;
+use super::typing::needs_value;
 use crate::error::{Error, Result};
 use crate::plan::{Conjunct, Expr, Expression, Function, OnError, Operator, Predicate};
 use crate::sqlstate::SqlState;
@@ -16,11 +17,17 @@ const MAX_REPEATED_PARTS: usize = 200_000;
 pub struct Compiler<'a> {
     columns: &'a Columns,
     positions: HashMap<ColumnId, usize>,
+    takes_parameters: bool,
 }
 
 impl<'a> Compiler<'a> {
     pub fn new(has: impl IntoIterator<Item = ColumnId>, columns: &'a Columns) -> Self {
-        Self { columns, positions: has.into_iter().zip(0..).collect() }
+        Self { columns, positions: has.into_iter().zip(0..).collect(), takes_parameters: false }
+    }
+
+    /// For the operators whose parameters a plan [binds](crate::plan::Plan::bind).
+    pub fn taking_parameters(self) -> Self {
+        Self { takes_parameters: true, ..self }
     }
 
     fn position(&self, id: ColumnId) -> Result<usize> {
@@ -33,6 +40,9 @@ impl<'a> Compiler<'a> {
             let error =
                 Error::unsupported("now() in the ON of an outer join, unless the time is the optional side's own,");
             return Err(error.help("move the condition to WHERE, or into a subquery"));
+        }
+        if !self.takes_parameters && expr.has_parameters() {
+            return Err(needs_value());
         }
         let mut allowance = Some(MAX_REPEATED_PARTS);
         let guarded = guard(expr.clone(), self.columns, &mut allowance);
@@ -47,8 +57,9 @@ impl<'a> Compiler<'a> {
     pub fn predicate(&self, conjuncts: &[Expr], on_error: OnError) -> Result<Predicate> {
         let compiled = |conjunct: &Expr| {
             let read = columns_in([conjunct]);
+            let own = Self { takes_parameters: self.takes_parameters, ..Self::new(read.iter().copied(), self.columns) };
             Ok(Conjunct {
-                expression: Self::new(read.iter().copied(), self.columns).expression(conjunct)?,
+                expression: own.expression(conjunct)?,
                 columns: read.iter().map(|&id| self.position(id)).collect::<Result<_>>()?,
                 is_fallible: is_fallible(conjunct, self.columns),
                 is_unbounded: is_unbounded(conjunct),

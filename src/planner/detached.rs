@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use chrono::{DateTime, Utc};
 use sqlparser::ast::Query;
 
@@ -30,11 +31,12 @@ pub(super) fn cancellable<T: Send + 'static>(
     };
     let query = query.clone();
     let now = resolver.now();
+    let parameter_types = resolver.parameter_types().map(<[_]>::to_vec);
     let cluster = resolver.cluster().cloned();
     let passes = resolver.passes().to_vec();
     let semantics = resolver.semantics();
     let task = move |send: &dyn Fn(Request)| {
-        plan(&query, &Proxy { send, now, cluster, passes, semantics, found: RefCell::default() })
+        plan(&query, &Proxy { send, now, parameter_types, cluster, passes, semantics, found: RefCell::default() })
     };
     run_detached("planner", work, task, |request| request(resolver))
 }
@@ -43,6 +45,7 @@ pub(super) fn cancellable<T: Send + 'static>(
 struct Proxy<'a> {
     send: &'a dyn Fn(Request),
     now: DateTime<Utc>,
+    parameter_types: Option<Vec<DataType>>,
     cluster: Option<Arc<Cluster>>,
     passes: Vec<Pass>,
     semantics: Arc<dyn Semantics>,
@@ -81,6 +84,10 @@ impl Resolver for Proxy<'_> {
 
     fn now(&self) -> DateTime<Utc> {
         self.now
+    }
+
+    fn parameter_types(&self) -> Option<&[DataType]> {
+        self.parameter_types.as_deref()
     }
 
     fn cluster(&self) -> Option<&Arc<Cluster>> {

@@ -85,7 +85,7 @@ fn can_fail(part: &Expr, columns: &Columns) -> bool {
     }
 }
 
-fn always_converts(from: &DataType, to: &DataType) -> bool {
+pub fn always_converts(from: &DataType, to: &DataType) -> bool {
     let whole_digits = |data_type: &DataType| match data_type {
         DataType::Decimal128(precision, scale) => Some(i32::from(*precision) - i32::from(*scale)),
         other if other.is_integer() => other.primitive_width().map(|bytes| [3, 5, 10, 20][bytes.ilog2() as usize]),

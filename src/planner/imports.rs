@@ -2,19 +2,24 @@
 //!
 //! A continuous query imports all that it can, and has the indexes made. A query that ends imports only from indexes that
 //! exist, and needs an input of its own to drive the join. An input stays private if a filter names its rows, since
-//! those are likely to be few.
+//! those are likely to be few; in a query that ends, only if an index finds them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::catalog::{Origin, Relation};
 use crate::error::Result;
-use crate::plan::{Expr, Function, Import, JoinPlan, NodeId, Operation, Operator, Plan, Role, Route};
+use crate::plan::{Expr, Function, Import, JoinPlan, NodeId, Operation, Operator, Plan, Role, Route, Source};
 use crate::sql::Kind;
 use crate::state::{IndexSpec, Matching};
 
-/// `has_index` tells whether a query that ends can look up the relation's rows by this key.
-pub fn choose_imports(plan: &mut Plan, has_index: impl Fn(&Arc<Relation>, &IndexSpec) -> bool) -> Result<()> {
+/// `has_index` tells whether a query that ends can look up the relation's rows by this key, and `is_lookup` whether an
+/// index finds the rows that a source seeks.
+pub fn choose_imports(
+    plan: &mut Plan,
+    has_index: impl Fn(&Arc<Relation>, &IndexSpec) -> bool,
+    is_lookup: impl Fn(&Source) -> bool,
+) -> Result<()> {
     if plan.layout.is_some() {
         return Ok(());
     }
@@ -29,6 +34,7 @@ pub fn choose_imports(plan: &mut Plan, has_index: impl Fn(&Arc<Relation>, &Index
         let candidate = |(input, &given_by): (usize, &NodeId)| {
             let import = plan.as_import(given_by).filter(|import| can_import(plan, join, input, import))?;
             let is_alone = plan.continuous || readers[scans[import.source]] == 1;
+            let is_alone = is_alone && !is_lookup(&plan.sources[import.source]);
             (is_alone && import.nodes.iter().all(|&node| readers[node] == 1)).then_some(import)
         };
         let mut imports: Vec<Option<Import>> = node.inputs.iter().enumerate().map(candidate).collect();
@@ -68,7 +74,7 @@ fn can_import(plan: &Plan, join: &JoinPlan, input: usize, import: &Import) -> bo
     keeps_rows
         && is_timeless
         && join.probed_indexes(input, |_| true).map(|index| import.index(&own.store.indexes[index])).all(is_plain)
-        && !conjuncts.any(|conjunct| names_values(conjunct.expression.expr()))
+        && !(plan.continuous && conjuncts.any(|conjunct| names_values(conjunct.expression.expr())))
 }
 
 /// Whether a test is of the form `column = value` or `column IN (values)`.
@@ -106,11 +112,14 @@ fn keep_those_indexed(
             has_driver && probed.peek().is_none()
                 || probed.any(|index| !has_index(relation, &import.index(&join.inputs[input].store.indexes[index])))
         };
-        let mut needed = (0..imports.len()).filter(is_needed);
+        let needed = (0..imports.len()).filter(is_needed);
+        let names_no_rows = |&input: &usize| {
+            imports[input].as_ref().is_none_or(|import| plan.sources[import.source].sought().is_empty())
+        };
         let private = match (0..imports.len()).find(lacks_index) {
             Some(input) => input,
             None if needed.clone().any(|input| imports[input].is_none()) => return,
-            None => match needed.next() {
+            None => match needed.min_by_key(names_no_rows) {
                 Some(input) => input,
                 None => return imports.fill_with(|| None),
             },

@@ -22,14 +22,14 @@ mod unique_key;
 
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Schema};
 use chrono::{DateTime, Utc};
 
 use sqlparser::ast::{self, Query};
 
 use crate::catalog::{Cluster, Relation, Settings};
 use crate::error::{Error, Result};
-use crate::plan::Plan;
+use crate::plan::{Plan, ValuesPlan};
 use crate::sql::Name;
 use crate::text::plural;
 pub use bind::parameters::{inserted_parameter_types, parameter_types};
@@ -54,6 +54,11 @@ pub trait Resolver {
     fn size_if_too_large(&self, table: &Relation, columns: &[usize]) -> Option<u64>;
 
     fn now(&self) -> DateTime<Utc>;
+
+    /// If the plan is for many executions, the types of its parameters. The present is then one more, after these.
+    fn parameter_types(&self) -> Option<&[DataType]> {
+        None
+    }
 
     fn cluster(&self) -> Option<&Arc<Cluster>>;
 
@@ -126,8 +131,19 @@ fn plan_here(query: &Query, audience: Audience, resolver: &dyn Resolver, setting
     Ok(Plan { depends_on: relations.names(), layout, ..plan })
 }
 
+/// Where an INSERT's rows come from.
+pub enum InsertedRows {
+    Values(ValuesPlan),
+    Query(Box<Plan>),
+}
+
 /// Plans the rows that an INSERT gives to these columns.
-pub fn plan_rows(query: &Query, columns: &Schema, resolver: &dyn Resolver, settings: &Settings) -> Result<Plan> {
+pub fn plan_rows(
+    query: &Query,
+    columns: &Schema,
+    resolver: &dyn Resolver,
+    settings: &Settings,
+) -> Result<InsertedRows> {
     let width = columns.fields().len();
     let check_width = |given: usize| {
         let (given_values, columns) = (plural(given as u64, "value"), plural(width as u64, "column"));
@@ -138,13 +154,11 @@ pub fn plan_rows(query: &Query, columns: &Schema, resolver: &dyn Resolver, setti
     };
     let Some(values) = bind::plain_rows(query) else {
         let plan = plan_query(query, Audience::Client, resolver, settings)?;
-        return check_width(plan.schema.fields().len()).map(|()| plan);
+        return check_width(plan.schema.fields().len()).map(|()| InsertedRows::Query(Box::new(plan)));
     };
     values.rows.iter().try_for_each(|row| check_width(row.len()))?;
-    let relations = Relations::new(resolver);
-    let mut binder = Binder::new(&relations);
-    let bound = binder.inserted_values(values, columns)?;
-    finish(binder, bound, (Audience::Client, Shaping::default()), resolver, settings)
+    let values = Binder::new(&Relations::new(resolver)).inserted_values(values, columns)?;
+    crate::state::check_cancelled().map(|()| InsertedRows::Values(values))
 }
 
 /// The delay of a watermark, in microseconds.

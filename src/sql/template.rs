@@ -157,6 +157,14 @@ impl Template {
         self.places.iter().map(|place| place.number + 1).max().unwrap_or(0)
     }
 
+    /// Whether [`fill`](Self::fill) would make each parameter an expression with a type.
+    pub fn takes_as_values(&self, literals: &[Literal]) -> bool {
+        self.places.iter().all(|place| match (place.takes, &literals[place.number].data_type) {
+            (_, None) | (Takes::Token, _) | (Takes::PathOrExpression, Some(DataType::Utf8)) => false,
+            (Takes::Expression | Takes::PathOrExpression, Some(_)) => true,
+        })
+    }
+
     /// There must be a literal for every parameter.
     pub fn fill(&self, literals: &[Literal]) -> Result<String> {
         self.fill_some(|number| Some(&literals[number]))

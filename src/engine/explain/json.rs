@@ -48,6 +48,9 @@ fn operator(facts: &Facts, id: NodeId) -> Value {
             json!({ "rows_in": rows_in, "rows_out": rows_out, "state_rows": state_rows, "state_bytes": state_bytes, "spilled_bytes": meter.spilled_bytes.load(Relaxed), "busy_ms": millis(meter.busy.total()) }),
         );
     }
+    if let Some(index) = facts.lookup(id) {
+        merge(&mut operator, json!({ "index": index }));
+    }
     if let Some(report) = facts.filter(id) {
         merge(&mut operator, filter(&report));
     }

@@ -12,7 +12,7 @@ use super::sharing::Note;
 use crate::catalog::Origin;
 use crate::error::{Error, Result};
 use crate::exec::{FilterReport, JoinMonitor, JoinReport, Meter};
-use crate::plan::{JoinInput, JoinPlan, Node, NodeId, Operation, Plan};
+use crate::plan::{JoinInput, JoinPlan, Node, NodeId, Operation, Plan, Source};
 use crate::planner::Audience;
 use crate::runtime::{Destination, Doer, Figures, Query, Status};
 use crate::sql::Subject;
@@ -29,6 +29,8 @@ struct Facts<'a> {
     /// By node, with ANALYZE.
     meters: Vec<Option<Arc<Meter>>>,
     sharing: Option<Note>,
+    /// By source, the index that finds its rows.
+    lookups: Vec<Option<String>>,
     /// By node of the cluster, if it is running on several.
     figures: Vec<Figures>,
     /// The run, if there is one.
@@ -48,6 +50,11 @@ impl Facts<'_> {
             report.conditions.iter().filter(|own| own.estimate.is_some()).map(|own| own.tested).max()
         };
         self.figures.iter().filter_map(|figures| figures.filters[node].clone()).chain([own]).max_by_key(sampled)
+    }
+
+    fn lookup(&self, node: usize) -> Option<&str> {
+        let Operation::Scan(source) = self.plan.nodes[node].operation else { return None };
+        self.lookups.get(source)?.as_deref()
     }
 
     /// It goes with the last join.
@@ -123,8 +130,25 @@ impl Session {
             _ => None,
         };
         let joins = plan.nodes.iter().map(starting).collect();
-        Ok(Facts { joins, meters: Vec::new(), sharing: None, figures: Vec::new(), plan: &plan, query: None, analyze }
-            .render(json))
+        let lookups = self.lookups(&plan);
+        let (meters, figures) = Default::default();
+        Ok(Facts { joins, meters, sharing: None, lookups, figures, plan: &plan, query: None, analyze }.render(json))
+    }
+
+    fn lookups(&self, plan: &Plan) -> Vec<Option<String>> {
+        let describe = |source: &Source| {
+            let (relation, _) = source.read()?;
+            let columns = self.index_for(source)?.columns();
+            let names: Vec<&str> =
+                columns.iter().map(|&column| relation.schema.field(column).name().as_str()).collect();
+            let kind = match columns {
+                _ if columns == relation.primary_key => "the primary key",
+                _ if relation.derived_key.as_ref() == Some(&columns) => "its key",
+                _ => "an index on",
+            };
+            Some(format!("{kind} ({})", names.join(", ")))
+        };
+        plan.sources.iter().map(describe).collect()
     }
 
     fn run_and_explain(&self, plan: Plan, json: bool) -> Result<Vec<String>> {
@@ -139,7 +163,7 @@ impl Session {
         query.cancel();
         match query.status().0 {
             Status::Failed(error) => Err(error),
-            _ => waited.map(|()| of_query(&query, true).render(json)),
+            _ => waited.map(|()| Facts { lookups: self.lookups(&query.plan), ..of_query(&query, true) }.render(json)),
         }
     }
 }
@@ -150,5 +174,14 @@ fn of_query(query: &Query, analyze: bool) -> Facts<'_> {
     for Doer { node, meter, join, .. } in query.doers() {
         (joins[node], meters[node]) = (join.map(|(plan, monitor)| (plan, monitor.report())), analyze.then_some(meter));
     }
-    Facts { plan: &query.plan, joins, meters, sharing: None, figures: query.figures(), query: Some(query), analyze }
+    Facts {
+        plan: &query.plan,
+        joins,
+        meters,
+        sharing: None,
+        lookups: Vec::new(),
+        figures: query.figures(),
+        query: Some(query),
+        analyze,
+    }
 }

@@ -121,6 +121,7 @@ impl Page<'_> {
         if !node.inputs.is_empty() && self.facts.plan.import_at(id).is_some() {
             return vec!["in the join".to_owned()];
         }
+        notes.extend(self.facts.lookup(id).map(|index| format!("by {index}")));
         if let Some(meter) = self.facts.measured(id) {
             notes.push(rows(meter.rows_out.load(Relaxed)));
             notes.extend(Some(meter.busy.total()).filter(|&busy| busy >= MIN_TIME_SHOWN).map(show_time));

@@ -1,4 +1,4 @@
-//! Scalar expressions: a column, a literal, a cast, a case, or a call of a function.
+//! Scalar expressions: a column, a literal, a parameter, a cast, a case, or a call of a function.
 //!
 //! The planner rewrites these, and a stored plan holds them. They are always well typed, since the binder has written
 //! every conversion as a cast.
@@ -6,6 +6,7 @@
 mod builtin;
 mod compiled;
 mod function;
+mod parameters;
 mod stored;
 mod translate;
 
@@ -28,9 +29,18 @@ pub enum Expr {
     /// In the planner, a column's id. In an [`Expression`], its place among those that are read.
     Column(usize),
     Literal(ScalarValue),
+    Parameter(Parameter),
     Cast(Box<Cast>),
     Case(Box<Case>),
     Call(Call),
+}
+
+/// A value that each execution of a prepared statement [binds](Expression::bind). No stored plan has one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Parameter {
+    /// From 0.
+    pub number: usize,
+    pub data_type: DataType,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -133,13 +143,22 @@ impl Expr {
         self.parts().filter_map(Self::as_call).any(|(function, _)| function.is_volatile())
     }
 
+    pub fn has_parameters(&self) -> bool {
+        self.parts().any(|part| matches!(part, Self::Parameter(_)))
+    }
+
+    /// Whether it reads parameters and no column, and so would be a literal if their values were known.
+    pub fn is_of_parameters(&self) -> bool {
+        self.has_parameters() && !self.parts().any(|part| matches!(part, Self::Column(_)))
+    }
+
     /// Whether it is an operation on literals whose value can take its place in a plan.
     pub fn is_foldable(&self) -> bool {
         let Some(values) = self.children().into_iter().map(Self::as_literal).collect::<Option<Vec<_>>>() else {
             return false;
         };
         match self {
-            Self::Column(_) | Self::Literal(_) => false,
+            Self::Column(_) | Self::Literal(_) | Self::Parameter(_) => false,
             Self::Cast(_) | Self::Case(_) => true,
             Self::Call(call) => {
                 let is_small =
@@ -166,6 +185,7 @@ impl Expr {
         match self {
             Self::Column(column) => of_column(*column),
             Self::Literal(value) => value.data_type(),
+            Self::Parameter(parameter) => parameter.data_type.clone(),
             Self::Cast(cast) => cast.to.clone(),
             Self::Call(call) => call.result.clone(),
             Self::Case(case) => {
@@ -178,7 +198,7 @@ impl Expr {
     /// In the order in which they are written.
     pub fn children(&self) -> Vec<&Self> {
         match self {
-            Self::Column(_) | Self::Literal(_) => Vec::new(),
+            Self::Column(_) | Self::Literal(_) | Self::Parameter(_) => Vec::new(),
             Self::Cast(cast) => vec![&cast.value],
             Self::Call(call) => call.arguments.iter().collect(),
             Self::Case(case) => {
@@ -190,7 +210,7 @@ impl Expr {
 
     pub fn map_children(self, mut change: impl FnMut(Self) -> Self) -> Self {
         match self {
-            Self::Column(_) | Self::Literal(_) => self,
+            Self::Column(_) | Self::Literal(_) | Self::Parameter(_) => self,
             Self::Cast(cast) => Self::Cast(Box::new(Cast { value: change(cast.value), ..*cast })),
             Self::Call(call) => {
                 Self::Call(Call { arguments: call.arguments.into_iter().map(change).collect(), ..call })

@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use serde::de::Error as _;
+use serde::ser::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Case, Cast, CastRules, Expr, Expression, Function};
@@ -32,7 +33,8 @@ enum Part {
     },
 }
 
-fn flatten(expr: &Expr) -> Vec<Part> {
+/// There are none for an expression with a parameter.
+fn flatten(expr: &Expr) -> Option<Vec<Part>> {
     let mut parts = Vec::new();
     let mut unvisited = vec![expr];
     while let Some(part) = unvisited.pop() {
@@ -40,6 +42,7 @@ fn flatten(expr: &Expr) -> Vec<Part> {
         parts.push(match part {
             Expr::Column(column) => Part::Column(*column),
             Expr::Literal(value) => Part::Literal(value.clone()),
+            Expr::Parameter(_) => return None,
             Expr::Cast(cast) => Part::Cast { to: cast.to.clone(), is_strict: cast.is_strict, rules: cast.rules },
             Expr::Case(case) => Part::Case {
                 has_operand: case.operand.is_some(),
@@ -54,7 +57,7 @@ fn flatten(expr: &Expr) -> Vec<Part> {
         });
     }
     parts.reverse();
-    parts
+    Some(parts)
 }
 
 /// There is none unless the parts make exactly one expression.
@@ -89,7 +92,7 @@ fn assemble(parts: Vec<Part>) -> Option<Expr> {
 
 impl Serialize for Expr {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        flatten(self).serialize(serializer)
+        flatten(self).ok_or_else(|| S::Error::custom("a parameter cannot be stored"))?.serialize(serializer)
     }
 }
 

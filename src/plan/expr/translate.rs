@@ -144,6 +144,7 @@ impl Expr {
         Ok(match self {
             Self::Column(column) => Logical::Column(Column::new_unqualified(column_name(*column))),
             Self::Literal(value) => df::lit(value.clone()),
+            Self::Parameter(parameter) => Logical::Column(Column::new_unqualified(parameter.name())),
             Self::Cast(cast) if cast.rules == CastRules::Postgres => {
                 let kernel =
                     Kernel { operation: Operation::Cast { is_strict: cast.is_strict }, result: cast.to.clone() };

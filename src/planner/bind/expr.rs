@@ -12,7 +12,7 @@ use super::scope::{Scope, is_implicitly_named, name_parts};
 use super::subquery::{has_subquery, is_subquery};
 use super::{Binder, timed};
 use crate::error::{Error, Result};
-use crate::plan::Expr;
+use crate::plan::{Expr, Parameter};
 use crate::planner::expr::{columns_in, conjuncts, define, type_of};
 use crate::planner::rel::{ColumnId, Rel};
 use crate::planner::time::expr::with_shifts;
@@ -20,7 +20,7 @@ use crate::planner::typing::{Surroundings, Typed, field_of, is_aggregate};
 use crate::sql::{Name, function_name, parameter_number};
 use crate::sqlstate::SqlState;
 use crate::state::check_cancelled;
-use crate::types::storable;
+use crate::types::{TIMESTAMP, storable};
 
 /// Where in a query an expression stands.
 #[derive(Clone, Copy)]
@@ -98,6 +98,9 @@ impl Surroundings for Around<'_, '_, '_> {
         match self.binder.clock {
             Some(clock) if function == "now" => Ok(clock.expr()),
             Some(_) => Err(timed::misplaced_clock(function)),
+            None if let Some(types) = self.binder.relations.resolver.parameter_types() => {
+                Ok(Expr::Parameter(Parameter { number: types.len(), data_type: TIMESTAMP }))
+            }
             None => Ok(Expr::Literal(ScalarValue::TimestampMicrosecond(Some(self.binder.now), None))),
         }
     }
@@ -153,6 +156,13 @@ impl Binder<'_> {
     }
 
     fn parameter(&mut self, name: &str) -> Result<Typed> {
+        if let Some(types) = self.relations.resolver.parameter_types()
+            && let Some(number) = parameter_number(name)
+            && let Some(data_type) = types.get(number)
+        {
+            let parameter = Parameter { number, data_type: data_type.clone() };
+            return Ok(Typed::new(Expr::Parameter(parameter), data_type.clone()));
+        }
         let (Some(parameters), Some(number)) = (&mut self.parameters, parameter_number(name)) else {
             return Err(Error::unsupported("a parameter"));
         };

@@ -12,11 +12,13 @@ use super::scope::Scope;
 use super::subquery::has_subquery;
 use super::{Binder, Bound, Output, query};
 use crate::error::{Error, Explained, Result};
+use crate::plan::{Expr, InsertedValue, ValuesPlan};
 use crate::planner::expr::columns_in;
 use crate::planner::rel::{Op, Rel};
-use crate::planner::typing::{Typed, evaluate};
+use crate::planner::typing::{Typed, compile_constant, evaluate, needs_value};
+use crate::sql::parameter_in;
 use crate::text::plural;
-use crate::types::{assign, batch_of, concat, schema_of, storable};
+use crate::types::{batch_of, concat, nullable, schema_of, storable};
 
 /// What a SELECT without FROM reads.
 pub(super) fn one_row() -> Result<Rel> {
@@ -31,8 +33,14 @@ pub fn plain_rows(query: &Query) -> Option<&ast::Values> {
 }
 
 impl Binder<'_> {
-    /// An expression that reads no column.
+    /// An expression whose value goes into the plan.
     pub(super) fn constant(&mut self, written: &ast::Expr) -> Result<Typed> {
+        let value = self.without_columns(written)?;
+        let is_reused = self.relations.resolver.parameter_types().is_some();
+        if is_reused && differs_between_executions(&value.expr) { Err(needs_value()) } else { Ok(value) }
+    }
+
+    fn without_columns(&mut self, written: &ast::Expr) -> Result<Typed> {
         let refusal = || Error::unsupported("a subquery or a column in VALUES, LIMIT or OFFSET");
         if !matches!(written, ast::Expr::Value(_)) && has_subquery(written) {
             return Err(refusal());
@@ -66,8 +74,8 @@ impl Binder<'_> {
         self.table_of(columns, values.rows.len())
     }
 
-    /// The rows of an INSERT. Each value goes straight to its column's type, and not by way of one common to all rows.
-    pub fn inserted_values(&mut self, values: &ast::Values, schema: &Schema) -> Result<Bound> {
+    /// The rows of an INSERT.
+    pub fn inserted_values(&mut self, values: &ast::Values, schema: &Schema) -> Result<ValuesPlan> {
         let mut columns = Vec::new();
         for (at, field) in schema.fields().iter().enumerate() {
             let mut cells = Vec::with_capacity(values.rows.len());
@@ -75,12 +83,20 @@ impl Binder<'_> {
                 if !matches!(row[at], ast::Expr::Value(_)) {
                     self.relations.measure(&row[at])?;
                 }
-                let cell = evaluate(&self.constant(&row[at])?.expr).and_then(|cell| assign(&cell, field.data_type()));
-                cells.push(cell.map_err(|error| error.context(format!("column `{}`", field.name())))?);
+                cells.push(match self.without_columns(&row[at])?.expr {
+                    // A cast that this value's type makes needless is needed for another's.
+                    Expr::Parameter(parameter) if parameter_in(&row[at]).is_some() => {
+                        InsertedValue::Parameter(parameter.number)
+                    }
+                    value if differs_between_executions(&value) => InsertedValue::Computed(compile_constant(&value)?),
+                    value => InsertedValue::Constant(
+                        evaluate(&value).map_err(|error| error.context(format!("column `{}`", field.name())))?,
+                    ),
+                });
             }
-            columns.push((field.name().clone(), joined(&cells, field.data_type())?));
+            columns.push(cells);
         }
-        self.table_of(columns, values.rows.len())
+        Ok(ValuesPlan { schema: nullable(schema), columns, rows: values.rows.len() })
     }
 
     fn table_of(&mut self, columns: Vec<(String, ArrayRef)>, rows: usize) -> Result<Bound> {
@@ -98,6 +114,10 @@ impl Binder<'_> {
             outputs,
         })
     }
+}
+
+fn differs_between_executions(expr: &Expr) -> bool {
+    expr.has_parameters() || expr.is_volatile()
 }
 
 fn joined(cells: &[ArrayRef], data_type: &DataType) -> Result<ArrayRef> {

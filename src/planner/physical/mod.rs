@@ -4,6 +4,7 @@ mod clocks;
 mod groups;
 mod join;
 mod lateness;
+mod lookup;
 mod mesh;
 mod replace;
 mod retention;
@@ -263,7 +264,7 @@ impl<'a> Builder<'a> {
         detail: String,
     ) -> Result<NodeId> {
         self.check_repeatable(node, values)?;
-        let compiler = self.compiler(has);
+        let compiler = self.compiler(has).taking_parameters();
         let compiled = values.iter().map(|value| compiler.expression(value));
         Ok(self.add(Operation::Project(compiled.collect::<Result<_>>()?), vec![node], schema, detail))
     }
@@ -293,7 +294,7 @@ impl<'a> Builder<'a> {
     fn filter(&mut self, (input, has): &Built, conjuncts: &[Expr], on_error: OnError) -> Result<NodeId> {
         let (timed, plain): (Vec<Expr>, Vec<Expr>) = conjuncts.iter().cloned().partition(reads_clock);
         self.check_repeatable(*input, &plain)?;
-        let predicate = self.compiler(has).predicate(&plain, on_error)?;
+        let predicate = self.compiler(has).taking_parameters().predicate(&plain, on_error)?;
         let detail = describe_all(&plain, self.columns, false);
         let node = if plain.is_empty() { *input } else { self.add_like(*input, Operation::Filter(predicate), detail) };
         timed.iter().try_fold(node, |node, test| self.clock_filter(&(node, has.clone()), test))
@@ -363,8 +364,11 @@ impl<'a> Builder<'a> {
             }
             Op::Filter(conjuncts, _) if conjuncts.is_empty() => self.build_at_least(&rel.inputs[0], wanted),
             Op::Filter(conjuncts, on_error) => {
-                let (input, has) = self.build_at_least(&rel.inputs[0], &extended(wanted, columns_in(conjuncts)))?;
-                self.narrow_to_key(&rel.inputs[0], input, conjuncts);
+                let read = extended(wanted, columns_in(conjuncts));
+                let (input, has) = match self.look_up(&rel.inputs[0], conjuncts, &read)? {
+                    Some(found) => found,
+                    None => self.build_at_least(&rel.inputs[0], &read)?,
+                };
                 Ok((self.filter(&(input, has.clone()), conjuncts, *on_error)?, has))
             }
             Op::Map(computed) if !computed.iter().any(|(id, _)| wanted.contains(id)) => {

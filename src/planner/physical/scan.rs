@@ -1,4 +1,4 @@
-//! Builds the nodes that read a relation. Its readers share a source, but for one that looks up versions.
+//! Builds the nodes that read a relation. Its readers share a source, but for one that looks up versions or keys.
 
 use std::sync::Arc;
 
@@ -7,11 +7,9 @@ use arrow::datatypes::SchemaRef;
 use super::clocks::Rising;
 use super::lateness::ReaderId;
 use super::{Builder, Built, extended, position};
-use crate::catalog::{Origin, Relation, SourceOptions};
-use crate::plan::{Expr, Lateness, Mark, NodeId, Operation, Source, Track};
-use crate::planner::expr::as_equality;
-use crate::planner::rel::{ColumnId, Op, Rel};
-use crate::state::Matching;
+use crate::catalog::{Relation, SourceOptions};
+use crate::plan::{Lateness, Mark, NodeId, Operation, Source, Track};
+use crate::planner::rel::ColumnId;
 
 impl Builder<'_> {
     pub(super) fn scan(
@@ -62,7 +60,7 @@ impl Builder<'_> {
 
     /// Has a source and its nodes give the `wanted` columns too. Gives all that they have and, if they have an
     /// event time, their new reader.
-    fn read(
+    pub(super) fn read(
         &mut self,
         (source, nodes): (usize, &[NodeId]),
         ids: &[ColumnId],
@@ -98,7 +96,7 @@ impl Builder<'_> {
     }
 
     /// Unless `is_current`, only for the reader that asks, and without matching upserts to the rows that they replace.
-    fn open(&mut self, relation: &Arc<Relation>, is_current: bool) -> (usize, Vec<NodeId>) {
+    pub(super) fn open(&mut self, relation: &Arc<Relation>, is_current: bool) -> (usize, Vec<NodeId>) {
         let identity = match relation.primary_key.is_empty() {
             true => (0..relation.schema.fields().len()).collect(),
             false => relation.primary_key.clone(),
@@ -107,7 +105,7 @@ impl Builder<'_> {
         self.sources.push(Source::Relation {
             relation: relation.clone(),
             columns,
-            only_key: None,
+            sought: Vec::new(),
             pace: None,
             lateness: Lateness::Keep,
         });
@@ -144,30 +142,5 @@ impl Builder<'_> {
 
     pub(super) fn is_read_once(&self, relation: &Arc<Relation>) -> bool {
         self.scanned.iter().filter(|other| Arc::ptr_eq(other, relation)).count() == 1
-    }
-
-    /// Spares reading a whole table where a filter on it names one primary key.
-    pub(super) fn narrow_to_key(&mut self, input: &Rel, node: NodeId, conjuncts: &[Expr]) {
-        let (Op::Scan(relation, ids), Operation::Scan(source)) = (&input.op, &self.nodes[node].operation) else {
-            return;
-        };
-        let value_of = |&column: &usize| {
-            conjuncts.iter().find_map(|conjunct| match as_equality(conjunct)? {
-                (name, Expr::Literal(value), Matching::Equal) | (Expr::Literal(value), name, Matching::Equal)
-                    if ColumnId::of(name) == Some(ids[column]) =>
-                {
-                    Some(value.clone())
-                }
-                _ => None,
-            })
-        };
-        let is_kept = matches!(relation.origin, Origin::Statements) && !relation.primary_key.is_empty();
-        if is_kept
-            && !self.continuous
-            && self.is_read_once(relation)
-            && let Source::Relation { only_key, .. } = &mut self.sources[*source]
-        {
-            *only_key = relation.primary_key.iter().map(value_of).collect();
-        }
     }
 }

@@ -149,7 +149,7 @@ pub(super) fn compare_rows(left: Vec<Typed>, operator: Operator, right: Vec<Type
 }
 
 pub(super) fn in_list(value: Typed, list: Vec<Typed>) -> Result<Typed> {
-    let is_constant = list.iter().all(|item| item.expr.as_literal().is_some());
+    let is_constant = list.iter().all(|item| item.expr.as_literal().is_some() || item.expr.is_of_parameters());
     // One item is an `=`, which may compare in another type than a list would be given.
     let is_several = list.len() > 1;
     let all: Vec<Typed> = [value].into_iter().chain(list).collect();

@@ -48,7 +48,10 @@ fn with_one_zero(when: Expr) -> Expr {
 }
 
 pub(super) fn coalesce(values: Vec<Typed>) -> Result<Typed> {
-    let is_plain = values.iter().skip(1).all(|value| matches!(value.expr, Expr::Column(_) | Expr::Literal(_)));
+    let is_plain = values
+        .iter()
+        .skip(1)
+        .all(|value| matches!(value.expr, Expr::Column(_) | Expr::Literal(_) | Expr::Parameter(_)));
     let (mut values, data_type) = unify(values, "COALESCE")?;
     if is_plain {
         return call("coalesce", values);

@@ -1,23 +1,21 @@
 //! Works out constants while planning.
 
-use std::sync::Arc;
-
 use arrow::array::ArrayRef;
-use arrow::datatypes::Schema;
 use datafusion_common::ScalarValue;
 
 use crate::error::{Error, Explained, Result};
 use crate::plan::{Expr, Expression};
-use crate::types::batch_of;
 
 /// The one value of an expression that reads no column.
 pub fn evaluate(expr: &Expr) -> Result<ArrayRef> {
     if let Expr::Literal(value) = expr {
         return value.to_array().explained();
     }
-    let compiled = Expression::new(expr.clone(), |_| Err(Error::internal("a constant reads a column")))?;
-    let one_row = batch_of(&Arc::new(Schema::empty()), Vec::new(), 1)?;
-    compiled.evaluate(&one_row).and_then(|value| value.into_array(1)).explained()
+    compile_constant(expr)?.value()
+}
+
+pub fn compile_constant(expr: &Expr) -> Result<Expression> {
+    Expression::new(expr.clone(), |_| Err(Error::internal("a constant reads a column")))
 }
 
 /// Replaces an operation on literals with its value. One that fails is left to fail if a row ever reaches it.

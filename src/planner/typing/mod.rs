@@ -11,6 +11,7 @@ mod conditional;
 mod fold;
 mod literals;
 mod nested;
+mod parameters;
 mod resolve;
 mod simplify;
 mod syntax;
@@ -27,8 +28,9 @@ use crate::error::{Error, Result};
 use crate::plan::{AggregateFunction, Expr};
 use crate::sql::function_name;
 pub use aggregates::{aggregate_named, is_aggregate};
-pub use fold::evaluate;
+pub use fold::{compile_constant, evaluate};
 pub use nested::{field_of, split_access};
+pub use parameters::needs_value;
 pub use syntax::comparison;
 pub use type_names::column_type;
 
@@ -117,7 +119,8 @@ impl Semantics for Postgres {
             let error = Error::unsupported("generate_series as a column");
             return Err(error.help("range(start, stop) gives an array, without its stop"));
         }
-        syntax::Typer { around }.expr(written)
+        let typed = syntax::Typer { around }.expr(written)?;
+        parameters::check_typed_by_types(&typed.expr).map(|()| typed)
     }
 
     fn simplify(&self, expr: Expr, _: TypeOfColumn) -> Result<Expr> {

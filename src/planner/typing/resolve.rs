@@ -11,6 +11,7 @@ use datafusion_expr::{ReturnFieldArgs, ScalarUDF};
 use super::Typed;
 use super::casts::{cast_literal, common_type, convert, normalise, settled, to_decimal};
 use super::fold::fold;
+use super::parameters::needs_value;
 use crate::error::{Error, Explained, Result};
 use crate::plan::functions::{self, Body, Operand, Overload, TypePattern};
 use crate::plan::{Expr, Function};
@@ -209,6 +210,9 @@ pub(super) fn call_named(name: &str, arguments: Vec<Argument>) -> Result<Typed> 
     let values: Vec<Typed> = placed.into_iter().map(fitted).collect::<Result<_>>()?;
     let operands = values.iter().map(|it| Operand { data_type: it.data_type.clone(), constant: it.expr.as_literal() });
     let result = match overload.type_rule {
+        Some(_) if !functions::is_operator(name) && values.iter().any(|value| value.expr.is_of_parameters()) => {
+            return Err(needs_value());
+        }
         Some(rule) => rule(&operands.collect::<Vec<_>>())?,
         None => concrete(&overload.result),
     };
@@ -276,6 +280,10 @@ fn call_datafusion(kernel: &ScalarUDF, values: Vec<Typed>) -> Result<Typed> {
     let constants: Vec<_> = arguments.iter().map(Expr::as_literal).collect();
     let asked = ReturnFieldArgs { arg_fields: &fields, scalar_arguments: &constants };
     let result = kernel.return_field_from_args(asked).explained()?.data_type().clone();
+    let can_depend_on_values = result.is_decimal() || result.is_temporal() || result.is_nested();
+    if can_depend_on_values && arguments.iter().any(Expr::is_of_parameters) {
+        return Err(needs_value());
+    }
     let expr = match kernel.name().contains("cast") {
         true => as_cast(kernel, arguments, &result),
         false => Expr::call(Function::Named(kernel.name().to_owned()), arguments, result.clone()),

@@ -62,6 +62,15 @@ impl Version {
     /// The rows that equal any of the keys, oldest first. `keys` has an array for each part of `spec`, of that column's
     /// type. A NULL matches nothing.
     pub fn lookup(&self, spec: &IndexSpec, keys: &[ArrayRef]) -> Result<Vec<RowId>> {
+        Ok(self.lookup_up_to(spec, keys, usize::MAX)?.unwrap_or_default())
+    }
+
+    /// As [`lookup`](Self::lookup), unless the index has yet to be built or lists more than `most` rows for the keys.
+    pub fn quick_lookup(&self, spec: &IndexSpec, keys: &[ArrayRef], most: usize) -> Result<Option<Vec<RowId>>> {
+        if self.generation().has_built(spec) { self.lookup_up_to(spec, keys, most) } else { Ok(None) }
+    }
+
+    fn lookup_up_to(&self, spec: &IndexSpec, keys: &[ArrayRef], most: usize) -> Result<Option<Vec<RowId>>> {
         let shared = self.index(spec)?;
         let encoded = shared.index.encoder().encode(keys, keys.first().map_or(0, |part| part.len()))?;
         let nulls: Vec<_> = keys.iter().filter_map(|part| part.logical_nulls()).collect();
@@ -72,13 +81,22 @@ impl Version {
                 found.filter(|(at, _)| nulls.iter().all(|nulls| nulls.is_valid(*at))).map(|(_, list)| list).collect();
             lists.sort_unstable();
             lists.dedup();
+            if lists.iter().map(|list| index.rows(list).len()).sum::<usize>() > most {
+                return Ok(None);
+            }
             lists.iter().flat_map(|list| index.rows(list)).copied().collect::<Vec<_>>()
         };
         let lives = self.generation().lives.read();
         rows.retain(|&row| lives.is_alive(row, self.mark()));
         drop(lives);
         rows.sort_unstable();
-        Ok(rows)
+        Ok(Some(rows))
+    }
+
+    /// Its rows, oldest first, among the first so many that were ever stored.
+    pub fn oldest(&self, stored: usize) -> Vec<RowId> {
+        let end = self.mark().rows.min(u32::try_from(stored).unwrap_or(u32::MAX));
+        self.generation().alive_among(0..end, self.mark())
     }
 
     /// Some columns of the given rows, with their counts, in bounded batches.
@@ -93,9 +111,12 @@ impl Version {
 
     /// The same without a hold, at the cost of a list of the rows.
     pub fn snapshot(&self, columns: &[usize]) -> Result<Snapshot> {
+        self.snapshot_of(self.oldest(usize::MAX), columns)
+    }
+
+    pub fn snapshot_of(&self, rows: Vec<RowId>, columns: &[usize]) -> Result<Snapshot> {
         let generation = self.generation();
         let schema = generation.schema.project(columns).explained()?.into();
-        let rows = generation.alive_among(0..self.mark().rows, self.mark());
         let lives = generation.lives.read();
         let counts = lives.has_counts().then(|| rows.iter().map(|&row| lives.count(row)).collect());
         drop(lives);
