@@ -12,7 +12,7 @@ pub fn followed_folder(options: &SourceOptions) -> Option<u64> {
 }
 
 /// Which of how many.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Part(pub usize, pub usize);
 
 impl Part {

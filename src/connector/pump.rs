@@ -1,81 +1,23 @@
-//! Runs a source that must wait for its input on a thread of its own, so that no worker waits.
-//!
-//! To learn when a source has caught up, one *asks* it. It notes where its input then ends, and sends
-//! its answer behind the pieces that reach there.
+//! Runs a source that must wait for its input as a task, so that no worker waits. The task starts when its query
+//! first asks for a piece, and keeps a few pieces ahead of it.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use flume::TryRecvError;
-use parking_lot::{Condvar, Mutex};
+use tokio::sync::{Notify, Semaphore};
 
-use super::Bookmark;
-use super::{Next, Piece, Source};
+use super::task::{Task, blocking};
+use super::{Bookmark, Next, Piece, Source, Tether};
 use crate::error::{Error, Result};
 use crate::state::Work;
-use crate::thread::{catching_panics, spawn_thread};
 
-const PIECES_AHEAD: usize = 4;
+pub(super) const PIECES_AHEAD: usize = 4;
+const MESSAGES_AHEAD: usize = 1024;
 
-/// Ties a source's thread to the query that reads it.
-#[derive(Default)]
-pub struct Tether {
-    is_endless: bool,
-    has_news: AtomicBool,
-    wake: OnceLock<Box<dyn Fn() + Send + Sync>>,
-    asked: Mutex<u64>,
-    nudged: Condvar,
-    answered: AtomicU64,
-    is_closed: AtomicBool,
-    /// That of the query, once it has asked for a piece.
-    work: OnceLock<Option<Work>>,
-}
-
-impl Tether {
-    pub fn is_endless(&self) -> bool {
-        self.is_endless
-    }
-
-    /// Whether the source may have something since it last was idle.
-    pub fn has_news(&self) -> bool {
-        self.has_news.load(SeqCst)
-    }
-
-    pub fn on_news(&self, wake: impl Fn() + Send + Sync + 'static) {
-        self.wake.get_or_init(|| Box::new(wake));
-    }
-
-    /// Gives the question's number.
-    pub fn ask(&self) -> u64 {
-        let mut asked = self.asked.lock();
-        *asked += 1;
-        self.nudged.notify_all();
-        *asked
-    }
-
-    /// Whether all that the input held at that question has been taken from the source.
-    pub fn has_answered(&self, question: u64) -> bool {
-        self.answered.load(SeqCst) >= question
-    }
-
-    /// The latest question.
-    pub(super) fn asked(&self) -> u64 {
-        *self.asked.lock()
-    }
-
-    pub(super) fn is_closed(&self) -> bool {
-        self.is_closed.load(SeqCst)
-    }
-
-    /// Sleeps, unless or until there is a question after `seen`, or the query has gone.
-    pub(super) fn pause(&self, seen: u64, most: Duration) {
-        let mut asked = self.asked.lock();
-        if *asked == seen && !self.is_closed() {
-            self.nudged.wait_for(&mut asked, most);
-        }
-    }
-}
+/// Bounds the threads that followed files take, however many are followed.
+static BLOCKING_STEPS: Semaphore = Semaphore::const_new(8);
 
 /// Moves the bookmark, once the query has taken all that came before.
 type Edit = Box<dyn FnOnce(&mut Bookmark) + Send>;
@@ -88,27 +30,36 @@ enum Message {
     End(Result<()>),
 }
 
+#[derive(Default)]
+struct Backlog {
+    pieces: AtomicUsize,
+    has_shrunk: Notify,
+}
+
+/// The task's end of the queue. Sending never waits, but is an error once the query has gone.
+#[derive(Clone)]
 pub(super) struct Outbox {
     sender: flume::Sender<Message>,
+    backlog: Arc<Backlog>,
     pub tether: Arc<Tether>,
+    /// That of the query.
+    pub work: Option<Work>,
 }
 
 impl Outbox {
-    /// Waits for the query to run, so that `task` counts against its memory and is cancelled with it.
-    pub(super) fn work_for_query(&self, task: impl FnOnce() -> Result<()>) -> Result<()> {
-        match self.tether.work.wait() {
-            _ if self.tether.is_closed() => Ok(()),
-            Some(work) => work.enter(task),
-            None => task(),
+    pub(super) fn is_full(&self) -> bool {
+        self.backlog.pieces.load(SeqCst) >= PIECES_AHEAD || self.sender.len() >= MESSAGES_AHEAD
+    }
+
+    pub(super) async fn room(&self) {
+        while self.is_full() {
+            self.backlog.has_shrunk.notified().await;
         }
     }
 
-    /// Blocks while the query is behind. It is an error once the query has gone.
     fn post(&self, message: Message) -> Result<()> {
         self.sender.send(message).map_err(|_| Error::interrupted())?;
-        if !self.tether.has_news.swap(true, SeqCst) {
-            self.tether.wake.get().into_iter().for_each(|wake| wake());
-        }
+        self.tether.tell_news();
         Ok(())
     }
 
@@ -118,6 +69,7 @@ impl Outbox {
         progress: f64,
         edit: impl FnOnce(&mut Bookmark) + Send + 'static,
     ) -> Result<()> {
+        self.backlog.pieces.fetch_add(1, SeqCst);
         self.post(Message::Piece(piece, progress, Box::new(edit)))
     }
 
@@ -130,23 +82,64 @@ impl Outbox {
     }
 }
 
-/// `work` must return soon after its tether is closed.
-pub(super) fn spawn(
+/// What a reader of files wants after a step.
+pub(super) enum Step {
+    /// Another, as soon as there is room for its pieces.
+    Again,
+    /// Another after this long, or after a question.
+    Pause(Duration),
+    End,
+}
+
+/// Takes the steps of a reader whose calls block. They count against the query's memory, and are cancelled with it.
+pub(super) async fn take_steps(outbox: Outbox, mut step: impl FnMut() -> Result<Step> + Send + 'static) -> Result<()> {
+    loop {
+        outbox.room().await;
+        // A pipe's step waits for its writer, and so must keep no file waiting.
+        let permit = if outbox.tether.is_endless() { BLOCKING_STEPS.acquire().await.ok() } else { None };
+        let work = outbox.work.clone();
+        let next;
+        (next, step) = blocking(move || {
+            let _permit = permit;
+            let next = match work {
+                Some(work) => work.enter(&mut step),
+                None => step(),
+            };
+            Ok((next?, step))
+        })
+        .await?;
+        match next {
+            Step::Again => {}
+            Step::Pause(most) => drop(tokio::time::timeout(most, outbox.tether.nudge.notified()).await),
+            Step::End => return Ok(()),
+        }
+    }
+}
+
+type Start = Box<dyn FnOnce(Outbox) -> Pin<Box<dyn Future<Output = Result<()>> + Send>> + Send>;
+
+pub(super) fn spawn<F: Future<Output = Result<()>> + Send + 'static>(
     is_endless: bool,
     bookmark: Bookmark,
-    work: impl FnOnce(&Outbox) -> Result<()> + Send + 'static,
-) -> Result<Box<dyn Source>> {
-    let (sender, messages) = flume::bounded(PIECES_AHEAD);
-    let tether = Arc::new(Tether { is_endless, ..Tether::default() });
-    let outbox = Outbox { sender, tether: tether.clone() };
-    spawn_thread("source", move || {
-        let _ = outbox.post(Message::End(catching_panics(|| work(&outbox))));
-    })?;
-    Ok(Box::new(Pumped { messages, tether, progress: 0.0, bookmark }))
+    work: impl FnOnce(Outbox) -> F + Send + 'static,
+) -> Box<dyn Source> {
+    let (sender, messages) = flume::unbounded();
+    Box::new(Pumped {
+        unstarted: Some((Box::new(|outbox| Box::pin(work(outbox))), sender)),
+        _task: None,
+        messages,
+        backlog: Arc::default(),
+        tether: Tether::new(is_endless, Arc::default()),
+        progress: 0.0,
+        bookmark,
+    })
 }
 
 struct Pumped {
+    unstarted: Option<(Start, flume::Sender<Message>)>,
+    _task: Option<Task>,
     messages: flume::Receiver<Message>,
+    backlog: Arc<Backlog>,
     tether: Arc<Tether>,
     progress: f64,
     bookmark: Bookmark,
@@ -154,22 +147,29 @@ struct Pumped {
 
 impl Source for Pumped {
     fn next(&mut self) -> Result<Next> {
-        self.tether.work.get_or_init(Work::current);
-        self.tether.has_news.store(false, SeqCst);
-        loop {
+        if let Some((start, sender)) = self.unstarted.take() {
+            let outbox =
+                Outbox { sender, backlog: self.backlog.clone(), tether: self.tether.clone(), work: Work::current() };
+            let work = start(outbox.clone());
+            self._task = Some(Task::spawn(work, move |outcome| drop(outbox.post(Message::End(outcome))))?);
+        }
+        self.tether.clear_news();
+        let next = loop {
             match self.messages.try_recv() {
                 Ok(Message::Edit(edit)) => edit(&mut self.bookmark),
                 Ok(Message::Piece(piece, progress, edit)) => {
                     edit(&mut self.bookmark);
                     self.progress = progress.min(0.999);
-                    return Ok(Next::Piece(piece));
+                    self.backlog.pieces.fetch_sub(1, SeqCst);
+                    break Next::Piece(piece);
                 }
-                Ok(Message::Answer(question)) => _ = self.tether.answered.fetch_max(question, SeqCst),
+                Ok(Message::Answer(question)) => self.tether.answer(question),
                 Ok(Message::End(outcome)) => return outcome.map(|()| Next::End),
-                Err(TryRecvError::Empty) => return Ok(Next::Idle),
-                Err(TryRecvError::Disconnected) => return Err(Error::internal("a source's thread has died")),
+                Err(_) => break Next::Idle,
             }
-        }
+        };
+        self.backlog.has_shrunk.notify_one();
+        Ok(next)
     }
 
     fn progress(&self) -> f64 {
@@ -182,13 +182,5 @@ impl Source for Pumped {
 
     fn tether(&self) -> Option<Arc<Tether>> {
         Some(self.tether.clone())
-    }
-}
-
-impl Drop for Pumped {
-    fn drop(&mut self) {
-        self.tether.is_closed.store(true, SeqCst);
-        self.tether.work.get_or_init(|| None);
-        self.tether.ask();
     }
 }

@@ -1,4 +1,4 @@
-//! Makes a call that cannot be interrupted on a thread of its own, so that its caller can stop waiting for it.
+//! Makes a call that cannot be interrupted on the runtime's blocking pool, so that its caller can stop waiting for it.
 //!
 //! The call must end by itself within seconds, as one with a timeout does.
 
@@ -9,7 +9,7 @@ use flume::RecvTimeoutError;
 use crate::connector::GivesUp;
 use crate::error::{Error, Result};
 use crate::state::{Work, check_cancelled};
-use crate::thread::{catching_panics, spawn_thread};
+use crate::thread::catching_panics;
 
 const POLL_TIME: Duration = Duration::from_millis(20);
 
@@ -23,7 +23,7 @@ pub(super) fn unless_given_up<T: Send + 'static>(
         Some(work) => work.enter(call),
         None => call(),
     };
-    spawn_thread("request", move || drop(sender.send(catching_panics(call))))?;
+    crate::io::runtime()?.spawn_blocking(move || drop(sender.send(catching_panics(call))));
     loop {
         match outcome.recv_timeout(POLL_TIME) {
             Ok(outcome) => return outcome,

@@ -10,6 +10,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use crate::catalog::{Bound, Topic};
+use crate::connector::task::ClosedLater;
 use crate::error::{Error, Result};
 use crate::sqlstate::SqlState;
 use crate::text::{first_sentence, shorten};
@@ -257,5 +258,5 @@ pub(super) fn assign(consumer: &Consumer, topic: &str, starts: impl Iterator<Ite
 
 /// Closing a client can take a while, and nothing depends on it.
 pub(super) fn close_later(client: impl Send + 'static) {
-    let _ = crate::thread::spawn_thread("closer", move || drop(client));
+    drop(ClosedLater::new(client));
 }

@@ -1,6 +1,8 @@
 //! Turns messages into changes: their values by format, their tombstones by key, and their metadata.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::new_null_array;
@@ -9,21 +11,20 @@ use arrow::datatypes::{DataType, SchemaRef};
 use super::keys::{Key, KeyReader, schema_id_of};
 use super::messages::{Envelope, Messages};
 use super::registry::{Registered, Registry, schema_of};
-use crate::catalog::{Format, KafkaOptions, KeyFormat, Metadata};
-use crate::change::{ChangeBatch, KEEP, REPEATED_DELETE};
-use crate::connector::watermark::Turn;
-use crate::connector::{Journal, Piece, Request, Tether};
+use crate::catalog::{Format, KafkaOptions, KeyFormat, Metadata, Relation};
+use crate::change::{ChangeBatch, REPEATED_DELETE};
+use crate::connector::Piece;
 use crate::error::{Error, Result};
 use crate::format::avro::{self, Datum};
 use crate::format::columns::Wanted;
 use crate::format::debezium::{LogPosition, mongo};
-use crate::format::framing::unframed_object;
+use crate::format::framing::{SchemaId, unframed_object};
 use crate::format::spelling::Spelling;
-use crate::format::{Cells, Fault, Origin, csv, json, moment_text};
+use crate::format::{Cells, Fault, Origin, Parsed, csv, json, moment_text};
 use crate::text::hexadecimal;
 use crate::types::batch_of;
 
-struct TopicOrigin<'a>(&'a str, &'a Messages);
+pub(super) struct TopicOrigin<'a>(pub &'a str, pub &'a Messages);
 
 impl Origin for TopicOrigin<'_> {
     fn source(&self) -> &str {
@@ -40,26 +41,73 @@ impl Origin for TopicOrigin<'_> {
     }
 }
 
+/// How a stream's messages are written. The decoders of all its readers share it.
+pub(super) struct TopicFormat {
+    pub options: KafkaOptions,
+    /// What errors call the topic.
+    pub source: String,
+    pub schema: SchemaRef,
+    pub primary_key: Vec<usize>,
+    pub registry: Option<Registry>,
+    /// Whether a value has been JSON after a schema's id.
+    has_framed_json: AtomicBool,
+}
+
+impl TopicFormat {
+    pub(super) fn new(relation: &Relation, options: &KafkaOptions) -> Result<Self> {
+        Ok(Self {
+            options: options.clone(),
+            source: format!("topic {}", options.topic.name),
+            schema: relation.schema.clone(),
+            primary_key: relation.primary_key.clone(),
+            registry: options.registry.as_ref().map(Registry::new).transpose()?,
+            has_framed_json: AtomicBool::new(false),
+        })
+    }
+
+    pub(super) fn is_debezium(&self) -> bool {
+        self.options.decoding.format == Format::DebeziumJson
+    }
+
+    /// Gets the schemas that these messages were written with, so that no worker waits for the registry.
+    pub(super) async fn fetch_schemas(
+        &self,
+        messages: &Messages,
+        set_wait: impl Fn(&str, Option<String>),
+    ) -> Result<()> {
+        let Some(registry) = &self.registry else { return Ok(()) };
+        registry.fetch_patiently(self.unknown_schemas(registry, messages), set_wait).await
+    }
+
+    fn unknown_schemas(&self, registry: &Registry, messages: &Messages) -> BTreeSet<SchemaId> {
+        let KafkaOptions { metadata, topic, decoding, .. } = &self.options;
+        let reads_keys = !self.primary_key.is_empty() || metadata.iter().any(|(_, own)| *own == Metadata::Key);
+        let keys = messages.envelopes.iter().filter(|_| reads_keys).filter_map(|envelope| messages.part(&envelope.key));
+        let keys = keys.filter(|key| schema_id_of(key, topic.key_format).is_some());
+        let values = messages.values().map(|(_, value)| value).filter(|_| decoding.format == Format::Avro);
+        registry.wanted(values.chain(keys))
+    }
+}
+
+/// Reads some of a stream's columns. It belongs to no query.
 pub(super) struct Decoder {
-    source: String,
-    request: Request,
+    pub format: Arc<TopicFormat>,
+    pub wanted: Wanted,
     /// Also reads keys.
     json: json::Decoder,
     csv: Option<csv::Layout>,
-    registry: Option<Registry>,
     /// By wanted column.
     metadata: Vec<(usize, Metadata)>,
     /// The wanted columns that are in the primary key, and in a message's value or key.
     key_columns: Vec<usize>,
     spellings: Vec<Spelling>,
     key_format: Option<KeyFormat>,
-    /// Whether a value has been JSON after a schema's id.
-    has_framed_json: AtomicBool,
 }
 
 impl Decoder {
-    pub(super) fn new(options: &KafkaOptions, request: Request) -> Result<Self> {
-        let Request { schema, wanted, decoding, .. } = &request;
+    pub(super) fn new(format: &Arc<TopicFormat>, wanted: Wanted) -> Self {
+        let TopicFormat { options, schema, .. } = &**format;
+        let decoding = &options.decoding;
         let metadata_of =
             |name: &str| options.metadata.iter().find(|(column, _)| column == name).map(|(_, metadata)| *metadata);
         let in_value: Vec<&String> =
@@ -67,12 +115,11 @@ impl Decoder {
         let fields = wanted.fields.iter().map(|field| in_value.iter().position(|name| *name == field.name())).collect();
         let delimiter = (decoding.format == Format::Csv).then(|| decoding.delimiter.unwrap_or(b','));
         let columns = || wanted.fields.iter().enumerate();
-        Ok(Self {
-            source: format!("topic {}", options.topic.name),
-            json: json::Decoder::new(decoding, schema, wanted, |name| metadata_of(name).is_none()),
+        Self {
+            format: format.clone(),
+            json: json::Decoder::new(decoding, schema, &wanted, |name| metadata_of(name).is_none()),
             csv: delimiter
                 .map(|delimiter| csv::Layout::by_position(delimiter, in_value.len().max(1), fields, decoding)),
-            registry: options.registry.as_ref().map(Registry::new).transpose()?,
             metadata: columns().filter_map(|(column, field)| Some((column, metadata_of(field.name())?))).collect(),
             key_columns: columns()
                 .filter(|(column, field)| wanted.is_key[*column] && metadata_of(field.name()).is_none())
@@ -80,41 +127,25 @@ impl Decoder {
                 .collect(),
             spellings: vec![Spelling::given(decoding, delimiter); wanted.fields.len()],
             key_format: options.topic.key_format,
-            has_framed_json: AtomicBool::new(false),
-            request,
-        })
-    }
-
-    /// Gets the schemas that these messages were written with, so that no worker waits for the registry.
-    pub(super) fn fetch_schemas(&self, messages: &Messages, tether: &Tether) -> Result<()> {
-        self.fetch_schemas_for(messages, &self.request.journal, tether)
-    }
-
-    /// `journal` is told of any wait.
-    fn fetch_schemas_for(&self, messages: &Messages, journal: &Journal, tether: &Tether) -> Result<()> {
-        let Some(registry) = &self.registry else { return Ok(()) };
-        let reads_keys =
-            !self.key_columns.is_empty() || self.metadata.iter().any(|(_, metadata)| *metadata == Metadata::Key);
-        let keys = messages.envelopes.iter().filter(|_| reads_keys).filter_map(|envelope| messages.part(&envelope.key));
-        let keys = keys.filter(|key| schema_id_of(key, self.key_format).is_some());
-        let values = messages.values().map(|(_, value)| value).filter(|_| self.request.decoding.format == Format::Avro);
-        registry.fetch_patiently(values.chain(keys), journal, tether)
+            wanted,
+        }
     }
 
     /// A piece that holds only an instruction to the stream's upserts.
     pub(super) fn directive(&self, diff: i64) -> Piece {
-        directive(&self.request.wanted.schema, diff)
+        let schema = self.wanted.schema.clone();
+        let decode = move || {
+            let nulls = schema.fields().iter().map(|field| new_null_array(field.data_type(), 1)).collect();
+            Ok(ChangeBatch::with_diffs(batch_of(&schema, nulls, 1)?, vec![diff]))
+        };
+        Piece { rows: 1, bytes: 0, decode: Box::new(decode) }
     }
 
     /// Change events before `floor` are passed over.
-    pub(super) fn decode(
-        &self,
-        messages: &Messages,
-        floor: Option<LogPosition>,
-        turn: Option<Turn>,
-    ) -> Result<ChangeBatch> {
-        let Request { schema, wanted, decoding, .. } = &self.request;
-        let schemas = self.registry.as_ref().map(Registry::known);
+    pub(super) fn parse(&self, messages: &Messages, floor: Option<LogPosition>) -> Result<Parsed> {
+        let TopicFormat { options, schema, registry, has_framed_json, .. } = &*self.format;
+        let (wanted, decoding) = (&self.wanted, &options.decoding);
+        let schemas = registry.as_ref().map(Registry::known);
         let mut avro = (decoding.format == Format::Avro)
             .then(|| avro::Decoder::new(schema.fields(), wanted, &self.json.names, &decoding.reader_fields));
         let (mut cells, mut scratch) = (Cells::new(self.spellings.len()), self.json.scratch());
@@ -128,7 +159,7 @@ impl Decoder {
             let keys = || KeyReader {
                 format: self.key_format,
                 schemas: schemas.as_deref(),
-                has_framed_json: self.has_framed_json.load(Relaxed),
+                has_framed_json: has_framed_json.load(Relaxed),
             };
             cells.add_record(record, |cells| {
                 let first_row = cells.rows();
@@ -136,7 +167,8 @@ impl Decoder {
                     (None, ..) if decoding.format == Format::DebeziumJson => {
                         return self.repeat_delete(record, key, keys(), cells);
                     }
-                    (None, ..) => self.push_tombstone(record, cells)?,
+                    (None, ..) if wanted.is_keyed() => cells.push_nulls(record, -1)?,
+                    (None, ..) => {}
                     (Some([]), ..) => return Err(empty_value().into()),
                     (Some(value), Some(csv), _) => csv.push_rows(value, record, cells)?,
                     (Some(value), _, Some(avro)) => match schema_of(value, schemas.as_deref())? {
@@ -149,8 +181,8 @@ impl Decoder {
                     },
                     (Some(value), ..) => {
                         let object = unframed_object(value);
-                        if object.len() < value.len() && !self.has_framed_json.load(Relaxed) {
-                            self.has_framed_json.store(true, Relaxed);
+                        if object.len() < value.len() && !has_framed_json.load(Relaxed) {
+                            has_framed_json.store(true, Relaxed);
                         }
                         self.json.push_rows(object, record, key.is_some(), &mut scratch, cells)?;
                     }
@@ -158,11 +190,11 @@ impl Decoder {
                 (first_row..cells.rows()).try_for_each(|row| self.complete(row, envelope, key, keys(), cells))
             });
         }
-        let mut parsed = cells.parse(wanted, &self.spellings, decoding.inferred)?;
-        if let Some(avro) = avro {
-            parsed = avro.finish(parsed)?;
+        let parsed = cells.parse(wanted, &self.spellings, decoding.inferred)?;
+        match avro {
+            Some(avro) => avro.finish(parsed),
+            None => Ok(parsed),
         }
-        self.request.accept_parsed(parsed, &TopicOrigin(&self.source, messages), turn)
     }
 
     /// Debezium's tombstone follows its delete. It matters only if compaction has removed that.
@@ -171,7 +203,7 @@ impl Decoder {
         let mut own = Cells::new(self.spellings.len());
         own.push_nulls(record, REPEATED_DELETE)?;
         if self.fill_key(0, key, keys, &mut own).is_err()
-            || own.spans.iter().zip(&self.request.wanted.is_key).any(|(spans, is_key)| *is_key && spans[0].is_null())
+            || own.spans.iter().zip(&self.wanted.is_key).any(|(spans, is_key)| *is_key && spans[0].is_null())
         {
             return Ok(());
         }
@@ -179,17 +211,6 @@ impl Decoder {
         for &column in &self.key_columns {
             cells.set(cells.rows() - 1, column, own.spans[column][0].text(&own.text));
         }
-        Ok(())
-    }
-
-    fn push_tombstone(&self, record: u32, cells: &mut Cells) -> Result<(), Fault> {
-        if self.request.wanted.is_keyed() {
-            return cells.push_nulls(record, -1);
-        }
-        self.request.journal.warn_once(format!(
-            "{} has tombstones, which delete nothing unless the stream has a PRIMARY KEY",
-            self.source
-        ));
         Ok(())
     }
 
@@ -203,7 +224,7 @@ impl Decoder {
         keys: KeyReader,
         cells: &mut Cells,
     ) -> Result<(), Fault> {
-        let fields = &self.request.wanted.fields;
+        let fields = &self.wanted.fields;
         for &(column, metadata) in &self.metadata {
             let text: Option<Cow<[u8]>> = match metadata {
                 Metadata::Key => match (key, fields[column].data_type()) {
@@ -235,7 +256,7 @@ impl Decoder {
         let Some(&first) = self.key_columns.iter().find(|&&column| cells.spans[column][row].is_null()) else {
             return Ok(());
         };
-        let fields = &self.request.wanted.fields;
+        let fields = &self.wanted.fields;
         let object = match keys.read(key, fields[first].data_type()).map_err(|error| fault_in(first, error))? {
             Key::Object(object) => object,
             Key::Null => return Ok(()),
@@ -248,7 +269,7 @@ impl Decoder {
                 return Ok(());
             }
         };
-        let is_document = self.request.decoding.format == Format::DebeziumJson && fields[first].name() == mongo::ID;
+        let is_document = self.format.is_debezium() && fields[first].name() == mongo::ID;
         let plain = is_document.then(|| mongo::plain_key(&object)).flatten();
         let mut own = Cells::new(fields.len());
         self.json.push_key(json::text_of(plain.as_ref().map_or(&object, String::as_bytes))?, &mut own)?;
@@ -267,54 +288,4 @@ fn fault_in(column: usize, error: Error) -> Fault {
 
 fn empty_value() -> Error {
     Error::new("the message's value is empty").help("to delete a key's row, send a null value")
-}
-
-fn directive(schema: &SchemaRef, diff: i64) -> Piece {
-    let schema = schema.clone();
-    let decode = move || {
-        let nulls = schema.fields().iter().map(|field| new_null_array(field.data_type(), 1)).collect();
-        Ok(ChangeBatch::with_diffs(batch_of(&schema, nulls, 1)?, vec![diff]))
-    };
-    Piece { rows: 1, bytes: 0, decode: Box::new(decode) }
-}
-
-/// Reads only which keys have values, for a sweep. A bad record has been dealt with before, or will be.
-pub(super) struct KeyDecoder {
-    decoder: Decoder,
-    /// The stream's own columns.
-    wanted: Wanted,
-}
-
-impl KeyDecoder {
-    /// A stream with no primary key has none.
-    pub(super) fn new(options: &KafkaOptions, request: &Request) -> Result<Option<Self>> {
-        let wanted = request.wanted.clone();
-        let key: Vec<usize> =
-            wanted.positions.iter().zip(&wanted.is_key).filter(|(_, is_key)| **is_key).map(|(at, _)| *at).collect();
-        if key.is_empty() {
-            return Ok(None);
-        }
-        let request = request.for_trial(Wanted::new(&request.schema, &key, &key)?, true)?;
-        Ok(Some(Self { decoder: Decoder::new(options, request)?, wanted }))
-    }
-
-    pub(super) fn fetch_schemas(&self, messages: &Messages, journal: &Journal, tether: &Tether) -> Result<()> {
-        self.decoder.fetch_schemas_for(messages, journal, tether)
-    }
-
-    pub(super) fn directive(&self, diff: i64) -> Piece {
-        directive(&self.wanted.schema, diff)
-    }
-
-    /// A [`KEEP`] for each row that the messages insert.
-    pub(super) fn decode(&self, messages: &Messages) -> Result<ChangeBatch> {
-        let changes = self.decoder.decode(messages, None, None)?;
-        let changes =
-            changes.recounted(changes.all_diffs().into_iter().map(|diff| if diff > 0 { KEEP } else { 0 }).collect())?;
-        let mut keys = changes.rows.columns().iter().cloned();
-        let columns = self.wanted.fields.iter().zip(&self.wanted.is_key).map(|(field, is_key)| {
-            is_key.then(|| keys.next()).flatten().unwrap_or_else(|| new_null_array(field.data_type(), changes.len()))
-        });
-        Ok(changes.with_rows(batch_of(&self.wanted.schema, columns.collect(), changes.len())?))
-    }
 }

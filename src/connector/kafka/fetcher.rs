@@ -1,19 +1,19 @@
-//! A consumer whose fetching ahead fits the memory limit, and counts against its query.
+//! A consumer whose fetching ahead fits the memory limit, and that a task can wait for.
 
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use rdkafka::bindings::{rd_kafka_queue_destroy, rd_kafka_queue_get_consumer, rd_kafka_queue_length};
 use rdkafka::consumer::Consumer as _;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
 
 use super::client::{self, Consumer, Context};
-use super::messages::Messages;
 use crate::catalog::Topic;
-use crate::change::ChangeBatch;
-use crate::connector::Piece;
+use crate::connector::task::ClosedLater;
 use crate::error::Result;
-use crate::state::{Held, Work};
+use crate::state::Memory;
 
 /// About what librdkafka keeps with each message that it has fetched.
 const MESSAGE_OVERHEAD: usize = 400;
@@ -21,21 +21,18 @@ const MIN_BUDGET: usize = 512 << 10;
 /// More makes reading no faster.
 const MAX_BUDGET: usize = 64 << 20;
 
-/// Each has a smaller budget than the last, so that hundreds of views can catch up at once.
+/// Each has a smaller budget than the last, so that many topics can be read at once.
 static OPEN_FETCHERS: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) struct Fetcher {
-    consumer: Consumer,
-    held: Option<Held>,
-    /// The mean size of the latest messages.
-    message_bytes: AtomicUsize,
+    /// With the permit that it was opened under, which lasts until its threads and sockets have gone.
+    consumer: ClosedLater<(Consumer, Option<OwnedSemaphorePermit>)>,
+    has_events: Arc<Notify>,
 }
 
 impl Fetcher {
-    /// For the statement or query that this thread is working for.
-    pub(super) fn new(topic: &Topic) -> Result<Arc<Self>> {
-        let held = Work::current().map(|work| work.account().hold(0));
-        let share = held.as_ref().map_or(usize::MAX, |held| held.account().memory().share(1));
+    pub(super) fn new(topic: &Topic, memory: Option<&Memory>, permit: Option<OwnedSemaphorePermit>) -> Result<Self> {
+        let share = memory.map_or(usize::MAX, |memory| memory.share(1));
         let budget = (share / (OPEN_FETCHERS.load(Relaxed) + 1)).clamp(MIN_BUDGET, MAX_BUDGET);
         // A fetch can overshoot the queue's bytes by as much again, and small messages grow tenfold once they are queued.
         let sizes = [budget / 4 / 1024, budget * 5 / 8 / MESSAGE_OVERHEAD, (budget / 32).min(1 << 20)];
@@ -60,42 +57,41 @@ impl Fetcher {
         ];
         // The last has a second name, and it is not settled which of the two would win.
         let count = defaults.len() - usize::from(topic.property("max.partition.fetch.bytes").is_some());
-        let consumer = client::create(topic, &defaults[..count], Context::default())?;
+        let mut consumer: Consumer = client::create(topic, &defaults[..count], Context::default())?;
+        let has_events = Arc::new(Notify::new());
+        let notify = has_events.clone();
+        consumer.set_nonempty_callback(move || notify.notify_one());
         OPEN_FETCHERS.fetch_add(1, Relaxed);
-        Ok(Arc::new(Self { consumer, held, message_bytes: AtomicUsize::new(0) }))
+        Ok(Self { consumer: ClosedLater::new((consumer, permit)), has_events })
     }
 
-    /// Counts the messages that wait to be polled.
-    pub(super) fn measure(&self) {
-        let Some(held) = &self.held else { return };
+    /// How many events wait to be polled.
+    fn queued(&self) -> usize {
         // SAFETY: the client is alive, and the handle on its queue is checked, and destroyed after its one use.
-        let queued = unsafe {
-            let queue = rd_kafka_queue_get_consumer(self.consumer.client().native_ptr());
+        unsafe {
+            let queue = rd_kafka_queue_get_consumer(self.client().native_ptr());
             if queue.is_null() {
-                return;
+                return 0;
             }
             let queued = rd_kafka_queue_length(queue);
             rd_kafka_queue_destroy(queue);
             queued
-        };
-        held.resize(queued * (self.message_bytes.load(Relaxed) + MESSAGE_OVERHEAD));
+        }
     }
 
-    /// The messages count until they have been decoded.
-    pub(super) fn piece_of(
-        &self,
-        messages: Messages,
-        decode: impl FnOnce(&Messages) -> Result<ChangeBatch> + Send + 'static,
-    ) -> Piece {
-        let (rows, bytes) = (messages.len(), messages.bytes());
-        self.message_bytes.store(bytes / rows.max(1), Relaxed);
-        self.measure();
-        let held = self.held.as_ref().map(|held| held.account().hold(bytes + size_of_val(&messages.envelopes[..])));
-        let decode = move || {
-            let _held = held;
-            decode(&messages)
-        };
-        Piece { rows, bytes, decode: Box::new(decode) }
+    /// The memory that those take, if they are messages of this size.
+    pub(super) fn queued_bytes(&self, message_bytes: usize) -> usize {
+        self.queued() * (message_bytes + MESSAGE_OVERHEAD)
+    }
+
+    /// Returns once there may be something to poll, or after `most`.
+    pub(super) async fn ready(&self, most: Duration) {
+        // The client tells only of an event that finds its queue empty.
+        if self.queued() == 0 {
+            let _ = tokio::time::timeout(most, self.has_events.notified()).await;
+        } else {
+            tokio::task::yield_now().await;
+        }
     }
 }
 
@@ -103,7 +99,7 @@ impl Deref for Fetcher {
     type Target = Consumer;
 
     fn deref(&self) -> &Consumer {
-        &self.consumer
+        &self.consumer.0
     }
 }
 

@@ -19,19 +19,17 @@ const MAX_LEAD: i64 = 100_000;
 
 struct Tracked {
     partition: Partition,
-    /// Times that it has reached and the slowest has not, each with its offset then.
-    lead: VecDeque<(Time, i64)>,
-    is_paused: bool,
     has_ended: bool,
 }
 
-pub(super) struct PartitionsInStep {
+/// A topic's partitions, as one query's clock knows them.
+pub(super) struct TimedPartitions {
     clock: StreamClock,
     part: Part,
     tracked: Vec<Tracked>,
 }
 
-impl PartitionsInStep {
+impl TimedPartitions {
     pub(super) fn new(clock: StreamClock, part: Part) -> Self {
         Self { clock, part, tracked: Vec::new() }
     }
@@ -48,7 +46,7 @@ impl PartitionsInStep {
             let partition = self.clock.add_partition(number as u32, format!("partition {number}"), BEGINNING);
             let has_ended = !self.part.has(number);
             has_ended.then(|| partition.end());
-            self.tracked.push(Tracked { partition, lead: VecDeque::new(), is_paused: false, has_ended });
+            self.tracked.push(Tracked { partition, has_ended });
         }
         gate.end();
     }
@@ -58,12 +56,14 @@ impl PartitionsInStep {
     }
 
     /// Tells the clock which partitions have been read to the `ends` that they had at `seen`, or to their last.
-    pub(super) fn report(&mut self, next: &[i64], ends: &[i64], seen: Option<Instant>) {
+    /// Where `only` one has moved, the others need no word.
+    pub(super) fn report(&mut self, next: &[i64], ends: &[i64], seen: Option<Instant>, only: Option<usize>) {
         let is_at_end = |number: usize| ends.get(number).is_some_and(|&end| next[number] >= end);
         if let Some(seen) = seen.filter(|_| ends.len() == next.len() && (0..next.len()).all(is_at_end)) {
             return self.clock.found_at_end(seen);
         }
-        for (_, tracked) in self.tracked.iter_mut().enumerate().filter(|(number, _)| is_at_end(*number)) {
+        let is_reported = |number: usize| only.is_none_or(|only| only == number) && is_at_end(number);
+        for (_, tracked) in self.tracked.iter_mut().enumerate().filter(|(number, _)| is_reported(*number)) {
             match seen {
                 Some(seen) => tracked.partition.found_at_end(seen),
                 None if !std::mem::replace(&mut tracked.has_ended, true) => tracked.partition.end(),
@@ -72,22 +72,53 @@ impl PartitionsInStep {
         }
     }
 
-    pub(super) fn hold_back_leaders(&mut self, consumer: &Consumer, topic: &str, next: &[i64], ends: &[i64]) {
-        let positions: Vec<Time> = self.tracked.iter().map(|tracked| tracked.partition.position()).collect();
-        let behind = next.iter().zip(ends).zip(&positions).filter(|((next, end), _)| next < end);
-        let slowest = behind.map(|(_, &position)| position).min().unwrap_or(END);
-        for (number, tracked) in self.tracked.iter_mut().enumerate().filter(|(_, tracked)| !tracked.has_ended) {
-            if tracked.lead.back().is_none_or(|&(time, _)| time < positions[number]) {
-                tracked.lead.push_back((positions[number], next[number]));
+    /// The time up to which each has been judged, unless it has ended.
+    pub(super) fn times(&self) -> Vec<Option<Time>> {
+        self.tracked.iter().map(|tracked| (!tracked.has_ended).then(|| tracked.partition.position())).collect()
+    }
+}
+
+#[derive(Default)]
+struct Lead {
+    /// Times that the partition has reached and the slowest has not, each with its offset then.
+    marks: VecDeque<(Time, i64)>,
+    is_paused: bool,
+}
+
+/// How far each of one consumer's partitions is ahead.
+#[derive(Default)]
+pub(super) struct Leads(Vec<Lead>);
+
+impl Leads {
+    /// `times` are those of a query that keeps up with the consumer. With none, nothing is held back.
+    pub(super) fn hold_back(
+        &mut self,
+        consumer: &Consumer,
+        topic: &str,
+        times: &[Option<Time>],
+        next: &[i64],
+        ends: &[i64],
+    ) {
+        self.0.resize_with(next.len(), Lead::default);
+        let behind = next.iter().zip(ends).zip(times).filter(|((next, end), _)| next < end);
+        let slowest = behind.filter_map(|(_, &time)| time).min().unwrap_or(END);
+        for (number, Lead { marks, is_paused }) in self.0.iter_mut().enumerate() {
+            let time = match times.get(number) {
+                Some(None) => continue,
+                Some(&Some(time)) => time,
+                None => BEGINNING,
+            };
+            if marks.back().is_none_or(|&(last, _)| last < time) {
+                marks.push_back((time, next[number]));
             }
-            while tracked.lead.pop_front_if(|(time, _)| *time <= slowest).is_some() {}
-            let lead = tracked.lead.front().map_or(0, |(_, offset)| next[number] - offset);
-            let pauses = lead > if tracked.is_paused { MAX_LEAD / 2 } else { MAX_LEAD };
-            if pauses != tracked.is_paused {
+            while marks.pop_front_if(|(time, _)| *time <= slowest).is_some() {}
+            let lead = marks.front().map_or(0, |(_, offset)| next[number] - offset);
+            let pauses = lead > if *is_paused { MAX_LEAD / 2 } else { MAX_LEAD };
+            if pauses != *is_paused {
                 let mut list = TopicPartitionList::new();
                 list.add_partition(topic, number as i32);
                 let outcome = if pauses { consumer.pause(&list) } else { consumer.resume(&list) };
-                tracked.is_paused ^= outcome.is_ok();
+                *is_paused ^= outcome.is_ok();
             }
         }
     }

@@ -70,6 +70,31 @@ impl Messages {
         });
     }
 
+    /// Those that are at or after these offsets, by partition.
+    pub(super) fn since(&self, offsets: &[i64]) -> Self {
+        let mut rest = Self::default();
+        for envelope in self.envelopes.iter().filter(|own| own.offset >= offsets[own.partition as usize]) {
+            let [key, value] = [&envelope.key, &envelope.value].map(|range| {
+                let start = rest.bytes.len();
+                rest.bytes.extend_from_slice(self.part(range)?);
+                Some(start..rest.bytes.len())
+            });
+            rest.envelopes.push(Envelope { key, value, ..*envelope });
+        }
+        rest
+    }
+
+    /// Gives back the room that was set aside for more, if most of it is unused.
+    pub(super) fn compact(&mut self) {
+        if self.bytes.len() < self.bytes.capacity() / 2 {
+            self.bytes = self.bytes.clone();
+        }
+    }
+
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.bytes.capacity() + self.envelopes.capacity() * size_of::<Envelope>()
+    }
+
     pub(super) fn len(&self) -> usize {
         self.envelopes.len()
     }

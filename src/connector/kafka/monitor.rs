@@ -1,150 +1,126 @@
-//! Watches a topic from a thread of its own: its partitions, their ends, and whether it can be reached.
+//! Watches a topic for all its followers: its partitions, their ends, and whether it can be reached.
 //!
-//! It goes on while the reader is held up, so the lag and the count of memory stay true.
+//! It goes on while they are held up, so their lag and their count of memory stay true.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use rdkafka::consumer::Consumer as _;
+use rdkafka::error::RDKafkaErrorCode;
 
 use super::admin::{TopicId, topic_id};
-use super::client::{self, Consumer, Lookup, REQUEST_TIME};
-use super::fetcher::Fetcher;
-use super::offsets::ELSEWHERE;
-use crate::catalog::{Bound, Topic};
-use crate::connector::{Journal, Tether};
+use super::client::{self, Lookup, REQUEST_TIME};
+use super::ingestion::Ingestion;
+use crate::catalog::Bound;
+use crate::connector::task::{Task, blocking};
 use crate::error::{Error, Result};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+const RETRY_TIME: Duration = Duration::from_millis(200);
 /// A broker that is starting may not know its topics at once.
-const MISSES_ALLOWED: usize = 5;
+const ABSENCE_ALLOWED: Duration = Duration::from_secs(5);
 
-/// Where the partitions ended, some time after a question was asked.
 pub(super) struct Survey {
-    pub question: u64,
+    id: Option<TopicId>,
+    /// By partition. They were these no earlier than `seen`.
     pub ends: Vec<i64>,
-}
-
-/// What the reader and the monitor share.
-pub(super) struct Standing {
-    pub offsets: Mutex<Offsets>,
-    pub lag: Arc<AtomicU64>,
-    /// The latest, until the reader takes it.
-    pub survey: Mutex<Option<Result<Survey>>>,
-    pub fetcher: Mutex<Weak<Fetcher>>,
-}
-
-/// By partition.
-pub(super) struct Offsets {
-    pub next: Vec<i64>,
-    pub ends: Vec<i64>,
-    /// The ends were these no earlier than this.
     pub seen: Instant,
 }
 
-impl Standing {
-    pub(super) fn update(&self, change: impl FnOnce(&mut Offsets)) {
-        let offsets = &mut *self.offsets.lock();
-        change(offsets);
-        let behind = |(partition, end): (usize, &i64)| (end - offsets.next.get(partition).unwrap_or(&0)).max(0) as u64;
-        self.lag.store(offsets.ends.iter().enumerate().map(behind).sum(), Relaxed);
-    }
+enum Finding {
+    Found(Survey),
+    Missing,
+    Refused(RDKafkaErrorCode),
+    Unanswered,
 }
 
-pub(super) struct Monitor {
-    pub inquirer: Arc<Consumer>,
-    pub topic: Topic,
-    pub id: Option<TopicId>,
-    pub standing: Arc<Standing>,
-    pub journal: Arc<Journal>,
-}
-
-impl Monitor {
-    fn who(&self) -> String {
-        format!("Kafka at {} (topic `{}`)", self.topic.brokers, self.topic.name)
-    }
-
-    /// The partitions' ends, or `None`, with word in the journal, while the cluster cannot say.
-    fn survey(&self, tether: &Tether, misses: &mut usize) -> Result<Option<Vec<i64>>> {
-        let outcome = self.ends(misses);
-        client::take_events(&self.inquirer);
-        let reason = || self.inquirer.context().last_reason().unwrap_or_else(|| "it does not answer".into());
-        self.journal.set_wait(&self.who(), (matches!(outcome, Ok(None)) && !tether.is_closed()).then(reason));
-        outcome
-    }
-
-    /// Gives the partitions' ends once the topic can be reached, and is found to be the one that was being read.
-    pub(super) fn await_topic(&self, tether: &Tether) -> Result<Vec<i64>> {
-        let mut misses = 0;
-        while !tether.is_closed() {
-            if let Some(ends) = self.survey(tether, &mut misses)? {
-                return Ok(ends);
+pub(super) fn spawn(ingestion: &Arc<Ingestion>) -> Result<Task> {
+    let own = ingestion.clone();
+    Task::spawn(run(ingestion.clone()), move |outcome| {
+        if let Err(error) = outcome {
+            for follower in own.followers() {
+                follower.fail(|_| error.clone());
             }
-            tether.pause(tether.asked(), INTERVAL);
         }
-        Err(Error::interrupted())
-    }
+    })
+}
 
-    pub(super) fn run(self, tether: &Tether) {
-        let mut misses = 0;
-        tether.pause(0, INTERVAL);
-        while !tether.is_closed() {
-            let fetcher = self.standing.fetcher.lock().upgrade();
-            if let Some(fetcher) = fetcher {
-                fetcher.measure();
-            }
-            let question = tether.asked();
-            let outcome = self.survey(tether, &mut misses);
-            if let Some(outcome) = outcome.transpose() {
-                let has_failed = outcome.is_err();
-                *self.standing.survey.lock() = Some(outcome.map(|ends| Survey { question, ends }));
-                if has_failed {
-                    return;
+async fn run(ingestion: Arc<Ingestion>) -> Result<()> {
+    let mut missing_since = None;
+    loop {
+        let _ = tokio::time::timeout(INTERVAL, ingestion.nudge.notified()).await;
+        let ingestion = ingestion.clone();
+        missing_since = blocking(move || Ok(look(&ingestion, missing_since))).await?;
+    }
+}
+
+/// Tells the followers that there now are what it finds. Gives the time since which the topic has been missing.
+fn look(ingestion: &Arc<Ingestion>, missing_since: Option<Instant>) -> Option<Instant> {
+    let followers = ingestion.followers();
+    let questions: Vec<u64> = followers.iter().map(|follower| follower.tether.asked()).collect();
+    let finding = survey(ingestion, followers.iter().any(|follower| follower.progress.lock().mark.id.is_some()));
+    client::take_events(&ingestion.inquirer);
+
+    let topic = ingestion.topic();
+    let name = &topic.name;
+    let who = format!("Kafka at {} (topic `{name}`)", topic.brokers);
+    let reason = || ingestion.inquirer.context().last_reason().unwrap_or_else(|| "it does not answer".into());
+    let is_deleted = missing_since.is_some_and(|since| since.elapsed() >= ABSENCE_ALLOWED);
+    for (follower, question) in followers.iter().zip(questions) {
+        let mut wait = None;
+        match &finding {
+            Finding::Found(survey) => {
+                let mut progress = follower.progress.lock();
+                if progress.mark.id.zip(survey.id).is_some_and(|(own, found)| own != found) {
+                    drop(progress);
+                    follower.fail(|progress| progress.topic_is_gone(name, "deleted and created again"));
+                } else if progress.hear(survey, question, &follower.tether) {
+                    follower.tether.tell_news();
                 }
             }
-            tether.pause(question, INTERVAL);
-        }
-        self.journal.set_wait(&self.who(), None);
-    }
-
-    fn ends(&self, misses: &mut usize) -> Result<Option<Vec<i64>>> {
-        let name = &self.topic.name;
-        let found = match client::look_up(self.inquirer.client(), name, REQUEST_TIME) {
-            Lookup::Found(found) => found,
-            Lookup::Refused(code) => return Err(Error::new(format!("topic `{name}` can no longer be read: {code}"))),
-            Lookup::Missing if *misses == MISSES_ALLOWED => return Err(self.replaced("deleted")),
-            other => {
-                *misses += usize::from(matches!(other, Lookup::Missing));
-                return Ok(None);
+            Finding::Refused(code) => {
+                follower.fail(|_| Error::new(format!("topic `{name}` can no longer be read: {code}")));
             }
-        };
-        *misses = 0;
-        if self.id.is_some_and(|ours| topic_id(&self.inquirer, name, found.broker).given().is_some_and(|id| id != ours))
-        {
-            return Err(self.replaced("deleted and created again"));
+            Finding::Missing if is_deleted => follower.fail(|progress| progress.topic_is_gone(name, "deleted")),
+            Finding::Missing | Finding::Unanswered => wait = Some(reason()),
         }
-        let seen = Instant::now();
-        let ends = client::offsets(&self.inquirer, name, found.partitions, Bound::Latest);
-        ends.iter()
-            .for_each(|ends| self.standing.update(|offsets| (offsets.ends, offsets.seen) = (ends.clone(), seen)));
-        Ok(ends)
+        follower.set_wait(&who, wait);
     }
+    ingestion.tend(if let Finding::Found(survey) = &finding { Some(&survey.ends) } else { None });
+    matches!(finding, Finding::Missing).then(|| missing_since.unwrap_or_else(Instant::now))
+}
 
-    fn replaced(&self, how: &str) -> Error {
-        let next = self.standing.offsets.lock().next.clone();
-        let places: Vec<String> = next
-            .iter()
-            .enumerate()
-            .filter(|(_, next)| **next != ELSEWHERE)
-            .map(|(partition, next)| format!("partition {partition} to offset {next}"))
-            .collect();
-        let message = format!(
-            "topic `{}` was {how}; it had been read in {}",
-            self.topic.name,
-            crate::text::shorten(&places.join(", "), 200)
-        );
-        Error::new(message).help("start the query again, to read the topic as it now is")
+fn survey(ingestion: &Ingestion, wants_id: bool) -> Finding {
+    let (inquirer, name) = (&*ingestion.inquirer, &ingestion.topic().name);
+    let found = match client::look_up(inquirer.client(), name, REQUEST_TIME) {
+        Lookup::Found(found) => found,
+        Lookup::Refused(code) => return Finding::Refused(code),
+        Lookup::Missing => return Finding::Missing,
+        Lookup::Unanswered => return Finding::Unanswered,
+    };
+    let id = wants_id.then(|| topic_id(inquirer, name, found.broker).given()).flatten();
+    let seen = Instant::now();
+    match client::offsets(inquirer, name, found.partitions, Bound::Latest) {
+        Some(ends) => Finding::Found(Survey { id, ends, seen }),
+        None => Finding::Unanswered,
     }
+}
+
+/// Asks until there is an answer. The monitor tells of the wait.
+pub(super) async fn patiently<T: Send + 'static>(
+    ingestion: &Arc<Ingestion>,
+    ask: impl Fn(&Ingestion) -> Option<T> + Copy + Send + 'static,
+) -> Result<T> {
+    loop {
+        let ingestion = ingestion.clone();
+        if let Some(answer) = blocking(move || Ok(ask(&ingestion))).await? {
+            return Ok(answer);
+        }
+        tokio::time::sleep(RETRY_TIME).await;
+    }
+}
+
+/// The offset of `bound` in each of so many partitions, once the cluster tells.
+pub(super) async fn await_offsets(ingestion: &Arc<Ingestion>, partitions: usize, bound: Bound) -> Result<Vec<i64>> {
+    patiently(ingestion, move |own| client::offsets(&own.inquirer, &own.topic().name, partitions, bound)).await
 }

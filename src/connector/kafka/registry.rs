@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
+use reqwest::redirect::Policy;
+use reqwest::{Certificate, Client};
 use serde::Deserialize;
-use ureq::tls::{PemItem, RootCerts, TlsConfig, TlsProvider, parse_pem};
 
 use crate::catalog::RegistryOptions;
-use crate::connector::{Journal, Tether};
 use crate::error::{Error, Result};
 use crate::format::avro::Schema;
 use crate::format::framing::{self, SchemaId};
@@ -27,6 +27,7 @@ const DOUBTING_TIMES: [Duration; 5] = [
     Duration::from_millis(1600),
 ];
 const MAX_REFERENCES: usize = 200;
+const MAX_ANSWER_BYTES: usize = 10 << 20;
 
 /// By id. An error is the fault of each message that names the id.
 pub(super) type Schemas = HashMap<SchemaId, Result<Registered>>;
@@ -39,7 +40,7 @@ pub(super) enum Registered {
 }
 
 pub(super) struct Registry {
-    agent: ureq::Agent,
+    client: Client,
     url: String,
     authorization: Option<String>,
     known: Mutex<Arc<Schemas>>,
@@ -89,24 +90,25 @@ fn escaped(subject: &str) -> String {
     subject.bytes().map(escape).collect()
 }
 
+/// The innermost cause says what went wrong, where the others say only that a request failed.
+fn unreachable(error: reqwest::Error) -> Failure {
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    Failure::Unreachable(causes.last().map(ToString::to_string).unwrap_or_default())
+}
+
 impl Registry {
     pub(super) fn new(options: &RegistryOptions) -> Result<Self> {
-        let roots = match &options.ca_file {
-            Some(path) => {
-                let pem = std::fs::read(path)
-                    .map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?;
-                let certificates = parse_pem(&pem)
-                    .filter_map(|item| if let Ok(PemItem::Certificate(found)) = item { Some(found) } else { None });
-                RootCerts::new_with_certs(&certificates.collect::<Vec<_>>())
-            }
-            None => RootCerts::PlatformVerifier,
-        };
-        let tls = TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(roots).build();
         // Like the brokers, it is reached directly. A redirect could carry the password elsewhere.
-        let config =
-            ureq::Agent::config_builder().timeout_global(Some(TIMEOUT)).tls_config(tls).proxy(None).max_redirects(0);
+        let mut client = Client::builder().timeout(TIMEOUT).no_proxy().redirect(Policy::none());
+        if let Some(path) = &options.ca_file {
+            let cannot_read = |reason: String| Error::new(format!("cannot read {}: {reason}", path.display()));
+            let pem = std::fs::read(path).map_err(|error| cannot_read(error.to_string()))?;
+            let roots = Certificate::from_pem_bundle(&pem).map_err(|_| cannot_read("it is not in PEM form".into()))?;
+            client = client.tls_certs_only(roots);
+        }
+        let cannot_make = |error| Error::new(format!("cannot make a client of the schema registry: {error}"));
         Ok(Self {
-            agent: config.build().into(),
+            client: client.build().map_err(cannot_make)?,
             url: options.url.clone(),
             authorization: options
                 .credentials
@@ -121,26 +123,30 @@ impl Registry {
         self.known.lock().clone()
     }
 
-    fn get(&self, path: &str) -> Result<Stored, Failure> {
+    async fn get(&self, path: &str) -> Result<Stored, Failure> {
         let mut request =
-            self.agent.get(format!("{}{path}", self.url)).header("Accept", "application/vnd.schemaregistry.v1+json");
+            self.client.get(format!("{}{path}", self.url)).header("Accept", "application/vnd.schemaregistry.v1+json");
         if let Some(authorization) = &self.authorization {
             request = request.header("Authorization", authorization);
         }
-        match request.call().and_then(|mut response| response.body_mut().read_to_string()) {
-            Ok(body) => {
-                serde_json::from_str(&body).map_err(|_| Failure::Unreachable("its answer is not a schema".into()))
-            }
-            Err(ureq::Error::StatusCode(404)) => {
-                Err(Failure::NotFound(Error::new(format!("the schema registry has no {path}"))))
-            }
-            Err(ureq::Error::StatusCode(status @ (401 | 403))) => Err(Failure::Refused(status)),
-            Err(error) => Err(Failure::Unreachable(error.to_string())),
+        let mut response = request.send().await.map_err(unreachable)?;
+        match response.status().as_u16() {
+            404 => return Err(Failure::NotFound(Error::new(format!("the schema registry has no {path}")))),
+            status @ (401 | 403) => return Err(Failure::Refused(status)),
+            status @ 300.. => return Err(Failure::Unreachable(format!("http status: {status}"))),
+            _ => {}
         }
+        let mut body = Vec::new();
+        while body.len() <= MAX_ANSWER_BYTES
+            && let Some(chunk) = response.chunk().await.map_err(unreachable)?
+        {
+            body.extend_from_slice(&chunk);
+        }
+        serde_json::from_slice(&body).map_err(|_| Failure::Unreachable("its answer is not a schema".into()))
     }
 
-    fn load(&self, path: &str) -> Result<Registered, Failure> {
-        let stored = self.get(path)?;
+    async fn load(&self, path: &str) -> Result<Registered, Failure> {
+        let stored = self.get(path).await?;
         match stored.kind.as_deref() {
             None | Some("AVRO") => {}
             Some("JSON") => return Ok(Registered::Json),
@@ -150,13 +156,13 @@ impl Registry {
             }
         }
         let mut texts = Vec::new();
-        self.load_references(&stored.references, &mut HashSet::new(), &mut texts)?;
+        self.load_references(&stored.references, &mut HashSet::new(), &mut texts).await?;
         let schema = Schema::parse(&stored.schema, &texts).map_err(|error| Failure::Unusable(error.context(path)))?;
         Ok(Registered::Avro(Arc::new(schema)))
     }
 
     /// Where references give one name two versions, the first that is reached holds, as it does for Confluent's writers.
-    fn load_references(
+    async fn load_references(
         &self,
         references: &[Reference],
         seen: &mut HashSet<String>,
@@ -170,8 +176,9 @@ impl Registry {
             }
             if seen.insert(name.clone()) {
                 // A version that has been soft-deleted still describes the messages that were written with it.
-                let stored = self.get(&format!("/subjects/{}/versions/{version}?deleted=true", escaped(subject)))?;
-                self.load_references(&stored.references, seen, texts)?;
+                let stored =
+                    self.get(&format!("/subjects/{}/versions/{version}?deleted=true", escaped(subject))).await?;
+                Box::pin(self.load_references(&stored.references, seen, texts)).await?;
                 texts.push(stored.schema);
             }
         }
@@ -192,24 +199,24 @@ impl Registry {
     }
 
     /// The newest schema of a topic's values, if it is registered under the usual subject.
-    pub(super) fn latest(&self, topic: &str) -> Result<Option<Registered>> {
-        match self.load(&format!("/subjects/{topic}-value/versions/latest")) {
+    pub(super) async fn latest(&self, topic: &str) -> Result<Option<Registered>> {
+        match self.load(&format!("/subjects/{topic}-value/versions/latest")).await {
             Err(Failure::NotFound(_) | Failure::Unusable(_)) => Ok(None),
             other => other.map(Some).map_err(|failure| self.explain(failure)),
         }
     }
 
     /// The ids that these messages name, and that the registry is to be asked for.
-    fn wanted<'a>(&self, messages: impl Iterator<Item = &'a [u8]>) -> BTreeSet<SchemaId> {
+    pub(super) fn wanted<'a>(&self, messages: impl Iterator<Item = &'a [u8]>) -> BTreeSet<SchemaId> {
         let (known, missing) = (self.known(), self.missing.lock());
         let ids = messages.filter_map(|framed| Some(framing::split(framed)?.0));
         ids.filter(|id| !known.contains_key(id) || missing.contains(id)).collect()
     }
 
     /// Asks once for each schema, and leaves in `ids` those that were not found.
-    fn try_fetch(&self, ids: &mut BTreeSet<SchemaId>) -> Result<(), Failure> {
+    async fn try_fetch(&self, ids: &mut BTreeSet<SchemaId>) -> Result<(), Failure> {
         for id in ids.clone() {
-            let schema = match self.load(&path_of(id)) {
+            let schema = match self.load(&path_of(id)).await {
                 Err(Failure::NotFound(error)) => {
                     self.missing.lock().insert(id);
                     Arc::make_mut(&mut self.known.lock()).insert(id, Err(error));
@@ -226,61 +233,64 @@ impl Registry {
     }
 
     /// The same, but what may be a passing fault is given some seconds to pass, unless it has been seen before.
-    fn fetch_with_doubt(&self, ids: &mut BTreeSet<SchemaId>, is_news: &HashSet<SchemaId>) -> Result<(), Failure> {
-        let mut outcome = self.try_fetch(ids);
+    async fn fetch_with_doubt(&self, ids: &mut BTreeSet<SchemaId>, is_news: &HashSet<SchemaId>) -> Result<(), Failure> {
+        let mut outcome = self.try_fetch(ids).await;
         for pause in DOUBTING_TIMES {
             match outcome {
                 Ok(()) if ids.iter().any(|id| is_news.contains(id)) => {}
                 Err(Failure::Refused(_)) => {}
                 _ => break,
             }
-            std::thread::sleep(pause);
-            outcome = self.try_fetch(ids);
+            tokio::time::sleep(pause).await;
+            outcome = self.try_fetch(ids).await;
         }
         outcome?;
         // Something in front of a registry that is away may answer 404 to everything.
         let had = self.known().iter().find(|(_, schema)| schema.is_ok()).map(|(id, _)| *id);
-        match had.filter(|_| !ids.is_empty()).map(|id| self.get(&path_of(id))) {
-            Some(Err(Failure::NotFound(_))) => {
-                Err(Failure::Unreachable("it no longer has a schema that it had".into()))
-            }
-            Some(Err(failure)) => Err(failure),
-            _ => Ok(()),
+        let Some(had) = had.filter(|_| !ids.is_empty()) else { return Ok(()) };
+        match self.get(&path_of(had)).await {
+            Err(Failure::NotFound(_)) => Err(Failure::Unreachable("it no longer has a schema that it had".into())),
+            other => other.map(drop),
         }
     }
 
-    /// Makes the schemas that some messages name known.
-    pub(super) fn fetch<'a>(&self, messages: impl Iterator<Item = &'a [u8]>) -> Result<()> {
-        let mut ids = self.wanted(messages);
+    /// Makes the [wanted](Self::wanted) schemas known.
+    pub(super) async fn fetch(&self, mut ids: BTreeSet<SchemaId>) -> Result<()> {
         let is_news = ids.iter().copied().collect();
-        self.fetch_with_doubt(&mut ids, &is_news).map_err(|failure| self.explain(failure))
+        self.fetch_with_doubt(&mut ids, &is_news).await.map_err(|failure| self.explain(failure))
     }
 
-    /// The same, waiting for as long as the registry is away.
-    pub(super) fn fetch_patiently<'a>(
+    /// The same, waiting for as long as the registry is away. `set_wait` is told who is waited for and why, and when
+    /// that is over.
+    pub(super) async fn fetch_patiently(
         &self,
-        messages: impl Iterator<Item = &'a [u8]>,
-        journal: &Journal,
-        tether: &Tether,
+        mut ids: BTreeSet<SchemaId>,
+        set_wait: impl Fn(&str, Option<String>),
     ) -> Result<()> {
-        let mut ids = self.wanted(messages);
         if ids.is_empty() {
             return Ok(());
         }
         let is_news = ids.iter().copied().filter(|id| !self.missing.lock().contains(id)).collect();
-        let who = format!("the schema registry at {}", self.url);
-        let outcome = loop {
-            match self.fetch_with_doubt(&mut ids, &is_news) {
-                Err(Failure::Unreachable(reason)) => journal.set_wait(&who, Some(reason)),
-                outcome => break outcome.map_err(|failure| self.explain(failure)),
+        let wait = Wait { who: format!("the schema registry at {}", self.url), set_wait };
+        loop {
+            match self.fetch_with_doubt(&mut ids, &is_news).await {
+                Err(Failure::Unreachable(reason)) => (wait.set_wait)(&wait.who, Some(reason)),
+                outcome => return outcome.map_err(|failure| self.explain(failure)),
             }
-            tether.pause(tether.asked(), RETRY_TIME);
-            if tether.is_closed() {
-                break Err(Error::interrupted());
-            }
-        };
-        journal.set_wait(&who, None);
-        outcome
+            tokio::time::sleep(RETRY_TIME).await;
+        }
+    }
+}
+
+/// Ends when it is dropped, also with a task that is stopped.
+struct Wait<F: Fn(&str, Option<String>)> {
+    who: String,
+    set_wait: F,
+}
+
+impl<F: Fn(&str, Option<String>)> Drop for Wait<F> {
+    fn drop(&mut self) {
+        (self.set_wait)(&self.who, None);
     }
 }
 

@@ -21,7 +21,9 @@ use crate::format::columns::find_field;
 use crate::format::debezium::{connector_of, mongo};
 use crate::format::framing::unframed_object;
 use crate::format::{check_readable, csv, json};
+use crate::io::runtime;
 use crate::sql::Name;
+use crate::state::Work;
 use crate::types::TIMESTAMP;
 
 const MESSAGES_SAMPLED: i64 = 1000;
@@ -47,7 +49,7 @@ pub(in crate::connector) fn resolve(
     let (messages, registered) = unless_cancelled(move || {
         let messages = sample(&topic)?;
         let registered = match registry {
-            Some(registry) => reader_schema(&Registry::new(&registry)?, &topic, &messages)?,
+            Some(registry) => runtime()?.block_on(reader_schema(&Registry::new(&registry)?, &topic, &messages))?,
             None => None,
         };
         Ok((messages, registered))
@@ -128,7 +130,7 @@ fn read_from(topic: &Topic, starts: &[i64], ends: &[i64], started: Instant) -> R
     if open.is_empty() {
         return Ok(messages);
     }
-    let consumer = Fetcher::new(topic)?;
+    let consumer = Fetcher::new(topic, Work::current().as_ref().map(|work| &**work.account().memory()), None)?;
     client::assign(&consumer, &topic.name, open.iter().map(|&partition| (partition, starts[partition])))?;
     while !open.is_empty() && !Messages::are_full(std::slice::from_ref(&messages)) && started.elapsed() < SAMPLING_TIME
     {
@@ -143,16 +145,15 @@ fn read_from(topic: &Topic, starts: &[i64], ends: &[i64], started: Instant) -> R
         };
         open.retain(|&partition| Some(partition) != finished);
     }
-    client::close_later(consumer);
     Ok(messages)
 }
 
 /// By the topic's registered schema, or else by all that the sampled messages name. JSON Schema gives none.
-fn reader_schema(registry: &Registry, topic: &Topic, messages: &Messages) -> Result<Option<ReaderSchema>> {
-    let newest_first = match registry.latest(&topic.name)? {
+async fn reader_schema(registry: &Registry, topic: &Topic, messages: &Messages) -> Result<Option<ReaderSchema>> {
+    let newest_first = match registry.latest(&topic.name).await? {
         Some(latest) => vec![latest],
         None => {
-            registry.fetch(messages.values().map(|(_, value)| value))?;
+            registry.fetch(registry.wanted(messages.values().map(|(_, value)| value))).await?;
             let known = registry.known();
             let by_id: BTreeMap<_, _> =
                 known.iter().filter_map(|(id, schema)| Some((id, schema.clone().ok()?))).collect();

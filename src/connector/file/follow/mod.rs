@@ -20,7 +20,7 @@ use super::memory::Reservation;
 use super::schedule::Schedule;
 use crate::catalog::{FileAccess, SavedPath};
 use crate::connector::bookmark::{Bookmark, FileMark};
-use crate::connector::pump::{self, Outbox};
+use crate::connector::pump::{self, Outbox, Step};
 use crate::connector::{Request, Source};
 use crate::error::{Error, Result};
 use crate::state::check_cancelled;
@@ -33,6 +33,7 @@ use watch::{Departure, Watch};
 use writers::Writers;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const JUDGING_TIME: Duration = Duration::from_millis(1);
 
 fn unread(found: &Found, base: &Path) -> FileMark {
     FileMark {
@@ -74,15 +75,29 @@ pub(super) fn start(
         (None, None) => Bookmark::default(),
     };
     let schedule = Schedule::new(request.clock.clone());
-    pump::spawn(continuous, from.clone(), move |outbox| {
-        outbox.work_for_query(|| Follower::new(selection, request, schedule, from, outbox).run(continuous))
-    })
+    Ok(pump::spawn(continuous, from.clone(), move |outbox| {
+        let mut follower = Follower::new(selection, request, schedule, from, outbox.clone());
+        pump::take_steps(outbox, move || follower.step())
+    }))
+}
+
+/// How far a round has come.
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Looking,
+    Reading,
+    /// Its answer waits until the pieces have been judged that tell which files still hold the watermark.
+    Answering,
 }
 
 /// Files go by their numbers.
-struct Follower<'a> {
+struct Follower {
     request: Arc<Request>,
-    outbox: &'a Outbox,
+    outbox: Outbox,
+    phase: Phase,
+    /// The latest question as the round began, and the last that was answered.
+    question: Option<u64>,
+    answered: u64,
     watch: Watch,
     files: KnownFiles,
     /// The files that have left the listing, and are not yet given up.
@@ -134,14 +149,8 @@ impl RecentFiles {
     }
 }
 
-impl<'a> Follower<'a> {
-    fn new(
-        selection: Selection,
-        request: Arc<Request>,
-        schedule: Schedule,
-        from: Bookmark,
-        outbox: &'a Outbox,
-    ) -> Self {
+impl Follower {
+    fn new(selection: Selection, request: Arc<Request>, schedule: Schedule, from: Bookmark, outbox: Outbox) -> Self {
         let mut holds = request.clock.clone().map(|clock| Holds::new(clock, request.part, from.partitions));
         if let Some((holds, clock)) = holds.as_mut().zip(request.clock.as_ref()) {
             let mut partitions = HashSet::from([0]);
@@ -155,6 +164,9 @@ impl<'a> Follower<'a> {
             files: KnownFiles::new(from.files, request.clone()),
             request,
             outbox,
+            phase: Phase::Looking,
+            question: None,
+            answered: 0,
             watch: Watch::new(selection),
             departures: BTreeMap::new(),
             gone: GoneFiles::default(),
@@ -173,30 +185,39 @@ impl<'a> Follower<'a> {
         }
     }
 
-    fn run(mut self, continuous: bool) -> Result<()> {
-        let tether = self.outbox.tether.clone();
-        let mut answered = 0;
-        let mut listed_for = None;
-        while !tether.is_closed() {
-            let question = tether.asked();
-            let is_asked_anew = listed_for.replace(question) != Some(question);
+    /// Goes on with a round, for as long as that needs no waiting.
+    fn step(&mut self) -> Result<Step> {
+        if self.phase == Phase::Looking {
+            let question = Some(self.outbox.tether.asked());
+            let is_asked_anew = std::mem::replace(&mut self.question, question) != question;
             self.writers.forget();
             self.find_changes(is_asked_anew)?;
-            self.read_scheduled()?;
+            self.phase = Phase::Reading;
+        }
+        let question = self.question.unwrap_or(0);
+        if self.phase == Phase::Reading {
+            if !self.read_scheduled()? {
+                return Ok(Step::Again);
+            }
             self.report_ends();
             let is_complete = !self.unfinished.values().any(|&is_awaited| is_awaited);
-            if is_complete && !continuous {
-                break;
+            if is_complete && !self.outbox.tether.is_endless() {
+                return Ok(Step::End);
             }
-            let can_answer = is_complete && question > answered;
+            let can_answer = is_complete && question > self.answered;
             self.release_superseded(can_answer)?;
-            if can_answer {
-                self.outbox.answer(question)?;
-                answered = question;
-            }
-            tether.pause(question, POLL_INTERVAL);
+            self.phase = if can_answer { Phase::Answering } else { Phase::Looking };
         }
-        Ok(())
+        if self.phase == Phase::Answering {
+            self.release_candidates()?;
+            if self.holds.as_ref().is_some_and(Holds::awaits_pieces) {
+                return Ok(Step::Pause(JUDGING_TIME));
+            }
+            self.outbox.answer(question)?;
+            self.answered = question;
+            self.phase = Phase::Looking;
+        }
+        Ok(if self.outbox.tether.asked() > question { Step::Again } else { Step::Pause(POLL_INTERVAL) })
     }
 
     /// Only a full listing shows that every file has nothing more.

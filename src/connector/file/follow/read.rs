@@ -61,15 +61,16 @@ enum Outcome {
     Rewritten,
 }
 
-impl Follower<'_> {
-    pub(super) fn read_scheduled(&mut self) -> Result<()> {
-        loop {
+impl Follower {
+    /// Tells whether all have been read. If not, the query has yet to take what it was sent.
+    pub(super) fn read_scheduled(&mut self) -> Result<bool> {
+        while !self.outbox.is_full() {
             if !self.look_ahead()? {
                 continue;
             }
             let Some((number, start)) = self.schedule.pop() else {
                 self.schedule.move_gate();
-                return Ok(());
+                return Ok(true);
             };
             if self.scheduled.remove(&number) {
                 self.hold(number, start)?;
@@ -87,6 +88,7 @@ impl Follower<'_> {
                 self.release_candidates()?;
             }
         }
+        Ok(false)
     }
 
     fn hold(&mut self, number: u32, start: Time) -> Result<()> {
@@ -335,8 +337,8 @@ impl Follower<'_> {
         self.forget(number)
     }
 
-    /// Lets go of the watermark for the finished files that later ones have taken over from. If `is_awaited`, it
-    /// waits until that can be told of every file.
+    /// Lets go of the watermark for the finished files that later ones have taken over from. Unless `is_awaited`,
+    /// those that may still be written to are looked at only now and then.
     pub(super) fn release_superseded(&mut self, is_awaited: bool) -> Result<()> {
         if is_awaited || self.superseded_checked.elapsed() >= WRITER_POLL_INTERVAL {
             self.superseded_checked = Instant::now();
@@ -344,18 +346,10 @@ impl Follower<'_> {
                 self.release_if_superseded(number)?;
             }
         }
-        self.release_candidates()?;
-        while is_awaited && self.holds.as_ref().is_some_and(|holds| holds.awaits_pieces()) {
-            if self.outbox.tether.is_closed() {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(1));
-            self.release_candidates()?;
-        }
-        Ok(())
+        self.release_candidates()
     }
 
-    fn release_candidates(&mut self) -> Result<()> {
+    pub(super) fn release_candidates(&mut self) -> Result<()> {
         let candidates = self.holds.as_mut().map(|holds| holds.take_candidates()).unwrap_or_default();
         candidates.into_iter().try_for_each(|number| self.release_if_superseded(number))
     }

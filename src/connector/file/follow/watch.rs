@@ -55,7 +55,7 @@ pub(super) struct Departure {
     is_away: bool,
 }
 
-impl Follower<'_> {
+impl Follower {
     /// Schedules the files that have something to be read.
     pub(super) fn find_changes(&mut self, must_list_all: bool) -> Result<()> {
         let now = Instant::now();

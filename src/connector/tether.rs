@@ -1,0 +1,79 @@
+//! What a source that waits for its input shares with the query that reads it.
+//!
+//! To learn when a source has caught up, one *asks* it. It notes where its input then ends, and answers once it has
+//! given the pieces that reach there.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::Notify;
+
+pub struct Tether {
+    is_endless: bool,
+    has_news: AtomicBool,
+    wake: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    asked: AtomicU64,
+    answered: AtomicU64,
+    /// Tells the task that looks at the input of a question.
+    pub(super) nudge: Arc<Notify>,
+}
+
+impl Tether {
+    pub(super) fn new(is_endless: bool, nudge: Arc<Notify>) -> Arc<Self> {
+        Arc::new(Self {
+            is_endless,
+            has_news: AtomicBool::new(false),
+            wake: OnceLock::new(),
+            asked: AtomicU64::new(0),
+            answered: AtomicU64::new(0),
+            nudge,
+        })
+    }
+
+    pub fn is_endless(&self) -> bool {
+        self.is_endless
+    }
+
+    /// Whether the source may have something since it last was idle.
+    pub fn has_news(&self) -> bool {
+        self.has_news.load(SeqCst)
+    }
+
+    pub fn on_news(&self, wake: impl Fn() + Send + Sync + 'static) {
+        self.wake.get_or_init(|| Box::new(wake));
+    }
+
+    /// Gives the question's number.
+    pub fn ask(&self) -> u64 {
+        let question = self.asked.fetch_add(1, SeqCst) + 1;
+        self.nudge.notify_one();
+        question
+    }
+
+    /// Whether all that the input held at that question has been taken from the source.
+    pub fn has_answered(&self, question: u64) -> bool {
+        self.answered.load(SeqCst) >= question
+    }
+
+    /// The latest question.
+    pub(super) fn asked(&self) -> u64 {
+        self.asked.load(SeqCst)
+    }
+
+    pub(super) fn answer(&self, question: u64) {
+        self.answered.fetch_max(question, SeqCst);
+    }
+
+    pub(super) fn tell_news(&self) {
+        if !self.has_news.swap(true, SeqCst)
+            && let Some(wake) = self.wake.get()
+        {
+            wake();
+        }
+    }
+
+    /// To be called before the source looks for its next piece.
+    pub(super) fn clear_news(&self) {
+        self.has_news.store(false, SeqCst);
+    }
+}
