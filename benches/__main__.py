@@ -15,6 +15,7 @@ BENCHMARKS = [
     "state",
     "topics",
     "latency",
+    "many_views",
     "cluster",
     "soak",
 ]

@@ -2,12 +2,13 @@
 //!
 //! A source is read a [`Piece`] at a time. Cutting a piece is quick and done by one worker at a
 //! time. Decoding it is the real work, and any number of workers decode pieces at once. A source
-//! that must wait for its input is cut on a thread of its own ([`pump`]).
+//! that must wait for its input is cut by a task ([`pump`]). The queries that follow a topic share its [`Ingestions`].
 
 mod accept;
 mod bookmark;
 mod file;
 mod findings;
+mod ingestions;
 mod inserted;
 mod kafka;
 mod paced;
@@ -18,6 +19,8 @@ mod pump;
 mod rejects;
 mod row_rejects;
 mod staging;
+mod task;
+mod tether;
 mod tpcds;
 mod watermark;
 
@@ -39,14 +42,15 @@ use crate::state::{Account, Keeping, Snapshot};
 pub use bookmark::Bookmark;
 pub use file::{FileWriter, TableFiles, files_named, new_token, reserve_standard_input};
 pub use findings::Findings;
+pub use ingestions::Ingestions;
 pub use inserted::InsertedClock;
 pub use part::{Part, followed_folder};
 pub use partitions::SavedClock;
 pub use pooled_time::{TimeReport, pool};
-pub use pump::Tether;
 use rejects::Rejects;
 pub use row_rejects::RowRejects;
 pub use staging::{Pieces, Publisher, Staging};
+pub use tether::Tether;
 pub use tpcds::TABLES as TPCDS_TABLES;
 pub use watermark::{Standing, StreamClock, Watermarks};
 
@@ -179,6 +183,7 @@ pub struct Opening<'a> {
     /// It is that of the whole source, and is needed unless the whole is read.
     pub from: Option<Bookmark>,
     pub part: Part,
+    pub ingestions: &'a Ingestions,
 }
 
 /// Checks a source against its declared columns, or infers them. Warnings go to `journal`.
@@ -207,7 +212,7 @@ pub fn starting_point(options: &SourceOptions, journal: &Journal, base: &Path) -
 }
 
 pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> Result<Box<dyn Source>> {
-    let Opening { columns, disputed, continuous, journal, clock, base, mut from, part } = opening;
+    let Opening { columns, disputed, continuous, journal, clock, base, mut from, part, ingestions } = opening;
     let dead_letters = file::DeadLetterFile::open(&options.on_error)?;
     let mut request = Request {
         clock: clock.clone(),
@@ -224,7 +229,10 @@ pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> R
     let mut source = match &options.connector {
         Connector::Tpcds(tpcds) => tpcds::open(tpcds, request, from.map_or(0, |from| from.runs))?,
         Connector::File(file) => file::open(file, &options.on_error, continuous, request, from)?,
-        Connector::Kafka(kafka) => kafka::open(kafka, continuous, request, from.and_then(|from| from.topic))?,
+        Connector::Kafka(kafka) => {
+            let from = from.and_then(|from| from.topic);
+            kafka::open(relation, kafka, continuous, request, from, ingestions)?
+        }
     };
     if options.is_debezium() {
         source = Box::new(bookmark::WithHistory { source, history });

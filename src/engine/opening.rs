@@ -150,6 +150,7 @@ impl Session {
                     base,
                     from,
                     part,
+                    ingestions: &self.shared.runtime.ingestions,
                 };
                 Ok(Input::Reader {
                     source: connector::open(relation, options, opening)?,

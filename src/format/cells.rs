@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use arrow::datatypes::SchemaRef;
+
 use super::columns::Wanted;
 use super::spelling::Spelling;
 use super::values::{Flaw, parse_column};
@@ -54,6 +56,7 @@ pub trait Origin {
 }
 
 /// What is wrong with a record.
+#[derive(Clone)]
 pub struct Fault {
     pub column: Option<usize>,
     pub error: Error,
@@ -169,4 +172,22 @@ pub struct Parsed {
     pub faults: Vec<(u32, Fault)>,
     /// The records that are part of a snapshot, in rising order.
     pub snapshot: Vec<u32>,
+}
+
+impl Parsed {
+    /// What parsing only these of its columns would have given. That cannot be told if a bad value in another column
+    /// has cost a record its rows.
+    pub fn project(&self, columns: &[usize], schema: &SchemaRef) -> Result<Option<Self>> {
+        let mut faults = Vec::new();
+        for (record, fault) in &self.faults {
+            match fault.column.map(|bad| columns.iter().position(|&column| column == bad)) {
+                Some(None) if self.records.binary_search(record).is_ok() => {}
+                Some(None) => return Ok(None),
+                column => faults.push((*record, Fault { column: column.flatten(), ..fault.clone() })),
+            }
+        }
+        let values = columns.iter().map(|&column| self.changes.rows.column(column).clone()).collect();
+        let changes = self.changes.with_rows(batch_of(schema, values, self.changes.len())?);
+        Ok(Some(Self { changes, records: self.records.clone(), faults, snapshot: self.snapshot.clone() }))
+    }
 }

@@ -36,7 +36,7 @@ use std::thread::JoinHandle;
 use parking_lot::Mutex;
 
 use crate::catalog::Settings;
-use crate::connector::Writer;
+use crate::connector::{Ingestions, Writer};
 use crate::error::{Error, Result};
 use crate::exec::Instance;
 pub use catch_up::CatchUp;
@@ -59,6 +59,7 @@ pub struct Runtime {
     /// For the queries that run in this process alone.
     workers: Workers,
     pub network: Option<Arc<Network>>,
+    pub ingestions: Ingestions,
     started: AtomicU64,
     /// Dropped after the workers, which stop every query as they end.
     writers: Mutex<Writers>,
@@ -80,6 +81,7 @@ impl Runtime {
             clock,
             workers: Workers::in_process(workers)?,
             network,
+            ingestions: Ingestions::default(),
             started: AtomicU64::new(0),
             writers: Mutex::default(),
         })

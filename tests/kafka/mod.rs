@@ -12,6 +12,7 @@ pub mod cluster;
 mod debezium;
 mod exactly_once;
 mod gaps;
+mod ingestion;
 mod keys;
 mod link;
 mod memory;

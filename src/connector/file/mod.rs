@@ -29,6 +29,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::bookmark::{Bookmark, Position};
+use super::pump::Step;
 use super::watermark::Partition;
 use super::{Journal, Next, Request, Source, pump};
 use crate::catalog::{FileOptions, Format, OnError};
@@ -71,7 +72,7 @@ pub(super) fn open(
     if options.is_pipe() {
         let file =
             TextFile::new(&pipe::name(&options.path), pipe::claim(&options.path, &options.access)?, &request.decoding);
-        return read_pipe(file, request);
+        return Ok(read_pipe(file, request));
     }
     if options.follow {
         return follow::start(selection, continuous, request, from);
@@ -117,24 +118,22 @@ fn open_whole(
     }
 }
 
-fn read_pipe(file: TextFile, request: Arc<Request>) -> Result<Box<dyn Source>> {
+fn read_pipe(file: TextFile, request: Arc<Request>) -> Box<dyn Source> {
     let clock = request.clock.clone();
     let partition = clock.as_ref().map(|clock| clock.add_partition(0, file.name.to_string(), BEGINNING));
     let mut reader = TextReader::new(file, None, request, partition, Position::default());
     pump::spawn(false, Bookmark::default(), move |outbox| {
-        outbox.work_for_query(|| {
-            while !outbox.tether.is_closed() {
-                match reader.next()? {
-                    Next::Piece(piece) => outbox.send(piece, 0.0, |_| {})?,
-                    Next::End => break,
-                    Next::Idle | Next::NotBefore(_) => {
-                        if let Some(clock) = &clock {
-                            clock.found_at_end(std::time::Instant::now());
-                        }
+        pump::take_steps(outbox.clone(), move || {
+            match reader.next()? {
+                Next::Piece(piece) => outbox.send(piece, 0.0, |_| {})?,
+                Next::End => return Ok(Step::End),
+                Next::Idle | Next::NotBefore(_) => {
+                    if let Some(clock) = &clock {
+                        clock.found_at_end(std::time::Instant::now());
                     }
                 }
             }
-            Ok(())
+            Ok(Step::Again)
         })
     })
 }

@@ -1,22 +1,27 @@
 //! Kafka topics as sources and sinks.
 //!
 //! Partitions are assigned directly and offsets are plait's own. There is no consumer group, so a query
-//! can stall for any time without losing its place.
+//! can stall for any time without losing its place. The queries that follow one stream share its [`ingestion`].
 
 mod admin;
 mod blocking;
+mod chunk;
 mod client;
 mod compaction;
 mod decode;
 mod direct;
 mod fetcher;
+mod follower;
 mod in_step;
+mod ingestion;
 mod keys;
 mod live_keys;
+mod log;
 mod marker;
 mod messages;
 mod monitor;
 mod offsets;
+mod progress;
 mod reader;
 mod refusal;
 mod registry;
@@ -25,11 +30,13 @@ mod sender;
 mod sink;
 mod source;
 mod spool;
+mod sweep;
 mod transactions;
 mod truncation;
 mod watch;
 
 pub(super) use admin::TopicId;
+pub(super) use ingestion::Ingestion;
 pub(super) use offsets::TopicMark;
 pub(super) use resolve::resolve;
 pub(super) use sink::TopicWriter;

@@ -66,6 +66,7 @@ impl Sharing {
                         base,
                         from,
                         part: Part::WHOLE,
+                        ingestions: &self.runtime.ingestions,
                     };
                     Input::Reader { source: connector::open(relation, options, opening)?, is_table: false }
                 }

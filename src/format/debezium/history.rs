@@ -16,7 +16,7 @@ use super::LogPosition;
 #[derive(Clone, Default)]
 pub struct ColumnHistory(Arc<Mutex<History>>);
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct History {
     first_seen: BTreeMap<String, EventOrder>,
     /// Of the events that were taken to be from before a column was added.
@@ -43,6 +43,27 @@ impl EventOrder {
 }
 
 impl ColumnHistory {
+    /// Adds what another reader of the same events has found.
+    pub fn absorb(&self, other: &Self) {
+        let History { first_seen, last_lacked, in_micros, .. } = other.0.lock().clone();
+        let own = &mut *self.0.lock();
+        // The numbers of another's pieces mean nothing here.
+        let earlier = |event: EventOrder| EventOrder { piece: 0, ..event };
+        for (column, event) in first_seen {
+            let first = own.first_seen.entry(column).or_insert(earlier(event));
+            if event.position.precedes(&first.position) {
+                *first = earlier(event);
+            }
+        }
+        for (column, event) in last_lacked {
+            let last = own.last_lacked.entry(column).or_insert(earlier(event));
+            if last.position.precedes(&event.position) {
+                *last = earlier(event);
+            }
+        }
+        own.in_micros.extend(in_micros);
+    }
+
     /// Numbers a piece that is about to be decoded.
     pub(super) fn next_piece(&self) -> u64 {
         let history = &mut *self.0.lock();
