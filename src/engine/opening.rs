@@ -111,7 +111,17 @@ impl Session {
                     (!matches!(course, Course::Unsaved)).then_some(&*self.base),
                     saved.map_or(&opener.starts[number], |(from, _)| from).clone(),
                 );
-                let opening = Opening { columns, continuous: opener.plan.continuous, journal, clock, base, from, part };
+                let opening = Opening {
+                    columns,
+
+                    continuous: opener.plan.continuous,
+                    journal,
+                    clock,
+                    base,
+                    from,
+                    part,
+                    ingestions: &self.shared.runtime.ingestions,
+                };
                 Ok(Input::Reader {
                     source: connector::open(relation, options, opening)?,
                     is_table: relation.kind == Kind::Table,

@@ -2,7 +2,7 @@
 
 use super::epochwise::EpochLogic;
 use super::limit::Limit;
-use super::{Transform, predicate};
+use super::{RowErrors, Transform, predicate};
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
 use crate::plan::functions::Slicer;
@@ -30,7 +30,7 @@ impl Stage {
                     false => Some(changes.filter(&passing.into())?),
                 }
             }
-            Self::Project(projection, _) => Some(projection.apply(changes)?),
+            Self::Project(projection, _) => Some(projection.apply(changes, &mut RowErrors::fatal())?),
             Self::Limit(limit) => limit.absorb(changes)?,
         };
         Ok(output.filter(|changes| !changes.is_empty()))
@@ -101,7 +101,8 @@ impl Pipeline {
         let output = match self.stages.get_mut(at) {
             None => return Ok(Some(changes)),
             Some(Stage::Project(projection, slicer)) => {
-                let (taken, output) = slicer.next(changes.len(), |rows| projection.apply(changes.slice(0, rows)))?;
+                let (taken, output) = slicer
+                    .next(changes.len(), |rows| projection.apply(changes.slice(0, rows), &mut RowErrors::fatal()))?;
                 if taken < changes.len() {
                     self.waiting.push((at, changes.slice(taken, changes.len() - taken)));
                 }

@@ -37,7 +37,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use parking_lot::Mutex;
 
 use crate::catalog::Settings;
-use crate::connector::Writer;
+use crate::connector::{Ingestions, Writer};
 use crate::error::{Error, Result};
 use crate::exec::{Instance, SharedJoins};
 pub use catch_up::CatchUp;
@@ -60,6 +60,7 @@ pub struct Runtime {
     /// For the queries that run in this process alone.
     workers: Workers,
     pub network: Option<Arc<Network>>,
+    pub ingestions: Ingestions,
     started: AtomicU64,
     shared_joins: SharedJoins,
     /// Dropped after the workers, which stop every query as they end.
@@ -84,6 +85,7 @@ impl Runtime {
             clock,
             workers: Workers::in_process(workers)?,
             network,
+            ingestions: Ingestions::default(),
             started: AtomicU64::new(0),
             shared_joins: SharedJoins::default(),
             writers: Mutex::default(),
