@@ -2,28 +2,36 @@
 //!
 //! A source is read a [`Piece`] at a time. Cutting a piece is quick and done by one worker at a
 //! time. Decoding it is the real work, and any number of workers decode pieces at once. A source
-//! that must wait for its input is cut on a thread of its own ([`pump`]).
+//! that must wait for its input is cut by a task ([`pump`]). The queries that follow a topic share its [`Ingestions`].
 
 mod accept;
 mod bookmark;
 mod file;
 mod findings;
+mod ingestions;
 mod inserted;
 mod kafka;
+mod live_keys;
 mod paced;
 mod part;
 mod partitions;
 mod pooled_time;
 mod pump;
 mod rejects;
+mod retry;
 mod row_rejects;
+mod skipped_rows;
 mod staging;
+mod task;
+mod tether;
 mod tpcds;
+mod turns;
+mod unique_keys;
 mod watermark;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
 
@@ -35,19 +43,23 @@ use crate::format::columns::Wanted;
 use crate::format::conform::Fit;
 pub use crate::format::{Extract, Journal};
 use crate::sql::Name;
-use crate::state::{Account, Keeping, Snapshot};
+use crate::state::{Account, Snapshot};
 pub use bookmark::Bookmark;
 pub use file::{FileWriter, TableFiles, files_named, new_token, reserve_standard_input};
 pub use findings::Findings;
+pub use ingestions::Ingestions;
 pub use inserted::InsertedClock;
 pub use part::{Part, followed_folder};
 pub use partitions::SavedClock;
 pub use pooled_time::{TimeReport, pool};
-pub use pump::Tether;
 use rejects::Rejects;
 pub use row_rejects::RowRejects;
+pub use skipped_rows::{as_skip, check_dead_letter, read_errors, skip_rows};
 pub use staging::{Pieces, Publisher, Staging};
+pub use tether::Tether;
 pub use tpcds::TABLES as TPCDS_TABLES;
+pub use turns::in_turn;
+pub use unique_keys::UniqueKeys;
 pub use watermark::{Standing, StreamClock, Watermarks};
 
 pub const MAX_PIECE_ROWS: usize = 32_768;
@@ -87,19 +99,19 @@ pub struct Piece {
 /// Tells a writer that is waiting to give up.
 pub type GivesUp<'a> = &'a dyn Fn() -> bool;
 
-/// Where a sink's rows go. It has a thread of its own, and so may block.
+/// Where a sink's rows go. It is called on a thread that may block.
 pub trait Writer: Send {
     /// Takes a whole epoch if the result can retract, and otherwise any part of one.
     fn write(&mut self, changes: &[ChangeBatch], gives_up: GivesUp) -> Result<()>;
 
-    /// Does what time alone makes due. Tells whether anything written is not yet safe.
-    fn tend(&mut self) -> Result<bool>;
+    /// Does what time alone makes due. Tells how soon that will be more.
+    fn tend(&mut self, gives_up: GivesUp) -> Result<Option<Duration>>;
 
     /// Returns once readers can see all that was written or, if it stages its output, once that is staged.
     fn flush(&mut self, gives_up: GivesUp) -> Result<()>;
 
-    /// State of its own that a checkpoint must save. It is captured after a flush.
-    fn state(&self) -> Option<Arc<dyn Keeping>> {
+    /// If it writes upserts, what its changes must pass through.
+    fn unique_keys(&self) -> Option<Arc<UniqueKeys>> {
         None
     }
 }
@@ -168,8 +180,6 @@ impl Request {
 /// How one query reads a source.
 pub struct Opening<'a> {
     pub columns: &'a [usize],
-    /// Those of them that are read for only some of several queries. A bad value there is an error, whatever `on_error` says.
-    pub disputed: &'a [usize],
     /// If not, a source with no end is read to where it now ends.
     pub continuous: bool,
     pub journal: &'a Arc<Journal>,
@@ -179,6 +189,7 @@ pub struct Opening<'a> {
     /// It is that of the whole source, and is needed unless the whole is read.
     pub from: Option<Bookmark>,
     pub part: Part,
+    pub ingestions: &'a Ingestions,
 }
 
 /// Checks a source against its declared columns, or infers them. Warnings go to `journal`.
@@ -207,7 +218,7 @@ pub fn starting_point(options: &SourceOptions, journal: &Journal, base: &Path) -
 }
 
 pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> Result<Box<dyn Source>> {
-    let Opening { columns, disputed, continuous, journal, clock, base, mut from, part } = opening;
+    let Opening { columns, continuous, journal, clock, base, mut from, part, ingestions } = opening;
     let dead_letters = file::DeadLetterFile::open(&options.on_error)?;
     let mut request = Request {
         clock: clock.clone(),
@@ -216,7 +227,7 @@ pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> R
         ..Request::new(relation, columns, &options.on_error, journal)?
     };
     request.wanted.event_time = clock.as_ref().map(|clock| clock.rule.column);
-    request.rejects.disputed = disputed.iter().map(|&column| relation.schema.field(column).name().clone()).collect();
+
     clock.iter().filter(|_| !part.is_whole()).for_each(StreamClock::divide);
     let held_back = from.as_mut().and_then(|from| from.held_back.take());
     let history = from.as_mut().and_then(|from| from.columns.take()).unwrap_or_default();
@@ -224,7 +235,10 @@ pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> R
     let mut source = match &options.connector {
         Connector::Tpcds(tpcds) => tpcds::open(tpcds, request, from.map_or(0, |from| from.runs))?,
         Connector::File(file) => file::open(file, &options.on_error, continuous, request, from)?,
-        Connector::Kafka(kafka) => kafka::open(kafka, continuous, request, from.and_then(|from| from.topic))?,
+        Connector::Kafka(kafka) => {
+            let from = from.and_then(|from| from.topic);
+            kafka::open(relation, kafka, continuous, request, from, ingestions)?
+        }
     };
     if options.is_debezium() {
         source = Box::new(bookmark::WithHistory { source, history });
@@ -277,7 +291,7 @@ pub fn create_publisher(
 ) -> Option<Box<dyn Publisher>> {
     match &options.target {
         SinkTarget::Blackhole => None,
-        SinkTarget::Folder(folder) => Some(Box::new(file::StagedFiles::new(folder, access, staging))),
+        SinkTarget::Folder(folder) => Some(Box::new(file::StagedFiles::new(folder, access, staging, journal))),
         SinkTarget::Kafka { topic, .. } => {
             Some(Box::new(kafka::Transactions::new(topic, staging, can_rewind, journal, account)))
         }

@@ -14,7 +14,7 @@ use super::launch::fail_when_evicted;
 use super::locks::{Lock, Mode};
 use super::modify::conform;
 use super::registry::Entry;
-use crate::catalog::{Origin, Relation, SinkOptions};
+use crate::catalog::{Origin, Relation, SavedOnError, SinkOptions};
 use crate::connector;
 use crate::connector::Pieces;
 use crate::error::{Error, Result};
@@ -76,7 +76,6 @@ impl Session {
         if let Some(entry @ Entry { query: Some(query), .. }) = &entry {
             let settled = self.watcher.wait(query, |query| query.has_settled_in() || self.shared.check_open().is_err());
             settled.map_err(|interrupted| self.take_back(entry, interrupted))?;
-            self.shared.sharing.settle_fed();
         }
         Ok(relation.kind)
     }
@@ -87,6 +86,7 @@ impl Session {
         self.check_reach(|reach| reach.check_variables(definition.options().iter().map(|(_, value)| value)))?;
         let token = connector::new_token();
         let digest = sql::digest(sql);
+        let on_error = self.on_error_of(&definition)?;
         let options = definition.options().iter().map(|(key, value)| (key.text.clone(), value.text.clone()));
         let sink_options = if matches!(definition, Definition::Sink { .. }) { options.collect() } else { Vec::new() };
         let sql = Some(sql).filter(|_| !matches!(definition, Definition::TableAs(_)));
@@ -102,7 +102,7 @@ impl Session {
                 let plan = self.plan(&query, Audience::Client)?;
                 without_rows(of_plan(name, Kind::View, &plan, Origin::Inlined(query))?)
             }
-            Definition::MaterializedView(ref query) => {
+            Definition::MaterializedView { ref query, .. } => {
                 let plan = self.plan_for_background(query, Audience::Background)?;
                 self.start_in_background(name, None, plan, self.new_course())?
             }
@@ -114,13 +114,17 @@ impl Session {
                     self.plan_for_background(query, if has_key { Audience::Background } else { Audience::ChangeLog })?;
                 let relation =
                     of_plan(name, Kind::Sink, &plan, Origin::Maintained { retracts: plan.retracts(), grows: false })?;
-                sink = Some(PlannedSink { name: name.clone(), options, token: token.clone(), plan });
+                sink = Some(PlannedSink { name: name.clone(), options, on_error: on_error.clone(), token: token.clone(), plan });
                 without_rows(relation)
             }
         };
+        if let Some(query) = &made.entry.query {
+            query.set_on_error(on_error.clone());
+        }
         let record = |keeper: &Keeper| {
             let mut record = Record::new(&made.entry.relation, sql, self, token, keeper.folder.path());
             (record.digest, record.sink_options) = (Some(digest), sink_options);
+            record.on_error = SavedOnError::new(&on_error, &self.base);
             record
         };
         Ok(Creation { record: self.shared.keeper.as_deref().map(record), made, sink, settings: self.settings.clone() })

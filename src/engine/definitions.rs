@@ -17,7 +17,7 @@ use super::locks::{Lock, Mode, Names};
 use super::registry::{Defined, Entry, Overlay, Registry};
 use super::session::on_deep_stack;
 use super::transaction::Transaction;
-use crate::catalog::{Relation, Settings, SinkOptions};
+use crate::catalog::{OnError, Relation, Settings, SinkOptions};
 use crate::connector::Pieces;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
@@ -51,6 +51,7 @@ pub(super) struct Creation {
 pub(super) struct PlannedSink {
     pub name: Name,
     pub options: SinkOptions,
+    pub on_error: OnError,
     pub token: String,
     pub plan: Plan,
 }
@@ -146,11 +147,9 @@ impl Session {
         let mut definitions = transaction.definitions.take().unwrap_or_default();
 
         let is_alone = definitions.creations.len() == 1 && definitions.dropped.is_empty() && changes.is_empty();
-        let mut created = Vec::new();
         let mut pauses: Vec<Pause> = Vec::new();
         for Creation { mut made, record, settings, .. } in std::mem::take(&mut definitions.creations) {
             pauses.extend(made.pause.take());
-            created.push((made.entry.clone(), settings.clone()));
             if let Some((saved, record)) = saved.as_mut().zip(record) {
                 saved.add(record, made, &settings, is_alone, &|| self.watcher.interrupt.is_set())?;
             }
@@ -168,9 +167,6 @@ impl Session {
         drop((removed, pauses, definitions));
         let _deleted_rows = transaction.end().0;
 
-        for (entry, settings) in created {
-            self.with_settings(settings, |session| session.offer_to_share(&entry));
-        }
         for collection in &written {
             // After an error the rows are as they were, and the next commit tries again.
             let _ = collection.compact();
@@ -193,7 +189,10 @@ impl Session {
             let creation = &mut self.definitions_mut().creations[at];
             let Some(sink) = creation.sink.take() else { continue };
             let settings = creation.settings.clone();
-            let made = self.with_settings(settings, |session| on_deep_stack(|| session.start_sink(sink)))?;
+            let present = std::mem::replace(&mut self.settings, settings);
+            let made = on_deep_stack(|| self.start_sink(sink));
+            self.settings = present;
+            let made = made?;
             let own = self.definitions_mut();
             own.overlay.created.replace(made.entry.clone());
             own.creations[at].made = made;
@@ -201,20 +200,17 @@ impl Session {
         Ok(changes)
     }
 
-    fn start_sink(&self, PlannedSink { name, options, token, plan }: PlannedSink) -> Result<Made> {
+    fn start_sink(&self, PlannedSink { name, options, on_error, token, plan }: PlannedSink) -> Result<Made> {
         let sink = Sink { options: &options, token: &token, pieces: Pieces::default() };
-        self.start_in_background(&name, Some(&sink), plan, self.new_course())
+        let made = self.start_in_background(&name, Some(&sink), plan, self.new_course())?;
+        if let Some(query) = &made.entry.query {
+            query.set_on_error(on_error);
+        }
+        Ok(made)
     }
 
     pub(super) fn new_course(&self) -> Course {
         if self.shared.keeper.is_some() { Course::Saved } else { Course::Unsaved }
-    }
-
-    fn with_settings<T>(&mut self, settings: Settings, work: impl FnOnce(&Self) -> T) -> T {
-        let present = std::mem::replace(&mut self.settings, settings);
-        let outcome = work(self);
-        self.settings = present;
-        outcome
     }
 
     /// Passes the point of no return. The registry is locked before the writes show, so that nobody who sees those

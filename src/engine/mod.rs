@@ -1,5 +1,6 @@
 //! The public API, and the statements behind it.
 
+mod alter;
 mod background;
 mod builder;
 mod cluster;
@@ -16,19 +17,21 @@ mod locks;
 mod modify;
 mod opening;
 mod overview;
+mod peek;
+mod prepared;
 mod reading;
 mod registry;
 mod remote;
 mod resolver;
 mod rows;
 mod session;
-mod sharing;
 mod stored_plan;
 mod system;
 #[cfg(test)]
 mod tests;
 mod transaction;
 mod uncommitted;
+mod visible;
 mod wait;
 mod watcher;
 
@@ -44,11 +47,11 @@ pub(crate) use builder::MIN_MEMORY_LIMIT;
 use durable::Keeper;
 use locks::Locks;
 pub(crate) use overview::{JoinOverview, Overview, QueryOverview};
+pub(crate) use prepared::{Cached, CatalogVersion, KeptPlan, PlanCache};
 use registry::Registry;
 pub use rows::Rows;
 pub use session::Session;
 pub(crate) use session::{Done, Response, SessionId, on_deep_stack};
-use sharing::Sharing;
 pub use watcher::Interrupt;
 pub(crate) use watcher::{Activity, TICK};
 
@@ -70,7 +73,6 @@ struct Shared {
     passes: &'static [crate::planner::passes::Pass],
     /// If there is a data folder.
     keeper: Option<Arc<Keeper>>,
-    sharing: Arc<Sharing>,
     registry: Mutex<Registry>,
     /// A CREATE locks its name and shares those of its inputs. A DROP locks all that it takes away.
     defining: Arc<Locks>,
@@ -85,16 +87,12 @@ impl Shared {
     }
 
     fn close(&self) -> Result<()> {
-        self.keeper.iter().try_for_each(|keeper| {
-            self.sharing.close();
-            keeper.close()
-        })
+        self.keeper.iter().try_for_each(|keeper| keeper.close())
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.sharing.close();
         let _ = self.close();
     }
 }

@@ -52,6 +52,7 @@ impl Session {
 
     pub(crate) fn reset_settings(&mut self) {
         self.settings = Default::default();
+        self.settings_version += 1;
     }
 
     /// The warnings of its own statements, without those of views and sinks.
@@ -65,7 +66,7 @@ impl Session {
     }
 
     pub(crate) fn select(&self, select: &Select) -> Result<Rows> {
-        Ok(Rows::of_query(self.start_for_client(self.plan_select(select)?)?))
+        self.rows_of(self.plan_select(select)?)
     }
 
     /// The columns that a statement would give, if it gives rows. It starts no query and changes nothing.
@@ -88,8 +89,8 @@ impl Session {
             }
             Statement::Copy { query, .. } => query,
             Statement::Create { definition, .. } => match definition {
-                Definition::TableAs(query) | Definition::View(query) | Definition::MaterializedView(query) => query,
-                Definition::Sink { query, .. } => query,
+                Definition::TableAs(query) | Definition::View(query) => query,
+                Definition::MaterializedView { query, .. } | Definition::Sink { query, .. } => query,
                 Definition::Input(_) | Definition::Index(_) => return Ok(HashMap::new()),
             },
             Statement::Insert(insert) => return self.types_of_inserted(*insert),

@@ -1,15 +1,19 @@
 //! Operators. They are synchronous and know nothing of threads, channels or files.
 
 mod aggregate;
+mod bag;
 mod epochwise;
+mod errors;
 mod filter;
 mod instance;
 mod join;
+mod join_errors;
 mod lasting;
 mod limit;
 mod mesh;
 mod net;
 mod partition;
+mod pipeline;
 mod predicate;
 mod sort;
 mod timed;
@@ -26,15 +30,22 @@ use std::time::{Duration, Instant};
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
 
+pub use bag::Bag;
+pub use errors::{ErrorLog, ErrorRow, Failure, RowErrors, error_key, error_schema};
 pub use filter::{Filter, FilterReport, Itinerary};
 pub use instance::{Holders, Instance, Kept, Site, Stateful, instantiate};
 pub use join::{
-    Closing, FormerPlace, Holding, JoinMonitor, JoinReport, RouteReport, SharedJoin, StepReport, Tap, Transitions,
+    JoinMonitor, JoinReport, MAX_QUERIES, RouteReport, SharedJoin, SharedJoinHandle, SharedJoins, StepReport,
+    Transitions,
 };
 pub use mesh::{Mesh, TablePiece, TableScan};
 pub use partition::{divide, partition};
+pub use pipeline::Pipeline;
 pub use timeline::Timeline;
 pub use transform::Transform;
+
+/// Gives a query's operators a turn, from any thread.
+pub type Wake = Arc<dyn Fn() + Send + Sync>;
 
 /// Where an operator's output goes, and what it may ask of whoever runs it.
 pub trait Outlet {

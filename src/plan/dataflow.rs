@@ -5,18 +5,18 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion_common::ScalarValue;
 use serde::{Deserialize, Serialize};
 
 use super::expr::Expression;
 use super::join::JoinPlan;
 use super::lateness::{DropLatePlan, Lateness};
 use super::layout::Layout;
+use super::lookup::Sought;
 use super::marks::{Bound, Mark, MarkId, Numbering, Threshold, WindowPace};
 use super::mesh::MeshPlan;
 use super::replace::ReplacePlan;
 use super::state_id::StateId;
-use super::window_join::{Shareable, SharedPlan};
+use super::window_join::WindowJoin;
 use crate::catalog::Relation;
 use crate::serial;
 
@@ -35,10 +35,13 @@ pub struct Plan {
     pub row_limit: Option<u64>,
     /// Whether results are given as they arise, rather than once at the end.
     pub continuous: bool,
+    /// Whether a row's error is data beside the result, as in a view or a sink. Otherwise it ends the query.
+    #[serde(default)]
+    pub keeps_errors: bool,
     /// The streams, tables and views that the query names, at any depth.
     pub depends_on: Vec<String>,
-    #[serde(with = "super::window_join::shareable")]
-    pub shareable: Shareable,
+    /// Why a view's or a sink's join shares no stores with other queries.
+    pub apart: Option<String>,
     /// The sources that its joins [import](super::Import).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub imported: Vec<usize>,
@@ -57,8 +60,9 @@ impl Plan {
             schema,
             row_limit: None,
             continuous: true,
+            keeps_errors: false,
             depends_on,
-            shareable: Err("it could not be restored".into()),
+            apart: None,
             imported: Vec::new(),
             layout: None,
         }
@@ -72,6 +76,14 @@ impl Plan {
     /// By source.
     pub fn scans(&self) -> impl Iterator<Item = NodeId> {
         (0..self.nodes.len()).filter(|&node| matches!(self.nodes[node].operation, Operation::Scan(_)))
+    }
+
+    /// Its join whose stores are shared, if it has one.
+    pub fn window_join(&self) -> Option<(NodeId, &Arc<WindowJoin>)> {
+        self.nodes.iter().enumerate().find_map(|(id, node)| match &node.operation {
+            Operation::MultiJoin(join) => Some((id, join.window.as_ref()?)),
+            _ => None,
+        })
     }
 
     pub fn has(&self, test: fn(&Operation) -> bool) -> bool {
@@ -98,10 +110,10 @@ pub enum Source {
         #[serde(with = "super::linking")]
         relation: Arc<Relation>,
         columns: Vec<usize>,
-        /// The primary key of the only row that can matter, if the query names one. Only a query of a table
-        /// as it now stands has one, and that is never stored. Other nodes do not read the table.
+        /// What the rows that can matter have in some columns. Only a query of a table or a view as it now stands has
+        /// any, and that is never stored. Other nodes do not read the table.
         #[serde(skip)]
-        only_key: Option<Vec<ScalarValue>>,
+        sought: Vec<Sought>,
         pace: Option<WindowPace>,
         lateness: Lateness,
     },
@@ -154,9 +166,6 @@ pub enum Operation {
     Repeat,
     Union,
     MultiJoin(#[serde(with = "serial::shared")] Arc<JoinPlan>),
-    /// Gives its results to other queries, and so has no output. It is made of their plans, and not stored.
-    #[serde(skip)]
-    SharedJoin(Arc<SharedPlan>),
     MeshJoin(#[serde(with = "serial::shared")] Arc<MeshPlan>),
     Aggregate(AggregatePlan),
     TopN(TopNPlan),
@@ -207,7 +216,7 @@ impl Operation {
             Self::Project(_) => "Project",
             Self::Repeat => "Repeat",
             Self::Union => "Union",
-            Self::MultiJoin(_) | Self::SharedJoin(_) => "MultiJoin",
+            Self::MultiJoin(_) => "MultiJoin",
             Self::MeshJoin(_) => "MeshJoin",
             Self::Aggregate(_) => "Aggregate",
             Self::TopN(_) => "TopN",
@@ -351,6 +360,13 @@ impl Source {
         match self {
             Self::Relation { relation, columns, .. } => Some((relation, columns)),
             Self::Values(_) => None,
+        }
+    }
+
+    pub fn sought(&self) -> &[Sought] {
+        match self {
+            Self::Relation { sought, .. } => sought,
+            Self::Values(_) => &[],
         }
     }
 }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dataflow::{Emit, Predicate};
 use super::marks::{Bound, MarkId, Threshold};
+use super::window_join::WindowJoin;
 use crate::serial;
 use crate::state::{Matching, StoreSpec};
 use crate::stats::{Shape, StepSet, bit};
@@ -30,6 +31,9 @@ pub struct JoinPlan {
     /// By input, the columns by which it is divided among a cluster's nodes, which are none if it is copied to all.
     /// Without these, the centre does the join.
     pub division: Option<Vec<Vec<usize>>>,
+    /// If its stores are shared with other queries.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "serial::shared_option")]
+    pub window: Option<Arc<WindowJoin>>,
 }
 
 impl JoinPlan {
@@ -41,7 +45,7 @@ impl JoinPlan {
 
     /// Whether time alone can give it work.
     pub fn is_timed(&self) -> bool {
-        self.inputs.iter().any(|input| input.expiry.is_some() || input.store.time.is_searched)
+        self.window.is_some() || self.inputs.iter().any(|input| input.expiry.is_some() || input.store.time.is_searched)
     }
 }
 
@@ -98,6 +102,9 @@ pub struct Route {
     pub last_check: Option<Condition>,
     /// `None` is a column that this route always pads.
     pub output: Vec<Option<Cell>>,
+    /// Whether it is taken only for the errors of its last check, and gives no result.
+    #[serde(default)]
+    pub only_reports: bool,
 }
 
 /// Where a partial result keeps the row of one input.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::change::{Epoch, MAX_BATCH_BYTES};
+use crate::change::{ENDED, Epoch, MAX_BATCH_BYTES};
 use crate::error::{Error, Result};
 use crate::state::{Account, Held, Work};
 
@@ -170,6 +170,11 @@ impl Control {
         self.completed.load(SeqCst)
     }
 
+    /// Whether all its input has passed the sink, and only errors keep it from finishing.
+    pub(super) fn has_ended(&self) -> bool {
+        self.completed() == ENDED
+    }
+
     pub(super) fn complete(&self, frontier: Epoch) {
         self.completed.store(frontier, SeqCst);
         self.wake();
@@ -198,10 +203,6 @@ impl Control {
     pub(super) fn conclude(&self, outcome: Status) {
         *self.status.lock() = (outcome, self.started.elapsed());
         self.changed.notify_all();
-        self.tell_listener();
-    }
-
-    pub(super) fn tell_listener(&self) {
         self.listener.get().inspect(|listener| _ = listener.send(()));
     }
 

@@ -12,14 +12,15 @@ mod cluster;
 mod collection;
 mod control;
 mod dataflow;
+mod errors;
 mod evaluating;
 mod imports;
 mod intake;
 mod limits;
 mod outflow;
+mod output;
 mod parcel;
 mod query;
-mod sharing;
 mod shipping;
 mod sink;
 mod source;
@@ -27,18 +28,18 @@ mod stateful;
 mod timekeeper;
 mod totals;
 mod uptime;
+mod withheld;
 mod workers;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
 use crate::catalog::Settings;
-use crate::connector::Writer;
+use crate::connector::{Ingestions, Writer};
 use crate::error::{Error, Result};
-use crate::exec::Instance;
+use crate::exec::{Instance, SharedJoins};
 pub use catch_up::CatchUp;
 pub use checkpoint::{Pause, Standing, Version};
 pub use clock::{Announced, Clock, Commit, Update};
@@ -46,11 +47,11 @@ use cluster::Peers;
 pub use cluster::{Figures, Network, Packed, Rendezvous, Secret, as_message, from_message};
 pub use collection::{Collection, Read, Seen};
 pub use control::Status;
+pub use errors::Owner;
 pub use intake::Place;
 pub use query::{Input, Launch, Query};
-pub use sharing::Membership;
 pub use sink::{Destination, Event};
-pub use totals::Doer;
+pub use totals::OperatorStats;
 pub use uptime::RunTime;
 use workers::Workers;
 
@@ -59,18 +60,22 @@ pub struct Runtime {
     /// For the queries that run in this process alone.
     workers: Workers,
     pub network: Option<Arc<Network>>,
+    pub ingestions: Ingestions,
     started: AtomicU64,
+    shared_joins: SharedJoins,
     /// Dropped after the workers, which stop every query as they end.
     writers: Mutex<Writers>,
 }
 
-/// The threads of sinks. Joins them when dropped, so that their last output is written.
+/// The tasks of sinks. Waits for them when dropped, so that their last output is written.
 #[derive(Default)]
-struct Writers(Vec<JoinHandle<()>>);
+struct Writers(Vec<flume::Receiver<()>>);
 
 impl Drop for Writers {
     fn drop(&mut self) {
-        self.0.drain(..).for_each(|thread| _ = thread.join());
+        for ended in self.0.drain(..) {
+            let _ = ended.recv();
+        }
     }
 }
 
@@ -80,21 +85,20 @@ impl Runtime {
             clock,
             workers: Workers::in_process(workers)?,
             network,
+            ingestions: Ingestions::default(),
             started: AtomicU64::new(0),
+            shared_joins: SharedJoins::default(),
             writers: Mutex::default(),
         })
     }
 
-    fn prepare(&self, number: u64, mut launch: Launch, settings: &Settings) -> Result<(Arc<Query>, Vec<Instance>)> {
+    fn prepare(&self, number: u64, launch: Launch, settings: &Settings) -> Result<(Arc<Query>, Vec<Instance>)> {
         let network = self.network.as_ref().filter(|_| launch.plan.layout.is_some());
-        if network.is_some() {
-            launch.plan.shareable = Err("on a cluster, each query's join is divided among the nodes".into());
-        }
         let (threads, peers) = (
             network.map_or(&self.workers, |network| &network.workers).threads.clone(),
             network.map(|network| Peers::new(network, number)),
         );
-        Query::new(number, launch, settings, threads, peers, &self.clock)
+        Query::new(number, launch, settings, threads, peers, self)
             .inspect(|(query, _)| network.iter().for_each(|network| network.enlist(query)))
     }
 
@@ -118,13 +122,13 @@ impl Runtime {
         }
         .inspect_err(|_| query.cancel())?;
         if let Some(writer) = writer {
-            let thread = outflow::spawn(writer, orders, &query).inspect_err(|_| query.cancel())?;
+            let ended = outflow::spawn(writer, orders, &query).inspect_err(|_| query.cancel())?;
             let writers = &mut self.writers.lock().0;
-            writers.retain(|thread| !thread.is_finished());
-            writers.push(thread);
+            writers.retain(|ended| !ended.is_disconnected());
+            writers.push(ended);
         }
         query.begin_catching_up();
-        Ok((query.clone(), Pause(query, None)))
+        Ok((query.clone(), Pause(query)))
     }
 
     /// On an outpost, makes its share of the centre's query with this number.

@@ -3,11 +3,11 @@
 //! A commit goes to a log ([`commits`]). Everything else is saved by [`checkpoint`]s, which the [`manifest`] lists. A
 //! new relation gets its first as its transaction commits ([`definitions`]).
 
+mod alter;
 mod checkpoint;
 mod commits;
 mod definitions;
 mod format1;
-mod hosts;
 mod manifest;
 mod member;
 mod outbox;

@@ -84,6 +84,8 @@ impl Builder<'_> {
             output: wanted,
             indexes: vec![Vec::new(); rels.len()],
             identities: identities.clone(),
+            keeps_errors: self.may_share,
+            omitted: None,
         };
         let version = |at: usize| Some((graph.timing[at].as_of.as_ref()?.0, router.index(at, identities[at].clone()?)));
         let versions: Vec<Option<(ColumnId, usize)>> = (0..rels.len()).map(version).collect();
@@ -115,6 +117,10 @@ impl Builder<'_> {
                     versions: &versions,
                 };
                 routes.extend(router.routes(branch, times, input, &name)?);
+                // The other branches of a FULL join test the same pairs.
+                if at == 0 {
+                    routes.extend(router.error_routes(branch, times, input, &names)?);
+                }
             }
         }
         let mut inputs = Vec::new();
@@ -158,7 +164,15 @@ impl Builder<'_> {
         let outlives_inputs = inputs.iter().any(|input| matches!(input.store.time.expiry, Some((_, Expiry::Prompt))));
         let positions = |key: Vec<ColumnId>| key.iter().map(|id| places[id].1).collect();
         let division = divide(graph, rels, &places).map(|keys| keys.into_iter().map(positions).collect());
-        let plan = JoinPlan { inputs, routes, schema: self.schema(given), emit, split: graph.split.clone(), division };
+        let plan = JoinPlan {
+            inputs,
+            routes,
+            schema: self.schema(given),
+            emit,
+            split: graph.split.clone(),
+            division,
+            window: None,
+        };
         let node = self.add(Operation::MultiJoin(Arc::new(plan)), nodes.clone(), self.schema(given), String::new());
         self.nodes[node].bound = Some(bound);
         self.nodes[node].grows |= outlives_inputs;
@@ -167,7 +181,7 @@ impl Builder<'_> {
             self.clocks[node].columns.extend(rising.map(|rising| (id, rising)));
         }
         if self.may_share {
-            self.window_join = self.describe_window(&BuiltJoin { node, graph, rels, stored: &stored, wanted })?;
+            self.window_join = self.recast_window(&BuiltJoin { node, graph, rels, stored: &stored, wanted })?;
         }
         if revises {
             self.revising(node);

@@ -4,6 +4,7 @@ mod clocks;
 mod groups;
 mod join;
 mod lateness;
+mod lookup;
 mod mesh;
 mod replace;
 mod retention;
@@ -69,14 +70,19 @@ pub fn build(
     } else if !audience.is_background() {
         builder.in_order(node);
     }
+    let shared = match shaping.keeps_apart {
+        Some(reason) => Err(reason),
+        None => builder.share_window(),
+    };
     Ok(Plan {
-        shareable: builder.shareable().map_err(str::to_owned),
+        apart: shared.err().filter(|_| audience.is_background()).map(str::to_owned),
         nodes: builder.nodes,
         sources: builder.sources,
         marks: builder.marks.list,
         schema,
         row_limit,
         continuous,
+        keeps_errors: audience.is_background(),
         depends_on: Vec::new(),
         imported: Vec::new(),
         layout: None,
@@ -147,10 +153,8 @@ struct Builder<'a> {
     may_share: bool,
     /// The whole query, if its reader keeps the result's rows.
     kept_result: Option<&'a Rel>,
-    /// The nodes of RECENT.
-    aged: Vec<Built>,
     /// Of the last MultiJoin.
-    window_join: Result<WindowJoin, &'static str>,
+    window_join: Result<shareable::Recast, &'static str>,
 }
 
 impl<'a> Builder<'a> {
@@ -170,7 +174,6 @@ impl<'a> Builder<'a> {
             shared: Vec::new(),
             may_share: audience.is_background(),
             kept_result: (audience == Audience::Background).then_some(rel),
-            aged: Vec::new(),
             window_join: Err(shareable::NOT_ALONE),
         }
     }
@@ -263,7 +266,7 @@ impl<'a> Builder<'a> {
         detail: String,
     ) -> Result<NodeId> {
         self.check_repeatable(node, values)?;
-        let compiler = self.compiler(has);
+        let compiler = self.compiler(has).taking_parameters();
         let compiled = values.iter().map(|value| compiler.expression(value));
         Ok(self.add(Operation::Project(compiled.collect::<Result<_>>()?), vec![node], schema, detail))
     }
@@ -293,7 +296,7 @@ impl<'a> Builder<'a> {
     fn filter(&mut self, (input, has): &Built, conjuncts: &[Expr], on_error: OnError) -> Result<NodeId> {
         let (timed, plain): (Vec<Expr>, Vec<Expr>) = conjuncts.iter().cloned().partition(reads_clock);
         self.check_repeatable(*input, &plain)?;
-        let predicate = self.compiler(has).predicate(&plain, on_error)?;
+        let predicate = self.compiler(has).taking_parameters().predicate(&plain, on_error)?;
         let detail = describe_all(&plain, self.columns, false);
         let node = if plain.is_empty() { *input } else { self.add_like(*input, Operation::Filter(predicate), detail) };
         timed.iter().try_fold(node, |node, test| self.clock_filter(&(node, has.clone()), test))
@@ -363,8 +366,11 @@ impl<'a> Builder<'a> {
             }
             Op::Filter(conjuncts, _) if conjuncts.is_empty() => self.build_at_least(&rel.inputs[0], wanted),
             Op::Filter(conjuncts, on_error) => {
-                let (input, has) = self.build_at_least(&rel.inputs[0], &extended(wanted, columns_in(conjuncts)))?;
-                self.narrow_to_key(&rel.inputs[0], input, conjuncts);
+                let read = extended(wanted, columns_in(conjuncts));
+                let (input, has) = match self.look_up(&rel.inputs[0], conjuncts, &read)? {
+                    Some(found) => found,
+                    None => self.build_at_least(&rel.inputs[0], &read)?,
+                };
                 Ok((self.filter(&(input, has.clone()), conjuncts, *on_error)?, has))
             }
             Op::Map(computed) if !computed.iter().any(|(id, _)| wanted.contains(id)) => {

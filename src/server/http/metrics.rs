@@ -20,8 +20,9 @@ const OF_ENGINE: [Metric<Overview>; 3] = [
     ("memory_limit_bytes", "The limit on that memory.", |all| Some(all.memory_limit as f64)),
     ("checkpoint_failures_total", "Checkpoints that failed.", |all| Some(all.checkpoint_failures as f64)),
 ];
-const OF_QUERIES: [Metric<QueryOverview>; 14] = [
+const OF_QUERIES: [Metric<QueryOverview>; 15] = [
     ("query_failed", "1 if an error has stopped the query.", |query| Some((query.status == "failed").into())),
+    ("query_bad_rows", "Rows whose errors stand.", |query| Some(query.bad_rows as f64)),
     ("query_input_rows_total", "Rows read.", |query| Some(query.input_rows as f64)),
     ("query_output_changes_total", "Insertions and retractions given.", |query| Some(query.output_changes as f64)),
     ("query_result_rows", "Rows in the result now.", |query| Some(query.result_rows as f64)),
@@ -87,6 +88,8 @@ impl Collector for Figures {
         encode(out, "connections", "Clients that are logged in.", one(server.clients.logged_in() as u64))?;
         encode(out, "connections_total", "Connections accepted.", one(server.clients.arrivals()))?;
         encode(out, "statements_total", "Statements that clients have run.", one(server.statements.load(Relaxed)))?;
+        encode(out, "kept_plans_total", "Plans made for reuse.", one(server.kept_plans.load(Relaxed)))?;
+        encode(out, "kept_plan_runs_total", "Statements run from one.", one(server.kept_plan_runs.load(Relaxed)))?;
         let errors = server.errors.lock().clone();
         let errors = errors.into_iter().map(|(code, count)| (vec![("sqlstate", code.into())], count as f64));
         encode(out, "errors_total", "Errors that clients have been given.", errors)?;
