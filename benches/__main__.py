@@ -13,6 +13,7 @@ BENCHMARKS = [
     "timed",
     "sharing",
     "state",
+    "checkpoints",
     "topics",
     "latency",
     "many_views",

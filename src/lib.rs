@@ -40,6 +40,7 @@ mod error;
 mod exec;
 mod format;
 mod io;
+mod persist;
 mod plan;
 mod planner;
 mod repr;

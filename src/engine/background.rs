@@ -46,7 +46,7 @@ impl Session {
     /// Whether its result has changes that a restored backup would not make again. Those of files and topics are read
     /// again, but what statements did after the backup is gone.
     fn retracts_for_statements(&self, plan: &Plan) -> bool {
-        let registry = self.shared.registry.lock();
+        let registry = self.registry();
         let mut unvisited: Vec<&Relation> = plan.reads().map(|(read, _)| &**read).collect();
         let mut visited = HashSet::new();
         while let Some(relation) = unvisited.pop() {

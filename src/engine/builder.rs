@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::durable::Keeper;
+use super::locks::Locks;
 use super::{Engine, MAX_WORKERS, Shared};
 use crate::error::{Error, Result};
 use crate::planner::passes::{PASSES, Pass};
@@ -78,6 +79,7 @@ impl EngineBuilder {
         let keeper = self.data_dir.as_deref().map(|folder| Keeper::open(folder, &clock)).transpose()?;
         let spill_folder = keeper.as_ref().map_or_else(std::env::temp_dir, |keeper| keeper.folder.path().to_owned());
         let (runtime, memory) = (Arc::new(Runtime::new(workers, network, clock)?), Memory::new(limit, spill_folder));
+        let [defining, writing] = Locks::pair();
         let shared = Arc::new(Shared {
             runtime,
             workers,
@@ -85,8 +87,8 @@ impl EngineBuilder {
             passes: self.passes.unwrap_or(PASSES),
             keeper,
             registry: Mutex::default(),
-            defining: Arc::default(),
-            writing: Arc::default(),
+            defining,
+            writing,
         });
         if let Some(keeper) = &shared.keeper {
             shared.check_outposts_see(&keeper.folder)?;

@@ -20,7 +20,7 @@ use crate::state::Write;
 const FIRST_BACKOFF: Duration = Duration::from_micros(200);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(5);
 
-type Changes = Vec<(Arc<Collection>, Vec<ChangeBatch>)>;
+pub(super) type Changes = Vec<(Arc<Collection>, Vec<ChangeBatch>)>;
 
 /// A commit that has its place among the others.
 enum Ordered {
@@ -31,11 +31,10 @@ enum Ordered {
 impl Session {
     /// Returns once every table, view and sink shows the changes.
     pub(super) fn commit(&mut self, mut transaction: Transaction) -> Result<()> {
-        let mut changes = Vec::new();
-        for (target, batches) in transaction.take_changes()? {
-            self.check_can_take(&target, &batches)?;
-            changes.extend(target.collection.map(|collection| (collection, batches)));
+        if transaction.definitions.is_some() {
+            return self.commit_definitions(transaction);
         }
+        let changes = self.checked_changes(transaction.take_changes()?)?;
         if changes.is_empty() {
             return Ok(());
         }
@@ -54,7 +53,16 @@ impl Session {
         self.await_views(announced?)
     }
 
-    fn await_views(&self, Announced { epoch, queries }: Announced) -> Result<()> {
+    pub(super) fn checked_changes(&self, writes: Vec<(Entry, Vec<ChangeBatch>)>) -> Result<Changes> {
+        let mut changes = Vec::new();
+        for (target, batches) in writes {
+            self.check_can_take(&target, &batches)?;
+            changes.extend(target.collection.map(|collection| (collection, batches)));
+        }
+        Ok(changes)
+    }
+
+    pub(super) fn await_views(&self, Announced { epoch, queries }: Announced) -> Result<()> {
         self.note_seen(epoch);
         let shown = queries.iter().try_for_each(|query| {
             self.watcher.wait(query, |query| query.shows_commit(epoch) || self.shared.check_open().is_err())
@@ -73,7 +81,7 @@ impl Session {
 
     fn check_can_take(&self, target: &Entry, changes: &[ChangeBatch]) -> Result<()> {
         let name = &target.relation.name;
-        let defined = self.shared.registry.lock().find(name).map(|entry| entry.relation.clone());
+        let defined = self.registry().find(name).map(|entry| entry.relation.clone());
         if !defined.is_some_and(|relation| Arc::ptr_eq(&relation, &target.relation)) {
             return Err(
                 Error::new(format!("`{name}` was dropped, so nothing was committed")).of(SqlState::UnknownRelation)
@@ -100,6 +108,14 @@ impl Session {
     /// Nothing is committed if it fails.
     fn write_and_order(&self, changes: Changes) -> Result<Ordered> {
         let own_log = self.shared.keeper.as_ref().map_or(Ok(None), |keeper| keeper.log_ahead(&changes))?;
+        self.write_tables(changes, |commit| match &self.shared.keeper {
+            Some(keeper) => keeper.log(commit, own_log).map(Ordered::Logged),
+            None => Ok(Ordered::Announced(self.shared.announce(commit))),
+        })
+    }
+
+    /// Writes the tables' next versions, and undoes that unless `order` gives the commit its place.
+    pub(super) fn write_tables<T>(&self, changes: Changes, order: impl FnOnce(Commit) -> Result<T>) -> Result<T> {
         let stores: Vec<_> = changes.iter().map(|(collection, _)| collection.store()).collect();
         let mut writes: Vec<Option<Write>> = Vec::new();
         for (store, (_, batches)) in stores.iter().zip(&changes) {
@@ -112,10 +128,7 @@ impl Session {
             transition: write.as_ref().map(Write::transition),
         };
         let commit = Commit { updates: changes.into_iter().zip(&writes).map(update).collect(), ..Commit::default() };
-        let ordered = match &self.shared.keeper {
-            Some(keeper) => Ordered::Logged(keeper.log(commit, own_log)?),
-            None => Ordered::Announced(self.shared.announce(commit)),
-        };
+        let ordered = order(commit)?;
         for write in writes.into_iter().flatten() {
             write.finish();
         }
@@ -124,11 +137,11 @@ impl Session {
 }
 
 impl super::Shared {
-    fn announce(&self, commit: Commit) -> Announced {
+    pub(super) fn announce(&self, commit: Commit) -> Announced {
         self.runtime.clock.lock().announce(commit)
     }
 
-    fn await_sync(&self, ticket: Ticket) -> Result<Announced> {
+    pub(super) fn await_sync(&self, ticket: Ticket) -> Result<Announced> {
         let keeper =
             self.keeper.as_ref().ok_or_else(|| Error::internal("a commit was logged without a data folder"))?;
         keeper.await_sync(ticket, |commit| self.announce(commit))

@@ -8,7 +8,7 @@ use sqlparser::ast;
 use super::Session;
 use super::background::{Made, Sink};
 use super::definitions::{Creation, PlannedSink, retire};
-use super::durable::{Keeper, Record};
+use super::durable::Keeper;
 use super::inputs::Inquiry;
 use super::launch::fail_when_evicted;
 use super::locks::{Lock, Mode};
@@ -18,6 +18,7 @@ use crate::catalog::{Origin, Relation, SavedOnError, SinkOptions};
 use crate::connector;
 use crate::connector::Pieces;
 use crate::error::{Error, Result};
+use crate::persist::{Creator, Record};
 use crate::plan::Plan;
 use crate::planner::{self, Audience};
 use crate::runtime::Collection;
@@ -114,7 +115,13 @@ impl Session {
                     self.plan_for_background(query, if has_key { Audience::Background } else { Audience::ChangeLog })?;
                 let relation =
                     of_plan(name, Kind::Sink, &plan, Origin::Maintained { retracts: plan.retracts(), grows: false })?;
-                sink = Some(PlannedSink { name: name.clone(), options, on_error: on_error.clone(), token: token.clone(), plan });
+                sink = Some(PlannedSink {
+                    name: name.clone(),
+                    options,
+                    on_error: on_error.clone(),
+                    token: token.clone(),
+                    plan,
+                });
                 without_rows(relation)
             }
         };
@@ -122,7 +129,8 @@ impl Session {
             query.set_on_error(on_error.clone());
         }
         let record = |keeper: &Keeper| {
-            let mut record = Record::new(&made.entry.relation, sql, self, token, keeper.folder.path());
+            let creator = Creator { settings: &self.settings, base: &self.base, file_access: &self.file_access };
+            let mut record = Record::new(&made.entry.relation, sql, &creator, token, keeper.folder.path());
             (record.digest, record.sink_options) = (Some(digest), sink_options);
             record.on_error = SavedOnError::new(&on_error, &self.base);
             record

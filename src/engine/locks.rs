@@ -26,22 +26,30 @@ impl Mode {
     }
 }
 
+/// What of a relation is locked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    Definition,
+    Rows,
+}
+
 struct Request {
     owner: SessionId,
+    scope: Scope,
     names: Names,
     granted: Condvar,
 }
 
 impl Request {
-    fn new(owner: SessionId, names: Names) -> Arc<Self> {
-        Arc::new(Self { owner, names, granted: Condvar::new() })
+    fn new(owner: SessionId, scope: Scope, names: Names) -> Arc<Self> {
+        Arc::new(Self { owner, scope, names, granted: Condvar::new() })
     }
 
     fn conflicts_with(&self, other: &Self) -> bool {
         let clashes = |(name, mode): (&String, &Mode)| {
             other.names.get(name).is_some_and(|theirs| *mode == Mode::Exclusive || *theirs == Mode::Exclusive)
         };
-        self.owner != other.owner && self.names.iter().any(clashes)
+        self.owner != other.owner && self.scope == other.scope && self.names.iter().any(clashes)
     }
 }
 
@@ -75,8 +83,10 @@ impl Queue {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Locks(Mutex<Queue>);
+pub(super) struct Locks {
+    queue: Arc<Mutex<Queue>>,
+    scope: Scope,
+}
 
 /// Released when it is dropped.
 pub(super) struct Lock {
@@ -85,10 +95,16 @@ pub(super) struct Lock {
 }
 
 impl Locks {
+    /// Those on definitions and those on rows. They share a queue, since a deadlock can run through both.
+    pub(super) fn pair() -> [Arc<Self>; 2] {
+        let queue = Arc::<Mutex<Queue>>::default();
+        [Scope::Definition, Scope::Rows].map(|scope| Arc::new(Self { queue: queue.clone(), scope }))
+    }
+
     /// Waits for all of `names`, until an interrupt. It is an error if they could never be had.
     pub(super) fn lock(self: &Arc<Self>, owner: SessionId, names: Names, watcher: &Watcher) -> Result<Lock> {
-        let request = Request::new(owner, names);
-        let mut queue = self.0.lock();
+        let request = Request::new(owner, self.scope, names);
+        let mut queue = self.queue.lock();
         queue.0.push(request.clone());
         if queue.is_deadlocked(&request) {
             queue.0.pop();
@@ -107,7 +123,7 @@ impl Locks {
 
     /// The sessions that hold a lock for which another waits.
     pub(super) fn blocking_sessions(&self) -> Vec<SessionId> {
-        let queue = self.0.lock();
+        let queue = self.queue.lock();
         queue.0.iter().filter_map(|request| queue.blockers(request).next()).collect()
     }
 }
@@ -117,16 +133,20 @@ impl Lock {
         self.request.names.contains_key(name)
     }
 
+    pub(super) fn grants(&self, name: &str, mode: Mode) -> bool {
+        self.request.names.get(name).is_some_and(|&held| held == mode || held == Mode::Exclusive)
+    }
+
     /// Tells whether it has been granted.
     fn wait(&self, patience: Duration) -> bool {
-        let mut queue = self.locks.0.lock();
+        let mut queue = self.locks.queue.lock();
         !self.request.granted.wait_while_for(&mut queue, |queue| !queue.is_granted(&self.request), patience).timed_out()
     }
 }
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        let mut queue = self.locks.0.lock();
+        let mut queue = self.locks.queue.lock();
         queue.0.retain(|other| !Arc::ptr_eq(other, &self.request));
         for freed in queue.0.iter().filter(|other| other.conflicts_with(&self.request) && queue.is_granted(other)) {
             freed.granted.notify_one();

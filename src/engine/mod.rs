@@ -7,6 +7,8 @@ mod cluster;
 mod commit;
 mod copy;
 mod define;
+mod definitions;
+mod dropping;
 mod durable;
 mod explain;
 mod indexes;
@@ -25,7 +27,6 @@ mod remote;
 mod resolver;
 mod rows;
 mod session;
-mod stored_plan;
 mod system;
 #[cfg(test)]
 mod tests;
@@ -74,7 +75,8 @@ struct Shared {
     /// If there is a data folder.
     keeper: Option<Arc<Keeper>>,
     registry: Mutex<Registry>,
-    /// A CREATE locks its name and shares those of its inputs. A DROP locks all that it takes away.
+    /// A CREATE locks its name and shares those of its inputs. A DROP locks all that it takes away. Both hold
+    /// these until their transaction ends.
     defining: Arc<Locks>,
     /// A transaction locks a table or stream from its first write to it until its end.
     writing: Arc<Locks>,

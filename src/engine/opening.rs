@@ -80,7 +80,7 @@ impl Session {
     }
 
     pub(super) fn entry_of(&self, relation: &Arc<Relation>) -> Result<Entry> {
-        let entry = self.shared.registry.lock().find(&relation.name).cloned();
+        let entry = self.registry().find(&relation.name).cloned();
         entry.filter(|entry| Arc::ptr_eq(&entry.relation, relation)).ok_or_else(|| Error::dropped(&relation.name))
     }
 
@@ -132,7 +132,7 @@ impl Session {
             }
             Origin::System => {
                 self.shared.refresh_figures();
-                let (queries, own) = (self.shared.registry.lock().queries(), self.journals.lock().clone());
+                let (queries, own) = (self.registry().queries(), self.journals.lock().clone());
                 Ok(Input::Fixed(vec![
                     ChangeBatch::inserts(system::rows(&relation.name, &queries, &own)?).project(columns)?,
                 ]))

@@ -29,6 +29,12 @@ impl Session {
         {
             return Ok(vec![Some(version)]);
         }
+        if entries.iter().any(|entry| self.must_follow_writers(entry)) {
+            for locked in self.transaction.iter().flat_map(|open| open.locked_collections()) {
+                self.await_announcement(locked)?;
+            }
+            self.note_seen(self.shared.runtime.clock.lock().epoch);
+        }
         let mut collections = Vec::new();
         for entry in entries {
             let collection = collection_of(entry)?;
@@ -36,9 +42,8 @@ impl Session {
                 self.watcher.wait(query, |query| query.has_caught_up() || self.shared.check_open().is_err())?;
             }
             // The transaction's own changes follow on from that commit.
-            while self.has_locked(entry) && collection.has_unannounced_commit() {
-                self.watcher.check().and_then(|()| self.shared.check_open())?;
-                std::thread::sleep(SYNC_POLL_TIME);
+            if self.has_locked(entry) {
+                self.await_announcement(collection)?;
             }
             collections.push(collection.clone());
         }
@@ -59,10 +64,24 @@ impl Session {
                 return Ok(None);
             }
         }
-        if !entry.query.as_deref().is_none_or(Query::has_caught_up) {
+        if self.must_follow_writers(entry) || !entry.query.as_deref().is_none_or(Query::has_caught_up) {
             return Ok(None);
         }
         Ok(collection.try_read(self.seen.load(Relaxed)).transpose()?.and_then(|seen| self.accept(seen)))
+    }
+
+    /// Writers take turns, so a view must show a transaction all that was committed to its tables before its turn.
+    fn must_follow_writers(&self, entry: &Entry) -> bool {
+        entry.query.is_some()
+            && self.transaction.as_ref().is_some_and(|open| open.locked_collections().next().is_some())
+    }
+
+    fn await_announcement(&self, table: &Collection) -> Result<()> {
+        while table.has_unannounced_commit() {
+            self.watcher.check().and_then(|()| self.shared.check_open())?;
+            std::thread::sleep(SYNC_POLL_TIME);
+        }
+        Ok(())
     }
 
     fn has_locked(&self, entry: &Entry) -> bool {

@@ -194,10 +194,6 @@ impl Session {
             Statement::Client(_) => {
                 Err(Error::new("only a client of `plait serve` can run this statement").of(SqlState::Unsupported))
             }
-            // Drivers begin transactions unasked.
-            Statement::Create { .. } | Statement::Drop { .. } if self.in_transaction() && self.reach.is_none() => {
-                Err(Error::unsupported("CREATE or DROP in a transaction").help("COMMIT or ROLLBACK first"))
-            }
             Statement::Create { name, if_not_exists, definition } => {
                 self.create(&name, if_not_exists, definition, sql).map(Response::from)
             }

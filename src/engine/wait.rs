@@ -29,7 +29,7 @@ fn check_errors(queries: &[Named]) -> Result<()> {
 
 impl Session {
     fn background_queries(&self) -> Vec<Named> {
-        self.shared.registry.lock().queries()
+        self.registry().queries()
     }
 
     /// Returns once every view and sink shows what its sources hold now.

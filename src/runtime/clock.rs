@@ -13,8 +13,8 @@ use parking_lot::{Mutex, MutexGuard};
 use super::collection::{Collection, Read};
 use super::intake::Delivery;
 use super::query::Query;
-use super::uptime::RunTime;
 use crate::change::{ChangeBatch, Epoch};
+use crate::persist::RunTime;
 use crate::state::Transition;
 
 /// Nothing has changed by this epoch.

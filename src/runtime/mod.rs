@@ -52,7 +52,6 @@ pub use intake::Place;
 pub use query::{Input, Launch, Query};
 pub use sink::{Destination, Event};
 pub use totals::OperatorStats;
-pub use uptime::RunTime;
 use workers::Workers;
 
 pub struct Runtime {

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use super::intake::Delivery;
 use super::query::Query;
-use super::uptime::{RunTime, Uptime};
+use super::uptime::Uptime;
 use crate::change::Epoch;
 use crate::connector::{InsertedClock, Watermarks};
 use crate::error::Result;
 use crate::exec::Timeline;
+use crate::persist::RunTime;
 use crate::plan::{Plan, Source, Track, WindowPace};
 use crate::time::{self, BEGINNING, END, Reading, Time};
 

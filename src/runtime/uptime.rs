@@ -2,17 +2,8 @@
 //!
 //! After a crash it first passes the times of the logged commits, so that they join as they did before.
 
-use serde::{Deserialize, Serialize};
-
+use crate::persist::RunTime;
 use crate::time::{BEGINNING, Time};
-
-/// A time at which plait was up.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct RunTime {
-    /// When that run of plait began.
-    pub started: Time,
-    pub now: Time,
-}
 
 pub(super) struct Uptime {
     /// The last time at which plait is known to have been up.

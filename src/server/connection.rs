@@ -38,8 +38,6 @@ pub(super) struct Connection {
     pub session: Session,
     pub variables: Variables,
     pub status: TransactionStatus,
-    /// Whether the open transaction has run a CREATE or a DROP.
-    pub has_defined: bool,
     pub prepared: HashMap<String, Arc<Prepared>>,
     pub portals: Portals,
     /// Where in the client's text the latest error is.
@@ -78,7 +76,6 @@ pub(super) fn admit(server: &Arc<Server>, socket: TcpStream) -> Outcome {
         session,
         variables: Variables::default(),
         status: TransactionStatus::Idle,
-        has_defined: false,
         prepared: HashMap::new(),
         portals: Portals::default(),
         position: None,

@@ -130,7 +130,6 @@ impl Connection {
         let (tag, has_count) = tag_of(&statement);
         let created = if let Statement::Create { name, .. } = &statement { Some(name.clone()) } else { None };
         let defines = matches!(statement, Statement::Create { .. } | Statement::Drop { .. });
-        self.has_defined |= defines && self.status == TransactionStatus::Transaction;
         let response = self.session.dispatch(statement, sql);
         self.client.sit_on_writes(self.session.holds_up_writers());
         let done = match response? {
@@ -200,7 +199,6 @@ impl Connection {
 
     fn end_transaction(&mut self, commits: bool) -> Outcome<String> {
         let was_open = std::mem::replace(&mut self.status, TransactionStatus::Idle) != TransactionStatus::Idle;
-        let has_defined = std::mem::take(&mut self.has_defined);
         self.client.sit_on_writes(false);
         match (was_open, commits) {
             (false, _) => self.wire.send_warning("no transaction is open")?,
@@ -208,9 +206,6 @@ impl Connection {
             (true, false) => self.session.abandon_transaction(),
         }
         self.portals.end_transaction(commits);
-        if has_defined && !commits {
-            self.wire.send_warning("CREATE and DROP take effect at once, and were not rolled back")?;
-        }
         Ok(if commits { "COMMIT" } else { "ROLLBACK" }.into())
     }
 

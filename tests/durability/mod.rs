@@ -4,6 +4,7 @@ mod faults;
 mod format;
 mod format1;
 pub mod kills;
+mod many;
 mod plans;
 mod restoring;
 mod sinks;

@@ -113,13 +113,14 @@ def test_a_failed_transaction_takes_nothing_more_and_keeps_nothing(server, db):
     assert db.execute("SELECT * FROM t").fetchall() == [(2,)]
 
 
-def test_rolling_back_says_that_definitions_stay(server):
-    db, notices = server.connect(autocommit=False), []
-    db.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+def test_rolling_back_undoes_definitions(server):
+    db = server.connect(autocommit=False)
     db.execute("CREATE TABLE t (id INT); INSERT INTO t VALUES (1)")
+    db.commit()
+    db.execute("CREATE TABLE u AS SELECT * FROM t; DROP TABLE t")
     db.rollback()
-    assert notices == ["CREATE and DROP take effect at once, and were not rolled back"]
-    assert db.execute("SELECT count(*) FROM t").fetchone() == (0,)
+    assert db.execute("SELECT count(*) FROM t").fetchone() == (1,)
+    assert refusal(db, "SELECT * FROM u").sqlstate == "42P01"
 
 
 def test_writes_that_are_sent_together_stand_or_fall_together(server, db):

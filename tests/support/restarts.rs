@@ -1,6 +1,6 @@
 //! A database with a data folder, `$DIR/data`, and ways to stop and start it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use plait::{Engine, EngineBuilder};
 use rand::Rng;
@@ -66,24 +66,39 @@ impl Database {
 
     /// Stops, and leaves the data folder and a sink's folder `out` as they would be had the process been killed.
     pub fn crash(&mut self) {
+        let copies = self.copy_as_at_a_crash();
+        self.go_back_to(&copies);
+    }
+
+    /// Gives the folder that the copies are in.
+    pub fn copy_as_at_a_crash(&self) -> PathBuf {
         let copies = self.path("at the crash");
         let folders: Vec<&str> = ["data", "out"].into_iter().filter(|name| self.path(name).is_dir()).collect();
         let state = || {
             let names: Vec<_> = folders.iter().map(|name| names_in(&self.path(name))).collect();
-            (std::fs::read(self.path("data/manifest")).unwrap(), names)
+            let amendments = names[0].iter().filter(|name| name.ends_with(".amendments"));
+            let lengths: Vec<_> =
+                amendments.map(|name| self.path("data").join(name).metadata().ok().map(|it| it.len())).collect();
+            (std::fs::read(self.path("data/manifest")).unwrap(), lengths, names)
         };
         loop {
             let before = state();
             folders.iter().for_each(|name| copy_folder(&self.path(name), &copies.join(name)));
             if before == state() {
-                break;
+                return copies;
             }
             std::fs::remove_dir_all(&copies).unwrap();
         }
+    }
+
+    /// Stops, and puts the copies in the place of the folders.
+    pub fn go_back_to(&mut self, copies: &Path) {
         self.stop();
-        for name in folders {
+        for name in ["data", "out"].into_iter().filter(|name| self.path(name).is_dir()) {
             std::fs::remove_dir_all(self.path(name)).unwrap();
-            std::fs::rename(copies.join(name), self.path(name)).unwrap();
+            if copies.join(name).is_dir() {
+                std::fs::rename(copies.join(name), self.path(name)).unwrap();
+            }
         }
     }
 

@@ -9,16 +9,16 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::durable::{Record, Saving, StateFile};
+use super::durable::Saving;
 use super::launch::Course;
-use super::stored_plan::StoredPlan;
 use super::{Session, Shared};
 use crate::catalog::{CENTRE, FileAccess, Origin, SavedPath, SourceOptions};
 use crate::connector::{Bookmark, Findings, SavedClock, followed_folder, new_token};
 use crate::error::{Error, Result};
+use crate::persist::{Folder, Record, StateFile, StoredPlan};
 use crate::plan::Plan;
 use crate::runtime::{Packed, Place, Query};
-use crate::state::files::{Folder, cannot};
+use crate::state::files::cannot;
 use crate::time::Reading;
 
 /// The centre writes a token to this file of the data folder, which every outpost must find there.
@@ -192,13 +192,11 @@ impl Session {
             },
             record,
         };
-        let read: Vec<String> =
-            plan.relations().filter(|read| read.path.is_none()).map(|read| read.name.clone()).collect();
         Ok(Some(Briefing {
             plan: StoredPlan::of(plan)?,
             settings: self.settings.by_name(),
             paths: self.path_context(),
-            definitions: keeper.records_of(&read).into_iter().map(definition).collect(),
+            definitions: self.records_read_by(plan)?.into_iter().map(definition).collect(),
             is_saved: !matches!(course, Course::Unsaved),
             places: if let Course::Resumed(places) = course { Some(send_places(places)?) } else { None },
             starts: starts.to_vec(),

@@ -96,7 +96,7 @@ impl Outpost {
     }
 
     fn plan(&self, session: &Session, briefing: &Briefing) -> Result<Plan> {
-        let mut plan = briefing.plan.load(session, |name| {
+        let mut plan = session.load_plan(&briefing.plan, |name| {
             match briefing.definitions.iter().find(|definition| definition.record.name == name.text) {
                 Some(definition) => self.relation(definition),
                 None => system::relation(&name.text).ok_or_else(|| Error::dropped(&name.text)),

@@ -1,4 +1,4 @@
-//! The log of commits. It holds each one until every table and query that it can reach has it in a checkpoint.
+//! The log of commits. It holds each one until [no checkpoint lacks it](super::retention).
 //!
 //! Commits share syncs. Each is appended and queued. Whoever then finds no sync under way makes one, and announces all
 //! that it covers, in order.
@@ -9,15 +9,12 @@
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::Keeper;
-use super::manifest::RelationId;
 use crate::change::ChangeBatch;
 use crate::engine::commit::Changes;
 use crate::error::{Error, Result};
-use crate::runtime::{Announced, Collection, Commit, RunTime, Update};
-use crate::state::files::{FileId, Folder, Log};
+use crate::persist::{CommitNote, FileId, Folder, Log, LogSummary, RelationId, RunTime};
+use crate::runtime::{Announced, Collection, Commit, Update};
 use crate::state::{Frame, check_cancelled};
 use crate::thread::catching_panics;
 use crate::time::{self, Time};
@@ -32,6 +29,8 @@ const LARGE_COMMIT_BYTES: usize = 8 << 20;
 #[derive(Default)]
 pub(super) struct Commits {
     open: Option<(FileId, Log)>,
+    /// Of the open log.
+    summary: LogSummary,
     /// The last that was appended.
     last: u64,
     /// Those that wait for a sync, each with where its outcome goes.
@@ -42,12 +41,13 @@ pub(super) struct Commits {
 }
 
 impl Commits {
-    fn next_note(&self, relations: Vec<RelationId>) -> Note {
-        Note { commit: self.last + 1, relations, time: Some(RunTime { started: self.started, now: time::now() }) }
+    fn next_note(&self, relations: Vec<RelationId>) -> CommitNote {
+        CommitNote { commit: self.last + 1, relations, time: Some(RunTime { started: self.started, now: time::now() }) }
     }
 
-    fn queue(&mut self, mut commit: Commit, note: &Note) -> Ticket {
+    fn queue(&mut self, mut commit: Commit, note: &CommitNote) -> Ticket {
         self.last = note.commit;
+        self.summary.add(note);
         commit.logged = Some(note.commit);
         let (sender, receiver) = flume::bounded(1);
         self.queued.push((commit, sender));
@@ -57,23 +57,6 @@ impl Commits {
 
 /// For a commit that is in the log, and has yet to be synced and announced.
 pub(in crate::engine) struct Ticket(flume::Receiver<Result<Announced>>);
-
-/// It follows a commit's batches.
-#[derive(Serialize, Deserialize)]
-struct Note {
-    commit: u64,
-    /// What each batch changes.
-    relations: Vec<RelationId>,
-    /// Format 1 has none.
-    #[serde(default)]
-    time: Option<RunTime>,
-}
-
-impl Note {
-    fn take(record: &mut Vec<Frame>) -> Result<Self> {
-        record.pop().ok_or_else(|| Error::internal("a commit has no note"))?.read_note()
-    }
-}
 
 /// A log that has one commit's rows, and that no manifest lists yet.
 pub(in crate::engine) struct OwnLog<'a> {
@@ -225,15 +208,15 @@ impl Keeper {
             (written.contents.logs.clone(), written.contents.last_commit)
         };
         let commits = &mut *self.commits.lock();
-        let mut replayed = 0;
+        commits.last = last;
         for id in logs {
+            let mut summary = LogSummary::default();
             let log =
-                Log::open(self.folder.log_file(id), |record| self.apply_again(record).map(|number| replayed = number))?;
-            if let Some((earlier, _)) = commits.open.replace((id, log)) {
-                self.written.lock().log_ends.insert(earlier, replayed);
-            }
+                Log::open(self.folder.log_file(id), |record| self.apply_again(record).map(|note| summary.add(&note)))?;
+            self.switch_log(commits, (id, log));
+            commits.last = commits.last.max(summary.last_commit);
+            commits.summary = summary;
         }
-        commits.last = last.max(replayed);
         self.clock.lock().logged = commits.last;
         commits.started = time::now();
         if commits.open.is_none() {
@@ -254,7 +237,7 @@ impl Keeper {
         let mut has_later = false;
         for &id in &contents.logs {
             Log::open(self.folder.log_file(id), |mut record| {
-                let note = Note::take(&mut record)?;
+                let note = CommitNote::take(&mut record)?;
                 has_later |= note.commit > sink.checkpoint.commit && note.relations.iter().any(is_read);
                 Ok(())
             })?;
@@ -262,8 +245,8 @@ impl Keeper {
         Ok(has_later)
     }
 
-    fn apply_again(&self, mut record: Vec<Frame>) -> Result<u64> {
-        let note = Note::take(&mut record)?;
+    fn apply_again(&self, mut record: Vec<Frame>) -> Result<CommitNote> {
+        let note = CommitNote::take(&mut record)?;
         let mut changes: Vec<(Arc<Collection>, Vec<ChangeBatch>)> = Vec::new();
         for (id, frame) in note.relations.iter().zip(record) {
             let Some(entry) = self.members.lock().all.get(id).map(|member| member.entry.clone()) else { continue };
@@ -289,7 +272,7 @@ impl Keeper {
         let written: Vec<Arc<Collection>> = updates.iter().map(|update| update.collection.clone()).collect();
         self.clock.lock().announce(Commit { updates, logged: Some(note.commit), replayed_from: note.time });
         written.iter().try_for_each(Collection::compact)?;
-        Ok(note.commit)
+        Ok(note)
     }
 
     fn add_log(&self) -> Result<(FileId, Log)> {
@@ -317,8 +300,9 @@ impl Keeper {
     }
 
     fn switch_log(&self, commits: &mut Commits, new: (FileId, Log)) {
-        if let Some(open) = &mut commits.open {
-            self.written.lock().log_ends.insert(std::mem::replace(open, new).0, commits.last);
+        if let Some((id, closed)) = commits.open.replace(new) {
+            let summary = LogSummary { bytes: closed.length(), ..std::mem::take(&mut commits.summary) };
+            self.written.lock().closed_logs.insert(id, summary);
         }
     }
 }

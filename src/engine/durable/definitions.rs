@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::commits::{OwnLog, Ticket};
-use super::manifest::{Checkpoint, Record};
 use super::member::Member;
 use super::{CLOSING_TIME, Keeper};
 use crate::catalog::Settings;
@@ -16,8 +15,8 @@ use crate::connector::{GivesUp, Pieces};
 use crate::engine::background::Made;
 use crate::engine::registry::Entry;
 use crate::error::{Error, Result};
+use crate::persist::{Checkpoint, Contents, FileId, Record};
 use crate::runtime::{Commit, Status};
-use crate::state::files::FileId;
 
 /// If it is dropped before it commits, the data folder is left as it was.
 pub(in crate::engine) struct DefinitionChange<'a> {
@@ -115,7 +114,7 @@ impl<'a> DefinitionChange<'a> {
 
     fn install(&mut self, log: Option<FileId>) -> Result<()> {
         let keeper = self.keeper;
-        let installed = keeper.rewrite(log.as_slice(), |contents| {
+        let change = |contents: &mut Contents| {
             contents.logs.extend(log);
             for member in &self.added {
                 if let Some(saved) = contents.relations.get_mut(&member.id) {
@@ -126,7 +125,11 @@ impl<'a> DefinitionChange<'a> {
                 contents.relations.remove(&member.id);
                 keeper.members.lock().all.remove(&member.id);
             }
-        });
+        };
+        let installed = match log {
+            None if self.added.is_empty() => keeper.rewrite_to_free_space(change),
+            _ => keeper.rewrite(log.as_slice(), change),
+        };
         match &installed {
             Ok(()) => self.added.clear(),
             Err(_) => keeper.members.lock().all.extend(self.removed.iter().map(|member| (member.id, member.clone()))),
@@ -151,7 +154,7 @@ impl Drop for DefinitionChange<'_> {
             keeper.members.lock().all.remove(&member.id);
             if keeper.written.lock().contents.relations.contains_key(&member.id) {
                 // If this fails, the mark keeps it out of the next start.
-                let _ = keeper.rewrite(&[], |contents| drop(contents.relations.remove(&member.id)));
+                let _ = keeper.rewrite(&[], |contents| contents.relations.remove(&member.id));
             } else {
                 keeper.folder.remove(member.record.plan.as_ref().map(|plan| plan.file));
             }

@@ -1,17 +1,19 @@
 //! One relation, as the keeper of the data folder sees it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::manifest::{Checkpoint, Record, RelationId};
 use super::outbox::Outbox;
-use crate::catalog::Origin;
+use crate::catalog::{Origin, Relation};
 use crate::engine::background::Made;
 use crate::engine::registry::Entry;
 use crate::exec::Kept;
+use crate::persist::{Checkpoint, LogSummary, Record, RelationId};
 use crate::runtime::{Query, Status, Version};
+use crate::sql::Kind;
 use crate::state::Keeping;
 
 pub(super) struct Member {
@@ -21,6 +23,8 @@ pub(super) struct Member {
     pub interval: Duration,
     /// The materialized views that its query reads.
     pub views: Vec<Arc<Member>>,
+    /// The tables and streams whose commits change it, other than through a materialized view.
+    pub logged_inputs: Vec<RelationId>,
     pub outbox: Option<Outbox>,
     pub progress: Mutex<Progress>,
 }
@@ -37,12 +41,12 @@ pub(super) struct Progress {
 }
 
 impl Member {
-    pub(super) fn new<'a>(
+    pub(super) fn new(
         id: RelationId,
         record: Record,
         made: Made,
         interval: Duration,
-        others: impl Iterator<Item = &'a Arc<Self>>,
+        others: &BTreeMap<RelationId, Arc<Self>>,
     ) -> Self {
         let Made { entry, outbox, .. } = made;
         let progress = Mutex::new(Progress {
@@ -51,15 +55,23 @@ impl Member {
             is_spoilt: false,
             tried: (Instant::now(), false),
         });
-        let mut member = Self { id, record, entry, interval, views: Vec::new(), outbox, progress };
+        let mut logged_inputs = Vec::from_iter(matches!(record.kind, Kind::Table | Kind::Stream).then_some(id));
+        for name in &record.reads {
+            // A name that is being given to another relation is the later one's.
+            let read = others.values().rfind(|other| other.record.name == *name).filter(|read| read.query().is_none());
+            logged_inputs.extend(read.into_iter().flat_map(|read| &read.logged_inputs));
+        }
+        logged_inputs.sort_unstable();
+        logged_inputs.dedup();
+        let mut member = Self { id, record, entry, interval, views: Vec::new(), logged_inputs, outbox, progress };
         let is_read = |other: &&Arc<Self>| {
             other.query().is_some() && member.reads(|read| std::ptr::eq(read, &*other.entry.relation))
         };
-        member.views = others.filter(is_read).cloned().collect();
+        member.views = others.values().filter(is_read).cloned().collect();
         member
     }
 
-    fn reads(&self, test: impl Fn(&crate::catalog::Relation) -> bool) -> bool {
+    fn reads(&self, test: impl Fn(&Relation) -> bool) -> bool {
         self.query().is_some_and(|query| query.plan.reads().any(|(relation, _)| test(relation)))
     }
 
@@ -93,8 +105,8 @@ impl Member {
         }
     }
 
-    /// `log_end` is the last commit of the logs that are only waiting to be removed.
-    pub(super) fn has_changed(&self, log_end: u64) -> bool {
+    /// It counts as changed if it keeps a closed log from being removed.
+    pub(super) fn has_changed(&self, closed_logs: &LogSummary) -> bool {
         let has_finished = self.has_finished();
         let progress = self.progress.lock();
         let is_ahead = match self.query() {
@@ -103,7 +115,10 @@ impl Member {
         };
         is_ahead
             || progress.is_spoilt
-            || progress.checkpoint.as_ref().is_none_or(|saved| saved.reads_log && saved.commit < log_end)
+            || progress
+                .checkpoint
+                .as_ref()
+                .is_none_or(|saved| saved.reads_log && closed_logs.changes_after(&self.logged_inputs, saved.commit))
     }
 
     /// The end of the pieces that a checkpoint has, if any of them has not been published.

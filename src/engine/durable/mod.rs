@@ -1,19 +1,20 @@
 //! Keeps definitions, rows and state in a data folder.
 //!
-//! A commit goes to a log ([`commits`]). Everything else is saved by [`checkpoint`]s, which the [`manifest`] lists. A
-//! new relation gets its first as its transaction commits ([`definitions`]).
+//! A commit goes to a log ([`commits`]). Everything else is saved by [`checkpoint`]s, which are taken in [`round`]s. A new
+//! relation gets its first as its transaction commits ([`definitions`]). The files are [`persist`](crate::persist)'s.
 
 mod alter;
 mod checkpoint;
 mod commits;
 mod definitions;
-mod format1;
-mod manifest;
+mod groups;
 mod member;
 mod outbox;
 mod plans;
 mod restore;
 mod resume;
+mod retention;
+mod round;
 mod schedule;
 mod shares;
 mod state_files;
@@ -29,21 +30,21 @@ use parking_lot::{Condvar, Mutex};
 
 use super::background::Made;
 use super::registry::Entry;
+use super::session::on_deep_stack;
 use crate::catalog::{FileAccess, Relation, Settings};
 use crate::connector::{GivesUp, Journal};
 use crate::error::{Error, Result};
+use crate::persist::{Checkpoint, Contents, FileId, Folder, LogSummary, ManifestFile, Record, Saved};
 use crate::runtime::{Clock, Pause, Query};
 use crate::sqlstate::SqlState;
-use crate::state::files::{FileId, Folder, Manifest, cannot};
+use crate::state::files::cannot;
 use crate::thread::spawn_scoped;
 use commits::Commits;
 pub(super) use commits::Ticket;
 pub(super) use definitions::DefinitionChange;
-use manifest::{Checkpoint, Contents, Saved};
-pub(super) use manifest::{Record, StateFile};
+use groups::Members;
 use member::Member;
 pub(super) use outbox::Outbox;
-use schedule::Members;
 pub(super) use shares::{Saver, Saving};
 pub(super) use state_files::restore_state;
 
@@ -77,8 +78,8 @@ pub(super) struct Keeper {
 /// What is on disk.
 struct Written {
     contents: Contents,
-    /// The last commit of each log but the open one.
-    log_ends: BTreeMap<FileId, u64>,
+    manifest: ManifestFile,
+    closed_logs: BTreeMap<FileId, LogSummary>,
 }
 
 enum Life {
@@ -95,10 +96,12 @@ fn closed() -> Error {
 impl Keeper {
     pub(super) fn open(path: &Path, clock: &Arc<Clock>) -> Result<Arc<Self>> {
         FileAccess::default().create_folder(path).map_err(|error| cannot("create the data folder", path, &error))?;
-        let (folder, contents) = Folder::open(path)?;
+        let folder = Folder::open(path)?;
+        let (manifest, contents) = on_deep_stack(|| ManifestFile::open(&folder))?;
         let (nudge, nudges) = flume::unbounded();
         let (journal, failures, commits, members, freed, deadline) = Default::default();
-        let (written, life) = (Mutex::new(Written { contents, log_ends: BTreeMap::new() }), Mutex::new(Life::Opening));
+        let (written, life) =
+            (Mutex::new(Written { contents, manifest, closed_logs: BTreeMap::new() }), Mutex::new(Life::Opening));
         Ok(Arc::new(Self {
             folder,
             journal,
@@ -138,27 +141,27 @@ impl Keeper {
         self.deadline.get().is_some_and(|deadline| Instant::now() > *deadline)
     }
 
-    fn log_end(&self) -> u64 {
-        self.written.lock().log_ends.values().max().copied().unwrap_or(0)
-    }
-
     /// Changes the manifest, and removes the files that it then does not need. So are `new_files`, if it fails.
     fn rewrite(&self, new_files: &[FileId], change: impl FnOnce(&mut Contents)) -> Result<()> {
-        let Written { contents, log_ends } = &mut *self.written.lock();
+        let Written { contents, manifest, closed_logs } = &mut *self.written.lock();
         let mut next = contents.clone();
         change(&mut next);
         next.note_rows_read();
-        let readers = next.relations.values().map(|saved| &saved.checkpoint).filter(|checkpoint| checkpoint.reads_log);
-        let had_by_all = readers.map(|checkpoint| checkpoint.commit).min().unwrap_or(u64::MAX);
-        // The first checkpoint of a new relation may have been captured, and not be in the manifest yet.
-        let is_adding = self.members.lock().all.keys().any(|id| !next.relations.contains_key(id));
-        next.logs.retain(|log| is_adding || log_ends.get(log).is_none_or(|&end| end > had_by_all));
-        next.last_commit = log_ends.values().copied().fold(next.last_commit, u64::max);
-        self.folder.prepare(&next).inspect_err(|_| self.folder.remove(new_files.iter().copied()))?;
-        self.folder.install()?;
+        retention::trim_logs(&mut next, closed_logs, &self.members.lock());
+        manifest.write(&self.folder, contents, &mut next, new_files)?;
         let (needed, had) = (next.files(), std::mem::replace(contents, next).files());
-        log_ends.retain(|log, _| needed.contains(log));
+        closed_logs.retain(|log, _| needed.contains(log));
         self.folder.remove(had.iter().chain(new_files).copied().filter(|file| !needed.contains(file)));
+        Ok(())
+    }
+
+    /// The same for a change that must be possible on a full disk.
+    fn rewrite_to_free_space(&self, change: impl Fn(&mut Contents)) -> Result<()> {
+        self.rewrite(&[], &change).or_else(|_| {
+            self.folder.spend_reserve();
+            self.rewrite(&[], &change)
+        })?;
+        self.folder.fill_reserve();
         Ok(())
     }
 
@@ -175,17 +178,20 @@ impl Keeper {
                 (contents.last_relation, contents.last_commit) =
                     (contents.last_relation.max(member.id), contents.last_commit.max(checkpoint.commit));
                 member.outbox.iter().for_each(|outbox| checkpoint.pieces.first = outbox.staging.pieces().first);
-                // Only the manifest knows what has become of a definition since it was first saved.
-                let saved = contents.relations.remove(&member.id);
-                let definition = saved.map_or_else(|| member.record.clone(), |saved| saved.definition);
-                contents.relations.insert(member.id, Saved { definition, checkpoint });
+                match contents.relations.get_mut(&member.id) {
+                    // Only the manifest knows what has become of a definition since it was first saved.
+                    Some(saved) => saved.checkpoint = checkpoint,
+                    None => {
+                        contents.relations.insert(member.id, Saved { definition: member.record.clone(), checkpoint })
+                    }
+                }
             }
         })
     }
 
     fn enrol(&self, id: u64, record: Record, made: Made, settings: &Settings) -> Arc<Member> {
         let all = &mut self.members.lock().all;
-        let member = Arc::new(Member::new(id, record, made, settings.checkpoint_interval, all.values()));
+        let member = Arc::new(Member::new(id, record, made, settings.checkpoint_interval, all));
         member.query().inspect(|query| query.tell_of_end(self.nudge.clone()));
         all.insert(id, member.clone());
         member
@@ -219,28 +225,14 @@ impl Keeper {
         let members: Vec<Arc<Member>> = self.members.lock().all.values().cloned().collect();
         let pauses = members.iter().filter_map(|member| member.query()).map(Query::pause).collect();
         self.await_commits();
-        let groups = self.members.lock().groups();
-        let late = |id, outcome: Result<()>, what: &str| {
-            let names: Vec<String> =
-                self.members.lock().group_of(id).iter().map(|member| member.record.name.clone()).collect();
-            outcome.or_else(|error| {
-                error.is_interrupted().then(|| self.journal.warn(format!("{}: {what}", names.join(", ")))).ok_or(error)
-            })
-        };
-        let saved = side_by_side(&groups, |&id| {
-            late(
-                id,
-                self.checkpoint_now(id, &|| self.is_overdue()),
-                "did not stop in time, and will go on from the checkpoint before",
-            )
-        });
+        let saved = self.take_last_checkpoint();
         let sinks: Vec<_> = members.iter().filter(|member| member.unpublished().is_some()).collect();
-        let outcome = saved.and(side_by_side(&sinks, |sink| {
-            late(
-                sink.id,
-                self.publish(sink, &|| self.is_overdue()),
-                "the last output will be published at the next start",
-            )
+        let outcome = saved.and(side_by_side(&sinks, |sink| match self.publish(sink, &|| self.is_overdue()) {
+            Err(error) if error.is_interrupted() => {
+                self.journal.warn(format!("{}: the last output will be published at the next start", sink.record.name));
+                Ok(())
+            }
+            outcome => outcome,
         }));
         let _ = scheduler.join();
         *life = Life::Closed(outcome.clone(), pauses);

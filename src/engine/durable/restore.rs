@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use sqlparser::tokenizer::Span;
 
-use super::manifest::{Record, RelationId, Saved};
 use super::member::Member;
 use super::{Keeper, Life, restore_state};
 use crate::catalog::{Origin, Relation};
@@ -17,6 +16,7 @@ use crate::engine::registry::{Defined, Entry};
 use crate::engine::session::on_deep_stack;
 use crate::engine::{Session, Shared};
 use crate::error::{Error, Result};
+use crate::persist::{Record, RelationId, Saved};
 use crate::runtime::Pause;
 use crate::sql::{Definition, Kind, Name};
 use crate::thread::{catching_panics, spawn_thread};
@@ -24,7 +24,7 @@ use crate::thread::{catching_panics, spawn_thread};
 impl Keeper {
     pub(in crate::engine) fn restore(self: &Arc<Self>, shared: &Arc<Shared>) -> Result<()> {
         if self.written.lock().contents.relations.values().any(|saved| saved.definition.is_uncommitted) {
-            self.rewrite(&[], |contents| contents.relations.retain(|_, saved| !saved.definition.is_uncommitted))?;
+            self.rewrite(&[], |contents| contents.relations.retain(|saved| !saved.definition.is_uncommitted))?;
         }
         let relations = {
             let contents = &mut self.written.lock().contents;
@@ -32,8 +32,8 @@ impl Keeper {
             contents.relations.clone()
         };
         let mut pauses = Vec::new();
-        for (id, saved) in &relations {
-            let restored = on_deep_stack(|| self.restore_relation(*id, saved, shared));
+        for (id, saved) in relations.iter() {
+            let restored = on_deep_stack(|| self.restore_relation(id, saved, shared));
             pauses.extend(
                 restored.map_err(|error| error.context(format!("cannot restore `{}`", saved.definition.name)))?,
             );

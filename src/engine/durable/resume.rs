@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use sqlparser::tokenizer::Span;
 
-use super::manifest::{Checkpoint, RelationId, Saved, StateFile};
 use super::member::Member;
 use super::{Keeper, restore_state};
 use crate::catalog::{SinkOptions, SinkTarget};
@@ -14,6 +13,7 @@ use crate::engine::launch::Course;
 use crate::engine::{Session, Shared};
 use crate::error::{Error, Result};
 use crate::exec::Kept;
+use crate::persist::{Checkpoint, RelationId, Saved, StateFile};
 use crate::plan::Plan;
 use crate::runtime::{Pause, Query, Standing, Status};
 use crate::sql::{Kind, Name};
@@ -60,6 +60,10 @@ impl Keeper {
     }
 
     fn start_at_bookmarks(&self, saved: &Saved, session: &Session) -> Result<(Made, Standing)> {
+        if saved.checkpoint.has_missed_commits {
+            let error = Error::new("it had failed, and the commits that it has missed since are no longer kept");
+            return Err(error.help("drop it, and create it again"));
+        }
         let plan = self.plan_of(saved, session)?;
         let options = sink_options(saved, session)?;
         let name = plan.state_id().piece("standing");
@@ -125,7 +129,7 @@ impl Keeper {
             return Err(error.help("drop the query, and create it again"));
         };
         let present = view.progress.lock().checkpoint.as_ref().and_then(|saved| saved.state.first().cloned());
-        let has_changed = present.is_none_or(|rows| rows.file != seen.file || rows.extent != seen.extent);
+        let has_changed = present.is_none_or(|rows| !rows.has_frames_of(seen));
         collection.give_missed(query, has_changed.then_some(|| seen.frames(self.folder.path())))
     }
 }

@@ -1,115 +1,36 @@
-//! Decides which relations are saved together, and when.
-//!
-//! A view's changes cannot be read again, so it and the queries that read it are one *group*. So are the queries that
-//! share a join. The tables are another, but a new one is first saved alone.
-//! Each group's checkpoint has a thread of its own, and so one that is held up delays no other.
+//! Decides when checkpoints are taken: as they fall due, when a statement needs one, and at the end.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 use super::Keeper;
-use super::manifest::RelationId;
+use super::groups::{Claim, Group, TABLES};
 use super::member::Member;
 use crate::catalog::Settings;
-use crate::connector::GivesUp;
+use crate::connector::{GivesUp, in_turn};
 use crate::error::{Error, Result};
-use crate::thread::catching_panics;
+use crate::persist::RelationId;
 use crate::thread::spawn_scoped;
 
-/// Stands for the group of the tables. It is no relation's number.
-pub(super) const TABLES: RelationId = 0;
 const CLAIM_POLL_TIME: Duration = Duration::from_millis(20);
 
-#[derive(Default)]
-pub(super) struct Members {
-    pub all: BTreeMap<RelationId, Arc<Member>>,
-    /// Those of which a checkpoint is being taken.
-    busy: BTreeSet<RelationId>,
-}
-
-impl Members {
-    /// In the order of their creation.
-    pub(super) fn group_of(&self, id: RelationId) -> Vec<Arc<Member>> {
-        if id == TABLES {
-            let is_saved = |table: &&Arc<Member>| table.progress.lock().checkpoint.is_some();
-            return self.all.values().filter(|member| member.is_table()).filter(is_saved).cloned().collect();
-        }
-        let live = || self.all.values().filter(|member| member.is_live());
-        let links: Vec<[RelationId; 2]> = live()
-            .flat_map(|reader| reader.views.iter().filter(|view| view.is_live()).map(|view| [reader.id, view.id]))
-            .collect();
-        let mut group = BTreeSet::from([id]);
-        while let Some(link) = links.iter().find(|[a, b]| group.contains(a) != group.contains(b)) {
-            group.extend(link);
-        }
-        group.iter().filter_map(|id| self.all.get(id).cloned()).collect()
-    }
-
-    /// One number from each group.
-    pub(super) fn groups(&self) -> Vec<RelationId> {
-        let (mut leaders, mut seen) = (vec![TABLES], BTreeSet::new());
-        for member in self.all.values().filter(|member| member.is_live()) {
-            if !seen.contains(&member.id) {
-                seen.extend(self.group_of(member.id).iter().map(|other| other.id));
-                leaders.push(member.id);
-            }
-        }
-        leaders
-    }
-}
-
-/// The sole right to take a group's checkpoint.
-pub(in crate::engine) struct Claim<'a> {
-    keeper: &'a Keeper,
-    ids: Vec<RelationId>,
-    group: Vec<Arc<Member>>,
-}
-
-impl Drop for Claim<'_> {
-    fn drop(&mut self) {
-        self.keeper.members.lock().busy.retain(|id| !self.ids.contains(id));
-        self.keeper.freed.notify_all();
-        let _ = self.keeper.nudge.send(());
-    }
-}
-
-impl Claim<'_> {
-    fn take_checkpoint(&self, gives_up: GivesUp) -> Result<()> {
-        self.group.iter().for_each(|member| member.progress.lock().tried = (Instant::now(), member.has_finished()));
-        let work = || {
-            if self.ids.contains(&TABLES) && self.keeper.is_log_full() {
-                self.keeper.start_new_log()?;
-            }
-            self.keeper.checkpoint(&self.group, gives_up)
-        };
-        catching_panics(work)
-    }
-}
-
 impl Keeper {
-    fn try_claim(&self, members: &mut Members, id: RelationId) -> Option<Claim<'_>> {
-        let group = members.group_of(id);
-        let ids: Vec<RelationId> = group.iter().map(|member| member.id).chain([id]).collect();
-        if ids.iter().any(|id| members.busy.contains(id)) {
-            return None;
-        }
-        members.busy.extend(&ids);
-        Some(Claim { keeper: self, ids, group })
-    }
-
-    /// Takes a checkpoint of a group, after any that is being taken.
+    /// Takes a checkpoint of a relation's group, after any that is being taken.
     pub(super) fn checkpoint_now(&self, id: RelationId, gives_up: GivesUp) -> Result<()> {
         loop {
             let mut members = self.members.lock();
-            let Some(claim) = self.try_claim(&mut members, id) else {
+            let group = members.group_of(id);
+            let Some(claim) = self.try_claim(&mut members, group) else {
                 self.freed.wait_for(&mut members, CLAIM_POLL_TIME);
                 drop(members);
                 if gives_up() { return Err(Error::interrupted()) } else { continue }
             };
             drop(members);
-            match claim.take_checkpoint(gives_up) {
+            match self.checkpoint_one(claim, gives_up) {
                 // A member has stopped, and the group is now another.
                 Err(error) if error.is_interrupted() && !gives_up() => {}
                 outcome => return outcome,
@@ -117,41 +38,97 @@ impl Keeper {
         }
     }
 
-    /// Claims the groups whose time has come and that have changed. Gives the time at which to look again.
+    /// Saves every group, or warns of it once the time for closing is over.
+    pub(super) fn take_last_checkpoint(&self) -> Result<()> {
+        let done = Mutex::new((BTreeSet::new(), Ok(())));
+        let report = |groups: &[&Group], outcome: Result<()>| {
+            if !outcome.as_ref().is_err_and(Error::is_interrupted) {
+                let (ids, first_outcome) = &mut *done.lock();
+                ids.extend(groups.iter().flat_map(|group| group.ids()));
+                *first_outcome = first_outcome.clone().and(outcome);
+            }
+        };
+        let is_left = |group: &Group| group.ids().any(|id| !done.lock().0.contains(&id));
+        std::thread::scope(|scope| {
+            while !self.is_overdue() {
+                let mut members = self.members.lock();
+                let left: Vec<Group> = members.groups().into_iter().filter(is_left).collect();
+                if left.is_empty() {
+                    break;
+                }
+                let claims: Vec<Claim> =
+                    left.into_iter().filter_map(|group| self.try_claim(&mut members, group)).collect();
+                if claims.is_empty() {
+                    self.freed.wait_for(&mut members, CLAIM_POLL_TIME);
+                    continue;
+                }
+                drop(members);
+                spawn_scoped(scope, "checkpoint", || self.checkpoint_all(claims, &report))?;
+            }
+            Ok::<_, Error>(())
+        })?;
+        let groups = self.members.lock().groups();
+        for group in groups.into_iter().filter(is_left) {
+            let names: Vec<&str> = group.members.iter().map(|member| member.record.name.as_str()).collect();
+            let names = names.join(", ");
+            self.journal.warn(format!("{names}: did not stop in time, and will go on from the checkpoint before"));
+        }
+        done.into_inner().1
+    }
+
+    /// Claims the groups that have changed and whose time has come. Those that are halfway there join them, so that
+    /// rounds are few. Gives the time at which to look again.
     fn claim_due(&self, tables_tried: &mut Instant) -> (Vec<Claim<'_>>, Instant) {
-        let (now, log_end, is_log_full) = (Instant::now(), self.log_end(), self.is_log_full());
-        let (mut members, mut claims) = (self.members.lock(), Vec::new());
-        let shortest = members
-            .all
-            .values()
-            .map(|member| member.interval)
-            .fold(Settings::default().checkpoint_interval, Duration::min);
+        let (now, closed_logs, is_log_full) = (Instant::now(), self.closed_logs(), self.is_log_full());
+        let mut members = self.members.lock();
+        let intervals = members.all.values().map(|member| member.interval);
+        let shortest = intervals.fold(Settings::default().checkpoint_interval, Duration::min);
         let mut next = now + shortest;
-        for id in members.groups() {
-            let group = members.group_of(id);
-            let due_at = |member: &Arc<Member>| {
-                let (tried, had_finished) = member.progress.lock().tried;
-                if member.has_finished() && !had_finished { Some(now) } else { tried.checked_add(member.interval) }
+        let (mut claims, mut early) = (Vec::new(), Vec::new());
+        for group in members.groups() {
+            let time_after = |share: u32| {
+                let of_member = |member: &Arc<Member>| {
+                    let (tried, had_finished) = member.progress.lock().tried;
+                    if member.has_finished() && !had_finished {
+                        Some(now)
+                    } else {
+                        tried.checked_add(member.interval / share)
+                    }
+                };
+                if group.id == TABLES {
+                    Some(*tables_tried + shortest / share)
+                } else {
+                    group.members.iter().filter_map(of_member).min()
+                }
             };
-            let Some(due) =
-                (if id == TABLES { Some(*tables_tried + shortest) } else { group.iter().filter_map(due_at).min() })
-            else {
-                continue;
-            };
+            let Some((due, halfway)) = time_after(1).zip(time_after(2)) else { continue };
             if due > now {
                 next = next.min(due);
-            } else if id == TABLES && is_log_full || group.iter().any(|member| member.has_changed(log_end)) {
-                claims.extend(self.try_claim(&mut members, id));
+            } else if group.id == TABLES {
+                *tables_tried = now;
             }
-            *tables_tried = if id == TABLES && due <= now { now } else { *tables_tried };
+            let has_changed = || {
+                group.id == TABLES && is_log_full || group.members.iter().any(|member| member.has_changed(&closed_logs))
+            };
+            match halfway <= now && has_changed() {
+                true if due <= now => claims.extend(self.try_claim(&mut members, group)),
+                true => early.push(group),
+                false => {}
+            }
+        }
+        if !claims.is_empty() {
+            claims.extend(early.into_iter().filter_map(|group| self.try_claim(&mut members, group)));
+        }
+        if claims.iter().any(|claim| claim.group.id == TABLES) {
+            *tables_tried = now;
         }
         (claims, next)
     }
 
-    /// Has a group's last query tell of a failure, or the keeper if there is none.
-    fn warn(&self, group: &[Arc<Member>], outcome: Result<()>) {
+    /// Has the last query among these tell of a failure, or the keeper if there is none.
+    fn warn(&self, members: &[Arc<Member>], outcome: Result<()>) {
         let journal =
-            group.iter().rev().find_map(|member| member.query()).map_or(&self.journal, |query| &query.journal);
+            members.iter().rev().find_map(|member| member.query()).map_or(&self.journal, |query| &query.journal);
         if let Some(error) = outcome.err().filter(|error| !error.is_interrupted()) {
             self.failures.fetch_add(1, SeqCst);
             journal.warn(error.message().to_owned());
@@ -159,37 +136,50 @@ impl Keeper {
     }
 
     /// Takes checkpoints as they fall due, and publishes what they have, until the folder is closed.
-    pub(super) fn run(&self, nudges: &flume::Receiver<()>) {
+    pub(super) fn run(self: &Arc<Self>, nudges: &flume::Receiver<()>) {
         let mut tables_tried = Instant::now();
+        let report =
+            |groups: &[&Group], outcome| self.warn(if let [only] = groups { &only.members } else { &[] }, outcome);
+        let (publishing, all_published) = flume::bounded::<()>(0);
         std::thread::scope(|scope| {
             while self.deadline.get().is_none() {
+                self.warn(&[], self.release_logs_of_failed_queries());
                 let (claims, next) = self.claim_due(&mut tables_tried);
-                let spawn = |work| {
-                    let work: Box<dyn FnOnce() + Send> = work;
-                    if let Err(error) = spawn_scoped(scope, "checkpoint", work) {
-                        self.journal.warn(format!("a checkpoint was not taken: {error}"));
-                    }
-                };
-                for claim in claims {
-                    spawn(Box::new(move || self.warn(&claim.group, claim.take_checkpoint(&|| self.is_overdue()))));
+                if !claims.is_empty() {
+                    self.warn(
+                        &[],
+                        spawn_scoped(scope, "checkpoint", || self.checkpoint_all(claims, &report)).map(drop),
+                    );
                 }
-                let is_due = |sink: &&Arc<Member>| {
-                    sink.unpublished().is_some_and(|(outbox, _)| !outbox.is_taken.swap(true, SeqCst))
-                };
-                let sinks: Vec<Arc<Member>> = self.members.lock().all.values().filter(is_due).cloned().collect();
-                for sink in sinks {
-                    spawn(Box::new(move || {
-                        let outcome = self.publish(&sink, &|| self.is_overdue());
-                        sink.outbox.iter().for_each(|outbox| {
-                            outbox.is_taken.store(outcome.is_err() && sink.unpublished().is_some(), SeqCst)
-                        });
-                        self.warn(&[sink], outcome);
-                        let _ = self.nudge.send(());
-                    }));
-                }
+                self.warn(&[], self.begin_publishing(&publishing));
                 let _ = nudges.recv_deadline(next);
                 nudges.drain();
             }
         });
+        drop(publishing);
+        let _ = all_published.recv();
+    }
+
+    /// Has each sink publish what a checkpoint has. Each keeps a copy of `until_done` for that long.
+    fn begin_publishing(self: &Arc<Self>, until_done: &flume::Sender<()>) -> Result<()> {
+        let is_due =
+            |sink: &&Arc<Member>| sink.unpublished().is_some_and(|(outbox, _)| !outbox.is_taken.swap(true, SeqCst));
+        let sinks: Vec<Arc<Member>> = self.members.lock().all.values().filter(is_due).cloned().collect();
+        for sink in sinks {
+            let (keeper, until_done) = (self.clone(), until_done.clone());
+            crate::io::runtime()?.spawn(in_turn(move || {
+                let outcome = keeper.publish(&sink, &|| keeper.is_overdue());
+                if let Some(outbox) = &sink.outbox {
+                    outbox.is_taken.store(outcome.is_err() && sink.unpublished().is_some(), SeqCst);
+                }
+                keeper.warn(&[sink], outcome);
+                let _ = keeper.nudge.send(());
+                // First, so that the folder is free once the engine has been dropped.
+                drop(keeper);
+                drop(until_done);
+                Ok(())
+            }));
+        }
+        Ok(())
     }
 }

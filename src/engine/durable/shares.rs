@@ -9,13 +9,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Keeper;
-use super::manifest::StateFile;
-use super::state_files::Capture;
 use crate::engine::cluster::{Request, receive_places, send_places};
 use crate::error::{Error, Result};
+use crate::persist::{Capture, FileId, StateFile, StateWriter};
 use crate::runtime::{Network, Place, Query, as_message};
-use crate::state::files::{FileId, sync_folder};
+use crate::state::files::sync_folder;
 
 /// By piece of the operators' state, for those that are divided.
 type Files = Vec<Option<StateFile>>;
@@ -37,19 +35,12 @@ pub(super) fn capture_shares(network: &Network, query: &Query, earlier: &[Files]
     network.ask(network.outposts().enumerate().map(request))?.into_iter().map(receive_places).collect()
 }
 
-impl Keeper {
-    pub(super) fn write_shares(
-        &self,
-        network: &Network,
-        query: &Query,
-        new_files: &mut Vec<FileId>,
-    ) -> Result<Vec<Files>> {
-        let request = |node: usize| {
-            let numbers = query.kept().iter().map(|_| *new_files.push_mut(self.folder.new_file())).collect();
-            (node, Request::Save(query.number, Saving::Write(numbers)))
-        };
-        network.ask(network.outposts().map(request))
-    }
+pub(super) fn write_shares(network: &Network, query: &Query, writer: &mut StateWriter) -> Result<Vec<Files>> {
+    let request = |node: usize| {
+        let numbers = query.kept().iter().map(|_| writer.new_file()).collect();
+        (node, Request::Save(query.number, Saving::Write(numbers)))
+    };
+    network.ask(network.outposts().map(request))
 }
 
 type Captured = (Weak<Query>, Vec<Option<Capture>>);
@@ -85,7 +76,7 @@ impl Saver {
         for (at, kept) in query.kept().iter().enumerate() {
             captures.push(
                 (has_state && kept.holders.is_divided())
-                    .then(|| Capture::of(kept, earlier.get(at).cloned().flatten()))
+                    .then(|| Capture::of(kept, earlier.get(at).cloned().flatten(), false))
                     .transpose()?,
             );
         }

@@ -67,7 +67,7 @@ fn decode_rows(payload: Vec<u8>, is_counted: bool) -> Result<ChangeBatch, ArrowE
 }
 
 /// Writes frames after `extent`, without syncing them.
-pub(super) fn write_frames(mut file: &File, path: &Path, mut extent: Extent, frames: Frames) -> Result<Extent> {
+pub fn write_frames(mut file: &File, path: &Path, mut extent: Extent, frames: Frames) -> Result<Extent> {
     let failed = |error: io::Error| cannot("write", path, &error);
     file.seek(SeekFrom::Start(extent.bytes)).map_err(failed)?;
     let (mut out, mut payload) = (BufWriter::new(file), Vec::new());
@@ -103,7 +103,7 @@ pub fn append_frames(path: &Path, extent: Extent, frames: Frames) -> Result<Exte
         .inspect_err(|_| _ = file.set_len(extent.bytes))
 }
 
-pub(super) struct FrameReader {
+pub struct FrameReader {
     pub file: File,
     pub path: PathBuf,
     pub offset: u64,
@@ -150,10 +150,15 @@ impl Iterator for FrameReader {
 }
 
 pub fn read_frames(path: &Path, bytes: u64) -> Result<Frames> {
+    read_frames_from(path, 0, bytes)
+}
+
+/// Those from byte `start`, of the first so many `bytes`.
+pub fn read_frames_from(path: &Path, start: u64, bytes: u64) -> Result<Frames> {
     let file = open_existing(path, File::options().read(true))?;
     let length = file.metadata().map_err(|error| cannot("read", path, &error))?.len();
     if length < bytes {
         return Err(damaged(path, format!("it has {length} bytes, and should have {bytes}")));
     }
-    Ok(Box::new(FrameReader { file, path: path.to_owned(), offset: 0, end: bytes }))
+    Ok(Box::new(FrameReader { file, path: path.to_owned(), offset: start, end: bytes }))
 }

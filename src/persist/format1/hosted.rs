@@ -10,14 +10,14 @@ use arrow::datatypes::{DataType, UInt64Type};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::engine::durable::manifest::StateFile;
 use crate::error::{Error, Explained, Result};
+use crate::persist::StateFile;
 use crate::plan::{NodeId, Operation, Plan};
 use crate::state::{Frame, Frames, frames_of};
 
 /// A query's place in a shared join. Those that were saved together name the same files.
 #[derive(Clone, Serialize, Deserialize)]
-pub(in crate::engine::durable) struct Hosted {
+pub(in crate::persist) struct Hosted {
     slot: usize,
     /// By input, where its columns were stored.
     stored: Vec<Vec<usize>>,
@@ -49,7 +49,7 @@ fn own_sources(plan: &Plan, join: NodeId) -> Vec<usize> {
 }
 
 impl Hosted {
-    pub(in crate::engine::durable) fn files(&self) -> impl Iterator<Item = &StateFile> {
+    pub(in crate::persist) fn files(&self) -> impl Iterator<Item = &StateFile> {
         self.state.iter().chain([&self.standing])
     }
 

@@ -6,37 +6,35 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sqlparser::tokenizer::Span;
 
-use super::format1;
+use super::relations::Relations;
+use super::{FileId, RelationId, StateFile, format1};
 use crate::catalog::{FileAccess, Relation, SavedOnError, SavedPath, Settings};
 use crate::connector::{Findings, Pieces};
-use crate::engine::Session;
-
 use crate::error::{Error, Result};
 use crate::sql::{self, Definition, Kind, Name, OptionValue, Statement};
-use crate::state::files::{Extent, FileId, Manifest};
-
-/// Relations are numbered in the order of their creation, and no number is used twice.
-pub(super) type RelationId = u64;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Contents {
+pub struct Contents {
     pub last_relation: RelationId,
     /// No commit that a relation has is later.
     pub last_commit: u64,
     /// Oldest first.
     pub logs: Vec<FileId>,
-    pub relations: BTreeMap<RelationId, Saved>,
+    /// Later changes to all this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) amendments: Option<FileId>,
+    pub relations: Relations,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Saved {
+pub struct Saved {
     pub definition: Record,
     pub checkpoint: Checkpoint,
 }
 
 /// All that it takes to define a relation again, as it was, without looking at its source.
 #[derive(Clone, Serialize, Deserialize)]
-pub(in crate::engine) struct Record {
+pub struct Record {
     pub name: String,
     pub kind: Kind,
     /// `None` for a table that was made from a query. That of a materialized view or a sink is not read again.
@@ -71,11 +69,14 @@ pub(in crate::engine) struct Record {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Checkpoint {
+pub struct Checkpoint {
     /// The last commit that it has, or has been told of.
     pub commit: u64,
     /// Whether later commits can change it.
     pub reads_log: bool,
+    /// Whether the log has lost commits that it lacks, so that it cannot resume.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_missed_commits: bool,
     pub is_finished: bool,
     /// For a view, how often it had changed.
     pub publications: u64,
@@ -90,13 +91,17 @@ pub(super) struct Checkpoint {
     pub state: Vec<StateFile>,
     /// For a query of format 1 whose join was shared, until it has been given a plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub hosted: Option<format1::Hosted>,
+    pub(super) hosted: Option<format1::Hosted>,
     /// By outpost and by piece of its operators' state, the rows that the centre did not have.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shares: Vec<Vec<Option<StateFile>>>,
 }
 
 impl Checkpoint {
+    pub fn new(reads_log: bool, is_finished: bool) -> Self {
+        Self { reads_log, is_finished, ..Self::default() }
+    }
+
     fn files(&self) -> impl Iterator<Item = &StateFile> {
         let shared = self.hosted.iter().flat_map(format1::Hosted::files);
         let own = self.state.iter().chain(&self.standing).chain(self.rows_read.values());
@@ -104,50 +109,43 @@ impl Checkpoint {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(in crate::engine) struct StateFile {
-    pub name: String,
-    pub file: FileId,
-    #[serde(flatten)]
-    pub extent: Extent,
+/// What a definition keeps of the session that made it.
+pub struct Creator<'a> {
+    pub settings: &'a Settings,
+    pub base: &'a Path,
+    pub file_access: &'a FileAccess,
 }
 
 impl Contents {
     /// Notes, for each query that was saved along with a view that it reads, which file has that view's rows.
-    pub(super) fn note_rows_read(&mut self) {
-        let rows_of = |saved: &Saved| Some((saved.checkpoint.publications, saved.checkpoint.state.first()?.clone()));
-        let views = self.relations.iter().filter(|(_, saved)| saved.definition.kind == Kind::MaterializedView);
-        let views: BTreeMap<_, _> = views.filter_map(|(&id, saved)| Some((id, rows_of(saved)?))).collect();
-        for Saved { checkpoint, .. } in self.relations.values_mut().filter(|saved| !saved.checkpoint.is_finished) {
-            for (id, read) in &checkpoint.publications_read {
-                if let Some((_, rows)) = views.get(id).filter(|(publications, _)| publications == read) {
-                    checkpoint.rows_read.entry(*id).or_insert_with(|| rows.clone());
-                }
+    pub fn note_rows_read(&mut self) {
+        let mut found = Vec::new();
+        for (reader, Saved { checkpoint, .. }) in self.relations.iter().filter(|(_, it)| !it.checkpoint.is_finished) {
+            for (id, read) in
+                checkpoint.publications_read.iter().filter(|(id, _)| !checkpoint.rows_read.contains_key(id))
+            {
+                let view =
+                    self.relations.get(id).map(|view| &view.checkpoint).filter(|view| view.publications == *read);
+                found.extend(view.and_then(|view| view.state.first()).map(|rows| (reader, *id, rows.clone())));
+            }
+        }
+        for (reader, view, rows) in found {
+            if let Some(saved) = self.relations.get_mut(&reader) {
+                saved.checkpoint.rows_read.insert(view, rows);
             }
         }
     }
-}
 
-impl Manifest for Contents {
-    fn upgrade(_version: u32, json: &[u8]) -> serde_json::Result<Self> {
-        format1::read_manifest(json)
-    }
-
-    fn files(&self) -> BTreeSet<FileId> {
+    /// The numbered files that it refers to.
+    pub fn files(&self) -> BTreeSet<FileId> {
         let state = self.relations.values().flat_map(|saved| saved.checkpoint.files().chain(&saved.definition.plan));
-        state.map(|state| state.file).chain(self.logs.iter().copied()).collect()
+        state.map(|state| state.file).chain(self.logs.iter().copied()).chain(self.amendments).collect()
     }
 }
 
 impl Record {
-    pub(in crate::engine) fn new(
-        relation: &Relation,
-        sql: Option<&str>,
-        session: &Session,
-        token: String,
-        folder: &Path,
-    ) -> Self {
-        let upwards = folder.strip_prefix(&session.base).map(|inside| inside.iter().map(|_| "..").collect::<PathBuf>());
+    pub fn new(relation: &Relation, sql: Option<&str>, creator: &Creator, token: String, folder: &Path) -> Self {
+        let upwards = folder.strip_prefix(creator.base).map(|inside| inside.iter().map(|_| "..").collect::<PathBuf>());
         Self {
             name: relation.name.clone(),
             kind: relation.kind,
@@ -156,9 +154,9 @@ impl Record {
             plan: None,
             sink_options: Vec::new(),
             on_error: SavedOnError::default(),
-            settings: session.settings.by_name(),
-            base: SavedPath::new(&upwards.unwrap_or_else(|_| session.base.clone()), Path::new("")),
-            file_access: session.file_access.relative_to(&session.base),
+            settings: creator.settings.by_name(),
+            base: SavedPath::new(&upwards.unwrap_or_else(|_| creator.base.to_owned()), Path::new("")),
+            file_access: creator.file_access.relative_to(creator.base),
             findings: Findings::of(&relation.schema, relation.source()),
             reads: relation.depends_on.clone(),
             answers: None,
@@ -167,7 +165,7 @@ impl Record {
         }
     }
 
-    pub(in crate::engine) fn base(&self, folder: &Path) -> PathBuf {
+    pub fn base(&self, folder: &Path) -> PathBuf {
         let saved = self.base.resolve(Path::new(""));
         if saved.is_absolute() {
             saved
@@ -176,15 +174,15 @@ impl Record {
         }
     }
 
-    pub(in crate::engine) fn file_access(&self, folder: &Path) -> FileAccess {
+    pub fn file_access(&self, folder: &Path) -> FileAccess {
         self.file_access.under(&self.base(folder))
     }
 
-    pub(in crate::engine) fn settings(&self) -> Result<Settings> {
+    pub fn settings(&self) -> Result<Settings> {
         Settings::of_names(&self.settings)
     }
 
-    pub(super) fn sink_options(&self) -> Vec<(Name, OptionValue)> {
+    pub fn sink_options(&self) -> Vec<(Name, OptionValue)> {
         let span = Span::empty();
         let option = |(key, value): &(String, String)| {
             (Name { text: key.clone(), span }, OptionValue { text: value.clone(), span })
@@ -193,7 +191,7 @@ impl Record {
     }
 
     /// There is none of a table that was made from a query.
-    pub(in crate::engine) fn definition(&self) -> Result<Option<Definition>> {
+    pub fn definition(&self) -> Result<Option<Definition>> {
         match self.sql.as_deref().map(sql::parse).transpose()? {
             Some(Statement::Create { definition, .. }) => Ok(Some(definition)),
             Some(_) => Err(Error::internal("a definition is no CREATE")),

@@ -7,14 +7,12 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use sqlparser::ast::Query;
 
+use super::Environment;
 use super::semantics::Format1;
 use crate::catalog::{Cluster, Connector, Origin, Relation};
 use crate::connector::Findings;
-use crate::engine::Session;
-use crate::engine::durable::Record;
-use crate::engine::durable::manifest::Saved;
-use crate::engine::resolver::Answering;
 use crate::error::{Error, Result};
+use crate::persist::{Contents, Record, Saved};
 use crate::plan::Plan;
 use crate::planner::passes::{CHECK_HINTS, CHOOSE_MESH_JOINS, FUSE_JOINS, PUSH_FILTERS, Pass};
 use crate::planner::typing::Semantics;
@@ -26,7 +24,7 @@ const PASSES: &[Pass] = &[CHECK_HINTS, PUSH_FILTERS, CHOOSE_MESH_JOINS, FUSE_JOI
 
 /// What the planner had learnt from files and from the cluster.
 #[derive(Clone, Serialize, Deserialize)]
-pub(in crate::engine::durable) struct Answers {
+pub(in crate::persist) struct Answers {
     /// By the path in a FROM.
     files: BTreeMap<String, Findings>,
     /// The size of each reading of a table that was too large to store, by the table's name, its path and its columns.
@@ -53,36 +51,39 @@ fn query_of(record: &Record) -> Result<Box<Query>> {
     }
 }
 
-/// Also gives what it uses that has since been corrected. `others` are the folder's relations.
+/// Also gives what it uses that has since been corrected.
 pub(super) fn plan(
     saved: &Saved,
     answers: &Answers,
-    others: &[Record],
+    others: &Contents,
     semantics: Format1,
-    session: &Session,
+    today: &Environment,
 ) -> Result<(Plan, Vec<String>)> {
     let semantics = Arc::new(semantics);
     let was_shared = saved.checkpoint.hosted.is_some();
-    let resolver =
-        Repeating { today: session.resolver(), session, answers, others, was_shared, semantics: semantics.clone() };
+    let resolver = Repeating { today, answers, others, was_shared, semantics: semantics.clone() };
     // No query kept a copy of its join's results, with which to replace those that had expired.
-    let plan = planner::plan_query(&*query_of(&saved.definition)?, Audience::ChangeLog, &resolver, &session.settings)?;
+    let plan = planner::plan_query(&*query_of(&saved.definition)?, Audience::ChangeLog, &resolver, today.settings)?;
     Ok((plan, semantics.corrected.lock().iter().cloned().collect()))
 }
 
 struct Repeating<'a> {
-    today: Answering<'a>,
-    session: &'a Session,
+    today: &'a Environment<'a>,
     answers: &'a Answers,
-    others: &'a [Record],
+    others: &'a Contents,
     was_shared: bool,
     semantics: Arc<Format1>,
 }
 
 impl Resolver for Repeating<'_> {
     fn relation(&self, name: &Name) -> Result<Arc<Relation>> {
-        let relation = self.today.relation(name)?;
-        let view = self.others.iter().find(|other| other.name == relation.name && other.kind == Kind::View);
+        let relation = self.today.resolver.relation(name)?;
+        let view = self
+            .others
+            .relations
+            .values()
+            .map(|saved| &saved.definition)
+            .find(|other| other.name == relation.name && other.kind == Kind::View);
         let Some(view) = view else { return Ok(relation) };
         Ok(Arc::new(Relation::plain(&view.name, view.kind, relation.schema.clone(), Origin::Inlined(query_of(view)?))))
     }
@@ -92,17 +93,17 @@ impl Resolver for Repeating<'_> {
     }
 
     fn file(&self, path: &Name) -> Result<Arc<Relation>> {
-        self.session.file_relation(path, self.answers.files.get(&path.text))
+        (self.today.file)(path, self.answers.files.get(&path.text))
     }
 
     fn size_if_too_large(&self, table: &Relation, columns: &[usize]) -> Option<u64> {
         let Connector::File(file) = &table.source()?.connector else { return None };
-        let path = file.path.strip_prefix(&self.session.base).unwrap_or(&file.path);
+        let path = file.path.strip_prefix(self.today.base).unwrap_or(&file.path);
         self.answers.too_large.get(&format!("{} {} {columns:?}", table.name, path.display())).copied()
     }
 
     fn now(&self) -> DateTime<Utc> {
-        self.today.now()
+        self.today.resolver.now()
     }
 
     fn cluster(&self) -> Option<&Arc<Cluster>> {

@@ -4,12 +4,12 @@ use arrow::datatypes::{Schema, SchemaRef};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::engine::durable::manifest::Contents;
-use crate::engine::session::on_deep_stack;
+use crate::persist::Contents;
 use crate::serial::ipc_schema;
 use crate::sql::{self, Definition, Kind, Statement};
+use crate::thread::catching_panics;
 
-pub(in crate::engine::durable) fn read_manifest(json: &[u8]) -> serde_json::Result<Contents> {
+pub(in crate::persist) fn read_manifest(json: &[u8]) -> serde_json::Result<Contents> {
     let mut manifest: Value = serde_json::from_slice(json)?;
     let relations = manifest.get_mut("relations").and_then(Value::as_object_mut);
     for saved in relations.into_iter().flat_map(|relations| relations.values_mut()) {
@@ -75,7 +75,7 @@ fn read_definition(sql: &str) -> Option<Written> {
         let kind = if let Definition::Input(input) = &definition { input.kind } else { Kind::View };
         Ok(Some(Written { kind, options }))
     };
-    on_deep_stack(read).ok()?
+    catching_panics(read).ok()?
 }
 
 /// Until its query is migrated, each file's name is its shape.

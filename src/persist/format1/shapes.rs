@@ -5,8 +5,8 @@ use std::path::Path;
 use arrow::datatypes::{FieldRef, SchemaRef};
 use serde::Deserialize;
 
-use crate::engine::durable::manifest::Saved;
 use crate::error::{Error, Result};
+use crate::persist::Saved;
 use crate::plan::{Node, Operation, Plan, Source};
 use crate::sql::Kind;
 use crate::types::{describe_columns, sql_name};

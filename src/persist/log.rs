@@ -9,9 +9,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::frames::{Extent, FrameReader, write_frames};
-use super::{cannot, damaged, open_existing};
 use crate::error::Result;
+use crate::state::files::{Extent, FrameReader, cannot, damaged, open_existing, private_file, write_frames};
 use crate::state::{Frame, frames_of};
 
 const HEADER_BYTES: u64 = 16;
@@ -32,7 +31,7 @@ fn header(length: u64) -> Vec<u8> {
 impl Log {
     pub fn create(path: PathBuf) -> Result<Self> {
         let create = || -> io::Result<File> {
-            let file = super::private_file().write(true).create(true).truncate(true).open(&path)?;
+            let file = private_file().write(true).create(true).truncate(true).open(&path)?;
             file.write_all_at(&header(HEADER_BYTES), 0).and_then(|()| file.sync_data()).map(|()| file)
         };
         let file = create().map_err(|error| cannot("write", &path, &error))?;

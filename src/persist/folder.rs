@@ -8,33 +8,21 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use twox_hash::XxHash64;
-
-use super::{cannot, damaged, private_file};
 use crate::error::{Error, Result};
+use crate::state::files::{cannot, damaged, private_file, sync_folder};
 
-const FORMAT_VERSION: u32 = 2;
-const MAGIC: &str = "plait data";
 const MANIFEST: &str = "manifest";
 const NEXT_MANIFEST: &str = "manifest.next";
-const EXTENSIONS: [&str; 2] = ["state", "log"];
+const EXTENSIONS: [&str; 3] = ["state", "log", "amendments"];
+/// The lock file takes up so much of the disk, which it gives up for a change that frees more.
+const RESERVE_BYTES: usize = 64 << 10;
 
 pub type FileId = u64;
-
-pub trait Manifest: Serialize + DeserializeOwned + Default {
-    /// Reads one of an earlier version.
-    fn upgrade(version: u32, json: &[u8]) -> serde_json::Result<Self>;
-
-    /// The numbered files that it refers to.
-    fn files(&self) -> BTreeSet<FileId>;
-}
 
 pub struct Folder {
     path: PathBuf,
     next_file: AtomicU64,
-    _lock: Lock,
+    lock: Lock,
 }
 
 /// The system lets go of it when the process ends, however that happens.
@@ -47,16 +35,11 @@ impl Drop for Lock {
     }
 }
 
-/// Makes the names in a folder last.
-pub fn sync_folder(path: &Path) -> Result<()> {
-    File::open(path).and_then(|folder| folder.sync_all()).map_err(|error| cannot("sync", path, &error))
-}
-
 fn numbered(folder: &Path, id: FileId, extension: &str) -> PathBuf {
     folder.join(format!("{id:012}.{extension}"))
 }
 
-pub fn state_file(folder: &Path, id: FileId) -> PathBuf {
+pub(super) fn state_file(folder: &Path, id: FileId) -> PathBuf {
     numbered(folder, id, EXTENSIONS[0])
 }
 
@@ -73,52 +56,47 @@ fn lock(folder: &Path) -> Result<Lock> {
     }
 }
 
-fn parse<M: Manifest>(path: &Path, text: &[u8]) -> Result<M> {
-    let (first_line, json) = text.split_at(memchr::memchr(b'\n', text).map_or(0, |end| end + 1));
-    let first_line = String::from_utf8_lossy(first_line);
-    let mut words = first_line.strip_prefix(MAGIC).unwrap_or_default().split_whitespace();
-    let version = match words.next().and_then(|version| version.parse::<u32>().ok()) {
-        Some(version @ 1..=FORMAT_VERSION) => version,
-        Some(newer) if newer > FORMAT_VERSION => {
-            let message =
-                format!("{} has format version {newer}, and this plait reads up to {FORMAT_VERSION}", path.display());
-            return Err(Error::new(message).help("use the newer plait that wrote it"));
-        }
-        _ => return Err(damaged(path, "its first line is not a manifest's")),
-    };
-    if words.next() != Some(&checksum(json)) {
-        return Err(damaged(path, "it fails its checksum"));
-    }
-    let manifest = if version == FORMAT_VERSION { serde_json::from_slice(json) } else { M::upgrade(version, json) };
-    manifest.map_err(|error| damaged(path, error))
-}
-
-fn checksum(json: &[u8]) -> String {
-    format!("{:016x}", XxHash64::oneshot(0, json))
-}
-
 impl Folder {
-    /// Starts it if it is empty, and removes the files that a crash left behind.
-    pub fn open<M: Manifest>(path: &Path) -> Result<(Self, M)> {
+    pub fn open(path: &Path) -> Result<Self> {
         let path = path.canonicalize().map_err(|error| cannot("open", path, &error))?;
-        let folder = Self { _lock: lock(&path)?, path, next_file: AtomicU64::new(0) };
-        let (present, manifest_path) = (folder.numbered_files()?, folder.path.join(MANIFEST));
-        folder.make_private(&present);
-        let manifest: M = match std::fs::read(&manifest_path) {
-            Ok(text) => parse(&manifest_path, &text)?,
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                return Err(cannot("read", &manifest_path, &error));
-            }
-            Err(_) if !present.is_empty() => return Err(damaged(&manifest_path, "it is missing")),
-            Err(_) => {
-                folder.prepare(&M::default()).and_then(|()| folder.install())?;
-                folder.path.parent().map_or(Ok(()), sync_folder).map(|()| M::default())?
-            }
-        };
-        let needed = manifest.files();
-        folder.next_file.store(present.iter().chain(&needed).max().map_or(1, |last| last + 1), SeqCst);
-        folder.remove(present.difference(&needed).copied());
-        Ok((folder, manifest))
+        let folder = Self { lock: lock(&path)?, path, next_file: AtomicU64::new(1) };
+        folder.make_private(&folder.numbered_files()?);
+        folder.fill_reserve();
+        Ok(folder)
+    }
+
+    pub(super) fn manifest_path(&self) -> PathBuf {
+        self.path.join(MANIFEST)
+    }
+
+    /// There is none if the folder is new.
+    pub(super) fn read_manifest(&self) -> Result<Option<Vec<u8>>> {
+        let path = self.manifest_path();
+        match std::fs::read(&path) {
+            Ok(text) => Ok(Some(text)),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(cannot("read", &path, &error)),
+            Err(_) if self.numbered_files()?.is_empty() => Ok(None),
+            Err(_) => Err(damaged(&path, "it is missing")),
+        }
+    }
+
+    /// Removes the other numbered files, and numbers new ones after them all.
+    pub(super) fn keep_only(&self, needed: &BTreeSet<FileId>) -> Result<()> {
+        let present = self.numbered_files()?;
+        self.next_file.store(present.iter().chain(needed).max().map_or(1, |last| last + 1), SeqCst);
+        self.remove(present.difference(needed).copied());
+        Ok(())
+    }
+
+    /// As far as the disk has room.
+    pub fn fill_reserve(&self) {
+        let mut file = &self.lock.0;
+        let length = file.metadata().map_or(RESERVE_BYTES, |metadata| metadata.len() as usize);
+        let _ = file.write_all(&vec![0; RESERVE_BYTES.saturating_sub(length)]);
+    }
+
+    pub fn spend_reserve(&self) {
+        let _ = self.lock.0.set_len(0).and_then(|()| self.lock.0.sync_all());
     }
 
     /// Takes from others the rights that they have to the folder and to plait's files in it. Only an owner can, and a
@@ -157,6 +135,10 @@ impl Folder {
         numbered(&self.path, id, EXTENSIONS[1])
     }
 
+    pub(super) fn amendments_file(&self, id: FileId) -> PathBuf {
+        numbered(&self.path, id, EXTENSIONS[2])
+    }
+
     /// What cannot be removed now is removed when the folder is next opened.
     pub fn remove(&self, files: impl IntoIterator<Item = FileId>) {
         for id in files {
@@ -165,19 +147,19 @@ impl Folder {
     }
 
     /// Writes the next manifest. It does not count yet.
-    pub fn prepare(&self, manifest: &impl Manifest) -> Result<()> {
+    pub(super) fn prepare_manifest(&self, text: &str) -> Result<()> {
         let path = self.path.join(NEXT_MANIFEST);
         let write = || -> io::Result<()> {
-            let json = serde_json::to_string_pretty(manifest)? + "\n";
             let mut file = private_file().write(true).create(true).truncate(true).open(&path)?;
-            file.write_all(format!("{MAGIC} {FORMAT_VERSION} {}\n{json}", checksum(json.as_bytes())).as_bytes())?;
+            file.write_all(text.as_bytes())?;
             file.sync_data()
         };
-        write().map_err(|error| cannot("write", &path, &error)).and_then(|()| sync_folder(&self.path))
+        let written = write().inspect_err(|_| _ = std::fs::remove_file(&path));
+        written.map_err(|error| cannot("write", &path, &error)).and_then(|()| sync_folder(&self.path))
     }
 
     /// Makes the next manifest the one that counts. After an error, either may.
-    pub fn install(&self) -> Result<()> {
+    pub(super) fn install_manifest(&self) -> Result<()> {
         let path = self.path.join(MANIFEST);
         std::fs::rename(self.path.join(NEXT_MANIFEST), &path).map_err(|error| cannot("write", &path, &error))?;
         sync_folder(&self.path)
