@@ -3,6 +3,7 @@
 use arrow::array::BooleanArray;
 
 use super::Request;
+use super::provenance::note_provenance;
 use super::rejects::Reject;
 use super::watermark::Turn;
 use crate::change::ChangeBatch;
@@ -35,6 +36,7 @@ impl Request {
             record: origin.bytes(record),
         };
         let screen = |changes: ChangeBatch, records: &[u32]| {
+            note_provenance(&changes.rows, records, origin);
             let Some(mut turn) = turn else { return Ok(changes) };
             if !snapshot.is_empty() {
                 turn =

@@ -15,6 +15,7 @@ mod paced;
 mod part;
 mod partitions;
 mod pooled_time;
+mod provenance;
 mod pump;
 mod rejects;
 mod retry;

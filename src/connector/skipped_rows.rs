@@ -16,13 +16,13 @@ const RECORD_CHARACTERS_KEPT: usize = 1000;
 
 /// An error row as `plait.errors` shows it. `owner` is the view or the sink whose operator met it.
 pub fn as_skip(owner: &str, error: ErrorRow) -> Skip {
-    Skip {
-        source: owner.to_owned(),
-        position: error.expression,
-        error: error.message,
-        record: shorten(&error.record, RECORD_CHARACTERS_KEPT).into_owned(),
-        is_late: false,
-    }
+    let skip = as_whole_skip(owner, error);
+    Skip { record: shorten(&skip.record, RECORD_CHARACTERS_KEPT).into_owned(), ..skip }
+}
+
+fn as_whole_skip(owner: &str, ErrorRow { expression, record, message, read_at, .. }: ErrorRow) -> Skip {
+    let (source, position) = read_at.unwrap_or_else(|| (owner.to_owned(), "a row of its input".into()));
+    Skip { source, position, error: format!("{message}, in `{expression}`"), record, is_late: false }
 }
 
 /// It is an error unless the dead-letter file, if there is one, can be written.
@@ -83,8 +83,9 @@ fn write_dead_letters(
     Ok(())
 }
 
-fn line(owner: &str, ErrorRow { expression, record, message, .. }: ErrorRow, count: i64) -> String {
-    let mut line = serde_json::json!({ "source": owner, "position": expression, "error": message, "record": record });
+fn line(owner: &str, error: ErrorRow, count: i64) -> String {
+    let Skip { source, position, error, record, .. } = as_whole_skip(owner, error);
+    let mut line = serde_json::json!({ "source": source, "position": position, "error": error, "record": record });
     if count > 1 {
         line["count"] = count.into();
     }

@@ -30,7 +30,7 @@ use crate::change::{ChangeBatch, Epoch};
 use crate::error::Result;
 
 pub use bag::Bag;
-pub use errors::{ErrorLog, ErrorRow, Failure, RowErrors, error_key, error_schema};
+pub use errors::{ErrorLog, ErrorRow, Failure, Positions, Provenance, RowErrors, error_key, error_schema};
 pub use filter::{Filter, FilterReport, Itinerary};
 pub use instance::{Holders, Instance, Kept, Site, Stateful, instantiate};
 pub use join::{

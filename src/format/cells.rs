@@ -7,6 +7,7 @@ use super::spelling::Spelling;
 use super::values::{Flaw, parse_column};
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
+use crate::exec::Positions;
 use crate::repr::ColumnType;
 use crate::types::batch_of;
 
@@ -51,6 +52,8 @@ pub trait Origin {
     fn source(&self) -> &str;
     fn position(&self, record: u32) -> String;
     fn bytes(&self, record: u32) -> &[u8];
+    /// The position of each of `records`, for after the origin has gone.
+    fn positions(&self, records: &[u32]) -> Positions;
 }
 
 /// What is wrong with a record.

@@ -28,7 +28,7 @@ use super::stateful::{Arrivals, Runner};
 use crate::change::{ChangeBatch, ENDED, Epoch};
 use crate::error::Result;
 use crate::exec::Stateful;
-use crate::exec::{Instance, Meter, Operator, Routing, RowErrors, Transform};
+use crate::exec::{Instance, Meter, Operator, Provenance, Routing, RowErrors, Transform};
 use crate::plan::NodeId;
 use crate::thread::catching_panics;
 
@@ -93,10 +93,19 @@ impl Port {
     }
 
     pub(super) fn send(&mut self, capability: &Capability<Epoch>, changes: ChangeBatch) {
+        self.send_traced(capability, changes, None);
+    }
+
+    pub(super) fn send_traced(
+        &mut self,
+        capability: &Capability<Epoch>,
+        changes: ChangeBatch,
+        provenance: Option<Arc<[Provenance]>>,
+    ) {
         if !changes.is_empty() {
             self.meter.rows_out.fetch_add(changes.len() as u64, Relaxed);
             let lease = Some(Arc::new(self.in_flight.lease(changes.bytes())));
-            self.output.activate().give(capability, &mut vec![Parcel { changes, lease, itinerary: None }]);
+            self.output.activate().give(capability, &mut vec![Parcel { changes, lease, itinerary: None, provenance }]);
         }
     }
 }

@@ -45,8 +45,9 @@ pub(super) struct Evaluation {
 
 impl Evaluation {
     /// The errors go with the output, since an attempt may be given up and made again.
-    fn run(&self, parcel: Parcel, query: &Query, schema: &SchemaRef) -> Result<(Parcel, RowErrors)> {
-        let mut errors = query.errors.collector(schema);
+    fn run(&self, mut parcel: Parcel, query: &Query, schema: &SchemaRef) -> Result<(Parcel, RowErrors)> {
+        let provenance = if self.builds { parcel.provenance.take() } else { parcel.provenance.clone() };
+        let mut errors = query.errors.collector(schema).with_provenance(provenance);
         Ok(((self.apply)(parcel, &mut errors)?, errors))
     }
 }

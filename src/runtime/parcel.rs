@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::control::Lease;
 use crate::change::ChangeBatch;
-use crate::exec::Itinerary;
+use crate::exec::{Itinerary, Provenance};
 
 #[derive(Clone)]
 pub(super) struct Parcel {
@@ -13,4 +13,6 @@ pub(super) struct Parcel {
     pub lease: Option<Arc<Lease>>,
     /// While it is passing the nodes that one filter runs on.
     pub itinerary: Option<Itinerary>,
+    /// While its rows are as they were read, if an error could tell where that was.
+    pub provenance: Option<Arc<[Provenance]>>,
 }

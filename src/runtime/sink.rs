@@ -19,7 +19,6 @@ use crate::change::{ChangeBatch, ENDED, Epoch};
 use crate::error::Result;
 use crate::plan::{Operation, Plan};
 use crate::state::{Held, is_long_step};
-use crate::thread::spawn_thread;
 
 /// So much of a join's epoch waits for the epoch's end, and thus for its errors, before a writer is given any.
 const STREAMED_FROM_BYTES: usize = 32 << 20;
@@ -184,8 +183,8 @@ impl Sink {
         streamed.1 > STREAMED_FROM_BYTES.min(query.account.memory().share(1))
     }
 
-    /// Has the epochs before `frontier` completed: by the thread that is at it already, or by this one, or by a new one
-    /// if a view must take in so much that other queries would miss this worker.
+    /// Has the epochs before `frontier` completed: by the thread that is at it already, or by this one, or by one of the
+    /// pool if a view must take in so much that other queries would miss this worker.
     pub(super) fn advance(&self, query: &Arc<Query>, frontier: Epoch) -> Result<()> {
         self.frontier.fetch_max(frontier, SeqCst);
         while self.completed.load(SeqCst) < self.frontier.load(SeqCst) && !self.is_completing.swap(true, SeqCst) {
@@ -196,7 +195,8 @@ impl Sink {
                     guarded(&query, || query.sink.complete(&query, frontier));
                     guarded(&query, || query.sink.advance(&query, frontier));
                 };
-                return spawn_thread("publishing", complete).map(drop);
+                crate::io::runtime()?.spawn_blocking(complete);
+                return Ok(());
             }
             self.complete(query, frontier)?;
         }

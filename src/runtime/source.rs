@@ -17,7 +17,8 @@ use super::query::Query;
 use crate::change::{ChangeBatch, Epoch, MAX_BATCH_BYTES};
 use crate::connector::{Next, Source};
 use crate::error::Result;
-use crate::plan::Operation;
+use crate::exec::Provenance;
+use crate::plan::{NodeId, Operation, Plan};
 use crate::state::{Account, Held};
 
 /// An edge for each of the plan's sources, then one for a shared join's results if it can have those, and the
@@ -34,11 +35,13 @@ pub(super) fn sources<'s>(scope: Scope<'s, Epoch>, query: &Arc<Query>) -> (Vec<E
             edges.push(edge);
         }
     }
+    let is_traced =
+        query.plan.scans().map(|scan| query.plan.keeps_errors && can_fail_as_read(&query.plan, scan)).collect();
     let (query, own) = (query.clone(), activator.clone());
     builder.build(move |capabilities| {
         let capabilities = capabilities.into_iter().map(Some).collect();
         let mut sources =
-            Sources { query, ports, capabilities, activator: own, alarm: Cell::new(None), delivering: None };
+            Sources { query, ports, is_traced, capabilities, activator: own, alarm: Cell::new(None), delivering: None };
         move |_| {
             let query = sources.query.clone();
             if guarded(&query, || sources.take_turn()).is_none() && !query.control.holds_on.load(SeqCst) {
@@ -50,9 +53,23 @@ pub(super) fn sources<'s>(scope: Scope<'s, Epoch>, query: &Arc<Query>) -> (Vec<E
     (edges, activator)
 }
 
+/// Whether an expression can fail on the rows of `node` before anything has changed their columns.
+fn can_fail_as_read(plan: &Plan, node: NodeId) -> bool {
+    let mut readers = plan.nodes.iter().enumerate().filter(|(_, reader)| reader.inputs.contains(&node));
+    readers.any(|(id, reader)| match &reader.operation {
+        Operation::Filter(predicate) => {
+            predicate.conjuncts.iter().any(|conjunct| conjunct.is_fallible) || can_fail_as_read(plan, id)
+        }
+        Operation::Project(expressions) => expressions.iter().any(|expression| expression.as_column().is_none()),
+        _ => false,
+    })
+}
+
 struct Sources {
     query: Arc<Query>,
     ports: Vec<Port>,
+    /// By source, whether its rows go with their provenance.
+    is_traced: Vec<bool>,
     capabilities: Vec<Option<Capability<Epoch>>>,
     activator: Activator,
     /// When a turn has already been asked for.
@@ -113,7 +130,7 @@ impl Sources {
                 let (port, schema) = (query.plan.sources.len(), &query.plan.nodes[tap.join.node].schema);
                 tap.results(parts, schema, query.batch_rows, (&query.errors, epoch))?
                     .iter()
-                    .for_each(|changes| self.emit(port, epoch, changes));
+                    .for_each(|changes| self.emit(port, epoch, changes, None));
                 self.activator.activate();
             }
             Claim::Deliver { epoch, mut delivery } => {
@@ -157,7 +174,7 @@ impl Sources {
             let mut bytes = 0;
             while let Some((source, changes)) = delivering.parts.pop_front_if(|_| bytes < MAX_BATCH_BYTES) {
                 bytes += changes.bytes();
-                self.emit(source, delivering.epoch, &changes);
+                self.emit(source, delivering.epoch, &changes, None);
             }
             delivering.held.resize(delivering.held.bytes().saturating_sub(bytes));
             self.activator.activate();
@@ -188,10 +205,12 @@ impl Sources {
         if wakes_peers || has_ended {
             self.query.control.wake();
         }
-        if let Next::Piece(piece) = next {
-            let changes = self.ports[source].meter.busy.time(piece.decode)?;
-            self.emit(source, epoch, &ChangeBatch { sequence, ..changes });
-        }
+        let Next::Piece(piece) = next else { return Ok(()) };
+        let (changes, provenance) = self.ports[source].meter.busy.time(|| match self.is_traced[source] {
+            true => piece.decode_traced().map(|(changes, provenance)| (changes, Some(provenance))),
+            false => (piece.decode)().map(|changes| (changes, None)),
+        })?;
+        self.emit(source, epoch, &ChangeBatch { sequence, ..changes }, provenance);
         Ok(())
     }
 
@@ -199,10 +218,12 @@ impl Sources {
         self.capabilities.iter_mut().flatten().for_each(|capability| capability.downgrade(&epoch));
     }
 
-    fn emit(&mut self, source: usize, epoch: Epoch, changes: &ChangeBatch) {
+    fn emit(&mut self, source: usize, epoch: Epoch, changes: &ChangeBatch, provenance: Option<Arc<[Provenance]>>) {
         if let Some(capability) = &self.capabilities[source] {
             let capability = capability.delayed(&epoch);
-            changes.chunks(self.query.batch_rows).for_each(|chunk| self.ports[source].send(&capability, chunk));
+            for chunk in changes.chunks(self.query.batch_rows) {
+                self.ports[source].send_traced(&capability, chunk, provenance.clone());
+            }
         }
     }
 }

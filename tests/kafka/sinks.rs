@@ -1,7 +1,7 @@
 //! Writing to topics.
 
 use super::cluster::Topic;
-use crate::support::Database;
+use crate::support::{Database, eventually};
 
 const COUNTS: &str = "SELECT k, count(*) AS n FROM t GROUP BY k";
 
@@ -94,4 +94,53 @@ fn the_first_example_in_the_docs_runs() {
         spending.options()
     ));
     assert_eq!(db.rows("FROM written"), ["7|3.50"]);
+}
+
+#[test]
+fn a_new_keyed_sink_writes_only_the_net_result_of_the_past() {
+    for mut db in [Database::new(), Database::durable(2)] {
+        let topic = Topic::on_mock(1);
+        db.write("s.csv", format!("k\n{}", "1\n2\n".repeat(400_000)));
+        db.run(&format!(
+            "CREATE STREAM t WITH (path = '$DIR/s.csv', follow = true);
+             CREATE SINK out WITH ({}, key = 'k', guarantee = 'at_least_once') AS {COUNTS}",
+            topic.options()
+        ));
+        eventually("it wrote without being asked", || topic.messages().len() >= 2);
+        db.append("s.csv", "1\n");
+        db.run("WAIT");
+        let mut messages = topic.messages();
+        messages[..2].sort();
+        let expected = [(1, 400_000), (2, 400_000), (1, 400_001)];
+        assert_eq!(messages, expected.map(|(k, n)| format!(r#"{{"k":{k}}} => {{"k":{k},"n":{n}}}"#)));
+    }
+}
+
+#[test]
+fn a_rows_successor_may_come_before_its_deletion() {
+    for on_error in ["fail", "skip"] {
+        let topic = Topic::on_mock(1);
+        let mut db = Database::durable(2);
+        db.run(&format!(
+            "CREATE TABLE t (k INT, n INT);
+             CREATE SINK out WITH ({}, key = 'k', guarantee = 'at_least_once', on_error = '{on_error}') AS FROM t;
+             INSERT INTO t VALUES (1, 1); WAIT; INSERT INTO t VALUES (1, 2)",
+            topic.options()
+        ));
+        db.restart(1);
+        db.run("DELETE FROM t WHERE n = 1; WAIT");
+        assert_eq!(topic.messages(), [r#"{"k":1} => {"k":1,"n":1}"#, r#"{"k":1} => {"k":1,"n":2}"#], "{on_error}");
+    }
+}
+
+#[test]
+fn an_error_names_the_offset_of_its_message() {
+    let topic = Topic::new(1);
+    let mut db = Database::new();
+    topic.fill([r#"{"d":5}"#, r#"{"d":0}"#, r#"{"d":4}"#]);
+    db.run(&format!(
+        "CREATE STREAM s (d INT) WITH ({}); CREATE MATERIALIZED VIEW m AS SELECT 100 / d FROM s",
+        topic.options()
+    ));
+    db.fails("WAIT", "partition 0, offset 1: division by zero");
 }

@@ -81,3 +81,32 @@ fn dropping_a_sink_that_is_stuck_says_what_it_has_not_written() {
     assert!(db.notices().contains("its output ends before"));
     assert_eq!(db.output("out"), ["10"]);
 }
+
+/// A limit on the size of files stands in for the disk.
+#[test]
+#[cfg(target_os = "linux")]
+fn a_sink_waits_for_a_full_disk_and_its_file_stays_whole() {
+    use std::process::{Command, Stdio};
+
+    for options in ["format = 'csv'", "format = 'json', compression = 'gzip'", "format = 'parquet'"] {
+        let mut db = Database::new();
+        let mut command = Command::new("sh");
+        command.args(["-c", "trap '' XFSZ; ulimit -S -f 8; echo $$ > id; exec \"$@\"", "sh"]);
+        command.args([env!("CARGO_BIN_EXE_plait"), "--workers", "1", "--format", "json"]).current_dir(db.path(""));
+        let mut shell =
+            crate::support::Shell::of(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()));
+        let values: Vec<String> = (0..1000).map(|n| format!("({n})")).collect();
+        shell.ask(&format!(
+            "CREATE STREAM s (n INT); CREATE SINK out WITH (path = 'out', {options}, roll_interval = '10ms')
+             AS SELECT n, md5(n::TEXT) AS digest FROM s; INSERT INTO s VALUES {}",
+            values.join(", ")
+        ));
+        eventually("it waited", || shell.ask("SELECT status FROM plait.queries") == [r#"{"status":"waiting"}"#]);
+        let lifted = Command::new("prlimit").args(["--fsize=unlimited", "--pid", db.read("id").trim()]).status();
+        assert!(lifted.unwrap().success());
+        shell.ask("INSERT INTO s VALUES (1000); WAIT");
+        assert_eq!(shell.end().0, Some(0));
+        let read = "SELECT count(*), count(DISTINCT n) FROM '$DIR/out' WHERE digest = md5(n::TEXT)";
+        assert_eq!(db.rows(read), ["1001|1001"], "{options}");
+    }
+}

@@ -14,8 +14,8 @@ fn an_error_names_its_row_and_goes_with_it() {
     assert!(db.notices().contains("division by zero"));
     assert_eq!(db.rows("SELECT status, bad_rows, error FROM plait.queries"), [format!("running|1|{described}")]);
     assert_eq!(
-        db.rows("SELECT query, position, error, record, status FROM plait.errors"),
-        [r#"m|100 / d|division by zero|{"id":2,"d":0}|standing"#]
+        db.rows("SELECT query, error, record, status FROM plait.errors"),
+        [r#"m|division by zero, in `100 / d`|{"id":2,"d":0}|standing"#]
     );
     db.run("INSERT INTO t VALUES (3, 0), (4, 50)");
     db.fails("WAIT", "has 2 bad rows");
@@ -129,4 +129,26 @@ fn bad_options_are_refused() {
     db.fails("CREATE MATERIALIZED VIEW other WITH (path = 'out') AS FROM t", "path");
     db.run("ALTER SINK IF EXISTS nothing SET (on_error = 'skip'); INSERT INTO t VALUES (2, 0)");
     db.fails("FROM m", "division by zero");
+}
+
+#[test]
+fn an_error_names_the_line_that_its_row_was_read_from() {
+    let many = "1,2\n".repeat(100_000);
+    let cases = [
+        ("plain.csv", format!("id,d\n{many}0,0\n7,0\n8,1\n"), 100_003),
+        ("gaps.csv", "id,d,note\n1,2,\"two\nlines\"\n\n7,0,\n".into(), 5),
+        ("lines.json", "{\"id\":1,\"d\":2}\n\n{\"id\":7,\"d\":0}\n".into(), 3),
+        ("array.json", "[\n{\"id\":1,\n\"d\":2},\n{\"id\":7,\n\"d\":0}\n]\n".into(), 4),
+    ];
+    for (name, contents, line) in cases {
+        let mut db = Database::new();
+        db.write(name, contents);
+        db.run(&format!(
+            "CREATE MATERIALIZED VIEW total AS SELECT sum(id / d) FROM '$DIR/{name}' WHERE id > 0;
+             CREATE MATERIALIZED VIEW few WITH (on_error = 'skip') AS SELECT id FROM '$DIR/{name}' WHERE id > 0 AND id / d > 5"
+        ));
+        db.fails("FROM total", &format!("has a bad row: {name}, line {line}: division by zero"));
+        db.fails("WAIT", "division by zero");
+        assert_eq!(db.rows("SELECT position FROM plait.errors"), vec![format!("line {line}"); 2]);
+    }
 }

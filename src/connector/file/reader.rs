@@ -17,6 +17,7 @@ use crate::connector::rejects::Reject;
 use crate::connector::watermark::{Partition, Turn};
 use crate::connector::{Journal, MAX_PIECE_ROWS, Next, Piece, Request, Source};
 use crate::error::{Error, Result};
+use crate::exec::Positions;
 use crate::format::columns::Wanted;
 use crate::format::csv::{self, Dialect};
 use crate::format::partitioning::PartitionValues;
@@ -158,17 +159,33 @@ struct BlockOrigin<'a> {
     places: Places<'a>,
 }
 
+impl BlockOrigin<'_> {
+    fn line_of(&self, record: u32) -> usize {
+        self.block.line_at(match &self.places {
+            Places::Csv(scanned, _) => scanned.offset(record),
+            Places::Json(records) => records[record as usize].start,
+        })
+    }
+}
+
 impl Origin for BlockOrigin<'_> {
     fn source(&self) -> &str {
         &self.decoder.name
     }
 
     fn position(&self, record: u32) -> String {
-        let offset = match &self.places {
-            Places::Csv(scanned, _) => scanned.offset(record),
-            Places::Json(records) => records[record as usize].start,
-        };
-        format!("line {}", self.block.line_at(offset))
+        format!("line {}", self.line_of(record))
+    }
+
+    fn positions(&self, records: &[u32]) -> Positions {
+        let has_lines = !matches!(self.decoder.syntax, Syntax::Json(Framing::Objects, _));
+        // With a row for each line, nobody need look for the line breaks.
+        if has_lines && records.len() == self.block.records && records.is_sorted_by(|one, next| one < next) {
+            let first = self.block.first_line;
+            return Box::new(move |row| format!("line {}", first + row));
+        }
+        let lines: Vec<usize> = records.iter().map(|&record| self.line_of(record)).collect();
+        Box::new(move |row| format!("line {}", lines[row]))
     }
 
     fn bytes(&self, record: u32) -> &[u8] {

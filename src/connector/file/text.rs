@@ -32,7 +32,7 @@ pub(super) struct Block {
     pub bytes: Vec<u8>,
     /// Its lines, or its objects where they are not lines.
     pub records: usize,
-    first_line: usize,
+    pub first_line: usize,
     line_ends: OnceLock<Vec<usize>>,
 }
 

@@ -14,6 +14,7 @@ use crate::change::{ChangeBatch, KEEP, REPEATED_DELETE};
 use crate::connector::watermark::Turn;
 use crate::connector::{Journal, Piece, Request, Tether};
 use crate::error::{Error, Result};
+use crate::exec::Positions;
 use crate::format::avro::{self, Datum};
 use crate::format::columns::Wanted;
 use crate::format::debezium::{LogPosition, mongo};
@@ -32,6 +33,12 @@ impl Origin for TopicOrigin<'_> {
 
     fn position(&self, record: u32) -> String {
         self.1.position(record)
+    }
+
+    fn positions(&self, records: &[u32]) -> Positions {
+        let envelopes = records.iter().map(|&record| &self.1.envelopes[record as usize]);
+        let places: Vec<_> = envelopes.map(|envelope| (envelope.partition, envelope.offset)).collect();
+        Box::new(move |row| format!("partition {}, offset {}", places[row].0, places[row].1))
     }
 
     fn bytes(&self, record: u32) -> &[u8] {

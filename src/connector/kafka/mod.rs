@@ -11,6 +11,7 @@ mod decode;
 mod direct;
 mod fetcher;
 mod in_step;
+mod inquirer;
 mod keys;
 mod marker;
 mod messages;

@@ -192,7 +192,12 @@ impl Connection {
 
     /// Readers that want only what is committed wait behind a transaction that is open.
     fn abort(self) {
-        drop(crate::thread::spawn_thread("closer", move || drop(self.sender.producer.abort_transaction(REQUEST_TIME))));
+        if let Ok(runtime) = crate::io::runtime() {
+            runtime.spawn_blocking(move || {
+                let connection = self;
+                drop(connection.sender.producer.abort_transaction(REQUEST_TIME));
+            });
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Watches a sink's topic from a thread of its own: that it is still the one that was written to, and what it takes.
+//! Watches a sink's topic from a task: that it is still the one that was written to, and what it takes.
 //!
 //! A producer goes by the topic's name, and would write on into a new topic without the rows that the old one had.
 
@@ -7,14 +7,16 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rdkafka::consumer::Consumer as _;
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use super::admin::{Answer, TopicId, TopicSettings, topic_id, topic_settings};
 use super::blocking::unless_cancelled;
 use super::client::{self, Consumer, Lookup, REQUEST_TIME};
+use super::inquirer::Inquirer;
 use crate::catalog::Topic;
 use crate::connector::{GivesUp, Journal, Staging};
 use crate::error::{Error, Result};
-use crate::thread::spawn_thread;
 
 /// With no answer for this long, the sink is said to be waiting.
 pub(super) const STALL_TIME: Duration = Duration::from_secs(3);
@@ -33,9 +35,12 @@ pub(super) struct Watch {
 struct Shared {
     topic: Topic,
     journal: Arc<Journal>,
-    inquirer: Consumer,
+    inquirer: Arc<Inquirer>,
     state: Mutex<State>,
+    /// Wakes those who wait for an answer.
     changed: Condvar,
+    /// Wakes the task.
+    wanted: Notify,
 }
 
 #[derive(Default)]
@@ -51,35 +56,29 @@ struct State {
 impl Watch {
     /// For a new sink. It is an error unless the topic can be reached within seconds.
     pub(super) fn connect(topic: &Topic, staging: Option<&Arc<Staging>>, journal: &Arc<Journal>) -> Result<Self> {
-        let topic = topic.clone();
-        let (topic, inquirer) = unless_cancelled(move || {
-            let creates = topic.property(client::CREATES_TOPICS).is_some_and(|value| value == "true");
-            let inquirer = client::inquirer(&topic)?;
-            if creates {
-                let creator = client::creator(&topic)?;
-                client::connect(&creator, &topic, CREATION_TIME)?;
+        let own = topic.clone();
+        unless_cancelled(move || {
+            if own.property(client::CREATES_TOPICS).is_some_and(|value| value == "true") {
+                client::connect(&client::creator(&own)?, &own, CREATION_TIME)?;
             }
-            client::connect_consumer(&inquirer, &topic)?;
-            Ok((topic, inquirer))
+            // A client of its own, so that the reason for a refusal is not an older one.
+            client::connect_consumer(&client::inquirer(&own)?, &own)
         })?;
-        Self::spawn(topic, inquirer, staging, journal)
+        Self::start(topic, staging, journal)
     }
 
     /// For a sink that resumes, and waits for its cluster. `staging` is where the topic's id is saved.
     pub(super) fn start(topic: &Topic, staging: Option<&Arc<Staging>>, journal: &Arc<Journal>) -> Result<Self> {
-        Self::spawn(topic.clone(), client::inquirer(topic)?, staging, journal)
-    }
-
-    fn spawn(topic: Topic, inquirer: Consumer, staging: Option<&Arc<Staging>>, journal: &Arc<Journal>) -> Result<Self> {
         let shared = Arc::new(Shared {
-            topic,
+            topic: topic.clone(),
             journal: journal.clone(),
-            inquirer,
+            inquirer: Inquirer::of(topic)?,
             state: Mutex::default(),
             changed: Condvar::new(),
+            wanted: Notify::new(),
         });
         let watcher = Watcher { shared: shared.clone(), staging: staging.cloned(), id: None, missing_since: None };
-        spawn_thread("topic watch", move || watcher.run())?;
+        crate::io::runtime()?.spawn(watcher.run());
         Ok(Self { shared })
     }
 
@@ -95,11 +94,11 @@ impl Watch {
 
     /// Returns once a look that began after this call has found the topic to be the same.
     pub(super) fn confirm(&self, gives_up: GivesUp) -> Result<()> {
-        let Shared { topic, journal, inquirer, state, changed } = &*self.shared;
+        let Shared { topic, journal, inquirer, state, changed, wanted } = &*self.shared;
         let question = {
             let mut state = state.lock();
             state.asked += 1;
-            changed.notify_all();
+            wanted.notify_one();
             state.asked
         };
         let started = Instant::now();
@@ -124,7 +123,7 @@ impl Watch {
             }
             if started.elapsed() >= STALL_TIME {
                 is_stalled = true;
-                let reason = inquirer.context().last_reason().unwrap_or_else(|| "it does not answer".into());
+                let reason = inquirer.last_reason().unwrap_or_else(|| "it does not answer".into());
                 journal.set_wait(&describe(topic), Some(reason));
             }
         };
@@ -138,7 +137,7 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         self.shared.state.lock().is_closed = true;
-        self.shared.changed.notify_all();
+        self.shared.wanted.notify_one();
     }
 }
 
@@ -150,30 +149,39 @@ struct Watcher {
 }
 
 impl Watcher {
-    fn run(mut self) {
+    async fn run(mut self) {
         let shared = self.shared.clone();
-        loop {
-            let question = shared.state.lock().asked;
-            let outcome = self.look();
-            client::take_events(&shared.inquirer);
-            let mut state = shared.state.lock();
-            match outcome {
-                Ok(true) => state.answered = question,
-                Ok(false) => {}
-                Err(error) => state.failure = Some(error),
-            }
-            shared.changed.notify_all();
-            let pause = if state.answered < question { RETRY_TIME } else { INTERVAL };
-            shared.changed.wait_while_for(&mut state, |state| state.asked == question && !state.is_closed, pause);
-            if state.is_closed || state.failure.is_some() {
+        let failure = loop {
+            if shared.state.lock().is_closed {
                 return;
             }
-        }
+            let look = move |inquirer: &Consumer| {
+                let question = self.shared.state.lock().asked;
+                let is_found = self.look(inquirer)?;
+                Ok((self, question, is_found))
+            };
+            let (question, is_found);
+            (self, question, is_found) = match shared.inquirer.ask(look).await.flatten() {
+                Ok(outcome) => outcome,
+                Err(error) => break error,
+            };
+            let pause = {
+                let mut state = shared.state.lock();
+                if is_found {
+                    state.answered = question;
+                }
+                if state.answered < question { RETRY_TIME } else { INTERVAL }
+            };
+            shared.changed.notify_all();
+            let _ = timeout(pause, shared.wanted.notified()).await;
+        };
+        shared.state.lock().failure = Some(failure);
+        shared.changed.notify_all();
     }
 
     /// Tells whether the topic was found.
-    fn look(&mut self) -> Result<bool> {
-        let Shared { topic, inquirer, state, .. } = &*self.shared;
+    fn look(&mut self, inquirer: &Consumer) -> Result<bool> {
+        let Shared { topic, state, .. } = &*self.shared;
         let broker = match client::look_up(inquirer.client(), &topic.name, REQUEST_TIME) {
             Lookup::Found(found) => found.broker,
             Lookup::Refused(code) => {

@@ -30,7 +30,7 @@ impl ErrorLog {
 
     /// For rows whose first columns have these `names`.
     pub fn collector(&self, names: &SchemaRef) -> RowErrors {
-        RowErrors { names: self.is_kept.then(|| names.clone()), batches: Vec::new() }
+        RowErrors { names: self.is_kept.then(|| names.clone()), provenance: None, batches: Vec::new() }
     }
 
     pub fn report(&self, epoch: Epoch, errors: RowErrors) -> Result<()> {

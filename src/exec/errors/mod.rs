@@ -7,7 +7,10 @@
 
 mod isolate;
 mod log;
+mod provenance;
 mod row;
+
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::compute::filter;
@@ -18,6 +21,7 @@ use crate::error::{Error, Explained, Result};
 use crate::types::concat;
 pub(super) use isolate::isolate;
 pub use log::ErrorLog;
+pub use provenance::{Positions, Provenance};
 pub use row::{ErrorRow, error_key, error_schema};
 
 /// One row of a batch that made one of several expressions fail.
@@ -32,18 +36,24 @@ pub struct RowErrors {
     /// Of the first columns of the rows that fail, which are those that name them. There are none if an error ends the
     /// query.
     names: Option<SchemaRef>,
+    provenance: Option<Arc<[Provenance]>>,
     batches: Vec<ChangeBatch>,
 }
 
 impl RowErrors {
     /// Where an error ends the query.
     pub fn fatal() -> Self {
-        Self { names: None, batches: Vec::new() }
+        Self { names: None, provenance: None, batches: Vec::new() }
+    }
+
+    /// For rows that are still as they were read.
+    pub fn with_provenance(self, provenance: Option<Arc<[Provenance]>>) -> Self {
+        Self { provenance, ..self }
     }
 
     /// Leaves it empty.
     pub fn take(&mut self) -> Self {
-        Self { names: self.names.clone(), batches: std::mem::take(&mut self.batches) }
+        Self { names: self.names.clone(), provenance: None, batches: std::mem::take(&mut self.batches) }
     }
 
     /// `failures` are in the order of their rows. `describe` gives an expression's text.
@@ -56,7 +66,8 @@ impl RowErrors {
         let Some(first) = failures.first() else { return Ok(()) };
         let Some(names) = &self.names else { return Err(first.error.clone()) };
         let failed = rows.take(&failures.iter().map(|failure| failure.row as u32).collect::<Vec<_>>())?;
-        self.batches.push(row::error_rows(&failed, names, failures, describe)?);
+        let provenance = self.provenance.as_deref().unwrap_or_default();
+        self.batches.push(row::error_rows(&failed, names, failures, describe, provenance)?);
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! The columns of an error row.
 //!
-//! Its key is a hash of the expression and the values. The message takes no part, so an error that was saved under one
-//! wording is still retracted under another.
+//! Its key is a hash of the expression and the values. The rest takes no part, so an error is retracted though its
+//! wording has changed, and by a deletion that was read elsewhere.
 
 use std::collections::HashMap;
 use std::hash::Hasher;
@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 use serde_json::Value;
 use twox_hash::XxHash64;
 
-use super::Failure;
+use super::{Failure, Provenance};
 use crate::change::ChangeBatch;
 use crate::error::{Error, Result};
 use crate::repr::to_text;
@@ -23,7 +23,8 @@ use crate::types::{batch_of, schema_of};
 
 pub fn error_schema() -> &'static SchemaRef {
     static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
-        let texts = ["expression", "record", "message", "help", "state"].map(|name| (name, DataType::Utf8));
+        let texts = ["expression", "record", "message", "help", "state", "source", "position"]
+            .map(|name| (name, DataType::Utf8));
         schema_of([("key", DataType::Int64)].into_iter().chain(texts))
     });
     &SCHEMA
@@ -41,6 +42,8 @@ pub struct ErrorRow {
     pub message: String,
     pub help: Option<String>,
     pub state: SqlState,
+    /// The file or the topic that the row was read from, and its place there.
+    pub read_at: Option<(String, String)>,
 }
 
 impl ErrorRow {
@@ -52,6 +55,7 @@ impl ErrorRow {
             message: text(3).to_owned(),
             help: rows.column(4).is_valid(row).then(|| text(4).to_owned()),
             state: serde_json::from_str(text(5)).unwrap_or(SqlState::BadData),
+            read_at: rows.column(6).is_valid(row).then(|| (text(6).to_owned(), text(7).to_owned())),
         }
     }
 }
@@ -62,6 +66,7 @@ pub(super) fn error_rows(
     names: &Schema,
     failures: &[Failure],
     describe: impl Fn(usize) -> String,
+    provenance: &[Provenance],
 ) -> Result<ChangeBatch> {
     let mut texts = HashMap::new();
     for failure in failures {
@@ -69,6 +74,8 @@ pub(super) fn error_rows(
     }
     let expressions = || failures.iter().map(|failure| &texts[&failure.expression]);
     let records = records(&failed.rows, names)?;
+    let places = find_places(&records, names, provenance)?;
+    let places = || records.iter().map(|record| places[record.as_str()].as_ref());
     let key = |(expression, record): (&String, &String)| {
         let mut hasher = XxHash64::with_seed(0);
         hasher.write(expression.as_bytes());
@@ -84,8 +91,30 @@ pub(super) fn error_rows(
         Arc::new(StringArray::from_iter_values(errors().map(Error::message))),
         Arc::new(StringArray::from_iter(errors().map(Error::advice))),
         Arc::new(StringArray::from_iter(errors().map(state))),
+        Arc::new(StringArray::from_iter(places().map(|place| Some(place?.0)))),
+        Arc::new(StringArray::from_iter(places().map(|place| Some(&place?.1)))),
     ];
     Ok(failed.with_rows(batch_of(error_schema(), columns, failed.len())?))
+}
+
+/// A source and a position.
+type Place<'a> = (&'a str, String);
+
+/// Where each of the `wanted` records was first read, if that is known.
+fn find_places<'a>(
+    wanted: &'a [String],
+    names: &Schema,
+    provenance: &'a [Provenance],
+) -> Result<HashMap<&'a str, Option<Place<'a>>>> {
+    let mut places: HashMap<&str, Option<Place>> = wanted.iter().map(|record| (record.as_str(), None)).collect();
+    for Provenance { source, rows, positions } in provenance {
+        for (row, record) in records(rows, names)?.iter().enumerate() {
+            if let Some(place @ None) = places.get_mut(record.as_str()) {
+                *place = Some((source, positions(row)));
+            }
+        }
+    }
+    Ok(places)
 }
 
 fn records(rows: &RecordBatch, names: &Schema) -> Result<Vec<String>> {

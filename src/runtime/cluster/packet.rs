@@ -115,7 +115,7 @@ impl Packet {
             (Some(parcel), _) => Ok(parcel),
             (_, Some(((from, packed, itinerary), peers))) => {
                 let lease = Some(Arc::new(peers.arrivals[from].lease(packed.bytes())));
-                Ok(Parcel { changes: packed.open()?, lease, itinerary })
+                Ok(Parcel { changes: packed.open()?, lease, itinerary, provenance: None })
             }
             _ => Err(Error::internal("a packet is empty")),
         }

@@ -36,10 +36,11 @@ impl ErrorSummary {
     }
 
     pub fn description(&self) -> String {
-        let Self { owner, example: ErrorRow { expression, record, message, .. }, rows } = self;
+        let Self { owner, example: ErrorRow { expression, record, message, read_at, .. }, rows } = self;
         let how_many = if *rows == 1 { "a bad row".into() } else { plural(*rows, "bad row") };
         let values = if record == "{}" { String::new() } else { format!(", for {record}") };
-        format!("{owner} has {how_many}: {message}, in `{expression}`{values}")
+        let place = read_at.as_ref().map_or(String::new(), |(source, position)| format!("{source}, {position}: "));
+        format!("{owner} has {how_many}: {place}{message}, in `{expression}`{values}")
     }
 
     pub fn error(&self) -> Error {

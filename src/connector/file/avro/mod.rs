@@ -17,6 +17,7 @@ use crate::connector::bookmark::Position;
 use crate::connector::watermark::{Partition, Turn};
 use crate::connector::{Journal, Next, Piece, Request, Source};
 use crate::error::{Error, Result};
+use crate::exec::Positions;
 use crate::format::avro::{self, Datum, ReaderSchema, Schema};
 use crate::format::json::{Names, Sample};
 use crate::format::partitioning::PartitionValues;
@@ -247,6 +248,12 @@ impl Origin for Records<'_> {
 
     fn position(&self, record: u32) -> String {
         format!("record {}", self.earlier + record as usize + 1)
+    }
+
+    fn positions(&self, records: &[u32]) -> Positions {
+        let earlier = self.earlier;
+        let records = records.to_vec();
+        Box::new(move |row| format!("record {}", earlier + records[row] as usize + 1))
     }
 
     fn bytes(&self, record: u32) -> &[u8] {
