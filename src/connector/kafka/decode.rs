@@ -15,6 +15,7 @@ use crate::catalog::{Format, KafkaOptions, KeyFormat, Metadata, Relation};
 use crate::change::{ChangeBatch, REPEATED_DELETE};
 use crate::connector::Piece;
 use crate::error::{Error, Result};
+use crate::exec::Positions;
 use crate::format::avro::{self, Datum};
 use crate::format::columns::Wanted;
 use crate::format::debezium::{LogPosition, mongo};
@@ -33,6 +34,12 @@ impl Origin for TopicOrigin<'_> {
 
     fn position(&self, record: u32) -> String {
         self.1.position(record)
+    }
+
+    fn positions(&self, records: &[u32]) -> Positions {
+        let envelopes = records.iter().map(|&record| &self.1.envelopes[record as usize]);
+        let places: Vec<_> = envelopes.map(|envelope| (envelope.partition, envelope.offset)).collect();
+        Box::new(move |row| format!("partition {}, offset {}", places[row].0, places[row].1))
     }
 
     fn bytes(&self, record: u32) -> &[u8] {

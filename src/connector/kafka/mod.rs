@@ -14,6 +14,7 @@ mod fetcher;
 mod follower;
 mod in_step;
 mod ingestion;
+mod inquirer;
 mod keys;
 mod log;
 mod marker;
