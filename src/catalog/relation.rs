@@ -7,6 +7,9 @@ use super::options::SourceOptions;
 use crate::error::Error;
 use crate::sql::Kind;
 
+/// No statement can give a name that starts like this.
+const ROWS_PREFIX: &str = "plait.rows.";
+
 #[derive(Debug)]
 pub struct Relation {
     pub name: String,
@@ -104,6 +107,21 @@ impl Relation {
             Some(source) => source.is_debezium() || !self.primary_key.is_empty(),
             None => self.is_endless() && !self.primary_key.is_empty(),
         }
+    }
+
+    /// Whether it is a keyed live stream whose rows are kept once, for all views and sinks.
+    pub fn keeps_rows(&self) -> bool {
+        let can_be_shared = self.source().is_some_and(SourceOptions::gives_all_the_same_rows);
+        can_be_shared && self.is_endless() && self.is_upserted() && self.timing.ttl.is_none()
+    }
+
+    /// That of the hidden view which has those.
+    pub fn name_of_rows(stream: &str) -> String {
+        format!("{ROWS_PREFIX}{stream}")
+    }
+
+    pub fn is_name_of_rows(name: &str) -> bool {
+        name.starts_with(ROWS_PREFIX)
     }
 
     /// Whether a continuous query of it is given retractions, before any upserts are matched.

@@ -7,25 +7,14 @@ use super::rejects::Reject;
 use super::watermark::Turn;
 use crate::change::ChangeBatch;
 use crate::error::Result;
-use crate::format::spelling::Spelling;
-use crate::format::{Cells, Fault, Origin, Parsed};
+use crate::format::{Fault, Origin, Parsed};
 
 impl Request {
-    /// The rows of the records that are sound. `spellings` is by wanted column.
-    pub(super) fn accept(
-        &self,
-        cells: Cells,
-        spellings: &[Spelling],
-        origin: &dyn Origin,
-        turn: Option<Turn>,
-    ) -> Result<ChangeBatch> {
-        self.accept_parsed(cells.parse(&self.wanted, spellings, self.decoding.inferred)?, origin, turn)
-    }
-
-    /// The same, for rows that already have their types.
+    /// The rows of the records that are sound.
     pub(super) fn accept_parsed(&self, parsed: Parsed, origin: &dyn Origin, turn: Option<Turn>) -> Result<ChangeBatch> {
         let Parsed { changes, records, mut faults, snapshot } = parsed;
-        let nulls = self.wanted.forbidden_nulls(&changes);
+        let is_blanked = |column: usize| self.can_blank(self.wanted.positions[column]);
+        let nulls = self.wanted.forbidden_nulls(&changes).filter(|(_, column, _)| !is_blanked(*column));
         faults.extend(nulls.map(|(row, column, error)| (records[row], Fault { column: Some(column), ..error.into() })));
         let reject_of = |record: u32, column, error| Reject {
             source: origin.source(),

@@ -13,6 +13,7 @@ use super::{Next, Source, Tether};
 use crate::catalog::SavedPath;
 use crate::change::ChangeBatch;
 use crate::error::Result;
+use crate::format::BadColumns;
 use crate::format::debezium::ColumnHistory;
 use crate::time::Time;
 
@@ -28,6 +29,9 @@ pub struct Bookmark {
     /// If its records are Debezium's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) columns: Option<ColumnHistory>,
+    /// If its query keeps a stream's rows for others.
+    #[serde(skip_serializing_if = "BadColumns::is_empty")]
+    pub(super) bad_columns: BadColumns,
     /// How many runs of rows a generator has given.
     pub(super) runs: u64,
     /// Rows that have been read, and that `rate` has not let out. They are saved as rows.

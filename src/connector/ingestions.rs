@@ -1,12 +1,12 @@
 //! The live sources that an engine is reading. Each is fetched and decoded once, however many queries follow it.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::{Part, kafka};
+use super::{Part, Request, file, kafka};
 use crate::catalog::{KafkaOptions, Relation};
 use crate::error::Result;
 use crate::state::Memory;
@@ -17,7 +17,14 @@ const MIN_LAG_BYTES: usize = 4 << 20;
 #[derive(Default)]
 pub struct Ingestions {
     topics: Mutex<HashMap<(String, Part), Weak<kafka::Ingestion>>>,
+    files: Mutex<HashMap<(String, Part), Weak<file::Ingestion>>>,
     lag: LagBudget,
+}
+
+/// One that this process has not used before.
+pub(super) fn new_number() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Relaxed) + 1
 }
 
 /// What all logs together may keep for the queries that lag: 1/16 of the memory limit.
@@ -66,15 +73,13 @@ impl Ingestions {
                 (decoding, metadata),
             )
         );
-        let key = (definition, part);
-        let mut topics = self.topics.lock();
-        if let Some(ingestion) = topics.get(&key).and_then(Weak::upgrade) {
-            return Ok(ingestion);
-        }
-        let ingestion = self.private(relation, options, part)?;
-        topics.retain(|_, other| other.strong_count() > 0);
-        topics.insert(key, Arc::downgrade(&ingestion));
-        Ok(ingestion)
+        find_or_add(&self.topics, (definition, part), || self.private(relation, options, part))
+    }
+
+    /// The queries that share it have their paths from the same base.
+    pub(super) fn of_files(&self, relation: &Relation, request: &Request) -> Result<Arc<file::Ingestion>> {
+        let key = (format!("{:?}", (relation, &request.base)), request.part);
+        find_or_add(&self.files, key, || Ok(file::Ingestion::new(self.lag.clone())))
     }
 
     /// For a query that reads a topic only to some end.
@@ -86,4 +91,19 @@ impl Ingestions {
     ) -> Result<Arc<kafka::Ingestion>> {
         kafka::Ingestion::new(relation, options, part, self.lag.clone())
     }
+}
+
+fn find_or_add<T>(
+    all: &Mutex<HashMap<(String, Part), Weak<T>>>,
+    key: (String, Part),
+    make: impl FnOnce() -> Result<Arc<T>>,
+) -> Result<Arc<T>> {
+    let mut all = all.lock();
+    if let Some(found) = all.get(&key).and_then(Weak::upgrade) {
+        return Ok(found);
+    }
+    let made = make()?;
+    all.retain(|_, other| other.strong_count() > 0);
+    all.insert(key, Arc::downgrade(&made));
+    Ok(made)
 }

@@ -2,9 +2,11 @@
 //!
 //! A source is read a [`Piece`] at a time. Cutting a piece is quick and done by one worker at a
 //! time. Decoding it is the real work, and any number of workers decode pieces at once. A source
-//! that must wait for its input is cut by a task ([`pump`]). The queries that follow a topic share its [`Ingestions`].
+//! that must wait for its input is cut by a task ([`pump`]). The queries that follow one stream share one of the
+//! [`Ingestions`].
 
 mod accept;
+mod bad_columns;
 mod bookmark;
 mod file;
 mod findings;
@@ -19,6 +21,7 @@ mod pump;
 mod rejects;
 mod row_rejects;
 mod staging;
+mod stops;
 mod task;
 mod tether;
 mod tpcds;
@@ -34,6 +37,7 @@ use crate::catalog::{Connector, Decoding, FileAccess, Relation, SinkOptions, Sou
 use crate::catalog::{OnError, SinkTarget};
 use crate::change::ChangeBatch;
 use crate::error::Result;
+use crate::format::Relay;
 use crate::format::columns::Wanted;
 use crate::format::conform::Fit;
 pub use crate::format::{Extract, Journal};
@@ -50,6 +54,7 @@ pub use pooled_time::{TimeReport, pool};
 use rejects::Rejects;
 pub use row_rejects::RowRejects;
 pub use staging::{Pieces, Publisher, Staging};
+pub use stops::{Offsets, Stop, place_stops};
 pub use tether::Tether;
 pub use tpcds::TABLES as TPCDS_TABLES;
 pub use watermark::{Standing, StreamClock, Watermarks};
@@ -119,6 +124,8 @@ struct Request {
     access: FileAccess,
     rejects: Rejects,
     journal: Arc<Journal>,
+    /// If the query keeps a stream's rows for others.
+    relay: Option<Arc<Relay>>,
     clock: Option<StreamClock>,
     /// If bookmarks will be saved, what their paths are relative to.
     base: Option<PathBuf>,
@@ -141,6 +148,7 @@ impl Request {
             access: relation.source().map(SourceOptions::access).unwrap_or_default(),
             rejects: Rejects::new(on_error, journal)?,
             journal: journal.clone(),
+            relay: journal.relay(),
             clock: None,
             base: None,
             part: Part::WHOLE,
@@ -158,6 +166,7 @@ impl Request {
             access: self.access.clone(),
             rejects: Rejects::new(&OnError { skips, ..OnError::default() }, &journal)?,
             journal,
+            relay: None,
             clock: None,
             base: None,
             part: Part::WHOLE,
@@ -226,9 +235,15 @@ pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> R
     let held_back = from.as_mut().and_then(|from| from.held_back.take());
     let history = from.as_mut().and_then(|from| from.columns.take()).unwrap_or_default();
     request.wanted.history = history.clone();
+    if let Some((relay, from)) = request.relay.as_ref().zip(from.as_mut()) {
+        relay.restore(std::mem::take(&mut from.bad_columns));
+    }
     let mut source = match &options.connector {
         Connector::Tpcds(tpcds) => tpcds::open(tpcds, request, from.map_or(0, |from| from.runs))?,
-        Connector::File(file) => file::open(file, &options.on_error, continuous, request, from)?,
+        Connector::File(file) => {
+            let ingestion = (continuous && file.follow).then(|| ingestions.of_files(relation, &request)).transpose()?;
+            file::open(file, &options.on_error, ingestion, request, from)?
+        }
         Connector::Kafka(kafka) => {
             let from = from.and_then(|from| from.topic);
             kafka::open(relation, kafka, continuous, request, from, ingestions)?
@@ -236,6 +251,9 @@ pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> R
     };
     if options.is_debezium() {
         source = Box::new(bookmark::WithHistory { source, history });
+    }
+    if let Some(relay) = journal.relay() {
+        source = Box::new(bad_columns::WithBadColumns { source, relay });
     }
     if let Some(dead_letters) = dead_letters {
         source = Box::new(file::SyncingSource { source, dead_letters });

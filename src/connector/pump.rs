@@ -91,26 +91,35 @@ pub(super) enum Step {
     End,
 }
 
+/// Makes a call that blocks, once few others do.
+pub(super) async fn step_in_turn<T: Send + 'static>(step: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let permit = BLOCKING_STEPS.acquire().await.ok();
+    blocking(move || {
+        let _permit = permit;
+        step()
+    })
+    .await
+}
+
 /// Takes the steps of a reader whose calls block. They count against the query's memory, and are cancelled with it.
 pub(super) async fn take_steps(outbox: Outbox, mut step: impl FnMut() -> Result<Step> + Send + 'static) -> Result<()> {
+    let nudge = outbox.tether.nudge();
     loop {
         outbox.room().await;
-        // A pipe's step waits for its writer, and so must keep no file waiting.
-        let permit = if outbox.tether.is_endless() { BLOCKING_STEPS.acquire().await.ok() } else { None };
         let work = outbox.work.clone();
-        let next;
-        (next, step) = blocking(move || {
-            let _permit = permit;
+        let call = move || {
             let next = match work {
                 Some(work) => work.enter(&mut step),
                 None => step(),
             };
             Ok((next?, step))
-        })
-        .await?;
+        };
+        let next;
+        // A pipe's step waits for its writer, and so must keep no file waiting.
+        (next, step) = if outbox.tether.is_endless() { step_in_turn(call).await? } else { blocking(call).await? };
         match next {
             Step::Again => {}
-            Step::Pause(most) => drop(tokio::time::timeout(most, outbox.tether.nudge.notified()).await),
+            Step::Pause(most) => drop(tokio::time::timeout(most, nudge.notified()).await),
             Step::End => return Ok(()),
         }
     }
@@ -119,7 +128,7 @@ pub(super) async fn take_steps(outbox: Outbox, mut step: impl FnMut() -> Result<
 type Start = Box<dyn FnOnce(Outbox) -> Pin<Box<dyn Future<Output = Result<()>> + Send>> + Send>;
 
 pub(super) fn spawn<F: Future<Output = Result<()>> + Send + 'static>(
-    is_endless: bool,
+    tether: Arc<Tether>,
     bookmark: Bookmark,
     work: impl FnOnce(Outbox) -> F + Send + 'static,
 ) -> Box<dyn Source> {
@@ -129,7 +138,7 @@ pub(super) fn spawn<F: Future<Output = Result<()>> + Send + 'static>(
         _task: None,
         messages,
         backlog: Arc::default(),
-        tether: Tether::new(is_endless, Arc::default()),
+        tether,
         progress: 0.0,
         bookmark,
     })

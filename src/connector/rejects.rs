@@ -14,6 +14,7 @@ use crate::format::{Journal, Skip};
 use crate::text::shorten;
 
 const RECORD_CHARACTERS_KEPT: usize = 1000;
+pub(super) const SKIPPING_HELP: &str = "to go on past bad records, add on_error = 'skip' to the stream";
 
 /// A record that could not be read.
 pub(super) struct Reject<'a> {
@@ -57,9 +58,7 @@ impl Rejects {
     /// Gives the query's error, unless the record may be skipped.
     pub(super) fn reject(&self, reject: Reject) -> Result<()> {
         if !self.skips || self.disputed.iter().any(|column| Some(column.as_str()) == reject.column) {
-            return Err(reject
-                .into_error()
-                .also_help("to go on past bad records, add on_error = 'skip' to the stream"));
+            return Err(reject.into_error().also_help(SKIPPING_HELP));
         }
         self.keep(reject).map(|skip| self.journal.note_bad(skip))
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 
 use super::file::DeadLetterFile;
-use super::rejects::{Reject, Rejects};
+use super::rejects::{Reject, Rejects, SKIPPING_HELP};
 use crate::catalog::Relation;
 use crate::error::{Error, Explained, Result};
 use crate::format::{Journal, JsonWriter};
@@ -34,8 +34,8 @@ impl RowRejects {
         })
     }
 
-    /// Gives the query's error, unless the rows may be skipped.
-    pub fn reject(&self, rows: &RecordBatch, column: Option<usize>, error: &Error) -> Result<()> {
+    /// Gives the query's error, unless the rows may be skipped or are bad only to others. Tells whether they are skipped.
+    pub fn reject(&self, rows: &RecordBatch, column: Option<usize>, error: &Error) -> Result<bool> {
         let Some(options) = self.relation.source() else { return Err(error.clone()) };
         let dead_letters = DeadLetterFile::open(&options.on_error)?;
         let rejects = Rejects::new(&options.on_error, &self.journal)?;
@@ -50,16 +50,25 @@ impl RowRejects {
                 Some(_) => format!("the key {}", shorten(&JsonWriter::record(&keys, row)?, 100)),
                 None => "an event with no key".into(),
             };
-            rejects.reject(Reject {
-                source: &format!("{} `{}`", self.relation.kind, self.relation.name),
+            let (source, record) =
+                (format!("{} `{}`", self.relation.kind, self.relation.name), JsonWriter::record(&rows, row)?);
+            let reject = Reject {
+                source: &source,
                 position,
                 column: column.and_then(|column| self.columns.get(column)).map(name_of),
                 error: error.clone(),
-                record: JsonWriter::record(&rows, row)?.as_bytes(),
-            })?;
+                record: record.as_bytes(),
+            };
+            if let Some((relay, &column)) = self.journal.relay().zip(column.and_then(|column| self.columns.get(column)))
+                && !self.relation.primary_key.contains(&column)
+            {
+                relay.note_bad_column(column, reject.into_error().also_help(SKIPPING_HELP));
+                return Ok(false);
+            }
+            rejects.reject(reject)?;
         }
-        let Some(path) = dead_letters.and(options.on_error.dead_letter.as_ref()) else { return Ok(()) };
+        let Some(path) = dead_letters.and(options.on_error.dead_letter.as_ref()) else { return Ok(true) };
         let synced = options.on_error.access.append(path).and_then(|file| file.sync_data());
-        synced.map_err(|error| crate::state::files::cannot("write", path, &error))
+        synced.map(|()| true).map_err(|error| crate::state::files::cannot("write", path, &error))
     }
 }

@@ -6,27 +6,35 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::stops::Cursor;
+
 pub struct Tether {
+    /// The same for all the queries that follow one stream.
+    pub ingestion: Option<u64>,
+    pub(super) cursor: Mutex<Cursor>,
     is_endless: bool,
     has_news: AtomicBool,
     wake: OnceLock<Box<dyn Fn() + Send + Sync>>,
     asked: AtomicU64,
     answered: AtomicU64,
     /// Tells the task that looks at the input of a question.
-    pub(super) nudge: Arc<Notify>,
+    nudge: Mutex<Arc<Notify>>,
 }
 
 impl Tether {
-    pub(super) fn new(is_endless: bool, nudge: Arc<Notify>) -> Arc<Self> {
+    pub(super) fn new(is_endless: bool, ingestion: Option<u64>) -> Arc<Self> {
         Arc::new(Self {
+            ingestion,
+            cursor: Mutex::default(),
             is_endless,
             has_news: AtomicBool::new(false),
             wake: OnceLock::new(),
             asked: AtomicU64::new(0),
             answered: AtomicU64::new(0),
-            nudge,
+            nudge: Mutex::default(),
         })
     }
 
@@ -46,13 +54,25 @@ impl Tether {
     /// Gives the question's number.
     pub fn ask(&self) -> u64 {
         let question = self.asked.fetch_add(1, SeqCst) + 1;
-        self.nudge.notify_one();
+        self.nudge.lock().notify_one();
         question
     }
 
     /// Whether all that the input held at that question has been taken from the source.
     pub fn has_answered(&self, question: u64) -> bool {
         self.answered.load(SeqCst) >= question
+    }
+
+    pub(super) fn nudge(&self) -> Arc<Notify> {
+        self.nudge.lock().clone()
+    }
+
+    /// Has another task told of its questions, any that is open included.
+    pub(super) fn redirect(&self, nudge: &Arc<Notify>) {
+        *self.nudge.lock() = nudge.clone();
+        if !self.has_answered(self.asked()) {
+            nudge.notify_one();
+        }
     }
 
     /// The latest question.

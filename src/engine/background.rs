@@ -107,7 +107,11 @@ impl Session {
         plan: Plan,
         course: Course,
     ) -> Result<Made> {
-        let (kind, journal) = (if sink.is_some() { Kind::Sink } else { Kind::MaterializedView }, Arc::default());
+        let (kind, journal) =
+            (if sink.is_some() { Kind::Sink } else { Kind::MaterializedView }, Arc::<Journal>::default());
+        if Relation::is_name_of_rows(&name.text) {
+            journal.start_relay();
+        }
         let (account, retracts) = (self.shared.memory.open_account(), plan.retracts());
         let origin = Origin::Maintained { retracts, grows: plan.nodes.last().is_some_and(|root| root.grows) };
         let relation = super::define::of_plan(name, kind, &plan, origin)?;

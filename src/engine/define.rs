@@ -60,13 +60,16 @@ impl Session {
         }
     }
 
-    fn define(&self, name: &Name, definition: Definition, sql: &str) -> Result<Kind> {
+    pub(super) fn define(&self, name: &Name, definition: Definition, sql: &str) -> Result<Kind> {
         self.shared.keeper.iter().try_for_each(|_| refuse_secrets(&definition))?;
         self.check_reach(|reach| reach.check_variables(definition.options().iter().map(|(_, value)| value)))?;
         let (resolver, token) = (self.resolver(), connector::new_token());
         let in_background = |sink: Option<&Sink>, query| {
             let audience = if sink.is_none_or(Sink::has_key) { Audience::Background } else { Audience::ChangeLog };
-            let plan = planner::plan_query(query, audience, &resolver, &self.settings)?;
+            let mut plan = planner::plan_query(query, audience, &resolver, &self.settings)?;
+            if !Relation::is_name_of_rows(&name.text) {
+                self.read_stream_rows(&mut plan)?;
+            }
             match self.shared.keeper {
                 Some(_) => self.start_in_background(name, sink, self.as_stored(plan)?, Course::Saved),
                 None => self.start_in_background(name, sink, plan, Course::Unsaved),
@@ -213,7 +216,9 @@ impl Session {
             return Err(error.help("drop those first, or add CASCADE"));
         }
         drop(registry);
-        let is_dropped = |entry: &Entry| entry.relation.name == name.text || dependents.contains(&entry.relation.name);
+        let own = [name.text.clone(), Relation::name_of_rows(&name.text)];
+        let is_dropped =
+            |entry: &Entry| own.contains(&entry.relation.name) || dependents.contains(&entry.relation.name);
         let (dropped, removal) = self.remove(lock, &is_dropped)?;
         self.transaction.iter_mut().for_each(|open| open.forget(&dropped));
         for Entry { relation, query, .. } in &dropped {

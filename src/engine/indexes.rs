@@ -59,6 +59,7 @@ impl Session {
     /// Returns once the index has been built. Writers go on meanwhile.
     pub(super) fn define_index(&self, name: &str, definition: &IndexDefinition) -> Result<Made> {
         let Entry { relation: indexed, collection, .. } = self.entry(&definition.relation)?;
+        let collection = self.stream_rows(&indexed)?.map_or(collection, |rows| rows.collection);
         let Some(store) = collection.as_ref().and_then(|collection| collection.store()) else {
             collection.map_or(Ok(()), |collection| collection.check())?;
             return Err(keeps_no_rows(&indexed).at(definition.relation.span));
@@ -93,7 +94,10 @@ impl Session {
                     let lease = registry.defined(&relation.name).and_then(|defined| defined.index.as_deref());
                     listed.push(ListedIndex::declared(relation, indexed, lease));
                 }
-                None if is_listed(&relation.name) => listed.extend(ListedIndex::of_store(entry)),
+                None if is_listed(&relation.name) => {
+                    let rows = registry.find(&Relation::name_of_rows(&relation.name)).unwrap_or(entry);
+                    listed.extend(ListedIndex::of_store(&Entry { relation: relation.clone(), ..rows.clone() }));
+                }
                 _ => {}
             }
         }

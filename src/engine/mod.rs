@@ -1,5 +1,6 @@
 //! The public API, and the statements behind it.
 
+mod alignment;
 mod background;
 mod builder;
 mod cluster;
@@ -24,6 +25,7 @@ mod rows;
 mod session;
 mod sharing;
 mod stored_plan;
+mod stream_rows;
 mod system;
 #[cfg(test)]
 mod tests;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use flume::RecvTimeoutError;
 
 use super::Session;
+use super::alignment::LiveSources;
 use super::registry::Entry;
 use super::watcher::TICK;
 use crate::change::Epoch;
@@ -42,9 +43,15 @@ impl Session {
             }
             collections.push(collection.clone());
         }
-        let reads = self.shared.runtime.clock.read(&collections, self.seen.load(Relaxed));
-        let take = |(read, entry)| Ok(self.accept(self.await_read(read, entry)?));
-        reads.into_iter().zip(entries).map(take).collect()
+        let take_one = |(read, entry)| Ok(self.accept(self.await_read(read, entry)?));
+        let take = |reads: Vec<Read>| reads.into_iter().zip(entries).map(take_one).collect();
+        let sources = LiveSources::of(entries);
+        let versions = match self.is_aligned(&sources) {
+            true => take(self.shared.runtime.clock.read(&collections, self.seen.load(Relaxed))),
+            false => self.read_aligned(&collections, &sources, take),
+        }?;
+        self.note_seen_sources(&sources);
+        Ok(versions)
     }
 
     /// As [`read`](Self::read), unless that would have to wait or the entry is a stream.
@@ -62,7 +69,11 @@ impl Session {
         if !entry.query.as_deref().is_none_or(Query::has_caught_up) {
             return Ok(None);
         }
-        Ok(collection.try_read(self.seen.load(Relaxed)).transpose()?.and_then(|seen| self.accept(seen)))
+        let sources = LiveSources::of(std::slice::from_ref(entry));
+        let seen = self.is_aligned(&sources).then(|| collection.try_read(self.seen.load(Relaxed)));
+        let Some(seen) = seen.flatten().transpose()? else { return Ok(None) };
+        self.note_seen_sources(&sources);
+        Ok(self.accept(seen))
     }
 
     fn has_locked(&self, entry: &Entry) -> bool {

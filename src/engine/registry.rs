@@ -22,6 +22,13 @@ pub(super) struct Entry {
     pub query: Option<Arc<Query>>,
 }
 
+impl Entry {
+    /// Whether it only keeps a stream's rows, and so is in no list.
+    fn is_hidden(&self) -> bool {
+        Relation::is_name_of_rows(&self.relation.name)
+    }
+}
+
 /// An entry, with what only its definition needs.
 #[derive(Clone)]
 pub(super) struct Defined {
@@ -72,7 +79,10 @@ impl Registry {
 }
 
 fn queries_among<'a>(entries: impl Iterator<Item = &'a Entry>) -> Vec<(Arc<Relation>, Arc<Query>)> {
-    entries.filter_map(|entry| Some((entry.relation.clone(), entry.query.clone()?))).collect()
+    entries
+        .filter(|entry| !entry.is_hidden())
+        .filter_map(|entry| Some((entry.relation.clone(), entry.query.clone()?)))
+        .collect()
 }
 
 /// How a transaction's CREATEs and DROPs make the registry differ, for that transaction alone.
@@ -115,7 +125,7 @@ impl VisibleRelations<'_> {
     }
 
     pub(super) fn get(&self, name: &Name) -> Result<Entry> {
-        self.find(&name.text).cloned().ok_or_else(|| {
+        self.find(&name.text).filter(|entry| !entry.is_hidden()).cloned().ok_or_else(|| {
             let error = Error::new(format!("there is no stream, table or view `{name}`"))
                 .of(SqlState::UnknownRelation)
                 .at(name.span);
@@ -131,7 +141,8 @@ impl VisibleRelations<'_> {
     /// Each comes after all that it reads.
     pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
         let committed = self.committed.entries().filter(|entry| !self.is_dropped(&entry.relation.name));
-        committed.chain(self.overlay.into_iter().flat_map(|overlay| overlay.created.entries()))
+        let own = self.overlay.into_iter().flat_map(|overlay| overlay.created.entries());
+        committed.chain(own).filter(|entry| !entry.is_hidden())
     }
 
     /// The materialized views and sinks.

@@ -52,6 +52,7 @@ pub struct Session {
     pub(super) is_writing: bool,
     /// The latest epoch that it has read or written.
     pub(super) seen: AtomicU64,
+    pub(super) seen_sources: Mutex<super::alignment::SeenSources>,
     pub(super) watcher: Watcher,
     /// Of its latest statements that read a source.
     pub(super) journals: Mutex<Vec<Arc<Journal>>>,
@@ -108,6 +109,7 @@ impl Session {
             file_access: FileAccess::default(),
             transaction: None,
             is_writing: false,
+            seen_sources: Mutex::default(),
             seen: AtomicU64::new(0),
             watcher: Watcher::default(),
             journals: Mutex::default(),

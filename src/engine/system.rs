@@ -84,7 +84,7 @@ fn query_rows(queries: &Queries) -> Result<RecordBatch> {
         integers("memory_bytes", each().map(|query| query.footprint().0)),
         integers("spilled_bytes", each().map(|query| query.footprint().1)),
         integers("checkpoints", each().map(|query| query.checkpoints.load(Relaxed))),
-        integers("dropped_deletes", total(|meter| &meter.dropped)),
+        integers("dropped_deletes", each().map(|query| query.dropped_deletes())),
         integers("skipped", each().map(|query| query.journal.skipped())),
         integers("late", each().map(|query| query.journal.late())),
         (

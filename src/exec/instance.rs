@@ -97,9 +97,10 @@ impl Kept {
     }
 }
 
-/// Treats some of a source's rows as bad records, for a fault in this column. It is an error unless they may be skipped.
+/// Treats some of a source's rows as bad records, for a fault in this column. It is an error unless they may be skipped,
+/// or may stay, and it tells whether they are skipped.
 pub type RejectRows =
-    Arc<dyn Fn(&arrow::array::RecordBatch, Option<usize>, &crate::error::Error) -> Result<()> + Send + Sync>;
+    Arc<dyn Fn(&arrow::array::RecordBatch, Option<usize>, &crate::error::Error) -> Result<bool> + Send + Sync>;
 
 /// Where one node is to run.
 pub struct Site<'a> {

@@ -62,8 +62,9 @@ pub(super) fn reject_placeholders(
 ) -> Result<()> {
     for &column in columns {
         let Some(is_bad) = placeholders(changes, column) else { continue };
-        reject(&changes.filter(&is_bad)?.rows, Some(column), &error())?;
-        *changes = changes.filter(&not(&is_bad).explained()?)?;
+        if reject(&changes.filter(&is_bad)?.rows, Some(column), &error())? {
+            *changes = changes.filter(&not(&is_bad).explained()?)?;
+        }
     }
     Ok(())
 }

@@ -46,6 +46,24 @@ impl Wanted {
         })
     }
 
+    /// These of its columns.
+    pub fn only(&self, columns: &[usize]) -> Result<Self> {
+        Ok(Self {
+            positions: columns.iter().map(|&column| self.positions[column]).collect(),
+            fields: columns.iter().map(|&column| self.fields[column].clone()).collect(),
+            is_key: columns.iter().map(|&column| self.is_key[column]).collect(),
+            schema: self.schema.project(columns).explained()?.into(),
+            ..self.clone()
+        })
+    }
+
+    /// Where it has each column of another.
+    pub fn places_of(&self, other: &Self) -> Result<Vec<usize>> {
+        let place = |position| self.positions.iter().position(|own| own == position);
+        let places: Option<_> = other.positions.iter().map(place).collect();
+        places.ok_or_else(|| Error::internal("a column is wanted that is not read"))
+    }
+
     pub fn is_keyed(&self) -> bool {
         self.is_key.contains(&true)
     }

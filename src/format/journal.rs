@@ -7,11 +7,12 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::Relay;
 use crate::error::Error;
 use crate::text::{escape_controls, plural};
 
 const SKIPS_KEPT: usize = 1000;
-const WARNINGS_KEPT: usize = 20;
+pub(super) const WARNINGS_KEPT: usize = 20;
 const SAID_ONCE_KEPT: usize = 1000;
 
 #[derive(Default)]
@@ -40,6 +41,9 @@ struct Entries {
     /// Whether its query takes the rows that are late to others whose sources are read with its own.
     takes_late_rows: bool,
     elsewhere: (Option<String>, Option<u64>),
+    /// If its query keeps a stream's rows for others, and the journals of those that do so for it.
+    relay: Option<Arc<Relay>>,
+    streams: Vec<Arc<Journal>>,
 }
 
 impl Entries {
@@ -137,12 +141,40 @@ impl Journal {
         }
     }
 
+    pub fn start_relay(&self) {
+        self.0.lock().relay = Some(Arc::default());
+    }
+
+    pub fn relay(&self) -> Option<Arc<Relay>> {
+        self.0.lock().relay.clone()
+    }
+
+    /// Has the warnings, waits and lag of a stream's journal as its own. `fail` is given an error in one of the columns.
+    pub fn read_through(
+        self: &Arc<Self>,
+        stream: &Arc<Self>,
+        columns: &[usize],
+        fail: impl Fn(Error) + Send + Sync + 'static,
+    ) {
+        self.0.lock().streams.push(stream.clone());
+        if let Some(relay) = stream.relay() {
+            relay.add_reader(self, columns, fail);
+        }
+    }
+
+    fn streams(&self) -> Vec<Arc<Self>> {
+        self.0.lock().streams.clone()
+    }
+
     /// Says what holds up the same query on other nodes, and what they have yet to read.
     pub fn set_elsewhere(&self, wait: Option<String>, lag: Option<u64>) {
         self.0.lock().elsewhere = (wait, lag);
     }
 
     pub fn warn(&self, warning: String) {
+        if let Some(relay) = self.relay() {
+            return relay.warn(warning);
+        }
         self.followers().iter().for_each(|follower| follower.warn(warning.clone()));
         let warnings = &mut self.0.lock().warnings;
         if warnings.len() < WARNINGS_KEPT && !warnings.contains(&warning) {
@@ -177,6 +209,7 @@ impl Journal {
 
     pub fn wait(&self) -> Option<String> {
         let own = self.0.lock().waits.values().next().cloned();
+        let own = own.or_else(|| self.streams().iter().find_map(|stream| stream.wait()));
         own.or_else(|| self.followed()?.wait()).or_else(|| self.0.lock().elsewhere.0.clone())
     }
 
@@ -186,7 +219,8 @@ impl Journal {
     }
 
     pub fn lag(&self) -> Option<u64> {
-        let elsewhere = self.0.lock().elsewhere.1;
+        let mut elsewhere: Vec<u64> = self.streams().iter().filter_map(|stream| stream.lag()).collect();
+        elsewhere.extend(self.0.lock().elsewhere.1);
         let own = self.0.lock().lags.iter().map(|lag| lag.load(Relaxed)).chain(elsewhere).reduce(u64::saturating_add);
         own.or_else(|| self.followed()?.lag())
     }

@@ -96,12 +96,7 @@ impl Hashes<'_> {
 
 impl Plan {
     pub fn name_state(&mut self) -> Result<()> {
-        let mut hashes = Hashes { plan: self, nodes: Vec::new(), marks: HashMap::new() };
-        for id in 0..self.nodes.len() {
-            let own = hashes.node(id)?;
-            hashes.nodes.push(own);
-        }
-        let hashes = hashes.nodes;
+        let hashes = self.hashes()?.nodes;
         // A subquery that is written twice has two pieces of state.
         let mut repeats: HashMap<u64, u64> = HashMap::new();
         for (node, own) in self.nodes.iter_mut().zip(hashes) {
@@ -110,6 +105,20 @@ impl Plan {
             *earlier += 1;
         }
         Ok(())
+    }
+
+    fn hashes(&self) -> Result<Hashes<'_>> {
+        let mut hashes = Hashes { plan: self, nodes: Vec::new(), marks: HashMap::new() };
+        for id in 0..self.nodes.len() {
+            let own = hashes.node(id)?;
+            hashes.nodes.push(own);
+        }
+        Ok(hashes)
+    }
+
+    /// Whether any of its operators goes by a mark. A source that has an event time has marks either way.
+    pub fn uses_marks(&self) -> Result<bool> {
+        Ok(!self.hashes()?.marks.is_empty())
     }
 
     /// That of its last node, by which a view's rows and its place in its input are named too.

@@ -16,6 +16,7 @@ pub mod passes;
 mod physical;
 mod rel;
 mod rewrite;
+mod stream_rows;
 mod time;
 pub mod typing;
 mod unique_key;
@@ -40,6 +41,7 @@ pub use imports::choose_imports;
 use passes::{Pass, PassContext};
 #[cfg(test)]
 pub use rel::{JoinKind, Op, Rel};
+pub use stream_rows::read_stream_rows;
 pub use time::expr::{gap_as_bound, span_of};
 use typing::{Postgres, Semantics};
 pub use unique_key::unique_key;

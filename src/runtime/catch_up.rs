@@ -20,6 +20,8 @@ pub struct CatchUp {
     host: Option<Arc<Query>>,
     /// What was asked of each source that has no end.
     questions: Vec<(Arc<Tether>, u64)>,
+    /// The same of the queries that keep the rows of its keyed streams, which must answer first.
+    streams: Vec<(Arc<Query>, CatchUp)>,
     /// How many deliveries of tables and views it must take in. They are counted at the first test.
     deliveries: Option<usize>,
     /// The epochs before this one must pass the reader's sink.
@@ -40,11 +42,13 @@ impl CatchUp {
         let of_peers = reader.intake.lock().ask_peers();
         reader.control.wake();
         let more_epochs = usize::from(!reader.plan.marks.is_empty()) * of_peers.map_or(1, |_| ROUNDS);
-        Self { host, questions, deliveries: None, awaited: None, of_peers, more_epochs, own: None }
+        let streams = query.upstream.streams.iter().map(|(own, _)| (own.clone(), Self::ask(own))).collect();
+        Self { host, questions, streams, deliveries: None, awaited: None, of_peers, more_epochs, own: None }
     }
 
     pub fn is_done(&mut self, query: &Query) -> bool {
-        let is_done = self.is_read(query) && self.is_shown(query);
+        self.streams.retain_mut(|(stream, catch_up)| !catch_up.is_done(stream));
+        let is_done = self.streams.is_empty() && self.is_read(query) && self.is_shown(query);
         if query.host().map(|host| host.number) != self.host.as_ref().map(|host| host.number) {
             *self = Self::ask(query);
             return query.control.has_concluded();
@@ -144,6 +148,8 @@ impl Query {
     /// Whether it is running on a topic or on followed files.
     pub fn reads_endlessly(&self) -> bool {
         let is_endless = |(relation, _): (&Arc<Relation>, _)| relation.source().is_some_and(SourceOptions::is_endless);
-        !self.control.has_concluded() && self.plan.continuous && self.plan.reads().any(is_endless)
+        !self.control.has_concluded()
+            && self.plan.continuous
+            && (self.plan.reads().any(is_endless) || !self.upstream.streams.is_empty())
     }
 }

@@ -4,6 +4,7 @@
 //! epochs ([`intake`]), bounds what is in flight ([`control`]), and passes changes from tables and
 //! views to the queries that read them ([`collection`]).
 
+mod alignment;
 mod aside;
 mod catch_up;
 mod checkpoint;
@@ -39,6 +40,7 @@ use crate::catalog::Settings;
 use crate::connector::{Ingestions, Writer};
 use crate::error::{Error, Result};
 use crate::exec::Instance;
+pub use alignment::{Alignment, LiveSource};
 pub use catch_up::CatchUp;
 pub use checkpoint::{Pause, Standing, Version};
 pub use clock::{Announced, Clock, Commit, Update};

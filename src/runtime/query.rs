@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::alignment::Upstream;
 use super::catch_up::Hydration;
 use super::clock::{Clock, FIRST_EPOCH};
 use super::cluster::{Network, Peers};
@@ -103,6 +104,7 @@ pub struct Query {
     pub(super) had_commits: OnceLock<u64>,
     pub(super) clock: Arc<Clock>,
     pub(super) hydration: Hydration,
+    pub(super) upstream: Upstream,
     pub(super) batch_rows: usize,
     /// If it gives way, the changes that it has been given and has not taken.
     own_backlog: Option<Arc<Budget>>,
@@ -178,6 +180,7 @@ impl Query {
         watermarks.on_change(move || waker.wake());
         let (mut inlets, mut first, mut subscriptions) = (Vec::new(), Delivery::default(), Vec::new());
         let mut producers = Vec::new();
+        let upstream = Upstream::of(&plan, &inputs);
         let mut versions = Vec::new();
         for (number, input) in inputs.into_iter().enumerate() {
             inlets.push(match input {
@@ -231,6 +234,7 @@ impl Query {
             had_commits: OnceLock::new(),
             clock: clock.clone(),
             hydration: Hydration::after(producers),
+            upstream,
             batch_rows: settings.batch_rows,
             own_backlog: gives_way.then(Arc::default),
             peers,
@@ -242,6 +246,7 @@ impl Query {
             query.give_transition(source, 0, &Transition::staying_at(version));
         }
         query.subscribe(subscriptions, is_resumed).inspect_err(|_| query.cancel())?;
+        query.listen_to_streams();
         Ok((query, instances))
     }
 

@@ -86,9 +86,7 @@ impl Sources {
         let query = self.query.clone();
         let may_deliver = !query.control.in_flight.is_spent();
         let open_epoch = query.intake.lock().epoch();
-        let may_read = may_deliver
-            && !query.is_held_back(0, open_epoch)
-            && !query.sink.collection().is_some_and(|collection| collection.backlog.is_spent());
+        let may_read = may_deliver && !query.is_held_back(0, open_epoch) && query.readers_have_room();
         let (claim, mut wakes_peers, released) = {
             let mut intake = query.intake.lock();
             let epoch = intake.epoch();

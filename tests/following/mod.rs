@@ -1,6 +1,7 @@
 //! Files that grow, rotate, shrink and appear.
 
 mod identity;
+mod ingestion;
 mod last_line;
 mod watermarks;
 

@@ -177,3 +177,50 @@ fn views_that_come_and_go_through_crashes_count_each_message_once() {
     }
     assert_totals(&mut db, views, sent);
 }
+
+/// Views of very different speeds, so that they are seldom at the same offsets by themselves.
+const UNEVEN_VIEWS: &str = "
+    CREATE MATERIALIZED VIEW quick AS SELECT count(*) AS rows, coalesce(sum(n), 0) AS total FROM s;
+    CREATE MATERIALIZED VIEW copied AS SELECT n FROM s WHERE length(md5(repeat(n::VARCHAR, 500))) > 0;
+    CREATE MATERIALIZED VIEW slow AS SELECT count(*) AS rows, coalesce(sum(n), 0) AS total FROM copied";
+
+#[test]
+fn views_of_one_topic_are_read_at_the_same_offsets_and_never_at_earlier_ones() {
+    const ROWS: i64 = 20_000;
+    let (topic, mut db) = (Topic::new(3), Database::with_workers(2));
+    topic.fill(numbered(0..1000));
+    db.run(&format!("CREATE STREAM s (n BIGINT) WITH ({}); {UNEVEN_VIEWS}", topic.options()));
+    let (mut sent, mut seen) = (1000, 0);
+    while seen < ROWS {
+        let more = 500.min(ROWS - sent);
+        topic.fill(numbered(sent..sent + more));
+        sent += more;
+        for view in ["quick", "slow", "quick", "slow"] {
+            let rows = db.number(&format!("SELECT rows FROM {view}"));
+            assert!(rows >= seen, "{view} has {rows} rows, after {seen} were seen");
+            seen = rows;
+        }
+        assert_eq!(db.rows("SELECT q.rows - s.rows, q.total - s.total FROM quick q, slow s"), ["0|0"]);
+    }
+    assert_eq!(db.rows("FROM slow"), totals(ROWS));
+}
+
+#[test]
+fn views_that_resume_at_different_offsets_are_read_at_the_same() {
+    let (topic, mut db) = (Topic::new(4), Database::durable(2));
+    db.run(&format!("SET checkpoint_interval = '1h'; CREATE STREAM s (n BIGINT) WITH ({})", topic.options()));
+    for view in 0..3 {
+        topic.fill(padded(view as i64 * 2000..(view as i64 + 1) * 2000));
+        db.run("WAIT");
+        create_views(&mut db, view..view + 1);
+    }
+    for _ in 0..3 {
+        db.crash();
+        db.start_again(2);
+        for _ in 0..5 {
+            let differences = "SELECT a.total - b.total, b.total - c.total FROM v0 a, v1 b, v2 c";
+            assert!(matches!(&db.rows(differences)[0][..], "0|0" | "NULL|NULL"));
+        }
+    }
+    assert_totals(&mut db, 0..3, 6000);
+}

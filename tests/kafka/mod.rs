@@ -21,4 +21,5 @@ mod restarts;
 mod sink_topics;
 mod sinks;
 mod sources;
+mod stream_rows;
 mod time;

@@ -27,6 +27,10 @@ impl Shell {
         Self { output: BufReader::new(child.stdout.take().unwrap()), child }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// It does not wait for the statements to run.
     pub fn send(&mut self, sql: &str) {
         // If it has failed, its next answer says why.

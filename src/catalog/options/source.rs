@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use super::{ConnectorKind, Decoding, Format, KafkaOptions, Unused, path_of};
+use super::{Bound, ConnectorKind, Decoding, Format, KafkaOptions, Unused, path_of};
 use crate::catalog::settings::{boolean, choice, integer, invalid};
 use crate::catalog::{FileAccess, Timing};
 use crate::error::{Error, Result};
@@ -17,6 +17,8 @@ pub struct SourceOptions {
     pub on_error: OnError,
     /// The one node of a cluster that can read it.
     pub node: Option<OptionValue>,
+    /// Whether the rows of a keyed stream may be kept for all its queries.
+    pub keep_rows: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -60,6 +62,7 @@ impl SourceOptions {
         let kind = options.connector(("tpcds", ConnectorKind::Tpcds))?;
         let rate = options.parse("rate", |key, value| integer(key, value, 1..=1_000_000_000_000))?;
         let node = options.take("node");
+        let keep_rows = options.parse("keep_rows", boolean)?.unwrap_or(true);
         let on_error =
             if kind == ConnectorKind::Tpcds { OnError::default() } else { OnError::parse(&mut options, timing)? };
         let connector = match kind {
@@ -67,7 +70,7 @@ impl SourceOptions {
             ConnectorKind::Kafka => Connector::Kafka(KafkaOptions::parse(&mut options)?),
             _ => Connector::Tpcds(TpcdsOptions::parse(&mut options)?),
         };
-        Ok(Self { connector, rate, on_error, node })
+        Ok(Self { connector, rate, on_error, node, keep_rows })
     }
 
     /// The source of `FROM 'path'`.
@@ -120,6 +123,17 @@ impl SourceOptions {
 
     pub fn is_debezium(&self) -> bool {
         self.decoding().is_some_and(|decoding| decoding.format == Format::DebeziumJson)
+    }
+
+    /// Whether one set of rows will do for all queries. Which records are skipped depends on the columns that are read,
+    /// and so does whether a Parquet file can be opened. A rate and `latest` count from each query's start.
+    pub fn gives_all_the_same_rows(&self) -> bool {
+        let is_alike = match &self.connector {
+            Connector::File(file) => file.decoding.format != Format::Parquet,
+            Connector::Kafka(kafka) => kafka.start != Bound::Latest,
+            Connector::Tpcds(_) => false,
+        };
+        is_alike && self.keep_rows && self.rate.is_none() && !self.on_error.skips
     }
 
     pub fn is_endless(&self) -> bool {

@@ -89,6 +89,7 @@ pub(super) struct Listing {
     reservation: Reservation,
 }
 
+#[derive(Clone)]
 pub(super) struct Selection {
     pub path: PathBuf,
     /// In a folder, files of other formats are passed over.

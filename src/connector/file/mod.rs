@@ -16,6 +16,7 @@ mod pages;
 mod parquet;
 mod pipe;
 mod reader;
+mod records;
 mod resolve;
 mod sample;
 mod schedule;
@@ -31,11 +32,12 @@ use std::sync::Arc;
 use super::bookmark::{Bookmark, Position};
 use super::pump::Step;
 use super::watermark::Partition;
-use super::{Journal, Next, Request, Source, pump};
+use super::{Journal, Next, Request, Source, Tether, pump};
 use crate::catalog::{FileOptions, Format, OnError};
 use crate::error::{Error, Result};
 use crate::time::BEGINNING;
 pub(super) use dead_letters::{DeadLetterFile, SyncingSource, cannot_keep};
+pub(super) use follow::Ingestion;
 use list::Selection;
 pub use pipe::reserve_standard_input;
 use reader::TextReader;
@@ -55,12 +57,16 @@ pub fn files_named(options: &FileOptions) -> Result<Vec<std::path::PathBuf>> {
 trait OneFile: Source {
     /// After the pieces that it has given.
     fn position(&self) -> Position;
+
+    /// The records of its next piece, unless it has ended or has nothing for now.
+    fn next_slice(&mut self) -> Result<Option<records::Slice>>;
 }
 
+/// Followed files have an `ingestion` unless they are read only to where they now end.
 pub(super) fn open(
     options: &FileOptions,
     on_error: &OnError,
-    continuous: bool,
+    ingestion: Option<Arc<Ingestion>>,
     request: Request,
     from: Option<Bookmark>,
 ) -> Result<Box<dyn Source>> {
@@ -75,7 +81,7 @@ pub(super) fn open(
         return Ok(read_pipe(file, request));
     }
     if options.follow {
-        return follow::start(selection, continuous, request, from);
+        return follow::start(selection, ingestion, request, from);
     }
     let from = match from {
         Some(from) => from,
@@ -122,7 +128,7 @@ fn read_pipe(file: TextFile, request: Arc<Request>) -> Box<dyn Source> {
     let clock = request.clock.clone();
     let partition = clock.as_ref().map(|clock| clock.add_partition(0, file.name.to_string(), BEGINNING));
     let mut reader = TextReader::new(file, None, request, partition, Position::default());
-    pump::spawn(false, Bookmark::default(), move |outbox| {
+    pump::spawn(Tether::new(false, None), Bookmark::default(), move |outbox| {
         pump::take_steps(outbox.clone(), move || {
             match reader.next()? {
                 Next::Piece(piece) => outbox.send(piece, 0.0, |_| {})?,

@@ -1,11 +1,12 @@
 //! Parquet files. A piece is a run of rows in one row group.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use arrow::array::RecordBatch;
@@ -22,16 +23,16 @@ use super::list::{FileId, file_error, id_of};
 use super::memory::Reservation;
 use super::pages::{CountedPages, take_refusal};
 use super::reader::piece_rows;
+use super::records::{Records, Slice};
 use crate::catalog::FileAccess;
 use crate::change::ChangeBatch;
 use crate::connector::bookmark::Position;
-use crate::connector::rejects::Reject;
-use crate::connector::watermark::{Partition, Turn};
-use crate::connector::{Next, Piece, Request, Source};
+use crate::connector::watermark::Partition;
+use crate::connector::{Next, Request, Source};
 use crate::error::{Error, Explained, Result};
-use crate::format::JsonWriter;
-use crate::format::columns::no_such_field;
+use crate::format::columns::{Wanted, no_such_field};
 use crate::format::parquet::{Footer, Projection};
+use crate::format::{Fault, JsonWriter, Origin, Parsed};
 
 const MAX_PIECE_BYTES: usize = 4 << 20;
 /// Some writers make one page of a whole column, which each piece would decompress again. So the pieces of a row group
@@ -95,7 +96,7 @@ pub(super) fn open(
         request.note_lacking(no_such_field(column, &footer.names(), &path.to_string_lossy()))?;
     }
     request.note_unknown(projection.unknown.as_deref(), &path.to_string_lossy());
-    let (metadata, roots) = (footer.metadata, &projection.roots);
+    let (metadata, roots) = (&footer.metadata, &projection.roots);
     let reservation = Reservation::of(metadata.metadata().memory_size())
         .map_err(|error| error.context(format!("reading {}", path.display())))?;
     let is_read = |leaf: &usize| roots.binary_search(&metadata.parquet_schema().get_column_root_idx(*leaf)).is_ok();
@@ -113,8 +114,9 @@ pub(super) fn open(
 
     let file = Arc::new(File {
         path: path.to_owned(),
+        name: path.to_string_lossy().into_owned(),
         version,
-        metadata,
+        footer,
         projection,
         leaves,
         request: request.clone(),
@@ -125,8 +127,9 @@ pub(super) fn open(
 
 struct File {
     path: PathBuf,
+    name: String,
     version: Option<Version>,
-    metadata: ArrowReaderMetadata,
+    footer: Footer,
     projection: Projection,
     /// The columns that store the fields that are read.
     leaves: Vec<usize>,
@@ -167,11 +170,9 @@ impl OneFile for ParquetSource {
     fn position(&self) -> Position {
         Position { offset: self.given as u64, ..Position::default() }
     }
-}
 
-impl Source for ParquetSource {
-    fn next(&mut self) -> Result<Next> {
-        let Some(group) = self.groups.front_mut() else { return Ok(Next::End) };
+    fn next_slice(&mut self) -> Result<Option<Slice>> {
+        let Some(group) = self.groups.front_mut() else { return Ok(None) };
         let most = piece_rows(self.file.leaves.len().max(self.file.request.wanted.fields.len()));
         let batch_rows = group.shared.as_ref().map_or(most, |_| (MAX_PIECE_BYTES / group.row_bytes).clamp(1, most));
         let rows = group.unread.len().min(batch_rows);
@@ -179,18 +180,26 @@ impl Source for ParquetSource {
         let turn = self.partition.as_ref().map(Partition::turn);
         let reader = group.shared.clone().unwrap_or_else(|| SharedReader::of(offset..offset + rows));
         let bytes = rows * group.row_bytes;
-        let decode = Box::new(move || {
-            let _reservation =
-                Reservation::of(bytes).map_err(|error| error.context(format!("reading {}", file.path.display())))?;
-            let batch = file.read(number, offset..offset + rows, batch_rows, &mut reader.lock())?;
-            drop(reader);
-            file.decode(&batch, first_row, turn)
-        });
-        let piece = Piece { rows, bytes, decode };
+        let records = GroupRows {
+            file,
+            group: number,
+            rows: offset..offset + rows,
+            first_row,
+            batch_rows,
+            bytes,
+            reader: Mutex::new(Some(reader)),
+            stored: OnceLock::new(),
+        };
         group.unread.start += rows;
         self.given += rows;
         self.groups.pop_front_if(|group| group.unread.is_empty());
-        Ok(Next::Piece(piece))
+        Ok(Some(Slice::new(rows, bytes, records, turn)))
+    }
+}
+
+impl Source for ParquetSource {
+    fn next(&mut self) -> Result<Next> {
+        Ok(self.next_slice()?.map_or(Next::End, |slice| Next::Piece(slice.into_piece(&self.file.request))))
     }
 
     fn progress(&self) -> f64 {
@@ -214,14 +223,14 @@ impl File {
         }
         let SharedReader { unread, reader, passed } = shared;
         guarded(&self.path, || {
-            let chunks = self.metadata.metadata().row_group(group).columns();
+            let chunks = self.footer.metadata.metadata().row_group(group).columns();
             let file = CountedPages::new(file, self.leaves.iter().filter_map(|&leaf| chunks.get(leaf)));
             let reader = match reader {
                 Some(reader) => reader,
                 none => none.insert(
-                    ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone())
+                    ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.footer.metadata.clone())
                         .with_projection(ProjectionMask::roots(
-                            self.metadata.parquet_schema(),
+                            self.footer.metadata.parquet_schema(),
                             self.projection.roots.iter().copied(),
                         ))
                         .with_row_groups(vec![group])
@@ -240,48 +249,102 @@ impl File {
             piece.ok_or_else(|| ParquetError::General("a row group has fewer rows than it claims".into()))
         })
     }
+}
 
-    fn decode(&self, batch: &RecordBatch, first_row: usize, turn: Option<Turn>) -> Result<ChangeBatch> {
-        let mut sound = Vec::new();
-        self.sift(batch, first_row, &mut sound)?;
-        let changes = ChangeBatch::inserts(match &sound[..] {
-            [(_, only)] => only.clone(),
-            _ => concat_batches(&self.request.wanted.schema, sound.iter().map(|(_, rows)| rows)).explained()?,
-        });
-        let Some(turn) = turn else { return Ok(changes) };
-        let numbers: Vec<usize> = sound.iter().flat_map(|(first, rows)| *first..first + rows.num_rows()).collect();
-        turn.screen(
-            changes,
-            |row| row,
-            |row, error| {
-                self.request.rejects.late(Reject {
-                    source: &self.path.to_string_lossy(),
-                    position: format!("row {}", numbers[row] + 1),
-                    column: None,
-                    error,
-                    record: JsonWriter::record(batch, numbers[row] - first_row)?.as_bytes(),
-                })
-            },
-        )
+/// A run of a group's rows. They are read when they are first parsed.
+struct GroupRows {
+    file: Arc<File>,
+    group: usize,
+    rows: Range<usize>,
+    /// In the file.
+    first_row: usize,
+    batch_rows: usize,
+    bytes: usize,
+    reader: Mutex<Option<Arc<Mutex<SharedReader>>>>,
+    stored: OnceLock<Result<(RecordBatch, Reservation)>>,
+}
+
+impl GroupRows {
+    fn stored(&self) -> Result<&RecordBatch> {
+        let read = || {
+            let reservation =
+                Reservation::of(self.bytes).map_err(|error| error.context(format!("reading {}", self.file.name)))?;
+            let reader = self.reader.lock().take().ok_or_else(|| Error::internal("rows are read twice"))?;
+            let batch = self.file.read(self.group, self.rows.clone(), self.batch_rows, &mut reader.lock())?;
+            Ok((batch, reservation))
+        };
+        self.stored.get_or_init(read).as_ref().map(|(batch, _)| batch).map_err(Error::clone)
+    }
+}
+
+impl Records for GroupRows {
+    fn parse(&self, wanted: &Wanted) -> Result<Parsed> {
+        let File { footer, path, projection, request, .. } = &*self.file;
+        let is_narrower = wanted.positions != request.wanted.positions;
+        let narrower = is_narrower.then(|| Projection::new(footer, path, &request.schema, wanted)).transpose()?;
+        let own = narrower.as_ref().unwrap_or(projection);
+        let roots: Vec<usize> = own.roots.iter().map(|root| projection.roots.partition_point(|of| of < root)).collect();
+        let mut sifted = Sifted::default();
+        sifted.add(&self.stored()?.project(&roots).explained()?, 0, own, wanted);
+        let Sifted { sound, records, faults } = sifted;
+        let rows = match &sound[..] {
+            [only] => only.clone(),
+            _ => concat_batches(&wanted.schema, &sound).explained()?,
+        };
+        Ok(Parsed { changes: ChangeBatch::inserts(rows), records, faults, snapshot: Vec::new() })
     }
 
-    /// Halves a batch until its bad rows stand alone. Each run of sound ones comes with its first row's number.
-    fn sift(&self, batch: &RecordBatch, first_row: usize, sound: &mut Vec<(usize, RecordBatch)>) -> Result<()> {
+    fn origin(&self) -> Box<dyn Origin + '_> {
+        Box::new(RowsOrigin { rows: self, texts: OnceCell::new() })
+    }
+}
+
+#[derive(Default)]
+struct Sifted {
+    sound: Vec<RecordBatch>,
+    records: Vec<u32>,
+    faults: Vec<(u32, Fault)>,
+}
+
+impl Sifted {
+    /// Halves a batch until its bad rows stand alone.
+    fn add(&mut self, batch: &RecordBatch, first: usize, projection: &Projection, wanted: &Wanted) {
         let half = batch.num_rows() / 2;
-        match self.projection.convert(batch, &self.request.wanted) {
-            Ok(changes) => sound.push((first_row, changes.rows)),
-            Err(_) if half > 0 => {
-                self.sift(&batch.slice(0, half), first_row, sound)?;
-                self.sift(&batch.slice(half, batch.num_rows() - half), first_row + half, sound)?;
+        match projection.convert(batch, wanted) {
+            Ok(changes) => {
+                self.sound.push(changes.rows);
+                self.records.extend(first as u32..(first + batch.num_rows()) as u32);
             }
-            Err((column, error)) => self.request.rejects.reject(Reject {
-                source: &self.path.to_string_lossy(),
-                position: format!("row {}", first_row + 1),
-                column: Some(column),
-                error,
-                record: JsonWriter::record(batch, 0).unwrap_or_default().as_bytes(),
-            })?,
+            Err(_) if half > 0 => {
+                self.add(&batch.slice(0, half), first, projection, wanted);
+                self.add(&batch.slice(half, batch.num_rows() - half), first + half, projection, wanted);
+            }
+            Err((name, error)) => {
+                let column = wanted.fields.iter().position(|field| field.name() == name);
+                self.faults.push((first as u32, Fault { column, ..error.into() }));
+            }
         }
-        Ok(())
+    }
+}
+
+struct RowsOrigin<'a> {
+    rows: &'a GroupRows,
+    /// Each row as JSON, once it has been rejected.
+    texts: OnceCell<Vec<OnceCell<String>>>,
+}
+
+impl Origin for RowsOrigin<'_> {
+    fn source(&self) -> &str {
+        &self.rows.file.name
+    }
+
+    fn position(&self, record: u32) -> String {
+        format!("row {}", self.rows.first_row + record as usize + 1)
+    }
+
+    fn bytes(&self, record: u32) -> &[u8] {
+        let texts = self.texts.get_or_init(|| vec![OnceCell::new(); self.rows.rows.len()]);
+        let write = || self.rows.stored().and_then(|batch| JsonWriter::record(batch, record as usize));
+        texts[record as usize].get_or_init(|| write().unwrap_or_default()).as_bytes()
     }
 }

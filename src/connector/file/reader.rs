@@ -1,5 +1,6 @@
 //! Reads one text file: finds out how it is written, and then gives its blocks as pieces.
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,19 +10,19 @@ use super::OneFile;
 use super::framing::Framing;
 use super::input::Flow;
 use super::memory::Reservation;
+use super::records::{Records, Slice};
 use super::text::{Block, Cut, TextFile, too_long};
 use crate::catalog::{Decoding, Format};
-use crate::change::ChangeBatch;
 use crate::connector::bookmark::Position;
 use crate::connector::rejects::Reject;
-use crate::connector::watermark::{Partition, Turn};
-use crate::connector::{Journal, MAX_PIECE_ROWS, Next, Piece, Request, Source};
+use crate::connector::watermark::Partition;
+use crate::connector::{Journal, MAX_PIECE_ROWS, Next, Request, Source};
 use crate::error::{Error, Result};
 use crate::format::columns::Wanted;
 use crate::format::csv::{self, Dialect};
 use crate::format::partitioning::PartitionValues;
 use crate::format::spelling::{Evidence, Spelling};
-use crate::format::{Cells, Origin, json};
+use crate::format::{Cells, Origin, Parsed, json};
 use crate::sqlstate::SqlState;
 use crate::text::plural;
 
@@ -145,6 +146,7 @@ impl Syntax {
 
 struct Decoder {
     name: Arc<str>,
+    form: Form,
     syntax: Syntax,
     spellings: Vec<Spelling>,
     /// The wanted columns that partition folders give, each with its text.
@@ -155,7 +157,18 @@ struct Decoder {
 struct BlockOrigin<'a> {
     decoder: &'a Decoder,
     block: &'a Block,
-    places: Places<'a>,
+    /// Found again, since few blocks have a record that is bad or late.
+    places: OnceCell<Places<'a>>,
+}
+
+impl<'a> BlockOrigin<'a> {
+    fn new(decoder: &'a Decoder, block: &'a Block) -> Self {
+        Self { decoder, block, places: OnceCell::new() }
+    }
+
+    fn places(&self) -> &Places<'a> {
+        self.places.get_or_init(|| self.decoder.syntax.cells(self.block).1)
+    }
 }
 
 impl Origin for BlockOrigin<'_> {
@@ -164,7 +177,7 @@ impl Origin for BlockOrigin<'_> {
     }
 
     fn position(&self, record: u32) -> String {
-        let offset = match &self.places {
+        let offset = match self.places() {
             Places::Csv(scanned, _) => scanned.offset(record),
             Places::Json(records) => records[record as usize].start,
         };
@@ -172,7 +185,7 @@ impl Origin for BlockOrigin<'_> {
     }
 
     fn bytes(&self, record: u32) -> &[u8] {
-        match &self.places {
+        match self.places() {
             Places::Csv(scanned, _) => scanned.bytes(record),
             Places::Json(records) => &self.block.bytes[records[record as usize].clone()],
         }
@@ -180,28 +193,48 @@ impl Origin for BlockOrigin<'_> {
 }
 
 impl Decoder {
-    fn cells<'a>(&self, block: &'a Block) -> (Cells<'a>, Places<'a>) {
-        let (mut cells, places) = self.syntax.cells(block);
-        for (column, text) in &self.partition {
-            cells.fill(*column, text.as_bytes());
+    fn parse(&self, block: &Block, wanted: &Wanted) -> Result<Parsed> {
+        let Request { decoding, schema, wanted: all, journal, .. } = &*self.request;
+        let columns = all.places_of(wanted)?;
+        let is_narrower = wanted.positions != all.positions;
+        let narrower = is_narrower.then(|| self.form.syntax(decoding, schema, wanted, &self.name)).transpose()?;
+        let (mut cells, places) = narrower.as_ref().unwrap_or(&self.syntax).cells(block);
+        if matches!(places, Places::Csv(_, true)) {
+            journal.warn_once(format!(
+                "{}: passed over blank rows; skip_blank_rows = false reads them as NULLs",
+                self.name
+            ));
         }
-        (cells, places)
+        for (column, text) in &self.partition {
+            if let Some(column) = columns.iter().position(|own| own == column) {
+                cells.fill(column, text.as_bytes());
+            }
+        }
+        let spellings: Vec<Spelling> = columns.iter().map(|&column| self.spellings[column].clone()).collect();
+        cells.parse(wanted, &spellings, decoding.inferred)
     }
 
     /// Whether every record of a block can be read. Nothing is skipped or reported.
     fn accepts(&self, block: &Block) -> Result<bool> {
         let strict = self.request.for_trial(self.request.wanted.clone(), false)?;
-        let (cells, places) = self.cells(block);
-        Ok(strict.accept(cells, &self.spellings, &BlockOrigin { decoder: self, block, places }, None).is_ok())
+        let accept = |parsed| strict.accept_parsed(parsed, &BlockOrigin::new(self, block), None);
+        Ok(self.parse(block, &strict.wanted).and_then(accept).is_ok())
+    }
+}
+
+struct TextRecords {
+    decoder: Arc<Decoder>,
+    block: Block,
+    _reservation: Reservation,
+}
+
+impl Records for TextRecords {
+    fn parse(&self, wanted: &Wanted) -> Result<Parsed> {
+        self.decoder.parse(&self.block, wanted)
     }
 
-    fn decode(&self, block: &Block, turn: Option<Turn>) -> Result<ChangeBatch> {
-        let (cells, places) = self.cells(block);
-        if matches!(places, Places::Csv(_, true)) {
-            let warning = format!("{}: passed over blank rows; skip_blank_rows = false reads them as NULLs", self.name);
-            self.request.journal.warn_once(warning);
-        }
-        self.request.accept(cells, &self.spellings, &BlockOrigin { decoder: self, block, places }, turn)
+    fn origin(&self) -> Box<dyn Origin + '_> {
+        Box::new(BlockOrigin::new(&self.decoder, &self.block))
     }
 }
 
@@ -238,12 +271,12 @@ impl TextReader {
             self.check_header(dialect)?;
         }
         let partition = self.partition_values(&syntax);
-        let decoder =
-            Decoder { name, syntax, spellings: self.spellings(&form)?, partition, request: self.request.clone() };
+        let (framing, spellings) = (form.framing(), self.spellings(&form)?);
+        let decoder = Decoder { name, form, syntax, spellings, partition, request: self.request.clone() };
         if self.from.offset > 0 {
             self.file.skip_to(self.from)?;
         }
-        Ok(Some((form.framing(), Arc::new(decoder))))
+        Ok(Some((framing, Arc::new(decoder))))
     }
 
     fn check_header(&self, dialect: &Dialect) -> Result<()> {
@@ -329,7 +362,7 @@ impl TextReader {
         })
     }
 
-    fn piece_of(&mut self, block: Block, decoder: Arc<Decoder>) -> Result<Piece> {
+    fn slice_of(&mut self, block: Block, decoder: Arc<Decoder>) -> Result<Slice> {
         if let Some(guess) = self.file.transcoder.unreported_guess.take() {
             let name = guess.name().replace("windows", "Windows");
             let warning = format!("{} is not UTF-8, so it is read as {name}; `encoding` names another", self.file.name);
@@ -339,14 +372,8 @@ impl TextReader {
         let reservation = Reservation::of(2 * block.bytes.len())
             .map_err(|error| error.context(format!("reading {}", self.file.name)))?;
         let turn = self.partition.as_ref().map(Partition::turn);
-        Ok(Piece {
-            rows: block.records,
-            bytes: block.bytes.len(),
-            decode: Box::new(move || {
-                let _reservation = reservation;
-                decoder.decode(&block, turn)
-            }),
-        })
+        let (rows, bytes) = (block.records, block.bytes.len());
+        Ok(Slice::new(rows, bytes, TextRecords { decoder, block, _reservation: reservation }, turn))
     }
 
     /// Whether the file has paused in a line that has no line break.
@@ -359,7 +386,7 @@ impl TextReader {
     }
 
     /// Gives that line, if it is a whole record. Otherwise all stays as it was.
-    pub(super) fn take_unended_line(&mut self) -> Result<Option<Piece>> {
+    pub(super) fn take_unended_line(&mut self) -> Result<Option<Slice>> {
         let Some(line) = self.file.unended_line().filter(|_| self.file.transcoder.is_drained()) else {
             return Ok(None);
         };
@@ -376,7 +403,7 @@ impl TextReader {
         {
             self.file.go_on(None);
             self.decoder = Some((framing, decoder.clone()));
-            return self.piece_of(block, decoder).map(Some);
+            return self.slice_of(block, decoder).map(Some);
         }
         self.file.go_on(Some(before));
         Ok(None)
@@ -387,14 +414,12 @@ impl OneFile for TextReader {
     fn position(&self) -> Position {
         if self.decoder.is_some() { self.file.position() } else { self.from }
     }
-}
 
-impl Source for TextReader {
-    fn next(&mut self) -> Result<Next> {
+    fn next_slice(&mut self) -> Result<Option<Slice>> {
         if self.decoder.is_none() {
             self.decoder = self.begin()?;
         }
-        let Some((framing, decoder)) = self.decoder.clone() else { return Ok(Next::Idle) };
+        let Some((framing, decoder)) = self.decoder.clone() else { return Ok(None) };
         let block = loop {
             match self.file.next_block(framing, piece_rows(self.request.wanted.positions.len()))? {
                 Cut::Block(block) => break block,
@@ -407,12 +432,22 @@ impl Source for TextReader {
                             self.file.name
                         ));
                     }
-                    return Ok(Next::Idle);
+                    return Ok(None);
                 }
-                Cut::Ended => return Ok(Next::End),
+                Cut::Ended => return Ok(None),
             }
         };
-        self.piece_of(block, decoder).map(Next::Piece)
+        self.slice_of(block, decoder).map(Some)
+    }
+}
+
+impl Source for TextReader {
+    fn next(&mut self) -> Result<Next> {
+        Ok(match self.next_slice()? {
+            Some(slice) => Next::Piece(slice.into_piece(&self.request)),
+            None if self.file.progress() >= 1.0 => Next::End,
+            None => Next::Idle,
+        })
     }
 
     fn progress(&self) -> f64 {

@@ -6,13 +6,14 @@ use std::time::Instant;
 use super::chunk::{Chunk, Decoders};
 use super::decode::{Decoder, TopicOrigin};
 use super::ingestion::{Ingestion, Poll};
-use super::log::{Content, Entry, Taken};
+use super::log::{Content, Entry, Span, Taken};
 use super::offsets::TopicMark;
 use super::progress::{Follower, Progress};
 use super::sweep::Sweep;
 use crate::change::TRUNCATE;
-use crate::connector::{Bookmark, Next, Piece, Request, Source, Tether};
+use crate::connector::{Bookmark, Next, Piece, Request, Source, Stop, Tether};
 use crate::error::{Error, Result};
+use crate::format::columns::Wanted;
 use crate::state::Work;
 
 pub(super) struct TopicSource {
@@ -21,6 +22,8 @@ pub(super) struct TopicSource {
     request: Arc<Request>,
     decoder: Arc<Decoder>,
     detour: Option<Detour>,
+    /// The stop before which it has passed over messages that lie beyond it. It goes back for them afterwards.
+    cut_at: Option<Arc<Stop>>,
 }
 
 /// A sweep that must come before an entry.
@@ -43,6 +46,7 @@ impl TopicSource {
             ingestion,
             request: Arc::new(request),
             detour: None,
+            cut_at: None,
         })
     }
 
@@ -56,28 +60,36 @@ impl TopicSource {
         Ok(())
     }
 
-    /// Moves past an entry, and gives its piece if it has one.
-    fn pass(&self, progress: &mut Progress, Taken { entry, decoder, upcoming }: Taken) -> Option<Piece> {
+    /// Moves past an entry, but not past a stop, and gives its piece if it has one.
+    fn pass(&mut self, progress: &mut Progress, taken: Taken, stop: Option<&Arc<Stop>>) -> Option<Piece> {
+        let Taken { entry, decoder, upcoming } = taken;
         let Entry { content, spans, .. } = &*entry;
-        if entry.is_before(&progress.mark.next) {
-            return None;
-        }
         if let Some(last) =
             spans.iter().map(|span| span.partition).max().filter(|&last| last >= progress.mark.next.len())
         {
             progress.grow_to(last + 1);
         }
+        let before = progress.mark.next.clone();
         let next = &mut progress.mark.next;
-        let chunk = match content {
-            Content::Messages(chunk) if spans.iter().any(|span| span.from < next[span.partition]) => {
-                Some(Chunk::new(chunk.messages.since(next))).filter(|rest| rest.messages.len() > 0)
+        let mut is_whole = true;
+        for &Span { partition, from, to } in spans {
+            let reached = stop.map_or(to, |stop| to.min(stop.offsets.of(partition)));
+            next[partition] = reached.max(before[partition]);
+            is_whole &= from >= before[partition] && reached == to;
+            if next[partition] < to {
+                self.cut_at = stop.cloned();
             }
-            Content::Messages(chunk) => Some(chunk.clone()),
+        }
+        if *next == before {
+            return None;
+        }
+        let chunk = match content {
+            Content::Messages(chunk) if is_whole => Some(chunk.clone()),
+            Content::Messages(chunk) => {
+                Some(Chunk::new(chunk.messages.between(&before, next))).filter(|rest| rest.messages.len() > 0)
+            }
             Content::Truncate(_) | Content::Nothing => None,
         };
-        for span in spans {
-            next[span.partition] = span.to.max(next[span.partition]);
-        }
         progress.is_past_end = false;
         let piece = match content {
             Content::Truncate(truncate) => progress.rewind(truncate).map(|goes_back| {
@@ -117,8 +129,11 @@ impl TopicSource {
         let request = self.request.clone();
         let (rows, bytes) = (chunk.messages.len(), chunk.messages.bytes());
         let decode = move || {
-            let parsed = chunk.parse(&decoders, &upcoming)?;
-            request.accept_parsed(parsed, &TopicOrigin(&decoders.own.format.source, &chunk.messages), turn)
+            let Decoders { own, floor, .. } = &decoders;
+            let origin = TopicOrigin(&own.format.source, &chunk.messages);
+            let parse = |wanted: &Wanted| Decoder::new(&own.format, wanted.clone()).parse(&chunk.messages, *floor);
+            let parsed = request.blank_bad_columns(chunk.parse(&decoders, &upcoming)?, &origin, parse)?;
+            request.accept_parsed(parsed, &origin, turn)
         };
         Piece { rows, bytes, decode: Box::new(decode) }
     }
@@ -140,7 +155,17 @@ impl Source for TopicSource {
             progress.held = Some(work.account().hold_in_flight(0));
             progress.report_ends(None);
         }
+        let mut cursor = follower.tether.cursor.lock();
         loop {
+            progress.answer(&follower.tether);
+            if cursor.is_stopped() {
+                return Ok(Next::Idle);
+            }
+            let stop = cursor.next_stop().cloned();
+            if self.cut_at.take_if(|cut_at| stop.as_ref().is_none_or(|stop| !Arc::ptr_eq(stop, cut_at))).is_some() {
+                self.detour = None;
+                self.ingestion.detach(&follower);
+            }
             let taken = if let Some(mut detour) = self.detour.take() {
                 let next = detour.sweep.next()?;
                 if !matches!(next, Next::End) {
@@ -153,7 +178,6 @@ impl Source for TopicSource {
                 }
                 detour.then
             } else {
-                progress.answer(&follower.tether);
                 let taken = match self.ingestion.poll(&follower, progress)? {
                     Poll::Entry(taken) => taken,
                     Poll::Idle => return Ok(Next::Idle),
@@ -167,7 +191,11 @@ impl Source for TopicSource {
                 }
                 taken
             };
-            if let Some(piece) = self.pass(progress, taken) {
+            let piece = self.pass(progress, taken, stop.as_ref());
+            if let Some(at) = &mut cursor.at {
+                at.next.clone_from(&progress.mark.next);
+            }
+            if let Some(piece) = piece {
                 return Ok(Next::Piece(piece));
             }
         }

@@ -25,15 +25,16 @@ use super::progress::{Follower, Progress};
 use super::reader::Reader;
 use super::sweep::Sweeps;
 use crate::catalog::{KafkaOptions, Relation, Topic};
-use crate::connector::ingestions::LagBudget;
+use crate::connector::ingestions::{LagBudget, new_number};
 use crate::connector::task::{ClosedLater, Task};
-use crate::connector::{Part, Request, Tether};
+use crate::connector::{Offsets, Part, Request, Tether};
 use crate::error::{Error, Result};
 
 /// More logs than this take turns, so that threads and sockets do not grow with the number of queries.
 const MAX_CONSUMERS: usize = 4;
 
 pub(in crate::connector) struct Ingestion {
+    pub(super) number: u64,
     pub(super) format: Arc<TopicFormat>,
     pub(super) part: Part,
     /// If so, each entry is of one partition.
@@ -79,6 +80,7 @@ impl Ingestion {
         lag: LagBudget,
     ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
+            number: new_number(),
             format: Arc::new(TopicFormat::new(relation, options)?),
             part,
             has_event_time: relation.timing.event_time.is_some(),
@@ -102,6 +104,9 @@ impl Ingestion {
         progress: Progress,
         is_endless: bool,
     ) -> Result<Arc<Follower>> {
+        let tether = Tether::new(is_endless, is_endless.then_some(self.number));
+        tether.redirect(&self.nudge);
+        tether.cursor.lock().at = Some(Offsets { scale: self.number, next: progress.mark.next.clone() });
         let state = &mut *self.state.lock();
         if state.monitor.is_none() {
             state.monitor = Some(monitor::spawn(self)?);
@@ -110,7 +115,7 @@ impl Ingestion {
             self.nudge.notify_one();
         }
         state.numbered += 1;
-        let follower = Follower::new(state.numbered, request, Tether::new(is_endless, self.nudge.clone()), progress);
+        let follower = Follower::new(state.numbered, request, tether, progress);
         state.followers.insert(follower.number, follower.clone());
         Ok(follower)
     }

@@ -70,10 +70,12 @@ impl Messages {
         });
     }
 
-    /// Those that are at or after these offsets, by partition.
-    pub(super) fn since(&self, offsets: &[i64]) -> Self {
+    /// Those from one place up to another, both by partition.
+    pub(super) fn between(&self, from: &[i64], to: &[i64]) -> Self {
+        let is_within =
+            |own: &&Envelope| (from[own.partition as usize]..to[own.partition as usize]).contains(&own.offset);
         let mut rest = Self::default();
-        for envelope in self.envelopes.iter().filter(|own| own.offset >= offsets[own.partition as usize]) {
+        for envelope in self.envelopes.iter().filter(is_within) {
             let [key, value] = [&envelope.key, &envelope.value].map(|range| {
                 let start = rest.bytes.len();
                 rest.bytes.extend_from_slice(self.part(range)?);

@@ -15,7 +15,7 @@ use super::log::Truncate;
 use super::monitor::Survey;
 use super::offsets::{ELSEWHERE, TopicMark};
 use crate::catalog::{Bound, KafkaOptions};
-use crate::connector::{Journal, Part, Request, Tether};
+use crate::connector::{Journal, Part, Request, Stop, Tether};
 use crate::error::Error;
 use crate::format::columns::Wanted;
 use crate::state::Held;
@@ -49,6 +49,7 @@ impl Follower {
     pub(super) fn set_wait(&self, who: &str, reason: Option<String>) {
         let Some(waits) = &mut *self.waits.lock() else { return };
         if reason.is_some() {
+            self.tether.miss_stops();
             waits.insert(who.to_owned());
         } else if !waits.remove(who) {
             return;
@@ -199,7 +200,12 @@ impl Progress {
             self.awaited.truncate(1);
             self.awaited.push_back((question, survey.ends.clone()));
         }
-        is_news || !was_confirmed
+        // Such offsets are of an earlier topic with this name.
+        let end = |partition: usize| survey.ends.get(partition).copied().unwrap_or(0);
+        let is_past_end = |stop: &Stop| {
+            stop.placed < survey.seen && stop.offsets.next.iter().enumerate().any(|(at, &next)| next > end(at))
+        };
+        tether.cursor.lock().miss_stops(is_past_end) || is_news || !was_confirmed
     }
 
     /// Answers the questions whose ends it has reached.

@@ -25,7 +25,7 @@ use crate::catalog::Bound;
 use crate::change::{BEGIN_SWEEP, ChangeBatch, END_SWEEP, KEEP};
 use crate::connector::pump::{self, Outbox};
 use crate::connector::task::blocking;
-use crate::connector::{Bookmark, Journal, Piece, Request, Source};
+use crate::connector::{Bookmark, Journal, Piece, Request, Source, Tether};
 use crate::error::{Error, Result};
 use crate::format::columns::Wanted;
 use crate::types::batch_of;
@@ -71,7 +71,7 @@ impl Sweep {
             current_at: progress.mark.current_at,
         };
         let bookmark = Bookmark { topic: Some(progress.mark.clone()), ..Bookmark::default() };
-        Ok(pump::spawn(false, bookmark, |outbox| sweep.run(outbox)))
+        Ok(pump::spawn(Tether::new(false, None), bookmark, |outbox| sweep.run(outbox)))
     }
 
     async fn run(self, outbox: Outbox) -> Result<()> {

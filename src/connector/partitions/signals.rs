@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::PartitionId;
 use crate::time::Time;
 
+#[derive(Clone)]
 pub(in crate::connector) enum Signal {
     Added {
         id: PartitionId,

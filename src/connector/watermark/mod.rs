@@ -49,9 +49,26 @@ struct Stream {
     signals: SignalQueue,
     /// While judged rows are held back, the most that may be shown.
     ceiling: Option<Reading>,
+    /// If it is an ingestion's own, the signals that the queries have yet to be passed.
+    recorded: Option<Vec<Signal>>,
 }
 
 impl Stream {
+    fn new(source: usize, name: String, rule: EventTime) -> Self {
+        Self {
+            source,
+            name,
+            partitions: Partitions::new(rule),
+            lateness: Arc::default(),
+            turns: 0,
+            current: 0,
+            forfeited: BTreeSet::new(),
+            signals: SignalQueue::default(),
+            ceiling: None,
+            recorded: None,
+        }
+    }
+
     fn pass_forfeited_turns(&mut self) {
         while self.forfeited.remove(&self.current) {
             self.current += 1;
@@ -106,17 +123,7 @@ impl Watermarks {
         let rule = relation.timing.event_time?;
         let column = columns.iter().position(|&column| column == rule.column)?;
         let streams = &mut *self.streams.lock();
-        streams.push(Stream {
-            source,
-            name: relation.name.clone(),
-            partitions: Partitions::new(rule),
-            lateness: Arc::default(),
-            turns: 0,
-            current: 0,
-            forfeited: BTreeSet::new(),
-            signals: SignalQueue::default(),
-            ceiling: None,
-        });
+        streams.push(Stream::new(source, relation.name.clone(), rule));
         let is_keyed = !relation.primary_key.is_empty();
         Some(StreamClock {
             watermarks: self.clone(),
@@ -187,7 +194,12 @@ impl Watermarks {
     }
 
     fn signal(&self, stream: usize, signal: Signal) {
-        self.change(&mut self.streams.lock(), stream, |stream| stream.signals.push(stream.turns, signal));
+        self.change(&mut self.streams.lock(), stream, |stream| {
+            if let Some(recorded) = &mut stream.recorded {
+                recorded.push(signal.clone());
+            }
+            stream.signals.push(stream.turns, signal);
+        });
     }
 
     /// Changes one stream, and then does all that follows from it.
@@ -263,6 +275,30 @@ impl StreamClock {
         stream.ceiling = saved.ceiling;
     }
 
+    /// One that belongs to no query, stands where this does, and records its signals. Its batches have only the event
+    /// time. There is none while pieces wait to be judged.
+    pub(super) fn fork(&self) -> Option<Self> {
+        let streams = self.watermarks.streams.lock();
+        let own = Some(&streams[self.stream]).filter(|own| own.current == own.turns)?;
+        let mut stream = Stream { recorded: Some(Vec::new()), ..Stream::new(0, own.name.clone(), self.rule) };
+        stream.partitions.restore(&own.partitions.save(None));
+        let watermarks = Arc::new(Watermarks { streams: Mutex::new(vec![stream]), ..Watermarks::default() });
+        Some(Self { watermarks, stream: 0, rule: self.rule, column: 0, width: 1, is_keyed: false })
+    }
+
+    pub(super) fn take_signals(&self) -> Vec<Signal> {
+        self.watermarks.streams.lock()[self.stream].recorded.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    pub(super) fn signal(&self, signal: Signal) {
+        self.watermarks.signal(self.stream, signal);
+    }
+
+    /// One that has been added.
+    pub(super) fn partition(&self, id: PartitionId) -> Partition {
+        Partition { clock: self.clone(), id }
+    }
+
     /// Says that other nodes read some of the stream, before its source is opened.
     pub(super) fn divide(&self) {
         self.watermarks.streams.lock()[self.stream].partitions.limit = Some(BEGINNING);
@@ -280,7 +316,7 @@ impl StreamClock {
     /// there already only gets the name, but for partition 0, which gets the start too.
     pub(super) fn add_partition(&self, id: PartitionId, name: String, start: Time) -> Partition {
         self.watermarks.signal(self.stream, Signal::Added { id, name, start, at: Instant::now() });
-        Partition { clock: self.clone(), id }
+        self.partition(id)
     }
 
     /// Says that a look at all partitions, made at `at`, found nothing that has not been cut.

@@ -8,7 +8,7 @@ use arrow::buffer::BooleanBuffer;
 
 use super::Partition;
 use crate::change::ChangeBatch;
-use crate::connector::partitions::Arrivals;
+use crate::connector::partitions::{Arrivals, PartitionId};
 use crate::error::{Error, Result};
 use crate::plan::{Cutoffs, Lateness};
 use crate::time::{self, BEGINNING, Time, show_time, times_of};
@@ -35,6 +35,10 @@ struct Verdict {
 impl Turn {
     pub(super) fn new(partition: Partition, number: u64) -> Self {
         Self { partition, number, cut: Instant::now(), unordered: None, is_over: false }
+    }
+
+    pub(in crate::connector) fn partition(&self) -> PartitionId {
+        self.partition.id
     }
 
     /// Says which rows are in no order, as those of a snapshot are. They move the watermark only once another row

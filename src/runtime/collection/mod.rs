@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 
 use super::clock::{Clock, Commit, FIRST_EPOCH, Update};
 use super::control::{Budget, Status};
+use crate::catalog::Relation;
 use crate::change::{ChangeBatch, Epoch};
 use crate::error::{Error, Result};
 use crate::state::{Account, Identity, IndexLease, IndexSpec, Version, VersionedStore, is_long_step};
@@ -130,6 +131,7 @@ impl Collection {
     fn failure(&self, status: &Status) -> Option<Error> {
         match status {
             Status::Running | Status::Finished => None,
+            Status::Failed(error) if Relation::is_name_of_rows(&self.name) => Some(error.clone()),
             Status::Failed(error) => Some(error.clone().context(format!("view `{}` failed", self.name))),
             Status::Cancelled => Some(Error::dropped(&self.name)),
         }

@@ -43,6 +43,8 @@ pub(super) struct Delivery {
     pub logged: Option<RunTime>,
     /// The sources that are views, and have yet to say how the commit changed them.
     pub awaiting: Vec<usize>,
+    /// The live sources that must first be read to their next stops.
+    pub stops: Vec<usize>,
     pub parts: Vec<(usize, ChangeBatch)>,
     /// In place of the parts, for the sources that are imported.
     pub transitions: Vec<(usize, Transition)>,
@@ -289,7 +291,7 @@ impl Intake {
             (self.opened, self.holds_tables) = (Some(now), tables_first);
         }
         let has_delivery =
-            may_deliver && !tables_first && self.inbox.front().is_some_and(|delivery| delivery.awaiting.is_empty());
+            may_deliver && !tables_first && self.inbox.front().is_some_and(|delivery| self.is_due(delivery));
         let is_full = self.rows + MAX_PIECE_ROWS > self.limits.rows
             || self.bytes >= self.limits.bytes
             || self.opened.is_some_and(|opened| now - opened >= self.limits.time);
@@ -298,6 +300,11 @@ impl Intake {
             return Ok(Claim::Idle(None));
         }
         if let Some(mut delivery) = self.inbox.pop_front_if(|_| has_delivery) {
+            for (_, reader) in self.unfinished_readers().filter(|(source, _)| delivery.stops.contains(source)) {
+                if let Some(tether) = &reader.tether {
+                    tether.pass_stop();
+                }
+            }
             for (_, changes) in &mut delivery.parts {
                 self.sequence += 1;
                 changes.sequence = self.sequence;
@@ -330,6 +337,17 @@ impl Intake {
         })
     }
 
+    fn is_due(&self, delivery: &Delivery) -> bool {
+        let is_stopped =
+            |reader: &Reader| reader.source.is_some() && reader.tether.as_ref().is_none_or(|own| own.is_stopped());
+        delivery.awaiting.is_empty()
+            && self.unfinished_readers().all(|(source, reader)| !delivery.stops.contains(&source) || is_stopped(reader))
+    }
+
+    pub(super) fn has_stop(&self, source: usize) -> bool {
+        self.inbox.iter().any(|delivery| delivery.stops.contains(&source))
+    }
+
     /// The tables' readers or the streams', less those that are ahead of another by the same measure.
     fn readers_in_step(&self, tables: bool) -> Vec<(usize, &Reader)> {
         let readers = self.unfinished_readers().filter(|(_, reader)| reader.is_table == tables);
@@ -343,7 +361,7 @@ impl Intake {
         };
         readers
             .iter()
-            .filter(|(.., place)| !place.is_some_and(is_ahead))
+            .filter(|(source, _, place)| !place.is_some_and(is_ahead) || self.has_stop(*source))
             .filter(|(source, _, place)| tables || !place.is_some_and(|place| self.is_ahead_of_peers(*source, place)))
             .map(|&(source, reader, _)| (source, reader))
             .collect()

@@ -11,17 +11,18 @@ use arrow::datatypes::SchemaRef;
 
 use super::OneFile;
 use super::reader::piece_rows;
+use super::records::{Records, Slice};
 use crate::catalog::{FileOptions, Format};
-use crate::change::ChangeBatch;
 use crate::connector::bookmark::Position;
-use crate::connector::watermark::{Partition, Turn};
-use crate::connector::{Journal, Next, Piece, Request, Source};
+use crate::connector::watermark::Partition;
+use crate::connector::{Journal, Next, Request, Source};
 use crate::error::{Error, Result};
 use crate::format::avro::{self, Datum, ReaderSchema, Schema};
+use crate::format::columns::Wanted;
 use crate::format::json::{Names, Sample};
 use crate::format::partitioning::PartitionValues;
 use crate::format::spelling::Spelling;
-use crate::format::{Cells, Origin, check_readable};
+use crate::format::{Cells, Origin, Parsed, check_readable};
 use crate::state::check_cancelled;
 use container::{Block, Container, damaged};
 
@@ -66,13 +67,17 @@ pub(super) fn open(
     from: Position,
 ) -> Result<Box<dyn OneFile>> {
     let (container, schema) = Container::open(path, &request.access)?;
-    let names = Names::new(request.wanted.fields.iter().map(|field| Some(field.name())));
-    let names = names.among(request.schema.fields().iter().map(|field| field.name()));
+    let names = names_of(&request.wanted, request);
     let folders = PartitionValues::of(path);
     let file = Arc::new(File { name: container.name.clone(), schema, names, folders, request: request.clone() });
     let mut source = AvroSource { container, file, unread: None, given: 0, partition };
     source.pass_over(from.line.saturating_sub(1))?;
     Ok(Box::new(source))
+}
+
+fn names_of(wanted: &Wanted, request: &Request) -> Names {
+    let names = Names::new(wanted.fields.iter().map(|field| Some(field.name())));
+    names.among(request.schema.fields().iter().map(|field| field.name()))
 }
 
 struct File {
@@ -154,10 +159,8 @@ impl OneFile for AvroSource {
     fn position(&self) -> Position {
         Position { offset: self.given as u64, line: self.given + 1, ..Position::default() }
     }
-}
 
-impl Source for AvroSource {
-    fn next(&mut self) -> Result<Next> {
+    fn next_slice(&mut self) -> Result<Option<Slice>> {
         let most = piece_rows(self.file.names.len());
         let (mut runs, mut rows, mut bytes) = (Vec::new(), 0, 0);
         while rows < most && bytes < PIECE_BYTES && !self.is_at_end() {
@@ -167,12 +170,18 @@ impl Source for AvroSource {
             runs.extend((run.records > 0 || !run.bytes.is_empty()).then_some(run));
         }
         if runs.is_empty() {
-            return Ok(Next::End);
+            return Ok(None);
         }
         let (file, earlier) = (self.file.clone(), self.given);
         let turn = self.partition.as_ref().map(Partition::turn);
         self.given += rows;
-        Ok(Next::Piece(Piece { rows, bytes, decode: Box::new(move || file.decode(&runs, earlier, turn)) }))
+        Ok(Some(Slice::new(rows, bytes, Runs { file, runs, earlier }, turn)))
+    }
+}
+
+impl Source for AvroSource {
+    fn next(&mut self) -> Result<Next> {
+        Ok(self.next_slice()?.map_or(Next::End, |slice| Next::Piece(slice.into_piece(&self.file.request))))
     }
 
     fn progress(&self) -> f64 {
@@ -200,58 +209,87 @@ impl File {
         run.records -= records;
         Ok(Run { block: run.block.clone(), bytes, records })
     }
+}
 
-    /// `earlier` records of the file come before these.
-    fn decode(&self, runs: &[Run], earlier: usize, turn: Option<Turn>) -> Result<ChangeBatch> {
-        let Request { schema, wanted, decoding, .. } = &*self.request;
-        let mut decoder = avro::Decoder::new(schema.fields(), wanted, &self.names, &decoding.reader_fields);
+struct Runs {
+    file: Arc<File>,
+    runs: Vec<Run>,
+    /// How many records of the file come before these.
+    earlier: usize,
+}
+
+impl Records for Runs {
+    fn parse(&self, wanted: &Wanted) -> Result<Parsed> {
+        let file = &*self.file;
+        let Request { schema, decoding, wanted: all, .. } = &*file.request;
+        let narrower = (wanted.positions != all.positions).then(|| names_of(wanted, &file.request));
+        let names = narrower.as_ref().unwrap_or(&file.names);
+        let mut decoder = avro::Decoder::new(schema.fields(), wanted, names, &decoding.reader_fields);
         let mut cells = Cells::new(wanted.fields.len());
-        let mut records = Vec::new();
-        for run in runs {
+        let mut number = 0;
+        for run in &self.runs {
             let mut rest = run.bytes();
             for _ in 0..run.records {
-                let (number, faults) = (records.len() as u32, cells.faults.len());
-                let mut datum = Datum::new(&self.schema, rest);
+                let faults = cells.faults.len();
+                let mut datum = Datum::new(&file.schema, rest);
                 cells.add_record(number, |cells| decoder.push_row(&mut datum, number, cells));
                 // A bad value costs its own record. If that has no end, the next one cannot be found.
-                let after = if cells.faults.len() == faults { datum.rest } else { self.after_record(rest)? };
-                records.push((&rest[..rest.len() - after.len()], OnceCell::new()));
-                rest = after;
+                rest = if cells.faults.len() == faults { datum.rest } else { file.after_record(rest)? };
+                number += 1;
             }
             if !rest.is_empty() {
-                return Err(damaged(&self.name, "a block is longer than its records"));
+                return Err(damaged(&file.name, "a block is longer than its records"));
             }
         }
         for (column, field) in wanted.fields.iter().enumerate().filter(|(column, _)| !decoder.has_field(*column)) {
-            if let Some(text) = self.folders.get(field.name()).flatten() {
+            if let Some(text) = file.folders.get(field.name()).flatten() {
                 cells.fill(column, text.as_bytes());
             }
         }
         let spellings = vec![Spelling::given(decoding, None); wanted.fields.len()];
-        let parsed = decoder.finish(cells.parse(wanted, &spellings, decoding.inferred)?)?;
-        self.request.accept_parsed(parsed, &Records { file: self, earlier, records }, turn)
+        decoder.finish(cells.parse(wanted, &spellings, decoding.inferred)?)
+    }
+
+    fn origin(&self) -> Box<dyn Origin + '_> {
+        Box::new(RunsOrigin { runs: self, records: OnceCell::new() })
     }
 }
 
-struct Records<'a> {
-    file: &'a File,
-    earlier: usize,
-    /// Each one's bytes, and its JSON once it has been rejected.
-    records: Vec<(&'a [u8], OnceCell<Option<String>>)>,
+/// A record's bytes, and its JSON once it has been rejected.
+type Record<'a> = (&'a [u8], OnceCell<Option<String>>);
+
+struct RunsOrigin<'a> {
+    runs: &'a Runs,
+    records: OnceCell<Vec<Record<'a>>>,
 }
 
-impl Origin for Records<'_> {
+impl Runs {
+    fn records(&self) -> Vec<Record<'_>> {
+        let mut records = Vec::new();
+        for run in &self.runs {
+            let mut rest = run.bytes();
+            for _ in 0..run.records {
+                let after = self.file.after_record(rest).unwrap_or_default();
+                records.push((&rest[..rest.len() - after.len()], OnceCell::new()));
+                rest = after;
+            }
+        }
+        records
+    }
+}
+
+impl Origin for RunsOrigin<'_> {
     fn source(&self) -> &str {
-        &self.file.name
+        &self.runs.file.name
     }
 
     fn position(&self, record: u32) -> String {
-        format!("record {}", self.earlier + record as usize + 1)
+        format!("record {}", self.runs.earlier + record as usize + 1)
     }
 
     fn bytes(&self, record: u32) -> &[u8] {
-        let (bytes, json) = &self.records[record as usize];
-        let json = json.get_or_init(|| Datum::new(&self.file.schema, bytes).read_json().ok());
+        let (bytes, json) = &self.records.get_or_init(|| self.runs.records())[record as usize];
+        let json = json.get_or_init(|| Datum::new(&self.runs.file.schema, bytes).read_json().ok());
         json.as_ref().map_or(bytes, String::as_bytes)
     }
 }

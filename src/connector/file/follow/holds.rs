@@ -9,8 +9,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use crate::connector::Part;
 use crate::connector::watermark::{Partition, StreamClock};
-use crate::connector::{Part, Piece};
 use crate::time::{BEGINNING, Time};
 
 /// For any key, the latest of the times at which the files with greater keys start.
@@ -43,7 +43,7 @@ struct Hold {
 pub(super) struct Holds {
     clock: StreamClock,
     part: Part,
-    last_partition: u32,
+    pub last_partition: u32,
     holds: BTreeMap<u32, Hold>,
     /// The earliest time in the first rows of the files that hold the watermark, or are about to.
     starts: BTreeMap<u32, Time>,
@@ -111,15 +111,17 @@ impl Holds {
         self.has_new_starts = true;
     }
 
-    pub(super) fn track(&self, number: u32, piece: Piece) -> Piece {
-        let Some(hold) = self.holds.get(&number) else { return piece };
-        let in_flight = hold.in_flight.clone();
-        let decode = Box::new(move || {
-            let changes = (piece.decode)();
-            drop(in_flight);
-            changes
-        });
-        Piece { rows: piece.rows, bytes: piece.bytes, decode }
+    /// What a piece of this file has until it has been judged.
+    pub(super) fn in_flight(&self, number: u32) -> Option<Arc<()>> {
+        self.holds.get(&number).map(|hold| hold.in_flight.clone())
+    }
+
+    /// Goes on with a clock that has the same partitions.
+    pub(super) fn move_to(&mut self, clock: StreamClock) {
+        for hold in self.holds.values_mut() {
+            hold.partition = clock.partition(hold.partition.id);
+        }
+        self.clock = clock;
     }
 
     pub(super) fn note_end(&mut self, number: u32, at: Instant) {

@@ -1,11 +1,18 @@
 //! Keeps reading files as they grow, rotate and appear.
 //!
 //! Each round finds what has changed ([`watch`]) and reads it ([`read`]). Of a file that is done, only its mark is kept.
+//! The queries on one stream share one follower, its [`ingestion`].
 
+mod chunk;
+mod descriptors;
 mod gone;
 mod holds;
+mod ingestion;
 mod known;
+mod log;
+mod output;
 mod read;
+mod source;
 mod watch;
 mod writers;
 
@@ -20,15 +27,18 @@ use super::memory::Reservation;
 use super::schedule::Schedule;
 use crate::catalog::{FileAccess, SavedPath};
 use crate::connector::bookmark::{Bookmark, FileMark};
-use crate::connector::pump::{self, Outbox, Step};
+use crate::connector::pump::Step;
 use crate::connector::{Request, Source};
 use crate::error::{Error, Result};
 use crate::state::check_cancelled;
 use crate::time::BEGINNING;
 use gone::GoneFiles;
 use holds::Holds;
+pub(in crate::connector) use ingestion::Ingestion;
 use known::{KnownFile, KnownFiles, folder_inode};
+use output::{Event, Move, Output};
 use read::FileReader;
+use source::FollowedFiles;
 use watch::{Departure, Watch};
 use writers::Writers;
 
@@ -58,15 +68,15 @@ pub(super) fn before(listing: &Listing, access: &FileAccess, base: &Path) -> Res
     Ok(bookmark)
 }
 
-/// Unless `continuous`, it reads the whole lines that the files now have.
+/// Without an `ingestion`, it reads the whole lines that the files now have.
 pub(super) fn start(
     selection: Selection,
-    continuous: bool,
+    ingestion: Option<Arc<Ingestion>>,
     request: Arc<Request>,
     from: Option<Bookmark>,
 ) -> Result<Box<dyn Source>> {
     let listing = selection.list()?;
-    if listing.files.is_empty() && continuous {
+    if listing.files.is_empty() && ingestion.is_some() {
         request.journal.warn(format!("there is no file at {} yet", selection.path.display()));
     }
     let from = match (from, &request.base) {
@@ -74,11 +84,7 @@ pub(super) fn start(
         (None, Some(base)) => before(&listing, &request.access, base)?,
         (None, None) => Bookmark::default(),
     };
-    let schedule = Schedule::new(request.clock.clone());
-    Ok(pump::spawn(continuous, from.clone(), move |outbox| {
-        let mut follower = Follower::new(selection, request, schedule, from, outbox.clone());
-        pump::take_steps(outbox, move || follower.step())
-    }))
+    Ok(Box::new(FollowedFiles::new(selection, request, ingestion, from)))
 }
 
 /// How far a round has come.
@@ -93,7 +99,7 @@ enum Phase {
 /// Files go by their numbers.
 struct Follower {
     request: Arc<Request>,
-    outbox: Outbox,
+    output: Output,
     phase: Phase,
     /// The latest question as the round began, and the last that was answered.
     question: Option<u64>,
@@ -150,7 +156,7 @@ impl RecentFiles {
 }
 
 impl Follower {
-    fn new(selection: Selection, request: Arc<Request>, schedule: Schedule, from: Bookmark, outbox: Outbox) -> Self {
+    fn new(selection: Selection, request: Arc<Request>, schedule: Schedule, from: Bookmark, output: Output) -> Self {
         let mut holds = request.clock.clone().map(|clock| Holds::new(clock, request.part, from.partitions));
         if let Some((holds, clock)) = holds.as_mut().zip(request.clock.as_ref()) {
             let mut partitions = HashSet::from([0]);
@@ -163,7 +169,7 @@ impl Follower {
         Self {
             files: KnownFiles::new(from.files, request.clone()),
             request,
-            outbox,
+            output,
             phase: Phase::Looking,
             question: None,
             answered: 0,
@@ -188,7 +194,7 @@ impl Follower {
     /// Goes on with a round, for as long as that needs no waiting.
     fn step(&mut self) -> Result<Step> {
         if self.phase == Phase::Looking {
-            let question = Some(self.outbox.tether.asked());
+            let question = Some(self.output.asked());
             let is_asked_anew = std::mem::replace(&mut self.question, question) != question;
             self.writers.forget();
             self.find_changes(is_asked_anew)?;
@@ -201,7 +207,7 @@ impl Follower {
             }
             self.report_ends();
             let is_complete = !self.unfinished.values().any(|&is_awaited| is_awaited);
-            if is_complete && !self.outbox.tether.is_endless() {
+            if is_complete && !self.output.is_endless() {
                 return Ok(Step::End);
             }
             let can_answer = is_complete && question > self.answered;
@@ -213,11 +219,11 @@ impl Follower {
             if self.holds.as_ref().is_some_and(Holds::awaits_pieces) {
                 return Ok(Step::Pause(JUDGING_TIME));
             }
-            self.outbox.answer(question)?;
+            self.output.send(Event::Answer(question))?;
             self.answered = question;
             self.phase = Phase::Looking;
         }
-        Ok(if self.outbox.tether.asked() > question { Step::Again } else { Step::Pause(POLL_INTERVAL) })
+        Ok(if self.output.asked() > question { Step::Again } else { Step::Pause(POLL_INTERVAL) })
     }
 
     /// Only a full listing shows that every file has nothing more.
@@ -235,16 +241,12 @@ impl Follower {
     }
 
     /// What moves a bookmark to where a file is.
-    fn edit(&self, number: u32) -> impl FnOnce(&mut Bookmark) + use<> {
-        let mark = self.files.all[&number].mark.clone();
-        move |bookmark| {
-            bookmark.partitions = bookmark.partitions.max(mark.partition);
-            bookmark.files.insert(number, mark);
-        }
+    fn move_of(&self, number: u32) -> Move {
+        Move(number, self.files.all.get(&number).map(|file| file.mark.clone()))
     }
 
-    fn save(&self, number: u32) -> Result<()> {
-        self.outbox.edit(self.edit(number))
+    fn save(&mut self, number: u32) -> Result<()> {
+        self.output.send(Event::Move(self.move_of(number)))
     }
 
     /// Lets go of a file's reader and its descriptor.
@@ -273,6 +275,6 @@ impl Follower {
         self.departures.remove(&number);
         self.scheduled.remove(&number);
         self.files.remove(number);
-        self.outbox.edit(move |bookmark| drop(bookmark.files.remove(&number)))
+        self.save(number)
     }
 }

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::known::has_bytes_of;
-use super::{Follower, POLL_INTERVAL};
+use super::output::Event;
+use super::{Follower, POLL_INTERVAL, descriptors};
 use crate::catalog::Format;
 use crate::connector::file::OneFile;
 use crate::connector::file::fingerprint::{ends_of, of_ends, of_samples};
@@ -18,9 +19,9 @@ use crate::connector::file::growing::{Growing, Place};
 use crate::connector::file::input::is_compressed;
 use crate::connector::file::list::{Found, file_error, id_of, is_absent};
 use crate::connector::file::reader::TextReader;
+use crate::connector::file::records::Slice;
 use crate::connector::file::schedule::FirstRows;
 use crate::connector::file::text::TextFile;
-use crate::connector::{Next, Piece, Source};
 use crate::error::{Error, Result};
 use crate::time::Time;
 
@@ -64,7 +65,7 @@ enum Outcome {
 impl Follower {
     /// Tells whether all have been read. If not, the query has yet to take what it was sent.
     pub(super) fn read_scheduled(&mut self) -> Result<bool> {
-        while !self.outbox.is_full() {
+        while !self.output.is_full() {
             if !self.look_ahead()? {
                 continue;
             }
@@ -131,7 +132,12 @@ impl Follower {
         let path = self.present_path(number);
         let known = &self.files.all[&number];
         let modified = known.version.1;
-        let file = match known.mark.handle.clone().map_or_else(|| self.request.access.open(&path).map(Arc::new), Ok) {
+        let file = match known
+            .mark
+            .handle
+            .clone()
+            .map_or_else(|| self.request.access.open(&path).map(descriptors::shared), Ok)
+        {
             Ok(file) if file.metadata().is_ok_and(|metadata| Some(id_of(&metadata)) == known.id) => file,
             Err(error) if !is_absent(&error) => return Err(file_error(&path, &error)),
             _ => return Ok(None),
@@ -200,7 +206,7 @@ impl Follower {
                 outcome?
             }
             FileReader::Whole(whole) => {
-                let Next::Piece(piece) = whole.next()? else {
+                let Some(piece) = whole.next_slice()? else {
                     self.file(number)?.mark.is_finished = true;
                     return Ok(Outcome::AtEnd);
                 };
@@ -214,14 +220,13 @@ impl Follower {
     }
 
     fn read_growing(&mut self, number: u32, text: &mut TextReader, place: &Mutex<Place>) -> Result<Outcome> {
-        let next = text.next()?;
+        let next = text.next_slice()?;
         if place.lock().was_rewritten {
             return Ok(Outcome::Rewritten);
         }
         let piece = match next {
-            Next::Piece(piece) => Some(piece),
-            _ if text.has_unended_line() => self.try_unended_line(number, text)?,
-            _ => None,
+            None if text.has_unended_line() => self.try_unended_line(number, text)?,
+            next => next,
         };
         let known = self.file(number)?;
         let mark = &mut known.mark;
@@ -236,12 +241,9 @@ impl Follower {
         Ok(if has_overrun { Outcome::Unfinished { is_awaited: false } } else { Outcome::Sent })
     }
 
-    fn send(&self, number: u32, piece: Piece) -> Result<()> {
-        let piece = match &self.holds {
-            Some(holds) => holds.track(number, piece),
-            None => piece,
-        };
-        self.outbox.send(piece, 0.999, self.edit(number))
+    fn send(&mut self, number: u32, slice: Slice) -> Result<()> {
+        let in_flight = self.holds.as_ref().and_then(|holds| holds.in_flight(number));
+        self.output.send(Event::Records(Slice { in_flight, ..slice }, self.move_of(number)))
     }
 
     /// How much longer a file must be left alone to be taken for finished, if any.
@@ -254,7 +256,7 @@ impl Follower {
         file.id.is_some_and(|id| self.writers.has_open(id)).then_some(WRITER_POLL_INTERVAL)
     }
 
-    fn try_unended_line(&mut self, number: u32, text: &mut TextReader) -> Result<Option<Piece>> {
+    fn try_unended_line(&mut self, number: u32, text: &mut TextReader) -> Result<Option<Slice>> {
         let is_csv = self.request.decoding.format == Format::Csv;
         if !is_csv && let Some(piece) = text.take_unended_line()? {
             return Ok(Some(piece));

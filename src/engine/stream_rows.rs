@@ -1,0 +1,50 @@
+//! Keeps the rows of a keyed live stream once, for all the views and sinks that read it.
+//!
+//! They are a materialized view of all its columns, which no statement can name. The first query that needs it starts
+//! it, and it is dropped with its stream. So a later query starts from those rows, and its joins import their indexes.
+
+use std::sync::Arc;
+
+use super::Session;
+use super::registry::Entry;
+use crate::catalog::Relation;
+use crate::error::{Error, Result};
+use crate::plan::Plan;
+use crate::planner;
+use crate::sql::{self, Name, Statement};
+use crate::sqlstate::SqlState;
+
+impl Session {
+    /// The view of a stream's rows, which is started if need be. There is none if the stream keeps no rows.
+    pub(super) fn stream_rows(&self, stream: &Relation) -> Result<Option<Entry>> {
+        // A cluster reads each stream where its query's layout says.
+        if !stream.keeps_rows() || self.shared.runtime.network.is_some() {
+            return Ok(None);
+        }
+        let name = Name { text: Relation::name_of_rows(&stream.name), span: sqlparser::tokenizer::Span::empty() };
+        if self.registry().find(&name.text).is_none() {
+            let text =
+                format!("CREATE MATERIALIZED VIEW kept AS SELECT * FROM \"{}\"", stream.name.replace('"', "\"\""));
+            let Statement::Create { definition, .. } = sql::parse(&text)? else {
+                return Err(Error::internal("a view's definition is no CREATE"));
+            };
+            match self.define(&name, definition, &text) {
+                // Another session may have been quicker.
+                Err(error) if error.state() != SqlState::DuplicateRelation => return Err(error),
+                _ => {}
+            }
+        }
+        let types =
+            |of: &Relation| of.schema.fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>();
+        Ok(self.registry().find(&name.text).filter(|rows| types(&rows.relation) == types(stream)).cloned())
+    }
+
+    /// A query that the kept rows would fail at once reads the source for itself, where the bad record may be gone.
+    pub(super) fn read_stream_rows(&self, plan: &mut Plan) -> Result<()> {
+        planner::read_stream_rows(plan, |stream: &Arc<Relation>, columns| {
+            let Some(Entry { relation, query: Some(query), .. }) = self.stream_rows(stream)? else { return Ok(None) };
+            let is_sound = query.journal.relay().is_some_and(|relay| relay.error_in(columns).is_none());
+            Ok((is_sound && !query.is_stopping()).then_some(relation))
+        })
+    }
+}
