@@ -62,7 +62,7 @@ impl Session {
         }
     }
 
-    fn define(&mut self, name: &Name, definition: Definition, sql: &str) -> Result<Kind> {
+    pub(super) fn define(&mut self, name: &Name, definition: Definition, sql: &str) -> Result<Kind> {
         let is_own = !self.in_transaction();
         let relation = self.in_some_transaction(|session| {
             let mut creation = session.make(name, definition, sql)?;
@@ -81,7 +81,7 @@ impl Session {
         Ok(relation.kind)
     }
 
-    fn make(&self, name: &Name, definition: Definition, sql: &str) -> Result<Creation> {
+    fn make(&mut self, name: &Name, definition: Definition, sql: &str) -> Result<Creation> {
         self.shared.check_open()?;
         self.shared.keeper.iter().try_for_each(|_| refuse_secrets(&definition))?;
         self.check_reach(|reach| reach.check_variables(definition.options().iter().map(|(_, value)| value)))?;
@@ -97,22 +97,29 @@ impl Session {
             Definition::Input(input) => {
                 Made::from(self.define_input(name, input, Inquiry::Statement(sql.unwrap_or_default()))?)
             }
-            Definition::Index(index) => self.define_index(&name.text, &index)?,
+            Definition::Index(index) => {
+                let indexed = self.entry(&index.relation)?.relation;
+                self.keep_stream_rows(&indexed)?;
+                self.define_index(&name.text, &index)?
+            }
             Definition::TableAs(query) => self.define_table_as(name, &query)?.into(),
             Definition::View(query) => {
                 let plan = self.plan(&query, Audience::Client)?;
                 without_rows(of_plan(name, Kind::View, &plan, Origin::Inlined(query))?)
             }
             Definition::MaterializedView { ref query, .. } => {
-                let plan = self.plan_for_background(query, Audience::Background)?;
+                let plan = self.plan_for_background(name, query, Audience::Background)?;
                 self.start_in_background(name, None, plan, self.new_course())?
             }
             Definition::Sink { options, ref query } => {
                 let options = SinkOptions::parse(&options, &self.base)?;
                 self.check_reach(|reach| reach.check_sink(&options))?;
                 let has_key = Sink { options: &options, token: &token, pieces: Pieces::default() }.has_key();
-                let plan =
-                    self.plan_for_background(query, if has_key { Audience::Background } else { Audience::ChangeLog })?;
+                let plan = self.plan_for_background(
+                    name,
+                    query,
+                    if has_key { Audience::Background } else { Audience::ChangeLog },
+                )?;
                 let relation =
                     of_plan(name, Kind::Sink, &plan, Origin::Maintained { retracts: plan.retracts(), grows: false })?;
                 sink = Some(PlannedSink {
@@ -138,8 +145,11 @@ impl Session {
         Ok(Creation { record: self.shared.keeper.as_deref().map(record), made, sink, settings: self.settings.clone() })
     }
 
-    fn plan_for_background(&self, query: &ast::Query, audience: Audience) -> Result<Plan> {
-        let plan = self.plan(query, audience)?;
+    fn plan_for_background(&mut self, name: &Name, query: &ast::Query, audience: Audience) -> Result<Plan> {
+        let mut plan = self.plan(query, audience)?;
+        if !Relation::is_name_of_rows(&name.text) {
+            self.read_stream_rows(&mut plan)?;
+        }
         if self.shared.keeper.is_some() { self.as_stored(plan) } else { Ok(plan) }
     }
 

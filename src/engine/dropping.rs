@@ -25,7 +25,9 @@ impl Session {
                 let error = Error::new(format!("`{name}` is read by {readers}")).of(SqlState::HasDependents);
                 return Err(error.at(name.span).help("drop those first, or add CASCADE"));
             }
-            session.remove(lock, &[vec![entry], dependents].concat());
+            let kept_rows = session.registry().find(&Relation::name_of_rows(&name.text)).cloned();
+            let entries: Vec<Entry> = [entry].into_iter().chain(kept_rows).chain(dependents).collect();
+            session.remove(lock, &entries);
             let others = if readers.is_empty() { readers } else { format!(", and {readers}") };
             Ok(format!("dropped {found} {name}{others}"))
         })

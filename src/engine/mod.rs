@@ -1,5 +1,6 @@
 //! The public API, and the statements behind it.
 
+mod alignment;
 mod alter;
 mod background;
 mod builder;
@@ -27,6 +28,7 @@ mod remote;
 mod resolver;
 mod rows;
 mod session;
+mod stream_rows;
 mod system;
 #[cfg(test)]
 mod tests;

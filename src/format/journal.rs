@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::Relay;
 use crate::error::Error;
 use crate::text::{escape_controls, plural};
 
 const SKIPS_KEPT: usize = 1000;
-const WARNINGS_KEPT: usize = 20;
+pub(super) const WARNINGS_KEPT: usize = 20;
 const SAID_ONCE_KEPT: usize = 1000;
 
 #[derive(Default)]
@@ -35,6 +36,9 @@ struct Entries {
     /// Why the last output of a sink that was stopped could not be written.
     loss: Option<Error>,
     elsewhere: (Option<String>, Option<u64>),
+    /// If its query keeps a stream's rows for others, and the journals of those that do so for it.
+    relay: Option<Arc<Relay>>,
+    streams: Vec<Arc<Journal>>,
 }
 
 impl Entries {
@@ -106,12 +110,40 @@ impl Journal {
         (entries.late, entries.last_late) = (entries.late + 1, Some(skip));
     }
 
+    pub fn start_relay(&self) {
+        self.0.lock().relay = Some(Arc::default());
+    }
+
+    pub fn relay(&self) -> Option<Arc<Relay>> {
+        self.0.lock().relay.clone()
+    }
+
+    /// Has the warnings, waits and lag of a stream's journal as its own. `fail` is given an error in one of the columns.
+    pub fn read_through(
+        self: &Arc<Self>,
+        stream: &Arc<Self>,
+        columns: &[usize],
+        fail: impl Fn(Error) + Send + Sync + 'static,
+    ) {
+        self.0.lock().streams.push(stream.clone());
+        if let Some(relay) = stream.relay() {
+            relay.add_reader(self, columns, fail);
+        }
+    }
+
+    fn streams(&self) -> Vec<Arc<Self>> {
+        self.0.lock().streams.clone()
+    }
+
     /// Says what holds up the same query on other nodes, and what they have yet to read.
     pub fn set_elsewhere(&self, wait: Option<String>, lag: Option<u64>) {
         self.0.lock().elsewhere = (wait, lag);
     }
 
     pub fn warn(&self, warning: String) {
+        if let Some(relay) = self.relay() {
+            return relay.warn(warning);
+        }
         let warnings = &mut self.0.lock().warnings;
         if warnings.len() < WARNINGS_KEPT && !warnings.contains(&warning) {
             warnings.push(warning);
@@ -145,6 +177,7 @@ impl Journal {
 
     pub fn wait(&self) -> Option<String> {
         let own = self.0.lock().waits.values().next().cloned();
+        let own = own.or_else(|| self.streams().iter().find_map(|stream| stream.wait()));
         own.or_else(|| self.0.lock().elsewhere.0.clone())
     }
 
@@ -154,8 +187,10 @@ impl Journal {
     }
 
     pub fn lag(&self) -> Option<u64> {
-        let elsewhere = self.0.lock().elsewhere.1;
-        self.0.lock().lags.iter().map(|lag| lag.load(Relaxed)).chain(elsewhere).reduce(u64::saturating_add)
+        let mut elsewhere: Vec<u64> = self.streams().iter().filter_map(|stream| stream.lag()).collect();
+        let entries = self.0.lock();
+        elsewhere.extend(entries.elsewhere.1);
+        entries.lags.iter().map(|lag| lag.load(Relaxed)).chain(elsewhere).reduce(u64::saturating_add)
     }
 
     pub fn note_loss(&self, error: Error) {

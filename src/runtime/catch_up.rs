@@ -18,6 +18,8 @@ const ROUNDS: usize = 3;
 pub struct CatchUp {
     /// What was asked of each source that has no end.
     questions: Vec<(Arc<Tether>, u64)>,
+    /// The same of the queries that keep the rows of its keyed streams, which must answer first.
+    streams: Vec<(Arc<Query>, CatchUp)>,
     /// How many deliveries of tables and views it must take in. They are counted at the first test.
     deliveries: Option<usize>,
     /// The epochs before this one must pass the sink.
@@ -34,11 +36,13 @@ impl CatchUp {
         let of_peers = query.intake.lock().ask_peers();
         query.control.wake();
         let more_epochs = usize::from(!query.plan.marks.is_empty()) * of_peers.map_or(1, |_| ROUNDS);
-        Self { questions, deliveries: None, awaited: None, of_peers, more_epochs }
+        let streams = query.upstream.streams.iter().map(|(own, _)| (own.clone(), Self::ask(own))).collect();
+        Self { questions, streams, deliveries: None, awaited: None, of_peers, more_epochs }
     }
 
     pub fn is_done(&mut self, query: &Query) -> bool {
-        self.is_read(query) || query.control.has_concluded() || query.control.has_ended()
+        self.streams.retain_mut(|(stream, catch_up)| !catch_up.is_done(stream));
+        (self.streams.is_empty() && self.is_read(query)) || query.control.has_concluded() || query.control.has_ended()
     }
 
     fn is_read(&mut self, query: &Query) -> bool {
@@ -123,6 +127,8 @@ impl Query {
     /// Whether it is running on a topic or on followed files.
     pub fn reads_endlessly(&self) -> bool {
         let is_endless = |(relation, _): (&Arc<Relation>, _)| relation.source().is_some_and(SourceOptions::is_endless);
-        !self.control.has_concluded() && self.plan.continuous && self.plan.reads().any(is_endless)
+        !self.control.has_concluded()
+            && self.plan.continuous
+            && (self.plan.reads().any(is_endless) || !self.upstream.streams.is_empty())
     }
 }
