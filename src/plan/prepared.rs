@@ -34,7 +34,7 @@ impl Plan {
             marks: Vec::new(),
             schema: self.schema.clone(),
             depends_on: self.depends_on.clone(),
-            shareable: Err(String::new()),
+            apart: None,
             imported: Vec::new(),
             layout: None,
             ..*self

@@ -30,6 +30,7 @@ use crate::connector::bookmark::Position;
 use crate::connector::watermark::Partition;
 use crate::connector::{Next, Request, Source};
 use crate::error::{Error, Explained, Result};
+use crate::exec::Positions;
 use crate::format::columns::{Wanted, no_such_field};
 use crate::format::parquet::{Footer, Projection};
 use crate::format::{Fault, JsonWriter, Origin, Parsed};
@@ -340,6 +341,12 @@ impl Origin for RowsOrigin<'_> {
 
     fn position(&self, record: u32) -> String {
         format!("row {}", self.rows.first_row + record as usize + 1)
+    }
+
+    fn positions(&self, records: &[u32]) -> Positions {
+        let first_row = self.rows.first_row;
+        let records = records.to_vec();
+        Box::new(move |row| format!("row {}", first_row + records[row] as usize + 1))
     }
 
     fn bytes(&self, record: u32) -> &[u8] {

@@ -289,7 +289,7 @@ impl Origin for RunsOrigin<'_> {
     }
 
     fn positions(&self, records: &[u32]) -> Positions {
-        let earlier = self.earlier;
+        let earlier = self.runs.earlier;
         let records = records.to_vec();
         Box::new(move |row| format!("record {}", earlier + records[row] as usize + 1))
     }
