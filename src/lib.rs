@@ -32,37 +32,28 @@
 #![recursion_limit = "256"]
 
 mod catalog;
-mod change;
+mod cluster;
+mod common;
 mod connector;
-mod detached;
-mod engine;
-mod error;
+mod coordinator;
+mod dataflow;
 mod exec;
 mod format;
-mod io;
 mod persist;
 mod plan;
 mod planner;
 mod repr;
-mod runtime;
-mod secrets;
-mod serial;
 mod server;
+mod session;
 mod shell;
-mod socket;
 mod sql;
-mod sqlstate;
 mod state;
 mod stats;
-mod text;
-mod thread;
-mod time;
-mod types;
 
 /// The version of Arrow that results are in.
 pub use arrow;
-pub use engine::{Engine, EngineBuilder, Interrupt, Rows, Session};
-pub use error::{Error, Result};
+pub use common::error::{Error, Result};
+pub use session::{Engine, EngineBuilder, Interrupt, Rows, Session};
 /// The entry point of the `plait` binary. It is not part of the library's API.
 #[doc(hidden)]
 pub use shell::main as __main;

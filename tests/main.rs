@@ -23,6 +23,7 @@ mod kafka;
 mod large_statements;
 mod large_types;
 mod large_values;
+mod layout;
 mod lookups;
 mod memory;
 mod mesh;

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::SavedPath;
-use super::reach::refusal;
+use super::policy::refusal;
 
 /// Before the umask.
 const FILE_MODE: Mode = Mode::from_raw_mode(0o666);

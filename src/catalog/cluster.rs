@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 
 const MAX_NODES: usize = 64;
 /// The first node. It serves the clients, and has the tables, the views' rows and the sinks.

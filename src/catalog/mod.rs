@@ -3,7 +3,7 @@
 mod access;
 mod cluster;
 mod options;
-mod reach;
+mod policy;
 mod relation;
 mod saved_path;
 mod settings;
@@ -12,7 +12,7 @@ mod timing;
 pub use access::FileAccess;
 pub use cluster::{CENTRE, Cluster, Machine};
 pub use options::*;
-pub use reach::{Reach, destination};
+pub use policy::{AccessPolicy, destination};
 pub use relation::{Origin, Relation};
 pub use saved_path::SavedPath;
 pub use settings::{

@@ -4,7 +4,7 @@ use arrow::datatypes::SchemaRef;
 use sqlparser::ast::Query;
 
 use super::options::SourceOptions;
-use crate::error::Error;
+use crate::common::error::Error;
 use crate::sql::Kind;
 
 /// No statement can give a name that starts like this.

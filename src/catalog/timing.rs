@@ -1,9 +1,9 @@
 //! How time passes for a stream: its event time, and how long joins keep its rows.
 
 use super::settings::duration;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::repr::time::LONGEST_SPAN;
 use crate::sql::{Name, OptionValue};
-use crate::time::LONGEST_SPAN;
 
 /// Spans are in microseconds.
 #[derive(Clone, Copy, Debug, Default)]

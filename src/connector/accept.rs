@@ -6,9 +6,9 @@ use super::Request;
 use super::provenance::note_provenance;
 use super::rejects::Reject;
 use super::watermark::Turn;
-use crate::change::ChangeBatch;
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::format::{Fault, Origin, Parsed};
+use crate::repr::change::ChangeBatch;
 
 impl Request {
     /// The rows of the records that are sound.

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use arrow::array::new_null_array;
 
 use super::rejects::{Reject, SKIPPING_HELP};
-use super::{Bookmark, Next, Request, Source, Tether};
-use crate::change::{is_directive, unavailable_flags};
-use crate::error::Result;
+use super::{Next, Request, Source, SourceOffset, Tether};
+use crate::common::error::Result;
 use crate::format::columns::Wanted;
 use crate::format::{Origin, Parsed, Relay};
-use crate::types::batch_of;
+use crate::repr::change::{is_directive, unavailable_flags};
+use crate::repr::types::batch_of;
 
 impl Request {
     /// Whether a record can be taken without its value in this column of the relation.
@@ -89,7 +89,7 @@ fn widened(mut parsed: Parsed, some: &Wanted, all: &Wanted) -> Result<Parsed> {
     Ok(Parsed { changes, ..parsed })
 }
 
-/// A source whose bookmarks also say which columns have gone bad.
+/// A source whose offsets also say which columns have gone bad.
 pub(super) struct WithBadColumns {
     pub source: Box<dyn Source>,
     pub relay: Arc<Relay>,
@@ -108,7 +108,7 @@ impl Source for WithBadColumns {
         self.source.tether()
     }
 
-    fn bookmark(&self) -> Bookmark {
-        Bookmark { bad_columns: self.relay.bad_columns(), ..self.source.bookmark() }
+    fn source_offset(&self) -> SourceOffset {
+        SourceOffset { bad_columns: self.relay.bad_columns(), ..self.source.source_offset() }
     }
 }

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 
 use super::{Part, Request, file, kafka};
 use crate::catalog::{KafkaOptions, Relation};
-use crate::error::Result;
-use crate::state::Memory;
+use crate::common::error::Result;
+use crate::common::memory::Memory;
 
 /// A lag of less than this would detach queries that only take turns.
 const MIN_LAG_BYTES: usize = 4 << 20;

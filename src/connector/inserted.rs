@@ -10,13 +10,13 @@ use arrow::buffer::BooleanBuffer;
 
 use super::rejects::{Reject, Rejects};
 use super::watermark::Partition;
-use super::{Journal, StreamClock};
+use super::{Diagnostics, StreamClock};
 use crate::catalog::OnError;
-use crate::change::ChangeBatch;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::{escape_controls, plural};
 use crate::format::JsonWriter;
-use crate::text::{escape_controls, plural};
-use crate::time::BEGINNING;
+use crate::repr::change::ChangeBatch;
+use crate::repr::time::BEGINNING;
 
 /// A session asks about its commit as soon as the views show it.
 const COMMITS_KEPT: usize = 256;
@@ -40,9 +40,9 @@ pub struct InsertedClock {
 }
 
 impl InsertedClock {
-    pub fn new(name: &str, clock: StreamClock, journal: &Arc<Journal>) -> Result<Self> {
+    pub fn new(name: &str, clock: StreamClock, diagnostics: &Arc<Diagnostics>) -> Result<Self> {
         let partition = clock.add_partition(0, "its last INSERT".into(), BEGINNING);
-        let rejects = Rejects::new(&OnError::default(), journal)?;
+        let rejects = Rejects::new(&OnError::default(), diagnostics)?;
         let mut inserted =
             Self { name: name.to_owned(), clock, partition, rejects, idle_at: None, late: VecDeque::new() };
         inserted.hear();

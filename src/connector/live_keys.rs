@@ -7,10 +7,11 @@ use arrow::array::{AsArray, StringArray};
 use arrow::datatypes::DataType;
 use parking_lot::Mutex;
 
-use crate::change::{ChangeBatch, rows_that_fit};
-use crate::error::{Error, Result};
-use crate::state::{Account, Frame, Frames, Held, Keeping};
-use crate::types::{batch_of, schema_of};
+use crate::common::error::{Error, Result};
+use crate::common::memory::{Account, Held};
+use crate::repr::change::{ChangeBatch, rows_that_fit};
+use crate::repr::types::{batch_of, schema_of};
+use crate::state::{Checkpointable, Frame, Frames};
 
 /// What an entry and its allocation take beyond the key's own bytes.
 const ENTRY_OVERHEAD: usize = 56;
@@ -59,7 +60,7 @@ impl LiveKeys {
     }
 }
 
-impl Keeping for LiveKeys {
+impl Checkpointable for LiveKeys {
     fn rows(&self) -> usize {
         self.keys.lock().live.len()
     }

@@ -7,9 +7,8 @@
 
 mod accept;
 mod bad_columns;
-mod bookmark;
 mod file;
-mod findings;
+mod inferred;
 mod ingestions;
 mod inserted;
 mod kafka;
@@ -24,6 +23,7 @@ mod rejects;
 mod retry;
 mod row_rejects;
 mod skipped_rows;
+mod source_offset;
 mod staging;
 mod stops;
 mod task;
@@ -39,19 +39,18 @@ use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
 
-use crate::catalog::{Connector, Decoding, FileAccess, Relation, SinkOptions, SourceOptions};
-use crate::catalog::{OnError, SinkTarget};
-use crate::change::ChangeBatch;
-use crate::error::Result;
+use crate::catalog::{Connector, Decoding, FileAccess, OnError, Relation, SinkOptions, SinkTarget, SourceOptions};
+use crate::common::error::Result;
+use crate::common::memory::Account;
 use crate::format::Relay;
 use crate::format::columns::Wanted;
 use crate::format::conform::Fit;
-pub use crate::format::{Extract, Journal};
+pub use crate::format::{Diagnostics, Extract};
+use crate::repr::change::ChangeBatch;
 use crate::sql::Name;
-use crate::state::{Account, Snapshot};
-pub use bookmark::Bookmark;
+use crate::state::Snapshot;
 pub use file::{FileWriter, TableFiles, files_named, new_token, reserve_standard_input};
-pub use findings::Findings;
+pub use inferred::InferredSchema;
 pub use ingestions::Ingestions;
 pub use inserted::InsertedClock;
 pub use part::{Part, followed_folder};
@@ -60,13 +59,14 @@ pub use pooled_time::{TimeReport, pool};
 use rejects::Rejects;
 pub use row_rejects::RowRejects;
 pub use skipped_rows::{as_skip, check_dead_letter, read_errors, skip_rows};
+pub use source_offset::SourceOffset;
 pub use staging::{Pieces, Publisher, Staging};
 pub use stops::{Offsets, Stop, place_stops};
 pub use tether::Tether;
 pub use tpcds::TABLES as TPCDS_TABLES;
 pub use turns::in_turn;
 pub use unique_keys::UniqueKeys;
-pub use watermark::{Standing, StreamClock, Watermarks};
+pub use watermark::{StreamClock, WatermarkStatus, Watermarks};
 
 pub const MAX_PIECE_ROWS: usize = 32_768;
 
@@ -82,8 +82,8 @@ pub trait Source: Send {
     }
 
     /// Where to go on from, after the pieces that it has given.
-    fn bookmark(&self) -> Bookmark {
-        Bookmark::default()
+    fn source_offset(&self) -> SourceOffset {
+        SourceOffset::default()
     }
 }
 
@@ -132,17 +132,17 @@ struct Request {
     path: Option<PathBuf>,
     access: FileAccess,
     rejects: Rejects,
-    journal: Arc<Journal>,
+    diagnostics: Arc<Diagnostics>,
     /// If the query keeps a stream's rows for others.
     relay: Option<Arc<Relay>>,
     clock: Option<StreamClock>,
-    /// If bookmarks will be saved, what their paths are relative to.
+    /// If offsets will be saved, what their paths are relative to.
     base: Option<PathBuf>,
     part: Part,
 }
 
 impl Request {
-    fn new(relation: &Relation, columns: &[usize], on_error: &OnError, journal: &Arc<Journal>) -> Result<Self> {
+    fn new(relation: &Relation, columns: &[usize], on_error: &OnError, diagnostics: &Arc<Diagnostics>) -> Result<Self> {
         let decoding = relation.source().and_then(SourceOptions::decoding).cloned().unwrap_or_default();
         let fit = Fit { is_exact: decoding.is_exact(), unit: decoding.timestamp_unit };
         let path = match relation.source().map(|source| &source.connector) {
@@ -155,9 +155,9 @@ impl Request {
             decoding,
             path,
             access: relation.source().map(SourceOptions::access).unwrap_or_default(),
-            rejects: Rejects::new(on_error, journal)?,
-            journal: journal.clone(),
-            relay: journal.relay(),
+            rejects: Rejects::new(on_error, diagnostics)?,
+            diagnostics: diagnostics.clone(),
+            relay: diagnostics.relay(),
             clock: None,
             base: None,
             part: Part::WHOLE,
@@ -166,15 +166,15 @@ impl Request {
 
     /// For a look at some records that leaves no trace: it has a journal of its own, no dead letters and no clock.
     fn for_trial(&self, wanted: Wanted, skips: bool) -> Result<Self> {
-        let journal = Arc::default();
+        let diagnostics = Arc::default();
         Ok(Self {
             schema: self.schema.clone(),
             wanted: Wanted { fit: self.wanted.fit, ..wanted },
             decoding: self.decoding.clone(),
             path: self.path.clone(),
             access: self.access.clone(),
-            rejects: Rejects::new(&OnError { skips, ..OnError::default() }, &journal)?,
-            journal,
+            rejects: Rejects::new(&OnError { skips, ..OnError::default() }, &diagnostics)?,
+            diagnostics,
             relay: None,
             clock: None,
             base: None,
@@ -192,49 +192,49 @@ pub struct Opening<'a> {
     pub columns: &'a [usize],
     /// If not, a source with no end is read to where it now ends.
     pub continuous: bool,
-    pub journal: &'a Arc<Journal>,
+    pub diagnostics: &'a Arc<Diagnostics>,
     pub clock: Option<StreamClock>,
-    /// If bookmarks will be saved, what their paths are relative to.
+    /// If offsets will be saved, what their paths are relative to.
     pub base: Option<&'a Path>,
     /// It is that of the whole source, and is needed unless the whole is read.
-    pub from: Option<Bookmark>,
+    pub from: Option<SourceOffset>,
     pub part: Part,
     pub ingestions: &'a Ingestions,
 }
 
-/// Checks a source against its declared columns, or infers them. Warnings go to `journal`.
+/// Checks a source against its declared columns, or infers them. Warnings go to `diagnostics`.
 pub fn resolve(
     name: &str,
     options: &mut SourceOptions,
     declared: Option<SchemaRef>,
     key: &[Name],
-    journal: &Journal,
+    diagnostics: &Diagnostics,
 ) -> Result<SchemaRef> {
     options.decoding_mut().into_iter().for_each(|decoding| decoding.inferred = declared.is_none());
     match &mut options.connector {
         Connector::Tpcds(tpcds) => tpcds::resolve(name, tpcds, declared),
-        Connector::File(file) => file::resolve(file, &options.on_error, declared, journal),
-        Connector::Kafka(kafka) => kafka::resolve(kafka, declared, key, journal),
+        Connector::File(file) => file::resolve(file, &options.on_error, declared, diagnostics),
+        Connector::Kafka(kafka) => kafka::resolve(kafka, declared, key, diagnostics),
     }
 }
 
 /// Where a source that several nodes are to read starts. They must all agree on its files, or on its latest offsets.
-pub fn starting_point(options: &SourceOptions, journal: &Journal, base: &Path) -> Result<Bookmark> {
+pub fn starting_point(options: &SourceOptions, diagnostics: &Diagnostics, base: &Path) -> Result<SourceOffset> {
     match &options.connector {
-        Connector::Tpcds(_) => Ok(Bookmark::default()),
-        Connector::File(file) => file::starting_point(file, &options.on_error, journal, base),
-        Connector::Kafka(kafka) => kafka::starting_point(kafka, journal),
+        Connector::Tpcds(_) => Ok(SourceOffset::default()),
+        Connector::File(file) => file::starting_point(file, &options.on_error, diagnostics, base),
+        Connector::Kafka(kafka) => kafka::starting_point(kafka, diagnostics),
     }
 }
 
 pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> Result<Box<dyn Source>> {
-    let Opening { columns, continuous, journal, clock, base, mut from, part, ingestions } = opening;
+    let Opening { columns, continuous, diagnostics, clock, base, mut from, part, ingestions } = opening;
     let dead_letters = file::DeadLetterFile::open(&options.on_error)?;
     let mut request = Request {
         clock: clock.clone(),
         base: base.map(Path::to_owned),
         part,
-        ..Request::new(relation, columns, &options.on_error, journal)?
+        ..Request::new(relation, columns, &options.on_error, diagnostics)?
     };
     request.wanted.event_time = clock.as_ref().map(|clock| clock.rule.column);
 
@@ -257,9 +257,9 @@ pub fn open(relation: &Relation, options: &SourceOptions, opening: Opening) -> R
         }
     };
     if options.is_debezium() {
-        source = Box::new(bookmark::WithHistory { source, history });
+        source = Box::new(source_offset::WithHistory { source, history });
     }
-    if let Some(relay) = journal.relay() {
+    if let Some(relay) = diagnostics.relay() {
         source = Box::new(bad_columns::WithBadColumns { source, relay });
     }
     if let Some(dead_letters) = dead_letters {
@@ -276,7 +276,7 @@ pub struct Writing<'a> {
     pub schema: &'a SchemaRef,
     pub retracts: bool,
     pub account: &'a Account,
-    pub journal: &'a Arc<Journal>,
+    pub diagnostics: &'a Arc<Diagnostics>,
     /// Tells it from every other sink.
     pub token: &'a str,
     /// If checkpoints save how far it has been written, or where to.
@@ -305,14 +305,14 @@ pub fn create_publisher(
     access: &FileAccess,
     staging: &Arc<Staging>,
     can_rewind: bool,
-    journal: &Arc<Journal>,
+    diagnostics: &Arc<Diagnostics>,
     account: &Account,
 ) -> Option<Box<dyn Publisher>> {
     match &options.target {
         SinkTarget::Blackhole => None,
-        SinkTarget::Folder(folder) => Some(Box::new(file::StagedFiles::new(folder, access, staging, journal))),
+        SinkTarget::Folder(folder) => Some(Box::new(file::StagedFiles::new(folder, access, staging, diagnostics))),
         SinkTarget::Kafka { topic, .. } => {
-            Some(Box::new(kafka::Transactions::new(topic, staging, can_rewind, journal, account)))
+            Some(Box::new(kafka::Transactions::new(topic, staging, can_rewind, diagnostics, account)))
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Bookmark;
+use super::SourceOffset;
 use super::{Next, Piece, Source, StreamClock, Tether};
-use crate::change::ChangeBatch;
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::repr::change::ChangeBatch;
 
 /// Rows are let out no more often than this, so that a fast stream still comes in batches.
 const TICK: Duration = Duration::from_millis(5);
@@ -67,8 +67,8 @@ impl Source for Paced {
         Ok(Next::Piece(Piece { rows, bytes: given.bytes(), decode: Box::new(|| Ok(given)) }))
     }
 
-    fn bookmark(&self) -> Bookmark {
-        Bookmark { held_back: self.decoded.clone(), ..self.source.bookmark() }
+    fn source_offset(&self) -> SourceOffset {
+        SourceOffset { held_back: self.decoded.clone(), ..self.source.source_offset() }
     }
 
     fn tether(&self) -> Option<Arc<Tether>> {

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::time::{BEGINNING, END, Reading, Time};
+use crate::repr::time::{BEGINNING, END, Reading, Time};
 
 /// One node's part of one stream.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

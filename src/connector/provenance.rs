@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 
 use super::Piece;
-use crate::change::ChangeBatch;
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::exec::Provenance;
 use crate::format::Origin;
+use crate::repr::change::ChangeBatch;
 
 thread_local! {
     /// There is a list while this thread decodes a piece that is traced.

@@ -9,9 +9,9 @@ use std::time::Duration;
 use tokio::sync::{Notify, Semaphore};
 
 use super::task::{Task, blocking};
-use super::{Bookmark, Next, Piece, Source, Tether};
-use crate::error::{Error, Result};
-use crate::state::Work;
+use super::{Next, Piece, Source, SourceOffset, Tether};
+use crate::common::error::{Error, Result};
+use crate::common::work::Work;
 
 pub(super) const PIECES_AHEAD: usize = 4;
 const MESSAGES_AHEAD: usize = 1024;
@@ -19,8 +19,8 @@ const MESSAGES_AHEAD: usize = 1024;
 /// Bounds the threads that followed files take, however many are followed.
 static BLOCKING_STEPS: Semaphore = Semaphore::const_new(8);
 
-/// Moves the bookmark, once the query has taken all that came before.
-type Edit = Box<dyn FnOnce(&mut Bookmark) + Send>;
+/// Moves the offset, once the query has taken all that came before.
+type Edit = Box<dyn FnOnce(&mut SourceOffset) + Send>;
 
 enum Message {
     /// With the source's progress after it.
@@ -67,13 +67,13 @@ impl Outbox {
         &self,
         piece: Piece,
         progress: f64,
-        edit: impl FnOnce(&mut Bookmark) + Send + 'static,
+        edit: impl FnOnce(&mut SourceOffset) + Send + 'static,
     ) -> Result<()> {
         self.backlog.pieces.fetch_add(1, SeqCst);
         self.post(Message::Piece(piece, progress, Box::new(edit)))
     }
 
-    pub(super) fn edit(&self, edit: impl FnOnce(&mut Bookmark) + Send + 'static) -> Result<()> {
+    pub(super) fn edit(&self, edit: impl FnOnce(&mut SourceOffset) + Send + 'static) -> Result<()> {
         self.post(Message::Edit(Box::new(edit)))
     }
 
@@ -129,7 +129,7 @@ type Start = Box<dyn FnOnce(Outbox) -> Pin<Box<dyn Future<Output = Result<()>> +
 
 pub(super) fn spawn<F: Future<Output = Result<()>> + Send + 'static>(
     tether: Arc<Tether>,
-    bookmark: Bookmark,
+    source_offset: SourceOffset,
     work: impl FnOnce(Outbox) -> F + Send + 'static,
 ) -> Box<dyn Source> {
     let (sender, messages) = flume::unbounded();
@@ -140,7 +140,7 @@ pub(super) fn spawn<F: Future<Output = Result<()>> + Send + 'static>(
         backlog: Arc::default(),
         tether,
         progress: 0.0,
-        bookmark,
+        source_offset,
     })
 }
 
@@ -151,7 +151,7 @@ struct Pumped {
     backlog: Arc<Backlog>,
     tether: Arc<Tether>,
     progress: f64,
-    bookmark: Bookmark,
+    source_offset: SourceOffset,
 }
 
 impl Source for Pumped {
@@ -165,9 +165,9 @@ impl Source for Pumped {
         self.tether.clear_news();
         let next = loop {
             match self.messages.try_recv() {
-                Ok(Message::Edit(edit)) => edit(&mut self.bookmark),
+                Ok(Message::Edit(edit)) => edit(&mut self.source_offset),
                 Ok(Message::Piece(piece, progress, edit)) => {
-                    edit(&mut self.bookmark);
+                    edit(&mut self.source_offset);
                     self.progress = progress.min(0.999);
                     self.backlog.pieces.fetch_sub(1, SeqCst);
                     break Next::Piece(piece);
@@ -185,8 +185,8 @@ impl Source for Pumped {
         self.progress
     }
 
-    fn bookmark(&self) -> Bookmark {
-        self.bookmark.clone()
+    fn source_offset(&self) -> SourceOffset {
+        self.source_offset.clone()
     }
 
     fn tether(&self) -> Option<Arc<Tether>> {

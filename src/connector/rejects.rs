@@ -9,9 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::file::cannot_keep;
 use crate::catalog::OnError;
-use crate::error::{Error, Result};
-use crate::format::{Journal, Skip};
-use crate::text::shorten;
+use crate::common::error::{Error, Result};
+use crate::common::text::shorten;
+use crate::format::{Diagnostics, Skip};
 
 const RECORD_CHARACTERS_KEPT: usize = 1000;
 pub(super) const SKIPPING_HELP: &str = "to go on past bad records, add on_error = 'skip' to the stream";
@@ -36,11 +36,11 @@ impl Reject<'_> {
 pub(super) struct Rejects {
     skips: bool,
     dead_letter: Option<(PathBuf, File)>,
-    journal: Arc<Journal>,
+    diagnostics: Arc<Diagnostics>,
 }
 
 impl Rejects {
-    pub(super) fn new(options: &OnError, journal: &Arc<Journal>) -> Result<Self> {
+    pub(super) fn new(options: &OnError, diagnostics: &Arc<Diagnostics>) -> Result<Self> {
         let open = |path: &PathBuf| match options.access.append(path) {
             Ok(file) => Ok((path.clone(), file)),
             Err(error) => Err(cannot_keep(path, &error)),
@@ -48,7 +48,7 @@ impl Rejects {
         Ok(Self {
             skips: options.skips,
             dead_letter: options.dead_letter.as_ref().map(open).transpose()?,
-            journal: journal.clone(),
+            diagnostics: diagnostics.clone(),
         })
     }
 
@@ -57,12 +57,12 @@ impl Rejects {
         if !self.skips {
             return Err(reject.into_error().also_help(SKIPPING_HELP));
         }
-        self.keep(reject).map(|skip| self.journal.note_bad(skip))
+        self.keep(reject).map(|skip| self.diagnostics.note_bad(skip))
     }
 
     /// A late row is always dropped, whatever `on_error` says.
     pub(super) fn late(&self, reject: Reject) -> Result<()> {
-        self.keep(reject).map(|skip| self.journal.note_late(Skip { is_late: true, ..skip }))
+        self.keep(reject).map(|skip| self.diagnostics.note_late(Skip { is_late: true, ..skip }))
     }
 
     fn keep(&self, Reject { source, position, column, error, record }: Reject) -> Result<Skip> {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{GivesUp, Journal};
-use crate::error::Result;
-use crate::sqlstate::SqlState;
+use super::{Diagnostics, GivesUp};
+use crate::common::error::Result;
+use crate::common::sqlstate::SqlState;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
@@ -12,7 +12,7 @@ const INTERVAL: Duration = Duration::from_millis(100);
 /// If it `gives_up`, the error is the last attempt's.
 pub(super) fn retrying<T>(
     what: &dyn Fn() -> String,
-    journal: &Journal,
+    diagnostics: &Diagnostics,
     gives_up: GivesUp,
     mut attempt: impl FnMut() -> Result<T>,
 ) -> Result<T> {
@@ -20,13 +20,13 @@ pub(super) fn retrying<T>(
     loop {
         match attempt() {
             Err(error) if error.state() == SqlState::InputOutput && !gives_up() => {
-                journal.set_wait(&what(), Some(error.message().to_owned()));
+                diagnostics.set_wait(&what(), Some(error.message().to_owned()));
                 has_waited = true;
                 std::thread::sleep(INTERVAL);
             }
             outcome => {
                 if has_waited && outcome.is_ok() {
-                    journal.set_wait(&what(), None);
+                    diagnostics.set_wait(&what(), None);
                 }
                 return outcome;
             }

@@ -9,28 +9,28 @@ use arrow::array::RecordBatch;
 use super::file::DeadLetterFile;
 use super::rejects::{Reject, Rejects, SKIPPING_HELP};
 use crate::catalog::Relation;
-use crate::error::{Error, Explained, Result};
-use crate::format::{Journal, JsonWriter};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::text::shorten;
+use crate::format::{Diagnostics, JsonWriter};
 use crate::plan::{NodeId, Operation, Plan};
-use crate::text::shorten;
-use crate::types::{batch_of, schema_of};
+use crate::repr::types::{batch_of, schema_of};
 
 pub struct RowRejects {
     relation: Arc<Relation>,
     /// Those of the relation that the rows begin with.
     columns: Vec<usize>,
-    journal: Arc<Journal>,
+    diagnostics: Arc<Diagnostics>,
 }
 
 impl RowRejects {
     /// For a node that takes Debezium's events from a source.
-    pub fn of(plan: &Plan, node: NodeId, journal: &Arc<Journal>) -> Option<Self> {
+    pub fn of(plan: &Plan, node: NodeId, diagnostics: &Arc<Diagnostics>) -> Option<Self> {
         let Operation::Scan(source) = plan.nodes[*plan.nodes[node].inputs.first()?].operation else { return None };
         let (relation, columns) = plan.sources[source].read()?;
         relation.source()?.is_debezium().then(|| Self {
             relation: relation.clone(),
             columns: columns.to_vec(),
-            journal: journal.clone(),
+            diagnostics: diagnostics.clone(),
         })
     }
 
@@ -38,7 +38,7 @@ impl RowRejects {
     pub fn reject(&self, rows: &RecordBatch, column: Option<usize>, error: &Error) -> Result<bool> {
         let Some(options) = self.relation.source() else { return Err(error.clone()) };
         let dead_letters = DeadLetterFile::open(&options.on_error)?;
-        let rejects = Rejects::new(&options.on_error, &self.journal)?;
+        let rejects = Rejects::new(&options.on_error, &self.diagnostics)?;
         let name_of = |&column: &usize| self.relation.schema.field(column).name().as_str();
         let values = &rows.columns()[..self.columns.len()];
         let schema = schema_of(self.columns.iter().map(name_of).zip(values.iter().map(|of| of.data_type().clone())));
@@ -59,7 +59,8 @@ impl RowRejects {
                 error: error.clone(),
                 record: record.as_bytes(),
             };
-            if let Some((relay, &column)) = self.journal.relay().zip(column.and_then(|column| self.columns.get(column)))
+            if let Some((relay, &column)) =
+                self.diagnostics.relay().zip(column.and_then(|column| self.columns.get(column)))
                 && !self.relation.primary_key.contains(&column)
             {
                 relay.note_bad_column(column, reject.into_error().also_help(SKIPPING_HELP));

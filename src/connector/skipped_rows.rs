@@ -6,11 +6,11 @@ use std::path::Path;
 
 use super::file::cannot_keep;
 use crate::catalog::OnError;
-use crate::change::ChangeBatch;
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::text::shorten;
 use crate::exec::ErrorRow;
-use crate::format::{Journal, Skip};
-use crate::text::shorten;
+use crate::format::{Diagnostics, Skip};
+use crate::repr::change::ChangeBatch;
 
 const RECORD_CHARACTERS_KEPT: usize = 1000;
 
@@ -40,14 +40,14 @@ pub fn skip_rows<I: Iterator<Item = Result<Vec<(ErrorRow, i64)>>>>(
     owner: &str,
     errors: impl Fn() -> Result<I>,
     options: &OnError,
-    journal: &Journal,
+    diagnostics: &Diagnostics,
 ) -> Result<()> {
     if let Some(path) = &options.dead_letter {
         write_dead_letters(owner, errors()?, path, options)?;
     }
     for some in errors()? {
         for (error, count) in some? {
-            journal.note_bad_times(as_skip(owner, error), count.unsigned_abs());
+            diagnostics.note_bad_times(as_skip(owner, error), count.unsigned_abs());
         }
     }
     Ok(())

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::GivesUp;
 use super::kafka::TopicId;
-use crate::error::Result;
+use crate::common::error::Result;
 
 const SPOOL: &str = "outbox";
 

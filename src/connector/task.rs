@@ -7,9 +7,9 @@ use std::task::Poll;
 
 use tokio::task::AbortHandle;
 
-use crate::error::{Error, Result};
-use crate::io::runtime;
-use crate::thread::catching_panics;
+use crate::common::error::{Error, Result};
+use crate::common::io::runtime;
+use crate::common::thread::catching_panics;
 
 /// A task that is stopped when this is dropped.
 pub(super) struct Task(AbortHandle);

@@ -15,15 +15,15 @@ use rand::{Rng, SeedableRng};
 use tpcdsgen::config::{Session, SessionBuilder, Table};
 use tpcdsgen_arrow as generators;
 
-use super::Bookmark;
+use super::SourceOffset;
 use super::rejects::Reject;
 use super::watermark::Partition;
 use super::{Next, Piece, Request, Source};
 use crate::catalog::TpcdsOptions;
-use crate::change::take_rows;
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
 use crate::format::JsonWriter;
 use crate::format::columns::{field_names, find_fields, resolve_typed};
+use crate::repr::change::take_rows;
 
 const RUNS_IN_PIECE: u64 = 16;
 const RUN_LEN: u64 = 120;
@@ -109,7 +109,7 @@ pub(super) fn open(options: &TpcdsOptions, request: Request, given: u64) -> Resu
     let next_run = ((u128::from(first_run) + u128::from(given) * u128::from(stride)) % u128::from(runs.max(1))) as u64;
     (0..given.div_ceil(RUNS_IN_PIECE)).for_each(|_| _ = dice.random::<u64>());
     let partition =
-        request.clock.as_ref().map(|clock| clock.add_partition(0, generator.name.into(), crate::time::BEGINNING));
+        request.clock.as_ref().map(|clock| clock.add_partition(0, generator.name.into(), crate::repr::time::BEGINNING));
     let table = Arc::new(Generated { generator, session, fields, request });
     Ok(Box::new(TpcdsSource {
         table,
@@ -186,8 +186,8 @@ impl Source for TpcdsSource {
         Ok(Next::Piece(Piece { rows, bytes: 0, decode: Box::new(decode) }))
     }
 
-    fn bookmark(&self) -> Bookmark {
-        Bookmark { runs: self.given, ..Bookmark::default() }
+    fn source_offset(&self) -> SourceOffset {
+        SourceOffset { runs: self.given, ..SourceOffset::default() }
     }
 
     fn progress(&self) -> f64 {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::error::{Error, Result};
-use crate::thread::catching_panics;
+use crate::common::error::{Error, Result};
+use crate::common::thread::catching_panics;
 
 const SHORT_TURN: Duration = Duration::from_millis(250);
 static TURNS: Semaphore = Semaphore::const_new(4);

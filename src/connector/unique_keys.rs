@@ -10,14 +10,16 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, SchemaRef};
 
 use super::live_keys::LiveKeys;
-use crate::change::ChangeBatch;
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::memory::Account;
+use crate::common::sqlstate::SqlState;
+use crate::common::text::shorten;
 use crate::exec::{Bag, Failure, RowErrors};
 use crate::format::JsonWriter;
-use crate::sqlstate::SqlState;
-use crate::state::{Account, IndexSpec, Keeping, Matching};
-use crate::text::shorten;
-use crate::types::schema_of;
+use crate::plan::{IndexSpec, Matching};
+use crate::repr::change::ChangeBatch;
+use crate::repr::types::schema_of;
+use crate::state::Checkpointable;
 
 pub struct UniqueKeys {
     pub columns: Vec<usize>,
@@ -51,7 +53,7 @@ impl UniqueKeys {
     }
 
     /// What a checkpoint must save, by name.
-    pub fn state(&self) -> [(&'static str, Arc<dyn Keeping>); 2] {
+    pub fn state(&self) -> [(&'static str, Arc<dyn Checkpointable>); 2] {
         [("sink keys", self.live.clone()), ("sink surplus", self.surplus.clone())]
     }
 

@@ -6,10 +6,12 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 
-use crate::change::ChangeBatch;
-use crate::error::{Error, Result};
-use crate::state::{Account, Deaths, Frames, IndexSpec, Keeping, Layout, Snapshot, Store, StoreSpec, frames_of};
-use crate::types::{batch_of, nullable};
+use crate::common::error::{Error, Result};
+use crate::common::memory::Account;
+use crate::plan::{IndexSpec, StoreLayout, StoreSpec};
+use crate::repr::change::ChangeBatch;
+use crate::repr::types::{batch_of, nullable};
+use crate::state::{Checkpointable, Deaths, Frames, Snapshot, Store, frames_of};
 
 pub struct Bag {
     spec: StoreSpec,
@@ -63,7 +65,7 @@ impl Bag {
         };
         let changes = changes.with_rows(batch_of(&self.spec.schema, changes.rows.columns().to_vec(), changes.len())?);
         match self.spec.layout {
-            Layout::AppendOnly => store.apply_netted(vec![changes])?,
+            StoreLayout::AppendOnly => store.apply_netted(vec![changes])?,
             _ => add_to_counts(store, &changes)?,
         }
         slot.take_if(|store| store.rows() == 0);
@@ -98,7 +100,7 @@ fn add_to_counts(store: &Store, changes: &ChangeBatch) -> Result<()> {
     )
 }
 
-impl Keeping for Bag {
+impl Checkpointable for Bag {
     fn rows(&self) -> usize {
         self.store().map_or(0, |store| store.rows())
     }

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use super::lasting::Unsaved;
+use super::stateful::Unsaved;
 use super::timeline::{Moment, Timeline};
 use super::{ErrorLog, Meter, Operator, Outlet, RowErrors, Site, StateSize};
-use crate::change::{ChangeBatch, ENDED, Epoch, LAST_EPOCH, MAX_BATCH_BYTES};
-use crate::error::Result;
-use crate::state::{Held, check_cancelled, is_long_step};
-use crate::time::Time;
+use crate::common::error::Result;
+use crate::common::memory::Held;
+use crate::common::work::{check_cancelled, is_long_step};
+use crate::repr::change::{ChangeBatch, ENDED, Epoch, LAST_EPOCH, MAX_BATCH_BYTES};
+use crate::repr::time::Time;
 
 /// The state is measured after each so many bytes of input.
 const MEASURE_BYTES: usize = 2 * MAX_BATCH_BYTES;

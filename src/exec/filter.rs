@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::RowErrors;
 use super::predicate::{self, Test};
 use crate::catalog::{FilterPlacement, Settings};
-use crate::change::ChangeBatch;
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::{Conjunct, OnError, Predicate};
+use crate::repr::change::ChangeBatch;
 use crate::stats::{Estimate, Ranking, Trial, place};
 
 const SAMPLE_ROWS: usize = 512;

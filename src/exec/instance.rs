@@ -5,16 +5,17 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::epochwise::{EpochLogic, Epochwise};
-use super::lasting::{Lasting, Shares};
+use super::stateful::{Shares, StatefulOperator};
 use super::{
     ErrorLog, Filter, JoinMonitor, Mesh, Meter, Operator, Routing, SharedJoinHandle, SharedJoins, TableScan, Timeline,
     Transform, Transitions, Wake,
 };
 use super::{aggregate, divide, join, limit, net, sort, timed, top_n, upsert};
 use crate::catalog::Settings;
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::memory::Account;
 use crate::plan::{AggregatePlan, MeshPlan, NodeId, Operation, Plan};
-use crate::state::{Account, Frame, Frames, Keeping, VersionedStore, frames_of};
+use crate::state::{Checkpointable, Frame, Frames, VersionedStore, frames_of};
 
 /// A plan node, ready to be run by a number of workers.
 pub enum Instance {
@@ -36,7 +37,7 @@ impl Instance {
 pub struct Stateful {
     pub routing: Routing,
     pub shares: Vec<Box<dyn Operator>>,
-    pub kept: Vec<Kept>,
+    pub kept: Vec<StateHandle>,
     pub monitor: Option<Arc<JoinMonitor>>,
     pub mesh: Option<Arc<Mesh>>,
     pub shared: Option<Weak<SharedJoinHandle>>,
@@ -46,10 +47,10 @@ pub struct Stateful {
 
 /// State that a checkpoint saves.
 #[derive(Clone)]
-pub struct Kept {
+pub struct StateHandle {
     /// It is restored only into state of the same name.
     pub name: String,
-    pub state: Arc<dyn Keeping>,
+    pub state: Arc<dyn Checkpointable>,
     pub holders: Holders,
 }
 
@@ -87,13 +88,13 @@ impl Holders {
     }
 }
 
-impl Kept {
+impl StateHandle {
     /// An operator's, which is named after its node.
-    pub(super) fn unnamed(state: Arc<dyn Keeping>) -> Self {
+    pub(super) fn unnamed(state: Arc<dyn Checkpointable>) -> Self {
         Self::central(String::new(), state)
     }
 
-    pub fn central(name: String, state: Arc<dyn Keeping>) -> Self {
+    pub fn central(name: String, state: Arc<dyn Checkpointable>) -> Self {
         Self { name, state, holders: Holders::Centre }
     }
 }
@@ -101,7 +102,7 @@ impl Kept {
 /// Treats some of a source's rows as bad records, for a fault in this column. It is an error unless they may be skipped,
 /// or may stay, and it tells whether they are skipped.
 pub type RejectRows =
-    Arc<dyn Fn(&arrow::array::RecordBatch, Option<usize>, &crate::error::Error) -> Result<bool> + Send + Sync>;
+    Arc<dyn Fn(&arrow::array::RecordBatch, Option<usize>, &crate::common::error::Error) -> Result<bool> + Send + Sync>;
 
 /// Where one node is to run.
 pub struct Site<'a> {
@@ -143,7 +144,11 @@ impl Site<'_> {
         Ok(Stateful::of(routing, self.each(|_| Ok(logic()))?))
     }
 
-    fn lasting<L: Lasting + 'static>(&self, routing: Routing, logic: impl Fn(usize) -> Result<L>) -> Result<Stateful> {
+    fn stateful<L: StatefulOperator + 'static>(
+        &self,
+        routing: Routing,
+        logic: impl Fn(usize) -> Result<L>,
+    ) -> Result<Stateful> {
         let shares: Vec<_> = self.each(logic)?.into_iter().map(|share| Arc::new(Mutex::new(share))).collect();
         let state = Shares { routing: routing.clone(), shares: shares.iter().map(Arc::downgrade).collect() };
         let holders = match &routing {
@@ -151,7 +156,10 @@ impl Site<'_> {
             Routing::FirstWorker => Holders::Centre,
             Routing::ByKey(key) => Holders::ByKey(key.clone()),
         };
-        Ok(Stateful { kept: vec![Kept { holders, ..Kept::unnamed(Arc::new(state)) }], ..Stateful::of(routing, shares) })
+        Ok(Stateful {
+            kept: vec![StateHandle { holders, ..StateHandle::unnamed(Arc::new(state)) }],
+            ..Stateful::of(routing, shares)
+        })
     }
 }
 
@@ -159,66 +167,65 @@ pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
     let node = &plan.nodes[id];
     let (input, schema) = (node.inputs.first().map_or(node, |&input| &plan.nodes[input]), &node.schema);
     let batch_rows = site.settings.batch_rows;
-    let stateful = match &node.operation {
-        Operation::Scan(source) => return Ok(Instance::Scan(*source)),
-        Operation::Union => return Ok(Instance::Union),
-        Operation::Filter(_) | Operation::Project(_) | Operation::Repeat | Operation::Versions => {
-            return Transform::of(node, site).map(|transform| Instance::Stateless(Arc::new(transform)));
-        }
-        Operation::Hold(threshold) => {
-            site.lasting(Routing::Anywhere, |_| Ok(timed::Delay::new(*threshold, timed::Passing::Gives, batch_rows)))
-        }
-        Operation::Age(threshold, emit) => site.lasting(Routing::Anywhere, |_| {
-            Ok(timed::Delay::new(*threshold, timed::Passing::Retracts(*emit), batch_rows))
-        }),
-        Operation::Stamp { clock, renews } => {
-            site.fleeting(Routing::Anywhere, || timed::Stamp::new(*clock, *renews, schema))
-        }
-        Operation::DropLate(plan) => {
-            site.fleeting(Routing::Anywhere, || timed::DropLate::new(plan, &input.schema, schema))
-        }
-        Operation::Replace(plan) => {
-            let routing = match &plan.keys[..] {
-                [only] => Routing::by(only.index.parts.iter().map(|&(column, _)| column).collect()),
-                _ => Routing::FirstWorker,
-            };
-            site.lasting(routing, |_| timed::Replace::new(plan, schema, &site.account))
-        }
-        Operation::Number(numbering) => site.lasting(Routing::FirstWorker, |_| {
-            Ok(timed::Number::new(*numbering, id, site.timeline, schema, batch_rows))
-        }),
-        Operation::Spread => site.fleeting(Routing::Anywhere, || timed::Spread::new(schema, batch_rows)),
-        Operation::MultiJoin(join) => {
-            let imports = node.inputs.iter().map(|&input| plan.import_at(input)).collect();
-            join::instantiate(join, imports, plan.continuous, site)
-        }
-        Operation::MeshJoin(join) => Mesh::instantiate(join, &input.schema, site),
-        Operation::Aggregate(plan @ AggregatePlan { has_panes: true, closing: Some(closing), .. }) => site
-            .lasting(Routing::by((0..plan.keys - 1).collect()), |_| {
-                aggregate::Panes::new(plan, *closing, input, schema, site)
+    let stateful =
+        match &node.operation {
+            Operation::Scan(source) => return Ok(Instance::Scan(*source)),
+            Operation::Union => return Ok(Instance::Union),
+            Operation::Filter(_) | Operation::Project(_) | Operation::Repeat | Operation::Versions => {
+                return Transform::of(node, site).map(|transform| Instance::Stateless(Arc::new(transform)));
+            }
+            Operation::Hold(threshold) => site
+                .stateful(Routing::Anywhere, |_| Ok(timed::Delay::new(*threshold, timed::Passing::Gives, batch_rows))),
+            Operation::Age(threshold, emit) => site.stateful(Routing::Anywhere, |_| {
+                Ok(timed::Delay::new(*threshold, timed::Passing::Retracts(*emit), batch_rows))
             }),
-        Operation::Aggregate(plan) => site.lasting(Routing::by((0..plan.keys).collect()), |worker| {
-            aggregate::Aggregate::new(plan, input, schema, site, site.is_centre && worker == 0)
-        }),
-        Operation::TopN(plan) => {
-            site.lasting(Routing::by(plan.partition.clone()), |_| top_n::TopN::new(plan, input, schema, batch_rows))
-        }
-        Operation::Sort(keys) => site.fleeting(Routing::FirstWorker, || sort::Sort::new(keys, batch_rows)),
-        Operation::Limit { skip, fetch } => {
-            site.lasting(Routing::FirstWorker, |_| Ok(limit::Limit::new(*skip, *fetch)))
-        }
-        Operation::InOrder => site.fleeting(Routing::FirstWorker, sort::InOrder::default),
-        Operation::Upsert { key, emit, fills_unavailable, expiry } => {
-            let routed = if key.is_empty() { (0..schema.fields().len()).collect() } else { key.clone() };
-            site.lasting(Routing::by(routed), |_| {
-                upsert::Upsert::new(schema, key, *emit, *fills_unavailable, *expiry, site)
-            })
-        }
-        Operation::Net { retractions_first } => {
-            let shared = net::Net::new(*retractions_first, &site.account);
-            Ok(Stateful::of(Routing::Anywhere, (0..site.workers).map(|_| shared.share())))
-        }
-    };
+            Operation::Stamp { clock, renews } => {
+                site.fleeting(Routing::Anywhere, || timed::Stamp::new(*clock, *renews, schema))
+            }
+            Operation::DropLate(plan) => {
+                site.fleeting(Routing::Anywhere, || timed::DropLate::new(plan, &input.schema, schema))
+            }
+            Operation::Replace(plan) => {
+                let routing = match &plan.keys[..] {
+                    [only] => Routing::by(only.index.parts.iter().map(|&(column, _)| column).collect()),
+                    _ => Routing::FirstWorker,
+                };
+                site.stateful(routing, |_| timed::Replace::new(plan, schema, &site.account))
+            }
+            Operation::Number(numbering) => site.stateful(Routing::FirstWorker, |_| {
+                Ok(timed::Number::new(*numbering, id, site.timeline, schema, batch_rows))
+            }),
+            Operation::Spread => site.fleeting(Routing::Anywhere, || timed::Spread::new(schema, batch_rows)),
+            Operation::MultiJoin(join) => {
+                let imports = node.inputs.iter().map(|&input| plan.import_at(input)).collect();
+                join::instantiate(join, imports, plan.continuous, site)
+            }
+            Operation::MeshJoin(join) => Mesh::instantiate(join, &input.schema, site),
+            Operation::Aggregate(plan @ AggregatePlan { has_panes: true, closing: Some(closing), .. }) => site
+                .stateful(Routing::by((0..plan.keys - 1).collect()), |_| {
+                    aggregate::Panes::new(plan, *closing, input, schema, site)
+                }),
+            Operation::Aggregate(plan) => site.stateful(Routing::by((0..plan.keys).collect()), |worker| {
+                aggregate::Aggregate::new(plan, input, schema, site, site.is_centre && worker == 0)
+            }),
+            Operation::TopN(plan) => site
+                .stateful(Routing::by(plan.partition.clone()), |_| top_n::TopN::new(plan, input, schema, batch_rows)),
+            Operation::Sort(keys) => site.fleeting(Routing::FirstWorker, || sort::Sort::new(keys, batch_rows)),
+            Operation::Limit { skip, fetch } => {
+                site.stateful(Routing::FirstWorker, |_| Ok(limit::Limit::new(*skip, *fetch)))
+            }
+            Operation::InOrder => site.fleeting(Routing::FirstWorker, sort::InOrder::default),
+            Operation::Upsert { key, emit, fills_unavailable, expiry } => {
+                let routed = if key.is_empty() { (0..schema.fields().len()).collect() } else { key.clone() };
+                site.stateful(Routing::by(routed), |_| {
+                    upsert::Upsert::new(schema, key, *emit, *fills_unavailable, *expiry, site)
+                })
+            }
+            Operation::Net { retractions_first } => {
+                let shared = net::Net::new(*retractions_first, &site.account);
+                Ok(Stateful::of(Routing::Anywhere, (0..site.workers).map(|_| shared.share())))
+            }
+        };
     let mut stateful = stateful?;
     for (piece, kept) in stateful.kept.iter_mut().enumerate() {
         kept.name = node.state_id.piece(piece);

@@ -8,10 +8,10 @@ use arrow::buffer::BooleanBuffer;
 
 use super::predicate::judge;
 use super::{ErrorLog, Failure};
-use crate::change::{ChangeBatch, Epoch, take_rows};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::Predicate;
-use crate::types::{batch_of, schema_of};
+use crate::repr::change::{ChangeBatch, Epoch, take_rows};
+use crate::repr::types::{batch_of, schema_of};
 
 /// Which of `rows` pass. `results` gives the join's results for some of them. An error is named by its result and by the
 /// other values that the condition read, for which `name_of` has names.

@@ -1,9 +1,9 @@
 //! LIMIT and OFFSET over an input that never retracts.
 
 use super::epochwise::EpochLogic;
-use super::lasting::Lasting;
-use crate::change::ChangeBatch;
-use crate::error::Result;
+use super::stateful::StatefulOperator;
+use crate::common::error::Result;
+use crate::repr::change::ChangeBatch;
 use crate::state::{Frame, Frames, frames_of};
 
 pub(super) struct Limit {
@@ -38,7 +38,7 @@ impl EpochLogic for Limit {
     }
 }
 
-impl Lasting for Limit {
+impl StatefulOperator for Limit {
     fn save(&self) -> Result<Frames> {
         Ok(frames_of(vec![Frame::note(&[self.to_skip, self.to_give])?]))
     }

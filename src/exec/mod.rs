@@ -8,7 +8,6 @@ mod filter;
 mod instance;
 mod join;
 mod join_errors;
-mod lasting;
 mod limit;
 mod mesh;
 mod net;
@@ -16,6 +15,7 @@ mod partition;
 mod pipeline;
 mod predicate;
 mod sort;
+mod stateful;
 mod timed;
 mod timeline;
 mod top_n;
@@ -27,13 +27,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::change::{ChangeBatch, Epoch};
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::repr::change::{ChangeBatch, Epoch};
 
 pub use bag::Bag;
 pub use errors::{ErrorLog, ErrorRow, Failure, Positions, Provenance, RowErrors, error_key, error_schema};
 pub use filter::{Filter, FilterReport, Itinerary};
-pub use instance::{Holders, Instance, Kept, Site, Stateful, instantiate};
+pub use instance::{Holders, Instance, Site, StateHandle, Stateful, instantiate};
 pub use join::{
     JoinMonitor, JoinReport, MAX_QUERIES, RouteReport, SharedJoin, SharedJoinHandle, SharedJoins, StepReport,
     Transitions,

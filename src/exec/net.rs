@@ -9,9 +9,11 @@ use arrow::array::BooleanArray;
 use parking_lot::Mutex;
 
 use super::{Operator, Outlet};
-use crate::change::{ChangeBatch, Epoch};
-use crate::error::Result;
-use crate::state::{Account, HashedBatch, Held, NETTING_BYTES, is_long_step, net};
+use crate::common::error::Result;
+use crate::common::memory::{Account, Held};
+use crate::common::work::is_long_step;
+use crate::repr::change::{ChangeBatch, Epoch};
+use crate::state::{HashedBatch, NETTING_BYTES, net};
 
 type Pooled = Vec<(HashedBatch, Held)>;
 

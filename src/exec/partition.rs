@@ -2,9 +2,10 @@
 
 use arrow::array::ArrayRef;
 
-use crate::change::{ChangeBatch, is_broadcast};
-use crate::error::Result;
-use crate::state::{KeyEncoder, Matching};
+use crate::common::error::Result;
+use crate::plan::Matching;
+use crate::repr::change::{ChangeBatch, is_broadcast};
+use crate::state::KeyEncoder;
 
 /// Divides a batch among workers so that equal keys meet.
 pub fn partition(changes: &ChangeBatch, key: &[usize], workers: usize) -> Result<Vec<ChangeBatch>> {

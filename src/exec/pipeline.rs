@@ -3,10 +3,10 @@
 use super::epochwise::EpochLogic;
 use super::limit::Limit;
 use super::{RowErrors, Transform, predicate};
-use crate::change::ChangeBatch;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::functions::Slicer;
 use crate::plan::{Expression, Node, Operation, Predicate};
+use crate::repr::change::ChangeBatch;
 
 pub struct Pipeline {
     stages: Vec<Stage>,

@@ -5,7 +5,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 
 use super::errors::{Failure, isolate};
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
 use crate::plan::functions::in_slices;
 use crate::plan::{Conjunct, Expression, OnError, Predicate};
 

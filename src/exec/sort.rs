@@ -9,10 +9,10 @@ use datafusion_common::float_semantics::normalize_floats;
 use super::StateSize;
 use super::epochwise::EpochLogic;
 use super::timeline::Moment;
-use crate::change::{ChangeBatch, Epoch, rows_that_fit, value_bytes};
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
+use crate::common::work::{check_cancelled, is_long_step};
 use crate::plan::SortKey;
-use crate::state::{check_cancelled, is_long_step};
+use crate::repr::change::{ChangeBatch, Epoch, rows_that_fit, value_bytes};
 
 pub(super) fn sort_fields(keys: &[SortKey], schema: &Schema) -> Vec<SortField> {
     let field = |key: &SortKey| SortField::new_with_options(schema.field(key.column).data_type().clone(), key.options);

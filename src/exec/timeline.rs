@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use parking_lot::Mutex;
 
-use crate::change::{Epoch, LAST_EPOCH};
 use crate::plan::{Mark, MarkId, Track};
-use crate::time::{BEGINNING, END, Reading, Time};
+use crate::repr::change::{Epoch, LAST_EPOCH};
+use crate::repr::time::{BEGINNING, END, Reading, Time};
 
 pub struct Timeline {
     marks: Vec<Mark>,

@@ -14,14 +14,15 @@ use hashbrown::HashMap;
 
 use super::StateSize;
 use super::epochwise::EpochLogic;
-use super::lasting::Lasting;
 use super::sort::{sort_columns, sort_fields};
+use super::stateful::StatefulOperator;
 use super::timeline::Moment;
-use crate::change::{ChangeBatch, Epoch, rows_that_fit};
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
+use crate::common::work::check_cancelled;
 use crate::plan::{Emit, Node, TopNPlan};
-use crate::state::{Frame, Frames, check_cancelled};
-use crate::types::{batch_of, cast};
+use crate::repr::change::{ChangeBatch, Epoch, rows_that_fit};
+use crate::repr::types::{batch_of, cast};
+use crate::state::{Frame, Frames};
 
 /// What a B-tree entry and its allocation take beyond the row's own bytes.
 const ENTRY_OVERHEAD: usize = 56;
@@ -231,7 +232,7 @@ impl EpochLogic for TopN {
     }
 }
 
-impl Lasting for TopN {
+impl StatefulOperator for TopN {
     fn save(&self) -> Result<Frames> {
         let rows =
             self.partitions.values().flat_map(|partition| &partition.rows).map(|(row, &count)| (0, row.clone(), count));

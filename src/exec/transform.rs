@@ -10,12 +10,12 @@ use arrow::datatypes::{DataType, Int64Type, Schema, SchemaRef};
 use super::instance::RejectRows;
 use super::unavailable::reject_placeholders;
 use super::{Filter, RowErrors, Site};
-use crate::change::{ChangeBatch, MAX_BATCH_BYTES, TRUNCATE, is_directive};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::work::Work;
 use crate::plan::functions::{array_bytes, in_slices, reach};
 use crate::plan::{Expression, Node, Operation};
-use crate::state::Work;
-use crate::types::{batch_of, cast};
+use crate::repr::change::{ChangeBatch, MAX_BATCH_BYTES, TRUNCATE, is_directive};
+use crate::repr::types::{batch_of, cast};
 
 pub enum Transform {
     Filter(Arc<Filter>),

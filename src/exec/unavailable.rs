@@ -9,10 +9,10 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::{interleave, not};
 
 use super::instance::RejectRows;
-use crate::change::{ChangeBatch, UNAVAILABLE_VALUE, unavailable_flags};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::repr::change::{ChangeBatch, UNAVAILABLE_VALUE, unavailable_flags};
+use crate::repr::types::batch_of;
 use crate::state::{KeyTable, Store};
-use crate::types::batch_of;
 
 /// Which rows insert a placeholder in a column, if any does.
 fn placeholders(changes: &ChangeBatch, column: usize) -> Option<BooleanArray> {

@@ -14,17 +14,16 @@ use arrow::datatypes::SchemaRef;
 
 use super::epochwise::EpochLogic;
 use super::instance::RejectRows;
-use super::lasting::Lasting;
+use super::stateful::StatefulOperator;
 use super::timeline::Moment;
 use super::{Meter, Site, StateSize};
-use crate::change::{
+use crate::common::error::{Error, Result};
+use crate::plan::{Emit, Expiry, IndexSpec, Matching, StoreSpec, Threshold, TimeSpec};
+use crate::repr::change::{
     BEGIN_SWEEP, ChangeBatch, END_SWEEP, Epoch, KEEP, PARTIAL_DELETE, REPEATED_DELETE, TRUNCATE, is_directive,
 };
-use crate::error::{Error, Result};
-use crate::plan::{Emit, Threshold};
-use crate::state::{Expiry, IndexSpec, KeyTable, Keys, Matching, RowId, Store, StoreSpec, TimeSpec};
-use crate::state::{Frame, Frames, Snapshot};
-use crate::types::{TIMESTAMP, schema_of};
+use crate::repr::types::{TIMESTAMP, schema_of};
+use crate::state::{Frame, Frames, KeyTable, Keys, RowId, Snapshot, Store};
 
 pub(super) struct Upsert {
     store: Store,
@@ -280,9 +279,9 @@ impl EpochLogic for Upsert {
     }
 }
 
-impl Lasting for Upsert {
+impl StatefulOperator for Upsert {
     fn save(&self) -> Result<Frames> {
-        crate::state::Keeping::capture(&self.store, true)
+        crate::state::Checkpointable::capture(&self.store, true)
     }
 
     fn replay(&mut self, frame: Frame) -> Result<()> {

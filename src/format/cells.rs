@@ -7,11 +7,11 @@ use arrow::datatypes::SchemaRef;
 use super::columns::Wanted;
 use super::spelling::Spelling;
 use super::values::{Flaw, parse_column};
-use crate::change::ChangeBatch;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::exec::Positions;
 use crate::repr::ColumnType;
-use crate::types::batch_of;
+use crate::repr::change::ChangeBatch;
+use crate::repr::types::batch_of;
 
 /// Where one value's text is in a buffer.
 #[derive(Clone, Copy)]

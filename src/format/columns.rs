@@ -9,10 +9,10 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 
 use super::conform::Fit;
 use super::debezium::ColumnHistory;
-use crate::change::{ChangeBatch, TRUNCATE};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
 use crate::repr::ColumnType;
-use crate::types::{batch_of, column_type, nullable, schema_of};
+use crate::repr::change::{ChangeBatch, TRUNCATE};
+use crate::repr::types::{batch_of, column_type, nullable, schema_of};
 
 /// The columns that a query reads.
 #[derive(Clone)]
@@ -114,7 +114,7 @@ pub fn column_names<S: AsRef<str>>(fields: impl IntoIterator<Item = S>) -> Vec<S
         "" => format!("column{number}"),
         name => name.to_owned(),
     };
-    crate::text::folded_names(fields.into_iter().zip(1..).map(name))
+    crate::common::text::folded_names(fields.into_iter().zip(1..).map(name))
 }
 
 /// Finds which of a file's fields holds a column: by its own name, by the name that SQL knows it by, or loosely.
@@ -177,7 +177,7 @@ pub fn match_fields<'a>(columns: impl Iterator<Item = &'a String> + Clone, field
 
 pub fn no_such_field(column: &str, fields: &[String], source: &str) -> Error {
     let error = Error::new(format!("{source} has no column \"{column}\""));
-    error.help(format!("it has {}", crate::text::shorten(&fields.join(", "), 200))).suggest(column, fields)
+    error.help(format!("it has {}", crate::common::text::shorten(&fields.join(", "), 200))).suggest(column, fields)
 }
 
 pub fn field_names(schema: &Schema) -> Vec<String> {

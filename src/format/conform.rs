@@ -13,10 +13,10 @@ use super::columns::match_fields;
 use super::json::text_encoder;
 use super::spelling::Spelling;
 use super::values::parse_column;
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
 use crate::repr;
-use crate::sqlstate::SqlState;
-use crate::types::{self, UUID, canonical, show_value, sql_name};
+use crate::repr::types::{self, UUID, canonical, show_value, sql_name};
 
 #[derive(Clone, Copy, Default)]
 pub struct Fit {

@@ -9,7 +9,7 @@ use super::spelling::Spelling;
 use super::values::Flaw;
 use crate::repr::datetime::{parse_date, parse_time, parse_timestamptz};
 use crate::repr::display::write_timestamp;
-use crate::time::DAY;
+use crate::repr::time::DAY;
 
 pub(super) fn date(text: &str, spelling: &Spelling) -> Result<i32, Flaw> {
     match spelled(text, spelling) {
@@ -46,7 +46,7 @@ pub(super) fn starts_with_year(text: &str) -> bool {
 /// Reads infinities, and years of any size as PostgreSQL or ISO 8601 writes them: `0044-03-15 BC`, `-0043-03-15`.
 /// SQL takes other forms too, but would guess that their month comes first.
 #[cold]
-fn far<T>(text: &str, parse: fn(&str) -> crate::error::Result<T>) -> Option<T> {
+fn far<T>(text: &str, parse: fn(&str) -> crate::common::error::Result<T>) -> Option<T> {
     if !starts_with_year(text) {
         return is_infinity(text).then(|| parse(text).ok())?;
     }

@@ -8,9 +8,9 @@ use super::dates::{self, is_infinity, starts_with_year};
 use super::numbers::{Amount, Mark, is_identifier, plainly, scaled, survives_double};
 use super::spelling::Spelling;
 use super::values::{Flaw, is_missing_word, is_null_word};
+use crate::common::text::shorten;
 use crate::repr::numeric::MAX_DIGITS;
-use crate::text::shorten;
-use crate::types::{NUMERIC, TIME, TIMESTAMP, sql_name, timestamp_with_zone};
+use crate::repr::types::{NUMERIC, TIME, TIMESTAMP, sql_name, timestamp_with_zone};
 
 pub const MAX_COLUMNS: usize = 4096;
 /// Stands, until a type is settled, for a BIGINT that a DOUBLE would change.

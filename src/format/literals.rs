@@ -4,8 +4,8 @@ use arrow::datatypes::DataType;
 use num_bigint::BigInt;
 
 use super::dates::moment_text;
-use crate::time::DAY;
-use crate::types::NUMERIC;
+use crate::repr::time::DAY;
+use crate::repr::types::NUMERIC;
 
 /// PostgreSQL's own limit on the digits after the point.
 const MAX_SCALE: u64 = 16_383;

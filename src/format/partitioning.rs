@@ -12,7 +12,7 @@ use super::conform::Fit;
 use super::infer::{Profile, type_of_text};
 use super::spelling::Spelling;
 use super::values::parse_column;
-use crate::error::Result;
+use crate::common::error::Result;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 

@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::Journal;
-use crate::error::Error;
+use super::Diagnostics;
+use crate::common::error::Error;
 
 /// The first error in each column that has had one, by its position in the stream.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -31,23 +31,29 @@ struct State {
 }
 
 struct Subscription {
-    journal: Weak<Journal>,
+    diagnostics: Weak<Diagnostics>,
     columns: Vec<usize>,
     fail: Box<dyn Fn(Error) + Send + Sync>,
 }
 
 impl Relay {
     /// `fail` is called once one of the columns has gone bad, which may be at once.
-    pub fn add_reader(&self, journal: &Arc<Journal>, columns: &[usize], fail: impl Fn(Error) + Send + Sync + 'static) {
-        let reader = Subscription { journal: Arc::downgrade(journal), columns: columns.to_vec(), fail: Box::new(fail) };
+    pub fn add_reader(
+        &self,
+        diagnostics: &Arc<Diagnostics>,
+        columns: &[usize],
+        fail: impl Fn(Error) + Send + Sync + 'static,
+    ) {
+        let reader =
+            Subscription { diagnostics: Arc::downgrade(diagnostics), columns: columns.to_vec(), fail: Box::new(fail) };
         let reader = Arc::new(reader);
         let mut state = self.0.lock();
-        state.readers.retain(|other| other.journal.strong_count() > 0);
+        state.readers.retain(|other| other.diagnostics.strong_count() > 0);
         state.readers.push(reader.clone());
         let warnings = std::mem::take(&mut state.untold_warnings);
         drop(state);
         for warning in warnings {
-            journal.warn(warning);
+            diagnostics.warn(warning);
         }
         if let Some(error) = self.error_in(columns) {
             (reader.fail)(error);
@@ -72,13 +78,14 @@ impl Relay {
 
     pub(super) fn warn(&self, warning: String) {
         let mut state = self.0.lock();
-        let journals: Vec<_> = state.readers.iter().filter_map(|reader| reader.journal.upgrade()).collect();
-        if journals.is_empty() && state.untold_warnings.len() < super::journal::WARNINGS_KEPT {
+        let recent_diagnostics: Vec<_> =
+            state.readers.iter().filter_map(|reader| reader.diagnostics.upgrade()).collect();
+        if recent_diagnostics.is_empty() && state.untold_warnings.len() < super::diagnostics::WARNINGS_KEPT {
             return state.untold_warnings.push(warning);
         }
         drop(state);
-        for journal in journals {
-            journal.warn(warning.clone());
+        for diagnostics in recent_diagnostics {
+            diagnostics.warn(warning.clone());
         }
     }
 

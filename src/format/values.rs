@@ -13,10 +13,10 @@ use super::cells::Span;
 use super::numbers::{Amount, Mark, is_identifier, scaled, scaled_number, short_digits, survives_double};
 use super::spelling::Spelling;
 use super::{dates, nested, numbers};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::from_hexadecimal;
 use crate::repr::datetime::parse_interval;
-use crate::text::from_hexadecimal;
-use crate::types::{UUID, sql_name};
+use crate::repr::types::{UUID, sql_name};
 
 /// Why text gave no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub enum Flaw {
 impl Flaw {
     pub(super) fn explain(self, data_type: &DataType, text: &[u8], inferred: bool) -> Error {
         let Ok(text) = str::from_utf8(text) else { return not_utf8() };
-        let (shown, name) = (crate::text::shorten(text, 60), sql_name(data_type));
+        let (shown, name) = (crate::common::text::shorten(text, 60), sql_name(data_type));
         let article = if name.starts_with('I') { "an" } else { "a" };
         let invalid = Error::new(format!("\"{shown}\" is not {article} {name}"));
         match (self, data_type) {

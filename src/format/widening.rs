@@ -4,7 +4,7 @@ use arrow::datatypes::{DataType, Field, Fields};
 
 use super::conform::{children_of, sources};
 use crate::repr::numeric::common_decimal;
-use crate::types::{UUID, timestamp_with_zone};
+use crate::repr::types::{UUID, timestamp_with_zone};
 
 /// Those of `earlier`, and then the others.
 pub fn union_of(earlier: &Fields, later: &Fields) -> Fields {

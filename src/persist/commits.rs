@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::RelationId;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::repr::time::Time;
 use crate::state::Frame;
-use crate::time::Time;
 
 /// A time at which plait was up.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::state::files::{cannot, damaged, private_file, sync_folder};
 
 const MANIFEST: &str = "manifest";

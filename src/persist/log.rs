@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::state::files::{Extent, FrameReader, cannot, damaged, open_existing, private_file, write_frames};
 use crate::state::{Frame, frames_of};
 

@@ -9,8 +9,8 @@ use sqlparser::tokenizer::Span;
 use super::relations::Relations;
 use super::{FileId, RelationId, StateFile, format1};
 use crate::catalog::{FileAccess, Relation, SavedOnError, SavedPath, Settings};
-use crate::connector::{Findings, Pieces};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::connector::{InferredSchema, Pieces};
 use crate::sql::{self, Definition, Kind, Name, OptionValue, Statement};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -56,7 +56,8 @@ pub struct Record {
     /// The folders that its creator was allowed, from the working folder if they are inside that.
     #[serde(default)]
     file_access: FileAccess,
-    pub findings: Findings,
+    #[serde(rename = "findings")]
+    pub inferred: InferredSchema,
     pub reads: Vec<String>,
     /// For a query of format 1, until it has been given a plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -87,12 +88,13 @@ pub struct Checkpoint {
     pub rows_read: BTreeMap<RelationId, StateFile>,
     pub pieces: Pieces,
     /// Where a query was in its input.
-    pub standing: Option<StateFile>,
+    #[serde(rename = "standing")]
+    pub input_position: Option<StateFile>,
     pub state: Vec<StateFile>,
     /// For a query of format 1 whose join was shared, until it has been given a plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) hosted: Option<format1::Hosted>,
-    /// By outpost and by piece of its operators' state, the rows that the centre did not have.
+    /// By follower and by piece of its operators' state, the rows that the centre did not have.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shares: Vec<Vec<Option<StateFile>>>,
 }
@@ -104,7 +106,7 @@ impl Checkpoint {
 
     fn files(&self) -> impl Iterator<Item = &StateFile> {
         let shared = self.hosted.iter().flat_map(format1::Hosted::files);
-        let own = self.state.iter().chain(&self.standing).chain(self.rows_read.values());
+        let own = self.state.iter().chain(&self.input_position).chain(self.rows_read.values());
         own.chain(shared).chain(self.shares.iter().flatten().flatten())
     }
 }
@@ -157,7 +159,7 @@ impl Record {
             settings: creator.settings.by_name(),
             base: SavedPath::new(&upwards.unwrap_or_else(|_| creator.base.to_owned()), Path::new("")),
             file_access: creator.file_access.relative_to(creator.base),
-            findings: Findings::of(&relation.schema, relation.source()),
+            inferred: InferredSchema::of(&relation.schema, relation.source()),
             reads: relation.depends_on.clone(),
             answers: None,
             token,

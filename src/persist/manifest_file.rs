@@ -8,7 +8,7 @@ use twox_hash::XxHash64;
 
 use super::relations::Relations;
 use super::{Contents, FileId, Folder, Log, RelationId, format1};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::state::Frame;
 use crate::state::files::{damaged, sync_folder};
 

@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::state_file;
 use super::{FileId, Folder};
-use crate::error::Result;
-use crate::exec::Kept;
+use crate::common::error::Result;
+use crate::common::work::check_cancelled;
+use crate::exec::StateHandle;
 use crate::state::files::{Extent, append_frames, cannot, private_file, read_frames_from, write_frames};
-use crate::state::{Frame, Frames, check_cancelled, frames_of};
+use crate::state::{Frame, Frames, frames_of};
 
 const SMALL_PIECE_BYTES: u64 = 4 << 10;
 /// A shared file stays for as long as one of its pieces counts, so it is kept short.
@@ -54,7 +55,11 @@ pub struct Capture {
 
 impl Capture {
     /// If it `may_share` a file, it does so once it is small.
-    pub fn of(Kept { name, state, .. }: &Kept, earlier: Option<StateFile>, may_share: bool) -> Result<Self> {
+    pub fn of(
+        StateHandle { name, state, .. }: &StateHandle,
+        earlier: Option<StateFile>,
+        may_share: bool,
+    ) -> Result<Self> {
         let (rows, unsaved) = (state.rows(), state.unsaved());
         // A file is begun afresh once most of it is out of date, or it is in too many pieces to be read quickly.
         let is_worth_keeping = |(earlier, unsaved): &(StateFile, usize)| {

@@ -10,26 +10,27 @@ use sqlparser::tokenizer::Span;
 
 use super::{Capture, StateFile};
 use crate::catalog::Relation;
-use crate::connector::Findings;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::connector::InferredSchema;
 use crate::plan::Plan;
 use crate::sql::Name;
 use crate::state::{Frame, frames_of};
 
 /// Gives the relation of a path in a FROM, without looking at its files if it is told what they held.
-pub type FileResolver<'a> = &'a dyn Fn(&Name, Option<&Findings>) -> Result<Arc<Relation>>;
+pub type FileResolver<'a> = &'a dyn Fn(&Name, Option<&InferredSchema>) -> Result<Arc<Relation>>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StoredPlan {
     plan: Box<RawValue>,
     /// What each path in a FROM held, which the plan was made for.
-    files: BTreeMap<String, Findings>,
+    files: BTreeMap<String, InferredSchema>,
 }
 
 impl StoredPlan {
     pub fn of(plan: &Plan) -> Result<Self> {
-        let findings = |file: &Arc<Relation>| Some((file.path.clone()?, Findings::of(&file.schema, file.source())));
-        let files = plan.relations().filter_map(findings).collect();
+        let inferred =
+            |file: &Arc<Relation>| Some((file.path.clone()?, InferredSchema::of(&file.schema, file.source())));
+        let files = plan.relations().filter_map(inferred).collect();
         let plan = serde_json::value::to_raw_value(plan);
         Ok(Self { plan: plan.map_err(|error| Error::new(format!("the plan cannot be stored: {error}")))?, files })
     }

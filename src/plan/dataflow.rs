@@ -18,7 +18,7 @@ use super::replace::ReplacePlan;
 use super::state_id::StateId;
 use super::window_join::WindowJoin;
 use crate::catalog::Relation;
-use crate::serial;
+use crate::repr::serial;
 
 pub type NodeId = usize;
 

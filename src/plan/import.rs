@@ -4,7 +4,7 @@
 //! join tests the filters on the rows that it finds.
 
 use super::{NodeId, Operation, Plan, Predicate};
-use crate::state::IndexSpec;
+use crate::plan::IndexSpec;
 
 /// How one join input is made of a source's rows. Columns are numbered as in the relation.
 pub struct Import {

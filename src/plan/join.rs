@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::dataflow::{Emit, Predicate};
 use super::marks::{Bound, MarkId, Threshold};
 use super::window_join::WindowJoin;
-use crate::serial;
-use crate::state::{Matching, StoreSpec};
+use crate::plan::{Matching, StoreSpec};
+use crate::repr::serial;
 use crate::stats::{Shape, StepSet, bit};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -80,10 +80,10 @@ pub enum Trigger {
     Row,
     /// A key of the input gains its first match or loses its last. One changed row stands for the
     /// key, and this step, which probes the same input, finds the results that flip.
-    Flip { step: usize },
+    OnMatchChange { step: usize },
     /// The watermark says that this step will find no more matches for a stored row of the input, and so its
     /// padding is born if it has none. Such a step has no flips that retract.
-    Ripen { step: usize },
+    OnWatermark { step: usize },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

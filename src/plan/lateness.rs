@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::time::{Scale, Time};
+use crate::repr::time::{Scale, Time};
 
 /// An operator closes windows of this grid as the watermark passes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Operation, Plan, Source};
 use crate::catalog::{Origin, Relation};
-use crate::error::{Error, Result};
-use crate::serial;
+use crate::common::error::{Error, Result};
+use crate::repr::serial;
 use crate::sql::Kind;
 
 #[derive(Serialize, Deserialize)]

@@ -8,10 +8,10 @@ use arrow::datatypes::{DataType, Schema};
 use datafusion_common::ScalarValue;
 
 use super::Expression;
-use crate::change::take_values;
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::repr::change::take_values;
 use crate::repr::try_cast;
-use crate::types::concat;
+use crate::repr::types::concat;
 
 /// A row can pass only if it has, in these columns, the first candidate of each, or the second of each, and so on.
 #[derive(Clone, Debug)]

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::dataflow::NodeId;
-use crate::time::Scale;
+use crate::repr::time::Scale;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "StoredMarkId", into = "StoredMarkId")]

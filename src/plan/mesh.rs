@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::dataflow::{Node, Predicate};
 use crate::catalog::Relation;
-use crate::serial;
-use crate::state::Matching;
+use crate::plan::Matching;
+use crate::repr::serial;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct MeshPlan {

@@ -14,6 +14,7 @@ mod mesh;
 mod prepared;
 mod replace;
 mod state_id;
+mod store;
 mod values;
 mod window_join;
 
@@ -27,5 +28,6 @@ pub use lookup::*;
 pub use marks::*;
 pub use mesh::*;
 pub use replace::*;
+pub use store::*;
 pub use values::*;
 pub use window_join::*;

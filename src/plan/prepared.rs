@@ -4,7 +4,7 @@ use datafusion_common::ScalarValue;
 
 use super::{Conjunct, Lateness, Node, Operation, Plan, Predicate, Source};
 use crate::catalog::Origin;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 
 impl Plan {
     /// Whether it can be [bound](Self::bind), and stays right for as long as the definitions and settings do.

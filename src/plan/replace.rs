@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::marks::Threshold;
-use crate::state::IndexSpec;
+use crate::plan::IndexSpec;
 
 /// Its input has the join's results and, in the same columns, the keys that change. A last column tells them apart:
 /// it is NULL for a result, and otherwise the place of the key in `keys`.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use twox_hash::XxHash64;
 
 use super::{NodeId, Operation, Plan};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 
 /// It is stored with its plan, and so holds even if the hashing changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

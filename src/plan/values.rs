@@ -5,8 +5,8 @@ use arrow::datatypes::{Field, SchemaRef};
 use datafusion_common::ScalarValue;
 
 use super::Expression;
-use crate::error::{Explained, Result};
-use crate::types::{assign, batch_of, concat};
+use crate::common::error::{Explained, Result};
+use crate::repr::types::{assign, batch_of, concat};
 
 pub struct ValuesPlan {
     /// The columns that are given values.
@@ -40,7 +40,7 @@ impl ValuesPlan {
     pub fn evaluate(&self, parameters: &[ScalarValue]) -> Result<RecordBatch> {
         let mut columns = Vec::new();
         for (values, field) in self.columns.iter().zip(self.schema.fields()) {
-            crate::state::check_cancelled()?;
+            crate::common::work::check_cancelled()?;
             let values = values.iter().map(|value| value.assigned_to(field, parameters)).collect::<Result<Vec<_>>>()?;
             columns.push(if values.is_empty() { new_empty_array(field.data_type()) } else { concat(&values)? });
         }

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::expr::Expr;
 use super::marks::MarkId;
-use crate::serial;
-use crate::state::Matching;
+use crate::plan::Matching;
+use crate::repr::serial;
 
 /// A column of a shared store: a value in terms of its stream's columns, and so the same in every query.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

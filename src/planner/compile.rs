@@ -6,9 +6,9 @@ use super::expr::{columns_in, describe, is_fallible, is_unbounded};
 use super::rel::{ColumnId, Columns};
 use super::time::expr::reads_clock;
 use super::typing::needs_value;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::{Conjunct, Expr, Expression, Function, OnError, Operator, Predicate};
-use crate::sqlstate::SqlState;
 
 /// Guarding repeats operands, and so can double an expression at each level. This is how many parts it may add.
 const MAX_REPEATED_PARTS: usize = 200_000;

@@ -1,4 +1,4 @@
-//! Plans a large query [on another thread](crate::detached), since not every step of that can be stopped.
+//! Plans a large query [on another thread](crate::common::detached), since not every step of that can be stopped.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -12,10 +12,10 @@ use super::passes::Pass;
 use super::typing::Semantics;
 use super::{Resolver, Shaping};
 use crate::catalog::{Cluster, Relation};
-use crate::detached::run_detached;
-use crate::error::{Error, Result};
+use crate::common::detached::run_detached;
+use crate::common::error::{Error, Result};
+use crate::common::work::Work;
 use crate::sql::Name;
-use crate::state::Work;
 
 type Request = Box<dyn FnOnce(&dyn Resolver) + Send>;
 

@@ -7,8 +7,7 @@ use datafusion_common::ScalarValue;
 
 use super::rel::{ColumnId, ColumnSet, Columns};
 use super::time::expr::as_sum;
-use crate::plan::{Builtin, CastRules, Expr, Function, Operator, functions};
-use crate::state::Matching;
+use crate::plan::{Builtin, CastRules, Expr, Function, Matching, Operator, functions};
 
 pub fn columns_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> ColumnSet {
     exprs.into_iter().flat_map(Expr::parts).filter_map(ColumnId::of).collect()
@@ -96,7 +95,7 @@ pub fn always_converts(from: &DataType, to: &DataType) -> bool {
         _ if from == to || from.is_null() || is_widening(from, to) => true,
         (DataType::Decimal128(_, from_scale), DataType::Decimal128(_, to_scale)) if to_scale < from_scale => false,
         (_, DataType::Decimal128(..)) => whole_digits(from).is_some_and(|digits| Some(digits) <= whole_digits(to)),
-        (_, &crate::types::NUMERIC) => whole_digits(from).is_some(),
+        (_, &crate::repr::types::NUMERIC) => whole_digits(from).is_some(),
         (_, DataType::Float32 | DataType::Float64) => from.is_numeric(),
         (_, DataType::Utf8 | DataType::Utf8View) => from.is_numeric() || from.is_string(),
         _ => false,
@@ -150,7 +149,7 @@ pub fn describe(expr: &Expr, columns: &Columns, qualified: bool) -> String {
             _ => info.name.clone(),
         }
     };
-    crate::text::shorten(&expr.describe(&name_of), 200).into_owned()
+    crate::common::text::shorten(&expr.describe(&name_of), 200).into_owned()
 }
 
 pub fn describe_all(conjuncts: &[Expr], columns: &Columns, qualified: bool) -> String {
@@ -165,7 +164,7 @@ pub fn define(
     computed: &mut Vec<(ColumnId, Expr)>,
 ) -> ColumnId {
     let found = type_of(&value, columns);
-    let wanted = crate::types::storable(&found);
+    let wanted = crate::repr::types::storable(&found);
     let name = name.unwrap_or_else(|| describe(&value, columns, false));
     let value = if found == wanted { value } else { value.cast(wanted.clone()) };
     let id = columns.add(name, wanted);

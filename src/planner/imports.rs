@@ -8,10 +8,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::catalog::{Origin, Relation};
-use crate::error::Result;
-use crate::plan::{Expr, Function, Import, JoinPlan, NodeId, Operation, Operator, Plan, Role, Route, Source};
+use crate::common::error::Result;
+use crate::plan::{
+    Expr, Function, Import, IndexSpec, JoinPlan, Matching, NodeId, Operation, Operator, Plan, Role, Route, Source,
+};
 use crate::sql::Kind;
-use crate::state::{IndexSpec, Matching};
 
 /// `has_index` tells whether a query that ends can look up the relation's rows by this key, and `is_lookup` whether an
 /// index finds the rows that a source seeks.

@@ -29,10 +29,10 @@ use chrono::{DateTime, Utc};
 use sqlparser::ast::{self, Query};
 
 use crate::catalog::{Cluster, Relation, Schedule, Settings};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::plural;
 use crate::plan::{Plan, ValuesPlan};
 use crate::sql::Name;
-use crate::text::plural;
 pub use bind::parameters::{inserted_parameter_types, parameter_types};
 use bind::{Binder, Bound, Relations};
 use distribute::layout;
@@ -163,7 +163,7 @@ pub fn plan_rows(
     };
     values.rows.iter().try_for_each(|row| check_width(row.len()))?;
     let values = Binder::new(&Relations::new(resolver)).inserted_values(values, columns)?;
-    crate::state::check_cancelled().map(|()| InsertedRows::Values(values))
+    crate::common::work::check_cancelled().map(|()| InsertedRows::Values(values))
 }
 
 /// The delay of a watermark, in microseconds.
@@ -187,8 +187,8 @@ fn finish(
     let rel = passes::run(bound.rel, &mut query)?;
     let semantics = resolver.semantics();
     let typed = |output: bind::Output| (output.name, semantics.result_type(&query.columns[output.id].data_type));
-    let schema = crate::types::schema_of(bound.outputs.into_iter().map(typed));
+    let schema = crate::repr::types::schema_of(bound.outputs.into_iter().map(typed));
     let plan = physical::build(rel, (&ids, schema), &query.columns, audience, continuous, shaping)?;
     // Folding constants passes over errors, so the plan of a cancelled statement may be wrong.
-    crate::state::check_cancelled().map(|()| plan)
+    crate::common::work::check_cancelled().map(|()| plan)
 }

@@ -9,8 +9,8 @@ use super::rewrite::{inlining, mesh, pushdown};
 use super::time::ttl;
 use super::{Resolver, Shaping};
 use crate::catalog::Settings;
-use crate::error::Result;
-use crate::state::check_cancelled;
+use crate::common::error::Result;
+use crate::common::work::check_cancelled;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Pass {

@@ -12,9 +12,8 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 
 use crate::catalog::Relation;
-use crate::plan::{AggregateFunction, Expr, OnError, Role};
-use crate::state::Matching;
-use crate::time::Scale;
+use crate::plan::{AggregateFunction, Expr, Matching, OnError, Role};
+use crate::repr::time::Scale;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ColumnId(usize);

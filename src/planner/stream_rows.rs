@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::catalog::Relation;
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::{Expression, Lateness, NodeId, Operation, Plan, Source};
 
 /// The source whose upserts a node matches, if kept rows would give the same.

@@ -12,8 +12,8 @@ use crate::catalog::Origin;
 use crate::plan::{
     Cell, Check, Expr, Expression, JoinPlan, Node, Operation, Plan, Role, Route, Slot, Source, TimeFunction, Trigger,
 };
+use crate::repr::time::Scale;
 use crate::sql::Kind;
-use crate::time::Scale;
 
 /// The positions of the key's columns. There are none if the result has at most one row.
 pub fn unique_key(plan: &Plan) -> Option<Vec<usize>> {

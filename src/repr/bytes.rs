@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 
 use super::cast::bad_text;
 use super::nested::check_length;
-use crate::error::Result;
+use crate::common::error::Result;
 
 pub fn from_text(texts: &StringArray) -> Result<ArrayRef> {
     Ok(Arc::new(texts.iter().map(|text| text.map(parse).transpose()).collect::<Result<BinaryArray>>()?))

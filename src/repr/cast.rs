@@ -6,10 +6,10 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, StringArra
 use arrow::datatypes::{DataType, Fields, TimeUnit};
 
 use super::{bytes, datetime, nested, numeric, uuid};
-use crate::error::{Error, Explained, Result};
-use crate::sqlstate::SqlState;
-use crate::text::shorten;
-use crate::types::{self, INTERVAL, TIME, UUID, canonical, sql_name};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::shorten;
+use crate::repr::types::{self, INTERVAL, TIME, UUID, canonical, sql_name};
 
 /// Where a cast applies without being written. Each includes the places of those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

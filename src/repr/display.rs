@@ -14,9 +14,9 @@ use arrow::util::display::{ArrayFormatter, ArrayFormatterFactory, DisplayIndex, 
 use super::datetime::calendar::{Civil, HOUR, MINUTE, is_finite, is_finite_date, split};
 use super::datetime::{self, write_padded};
 use super::numeric::write_numeric;
-use crate::error::{Explained, Result};
-use crate::time::SECOND;
-use crate::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, canonical};
+use crate::common::error::{Explained, Result};
+use crate::repr::time::SECOND;
+use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, canonical};
 
 /// Appends the value at a row, which must not be NULL.
 pub type ValueWriter<'a> = Box<dyn Fn(usize, &mut String) + 'a>;
@@ -36,7 +36,7 @@ pub fn own_writer(array: &dyn Array) -> Result<Option<ValueWriter<'static>>> {
             if *converted.data_type() != INTERVAL {
                 return own_writer(&converted);
             }
-            let texts = crate::types::cast(&converted, &DataType::Utf8)?.as_string::<i32>().clone();
+            let texts = crate::repr::types::cast(&converted, &DataType::Utf8)?.as_string::<i32>().clone();
             Box::new(move |row, out| out.push_str(texts.value(row)))
         }
         DataType::Date32 => each::<Date32Type>(array, write_date),
@@ -168,7 +168,7 @@ mod tests {
     use rand::{Rng, SeedableRng};
 
     use super::*;
-    use crate::time::DAY;
+    use crate::repr::time::DAY;
 
     #[test]
     fn times_that_arrow_can_write_are_spelled_as_it_spells_them() {

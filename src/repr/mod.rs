@@ -1,13 +1,17 @@
-//! Values as PostgreSQL has them: how each type is read from text, written as text, and converted to another.
+//! Types, changes, times, and values as PostgreSQL has them: how each is read from text, written as text, and cast.
 
 pub mod bytes;
 mod cast;
+pub mod change;
 pub mod datetime;
 pub mod display;
 mod modifier;
 pub mod nested;
 pub mod numeric;
 mod order;
+pub mod serial;
+pub mod time;
+pub mod types;
 pub mod uuid;
 
 pub use cast::{Coercion, cast, coercion, field_sources, to_text, try_cast};

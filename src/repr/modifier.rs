@@ -7,10 +7,10 @@ use arrow::datatypes::{DataType, Field};
 use serde::{Deserialize, Serialize};
 
 use super::{datetime, nested};
-use crate::error::{Error, Explained, Result};
-use crate::sqlstate::SqlState;
-use crate::text::shorten;
-use crate::types::{concat, sql_name};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::shorten;
+use crate::repr::types::{concat, sql_name};
 
 /// A declared column has its modifier in its field's metadata, under this key.
 const KEY: &str = "plait.modifier";
@@ -115,7 +115,7 @@ impl Modifier {
 
     fn fit(self, text: &str, length: usize, may_cut: bool) -> Result<&str> {
         // It stands for a value that fitted.
-        if !may_cut && text == crate::change::UNAVAILABLE_VALUE {
+        if !may_cut && text == crate::repr::change::UNAVAILABLE_VALUE {
             return Ok(text);
         }
         let (kept, rest) = text.split_at(text.char_indices().nth(length).map_or(text.len(), |(at, _)| at));

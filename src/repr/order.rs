@@ -6,8 +6,8 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray};
 use arrow::datatypes::{DataType, Field};
 
 use super::datetime;
-use crate::error::{Explained, Result};
-use crate::types::{INTERVAL, holds};
+use crate::common::error::{Explained, Result};
+use crate::repr::types::{INTERVAL, holds};
 
 pub fn sort_key_type(data_type: &DataType) -> DataType {
     match data_type {

@@ -7,8 +7,8 @@ use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
 use super::cast::bad_text;
-use crate::error::{Error, Explained, Result};
-use crate::types::UUID;
+use crate::common::error::{Error, Explained, Result};
+use crate::repr::types::UUID;
 
 pub fn from_text(texts: &StringArray) -> Result<ArrayRef> {
     let mut values = FixedSizeBinaryBuilder::with_capacity(texts.len(), 16);

@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, Timespec, poll};
 
-use crate::engine::{Interrupt, Session, SessionId};
-use crate::error::{Error, Result};
-use crate::socket::HUNG_UP;
-use crate::sqlstate::SqlState;
+use crate::common::error::{Error, Result};
+use crate::common::socket::HUNG_UP;
+use crate::common::sqlstate::SqlState;
+use crate::coordinator::SessionId;
+use crate::session::{Interrupt, Session};
 
 const LOGIN_TIME: Duration = Duration::from_secs(10);
 /// How long a transaction that is not writing may keep another from writing.

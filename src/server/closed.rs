@@ -10,9 +10,9 @@ use tokio::time::timeout;
 
 use super::wire::Wire;
 use super::{Options, Outcome, accept, cannot_listen, http, login, on_runtime};
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::thread::spawn_scoped;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::thread::spawn_scoped;
 
 const PATIENCE: Duration = Duration::from_secs(1);
 const MAX_CONNECTIONS: usize = 32;
@@ -25,7 +25,7 @@ pub fn turning_away<T>(
     why: impl Fn() -> String + Sync,
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let runtime = crate::io::runtime()?;
+    let runtime = crate::common::io::runtime()?;
     let copy = |listener: &TcpListener| on_runtime(listener.try_clone().map_err(cannot_listen)?);
     let clients = copy(clients)?;
     let metrics = metrics.map(copy).transpose()?;

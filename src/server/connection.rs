@@ -23,10 +23,11 @@ use super::prepared::Prepared;
 use super::variables::Variables;
 use super::wire::{Frame, Wire, violation};
 use super::{Failure, Outcome, Server, login};
-use crate::engine::{Session, on_deep_stack};
-use crate::error::Error;
+use crate::common::error::Error;
+use crate::common::sqlstate::SqlState;
+use crate::common::thread::on_deep_stack;
+use crate::session::Session;
 use crate::sql::{MAX_STATEMENT_BYTES, all_statements, locations};
-use crate::sqlstate::SqlState;
 
 /// Going through a message up to this size takes too little time to hold up another client.
 pub(super) const SHORT_MESSAGE_BYTES: usize = 16 << 10;
@@ -55,9 +56,9 @@ impl Drop for Place {
 
 pub(super) fn admit(server: &Arc<Server>, socket: TcpStream) -> Outcome {
     let socket = socket.into_std()?;
-    crate::socket::keep_alive(&socket, server.options.client_timeout)?;
+    crate::common::socket::keep_alive(&socket, server.options.client_timeout)?;
     let peer = socket.peer_addr()?;
-    let session = server.engine.remote_session(server.options.reach.clone());
+    let session = server.engine.remote_session(server.options.policy.clone());
     let mut wire = Wire::new(TcpStream::from_std(socket.try_clone()?)?, server.options.client_timeout);
     let client = match server.clients.add(socket, &session) {
         Ok(client) => client,

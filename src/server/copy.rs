@@ -9,9 +9,9 @@ use super::cursor::{Cursor, Patience};
 use super::wire::Wire;
 use super::{Outcome, types};
 use crate::catalog::{boolean, choice, invalid};
-use crate::engine::Session;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::format::JsonWriter;
+use crate::session::Session;
 use crate::sql::{Name, OptionValue, Select};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,14 +21,14 @@ enum Format {
     Json,
 }
 
-struct Layout {
+struct CopyFormat {
     format: Format,
     has_header: bool,
     delimiter: u8,
     null: String,
 }
 
-impl Layout {
+impl CopyFormat {
     fn parse(options: &[(Name, OptionValue)]) -> Result<Self> {
         const KEYS: [&str; 4] = ["format", "header", "delimiter", "null"];
         let given = |key: &str| options.iter().rfind(|(name, _)| name.text == key).map(|(_, value)| value);
@@ -106,13 +106,13 @@ impl Layout {
 
 /// A COPY whose query has started.
 pub(super) struct CopyOut {
-    layout: Layout,
+    layout: CopyFormat,
     cursor: Cursor,
 }
 
 impl CopyOut {
     pub(super) fn start(session: &Session, select: &Select, options: &[(Name, OptionValue)]) -> Result<Self> {
-        Ok(Self { layout: Layout::parse(options)?, cursor: session.select(select)?.into() })
+        Ok(Self { layout: CopyFormat::parse(options)?, cursor: session.select(select)?.into() })
     }
 }
 

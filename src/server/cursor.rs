@@ -14,9 +14,10 @@ use super::connection::Connection;
 use super::prepared::Bound;
 use super::wire::{Wire, without_nul};
 use super::{Outcome, types};
-use crate::engine::{Rows, TICK};
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::coordinator::watcher::TICK;
+use crate::session::Rows;
 
 const MAX_PORTALS: usize = 64;
 /// So many rows are written out before any of them is sent.

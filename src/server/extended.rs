@@ -18,9 +18,9 @@ use super::prepared::{Bound, Prepared, Request};
 use super::statements::Reply;
 use super::wire::violation;
 use super::{Outcome, types};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::sql::{self, Statement, Template, all_statements};
-use crate::sqlstate::SqlState;
 
 const MAX_PREPARED: usize = 1000;
 const MAX_PREPARED_BYTES: usize = 64 << 20;

@@ -13,8 +13,8 @@ use pgwire::messages::startup::{
 
 use super::wire::{Frame, Wire, violation};
 use super::{Failure, Options, Outcome, Server};
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 
 const MAX_LOGIN_MESSAGE_BYTES: usize = 10_000;
 const CANCEL_REQUEST: i32 = 80_877_102;

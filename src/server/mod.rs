@@ -23,10 +23,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::catalog::Reach;
-use crate::engine::{Engine, Session};
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
+use crate::catalog::AccessPolicy;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::session::{Engine, Session};
 use clients::Clients;
 pub use closed::turning_away;
 pub use login::{Password, Tls};
@@ -36,7 +36,7 @@ const FAREWELL: Duration = Duration::from_secs(3);
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
 pub struct Options {
-    pub reach: Arc<Reach>,
+    pub policy: Arc<AccessPolicy>,
     pub password: Option<Password>,
     pub tls: Option<Tls>,
     pub requires_tls: bool,
@@ -134,7 +134,7 @@ impl Server {
 /// `admit` must not wait, and gives each connection a task.
 fn accept_on(listener: std::net::TcpListener, admit: impl Fn(TcpStream) -> Outcome + Send + 'static) -> Result<()> {
     let listener = on_runtime(listener)?;
-    crate::io::runtime()?.spawn(async move {
+    crate::common::io::runtime()?.spawn(async move {
         loop {
             let socket = accept(&listener).await;
             match admit(socket) {
@@ -150,7 +150,7 @@ fn accept_on(listener: std::net::TcpListener, admit: impl Fn(TcpStream) -> Outco
 }
 
 fn on_runtime(listener: std::net::TcpListener) -> Result<TcpListener> {
-    let _entered = crate::io::runtime()?.enter();
+    let _entered = crate::common::io::runtime()?.enter();
     let registered = listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener));
     registered.map_err(cannot_listen)
 }

@@ -10,8 +10,8 @@ use pgwire::api::Type;
 
 use super::Outcome;
 use super::connection::Connection;
-use crate::engine::{Cached, CatalogVersion, KeptPlan, PlanCache};
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::session::{Cached, CatalogVersion, KeptPlan, PlanCache};
 use crate::sql::{Literal, Template};
 
 pub(super) struct Prepared {

@@ -15,10 +15,10 @@ use super::cursor::{Cursor, Formats, Life, Patience, Portal, Work, unknown_curso
 use super::extended::unknown_statement;
 use super::wire::Wire;
 use crate::catalog::duration;
-use crate::engine::{KeptPlan, Response};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::session::{KeptPlan, Response};
 use crate::sql::{self, ClientStatement, Definition, Fetch, Kind, Show, Statement};
-use crate::sqlstate::SqlState;
 
 /// What is left to do for a statement that has been run.
 pub(super) enum Reply {

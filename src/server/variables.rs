@@ -9,8 +9,8 @@ use super::Outcome;
 use super::connection::Connection;
 use super::wire::without_nul;
 use crate::catalog::invalid;
-use crate::engine::Rows;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::session::Rows;
 use crate::sql::{Name, OptionValue, Statement};
 
 /// Drivers choose what they use by the number.
@@ -110,7 +110,9 @@ impl Connection {
             Takes::Only(spellings) if spellings.iter().any(is) => {}
             Takes::Only(_) => return Err(invalid(name, &value, format!("only '{default}'"))),
             Takes::Anything => {
-                self.variables.changed.insert(name, crate::text::shorten(&value.text, MAX_VALUE_CHARACTERS).into());
+                self.variables
+                    .changed
+                    .insert(name, crate::common::text::shorten(&value.text, MAX_VALUE_CHARACTERS).into());
             }
         }
         self.variables.are_reported = false;

@@ -14,8 +14,8 @@ use tokio::time::timeout;
 use tokio_openssl::SslStream;
 
 use super::{Failure, Outcome};
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 
 /// Output is sent once this much has gathered, and whenever there is nothing to add for now.
 const PACKET_BYTES: usize = 64 << 10;
@@ -125,7 +125,7 @@ impl Wire {
         let length = (self.input.get_u32() as usize).checked_sub(4);
         let length = length.ok_or_else(|| violation("a message is shorter than its own length field"))?;
         if length > limit {
-            let (length, limit) = (crate::text::count(length as u64), crate::text::count(limit as u64));
+            let (length, limit) = (crate::common::text::count(length as u64), crate::common::text::count(limit as u64));
             let error = Error::new(format!("a message of {length} bytes is over the limit of {limit}"));
             return Err(Failure::Fatal(error.of(SqlState::OverLimit)));
         }
@@ -196,7 +196,7 @@ impl Wire {
 }
 
 fn report(severity: &str, state: SqlState, message: &str) -> Vec<(u8, String)> {
-    let message = crate::text::escape_controls(message);
+    let message = crate::common::text::escape_controls(message);
     [(b'S', severity), (b'V', severity), (b'C', state.code()), (b'M', &message)]
         .map(|(field, text)| (field, without_nul(text)))
         .into()

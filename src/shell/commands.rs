@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::runner::{Runner, Stop, remark};
 use super::screen::Screen;
-use crate::error::Error;
+use crate::common::error::Error;
 
 pub(super) const COMMANDS: [&str; 7] = ["\\help", "\\timing", "\\x", "\\i", "\\watch", "\\d", "\\q"];
 

@@ -6,7 +6,7 @@ use clap::builder::PossibleValuesParser;
 
 use super::runner::{Runner, Stop, remark};
 use crate::connector::TPCDS_TABLES;
-use crate::engine::Response;
+use crate::session::Response;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -21,8 +21,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::engine::MIN_MEMORY_LIMIT;
-use crate::engine::{Engine, EngineBuilder, MAX_WORKERS};
+use crate::session::{Engine, EngineBuilder, MAX_WORKERS, MIN_MEMORY_LIMIT};
 use output::Format;
 use runner::{Runner, Stop};
 
@@ -93,7 +92,7 @@ enum Tool {
 fn parse_size(text: &str) -> Result<u64, String> {
     let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
     size.filter(|&size| size >= MIN_MEMORY_LIMIT).ok_or_else(|| {
-        format!("write a size such as 512MB or 2GB, of at least {}", crate::text::bytes(MIN_MEMORY_LIMIT))
+        format!("write a size such as 512MB or 2GB, of at least {}", crate::common::text::bytes(MIN_MEMORY_LIMIT))
     })
 }
 

@@ -13,12 +13,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{CENTRE, Cluster};
-use crate::engine::{Engine, EngineBuilder};
-use crate::error::{Error, Result};
-use crate::runtime::{Network, Rendezvous, Secret};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::thread::spawn_thread;
+use crate::dataflow::{Network, Rendezvous, Secret};
 use crate::server::Server;
-use crate::sqlstate::SqlState;
-use crate::thread::spawn_thread;
+use crate::session::{Engine, EngineBuilder};
 
 pub(super) const SECRET_VARIABLE: &str = "PLAIT_CLUSTER_SECRET";
 /// It carries a [`Legacy`] to the next run.
@@ -94,7 +94,7 @@ impl Node {
         }
     }
 
-    /// Waits for the other nodes. On an outpost it then serves the centre, and returns only with an error.
+    /// Waits for the other nodes. On a follower it then serves the centre, and returns only with an error.
     pub(super) fn join(self: &Arc<Self>) -> Result<std::mem::ManuallyDrop<Engine>> {
         let connected = self.rendezvous.wait()?;
         let builder = self.builder.clone().workers(connected.workers);

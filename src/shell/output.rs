@@ -5,8 +5,8 @@ use std::io::{IsTerminal, stdout};
 use super::runner::Stop;
 use super::table::Table;
 use crate::catalog::Quoting;
-use crate::engine::Rows;
 use crate::format::{CsvWriter, JsonWriter};
+use crate::session::Rows;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {
@@ -18,7 +18,7 @@ pub(super) enum Format {
     Json,
 }
 
-pub(super) struct Layout {
+pub(super) struct OutputStyle {
     pub format: Format,
     /// Whether a table has one line for each value.
     pub expanded: bool,
@@ -26,7 +26,7 @@ pub(super) struct Layout {
 
 pub(super) type Writer<'a> = &'a mut dyn FnMut(&str) -> Result<(), Stop>;
 
-impl Layout {
+impl OutputStyle {
     pub(super) fn print(&self, mut rows: Rows, write: Writer) -> Result<(), Stop> {
         let schema = rows.schema();
         match self.format {

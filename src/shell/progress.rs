@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 
-use crate::engine::Activity;
-use crate::text::{count, escape_controls};
+use crate::common::text::{count, escape_controls};
+use crate::coordinator::watcher::Activity;
 
 /// Work shorter than this shows nothing.
 const DELAY: Duration = Duration::from_millis(400);

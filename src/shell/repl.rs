@@ -41,7 +41,7 @@ pub(super) fn run(runner: &mut Runner) -> Result<(), Stop> {
             }
             Err(error) => return Err(failed(error)),
         };
-        if !entry.trim().is_empty() && editor.add_history_entry(crate::secrets::masked(&entry)).is_ok() {
+        if !entry.trim().is_empty() && editor.add_history_entry(crate::common::secrets::masked(&entry)).is_ok() {
             history.iter().for_each(|path| _ = editor.append_history(path));
         }
         match runner.run_script(super::editor::as_command(&entry).unwrap_or(&entry).as_bytes(), None) {

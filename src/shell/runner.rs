@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
-use super::output::{Format, Layout};
+use super::output::{Format, OutputStyle};
 use super::progress::Progress;
 use super::signals;
-use crate::engine::{Response, Session};
-use crate::error::Error;
+use crate::common::error::Error;
+use crate::common::text::escape_controls;
+use crate::session::{Response, Session};
 use crate::sql::split_statements;
-use crate::text::escape_controls;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 
@@ -60,7 +60,7 @@ pub(super) fn remark(line: &str) {
 
 pub(super) struct Runner {
     pub session: Session,
-    pub layout: Layout,
+    pub layout: OutputStyle,
     pub shows_timing: bool,
     pub is_interactive: bool,
     /// If it gave rows. One that changed something must not be repeated by accident.
@@ -78,7 +78,7 @@ impl Runner {
         session.observe(move |activity| observed.observe(activity));
         Self {
             session,
-            layout: Layout { format, expanded: false },
+            layout: OutputStyle { format, expanded: false },
             shows_timing: false,
             is_interactive: false,
             last_statement: None,

@@ -50,7 +50,7 @@ impl Runner {
     /// What a statement would print.
     pub(super) fn capture(&mut self, sql: &str) -> Result<String, Stop> {
         let response = self.session.run(sql)?;
-        if matches!(&response, crate::engine::Response::Rows(rows) if rows.is_continuous()) {
+        if matches!(&response, crate::session::Response::Rows(rows) if rows.is_continuous()) {
             return Err(Stop::Failed(
                 "this query never ends, so it cannot be redrawn\n  help: watch a SELECT from a materialized view of it"
                     .into(),

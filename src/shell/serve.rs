@@ -11,8 +11,8 @@ use sqlparser::tokenizer::Span;
 
 use super::runner::{Runner, Stop};
 use super::{Scripts, node};
-use crate::catalog::{Reach, destination, duration};
-use crate::error::{Error, Result};
+use crate::catalog::{AccessPolicy, destination, duration};
+use crate::common::error::{Error, Result};
 use crate::server::{Options, Password, Server, Tls, turning_away};
 use crate::sql::OptionValue;
 
@@ -121,7 +121,7 @@ impl Arguments {
     }
 
     /// `data_dir` and the server's own secrets must be out of it.
-    fn reach(&self, data_dir: Option<&Path>) -> Result<Reach> {
+    fn policy(&self, data_dir: Option<&Path>) -> Result<AccessPolicy> {
         let own = [
             self.password_file.as_deref(),
             self.tls_key.as_deref(),
@@ -143,7 +143,7 @@ impl Arguments {
         {
             return Err(Error::new(format!("clients cannot be allowed to read {name}")));
         }
-        Ok(Reach {
+        Ok(AccessPolicy {
             readable: self.allow_read.iter().chain(&self.allow_write).map(resolve).collect::<Result<_>>()?,
             writable: self.allow_write.iter().map(resolve).collect::<Result<_>>()?,
             brokers: self.allow_broker.clone(),
@@ -160,7 +160,7 @@ impl Arguments {
         }
         let tls = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
         Ok(Options {
-            reach: Arc::new(self.reach(data_dir)?),
+            policy: Arc::new(self.policy(data_dir)?),
             password,
             tls: tls.map(|(certificate, key)| Tls::new(certificate, key)).transpose()?,
             requires_tls,
@@ -179,8 +179,8 @@ pub(super) fn run(
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(arguments.log_level);
     log.with_target(false).log_internal_errors(false).init();
     let node = arguments.cluster.node(general.builder(), general.data_dir())?;
-    if let Some(outpost) = node.as_ref().filter(|node| !node.is_centre) {
-        return Ok(outpost.join().map(drop)?);
+    if let Some(follower) = node.as_ref().filter(|node| !node.is_centre) {
+        return Ok(follower.join().map(drop)?);
     }
     let (options, legacy) = (
         arguments.options(general.data_dir())?,

@@ -7,8 +7,8 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::runner::{Stop, report};
-use crate::engine::{Engine, Interrupt};
-use crate::thread::spawn_thread;
+use crate::common::thread::spawn_thread;
+use crate::session::{Engine, Interrupt};
 
 static IS_STOPPING: AtomicBool = AtomicBool::new(false);
 

@@ -8,10 +8,10 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::output::Writer;
 use super::runner::Stop;
-use crate::engine::Rows;
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::text::{escape_controls, plural};
 use crate::repr::display::Formatter;
-use crate::text::{escape_controls, plural};
+use crate::session::Rows;
 
 /// A finite result's columns are sized from this many rows. Later rows can still widen them.
 const ROWS_FOR_WIDTHS: usize = 2000;
@@ -162,7 +162,7 @@ mod tests {
     #[test]
     fn a_narrow_terminal_cuts_text_and_then_drops_columns_but_never_cuts_a_number() {
         let schema =
-            crate::types::schema_of([("note", DataType::Utf8), ("n", DataType::Int64), ("last", DataType::Utf8)]);
+            crate::repr::types::schema_of([("note", DataType::Utf8), ("n", DataType::Int64), ("last", DataType::Utf8)]);
         let mut table = Table { terminal_width: Some(28), ..Table::new(&schema, false) };
         let text =
             table.lines(&[["日本語のとても長いテキスト", "123456789012", "end of the row"].map(String::from).to_vec()]);

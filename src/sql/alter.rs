@@ -2,7 +2,7 @@
 
 use super::parser::Grammar;
 use super::statement::{Kind, Name, OptionValue};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 
 /// `ALTER MATERIALIZED VIEW | SINK [IF EXISTS] name SET (option = value, ...)`
 #[derive(Debug)]

@@ -5,7 +5,7 @@ use sqlparser::tokenizer::Token;
 
 use super::parser::Grammar;
 use super::statement::{Name, OptionValue, Select};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 
 #[derive(Debug)]
 pub enum ClientStatement {

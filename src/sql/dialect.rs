@@ -12,9 +12,9 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::TokenWithSpan;
 
 use super::operators;
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::state::check_cancelled;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::work::check_cancelled;
 
 pub(super) const MAX_NESTING: usize = 200;
 /// How many operands may be read: so many for each token, and so many more.

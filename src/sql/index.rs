@@ -4,7 +4,7 @@ use sqlparser::tokenizer::Token;
 
 use super::parser::{Grammar, word};
 use super::statement::{Definition, IndexDefinition, Name, Statement};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 
 impl Grammar {
     /// What follows CREATE INDEX.

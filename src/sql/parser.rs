@@ -11,8 +11,8 @@ use super::operators::{mend_tokens, rewrite_calls};
 use super::size::within_limits;
 use super::statement::*;
 use super::streaming;
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 
 const STATEMENTS: [&str; 19] = [
     "SELECT", "WITH", "VALUES", "CREATE", "DROP", "INSERT", "UPDATE", "DELETE", "BEGIN", "COMMIT", "ROLLBACK", "WAIT",
@@ -67,7 +67,8 @@ pub(super) struct Grammar {
 impl Grammar {
     fn new(sql: &str, operators: Operators) -> Result<Self> {
         let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location().map_err(|error| {
-            Error::new(crate::text::first_sentence(&error.message)).at(Span::new(error.location, error.location))
+            Error::new(crate::common::text::first_sentence(&error.message))
+                .at(Span::new(error.location, error.location))
         })?;
         let mut tokens = streaming::drop_whitespace(tokens)?;
         if operators == Operators::Postgres {
@@ -483,5 +484,6 @@ fn syntax_error(error: ParserError, end: Location) -> Error {
     });
     let (text, location) = located.unwrap_or((&message, end));
     let text = text.replacen("Expected: ", "expected ", 1).replace("found: EOF", "but the statement ends");
-    Error::new(crate::text::first_sentence(&text.replace("found: ", "found "))).at(Span::new(location, location))
+    Error::new(crate::common::text::first_sentence(&text.replace("found: ", "found ")))
+        .at(Span::new(location, location))
 }

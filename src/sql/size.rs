@@ -3,11 +3,11 @@
 //! A syntax tree takes hundreds of times the memory of its text, and sqlparser's tokenizer cannot be stopped.
 
 use super::lexer::{Lexeme, lex};
-use crate::detached::run_detached;
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::state::{Work, check_cancelled, count_until_done};
-use crate::text;
+use crate::common::detached::run_detached;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::text;
+use crate::common::work::{Work, check_cancelled, count_until_done};
 
 pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 /// Up to here, a statement is parsed in milliseconds and a few megabytes.

@@ -10,8 +10,8 @@ use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Whitespace};
 
 use super::dialect::{Operators, check_not_stopped, parser_of};
 use super::parser::word;
-use crate::error::{Error, Result};
-use crate::state::check_cancelled;
+use crate::common::error::{Error, Result};
+use crate::common::work::check_cancelled;
 
 pub const WITHIN: &str = "$within";
 pub const AS_OF: &str = "$as_of";

@@ -10,9 +10,9 @@ use sqlparser::dialect::GenericDialect;
 use sqlparser::tokenizer::{Location, Token, Tokenizer};
 
 use super::size::{MAX_STATEMENT_BYTES, too_long, within_limits};
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::types::sql_name;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::repr::types::sql_name;
 
 pub struct Template {
     pub text: String,

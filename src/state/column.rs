@@ -12,10 +12,10 @@ use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::row::{RowConverter, SortField};
 
-use super::paged::{Paged, Spillable};
+use super::paged::{AnyPages, Paged};
 use super::strings::ByteStrings;
 use super::{NO_ROW, RowId};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
 
 pub struct Column {
     data_type: DataType,
@@ -111,7 +111,7 @@ impl Column {
                     NO_ROW => null.row(0),
                     _ => parser.parse(&bytes[ends[0] as usize..ends[1] as usize]),
                 });
-                crate::types::cast(&converter.convert_rows(encoded).explained()?[0], &self.data_type)?
+                crate::repr::types::cast(&converter.convert_rows(encoded).explained()?[0], &self.data_type)?
             }
         })
     }
@@ -145,7 +145,7 @@ impl Column {
 
     /// In memory.
     pub fn bytes(&self) -> usize {
-        self.validity.allocated_size() + self.pages().map(Spillable::bytes).sum::<usize>()
+        self.validity.allocated_size() + self.pages().map(AnyPages::bytes).sum::<usize>()
     }
 
     /// A copy of the rows so far, which shares all but the last page of them.
@@ -158,8 +158,8 @@ impl Column {
         Self { data_type: self.data_type.clone(), values: self.values.clone(), validity }
     }
 
-    pub(super) fn pages(&self) -> impl Iterator<Item = &dyn Spillable> {
-        let pages: [Option<&dyn Spillable>; 2] = match &self.values {
+    pub(super) fn pages(&self) -> impl Iterator<Item = &dyn AnyPages> {
+        let pages: [Option<&dyn AnyPages>; 2] = match &self.values {
             Values::Null => [None, None],
             Values::Boolean(values) => [Some(&values.0), None],
             Values::Fixed(values) => [Some(values.pages()), None],
@@ -169,7 +169,7 @@ impl Column {
     }
 
     /// One of its [`pages`](Self::pages).
-    pub(super) fn pages_mut(&mut self, number: usize) -> Option<&mut dyn Spillable> {
+    pub(super) fn pages_mut(&mut self, number: usize) -> Option<&mut dyn AnyPages> {
         Some(match &mut self.values {
             Values::Null => return None,
             Values::Boolean(values) => &mut values.0,
@@ -193,8 +193,8 @@ pub(super) fn offsets_and_bytes(array: &ArrayRef) -> (&[i32], &[u8]) {
 trait FixedValues: Send + Sync {
     fn append(&mut self, data: &ArrayData);
     fn gather(&self, rows: &[RowId]) -> Result<Buffer>;
-    fn pages(&self) -> &dyn Spillable;
-    fn pages_mut(&mut self) -> &mut dyn Spillable;
+    fn pages(&self) -> &dyn AnyPages;
+    fn pages_mut(&mut self) -> &mut dyn AnyPages;
     fn boxed(&self) -> Box<dyn FixedValues>;
 }
 
@@ -213,11 +213,11 @@ impl<T: ArrowNativeType> FixedValues for Paged<T> {
         Paged::gather(self, rows)
     }
 
-    fn pages(&self) -> &dyn Spillable {
+    fn pages(&self) -> &dyn AnyPages {
         &self.0
     }
 
-    fn pages_mut(&mut self) -> &mut dyn Spillable {
+    fn pages_mut(&mut self) -> &mut dyn AnyPages {
         &mut self.0
     }
 

@@ -9,21 +9,10 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::row::{RowConverter, SortField};
 use datafusion_common::float_semantics::normalize_floats;
-use serde::{Deserialize, Serialize};
 
 use super::column::offsets_and_bytes;
-use crate::error::{Explained, Result};
-
-/// When two values of a key part count as the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Matching {
-    /// SQL's `=`: NULL matches nothing.
-    Equal,
-    /// NULL matches NULL.
-    NotDistinct,
-    /// NULL matches NULL, and 0.0 differs from -0.0.
-    Identical,
-}
+use crate::common::error::{Explained, Result};
+use crate::plan::Matching;
 
 pub struct KeyEncoder {
     parts: Vec<Part>,

@@ -5,9 +5,11 @@ use datafusion_common::hash_utils::{RandomState, create_hashes};
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use super::{KeyEncoder, KeyTable, Matching, Work, check_cancelled};
-use crate::change::{ChangeBatch, MAX_BATCH_BYTES};
-use crate::error::{Error, Explained, Result};
+use super::{KeyEncoder, KeyTable};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::work::{Work, check_cancelled};
+use crate::plan::Matching;
+use crate::repr::change::{ChangeBatch, MAX_BATCH_BYTES};
 
 /// What netting takes for each row, besides the row.
 pub const NETTING_BYTES: usize = 32;

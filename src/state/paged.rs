@@ -11,7 +11,7 @@ use arrow::datatypes::ArrowNativeType;
 use super::RowId;
 use super::files::{SpillFile, Wanted};
 use super::prefetch::read_ahead;
-use crate::error::Result;
+use crate::common::error::Result;
 
 const PAGE_BITS: u32 = 16;
 pub(super) const PAGE_LEN: usize = 1 << PAGE_BITS;
@@ -66,7 +66,7 @@ pub(super) struct SpilledPage {
 }
 
 /// What spilling needs of [`Pages`], whatever their type.
-pub(super) trait Spillable {
+pub(super) trait AnyPages {
     /// In memory.
     fn bytes(&self) -> usize;
     fn spilled_bytes(&self) -> usize;
@@ -79,7 +79,7 @@ pub(super) trait Spillable {
     fn release(&mut self, spilled: &SpilledPage);
 }
 
-impl<T: ArrowNativeType> Spillable for Pages<T> {
+impl<T: ArrowNativeType> AnyPages for Pages<T> {
     fn bytes(&self) -> usize {
         self.full_bytes + self.open.capacity() * size_of::<T>()
     }

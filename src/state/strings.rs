@@ -5,7 +5,7 @@ use arrow::buffer::{Buffer, OffsetBuffer, ScalarBuffer};
 use super::RowId;
 use super::files::Wanted;
 use super::paged::{PAGE_LEN, Paged, Pages};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 
 const HEAP_PAGE_BYTES: usize = 1 << 20;
 

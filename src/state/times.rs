@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::RowId;
-use crate::time::{END, Time};
+use crate::repr::time::{END, Time};
 
 const ZONE_ROWS: usize = 1024;
 

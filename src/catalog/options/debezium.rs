@@ -4,7 +4,7 @@ use arrow::datatypes::TimeUnit;
 
 use super::Unused;
 use crate::catalog::settings::choice;
-use crate::error::Result;
+use crate::common::error::Result;
 
 /// Debezium's `time.precision.mode`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DebeziumOptions, ReaderField, Unused};
 use crate::catalog::settings::{boolean, choice, integer, invalid};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::sql::OptionValue;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Decoding, Format, Unused, path_of};
 use crate::catalog::settings::{boolean, choice, integer, invalid};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::sql::OptionValue;
 
 /// The properties that plait's guarantees rest on, or that would load code.

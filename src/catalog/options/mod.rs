@@ -8,7 +8,7 @@ mod on_error;
 mod sink;
 mod source;
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::sql::{Name, OptionValue};
 pub use avro::ReaderField;
 pub use debezium::{DebeziumOptions, TimePrecisionMode};
@@ -94,7 +94,7 @@ impl Unused {
     }
 
     fn misspelling_of(&self, keys: &[&str]) -> Option<Error> {
-        let (key, _) = self.options.iter().find(|(key, _)| crate::text::nearest(&key.text, keys).is_some())?;
+        let (key, _) = self.options.iter().find(|(key, _)| crate::common::text::nearest(&key.text, keys).is_some())?;
         Some(Error::new(format!("there is no option `{key}`")).at(key.span).suggest(&key.text, keys))
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{OnError, Unused, from_base, path_of};
 use crate::catalog::settings::choice;
 use crate::catalog::{FileAccess, SavedPath};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::sql::{Name, OptionValue};
 
 pub(super) const KEYS: [&str; 2] = ["on_error", "dead_letter"];

@@ -7,7 +7,7 @@ use super::format::delimiter;
 use super::from_base;
 use super::{Compression, ConnectorKind, Format, Quoting, Topic, Unused, path_of};
 use crate::catalog::settings::{boolean, choice, duration, integer};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::sql::{Name, OptionValue};
 
 #[derive(Clone, Debug)]

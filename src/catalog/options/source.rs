@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Bound, ConnectorKind, Decoding, Format, KafkaOptions, Unused, path_of};
 use crate::catalog::settings::{boolean, choice, integer, invalid};
 use crate::catalog::{FileAccess, Timing};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::sql::{Name, OptionValue};
 
 #[derive(Clone, Debug)]

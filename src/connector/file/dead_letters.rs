@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 
 use super::list::own_error;
 use crate::catalog::OnError;
-use crate::connector::{Bookmark, Next, Piece, Source, Tether};
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::connector::{Next, Piece, Source, SourceOffset, Tether};
 
 pub(in crate::connector) struct DeadLetterFile {
     path: PathBuf,
@@ -89,7 +89,7 @@ impl Source for SyncingSource {
         self.source.tether()
     }
 
-    fn bookmark(&self) -> Bookmark {
-        self.source.bookmark()
+    fn source_offset(&self) -> SourceOffset {
+        self.source.source_offset()
     }
 }

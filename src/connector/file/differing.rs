@@ -1,7 +1,7 @@
 //! What becomes of a file whose columns are not just those of its stream.
 
+use crate::common::error::{Error, Result};
 use crate::connector::Request;
-use crate::error::{Error, Result};
 
 impl Request {
     /// A column that one of several files lacks is NULL there. `error` says that the file lacks it.
@@ -11,7 +11,7 @@ impl Request {
         }
         // Inferred columns are those of any file, so to lack some is ordinary.
         if !self.decoding.inferred {
-            self.journal.warn_once(format!("{}, which reads as NULL", error.message()));
+            self.diagnostics.warn_once(format!("{}, which reads as NULL", error.message()));
         }
         Ok(())
     }
@@ -21,7 +21,7 @@ impl Request {
         if let Some(column) = column.filter(|_| self.decoding.is_exact()) {
             let warning =
                 format!("{file}: \"{column}\" is not read, since no sampled file had it; declare the columns");
-            self.journal.warn_once(warning);
+            self.diagnostics.warn_once(warning);
         }
     }
 }

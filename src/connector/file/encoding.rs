@@ -3,7 +3,7 @@
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
-use crate::connector::bookmark::{Position, Text};
+use crate::connector::source_offset::{Position, Text};
 
 /// Stands for bytes that the encoding does not allow. It is not UTF-8, so their record is refused.
 const MALFORMED: u8 = 0xff;

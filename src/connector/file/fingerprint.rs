@@ -10,7 +10,7 @@ use twox_hash::XxHash64;
 
 use super::list::file_error;
 use crate::catalog::FileAccess;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 
 const SAMPLES: u64 = 16;
 const SAMPLE_BYTES: u64 = 4096;

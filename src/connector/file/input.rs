@@ -11,8 +11,8 @@ use super::handle::FileHandle;
 use super::list::{file_error, own_error};
 use super::memory::Reservation;
 use crate::catalog::{Compression, FileAccess};
-use crate::error::Result;
-use crate::state::check_cancelled;
+use crate::common::error::Result;
+use crate::common::work::check_cancelled;
 
 const BUFFER_BYTES: usize = 32 << 10;
 /// What a decompressor takes besides its window.

@@ -12,10 +12,10 @@ use glob::{MatchOptions, Pattern};
 
 use super::memory::Reservation;
 use crate::catalog::{FileAccess, FileOptions, Format, OnError};
-use crate::connector::Journal;
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::state::check_cancelled;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::work::check_cancelled;
+use crate::connector::Diagnostics;
 
 /// What a file takes in the set of those seen.
 const SEEN_BYTES: usize = 32;
@@ -201,11 +201,11 @@ impl Selection {
     }
 
     /// The files of a path that is not followed, and so must name something.
-    pub(super) fn existing(&self, journal: &Journal) -> Result<Listing> {
+    pub(super) fn existing(&self, diagnostics: &Diagnostics) -> Result<Listing> {
         let listing = self.list()?;
         if let Some(first) = &listing.first_other {
             let more = if listing.others > 1 { format!(" and {} more", listing.others - 1) } else { String::new() };
-            journal.warn(format!("passed over {}{more}, being of another format by name", first.display()));
+            diagnostics.warn(format!("passed over {}{more}, being of another format by name", first.display()));
         }
         match self.path.metadata() {
             Err(_) if listing.files.is_empty() && self.is_glob() => {

@@ -1,7 +1,8 @@
 //! Counts a reader's buffers and lists against the statement or query that it is working for.
 
-use crate::error::Result;
-use crate::state::{Held, Work};
+use crate::common::error::Result;
+use crate::common::memory::Held;
+use crate::common::work::Work;
 
 /// Bytes that count against the memory limit until this is dropped.
 #[derive(Default)]

@@ -30,13 +30,13 @@ mod write;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::bookmark::{Bookmark, Position};
 use super::pump::Step;
+use super::source_offset::{Position, SourceOffset};
 use super::watermark::Partition;
-use super::{Journal, Next, Request, Source, Tether, pump};
+use super::{Diagnostics, Next, Request, Source, Tether, pump};
 use crate::catalog::{FileOptions, Format, OnError};
-use crate::error::{Error, Result};
-use crate::time::BEGINNING;
+use crate::common::error::{Error, Result};
+use crate::repr::time::BEGINNING;
 pub(super) use dead_letters::{DeadLetterFile, SyncingSource, cannot_keep};
 pub(super) use follow::Ingestion;
 use list::Selection;
@@ -69,7 +69,7 @@ pub(super) fn open(
     on_error: &OnError,
     ingestion: Option<Arc<Ingestion>>,
     request: Request,
-    from: Option<Bookmark>,
+    from: Option<SourceOffset>,
 ) -> Result<Box<dyn Source>> {
     let (selection, request) = (Selection::new(options, on_error), Arc::new(request));
     if options.is_pipe() && request.base.is_some() {
@@ -86,7 +86,7 @@ pub(super) fn open(
     }
     let from = match from {
         Some(from) => from,
-        None => whole::before(&selection.existing(&request.journal)?, request.base()),
+        None => whole::before(&selection.existing(&request.diagnostics)?, request.base()),
     };
     Ok(Box::new(whole::Files::open(from, request)?))
 }
@@ -94,14 +94,14 @@ pub(super) fn open(
 pub(super) fn starting_point(
     options: &FileOptions,
     on_error: &OnError,
-    journal: &Journal,
+    diagnostics: &Diagnostics,
     base: &Path,
-) -> Result<Bookmark> {
+) -> Result<SourceOffset> {
     let selection = Selection::new(options, on_error);
     Ok(if options.follow {
         follow::before(&selection.list()?, &options.access, base)?
     } else {
-        whole::before(&selection.existing(journal)?, base)
+        whole::before(&selection.existing(diagnostics)?, base)
     })
 }
 
@@ -129,7 +129,7 @@ fn read_pipe(file: TextFile, request: Arc<Request>) -> Box<dyn Source> {
     let clock = request.clock.clone();
     let partition = clock.as_ref().map(|clock| clock.add_partition(0, file.name.to_string(), BEGINNING));
     let mut reader = TextReader::new(file, None, request, partition, Position::default());
-    pump::spawn(Tether::new(false, None), Bookmark::default(), move |outbox| {
+    pump::spawn(Tether::new(false, None), SourceOffset::default(), move |outbox| {
         pump::take_steps(outbox.clone(), move || {
             match reader.next()? {
                 Next::Piece(piece) => outbox.send(piece, 0.0, |_| {})?,

@@ -11,7 +11,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::memory::Reservation;
-use crate::state::check_cancelled;
+use crate::common::work::check_cancelled;
 
 /// One column of a row group, of which a reader keeps a page at a time.
 struct Chunk {
@@ -49,7 +49,7 @@ impl CountedPages {
     }
 
     /// A page is taken to be as much compressed as its chunk is.
-    fn count(&self, start: u64, length: usize) -> crate::error::Result<()> {
+    fn count(&self, start: u64, length: usize) -> crate::common::error::Result<()> {
         check_cancelled()?;
         let counts = &mut *self.counts.lock();
         let at = counts.chunks.partition_point(|chunk| chunk.stored.end <= start);
@@ -95,10 +95,10 @@ impl ChunkReader for CountedPages {
 
 thread_local! {
     /// The library turns errors into text on their way out, so the reason for a refusal goes round it.
-    static REFUSAL: std::cell::Cell<Option<crate::error::Error>> = const { std::cell::Cell::new(None) };
+    static REFUSAL: std::cell::Cell<Option<crate::common::error::Error>> = const { std::cell::Cell::new(None) };
 }
 
 /// Why this thread was last refused a page, if it was.
-pub(super) fn take_refusal() -> Option<crate::error::Error> {
+pub(super) fn take_refusal() -> Option<crate::common::error::Error> {
     REFUSAL.take()
 }

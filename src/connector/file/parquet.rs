@@ -25,15 +25,15 @@ use super::pages::{CountedPages, take_refusal};
 use super::reader::piece_rows;
 use super::records::{Records, Slice};
 use crate::catalog::FileAccess;
-use crate::change::ChangeBatch;
-use crate::connector::bookmark::Position;
+use crate::common::error::{Error, Explained, Result};
+use crate::connector::source_offset::Position;
 use crate::connector::watermark::Partition;
 use crate::connector::{Next, Request, Source};
-use crate::error::{Error, Explained, Result};
 use crate::exec::Positions;
 use crate::format::columns::{Wanted, no_such_field};
 use crate::format::parquet::{Footer, Projection};
 use crate::format::{Fault, JsonWriter, Origin, Parsed};
+use crate::repr::change::ChangeBatch;
 
 const MAX_PIECE_BYTES: usize = 4 << 20;
 /// Some writers make one page of a whole column, which each piece would decompress again. So the pieces of a row group
@@ -53,7 +53,7 @@ fn guarded<T>(path: &Path, read: impl FnOnce() -> Result<T, ParquetError>) -> Re
     Err(Error::new(format!(
         "{} is damaged or is not Parquet: {}",
         path.display(),
-        crate::text::first_sentence(&reason)
+        crate::common::text::first_sentence(&reason)
     )))
 }
 
@@ -67,9 +67,9 @@ fn decoded_bytes(chunk: &ColumnChunkMetaData) -> usize {
 }
 
 /// What changes when a file is replaced or written again.
-type Version = (FileId, u64, Option<SystemTime>);
+type FileVersion = (FileId, u64, Option<SystemTime>);
 
-fn version_of(file: &std::fs::File) -> Option<Version> {
+fn version_of(file: &std::fs::File) -> Option<FileVersion> {
     file.metadata().ok().map(|metadata| (id_of(&metadata), metadata.len(), metadata.modified().ok()))
 }
 
@@ -129,7 +129,7 @@ pub(super) fn open(
 struct File {
     path: PathBuf,
     name: String,
-    version: Option<Version>,
+    version: Option<FileVersion>,
     footer: Footer,
     projection: Projection,
     /// The columns that store the fields that are read.

@@ -15,9 +15,9 @@ use super::input::{Flow, Input, decompressed};
 use super::list::read_error;
 use super::text::{BLOCK_BYTES, MAX_RECORD_BYTES};
 use crate::catalog::{FileAccess, FileOptions};
-use crate::error::{Error, Result};
-use crate::state::check_cancelled;
-use crate::thread::spawn_thread;
+use crate::common::error::{Error, Result};
+use crate::common::thread::spawn_thread;
+use crate::common::work::check_cancelled;
 
 const CHUNK_BYTES: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_millis(250);

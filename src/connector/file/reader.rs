@@ -13,19 +13,19 @@ use super::memory::Reservation;
 use super::records::{Records, Slice};
 use super::text::{Block, Cut, TextFile, too_long};
 use crate::catalog::{Decoding, Format};
-use crate::connector::bookmark::Position;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::plural;
 use crate::connector::rejects::Reject;
+use crate::connector::source_offset::Position;
 use crate::connector::watermark::Partition;
-use crate::connector::{Journal, MAX_PIECE_ROWS, Next, Request, Source};
-use crate::error::{Error, Result};
+use crate::connector::{Diagnostics, MAX_PIECE_ROWS, Next, Request, Source};
 use crate::exec::Positions;
 use crate::format::columns::Wanted;
 use crate::format::csv::{self, Dialect};
 use crate::format::partitioning::PartitionValues;
 use crate::format::spelling::{Evidence, Spelling};
 use crate::format::{Cells, Origin, Parsed, json};
-use crate::sqlstate::SqlState;
-use crate::text::plural;
 
 /// The rows that are searched for evidence of spelling, unless they leave a doubt.
 const ROWS_SURVEYED: usize = 1000;
@@ -53,7 +53,7 @@ impl Form {
         decoding: &Decoding,
         declared: Option<&Schema>,
         has_been_read: bool,
-        journal: &Journal,
+        diagnostics: &Diagnostics,
     ) -> Result<Option<Self>> {
         let name = file.name.clone();
         if decoding.format != Format::Csv {
@@ -77,16 +77,16 @@ impl Form {
             return Ok(None);
         }
         if dialect.title_rows > 0 {
-            journal.warn_once(format!(
+            diagnostics.warn_once(format!(
                 "{name}: passed over {} above the header",
                 plural(dialect.title_rows as u64, "line")
             ));
         }
         if dialect.may_have_header {
-            journal.warn_once(format!("{name}: its first line does not name the columns, so it is read as a row; header = true or false settles that"));
+            diagnostics.warn_once(format!("{name}: its first line does not name the columns, so it is read as a row; header = true or false settles that"));
         }
         if dialect.may_be_misnamed {
-            journal.warn_once(format!(
+            diagnostics.warn_once(format!(
                 "{name} is named as TSV and has no tab, so it has one column; `delimiter` names another"
             ));
         }
@@ -120,7 +120,7 @@ impl Form {
 
 /// Finds some columns' text in a block.
 pub(super) enum Syntax {
-    Csv(csv::Layout),
+    Csv(csv::RecordLayout),
     Json(Framing, Box<json::Decoder>),
 }
 
@@ -209,13 +209,13 @@ impl Origin for BlockOrigin<'_> {
 
 impl Decoder {
     fn parse(&self, block: &Block, wanted: &Wanted) -> Result<Parsed> {
-        let Request { decoding, schema, wanted: all, journal, .. } = &*self.request;
+        let Request { decoding, schema, wanted: all, diagnostics, .. } = &*self.request;
         let columns = all.places_of(wanted)?;
         let is_narrower = wanted.positions != all.positions;
         let narrower = is_narrower.then(|| self.form.syntax(decoding, schema, wanted, &self.name)).transpose()?;
         let (mut cells, places) = narrower.as_ref().unwrap_or(&self.syntax).cells(block);
         if matches!(places, Places::Csv(_, true)) {
-            journal.warn_once(format!(
+            diagnostics.warn_once(format!(
                 "{}: passed over blank rows; skip_blank_rows = false reads them as NULLs",
                 self.name
             ));
@@ -277,8 +277,9 @@ impl TextReader {
     }
 
     fn begin(&mut self) -> Result<Option<(Framing, Arc<Decoder>)>> {
-        let Request { decoding, schema, wanted, journal, .. } = &*self.request;
-        let Some(form) = Form::detect(&mut self.file, decoding, Some(schema), self.from.offset > 0, journal)? else {
+        let Request { decoding, schema, wanted, diagnostics, .. } = &*self.request;
+        let Some(form) = Form::detect(&mut self.file, decoding, Some(schema), self.from.offset > 0, diagnostics)?
+        else {
             return Ok(None);
         };
         let (name, syntax) = (self.file.name.clone(), form.syntax(decoding, schema, wanted, &self.file.name)?);
@@ -381,7 +382,7 @@ impl TextReader {
         if let Some(guess) = self.file.transcoder.unreported_guess.take() {
             let name = guess.name().replace("windows", "Windows");
             let warning = format!("{} is not UTF-8, so it is read as {name}; `encoding` names another", self.file.name);
-            self.request.journal.warn_once(warning);
+            self.request.diagnostics.warn_once(warning);
         }
         // For its text, and as much again for its values.
         let reservation = Reservation::of(2 * block.bytes.len())
@@ -442,7 +443,7 @@ impl OneFile for TextReader {
                 Cut::Continuation(rest) => self.reject_continuation(&rest)?,
                 Cut::Paused => {
                     if let Some(line) = self.file.unfinished_line().filter(|_| matches!(framing, Framing::Csv(_))) {
-                        self.request.journal.warn_once(format!(
+                        self.request.diagnostics.warn_once(format!(
                             "{}, line {line}: a quoted field is open, and later lines wait for its end",
                             self.file.name
                         ));

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::common::error::Result;
 use crate::connector::watermark::Turn;
 use crate::connector::{Piece, Request};
-use crate::error::Result;
 use crate::format::columns::Wanted;
 use crate::format::{Origin, Parsed};
 

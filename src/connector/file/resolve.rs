@@ -11,14 +11,14 @@ use super::sample::TextSample;
 use super::text::TextFile;
 use super::{avro, parquet, pipe};
 use crate::catalog::{Decoding, FileOptions, Format, OnError};
-use crate::connector::{Journal, MAX_PIECE_ROWS};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::work::check_cancelled;
+use crate::connector::{Diagnostics, MAX_PIECE_ROWS};
 use crate::format::check_readable;
 use crate::format::columns::find_fields;
 use crate::format::conform::Fit;
 use crate::format::partitioning::{PartitionValues, with_partition_columns};
 use crate::format::widening::union_of;
-use crate::state::check_cancelled;
 
 /// Of more files than this, so many are looked at: the first few, the last, and others evenly between.
 const FILES_SAMPLED: usize = 1000;
@@ -30,14 +30,14 @@ pub(in crate::connector) fn resolve(
     options: &mut FileOptions,
     on_error: &OnError,
     declared: Option<SchemaRef>,
-    journal: &Journal,
+    diagnostics: &Diagnostics,
 ) -> Result<SchemaRef> {
     if options.is_pipe() {
-        return resolve_pipe(options, declared, journal);
+        return resolve_pipe(options, declared, diagnostics);
     }
     let list = |options: &FileOptions| match Selection::new(options, on_error) {
         selection if options.follow => selection.list(),
-        selection => selection.existing(&Journal::default()),
+        selection => selection.existing(&Diagnostics::default()),
     };
     if !options.has_format {
         (options.decoding.format, options.has_format) = (format_of_files(options, &list(options)?.files)?, true);
@@ -50,8 +50,8 @@ pub(in crate::connector) fn resolve(
     let schema = match options.decoding.format {
         _ if sampled.is_empty() && is_inferred => return Err(nothing_to_infer_from(&name)),
         Format::Parquet => resolve_parquet(&sampled, options, declared, &name)?,
-        Format::Avro => avro::resolve(&sampled, options, declared, &name, journal)?,
-        _ => resolve_text(&sampled, options, declared, &name, journal)?,
+        Format::Avro => avro::resolve(&sampled, options, declared, &name, diagnostics)?,
+        _ => resolve_text(&sampled, options, declared, &name, diagnostics)?,
     };
     if !is_inferred || options.decoding.format == Format::DebeziumJson {
         return Ok(schema);
@@ -106,12 +106,12 @@ fn resolve_text(
     options: &mut FileOptions,
     declared: Option<SchemaRef>,
     name: &str,
-    journal: &Journal,
+    diagnostics: &Diagnostics,
 ) -> Result<SchemaRef> {
     declared.as_deref().map_or(Ok(()), check_readable)?;
     let is_inferred = declared.is_none();
     let opening = options.decoding.clone();
-    let mut sample = TextSample::new(&mut options.decoding, declared, journal);
+    let mut sample = TextSample::new(&mut options.decoding, declared, diagnostics);
     for (number, path) in paths.iter().enumerate() {
         check_cancelled()?;
         let is_full = number < FILES_SAMPLED_FULLY || number + 1 == paths.len();
@@ -140,7 +140,11 @@ fn format_of_files(options: &FileOptions, files: &[Found]) -> Result<Format> {
 }
 
 /// A pipe is looked at only if it must be, since that waits for its first records.
-fn resolve_pipe(options: &mut FileOptions, declared: Option<SchemaRef>, journal: &Journal) -> Result<SchemaRef> {
+fn resolve_pipe(
+    options: &mut FileOptions,
+    declared: Option<SchemaRef>,
+    diagnostics: &Diagnostics,
+) -> Result<SchemaRef> {
     let name = pipe::name(&options.path);
     if matches!(options.decoding.format, Format::Parquet | Format::Avro) {
         return Err(Error::unsupported(format!("reading {} from {name}", options.decoding.format.name())));
@@ -154,11 +158,11 @@ fn resolve_pipe(options: &mut FileOptions, declared: Option<SchemaRef>, journal:
         options.decoding.format = Format::Json;
     }
     declared.as_deref().map_or(Ok(()), check_readable)?;
-    resolve_bytes(start, &mut options.decoding, declared, &name, journal)
+    resolve_bytes(start, &mut options.decoding, declared, &name, diagnostics)
 }
 
 pub(in crate::connector) fn infer_from_text(text: Vec<u8>, decoding: &Decoding, name: &str) -> Result<SchemaRef> {
-    resolve_bytes(text, &mut decoding.clone(), None, name, &Journal::default())
+    resolve_bytes(text, &mut decoding.clone(), None, name, &Diagnostics::default())
 }
 
 fn resolve_bytes(
@@ -166,10 +170,10 @@ fn resolve_bytes(
     decoding: &mut Decoding,
     declared: Option<SchemaRef>,
     name: &str,
-    journal: &Journal,
+    diagnostics: &Diagnostics,
 ) -> Result<SchemaRef> {
     let file = TextFile::new(name, Box::new(Cursor::new(text)), decoding);
-    let mut sample = TextSample::new(decoding, declared, journal);
+    let mut sample = TextSample::new(decoding, declared, diagnostics);
     sample.add(file, MAX_PIECE_ROWS)?;
     sample.finish(name)
 }

@@ -9,15 +9,15 @@ use super::reader::{Form, piece_rows};
 use super::resolve::nothing_to_infer_from;
 use super::text::{Cut, TextFile, too_long};
 use crate::catalog::{Decoding, Format};
-use crate::connector::Journal;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::connector::Diagnostics;
 use crate::format::columns::{Wanted, match_fields};
 use crate::format::csv::Dialect;
 use crate::format::infer::{Profile, could_be_numbers};
 use crate::format::json;
 use crate::format::partitioning::PartitionValues;
 use crate::format::spelling::Evidence;
-use crate::types::schema_of;
+use crate::repr::types::schema_of;
 
 /// The records that declared columns are looked for in.
 const RECORDS_CHECKED: usize = 1000;
@@ -25,7 +25,7 @@ const RECORDS_CHECKED: usize = 1000;
 pub(super) struct TextSample<'a> {
     decoding: &'a mut Decoding,
     declared: Option<SchemaRef>,
-    journal: &'a Journal,
+    diagnostics: &'a Diagnostics,
     records: json::Sample,
     /// Those of CSV, if they are inferred.
     columns: Vec<(String, Profile)>,
@@ -35,16 +35,16 @@ pub(super) struct TextSample<'a> {
 }
 
 impl<'a> TextSample<'a> {
-    pub(super) fn new(decoding: &'a mut Decoding, declared: Option<SchemaRef>, journal: &'a Journal) -> Self {
+    pub(super) fn new(decoding: &'a mut Decoding, declared: Option<SchemaRef>, diagnostics: &'a Diagnostics) -> Self {
         let records = json::Sample::new(decoding.format);
         let partition = PartitionValues::default();
-        Self { decoding, declared, journal, records, columns: Vec::new(), lacking: None, partition }
+        Self { decoding, declared, diagnostics, records, columns: Vec::new(), lacking: None, partition }
     }
 
     /// Looks at no more than the first block of a file, and `most` records of that.
     pub(super) fn add(&mut self, mut file: TextFile, most: usize) -> Result<()> {
         // The query that reads the file will tell of its titles.
-        let form = Form::detect(&mut file, self.decoding, self.declared.as_deref(), false, &Journal::default())?;
+        let form = Form::detect(&mut file, self.decoding, self.declared.as_deref(), false, &Diagnostics::default())?;
         let Some(form) = form else { return Ok(()) };
         let name = file.name.clone();
         self.partition = PartitionValues::of(Path::new(&*name));
@@ -86,7 +86,7 @@ impl<'a> TextSample<'a> {
             }
             if !dialect.has_header() {
                 let name = &file.name;
-                self.journal
+                self.diagnostics
                     .warn(format!("{name} seems to have no header; if its first line is one, add header = true"));
             }
             self.decoding.header = dialect.has_header().then_some(true);
@@ -110,7 +110,7 @@ impl<'a> TextSample<'a> {
         for field in (0..names.len()).filter(|&field| could_be_numbers(cells.texts(field))) {
             evidence.add_numbers(field, cells.texts(field));
             if dialect.punctuation.delimiter == b',' && evidence.has_decimal_commas(field) {
-                self.journal.warn(format!(
+                self.diagnostics.warn(format!(
                     "{}: \"{}\" is taken for numbers with decimal commas; if it holds lists, declare it VARCHAR",
                     file.name, names[field]
                 ));
@@ -135,7 +135,7 @@ impl<'a> TextSample<'a> {
 
     /// `name` is that of all the files.
     pub(super) fn finish(self, name: &str) -> Result<SchemaRef> {
-        let warn = |remark: String| self.journal.warn(format!("{name}: {remark}"));
+        let warn = |remark: String| self.diagnostics.warn(format!("{name}: {remark}"));
         match self.declared {
             Some(schema) => {
                 let names = || schema.fields().iter().map(|field| field.name());
@@ -143,7 +143,7 @@ impl<'a> TextSample<'a> {
                 {
                     return Err(error);
                 }
-                self.records.warn_of_missing(names().filter(|name| !self.partition.has(name)), name, self.journal);
+                self.records.warn_of_missing(names().filter(|name| !self.partition.has(name)), name, self.diagnostics);
                 Ok(schema)
             }
             None if self.decoding.format != Format::Csv => {

@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::connector::bookmark::Position;
+use crate::common::error::Result;
+use crate::common::work::check_cancelled;
+use crate::connector::source_offset::Position;
 use crate::connector::watermark::{Partition, StreamClock};
 use crate::connector::{Next, Request};
-use crate::error::Result;
 use crate::format::columns::Wanted;
-use crate::state::check_cancelled;
-use crate::time::{BEGINNING, Time, times_of};
+use crate::repr::time::{BEGINNING, Time, times_of};
 
 /// After so many files have been looked at, reading begins, so that rows need not wait for all the others.
 const LOOKS_BEFORE_READING: usize = 1024;
@@ -45,7 +45,7 @@ impl FirstRows {
         let mut times = look().unwrap_or_default();
         times.retain(|&time| time != BEGINNING);
         let Some(earliest) = times.iter().copied().min() else { return Self::UNKNOWN };
-        let is_past = earliest <= crate::time::now();
+        let is_past = earliest <= crate::repr::time::now();
         let is_credible = clock.rule.max_skew.is_none() || times.len() > 1 && is_past;
         Self { earliest: is_past.then_some(earliest), start: if is_credible { earliest } else { BEGINNING } }
     }

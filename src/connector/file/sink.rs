@@ -10,13 +10,13 @@ use arrow::datatypes::SchemaRef;
 
 use super::write::{FileWriter, cannot_write, unique_number};
 use crate::catalog::{FileAccess, FolderOptions, Format};
-use crate::change::{ChangeBatch, REPEATED_BATCH_ROWS, schema_with_diffs};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::connector::retry::retrying;
 use crate::connector::staging::{Pieces, Publisher, Staging, discard_files};
-use crate::connector::{GivesUp, Journal, Writer, Writing};
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::types::{batch_of, with_distinct_names};
+use crate::connector::{Diagnostics, GivesUp, Writer, Writing};
+use crate::repr::change::{ChangeBatch, REPEATED_BATCH_ROWS, schema_with_diffs};
+use crate::repr::types::{batch_of, with_distinct_names};
 
 /// A sink's files, by their numbers.
 pub struct StagedFiles {
@@ -26,30 +26,35 @@ pub struct StagedFiles {
     prefix: String,
     extension: String,
     has_synced: bool,
-    journal: Arc<Journal>,
+    diagnostics: Arc<Diagnostics>,
     /// If checkpoints decide when a file is shown.
     staging: Option<Arc<Staging>>,
 }
 
 impl StagedFiles {
-    pub fn new(options: &FolderOptions, access: &FileAccess, staging: &Arc<Staging>, journal: &Arc<Journal>) -> Self {
-        Self { staging: Some(staging.clone()), ..Self::named(options, access, &staging.token, journal) }
+    pub fn new(
+        options: &FolderOptions,
+        access: &FileAccess,
+        staging: &Arc<Staging>,
+        diagnostics: &Arc<Diagnostics>,
+    ) -> Self {
+        Self { staging: Some(staging.clone()), ..Self::named(options, access, &staging.token, diagnostics) }
     }
 
-    fn named(options: &FolderOptions, access: &FileAccess, token: &str, journal: &Arc<Journal>) -> Self {
+    fn named(options: &FolderOptions, access: &FileAccess, token: &str, diagnostics: &Arc<Diagnostics>) -> Self {
         Self {
             folder: options.path.clone(),
             access: access.clone(),
             prefix: format!("part-{token}-"),
             extension: options.encoding.extension(),
             has_synced: false,
-            journal: journal.clone(),
+            diagnostics: diagnostics.clone(),
             staging: None,
         }
     }
 
     fn retrying<T>(&self, gives_up: GivesUp, attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        retrying(&|| format!("the folder {}", self.folder.display()), &self.journal, gives_up, attempt)
+        retrying(&|| format!("the folder {}", self.folder.display()), &self.diagnostics, gives_up, attempt)
     }
 
     /// Tells whether the file was still hidden.
@@ -93,7 +98,7 @@ impl StagedFiles {
                 ),
             ));
         }
-        writing.journal.warn(format!("{problem}; they stay, and new files follow them"));
+        writing.diagnostics.warn(format!("{problem}; they stay, and new files follow them"));
         staging.pass_over(last + 1 - next);
         Ok(())
     }
@@ -161,7 +166,7 @@ impl FolderWriter {
             unless_passing(writing.access.create_folder(folder).map_err(|error| cannot_write(folder, error)))?;
         let has_diff_column = writing.retracts && options.encoding.format != Format::DebeziumJson;
         let schema = if has_diff_column { schema_with_diffs(writing.schema) } else { writing.schema.clone() };
-        let mut names = StagedFiles::named(options, writing.access, writing.token, writing.journal);
+        let mut names = StagedFiles::named(options, writing.access, writing.token, writing.diagnostics);
         names.staging = writing.staging.cloned();
         if let Some(staging) = writing.staging.filter(|_| writing.is_resumed) {
             names.pass_over_later_files(staging, writing)?;

@@ -9,10 +9,11 @@ use super::fingerprint::{changed, fingerprint};
 use super::list::Selection;
 use super::whole::{Files, before};
 use crate::catalog::{Connector, OnError, Relation};
-use crate::connector::{Bookmark, Journal, Next, Request, Source};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::work::check_cancelled;
+use crate::connector::{Diagnostics, Next, Request, Source, SourceOffset};
 use crate::exec::{TablePiece, TableScan};
-use crate::state::{Frame, check_cancelled};
+use crate::state::Frame;
 
 /// What a row takes in a join's index.
 const INDEX_BYTES: usize = 32;
@@ -20,7 +21,7 @@ const INDEX_BYTES: usize = 32;
 const MAX_EXPANSION: u64 = 64;
 
 pub struct TableFiles {
-    start: Bookmark,
+    start: SourceOffset,
     cycle: Option<Files>,
     dead_letters: Option<Arc<DeadLetterFile>>,
     request: Arc<Request>,
@@ -29,19 +30,19 @@ pub struct TableFiles {
 }
 
 impl TableFiles {
-    pub fn open(table: &Relation, columns: &[usize], journal: &Arc<Journal>, base: &Path) -> Result<Self> {
+    pub fn open(table: &Relation, columns: &[usize], diagnostics: &Arc<Diagnostics>, base: &Path) -> Result<Self> {
         let Some((Connector::File(options), on_error)) =
             table.source().map(|source| (&source.connector, &source.on_error))
         else {
             return Err(Error::internal("a mesh join's table is not in files"));
         };
-        let mut start = before(&Selection::new(options, on_error).existing(journal)?, base);
+        let mut start = before(&Selection::new(options, on_error).existing(diagnostics)?, base);
         for mark in start.files.values_mut() {
             check_cancelled()?;
             mark.fingerprint = Some(fingerprint(&mark.path.resolve(base), &options.access, mark.length)?);
         }
-        let request = |on_error, journal| {
-            Request::new(table, columns, on_error, journal)
+        let request = |on_error, diagnostics| {
+            Request::new(table, columns, on_error, diagnostics)
                 .map(|request| Arc::new(Request { base: Some(base.to_owned()), ..request }))
         };
         let (silently, unread) = (OnError { dead_letter: None, ..on_error.clone() }, Arc::default());
@@ -49,7 +50,7 @@ impl TableFiles {
             start,
             cycle: None,
             dead_letters: DeadLetterFile::open(on_error)?,
-            request: request(on_error, journal)?,
+            request: request(on_error, diagnostics)?,
             quiet: request(&silently, &unread)?,
         })
     }
@@ -96,8 +97,8 @@ impl TableScan for TableFiles {
     }
 
     fn check_identity(&self, earlier: &Frame) -> Result<()> {
-        let earlier: Bookmark = earlier.read_note()?;
-        let listed = |all: &Bookmark| {
+        let earlier: SourceOffset = earlier.read_note()?;
+        let listed = |all: &SourceOffset| {
             all.files.values().map(|mark| (mark.path.clone(), mark.length, mark.fingerprint)).collect::<BTreeSet<_>>()
         };
         let (before, now) = (listed(&earlier), listed(&self.start));

@@ -11,10 +11,10 @@ use super::input::{Flow, Input, whole_file};
 use super::list::{own_error, read_error};
 use super::memory::Reservation;
 use crate::catalog::{Decoding, FileAccess, Format};
-use crate::connector::bookmark::Position;
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::state::check_cancelled;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::work::check_cancelled;
+use crate::connector::source_offset::Position;
 
 /// Small enough for a block to stay in a core's own cache while it is decoded.
 pub(super) const BLOCK_BYTES: usize = 384 << 10;

@@ -11,12 +11,12 @@ use super::list::Listing;
 use super::memory::Reservation;
 use super::schedule::{FirstRows, Schedule};
 use crate::catalog::SavedPath;
-use crate::connector::bookmark::{Bookmark, FileMark, SharedMark};
+use crate::common::error::Result;
+use crate::common::work::check_cancelled;
+use crate::connector::source_offset::{FileMark, SharedMark, SourceOffset};
 use crate::connector::watermark::Partition;
 use crate::connector::{Next, Request, Source};
-use crate::error::Result;
-use crate::state::check_cancelled;
-use crate::time::{BEGINNING, Time};
+use crate::repr::time::{BEGINNING, Time};
 
 struct OpenFile {
     reader: Box<dyn OneFile>,
@@ -38,18 +38,18 @@ pub(super) struct Files {
     reservation: Option<Reservation>,
 }
 
-/// A bookmark at the start of these files.
-pub(super) fn before(listing: &Listing, base: &Path) -> Bookmark {
-    let mut bookmark = Bookmark::default();
+/// An offset at the start of these files.
+pub(super) fn before(listing: &Listing, base: &Path) -> SourceOffset {
+    let mut source_offset = SourceOffset::default();
     for (found, partition) in listing.files.iter().zip(1..) {
         let unread = FileMark::unread(SavedPath::new(&found.path, base), found.id.1, found.size);
-        bookmark.files.insert(partition, FileMark { partition, ..unread }.into());
+        source_offset.files.insert(partition, FileMark { partition, ..unread }.into());
     }
-    bookmark
+    source_offset
 }
 
 impl Files {
-    pub(super) fn open(mut from: Bookmark, request: Arc<Request>) -> Result<Self> {
+    pub(super) fn open(mut from: SourceOffset, request: Arc<Request>) -> Result<Self> {
         from.files.retain(|&number, _| request.part.has(number as usize));
         from.finished_bytes *= u64::from(request.part.has(0));
         let mut schedule = Schedule::new(request.clock.clone());
@@ -153,11 +153,11 @@ impl Source for Files {
         ((self.finished_bytes as f64 + self.open_bytes) / self.total_bytes.max(1) as f64).min(0.999)
     }
 
-    fn bookmark(&self) -> Bookmark {
+    fn source_offset(&self) -> SourceOffset {
         let mut files = self.marks.clone();
         for (number, file) in &self.open {
             files.entry(*number).and_modify(|mark| mark.position = file.reader.position());
         }
-        Bookmark { files, finished_bytes: self.finished_bytes, ..Bookmark::default() }
+        SourceOffset { files, finished_bytes: self.finished_bytes, ..SourceOffset::default() }
     }
 }

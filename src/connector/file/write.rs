@@ -15,11 +15,11 @@ use parquet::file::properties::WriterProperties;
 use super::backlog::BackloggedFile;
 use super::list::own_error;
 use crate::catalog::{Compression, FileAccess, FileEncoding, Format};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::first_sentence;
 use crate::format::parquet::ParquetEncoder;
 use crate::format::{CsvWriter, JsonWriter, debezium};
-use crate::sqlstate::SqlState;
-use crate::text::first_sentence;
 
 const ROW_GROUP_ROWS: usize = 131_072;
 const ROW_GROUP_BYTES: usize = 128 << 20;

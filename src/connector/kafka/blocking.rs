@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use flume::RecvTimeoutError;
 
+use crate::common::error::{Error, Result};
+use crate::common::thread::catching_panics;
+use crate::common::work::{Work, check_cancelled};
 use crate::connector::GivesUp;
-use crate::error::{Error, Result};
-use crate::state::{Work, check_cancelled};
-use crate::thread::catching_panics;
 
 const POLL_TIME: Duration = Duration::from_millis(20);
 
@@ -23,7 +23,7 @@ pub(super) fn unless_given_up<T: Send + 'static>(
         Some(work) => work.enter(call),
         None => call(),
     };
-    crate::io::runtime()?.spawn_blocking(move || drop(sender.send(catching_panics(call))));
+    crate::common::io::runtime()?.spawn_blocking(move || drop(sender.send(catching_panics(call))));
     loop {
         match outcome.recv_timeout(POLL_TIME) {
             Ok(outcome) => return outcome,

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 
 use super::decode::Decoder;
 use super::messages::Messages;
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::work::uninterrupted;
 use crate::format::Parsed;
 use crate::format::debezium::LogPosition;
-use crate::state::uninterrupted;
 
 pub(super) struct Chunk {
     pub messages: Messages,

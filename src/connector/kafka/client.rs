@@ -10,10 +10,10 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use crate::catalog::{Bound, Topic};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::{first_sentence, shorten};
 use crate::connector::task::ClosedLater;
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::text::{first_sentence, shorten};
 
 /// How long a statement waits for a cluster that does not answer.
 pub(super) const CONNECT_TIME: Duration = Duration::from_secs(6);

@@ -12,9 +12,9 @@ use super::keys::{Key, KeyReader, schema_id_of};
 use super::messages::{Envelope, Messages};
 use super::registry::{Registered, Registry, schema_of};
 use crate::catalog::{Format, KafkaOptions, KeyFormat, Metadata, Relation};
-use crate::change::{ChangeBatch, REPEATED_DELETE};
+use crate::common::error::{Error, Result};
+use crate::common::text::hexadecimal;
 use crate::connector::Piece;
-use crate::error::{Error, Result};
 use crate::exec::Positions;
 use crate::format::avro::{self, Datum};
 use crate::format::columns::Wanted;
@@ -22,8 +22,8 @@ use crate::format::debezium::{LogPosition, mongo};
 use crate::format::framing::{SchemaId, unframed_object};
 use crate::format::spelling::Spelling;
 use crate::format::{Cells, Fault, Origin, Parsed, csv, json, moment_text};
-use crate::text::hexadecimal;
-use crate::types::batch_of;
+use crate::repr::change::{ChangeBatch, REPEATED_DELETE};
+use crate::repr::types::batch_of;
 
 pub(super) struct TopicOrigin<'a>(pub &'a str, pub &'a Messages);
 
@@ -102,7 +102,7 @@ pub(super) struct Decoder {
     pub wanted: Wanted,
     /// Also reads keys.
     json: json::Decoder,
-    csv: Option<csv::Layout>,
+    csv: Option<csv::RecordLayout>,
     /// By wanted column.
     metadata: Vec<(usize, Metadata)>,
     /// The wanted columns that are in the primary key, and in a message's value or key.
@@ -126,7 +126,7 @@ impl Decoder {
             format: format.clone(),
             json: json::Decoder::new(decoding, schema, &wanted, |name| metadata_of(name).is_none()),
             csv: delimiter
-                .map(|delimiter| csv::Layout::by_position(delimiter, in_value.len().max(1), fields, decoding)),
+                .map(|delimiter| csv::RecordLayout::by_position(delimiter, in_value.len().max(1), fields, decoding)),
             metadata: columns().filter_map(|(column, field)| Some((column, metadata_of(field.name())?))).collect(),
             key_columns: columns()
                 .filter(|(column, field)| wanted.is_key[*column] && metadata_of(field.name()).is_none())

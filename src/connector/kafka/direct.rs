@@ -5,14 +5,14 @@ use std::sync::Arc;
 use super::sender::{Sender, Sizes};
 use super::watch::Watch;
 use crate::catalog::Topic;
-use crate::connector::{GivesUp, Journal};
-use crate::error::{Error, Result};
-use crate::state::Account;
+use crate::common::error::{Error, Result};
+use crate::common::memory::Account;
+use crate::connector::{Diagnostics, GivesUp};
 
 pub(super) struct Direct {
     topic: Topic,
     watch: Arc<Watch>,
-    journal: Arc<Journal>,
+    diagnostics: Arc<Diagnostics>,
     account: Account,
     /// Made once the topic has been found, since its batches must fit that.
     sender: Option<Sender>,
@@ -21,11 +21,11 @@ pub(super) struct Direct {
 }
 
 impl Direct {
-    pub(super) fn new(topic: &Topic, watch: &Arc<Watch>, journal: &Arc<Journal>, account: &Account) -> Self {
+    pub(super) fn new(topic: &Topic, watch: &Arc<Watch>, diagnostics: &Arc<Diagnostics>, account: &Account) -> Self {
         Self {
             topic: topic.clone(),
             watch: watch.clone(),
-            journal: journal.clone(),
+            diagnostics: diagnostics.clone(),
             account: account.clone(),
             sender: None,
             has_written: false,
@@ -47,7 +47,7 @@ impl Direct {
             false => error,
         })?;
         let sizes = Sizes::fitting(&self.topic, self.watch.settings());
-        Sender::new(&self.topic, &self.watch, sizes, &self.journal, &self.account, &[])
+        Sender::new(&self.topic, &self.watch, sizes, &self.diagnostics, &self.account, &[])
     }
 
     pub(super) fn send(&mut self, key: Option<&[u8]>, value: Option<&str>, gives_up: GivesUp) -> Result<()> {

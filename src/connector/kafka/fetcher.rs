@@ -11,9 +11,9 @@ use tokio::sync::{Notify, OwnedSemaphorePermit};
 
 use super::client::{self, Consumer, Context};
 use crate::catalog::Topic;
+use crate::common::error::Result;
+use crate::common::memory::Memory;
 use crate::connector::task::ClosedLater;
-use crate::error::Result;
-use crate::state::Memory;
 
 /// About what librdkafka keeps with each message that it has fetched.
 const MESSAGE_OVERHEAD: usize = 400;

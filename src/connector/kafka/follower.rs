@@ -8,17 +8,17 @@ use super::decode::{Decoder, TopicOrigin};
 use super::ingestion::{Ingestion, Poll};
 use super::log::{Content, Entry, Span, Taken};
 use super::offsets::TopicMark;
-use super::progress::{Follower, Progress};
+use super::progress::{Progress, ProgressReporter};
 use super::sweep::Sweep;
-use crate::change::TRUNCATE;
-use crate::connector::{Bookmark, Next, Piece, Request, Source, Stop, Tether};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::work::Work;
+use crate::connector::{Next, Piece, Request, Source, SourceOffset, Stop, Tether};
 use crate::format::columns::Wanted;
-use crate::state::Work;
+use crate::repr::change::TRUNCATE;
 
 pub(super) struct TopicSource {
     ingestion: Arc<Ingestion>,
-    follower: Arc<Follower>,
+    follower: Arc<ProgressReporter>,
     request: Arc<Request>,
     decoder: Arc<Decoder>,
     detour: Option<Detour>,
@@ -122,7 +122,7 @@ impl TopicSource {
         if chunk.has_tombstones && !format.is_debezium() && !self.request.wanted.is_keyed() {
             let source = &format.source;
             let warning = format!("{source} has tombstones, which delete nothing unless the stream has a PRIMARY KEY");
-            self.request.journal.warn_once(warning);
+            self.request.diagnostics.warn_once(warning);
         }
         let decoders = Decoders { own: self.decoder.clone(), shared, floor: truncations.floor() };
         let turn = progress.timed.as_ref().zip(chunk.messages.partition()).map(|(timed, own)| timed.turn(own));
@@ -172,7 +172,8 @@ impl Source for TopicSource {
                     self.detour = Some(detour);
                     return Ok(next);
                 }
-                if let Some((compaction, swept)) = progress.compaction.as_mut().zip(detour.sweep.bookmark().topic) {
+                if let Some((compaction, swept)) = progress.compaction.as_mut().zip(detour.sweep.source_offset().topic)
+                {
                     compaction.rest(detour.began);
                     progress.mark.current_at = progress.mark.current_at.max(swept.current_at);
                 }
@@ -209,11 +210,11 @@ impl Source for TopicSource {
         Some(self.follower.tether.clone())
     }
 
-    fn bookmark(&self) -> Bookmark {
+    fn source_offset(&self) -> SourceOffset {
         let mark = &self.follower.progress.lock().mark;
-        Bookmark {
+        SourceOffset {
             topic: Some(TopicMark { truncations: mark.truncations.latest(), ..mark.clone() }),
-            ..Bookmark::default()
+            ..SourceOffset::default()
         }
     }
 }

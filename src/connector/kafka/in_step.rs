@@ -12,7 +12,7 @@ use rdkafka::consumer::Consumer as _;
 use super::client::Consumer;
 use crate::connector::watermark::{Partition, Turn};
 use crate::connector::{Part, StreamClock};
-use crate::time::{BEGINNING, END, Time};
+use crate::repr::time::{BEGINNING, END, Time};
 
 /// How many messages a partition may be ahead of the slowest.
 const MAX_LEAD: i64 = 100_000;

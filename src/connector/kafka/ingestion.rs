@@ -21,14 +21,14 @@ use super::client::{self, Consumer};
 use super::decode::TopicFormat;
 use super::log::{Entry, Log, Taken};
 use super::monitor;
-use super::progress::{Follower, Progress};
-use super::reader::Reader;
+use super::progress::{Progress, ProgressReporter};
+use super::reader::TopicReader;
 use super::sweep::Sweeps;
 use crate::catalog::{KafkaOptions, Relation, Topic};
+use crate::common::error::{Error, Result};
 use crate::connector::ingestions::{LagBudget, new_number};
 use crate::connector::task::{ClosedLater, Task};
 use crate::connector::{Offsets, Part, Request, Tether};
-use crate::error::{Error, Result};
 
 /// More logs than this take turns, so that threads and sockets do not grow with the number of queries.
 const MAX_CONSUMERS: usize = 4;
@@ -50,7 +50,7 @@ pub(in crate::connector) struct Ingestion {
 
 #[derive(Default)]
 struct State {
-    followers: BTreeMap<u64, Arc<Follower>>,
+    followers: BTreeMap<u64, Arc<ProgressReporter>>,
     logs: Vec<Log>,
     /// The last number that a follower or a log was given.
     numbered: u64,
@@ -69,7 +69,7 @@ pub(super) struct Demand {
     /// Whether other logs wait for a consumer, and this one is not the nearest to the topic's end.
     pub is_contested: bool,
     pub topic_ends: Vec<i64>,
-    pub pacer: Option<Arc<Follower>>,
+    pub pacer: Option<Arc<ProgressReporter>>,
 }
 
 impl Ingestion {
@@ -103,7 +103,7 @@ impl Ingestion {
         request: &Request,
         progress: Progress,
         is_endless: bool,
-    ) -> Result<Arc<Follower>> {
+    ) -> Result<Arc<ProgressReporter>> {
         let tether = Tether::new(is_endless, is_endless.then_some(self.number));
         tether.redirect(&self.nudge);
         tether.cursor.lock().at = Some(Offsets { scale: self.number, next: progress.mark.next.clone() });
@@ -115,12 +115,12 @@ impl Ingestion {
             self.nudge.notify_one();
         }
         state.numbered += 1;
-        let follower = Follower::new(state.numbered, request, tether, progress);
+        let follower = ProgressReporter::new(state.numbered, request, tether, progress);
         state.followers.insert(follower.number, follower.clone());
         Ok(follower)
     }
 
-    pub(super) fn leave(&self, follower: &Follower) {
+    pub(super) fn leave(&self, follower: &ProgressReporter) {
         self.detach(follower);
         let state = &mut *self.state.lock();
         state.followers.remove(&follower.number);
@@ -131,13 +131,13 @@ impl Ingestion {
     }
 
     /// Takes a follower off its log. It finds another when it next polls.
-    pub(super) fn detach(&self, follower: &Follower) {
+    pub(super) fn detach(&self, follower: &ProgressReporter) {
         for log in &mut self.state.lock().logs {
             log.remove(follower);
         }
     }
 
-    pub(super) fn followers(&self) -> Vec<Arc<Follower>> {
+    pub(super) fn followers(&self) -> Vec<Arc<ProgressReporter>> {
         self.state.lock().followers.values().cloned().collect()
     }
 
@@ -147,7 +147,7 @@ impl Ingestion {
         }
     }
 
-    pub(super) fn poll(self: &Arc<Self>, follower: &Arc<Follower>, progress: &Progress) -> Result<Poll> {
+    pub(super) fn poll(self: &Arc<Self>, follower: &Arc<ProgressReporter>, progress: &Progress) -> Result<Poll> {
         let mut state = self.state.lock();
         let (poll, bytes) = loop {
             let log = self.place(&mut state, follower, progress)?;
@@ -175,7 +175,7 @@ impl Ingestion {
     fn place<'a>(
         self: &Arc<Self>,
         state: &'a mut State,
-        follower: &Arc<Follower>,
+        follower: &Arc<ProgressReporter>,
         progress: &Progress,
     ) -> Result<&'a mut Log> {
         let own = state.logs.iter().position(|log| log.has(follower));
@@ -197,11 +197,11 @@ impl Ingestion {
         state.logs.iter_mut().find(|log| log.has(follower)).ok_or_else(|| Error::internal("a follower has no log"))
     }
 
-    fn open_log(self: &Arc<Self>, number: u64, follower: &Follower, progress: &Progress) -> Result<Log> {
+    fn open_log(self: &Arc<Self>, number: u64, follower: &ProgressReporter, progress: &Progress) -> Result<Log> {
         let held = progress.held.as_ref().ok_or_else(|| Error::internal("a topic is read for no query"))?;
         let memory = held.account().memory().clone();
         let mut log = Log::new(number, &self.format, (follower, progress), memory.clone(), self.lag.share());
-        let reader = Reader {
+        let reader = TopicReader {
             ingestion: self.clone(),
             log: number,
             has_room: log.has_room.clone(),

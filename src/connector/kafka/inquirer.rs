@@ -9,8 +9,8 @@ use tokio::sync::Semaphore;
 
 use super::client::{self, Consumer};
 use crate::catalog::Topic;
-use crate::error::{Error, Result};
-use crate::thread::catching_panics;
+use crate::common::error::{Error, Result};
+use crate::common::thread::catching_panics;
 
 /// So many threads at most wait for a cluster that does not answer.
 const QUESTIONS_AT_ONCE: usize = 4;

@@ -12,11 +12,11 @@ use uuid::Uuid;
 
 use super::registry::{Registered, Schemas, schema_of};
 use crate::catalog::KeyFormat;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::{hexadecimal, plural};
 use crate::format::avro::Datum;
 use crate::format::framing::{self, SchemaId};
-use crate::text::{hexadecimal, plural};
-use crate::types::{UUID, sql_name};
+use crate::repr::types::{UUID, sql_name};
 
 pub(super) enum Key<'a> {
     /// JSON, with a field for each column.

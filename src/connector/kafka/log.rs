@@ -13,14 +13,14 @@ use super::admin::TopicId;
 use super::chunk::Chunk;
 use super::decode::{Decoder, TopicFormat};
 use super::offsets::ELSEWHERE;
-use super::progress::{Follower, Progress};
+use super::progress::{Progress, ProgressReporter};
+use crate::common::error::Result;
+use crate::common::memory::Memory;
 use crate::connector::ingestions::LagShare;
 use crate::connector::pump::PIECES_AHEAD;
 use crate::connector::task::Task;
-use crate::error::Result;
 use crate::format::columns::Wanted;
 use crate::format::debezium::LogPosition;
-use crate::state::Memory;
 
 /// A query that is ahead of a log by at most so many offsets waits for it, rather than open another consumer.
 const MAX_LEAD: i64 = 10_000;
@@ -92,7 +92,7 @@ pub(super) struct Taken {
 struct Cursor {
     /// The number of the next entry to take.
     index: u64,
-    follower: Arc<Follower>,
+    follower: Arc<ProgressReporter>,
 }
 
 pub(super) struct Log {
@@ -130,7 +130,7 @@ impl Log {
     pub(super) fn new(
         number: u64,
         format: &Arc<TopicFormat>,
-        (follower, progress): (&Follower, &Progress),
+        (follower, progress): (&ProgressReporter, &Progress),
         memory: Arc<Memory>,
         lag: LagShare,
     ) -> Self {
@@ -189,7 +189,7 @@ impl Log {
         lead(&progress.mark.next, &self.end) > 0
     }
 
-    pub(super) fn has(&self, follower: &Follower) -> bool {
+    pub(super) fn has(&self, follower: &ProgressReporter) -> bool {
         self.cursors.contains_key(&follower.number)
     }
 
@@ -201,7 +201,7 @@ impl Log {
         self.first + self.entries.len() as u64
     }
 
-    pub(super) fn add(&mut self, follower: &Arc<Follower>, next: &[i64]) -> Result<()> {
+    pub(super) fn add(&mut self, follower: &Arc<ProgressReporter>, next: &[i64]) -> Result<()> {
         let passed = self.entries.iter().take_while(|(_, entry)| entry.is_before(next)).count();
         let index = self.first + passed as u64;
         self.cursors.insert(follower.number, Cursor { index, follower: follower.clone() });
@@ -210,7 +210,7 @@ impl Log {
         self.regroup()
     }
 
-    pub(super) fn remove(&mut self, follower: &Follower) {
+    pub(super) fn remove(&mut self, follower: &ProgressReporter) {
         if self.cursors.remove(&follower.number).is_some() {
             // A decoder of too many columns does no harm.
             let _ = self.regroup();
@@ -239,7 +239,7 @@ impl Log {
         Ok(())
     }
 
-    pub(super) fn take(&mut self, follower: &Follower) -> Option<Taken> {
+    pub(super) fn take(&mut self, follower: &ProgressReporter) -> Option<Taken> {
         let is_shared = self.cursors.len() > 1;
         let cursor = self.cursors.get_mut(&follower.number)?;
         let at = (cursor.index - self.first) as usize;
@@ -261,7 +261,7 @@ impl Log {
     }
 
     /// A follower that keeps up, and knows how far each partition has come in event time.
-    pub(super) fn pacer(&self) -> Option<Arc<Follower>> {
+    pub(super) fn pacer(&self) -> Option<Arc<ProgressReporter>> {
         let timed = self.cursors.values().filter(|cursor| cursor.follower.has_event_time);
         let first = timed.max_by_key(|cursor| (cursor.index, cursor.follower.number))?;
         let slack = (PIECES_AHEAD * self.end.len()) as u64;

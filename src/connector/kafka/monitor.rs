@@ -12,8 +12,8 @@ use super::admin::{TopicId, topic_id};
 use super::client::{self, Lookup, REQUEST_TIME};
 use super::ingestion::Ingestion;
 use crate::catalog::Bound;
+use crate::common::error::{Error, Result};
 use crate::connector::task::{Task, blocking};
-use crate::error::{Error, Result};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_TIME: Duration = Duration::from_millis(200);

@@ -15,32 +15,32 @@ use super::log::Truncate;
 use super::monitor::Survey;
 use super::offsets::{ELSEWHERE, TopicMark};
 use crate::catalog::{Bound, KafkaOptions};
-use crate::connector::{Journal, Part, Request, Stop, Tether};
-use crate::error::Error;
+use crate::common::error::Error;
+use crate::common::memory::Held;
+use crate::connector::{Diagnostics, Part, Request, Stop, Tether};
 use crate::format::columns::Wanted;
-use crate::state::Held;
 
 /// One source of one query, as its ingestion sees it.
-pub(super) struct Follower {
+pub(super) struct ProgressReporter {
     pub number: u64,
     pub wanted: Wanted,
     pub has_event_time: bool,
     pub tether: Arc<Tether>,
-    journal: Arc<Journal>,
+    diagnostics: Arc<Diagnostics>,
     /// Those that its journal says it waits for. There is no set once it has gone.
     waits: Mutex<Option<HashSet<String>>>,
     /// It is locked before the ingestion is.
     pub progress: Mutex<Progress>,
 }
 
-impl Follower {
+impl ProgressReporter {
     pub(super) fn new(number: u64, request: &Request, tether: Arc<Tether>, progress: Progress) -> Arc<Self> {
         Arc::new(Self {
             number,
             wanted: request.wanted.clone(),
             has_event_time: request.clock.is_some(),
             tether,
-            journal: request.journal.clone(),
+            diagnostics: request.diagnostics.clone(),
             waits: Mutex::new(Some(HashSet::new())),
             progress: Mutex::new(progress),
         })
@@ -54,12 +54,12 @@ impl Follower {
         } else if !waits.remove(who) {
             return;
         }
-        self.journal.set_wait(who, reason);
+        self.diagnostics.set_wait(who, reason);
     }
 
     pub(super) fn end_waits(&self) {
         for who in self.waits.lock().take().unwrap_or_default() {
-            self.journal.set_wait(&who, None);
+            self.diagnostics.set_wait(&who, None);
         }
     }
 
@@ -134,7 +134,7 @@ impl Progress {
             compaction: request.wanted.is_keyed().then(|| Compaction::new(is_resumed)),
             awaited: VecDeque::new(),
             failure: None,
-            lag: request.journal.add_lag(),
+            lag: request.diagnostics.add_lag(),
             held: None,
             mark,
         };
@@ -260,7 +260,10 @@ impl Progress {
         let places: Vec<String> =
             own.map(|(partition, next)| format!("partition {partition} to offset {next}")).collect();
         let places = places.join(", ");
-        Error::new(format!("topic `{topic}` was {how}; it had been read in {}", crate::text::shorten(&places, 200)))
-            .help("start the query again, to read the topic as it now is")
+        Error::new(format!(
+            "topic `{topic}` was {how}; it had been read in {}",
+            crate::common::text::shorten(&places, 200)
+        ))
+        .help("start the query again, to read the topic as it now is")
     }
 }

@@ -18,17 +18,17 @@ use super::messages::Messages;
 use super::monitor::await_offsets;
 use super::offsets::ELSEWHERE;
 use crate::catalog::Bound;
+use crate::common::error::{Error, Result};
+use crate::common::memory::Memory;
 use crate::connector::task::blocking;
-use crate::error::{Error, Result};
 use crate::format::debezium::{LogPosition, is_truncate};
-use crate::state::Memory;
 
 /// How soon an idle reader notices a new partition, or that one may be resumed.
 const POLL_TIME: Duration = Duration::from_millis(50);
 /// How long it keeps its consumer while other logs wait for one.
 const TURN_TIME: Duration = Duration::from_secs(2);
 
-pub(super) struct Reader {
+pub(super) struct TopicReader {
     pub ingestion: Arc<Ingestion>,
     /// The number of its log, and the signal that this is no longer full.
     pub log: u64,
@@ -55,7 +55,7 @@ struct Gathered {
     error: Option<KafkaError>,
 }
 
-impl Reader {
+impl TopicReader {
     pub(super) async fn run(mut self) -> Result<()> {
         while !self.has_ended() {
             while self.ingestion.demand(self.log, 0)?.is_full {
@@ -239,7 +239,7 @@ impl Reader {
         gathered
     }
 
-    /// A transaction's marker takes up an offset, which the consumer passes without a message. The bookmark must pass it
+    /// A transaction's marker takes up an offset, which the consumer passes without a message. The offset must pass it
     /// too, or it would look like a lost record once it is deleted. Tells whether there was one.
     fn pass_markers(&mut self, consumer: &Consumer) -> bool {
         let mut has_moved = false;

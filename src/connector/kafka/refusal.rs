@@ -3,7 +3,7 @@
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::admin::TopicSettings;
-use crate::error::Error;
+use crate::common::error::Error;
 
 const WITHOUT_TRANSACTIONS: &str = "guarantee = 'at_least_once' needs no transactions";
 

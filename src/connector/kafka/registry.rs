@@ -11,7 +11,7 @@ use reqwest::{Certificate, Client};
 use serde::Deserialize;
 
 use crate::catalog::RegistryOptions;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::format::avro::Schema;
 use crate::format::framing::{self, SchemaId};
 

@@ -14,17 +14,17 @@ use super::fetcher::Fetcher;
 use super::messages::Messages;
 use super::registry::{Registered, Registry};
 use crate::catalog::{Bound, Decoding, Format, KafkaOptions, Metadata, Topic};
-use crate::connector::{Journal, file};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::io::runtime;
+use crate::common::work::Work;
+use crate::connector::{Diagnostics, file};
 use crate::format::avro::ReaderSchema;
 use crate::format::columns::find_field;
 use crate::format::debezium::{connector_of, mongo};
 use crate::format::framing::unframed_object;
 use crate::format::{check_readable, csv, json};
-use crate::io::runtime;
+use crate::repr::types::TIMESTAMP;
 use crate::sql::Name;
-use crate::state::Work;
-use crate::types::TIMESTAMP;
 
 const MESSAGES_SAMPLED: i64 = 1000;
 const SAMPLING_TIME: Duration = Duration::from_secs(3);
@@ -33,7 +33,7 @@ pub(in crate::connector) fn resolve(
     options: &mut KafkaOptions,
     declared: Option<SchemaRef>,
     key: &[Name],
-    journal: &Journal,
+    diagnostics: &Diagnostics,
 ) -> Result<SchemaRef> {
     declared.iter().try_for_each(|schema| check_readable(schema))?;
     for name in declared.iter().flat_map(|schema| schema.fields()).map(|field| field.name()) {
@@ -81,13 +81,13 @@ pub(in crate::connector) fn resolve(
                     .filter(is_in_value)
                     .filter(|name| key.iter().all(|part| part.text != **name)),
                 &source,
-                journal,
+                diagnostics,
             );
             schema.fields().iter().map(|field| Field::clone(field)).collect()
         }
         None => {
             inferred.iter().for_each(|field| records.add_field(field));
-            records.remarks().into_iter().for_each(|remark| journal.warn(format!("{source}: {remark}")));
+            records.remarks().into_iter().for_each(|remark| diagnostics.warn(format!("{source}: {remark}")));
             records.infer(&source)?.fields().iter().map(|field| Field::clone(field)).collect()
         }
     };

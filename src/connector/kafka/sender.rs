@@ -14,10 +14,10 @@ use super::client::{self, Context};
 use super::refusal;
 use super::watch::{STALL_TIME, Watch, describe};
 use crate::catalog::Topic;
-use crate::connector::{GivesUp, Journal};
-use crate::error::{Error, Result};
-use crate::state::{Account, Held};
-use crate::text::plural;
+use crate::common::error::{Error, Result};
+use crate::common::memory::{Account, Held};
+use crate::common::text::plural;
+use crate::connector::{Diagnostics, GivesUp};
 
 const POLL_TIME: Duration = Duration::from_millis(5);
 const QUEUE_BYTES: usize = 64 << 20;
@@ -78,17 +78,19 @@ pub(super) enum Failure {
     Passing(Error),
     /// Sending them in smaller batches may.
     LargeBatch(Error),
-    Lasting(Error),
+    StatefulOperator(Error),
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        if error.is_interrupted() { Self::Passing(error) } else { Self::Lasting(error) }
+        if error.is_interrupted() { Self::Passing(error) } else { Self::StatefulOperator(error) }
     }
 }
 
 impl From<Failure> for Error {
-    fn from((Failure::Passing(error) | Failure::LargeBatch(error) | Failure::Lasting(error)): Failure) -> Self {
+    fn from(
+        (Failure::Passing(error) | Failure::LargeBatch(error) | Failure::StatefulOperator(error)): Failure,
+    ) -> Self {
         error
     }
 }
@@ -120,7 +122,7 @@ pub(super) struct Sender {
     pub sizes: Sizes,
     topic: Topic,
     watch: Arc<Watch>,
-    journal: Arc<Journal>,
+    diagnostics: Arc<Diagnostics>,
     sent: u64,
     sent_bytes: u64,
     /// The messages that have not been confirmed count against the memory limit, and are kept within a budget.
@@ -139,7 +141,7 @@ impl Sender {
         topic: &Topic,
         watch: &Arc<Watch>,
         sizes: Sizes,
-        journal: &Arc<Journal>,
+        diagnostics: &Arc<Diagnostics>,
         account: &Account,
         more: &[(&str, &str)],
     ) -> Result<Self> {
@@ -162,7 +164,7 @@ impl Sender {
             sizes,
             topic: topic.clone(),
             watch: watch.clone(),
-            journal: journal.clone(),
+            diagnostics: diagnostics.clone(),
             sent: 0,
             sent_bytes: 0,
             held: account.hold(0),
@@ -183,7 +185,7 @@ impl Sender {
     pub(super) fn failure(&self, code: Code) -> Failure {
         let name = &self.topic.name;
         match refusal::refusal(name, code, self.watch.settings()) {
-            Some(error) => Failure::Lasting(error),
+            Some(error) => Failure::StatefulOperator(error),
             None => Failure::Passing(Error::new(format!("cannot write to topic `{name}`: {code}"))),
         }
     }
@@ -194,7 +196,7 @@ impl Sender {
         const FRAMING_BYTES: usize = 128;
         match code {
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge if bytes + FRAMING_BYTES >= self.sizes.batch => {
-                Failure::Lasting(refusal::large_message(&self.topic.name, bytes, self.watch.settings()))
+                Failure::StatefulOperator(refusal::large_message(&self.topic.name, bytes, self.watch.settings()))
             }
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
                 Failure::LargeBatch(refusal::large_batch(&self.topic.name, self.sizes.batch))
@@ -209,10 +211,10 @@ impl Sender {
         let limit = settings.and_then(|settings| settings.max_batch_bytes);
         match code {
             Code::MessageSizeTooLarge if limit.is_some_and(|limit| limit <= self.sizes.message) => {
-                Failure::Lasting(refusal::large_message(&self.topic.name, bytes, settings))
+                Failure::StatefulOperator(refusal::large_message(&self.topic.name, bytes, settings))
             }
             Code::MessageSizeTooLarge => {
-                Failure::Lasting(refusal::large_for_producer(&self.topic.name, bytes, self.sizes.message))
+                Failure::StatefulOperator(refusal::large_for_producer(&self.topic.name, bytes, self.sizes.message))
             }
             Code::Fatal => self.failure(self.producer.client().fatal_error().map_or(code, |(cause, _)| cause)),
             _ => self.failure(code),
@@ -281,7 +283,7 @@ impl Sender {
         let is_stalled = self.advanced.1.elapsed() >= STALL_TIME;
         if std::mem::replace(&mut self.is_stalled, is_stalled) != is_stalled {
             let reason = || context.client.last_reason().unwrap_or_else(|| "it does not answer".into());
-            self.journal.set_wait(&describe(&self.topic), is_stalled.then(reason));
+            self.diagnostics.set_wait(&describe(&self.topic), is_stalled.then(reason));
         }
         Ok(self.sent - confirmed)
     }

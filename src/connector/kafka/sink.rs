@@ -14,14 +14,14 @@ use super::sender::{Sender, Sizes};
 use super::spool::Spool;
 use super::watch::Watch;
 use crate::catalog::{Format, KeyFormat, Topic};
-use crate::change::ChangeBatch;
-use crate::connector::Writing;
-use crate::connector::{GivesUp, UniqueKeys, Writer};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::memory::Held;
+use crate::common::work::check_cancelled;
+use crate::connector::{GivesUp, UniqueKeys, Writer, Writing};
 use crate::format::columns::{field_names, find_field};
 use crate::format::{JsonWriter, debezium};
+use crate::repr::change::ChangeBatch;
 use crate::sql::Name;
-use crate::state::{Held, check_cancelled};
 
 /// How often it looks whether its messages have arrived and, once they have, whether the topic is still there.
 const DELIVERY_INTERVAL: Duration = Duration::from_millis(50);
@@ -90,13 +90,13 @@ fn raw_key(format: Option<KeyFormat>, columns: &[usize]) -> Result<Option<usize>
 
 /// Refuses a new sink that could not write.
 fn connect(topic: &Topic, has_keys: bool, writing: &Writing) -> Result<Arc<Watch>> {
-    let watch = Arc::new(Watch::connect(topic, writing.staging, writing.journal)?);
+    let watch = Arc::new(Watch::connect(topic, writing.staging, writing.diagnostics)?);
     // Some properties are checked only as a producer is made.
     client::close_later(Sender::new(
         topic,
         &watch,
         Sizes::fitting(topic, None),
-        writing.journal,
+        writing.diagnostics,
         writing.account,
         &[],
     )?);
@@ -113,7 +113,7 @@ fn connect(topic: &Topic, has_keys: bool, writing: &Writing) -> Result<Arc<Watch
 
 impl TopicWriter {
     pub fn create(topic: &Topic, format: Format, key: &[Name], writing: &Writing) -> Result<Self> {
-        let Writing { schema, retracts, journal, .. } = *writing;
+        let Writing { schema, retracts, diagnostics, .. } = *writing;
         let (is_debezium, names) = (format == Format::DebeziumJson, field_names(schema));
         if retracts && key.is_empty() && !is_debezium {
             return Err(Error::new("this result can retract rows, which plain JSON messages cannot say")
@@ -134,15 +134,15 @@ impl TopicWriter {
             outcome => outcome?,
         };
         let watch = match writing.is_resumed {
-            true => Arc::new(Watch::start(topic, writing.staging, journal)?),
+            true => Arc::new(Watch::start(topic, writing.staging, diagnostics)?),
             false => connect(topic, is_debezium || !columns.is_empty(), writing)?,
         };
         let unique_keys =
             (retracts && !columns.is_empty()).then(|| UniqueKeys::new(schema, &columns, raw_key, writing.account));
         Ok(Self {
             sender: match writing.staging.filter(|staging| staging.holds_output) {
-                Some(staging) => Outlet::Spool(Spool::new(staging, journal)),
-                None => Outlet::Direct(Direct::new(topic, &watch, journal, writing.account)),
+                Some(staging) => Outlet::Spool(Spool::new(staging, diagnostics)),
+                None => Outlet::Direct(Direct::new(topic, &watch, diagnostics, writing.account)),
             },
             watch,
             held: writing.account.hold(0),

@@ -11,13 +11,17 @@ use super::offsets::TopicMark;
 use super::progress::Progress;
 use super::truncation::Truncations;
 use crate::catalog::{Bound, KafkaOptions, Relation};
-use crate::connector::bookmark::Bookmark;
+use crate::common::error::Result;
+use crate::connector::source_offset::SourceOffset;
 use crate::connector::task::ClosedLater;
-use crate::connector::{Ingestions, Journal, Request, Source};
-use crate::error::Result;
+use crate::connector::{Diagnostics, Ingestions, Request, Source};
 
 /// Where `start` and `stop` are, as offsets. The cluster must answer.
-fn find_start(inquirer: Arc<ClosedLater<Consumer>>, options: &KafkaOptions, journal: &Journal) -> Result<TopicMark> {
+fn find_start(
+    inquirer: Arc<ClosedLater<Consumer>>,
+    options: &KafkaOptions,
+    diagnostics: &Diagnostics,
+) -> Result<TopicMark> {
     let topic = options.topic.clone();
     let (start, stop) = (options.start, options.stop.unwrap_or(Bound::Latest));
     let now = now_millis();
@@ -31,14 +35,14 @@ fn find_start(inquirer: Arc<ClosedLater<Consumer>>, options: &KafkaOptions, jour
     })?;
     if matches!(stop, Bound::Time(stop) if stop > now) {
         let name = &options.topic.name;
-        journal.warn(format!("`stop` is in the future, so topic `{name}` is read only to where it now ends"));
+        diagnostics.warn(format!("`stop` is in the future, so topic `{name}` is read only to where it now ends"));
     }
     Ok(mark)
 }
 
-pub(in crate::connector) fn starting_point(options: &KafkaOptions, journal: &Journal) -> Result<Bookmark> {
+pub(in crate::connector) fn starting_point(options: &KafkaOptions, diagnostics: &Diagnostics) -> Result<SourceOffset> {
     let inquirer = Arc::new(ClosedLater::new(client::inquirer(&options.topic)?));
-    Ok(Bookmark { topic: Some(find_start(inquirer, options, journal)?), ..Bookmark::default() })
+    Ok(SourceOffset { topic: Some(find_start(inquirer, options, diagnostics)?), ..SourceOffset::default() })
 }
 
 /// A reading that resumes `from` a checkpoint waits for the cluster for as long as it takes.
@@ -56,7 +60,7 @@ pub(in crate::connector) fn open(
         true => ingestions.of_topic(relation, options, request.part)?,
         false => ingestions.private(relation, options, request.part)?,
     };
-    let mark = from.map_or_else(|| find_start(ingestion.inquirer.clone(), options, &request.journal), Ok)?;
+    let mark = from.map_or_else(|| find_start(ingestion.inquirer.clone(), options, &request.diagnostics), Ok)?;
     let progress = Progress::new(mark, options, &request, is_endless, is_resumed);
     Ok(Box::new(TopicSource::new(ingestion, request, progress, is_endless)?))
 }

@@ -14,14 +14,14 @@ use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::marker::Run;
-use crate::change::{ChangeBatch, MAX_BATCH_BYTES};
+use crate::common::error::{Error, Result};
 use crate::connector::retry::retrying;
 use crate::connector::staging::{Pieces, Staging, discard_files};
-use crate::connector::{GivesUp, Journal};
-use crate::error::{Error, Result};
+use crate::connector::{Diagnostics, GivesUp};
+use crate::repr::change::{ChangeBatch, MAX_BATCH_BYTES};
+use crate::repr::types::{batch_of, cast, schema_of};
 use crate::state::files::{Extent, append_frames, cannot, read_frames, sync_folder};
 use crate::state::{Frame, Frames, frames_of};
-use crate::types::{batch_of, cast, schema_of};
 
 /// A piece's file stays until all of it has been committed.
 const PIECE_BYTES: u64 = 64 << 20;
@@ -41,7 +41,7 @@ struct Header {
 
 pub(super) struct Spool {
     staging: Arc<Staging>,
-    journal: Arc<Journal>,
+    diagnostics: Arc<Diagnostics>,
     run: Run,
     keys: BinaryBuilder,
     values: StringBuilder,
@@ -50,9 +50,9 @@ pub(super) struct Spool {
 }
 
 impl Spool {
-    pub(super) fn new(staging: &Arc<Staging>, journal: &Arc<Journal>) -> Self {
+    pub(super) fn new(staging: &Arc<Staging>, diagnostics: &Arc<Diagnostics>) -> Self {
         Self {
-            journal: journal.clone(),
+            diagnostics: diagnostics.clone(),
             staging: staging.clone(),
             run: Run(RandomState::new().hash_one(std::time::SystemTime::now()).max(1)),
             keys: BinaryBuilder::new(),
@@ -94,7 +94,7 @@ impl Spool {
         }
         let path = piece_path(&self.staging, self.staging.pieces().end);
         let folder = &self.staging.spool;
-        self.written = retrying(&|| "the data folder".into(), &self.journal, gives_up, || {
+        self.written = retrying(&|| "the data folder".into(), &self.diagnostics, gives_up, || {
             let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
             made.map_err(|error| cannot("create", folder, &error))?;
             let written = append_frames(&path, self.written, frames_of(frames.clone()))?;

@@ -22,13 +22,13 @@ use super::messages::Messages;
 use super::monitor::{await_offsets, patiently};
 use super::progress::Progress;
 use crate::catalog::Bound;
-use crate::change::{BEGIN_SWEEP, ChangeBatch, END_SWEEP, KEEP};
+use crate::common::error::{Error, Result};
 use crate::connector::pump::{self, Outbox};
 use crate::connector::task::blocking;
-use crate::connector::{Bookmark, Journal, Piece, Request, Source, Tether};
-use crate::error::{Error, Result};
+use crate::connector::{Diagnostics, Piece, Request, Source, SourceOffset, Tether};
 use crate::format::columns::Wanted;
-use crate::types::batch_of;
+use crate::repr::change::{BEGIN_SWEEP, ChangeBatch, END_SWEEP, KEEP};
+use crate::repr::types::batch_of;
 
 const MAX_SWEEPS: usize = 4;
 const POLL_TIME: Duration = Duration::from_millis(50);
@@ -48,7 +48,7 @@ impl Default for Sweeps {
 
 pub(super) struct Sweep {
     ingestion: Arc<Ingestion>,
-    journal: Arc<Journal>,
+    diagnostics: Arc<Diagnostics>,
     keys: Arc<KeyDecoder>,
     /// By partition, where the query began to read.
     starts: Vec<i64>,
@@ -56,7 +56,7 @@ pub(super) struct Sweep {
 }
 
 impl Sweep {
-    /// It gives nothing if the topic's settings show that nothing was missed. Its bookmark tells how current the rows are.
+    /// It gives nothing if the topic's settings show that nothing was missed. Its offset tells how current the rows are.
     pub(super) fn start(
         ingestion: &Arc<Ingestion>,
         request: &Request,
@@ -65,13 +65,13 @@ impl Sweep {
     ) -> Result<Box<dyn Source>> {
         let sweep = Self {
             ingestion: ingestion.clone(),
-            journal: request.journal.clone(),
+            diagnostics: request.diagnostics.clone(),
             keys: Arc::new(KeyDecoder::new(request, stream)?),
             starts: progress.starts.clone(),
             current_at: progress.mark.current_at,
         };
-        let bookmark = Bookmark { topic: Some(progress.mark.clone()), ..Bookmark::default() };
-        Ok(pump::spawn(Tether::new(false, None), bookmark, |outbox| sweep.run(outbox)))
+        let source_offset = SourceOffset { topic: Some(progress.mark.clone()), ..SourceOffset::default() };
+        Ok(pump::spawn(Tether::new(false, None), source_offset, |outbox| sweep.run(outbox)))
     }
 
     async fn run(self, outbox: Outbox) -> Result<()> {
@@ -80,13 +80,13 @@ impl Sweep {
         match self.settings().await? {
             Some(TopicSettings { tombstone_retention: Some(retention), has_retention, .. }) if behind >= retention => {
                 self.read_keys(has_retention, &outbox).await?;
-                outbox.edit(move |bookmark| {
-                    if let Some(topic) = &mut bookmark.topic {
+                outbox.edit(move |source_offset| {
+                    if let Some(topic) = &mut source_offset.topic {
                         topic.current_at = now;
                     }
                 })?;
             }
-            None if behind >= TopicSettings::USUAL_TOMBSTONE_RETENTION => self.journal.warn_once(format!(
+            None if behind >= TopicSettings::USUAL_TOMBSTONE_RETENTION => self.diagnostics.warn_once(format!(
                 "if topic `{name}` is compacted, tombstones may have expired before they were read; \
                  plait needs the right to describe its configs to tell"
             )),
@@ -117,13 +117,13 @@ impl Sweep {
     }
 
     async fn read_keys(&self, has_retention: bool, outbox: &Outbox) -> Result<()> {
-        let Self { ingestion, journal, keys, starts, .. } = self;
+        let Self { ingestion, diagnostics, keys, starts, .. } = self;
         let name = &ingestion.topic().name;
         let permit = ingestion.sweeps.consumers.clone().acquire_owned().await.ok();
         let firsts = await_offsets(ingestion, starts.len(), Bound::Earliest).await?;
         // A key may then lack a value only because that was old, and its row must stay.
         if has_retention && firsts.iter().zip(starts).any(|(first, start)| first > start) {
-            journal.warn_once(format!(
+            diagnostics.warn_once(format!(
                 "tombstones of topic `{name}` may have expired before they were read, and its retention has deleted \
                  too much to tell which; create the query again to have only the rows that it now holds"
             ));
@@ -151,12 +151,12 @@ impl Sweep {
                 held.resize(consumer.queued_bytes(bytes / rows.max(1)));
             }
             if rows > 0 {
-                ingestion.format.fetch_schemas(&messages, |who, reason| journal.set_wait(who, reason)).await?;
+                ingestion.format.fetch_schemas(&messages, |who, reason| diagnostics.set_wait(who, reason)).await?;
                 let keys = keys.clone();
                 outbox.send(Piece { rows, bytes, decode: Box::new(move || keys.decode(&messages)) }, 0.0, |_| {})?;
             }
         }
-        journal.warn_once(format!(
+        diagnostics.warn_once(format!(
             "tombstones of topic `{name}` may have expired before they were read, so its keys were read again"
         ));
         outbox.send(keys.stream.directive(END_SWEEP), 0.0, |_| {})

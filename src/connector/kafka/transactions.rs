@@ -19,10 +19,10 @@ use super::sender::{Failure, Producer, Sender, Sizes};
 use super::spool::{self, PieceReader, piece_path};
 use super::watch::{Watch, describe};
 use crate::catalog::Topic;
+use crate::common::error::{Error, Result};
+use crate::common::memory::Account;
 use crate::connector::staging::{Pieces, Publisher, Staging};
-use crate::connector::{GivesUp, Journal};
-use crate::error::{Error, Result};
-use crate::state::Account;
+use crate::connector::{Diagnostics, GivesUp};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
@@ -61,7 +61,7 @@ impl Pace {
 /// A producer that has ended whatever transaction an earlier one left, and has read the marker.
 struct Connection {
     topic: Topic,
-    journal: Arc<Journal>,
+    diagnostics: Arc<Diagnostics>,
     watch: Arc<Watch>,
     sender: Sender,
     /// Of the group that holds the marker. It never joins.
@@ -83,7 +83,7 @@ impl Connection {
                 Ok(value) => return Ok(value),
                 Err(KafkaError::Transaction(error)) if error.is_retriable() && !gives_up() => {
                     self.watch.check()?;
-                    self.journal.set_wait(&describe(&self.topic), Some(error.to_string()));
+                    self.diagnostics.set_wait(&describe(&self.topic), Some(error.to_string()));
                 }
                 Err(error) => return Err(self.sender.failure(error.rdkafka_error_code().unwrap_or(Code::Fail))),
             }
@@ -140,7 +140,7 @@ impl Connection {
         })?;
         self.call(gives_up, |producer, _| producer.commit_transaction(REQUEST_TIME))?;
         self.marker = marker;
-        self.journal.set_wait(&describe(&self.topic), None);
+        self.diagnostics.set_wait(&describe(&self.topic), None);
         Ok(())
     }
 
@@ -159,7 +159,7 @@ impl Connection {
                 let error = Error::new(format!("{problem}, so the topic has changes that the sink cannot take back"));
                 return Err(error.help("drop the sink, and create it again with an empty topic").into());
             }
-            self.journal.warn_once(format!(
+            self.diagnostics.warn_once(format!(
                 "{problem}; it goes on from the folder, and what it had written since stays in the topic"
             ));
         }
@@ -192,7 +192,7 @@ impl Connection {
 
     /// Readers that want only what is committed wait behind a transaction that is open.
     fn abort(self) {
-        if let Ok(runtime) = crate::io::runtime() {
+        if let Ok(runtime) = crate::common::io::runtime() {
             runtime.spawn_blocking(move || {
                 let connection = self;
                 drop(connection.sender.producer.abort_transaction(REQUEST_TIME));
@@ -205,7 +205,7 @@ pub struct Transactions {
     topic: Topic,
     staging: Arc<Staging>,
     can_rewind: bool,
-    journal: Arc<Journal>,
+    diagnostics: Arc<Diagnostics>,
     account: Account,
     pace: Pace,
     /// Lowered each time that the topic refuses a batch.
@@ -220,7 +220,7 @@ impl Transactions {
         topic: &Topic,
         staging: &Arc<Staging>,
         can_rewind: bool,
-        journal: &Arc<Journal>,
+        diagnostics: &Arc<Diagnostics>,
         account: &Account,
     ) -> Self {
         let chosen = topic.property("transaction.timeout.ms").and_then(|millis| millis.parse().ok());
@@ -229,7 +229,7 @@ impl Transactions {
             topic: topic.without(&["group.id"]),
             staging: staging.clone(),
             can_rewind,
-            journal: journal.clone(),
+            diagnostics: diagnostics.clone(),
             account: account.clone(),
             pace: Pace { timeout, window_bytes: Pace::FIRST_WINDOW_BYTES },
             max_batch_bytes: usize::MAX,
@@ -247,7 +247,9 @@ impl Transactions {
     fn connect(&mut self, gives_up: GivesUp) -> Result<Connection, Failure> {
         let watch = match &self.watch {
             Some(watch) => watch.clone(),
-            None => self.watch.insert(Arc::new(Watch::start(&self.topic, Some(&self.staging), &self.journal)?)).clone(),
+            None => {
+                self.watch.insert(Arc::new(Watch::start(&self.topic, Some(&self.staging), &self.diagnostics)?)).clone()
+            }
         };
         watch.confirm(gives_up)?;
         let id = format!("plait-{}", self.staging.token);
@@ -257,8 +259,15 @@ impl Transactions {
             [("group.id", &id[..]), ("enable.auto.commit", "false"), ("isolation.level", "read_committed")];
         let mut connection = Connection {
             topic: self.topic.clone(),
-            journal: self.journal.clone(),
-            sender: Sender::new(&self.topic, &watch, self.sizes(&watch), &self.journal, &self.account, &of_producer)?,
+            diagnostics: self.diagnostics.clone(),
+            sender: Sender::new(
+                &self.topic,
+                &watch,
+                self.sizes(&watch),
+                &self.diagnostics,
+                &self.account,
+                &of_producer,
+            )?,
             consumer: Arc::new(client::create(&self.topic, &of_consumer, Context::default())?),
             watch,
             marker: Marker::default(),
@@ -286,7 +295,7 @@ impl Transactions {
             Ok(reader) => connection.send(reader, piece, &mut self.pace, gives_up),
             // A piece's file is removed once it has been committed, which is before the manifest says so.
             Err(_) if !path.exists() && connection.marker.has_passed(piece) => Ok(()),
-            Err(error) => Err(Failure::Lasting(error)),
+            Err(error) => Err(Failure::StatefulOperator(error)),
         };
         if let Err(Failure::LargeBatch(_)) = outcome {
             self.max_batch_bytes = connection.sender.sizes.batch.div_ceil(4);
@@ -304,17 +313,17 @@ impl Publisher for Transactions {
         let who = describe(&self.topic);
         while let Err(failure) = self.try_publish(piece, gives_up) {
             match failure {
-                Failure::Lasting(error) => return Err(error),
+                Failure::StatefulOperator(error) => return Err(error),
                 _ if gives_up() => return Err(Error::interrupted()),
                 Failure::LargeBatch(_) => {}
                 Failure::Passing(error) => {
                     self.pace.note_failure();
-                    self.journal.set_wait(&who, Some(error.message().to_owned()));
+                    self.diagnostics.set_wait(&who, Some(error.message().to_owned()));
                 }
             }
             std::thread::sleep(RETRY_INTERVAL);
         }
-        self.journal.set_wait(&who, None);
+        self.diagnostics.set_wait(&who, None);
         let _ = std::fs::remove_file(piece_path(&self.staging, piece));
         Ok(())
     }

@@ -15,8 +15,8 @@ use super::blocking::unless_cancelled;
 use super::client::{self, Consumer, Lookup, REQUEST_TIME};
 use super::inquirer::Inquirer;
 use crate::catalog::Topic;
-use crate::connector::{GivesUp, Journal, Staging};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::connector::{Diagnostics, GivesUp, Staging};
 
 /// With no answer for this long, the sink is said to be waiting.
 pub(super) const STALL_TIME: Duration = Duration::from_secs(3);
@@ -34,7 +34,7 @@ pub(super) struct Watch {
 
 struct Shared {
     topic: Topic,
-    journal: Arc<Journal>,
+    diagnostics: Arc<Diagnostics>,
     inquirer: Arc<Inquirer>,
     state: Mutex<State>,
     /// Wakes those who wait for an answer.
@@ -55,7 +55,11 @@ struct State {
 
 impl Watch {
     /// For a new sink. It is an error unless the topic can be reached within seconds.
-    pub(super) fn connect(topic: &Topic, staging: Option<&Arc<Staging>>, journal: &Arc<Journal>) -> Result<Self> {
+    pub(super) fn connect(
+        topic: &Topic,
+        staging: Option<&Arc<Staging>>,
+        diagnostics: &Arc<Diagnostics>,
+    ) -> Result<Self> {
         let own = topic.clone();
         unless_cancelled(move || {
             if own.property(client::CREATES_TOPICS).is_some_and(|value| value == "true") {
@@ -64,21 +68,21 @@ impl Watch {
             // A client of its own, so that the reason for a refusal is not an older one.
             client::connect_consumer(&client::inquirer(&own)?, &own)
         })?;
-        Self::start(topic, staging, journal)
+        Self::start(topic, staging, diagnostics)
     }
 
     /// For a sink that resumes, and waits for its cluster. `staging` is where the topic's id is saved.
-    pub(super) fn start(topic: &Topic, staging: Option<&Arc<Staging>>, journal: &Arc<Journal>) -> Result<Self> {
+    pub(super) fn start(topic: &Topic, staging: Option<&Arc<Staging>>, diagnostics: &Arc<Diagnostics>) -> Result<Self> {
         let shared = Arc::new(Shared {
             topic: topic.clone(),
-            journal: journal.clone(),
+            diagnostics: diagnostics.clone(),
             inquirer: Inquirer::of(topic)?,
             state: Mutex::default(),
             changed: Condvar::new(),
             wanted: Notify::new(),
         });
         let watcher = Watcher { shared: shared.clone(), staging: staging.cloned(), id: None, missing_since: None };
-        crate::io::runtime()?.spawn(watcher.run());
+        crate::common::io::runtime()?.spawn(watcher.run());
         Ok(Self { shared })
     }
 
@@ -94,7 +98,7 @@ impl Watch {
 
     /// Returns once a look that began after this call has found the topic to be the same.
     pub(super) fn confirm(&self, gives_up: GivesUp) -> Result<()> {
-        let Shared { topic, journal, inquirer, state, changed, wanted } = &*self.shared;
+        let Shared { topic, diagnostics, inquirer, state, changed, wanted } = &*self.shared;
         let question = {
             let mut state = state.lock();
             state.asked += 1;
@@ -124,11 +128,11 @@ impl Watch {
             if started.elapsed() >= STALL_TIME {
                 is_stalled = true;
                 let reason = inquirer.last_reason().unwrap_or_else(|| "it does not answer".into());
-                journal.set_wait(&describe(topic), Some(reason));
+                diagnostics.set_wait(&describe(topic), Some(reason));
             }
         };
         if is_stalled && outcome.is_ok() {
-            journal.set_wait(&describe(topic), None);
+            diagnostics.set_wait(&describe(topic), None);
         }
         outcome
     }

@@ -11,7 +11,7 @@ use arrow::buffer::BooleanBuffer;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::EventTime;
-use crate::time::{BEGINNING, Reading, Time};
+use crate::repr::time::{BEGINNING, Reading, Time};
 use open::OpenPartitions;
 use partition::{Activity, Partition, Plausibility};
 pub(super) use signals::{Signal, SignalQueue};

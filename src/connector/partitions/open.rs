@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::PartitionId;
 use super::partition::{Activity, Partition};
-use crate::time::Time;
+use crate::repr::time::Time;
 
 #[derive(Default)]
 pub(super) struct OpenPartitions {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::time::{self, BEGINNING, DAY, SECOND, Time};
+use crate::repr::time::{self, BEGINNING, DAY, SECOND, Time};
 
 /// By default, a row is in doubt if it leaps further than this, or is further than this ahead of the clock.
 const MAX_LEAP: i64 = 366 * DAY;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
 use super::PartitionId;
-use crate::time::Time;
+use crate::repr::time::Time;
 
 #[derive(Clone)]
 pub(in crate::connector) enum Signal {

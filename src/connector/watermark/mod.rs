@@ -19,10 +19,10 @@ use super::SavedClock;
 use super::partitions::{PartitionId, Partitions, Signal, SignalQueue};
 use super::pooled_time::{Pooled, TimeReport};
 use crate::catalog::{EventTime, Relation};
-use crate::change::ChangeBatch;
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::Lateness;
-use crate::time::{self, BEGINNING, Reading, Time, show_time, times_of, watermarks_of};
+use crate::repr::change::ChangeBatch;
+use crate::repr::time::{self, BEGINNING, Reading, Time, show_time, times_of, watermarks_of};
 pub(super) use turn::Turn;
 
 /// The event time of all of one query's streams.
@@ -182,8 +182,8 @@ impl Watermarks {
     }
 
     /// Each stream's name, its watermark, and the partition that holds that where it is.
-    pub fn standings(&self) -> Vec<Standing> {
-        let standing = |stream: &Stream| Standing {
+    pub fn standings(&self) -> Vec<WatermarkStatus> {
+        let standing = |stream: &Stream| WatermarkStatus {
             source: stream.source,
             stream: stream.name.clone(),
             watermark: Some(stream.reading().watermark).filter(|&watermark| watermark != BEGINNING),
@@ -236,7 +236,7 @@ fn follow_the_active(streams: &mut [Stream]) {
 }
 
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
-pub struct Standing {
+pub struct WatermarkStatus {
     pub source: usize,
     pub stream: String,
     pub watermark: Option<Time>,
@@ -244,7 +244,7 @@ pub struct Standing {
     pub has_ended: bool,
 }
 
-impl std::fmt::Display for Standing {
+impl std::fmt::Display for WatermarkStatus {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.watermark {
             Some(watermark) => write!(f, "watermark {}", show_time(watermark))?,

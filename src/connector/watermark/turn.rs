@@ -7,12 +7,12 @@ use arrow::array::BooleanArray;
 use arrow::buffer::BooleanBuffer;
 
 use super::Partition;
-use crate::change::ChangeBatch;
+use crate::common::error::{Error, Result};
 use crate::connector::partitions::{Arrivals, PartitionId};
-use crate::error::{Error, Result};
 use crate::plan::{Cutoffs, Lateness};
-use crate::time::{self, BEGINNING, Time, show_time, times_of};
-use crate::types::batch_of;
+use crate::repr::change::ChangeBatch;
+use crate::repr::time::{self, BEGINNING, Time, show_time, times_of};
+use crate::repr::types::batch_of;
 
 /// A piece's place in line.
 pub(in crate::connector) struct Turn {

@@ -8,11 +8,11 @@ use super::decimals::{DecimalSpread, WideSum};
 use super::extreme::{Least, LeastSoFar, Sortable};
 use super::intervals::IntervalSum;
 use super::numeric::{Count, FloatSum, IntegerSum, Spread};
-use super::saving::{Member, Words};
-use crate::error::{Error, Result};
+use super::saving::{GroupValue, Words};
+use crate::common::error::{Error, Result};
 use crate::plan::{AggregateCall, AggregateFunction};
 use crate::repr::numeric::digits_of;
-use crate::types::{INTERVAL, NUMERIC, canonical, sql_name};
+use crate::repr::types::{INTERVAL, NUMERIC, canonical, sql_name};
 
 pub(super) trait Accumulator: Send {
     fn resize(&mut self, groups: usize);
@@ -31,7 +31,7 @@ pub(super) trait Accumulator: Send {
     fn read(&mut self, group: GroupId, words: &[u64]) -> Option<()>;
 
     /// Every group's values, if it holds values.
-    fn members(&self) -> Option<(&Sortable, Vec<Member<'_>>)>;
+    fn members(&self) -> Option<(&Sortable, Vec<GroupValue<'_>>)>;
 }
 
 /// One aggregate function, for one group.
@@ -55,7 +55,7 @@ pub(super) trait Fold: Send {
         0
     }
 
-    fn members<'s>(&'s self, _states: &'s [Self::State]) -> Option<(&'s Sortable, Vec<Member<'s>>)> {
+    fn members<'s>(&'s self, _states: &'s [Self::State]) -> Option<(&'s Sortable, Vec<GroupValue<'s>>)> {
         None
     }
 }
@@ -110,7 +110,7 @@ impl<F: Fold> Accumulator for Folded<F> {
         Some(())
     }
 
-    fn members(&self) -> Option<(&Sortable, Vec<Member<'_>>)> {
+    fn members(&self) -> Option<(&Sortable, Vec<GroupValue<'_>>)> {
         self.fold.members(&self.states)
     }
 }
@@ -124,7 +124,7 @@ pub(super) fn new(call: &AggregateCall, argument: Option<&DataType>, retracts: b
         return boxed(Count);
     };
     let is_mean = call.function == Avg;
-    let is_exact = crate::types::is_exact(argument);
+    let is_exact = crate::repr::types::is_exact(argument);
     let result_type = call.result_type.clone();
     match call.function {
         function if function.is_extreme() && retracts => boxed(Least::new(argument, function)?),

@@ -10,9 +10,9 @@ use num_bigint::{BigInt, Sign};
 use super::accumulator::Fold;
 use super::numeric::{narrow_units, required};
 use super::saving::Words;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::repr::numeric::{BigDecimal, Decimal, decimal_array, digits_of};
-use crate::types::NUMERIC;
+use crate::repr::types::NUMERIC;
 
 fn big(units: i256) -> BigInt {
     BigDecimal::from(Decimal::new(units, 0)).units

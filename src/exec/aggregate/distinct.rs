@@ -6,23 +6,23 @@ use hashbrown::{Equivalent, HashMap};
 
 use super::GroupId;
 use super::extreme::Sortable;
-use crate::error::Result;
+use crate::common::error::Result;
 
 #[derive(PartialEq, Eq, Hash)]
-struct Member(GroupId, Box<[u8]>);
+struct DistinctValue(GroupId, Box<[u8]>);
 
 #[derive(Hash)]
 struct BorrowedMember<'a>(GroupId, &'a [u8]);
 
-impl Equivalent<Member> for BorrowedMember<'_> {
-    fn equivalent(&self, member: &Member) -> bool {
+impl Equivalent<DistinctValue> for BorrowedMember<'_> {
+    fn equivalent(&self, member: &DistinctValue) -> bool {
         self.0 == member.0 && *self.1 == *member.1
     }
 }
 
 pub(super) struct Distinct {
     form: Sortable,
-    counts: HashMap<Member, i64>,
+    counts: HashMap<DistinctValue, i64>,
     value_bytes: usize,
 }
 
@@ -49,7 +49,7 @@ impl Distinct {
                 Some(count) => std::mem::replace(count, *count + *weight),
                 None => {
                     self.value_bytes += member.1.len();
-                    self.counts.insert(Member(member.0, member.1.into()), *weight);
+                    self.counts.insert(DistinctValue(member.0, member.1.into()), *weight);
                     0
                 }
             };
@@ -67,14 +67,18 @@ impl Distinct {
 
     /// Follows the groups to their places in `live`, which is sorted, and drops the others.
     pub(super) fn renumber(&mut self, live: &[GroupId]) {
-        let moved =
-            |(Member(group, value), count)| Some((Member(live.binary_search(&group).ok()? as GroupId, value), count));
+        let moved = |(DistinctValue(group, value), count)| {
+            Some((DistinctValue(live.binary_search(&group).ok()? as GroupId, value), count))
+        };
         self.counts = std::mem::take(&mut self.counts).into_iter().filter_map(moved).collect();
         self.value_bytes = self.counts.keys().map(|member| member.1.len()).sum();
     }
 
-    pub(super) fn members(&self) -> (&Sortable, Vec<super::saving::Member<'_>>) {
-        (&self.form, self.counts.iter().map(|(Member(group, value), &count)| (*group, &value[..], count)).collect())
+    pub(super) fn members(&self) -> (&Sortable, Vec<super::saving::GroupValue<'_>>) {
+        (
+            &self.form,
+            self.counts.iter().map(|(DistinctValue(group, value), &count)| (*group, &value[..], count)).collect(),
+        )
     }
 
     pub(super) fn bytes(&self) -> usize {

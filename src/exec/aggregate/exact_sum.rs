@@ -8,8 +8,8 @@
 
 use std::borrow::Cow;
 
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 
 /// No sum of 2⁶³ smaller values overflows. It is 2⁹⁰⁰.
 const HUGE: f64 = f64::from_bits((1023 + 900) << 52);

@@ -11,11 +11,11 @@ use datafusion_common::float_semantics::normalize_floats;
 
 use super::accumulator::Fold;
 use super::numeric::required;
-use super::saving::Member;
-use crate::error::{Explained, Result};
+use super::saving::GroupValue;
+use crate::common::error::{Explained, Result};
 use crate::plan::AggregateFunction;
 use crate::repr::sort_keys;
-use crate::types::cast;
+use crate::repr::types::cast;
 
 /// What a map entry and its allocation take beyond the value's own bytes.
 const ENTRY_OVERHEAD: usize = 40;
@@ -119,7 +119,7 @@ impl Fold for LeastSoFar {
         self.form.decode(states.iter().map(|least| (!least.is_empty()).then_some(&least[..])))
     }
 
-    fn members<'s>(&'s self, states: &'s [Vec<u8>]) -> Option<(&'s Sortable, Vec<Member<'s>>)> {
+    fn members<'s>(&'s self, states: &'s [Vec<u8>]) -> Option<(&'s Sortable, Vec<GroupValue<'s>>)> {
         let known = (0..).zip(states).filter(|(_, least)| !least.is_empty());
         Some((&self.form, known.map(|(group, least)| (group, &least[..], 1)).collect()))
     }
@@ -178,7 +178,7 @@ impl Fold for Least {
         self.form.decode(states.iter().map(|counts| counts.keys().next().map(|least| &least[..])))
     }
 
-    fn members<'s>(&'s self, states: &'s [Self::State]) -> Option<(&'s Sortable, Vec<Member<'s>>)> {
+    fn members<'s>(&'s self, states: &'s [Self::State]) -> Option<(&'s Sortable, Vec<GroupValue<'s>>)> {
         let of_group = |(group, counts): (_, &'s Self::State)| {
             counts.iter().map(move |(value, &count)| (group, &value[..], count))
         };

@@ -9,12 +9,12 @@ use arrow::datatypes::{IntervalMonthDayNano, IntervalMonthDayNanoType};
 use super::accumulator::Fold;
 use super::numeric::required;
 use super::saving::Words;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::repr::cast;
 use crate::repr::datetime::divide_interval;
-use crate::sqlstate::SqlState;
-use crate::time::DAY;
-use crate::types::INTERVAL;
+use crate::repr::time::DAY;
+use crate::repr::types::INTERVAL;
 
 const NANOS_PER_MICRO: i64 = 1000;
 

@@ -23,12 +23,13 @@ use arrow::datatypes::{SchemaRef, UInt32Type};
 use super::epochwise::EpochLogic;
 use super::timeline::Moment;
 use super::{RowErrors, Site, StateSize};
-use crate::change::{ChangeBatch, Epoch, rows_that_fit};
-use crate::error::{Error, Result};
-use crate::plan::{AggregateCall, AggregateFunction, AggregatePlan, Emit, Node, Threshold};
-use crate::state::{Column, KeyEncoder, KeyTable, Matching, Times, check_cancelled};
-use crate::time::{BEGINNING, times_of};
-use crate::types::{batch_of, schema_of};
+use crate::common::error::{Error, Result};
+use crate::common::work::check_cancelled;
+use crate::plan::{AggregateCall, AggregateFunction, AggregatePlan, Emit, Matching, Node, Threshold};
+use crate::repr::change::{ChangeBatch, Epoch, rows_that_fit};
+use crate::repr::time::{BEGINNING, times_of};
+use crate::repr::types::{batch_of, schema_of};
+use crate::state::{Column, KeyEncoder, KeyTable, Times};
 use accumulator::Accumulator;
 use distinct::Distinct;
 
@@ -123,7 +124,7 @@ impl Aggregate {
             self.store_keys(
                 &keys
                     .iter()
-                    .map(|column| crate::change::take_values(column, &first_rows))
+                    .map(|column| crate::repr::change::take_values(column, &first_rows))
                     .collect::<Result<Vec<_>>>()?,
             )?;
             let count = self.sizes.len() + first_rows.len();

@@ -9,9 +9,9 @@ use arrow::datatypes::{DataType, Decimal128Type, Float64Type, i256};
 use super::accumulator::Fold;
 use super::exact_sum::ExactSum;
 use super::saving::Words;
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
 use crate::repr::numeric::{Decimal, convert, decimal_array};
-use crate::types::cast;
+use crate::repr::types::cast;
 
 pub(super) fn required(values: Option<&ArrayRef>) -> Result<&ArrayRef> {
     values.ok_or_else(|| Error::internal("an aggregate lacks its argument"))

@@ -9,17 +9,16 @@ use arrow::array::{ArrayRef, Int64Array};
 use arrow::datatypes::{DataType, SchemaRef};
 
 use super::{Aggregate, GroupId};
-use crate::change::{ChangeBatch, Epoch, take_values};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::exec::epochwise::EpochLogic;
-use crate::exec::lasting::Lasting;
+use crate::exec::stateful::StatefulOperator;
 use crate::exec::timeline::Moment;
 use crate::exec::{RowErrors, Site, StateSize};
-use crate::plan::{AggregatePlan, MarkId, Node, Threshold};
-use crate::state::{Frame, Frames};
-use crate::state::{KeyEncoder, KeyTable, Matching};
-use crate::time::{BEGINNING, raw_times};
-use crate::types::schema_of;
+use crate::plan::{AggregatePlan, MarkId, Matching, Node, Threshold};
+use crate::repr::change::{ChangeBatch, Epoch, take_values};
+use crate::repr::time::{BEGINNING, raw_times};
+use crate::repr::types::schema_of;
+use crate::state::{Frame, Frames, KeyEncoder, KeyTable};
 
 #[derive(Clone, Copy)]
 struct Pane {
@@ -156,7 +155,7 @@ impl EpochLogic for Panes {
     }
 }
 
-impl Lasting for Panes {
+impl StatefulOperator for Panes {
     fn save(&self) -> Result<Frames> {
         self.panes.save()
     }

@@ -11,14 +11,14 @@ use arrow::datatypes::UInt64Type;
 use super::exact_sum::{ExactSum, Huge};
 use super::extreme::Sortable;
 use super::{Aggregate, Call, GroupId};
-use crate::change::{ChangeBatch, rows_that_fit};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::exec::epochwise::EpochLogic;
-use crate::exec::lasting::Lasting;
+use crate::exec::stateful::StatefulOperator;
 use crate::exec::timeline::Moment;
+use crate::repr::change::{ChangeBatch, rows_that_fit};
+use crate::repr::time::BEGINNING;
+use crate::repr::types::{batch_of, schema_of};
 use crate::state::{Frame, Frames, frames_of};
-use crate::time::BEGINNING;
-use crate::types::{batch_of, schema_of};
 
 /// Each group's key and each call's words, counted by the group's size.
 const GROUPS: u32 = 1;
@@ -29,7 +29,7 @@ const SAVED_BATCH_ROWS: usize = 8192;
 const VALUE_BYTES: usize = 128;
 
 /// A value that a group holds, and how many times.
-pub(super) type Member<'a> = (GroupId, &'a [u8], i64);
+pub(super) type GroupValue<'a> = (GroupId, &'a [u8], i64);
 
 /// A group's state as numbers. State that is saved as its values has none.
 pub(super) trait Words: Sized {
@@ -105,7 +105,7 @@ fn read_terms(words: &mut &[u64], count: i64) -> Option<Vec<f64>> {
 }
 
 impl Call {
-    fn members(&self) -> Option<(&Sortable, Vec<Member<'_>>)> {
+    fn members(&self) -> Option<(&Sortable, Vec<GroupValue<'_>>)> {
         self.distinct.as_ref().map_or_else(|| self.accumulator.members(), |distinct| Some(distinct.members()))
     }
 
@@ -173,7 +173,7 @@ impl Aggregate {
     }
 }
 
-impl Lasting for Aggregate {
+impl StatefulOperator for Aggregate {
     fn save(&self) -> Result<Frames> {
         let is_live = |group: GroupId| self.sizes[group as usize] != 0;
         let live: Vec<GroupId> = (0..self.sizes.len() as GroupId).filter(|&group| is_live(group)).collect();

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::functions::{operate, stops_evaluation};
-use crate::sqlstate::SqlState;
 
 /// About how many nanoseconds it takes to evaluate two halves that fail.
 const HALVING_STEPS: u64 = 10_000;

@@ -10,11 +10,12 @@ use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 
 use super::{RowErrors, error_schema};
-use crate::change::{ChangeBatch, Epoch};
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::memory::Account;
 use crate::exec::Bag;
 use crate::plan::Plan;
-use crate::state::{Account, Keeping, Store};
+use crate::repr::change::{ChangeBatch, Epoch};
+use crate::state::{Checkpointable, Store};
 
 pub struct ErrorLog {
     /// If not, an error ends the query.

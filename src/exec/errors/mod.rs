@@ -16,9 +16,9 @@ use arrow::array::{ArrayRef, BooleanArray};
 use arrow::compute::filter;
 use arrow::datatypes::{Schema, SchemaRef};
 
-use crate::change::ChangeBatch;
-use crate::error::{Error, Explained, Result};
-use crate::types::concat;
+use crate::common::error::{Error, Explained, Result};
+use crate::repr::change::ChangeBatch;
+use crate::repr::types::concat;
 pub(super) use isolate::isolate;
 pub use log::ErrorLog;
 pub use provenance::{Positions, Provenance};

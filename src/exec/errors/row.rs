@@ -13,13 +13,13 @@ use serde_json::Value;
 use twox_hash::XxHash64;
 
 use super::{Failure, Provenance};
-use crate::change::ChangeBatch;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::distinct_names;
+use crate::plan::{IndexSpec, Matching};
+use crate::repr::change::ChangeBatch;
 use crate::repr::to_text;
-use crate::sqlstate::SqlState;
-use crate::state::{IndexSpec, Matching};
-use crate::text::distinct_names;
-use crate::types::{batch_of, schema_of};
+use crate::repr::types::{batch_of, schema_of};
 
 pub fn error_schema() -> &'static SchemaRef {
     static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {

@@ -2,13 +2,13 @@
 
 use std::ops::RangeInclusive;
 
-use super::reader::Reader;
+use super::reader::RouteReader;
 use super::tuples::Tuples;
-use crate::error::{Error, Result};
-use crate::plan::{Cell, steps_of};
-use crate::state::{Matches, NO_ROW, Versions, View};
+use crate::common::error::{Error, Result};
+use crate::plan::{Cell, Versions, steps_of};
+use crate::repr::time::{BEGINNING, END, Time, times_of};
+use crate::state::{Matches, NO_ROW, View};
 use crate::stats::StepSet;
-use crate::time::{BEGINNING, END, Time, times_of};
 
 /// For each tuple, the rows under its key that may match it.
 pub(super) struct Found {
@@ -17,7 +17,7 @@ pub(super) struct Found {
     pub second: Option<Vec<Matches>>,
 }
 
-impl Reader<'_> {
+impl RouteReader<'_> {
     fn times(&self, tuples: &Tuples, cell: Cell) -> Result<Vec<Time>> {
         Ok(times_of(&self.column(tuples, cell)?))
     }

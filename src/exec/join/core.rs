@@ -8,11 +8,12 @@ use parking_lot::{Mutex, RwLock};
 use super::import::ImportedInput;
 use super::monitor::JoinMonitor;
 use crate::catalog::Settings;
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::memory::Account;
 use crate::exec::timeline::Moment;
-use crate::exec::{ErrorLog, Holders, Kept, Meter};
-use crate::plan::JoinPlan;
-use crate::state::{Account, Frame, Frames, Keeping, KeyTable, SharedIndex, Store, StoreSpec, View, frames_of};
+use crate::exec::{ErrorLog, Holders, Meter, StateHandle};
+use crate::plan::{JoinPlan, StoreSpec};
+use crate::state::{Checkpointable, Frame, Frames, KeyTable, SharedIndex, Store, View, frames_of};
 
 /// Where time stood after the last epoch that the join went through, and where it stands after the running one.
 #[derive(Default)]
@@ -102,19 +103,19 @@ impl Core {
     }
 
     /// Each store of its own, and then the statistics of `join`, whose core this is.
-    pub(super) fn kept(&self, join: Weak<impl Resumed>) -> Vec<Kept> {
-        let store = |at: usize| Kept::of_join_input(&self.plan, at, Arc::new(Arc::downgrade(&self.stores[at])));
+    pub(super) fn kept(&self, join: Weak<impl Resumed>) -> Vec<StateHandle> {
+        let store = |at: usize| StateHandle::of_join_input(&self.plan, at, Arc::new(Arc::downgrade(&self.stores[at])));
         let private = (0..self.stores.len()).filter(|&at| self.imports[at].is_none());
         private.map(store).chain([Self::statistics(join)]).collect()
     }
 
-    pub(super) fn statistics(join: Weak<impl Resumed>) -> Kept {
-        Kept { holders: Holders::Copied, ..Kept::unnamed(Arc::new(Statistics(join))) }
+    pub(super) fn statistics(join: Weak<impl Resumed>) -> StateHandle {
+        StateHandle { holders: Holders::Copied, ..StateHandle::unnamed(Arc::new(Statistics(join))) }
     }
 }
 
-impl Kept {
-    pub(super) fn of_join_input(plan: &JoinPlan, input: usize, rows: Arc<dyn Keeping>) -> Self {
+impl StateHandle {
+    pub(super) fn of_join_input(plan: &JoinPlan, input: usize, rows: Arc<dyn Checkpointable>) -> Self {
         let holders = match plan.division.as_ref().map(|keys| &keys[input]) {
             None => Holders::Centre,
             Some(key) if key.is_empty() => Holders::Copied,
@@ -126,7 +127,7 @@ impl Kept {
 
 struct Statistics<J>(Weak<J>);
 
-impl<J: Resumed> Keeping for Statistics<J> {
+impl<J: Resumed> Checkpointable for Statistics<J> {
     fn rows(&self) -> usize {
         0
     }

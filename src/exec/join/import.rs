@@ -10,13 +10,11 @@ use arrow::array::ArrayRef;
 use arrow::buffer::NullBuffer;
 use parking_lot::{Mutex, RwLock};
 
-use crate::change::{ChangeBatch, Epoch};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::exec::predicate;
-use crate::plan::{Import, JoinPlan};
-use crate::state::{
-    Candidates, IndexLease, IndexSpec, Matches, Matching, RowId, SharedIndex, Transition, VersionedStore, View,
-};
+use crate::plan::{Import, IndexSpec, JoinPlan, Matching};
+use crate::repr::change::{ChangeBatch, Epoch};
+use crate::state::{Candidates, IndexLease, Matches, RowId, SharedIndex, Transition, VersionedStore, View};
 
 /// How many rows of each key are tested at first, when one that passes the filters would do.
 const FIRST_TRIED: usize = 4;
@@ -152,7 +150,7 @@ impl ImportedInput {
         let mut passing = vec![true; rows.len()];
         for (filter, columns) in &self.plan.filters {
             let mut outcomes = passing.iter_mut();
-            for rows in rows.chunks(crate::change::REPEATED_BATCH_ROWS) {
+            for rows in rows.chunks(crate::repr::change::REPEATED_BATCH_ROWS) {
                 for batch in transition.new.gather(rows, columns)? {
                     let passes = predicate::evaluate(filter, &batch.rows, filter.on_error)?;
                     passes.iter().zip(&mut outcomes).for_each(|(passes, outcome)| *outcome &= passes);

@@ -7,9 +7,9 @@ use arrow::array::ArrayRef;
 use super::bands::Found;
 use super::import::{Copied, ImportedInput};
 use super::outer::{self, MatchTest};
-use super::reader::Reader;
+use super::reader::RouteReader;
 use super::tuples::{Listing, Part, Tuples, pick, positions_where};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::exec::Outlet;
 use crate::plan::{Role, Trigger};
 use crate::state::{Matches, View};
@@ -20,7 +20,7 @@ const MOST_SAMPLED: usize = 1024;
 
 /// One step's lookup in an imported input, for some tuples.
 pub(super) struct ImportedStep<'a> {
-    pub reader: &'a Reader<'a>,
+    pub reader: &'a RouteReader<'a>,
     pub input: &'a ImportedInput,
     pub step: usize,
     pub index: usize,
@@ -32,7 +32,7 @@ impl ImportedStep<'_> {
     /// Drops the tuples that the step does not let pass, and binds it in the rest. Gives how many pass, and their matches.
     pub(super) fn bind(&self, tuples: &mut Tuples, outlet: &dyn Outlet) -> Result<(u64, u64)> {
         let role = self.reader.route.steps[self.step].role;
-        let flips = self.reader.route.trigger == Trigger::Flip { step: self.step };
+        let flips = self.reader.route.trigger == Trigger::OnMatchChange { step: self.step };
         let Copied { mut lists, rows } = match role {
             Role::Inner | Role::Left if !flips => self.lookup(tuples.len(), self.reader.view(self.step))?,
             _ => Copied { lists: vec![Matches::NONE; tuples.len()], rows: Vec::new() },
@@ -75,7 +75,7 @@ impl ImportedStep<'_> {
 
 /// One changed row for each key whose tuples may flip. It is the first to claim the key in this epoch.
 pub(super) fn representatives(
-    reader: &Reader,
+    reader: &RouteReader,
     input: &ImportedInput,
     step: usize,
     tally: &mut Tally,

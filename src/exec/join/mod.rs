@@ -1,10 +1,9 @@
 //! MultiJoin: joins any number of inputs, and stores nothing but those inputs.
 //!
 //! The workers share the stores, so any worker can probe any input by any key. They take an epoch
-//! through its phases together (see [`board`]), and each takes whichever task is next.
+//! through its phases together (see [`scheduler`]), and each takes whichever task is next.
 
 mod bands;
-mod board;
 mod core;
 mod import;
 mod imported_steps;
@@ -14,6 +13,7 @@ mod probe;
 mod program;
 mod reader;
 mod sample;
+mod scheduler;
 mod shared;
 mod tuples;
 
@@ -21,15 +21,15 @@ use std::sync::Arc;
 
 use self::core::{Core, Resumed};
 use super::{Operator, Outlet, Routing, Site, Stateful};
-use crate::change::{ChangeBatch, Epoch};
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::work::check_cancelled;
 use crate::plan::{Import, JoinPlan, Route};
-use crate::state::check_cancelled;
-use board::{Board, Task};
+use crate::repr::change::{ChangeBatch, Epoch};
 use import::ImportedInput;
 pub use import::Transitions;
 pub use monitor::{JoinMonitor, JoinReport, RouteReport, StepReport};
 use probe::Probe;
+use scheduler::{JoinScheduler, Task};
 pub use shared::{MAX_QUERIES, SharedJoin, SharedJoinHandle, SharedJoins};
 
 /// `imports` go by input.
@@ -58,13 +58,13 @@ pub(super) fn instantiate(
         importers.push((source, Arc::downgrade(&imported.transitions)));
         inputs.push(Some(imported));
     }
-    let board = Arc::new(Board::new(plan, inputs, site)?);
-    let (kept, monitor) = (board.core.kept(Arc::downgrade(&board)), Some(board.core.monitor.clone()));
-    let shares = (0..site.workers).map(|_| MultiJoin { board: board.clone(), paused: None, next: None });
+    let scheduler = Arc::new(JoinScheduler::new(plan, inputs, site)?);
+    let (kept, monitor) = (scheduler.core.kept(Arc::downgrade(&scheduler)), Some(scheduler.core.monitor.clone()));
+    let shares = (0..site.workers).map(|_| MultiJoin { scheduler: scheduler.clone(), paused: None, next: None });
     Ok(Stateful { kept, monitor, importers, ..Stateful::of(Routing::Anywhere, shares) })
 }
 
-impl Resumed for Board {
+impl Resumed for JoinScheduler {
     fn core(&self) -> &Core {
         &self.core
     }
@@ -75,7 +75,7 @@ impl Resumed for Board {
 }
 
 struct MultiJoin {
-    board: Arc<Board>,
+    scheduler: Arc<JoinScheduler>,
     /// A probe that ran out of time or of room for its output.
     paused: Option<(Epoch, Probe)>,
     /// A task that it has taken, and left for another kind of turn.
@@ -84,30 +84,30 @@ struct MultiJoin {
 
 impl Operator for MultiJoin {
     fn accept(&mut self, input: usize, epoch: Epoch, changes: ChangeBatch) -> Result<()> {
-        self.board.stage(input, epoch, changes)
+        self.scheduler.stage(input, epoch, changes)
     }
 
     fn work(&mut self, frontiers: &[Epoch], outlet: &mut dyn Outlet) -> Result<()> {
-        self.board.stage_transitions();
-        self.board.stage_ticks(frontiers);
+        self.scheduler.stage_transitions();
+        self.scheduler.stage_ticks(frontiers);
         let mut is_long_turn = false;
         loop {
             if let Some((epoch, probe)) = &mut self.paused {
-                if !probe.run(&self.board.core, *epoch, outlet)? {
+                if !probe.run(&self.scheduler.core, *epoch, outlet)? {
                     return Ok(());
                 }
                 self.paused = None;
-                self.board.finish_task(outlet)?;
+                self.scheduler.finish_task(outlet)?;
             }
             if !is_long_turn && outlet.should_yield() {
                 return Ok(());
             }
             let next = match self.next.take() {
-                None => self.board.next_task(frontiers, outlet)?,
+                None => self.scheduler.next_task(frontiers, outlet)?,
                 taken => taken,
             };
             let Some((epoch, task)) = next else { return Ok(()) };
-            let is_long = matches!(task, Task::Store(input, work) if self.board.takes_long(input, work));
+            let is_long = matches!(task, Task::Store(input, work) if self.scheduler.takes_long(input, work));
             // What is short is left for the worker, whose turn comes next.
             let must_wait = if is_long { !outlet.may_take_long() } else { is_long_turn };
             if must_wait {
@@ -116,21 +116,21 @@ impl Operator for MultiJoin {
             }
             is_long_turn = is_long;
             match task {
-                Task::Probe(seeds) => self.paused = Some((epoch, Probe::new(&self.board.core, seeds)?)),
-                Task::Import(seeds) => match self.board.read_seeds(seeds)? {
-                    Some(seeds) => self.paused = Some((epoch, Probe::new(&self.board.core, seeds)?)),
-                    None => self.board.finish_task(outlet)?,
+                Task::Probe(seeds) => self.paused = Some((epoch, Probe::new(&self.scheduler.core, seeds)?)),
+                Task::Import(seeds) => match self.scheduler.read_seeds(seeds)? {
+                    Some(seeds) => self.paused = Some((epoch, Probe::new(&self.scheduler.core, seeds)?)),
+                    None => self.scheduler.finish_task(outlet)?,
                 },
                 Task::Store(input, work) => {
                     check_cancelled()?;
-                    self.board.maintain(input, work)?;
-                    self.board.finish_task(outlet)?;
+                    self.scheduler.maintain(input, work)?;
+                    self.scheduler.finish_task(outlet)?;
                 }
             }
         }
     }
 
     fn unfinished(&self) -> Option<Epoch> {
-        self.board.unfinished()
+        self.scheduler.unfinished()
     }
 }

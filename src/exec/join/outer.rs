@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use super::bands::Found;
 use super::probe::LIST_PREFETCH_DISTANCE;
-use super::reader::Reader;
+use super::reader::RouteReader;
 use super::tuples::{Listing, Part, Tuples, positions_where};
-use crate::change::MAX_BATCH_BYTES;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::exec::Outlet;
 use crate::plan::{Condition, OnError, Role, Trigger};
+use crate::repr::change::MAX_BATCH_BYTES;
 use crate::state::{Matches, RowId, View};
 use crate::stats::Tally;
 
@@ -19,7 +19,7 @@ const MATCHED: Matches = Matches::one(0);
 const DROPPED: Matches = Matches::NONE;
 
 /// One changed row for each key whose tuples may flip, so that one worker decides a key once.
-pub(super) fn representatives(reader: &Reader, step: usize, tally: &mut Tally) -> Result<Vec<u32>> {
+pub(super) fn representatives(reader: &RouteReader, step: usize, tally: &mut Tally) -> Result<Vec<u32>> {
     let (plan, seeds, store) = (&reader.route.steps[step], reader.seeds, reader.store(step));
     let index = store.index(plan.accesses[0].index);
     let keys = index.keys_of(&seeds.changes.rows)?;
@@ -41,7 +41,7 @@ pub(super) fn representatives(reader: &Reader, step: usize, tally: &mut Tally) -
 
 /// For each tuple: its matches, a padding, [`MATCHED`], or none if the step drops it.
 pub(super) fn outcomes(
-    reader: &Reader,
+    reader: &RouteReader,
     tuples: &Tuples,
     step: usize,
     index: usize,
@@ -64,13 +64,13 @@ pub(super) fn outcomes(
 
 /// Whether each tuple has a match in the last epoch, and in this one, as far as the step goes by either.
 pub(super) fn matched_before_and_after(
-    reader: &Reader,
+    reader: &RouteReader,
     step: usize,
     has_match: impl Fn(View) -> Result<Vec<bool>>,
 ) -> Result<(Vec<bool>, Vec<bool>)> {
     // The outcome must hold in both epochs if the step is read as stable.
     match reader.view(step) {
-        view if view == View::Stable || reader.route.trigger == (Trigger::Flip { step }) => {
+        view if view == View::Stable || reader.route.trigger == (Trigger::OnMatchChange { step }) => {
             Ok((has_match(View::Old)?, has_match(View::New)?))
         }
         view => has_match(view).map(|has_match| (has_match.clone(), has_match)),
@@ -79,15 +79,17 @@ pub(super) fn matched_before_and_after(
 
 /// As [`outcomes`], once it is known which tuples have a match.
 pub(super) fn decide(
-    reader: &Reader,
+    reader: &RouteReader,
     tuples: &Tuples,
     step: usize,
     Found { mut first, mut second }: Found,
     (before, after): (&[bool], &[bool]),
 ) -> Result<Found> {
     let role = reader.route.steps[step].role;
-    let (flips, ripens) =
-        (reader.route.trigger == Trigger::Flip { step }, reader.route.trigger == Trigger::Ripen { step });
+    let (flips, ripens) = (
+        reader.route.trigger == Trigger::OnMatchChange { step },
+        reader.route.trigger == Trigger::OnWatermark { step },
+    );
     let are_ripe = reader.are_ripe(tuples, step)?.unwrap_or_else(|| vec![true; first.len()]);
     // `None` stands for the tuple's own matches.
     let outcome = |before: bool, after: bool, is_ripe: bool| {
@@ -117,7 +119,7 @@ pub(super) fn decide(
 }
 
 pub(super) struct MatchTest<'a> {
-    pub reader: &'a Reader<'a>,
+    pub reader: &'a RouteReader<'a>,
     pub tuples: &'a Tuples,
     pub step: usize,
     pub listing: &'a Listing,

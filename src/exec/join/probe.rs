@@ -14,16 +14,16 @@ use datafusion_common::float_semantics::normalize_floats;
 use super::bands::Found;
 use super::core::Core;
 use super::program::{Instruction, Program};
-use super::reader::Reader;
+use super::reader::RouteReader;
 use super::shared::Lens;
 use super::tuples::{Listing, Part, Tuples, pick, positions_where};
 use super::{imported_steps, outer, sample};
-use crate::change::{ChangeBatch, Epoch, widest_value};
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
 use crate::exec::Outlet;
 use crate::plan::functions::attempt;
-use crate::plan::{Cell, Check, OnError, Role, Route, Trigger};
-use crate::state::{Matches, Matching, NO_ROW, RowId};
+use crate::plan::{Cell, Check, Matching, OnError, Role, Route, Trigger};
+use crate::repr::change::{ChangeBatch, Epoch, widest_value};
+use crate::state::{Matches, NO_ROW, RowId};
 use crate::stats::{Counts, Expectation, Tally};
 
 /// How many tuples ahead of the one being expanded its list is prefetched.
@@ -73,11 +73,11 @@ impl Probe {
     pub(super) fn new(core: &Core, seeds: Seeds) -> Result<Self> {
         let route = &core.plan.routes[seeds.route];
         let widest: Vec<usize> = seeds.changes.rows.columns().iter().map(widest_value).collect();
-        let reader = Reader { core, route, seeds: &seeds, widest: &widest, is_sampling: false };
+        let reader = RouteReader { core, route, seeds: &seeds, widest: &widest, is_sampling: false };
         let mut counts = core.monitor.timed(seeds.route, || Counts::new(&route.shape));
         let arriving: Vec<u32> = match route.trigger {
-            Trigger::Row | Trigger::Ripen { .. } => (0..seeds.changes.len() as u32).collect(),
-            Trigger::Flip { step } => match reader.import(step) {
+            Trigger::Row | Trigger::OnWatermark { .. } => (0..seeds.changes.len() as u32).collect(),
+            Trigger::OnMatchChange { step } => match reader.import(step) {
                 Some(input) => imported_steps::representatives(&reader, input, step, &mut counts.samples[step][0])?,
                 None => outer::representatives(&reader, step, &mut counts.samples[step][0])?,
             },
@@ -101,7 +101,7 @@ impl Probe {
     /// Goes on until it is done, which it tells, or must pause. It also pauses before a condition that is too slow for a worker.
     pub(super) fn run(&mut self, core: &Core, epoch: Epoch, outlet: &mut dyn Outlet) -> Result<bool> {
         let route = &core.plan.routes[self.seeds.route];
-        let reader = Reader { core, route, seeds: &self.seeds, widest: &self.widest, is_sampling: false };
+        let reader = RouteReader { core, route, seeds: &self.seeds, widest: &self.widest, is_sampling: false };
         while let Some(mut frame) = self.stack.pop_if(|_| outlet.has_room(epoch) && !outlet.should_yield()) {
             while frame.tuples.len() > 0 {
                 let instruction = &self.program.instructions[frame.at];
@@ -188,7 +188,7 @@ impl Probe {
 }
 
 /// Chooses again for the steps after one that was a surprise. No tuple that waits is past that one.
-fn rerouted(reader: &Reader, arriving: &[u32], program: &Program, step: usize) -> Result<Arc<Program>> {
+fn rerouted(reader: &RouteReader, arriving: &[u32], program: &Program, step: usize) -> Result<Arc<Program>> {
     let (monitor, route) = (&reader.core.monitor, reader.seeds.route);
     monitor.timed(route, || {
         sample::sample(reader, arriving, monitor.surprise(route, arriving.len()))?;
@@ -214,7 +214,7 @@ fn cells_read(route: &Route, instruction: &Instruction) -> Vec<Cell> {
 /// Drops the tuples that `step` does not let pass, and binds it in the rest. Gives how many pass, and their
 /// matches. A tuple whose matches are two runs becomes two tuples.
 fn bind(
-    reader: &Reader,
+    reader: &RouteReader,
     tuples: &mut Tuples,
     step: usize,
     access: usize,
@@ -257,7 +257,7 @@ fn bind(
 
 /// The next batch of a frame's expansion, which it leaves in the frame unless it is finished.
 /// `None` if there is nothing to expand.
-fn expand(reader: &Reader, frame: &mut Frame, step: usize) -> Option<Tuples> {
+fn expand(reader: &RouteReader, frame: &mut Frame, step: usize) -> Option<Tuples> {
     let mut expansion = match (frame.expansion.take(), std::mem::take(&mut frame.tuples.parts[step])) {
         (Some(expansion), _) => expansion,
         (None, Part::Lists(lists, listing)) => Expansion { lists, listing, tuple: 0, offset: 0 },
@@ -315,7 +315,7 @@ fn take_matches<'a>(
     (parents, rows)
 }
 
-fn run_test(reader: &Reader, tuples: &Tuples, test: &Instruction, epoch: Epoch) -> Result<BooleanBuffer> {
+fn run_test(reader: &RouteReader, tuples: &Tuples, test: &Instruction, epoch: Epoch) -> Result<BooleanBuffer> {
     let route = reader.route;
     match (test, &route.last_check) {
         (Instruction::Compare(left, right, matching), _) => compare(reader, tuples, [*left, *right], *matching),
@@ -339,7 +339,7 @@ fn run_test(reader: &Reader, tuples: &Tuples, test: &Instruction, epoch: Epoch) 
     }
 }
 
-fn compare(reader: &Reader, tuples: &Tuples, cells: [Cell; 2], matching: Matching) -> Result<BooleanBuffer> {
+fn compare(reader: &RouteReader, tuples: &Tuples, cells: [Cell; 2], matching: Matching) -> Result<BooleanBuffer> {
     let left = normalize_floats(&reader.column(tuples, cells[0])?);
     let right = normalize_floats(&reader.column(tuples, cells[1])?);
     let equal =

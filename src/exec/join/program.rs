@@ -3,8 +3,7 @@
 //! Matches are expanded as late as possible, so that the lookups that can drop a row run once for
 //! the row and not once for each of its matches.
 
-use crate::plan::{Cell, Check, Lookup, Role, Route, Slot, steps_of};
-use crate::state::Matching;
+use crate::plan::{Cell, Check, Lookup, Matching, Role, Route, Slot, steps_of};
 use crate::stats::{Choice, StepSet, bit, members};
 
 pub(super) enum Instruction {

@@ -10,12 +10,12 @@ use super::import::ImportedInput;
 use super::imported_steps::ImportedStep;
 use super::probe::Seeds;
 use super::tuples::{Encoded, Tuples};
-use crate::change::{ChangeBatch, Epoch, MAX_BATCH_BYTES, rows_that_fit, take_values, value_bytes};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::exec::{join_errors, predicate};
 use crate::plan::{Cell, Condition, OnError, Role, Route, Slot, Step, Trigger};
+use crate::repr::change::{ChangeBatch, Epoch, MAX_BATCH_BYTES, rows_that_fit, take_values, value_bytes};
+use crate::repr::types::batch_of;
 use crate::state::{Column, Matches, NO_ROW, RowId, Store, View};
-use crate::types::batch_of;
 
 pub(super) fn view_of(step: &Step, inserting: bool) -> View {
     match (step.earlier, inserting) {
@@ -26,7 +26,7 @@ pub(super) fn view_of(step: &Step, inserting: bool) -> View {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Reader<'a> {
+pub(super) struct RouteReader<'a> {
     pub core: &'a Core,
     pub route: &'a Route,
     pub seeds: &'a Seeds,
@@ -36,7 +36,7 @@ pub(super) struct Reader<'a> {
     pub is_sampling: bool,
 }
 
-impl Reader<'_> {
+impl RouteReader<'_> {
     pub(super) fn store(&self, step: usize) -> &Store {
         &self.core.stores[self.route.steps[step].input]
     }
@@ -181,7 +181,9 @@ impl Reader<'_> {
     /// Each result's count is the product of its rows' counts.
     fn diffs(&self, tuples: &Tuples) -> Result<Option<Vec<i64>>> {
         let mut diffs = match (self.route.trigger, &self.seeds.changes.diffs) {
-            (Trigger::Row | Trigger::Ripen { .. }, Some(diffs)) => Some(super::tuples::pick(diffs, &tuples.arriving)),
+            (Trigger::Row | Trigger::OnWatermark { .. }, Some(diffs)) => {
+                Some(super::tuples::pick(diffs, &tuples.arriving))
+            }
             _ => (!self.seeds.inserting).then(|| vec![-1; tuples.len()]),
         };
         for (step, plan) in self.route.steps.iter().enumerate() {

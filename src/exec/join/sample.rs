@@ -6,19 +6,19 @@
 use super::bands::Found;
 use super::import::Copied;
 use super::program::supplier;
-use super::reader::Reader;
+use super::reader::RouteReader;
 use super::tuples::{Part, Tuples, positions_where};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::{Cell, Role, Trigger, steps_of};
 use crate::state::{Matches, NO_ROW, RowId};
 use crate::stats::{Counts, StepSet, Tally, bit, members};
 
 /// Samples so many of the arriving rows, and gives the counts to dpPick.
-pub(super) fn sample(reader: &Reader, arriving: &[u32], rows: usize) -> Result<()> {
+pub(super) fn sample(reader: &RouteReader, arriving: &[u32], rows: usize) -> Result<()> {
     if rows == 0 {
         return Ok(());
     }
-    let (shape, reader) = (&reader.route.shape, &Reader { is_sampling: true, ..*reader });
+    let (shape, reader) = (&reader.route.shape, &RouteReader { is_sampling: true, ..*reader });
     let counts = &mut Counts::new(shape);
     let mut tuples = Tuples::new(spread(arriving, rows), shape.steps.len());
     counts.profile = vec![0; rows];
@@ -45,7 +45,7 @@ fn spread(arriving: &[u32], rows: usize) -> Vec<u32> {
 
 /// Counts one access, and gives each tuple's first match.
 fn try_access(
-    reader: &Reader,
+    reader: &RouteReader,
     tuples: &Tuples,
     (step, access): (usize, usize),
     bound: StepSet,
@@ -55,7 +55,7 @@ fn try_access(
     let lookup = &plan.accesses[access];
     let key: Vec<Cell> = lookup.key.iter().filter_map(|&(_, class)| supplier(reader.route, class, bound)).collect();
     let mut firsts = vec![NO_ROW; tuples.len()];
-    if reader.route.trigger == (Trigger::Flip { step }) {
+    if reader.route.trigger == (Trigger::OnMatchChange { step }) {
         counts.profile.iter_mut().for_each(|passed| *passed |= bit(step));
         return Ok(firsts);
     }
@@ -83,7 +83,7 @@ fn try_access(
 
 /// For each tuple, how many matches it has, and the first.
 fn count_matches(
-    reader: &Reader,
+    reader: &RouteReader,
     tuples: &Tuples,
     (step, access): (usize, usize),
     key: &[Cell],

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use crate::plan::Cell;
-use crate::state::{Keys, Matches, Matching, RowId};
+use crate::plan::{Cell, Matching};
+use crate::state::{Keys, Matches, RowId};
 
 #[derive(Clone, Default)]
 pub(super) enum Part {

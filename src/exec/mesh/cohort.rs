@@ -7,12 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 
 use super::Mesh;
-use crate::change::{ChangeBatch, Epoch, MAX_BATCH_BYTES, take_values, widest_value};
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::memory::Account;
 use crate::exec::{StateSize, predicate};
-use crate::plan::{MeshPlan, Side};
-use crate::state::{Account, Matches, RowId, Store, StoreSpec};
-use crate::types::batch_of;
+use crate::plan::{MeshPlan, Side, StoreSpec};
+use crate::repr::change::{ChangeBatch, Epoch, MAX_BATCH_BYTES, take_values, widest_value};
+use crate::repr::types::batch_of;
+use crate::state::{Matches, RowId, Store};
 
 pub(super) struct Cohort {
     store: Store,

@@ -12,11 +12,11 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 
-use super::{ErrorLog, Kept, Operator, Outlet, Routing, RowErrors, Site, Stateful, Transform};
-use crate::change::{ChangeBatch, Epoch};
-use crate::error::{Error, Result};
+use super::{ErrorLog, Operator, Outlet, Routing, RowErrors, Site, StateHandle, Stateful, Transform};
+use crate::common::error::{Error, Result};
 use crate::plan::MeshPlan;
-use crate::state::{Frame, Frames, Keeping, frames_of};
+use crate::repr::change::{ChangeBatch, Epoch};
+use crate::state::{Checkpointable, Frame, Frames, frames_of};
 use cohort::{Meeting, Padding};
 use queue::{Queue, Step, Task};
 
@@ -55,7 +55,7 @@ impl Mesh {
             errors: site.errors.clone(),
             queue: Mutex::new(Queue::new(plan, input, site)?),
         });
-        let kept = vec![Kept::unnamed(mesh.clone())];
+        let kept = vec![StateHandle::unnamed(mesh.clone())];
         let shares = (0..site.workers).map(|_| MeshJoin { mesh: mesh.clone(), paused: None });
         Ok(Stateful { kept, mesh: Some(mesh.clone()), ..Stateful::of(Routing::Anywhere, shares) })
     }
@@ -77,7 +77,7 @@ impl Mesh {
 }
 
 /// No row waits between epochs. A query only has to go on with the same table.
-impl Keeping for Mesh {
+impl Checkpointable for Mesh {
     fn rows(&self) -> usize {
         0
     }

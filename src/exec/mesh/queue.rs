@@ -9,11 +9,11 @@ use arrow::datatypes::SchemaRef;
 
 use super::cohort::Cohort;
 use super::{TablePiece, TableScan};
-use crate::change::{ChangeBatch, Epoch};
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::memory::{Account, Held};
 use crate::exec::{Meter, Outlet, Site, StateSize};
-use crate::plan::MeshPlan;
-use crate::state::{Account, Held, IndexSpec, StoreSpec};
+use crate::plan::{IndexSpec, MeshPlan, StoreSpec};
+use crate::repr::change::{ChangeBatch, Epoch};
 
 /// Each is looked up for every row of the table.
 const MAX_COHORTS: usize = 4;

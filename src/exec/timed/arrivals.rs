@@ -1,6 +1,6 @@
 //! The open epoch's input. A window or a join can make that any size, so it counts as memory.
 
-use crate::change::ChangeBatch;
+use crate::repr::change::ChangeBatch;
 
 #[derive(Default)]
 pub(super) struct Arrivals {

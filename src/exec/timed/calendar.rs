@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::change::ChangeBatch;
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::exec::StateSize;
+use crate::repr::change::ChangeBatch;
+use crate::repr::time::{BEGINNING, Time, times_of};
 use crate::state::Frame;
-use crate::time::Time;
-use crate::time::{BEGINNING, times_of};
 
 /// A batch in order of time.
 pub(super) struct Run {

@@ -9,15 +9,15 @@ use arrow::datatypes::SchemaRef;
 
 use super::arrivals::Arrivals;
 use super::calendar::Calendar;
-use crate::change::{ChangeBatch, Epoch, LAST_EPOCH, coalesce};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::exec::StateSize;
 use crate::exec::epochwise::EpochLogic;
-use crate::exec::lasting::Lasting;
+use crate::exec::stateful::StatefulOperator;
 use crate::exec::timeline::Moment;
 use crate::plan::{Emit, MarkId, Threshold};
+use crate::repr::change::{ChangeBatch, Epoch, LAST_EPOCH, coalesce};
+use crate::repr::time::{BEGINNING, Time, times_of};
 use crate::state::{Frame, Frames, frames_of};
-use crate::time::{BEGINNING, Time, times_of};
 
 /// What a mark's passing does to a change.
 #[derive(Clone, Copy)]
@@ -92,7 +92,7 @@ impl EpochLogic for Delay {
     }
 }
 
-impl Lasting for Delay {
+impl StatefulOperator for Delay {
     fn save(&self) -> Result<Frames> {
         Ok(frames_of(self.calendar.frames()))
     }

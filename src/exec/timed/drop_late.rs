@@ -5,11 +5,11 @@ use std::sync::Arc;
 use arrow::array::{BooleanArray, Int64Array};
 use arrow::datatypes::SchemaRef;
 
-use crate::change::ChangeBatch;
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::exec::epochwise::EpochLogic;
 use crate::plan::DropLatePlan;
-use crate::time::{BEGINNING, times_of, watermarks_of};
+use crate::repr::change::ChangeBatch;
+use crate::repr::time::{BEGINNING, times_of, watermarks_of};
 
 pub(in crate::exec) struct DropLate {
     plan: DropLatePlan,

@@ -8,15 +8,15 @@ use arrow::datatypes::SchemaRef;
 
 use super::arrivals::Arrivals;
 use super::calendar::Calendar;
-use crate::change::{ChangeBatch, Epoch, coalesce};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::exec::StateSize;
 use crate::exec::epochwise::EpochLogic;
-use crate::exec::lasting::Lasting;
+use crate::exec::stateful::StatefulOperator;
 use crate::exec::timeline::{Moment, Timeline};
 use crate::plan::{NodeId, Numbering, Track};
+use crate::repr::change::{ChangeBatch, Epoch, coalesce};
+use crate::repr::time::Reading;
 use crate::state::{Frame, Frames, frames_of};
-use crate::time::Reading;
 
 /// Where a partition's number goes, above a row's place in it.
 const PARTITION_SHIFT: u32 = 43;
@@ -120,7 +120,7 @@ impl EpochLogic for Number {
     }
 }
 
-impl Lasting for Number {
+impl StatefulOperator for Number {
     fn save(&self) -> Result<Frames> {
         Ok(frames_of([self.calendar.frames(), vec![Frame::note(&self.counts)?]].concat()))
     }

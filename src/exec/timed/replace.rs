@@ -11,17 +11,17 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 
 use super::arrivals::Arrivals;
-use crate::change::{ChangeBatch, Epoch, TRUNCATE, is_directive};
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::memory::Account;
 use crate::exec::StateSize;
 use crate::exec::epochwise::EpochLogic;
-use crate::exec::lasting::Lasting;
+use crate::exec::stateful::StatefulOperator;
 use crate::exec::timeline::Moment;
-use crate::plan::{ReplacePlan, ReplacingKey};
-use crate::state::{Account, Expiry, IndexSpec, Matching, RowId, Store, StoreSpec, TimeSpec, net_batches};
-use crate::state::{Frame, Frames, Keeping};
-use crate::time::times_of;
-use crate::types::{batch_of, schema_of};
+use crate::plan::{Expiry, IndexSpec, Matching, ReplacePlan, ReplacingKey, StoreSpec, TimeSpec};
+use crate::repr::change::{ChangeBatch, Epoch, TRUNCATE, is_directive};
+use crate::repr::time::times_of;
+use crate::repr::types::{batch_of, schema_of};
+use crate::state::{Checkpointable, Frame, Frames, RowId, Store, net_batches};
 
 pub(in crate::exec) struct Replace {
     plan: ReplacePlan,
@@ -220,9 +220,9 @@ impl EpochLogic for Replace {
     }
 }
 
-impl Lasting for Replace {
+impl StatefulOperator for Replace {
     fn save(&self) -> Result<Frames> {
-        Keeping::capture(&self.results, true)
+        Checkpointable::capture(&self.results, true)
     }
 
     fn replay(&mut self, frame: Frame) -> Result<()> {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow::array::Int64Array;
 use arrow::datatypes::SchemaRef;
 
-use crate::change::{ChangeBatch, MAX_BATCH_BYTES, widest_value};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::exec::epochwise::EpochLogic;
-use crate::time::raw_times;
+use crate::repr::change::{ChangeBatch, MAX_BATCH_BYTES, widest_value};
+use crate::repr::time::raw_times;
 
 /// The input's last two columns are the ids of a row's first and last windows. One id takes their place.
 pub(in crate::exec) struct Spread {

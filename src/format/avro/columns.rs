@@ -11,10 +11,10 @@ use uuid::Uuid;
 
 use super::datum::Datum;
 use super::schema::{Content, Count, Schema, Type, TypeId};
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
 use crate::format::literals::unscaled;
-use crate::time::DAY;
-use crate::types::{self, TIME, UUID};
+use crate::repr::time::DAY;
+use crate::repr::types::{self, TIME, UUID};
 
 /// The years 1 to 9999, in days since 1970.
 const DAYS: Range<i64> = -719_162..2_932_897;

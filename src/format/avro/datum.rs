@@ -2,7 +2,7 @@
 
 use super::bad_avro;
 use super::schema::{Schema, Type, TypeId};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 
 const MAX_DEPTH: usize = 200;
 /// A null or an empty record takes no bytes, so a few bytes can claim any number of them.

@@ -13,11 +13,11 @@ use super::resolution::resolve;
 use super::schema::{Schema, Type, TypeId};
 use super::text::Target;
 use crate::catalog::ReaderField;
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
 use crate::format::cells::{Cells, Fault, Parsed, Span};
 use crate::format::columns::Wanted;
 use crate::format::json::{Names, push_text};
-use crate::types::batch_of;
+use crate::repr::types::batch_of;
 
 /// The two branches of `["null", T]`, as Avro writes them.
 const ABSENT: u8 = 0;

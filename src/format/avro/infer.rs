@@ -9,7 +9,7 @@ use crate::catalog::ReaderField;
 use crate::format::columns::column_names;
 use crate::format::literals::decimal_type;
 use crate::format::widening::union_of;
-use crate::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, timestamp_with_zone};
+use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, timestamp_with_zone};
 
 /// A type that is nested deeper than this is inferred as JSON text, as is one that holds itself.
 const MAX_DEPTH: usize = 16;

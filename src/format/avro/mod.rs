@@ -17,7 +17,7 @@ pub use decoder::Decoder;
 pub use infer::ReaderSchema;
 pub use schema::Schema;
 
-use crate::error::Error;
+use crate::common::error::Error;
 
 fn bad_avro(reason: impl std::fmt::Display) -> Error {
     Error::new(format!("bad Avro: {reason}"))

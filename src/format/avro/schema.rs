@@ -6,8 +6,8 @@ use std::ops::Index;
 use arrow::datatypes::TimeUnit::{self, Microsecond, Millisecond, Nanosecond};
 use serde_json::Value;
 
-use crate::error::{Error, Result};
-use crate::text::shorten;
+use crate::common::error::{Error, Result};
+use crate::common::text::shorten;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct TypeId(usize);

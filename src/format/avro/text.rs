@@ -11,9 +11,9 @@ use super::datum::Datum;
 use super::resolution::resolve;
 use super::schema::{Content, Count, RecordField, Schema, Type, TypeId};
 use crate::catalog::ReaderField;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::hexadecimal;
 use crate::format::literals::{date_text, decimal_text, infinity_text, time_text, timestamp_text};
-use crate::text::hexadecimal;
 
 /// What a value is written for.
 #[derive(Clone, Copy, Default)]

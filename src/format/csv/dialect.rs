@@ -10,9 +10,9 @@ use super::super::partitioning::PartitionValues;
 use super::delimiter::{DELIMITERS, likeliest_delimiter};
 use super::header::{Line, MAX_FIELDS, commonest_width, doubt, header_by_looks, header_naming, lines_of};
 use super::scan::Shape;
-use super::{Layout, Punctuation};
+use super::{Punctuation, RecordLayout};
 use crate::catalog::{Decoding, Format};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 
 const MAX_TITLE_ROWS: usize = 30;
 
@@ -130,7 +130,7 @@ impl Dialect {
     }
 
     /// Where `columns` of the schema are: by name if the header names any, and otherwise by position.
-    pub fn layout(&self, options: &Decoding, schema: &Schema, columns: &[usize], path: &Path) -> Result<Layout> {
+    pub fn layout(&self, options: &Decoding, schema: &Schema, columns: &[usize], path: &Path) -> Result<RecordLayout> {
         let (fields, width, least_width) = match self.named_fields(schema) {
             Some((names, fields)) => {
                 let named = names.iter().rposition(|name| !name.trim().is_empty()).map_or(1, |last| last + 1);
@@ -148,7 +148,7 @@ impl Dialect {
                 (fields, places.start, places.start)
             }
         };
-        Ok(Layout {
+        Ok(RecordLayout {
             punctuation: self.punctuation,
             shape: Shape { width: width.max(1), least_width, keeps_blank_rows: options.keeps_blank_rows },
             fields: columns.iter().map(|&column| fields[column]).collect(),

@@ -10,8 +10,8 @@ use super::super::spelling::Spelling;
 use super::super::values::is_missing_word;
 use super::Punctuation;
 use super::scan::Records;
-use crate::error::Error;
-use crate::text::shorten;
+use crate::common::error::Error;
+use crate::common::text::shorten;
 
 pub(super) const RECORDS_SAMPLED: usize = 100;
 pub const MAX_FIELDS: usize = 100_000;

@@ -11,8 +11,8 @@ use std::borrow::Cow;
 
 use super::cells::{Cells, Fault, Span};
 use crate::catalog::Decoding;
-use crate::error::Error;
-use crate::text::plural;
+use crate::common::error::Error;
+use crate::common::text::plural;
 pub use delimiter::likeliest_delimiter;
 pub use dialect::Dialect;
 pub use header::MAX_FIELDS;
@@ -21,7 +21,7 @@ use scan::{Records, Shape};
 pub use write::CsvWriter;
 
 /// Which fields of a record are wanted, and how they are written.
-pub struct Layout {
+pub struct RecordLayout {
     punctuation: Punctuation,
     shape: Shape,
     /// The field of each wanted column.
@@ -54,7 +54,7 @@ fn misshapen(found: Option<usize>, width: usize) -> Fault {
     error.into()
 }
 
-impl Layout {
+impl RecordLayout {
     /// For records that have no header, such as messages.
     pub fn by_position(delimiter: u8, width: usize, fields: Vec<Option<usize>>, options: &Decoding) -> Self {
         Self {

@@ -6,9 +6,9 @@ use arrow::datatypes::{DataType, FieldRef, Schema};
 use super::super::json::text_encoder;
 use super::scan::NULL_ROW;
 use crate::catalog::Quoting;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::{escape_controls, hexadecimal, shorten};
 use crate::repr::display::{Formatter, own_writer};
-use crate::text::{escape_controls, hexadecimal, shorten};
 
 pub struct CsvWriter {
     pub delimiter: u8,

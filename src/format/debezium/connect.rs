@@ -5,7 +5,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use serde_json::Value;
 
 use crate::format::literals::decimal_type;
-use crate::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, timestamp_with_zone};
+use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, timestamp_with_zone};
 
 pub enum Encoding {
     /// The value is what it seems to be.

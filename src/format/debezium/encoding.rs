@@ -20,13 +20,13 @@ use super::history::ColumnHistory;
 use super::strings::{Base64Evidence, from_base64, variable_scale_decimal};
 use super::times::{self, Units};
 use crate::catalog::Decoding;
-use crate::error::Error;
+use crate::common::error::Error;
+use crate::common::text::{hexadecimal, shorten};
 use crate::format::cells::{Fault, Span};
 use crate::format::dates::micros_of;
 use crate::format::json::{Names, push_text};
 use crate::format::literals::{decimal_text, time_text, unscaled};
-use crate::text::{hexadecimal, shorten};
-use crate::types::{NUMERIC, sql_name};
+use crate::repr::types::{NUMERIC, sql_name};
 
 const SCHEMAS_KEPT: usize = 8;
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::LogPosition;
 
-/// Its clones are the same history, so one in a bookmark is saved as it stands at the checkpoint.
+/// Its clones are the same history, so one in an offset is saved as it stands at the checkpoint.
 #[derive(Clone, Default)]
 pub struct ColumnHistory(Arc<Mutex<History>>);
 

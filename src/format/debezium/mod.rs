@@ -17,8 +17,8 @@ use super::cells::{Cells, Fault};
 use super::columns::Wanted;
 use super::json::{Event, Names, Values, push_text};
 use crate::catalog::Decoding;
-use crate::change::{PARTIAL_DELETE, TRUNCATE, UNAVAILABLE_VALUE, unavailable_flags};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::repr::change::{PARTIAL_DELETE, TRUNCATE, UNAVAILABLE_VALUE, unavailable_flags};
 pub use connect::typed_fields;
 use encoding::{Described, Encodings};
 pub use history::ColumnHistory;
@@ -210,7 +210,10 @@ impl Changes {
             Some("u") => (true, true),
             Some("d") => (true, false),
             Some(other) => {
-                return Err(Error::new(format!("\"{}\" is not a Debezium operation", crate::text::shorten(other, 20))));
+                return Err(Error::new(format!(
+                    "\"{}\" is not a Debezium operation",
+                    crate::common::text::shorten(other, 20)
+                )));
             }
             None => return Err(Error::new("the record has no \"op\"").help("for plain rows, use format = 'json'")),
         };

@@ -4,8 +4,8 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use super::strings::from_base64;
+use crate::common::text::hexadecimal;
 use crate::format::literals::timestamp_text;
-use crate::text::hexadecimal;
 
 /// The name of every document's key.
 pub const ID: &str = "_id";

@@ -6,8 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::value::RawValue;
 
 use super::strings::{from_base64, variable_scale_decimal};
-use crate::change::UNAVAILABLE_VALUE;
 use crate::format::literals::decimal_text;
+use crate::repr::change::UNAVAILABLE_VALUE;
 
 /// Made of the MD5 of the placeholder.
 const AS_UUID: &str = "[\"b68a35a7-17ad-35b3-af2a-ae46edb4545a\"]";

@@ -6,9 +6,9 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
 use serde::Deserialize;
 
 use super::ambiguous;
+use crate::common::text::shorten;
 use crate::format::cells::Fault;
 use crate::format::literals::decimal_text;
-use crate::text::shorten;
 
 /// A connector writes all its values of a kind in one way, so one that leaves no doubt settles the rest.
 pub struct Base64Evidence {

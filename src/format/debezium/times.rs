@@ -12,7 +12,7 @@ use crate::catalog::{Decoding, TimePrecisionMode};
 use crate::format::cells::Fault;
 use crate::format::dates::micros_of;
 use crate::format::literals::{date_text, infinity_text, timestamp_text};
-use crate::time::DAY;
+use crate::repr::time::DAY;
 
 const DAY_MILLIS: u64 = DAY as u64 / 1000;
 /// As milliseconds, a count below this is before the year 2200. As microseconds it is within 84 days of 1970.

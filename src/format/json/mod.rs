@@ -15,7 +15,7 @@ use super::cells::{Cells, Fault, Span};
 use super::debezium::{Changes, Record, mongo};
 use super::values::not_utf8;
 use crate::catalog::{Decoding, Format};
-use crate::error::Error;
+use crate::common::error::Error;
 use crate::format::columns::Wanted;
 pub use record::{Event, Names, Values, is_json, items, read_row};
 pub use sample::Sample;

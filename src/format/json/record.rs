@@ -119,8 +119,8 @@ struct Text<'a>(Cow<'a, str>);
 
 impl<'a> Deserialize<'a> for Text<'a> {
     fn deserialize<D: Deserializer<'a>>(json: D) -> Result<Self, D::Error> {
-        struct Reader;
-        impl<'a> Visitor<'a> for Reader {
+        struct NameVisitor;
+        impl<'a> Visitor<'a> for NameVisitor {
             type Value = Text<'a>;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -135,7 +135,7 @@ impl<'a> Deserialize<'a> for Text<'a> {
                 Ok(Text(text.to_owned().into()))
             }
         }
-        json.deserialize_str(Reader)
+        json.deserialize_str(NameVisitor)
     }
 }
 

@@ -11,8 +11,8 @@ use super::record::{Member, members};
 use super::shape::Members;
 use super::{bad_record, text_of};
 use crate::catalog::Format;
-use crate::error::{Error, Result};
-use crate::format::Journal;
+use crate::common::error::{Error, Result};
+use crate::format::Diagnostics;
 
 const MISSING_COLUMNS_NAMED: usize = 20;
 
@@ -46,7 +46,7 @@ impl Sample {
         }
         let schema: Option<Value> = field(envelope, "schema").and_then(|schema| serde_json::from_str(schema).ok());
         let (names, types): (Vec<_>, Vec<_>) = schema.iter().flat_map(typed_fields).unzip();
-        for (name, data_type) in crate::text::folded_names(names).iter().zip(types) {
+        for (name, data_type) in crate::common::text::folded_names(names).iter().zip(types) {
             self.members.fix(name, data_type);
         }
         let payload = field(envelope, "payload").and_then(|payload| members(payload).ok());
@@ -80,15 +80,20 @@ impl Sample {
         }
     }
 
-    pub fn warn_of_missing<'a>(&self, columns: impl Iterator<Item = &'a String>, source: &str, journal: &Journal) {
+    pub fn warn_of_missing<'a>(
+        &self,
+        columns: impl Iterator<Item = &'a String>,
+        source: &str,
+        diagnostics: &Diagnostics,
+    ) {
         let found: HashSet<String> = self.members.names().map(|name| name.to_lowercase()).collect();
         for column in columns.filter(|column| !found.contains(&column.to_lowercase())).take(MISSING_COLUMNS_NAMED) {
             if self.members.names().any(|name| name == "op") && self.members.names().any(|name| name == "after") {
-                return journal
+                return diagnostics
                     .warn(format!("{source} looks like change events, for which the format is 'debezium-json'"));
             }
             if let Some(nearest) = self.members.names().min_by_key(|name| strsim::osa_distance(name, column)) {
-                journal.warn(format!(
+                diagnostics.warn(format!(
                     "no record sampled from {source} has the field \"{column}\", which reads as NULL; the nearest is \"{nearest}\""
                 ));
             }

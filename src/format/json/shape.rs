@@ -52,7 +52,7 @@ impl Members {
     fn add(&mut self, object: &[Member], depth: usize) {
         let names = || object.iter().map(|(name, _)| name);
         let has_capitals = names().any(|name| name.chars().any(char::is_uppercase));
-        let folded = if has_capitals { crate::text::folded_names(names()) } else { Vec::new() };
+        let folded = if has_capitals { crate::common::text::folded_names(names()) } else { Vec::new() };
         for (at, (name, value)) in object.iter().enumerate() {
             self.shape(name, folded.get(at) == Some(name)).add(value, depth + 1);
         }

@@ -8,9 +8,9 @@ use arrow::datatypes::{FieldRef, Float32Type, Float64Type, Schema};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
+use crate::common::text::{distinct_names, hexadecimal};
 use crate::repr::display::own_writer;
-use crate::text::{distinct_names, hexadecimal};
 
 static OPTIONS: LazyLock<EncoderOptions> =
     LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Exceptions)));

@@ -18,12 +18,12 @@ use super::super::conform::{Fit, children_of, convert_leaves, item_of, map_leave
 use super::super::partitioning::PartitionValues;
 use super::super::widening::map_of;
 use super::{Annotation, STORED_INTERVAL, annotated, with_negative_infinity};
-use crate::change::ChangeBatch;
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::text::folded_names;
+use crate::repr::change::ChangeBatch;
 use crate::repr::numeric::{MAX_DIGITS, decimal_with, digits_of, out_of_range};
-use crate::text::folded_names;
-use crate::time::{SECOND, raw_times, time_column};
-use crate::types::{self, INTERVAL, NUMERIC, UUID, batch_of, canonical, schema_of};
+use crate::repr::time::{SECOND, raw_times, time_column};
+use crate::repr::types::{self, INTERVAL, NUMERIC, UUID, batch_of, canonical, schema_of};
 
 /// What a file says of itself.
 pub struct Footer {

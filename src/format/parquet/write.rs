@@ -12,9 +12,9 @@ use parquet::file::properties::WriterProperties;
 
 use super::super::conform::{convert_leaves, map_leaves};
 use super::{Annotation, STORED_INTERVAL, annotated, with_negative_infinity};
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::types::{INTERVAL, UUID, batch_of, show_value};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::repr::types::{INTERVAL, UUID, batch_of, show_value};
 
 pub struct ParquetEncoder {
     stored: SchemaRef,

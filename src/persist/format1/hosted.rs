@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, UInt64Type};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
 use crate::persist::StateFile;
 use crate::plan::{NodeId, Operation, Plan};
 use crate::state::{Frame, Frames, frames_of};
@@ -23,7 +23,8 @@ pub(in crate::persist) struct Hosted {
     stored: Vec<Vec<usize>>,
     /// By the host's source, the columns that it read.
     read: Vec<Vec<usize>>,
-    standing: StateFile,
+    #[serde(rename = "standing")]
+    input_position: StateFile,
     /// The rows of each input, and then the statistics.
     state: Vec<StateFile>,
 }
@@ -50,7 +51,7 @@ fn own_sources(plan: &Plan, join: NodeId) -> Vec<usize> {
 
 impl Hosted {
     pub(in crate::persist) fn files(&self) -> impl Iterator<Item = &StateFile> {
-        self.state.iter().chain([&self.standing])
+        self.state.iter().chain([&self.input_position])
     }
 
     /// Each piece of the join's state, as the query would have saved it today.
@@ -74,8 +75,13 @@ impl Hosted {
     }
 
     /// The host's place in its input, with the query's sources and columns, and the counts of the query's `own` note.
-    pub(super) fn standing(&self, mut own: Value, (plan, join): (&Plan, NodeId), folder: &Path) -> Result<Frames> {
-        let mut frames = self.standing.frames(folder)?;
+    pub(super) fn input_position(
+        &self,
+        mut own: Value,
+        (plan, join): (&Plan, NodeId),
+        folder: &Path,
+    ) -> Result<Frames> {
+        let mut frames = self.input_position.frames(folder)?;
         let mut host: Value = frames.next().ok_or_else(unfit)??.read_note()?;
         let sources = own_sources(plan, join);
         let mut next_rows = |of_host: usize| {

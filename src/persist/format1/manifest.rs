@@ -4,10 +4,10 @@ use arrow::datatypes::{Schema, SchemaRef};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::common::thread::catching_panics;
 use crate::persist::Contents;
-use crate::serial::ipc_schema;
+use crate::repr::serial::ipc_schema;
 use crate::sql::{self, Definition, Kind, Statement};
-use crate::thread::catching_panics;
 
 pub(in crate::persist) fn read_manifest(json: &[u8]) -> serde_json::Result<Contents> {
     let mut manifest: Value = serde_json::from_slice(json)?;

@@ -15,7 +15,7 @@ use std::path::Path;
 
 use super::{Capture, Checkpoint, Contents, FileId, FileResolver, Folder, Record, Saved, StateWriter, StoredPlan};
 use crate::catalog::Settings;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::Plan;
 use crate::planner::Resolver;
 pub(super) use hosted::Hosted;
@@ -68,10 +68,12 @@ pub fn migrate(saved: &Saved, all: &Contents, folder: &Folder, environment: &Env
 fn take_from_host(checkpoint: &mut Checkpoint, plan: &Plan, folder: &Path, writer: &mut StateWriter) -> Result<()> {
     let Some(hosted) = checkpoint.hosted.take().filter(|_| !checkpoint.is_finished) else { return Ok(()) };
     let (join, _) = plan.window_join().ok_or_else(|| Error::internal("its join was shared, and cannot be"))?;
-    let standing = checkpoint.standing.as_mut().ok_or_else(|| Error::internal("a query has no standing"))?;
-    let own = standing.frames(folder)?.next().transpose()?.map(|note| note.read_note()).transpose()?;
+    let input_position =
+        checkpoint.input_position.as_mut().ok_or_else(|| Error::internal("a query has no standing"))?;
+    let own = input_position.frames(folder)?.next().transpose()?.map(|note| note.read_note()).transpose()?;
     let mut write = |name, frames| writer.write(Capture::whole(name, frames, false));
-    *standing = write(standing.name.clone(), hosted.standing(own.unwrap_or_default(), (plan, join), folder)?)?;
+    *input_position =
+        write(input_position.name.clone(), hosted.input_position(own.unwrap_or_default(), (plan, join), folder)?)?;
     let pieces = hosted.state(folder)?.into_iter().enumerate();
     let written: Vec<_> =
         pieces.map(|(piece, frames)| write(plan.nodes[join].state_id.piece(piece), frames)).collect::<Result<_>>()?;

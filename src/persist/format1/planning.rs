@@ -10,8 +10,8 @@ use sqlparser::ast::Query;
 use super::Environment;
 use super::semantics::Format1;
 use crate::catalog::{Cluster, Connector, Origin, Relation};
-use crate::connector::Findings;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::connector::InferredSchema;
 use crate::persist::{Contents, Record, Saved};
 use crate::plan::Plan;
 use crate::planner::passes::{CHECK_HINTS, CHOOSE_MESH_JOINS, FUSE_JOINS, PUSH_FILTERS, Pass};
@@ -26,7 +26,7 @@ const PASSES: &[Pass] = &[CHECK_HINTS, PUSH_FILTERS, CHOOSE_MESH_JOINS, FUSE_JOI
 #[derive(Clone, Serialize, Deserialize)]
 pub(in crate::persist) struct Answers {
     /// By the path in a FROM.
-    files: BTreeMap<String, Findings>,
+    files: BTreeMap<String, InferredSchema>,
     /// The size of each reading of a table that was too large to store, by the table's name, its path and its columns.
     too_large: BTreeMap<String, u64>,
     #[serde(default)]

@@ -5,11 +5,11 @@ use std::path::Path;
 use arrow::datatypes::{FieldRef, SchemaRef};
 use serde::Deserialize;
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::persist::Saved;
 use crate::plan::{Node, Operation, Plan, Source};
+use crate::repr::types::{describe_columns, sql_name};
 use crate::sql::Kind;
-use crate::types::{describe_columns, sql_name};
 
 /// A sink's writer saved this last, and still calls it so.
 const SINK_KEYS: &str = "sink keys";
@@ -65,9 +65,9 @@ fn check<'a>(saved: impl Iterator<Item = &'a String>, planned: impl Iterator<Ite
     Err(Error::internal(format!("the checkpoint has {saved} where the plan has {planned}")))
 }
 
-/// The note that starts a query's `standing`.
+/// The note that starts a query's `input_position`.
 #[derive(Deserialize)]
-struct Standing {
+struct InputPosition {
     sources: Vec<SourceStanding>,
 }
 
@@ -87,10 +87,10 @@ fn source_shapes(plan: &Plan) -> Vec<Shape> {
 pub(super) fn rename_state(saved: &mut Saved, plan: &Plan, folder: &Path) -> Result<()> {
     let checkpoint = &mut saved.checkpoint;
     let missing = || Error::internal("a query has no standing");
-    let standing = checkpoint.standing.as_mut().ok_or_else(missing)?;
-    let note: Standing = standing.frames(folder)?.next().ok_or_else(missing)??.read_note()?;
+    let input_position = checkpoint.input_position.as_mut().ok_or_else(missing)?;
+    let note: InputPosition = input_position.frames(folder)?.next().ok_or_else(missing)??.read_note()?;
     check(note.sources.iter().map(|source| &source.shape), source_shapes(plan).iter())?;
-    standing.name = plan.state_id().piece("standing");
+    input_position.name = plan.state_id().piece("standing");
 
     // Each with its shape and its name. A shared join's host had the state of the nodes up to the join.
     let mut operators: Vec<(Shape, String)> = Vec::new();

@@ -11,11 +11,10 @@ use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImp
 use serde::{Deserialize, Serialize};
 
 use super::{Expr, Function, Operator};
-use crate::error::{Error, through_datafusion};
-use crate::serial;
-use crate::sqlstate::SqlState;
-use crate::time::{self, Scale, show_span};
-use crate::types;
+use crate::common::error::{Error, through_datafusion};
+use crate::common::sqlstate::SqlState;
+use crate::repr::time::{self, Scale, show_span};
+use crate::repr::{serial, types};
 
 /// Unless it says otherwise, it gives the type of its first argument.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -114,7 +113,7 @@ impl ScalarUDFImpl for Builtin {
     }
 
     fn return_type(&self, arguments: &[DataType]) -> DfResult<DataType> {
-        crate::state::check_cancelled().map_err(through_datafusion)?;
+        crate::common::work::check_cancelled().map_err(through_datafusion)?;
         Ok(match self {
             Self::BytesOfText { .. } => DataType::Binary,
             Self::Time(function) => function.result(),

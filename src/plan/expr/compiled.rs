@@ -13,9 +13,9 @@ use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 
 use super::parameters::{self, Binding};
 use super::{CONFIG, Expr, column_name};
-use crate::error::{Error, Explained, Result, through_datafusion};
+use crate::common::error::{Error, Explained, Result, through_datafusion};
 use crate::plan::functions::{guard_operators, operate};
-use crate::types::{batch_of, schema_of};
+use crate::repr::types::{batch_of, schema_of};
 
 /// So many take a moment for any batch, unless a function among them says otherwise.
 const FEW_OPERATORS: u64 = 8;
@@ -141,7 +141,7 @@ impl Expression {
     /// As SQL, for batches whose columns have these `names`.
     pub fn describe(&self, names: &arrow::datatypes::Schema) -> String {
         let text = self.0.expr.describe(&|place| names.field(self.0.positions[place]).name().clone());
-        crate::text::shorten(&text, 200).into_owned()
+        crate::common::text::shorten(&text, 200).into_owned()
     }
 
     pub fn evaluate(&self, rows: &RecordBatch) -> datafusion_common::Result<ColumnarValue> {

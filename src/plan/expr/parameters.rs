@@ -13,7 +13,7 @@ use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{Column, Literal};
 
 use super::{CastRules, Expr, Function, Parameter};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
 use crate::plan::functions::guard_operators;
 use crate::repr;
 
@@ -113,7 +113,11 @@ fn as_in_list(expr: &Expr) -> Option<Expr> {
     let items = list.is_valid(0).then(|| list.value(0))?;
     // These can be equal without being stored alike.
     let data_type = items.data_type();
-    if items.is_empty() || data_type.is_nested() || data_type.is_floating() || *data_type == crate::types::INTERVAL {
+    if items.is_empty()
+        || data_type.is_nested()
+        || data_type.is_floating()
+        || *data_type == crate::repr::types::INTERVAL
+    {
         return None;
     }
     let items = (0..items.len()).map(|at| ScalarValue::try_from_array(&items, at).ok().map(Expr::Literal));

@@ -7,7 +7,7 @@ use serde::ser::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Case, Cast, CastRules, Expr, Expression, Function};
-use crate::serial;
+use crate::repr::serial;
 
 /// Each takes its children from those before it.
 #[derive(Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use datafusion_expr::expr::{InList, ScalarFunction};
 use datafusion_expr::{self as df, Expr as Logical, ExprSchemable};
 
 use super::{Builtin, Case, Cast, CastRules, Expr, Function, Operator, Pattern};
-use crate::error::{Error, Explained, Result, through_datafusion};
+use crate::common::error::{Error, Explained, Result, through_datafusion};
 use crate::plan::functions::{self, Kernel, Operation};
 
 /// What DataFusion calls a column of ours.
@@ -201,7 +201,7 @@ impl Expr {
 
 fn show_literal(value: &datafusion_common::ScalarValue) -> String {
     let Ok(array) = value.to_array() else { return value.to_string() };
-    let shown = crate::types::show_value(&array, 0);
+    let shown = crate::repr::types::show_value(&array, 0);
     let is_bare = value.is_null() || value.data_type().is_numeric() || value.data_type() == DataType::Boolean;
     if is_bare { shown } else { format!("'{shown}'") }
 }

@@ -11,11 +11,12 @@
 
 use std::cell::{Cell, RefCell};
 
-use crate::change::MAX_BATCH_BYTES;
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::state::{Held, Work, check_cancelled, count_until_done};
-use crate::text;
+use crate::common::error::{Error, Result};
+use crate::common::memory::Held;
+use crate::common::sqlstate::SqlState;
+use crate::common::text;
+use crate::common::work::{Work, check_cancelled, count_until_done};
+use crate::repr::change::MAX_BATCH_BYTES;
 
 /// What may be built for a batch of rows. Like other batches in flight, it counts against no account.
 pub(super) const BATCH_BYTES: u64 = 16 << 20;

@@ -10,7 +10,7 @@ use arrow::array::{
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, IntervalMonthDayNano, i256};
 
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
 
 /// A value for each row, or one for all of them. Arrow's kernels take either.
 #[derive(Clone, Debug)]

@@ -12,7 +12,7 @@ use datafusion_common::float_semantics::normalize_floats;
 use super::Operand;
 use super::arguments::{Argument, Arguments};
 use super::overload::{Overload, function};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
 use crate::repr::{Modifier, nested, sort_key_type, sort_keys};
 
 pub(super) fn overloads() -> Vec<Overload> {

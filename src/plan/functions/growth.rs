@@ -10,9 +10,9 @@ use super::allowance::{BATCH_STEPS, Cost};
 use super::patterns::{PatternCost, like_cost, regex_cost};
 use super::sizes::{column_bytes, item_bytes, item_count, null_bytes, range_bytes, scalar_bytes};
 use super::template::{self, Piece, Width};
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
 use crate::repr::to_text;
-use crate::types::{cast, storable};
+use crate::repr::types::{cast, storable};
 
 const DAY_NANOS: i128 = 86_400_000_000_000;
 /// The most characters that a number or a time is written with, for each byte that it takes.

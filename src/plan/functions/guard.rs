@@ -15,12 +15,12 @@ use datafusion_expr::{
 use super::allowance::{BATCH_BYTES, BATCH_STEPS, Cost, refund, spend};
 use super::growth::{Growth, RowCost};
 use super::sizes::{column_bytes, column_items};
-use crate::change::take_values;
-use crate::error::{Error, Explained, Result, through_datafusion};
-use crate::sqlstate::SqlState;
-use crate::state::check_cancelled;
-use crate::text::plural;
-use crate::types::check_size;
+use crate::common::error::{Error, Explained, Result, through_datafusion};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::plural;
+use crate::common::work::check_cancelled;
+use crate::repr::change::take_values;
+use crate::repr::types::check_size;
 
 /// A kernel cannot be stopped within one row, and this many take up to a second.
 const MAX_CALL_STEPS: u64 = 400_000_000;

@@ -18,8 +18,8 @@ use super::allowance::{Cost, spend};
 use super::growth::Growth;
 use super::guard::{Guarded, call};
 use super::sizes::{column_bytes, scalar_bytes};
-use crate::error::{Explained, Result, through_datafusion};
-use crate::types::{batch_of, schema_of};
+use crate::common::error::{Explained, Result, through_datafusion};
+use crate::repr::types::{batch_of, schema_of};
 
 /// A kernel may copy a constant for each row. Up to this size, that is within any batch's allowance.
 const SMALL_CONSTANT_BYTES: u64 = 256;

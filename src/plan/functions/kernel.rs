@@ -11,7 +11,7 @@ use super::arguments::{Argument, Arguments};
 use super::growth::Growth;
 use super::guard::Guarded;
 use super::{Body, Overload};
-use crate::error::{Error, Explained, Result, through_datafusion};
+use crate::common::error::{Error, Explained, Result, through_datafusion};
 use crate::repr;
 
 /// The binder has cast the arguments already.

@@ -8,7 +8,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::DataType;
 
 use super::arguments::{Argument, Arguments};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
 use crate::repr::nested::compact;
 
 /// An argument's lists, each as a range of the items of them all.

@@ -8,8 +8,8 @@ use datafusion_common::ScalarValue;
 
 use super::arguments::Arguments;
 use super::growth::Growth;
-use crate::error::Result;
-use crate::types::{INTERVAL, TIME, TIMESTAMP, UUID, timestamp_with_zone};
+use crate::common::error::Result;
+use crate::repr::types::{INTERVAL, TIME, TIMESTAMP, UUID, timestamp_with_zone};
 
 pub type Kernel = fn(&Arguments) -> Result<ArrayRef>;
 

@@ -1,7 +1,7 @@
 //! The templates of `format`, such as `%s is %2$-10L`. They are read to cost a call, and again to run it.
 
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 
 pub(super) enum Piece<'a> {
     Text(&'a str),

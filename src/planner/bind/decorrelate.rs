@@ -6,11 +6,10 @@
 
 use std::collections::HashMap;
 
-use crate::error::{Error, Result};
-use crate::plan::{AggregateFunction, Expr, Function};
+use crate::common::error::{Error, Result};
+use crate::plan::{AggregateFunction, Expr, Function, Matching};
 use crate::planner::expr::{as_equality, columns_in, define, equality, substitute};
 use crate::planner::rel::{Call, ColumnId, ColumnSet, Columns, JoinKind, Op, Rel, TopN};
-use crate::state::Matching;
 
 type Computed = Vec<(ColumnId, Expr)>;
 

@@ -11,20 +11,20 @@ use super::items::{Item, Source};
 use super::scope::{Scope, is_implicitly_named, name_parts};
 use super::subquery::{has_subquery, is_subquery};
 use super::{Binder, timed};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::work::check_cancelled;
 use crate::plan::{Expr, Parameter};
 use crate::planner::expr::{columns_in, conjuncts, define, type_of};
 use crate::planner::rel::{ColumnId, Rel};
 use crate::planner::time::expr::with_shifts;
 use crate::planner::typing::{Surroundings, Typed, field_of, is_aggregate};
+use crate::repr::types::{TIMESTAMP, storable};
 use crate::sql::{Name, function_name, parameter_number};
-use crate::sqlstate::SqlState;
-use crate::state::check_cancelled;
-use crate::types::{TIMESTAMP, storable};
 
 /// Where in a query an expression stands.
 #[derive(Clone, Copy)]
-pub(super) struct Place<'p> {
+pub(super) struct ExprContext<'p> {
     pub scope: &'p Scope,
     /// Above a GROUP BY.
     pub grouping: Option<&'p Grouping<'p>>,
@@ -36,7 +36,7 @@ pub(super) struct Place<'p> {
     pub prefers_aliases: bool,
 }
 
-impl<'p> Place<'p> {
+impl<'p> ExprContext<'p> {
     pub fn of(scope: &'p Scope) -> Self {
         Self { scope, grouping: None, numbers: None, items: &[], prefers_aliases: false }
     }
@@ -60,7 +60,7 @@ impl<'p> Place<'p> {
 
 struct Around<'b, 'a, 'p> {
     binder: &'b mut Binder<'a>,
-    place: Place<'p>,
+    place: ExprContext<'p>,
     rel: &'b mut Rel,
 }
 
@@ -71,7 +71,7 @@ impl Surroundings for Around<'_, '_, '_> {
             return Ok(Some(key));
         }
         if let Some(value) = place.aliased(part) {
-            return binder.unrebased(value, Place { items: &[], ..*place }, rel).map(Some);
+            return binder.unrebased(value, ExprContext { items: &[], ..*place }, rel).map(Some);
         }
         let value = match part {
             _ if let Some(parts) = name_parts(part) => binder.column(parts, place.scope),
@@ -174,14 +174,14 @@ impl Binder<'_> {
     }
 
     /// Over the input's columns, even above a GROUP BY.
-    fn unrebased(&mut self, written: &ast::Expr, place: Place, rel: &mut Rel) -> Result<Typed> {
+    fn unrebased(&mut self, written: &ast::Expr, place: ExprContext, rel: &mut Rel) -> Result<Typed> {
         check_cancelled()?;
         let semantics = self.semantics.clone();
         semantics.scalar(written, &mut Around { binder: self, place, rel })
     }
 
     /// An expression over column ids, not yet simplified. Its subqueries are joined to `rel`.
-    pub(super) fn scalar(&mut self, written: &ast::Expr, place: Place, rel: &mut Rel) -> Result<Typed> {
+    pub(super) fn scalar(&mut self, written: &ast::Expr, place: ExprContext, rel: &mut Rel) -> Result<Typed> {
         let value = self.unrebased(written, place, rel)?;
         match place.grouping {
             Some(grouping) => {
@@ -206,7 +206,13 @@ impl Binder<'_> {
         if reads_clock { Err(timed::misplaced_clock("now")) } else { Ok(simple) }
     }
 
-    pub(super) fn boolean(&mut self, written: &ast::Expr, clause: &str, place: Place, rel: &mut Rel) -> Result<Expr> {
+    pub(super) fn boolean(
+        &mut self,
+        written: &ast::Expr,
+        clause: &str,
+        place: ExprContext,
+        rel: &mut Rel,
+    ) -> Result<Expr> {
         let value = self.scalar(written, place, rel)?;
         self.semantics.coerce(value, &DataType::Boolean, clause)
     }
@@ -256,7 +262,7 @@ impl Binder<'_> {
         mut rel: Rel,
         (condition, clause): (Option<&ast::Expr>, &str),
         mut tests: Vec<Expr>,
-        place: Place,
+        place: ExprContext,
     ) -> Result<Rel> {
         let written = condition.map(written_conjuncts).unwrap_or_default();
         let (nested, plain): (Vec<_>, Vec<_>) = written.into_iter().partition(|conjunct| has_subquery(conjunct));

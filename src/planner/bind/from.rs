@@ -8,12 +8,12 @@ use super::scope::Scope;
 use super::values::one_row;
 use super::{Binder, Bound, Output};
 use crate::catalog::Origin;
-use crate::error::{Error, Result, refuse};
+use crate::common::error::{Error, Result, refuse};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::plural;
+use crate::common::work::check_cancelled;
 use crate::planner::rel::{ColumnId, JoinKind, Op, Rel};
 use crate::sql::{self, Name};
-use crate::sqlstate::SqlState;
-use crate::state::check_cancelled;
-use crate::text::plural;
 
 /// What a FROM, or a part of one, reads.
 pub(super) struct Input {

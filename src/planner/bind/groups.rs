@@ -10,16 +10,16 @@ use sqlparser::ast::{
 use sqlparser::tokenizer::Span;
 
 use super::Binder;
-use super::expr::Place;
+use super::expr::ExprContext;
 use super::scope::{Scope, ScopeColumn, name_parts};
 use super::subquery::has_subquery;
-use crate::error::{Error, Result, refuse};
+use crate::common::error::{Error, Result, refuse};
 use crate::plan::{AggregateFunction, Expr};
 use crate::planner::expr::columns_in;
 use crate::planner::rel::{Call, ColumnId, ColumnSet, Op, Rel};
 use crate::planner::typing::{Typed, aggregate_named, is_aggregate};
+use crate::repr::types::storable;
 use crate::sql::function_name;
-use crate::types::storable;
 
 /// What the expressions above a GROUP BY can use.
 pub(super) struct Grouping<'q> {
@@ -168,7 +168,7 @@ impl Binder<'_> {
         mut keys: Vec<(Option<&'q ast::Expr>, Typed)>,
         written_calls: &'q [ast::Function],
         used: impl FnOnce() -> ColumnSet,
-        place: Place,
+        place: ExprContext,
     ) -> Result<Grouping<'q>> {
         let mut seen = std::collections::HashSet::new();
         keys.retain(|(_, key)| seen.insert(key.expr.clone()));
@@ -215,7 +215,7 @@ impl Binder<'_> {
         Ok(grouping)
     }
 
-    fn aggregate(&mut self, written: &ast::Function, place: Place, rel: &mut Rel) -> Result<Aggregate> {
+    fn aggregate(&mut self, written: &ast::Function, place: ExprContext, rel: &mut Rel) -> Result<Aggregate> {
         let (name, function) = aggregate_named(&function_name(written))?;
         let FunctionArguments::List(list) = &written.args else {
             return Err(Error::new(format!("{name} takes an argument in brackets")));

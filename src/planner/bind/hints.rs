@@ -3,7 +3,7 @@
 use sqlparser::ast::{self, BinaryOperator, Expr};
 use sqlparser::tokenizer::Span;
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::planner::distribute::division;
 use crate::planner::rel::Rel;
 use crate::planner::rewrite::mesh;

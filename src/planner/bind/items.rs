@@ -6,9 +6,9 @@ use sqlparser::ast::{
 };
 
 use super::scope::{Scope, ScopeColumn, name_parts};
-use crate::error::{Error, Result, refuse};
+use crate::common::error::{Error, Result, refuse};
+use crate::common::sqlstate::SqlState;
 use crate::sql::{Name, unbracketed};
-use crate::sqlstate::SqlState;
 
 pub(super) struct Item<'q> {
     pub name: String,

@@ -3,11 +3,11 @@
 use sqlparser::ast::{self, JoinConstraint, JoinOperator, Spanned, TableFactor, TableWithJoins};
 
 use super::Binder;
-use super::expr::{Place, written_conjuncts};
+use super::expr::{ExprContext, written_conjuncts};
 use super::from::{Input, call_in, side_by_side};
 use super::hints::Hints;
 use super::scope::{Scope, ScopeColumn};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::{Expr, Operator};
 use crate::planner::expr::{columns_in, conjuncts};
 use crate::planner::rel::{ColumnId, ColumnSet, JoinKind};
@@ -71,7 +71,7 @@ impl Binder<'_> {
         let mut scope = side_by_side(left.scope, right.scope)?;
         scope.columns.splice(0..0, joined.columns);
         let condition = if let JoinConstraint::On(condition) = constraint { Some(condition) } else { None };
-        let (mut left, mut right, place) = (left.rel, right.rel, Place::of(&scope));
+        let (mut left, mut right, place) = (left.rel, right.rel, ExprContext::of(&scope));
 
         let mut on = Vec::new();
         if let Some(span) = within {

@@ -7,7 +7,7 @@ use sqlparser::ast::Query;
 
 use super::values::plain_rows;
 use super::{Binder, Relations};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::planner::Resolver;
 use crate::planner::detached::cancellable;
 

@@ -8,15 +8,15 @@ use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use sqlparser::ast::{self, LimitClause, OrderByKind, OrderByOptions, OrderBySort, Query, SetExpr, Spanned};
 
-use super::expr::Place;
+use super::expr::ExprContext;
 use super::scope::{Scope, ScopeColumn, is_implicitly_named, name_parts};
 use super::{Binder, Bound};
-use crate::error::{Error, Result, refuse};
+use crate::common::error::{Error, Result, refuse};
+use crate::common::sqlstate::SqlState;
+use crate::common::work::check_cancelled;
 use crate::planner::rel::{Op, TopN};
 use crate::planner::typing::Typed;
 use crate::sql::{Name, unbracketed};
-use crate::sqlstate::SqlState;
-use crate::state::check_cancelled;
 
 /// A query of a WITH. It is bound wherever it is named, with what was in sight where it was defined.
 pub(super) struct CommonTable {
@@ -201,7 +201,7 @@ impl Binder<'_> {
                 {
                     column.value()
                 }
-                Key::Written(written) => self.scalar(written, Place::of(&scope), &mut bound.rel)?,
+                Key::Written(written) => self.scalar(written, ExprContext::of(&scope), &mut bound.rel)?,
             });
         }
         let ids = self.sort_keys(values, &mut bound.rel)?;

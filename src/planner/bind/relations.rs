@@ -9,12 +9,12 @@ use sqlparser::tokenizer::Span;
 
 use super::size::{self, Size};
 use crate::catalog::{Origin, Relation};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::work::{check_cancelled, count_until_done};
 use crate::planner::Resolver;
+use crate::repr::types::check_sizes;
 use crate::sql::{Kind, Name, too_large};
-use crate::sqlstate::SqlState;
-use crate::state::{check_cancelled, count_until_done};
-use crate::types::check_sizes;
 
 /// What FROM can name.
 #[derive(Clone, PartialEq, Eq, Hash)]

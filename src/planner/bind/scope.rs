@@ -4,13 +4,13 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{self, Ident, Visit, visit_expressions};
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::{Expr, Function};
 use crate::planner::expr::columns_in;
 use crate::planner::rel::ColumnSet;
 use crate::planner::typing::{Typed, split_access};
 use crate::sql::{self, Name};
-use crate::sqlstate::SqlState;
 
 #[derive(Clone, Default)]
 pub(super) struct Scope {
@@ -151,7 +151,7 @@ impl Scope {
         if names == ["default"] {
             return Error::unsupported("DEFAULT as a value").help("write NULL, which is every column's default");
         }
-        let listed = crate::text::shorten(&known.join(", "), 160).into_owned();
+        let listed = crate::common::text::shorten(&known.join(", "), 160).into_owned();
         let error = if known.is_empty() { error } else { error.help(format!("the columns here are {listed}")) };
         error.suggest(&wrong, &known)
     }

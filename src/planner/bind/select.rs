@@ -6,19 +6,19 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use sqlparser::ast::{self, Distinct, GroupByExpr, NamedWindowExpr, Select, WindowType};
 
-use super::expr::Place;
+use super::expr::ExprContext;
 use super::from::Input;
 use super::groups::{Grouping, find_calls, is_aggregate_call, without_aggregates};
 use super::items::{Item, Source};
 use super::query::{Key, Results, key, order_keys, position, sort_options};
 use super::{Binder, Bound, Output, items};
-use crate::error::{Error, Result, refuse};
+use crate::common::error::{Error, Result, refuse};
 use crate::plan::Expr;
 use crate::planner::expr::columns_in;
 use crate::planner::rel::{ColumnId, ColumnSet, Op, Rel, TopN};
 use crate::planner::typing::Typed;
+use crate::repr::types::{check_sizes, schema_of};
 use crate::sql::{Name, function_name, plain_arguments};
-use crate::types::{check_sizes, schema_of};
 
 type Ordering<'q> = [(Key<'q>, SortOptions)];
 
@@ -77,7 +77,7 @@ impl Binder<'_> {
     pub(super) fn select(&mut self, select: &Select, order_by: Option<&ast::OrderBy>) -> Result<Bound> {
         refuse_clauses(select)?;
         let Input { rel, scope } = self.from(select)?;
-        let input = Place::of(&scope);
+        let input = ExprContext::of(&scope);
         let mut rel = self.filter(rel, (select.selection.as_ref(), "WHERE"), Vec::new(), input)?;
 
         let items = items::expand(select, &scope)?;
@@ -99,8 +99,8 @@ impl Binder<'_> {
         }
         let aggregates = calls_in(above.iter().copied(), is_aggregate_call);
         let grouping = self.groups(select, &items, (&above, &aggregates), input, &mut rel)?;
-        let grouped = Place { grouping: grouping.as_ref(), ..input };
-        let aliasing = Place { items: &items, prefers_aliases: !results.is_postgres, ..grouped };
+        let grouped = ExprContext { grouping: grouping.as_ref(), ..input };
+        let aliasing = ExprContext { items: &items, prefers_aliases: !results.is_postgres, ..grouped };
         rel = self.filter(rel, (select.having.as_ref(), "HAVING"), Vec::new(), aliasing)?;
 
         let windows = calls_in(above, |call| call.over.is_some());
@@ -108,7 +108,7 @@ impl Binder<'_> {
             return Err(Error::new("QUALIFY needs a window function").help("use WHERE or HAVING"));
         }
         let numbers = self.row_numbers(&windows, select, grouped, &mut rel)?;
-        let place = Place { numbers: Some(&numbers), ..aliasing };
+        let place = ExprContext { numbers: Some(&numbers), ..aliasing };
         rel = self.filter(rel, (select.qualify.as_ref(), "QUALIFY"), Vec::new(), place)?;
 
         let values: Vec<Typed> = items.iter().map(|item| self.item(item, place, &mut rel)).collect::<Result<_>>()?;
@@ -134,9 +134,9 @@ impl Binder<'_> {
         Ok(bound)
     }
 
-    fn item(&mut self, item: &Item, place: Place, rel: &mut Rel) -> Result<Typed> {
+    fn item(&mut self, item: &Item, place: ExprContext, rel: &mut Rel) -> Result<Typed> {
         match (item.source, place.grouping) {
-            (Source::Written(written), _) => self.scalar(written, Place { items: &[], ..place }, rel),
+            (Source::Written(written), _) => self.scalar(written, ExprContext { items: &[], ..place }, rel),
             (Source::Column(column), Some(grouping)) => grouping.rebase(column.value(), place.scope),
             (Source::Column(column), None) => Ok(column.value()),
         }
@@ -147,7 +147,7 @@ impl Binder<'_> {
         select: &'q Select,
         items: &'q [Item<'q>],
         (above, aggregates): (&[&ast::Expr], &'q [ast::Function]),
-        input: Place<'q>,
+        input: ExprContext<'q>,
         rel: &mut Rel,
     ) -> Result<Option<Grouping<'q>>> {
         let mut keys = Vec::new();
@@ -161,7 +161,7 @@ impl Binder<'_> {
                 if listed.is_empty() && aggregates.is_empty() && select.having.is_none() {
                     return Ok(None);
                 }
-                let aliasing = Place { items, ..input };
+                let aliasing = ExprContext { items, ..input };
                 for written in listed.iter().flat_map(items::tuple_fields) {
                     keys.push(match position(written, items.len(), "GROUP BY")? {
                         Some(at) => (items[at].written(), self.item(&items[at], input, rel)?),
@@ -182,7 +182,7 @@ impl Binder<'_> {
         &mut self,
         calls: &'q [ast::Function],
         select: &Select,
-        place: Place,
+        place: ExprContext,
         rel: &mut Rel,
     ) -> Result<HashMap<&'q ast::Function, ColumnId>> {
         let mut numbers = HashMap::new();
@@ -215,7 +215,7 @@ impl Binder<'_> {
         mut rel: Rel,
         (on, order): (&[Key], &Ordering),
         values: &[Typed],
-        place: Place,
+        place: ExprContext,
     ) -> Result<Rel> {
         let mut keys = Vec::new();
         for key in on.iter().chain(order.iter().map(|(key, _)| key)) {
@@ -243,7 +243,7 @@ impl Binder<'_> {
         bound: &mut Bound,
         order: &Ordering,
         (values, is_distinct): (&[Typed], bool),
-        place: Place,
+        place: ExprContext,
     ) -> Result<()> {
         let computed = values.iter().zip(&bound.outputs).filter(|(value, _)| value.expr.as_literal().is_none());
         let results: HashMap<&Expr, ColumnId> = computed.map(|(value, output)| (&value.expr, output.id)).collect();

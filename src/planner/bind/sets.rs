@@ -7,13 +7,13 @@ use datafusion_common::ScalarValue;
 use sqlparser::ast::{SetExpr, SetOperator, SetQuantifier};
 
 use super::{Binder, Bound, Output};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::{AggregateFunction, Expr, Function, Operator};
 use crate::planner::expr::define;
 use crate::planner::rel::{Call, ColumnId, Op, Rel};
 use crate::planner::typing::Typed;
-use crate::sqlstate::SqlState;
-use crate::types::storable;
+use crate::repr::types::storable;
 
 impl Binder<'_> {
     /// A chain of them leans left, and can be thousands long, so it is bound in a loop.

@@ -16,11 +16,11 @@ use sqlparser::tokenizer::Span;
 
 use super::relations::TableName;
 use crate::catalog::Origin;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::work::check_cancelled;
 use crate::planner::Resolver;
 use crate::sql::Name;
-use crate::sqlstate::SqlState;
-use crate::state::check_cancelled;
 
 const MAX_TERMS: usize = 300_000;
 const MAX_RELATIONS: usize = 5000;

@@ -7,9 +7,9 @@ use datafusion_common::ScalarValue;
 use sqlparser::ast::{self, Query, UnaryOperator, visit_expressions};
 
 use super::decorrelate::Decorrelator;
-use super::expr::Place;
+use super::expr::ExprContext;
 use super::{Binder, Bound};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::{AggregateFunction, Builtin, Expr, Function, Operator};
 use crate::planner::expr::{columns_in, substitute};
 use crate::planner::rel::{Call, ColumnId, JoinKind, Op, Rel};
@@ -84,7 +84,7 @@ impl Nested {
 }
 
 impl Binder<'_> {
-    fn nested(&mut self, subquery: &Query, place: Place) -> Result<Nested> {
+    fn nested(&mut self, subquery: &Query, place: ExprContext) -> Result<Nested> {
         let first_own = self.columns.next_id();
         self.outer.push(place.grouping.map_or(place.scope, |grouping| &grouping.scope).clone());
         let bound = self.query(subquery);
@@ -93,7 +93,7 @@ impl Binder<'_> {
     }
 
     /// The two sides of a test's comparison, of one type.
-    fn operands(&mut self, test: &Test, place: Place, rel: &mut Rel) -> Result<(Nested, Option<Comparison>)> {
+    fn operands(&mut self, test: &Test, place: ExprContext, rel: &mut Rel) -> Result<(Nested, Option<Comparison>)> {
         let left = test.comparison.map(|(left, _)| self.scalar(left, place, rel)).transpose()?;
         let mut nested = self.nested(test.subquery, place)?;
         let (Some(left), Some((_, operator))) = (left, test.comparison) else { return Ok((nested, None)) };
@@ -109,7 +109,7 @@ impl Binder<'_> {
     }
 
     /// Joins `rel` to a subquery that is a whole conjunct of WHERE, and tells whether it was one.
-    pub(super) fn subquery_filter(&mut self, conjunct: &ast::Expr, place: Place, rel: &mut Rel) -> Result<bool> {
+    pub(super) fn subquery_filter(&mut self, conjunct: &ast::Expr, place: ExprContext, rel: &mut Rel) -> Result<bool> {
         let Some(test) = Test::of(conjunct) else { return Ok(false) };
         let (nested, comparison) = self.operands(&test, place, rel)?;
         if nested.has_one_row_at_most() {
@@ -132,7 +132,7 @@ impl Binder<'_> {
     }
 
     /// Joins `rel` to a subquery, and gives an expression for its value.
-    pub(super) fn subquery_value(&mut self, expr: &ast::Expr, place: Place, rel: &mut Rel) -> Result<Typed> {
+    pub(super) fn subquery_value(&mut self, expr: &ast::Expr, place: ExprContext, rel: &mut Rel) -> Result<Typed> {
         if let ast::Expr::Subquery(subquery) = expr {
             return self.only_value(subquery, place, rel);
         }
@@ -182,7 +182,7 @@ impl Binder<'_> {
         Ok(comparison.map_or(is_there.clone(), |(left, operator, right)| is_there.and(left.test(operator, right))))
     }
 
-    fn only_value(&mut self, subquery: &Query, place: Place, rel: &mut Rel) -> Result<Typed> {
+    fn only_value(&mut self, subquery: &Query, place: ExprContext, rel: &mut Rel) -> Result<Typed> {
         let mut nested = self.nested(subquery, place)?;
         let column = nested.only_column()?;
         let data_type = self.columns[column].data_type.clone();

@@ -3,16 +3,16 @@
 use sqlparser::ast;
 
 use super::Binder;
-use super::expr::{Place, written_conjuncts};
+use super::expr::{ExprContext, written_conjuncts};
 use super::scope::{Scope, name_parts};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::{Expr, Function, Operator, TimeFunction};
 use crate::planner::expr::{columns_in, conjuncts, define, type_of};
 use crate::planner::rel::{ColumnId, ColumnSet, JoinKind, Op, Rel};
 use crate::planner::time::expr::{as_comparison, as_offset, scaled};
 use crate::planner::typing::comparison;
-use crate::time::{Scale, is_timestamp};
-use crate::types::{canonical, sql_name};
+use crate::repr::time::{Scale, is_timestamp};
+use crate::repr::types::{canonical, sql_name};
 
 pub(super) fn misplaced_clock(name: &str) -> Error {
     Error::unsupported(format!("{name}() in this place in a continuous query"))
@@ -94,7 +94,13 @@ impl Binder<'_> {
         if bounds.is_empty() { Err(untimed("the side that its ON names")) } else { Ok(bounds) }
     }
 
-    pub(super) fn as_of(&mut self, time: &ast::Expr, place: Place, left: &mut Rel, right: &mut Rel) -> Result<Expr> {
+    pub(super) fn as_of(
+        &mut self,
+        time: &ast::Expr,
+        place: ExprContext,
+        left: &mut Rel,
+        right: &mut Rel,
+    ) -> Result<Expr> {
         let refusal = || {
             Error::new("FOR SYSTEM_TIME AS OF needs a stream or table that has a PRIMARY KEY and a WATERMARK")
                 .help("a plain JOIN follows the other side as it changes")

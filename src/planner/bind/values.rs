@@ -7,18 +7,18 @@ use arrow::datatypes::{DataType, Schema};
 use datafusion_common::ScalarValue;
 use sqlparser::ast::{self, Query, SetExpr};
 
-use super::expr::Place;
+use super::expr::ExprContext;
 use super::scope::Scope;
 use super::subquery::has_subquery;
 use super::{Binder, Bound, Output, query};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::text::plural;
 use crate::plan::{Expr, InsertedValue, ValuesPlan};
 use crate::planner::expr::columns_in;
 use crate::planner::rel::{Op, Rel};
 use crate::planner::typing::{Typed, compile_constant, evaluate, needs_value};
+use crate::repr::types::{batch_of, concat, nullable, schema_of, storable};
 use crate::sql::parameter_in;
-use crate::text::plural;
-use crate::types::{batch_of, concat, nullable, schema_of, storable};
 
 /// What a SELECT without FROM reads.
 pub(super) fn one_row() -> Result<Rel> {
@@ -46,7 +46,7 @@ impl Binder<'_> {
             return Err(refusal());
         }
         let mut unused = Rel::new(Op::Repeat(self.columns.next_id()), Vec::new());
-        let value = self.scalar(written, Place::of(&Scope::default()), &mut unused)?;
+        let value = self.scalar(written, ExprContext::of(&Scope::default()), &mut unused)?;
         let expr = self.simplify(value.expr)?;
         if columns_in([&expr]).is_empty() { Ok(Typed { expr, ..value }) } else { Err(refusal()) }
     }

@@ -9,16 +9,16 @@ use sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr};
 
 use super::scope::name_parts;
 use super::{Binder, Bound, Output};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::{self, Function};
 use crate::planner::expr::define;
 use crate::planner::rel::{ColumnId, Hop, Numbered, Op, Rel, Spread, TopN};
 use crate::planner::time::expr::{scaled, span_of};
 use crate::planner::typing::evaluate;
+use crate::repr::time::{LONGEST_SPAN, Scale, Time, is_timestamp, show_span};
+use crate::repr::types::{INTERVAL, TIMESTAMP, canonical, sql_name};
 use crate::sql::{Name, function_name, plain_arguments};
-use crate::sqlstate::SqlState;
-use crate::time::{LONGEST_SPAN, Scale, Time, is_timestamp, show_span};
-use crate::types::{INTERVAL, TIMESTAMP, canonical, sql_name};
 
 /// The most windows of time that one row may be in. A day that slides by a second is 86,400.
 const MAX_WINDOWS_OF_A_ROW: i64 = 1_000_000;

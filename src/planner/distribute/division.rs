@@ -5,12 +5,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::plan::{Expr, Role};
+use crate::plan::{Expr, Matching, Role};
 use crate::planner::expr::{as_equality, columns_in};
 use crate::planner::join::keys::{Components, unwidened};
 use crate::planner::rel::{Branch, ColumnId, ColumnSet, Columns, Equality, JoinGraph, Op, Rel};
 use crate::sql::Kind;
-use crate::state::Matching;
 
 pub const HINT: &str = "BROADCAST";
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::catalog::{CENTRE, Cluster, Connector, FilterPlacement, Relation, Settings};
-use crate::plan::{Layout, NodeId, Operation, Plan, Reader, Source};
+use crate::plan::{Layout, NodeId, Operation, Plan, ReadBy, Source};
 
 /// Whether a node other than the centre could read it.
 pub fn can_be_read_anywhere(relation: &Relation) -> bool {
@@ -12,15 +12,15 @@ pub fn can_be_read_anywhere(relation: &Relation) -> bool {
         && relation.source().is_some_and(|source| source.node.is_some() || !is_pipe(&source.connector))
 }
 
-fn reader(plan: &Plan, number: usize, cluster: &Cluster, cores: usize) -> Reader {
-    let Source::Relation { relation, .. } = &plan.sources[number] else { return Reader::One(CENTRE, "") };
+fn reader(plan: &Plan, number: usize, cluster: &Cluster, cores: usize) -> ReadBy {
+    let Source::Relation { relation, .. } = &plan.sources[number] else { return ReadBy::One(CENTRE, "") };
     let Some(source) = relation.source().filter(|_| can_be_read_anywhere(relation)) else {
-        return Reader::One(CENTRE, "");
+        return ReadBy::One(CENTRE, "");
     };
     if let Some(name) = &source.node {
         return cluster
             .find(&name.text)
-            .map_or(Reader::One(CENTRE, "its own node has left"), |node| Reader::One(node, "pinned"));
+            .map_or(ReadBy::One(CENTRE, "its own node has left"), |node| ReadBy::One(node, "pinned"));
     }
     let reason = match &source.connector {
         _ if cores == 1 => "",
@@ -32,9 +32,9 @@ fn reader(plan: &Plan, number: usize, cluster: &Cluster, cores: usize) -> Reader
         Connector::Kafka(_) if relation.is_upserted() => "its deletes can span partitions",
         // One node could see a later file before another has seen an earlier one.
         Connector::File(file) if file.follow && relation.timing.event_time.is_some() => "new files hold its watermark",
-        _ => return Reader::Divided,
+        _ => return ReadBy::Divided,
     };
-    Reader::One(number % cores, reason)
+    ReadBy::One(number % cores, reason)
 }
 
 /// Whether all of a node's output goes to the centre, through nothing that keeps rows.
@@ -58,8 +58,8 @@ pub fn choose(plan: &Plan, cluster: &Arc<Cluster>, settings: &Settings) -> Optio
     // Row numbers and a mesh join's scan are each of one process.
     let is_central = plan.has(|operation| matches!(operation, Operation::Number(_) | Operation::MeshJoin(_)));
     let cores = if is_central { 1 } else { cluster.cores };
-    let readers: Vec<Reader> = (0..plan.sources.len()).map(|source| reader(plan, source, cluster, cores)).collect();
-    if cores == 1 && readers.iter().all(|reader| matches!(reader, Reader::One(CENTRE, _))) {
+    let readers: Vec<ReadBy> = (0..plan.sources.len()).map(|source| reader(plan, source, cluster, cores)).collect();
+    if cores == 1 && readers.iter().all(|reader| matches!(reader, ReadBy::One(CENTRE, _))) {
         return None;
     }
     let may_move = cores > 1 && (cluster.has_faster_centre() || settings.filter_placement == FilterPlacement::Centre);
@@ -67,7 +67,7 @@ pub fn choose(plan: &Plan, cluster: &Arc<Cluster>, settings: &Settings) -> Optio
     for (id, node) in plan.nodes.iter().enumerate() {
         let from = node.inputs.first().and_then(|&input| outside[input]);
         outside.push(match node.operation {
-            Operation::Scan(source) if let Reader::One(reader, _) = readers[source] => {
+            Operation::Scan(source) if let ReadBy::One(reader, _) = readers[source] => {
                 Some(reader).filter(|&reader| reader >= cores)
             }
             Operation::Project(_) | Operation::Repeat | Operation::Versions => from,

@@ -7,8 +7,8 @@
 use std::collections::HashMap;
 
 use super::keys::{self, Flat, FlatBranch};
-use crate::error::Result;
-use crate::plan::{Expr, Function, OnError, Role};
+use crate::common::error::Result;
+use crate::plan::{Expr, Function, Matching, OnError, Role};
 use crate::planner::Shaping;
 use crate::planner::distribute::division;
 use crate::planner::expr::{
@@ -16,7 +16,6 @@ use crate::planner::expr::{
 };
 use crate::planner::rel::{ColumnId, Columns, JoinKind, Op, Rel};
 use crate::planner::time::window_join::SharedWindows;
-use crate::state::Matching;
 
 const MAX_INPUTS: usize = 64;
 

@@ -4,14 +4,13 @@ use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
 
-use crate::error::{Error, Result};
-use crate::plan::{Expr, Role, TimeFunction};
+use crate::common::error::{Error, Result};
+use crate::plan::{Expr, Matching, Role, TimeFunction};
 use crate::planner::expr::{as_equality, columns_in, define, is_fallible, is_widening, null_if_null, type_of};
 use crate::planner::rel::{
     Branch, ColumnId, ColumnSet, Columns, Conditions, Edge, Equality, InputTiming, JoinGraph, Op, Rel,
 };
 use crate::planner::time::expr::reads_clock;
-use crate::state::Matching;
 
 pub struct Flat {
     pub inputs: Vec<Rel>,

@@ -11,17 +11,16 @@ use std::sync::Arc;
 use super::error_branch::{ErrorBranch, error_branch};
 use super::keys::Components;
 use super::route_times::{RouteTimes, band};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::{
-    AsOf, Cell, Check, Condition, Deadline, Expr, KeyClass, Limit, Lookup, OnError, Role, Route, Slot, Step, Trigger,
-    steps_of,
+    AsOf, Cell, Check, Condition, Deadline, Expr, IndexSpec, KeyClass, Limit, Lookup, Matching, OnError, Role, Route,
+    Slot, Step, Trigger, steps_of,
 };
 use crate::planner::compile::Compiler;
 use crate::planner::expr::{columns_in, describe_all, is_fallible, rejected_if_null};
 use crate::planner::rel::{Branch, ColumnId, Columns, Conditions, Equality};
-use crate::state::{IndexSpec, Matching};
+use crate::repr::types::schema_of;
 use crate::stats::{Access, Shape, StepSet, StepShape, bit, members};
-use crate::types::schema_of;
 
 /// For each part of a key: its column, how it compares, and its class.
 type EdgeKey = Vec<(usize, Matching, usize)>;
@@ -153,7 +152,7 @@ impl Router<'_> {
         flips: bool,
         name: String,
     ) -> Result<Route> {
-        crate::state::check_cancelled()?;
+        crate::common::work::check_cancelled()?;
         let inputs =
             (0..branch.parts.len()).filter(|&input| (flips || input != arriving) && !self.is_omitted(input)).collect();
         let required = self.required_inputs(branch, arriving);
@@ -200,8 +199,8 @@ impl Router<'_> {
         Ok(Route {
             arriving,
             trigger: match draft.slot(cause) {
-                Slot::Step(step) if flips => Trigger::Flip { step },
-                Slot::Step(step) => Trigger::Ripen { step },
+                Slot::Step(step) if flips => Trigger::OnMatchChange { step },
+                Slot::Step(step) => Trigger::OnWatermark { step },
                 Slot::Arriving => Trigger::Row,
             },
             name,

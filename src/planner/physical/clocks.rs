@@ -6,7 +6,7 @@ use super::Builder;
 use crate::plan::{Emit, Expr, Mark, MarkId, NodeId, Operation, Source, Track, WindowPace};
 use crate::planner::rel::ColumnId;
 use crate::planner::time::expr::as_scaled;
-use crate::time::Scale;
+use crate::repr::time::Scale;
 
 /// How a column's values rise.
 #[derive(Clone, Copy)]

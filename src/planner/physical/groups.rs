@@ -2,7 +2,7 @@
 
 use super::clocks::Rising;
 use super::{Builder, Built, extended, position};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::*;
 use crate::planner::expr::substitute;
 use crate::planner::rel::{Call, ColumnId, Order, Rel, TopN};

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use super::retention::{JoinTimes, Retention};
 use super::shareable::BuiltJoin;
 use super::{Builder, position};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::{
-    Bound, Cell, Emit, JoinInput, JoinPlan, NodeId, Operation, Role, Route, Slot, Source, Threshold, Track, Trigger,
+    Bound, Cell, Emit, Expiry, IndexSpec, JoinInput, JoinPlan, Matching, NodeId, Operation, Role, Route, Slot, Source,
+    StoreSpec, Threshold, TimeSpec, Track, Trigger, Versions,
 };
 use crate::planner::distribute::division::divide;
 use crate::planner::expr::columns_in;
 use crate::planner::join::route_times::RouteTimes;
 use crate::planner::join::routes::Router;
 use crate::planner::rel::{ColumnId, ColumnSet, JoinGraph, Op, Rel};
-use crate::state::{Expiry, IndexSpec, Matching, StoreSpec, TimeSpec, Versions};
 
 impl Builder<'_> {
     /// A changing input's primary key is stored even if unused: finding a row by it is cheaper than
@@ -154,7 +154,7 @@ impl Builder<'_> {
                 bound,
             });
         }
-        let retracts_padding = |route: &Route| matches!(route.trigger, Trigger::Flip { step } if route.steps[step].role != Role::Semi && route.steps[step].deadline.is_none());
+        let retracts_padding = |route: &Route| matches!(route.trigger, Trigger::OnMatchChange { step } if route.steps[step].role != Role::Semi && route.steps[step].deadline.is_none());
         let revises = routes.iter().any(retracts_padding);
         let (emit, bound) = (if revises { self.emit() } else { Emit::EachEpoch }, self.join_bound(&inputs, &nodes));
         if emit != Emit::AtEnd {
@@ -247,7 +247,7 @@ fn time_spec(
     stamp: Option<usize>,
 ) -> TimeSpec {
     let anchor = |route: &Route| match route.trigger {
-        Trigger::Ripen { step } if route.arriving == input => Some(route.steps[step].deadline?.cell.column),
+        Trigger::OnWatermark { step } if route.arriving == input => Some(route.steps[step].deadline?.cell.column),
         _ => None,
     };
     let (anchors, expiry): (Vec<usize>, _) =
@@ -278,7 +278,10 @@ fn input_names(rels: &[Rel]) -> Vec<String> {
         let of_inputs = || rel.inputs.iter().map(name_of).collect::<Vec<_>>().join("+");
         rel.name.clone().unwrap_or_else(|| if rel.inputs.is_empty() { "values".into() } else { of_inputs() })
     }
-    crate::text::distinct_names(rels.iter().map(|rel| crate::text::shorten(&name_of(rel), 40).into_owned()), "#")
+    crate::common::text::distinct_names(
+        rels.iter().map(|rel| crate::common::text::shorten(&name_of(rel), 40).into_owned()),
+        "#",
+    )
 }
 
 /// An index on the input's unique key, if the join stores all of that anyway.

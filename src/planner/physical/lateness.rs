@@ -14,7 +14,7 @@ use super::{Builder, Built, position};
 use crate::plan::{Cutoff, Cutoffs, DropLatePlan, Expr, Function, Lateness, Mark, MarkId, NodeId, Operation, Source};
 use crate::planner::rel::{ColumnId, Hop, Op, Rel};
 use crate::planner::time::expr::reads_clock;
-use crate::time::Scale;
+use crate::repr::time::Scale;
 
 /// Readers are numbered in the order in which they are built.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

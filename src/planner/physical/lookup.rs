@@ -4,12 +4,12 @@ use arrow::datatypes::DataType;
 
 use super::{Builder, Built};
 use crate::catalog::Origin;
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::{Candidate, Expr, Function, Operator, Sought, Source};
 use crate::planner::expr::{always_converts, columns_in};
 use crate::planner::rel::{ColumnId, Columns, Op, Rel};
 use crate::planner::typing::compile_constant;
-use crate::types::is_exact;
+use crate::repr::types::is_exact;
 
 /// A column, and values of which it must have one. Each comes with whether it is an array of them.
 struct Pin<'e> {

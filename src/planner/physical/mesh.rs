@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Builder, extended, position};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::{Bound, MeshCondition, MeshKey, MeshPlan, NodeId, OnError, Operation, Side, Source};
 use crate::planner::Audience;
 use crate::planner::expr::{columns_in, describe_all};

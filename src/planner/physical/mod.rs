@@ -23,11 +23,11 @@ use super::compile::Compiler;
 use super::expr::{columns_in, describe, describe_all};
 use super::rel::{ColumnId, Columns, Op, Rel, TopN};
 use crate::catalog::Relation;
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
 use crate::plan::*;
 use crate::planner::time::expr::reads_clock;
 use crate::planner::{Audience, Shaping};
-use crate::types::schema_of;
+use crate::repr::types::schema_of;
 
 pub fn build(
     mut rel: Rel,
@@ -360,7 +360,7 @@ impl<'a> Builder<'a> {
             Op::Scan(relation, ids) => Ok(self.scan(relation, ids, wanted)),
             Op::Values(rows, ids) => {
                 let rows = rows.project(&wanted.iter().map(|&id| position(ids, id)).collect::<Vec<_>>()).explained()?;
-                let detail = format!("VALUES, {}", crate::text::plural(rows.num_rows() as u64, "row"));
+                let detail = format!("VALUES, {}", crate::common::text::plural(rows.num_rows() as u64, "row"));
                 self.sources.push(Source::Values(rows));
                 Ok(exactly(self.add_scan(self.schema(wanted), detail)))
             }

@@ -9,11 +9,12 @@ use datafusion_common::ScalarValue;
 
 use super::retention::Retention;
 use super::{Builder, extended, position};
-use crate::error::{Explained, Result};
-use crate::plan::{Bound, Expr, NodeId, Operation, ReplacePlan, ReplacingKey, Role, Source, Threshold};
+use crate::common::error::{Explained, Result};
+use crate::plan::{
+    Bound, Expiry, Expr, IndexSpec, Matching, NodeId, Operation, ReplacePlan, ReplacingKey, Role, Source, Threshold,
+};
 use crate::planner::rel::{ColumnId, ColumnSet, Equality, JoinGraph, Op, Rel};
-use crate::state::{Expiry, IndexSpec, Matching};
-use crate::types::schema_of;
+use crate::repr::types::schema_of;
 
 /// What a join's results are replaced by.
 pub(super) struct Replacement {

@@ -8,12 +8,11 @@ use std::collections::HashMap;
 
 use super::Builder;
 use super::clocks::Rising;
-use crate::plan::{Bound, Mark, MarkId, NodeId, Role, Threshold};
+use crate::plan::{Bound, Expiry, Mark, MarkId, NodeId, Role, Threshold};
 use crate::planner::join::route_times::Anchor;
 use crate::planner::rel::{ColumnId, JoinGraph, Lifetime};
 use crate::planner::time::bounds::{Bounds, edges_of, reach};
-use crate::state::Expiry;
-use crate::time::{is_timestamp, show_span};
+use crate::repr::time::{is_timestamp, show_span};
 
 /// One kind of event, in one branch.
 struct Event {
@@ -30,7 +29,7 @@ struct Event {
 enum EventKind {
     Change,
     /// A padding stops waiting.
-    Ripening,
+    WatermarkStep,
     /// An optional input's new row meets what its old ones matched. Only those are needed for it.
     SecondMatch,
 }
@@ -113,7 +112,7 @@ impl<'a> JoinTimes<'a> {
                 continue;
             }
             anchors[input] = self.anchor(builder, branch, input, false).filter(|_| *role != Role::Semi);
-            let kind = if anchors[input].is_some() { EventKind::Ripening } else { EventKind::SecondMatch };
+            let kind = if anchors[input].is_some() { EventKind::WatermarkStep } else { EventKind::SecondMatch };
             let anchor = anchors[input].or_else(|| self.anchor(builder, branch, input, true));
             let subject = anchor.map_or(input, |anchor| self.places[&anchor.time].0);
             let marks = anchor.map(|anchor| (anchor.time, anchor.mark)).into_iter().collect();
@@ -194,7 +193,7 @@ impl<'a> JoinTimes<'a> {
         let retracts = builder.nodes[self.nodes[input]].retracts;
         let needs_it = |event: &Event| match event.kind {
             EventKind::Change => event.input != input || retracts,
-            EventKind::Ripening => true,
+            EventKind::WatermarkStep => true,
             EventKind::SecondMatch => event.input == input,
         };
         let is_bounded = |id: &&ColumnId| self.bounds.iter().flat_map(Bounds::all).any(|edge| edge.high == **id);
@@ -243,7 +242,7 @@ impl<'a> JoinTimes<'a> {
                     None => builder.end_mark(node),
                 });
             }
-            let waits = self.horizon(builder, time, Some(input), |event| event.kind == EventKind::Ripening);
+            let waits = self.horizon(builder, time, Some(input), |event| event.kind == EventKind::WatermarkStep);
             marks = (!marks.is_empty())
                 .then(|| marks.into_iter().chain(waits.unlimited.is_empty().then_some(waits.mark)).collect())?;
         } else {

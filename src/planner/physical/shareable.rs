@@ -10,10 +10,10 @@ use arrow::datatypes::SchemaRef;
 
 use super::{Builder, extended, position};
 use crate::catalog::Relation;
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::{
-    Bound, Emit, Expr, Expression, JoinInput, JoinPlan, Mark, Node, NodeId, OnError, Operation, Role, Route, Signature,
-    Source, StoredColumn, Track, WindowInput, WindowJoin,
+    Bound, Emit, Expiry, Expr, Expression, IndexSpec, JoinInput, JoinPlan, Mark, Matching, Node, NodeId, OnError,
+    Operation, Role, Route, Signature, Source, StoreSpec, StoredColumn, TimeSpec, Track, WindowInput, WindowJoin,
 };
 use crate::planner::distribute::division::divide;
 use crate::planner::expr::{columns_in, describe_all, is_fallible, substitute};
@@ -23,8 +23,7 @@ use crate::planner::join::routes::Router;
 use crate::planner::rel::{Branch, ColumnId, Conditions, Edge, Equality, JoinGraph, Op, Rel};
 use crate::planner::time::bounds::{Bounds, edges_of, reach};
 use crate::planner::time::expr::as_sum;
-use crate::state::{Expiry, IndexSpec, Matching, StoreSpec, TimeSpec};
-use crate::time::show_span;
+use crate::repr::time::show_span;
 
 pub(super) const NOT_ALONE: &str = "only a query whose streams all go into its one join can share that";
 const NOT_INNER: &str = "only inner joins are shared";
@@ -335,8 +334,10 @@ impl Builder<'_> {
             indexes: vec![Vec::new(); count],
             identities: vec![None; count],
         };
-        let (names, mut routes) =
-            (crate::text::distinct_names(chains.iter().map(|chain| chain.relation.name.clone()), "#"), Vec::new());
+        let (names, mut routes) = (
+            crate::common::text::distinct_names(chains.iter().map(|chain| chain.relation.name.clone()), "#"),
+            Vec::new(),
+        );
         for (input, name) in names.iter().enumerate() {
             routes.extend(router.routes(&branch, times, input, name)?);
         }

@@ -2,11 +2,11 @@
 
 use super::clocks::Rising;
 use super::{Builder, Built, extended, position};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::{Bound, Expr, Mark, MarkId, NodeId, Numbering, Operation, Threshold, TimeFunction, Track};
 use crate::planner::expr::describe;
 use crate::planner::rel::{ColumnId, Numbered, Op, Rel, Spread};
-use crate::time::{is_timestamp, show_span};
+use crate::repr::time::{is_timestamp, show_span};
 
 pub(super) fn without(all: &[ColumnId], own: ColumnId) -> Vec<ColumnId> {
     all.iter().copied().filter(|&id| id != own).collect()

@@ -1,7 +1,7 @@
 //! Chooses the joins that scan their table from its files instead of storing it.
 
 use crate::catalog::{Connector, Relation};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::Expr;
 use crate::planner::Resolver;
 use crate::planner::expr::{as_equality, columns_in, define, is_fallible, type_of};
@@ -135,9 +135,9 @@ impl Chooser<'_> {
         }
         let sized =
             tables.filter(|_| self.by_size).filter_map(|side| Some((side, self.size_if_too_large(&rel.inputs[side])?)));
-        sized
-            .max_by_key(|(_, size)| *size)
-            .map(|(side, size)| (side, format!("since storing it would take about {}", crate::text::bytes(size))))
+        sized.max_by_key(|(_, size)| *size).map(|(side, size)| {
+            (side, format!("since storing it would take about {}", crate::common::text::bytes(size)))
+        })
     }
 
     /// A stream that was declared as one is stored, and spilled if need be.
@@ -149,7 +149,7 @@ impl Chooser<'_> {
     }
 
     /// The keys among some conditions, each as the stream's term and the table's, and the other conditions.
-    fn sort(&self, on: &[Expr], table: &ColumnSet) -> (Vec<([Expr; 2], crate::state::Matching)>, Vec<Expr>) {
+    fn sort(&self, on: &[Expr], table: &ColumnSet) -> (Vec<([Expr; 2], crate::plan::Matching)>, Vec<Expr>) {
         let as_key = |test: &Expr| {
             let (left, right, matching) = as_equality(test).filter(|_| !test.is_volatile())?;
             let is_tables = |term: &Expr| {

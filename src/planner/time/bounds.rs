@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 
 use super::expr::{as_comparison, as_offset};
-use crate::plan::{Operator, Role};
+use crate::plan::{Matching, Operator, Role};
 use crate::planner::rel::{Branch, ColumnId, Columns, Conditions, Edge, Equality, Op, Rel};
-use crate::state::Matching;
 
 /// The bounds that some conditions set, with or without those that come from a ttl.
 pub fn edges_of(conditions: &Conditions, with_ttl: bool, columns: &Columns) -> Vec<Edge> {

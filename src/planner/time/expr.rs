@@ -6,7 +6,7 @@ use datafusion_common::ScalarValue;
 use crate::plan::{Expr, Operator, TimeFunction};
 use crate::planner::expr::type_of;
 use crate::planner::rel::{ColumnId, Columns};
-use crate::time::{DAY, LONGEST_SPAN, Scale, is_timestamp};
+use crate::repr::time::{DAY, LONGEST_SPAN, Scale, is_timestamp};
 
 pub fn scaled(time: Expr, scale: Scale, data_type: &DataType) -> Expr {
     TimeFunction::Scaled(scale, data_type.clone()).call(vec![time])

@@ -3,13 +3,12 @@
 //! So a result does not depend on when the row is in fact removed.
 
 use super::expr::scaled;
-use crate::error::{Error, Result};
-use crate::plan::{Function, Role};
+use crate::common::error::{Error, Result};
+use crate::plan::{Function, Matching, Role};
 use crate::planner::expr::columns_in;
 use crate::planner::rel::{ColumnId, Columns, JoinGraph, Lifetime, Op, Rel};
-use crate::state::Matching;
-use crate::time::Scale;
-use crate::types::TIMESTAMP;
+use crate::repr::time::Scale;
+use crate::repr::types::TIMESTAMP;
 
 /// Refuses a hint on anything but what a join stores.
 pub fn check_hints(rel: &Rel, is_stored: bool) -> Result<()> {

@@ -9,12 +9,11 @@ use arrow::datatypes::DataType;
 
 use super::expr::{as_scaled, scaled};
 
-use crate::plan::{Expr, Function, OnError, Role};
+use crate::plan::{Expr, Function, Matching, OnError, Role};
 use crate::planner::expr::{as_equality, columns_in, define, is_fallible, substitute};
 use crate::planner::join::keys::Flat;
 use crate::planner::rel::{ColumnId, ColumnSet, Columns, Edge, Op, Rel, Spread};
-use crate::state::Matching;
-use crate::time::Scale;
+use crate::repr::time::Scale;
 
 /// A tree whose top is a [`Spread`], taken apart into what comes before that and what depends on it.
 pub struct Unspread {
@@ -107,7 +106,7 @@ impl Line {
 }
 
 /// An input whose windows are equated with the others', and the value that they are equated by.
-struct Member {
+struct WindowedInput {
     input: usize,
     parts: Unspread,
     line: Line,
@@ -115,14 +114,14 @@ struct Member {
 
 /// What is left to do above a join whose windows were taken out of it.
 pub struct SharedWindows {
-    members: Vec<Member>,
+    members: Vec<WindowedInput>,
     /// By member, the least and the greatest value that a row has.
     ranges: Vec<[ColumnId; 2]>,
     filters: Vec<Expr>,
 }
 
 /// The inner inputs that equalities of their windows connect, starting from one whose windows overlap.
-fn members(flat: &Flat, columns: &Columns) -> Option<Vec<Member>> {
+fn members(flat: &Flat, columns: &Columns) -> Option<Vec<WindowedInput>> {
     let [branch] = &flat.branches[..] else { return None };
     let parts =
         |(input, (role, _)): (&Rel, &(Role, _))| (*role == Role::Inner).then(|| Unspread::of(input, columns))?;
@@ -144,9 +143,9 @@ fn members(flat: &Flat, columns: &Columns) -> Option<Vec<Member>> {
     while let Some(next) = pairs.iter().find_map(|&[a, b]| joins(&found, a, b).or(joins(&found, b, a))) {
         found.push(next);
     }
-    let members: Vec<Member> = found
+    let members: Vec<WindowedInput> = found
         .into_iter()
-        .filter_map(|(input, line)| Some(Member { input, parts: parts[input].take()?, line }))
+        .filter_map(|(input, line)| Some(WindowedInput { input, parts: parts[input].take()?, line }))
         .collect();
     let windowed: ColumnSet = members.iter().flat_map(|member| member.parts.window_columns()).collect();
     // Whether an optional input has a match may differ from window to window.
@@ -163,7 +162,7 @@ impl SharedWindows {
             filter.extract_if(.., |test| !columns_in([&*test]).is_disjoint(&windowed)).collect();
         filters.retain(|test| !is_implied(test, &members, columns));
         let mut ranges = Vec::new();
-        for Member { input, parts, line } in &members {
+        for WindowedInput { input, parts, line } in &members {
             let (Spread { first, last, widest, .. }, mut computed) = (parts.spread, Vec::new());
             let mut edge = |id: ColumnId| {
                 let edge = define(columns, Some(columns[id].name.clone()), line.value_of(id), &mut computed);
@@ -204,7 +203,7 @@ impl SharedWindows {
         if let Op::MultiJoin(graph) = &mut join.op {
             graph.computed_above.push(least);
         }
-        let own_id = |member: &Member| match member.line.ahead_of(lead) {
+        let own_id = |member: &WindowedInput| match member.line.ahead_of(lead) {
             Some(ahead) => scaled(id.expr(), Scale::Shift(ahead), &DataType::Int64),
             None => member.line.id_at(lead.value_of(id)),
         };
@@ -218,7 +217,7 @@ impl SharedWindows {
 }
 
 /// Whether an equality holds for every window that the members share.
-fn is_implied(test: &Expr, members: &[Member], columns: &Columns) -> bool {
+fn is_implied(test: &Expr, members: &[WindowedInput], columns: &Columns) -> bool {
     let in_lead_ids = |value: &Expr| {
         members.iter().find_map(|member| {
             let (line, ahead) = (member.parts.as_line(value, columns)?, member.line.ahead_of(members[0].line)?);

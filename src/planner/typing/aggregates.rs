@@ -6,10 +6,10 @@ use super::Typed;
 use super::casts::{convert, normalise, require, settled};
 use super::compare::sort_key;
 use super::resolve::mismatch;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::functions::AGGREGATES;
 use crate::plan::{AggregateFunction, Expr};
-use crate::types::{INTERVAL, NUMERIC, TIME};
+use crate::repr::types::{INTERVAL, NUMERIC, TIME};
 
 /// Known from other databases, so that they are refused as aggregates and not taken for misspellings.
 const UNSUPPORTED: &str = "any_value approx_distinct approx_median approx_percentile_cont array_agg bit_and bit_or \

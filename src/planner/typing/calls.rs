@@ -8,12 +8,12 @@ use super::compare::all_joined;
 use super::resolve::{Argument, by_datafusion, call, call_named, mismatch};
 use super::syntax::Typer;
 use super::{Typed, conditional, nested};
-use crate::error::{Error, Result, refuse};
+use crate::common::error::{Error, Result, refuse};
+use crate::common::sqlstate::SqlState;
 use crate::plan::{Function, Operator, functions};
+use crate::repr::types::{TIME, TIMESTAMP, timestamp_with_zone};
 use crate::repr::{ColumnType, Modifier};
 use crate::sql::{BETWEEN_SYMMETRIC, Name, function_name, plain_arguments};
-use crate::sqlstate::SqlState;
-use crate::types::{TIME, TIMESTAMP, timestamp_with_zone};
 
 impl Typer<'_> {
     pub(super) fn function(&mut self, written: &ast::Function) -> Result<Typed> {

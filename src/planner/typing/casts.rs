@@ -6,11 +6,11 @@ use datafusion_common::ScalarValue;
 use super::Typed;
 use super::fold::fold;
 use super::resolve;
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::{Cast, CastRules, Expr};
+use crate::repr::types::{NUMERIC, check_size, holds, is_exact, normalised, sql_name};
 use crate::repr::{self, Coercion, ColumnType, Modifier, coercion, numeric};
-use crate::sqlstate::SqlState;
-use crate::types::{NUMERIC, check_size, holds, is_exact, normalised, sql_name};
 
 /// Without asking whether the cast is allowed here. An untyped literal that is no value of the type is refused at once.
 pub(super) fn convert(value: Typed, to: &DataType) -> Result<Typed> {

@@ -7,11 +7,11 @@ use datafusion_common::ScalarValue;
 use super::Typed;
 use super::casts::{cast_literal, common_type, convert, normalise};
 use super::resolve::{call, mismatch};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::{Expr, Function, Operator};
 use crate::planner::time::expr::{gap_as_bound, length_of};
-use crate::sqlstate::SqlState;
-use crate::types::{INTERVAL, TIMESTAMP, holds, is_exact, timestamp_with_zone};
+use crate::repr::types::{INTERVAL, TIMESTAMP, holds, is_exact, timestamp_with_zone};
 
 /// A shorter list is quicker to test one by one than to look up.
 const SHORT_LIST: usize = 3;
@@ -188,7 +188,7 @@ pub(super) fn constant_items(array: &Typed) -> Result<Option<Vec<Typed>>> {
 pub(super) fn as_array(array: Typed, value: &Typed) -> Result<Typed> {
     let item = match &value.data_type {
         _ if value.is_untyped => DataType::Utf8,
-        exact if exact.is_decimal() => crate::types::NUMERIC,
+        exact if exact.is_decimal() => crate::repr::types::NUMERIC,
         other => other.clone(),
     };
     match array.data_type {

@@ -8,7 +8,7 @@ use super::casts::{convert, require, settled, to_decimal, unify};
 use super::compare::{in_one_type, sort_key};
 use super::fold::fold;
 use super::resolve::call;
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::{Case, Expr, Function};
 
 pub(super) fn case(operand: Option<Typed>, branches: Vec<(Typed, Typed)>, otherwise: Option<Typed>) -> Result<Typed> {

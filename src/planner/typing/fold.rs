@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 use datafusion_common::ScalarValue;
 
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
 use crate::plan::{Expr, Expression};
 
 /// The one value of an expression that reads no column.

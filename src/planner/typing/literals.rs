@@ -7,10 +7,10 @@ use sqlparser::ast::{self, Value};
 use super::Typed;
 use super::casts::{convert, written_cast};
 use super::resolve::call;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::repr::types::INTERVAL;
 use crate::repr::{ColumnType, Modifier, datetime, numeric};
-use crate::sqlstate::SqlState;
-use crate::types::INTERVAL;
 
 pub(super) fn literal(value: &Value) -> Result<Typed> {
     match value {

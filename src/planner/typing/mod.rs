@@ -24,7 +24,7 @@ use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use sqlparser::ast;
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::{AggregateFunction, Expr};
 use crate::sql::function_name;
 pub use aggregates::{aggregate_named, is_aggregate};
@@ -100,7 +100,7 @@ pub trait Semantics: Send + Sync {
 
     /// The type that a query's result has a column in.
     fn result_type(&self, computed: &DataType) -> DataType {
-        crate::types::canonical(computed)
+        crate::repr::types::canonical(computed)
     }
 
     /// Whether names follow PostgreSQL's rules: ORDER BY can call `ts::DATE` by the name `ts`, an input's column hides an

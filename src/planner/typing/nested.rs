@@ -11,10 +11,10 @@ use sqlparser::ast::{self, AccessExpr};
 use super::Typed;
 use super::casts::{convert, require, unify};
 use super::resolve::{by_datafusion, call};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::{Expr, Function};
-use crate::sqlstate::SqlState;
-use crate::types::sql_name;
+use crate::repr::types::sql_name;
 
 pub(super) fn array(items: Vec<Typed>) -> Result<Typed> {
     if items.is_empty() {

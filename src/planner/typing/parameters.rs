@@ -5,9 +5,9 @@
 
 use arrow::datatypes::DataType;
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::{Expr, Function, Operator};
-use crate::types::holds;
+use crate::repr::types::holds;
 
 /// No client sees it, since the statement is then planned with the value.
 pub fn needs_value() -> Error {

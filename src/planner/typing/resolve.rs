@@ -12,12 +12,12 @@ use super::Typed;
 use super::casts::{cast_literal, common_type, convert, normalise, settled, to_decimal};
 use super::fold::fold;
 use super::parameters::needs_value;
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::functions::{self, Body, Operand, Overload, TypePattern};
 use crate::plan::{Expr, Function};
+use crate::repr::types::{INTERVAL, NUMERIC, check_size, is_exact, sql_name, timestamp_with_zone};
 use crate::repr::{Coercion, coercion};
-use crate::sqlstate::SqlState;
-use crate::types::{INTERVAL, NUMERIC, check_size, is_exact, sql_name, timestamp_with_zone};
 
 pub(super) struct Argument {
     pub name: Option<String>,

@@ -10,12 +10,12 @@ use super::casts::{convert, normalise, require, written_cast};
 use super::compare::{self, all_joined, check_copies, compare, compare_rows, negated_if};
 use super::resolve::{by_datafusion, call, mismatch};
 use super::{Surroundings, Typed, column_type, conditional, literals, nested};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::work::check_cancelled;
 use crate::plan::{Expr, Function, Operator, Pattern};
 use crate::repr::ColumnType;
 use crate::sql::{Name, function_name, plain_arguments, unbracketed};
-use crate::sqlstate::SqlState;
-use crate::state::check_cancelled;
 
 /// sqlparser finds the place of an expression by recursion.
 const SPAN_STACK: usize = 64 << 20;
@@ -282,9 +282,10 @@ impl Typer<'_> {
             Sql::GroupingSets(_) | Sql::Cube(_) | Sql::Rollup(_) => {
                 Err(Error::unsupported("GROUP BY with ROLLUP, CUBE or GROUPING SETS"))
             }
-            other => {
-                Err(Error::unsupported(format!("the expression {}", crate::text::shorten(&other.to_string(), 60))))
-            }
+            other => Err(Error::unsupported(format!(
+                "the expression {}",
+                crate::common::text::shorten(&other.to_string(), 60)
+            ))),
         }
     }
 

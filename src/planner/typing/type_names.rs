@@ -3,11 +3,11 @@
 use arrow::datatypes::{DataType, Field};
 use sqlparser::ast::{self, ArrayElemTypeDef, CharacterLength, ExactNumberInfo, TimezoneInfo};
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, check_size, timestamp_with_zone};
 use crate::repr::{ColumnType, Modifier};
 use crate::sql::Name;
-use crate::sqlstate::SqlState;
-use crate::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, check_size, timestamp_with_zone};
 
 const MAX_DECIMAL_DIGITS: u64 = 38;
 const KNOWN: &str = "BOOLEAN, SMALLINT, INT, BIGINT, REAL, DOUBLE, DECIMAL, VARCHAR, BYTEA, UUID, DATE, TIME, TIMESTAMP, \
@@ -71,7 +71,9 @@ fn unchecked(written: &ast::DataType) -> Result<ColumnType> {
                 let name = field.field_name.as_ref().map_or_else(|| format!("c{at}"), |name| Name::from(name).text);
                 Ok(Field::new(name, unchecked(&field.field_type)?.data_type, true))
             };
-            crate::types::column_type(&DataType::Struct(fields.iter().enumerate().map(field).collect::<Result<_>>()?))
+            crate::repr::types::column_type(&DataType::Struct(
+                fields.iter().enumerate().map(field).collect::<Result<_>>()?,
+            ))
         }
         other => {
             let error = Error::unsupported(format!("the type {other}")).help(format!("types include {KNOWN}"));

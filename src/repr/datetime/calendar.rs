@@ -4,9 +4,9 @@
 
 use chrono::{Datelike, NaiveDate, Weekday};
 
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::time::{DAY, SECOND};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::repr::time::{DAY, SECOND};
 
 pub const DATE_INFINITY: i32 = i32::MAX;
 pub const DATE_NEG_INFINITY: i32 = i32::MIN;

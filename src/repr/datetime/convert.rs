@@ -10,9 +10,9 @@ use arrow::datatypes::{
 
 use super::calendar::{YEAR_2000, checked_timestamp, date_to_timestamp, is_finite, timestamp_to_date};
 use super::interval::{elapsed, interval_of, parts};
-use crate::error::Result;
-use crate::time::{DAY, SECOND, raw_times, time_column};
-use crate::types::{self, INTERVAL, TIME, canonical};
+use crate::common::error::Result;
+use crate::repr::time::{DAY, SECOND, raw_times, time_column};
+use crate::repr::types::{self, INTERVAL, TIME, canonical};
 
 const MICROSECOND: TimeUnit = TimeUnit::Microsecond;
 

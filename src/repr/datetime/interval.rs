@@ -7,8 +7,8 @@ use arrow::datatypes::{Decimal128Type, IntervalMonthDayNanoType};
 use arrow::error::ArrowError;
 
 use super::calendar::{add_months, is_finite, out_of_range, split, timestamp_at};
-use crate::error::{Explained, Result};
-use crate::time::DAY;
+use crate::common::error::{Explained, Result};
+use crate::repr::time::DAY;
 
 pub type Interval = arrow::datatypes::IntervalMonthDayNano;
 
@@ -46,7 +46,7 @@ pub fn length(interval: Interval) -> i128 {
 
 /// Each interval's [length] as a DECIMAL(38,0), by which intervals compare.
 pub fn lengths(intervals: &ArrayRef) -> Result<ArrayRef> {
-    let intervals = super::convert(intervals, &crate::types::INTERVAL)?;
+    let intervals = super::convert(intervals, &crate::repr::types::INTERVAL)?;
     let lengths = intervals.as_primitive::<IntervalMonthDayNanoType>().unary::<_, Decimal128Type>(length);
     Ok(Arc::new(lengths.with_precision_and_scale(38, 0).explained()?))
 }

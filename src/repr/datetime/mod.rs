@@ -28,9 +28,9 @@ pub use unit::Unit;
 pub use write::{write_date, write_interval, write_padded, write_time, write_timestamp, write_timestamptz};
 pub use zone::Zone;
 
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::types::{INTERVAL, TIME, TIMESTAMP, canonical, sql_name};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::repr::types::{INTERVAL, TIME, TIMESTAMP, canonical, sql_name};
 
 /// Why a text is no value of a type.
 enum Flaw {
@@ -71,7 +71,7 @@ pub fn from_text(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
         zoned @ DataType::Timestamp(..) => each::<TimestampMicrosecondType>(texts, zoned, parse_timestamptz),
         other => Err(Error::internal(format!("{} was read as a time", sql_name(&other)))),
     };
-    crate::types::cast(&parsed?, to)
+    crate::repr::types::cast(&parsed?, to)
 }
 
 pub fn to_text(array: &ArrayRef) -> Result<StringArray> {

@@ -10,9 +10,9 @@ use super::calendar::{
     date_of_ordinal, date_to_timestamp, time_of, timestamp_at,
 };
 use super::{Flaw, Zone};
-use crate::error::{Error, Result};
-use crate::time::SECOND;
-use crate::types::{TIME, TIMESTAMP, timestamp_with_zone};
+use crate::common::error::{Error, Result};
+use crate::repr::time::SECOND;
+use crate::repr::types::{TIME, TIMESTAMP, timestamp_with_zone};
 
 /// Of a text that is scanned. None that means anything is near it.
 pub(super) const MAX_LENGTH: usize = 256;

@@ -4,9 +4,9 @@ use super::calendar::{HOUR, MINUTE};
 use super::interval::{DAYS_IN_MONTH, Interval, interval_of};
 use super::parse::{Clock, MAX_LENGTH, take_char, take_digits, take_fraction, take_while};
 use super::{Flaw, Unit};
-use crate::error::{Error, Result};
-use crate::time::DAY;
-use crate::types::INTERVAL;
+use crate::common::error::{Error, Result};
+use crate::repr::time::DAY;
+use crate::repr::types::INTERVAL;
 
 pub fn parse_interval(text: &str) -> Result<Interval> {
     read(text, Unit::Second, false).and_then(Sum::finish).map_err(|flaw| flaw.explain(text, &INTERVAL))

@@ -1,7 +1,7 @@
 //! Units of time, and the words for them.
 
 use super::calendar::{HOUR, MINUTE};
-use crate::time::{DAY, SECOND};
+use crate::repr::time::{DAY, SECOND};
 
 /// From the shortest to the longest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

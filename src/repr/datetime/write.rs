@@ -2,7 +2,7 @@
 
 use super::calendar::{Civil, HOUR, MINUTE, is_finite, is_finite_date, split, without_year_zero};
 use super::interval::{Interval, parts};
-use crate::time::SECOND;
+use crate::repr::time::SECOND;
 
 /// With zeros in front, up to `width` digits. It is several times as fast as `write!`.
 pub fn write_padded(out: &mut String, number: u64, width: usize) {

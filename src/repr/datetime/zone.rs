@@ -7,10 +7,10 @@ use chrono::{DateTime, MappedLocalTime, NaiveDateTime, Offset, TimeDelta, TimeZo
 use chrono_tz::{OffsetComponents, TZ_VARIANTS, Tz};
 
 use super::calendar::{Civil, HOUR, MINUTE, checked_timestamp, date_of, is_finite, weekday};
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::text::shorten;
-use crate::time::{DAY, SECOND};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::shorten;
+use crate::repr::time::{DAY, SECOND};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Zone {

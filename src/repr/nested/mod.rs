@@ -11,8 +11,8 @@ use arrow::buffer::OffsetBuffer;
 pub use read::from_text;
 pub use write::to_text;
 
-use crate::error::{Error, Explained, Result};
-use crate::sqlstate::SqlState;
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
 
 /// Arrow's offsets end at twice this.
 const MAX_TEXT_BYTES: usize = 1 << 30;

@@ -7,9 +7,9 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, FieldRef, Fields};
 
 use super::is_space;
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
 use crate::repr::cast::{bad_text, cast};
-use crate::types::{self, sql_name};
+use crate::repr::types::{self, sql_name};
 
 pub fn from_text(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
     match to {

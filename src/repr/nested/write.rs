@@ -6,10 +6,10 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, S
 use arrow::datatypes::DataType;
 
 use super::{check_length, compact, is_space, output_text};
-use crate::error::{Error, Explained, Result};
-use crate::sqlstate::SqlState;
-use crate::state::Work;
-use crate::types;
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::work::Work;
+use crate::repr::types;
 
 /// A text up to this size is allowed under any memory limit.
 const SMALL_BYTES: usize = 16 << 20;

@@ -10,9 +10,9 @@ use num_bigint::{BigInt, Sign};
 
 use super::decimal::{Decimal, power_of_ten};
 use super::{MAX_DIGITS, out_of_range};
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::types::NUMERIC;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::repr::types::NUMERIC;
 
 /// The fewest significant digits that a result is left with when it has too many places.
 const KEPT_DIGITS: u32 = 15;

@@ -12,8 +12,8 @@ use super::decimal::{Decimal, Decimals, power_of_ten};
 use super::parse::not_finite;
 use super::print::{Float, with_digits, write_float};
 use super::{as_decimal, digits_of, out_of_range, to_text};
-use crate::error::{Error, Result};
-use crate::types;
+use crate::common::error::{Error, Result};
+use crate::repr::types;
 
 /// A decimal is rounded half away from zero, and a float half to even. What is then out of range is an error.
 pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {

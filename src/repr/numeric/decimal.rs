@@ -6,7 +6,7 @@ use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, i256};
 
 use super::{MAX_DIGITS, digits_of};
-use crate::types::NUMERIC;
+use crate::repr::types::NUMERIC;
 
 const POWERS_OF_TEN: [i256; 77] = {
     let mut powers = [i256::ONE; 77];

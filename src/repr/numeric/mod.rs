@@ -14,9 +14,9 @@ pub use decimal::{Decimal, Decimals, Rounding};
 pub use parse::{decimal_literal, from_text};
 pub use print::{to_text, write_numeric};
 
-use crate::error::Error;
-use crate::sqlstate::SqlState;
-use crate::types::{NUMERIC, sql_name};
+use crate::common::error::Error;
+use crate::common::sqlstate::SqlState;
+use crate::repr::types::{NUMERIC, sql_name};
 
 /// The most digits that a DECIMAL has, and that NUMERIC has on each side of the point.
 pub const MAX_DIGITS: i32 = DECIMAL128_MAX_PRECISION as i32;
@@ -63,7 +63,7 @@ pub fn common_decimal(left: &DataType, right: &DataType) -> DataType {
 /// Says that a type has no room for a value.
 pub fn out_of_range(value: impl std::fmt::Display, data_type: &DataType) -> Error {
     let value = value.to_string();
-    let message = format!("{} is out of range for {}", crate::text::shorten(&value, 60), sql_name(data_type));
+    let message = format!("{} is out of range for {}", crate::common::text::shorten(&value, 60), sql_name(data_type));
     let error = Error::new(message).of(SqlState::Overflow);
     match *data_type {
         NUMERIC => error.help("NUMERIC has 38 digits on each side of the point; DOUBLE has a wider range"),

@@ -11,9 +11,9 @@ use datafusion_common::ScalarValue;
 use super::arithmetic::has_enough_digits;
 use super::decimal::{Decimal, power_of_ten};
 use super::{MAX_DIGITS, decimal_array, decimal_with, digits_of, out_of_range};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::repr::cast::bad_text;
-use crate::types::NUMERIC;
+use crate::repr::types::NUMERIC;
 
 /// Beyond the length of any text, so that a larger exponent need not be told from it.
 const MAX_EXPONENT: i64 = 1 << 40;

@@ -8,8 +8,8 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type, i256};
 
 use super::decimal::{Decimal, Decimals};
 use super::parse::Numeral;
-use crate::error::Result;
-use crate::types;
+use crate::common::error::Result;
+use crate::repr::types;
 
 /// Appends a value of the type NUMERIC, without trailing zeros.
 pub fn write_numeric(text: &mut String, units: i256) {

@@ -10,7 +10,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::super::Server;
-use crate::engine::{JoinOverview, Overview, QueryOverview};
+use crate::session::{JoinOverview, Overview, QueryOverview};
 
 /// A name, which ends in `_total` if it is a counter's, what it means, and its value if it has one.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);

@@ -22,7 +22,7 @@ use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 
 use super::{Outcome, Server};
-use crate::error::Error;
+use crate::common::error::Error;
 
 const MAX_REQUESTS: usize = 32;
 const MAX_REQUEST_BYTES: usize = 16 << 10;

@@ -9,7 +9,7 @@ mod write;
 use arrow::datatypes::DataType;
 use pgwire::api::Type;
 
-use crate::types::{NUMERIC, UUID, canonical};
+use crate::repr::types::{NUMERIC, UUID, canonical};
 pub(super) use read::{literal, stand_in};
 pub(super) use write::Writer;
 

@@ -11,11 +11,11 @@ use pgwire::api::Type;
 use super::super::wire::utf8;
 use super::times::{DAY, DAYS_TO_2000, MICROS_TO_2000, shift_date, shift_timestamp};
 use super::{array, element_of, numeric};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
 use crate::repr;
+use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, timestamp_with_zone};
 use crate::sql::Literal;
-use crate::sqlstate::SqlState;
-use crate::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, timestamp_with_zone};
 
 /// A value of a type that plait lacks is left untyped, to be read as whatever its place asks for.
 fn data_type(kind: &Type) -> Option<DataType> {

@@ -13,11 +13,11 @@ use pgwire::api::Type;
 
 use super::times::{DAYS_TO_2000, MICROS_TO_2000, shift_date, shift_timestamp};
 use super::{array, element_of, numeric};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::format::text_encoder;
+use crate::repr::types::{self, UUID};
 use crate::repr::{self, cast};
-use crate::sqlstate::SqlState;
-use crate::types::{self, UUID};
 
 /// Writes the value at a row, or gives nothing if the format cannot hold it.
 type WriteValue = Box<dyn Fn(usize, &mut BytesMut) -> Option<()>>;

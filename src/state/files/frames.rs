@@ -19,10 +19,10 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
 use super::{cannot, damaged, open_existing};
-use crate::change::ChangeBatch;
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
+use crate::repr::change::ChangeBatch;
+use crate::repr::types::{batch_of, schema_of};
 use crate::state::{Frame, Frames};
-use crate::types::{batch_of, schema_of};
 
 const HEADER_BYTES: usize = 32;
 const NOTE: u32 = 0;

@@ -9,8 +9,8 @@ pub(super) use spill::{SpillFile, Wanted};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use crate::error::Error;
-use crate::sqlstate::SqlState;
+use crate::common::error::Error;
+use crate::common::sqlstate::SqlState;
 
 /// Rows are in these files, so nobody else may read them.
 const FILE_MODE: u32 = 0o600;
@@ -22,7 +22,7 @@ pub fn private_file() -> std::fs::OpenOptions {
 }
 
 /// Makes the names in a folder last.
-pub fn sync_folder(path: &Path) -> crate::error::Result<()> {
+pub fn sync_folder(path: &Path) -> crate::common::error::Result<()> {
     std::fs::File::open(path).and_then(|folder| folder.sync_all()).map_err(|error| cannot("sync", path, &error))
 }
 
@@ -35,7 +35,7 @@ pub fn damaged(path: &Path, how: impl std::fmt::Display) -> Error {
     Error::new(format!("{} is damaged: {how}", path.display())).help("restore the data folder from a copy")
 }
 
-pub fn open_existing(path: &Path, options: &std::fs::OpenOptions) -> crate::error::Result<std::fs::File> {
+pub fn open_existing(path: &Path, options: &std::fs::OpenOptions) -> crate::common::error::Result<std::fs::File> {
     options.open(path).map_err(|error| match error.kind() {
         std::io::ErrorKind::NotFound => damaged(path, "it is missing"),
         _ => cannot("open", path, &error),

@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 
 /// Reading this much that is not wanted costs about as much as another call.
 const MAX_GAP: u64 = 4096;

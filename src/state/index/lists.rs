@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::OFFSET_BITS;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::state::RowId;
 
 const MAX_ROWS_UNDER_KEY: u32 = (1 << 27) - 1;

@@ -15,14 +15,13 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::Schema;
 use parking_lot::{RwLock, RwLockReadGuard};
 
-use super::Matching;
 use super::key::{KeyEncoder, Keys};
 use super::key_table::KeyTable;
 use super::prefetch::{NEAR, ahead, prefetch};
-use super::store::IndexSpec;
 use super::{NO_ROW, RowId};
-use crate::error::Result;
-use crate::types::show_value;
+use crate::common::error::Result;
+use crate::plan::{IndexSpec, Matching};
+use crate::repr::types::show_value;
 use lists::{Blocks, List, move_row};
 
 const WIDE_ROW_BYTES: usize = 48;

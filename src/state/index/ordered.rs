@@ -6,8 +6,8 @@
 use std::ops::RangeInclusive;
 
 use super::{Index, IndexReader, List, Matches, ShardedKeys};
+use crate::repr::time::Time;
 use crate::state::RowId;
-use crate::time::Time;
 
 /// A list of up to this many rows is left in the order of arrival, and read whole.
 pub const SHORT_LIST: usize = 8;

@@ -5,16 +5,14 @@
 //! reads, and [`retire`](Store::retire). The caller keeps those phases apart. Within the third and
 //! the fourth, workers share the store, and the locks are uncontended.
 
+mod column_store;
 mod saving;
-mod shelf;
-mod spec;
 mod timed;
 mod visibility;
 
-pub use shelf::Snapshot;
-pub(super) use shelf::{COPY_ROWS, Shelf};
-pub use spec::{IndexSpec, Layout, StoreSpec};
-pub use timed::{Expiry, TimeSpec, Versions};
+use crate::plan::{StoreLayout, StoreSpec};
+pub use column_store::Snapshot;
+pub(super) use column_store::{COPY_ROWS, ColumnStore};
 use visibility::Fate;
 pub use visibility::{View, Visibility};
 
@@ -30,11 +28,11 @@ use super::column::Column;
 use super::index::{Index, SHARDS, ShardedKeys};
 use super::key::Keys;
 use super::times::Times;
-use super::{Account, Held};
 use super::{NO_ROW, RowId};
-use crate::change::ChangeBatch;
-use crate::error::{Error, Explained, Result};
-use crate::time::times_of;
+use crate::common::error::{Error, Explained, Result};
+use crate::common::memory::{Account, Held};
+use crate::repr::change::ChangeBatch;
+use crate::repr::time::times_of;
 
 /// Dead rows are left in place until they outnumber the live ones and pass one of these sizes.
 const COMPACT_FROM_ROWS: usize = 1024;
@@ -64,7 +62,7 @@ pub struct Deaths {
 
 pub struct Store {
     spec: StoreSpec,
-    shelf: Arc<Shelf>,
+    column_store: Arc<ColumnStore>,
     indexes: Vec<Index>,
     in_use: Vec<AtomicBool>,
     visibility: RwLock<Visibility>,
@@ -80,7 +78,7 @@ impl Store {
     pub fn new(spec: &StoreSpec, account: &Account) -> Result<Self> {
         Ok(Self {
             spec: spec.clone(),
-            shelf: Shelf::new(&spec.schema, account)?,
+            column_store: ColumnStore::new(&spec.schema, account)?,
             held: account.hold(0),
             unsaved: Mutex::default(),
             indexes: spec.indexes.iter().map(|index| Index::new(index, &spec.schema)).collect::<Result<_>>()?,
@@ -99,12 +97,12 @@ impl Store {
     }
 
     pub fn column(&self, column: usize) -> RwLockReadGuard<'_, Column> {
-        self.shelf.column(column)
+        self.column_store.column(column)
     }
 
     /// What the disk adds to the cost of reading one of a column's values.
     pub fn disk_ns(&self, column: usize) -> f64 {
-        self.shelf.disk_ns(column)
+        self.column_store.disk_ns(column)
     }
 
     pub fn account(&self) -> &Account {
@@ -117,8 +115,8 @@ impl Store {
 
     fn identity(&self) -> Option<usize> {
         match self.spec.layout {
-            Layout::AppendOnly => None,
-            Layout::UniqueKey(index) | Layout::Bag(index) => Some(index),
+            StoreLayout::AppendOnly => None,
+            StoreLayout::UniqueKey(index) | StoreLayout::Bag(index) => Some(index),
         }
     }
 
@@ -169,7 +167,7 @@ impl Store {
     /// Turns an epoch's netted changes into births and deaths. In a bag, a
     /// row whose count changes dies, and is born again with the new count.
     pub fn settle(&self, netted: Vec<ChangeBatch>) -> Result<(Vec<ChangeBatch>, Vec<Deaths>)> {
-        let is_bag = matches!(self.spec.layout, Layout::Bag(_));
+        let is_bag = matches!(self.spec.layout, StoreLayout::Bag(_));
         let (mut births, mut deaths) = (Vec::new(), Vec::new());
         for changes in netted {
             if !is_bag && changes.diffs.is_none() {
@@ -206,7 +204,7 @@ impl Store {
     pub fn mark_dying(&self, deaths: &[Deaths]) -> Result<()> {
         self.set_fates(deaths, Fate::Dying);
         // Under a unique key, a dying row is at the front already.
-        let has_lists = |number: usize| !matches!(self.spec.layout, Layout::UniqueKey(unique) if unique == number);
+        let has_lists = |number: usize| !matches!(self.spec.layout, StoreLayout::UniqueKey(unique) if unique == number);
         for (_, index) in self.used_indexes().filter(|(number, _)| !deaths.is_empty() && has_lists(*number)) {
             index.bring_forward(&keyed(index, deaths)?);
         }
@@ -253,7 +251,7 @@ impl Store {
                 times.extend(&times_of(arrival.changes.rows.column(column)));
             }
         }
-        if self.spec.layout != Layout::AppendOnly || self.spec.time.forgets_promptly() {
+        if self.spec.layout != StoreLayout::AppendOnly || self.spec.time.forgets_promptly() {
             visibility.fates.resize(visibility.rows, Fate::Alive);
             self.used_indexes().for_each(|(_, index)| index.track_places(visibility.rows));
         }
@@ -281,9 +279,9 @@ impl Store {
 
     pub fn write(&self, part: WritePart, arrivals: &[Arrival]) -> Result<()> {
         match part {
-            WritePart::Column(column) => {
-                arrivals.iter().try_for_each(|arrival| self.shelf.append(column, arrival.changes.rows.column(column)))
-            }
+            WritePart::Column(column) => arrivals
+                .iter()
+                .try_for_each(|arrival| self.column_store.append(column, arrival.changes.rows.column(column))),
             WritePart::Shard { index, shard } => self.with_order(|order| {
                 let mut upsetting = Vec::new();
                 for (arrival, keys) in
@@ -321,7 +319,7 @@ impl Store {
 
     /// Brings its account up to date, which may spill rows.
     pub fn measure(&self) {
-        self.shelf.measure();
+        self.column_store.measure();
         self.held.resize(self.bookkeeping_bytes());
     }
 
@@ -336,7 +334,7 @@ impl Store {
     pub fn rebuild(&self, rows: Vec<RowId>) -> Result<()> {
         // A store from which half the rows have expired is about to grow back.
         self.indexes.iter().for_each(|index| index.clear(2 * rows.len()));
-        let kept = self.snapshot_of(self.shelf.take(&self.spec.schema)?, self.spec.schema.clone(), rows);
+        let kept = self.snapshot_of(self.column_store.take(&self.spec.schema)?, self.spec.schema.clone(), rows);
         self.times.write().fill_with(Times::default);
         *self.visibility.write() = Visibility::default();
         *self.unsaved.lock() = None;
@@ -366,7 +364,7 @@ impl Store {
     /// Runs a whole epoch on this thread.
     pub fn apply_netted(&self, netted: Vec<ChangeBatch>) -> Result<()> {
         let (births, deaths) = match self.spec.layout {
-            Layout::AppendOnly => (netted, Vec::new()),
+            StoreLayout::AppendOnly => (netted, Vec::new()),
             _ => self.settle(netted)?,
         };
         self.replace(deaths, births)
@@ -389,7 +387,7 @@ impl Store {
         let schema = self.spec.schema.project(columns).explained()?.into();
         let mut batches = Vec::new();
         while !rows.is_empty() {
-            let (gathered, visibility) = (self.shelf.gather_some(rows, columns, &schema)?, self.visibility());
+            let (gathered, visibility) = (self.column_store.gather_some(rows, columns, &schema)?, self.visibility());
             let taken;
             (taken, rows) = rows.split_at(gathered.num_rows());
             batches.push(ChangeBatch::with_diffs(gathered, taken.iter().map(|&row| visibility.count(row)).collect()));
@@ -406,17 +404,17 @@ impl Store {
     /// Some columns of all live rows, oldest first.
     pub fn snapshot(&self, columns: &[usize]) -> Result<Snapshot> {
         let schema = self.spec.schema.project(columns).explained()?.into();
-        Ok(self.snapshot_of(self.shelf.copy(columns), schema, self.live_rows(0)))
+        Ok(self.snapshot_of(self.column_store.copy(columns), schema, self.live_rows(0)))
     }
 
     pub fn snapshot_rows(&self, rows: Vec<RowId>) -> Snapshot {
-        self.snapshot_of(self.shelf.copy(&self.all_columns()), self.spec.schema.clone(), rows)
+        self.snapshot_of(self.column_store.copy(&self.all_columns()), self.spec.schema.clone(), rows)
     }
 
-    fn snapshot_of(&self, shelf: Arc<Shelf>, schema: SchemaRef, rows: Vec<RowId>) -> Snapshot {
+    fn snapshot_of(&self, column_store: Arc<ColumnStore>, schema: SchemaRef, rows: Vec<RowId>) -> Snapshot {
         let visibility = self.visibility();
         let counts = visibility.has_counts().then(|| rows.iter().map(|&row| visibility.count(row)).collect());
-        Snapshot { shelf, schema, rows, counts, given: 0, held: None }
+        Snapshot { column_store, schema, rows, counts, given: 0, held: None }
     }
 
     /// Live rows, counting each row of a bag once.
@@ -427,7 +425,7 @@ impl Store {
 
     /// In memory and on disk.
     pub fn bytes(&self) -> usize {
-        self.shelf.bytes() + self.bookkeeping_bytes()
+        self.column_store.bytes() + self.bookkeeping_bytes()
     }
 
     fn bookkeeping_bytes(&self) -> usize {
@@ -457,17 +455,18 @@ mod tests {
     use arrow::datatypes::DataType;
 
     use super::*;
-    use crate::state::Matching;
+    use crate::plan::Matching;
 
     #[test]
     fn rows_with_the_same_digest_are_told_apart() {
-        let schema = crate::types::schema_of([("text", DataType::Utf8)]);
+        let schema = crate::repr::types::schema_of([("text", DataType::Utf8)]);
         let rows = |texts: &[&str]| {
             let column: ArrayRef = Arc::new(arrow::array::StringArray::from(texts.to_vec()));
-            crate::types::batch_of(&schema, vec![column], texts.len()).unwrap()
+            crate::repr::types::batch_of(&schema, vec![column], texts.len()).unwrap()
         };
         let spec = StoreSpec::retracting(schema.clone(), Vec::new(), None, TimeSpec::default());
-        let store = Store::new(&spec, &crate::state::Memory::new(usize::MAX, "".into()).open_account()).unwrap();
+        let store =
+            Store::new(&spec, &crate::common::memory::Memory::new(usize::MAX, "".into()).open_account()).unwrap();
         // Both rows are indexed as if they were the second.
         let mut arrival = store.arrival(ChangeBatch::inserts(rows(&["b", "b"]))).unwrap();
         arrival.changes.rows = rows(&["a", "b"]);
@@ -479,16 +478,17 @@ mod tests {
 
     #[test]
     fn a_delete_under_a_hot_key_moves_at_most_two_other_rows() {
-        let schema = crate::types::schema_of([("id", DataType::Int64), ("key", DataType::Int64)]);
+        let schema = crate::repr::types::schema_of([("id", DataType::Int64), ("key", DataType::Int64)]);
         let rows = |ids: std::ops::Range<i64>| {
             let len = ids.clone().count();
             let columns: Vec<ArrayRef> =
                 vec![Arc::new(Int64Array::from_iter_values(ids)), Arc::new(Int64Array::from(vec![7; len]))];
-            ChangeBatch::inserts(crate::types::batch_of(&schema, columns, len).unwrap())
+            ChangeBatch::inserts(crate::repr::types::batch_of(&schema, columns, len).unwrap())
         };
         let on = |column| IndexSpec { parts: vec![(column, Matching::Equal)] };
         let spec = StoreSpec::retracting(schema.clone(), vec![on(1)], Some(on(0)), TimeSpec::default());
-        let store = Store::new(&spec, &crate::state::Memory::new(usize::MAX, "".into()).open_account()).unwrap();
+        let store =
+            Store::new(&spec, &crate::common::memory::Memory::new(usize::MAX, "".into()).open_account()).unwrap();
         store.apply_netted(vec![rows(0..100_000)]).unwrap();
         let list = || {
             let index = store.index(0).read();

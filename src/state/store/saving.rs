@@ -1,9 +1,10 @@
 //! Saves a store's rows, and then the rows that have died and been born since.
 
-use super::{Layout, Store};
-use crate::change::ChangeBatch;
-use crate::error::Result;
-use crate::state::{Frame, Frames, Keeping, RowId};
+use super::Store;
+use crate::common::error::Result;
+use crate::plan::StoreLayout;
+use crate::repr::change::ChangeBatch;
+use crate::state::{Checkpointable, Frame, Frames, RowId};
 
 /// How the store differs from what was last saved of it.
 pub(super) struct Unsaved {
@@ -27,7 +28,7 @@ impl Store {
     }
 }
 
-impl Keeping for Store {
+impl Checkpointable for Store {
     fn rows(&self) -> usize {
         let visibility = self.visibility();
         visibility.rows - visibility.dead
@@ -41,16 +42,16 @@ impl Keeping for Store {
     fn capture(&self, whole: bool) -> Result<Frames> {
         let (first_new, deaths) =
             self.note_saved().filter(|_| !whole).map_or((0, Vec::new()), |unsaved| (unsaved.first_new, unsaved.deaths));
-        let (shelf, schema) = (self.shelf.copy(&self.all_columns()), &self.spec.schema);
-        let deaths = self.snapshot_of(shelf.clone(), schema.clone(), deaths).map(|rows| Ok(rows?.negated()));
-        let births = self.snapshot_of(shelf, schema.clone(), self.live_rows(first_new));
+        let (column_store, schema) = (self.column_store.copy(&self.all_columns()), &self.spec.schema);
+        let deaths = self.snapshot_of(column_store.clone(), schema.clone(), deaths).map(|rows| Ok(rows?.negated()));
+        let births = self.snapshot_of(column_store, schema.clone(), self.live_rows(first_new));
         Ok(Box::new(deaths.chain(births).map(|changes| changes.map(Frame::changes))))
     }
 
     fn restore(&self, frames: Frames) -> Result<()> {
         let mut batches = frames.map(|frame| Ok(frame?.into_rows()?.1));
         match self.spec.layout {
-            Layout::AppendOnly => self.add_all(batches)?,
+            StoreLayout::AppendOnly => self.add_all(batches)?,
             _ => batches.try_for_each(|changes| self.replay(changes?))?,
         }
         self.end_replay();

@@ -3,60 +3,15 @@
 use std::ops::{Range, RangeInclusive};
 
 use arrow::array::AsArray;
-use serde::{Deserialize, Serialize};
 
 use super::{Deaths, Store, View};
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::plan::{Expiry, Versions};
+use crate::repr::time::{BEGINNING, END, Time};
 use crate::state::index::{Order, SHORT_LIST};
 use crate::state::{Matches, NO_ROW, RowId};
-use crate::time::{BEGINNING, END, Time};
 
 const SEARCHED_TOGETHER: usize = 32;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct TimeSpec {
-    /// The columns that rows can be found by. The others here are among them.
-    pub columns: Vec<usize>,
-    /// The one that each key's rows are ordered by. Only for a store whose rows do not die.
-    pub order: Option<usize>,
-    /// Whether rows are sought by time alone, and so must be kept even if no index is in use.
-    pub is_searched: bool,
-    pub expiry: Option<(usize, Expiry)>,
-    /// A column that holds when a row came. A retraction does not know it.
-    pub stamp: Option<usize>,
-}
-
-/// What becomes of a row whose time is below a threshold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Expiry {
-    /// Nothing can match it any more, so it can wait until half the store has expired.
-    Lazy,
-    /// It goes at once. A retraction that comes for it later is dropped.
-    Prompt,
-    /// It is a version, and goes once a later one of its key is below the threshold too.
-    Superseded(Versions),
-}
-
-/// Where a store of versions has its keys' lists, and the column that marks a delete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Versions {
-    pub index: usize,
-    pub is_deleted: usize,
-}
-
-impl TimeSpec {
-    pub(super) fn forgets_promptly(&self) -> bool {
-        matches!(self.expiry, Some((_, Expiry::Prompt)))
-    }
-
-    pub fn versions(&self) -> Option<Versions> {
-        if let Some((_, Expiry::Superseded(versions))) = self.expiry { Some(versions) } else { None }
-    }
-
-    fn place_of(&self, column: usize) -> usize {
-        self.columns.iter().position(|&other| other == column).unwrap_or_default()
-    }
-}
 
 impl Store {
     /// Runs `work` with the order of the store's lists, if they have one.
@@ -175,7 +130,7 @@ impl Store {
         }
         let mut kept = Vec::new();
         if let Some(versions) = self.spec.time.versions().filter(|_| threshold != END) {
-            for older in self.rows_in(column, BEGINNING..threshold, View::New).chunks(super::shelf::COPY_ROWS) {
+            for older in self.rows_in(column, BEGINNING..threshold, View::New).chunks(super::column_store::COPY_ROWS) {
                 let were_held = self.were_held(versions, older, &vec![threshold - 1; older.len()])?;
                 kept.extend(older.iter().zip(were_held).filter(|(_, was_held)| *was_held).map(|(row, _)| *row));
             }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::generation::Generation;
 use super::write::add;
 use super::{Version, VersionedStore};
-use crate::error::Result;
-use crate::state::uninterrupted;
+use crate::common::error::Result;
+use crate::common::work::uninterrupted;
 
 /// Dead rows are left in place until they outnumber the live ones and pass one of these sizes.
 const COMPACT_FROM_ROWS: usize = 1024;

@@ -9,10 +9,12 @@ use parking_lot::{Mutex, RwLock};
 
 use super::index::SharedIndex;
 use super::version::{Hold, Version};
-use crate::change::ChangeBatch;
-use crate::error::{Error, Explained, Result};
-use crate::state::store::Shelf;
-use crate::state::{Account, Held, IndexSpec, NO_ROW, RowId};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::memory::{Account, Held};
+use crate::plan::IndexSpec;
+use crate::repr::change::ChangeBatch;
+use crate::state::store::ColumnStore;
+use crate::state::{NO_ROW, RowId};
 
 const ALIVE: u32 = u32::MAX;
 /// So many rows are looked at under one lock, for which a writer may be waiting.
@@ -64,7 +66,7 @@ impl Lives {
 
 pub(super) struct Generation {
     pub schema: SchemaRef,
-    pub columns: Arc<Shelf>,
+    pub columns: Arc<ColumnStore>,
     pub lives: RwLock<Lives>,
     indexes: Mutex<Vec<Arc<SharedIndex>>>,
     /// Oldest first.
@@ -77,7 +79,7 @@ impl Generation {
     pub(super) fn new(schema: &SchemaRef, account: &Account) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             schema: schema.clone(),
-            columns: Shelf::new(schema, account)?,
+            columns: ColumnStore::new(schema, account)?,
             lives: RwLock::default(),
             indexes: Mutex::default(),
             holds: Mutex::default(),

@@ -9,9 +9,12 @@ use arrow::datatypes::Schema;
 use parking_lot::Mutex;
 
 use super::generation::{Generation, Mark, ROWS_AT_ONCE};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::memory::{Account, Held};
+use crate::common::work::check_cancelled;
+use crate::plan::IndexSpec;
+use crate::state::RowId;
 use crate::state::index::{Index, SHARDS};
-use crate::state::{Account, Held, IndexSpec, RowId, check_cancelled};
 
 /// Dead rows are taken out once there are this many, since that locks every shard.
 const PRUNE_FROM: u32 = 16;

@@ -28,9 +28,10 @@ use std::sync::{Arc, Weak};
 use arrow::datatypes::SchemaRef;
 use parking_lot::{Condvar, Mutex};
 
-use super::{Account, IndexSpec, Matching};
-use crate::change::ChangeBatch;
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::memory::Account;
+use crate::plan::{IndexSpec, Matching};
+use crate::repr::change::ChangeBatch;
 use generation::{Generation, Mark};
 pub use index::SharedIndex;
 pub use probing::Candidates;
@@ -175,7 +176,7 @@ impl IndexLease {
         loop {
             store.head().index(&self.spec)?;
             if store.is_compacting() {
-                super::check_cancelled()?;
+                crate::common::work::check_cancelled()?;
                 std::thread::sleep(std::time::Duration::from_millis(1));
             } else if store.head().generation().has_built(&self.spec) {
                 return Ok(());

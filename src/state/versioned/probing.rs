@@ -8,9 +8,10 @@ use hashbrown::HashMap;
 use super::generation::Mark;
 use super::index::SharedIndex;
 use super::{Transition, Version};
-use crate::change::ChangeBatch;
-use crate::error::{Error, Result};
-use crate::state::{Column, IndexSpec, Matches, RowId, View};
+use crate::common::error::{Error, Result};
+use crate::plan::IndexSpec;
+use crate::repr::change::ChangeBatch;
+use crate::state::{Column, Matches, RowId, View};
 
 /// Copies of what an index lists under some keys, since the index goes on changing.
 #[derive(Default)]

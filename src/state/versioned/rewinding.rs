@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::generation::Mark;
 use super::version::Hold;
 use super::{Version, VersionedStore};
-use crate::change::ChangeBatch;
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::repr::change::ChangeBatch;
 use crate::state::net_batches;
 
 impl VersionedStore {

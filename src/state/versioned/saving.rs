@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::generation::Mark;
 use super::write::add;
 use super::{Version, VersionedStore};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::state::{Frame, Frames};
 
 impl VersionedStore {

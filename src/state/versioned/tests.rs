@@ -7,8 +7,9 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use super::*;
-use crate::state::{Memory, frames_of};
-use crate::types::{batch_of, schema_of};
+use crate::common::memory::Memory;
+use crate::repr::types::{batch_of, schema_of};
+use crate::state::frames_of;
 
 /// Rows of an id and a group, each with its count.
 type Model = BTreeMap<(i64, i64), i64>;

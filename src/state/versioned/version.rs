@@ -7,10 +7,11 @@ use arrow::datatypes::SchemaRef;
 
 use super::generation::{Generation, Mark};
 use super::index::SharedIndex;
-use crate::change::ChangeBatch;
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
+use crate::plan::IndexSpec;
+use crate::repr::change::ChangeBatch;
 use crate::state::store::COPY_ROWS;
-use crate::state::{IndexSpec, RowId, Snapshot};
+use crate::state::{RowId, Snapshot};
 
 /// It stays readable for as long as it is held. That keeps dead rows in the indexes, so what may be kept for long takes
 /// a [`snapshot`](Self::snapshot) instead.
@@ -120,7 +121,7 @@ impl Version {
         let lives = generation.lives.read();
         let counts = lives.has_counts().then(|| rows.iter().map(|&row| lives.count(row)).collect());
         drop(lives);
-        Ok(Snapshot { shelf: generation.columns.copy(columns), schema, rows, counts, given: 0, held: None })
+        Ok(Snapshot { column_store: generation.columns.copy(columns), schema, rows, counts, given: 0, held: None })
     }
 
     pub(super) fn births_since(

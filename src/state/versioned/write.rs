@@ -7,9 +7,11 @@ use parking_lot::MutexGuard;
 
 use super::generation::{Generation, Mark};
 use super::{Transition, Version, VersionedStore};
-use crate::change::ChangeBatch;
-use crate::error::{Error, Explained, Result};
-use crate::state::{KeyEncoder, KeyTable, Matching, RowId, check_cancelled};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::work::check_cancelled;
+use crate::plan::Matching;
+use crate::repr::change::ChangeBatch;
+use crate::state::{KeyEncoder, KeyTable, RowId};
 
 /// No other write begins while it lasts. It is undone if it is dropped unfinished.
 pub struct Write<'a> {

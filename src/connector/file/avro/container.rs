@@ -10,12 +10,12 @@ use arrow_avro::compression::CompressionCodec;
 use arrow_avro::reader::read_header_info;
 
 use crate::catalog::FileAccess;
+use crate::common::error::{Error, Result};
+use crate::common::work::check_cancelled;
 use crate::connector::file::handle::FileHandle;
 use crate::connector::file::list::file_error;
 use crate::connector::file::memory::Reservation;
-use crate::error::{Error, Result};
 use crate::format::avro::{Schema, take_long};
-use crate::state::check_cancelled;
 
 const MAX_BLOCK_BYTES: usize = 128 << 20;
 const MAX_HEADER_BYTES: u64 = 16 << 20;

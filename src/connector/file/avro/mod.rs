@@ -13,10 +13,11 @@ use super::OneFile;
 use super::reader::piece_rows;
 use super::records::{Records, Slice};
 use crate::catalog::{FileOptions, Format};
-use crate::connector::bookmark::Position;
+use crate::common::error::{Error, Result};
+use crate::common::work::check_cancelled;
+use crate::connector::source_offset::Position;
 use crate::connector::watermark::Partition;
-use crate::connector::{Journal, Next, Request, Source};
-use crate::error::{Error, Result};
+use crate::connector::{Diagnostics, Next, Request, Source};
 use crate::exec::Positions;
 use crate::format::avro::{self, Datum, ReaderSchema, Schema};
 use crate::format::columns::Wanted;
@@ -24,7 +25,6 @@ use crate::format::json::{Names, Sample};
 use crate::format::partitioning::PartitionValues;
 use crate::format::spelling::Spelling;
 use crate::format::{Cells, Origin, Parsed, check_readable};
-use crate::state::check_cancelled;
 use container::{Block, Container, damaged};
 
 const PIECE_BYTES: usize = 256 << 10;
@@ -35,7 +35,7 @@ pub(super) fn resolve(
     options: &mut FileOptions,
     declared: Option<SchemaRef>,
     name: &str,
-    journal: &Journal,
+    diagnostics: &Diagnostics,
 ) -> Result<SchemaRef> {
     let mut reader = ReaderSchema::default();
     for (number, path) in paths.iter().enumerate().rev() {
@@ -57,7 +57,7 @@ pub(super) fn resolve(
     check_readable(&declared)?;
     let folders = paths.first().map(|path| PartitionValues::of(path)).unwrap_or_default();
     let own = declared.fields().iter().map(|field| field.name()).filter(|column| !folders.has(column));
-    sample.warn_of_missing(own, name, journal);
+    sample.warn_of_missing(own, name, diagnostics);
     Ok(declared)
 }
 

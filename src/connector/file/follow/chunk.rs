@@ -2,15 +2,15 @@
 
 use std::sync::{Arc, OnceLock};
 
+use crate::common::error::Result;
+use crate::common::thread::catching_panics;
+use crate::common::work::{Work, uninterrupted};
 use crate::connector::file::records::{Records, Slice};
 use crate::connector::partitions::PartitionId;
 use crate::connector::watermark::Turn;
 use crate::connector::{Piece, Request};
-use crate::error::Result;
 use crate::format::Parsed;
 use crate::format::columns::Wanted;
-use crate::state::{Work, uninterrupted};
-use crate::thread::catching_panics;
 
 pub(super) struct Chunk {
     rows: usize,
@@ -37,7 +37,7 @@ impl Chunk {
         let (request, work) = (request.clone(), work.clone());
         let chunk = Arc::new(Self { rows, bytes, partition, records, request, work, parsed: OnceLock::new() });
         let own = chunk.clone();
-        crate::io::runtime()?.spawn_blocking(move || {
+        crate::common::io::runtime()?.spawn_blocking(move || {
             own.parsed();
             if turn.is_some_and(|turn| catching_panics(|| own.judge(turn)).is_err()) {
                 on_error();

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use crate::connector::bookmark::SharedMark;
 use crate::connector::file::list::Found;
+use crate::connector::source_offset::SharedMark;
 
 const MAX_FILES: usize = 4096;
 

@@ -11,7 +11,7 @@ use std::time::{Instant, SystemTime};
 
 use crate::connector::Part;
 use crate::connector::watermark::{Partition, StreamClock};
-use crate::time::{BEGINNING, Time};
+use crate::repr::time::{BEGINNING, Time};
 
 /// For any key, the latest of the times at which the files with greater keys start.
 struct LaterStarts<K>(BTreeMap<K, Time>);

@@ -1,6 +1,6 @@
 //! The one reading of followed files that all the queries on a stream share.
 //!
-//! A query starts with a [`Follower`] of its own. Whenever that has read all there is, it is compared with the shared
+//! A query starts with a [`Tailer`] of its own. Whenever that has read all there is, it is compared with the shared
 //! one. If both stand at the same place in every file, the query drops its own and subscribes to the shared one's
 //! [`Log`]. The first to get there gives up its follower to be the shared one, unless it is the only query.
 
@@ -14,17 +14,17 @@ use tokio::sync::Notify;
 use super::chunk::Chunk;
 use super::log::{Log, Subscriber, Taken};
 use super::output::{Event, Move, Output, Recording};
-use super::{Follower, POLL_INTERVAL, Phase};
-use crate::connector::bookmark::FileMark;
+use super::{POLL_INTERVAL, Phase, Tailer};
+use crate::common::error::{Error, Result};
+use crate::common::work::Work;
 use crate::connector::file::memory::Reservation;
 use crate::connector::file::schedule::Schedule;
 use crate::connector::ingestions::{LagBudget, LagShare, new_number};
 use crate::connector::pump::{Step, step_in_turn};
+use crate::connector::source_offset::FileMark;
 use crate::connector::task::Task;
-use crate::connector::{Bookmark, Offsets, Request, StreamClock, Tether};
-use crate::error::{Error, Result};
+use crate::connector::{Offsets, Request, SourceOffset, StreamClock, Tether};
 use crate::format::columns::Wanted;
-use crate::state::Work;
 
 /// How often two followers take turns to read on, where a file grows between their looks at it.
 const MEETING_TRIES: usize = 3;
@@ -32,15 +32,15 @@ const MEETING_TRIES: usize = 3;
 pub(in crate::connector) struct Ingestion {
     pub(super) number: u64,
     pub(super) queries: AtomicUsize,
-    shared: Mutex<Weak<SharedFollower>>,
+    shared: Mutex<Weak<SharedTailer>>,
     lag: LagBudget,
 }
 
 /// It ends with its last subscriber.
-struct SharedFollower {
+struct SharedTailer {
     number: u64,
     /// It is locked before the log is.
-    follower: Mutex<Follower>,
+    follower: Mutex<Tailer>,
     log: Mutex<Log>,
     /// Has it take a step at once.
     nudge: Arc<Notify>,
@@ -51,10 +51,10 @@ struct SharedFollower {
 
 /// A query's place in the shared follower's log.
 pub(super) struct Subscription {
-    shared: Arc<SharedFollower>,
+    shared: Arc<SharedTailer>,
     number: u64,
     /// After the pieces that it has taken.
-    pub bookmark: Bookmark,
+    pub source_offset: SourceOffset,
 }
 
 impl Ingestion {
@@ -63,7 +63,7 @@ impl Ingestion {
     }
 
     /// Has a query go on with the shared follower, if that can be done now. Its `own` is then of no more use.
-    pub(super) fn meet(&self, own: &mut Option<Follower>, tether: &Arc<Tether>) -> Result<Option<Subscription>> {
+    pub(super) fn meet(&self, own: &mut Option<Tailer>, tether: &Arc<Tether>) -> Result<Option<Subscription>> {
         let Some(follower) = own.as_mut().filter(|own| own.is_at_rest() && self.queries.load(SeqCst) > 1) else {
             return Ok(None);
         };
@@ -80,7 +80,7 @@ impl Ingestion {
         let subscriber = subscriber(follower, follower, tether);
         let Some(mut follower) = own.take() else { return Ok(None) };
         follower.become_shared(shared_request, clock);
-        let shared = SharedFollower::start(follower, &self.lag)?;
+        let shared = SharedTailer::start(follower, &self.lag)?;
         *current = Arc::downgrade(&shared);
         Ok(Some(shared.subscribe(&shared.follower.lock(), subscriber, tether)))
     }
@@ -92,15 +92,15 @@ fn shared_request(like: &Request, positions: &[usize], clock: Option<StreamClock
     Ok(Arc::new(Request { clock, base: like.base.clone(), part: like.part, ..like.for_trial(wanted, false)? }))
 }
 
-fn subscriber(own: &Follower, shared: &Follower, tether: &Arc<Tether>) -> Subscriber {
+fn subscriber(own: &Tailer, shared: &Tailer, tether: &Arc<Tether>) -> Subscriber {
     let own_marks = own.begun_files();
     let pair = |(inode, mark): (u64, &FileMark)| Some((mark.partition, own_marks.get(&inode)?.partition));
     let partitions: HashMap<_, _> = shared.begun_files().into_iter().filter_map(pair).collect();
     Subscriber::new(&own.request, tether, partitions, own.holds.as_ref().map_or(0, |holds| holds.last_partition))
 }
 
-impl SharedFollower {
-    fn start(follower: Follower, lag: &LagBudget) -> Result<Arc<Self>> {
+impl SharedTailer {
+    fn start(follower: Tailer, lag: &LagBudget) -> Result<Arc<Self>> {
         let query = Work::current().ok_or_else(|| Error::internal("files are followed for no query"))?;
         let shared = Arc::new(Self {
             number: new_number(),
@@ -141,14 +141,14 @@ impl SharedFollower {
         }
     }
 
-    fn step(self: &Arc<Self>, follower: &mut Follower) -> Step {
+    fn step(self: &Arc<Self>, follower: &mut Tailer) -> Step {
         self.work.enter(|| self.try_step(follower)).unwrap_or_else(|_| {
             self.closer()();
             Step::End
         })
     }
 
-    fn try_step(self: &Arc<Self>, follower: &mut Follower) -> Result<Step> {
+    fn try_step(self: &Arc<Self>, follower: &mut Tailer) -> Result<Step> {
         let most_lag = self.lag.bytes(self.work.account().memory());
         let mut log = self.log.lock();
         log.trim(most_lag);
@@ -172,14 +172,14 @@ impl SharedFollower {
                 Event::Signal(signal) => Event::Signal(signal),
             });
         }
-        for warning in follower.request.journal.take_notices() {
+        for warning in follower.request.diagnostics.take_notices() {
             log.warn(&warning);
         }
         log.tell_subscribers();
         step
     }
 
-    fn admit(self: &Arc<Self>, own: &mut Follower, tether: &Arc<Tether>) -> Result<Option<Subscription>> {
+    fn admit(self: &Arc<Self>, own: &mut Tailer, tether: &Arc<Tether>) -> Result<Option<Subscription>> {
         let shared = &mut *self.follower.lock();
         for turn in 0..2 * MEETING_TRIES {
             if !own.is_at_rest() || !shared.is_at_rest() || self.log.lock().is_closed {
@@ -203,15 +203,15 @@ impl SharedFollower {
         Ok(None)
     }
 
-    fn subscribe(self: &Arc<Self>, follower: &Follower, mut subscriber: Subscriber, tether: &Tether) -> Subscription {
-        let mut bookmark = Bookmark::default();
+    fn subscribe(self: &Arc<Self>, follower: &Tailer, mut subscriber: Subscriber, tether: &Tether) -> Subscription {
+        let mut source_offset = SourceOffset::default();
         for (&number, file) in &follower.files.all {
-            subscriber.apply(Move(number, Some(file.mark.clone())), &mut bookmark);
+            subscriber.apply(Move(number, Some(file.mark.clone())), &mut source_offset);
         }
         let number = new_number();
         self.log.lock().add(number, subscriber);
         tether.redirect(&self.nudge);
-        Subscription { shared: self.clone(), number, bookmark }
+        Subscription { shared: self.clone(), number, source_offset }
     }
 }
 
@@ -220,7 +220,7 @@ impl Subscription {
         let mut cursor = tether.cursor.lock();
         let mut log = self.shared.log.lock();
         let was_full = log.is_full();
-        let taken = log.take(self.number, &mut self.bookmark, cursor.is_stopped());
+        let taken = log.take(self.number, &mut self.source_offset, cursor.is_stopped());
         let subscriber = log.subscribers.get(&self.number).filter(|_| !matches!(taken, Taken::Detached));
         cursor.at = subscriber.map(|own| Offsets { scale: self.shared.number, next: vec![own.chunks] });
         if cursor.at.is_none() {
@@ -239,7 +239,7 @@ impl Drop for Subscription {
     }
 }
 
-impl Follower {
+impl Tailer {
     /// Whether it is between rounds, and the last has read all that there was.
     fn is_at_rest(&self) -> bool {
         self.phase == Phase::Looking && self.unfinished.is_empty() && self.scheduled.is_empty()

@@ -13,17 +13,17 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use twox_hash::XxHash64;
 
 use crate::catalog::SavedPath;
+use crate::common::error::Result;
 use crate::connector::Request;
-use crate::connector::bookmark::{FileMark, SharedMark};
 use crate::connector::file::fingerprint::{ends_of, of_ends, of_samples};
 use crate::connector::file::list::{FileId, Found, file_error, folder_of, id_of, is_absent};
-use crate::error::Result;
+use crate::connector::source_offset::{FileMark, SharedMark};
 
 /// What a file takes in the three maps that lead to it.
 const INDEX_BYTES: usize = 80;
 
 /// A file's size and the time of its last change.
-pub(super) type Version = (u64, SystemTime);
+pub(super) type SizeAndTime = (u64, SystemTime);
 
 pub(super) struct KnownFile {
     /// As of the last piece that was sent.
@@ -31,7 +31,7 @@ pub(super) struct KnownFile {
     /// `None` until it has been found in this run, and while its folder is away.
     pub id: Option<FileId>,
     /// As it was last seen, and since when it has been so.
-    pub version: Version,
+    pub version: SizeAndTime,
     pub changed: Instant,
     /// Whether that version has been read.
     pub is_read: bool,
@@ -50,7 +50,7 @@ impl KnownFile {
         self.id == Some(found.id) && is_same_age(&self.mark, found)
     }
 
-    pub(super) fn note_version(&mut self, version: Version) {
+    pub(super) fn note_version(&mut self, version: SizeAndTime) {
         if version != self.version {
             // Only a file that was read to the end of a line shows that its writer ends lines and comes back.
             if self.is_read && self.mark.ends_with_line && version.0 > self.version.0 {

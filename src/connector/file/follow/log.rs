@@ -10,7 +10,7 @@ use super::chunk::Chunk;
 use super::output::{Event, Move};
 use crate::connector::partitions::{PartitionId, Signal};
 use crate::connector::pump::PIECES_AHEAD;
-use crate::connector::{Bookmark, Piece, Request, Tether};
+use crate::connector::{Piece, Request, SourceOffset, Tether};
 
 /// One query's place in a log.
 pub(super) struct Subscriber {
@@ -57,14 +57,14 @@ impl Subscriber {
         })
     }
 
-    pub(super) fn apply(&mut self, Move(number, mut mark): Move, bookmark: &mut Bookmark) {
+    pub(super) fn apply(&mut self, Move(number, mut mark): Move, source_offset: &mut SourceOffset) {
         if let Some(mark) = &mut mark {
             let own = self.own_partition(mark.partition);
             if own != mark.partition {
                 mark.partition = own;
             }
         }
-        Move(number, mark).apply(bookmark);
+        Move(number, mark).apply(source_offset);
     }
 
     fn hear(&mut self, signal: &Signal) {
@@ -136,7 +136,7 @@ impl Log {
 
     pub(super) fn warn(&self, warning: &str) {
         for subscriber in self.subscribers.values() {
-            subscriber.request.journal.warn(warning.to_owned());
+            subscriber.request.diagnostics.warn(warning.to_owned());
         }
     }
 
@@ -182,8 +182,8 @@ impl Log {
         }
     }
 
-    /// Moves a subscriber and its bookmark past its next chunk or, if it `is_stopped`, up to that.
-    pub(super) fn take(&mut self, number: u64, bookmark: &mut Bookmark, is_stopped: bool) -> Taken {
+    /// Moves a subscriber and its offset past its next chunk or, if it `is_stopped`, up to that.
+    pub(super) fn take(&mut self, number: u64, source_offset: &mut SourceOffset, is_stopped: bool) -> Taken {
         let Some(subscriber) = self.subscribers.get_mut(&number) else { return Taken::Detached };
         while let Some((_, event)) = self.events.get((subscriber.next - self.first) as usize) {
             match event {
@@ -191,12 +191,12 @@ impl Log {
                 Event::Records(chunk, moved) => {
                     subscriber.next += 1;
                     subscriber.chunks += 1;
-                    subscriber.apply(moved.clone(), bookmark);
+                    subscriber.apply(moved.clone(), source_offset);
                     let partition = chunk.partition.map(|shared| subscriber.own_partition(shared));
                     let turn = subscriber.request.clock.as_ref().zip(partition).map(|(of, id)| of.partition(id).turn());
                     return Taken::Piece(chunk.piece_for(&subscriber.request, turn));
                 }
-                Event::Move(moved) => subscriber.apply(moved.clone(), bookmark),
+                Event::Move(moved) => subscriber.apply(moved.clone(), source_offset),
                 Event::Answer(question) => subscriber.answer(*question),
                 Event::Signal(signal) => subscriber.hear(signal),
             }

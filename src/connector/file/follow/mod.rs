@@ -26,12 +26,12 @@ use super::list::{Found, Listing, Selection};
 use super::memory::Reservation;
 use super::schedule::Schedule;
 use crate::catalog::{FileAccess, SavedPath};
-use crate::connector::bookmark::{Bookmark, FileMark};
+use crate::common::error::{Error, Result};
+use crate::common::work::check_cancelled;
 use crate::connector::pump::Step;
+use crate::connector::source_offset::{FileMark, SourceOffset};
 use crate::connector::{Request, Source};
-use crate::error::{Error, Result};
-use crate::state::check_cancelled;
-use crate::time::BEGINNING;
+use crate::repr::time::BEGINNING;
 use gone::GoneFiles;
 use holds::Holds;
 pub(in crate::connector) use ingestion::Ingestion;
@@ -54,18 +54,18 @@ fn unread(found: &Found, base: &Path) -> FileMark {
     }
 }
 
-/// A bookmark at the start of these files, by which they can be found if they are rotated before any is read.
-pub(super) fn before(listing: &Listing, access: &FileAccess, base: &Path) -> Result<Bookmark> {
-    let mut bookmark = Bookmark::default();
+/// An offset at the start of these files, by which they can be found if they are rotated before any is read.
+pub(super) fn before(listing: &Listing, access: &FileAccess, base: &Path) -> Result<SourceOffset> {
+    let mut source_offset = SourceOffset::default();
     for (found, number) in listing.files.iter().filter(|found| found.size > 0).zip(1..) {
         check_cancelled()?;
         let length = found.size.min(END_BYTES as u64);
         if let Ok([first, last]) = access.open(&found.path).and_then(|file| ends_of(&file, length)) {
             let fingerprint = Some(of_ends(&first, &last));
-            bookmark.files.insert(number, FileMark { length, fingerprint, ..unread(found, base) }.into());
+            source_offset.files.insert(number, FileMark { length, fingerprint, ..unread(found, base) }.into());
         }
     }
-    Ok(bookmark)
+    Ok(source_offset)
 }
 
 /// Without an `ingestion`, it reads the whole lines that the files now have.
@@ -73,16 +73,16 @@ pub(super) fn start(
     selection: Selection,
     ingestion: Option<Arc<Ingestion>>,
     request: Arc<Request>,
-    from: Option<Bookmark>,
+    from: Option<SourceOffset>,
 ) -> Result<Box<dyn Source>> {
     let listing = selection.list()?;
     if listing.files.is_empty() && ingestion.is_some() {
-        request.journal.warn(format!("there is no file at {} yet", selection.path.display()));
+        request.diagnostics.warn(format!("there is no file at {} yet", selection.path.display()));
     }
     let from = match (from, &request.base) {
         (Some(from), _) => from,
         (None, Some(base)) => before(&listing, &request.access, base)?,
-        (None, None) => Bookmark::default(),
+        (None, None) => SourceOffset::default(),
     };
     Ok(Box::new(FollowedFiles::new(selection, request, ingestion, from)))
 }
@@ -97,7 +97,7 @@ enum Phase {
 }
 
 /// Files go by their numbers.
-struct Follower {
+struct Tailer {
     request: Arc<Request>,
     output: Output,
     phase: Phase,
@@ -155,8 +155,14 @@ impl RecentFiles {
     }
 }
 
-impl Follower {
-    fn new(selection: Selection, request: Arc<Request>, schedule: Schedule, from: Bookmark, output: Output) -> Self {
+impl Tailer {
+    fn new(
+        selection: Selection,
+        request: Arc<Request>,
+        schedule: Schedule,
+        from: SourceOffset,
+        output: Output,
+    ) -> Self {
         let mut holds = request.clock.clone().map(|clock| Holds::new(clock, request.part, from.partitions));
         if let Some((holds, clock)) = holds.as_mut().zip(request.clock.as_ref()) {
             let mut partitions = HashSet::from([0]);
@@ -240,7 +246,7 @@ impl Follower {
         self.files.all.get_mut(&number).map(Box::as_mut).ok_or_else(|| Error::internal("a followed file is not known"))
     }
 
-    /// What moves a bookmark to where a file is.
+    /// What moves an offset to where a file is.
     fn move_of(&self, number: u32) -> Move {
         Move(number, self.files.all.get(&number).map(|file| file.mark.clone()))
     }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::connector::bookmark::{Bookmark, SharedMark};
+use crate::common::error::Result;
 use crate::connector::file::records::Slice;
 use crate::connector::partitions::Signal;
 use crate::connector::pump::{Outbox, PIECES_AHEAD};
+use crate::connector::source_offset::{SharedMark, SourceOffset};
 use crate::connector::{Request, StreamClock};
-use crate::error::Result;
 
 const EVENTS_AT_A_TIME: usize = 1024;
 
@@ -16,13 +16,13 @@ const EVENTS_AT_A_TIME: usize = 1024;
 pub(super) struct Move(pub u32, pub Option<SharedMark>);
 
 impl Move {
-    pub(super) fn apply(self, bookmark: &mut Bookmark) {
+    pub(super) fn apply(self, source_offset: &mut SourceOffset) {
         match self {
             Self(number, Some(mark)) => {
-                bookmark.partitions = bookmark.partitions.max(mark.partition);
-                bookmark.files.insert(number, mark);
+                source_offset.partitions = source_offset.partitions.max(mark.partition);
+                source_offset.files.insert(number, mark);
             }
-            Self(number, None) => drop(bookmark.files.remove(&number)),
+            Self(number, None) => drop(source_offset.files.remove(&number)),
         }
     }
 }
@@ -97,9 +97,9 @@ impl Output {
                 Ok(())
             }
             (Self::Own(outbox, request), Event::Records(slice, moved)) => {
-                outbox.send(slice.into_piece(request), 0.999, |bookmark| moved.apply(bookmark))
+                outbox.send(slice.into_piece(request), 0.999, |source_offset| moved.apply(source_offset))
             }
-            (Self::Own(outbox, _), Event::Move(moved)) => outbox.edit(|bookmark| moved.apply(bookmark)),
+            (Self::Own(outbox, _), Event::Move(moved)) => outbox.edit(|source_offset| moved.apply(source_offset)),
             (Self::Own(outbox, _), Event::Answer(question)) => outbox.answer(question),
             (Self::Own(..), Event::Signal(_)) => Ok(()),
         }

@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 
 use super::known::has_bytes_of;
 use super::output::Event;
-use super::{Follower, POLL_INTERVAL, descriptors};
+use super::{POLL_INTERVAL, Tailer, descriptors};
 use crate::catalog::Format;
+use crate::common::error::{Error, Result};
 use crate::connector::file::OneFile;
 use crate::connector::file::fingerprint::{ends_of, of_ends, of_samples};
 use crate::connector::file::growing::{Growing, Place};
@@ -22,8 +23,7 @@ use crate::connector::file::reader::TextReader;
 use crate::connector::file::records::Slice;
 use crate::connector::file::schedule::FirstRows;
 use crate::connector::file::text::TextFile;
-use crate::error::{Error, Result};
-use crate::time::Time;
+use crate::repr::time::Time;
 
 /// How long a file that can only be read whole must have been left alone.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
@@ -62,7 +62,7 @@ enum Outcome {
     Rewritten,
 }
 
-impl Follower {
+impl Tailer {
     /// Tells whether all have been read. If not, the query has yet to take what it was sent.
     pub(super) fn read_scheduled(&mut self) -> Result<bool> {
         while !self.output.is_full() {
@@ -280,7 +280,7 @@ impl Follower {
         if piece.is_none() {
             let path = self.present_path(number);
             let warning = format!("{}: its last line is not a whole record, and waits for the rest", path.display());
-            self.request.journal.warn_once(warning);
+            self.request.diagnostics.warn_once(warning);
         }
         Ok(piece)
     }
@@ -292,7 +292,7 @@ impl Follower {
             return Ok(());
         }
         let Some(file) = self.open_file(number)? else { return Ok(()) };
-        self.hold(number, crate::time::BEGINNING)?;
+        self.hold(number, crate::repr::time::BEGINNING)?;
         if !self.readers.contains_key(&number) && self.begin(number, &file)?.is_some() {
             return Ok(());
         }
@@ -329,7 +329,9 @@ impl Follower {
 
     fn start_again(&mut self, number: u32) -> Result<()> {
         let path = self.present_path(number);
-        self.request.journal.warn(format!("{} was truncated or rewritten, and is read from its start", path.display()));
+        self.request
+            .diagnostics
+            .warn(format!("{} was truncated or rewritten, and is read from its start", path.display()));
         let metadata = self.files.all[&number].mark.handle.as_ref().and_then(|file| file.metadata().ok());
         // Added first, so that the watermark is held throughout.
         if let Some(metadata) = metadata.filter(|metadata| metadata.len() > 0 && !self.departures.contains_key(&number))

@@ -7,16 +7,16 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::Follower;
+use super::Tailer;
 use super::ingestion::{Ingestion, Subscription};
 use super::log::Taken;
 use super::output::Output;
 use crate::catalog::Format;
+use crate::common::error::{Error, Result};
 use crate::connector::file::list::Selection;
 use crate::connector::file::schedule::Schedule;
 use crate::connector::pump::{self, Step};
-use crate::connector::{Bookmark, Next, Request, Source, Tether};
-use crate::error::{Error, Result};
+use crate::connector::{Next, Request, Source, SourceOffset, Tether};
 
 /// The pause after a meeting that came to nothing, in multiples of the time that it took.
 const PAUSE_AFTER_MEETING: u32 = 30;
@@ -42,7 +42,7 @@ impl FollowedFiles {
         selection: Selection,
         request: Arc<Request>,
         ingestion: Option<Arc<Ingestion>>,
-        from: Bookmark,
+        from: SourceOffset,
     ) -> Self {
         if let Some(ingestion) = &ingestion {
             ingestion.queries.fetch_add(1, SeqCst);
@@ -58,7 +58,7 @@ fn read_alone(
     request: &Arc<Request>,
     ingestion: &Option<Arc<Ingestion>>,
     tether: &Arc<Tether>,
-    from: Bookmark,
+    from: SourceOffset,
 ) -> Stage {
     let (selection, request, ingestion) = (selection.clone(), request.clone(), ingestion.clone());
     // How a change event is read depends on the columns, and a query that keeps a stream's rows is shared itself.
@@ -69,7 +69,7 @@ fn read_alone(
     let source = pump::spawn(tether.clone(), from.clone(), move |outbox| {
         let tether = outbox.tether.clone();
         let output = Output::Own(outbox.clone(), request.clone());
-        let mut own = Some(Follower::new(selection, request, schedule, from, output));
+        let mut own = Some(Tailer::new(selection, request, schedule, from, output));
         let mut next_meeting = Instant::now();
         pump::take_steps(outbox, move || {
             let step = own.as_mut().ok_or_else(|| Error::internal("a follower has gone"))?.step()?;
@@ -106,7 +106,7 @@ impl Source for FollowedFiles {
                         }
                         Taken::Nothing => return Ok(Next::Idle),
                         Taken::Detached => {
-                            let from = std::mem::take(&mut subscription.bookmark);
+                            let from = std::mem::take(&mut subscription.source_offset);
                             self.tether.redirect(&Arc::default());
                             read_alone(&self.selection, &self.request, &self.ingestion, &self.tether, from)
                         }
@@ -124,10 +124,10 @@ impl Source for FollowedFiles {
         Some(self.tether.clone())
     }
 
-    fn bookmark(&self) -> Bookmark {
+    fn source_offset(&self) -> SourceOffset {
         match &self.stage {
-            Stage::Alone(source, _) => source.bookmark(),
-            Stage::Subscribed(subscription) => subscription.bookmark.clone(),
+            Stage::Alone(source, _) => source.source_offset(),
+            Stage::Subscribed(subscription) => subscription.source_offset.clone(),
         }
     }
 }

@@ -6,13 +6,13 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::Follower;
+use super::Tailer;
 use super::known::{Identity, Neighbours, folder_inode, has_bytes_of, is_at};
+use crate::common::error::Result;
+use crate::common::work::check_cancelled;
 use crate::connector::file::list::{FolderStamp, Found, Selection, id_of, sort_by_name};
 use crate::connector::file::schedule::FirstRows;
-use crate::error::Result;
-use crate::state::check_cancelled;
-use crate::time::{self, BEGINNING};
+use crate::repr::time::{self, BEGINNING};
 
 /// The pause after a listing, in multiples of the time that it took.
 const PAUSE_AFTER_FULL_LISTING: u32 = 30;
@@ -55,7 +55,7 @@ pub(super) struct Departure {
     is_away: bool,
 }
 
-impl Follower {
+impl Tailer {
     /// Schedules the files that have something to be read.
     pub(super) fn find_changes(&mut self, must_list_all: bool) -> Result<()> {
         let now = Instant::now();
@@ -228,7 +228,7 @@ impl Follower {
         let path = self.files.path_of(number);
         let is_from_earlier_run = self.watch.full_listings == 1;
         if !self.find_departed(number, neighbours)? && is_from_earlier_run {
-            self.request.journal.warn(format!(
+            self.request.diagnostics.warn(format!(
                 "since the last checkpoint, {} was replaced, and the new file is read from its start",
                 path.display()
             ));
@@ -247,7 +247,7 @@ impl Follower {
         let is_found = self.find_departed(number, neighbours)?;
         if is_from_earlier_run && !is_found && !self.files.all[&number].mark.is_finished && !self.is_away(number) {
             let path = self.files.path_of(number);
-            self.request.journal.warn(format!("since the last checkpoint, {} is gone", path.display()));
+            self.request.diagnostics.warn(format!("since the last checkpoint, {} is gone", path.display()));
         }
         Ok(())
     }

@@ -15,8 +15,9 @@ use super::rows::{Need, RowsInUse, SeedList};
 use super::windows::Windows;
 use super::{MAX_QUERIES, QuerySet};
 use crate::catalog::Schedule;
+use crate::common::memory::Held;
 use crate::exec::join::probe::Probe;
-use crate::state::{Held, RowId};
+use crate::state::RowId;
 use crate::stats::{bit, members, set_of};
 
 /// No round begins while this many wait, so that the next grows.

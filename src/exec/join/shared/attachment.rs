@@ -11,13 +11,13 @@ use super::agenda::MAX_ROUNDS;
 use super::outbox::Outbox;
 use super::saving::SavedRows;
 use super::{SharedJoin, windows};
-use crate::change::{ChangeBatch, ENDED, Epoch, coalesce};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::memory::{Account, Held};
 use crate::exec::join::core::{Core, Resumed};
-use crate::exec::{Kept, Meter, Operator, Outlet, Routing, Site, Stateful, Timeline};
+use crate::exec::{Meter, Operator, Outlet, Routing, Site, StateHandle, Stateful, Timeline};
 use crate::plan::{JoinPlan, WindowJoin};
-use crate::state::{Account, Held};
-use crate::time::{BEGINNING, Time};
+use crate::repr::change::{ChangeBatch, ENDED, Epoch, coalesce};
+use crate::repr::time::{BEGINNING, Time};
 
 /// An epoch whose rows have not been stored.
 pub(super) struct Staged {
@@ -160,7 +160,7 @@ pub fn instantiate(plan: &Arc<JoinPlan>, window: &Arc<WindowJoin>, site: &Site) 
     let (join, own) = site.shared_joins.attach(plan, window, site)?;
     let handle = Arc::new(SharedJoinHandle { join, own });
     let of_input =
-        |input| Kept::of_join_input(plan, input, Arc::new(SavedRows { handle: Arc::downgrade(&handle), input }));
+        |input| StateHandle::of_join_input(plan, input, Arc::new(SavedRows { handle: Arc::downgrade(&handle), input }));
     let rows = (0..window.inputs.len()).map(of_input);
     Ok(Stateful {
         kept: rows.chain([Core::statistics(Arc::downgrade(&handle))]).collect(),

@@ -10,13 +10,13 @@ use arrow::row::{RowConverter, SortField};
 use hashbrown::{HashMap, HashSet};
 
 use super::rows::SharedRows;
-use crate::change::{ChangeBatch, take_values};
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
 use crate::exec::join::tuples::{pick, positions_where};
+use crate::repr::change::{ChangeBatch, take_values};
+use crate::repr::time::times_of;
+use crate::repr::types::batch_of;
 use crate::state::{NO_ROW, RowId};
 use crate::stats::bit;
-use crate::time::times_of;
-use crate::types::batch_of;
 
 /// How many stored rows are compared at a time.
 const COMPARED_ROWS: usize = 1024;

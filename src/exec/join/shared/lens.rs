@@ -15,16 +15,17 @@ use super::round::Entry;
 use super::rows::{SeedList, SharedRows};
 use super::windows::{Band, Windows};
 use super::{QuerySet, SharedJoin};
-use crate::change::{ChangeBatch, MAX_BATCH_BYTES, rows_that_fit};
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::memory::Account;
 use crate::exec::join::bands::Found;
 use crate::exec::join::probe::Seeds;
-use crate::exec::join::reader::Reader;
+use crate::exec::join::reader::RouteReader;
 use crate::exec::join::tuples::{Tuples, pick, positions_where};
-use crate::state::{Account, Matches, RowId};
+use crate::repr::change::{ChangeBatch, MAX_BATCH_BYTES, rows_that_fit};
+use crate::repr::time::{BEGINNING, END, Time, times_of};
+use crate::repr::types::batch_of;
+use crate::state::{Matches, RowId};
 use crate::stats::bit;
-use crate::time::{BEGINNING, END, Time, times_of};
-use crate::types::batch_of;
 
 pub(in crate::exec::join) struct Lens {
     inputs: Arc<RwLock<Vec<SharedRows>>>,
@@ -114,18 +115,18 @@ impl Lens {
     }
 
     /// Whether a step's rows must be in their RECENT windows after the round, and not just before it.
-    fn goes_by_after(reader: &Reader, step: usize) -> bool {
+    fn goes_by_after(reader: &RouteReader, step: usize) -> bool {
         reader.route.steps[step].earlier || reader.seeds.inserting
     }
 
-    fn band(&self, reader: &Reader, slice: usize, step: usize) -> Band {
+    fn band(&self, reader: &RouteReader, slice: usize, step: usize) -> Band {
         self.windows().slices[slice].bands[reader.route.arriving][reader.route.steps[step].input]
     }
 
     /// From a seed's time to the times that a step reads, and those among them that earlier slices have read.
     fn ranges(
         &self,
-        reader: &Reader,
+        reader: &RouteReader,
         step: usize,
     ) -> impl Fn(Time) -> (RangeInclusive<Time>, Option<RangeInclusive<Time>>) + use<> {
         let Scan { slices, sliced, audience, .. } = &self.scan;
@@ -139,7 +140,7 @@ impl Lens {
 
     pub(in crate::exec::join) fn narrow(
         &self,
-        reader: &Reader,
+        reader: &RouteReader,
         tuples: &Tuples,
         (step, access): (usize, usize),
         mut first: Vec<Matches>,
@@ -158,7 +159,7 @@ impl Lens {
     }
 
     /// For each tuple, the queries that it is a result of.
-    fn recipients(&self, reader: &Reader, tuples: &Tuples, inputs: &[SharedRows]) -> Vec<QuerySet> {
+    fn recipients(&self, reader: &RouteReader, tuples: &Tuples, inputs: &[SharedRows]) -> Vec<QuerySet> {
         let (Windows { ahead, recent, .. }, route) = (self.windows(), reader.route);
         let Scan { round, sliced, audience, .. } = &self.scan;
         let mut sets = pick(&self.seeds.owners, &tuples.arriving);
@@ -189,7 +190,7 @@ impl Lens {
         sets
     }
 
-    pub(in crate::exec::join) fn deliver(&self, reader: &Reader, tuples: &Tuples) -> Result<()> {
+    pub(in crate::exec::join) fn deliver(&self, reader: &RouteReader, tuples: &Tuples) -> Result<()> {
         let inputs = &self.inputs.read()[..];
         let sets = self.recipients(reader, tuples, inputs);
         let wanted = positions_where(sets.len(), |at| sets[at] != 0);

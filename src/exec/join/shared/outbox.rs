@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::change::{ChangeBatch, Epoch};
+use crate::common::memory::Held;
 use crate::exec::Wake;
-use crate::state::Held;
+use crate::repr::change::{ChangeBatch, Epoch};
 
 /// The join waits while a query has this much that it has not taken.
 const BUDGET_BYTES: usize = 8 << 20;

@@ -8,11 +8,10 @@ use super::agenda::Agenda;
 use super::attachment::Attachment;
 use super::rows::SharedRows;
 use super::{MAX_QUERIES, SharedJoin, State};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::exec::join::core::Core;
 use crate::exec::{ErrorLog, Meter, Site};
-use crate::plan::{JoinPlan, WindowJoin};
-use crate::state::StoreSpec;
+use crate::plan::{JoinPlan, StoreSpec, WindowJoin};
 use crate::stats::bit;
 
 /// Those of one process.

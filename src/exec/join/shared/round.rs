@@ -10,11 +10,11 @@ use super::attachment::{Attachment, Staged, Taken};
 use super::rows::{Births, RowsInUse, SeedList, SharedRows};
 use super::windows::{QueryWindow, Windows};
 use super::{MAX_QUERIES, QuerySet, SharedJoin, State};
-use crate::change::{ChangeBatch, Epoch, coalesce};
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::repr::change::{ChangeBatch, Epoch, coalesce};
+use crate::repr::time::Time;
 use crate::state::{RowId, View};
 use crate::stats::{bit, set_of};
-use crate::time::Time;
 
 /// How long an epoch waits for the other queries' epochs, which most likely have the same rows: a little while, and
 /// about as long as it takes each of those queries to bring a row.

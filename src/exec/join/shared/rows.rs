@@ -12,12 +12,13 @@ use hashbrown::HashMap;
 use super::value_column::ValueColumn;
 use super::windows::Ladder;
 use super::{MAX_QUERIES, QuerySet};
-use crate::change::ChangeBatch;
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::memory::Held;
 use crate::plan::StoredColumn;
-use crate::state::{Held, NO_ROW, RowId, Store};
+use crate::repr::change::ChangeBatch;
+use crate::repr::time::{END, Time, times_of};
+use crate::state::{NO_ROW, RowId, Store};
 use crate::stats::{bit, set_of};
-use crate::time::{END, Time, times_of};
 
 /// Fewer rows are not worth looking through.
 const SWEEP_FROM_ROWS: usize = 1024;

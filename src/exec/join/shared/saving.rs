@@ -8,12 +8,12 @@ use arrow::datatypes::SchemaRef;
 
 use super::attachment::SharedJoinHandle;
 use super::rows::SharedRows;
-use crate::change::ChangeBatch;
-use crate::error::{Error, Result};
-use crate::state::{Frame, Frames, Keeping, RowId, Snapshot, View};
+use crate::common::error::{Error, Result};
+use crate::repr::change::ChangeBatch;
+use crate::repr::time::END;
+use crate::repr::types::{batch_of, schema_of};
+use crate::state::{Checkpointable, Frame, Frames, RowId, Snapshot, View};
 use crate::stats::bit;
-use crate::time::END;
-use crate::types::{batch_of, schema_of};
 
 pub(super) struct SavedRows {
     pub handle: Weak<SharedJoinHandle>,
@@ -32,7 +32,7 @@ impl SavedRows {
     }
 }
 
-impl Keeping for SavedRows {
+impl Checkpointable for SavedRows {
     fn rows(&self) -> usize {
         self.handle().map_or(0, |handle| self.needed_rows(&handle, &handle.join.inputs.read()[self.input]).len())
     }

@@ -4,11 +4,12 @@
 use arrow::array::ArrayRef;
 
 use super::QuerySet;
-use crate::change::ChangeBatch;
-use crate::error::Result;
-use crate::plan::StoredColumn;
-use crate::state::{Account, NO_ROW, RowId, Snapshot, Store, StoreSpec};
-use crate::types::{batch_of, schema_of};
+use crate::common::error::Result;
+use crate::common::memory::Account;
+use crate::plan::{StoreSpec, StoredColumn};
+use crate::repr::change::ChangeBatch;
+use crate::repr::types::{batch_of, schema_of};
+use crate::state::{NO_ROW, RowId, Snapshot, Store};
 
 pub(super) struct ValueColumn {
     pub column: StoredColumn,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::QuerySet;
 use crate::exec::timeline::Moment;
 use crate::plan::WindowJoin;
+use crate::repr::time::{BEGINNING, END, Scale, Time};
 use crate::stats::set_of;
-use crate::time::{BEGINNING, END, Scale, Time};
 
 /// Tells which queries' limits a distance is within.
 pub(super) struct Ladder {

@@ -10,9 +10,9 @@ use datafusion_expr::{AggregateUDF, Expr, ExprSchemable, HigherOrderUDF, ScalarU
 use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use sqlparser::ast::{self, BinaryOperator, TimezoneInfo};
 
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
 use crate::plan::{CONFIG, functions};
-use crate::types;
+use crate::repr::types;
 
 static PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> = LazyLock::new(|| {
     vec![

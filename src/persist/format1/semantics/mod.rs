@@ -18,12 +18,12 @@ use datafusion_expr::type_coercion::functions::fields_with_udf;
 use parking_lot::Mutex;
 use sqlparser::ast::{self, AccessExpr, Ident, Subscript, Value, VisitMut, VisitorMut};
 
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
 use crate::plan::functions::{self, Body};
 use crate::plan::{AggregateFunction, Expr, Function, Operator, column_name};
 use crate::planner::typing::{Semantics, Surroundings, TypeOfColumn, Typed, aggregate_named, split_access};
+use crate::repr::types::{canonical, schema_of};
 use crate::sql::{Name, function_name};
-use crate::types::{canonical, schema_of};
 
 /// What a UNION made of floats and decimals. That was DOUBLE, but DECIMAL(30,15) for some that met after its second branch.
 #[derive(Clone, Copy)]

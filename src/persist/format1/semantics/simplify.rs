@@ -9,11 +9,11 @@ use datafusion_expr::simplify::SimplifyContext;
 use datafusion_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast, cast, lit};
 use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
 use crate::plan::{self, Builtin, CONFIG, column_number};
 use crate::planner::typing::TypeOfColumn;
 use crate::planner::{gap_as_bound, span_of};
-use crate::types::{schema_of, storable};
+use crate::repr::types::{schema_of, storable};
 
 /// Rewrites from the leaves up.
 fn rewrite(expr: Expr, mut change: impl FnMut(Expr) -> Expr) -> Result<Expr> {
@@ -39,7 +39,7 @@ fn with_bound(comparison: &plan::Expr, type_of: TypeOfColumn) -> Option<plan::Ex
     }
     let (later, plan::Operator::Minus, earlier) = gap.as_binary()? else { return None };
     let data_type = later.data_type(type_of);
-    let is_between_times = crate::time::is_timestamp(&data_type) && earlier.data_type(type_of) == data_type;
+    let is_between_times = crate::repr::time::is_timestamp(&data_type) && earlier.data_type(type_of) == data_type;
     Some(gap_as_bound([later, earlier], operator, span_of(limit).filter(|_| is_between_times)?, &data_type))
 }
 

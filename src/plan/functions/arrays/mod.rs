@@ -11,7 +11,7 @@ use arrow::array::{Array, ArrayRef, MutableArrayData, make_array};
 use super::arguments::Arguments;
 use super::lists::ListEnds;
 use super::overload::Overload;
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
 
 pub(super) fn overloads() -> Vec<Overload> {
     [shape::overloads(), splice::overloads(), search::overloads()].concat()

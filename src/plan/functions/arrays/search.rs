@@ -10,14 +10,14 @@ use arrow::row::{Row, RowConverter, Rows, SortField};
 use datafusion_common::float_semantics::normalize_floats;
 
 use super::{also_called, gather};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::functions::arguments::{Argument, Arguments};
 use crate::plan::functions::growth::Growth;
 use crate::plan::functions::lists::{ListEnds, Lists};
 use crate::plan::functions::overload::{Overload, function};
 use crate::repr::datetime::lengths;
 use crate::repr::nested::compact;
-use crate::sqlstate::SqlState;
 
 /// For up to so many items, to search a list again for each is quicker than to hash it.
 const FEW_ITEMS: usize = 8;

@@ -3,12 +3,12 @@
 use arrow::array::{Array, ArrayRef, AsArray, ListArray};
 use arrow::datatypes::DataType;
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::functions::arguments::{Argument, Arguments};
 use crate::plan::functions::lists::Lists;
 use crate::plan::functions::overload::{Operand, Overload, function};
-use crate::sqlstate::SqlState;
-use crate::types::{self, sql_name};
+use crate::repr::types::{self, sql_name};
 
 pub(super) fn overloads() -> Vec<Overload> {
     let overloads = [

@@ -4,11 +4,11 @@ use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_null_array};
 use arrow::datatypes::DataType;
 
 use super::{also_called, gather};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::lists::Lists;
 use crate::plan::functions::overload::{Operand, Overload, function};
-use crate::sqlstate::SqlState;
 
 pub(super) fn overloads() -> Vec<Overload> {
     let catenating = |overload| also_called(overload, &["array_concat", "list_concat", "list_cat"]);

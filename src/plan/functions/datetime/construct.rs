@@ -3,15 +3,15 @@
 use arrow::array::ArrayRef;
 
 use super::{Memo, TIMESTAMPS};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::shorten;
 use crate::plan::functions::arguments::{Arguments, Values};
 use crate::plan::functions::overload::{Overload, function};
 use crate::repr::datetime::Zone;
 use crate::repr::datetime::calendar::{HOUR, MINUTE, checked_date, date_of, out_of_range, time_of, timestamp_at};
 use crate::repr::datetime::interval::interval_of;
-use crate::sqlstate::SqlState;
-use crate::text::shorten;
-use crate::time::SECOND;
+use crate::repr::time::SECOND;
 
 const DATE_FIELDS: &str = "year integer, month integer, day integer";
 const TIME_FIELDS: &str = "hour integer, min integer, sec double";

@@ -7,15 +7,15 @@ use super::constant_text;
 use super::formatting::{read_instants, write_each};
 use super::pattern::{Dialect, Moment};
 use super::zones::java_zone;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::overload::{Kernel, Operand, Overload, function};
 use crate::repr;
 use crate::repr::datetime::calendar::{YEAR_2000, checked_date, checked_timestamp, is_finite, out_of_range};
 use crate::repr::datetime::{TIMESTAMP_INFINITY, TIMESTAMP_NEG_INFINITY, parse_timestamptz};
-use crate::sqlstate::SqlState;
-use crate::time::{SECOND, time_column};
-use crate::types::{TIMESTAMP, timestamp_with_zone};
+use crate::repr::time::{SECOND, time_column};
+use crate::repr::types::{TIMESTAMP, timestamp_with_zone};
 
 const NANOS_IN_SECOND: i64 = 1_000_000_000;
 

@@ -4,7 +4,8 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, i256};
 
 use super::{Memo, constant_text, unknown_unit};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::functions::arguments::{Arguments, Output};
 use crate::plan::functions::overload::{Kernel, Operand, Overload, function};
 use crate::repr::datetime::Unit;
@@ -12,9 +13,8 @@ use crate::repr::datetime::calendar::{
     Civil, HOUR, JULIAN_1970, MINUTE, is_finite, is_finite_date, iso_weekday, split, weekday, without_year_zero,
 };
 use crate::repr::datetime::interval::{DAYS_IN_MONTH, Interval, parts};
-use crate::sqlstate::SqlState;
-use crate::time::{DAY, SECOND};
-use crate::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, sql_name};
+use crate::repr::time::{DAY, SECOND};
+use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, sql_name};
 
 const JULIAN_SCALE: u32 = 20;
 /// An interval's years have 365¼ days.

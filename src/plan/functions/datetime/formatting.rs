@@ -7,13 +7,13 @@ use arrow::datatypes::DataType;
 
 use super::pattern::{Dialect, Moment, Pattern, Reading};
 use super::{Memo, constant_text};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::functions::arguments::{Arguments, Input, Output};
 use crate::plan::functions::growth::Growth;
 use crate::plan::functions::overload::{Kernel, Operand, Overload, function};
 use crate::repr;
 use crate::repr::datetime::{parse_date, parse_time, parse_timestamptz};
-use crate::types::{TIMESTAMP, timestamp_with_zone};
+use crate::repr::types::{TIMESTAMP, timestamp_with_zone};
 
 /// The most that is written for each byte of a pattern, which `%+` comes to.
 const GROWTH: Growth = Growth::Linear(18);

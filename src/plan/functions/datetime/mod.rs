@@ -13,9 +13,9 @@ mod truncate;
 mod zones;
 
 use super::overload::{Operand, Overload};
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::text::shorten;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::shorten;
 
 const TIMESTAMPS: [&str; 2] = ["timestamp", "timestamptz"];
 

@@ -3,15 +3,15 @@
 use arrow::array::ArrayRef;
 
 use super::TIMESTAMPS;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::overload::{Overload, function};
 use crate::repr::datetime::calendar::{checked_date, date_to_timestamp, is_finite, is_finite_date};
 use crate::repr::datetime::interval::{
     Interval, divide_interval, elapsed, interval_of, multiply_interval, parts, shift,
 };
-use crate::sqlstate::SqlState;
-use crate::time::DAY;
+use crate::repr::time::DAY;
 
 /// Both orders of an operator's operands.
 macro_rules! commuted {

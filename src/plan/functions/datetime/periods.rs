@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 use super::operators::{add_to_time, add_to_timestamp, infinite_difference};
 use super::truncate::unit_named;
 use super::{Memo, TIMESTAMPS, constant_text};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::overload::{Operand, Overload, function};
 use crate::repr::datetime::Unit;
@@ -16,8 +16,8 @@ use crate::repr::datetime::calendar::{
     Civil, date_to_timestamp, is_finite, is_finite_date, out_of_range, split, timestamp_to_date,
 };
 use crate::repr::datetime::interval::{DAYS_IN_MONTH, Interval, interval_of, parts, shift};
-use crate::time::DAY;
-use crate::types::{INTERVAL, TIME, TIMESTAMP};
+use crate::repr::time::DAY;
+use crate::repr::types::{INTERVAL, TIME, TIMESTAMP};
 
 pub(super) fn overloads() -> Vec<Overload> {
     let mut all = vec![

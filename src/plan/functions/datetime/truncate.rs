@@ -3,7 +3,8 @@
 use arrow::array::ArrayRef;
 
 use super::{Memo, TIMESTAMPS, unknown_unit};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::overload::{Overload, function};
 use crate::repr::datetime::calendar::{
@@ -11,8 +12,7 @@ use crate::repr::datetime::calendar::{
 };
 use crate::repr::datetime::interval::{Interval, interval_of, length, parts, shift};
 use crate::repr::datetime::{Unit, Zone};
-use crate::sqlstate::SqlState;
-use crate::time::DAY;
+use crate::repr::time::DAY;
 
 pub(super) fn overloads() -> Vec<Overload> {
     let truncations = [

@@ -3,13 +3,13 @@
 use arrow::array::ArrayRef;
 
 use super::Memo;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::overload::{Overload, function};
 use crate::repr::datetime::interval::{Interval, parts};
 use crate::repr::datetime::{Zone, parse_timestamp, write_timestamp};
-use crate::sqlstate::SqlState;
-use crate::time::SECOND;
+use crate::repr::time::SECOND;
 
 pub(super) fn overloads() -> Vec<Overload> {
     vec![

@@ -6,13 +6,13 @@ use arrow::array::{Array, ArrayRef, AsArray, make_comparator};
 use arrow::compute::SortOptions;
 use datafusion_common::float_semantics::normalize_floats;
 
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::overload::{Overload, function};
 use crate::repr::datetime::lengths;
 use crate::repr::numeric::{BigDecimal, Decimal};
-use crate::sqlstate::SqlState;
-use crate::types::INTERVAL;
+use crate::repr::types::INTERVAL;
 
 pub(super) fn overloads() -> Vec<Overload> {
     vec![

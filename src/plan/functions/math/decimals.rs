@@ -5,13 +5,13 @@ use arrow::datatypes::{DataType, i256};
 use num_bigint::BigInt;
 
 use super::loops::try_binary;
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
 use crate::plan::functions::arguments::{Argument, Arguments};
 use crate::plan::functions::overload::{Operand, Overload, function};
 use crate::repr::numeric::{
     BigDecimal, Decimal, MAX_DIGITS, common_decimal, convert, decimal_with, digits_of, division_by_zero,
 };
-use crate::types::NUMERIC;
+use crate::repr::types::NUMERIC;
 
 /// A DECIMAL(38,s) of a larger scale would leave too few whole digits.
 const MAX_CHECKED_SCALE: i32 = 18;

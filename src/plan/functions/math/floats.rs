@@ -6,11 +6,11 @@
 use arrow::array::ArrayRef;
 
 use super::loops::{Native, try_binary, unary};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::overload::{Overload, function};
 use crate::repr::numeric::division_by_zero;
-use crate::sqlstate::SqlState;
 
 pub(super) fn overflow(what: &str) -> Error {
     Error::new(format!("numeric overflow in {what}: the result is too large for a float")).of(SqlState::Overflow)

@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 
 use super::loops::{Native, try_binary, try_unary, unary};
 use super::undefined;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::overload::{Overload, function};
 use crate::repr::numeric::division_by_zero;

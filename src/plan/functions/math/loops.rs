@@ -12,7 +12,7 @@ use arrow::datatypes::{
     Int64Type, i256,
 };
 
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::functions::arguments::{Arguments, Input, Output};
 use crate::repr::numeric::{Decimal, Decimals, decimal_array};
 

@@ -11,8 +11,8 @@ mod rounding;
 mod trigonometry;
 
 use super::overload::Overload;
-use crate::error::Error;
-use crate::sqlstate::SqlState;
+use crate::common::error::Error;
+use crate::common::sqlstate::SqlState;
 
 pub(super) fn overloads() -> Vec<Overload> {
     [

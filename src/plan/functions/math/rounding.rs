@@ -7,11 +7,11 @@ use datafusion_common::ScalarValue;
 use super::decimals::fitting;
 use super::floats::overflow;
 use super::loops::unary;
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::overload::{Operand, Overload, function};
 use crate::repr::numeric::{Decimal, MAX_DIGITS, Rounding, digits_of};
-use crate::types::NUMERIC;
+use crate::repr::types::NUMERIC;
 
 /// Further from the point than any decimal has digits.
 const MAX_PLACES: i32 = 1000;

@@ -7,11 +7,11 @@ use arrow::array::ArrayRef;
 
 use super::floats::{overflow, underflow};
 use super::loops::unary;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::overload::{Kernel, Overload, function};
 use crate::repr::numeric::to_text;
-use crate::sqlstate::SqlState;
 
 const DEGREE: f64 = PI / 180.0;
 const FINITE: RangeInclusive<f64> = f64::MIN..=f64::MAX;

@@ -9,14 +9,14 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
 use super::slice::{bit_length, extent, overlaid};
 use super::{bad_argument, preceding};
-use crate::error::{Error, Explained, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::shorten;
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::growth::Growth;
 use crate::plan::functions::overload::{Operand, Overload, borrowed, function};
 use crate::repr::bytes::{from_escaped, from_hex};
-use crate::sqlstate::SqlState;
-use crate::text::shorten;
-use crate::types::sql_name;
+use crate::repr::types::sql_name;
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,

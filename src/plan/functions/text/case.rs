@@ -7,7 +7,7 @@ use arrow::buffer::{Buffer, OffsetBuffer};
 use regex::Regex;
 
 use super::{bad_argument, written};
-use crate::error::{Explained, Result};
+use crate::common::error::{Explained, Result};
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::overload::{Overload, borrowed, function};
 

@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, StringArray};
 
 use super::quote::{write_identifier, write_literal};
 use super::{bad_argument, written};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::functions::arguments::{Argument, Arguments};
 use crate::plan::functions::growth::Growth;
 use crate::plan::functions::overload::{Overload, function};

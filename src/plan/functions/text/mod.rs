@@ -14,8 +14,8 @@ use arrow::array::{ArrayRef, StringBuilder};
 
 use super::arguments::Arguments;
 use super::overload::Overload;
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 
 pub(super) fn overloads() -> Vec<Overload> {
     let parts = [

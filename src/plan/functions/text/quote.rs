@@ -7,7 +7,7 @@ use arrow::array::ArrayRef;
 
 use super::concat::on_texts;
 use super::written;
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::growth::Growth;
 use crate::plan::functions::overload::{Overload, function};

@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 
 use super::{bad_argument, byte_offset, position_at, preceding, written};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::growth::Growth;
 use crate::plan::functions::overload::{Overload, borrowed, function};

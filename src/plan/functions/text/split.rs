@@ -3,7 +3,7 @@
 use arrow::array::{Array, ArrayRef};
 
 use super::{bad_argument, written};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::growth::Growth;
 use crate::plan::functions::lists::{Lists, text_lists};

@@ -1,8 +1,8 @@
 //! Translates Java's patterns, which Flink uses, to strftime's.
 
 use super::strftime::Strftime;
-use crate::error::{Error, Result};
-use crate::text::shorten;
+use crate::common::error::{Error, Result};
+use crate::common::text::shorten;
 
 enum Token<'a> {
     /// A letter, and how often it is repeated.

@@ -11,12 +11,12 @@ mod write;
 use strftime::Strftime;
 use template::Template;
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::shorten;
 use crate::repr::datetime::Zone;
 use crate::repr::datetime::calendar::{checked_date, is_finite, timestamp_at};
 use crate::repr::datetime::interval::Interval;
-use crate::sqlstate::SqlState;
-use crate::text::shorten;
 
 /// The language that a function expects.
 #[derive(Clone, Copy, PartialEq)]

@@ -5,13 +5,13 @@
 
 use super::template::{Field, Key, Node, ROMAN_MONTHS, Template, is_separator};
 use super::{Reading, bad_time};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::shorten;
 use crate::repr::datetime::Zone;
 use crate::repr::datetime::calendar::{
     Civil, DAY_NAMES, HOUR, JULIAN_1970, MINUTE, MONTH_NAMES, date_of, date_of_ordinal, out_of_range, start_of_iso_year,
 };
-use crate::text::shorten;
-use crate::time::SECOND;
+use crate::repr::time::SECOND;
 
 #[derive(Default)]
 struct Found {
@@ -43,7 +43,7 @@ struct Found {
 }
 
 pub fn read(template: &Template, text: &str) -> Result<Reading> {
-    let mut reader = Reader { text, rest: text, is_exact: false, surplus: 0, found: Found::default() };
+    let mut reader = PatternParser { text, rest: text, is_exact: false, surplus: 0, found: Found::default() };
     for (at, node) in template.0.iter().enumerate() {
         if reader.rest.is_empty() {
             break;
@@ -68,7 +68,7 @@ pub fn read(template: &Template, text: &str) -> Result<Reading> {
     Ok(Reading { date: Some(found.date()?), time: found.time()?, zone: found.zone()? })
 }
 
-struct Reader<'a> {
+struct PatternParser<'a> {
     text: &'a str,
     rest: &'a str,
     is_exact: bool,
@@ -77,7 +77,7 @@ struct Reader<'a> {
     found: Found,
 }
 
-impl Reader<'_> {
+impl PatternParser<'_> {
     fn skip_spaces(&mut self) {
         if !self.is_exact {
             let rest = self.rest.trim_ascii_start();

@@ -4,11 +4,11 @@ use chrono::format::{Fixed, Item, ParseError, Parsed, StrftimeItems};
 use chrono::{DateTime, Datelike, Timelike};
 
 use super::{Moment, Reading, bad_time};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::text::shorten;
 use crate::repr::datetime::Zone;
 use crate::repr::datetime::calendar::{date_of, out_of_range};
-use crate::text::shorten;
-use crate::time::SECOND;
+use crate::repr::time::SECOND;
 
 #[derive(Default)]
 pub struct Strftime {

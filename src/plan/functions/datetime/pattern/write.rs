@@ -2,13 +2,13 @@
 
 use super::template::{Case, Field, Key, Node, ROMAN_MONTHS, Template};
 use super::{Moment, bad_time};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::repr::datetime::calendar::{
     Civil, DAY_NAMES, HOUR, JULIAN_1970, MINUTE, MONTH_NAMES, iso_weekday, split, weekday, without_year_zero,
 };
 use crate::repr::datetime::interval::{DAYS_IN_MONTH, parts};
 use crate::repr::datetime::write_padded;
-use crate::time::SECOND;
+use crate::repr::time::SECOND;
 
 /// Those of an interval may be 0, negative or large.
 struct Fields {

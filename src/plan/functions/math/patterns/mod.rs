@@ -7,12 +7,12 @@ mod write;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::functions::arguments::{Arguments, Input, Output};
 use crate::plan::functions::growth::Growth;
 use crate::plan::functions::overload::{Kernel, Overload, function};
 use crate::repr::numeric::{Decimal, from_text};
-use crate::types::NUMERIC;
+use crate::repr::types::NUMERIC;
 use pattern::Pattern;
 use write::Number;
 

@@ -1,8 +1,8 @@
 //! Parses a pattern such as `FM9,990.00`.
 
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::text::shorten;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::shorten;
 
 const MAX_DIGITS: usize = 1000;
 

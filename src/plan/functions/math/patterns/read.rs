@@ -3,9 +3,9 @@
 //! As in PostgreSQL, it is lenient: each digit of the pattern takes one character, and drops it if it is no digit.
 
 use super::pattern::{Anchored, Item, Pattern};
-use crate::error::{Error, Result};
-use crate::sqlstate::SqlState;
-use crate::text::shorten;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::common::text::shorten;
 
 struct Scanner<'a> {
     rest: &'a str,

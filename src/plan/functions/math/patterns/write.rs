@@ -4,9 +4,9 @@
 //! between the cells.
 
 use super::pattern::{Anchored, Item, Pattern};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::repr::numeric::{Decimal, Rounding};
-use crate::sqlstate::SqlState;
 
 const ROMAN_WIDTH: usize = 15;
 

@@ -9,7 +9,7 @@ use num_bigint::BigInt;
 
 use super::series::{FixedPoint, ratio};
 use super::{check_logarithm, check_power, check_root};
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::repr::numeric::{BigDecimal, Decimal, MAX_DIGITS, division_by_zero, underflow};
 
 const DIGITS: i32 = 16;

@@ -8,7 +8,7 @@ use arrow::array::ArrayRef;
 use super::floats::{overflow, underflow};
 use super::loops::unary;
 use super::undefined;
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::overload::{Overload, function};
 use crate::repr::numeric::{Decimal, division_by_zero};

@@ -1,6 +1,6 @@
 //! The letters that change how a regular expression is read.
 
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::functions::text::bad_argument;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]

@@ -14,8 +14,8 @@ use regex_automata::{Anchored, Input, MatchKind};
 
 use super::flags::Flags;
 use super::syntax::{Preference, invalid, translate};
-use crate::error::{Error, Result};
-use crate::state::check_cancelled;
+use crate::common::error::{Error, Result};
+use crate::common::work::check_cancelled;
 
 /// In a longer text, each of many searches can take a while.
 const SHORT_TEXT_BYTES: usize = 1024;

@@ -14,7 +14,7 @@ use matcher::{Groups, Matcher, Matchers};
 use wildcards::{like_escape, similar_to_escape};
 
 use super::{bad_argument, byte_offset, position_at, written};
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::functions::arguments::{Argument, Arguments, Input, Values};
 use crate::plan::functions::growth::Growth;
 use crate::plan::functions::lists::text_lists;

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use super::flags::Flags;
-use crate::error::{Error, Result};
+use crate::common::error::{Error, Result};
 use crate::plan::functions::text::bad_argument;
 
 const MAX_DEPTH: usize = 100;

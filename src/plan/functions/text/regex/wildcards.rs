@@ -1,6 +1,6 @@
 //! Rewrites the patterns of LIKE and of SIMILAR TO.
 
-use crate::error::Result;
+use crate::common::error::Result;
 use crate::plan::functions::text::bad_argument;
 
 fn escape_character(escape: &str) -> Result<Option<char>> {

@@ -1,0 +1,71 @@
+//! Gives a collection's rows as of an epoch.
+
+use super::{Collection, State};
+use crate::common::error::Result;
+use crate::dataflow::clock::FIRST_EPOCH;
+use crate::repr::change::Epoch;
+use crate::state::Version;
+
+pub struct Seen {
+    /// A stream has none.
+    pub version: Option<Version>,
+    /// The epoch since which the rows have been these.
+    pub changed_in: Epoch,
+}
+
+pub enum Read {
+    Ready(Result<Seen>),
+    /// A view has yet to show the epoch. What comes is as of just that one, however late it is taken.
+    Waiting(flume::Receiver<Result<Seen>>),
+}
+
+impl State {
+    fn has_completed(&self, epoch: Epoch) -> bool {
+        self.expected.front().is_none_or(|&first| first > epoch)
+    }
+}
+
+impl Collection {
+    pub(super) fn seen(&self, state: &State) -> Result<Seen> {
+        if let Some(error) = self.failure(&state.status) {
+            return Err(error);
+        }
+        if let Some(errors) = state.rows.as_ref().and_then(|rows| rows.readable_errors.as_ref()) {
+            return Err(errors.error());
+        }
+        Ok(match &state.rows {
+            Some(rows) => Seen { version: Some(rows.readable.clone()), changed_in: rows.changed_in },
+            None => Seen { version: None, changed_in: FIRST_EPOCH },
+        })
+    }
+
+    pub(in crate::dataflow) fn changed_in(&self) -> Epoch {
+        self.state.lock().rows.as_ref().map_or(FIRST_EPOCH, |rows| rows.changed_in)
+    }
+
+    pub fn has_completed(&self, epoch: Epoch) -> bool {
+        self.state.lock().has_completed(epoch)
+    }
+
+    /// The latest rows that are complete, unless they are from before `least`.
+    pub fn try_read(&self, least: Epoch) -> Option<Result<Seen>> {
+        let state = self.state.lock();
+        state.has_completed(least).then(|| self.seen(&state))
+    }
+
+    pub(in crate::dataflow) fn read(&self, least: Epoch) -> Read {
+        let mut state = self.state.lock();
+        if state.has_completed(least) {
+            return Read::Ready(self.seen(&state));
+        }
+        let (sender, receiver) = flume::bounded(1);
+        state.waiting.retain(|(_, reader)| !reader.is_disconnected());
+        state.waiting.push((least, sender));
+        Read::Waiting(receiver)
+    }
+
+    /// Whether a table has a commit that its writers see and its readers do not, since the log has yet to sync it.
+    pub fn has_unannounced_commit(&self) -> bool {
+        self.state.lock().rows.as_ref().is_some_and(|rows| !rows.store.head().has_rows_of(&rows.readable))
+    }
+}

@@ -1,0 +1,257 @@
+//! CREATE.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use sqlparser::ast;
+
+use super::Session;
+use super::definitions::{Creation, PlannedSink, retire};
+use super::inputs::Inquiry;
+use super::launch::fail_when_evicted;
+use super::modify::conform;
+use crate::catalog::{Origin, Relation, SavedOnError, SinkOptions};
+use crate::common::error::{Error, Result};
+use crate::common::memory::Purpose;
+use crate::common::sqlstate::SqlState;
+use crate::connector;
+use crate::connector::Pieces;
+use crate::coordinator::checkpointer::Checkpointer;
+use crate::coordinator::locks::{Lock, Mode};
+use crate::coordinator::registry::Entry;
+use crate::coordinator::{NewRelation, Sink};
+use crate::dataflow::Collection;
+use crate::persist::{Creator, Record};
+use crate::plan::Plan;
+use crate::planner::{self, Audience};
+use crate::sql::{self, Definition, Kind, Name};
+use crate::state::net_batches;
+
+impl Session {
+    /// `sql` is the whole statement.
+    pub(super) fn create(
+        &mut self,
+        name: &Name,
+        if_not_exists: bool,
+        definition: Definition,
+        sql: &str,
+    ) -> Result<String> {
+        if name.text.is_empty() || name.text.starts_with("plait.") {
+            return Err(Error::new(format!("`{name}` cannot be a name")).at(name.span));
+        }
+        let name = &match &definition {
+            Definition::Index(index) if !index.is_named => self.free_index_name(name),
+            _ => name.clone(),
+        };
+        let existing = self.registry().find(&name.text).map(|entry| entry.relation.kind);
+        let (kind, outcome) = match existing {
+            Some(kind) if if_not_exists => {
+                self.warn_if_different(kind, name, sql);
+                (kind, format!("{kind} {name} exists already"))
+            }
+            Some(kind) => return Err(exists_already(kind, name)),
+            None => self.define(name, definition, sql).map(|kind| (kind, format!("created {kind} {name}")))?,
+        };
+        self.sinks.extend((kind == Kind::Sink && self.policy.is_none()).then(|| name.text.clone()));
+        Ok(outcome)
+    }
+
+    fn warn_if_different(&self, kind: Kind, name: &Name, sql: &str) {
+        let digest = self.registry().defined(&name.text).and_then(|defined| defined.digest);
+        if digest.is_some_and(|digest| digest != sql::digest(sql)) {
+            self.new_diagnostics().warn(format!("{kind} `{name}` exists already, and its definition differs from this one; it was left as it is, so DROP it to change it"));
+        }
+    }
+
+    pub(super) fn define(&mut self, name: &Name, definition: Definition, sql: &str) -> Result<Kind> {
+        let is_own = !self.in_transaction();
+        let relation = self.in_some_transaction(|session| {
+            let mut creation = session.make(name, definition, sql)?;
+            let relation = creation.made.entry.relation.clone();
+            let lock = session.lock_for_creating(name, &relation).inspect_err(|_| retire(&creation.made.entry))?;
+            // A view that commits at once is saved before it has any state. Any other must run, to be of use.
+            drop(creation.made.pause.take_if(|_| !is_own));
+            session.definitions_mut().create(lock, creation, sql::digest(sql));
+            Ok(relation)
+        })?;
+        let entry = self.registry().find(&name.text).cloned();
+        if let Some(entry @ Entry { query: Some(query), .. }) = &entry {
+            let settled =
+                self.watcher.wait(query, |query| query.has_settled_in() || self.coordinator.check_open().is_err());
+            settled.map_err(|interrupted| self.take_back(entry, interrupted))?;
+        }
+        Ok(relation.kind)
+    }
+
+    fn make(&mut self, name: &Name, definition: Definition, sql: &str) -> Result<Creation> {
+        self.coordinator.check_open()?;
+        self.coordinator.checkpointer.iter().try_for_each(|_| refuse_secrets(&definition))?;
+        self.check_policy(|policy| policy.check_variables(definition.options().iter().map(|(_, value)| value)))?;
+        let token = connector::new_token();
+        let digest = sql::digest(sql);
+        let on_error = self.on_error_of(&definition)?;
+        let options = definition.options().iter().map(|(key, value)| (key.text.clone(), value.text.clone()));
+        let sink_options = if matches!(definition, Definition::Sink { .. }) { options.collect() } else { Vec::new() };
+        let sql = Some(sql).filter(|_| !matches!(definition, Definition::TableAs(_)));
+        let without_rows = |relation| NewRelation::from(Entry { relation, collection: None, query: None });
+        let mut sink = None;
+        let made = match definition {
+            Definition::Input(input) => {
+                NewRelation::from(self.define_input(name, input, Inquiry::Statement(sql.unwrap_or_default()))?)
+            }
+            Definition::Index(index) => {
+                let indexed = self.entry(&index.relation)?.relation;
+                self.keep_stream_rows(&indexed)?;
+                self.define_index(&name.text, &index)?
+            }
+            Definition::TableAs(query) => self.define_table_as(name, &query)?.into(),
+            Definition::View(query) => {
+                let plan = self.plan(&query, Audience::Client)?;
+                without_rows(of_plan(name, Kind::View, &plan, Origin::Inlined(query))?)
+            }
+            Definition::MaterializedView { ref query, .. } => {
+                let plan = self.plan_for_background(name, query, Audience::Background)?;
+                self.start_in_background(name, None, plan, self.new_start_mode())?
+            }
+            Definition::Sink { options, ref query } => {
+                let options = SinkOptions::parse(&options, &self.base)?;
+                self.check_policy(|policy| policy.check_sink(&options))?;
+                let has_key = Sink { options: &options, token: &token, pieces: Pieces::default() }.has_key();
+                let plan = self.plan_for_background(
+                    name,
+                    query,
+                    if has_key { Audience::Background } else { Audience::ChangeLog },
+                )?;
+                let relation =
+                    of_plan(name, Kind::Sink, &plan, Origin::Maintained { retracts: plan.retracts(), grows: false })?;
+                sink = Some(PlannedSink {
+                    name: name.clone(),
+                    options,
+                    on_error: on_error.clone(),
+                    token: token.clone(),
+                    plan,
+                });
+                without_rows(relation)
+            }
+        };
+        if let Some(query) = &made.entry.query {
+            query.set_on_error(on_error.clone());
+        }
+        let record = |checkpointer: &Checkpointer| {
+            let creator = Creator { settings: &self.settings, base: &self.base, file_access: &self.file_access };
+            let mut record = Record::new(&made.entry.relation, sql, &creator, token, checkpointer.folder.path());
+            (record.digest, record.sink_options) = (Some(digest), sink_options);
+            record.on_error = SavedOnError::new(&on_error, &self.base);
+            record
+        };
+        Ok(Creation {
+            record: self.coordinator.checkpointer.as_deref().map(record),
+            made,
+            sink,
+            settings: self.settings.clone(),
+        })
+    }
+
+    fn plan_for_background(&mut self, name: &Name, query: &ast::Query, audience: Audience) -> Result<Plan> {
+        let mut plan = self.plan(query, audience)?;
+        if !Relation::is_name_of_rows(&name.text) {
+            self.read_stream_rows(&mut plan)?;
+        }
+        if self.coordinator.checkpointer.is_some() { self.as_stored(plan) } else { Ok(plan) }
+    }
+
+    /// Another session may have taken the name, or dropped an input, since they were looked up.
+    fn lock_for_creating(&self, name: &Name, relation: &Relation) -> Result<Lock> {
+        let inputs = |session: &Self| -> Vec<Option<Arc<Relation>>> {
+            let registry = session.registry();
+            relation.depends_on.iter().map(|read| Some(registry.find(read)?.relation.clone())).collect()
+        };
+        let before = inputs(self);
+        let mut names = Mode::Shared.on(&relation.depends_on);
+        names.insert(name.text.clone(), Mode::Exclusive);
+        let lock = self.lock_names(names)?;
+        if let Some(other) = self.registry().find(&name.text) {
+            return Err(exists_already(other.relation.kind, name));
+        }
+        for ((read, before), after) in relation.depends_on.iter().zip(before).zip(inputs(self)) {
+            if !before.zip(after).is_some_and(|(before, after)| Arc::ptr_eq(&before, &after)) {
+                return Err(Error::dropped(read));
+            }
+        }
+        Ok(lock)
+    }
+
+    fn define_table_as(&self, name: &Name, query: &ast::Query) -> Result<Entry> {
+        let plan = self.plan(query, Audience::Client)?;
+        check_names(&plan.schema)?;
+        let typed = |field: &Arc<Field>| {
+            (
+                field.name().clone(),
+                Some(field.data_type().clone()).filter(|found| !found.is_null()).unwrap_or(DataType::Utf8),
+            )
+        };
+        let schema = crate::repr::types::schema_of(plan.schema.fields().iter().map(typed));
+        let entry = self.empty_table(&name.text, schema)?;
+        let kept = entry.collection.as_ref().and_then(|collection| Some((collection, collection.store()?)));
+        let (collection, store) = kept.ok_or_else(|| Error::internal("a table has no rows"))?;
+        let running = self.start_finite(Purpose::Statement, plan)?;
+        // Until it has its name, a table is worth no more than any other statement's rows.
+        fail_when_evicted(store.account(), &running.query);
+        running.for_each(|changes| {
+            collection.load(&net_batches(&conform(&[changes], &entry.relation)?)?)?;
+            store.account().check()
+        })?;
+        store.account().exempt_from_eviction();
+        store.account().check_not_evicted()?;
+        Ok(entry)
+    }
+
+    pub(super) fn empty_table(&self, name: &str, schema: SchemaRef) -> Result<Entry> {
+        let collection = Collection::table(name, &schema, &[], &self.coordinator.memory.open_account())?;
+        Ok(Entry {
+            relation: Arc::new(Relation::plain(name, Kind::Table, schema, Origin::Statements)),
+            collection: Some(collection),
+            query: None,
+        })
+    }
+}
+
+/// A definition is saved as it was written.
+fn refuse_secrets(definition: &Definition) -> Result<()> {
+    let options = definition.options();
+    let Some((key, _)) =
+        options.iter().find(|(key, value)| crate::common::secrets::is_in_the_clear(&key.text, &value.text))
+    else {
+        return Ok(());
+    };
+    let error = Error::new(format!("`{key}` holds a secret, which would be saved in the data folder")).at(key.span);
+    Err(error.help("put the secret in an environment variable, and write ${NAME} in its place"))
+}
+
+fn exists_already(kind: Kind, name: &Name) -> Error {
+    Error::new(format!("there is already {} `{name}`", kind.with_article()))
+        .of(SqlState::DuplicateRelation)
+        .at(name.span)
+        .help("DROP it first, or add IF NOT EXISTS")
+}
+
+fn check_names(schema: &Schema) -> Result<()> {
+    let names: Vec<&String> = schema.fields().iter().map(|field| field.name()).collect();
+    match names.iter().enumerate().find(|(at, name)| names[..*at].contains(name)) {
+        Some((_, name)) => Err(Error::new(format!("two columns are called `{name}`"))
+            .of(SqlState::DuplicateColumn)
+            .help("rename one with AS")),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn of_plan(name: &Name, kind: Kind, plan: &Plan, origin: Origin) -> Result<Arc<Relation>> {
+    if kind != Kind::Sink {
+        check_names(&plan.schema)?;
+    }
+    Ok(Arc::new(Relation {
+        depends_on: plan.depends_on.clone(),
+        derived_key: planner::unique_key(plan).filter(|_| kind == Kind::MaterializedView),
+        ..Relation::plain(&name.text, kind, plan.schema.clone(), origin)
+    }))
+}

@@ -1,0 +1,180 @@
+//! Makes a stream or a table from its columns and options.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema, SchemaRef, TimeUnit};
+use sqlparser::ast;
+use sqlparser::ast::ArrayElemTypeDef::{AngleBracket, Parenthesis, SquareBracket};
+
+use super::Session;
+use crate::catalog::{Connector, Metadata, Origin, Relation, SourceOptions, Timing};
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
+use crate::connector::{self, InferredSchema};
+use crate::coordinator::registry::Entry;
+use crate::dataflow::Collection;
+use crate::planner;
+use crate::repr::types;
+use crate::sql::{self, ColumnDefinition, Kind, Name};
+
+/// How a source's columns and format are found.
+pub(super) enum Inquiry<'a> {
+    /// By looking at it, for this statement.
+    Statement(&'a str),
+    Answered(&'a InferredSchema),
+}
+
+impl Session {
+    pub(super) fn define_input(&self, name: &Name, input: sql::Input, inquiry: Inquiry) -> Result<Entry> {
+        let sql::Input { kind, columns, primary_key: mut key, watermark, mut options } = input;
+        let (columns, mut timing) = (&columns[..], Timing::take(&mut options, watermark.is_some())?);
+        let is_new = matches!(inquiry, Inquiry::Statement(_));
+        let declared = match inquiry {
+            _ if columns.is_empty() => None,
+            Inquiry::Statement(_) => Some(Self::declared_schema(columns)?),
+            // What a type's name means may have changed since its rows were saved.
+            Inquiry::Answered(inferred) => Some(inferred.schema.clone()),
+        };
+        let mut source = (!options.is_empty()).then(|| SourceOptions::parse(&options, &timing)).transpose()?;
+        columns.iter().try_for_each(|column| note_column(column, source.as_mut()))?;
+        let (schema, origin) = match (declared, source) {
+            (Some(schema), None) => (schema, Origin::Statements),
+            (None, None) => {
+                let error = Error::new(format!("{kind} `{name}` has neither columns nor a source")).at(name.span);
+                return Err(error.help("list its columns, or add WITH (path = '...')"));
+            }
+            (declared, Some(mut source)) => {
+                source.rebase(&self.base);
+                source.confine(&self.file_access);
+                self.check_source(&source)?;
+                let inferred = match inquiry {
+                    Inquiry::Statement(sql) => self.inspect_elsewhere(&source, sql)?,
+                    Inquiry::Answered(inferred) => Some(inferred.clone()),
+                };
+                let schema = match inferred {
+                    Some(inferred) => inferred.apply(&name.text, &mut source, declared.is_none()),
+                    None => connector::resolve(&name.text, &mut source, declared, &key, &self.new_diagnostics())?,
+                };
+                if let Connector::Kafka(kafka) = &source.connector {
+                    key.extend(kafka.inferred_key.iter().map(|column| Name { text: column.clone(), span: name.span }));
+                }
+                if key.is_empty()
+                    && source.is_debezium()
+                    && matches!(&source.connector, Connector::Kafka(kafka) if !kafka.metadata.is_empty())
+                {
+                    let error =
+                        Error::new("with no key, a change finds its row by all its columns, so none can be metadata");
+                    return Err(error.help("declare the PRIMARY KEY"));
+                }
+                (schema, Origin::External(Box::new(source)))
+            }
+        };
+        crate::repr::types::check_sizes(&schema)?;
+        let primary_key = column_positions(&key, &schema)?;
+        let has_intervals = |&at: &usize| types::holds(schema.field(at).data_type(), &|part| *part == types::INTERVAL);
+        if is_new && primary_key.iter().any(has_intervals) {
+            let error = Error::unsupported("an INTERVAL in a PRIMARY KEY");
+            return Err(error.help("'1 day' and '24 hours' would be two keys; keep the length as a number"));
+        }
+        if let Some((watermark, rule)) = watermark.zip(timing.event_time.as_mut()) {
+            if matches!((&origin, kind), (Origin::Statements, Kind::Table)) {
+                let error = Error::new("a table that plait keeps has no WATERMARK, since any row of it can change");
+                return Err(error.at(watermark.column.span).help("use CREATE STREAM"));
+            }
+            rule.column = event_time_column(&watermark.column, &schema)?;
+            let delay = watermark.delay.as_ref().map_or(Ok(0), |delay| planner::plan_delay(delay, &self.resolver()));
+            rule.delay = delay.map_err(|error| error.at(watermark.column.span))?;
+        }
+        let is_required =
+            |at: usize| primary_key.contains(&at) || timing.event_time.is_some_and(|rule| rule.column == at);
+        let field = |(at, field): (usize, &Arc<Field>)| {
+            Field::clone(field).with_nullable(field.is_nullable() && !is_required(at))
+        };
+        let schema = Arc::new(Schema::new(schema.fields().iter().enumerate().map(field).collect::<Vec<_>>()));
+        let collection = match (&origin, kind) {
+            (Origin::Statements, Kind::Table) => {
+                Some(Collection::table(&name.text, &schema, &primary_key, &self.coordinator.memory.open_account())?)
+            }
+            (Origin::Statements, _) => Some(Collection::stream(&name.text)),
+            _ => None,
+        };
+        let relation = Relation { primary_key, timing, ..Relation::plain(&name.text, kind, schema, origin) };
+        Ok(Entry { relation: Arc::new(relation), collection, query: None })
+    }
+
+    fn declared_schema(columns: &[ColumnDefinition]) -> Result<SchemaRef> {
+        let mut fields: Vec<Field> = Vec::new();
+        let mut names = HashSet::new();
+        for ColumnDefinition { name, data_type, not_null, .. } in columns {
+            if !names.insert(&name.text) {
+                return Err(Error::new(format!("the column `{name}` is declared twice"))
+                    .of(SqlState::DuplicateColumn)
+                    .at(name.span));
+            }
+            let data_type = planner::typing::column_type(data_type).map_err(|error| error.at(name.span))?;
+            fields.push(data_type.field(&name.text, !not_null));
+        }
+        Ok(Arc::new(Schema::new(fields)))
+    }
+}
+
+/// Tells a source what a column's definition says beyond its type.
+fn note_column(column: &ColumnDefinition, mut source: Option<&mut SourceOptions>) -> Result<()> {
+    let mut scalar = &column.data_type;
+    while let ast::DataType::Array(AngleBracket(item) | SquareBracket(item, _) | Parenthesis(item)) = scalar {
+        scalar = item;
+    }
+    if let (ast::DataType::Timestamp(Some(digits), _) | ast::DataType::Time(Some(digits), _), Some(decoding)) =
+        (scalar, source.as_deref_mut().and_then(SourceOptions::decoding_mut))
+    {
+        let unit = match digits {
+            ..=3 => TimeUnit::Millisecond,
+            4..=6 => TimeUnit::Microsecond,
+            _ => TimeUnit::Nanosecond,
+        };
+        decoding.column_units.push((column.name.text.clone(), unit));
+    }
+    let Some(name) = &column.metadata else { return Ok(()) };
+    let Some(Connector::Kafka(kafka)) = source.map(|source| &mut source.connector) else {
+        return Err(Error::new("only a Kafka topic has METADATA").at(name.span));
+    };
+    let unknown = || {
+        Error::new(format!("a message has no `{name}`"))
+            .at(name.span)
+            .help("write METADATA FROM 'key', 'partition', 'offset' or 'timestamp'")
+    };
+    kafka.metadata.push((column.name.text.clone(), Metadata::named(&name.text).ok_or_else(unknown)?));
+    Ok(())
+}
+
+fn event_time_column(name: &Name, schema: &Schema) -> Result<usize> {
+    let column = column_position(name, schema)?;
+    let found = schema.field(column).data_type();
+    crate::repr::time::is_timestamp(found).then_some(column).ok_or_else(|| {
+        Error::new(format!("`{name}` is a {}, and a WATERMARK needs a TIMESTAMP", crate::repr::types::sql_name(found)))
+            .at(name.span)
+            .help("declare it TIMESTAMP; as TIMESTAMP(3), it also reads milliseconds since 1970")
+    })
+}
+
+fn column_position(name: &Name, schema: &Schema) -> Result<usize> {
+    schema.index_of(&name.text).map_err(|_| {
+        let error = Error::new(format!("there is no column `{name}`")).of(SqlState::UnknownColumn).at(name.span);
+        error.suggest(&name.text, schema.fields().iter().map(|field| field.name()))
+    })
+}
+
+pub(super) fn column_positions(names: &[Name], schema: &Schema) -> Result<Vec<usize>> {
+    let mut positions = Vec::new();
+    for name in names {
+        let position = column_position(name, schema)?;
+        if positions.contains(&position) {
+            return Err(Error::new(format!("the column `{name}` is named twice"))
+                .of(SqlState::DuplicateColumn)
+                .at(name.span));
+        }
+        positions.push(position);
+    }
+    Ok(positions)
+}

@@ -1,0 +1,99 @@
+//! SHOW and DESCRIBE, and small tables built from values in hand.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
+
+use super::{Session, system};
+use crate::catalog::{Origin, Relation};
+use crate::common::error::{Explained, Result};
+use crate::planner::Resolver;
+use crate::repr::ColumnType;
+use crate::sql::{Name, Show};
+
+pub(super) type Column = (&'static str, ArrayRef);
+
+pub(super) fn texts<S: AsRef<str>>(name: &'static str, values: impl Iterator<Item = Option<S>>) -> Column {
+    (name, Arc::new(values.collect::<StringArray>()))
+}
+
+pub(super) fn integers<N: TryInto<i64>>(name: &'static str, values: impl Iterator<Item = N>) -> Column {
+    (name, Arc::new(values.map(|value| value.try_into().ok()).collect::<Int64Array>()))
+}
+
+/// Rounded to three places, since these are estimates and timings.
+pub(super) fn figures(name: &'static str, values: impl Iterator<Item = Option<f64>>) -> Column {
+    (name, Arc::new(values.map(|value| value.map(|value| (value * 1000.0).round() / 1000.0)).collect::<Float64Array>()))
+}
+
+pub(super) fn times(name: &'static str, values: impl Iterator<Item = Duration>) -> Column {
+    figures(name, values.map(|time| Some(crate::repr::time::millis(time))))
+}
+
+pub(super) fn table(columns: impl IntoIterator<Item = Column>) -> Result<RecordBatch> {
+    RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, values)| (name, values, true))).explained()
+}
+
+impl Session {
+    pub(super) fn show(&self, subject: &Show) -> Result<RecordBatch> {
+        let settings = |all: &[(&str, String)]| {
+            table([
+                texts("name", all.iter().map(|(name, _)| Some(name))),
+                texts("value", all.iter().map(|(_, value)| Some(value))),
+            ])
+        };
+        match subject {
+            Show::Settings => settings(&self.settings.list()),
+            Show::Setting(name) => settings(&[(&name.text, self.settings.get(name)?)]),
+            Show::Queries => system::rows("plait.queries", &self.registry().queries(), &[]),
+            Show::Indexes(only) => self.index_rows(only.as_ref()),
+            Show::Functions => {
+                let all = crate::plan::functions::catalogue();
+                table([
+                    texts("name", all.iter().map(|entry| Some(entry.name))),
+                    texts("kind", all.iter().map(|entry| Some(entry.kind))),
+                    texts("signature", all.iter().map(|entry| Some(&entry.signature))),
+                    texts("description", all.iter().map(|it| it.description.or(Some("From Apache DataFusion.")))),
+                ])
+            }
+            Show::Kinds(kinds) => {
+                let registry = self.registry();
+                let mut listed: Vec<&Relation> = registry.entries().map(|entry| &*entry.relation).collect();
+                listed.retain(|relation| kinds.contains(&relation.kind));
+                listed.sort_by_key(|relation| &relation.name);
+                table([
+                    texts("name", listed.iter().map(|relation| Some(&relation.name))),
+                    texts("kind", listed.iter().map(|relation| Some(relation.kind.to_string()))),
+                    texts("source", listed.iter().map(|relation| Some(source_of(relation)))),
+                ])
+            }
+        }
+    }
+
+    pub(super) fn describe(&self, name: &Name, is_file: bool) -> Result<RecordBatch> {
+        let relation = if is_file { self.resolver().file(name) } else { self.resolver().relation(name) }
+            .map_err(|error| error.at(name.span))?;
+        let fields = || relation.schema.fields().iter();
+        let constraint = |(at, field): (usize, &Arc<arrow::datatypes::Field>)| match &relation.derived_key {
+            Some(key) if key.contains(&at) => Some("KEY"),
+            _ if relation.primary_key.contains(&at) => Some("PRIMARY KEY"),
+            _ => Some(if field.is_nullable() { "" } else { "NOT NULL" }),
+        };
+        table([
+            texts("column", fields().map(|field| Some(field.name()))),
+            texts("type", fields().map(|field| Some(ColumnType::of(field).sql_name()))),
+            texts("constraint", fields().enumerate().map(constraint)),
+        ])
+    }
+}
+
+fn source_of(relation: &Relation) -> String {
+    match &relation.origin {
+        Origin::External(source) => source.describe(),
+        Origin::Statements => "INSERT".into(),
+        Origin::Unavailable(reason) => reason.message().to_owned(),
+        _ if relation.depends_on.is_empty() => "a query".into(),
+        _ => format!("a query of {}", relation.depends_on.join(", ")),
+    }
+}

@@ -1,0 +1,139 @@
+//! What a session does differently, or besides, when it serves a client of the server.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use sqlparser::ast::{self, Expr, SetExpr};
+
+use super::explain::unbounded_notice;
+use super::rows::result_schema;
+use super::{Engine, Response, Rows, Session};
+use crate::catalog::{AccessPolicy, Connector, FileAccess, SourceOptions};
+use crate::common::error::Result;
+use crate::coordinator::SessionId;
+use crate::sql::{ClientStatement, Definition, Name, Select, Statement, Subject, parameter_in};
+use crate::{connector, planner};
+
+impl Engine {
+    /// Its statements reach only what `policy` lists, and its queries fail rather than hold up what they read.
+    pub(crate) fn remote_session(&self, policy: Arc<AccessPolicy>) -> Session {
+        let file_access = FileAccess::within(&policy.readable, &policy.writable);
+        Session { policy: Some(policy), file_access, ..self.session() }
+    }
+
+    /// The sessions whose transactions keep another from writing.
+    pub(crate) fn blocking_sessions(&self) -> Vec<SessionId> {
+        self.coordinator.writing.blocking_sessions()
+    }
+}
+
+impl Session {
+    pub(super) fn check_policy(&self, check: impl FnOnce(&AccessPolicy) -> Result<()>) -> Result<()> {
+        self.policy.as_deref().map_or(Ok(()), check)
+    }
+
+    /// A link in an allowed folder can lead out of it.
+    pub(super) fn check_source(&self, source: &SourceOptions) -> Result<()> {
+        self.check_policy(|policy| {
+            policy.check_source(source)?;
+            let Connector::File(file) = &source.connector else { return Ok(()) };
+            connector::files_named(file)?.iter().try_for_each(|path| policy.check_reading(path))
+        })
+    }
+
+    pub(crate) fn holds_up_writers(&self) -> bool {
+        self.transaction.as_ref().is_some_and(|open| open.has_written())
+    }
+
+    /// Rolls back the open transaction, if there is one.
+    pub(crate) fn abandon_transaction(&mut self) {
+        self.transaction = None;
+    }
+
+    pub(crate) fn reset_settings(&mut self) {
+        self.settings = Default::default();
+        self.settings_version += 1;
+    }
+
+    /// The warnings of its own statements, without those of views and sinks.
+    pub(crate) fn take_own_notices(&self) -> Vec<String> {
+        self.recent_diagnostics.lock().iter().flat_map(|diagnostics| diagnostics.take_notices()).collect()
+    }
+
+    /// What its creator should know of a view or a sink.
+    pub(crate) fn notice_about(&self, name: &Name) -> Option<String> {
+        unbounded_notice(&self.entry(name).ok()?.query?.plan)
+    }
+
+    pub(crate) fn select(&self, select: &Select) -> Result<Rows> {
+        self.rows_of(self.plan_select(select)?)
+    }
+
+    /// The columns that a statement would give, if it gives rows. It starts no query and changes nothing.
+    pub(crate) fn columns_of(&mut self, statement: Statement, sql: &str) -> Result<Option<SchemaRef>> {
+        Ok(Some(match statement {
+            Statement::Select(select) => result_schema(&self.plan_select(&select)?),
+            Statement::Explain { .. } => Response::Text(Vec::new()).into_rows()?.schema(),
+            Statement::Show(_) | Statement::Describe { .. } => self.dispatch(statement, sql)?.into_rows()?.schema(),
+            _ => return Ok(None),
+        }))
+    }
+
+    /// By number, the types of those parameters whose place in the statement implies one.
+    pub(crate) fn parameter_types(&self, statement: Statement) -> Result<HashMap<usize, DataType>> {
+        let query = match statement {
+            Statement::Select(select)
+            | Statement::Explain { subject: Subject::Query(select), .. }
+            | Statement::Client(ClientStatement::Declare { select, .. } | ClientStatement::CopyOut { select, .. }) => {
+                select.query
+            }
+            Statement::Copy { query, .. } => query,
+            Statement::Create { definition, .. } => match definition {
+                Definition::TableAs(query) | Definition::View(query) => query,
+                Definition::MaterializedView { query, .. } | Definition::Sink { query, .. } => query,
+                Definition::Input(_) | Definition::Index(_) => return Ok(HashMap::new()),
+            },
+            Statement::Insert(insert) => return self.types_of_inserted(*insert),
+            Statement::Update(update) => return self.types_of_updated(*update),
+            Statement::Delete(delete) => {
+                let (ast::FromTable::WithFromKeyword(from) | ast::FromTable::WithoutKeyword(from)) = delete.from;
+                let Some(table) = from.into_iter().next() else { return Ok(HashMap::new()) };
+                super::modify::matching_query(table, delete.selection, Vec::new())?
+            }
+            _ => return Ok(HashMap::new()),
+        };
+        Ok(planner::parameter_types(&query, &self.resolver()))
+    }
+
+    fn types_of_inserted(&self, insert: ast::Insert) -> Result<HashMap<usize, DataType>> {
+        let (ast::TableObject::TableName(table), Some(source)) = (&insert.table, &insert.source) else {
+            return Ok(HashMap::new());
+        };
+        let mut types = planner::inserted_parameter_types(source, &self.resolver());
+        let SetExpr::Values(values) = &*source.body else { return Ok(types) };
+        let relation = self.target(table, "INSERT")?.relation;
+        let columns = super::modify::inserted_columns(&insert.columns, &relation)?;
+        types.extend(values.rows.iter().flat_map(|row| assigned(row.iter(), &columns, &relation.schema)));
+        Ok(types)
+    }
+
+    fn types_of_updated(&self, update: ast::Update) -> Result<HashMap<usize, DataType>> {
+        let relation = self.kept_table(&update.table, "UPDATE")?.relation;
+        let (columns, values) = super::modify::assignments(update.assignments, &relation)?;
+        let of_columns = assigned(values.iter(), &columns, &relation.schema);
+        let query = super::modify::matching_query(update.table, update.selection, values)?;
+        Ok(planner::parameter_types(&query, &self.resolver()).into_iter().chain(of_columns).collect())
+    }
+}
+
+/// A parameter that is a column's whole value has its type.
+fn assigned<'a>(
+    values: impl Iterator<Item = &'a Expr>,
+    columns: &[usize],
+    schema: &SchemaRef,
+) -> Vec<(usize, DataType)> {
+    let typed =
+        |(value, &column): (&Expr, &usize)| Some((parameter_in(value)?, schema.field(column).data_type().clone()));
+    values.zip(columns).filter_map(typed).collect()
+}

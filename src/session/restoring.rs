@@ -1,0 +1,105 @@
+//! Defines again what a data folder has saved.
+
+use std::sync::Arc;
+
+use sqlparser::tokenizer::Span;
+
+use super::Session;
+use super::inputs::Inquiry;
+use crate::catalog::{Origin, Relation, Settings};
+use crate::common::error::{Error, Result};
+use crate::coordinator::checkpointer::Definer;
+use crate::coordinator::registry::Entry;
+use crate::coordinator::{Coordinator, NewRelation, Sink, StartMode};
+use crate::persist::{Contents, Folder, Record, Saved, StoredPlan, format1};
+use crate::plan::Plan;
+use crate::planner::{self, Resolver};
+use crate::sql::{Definition, Kind, Name};
+
+impl Definer for Session {
+    fn as_creator_of(record: &Record, folder: &Folder, coordinator: &Arc<Coordinator>) -> Result<Self> {
+        let mut session = Self::new(coordinator.clone());
+        session.settings = record.settings()?;
+        session.base = record.base(folder.path());
+        session.file_access = record.file_access(folder.path());
+        Ok(session)
+    }
+
+    fn coordinator(&self) -> &Coordinator {
+        &self.coordinator
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn redefine(&self, record: &Record) -> Result<NewRelation> {
+        match record.kind {
+            Kind::Index => self.index_again(record),
+            _ => self.define_again(record).map(NewRelation::from),
+        }
+    }
+
+    fn link(&self, stored: &StoredPlan) -> Result<Plan> {
+        let resolver = self.resolver();
+        let mut plan = self.load_plan(stored, |name| resolver.relation(name))?;
+        plan.layout = resolver.cluster().and_then(|cluster| planner::lay_out(&plan, cluster, &self.settings));
+        Ok(plan)
+    }
+
+    fn migrate(&self, saved: &Saved, all: &Contents, folder: &Folder) -> Result<Option<format1::Migrated>> {
+        let environment = format1::Environment {
+            resolver: &self.resolver(),
+            file: &|path, inferred| self.file_relation(path, inferred),
+            settings: &self.settings,
+            base: &self.base,
+        };
+        format1::migrate(saved, all, folder, &environment)
+    }
+
+    fn start_query(&self, name: &str, sink: Option<&Sink>, plan: Plan, mode: StartMode) -> Result<NewRelation> {
+        self.start_in_background(&Name { text: name.to_owned(), span: Span::empty() }, sink, plan, mode)
+    }
+}
+
+impl Session {
+    /// The plan as a restart will find it. So one that could not be read back is refused while that loses nothing.
+    pub(super) fn as_stored(&self, plan: Plan) -> Result<Plan> {
+        let find = |name: &Name| {
+            let found = plan.relations().find(|read| read.path.is_none() && read.name == name.text);
+            found.cloned().ok_or_else(|| Error::dropped(&name.text))
+        };
+        let stored = self.load_plan(&StoredPlan::of(&plan)?, find)?;
+        Ok(Plan { layout: plan.layout, ..stored })
+    }
+
+    /// As [`StoredPlan::load`], with paths taken as this session takes them.
+    pub(super) fn load_plan(&self, stored: &StoredPlan, find: impl Fn(&Name) -> Result<Arc<Relation>>) -> Result<Plan> {
+        stored.load(&|path, inferred| self.file_relation(path, inferred), find)
+    }
+
+    fn index_again(&self, record: &Record) -> Result<NewRelation> {
+        match record.definition()? {
+            Some(Definition::Index(index)) => self.define_index(&record.name, &index),
+            _ => Err(Error::internal("an index has another definition")),
+        }
+    }
+
+    /// Anything but what has a query of its own.
+    pub(super) fn define_again(&self, record: &Record) -> Result<Entry> {
+        let name = Name { text: record.name.clone(), span: Span::empty() };
+        let schema = record.inferred.schema.clone();
+        if schema.fields().is_empty() {
+            return Err(Error::new("its columns cannot be read"));
+        }
+        match record.definition()? {
+            Some(Definition::Input(input)) => self.define_input(&name, input, Inquiry::Answered(&record.inferred)),
+            Some(Definition::View(query)) => {
+                let view = Relation::plain(&record.name, Kind::View, schema, Origin::Inlined(query));
+                let relation = Arc::new(Relation { depends_on: record.reads.clone(), ..view });
+                Ok(Entry { relation, collection: None, query: None })
+            }
+            _ => self.empty_table(&record.name, schema),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The folders of `src` import one way, in the order that docs/architecture.md lists them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use regex::Regex;
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+fn documented_order() -> Vec<String> {
+    let page = std::fs::read_to_string(root().join("docs/architecture.md")).unwrap();
+    let row = Regex::new(r"(?m)^\| `src/(\w+)` \|").unwrap();
+    row.captures_iter(&page).map(|found| found[1].to_owned()).collect()
+}
+
+/// The folders that some code names, other than in comments.
+fn folders_named_in(code: &str, depth: usize) -> BTreeSet<String> {
+    let path = Regex::new(&format!(r"(?:\bcrate::|(?:super::){{{depth}}})(\{{|[a-z_]+)")).unwrap();
+    let lines = code.lines().filter(|line| !line.trim_start().starts_with("//"));
+    lines.flat_map(|line| path.captures_iter(line)).map(|found| found[1].to_owned()).collect()
+}
+
+#[test]
+fn every_folder_is_listed() {
+    let mut expected: BTreeSet<String> = documented_order().into_iter().collect();
+    expected.extend(["lib.rs".into(), "main.rs".into()]);
+    let entries = std::fs::read_dir(root().join("src")).unwrap();
+    let found: BTreeSet<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    assert_eq!(found, expected);
+}
+
+#[test]
+fn a_folder_imports_only_from_those_above_it() {
+    let order = documented_order();
+    let mut wrong = Vec::new();
+    for (rank, folder) in order.iter().enumerate() {
+        let files = glob::glob(&format!("{}/src/{folder}/**/*.rs", root().display())).unwrap();
+        for file in files.map(Result::unwrap) {
+            let below_src = file.strip_prefix(root().join("src")).unwrap();
+            let depth = below_src.components().count() - usize::from(file.ends_with("mod.rs"));
+            let code = std::fs::read_to_string(&file).unwrap();
+            // A test module is one level deeper than its file.
+            let (code, tests) = code.split_once("\nmod tests {").unwrap_or((&code, ""));
+            for named in folders_named_in(code, depth).union(&folders_named_in(tests, depth + 1)) {
+                if !order[..=rank].contains(named) {
+                    wrong.push(format!("{} imports {named}", below_src.display()));
+                }
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn imports_are_found_by_either_path() {
+    let code = "use crate::plan::Plan;\n// crate::shell\nuse super::super::server::Server;\nuse super::near;";
+    assert_eq!(folders_named_in(code, 2), ["plan".to_owned(), "server".to_owned()].into());
+}
