@@ -82,9 +82,16 @@ fn a_store_is_laid_out_by_what_is_known() {
          CREATE TABLE by_id (id BIGINT PRIMARY KEY, k BIGINT);
          CREATE TABLE bag (k BIGINT)",
     );
-    let joins = db.joins("SELECT * FROM events JOIN by_k USING (k) JOIN by_id USING (k) JOIN bag USING (k)");
-    let layouts: Vec<_> = joins[0]["stores"].as_array().unwrap().iter().map(|store| &store["layout"]).collect();
-    assert_eq!(layouts, ["append-only", "unique join key", "unique row key", "bag with counts"]);
+    let mut layouts = |filter: &str| -> Vec<_> {
+        let joined = "events JOIN by_k USING (k) JOIN by_id USING (k) JOIN bag USING (k)";
+        let joins = db.joins(&format!("SELECT * FROM {joined} {filter}"));
+        joins[0]["stores"].as_array().unwrap().iter().map(|store| store["layout"].clone()).collect()
+    };
+    assert_eq!(layouts(""), ["append-only", "imported", "imported", "imported"]);
+    assert_eq!(
+        layouts("WHERE by_k.k IN (1, 2) AND by_id.k IN (1, 2) AND bag.k IN (1, 2)"),
+        ["append-only", "unique join key", "unique row key", "bag with counts"]
+    );
 }
 
 #[test]
@@ -93,12 +100,15 @@ fn a_key_that_includes_the_primary_key_uses_its_index_and_still_compares_the_res
     db.run(
         "CREATE TABLE orders (id BIGINT PRIMARY KEY, buyer BIGINT); CREATE TABLE payments (order_id BIGINT, buyer BIGINT);
          CREATE MATERIALIZED VIEW v AS SELECT o.id, p.buyer FROM orders o LEFT JOIN payments p ON order_id = id AND p.buyer = o.buyer;
+         CREATE MATERIALIZED VIEW private AS SELECT o.id, p.buyer FROM orders o
+           LEFT JOIN payments p ON order_id = id AND p.buyer = o.buyer WHERE id IN (1, 2);
          INSERT INTO orders VALUES (1, 7), (2, NULL); INSERT INTO payments VALUES (1, 8), (2, NULL)",
     );
-    assert_eq!(db.joins("v")[0]["stores"][0]["layout"], "unique join key");
-    assert_eq!(db.sorted("SELECT * FROM v"), ["1|NULL", "2|NULL"]);
+    assert_eq!(db.joins("private")[0]["stores"][0]["layout"], "unique join key");
+    assert_eq!(db.rows("SELECT columns FROM plait.indexes WHERE relation = 'orders'"), ["id"]);
+    assert_eq!([db.sorted("FROM v"), db.sorted("FROM private")], [["1|NULL", "2|NULL"]; 2]);
     db.run("UPDATE payments SET buyer = 7");
-    assert_eq!(db.sorted("SELECT * FROM v"), ["1|7", "2|NULL"]);
+    assert_eq!([db.sorted("FROM v"), db.sorted("FROM private")], [["1|7", "2|NULL"]; 2]);
 }
 
 #[test]

@@ -17,9 +17,10 @@ fn documented_order() -> Vec<String> {
 
 /// The folders that some code names, other than in comments.
 fn folders_named_in(code: &str, depth: usize) -> BTreeSet<String> {
-    let path = Regex::new(&format!(r"(?:\bcrate::|(?:super::){{{depth}}})(\{{|[a-z_]+)")).unwrap();
+    let path = Regex::new(&format!(r"(?:\bcrate::|(?:super::){{{depth}}})(\{{[a-z_, ]+\}}|\{{|[a-z_]+)")).unwrap();
     let lines = code.lines().filter(|line| !line.trim_start().starts_with("//"));
-    lines.flat_map(|line| path.captures_iter(line)).map(|found| found[1].to_owned()).collect()
+    let lists = lines.flat_map(|line| path.captures_iter(line)).map(|found| found.get(1).unwrap().as_str());
+    lists.flat_map(|list| list.trim_matches(['{', '}']).split(", ")).map(str::to_owned).collect()
 }
 
 #[test]
@@ -55,6 +56,6 @@ fn a_folder_imports_only_from_those_above_it() {
 
 #[test]
 fn imports_are_found_by_either_path() {
-    let code = "use crate::plan::Plan;\n// crate::shell\nuse super::super::server::Server;\nuse super::near;";
+    let code = "use crate::{plan};\n// crate::shell\nuse super::super::server::Server;\nuse super::near;";
     assert_eq!(folders_named_in(code, 2), ["plan".to_owned(), "server".to_owned()].into());
 }

@@ -207,7 +207,7 @@ impl Query {
 
     pub fn version(&self) -> InputCount {
         let scheduler = self.scheduler.lock();
-        (scheduler.epochs_opened(), scheduler.deliveries() + self.output_revisions())
+        (scheduler.epochs_with_news(!self.plan.marks.is_empty()), scheduler.deliveries() + self.output_revisions())
     }
 
     /// It holds only if the query is at rest, and no commit is half announced.

@@ -84,6 +84,7 @@ impl Query {
         all.extend(self.watermarks.standings());
         all.sort_by_key(|part| (part.source, part.has_ended, part.watermark, part.held_by.is_none()));
         all.dedup_by_key(|part| part.source);
+        all.extend(self.upstream.streams.iter().flat_map(|(kept_rows, _)| kept_rows.watermarks()));
         all
     }
 

@@ -79,11 +79,8 @@ pub struct Checkpoint {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_missed_commits: bool,
     pub is_finished: bool,
-    /// For a view, how often it had changed.
-    pub publications: u64,
-    /// The same, of each view that it reads.
-    pub publications_read: BTreeMap<RelationId, u64>,
-    /// The rows of those views as it knew them. They are kept so that it can catch up if it fails and they go on.
+    /// The rows of each view that it reads, as it knew them. They are kept so that it can catch up if it fails and they
+    /// go on.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub rows_read: BTreeMap<RelationId, StateFile>,
     pub pieces: Pieces,
@@ -119,25 +116,6 @@ pub struct Creator<'a> {
 }
 
 impl Contents {
-    /// Notes, for each query that was saved along with a view that it reads, which file has that view's rows.
-    pub fn note_rows_read(&mut self) {
-        let mut found = Vec::new();
-        for (reader, Saved { checkpoint, .. }) in self.relations.iter().filter(|(_, it)| !it.checkpoint.is_finished) {
-            for (id, read) in
-                checkpoint.publications_read.iter().filter(|(id, _)| !checkpoint.rows_read.contains_key(id))
-            {
-                let view =
-                    self.relations.get(id).map(|view| &view.checkpoint).filter(|view| view.publications == *read);
-                found.extend(view.and_then(|view| view.state.first()).map(|rows| (reader, *id, rows.clone())));
-            }
-        }
-        for (reader, view, rows) in found {
-            if let Some(saved) = self.relations.get_mut(&reader) {
-                saved.checkpoint.rows_read.insert(view, rows);
-            }
-        }
-    }
-
     /// The numbered files that it refers to.
     pub fn files(&self) -> BTreeSet<FileId> {
         let state = self.relations.values().flat_map(|saved| saved.checkpoint.files().chain(&saved.definition.plan));

@@ -42,7 +42,11 @@ impl Definer for Session {
 
     fn link(&self, stored: &StoredPlan) -> Result<Plan> {
         let resolver = self.resolver();
-        let mut plan = self.load_plan(stored, |name| resolver.relation(name))?;
+        let find = |name: &Name| {
+            let kept_rows = self.registry().find(&name.text).map(|entry| entry.relation.clone());
+            kept_rows.filter(|_| Relation::is_name_of_rows(&name.text)).map_or_else(|| resolver.relation(name), Ok)
+        };
+        let mut plan = self.load_plan(stored, find)?;
         plan.layout = resolver.cluster().and_then(|cluster| planner::lay_out(&plan, cluster, &self.settings));
         Ok(plan)
     }

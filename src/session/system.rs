@@ -37,7 +37,7 @@ pub(super) fn relation(name: &str) -> Option<Arc<Relation>> {
     Some(Arc::new(Relation::plain(name, Kind::Table, schema, Origin::System)))
 }
 
-/// `own` are the journals of the session's own statements.
+/// `own` are the diagnostics of the session's own statements.
 pub(super) fn rows(name: &str, queries: &Queries, own: &[Arc<Diagnostics>]) -> Result<RecordBatch> {
     match name {
         "plait.queries" => query_rows(queries),

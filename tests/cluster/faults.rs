@@ -56,7 +56,7 @@ fn a_node_that_falls_silent_is_noticed_and_no_commit_is_lost() {
 }
 
 #[test]
-fn a_failure_on_one_node_stops_its_query_and_shows_no_part_of_an_epoch() {
+fn a_bad_row_on_any_node_is_named_and_shows_no_part_of_an_epoch() {
     let mut db = Database::on_cluster(&THREE);
     db.run("CREATE TABLE t (k INT); CREATE MATERIALIZED VIEW sound AS SELECT count(*) AS n FROM t");
     for culprit in 0..6 {
@@ -66,11 +66,14 @@ fn a_failure_on_one_node_stops_its_query_and_shows_no_part_of_an_epoch() {
     }
     db.run("INSERT INTO t VALUES (0), (1), (2), (3), (4), (5)");
     let errors: Vec<String> = (0..6).map(|culprit| db.error(&format!("FETCH 1 FROM c{culprit}"))).collect();
-    assert!(
-        errors.iter().all(|error| error.starts_with("22012")) && errors.iter().any(|error| error.contains("on node")),
-        "{errors:?}"
-    );
+    for (culprit, error) in errors.iter().enumerate() {
+        assert!(error.starts_with("22012") && error.contains(&format!("for {{\"k\":{culprit}}}")), "{error}");
+    }
     assert_eq!(db.number("FROM sound"), 6);
+    let divide = |culprit| format!("SELECT count(1 / (k - {culprit})) FROM (SELECT DISTINCT k FROM t)");
+    assert!((0..6).all(|culprit| db.error(&divide(culprit)).starts_with("22012")));
+    db.run("DELETE FROM t WHERE k < 5");
+    assert_eq!(db.number("FROM v0"), 1);
 }
 
 #[test]

@@ -108,7 +108,7 @@ fn a_query_has_its_own_rows_where_they_could_differ_from_those_of_others() {
     db.run(&format!(
         "CREATE STREAM s (id INT PRIMARY KEY, ts TIMESTAMP, WATERMARK FOR ts AS ts) WITH ({});
          CREATE MATERIALIZED VIEW plain AS SELECT count(*) FROM s;
-         CREATE MATERIALIZED VIEW timed AS SELECT count(*) FROM TUMBLE(s, ts, INTERVAL '1' HOUR) GROUP BY window_start",
+         CREATE MATERIALIZED VIEW timed AS SELECT count(*) FROM s WHERE ts > now() - INTERVAL '1' HOUR",
         topic.options()
     ));
     assert_eq!([upserts_of(&mut db, "plain"), upserts_of(&mut db, "timed")], [0, 1]);

@@ -37,7 +37,8 @@ fn an_update_of_an_expired_row_replaces_its_results() {
     db.run("DELETE FROM names WHERE k = 1");
     assert_eq!(db.view(), ["1|b", "2|b"]);
     db.insert("o", &[(4, 3, 100)]);
-    assert_eq!((db.figure("state_rows", "Upsert"), db.figure("state_rows", "MultiJoin")), (1, 2));
+    // The table's row is imported.
+    assert_eq!((db.figure("state_rows", "Upsert"), db.figure("state_rows", "MultiJoin")), (1, 1));
 }
 
 fn orders_and_customers(mut db: Database, [orders, customers]: [&str; 2]) -> Database {

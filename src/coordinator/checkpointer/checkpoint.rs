@@ -52,18 +52,13 @@ impl Draft {
             Some(query) => query.seal(Box::new(seal)),
             None => seal(),
         }
-        let publications = |member: &DurableRelation| {
-            member.entry.collection.as_ref().filter(|_| member.query().is_some()).map_or(0, |view| view.count())
-        };
-        let mut checkpoint = Checkpoint::new(member.reads_log() && !is_finished, is_finished);
-        checkpoint.publications = publications(member);
-        checkpoint.publications_read = member.views.iter().map(|view| (view.id, publications(view))).collect();
+        let checkpoint = Checkpoint::new(member.reads_log() && !is_finished, is_finished);
         let member = member.clone();
         Ok(Self { member, checkpoint, version: InputCount::default(), input_position: None, state, followers, sealed })
     }
 
     /// No commit may be under way.
-    pub(super) fn note_standing(&mut self, commit: u64, may_share: bool) -> Result<()> {
+    pub(super) fn note_position(&mut self, commit: u64, may_share: bool) -> Result<()> {
         self.checkpoint.commit = commit;
         let Some(query) = self.member.query() else { return Ok(()) };
         let mut input_position = query.input_position();

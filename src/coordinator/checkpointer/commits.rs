@@ -260,7 +260,7 @@ impl Checkpointer {
         }
         let mut updates = Vec::new();
         for (collection, changes) in changes {
-            let transition = match collection.store().filter(|_| collection.count() < note.commit) {
+            let transition = match collection.store().filter(|_| collection.saved_commit() < note.commit) {
                 Some(store) => Some(store.write(&changes)?.finish()),
                 None => None,
             };

@@ -18,7 +18,7 @@ mod round;
 mod schedule;
 mod state_files;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
@@ -144,7 +144,6 @@ impl Checkpointer {
         let Written { contents, manifest, closed_logs } = &mut *self.written.lock();
         let mut next = contents.clone();
         change(&mut next);
-        next.note_rows_read();
         retention::trim_logs(&mut next, closed_logs, &self.members.lock());
         manifest.write(&self.folder, contents, &mut next, new_files)?;
         let (needed, had) = (next.files(), std::mem::replace(contents, next).files());
@@ -163,19 +162,30 @@ impl Checkpointer {
         Ok(())
     }
 
-    /// Puts these checkpoints in the manifest, but for those of relations that have been dropped meanwhile.
+    /// Puts these checkpoints in the manifest, but for those of relations that have been dropped meanwhile. A view
+    /// must come before its readers.
     fn save<'a>(
         &self,
         new_files: &[FileId],
         checkpoints: impl Iterator<Item = (&'a DurableRelation, Checkpoint)>,
     ) -> Result<()> {
         self.rewrite(new_files, |contents| {
+            let mut saved_together = BTreeSet::new();
             for (member, mut checkpoint) in
                 checkpoints.filter(|(member, _)| self.members.lock().all.contains_key(&member.id))
             {
                 (contents.last_relation, contents.last_commit) =
                     (contents.last_relation.max(member.id), contents.last_commit.max(checkpoint.commit));
                 member.outbox.iter().for_each(|outbox| checkpoint.pieces.first = outbox.staging.pieces().first);
+                saved_together.insert(member.id);
+                if !checkpoint.is_finished {
+                    let rows_of = |view: &Arc<DurableRelation>| {
+                        let saved = &contents.relations.get(&view.id)?.checkpoint;
+                        let is_current = saved.is_finished || saved_together.contains(&view.id);
+                        Some((view.id, saved.state.first().filter(|_| is_current)?.clone()))
+                    };
+                    checkpoint.rows_read = member.views.iter().filter_map(rows_of).collect();
+                }
                 match contents.relations.get_mut(&member.id) {
                     // Only the manifest knows what has become of a definition since it was first saved.
                     Some(saved) => saved.checkpoint = checkpoint,

@@ -44,11 +44,7 @@ impl Checkpointer {
         if self.written.lock().contents.relations.values().any(|saved| saved.definition.is_uncommitted) {
             self.rewrite(&[], |contents| contents.relations.retain(|saved| !saved.definition.is_uncommitted))?;
         }
-        let relations = {
-            let contents = &mut self.written.lock().contents;
-            contents.note_rows_read();
-            contents.relations.clone()
-        };
+        let relations = self.written.lock().contents.relations.clone();
         let mut pauses = Vec::new();
         for (id, saved) in relations.iter() {
             let restored = on_deep_stack(|| self.restore_relation::<D>(id, saved, coordinator));
@@ -99,7 +95,7 @@ impl Checkpointer {
         let made = made.unwrap_or_else(|error| self.unavailable(record, error).into());
         let member = self.enrol_saved(id, saved, made, &session);
         if let Some(collection) = &member.entry.collection {
-            collection.count_from(checkpoint.commit);
+            collection.set_saved_commit(checkpoint.commit);
             restore_state(
                 self.folder.path(),
                 None,

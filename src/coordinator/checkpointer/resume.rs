@@ -103,9 +103,6 @@ impl Checkpointer {
             view.and_then(|view| view.entry.collection.as_ref()).is_some_and(|view| !view.has_completed(commit))
         };
         query.stand_at(input_position, checkpoint.commit, will_answer);
-        if let Some(collection) = &member.entry.collection {
-            collection.count_from(checkpoint.publications);
-        }
         let mut kept = member.state_handles(checkpoint.is_finished);
         let is_saved = |kept: &StateHandle| checkpoint.state.iter().any(|file| file.name == kept.name);
         kept.extend(query.output_state().into_iter().filter(is_saved));

@@ -190,7 +190,7 @@ impl Checkpointer {
             if attempt.is_tables() {
                 attempt.capture(false)?;
             }
-            attempt.drafts.iter_mut().try_for_each(|draft| draft.note_standing(now.logged, may_share))
+            attempt.drafts.iter_mut().try_for_each(|draft| draft.note_position(now.logged, may_share))
         };
         let note_all = |attempt: &mut Attempt| catching_panics(|| note(attempt));
         let mut noted = attempts.iter_mut().map(note_all).collect::<Vec<_>>().into_iter();

@@ -44,8 +44,8 @@ struct State {
     expected: VecDeque<Epoch>,
     /// Reads that wait for it to show an epoch.
     waiting: Vec<(Epoch, flume::Sender<Result<Seen>>)>,
-    /// For a table, the last commit that a checkpoint has given it. For a view, how often it has changed.
-    count: u64,
+    /// For a table, the last commit that a checkpoint has given it.
+    saved_commit: u64,
     subscribers: Vec<Arc<Subscriber>>,
     /// How a view's query stands.
     status: Status,
@@ -106,7 +106,7 @@ impl Collection {
             rows,
             expected: VecDeque::new(),
             waiting: Vec::new(),
-            count: 0,
+            saved_commit: 0,
             subscribers: Vec::new(),
             status: Status::Running,
         });
@@ -127,14 +127,13 @@ impl Collection {
         Some(self.store()?.keep_index(spec))
     }
 
-    /// For a table, the last commit that a checkpoint has given it. For a view, a number that changes whenever its rows do.
-    pub fn count(&self) -> u64 {
-        self.state.lock().count
+    /// For a table, the last commit that a checkpoint has given it.
+    pub fn saved_commit(&self) -> u64 {
+        self.state.lock().saved_commit
     }
 
-    /// Goes on from a checkpoint, which had this [`count`](Self::count).
-    pub fn count_from(&self, count: u64) {
-        self.state.lock().count = count;
+    pub fn set_saved_commit(&self, commit: u64) {
+        self.state.lock().saved_commit = commit;
     }
 
     /// Why a view cannot be read, if that is so.
@@ -190,7 +189,6 @@ impl Collection {
         let write = store.write(&changes)?;
         let mut now = clock.lock();
         let mut state = self.state.lock();
-        state.count += u64::from(has_changes);
         if let Some(rows) = &mut state.rows {
             rows.latest_errors = errors;
         }

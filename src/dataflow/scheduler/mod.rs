@@ -203,6 +203,12 @@ impl EpochScheduler {
         self.epoch + Epoch::from(self.opened.is_some())
     }
 
+    /// The epochs that may have changed its query. Where only deliveries can, the empty one after a restart does not count.
+    pub(super) fn epochs_with_news(&self, goes_by_time: bool) -> Epoch {
+        let has_readers = self.inlets.iter().any(|inlet| matches!(inlet, Inlet::Reader(_)));
+        if goes_by_time || has_readers { self.epochs_opened() } else { self.delivered as Epoch }
+    }
+
     /// Closes the open epoch, and opens no other until it is resumed.
     pub(super) fn pause(&mut self) {
         self.pause = (self.pause.0 + 1, (0..self.inlets.len()).map(|source| self.is_over(source)).collect());

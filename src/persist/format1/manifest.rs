@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{Schema, SchemaRef};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::common::thread::catching_panics;
 use crate::persist::Contents;
@@ -15,7 +15,27 @@ pub(in crate::persist) fn read_manifest(json: &[u8]) -> serde_json::Result<Conte
     for saved in relations.into_iter().flat_map(|relations| relations.values_mut()) {
         convert(saved)?;
     }
+    if let Some(relations) = manifest.get_mut("relations").and_then(Value::as_object_mut) {
+        note_rows_read(relations);
+    }
     Contents::deserialize(manifest)
+}
+
+/// It counted each view's changes. A reader knew a view's saved rows if both had the same count.
+fn note_rows_read(relations: &mut Map<String, Value>) {
+    let all = Value::Object(relations.clone());
+    for checkpoint in relations.values_mut().filter_map(|saved| saved["checkpoint"].as_object_mut()) {
+        checkpoint.remove("publications");
+        let Some(Value::Object(counts)) = checkpoint.remove("publications_read") else { continue };
+        let known_rows = |(id, count): (String, Value)| {
+            let view = &all[&id]["checkpoint"];
+            Some((id, view["state"].get(0).filter(|_| view["publications"] == count)?.clone()))
+        };
+        if checkpoint.get("is_finished") != Some(&json!(true)) {
+            checkpoint
+                .insert("rows_read".into(), counts.into_iter().filter_map(known_rows).collect::<Map<_, _>>().into());
+        }
+    }
 }
 
 fn convert(saved: &mut Value) -> serde_json::Result<()> {

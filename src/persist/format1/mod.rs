@@ -69,7 +69,7 @@ fn take_from_host(checkpoint: &mut Checkpoint, plan: &Plan, folder: &Path, write
     let Some(hosted) = checkpoint.hosted.take().filter(|_| !checkpoint.is_finished) else { return Ok(()) };
     let (join, _) = plan.window_join().ok_or_else(|| Error::internal("its join was shared, and cannot be"))?;
     let input_position =
-        checkpoint.input_position.as_mut().ok_or_else(|| Error::internal("a query has no standing"))?;
+        checkpoint.input_position.as_mut().ok_or_else(|| Error::internal("a query has no position in its input"))?;
     let own = input_position.frames(folder)?.next().transpose()?.map(|note| note.read_note()).transpose()?;
     let mut write = |name, frames| writer.write(Capture::whole(name, frames, false));
     *input_position =

@@ -2,7 +2,7 @@
 //!
 //! A query starts with a [`Tailer`] of its own. Whenever that has read all there is, it is compared with the shared
 //! one. If both stand at the same place in every file, the query drops its own and subscribes to the shared one's
-//! [`Log`]. The first to get there gives up its follower to be the shared one, unless it is the only query.
+//! [`Log`]. The first to get there gives up its tailer to be the shared one, unless it is the only query.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
