@@ -164,7 +164,7 @@ impl Request {
         })
     }
 
-    /// For a look at some records that leaves no trace: it has a journal of its own, no dead letters and no clock.
+    /// For a look at some records that leaves no trace: it has diagnostics of its own, no dead letters and no clock.
     fn for_trial(&self, wanted: Wanted, skips: bool) -> Result<Self> {
         let diagnostics = Arc::default();
         Ok(Self {

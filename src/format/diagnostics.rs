@@ -36,7 +36,7 @@ struct Entries {
     /// Why the last output of a sink that was stopped could not be written.
     loss: Option<Error>,
     elsewhere: (Option<String>, Option<u64>),
-    /// If its query keeps a stream's rows for others, and the journals of those that do so for it.
+    /// If its query keeps a stream's rows for others, and the diagnostics of those that do so for it.
     relay: Option<Arc<Relay>>,
     streams: Vec<Arc<Diagnostics>>,
 }
@@ -50,7 +50,7 @@ impl Entries {
     }
 }
 
-/// What has been taken out of one journal, for another.
+/// What has been taken out of one query's diagnostics, for another's.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Extract {
     skipped: u64,
@@ -118,7 +118,7 @@ impl Diagnostics {
         self.0.lock().relay.clone()
     }
 
-    /// Has the warnings, waits and lag of a stream's journal as its own. `fail` is given an error in one of the columns.
+    /// Has the warnings, waits and lag of a stream as its own. `fail` is given an error in one of the columns.
     pub fn read_through(
         self: &Arc<Self>,
         stream: &Arc<Self>,

@@ -126,7 +126,7 @@ impl Session {
         self.run(sql)?.into_rows()
     }
 
-    /// A journal for one of its own statements. Those of the last few that skipped records are kept.
+    /// Diagnostics for one of its own statements. Those of the last few that skipped records are kept.
     pub(super) fn new_diagnostics(&self) -> Arc<Diagnostics> {
         let mut recent_diagnostics = self.recent_diagnostics.lock();
         recent_diagnostics.retain(|diagnostics| Arc::strong_count(diagnostics) > 1 || !diagnostics.is_blank());

@@ -27,7 +27,7 @@ pub(super) struct ProgressReporter {
     pub has_event_time: bool,
     pub tether: Arc<Tether>,
     diagnostics: Arc<Diagnostics>,
-    /// Those that its journal says it waits for. There is no set once it has gone.
+    /// Those that its diagnostics say it waits for. There is no set once it has gone.
     waits: Mutex<Option<HashSet<String>>>,
     /// It is locked before the ingestion is.
     pub progress: Mutex<Progress>,

@@ -10,6 +10,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::clock::FIRST_EPOCH;
 use super::control::Lease;
 use super::errors::Inherited;
 use super::limits::EpochLimits;
@@ -52,6 +53,10 @@ pub(super) struct Delivery {
 }
 
 impl Delivery {
+    fn is_empty(&self) -> bool {
+        !self.is_first && self.parts.is_empty() && self.transitions.is_empty() && self.errors.is_empty()
+    }
+
     fn has_changes_of(&self, source: usize) -> bool {
         self.parts.iter().any(|(own, _)| *own == source)
             || self.transitions.iter().any(|(own, _)| *own == source)
@@ -155,6 +160,8 @@ pub(super) struct EpochScheduler {
     inlets: Vec<Inlet>,
     pub inbox: VecDeque<Delivery>,
     delivered: usize,
+    /// Those of them that brought nothing, as the one that a resumed query starts with does.
+    delivered_empty: usize,
     /// The open epoch.
     epoch: Epoch,
     rows: usize,
@@ -180,6 +187,7 @@ impl EpochScheduler {
             inlets,
             inbox: VecDeque::new(),
             delivered: 0,
+            delivered_empty: 0,
             epoch: 0,
             rows: 0,
             bytes: 0,
@@ -206,7 +214,11 @@ impl EpochScheduler {
     /// The epochs that may have changed its query. Where only deliveries can, the empty one after a restart does not count.
     pub(super) fn epochs_with_news(&self, goes_by_time: bool) -> Epoch {
         let has_readers = self.inlets.iter().any(|inlet| matches!(inlet, Inlet::Reader(_)));
-        if goes_by_time || has_readers { self.epochs_opened() } else { self.delivered as Epoch }
+        if goes_by_time || has_readers {
+            self.epochs_opened()
+        } else {
+            (self.delivered - self.delivered_empty) as Epoch
+        }
     }
 
     /// Closes the open epoch, and opens no other until it is resumed.
@@ -320,6 +332,7 @@ impl EpochScheduler {
             self.commits.extend(delivery.commit.map(|commit| (self.epoch, commit)));
             self.epoch += 1;
             self.delivered += 1;
+            self.delivered_empty += usize::from(delivery.commit == Some(FIRST_EPOCH) && delivery.is_empty());
             return Ok(Claim::Deliver { epoch: self.epoch - 1, delivery });
         }
         let in_step = if may_read { self.readers_in_step(tables_first) } else { Vec::new() };
