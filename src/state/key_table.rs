@@ -327,8 +327,9 @@ mod tests {
     use rand::rngs::SmallRng;
     use rand::{Rng, SeedableRng};
 
-    use super::super::{KeyEncoder, Matching};
+    use super::super::KeyEncoder;
     use super::*;
+    use crate::plan::Matching;
 
     fn keys_of(columns: &[ArrayRef], matching: Matching) -> Keys {
         let encoder = KeyEncoder::new(columns.iter().map(|column| (column.data_type(), matching))).unwrap();

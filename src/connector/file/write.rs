@@ -21,6 +21,8 @@ use crate::common::text::first_sentence;
 use crate::format::parquet::ParquetEncoder;
 use crate::format::{CsvWriter, JsonWriter, debezium};
 
+type Step<'a> = &'a dyn Fn() -> Result<()>;
+
 const ROW_GROUP_ROWS: usize = 131_072;
 const ROW_GROUP_BYTES: usize = 128 << 20;
 
@@ -186,7 +188,7 @@ impl FileWriter {
     }
 
     /// `persist` is given each step that can be taken again after an error.
-    pub(super) fn finish_with(mut self, persist: &dyn Fn(&dyn Fn() -> Result<()>) -> Result<()>) -> Result<()> {
+    pub(super) fn finish_with(mut self, persist: &dyn Fn(Step) -> Result<()>) -> Result<()> {
         let closed = match self.encoder.take() {
             Some(Encoder::Csv(_, out) | Encoder::Json(_, out) | Encoder::Debezium(_, out)) => out.finish().map(drop),
             Some(Encoder::Parquet(_, writer)) => writer.close().map(drop).map_err(io::Error::other),

@@ -15,6 +15,9 @@ use crate::exec::{ErrorLog, Holders, Meter, StateHandle};
 use crate::plan::{JoinPlan, StoreSpec};
 use crate::state::{Checkpointable, Frame, Frames, KeyTable, SharedIndex, Store, View, frames_of};
 
+/// A route, whether its seeds are born, and whether its results are inserted.
+type ClaimKind = (usize, bool, bool);
+
 /// Where time stood after the last epoch that the join went through, and where it stands after the running one.
 #[derive(Default)]
 pub(super) struct Moments {
@@ -27,9 +30,8 @@ pub(super) struct Core {
     /// By input. That of an imported one stays empty.
     pub stores: Vec<Arc<Store>>,
     pub imports: Vec<Option<ImportedInput>>,
-    /// The keys of imported inputs whose flips have been taken on in this epoch, and how many they are. They go by the
-    /// route, and by whether its seeds are born and its results inserted.
-    pub claims: Mutex<HashMap<(usize, bool, bool), (KeyTable, u32)>>,
+    /// The keys of imported inputs whose changes of match have been taken on in this epoch, and how many they are.
+    pub claims: Mutex<HashMap<ClaimKind, (KeyTable, u32)>>,
     pub monitor: Arc<JoinMonitor>,
     pub errors: Arc<ErrorLog>,
     pub batch_rows: usize,

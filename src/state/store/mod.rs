@@ -455,7 +455,7 @@ mod tests {
     use arrow::datatypes::DataType;
 
     use super::*;
-    use crate::plan::Matching;
+    use crate::plan::{IndexSpec, Matching, TimeSpec};
 
     #[test]
     fn rows_with_the_same_digest_are_told_apart() {
