@@ -107,7 +107,15 @@ def main() -> None:
     options = parser.parse_args()
     brokers = script("kafka", "start")
     rows = [run(options.plait, brokers, views, options.messages) for views in options.views]
-    header = ["views", "s to catch up", "readings", "most threads", "threads when idle", "sockets", "of a core when idle"]
+    header = [
+        "views",
+        "s to catch up",
+        "readings",
+        "most threads",
+        "threads when idle",
+        "sockets",
+        "of a core when idle",
+    ]
     Report(options.publish).table("many-views", header, rows)
 
 

@@ -25,6 +25,7 @@ mod scheduler;
 mod shipping;
 mod sink;
 mod source;
+mod stall;
 mod stateful;
 mod timekeeper;
 mod totals;

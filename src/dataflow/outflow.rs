@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use flume::Receiver;
 use tokio::time::timeout;
 
-use super::control::{Lease, Status};
+use super::control::Status;
 use super::query::Query;
 use crate::common::error::Result;
 use crate::common::thread::catching_panics;
@@ -22,7 +22,7 @@ pub type Portions = Box<dyn Iterator<Item = Result<Vec<ChangeBatch>>> + Send>;
 
 pub enum Order {
     /// The query slows down while too many of these are waiting.
-    Write(Vec<ChangeBatch>, Option<Arc<Lease>>),
+    Write(Vec<ChangeBatch>),
     /// Output that was held back, which may be more than fits in memory.
     Release(Portions),
     /// The sender is dropped once all that came before can be read, or never will be.
@@ -99,14 +99,20 @@ impl Outflow {
     fn obey(&mut self, mut first: Option<Order>) -> Result<Next> {
         let Self { writer, orders, query, stopped, flushing, .. } = self;
         let gives_up = || {
-            if stopped.get().is_none() && query.upgrade().is_none_or(|query| query.control.is_stopped()) {
-                stopped.set(Some(Instant::now()));
+            match query.upgrade().filter(|query| !query.control.is_stopped()) {
+                Some(running) => running.stall_if_in_the_way(),
+                None => stopped.set(stopped.get().or_else(|| Some(Instant::now()))),
             }
             stopped.get().is_some_and(|since| since.elapsed() >= CLOSING_TIME)
         };
         loop {
             match first.take().or_else(|| orders.try_recv().ok()) {
-                Some(Order::Write(changes, _lease)) => writer.write(&changes, &gives_up)?,
+                Some(Order::Write(changes)) => {
+                    writer.write(&changes, &gives_up)?;
+                    if let Some(query) = query.upgrade() {
+                        query.sink.backlog.note_written();
+                    }
+                }
                 Some(Order::Release(portions)) => {
                     for changes in portions {
                         writer.write(&changes?, &gives_up)?;
@@ -123,6 +129,9 @@ impl Outflow {
             }
             let patience = writer.tend(&gives_up)?;
             if orders.is_empty() {
+                if let Some(query) = query.upgrade() {
+                    query.end_stall();
+                }
                 return Ok(Next::Wait(patience));
             }
         }

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::errors::{ErrorSummary, Inherited, Owner, StandingErrors, Totals};
+use super::outflow::Portions;
 use super::query::Query;
 use super::withheld::Withheld;
 use crate::catalog::OnError;
@@ -41,6 +42,8 @@ pub(super) struct Output {
     has_ended: AtomicBool,
     must_skip_again: AtomicBool,
     is_polled: AtomicBool,
+    /// Whether all that it withholds is sound, and waits only for a stall to end.
+    holds_for_stall: AtomicBool,
     /// How often it has changed between epochs.
     revisions: AtomicUsize,
 }
@@ -93,7 +96,7 @@ impl Output {
     }
 
     /// Takes part of an epoch that is too large to wait for its end.
-    pub(super) fn pass_on_early(&self, query: &Query, changes: Vec<ChangeBatch>) -> Result<()> {
+    pub(super) fn pass_on_early(&self, query: &Arc<Query>, changes: Vec<ChangeBatch>) -> Result<()> {
         let errors = self.errors.lock();
         let inherits_error = || self.inherited.lock().values().flatten().any(|(_, summary)| summary.is_some());
         let will_stand = !errors.on_error.skips && (query.errors.first_epoch().is_some() || inherits_error());
@@ -138,10 +141,16 @@ impl Output {
     }
 
     fn withhold(&self, changes: &[ChangeBatch]) -> Result<()> {
+        self.holds_for_stall.store(false, SeqCst);
         changes.iter().try_for_each(|changes| self.withheld.changes.add(changes))
     }
 
-    fn write(&self, query: &Query, changes: Vec<ChangeBatch>) -> Result<()> {
+    fn write(&self, query: &Arc<Query>, changes: Vec<ChangeBatch>) -> Result<()> {
+        if query.sink.backlog.is_stalled() {
+            self.withhold(&changes)?;
+            self.holds_for_stall.store(true, SeqCst);
+            return self.poll(query);
+        }
         if self.withheld.changes.is_empty() {
             query.sink.write(query, changes);
             return Ok(());
@@ -151,6 +160,15 @@ impl Output {
             query.sink.release(portions);
         }
         Ok(())
+    }
+
+    /// What only a stall has kept from the writer.
+    pub(super) fn take_stalled(&self) -> Option<Portions> {
+        self.holds_for_stall.swap(false, SeqCst).then(|| self.withheld.release().ok().flatten())?
+    }
+
+    fn must_wait(&self, query: &Query) -> bool {
+        self.is_catching_up(query) || query.sink.backlog.is_stalled()
     }
 
     /// No epoch need follow when a sink has caught up or a disk has room again, so a task looks until then.
@@ -209,6 +227,7 @@ impl Query {
             has_ended: AtomicBool::new(false),
             must_skip_again: AtomicBool::new(false),
             is_polled: AtomicBool::new(false),
+            holds_for_stall: AtomicBool::new(false),
             revisions: AtomicUsize::new(0),
         });
     }
@@ -240,12 +259,12 @@ impl Query {
     /// Tells whether to look again.
     fn poll_output(self: &Arc<Self>) -> bool {
         let Some(output) = self.sink.output.get() else { return false };
-        if output.is_catching_up(self) || !self.revise_output() {
+        if output.must_wait(self) || !self.revise_output() {
             return true;
         }
         // Under the lock, so that an epoch which needs a poll finds either this one going on or none.
         let _errors = output.errors.lock();
-        let goes_on = output.must_skip_again.load(SeqCst);
+        let goes_on = output.must_skip_again.load(SeqCst) || output.is_clean() && !output.is_settled();
         output.is_polled.store(goes_on, SeqCst);
         goes_on
     }
@@ -254,7 +273,7 @@ impl Query {
     pub fn has_released_output(self: &Arc<Self>) -> bool {
         let may_release = |output: &Output| output.is_clean() && !output.is_settled();
         let output = self.sink.output.get().filter(|output| may_release(output));
-        output.is_none_or(|output| !output.is_catching_up(self) && self.revise_output())
+        output.is_none_or(|output| !output.must_wait(self) && self.revise_output() && !may_release(output))
     }
 
     /// Notes how the views that it reads stand as of `epoch`. A client's query ends at their first error.

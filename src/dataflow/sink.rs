@@ -14,6 +14,7 @@ use super::outflow::{Order, Portions};
 use super::output::Output;
 use super::query::Query;
 use super::render::guarded;
+use super::stall::WriterBacklog;
 use crate::catalog::CENTRE;
 use crate::common::error::Result;
 use crate::common::memory::Held;
@@ -41,6 +42,7 @@ pub(super) struct Sink {
     destination: Destination,
     /// If it is a view's or a sink's.
     pub output: OnceLock<Output>,
+    pub backlog: WriterBacklog,
     /// Whether a writer is given a large epoch's changes as they come. A join's epoch can be of any size, and has no
     /// order to keep.
     is_streamed: bool,
@@ -82,6 +84,7 @@ impl Sink {
             destination,
             limit,
             output: OnceLock::new(),
+            backlog: WriterBacklog::default(),
             streamed: Mutex::default(),
             is_streamed: !plan.retracts()
                 && plan
@@ -116,8 +119,8 @@ impl Sink {
         if let Destination::Writer(orders) = &self.destination
             && !changes.is_empty()
         {
-            let lease = query.control.in_flight.lease(changes.iter().map(ChangeBatch::bytes).sum());
-            let _ = orders.send(Order::Write(changes, Some(Arc::new(lease))));
+            self.backlog.add(query.control.in_flight.lease(changes.iter().map(ChangeBatch::bytes).sum()));
+            let _ = orders.send(Order::Write(changes));
         }
     }
 
@@ -146,7 +149,7 @@ impl Sink {
         self.last_commit.load(SeqCst)
     }
 
-    pub(super) fn accept(&self, epoch: Epoch, message: Message, query: &Query) -> Result<()> {
+    pub(super) fn accept(&self, epoch: Epoch, message: Message, query: &Arc<Query>) -> Result<()> {
         let output = self.output.get();
         // It has been resumed with nothing left to do, and its operators have no state to go by.
         if output.is_some_and(Output::has_ended) {
@@ -282,6 +285,10 @@ impl Sink {
     pub(super) fn close(&self, status: &Status) {
         self.unpublished.lock().clear();
         if let Some(output) = self.output.get() {
+            // The writer still has a few seconds, in which its fault may pass.
+            if let Some(portions) = output.take_stalled() {
+                self.release(portions);
+            }
             output.release_memory();
         }
         match &self.destination {

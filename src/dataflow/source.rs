@@ -101,7 +101,10 @@ impl Sources {
         let query = self.query.clone();
         let may_deliver = !query.control.in_flight.is_spent();
         let open_epoch = query.scheduler.lock().epoch();
-        let may_read = may_deliver && !query.is_held_back(0, open_epoch) && query.readers_have_room();
+        let may_read = may_deliver
+            && !query.sink.backlog.is_stalled()
+            && !query.is_held_back(0, open_epoch)
+            && query.readers_have_room();
         let first_in_flight = query.first_in_flight();
         let (claim, mut wakes_peers, released) = {
             let mut scheduler = query.scheduler.lock();

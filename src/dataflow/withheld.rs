@@ -1,4 +1,4 @@
-//! The output that a sink holds back, while an error stands or until it has caught up.
+//! The output that a sink holds back, while an error stands, until it has caught up, or while it is stalled.
 //!
 //! Changes that cancel are dropped as they come. So what is held is the difference between the last result that was
 //! published and the present one, however long that takes.

@@ -74,6 +74,25 @@ fn a_sink_waits_for_its_folder_while_the_view_that_it_reads_goes_on() {
 }
 
 #[test]
+fn a_sink_that_waits_holds_up_no_writer_however_much_it_has_to_write() {
+    for (mut db, input) in [(Database::new(), "t"), (Database::durable(2), "m")] {
+        db.run(&format!(
+            "CREATE TABLE t (n BIGINT PRIMARY KEY); CREATE MATERIALIZED VIEW m AS FROM t;
+             {SINK} SELECT n, repeat('x', 3000000) AS wide FROM {input}; INSERT INTO t VALUES (0); WAIT"
+        ));
+        std::fs::rename(db.path("out"), db.path("away")).unwrap();
+        for n in 1..=10 {
+            db.run(&format!("UPDATE t SET n = {n}"));
+        }
+        assert_eq!(db.number("FROM m"), 10);
+        std::fs::rename(db.path("away"), db.path("out")).unwrap();
+        db.run("WAIT");
+        let net = "SELECT n, sum(_diff) FROM '$DIR/out' GROUP BY n HAVING sum(_diff) <> 0";
+        assert_eq!(db.rows(net), ["10|1"]);
+    }
+}
+
+#[test]
 fn dropping_a_sink_that_is_stuck_says_what_it_has_not_written() {
     let mut db = Database::durable(1);
     db.run(&format!("CREATE STREAM s (n INT); {SINK} SELECT 10 / n FROM s"));
