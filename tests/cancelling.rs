@@ -66,12 +66,13 @@ fn a_slow_view_holds_up_only_those_who_touch_it() {
 }
 
 #[test]
-fn an_interrupted_create_leaves_no_view_for_writers_to_wait_for() {
+fn no_writer_waits_for_a_create_and_an_interrupted_one_leaves_no_view() {
     for db in [Database::with_workers(1), Database::durable(1)] {
         let mut db = with_numbers(db);
         let creating = Running::start(&db, &format!("CREATE MATERIALIZED VIEW slow AS {ENDLESS}"));
         eventually("the view ran", || db.number("SELECT count(*) FROM plait.queries") == 2);
         go_about_other_business(&mut db);
+        db.run("INSERT INTO numbers VALUES (0)");
         creating.cancel();
         db.run("INSERT INTO numbers VALUES (1)");
         db.fails("SELECT * FROM slow", "there is no");

@@ -1,5 +1,7 @@
 //! CREATE and DROP as parts of a transaction.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use plait::Session;
 
 use crate::support::{Database, Running, eventually, names_in};
@@ -156,4 +158,49 @@ fn a_deadlock_between_a_definition_and_a_write_is_found() {
     eventually("one gave way", || threads.iter().all(|thread| thread.is_finished()));
     let errors: Vec<_> = threads.into_iter().filter_map(|thread| thread.join().unwrap()).collect();
     assert!(matches!(&errors[..], [error] if error.message().contains("deadlock")), "{errors:?}");
+}
+
+#[test]
+fn if_not_exists_holds_when_another_session_is_quicker() {
+    let mut db = Database::new();
+    db.run("CREATE TABLE t (n BIGINT)");
+    for what in [
+        "TABLE IF NOT EXISTS a (n INT)",
+        "INDEX IF NOT EXISTS b ON t (n)",
+        "MATERIALIZED VIEW IF NOT EXISTS c AS FROM t",
+    ] {
+        let sql = format!("CREATE {what}");
+        db.run(&format!("BEGIN; {sql}"));
+        let mut session = db.engine.session();
+        let waiting = sql.clone();
+        let other = std::thread::spawn(move || session.execute(&waiting).map(drop));
+        // It gives the other the time to wait too.
+        Running::start(&db, &sql).cancel();
+        db.run("COMMIT");
+        other.join().unwrap().unwrap();
+    }
+}
+
+#[test]
+fn a_view_that_is_replaced_in_one_transaction_can_always_be_read() {
+    let mut db = Database::new();
+    let create = "CREATE MATERIALIZED VIEW m AS SELECT n, count(*) AS c FROM t GROUP BY n";
+    db.run(&format!("CREATE TABLE t (n BIGINT); INSERT INTO t VALUES (1), (2); {create}"));
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for sql in ["SELECT c FROM m WHERE n = 1", "SELECT sum(c) FROM m JOIN t USING (n)"] {
+            let (mut session, is_done) = (db.engine.session(), &is_done);
+            scope.spawn(move || {
+                while !is_done.load(SeqCst) {
+                    let rows: usize = session.query(sql).unwrap().map(|batch| batch.unwrap().num_rows()).sum();
+                    assert_eq!(rows, 1);
+                }
+            });
+        }
+        let swap = format!("BEGIN; DROP MATERIALIZED VIEW m; {create}; COMMIT");
+        let mut session = db.engine.session();
+        let swapped = (0..40).all(|_| succeeds(&mut session, &swap));
+        is_done.store(true, SeqCst);
+        assert!(swapped);
+    });
 }

@@ -48,6 +48,11 @@ pub struct Registry {
 }
 
 impl Registry {
+    /// It changes with every CREATE and DROP.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
     pub fn add(&mut self, defined: Defined) {
         self.version += 1;
         self.by_name.insert(defined.entry.relation.name.clone(), self.version);

@@ -70,10 +70,10 @@ impl Clock {
     /// completed, unless one has changed since, and then it is the present one.
     pub fn read(&self, collections: &[Arc<Collection>], least: Epoch) -> Vec<Read> {
         if let [only] = collections {
-            return vec![only.read(least)];
+            return vec![only.read(least.max(only.since()))];
         }
         let now = self.lock();
-        let changed = collections.iter().map(|collection| collection.changed_in()).fold(least, Epoch::max);
+        let changed = collections.iter().map(|collection| collection.since()).fold(least, Epoch::max);
         let are_complete = collections.iter().all(|collection| collection.has_completed(changed));
         let epoch = if are_complete { changed } else { now.epoch };
         collections.iter().map(|collection| collection.read(epoch)).collect()

@@ -44,7 +44,7 @@ pub(super) struct Output {
     is_polled: AtomicBool,
     /// Whether all that it withholds is sound, and waits only for a stall to end.
     holds_for_stall: AtomicBool,
-    /// How often it has changed between epochs.
+    /// How often its errors or what it withholds have come or gone, which needs no input.
     revisions: AtomicUsize,
 }
 
@@ -113,6 +113,8 @@ impl Output {
         changes: Vec<ChangeBatch>,
         commit: Option<Epoch>,
     ) -> Result<()> {
+        let state = || (self.summary.lock().clone(), self.withheld.changes.is_empty());
+        let before = state();
         let must_skip_again = errors.skip(&query.diagnostics)?;
         if self.must_skip_again.swap(must_skip_again, SeqCst) && !must_skip_again {
             StandingErrors::stop_waiting(&query.diagnostics);
@@ -129,6 +131,7 @@ impl Output {
             None if summary.is_some() || is_catching_up => self.withhold(&changes)?,
             None => self.write(query, changes)?,
         }
+        self.revisions.fetch_add((state() != before).into(), SeqCst);
         if must_skip_again || is_catching_up {
             self.poll(query)?;
         }
@@ -195,11 +198,7 @@ impl Output {
         if query.scheduler.lock().is_paused() {
             return Ok(false);
         }
-        let state = || (self.summary.lock().clone(), self.withheld.changes.is_empty());
-        let before = state();
-        self.show(query, errors, Vec::new(), None)?;
-        self.revisions.fetch_add((state() != before).into(), SeqCst);
-        Ok(true)
+        self.show(query, errors, Vec::new(), None).map(|()| true)
     }
 
     /// Whether it has nothing more to show of the epochs so far.

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::thread::Thread;
 use std::time::Duration;
@@ -98,6 +98,8 @@ pub struct Query {
     /// If it was resumed: whether it had been through an epoch, and the last commit that it had been told of.
     pub(super) had_started: OnceLock<bool>,
     pub(super) had_commits: OnceLock<u64>,
+    /// While the transaction that has created it is open.
+    pub is_uncommitted: AtomicBool,
     pub(super) clock: Arc<Clock>,
     pub(super) hydration: Hydration,
     pub(super) upstream: Upstream,
@@ -228,6 +230,7 @@ impl Query {
             checkpoints: AtomicU64::new(0),
             had_started: OnceLock::new(),
             had_commits: OnceLock::new(),
+            is_uncommitted: AtomicBool::new(false),
             clock: runtime.clock.clone(),
             hydration: Hydration::after(producers),
             upstream,
@@ -384,6 +387,15 @@ impl Query {
             || !scheduler.has_collections()
             || scheduler.is_reading_tables()
             || self.sink.last_commit() > 0
+    }
+
+    /// A commit does not wait for a query that is still being created. Its first readers wait in its place.
+    pub fn excuses_commit(&self, commit: Epoch) -> bool {
+        let is_new = self.is_uncommitted.load(Relaxed) || !self.has_settled_in();
+        if let Some(view) = self.sink.collection().filter(|_| is_new) {
+            view.owe(commit);
+        }
+        is_new
     }
 
     pub fn shows_commit(&self, commit: u64) -> bool {

@@ -12,6 +12,7 @@ use tokio::task::block_in_place;
 
 use super::connection::Connection;
 use super::prepared::Bound;
+use super::wire::STALE_PLAN;
 use super::wire::{Wire, without_nul};
 use super::{Outcome, types};
 use crate::common::error::{Error, Result};
@@ -118,8 +119,7 @@ impl Formats {
             && actual.fields().iter().zip(promised.fields()).all(fits)
         {
             true => Ok(promised),
-            // Drivers know these words, and prepare the statement again.
-            false => Err(Error::new("cached plan must not change result type").of(SqlState::Unsupported)),
+            false => Err(Error::new(STALE_PLAN).of(SqlState::Unsupported)),
         }
     }
 

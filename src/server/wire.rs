@@ -17,6 +17,10 @@ use super::{Failure, Outcome};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 
+/// Drivers know this error by its words, or by the routine of PostgreSQL's that gives it, and prepare the statement again.
+pub(super) const STALE_PLAN: &str = "cached plan must not change result type";
+const STALE_PLAN_ROUTINE: &str = "RevalidateCachedQuery";
+
 /// Output is sent once this much has gathered, and whenever there is nothing to add for now.
 const PACKET_BYTES: usize = 64 << 10;
 const READ_BYTES: usize = 4 << 10;
@@ -181,6 +185,7 @@ impl Wire {
         let mut fields = report(severity, error.state(), error.message());
         fields.extend(error.advice().map(|advice| (b'H', without_nul(advice))));
         fields.extend(position.map(|position| (b'P', position.to_string())));
+        fields.extend((error.message() == STALE_PLAN).then(|| (b'R', STALE_PLAN_ROUTINE.to_owned())));
         self.send(&ErrorResponse::new(fields))
     }
 

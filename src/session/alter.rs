@@ -51,7 +51,16 @@ impl Session {
         let on_error = self.apply_error_options(&options, query.on_error())?;
         // Saved first, so that no checkpoint has output which only the new options allow.
         if let Some(checkpointer) = &self.coordinator.checkpointer {
-            checkpointer.save_on_error(query, &on_error)?;
+            let earlier = query.on_error();
+            let mut saved = Ok(());
+            if earlier.skips && !on_error.skips {
+                // What it has skipped must be in a checkpoint, or a crash would bring those errors back.
+                query.set_on_error(on_error.clone());
+                saved = checkpointer.save_state(query, &|| self.watcher.tick(query).is_err());
+            }
+            saved
+                .and_then(|()| checkpointer.save_on_error(query, &on_error))
+                .inspect_err(|_| query.set_on_error(earlier))?;
         }
         query.set_on_error(on_error);
         drop(defining);

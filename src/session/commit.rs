@@ -63,7 +63,7 @@ impl Session {
 
     pub(super) fn await_views(&self, Announced { epoch, queries }: Announced) -> Result<()> {
         self.note_seen(epoch);
-        let shown = queries.iter().try_for_each(|query| {
+        let shown = queries.iter().filter(|query| !query.excuses_commit(epoch)).try_for_each(|query| {
             self.watcher.wait(query, |query| query.shows_commit(epoch) || self.coordinator.check_open().is_err())
         });
         self.tell_of_late_rows(epoch, &queries);

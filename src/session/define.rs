@@ -1,6 +1,7 @@
 //! CREATE.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use sqlparser::ast;
@@ -43,14 +44,19 @@ impl Session {
             Definition::Index(index) if !index.is_named => self.free_index_name(name),
             _ => name.clone(),
         };
-        let existing = self.registry().find(&name.text).map(|entry| entry.relation.kind);
-        let (kind, outcome) = match existing {
-            Some(kind) if if_not_exists => {
+        let existing = |session: &Self| session.registry().find(&name.text).map(|entry| entry.relation.kind);
+        let defined = match existing(self) {
+            Some(kind) => Err(exists_already(kind, name)),
+            None => self.define(name, definition, sql),
+        };
+        let (kind, outcome) = match (defined, existing(self)) {
+            (Ok(kind), _) => (kind, format!("created {kind} {name}")),
+            // Also if another session has taken the name meanwhile.
+            (Err(error), Some(kind)) if if_not_exists && error.state() == SqlState::DuplicateRelation => {
                 self.warn_if_different(kind, name, sql);
                 (kind, format!("{kind} {name} exists already"))
             }
-            Some(kind) => return Err(exists_already(kind, name)),
-            None => self.define(name, definition, sql).map(|kind| (kind, format!("created {kind} {name}")))?,
+            (Err(error), _) => return Err(error),
         };
         self.sinks.extend((kind == Kind::Sink && self.policy.is_none()).then(|| name.text.clone()));
         Ok(outcome)
@@ -70,6 +76,9 @@ impl Session {
             let relation = creation.made.entry.relation.clone();
             let lock = session.lock_for_creating(name, &relation).inspect_err(|_| retire(&creation.made.entry))?;
             // A view that commits at once is saved before it has any state. Any other must run, to be of use.
+            if let Some(query) = &creation.made.entry.query {
+                query.is_uncommitted.store(true, Relaxed);
+            }
             drop(creation.made.pause.take_if(|_| !is_own));
             session.definitions_mut().create(lock, creation, sql::digest(sql));
             Ok(relation)

@@ -5,6 +5,7 @@
 //! names keep other sessions from defining anything that the outcome would contradict.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::MutexGuard;
 
@@ -101,6 +102,9 @@ impl UncommittedDefinitions {
     /// Gives what the registry no longer has, to be freed once that is unlocked.
     fn apply_to(&mut self, registry: &mut Registry) -> Vec<Defined> {
         let Overlay { created, dropped } = std::mem::take(&mut self.overlay);
+        for query in created.entries().filter_map(|entry| entry.query.as_ref()) {
+            query.is_uncommitted.store(false, Relaxed);
+        }
         let removed = dropped.iter().filter_map(|name| registry.remove(name)).collect();
         registry.append(created);
         removed

@@ -33,7 +33,7 @@ impl Session {
         })
     }
 
-    /// Drops the view of a CREATE that was interrupted, or its tables' writers would go on waiting for it. A sink may
+    /// Drops the view of a CREATE that was interrupted. A sink may
     /// have written rows already, which a second one would repeat.
     pub(super) fn take_back(&mut self, entry: &Entry, interrupted: Error) -> Error {
         let Relation { name, kind, .. } = &*entry.relation;

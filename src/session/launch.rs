@@ -60,6 +60,21 @@ impl Session {
         self.plan(&select.query, if select.emit_changes { Audience::ChangeReader } else { Audience::Client })
     }
 
+    /// Plans or starts a query again if another session has dropped what it reads meanwhile, since the same
+    /// transaction may have given that name to a successor.
+    pub(super) fn outlasting_replacements<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        let version = || self.coordinator.registry.lock().version();
+        loop {
+            let before = version();
+            match attempt() {
+                Err(error) if error.state() == SqlState::UnknownRelation && version() != before => {
+                    self.watcher.check()?
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
     pub(super) fn start_for_client(&self, plan: Plan) -> Result<Running> {
         self.start_for(Purpose::Statement, plan)
     }

@@ -13,7 +13,8 @@ use datafusion_common::ScalarValue;
 use super::modify::Modification;
 use super::peek::is_peek;
 use super::{Response, Rows, Session};
-use crate::common::error::Result;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::common::thread::{catching_panics, on_deep_stack};
 use crate::common::work::Work;
 use crate::plan::{Plan, ValuesPlan};
@@ -49,6 +50,7 @@ pub(crate) enum Cached {
 
 pub(crate) struct KeptPlan {
     action: Action,
+    sql: String,
     bytes: usize,
     /// Of all its session's plans.
     total_bytes: Arc<AtomicUsize>,
@@ -181,7 +183,7 @@ impl Session {
         let counted = Work::current().map_or(0, |work| work.account().used());
         let bytes = PLAN_BYTES + counted.max(TEXT_BYTES * sql.len() + COLUMN_BYTES * columns);
         let total = self.kept_plan_bytes.fetch_add(bytes, Relaxed) + bytes;
-        let kept = KeptPlan { action, bytes, total_bytes: self.kept_plan_bytes.clone() };
+        let kept = KeptPlan { action, sql: sql.to_owned(), bytes, total_bytes: self.kept_plan_bytes.clone() };
         (total <= MAX_KEPT_BYTES).then(|| Arc::new(kept))
     }
 
@@ -198,12 +200,26 @@ impl Session {
 
     pub(crate) fn run_kept(&mut self, kept: &KeptPlan, values: &[ScalarValue]) -> Result<Response> {
         self.watcher.check()?;
-        let values = with_present(values);
+        let all_values = with_present(values);
         let run = || match &kept.action {
-            Action::Select(plan) => self.rows_of(plan.bind(&values)?).map(Response::Rows),
-            Action::Modify(modification) => self.modify(modification.bind(&values)?).map(Response::Done),
+            Action::Select(plan) => match self.rows_of(plan.bind(&all_values)?) {
+                Err(stale) if stale.state() == SqlState::UnknownRelation => self.select_afresh(kept, values, &stale),
+                rows => rows,
+            }
+            .map(Response::Rows),
+            Action::Modify(modification) => self.modify(modification.bind(&all_values)?).map(Response::Done),
         };
         // Mapping a deep stack would take longer than most of these do.
         if kept.is_shallow() { catching_panics(run) } else { on_deep_stack(run) }
+    }
+
+    /// For a query whose plan went `stale` between being found and being started.
+    fn select_afresh(&self, kept: &KeptPlan, values: &[ScalarValue], stale: &Error) -> Result<Rows> {
+        let types: Vec<DataType> = values.iter().map(ScalarValue::data_type).collect();
+        let attempt = || match self.reusable_action(sql::parse(&kept.sql)?, &types)? {
+            Some(Action::Select(plan)) => self.rows_of(plan.bind(&with_present(values))?),
+            _ => Err(stale.clone()),
+        };
+        on_deep_stack(|| self.outlasting_replacements(attempt))
     }
 }

@@ -67,13 +67,13 @@ impl Session {
     }
 
     pub(crate) fn select(&self, select: &Select) -> Result<Rows> {
-        self.rows_of(self.plan_select(select)?)
+        self.outlasting_replacements(|| self.rows_of(self.plan_select(select)?))
     }
 
     /// The columns that a statement would give, if it gives rows. It starts no query and changes nothing.
     pub(crate) fn columns_of(&mut self, statement: Statement, sql: &str) -> Result<Option<SchemaRef>> {
         Ok(Some(match statement {
-            Statement::Select(select) => result_schema(&self.plan_select(&select)?),
+            Statement::Select(select) => result_schema(&self.outlasting_replacements(|| self.plan_select(&select))?),
             Statement::Explain { .. } => Response::Text(Vec::new()).into_rows()?.schema(),
             Statement::Show(_) | Statement::Describe { .. } => self.dispatch(statement, sql)?.into_rows()?.schema(),
             _ => return Ok(None),

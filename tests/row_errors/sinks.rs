@@ -41,6 +41,31 @@ fn alter_frees_a_sink_that_is_stuck_and_nothing_is_lost_or_repeated() {
 }
 
 #[test]
+fn what_alter_has_freed_is_published_after_a_crash_with_no_further_input() {
+    let mut db = Database::durable(2);
+    db.run(&format!("CREATE TABLE t (d BIGINT); {SINK} SELECT 100 / d FROM t"));
+    db.run("INSERT INTO t VALUES (1); INSERT INTO t VALUES (0); INSERT INTO t VALUES (5)");
+    db.fails("WAIT", "division by zero");
+    db.run("ALTER SINK out SET (on_error = 'skip')");
+    db.crash();
+    db.start_again(1);
+    db.run("WAIT");
+    assert_eq!(net_output(&db), ["100", "20"]);
+}
+
+#[test]
+fn errors_that_were_skipped_stay_away_through_a_crash_once_skipping_is_over() {
+    let mut db = Database::durable(2);
+    db.run(
+        "CREATE TABLE t (d BIGINT); CREATE MATERIALIZED VIEW v AS SELECT 100 / d FROM t; INSERT INTO t VALUES (0), (4)",
+    );
+    db.run("ALTER MATERIALIZED VIEW v SET (on_error = 'skip'); ALTER MATERIALIZED VIEW v SET (on_error = 'fail')");
+    db.crash();
+    db.start_again(1);
+    assert_eq!(db.view(), ["25"]);
+}
+
+#[test]
 fn a_sink_may_skip_the_errors_of_the_view_that_it_reads() {
     let mut db = Database::new();
     db.run(&format!(

@@ -42,6 +42,8 @@ struct State {
     rows: Option<Rows>,
     /// The epochs that a view has yet to show, oldest first.
     expected: VecDeque<Epoch>,
+    /// The last commit that returned without waiting for it. No read is from before that.
+    owed: Epoch,
     /// Reads that wait for it to show an epoch.
     waiting: Vec<(Epoch, flume::Sender<Result<Seen>>)>,
     /// For a table, the last commit that a checkpoint has given it.
@@ -105,6 +107,7 @@ impl Collection {
         let state = Mutex::new(State {
             rows,
             expected: VecDeque::new(),
+            owed: FIRST_EPOCH,
             waiting: Vec::new(),
             saved_commit: 0,
             subscribers: Vec::new(),

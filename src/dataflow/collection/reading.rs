@@ -39,8 +39,15 @@ impl Collection {
         })
     }
 
-    pub(in crate::dataflow) fn changed_in(&self) -> Epoch {
-        self.state.lock().rows.as_ref().map_or(FIRST_EPOCH, |rows| rows.changed_in)
+    /// The first epoch as of which it can be read.
+    pub(in crate::dataflow) fn since(&self) -> Epoch {
+        let state = self.state.lock();
+        state.rows.as_ref().map_or(FIRST_EPOCH, |rows| rows.changed_in).max(state.owed)
+    }
+
+    pub(in crate::dataflow) fn owe(&self, commit: Epoch) {
+        let owed = &mut self.state.lock().owed;
+        *owed = commit.max(*owed);
     }
 
     pub fn has_completed(&self, epoch: Epoch) -> bool {
@@ -50,7 +57,7 @@ impl Collection {
     /// The latest rows that are complete, unless they are from before `least`.
     pub fn try_read(&self, least: Epoch) -> Option<Result<Seen>> {
         let state = self.state.lock();
-        state.has_completed(least).then(|| self.seen(&state))
+        state.has_completed(least.max(state.owed)).then(|| self.seen(&state))
     }
 
     pub(in crate::dataflow) fn read(&self, least: Epoch) -> Read {
