@@ -122,3 +122,19 @@ fn a_join_stores_its_inputs_and_nothing_more() {
     );
     assert_eq!(db.rows("SELECT rows_out, state_rows FROM plait.operators WHERE operator = 'MultiJoin'"), ["64000|120"]);
 }
+
+#[test]
+fn a_null_key_takes_no_match_from_a_zero_that_comes_with_it() {
+    let mut db = Database::new();
+    db.run(
+        "CREATE TABLE l (id BIGINT PRIMARY KEY, k BIGINT); CREATE TABLE r (id BIGINT PRIMARY KEY, k BIGINT);
+         CREATE MATERIALIZED VIEW padded AS SELECT l.id, r.id AS other FROM l LEFT JOIN r USING (k);
+         CREATE MATERIALIZED VIEW semi AS SELECT id FROM l WHERE EXISTS (SELECT 1 FROM r WHERE r.k = l.k);
+         CREATE MATERIALIZED VIEW anti AS SELECT id FROM l WHERE NOT EXISTS (SELECT 1 FROM r WHERE r.k = l.k);
+         INSERT INTO l VALUES (6, 0); INSERT INTO r VALUES (1, NULL), (3, 0)",
+    );
+    let all = |db: &mut Database| ["padded", "semi", "anti"].map(|view| db.rows(&format!("FROM {view}")).join(" "));
+    assert_eq!(all(&mut db), ["6|3", "6", ""]);
+    db.run("DELETE FROM r");
+    assert_eq!(all(&mut db), ["6|NULL", "", "6"]);
+}

@@ -131,3 +131,14 @@ fn deep_or_long_sql_is_refused_without_a_crash() {
     db.fails(&format!("SELECT '{}'", "x".repeat(17 << 20)), "16 MB");
     assert_eq!(db.number(&format!("SELECT 1{}", " + 1".repeat(300))), 301);
 }
+
+#[test]
+fn a_new_view_of_a_source_with_a_rate_has_its_count_at_once() {
+    let mut db = Database::new();
+    db.write("s.csv", format!("n\n{}", "1\n".repeat(1000)));
+    db.run("CREATE STREAM s WITH (path = '$DIR/s.csv', rate = 1)");
+    for view in 0..5 {
+        db.run(&format!("CREATE MATERIALIZED VIEW v{view} AS SELECT count(*) < 1000 AS is_partial FROM s"));
+        assert_eq!(db.rows(&format!("FROM v{view}")), ["true"]);
+    }
+}

@@ -77,6 +77,9 @@ impl Relation {
 
     /// As EXPLAIN shows a scan of it.
     pub fn describe(&self) -> String {
+        if let Some(stream) = self.name.strip_prefix(ROWS_PREFIX) {
+            return format!("{stream} (its kept rows)");
+        }
         let origin = self.source().map_or_else(|| self.kind.to_string(), SourceOptions::describe);
         format!("{} ({origin})", self.name)
     }
@@ -109,10 +112,10 @@ impl Relation {
         }
     }
 
-    /// Whether it is a keyed live stream whose rows are kept once, for all views and sinks.
+    /// Whether it is a keyed live stream or table whose rows are kept once, for all views and sinks.
     pub fn keeps_rows(&self) -> bool {
         let can_be_shared = self.source().is_some_and(SourceOptions::gives_all_the_same_rows);
-        can_be_shared && self.is_endless() && self.is_upserted() && self.timing.ttl.is_none()
+        can_be_shared && self.can_grow() && self.is_upserted() && self.timing.ttl.is_none()
     }
 
     /// That of the hidden view which has those.

@@ -1,19 +1,24 @@
 //! Keeps a keyed stream's rows going past a bad value, which is an error only to the queries that read its column.
 //!
-//! The query that keeps those rows reads all columns. It stores NULL in one that has gone bad, and its
+//! The query that keeps those rows reads all columns. It stores NULL for a bad value, and its
 //! [`Relay`] fails that column's readers before they are given the row.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::new_null_array;
+use arrow::array::{Array, UInt32Array, new_null_array};
+use arrow::compute::take;
 
-use super::rejects::{Reject, SKIPPING_HELP};
+use super::rejects::Reject;
 use super::{Next, Request, Source, SourceOffset, Tether};
-use crate::common::error::Result;
+use crate::common::error::{Explained, Result};
 use crate::format::columns::Wanted;
-use crate::format::{Origin, Parsed, Relay};
+use crate::format::{JsonWriter, Origin, Parsed, Relay, Suspects};
 use crate::repr::change::{is_directive, unavailable_flags};
 use crate::repr::types::batch_of;
+
+const MENDING_HELP: &str =
+    "mend or delete the row and create the query again, or create the stream with on_error = 'skip'";
 
 impl Request {
     /// Whether a record can be taken without its value in this column of the relation.
@@ -23,7 +28,7 @@ impl Request {
         self.relay.is_some() && self.wanted.is_keyed() && !is_in_key && *event_time != Some(position)
     }
 
-    /// Reports the columns that have bad values, and gives the rows with NULL in those. `parse` reads the records again.
+    /// Reports the columns that have bad values, and gives the rows with NULL for those. `parse` reads the records again.
     pub(super) fn blank_bad_columns(
         &self,
         mut parsed: Parsed,
@@ -32,6 +37,7 @@ impl Request {
     ) -> Result<Parsed> {
         let Some(relay) = &self.relay else { return Ok(parsed) };
         let mut narrowed: Option<Wanted> = None;
+        let mut errors = Vec::new();
         // A record's first fault can hide its others.
         loop {
             let wanted = narrowed.as_ref().unwrap_or(&self.wanted);
@@ -48,19 +54,54 @@ impl Request {
                         error,
                         record: &[],
                     };
-                    relay.note_bad_column(wanted.positions[column], reject.into_error().also_help(SKIPPING_HELP));
+                    errors.push((wanted.positions[column], reject.into_error().also_help(MENDING_HELP)));
                 }
             }
             if !is_sound.contains(&false) {
-                return match &narrowed {
-                    Some(narrowed) => widened(parsed, narrowed, &self.wanted),
-                    None => Ok(parsed),
-                };
+                break;
             }
             let sound = wanted.only(&(0..is_sound.len()).filter(|&column| is_sound[column]).collect::<Vec<_>>())?;
             parsed = parse(&sound)?;
             narrowed = Some(sound);
         }
+        let Some(narrowed) = narrowed else { return Ok(parsed) };
+        let mut parsed = widened(parsed, &narrowed, &self.wanted)?;
+        for (position, error) in errors {
+            let blanked = self.fill_in_sound_values(&mut parsed, position, &parse)?;
+            relay.note_bad_column(position, error, blanked);
+        }
+        Ok(parsed)
+    }
+
+    /// Reads a column that has bad values with only the key, so that no other can hide those. Gives the rows that have one.
+    fn fill_in_sound_values(
+        &self,
+        parsed: &mut Parsed,
+        position: usize,
+        parse: impl Fn(&Wanted) -> Result<Parsed>,
+    ) -> Result<Suspects> {
+        let all = &self.wanted;
+        let columns =
+            |test: &dyn Fn(usize) -> bool| (0..all.positions.len()).filter(|&at| test(at)).collect::<Vec<_>>();
+        let with_key = all.only(&columns(&|at| all.is_key[at] || all.positions[at] == position))?;
+        let alone = parse(&with_key)?;
+        let nulls = with_key.forbidden_nulls(&alone.changes).map(|(row, ..)| alone.records[row]);
+        let bad_records: HashSet<u32> = alone.faults.iter().map(|(record, _)| *record).chain(nulls).collect();
+        let same_row = |(row, record): (usize, &u32)| {
+            let first_of = |records: &[u32]| records.partition_point(|other| other < record);
+            let same = first_of(&alone.records) + row - first_of(&parsed.records);
+            // A count above one says that a nested value is lacking.
+            let is_sound = alone.records.get(same) == Some(record) && alone.changes.diff(same) <= 1;
+            (is_sound && !bad_records.contains(record)).then_some(same as u32)
+        };
+        let rows: UInt32Array = parsed.records.iter().enumerate().map(same_row).collect();
+        let place = |among: &Wanted| among.positions.iter().take_while(|&&other| other != position).count();
+        let mut values = parsed.changes.rows.columns().to_vec();
+        values[place(all)] = take(alone.changes.rows.column(place(&with_key)), &rows, None).explained()?;
+        parsed.changes = parsed.changes.with_rows(batch_of(&all.schema, values, rows.len())?);
+        let keys = parsed.changes.rows.project(&columns(&|at| all.is_key[at])).explained()?;
+        let blanked = (0..rows.len()).filter(|&row| rows.is_null(row));
+        Ok(Suspects::Keys(blanked.map(|row| JsonWriter::record(&keys, row)).collect::<Result<_>>()?))
     }
 }
 

@@ -11,7 +11,7 @@ use super::rejects::{Reject, Rejects, SKIPPING_HELP};
 use crate::catalog::Relation;
 use crate::common::error::{Error, Explained, Result};
 use crate::common::text::shorten;
-use crate::format::{Diagnostics, JsonWriter};
+use crate::format::{Diagnostics, JsonWriter, Suspects};
 use crate::plan::{NodeId, Operation, Plan};
 use crate::repr::types::{batch_of, schema_of};
 
@@ -63,7 +63,7 @@ impl RowRejects {
                 self.diagnostics.relay().zip(column.and_then(|column| self.columns.get(column)))
                 && !self.relation.primary_key.contains(&column)
             {
-                relay.note_bad_column(column, reject.into_error().also_help(SKIPPING_HELP));
+                relay.note_bad_column(column, reject.into_error().also_help(SKIPPING_HELP), Suspects::Any);
                 return Ok(false);
             }
             rejects.reject(reject)?;

@@ -115,7 +115,8 @@ impl Query {
                 && match catch_up {
                     Some(catch_up) => catch_up.is_done(self),
                     None if self.is_reading_tables() => self.paced_sources().any(|source| source.kind == Kind::Table),
-                    None => true,
+                    // An aggregate has no row before that.
+                    None => self.control.completed() >= self.scheduler.lock().first_epoch_end(),
                 }
         };
         if is_done {

@@ -29,5 +29,5 @@ pub use csv::CsvWriter;
 pub use dates::moment_text;
 pub use diagnostics::{Diagnostics, Extract, Skip};
 pub use json::{JsonWriter, text_encoder};
-pub use relay::{BadColumns, Relay};
+pub use relay::{BadColumns, Relay, Suspects};
 pub use values::check_readable;

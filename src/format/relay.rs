@@ -1,6 +1,6 @@
 //! Tells the readers of a keyed stream's rows what the query that keeps those has met: warnings, and bad values.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -9,9 +9,43 @@ use serde::{Deserialize, Serialize};
 use super::Diagnostics;
 use crate::common::error::Error;
 
-/// The first error in each column that has had one, by its position in the stream.
+/// Past so many keys, any NULL in their column is taken for a bad value.
+const MAX_KEYS: usize = 10_000;
+
+/// The rows in which a column's bad values may still stand.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Suspects {
+    /// Those with these keys, as JSON, for as long as they have NULL there.
+    Keys(BTreeSet<String>),
+    AnyNull,
+    Any,
+}
+
+impl Suspects {
+    fn add(&mut self, more: Self) {
+        match (&mut *self, more) {
+            (Self::Keys(keys), Self::Keys(more)) => keys.extend(more),
+            (Self::Any, _) | (Self::AnyNull, Self::Keys(_)) => {}
+            (_, wider) => *self = wider,
+        }
+        if matches!(self, Self::Keys(keys) if keys.len() > MAX_KEYS) {
+            *self = Self::AnyNull;
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct BadColumn {
+    /// The first that it has had.
+    pub error: Error,
+    pub suspects: Suspects,
+    /// The number of its latest note, among those of all columns.
+    notes: u64,
+}
+
+/// The columns that have had bad values, by their positions in the stream, each with its error's message and advice.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct BadColumns(Vec<(usize, String, Option<String>)>);
+pub struct BadColumns(Vec<(usize, String, Option<String>, Suspects)>);
 
 impl BadColumns {
     pub fn is_empty(&self) -> bool {
@@ -24,7 +58,8 @@ pub struct Relay(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    bad_columns: BTreeMap<usize, Error>,
+    bad_columns: BTreeMap<usize, BadColumn>,
+    notes: u64,
     readers: Vec<Arc<Subscription>>,
     /// Those that came while there was no reader.
     untold_warnings: Vec<String>,
@@ -60,15 +95,29 @@ impl Relay {
         }
     }
 
-    pub fn error_in(&self, columns: &[usize]) -> Option<Error> {
-        let state = self.0.lock();
-        columns.iter().find_map(|column| state.bad_columns.get(column)).cloned()
+    fn error_in(&self, columns: &[usize]) -> Option<Error> {
+        columns.iter().find_map(|&column| Some(self.bad_column(column)?.error))
+    }
+
+    pub fn bad_column(&self, column: usize) -> Option<BadColumn> {
+        self.0.lock().bad_columns.get(&column).cloned()
+    }
+
+    /// Takes a column to be sound again, unless it has had more bad values since it was `found`.
+    pub fn note_mended(&self, column: usize, found: &BadColumn) {
+        self.0.lock().bad_columns.retain(|&other, bad| other != column || bad.notes != found.notes);
     }
 
     /// Its readers have failed when this returns, whichever thread came first.
-    pub fn note_bad_column(&self, column: usize, error: Error) {
+    pub fn note_bad_column(&self, column: usize, error: Error, suspects: Suspects) {
         let mut state = self.0.lock();
-        let error = state.bad_columns.entry(column).or_insert(error).clone();
+        state.notes += 1;
+        let notes = state.notes;
+        let first = || BadColumn { error, suspects: Suspects::Keys(BTreeSet::new()), notes };
+        let bad = state.bad_columns.entry(column).or_insert_with(first);
+        bad.suspects.add(suspects);
+        bad.notes = notes;
+        let error = bad.error.clone();
         let readers = state.readers.clone();
         drop(state);
         for reader in readers.iter().filter(|reader| reader.columns.contains(&column)) {
@@ -90,13 +139,15 @@ impl Relay {
     }
 
     pub fn bad_columns(&self) -> BadColumns {
-        let saved = |(&column, error): (_, &Error)| (column, error.message().into(), error.advice().map(Into::into));
+        let saved = |(&column, BadColumn { error, suspects, .. }): (_, &BadColumn)| {
+            (column, error.message().into(), error.advice().map(Into::into), suspects.clone())
+        };
         BadColumns(self.0.lock().bad_columns.iter().map(saved).collect())
     }
 
     pub fn restore(&self, saved: BadColumns) {
-        for (column, message, help) in saved.0 {
-            self.note_bad_column(column, help.into_iter().fold(Error::new(message), Error::help));
+        for (column, message, help, suspects) in saved.0 {
+            self.note_bad_column(column, help.into_iter().fold(Error::new(message), Error::help), suspects);
         }
     }
 }

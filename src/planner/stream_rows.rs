@@ -33,6 +33,7 @@ pub fn read_stream_rows(
         let Source::Relation { relation, columns, .. } = &mut plan.sources[source] else { continue };
         let Some(rows) = rows_of(relation, columns)? else { continue };
         plan.depends_on.push(rows.name.clone());
+        let described = rows.describe();
         *relation = rows;
 
         let upsert = &mut plan.nodes[node];
@@ -43,6 +44,7 @@ pub fn read_stream_rows(
         upsert.bound = None;
         let scan = upsert.inputs[0];
         plan.nodes[scan].retracts = true;
+        plan.nodes[scan].detail = described;
     }
     plan.name_state()
 }

@@ -94,6 +94,9 @@ fn source_of(relation: &Relation) -> String {
         Origin::Statements => "INSERT".into(),
         Origin::Unavailable(reason) => reason.message().to_owned(),
         _ if relation.depends_on.is_empty() => "a query".into(),
-        _ => format!("a query of {}", relation.depends_on.join(", ")),
+        _ => {
+            let named = relation.depends_on.iter().map(String::as_str).filter(|name| !Relation::is_name_of_rows(name));
+            format!("a query of {}", named.collect::<Vec<_>>().join(", "))
+        }
     }
 }

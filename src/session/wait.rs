@@ -156,12 +156,13 @@ impl Session {
         );
         for named in self.background_queries() {
             let (relation, query) = &named;
+            let subject = format!("{} `{}`", relation.kind, relation.name);
             notices.extend(
                 query
                     .diagnostics
                     .take_notices()
                     .into_iter()
-                    .map(|notice| format!("{} `{}`: {notice}", relation.kind, relation.name)),
+                    .map(|notice| if notice.starts_with(&subject) { notice } else { format!("{subject}: {notice}") }),
             );
             notices.extend(failure(&named).filter(|_| self.note_failure(query)).map(|error| error.to_string()));
         }

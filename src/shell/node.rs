@@ -3,6 +3,7 @@
 //! timely cannot go on without a node. So each of the others runs its program afresh, in the same process, and waits.
 
 use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -10,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::io::{FdFlags, fcntl_setfd};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{CENTRE, Cluster};
@@ -134,11 +136,21 @@ impl Node {
                 .or_else(|| std::env::current_exe().ok());
             let (mut command, mut arguments) =
                 (std::process::Command::new(program.unwrap_or_default()), std::env::args_os());
+            close_descriptors_on_exec();
             let failure =
                 command.arg0(arguments.next().unwrap_or_default()).args(arguments).env(LEGACY_VARIABLE, legacy).exec();
             Error::new(format!("cannot start afresh: {failure}"))
         };
         super::runner::report("error", &error.to_string());
         std::process::exit(1);
+    }
+}
+
+/// librdkafka's pipes would otherwise pile up from one run to the next.
+fn close_descriptors_on_exec() {
+    let names = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    for number in names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|&number| number > 2) {
+        // SAFETY: only a flag is set, which fails harmlessly if another thread has closed the descriptor.
+        let _ = fcntl_setfd(unsafe { BorrowedFd::borrow_raw(number) }, FdFlags::CLOEXEC);
     }
 }

@@ -76,6 +76,54 @@ fn a_bad_value_fails_only_the_readers_of_its_column_also_after_a_restart() {
 }
 
 #[test]
+fn a_column_can_be_read_again_once_its_bad_values_are_mended_or_deleted() {
+    let mut db = Database::durable(2);
+    db.write("in/1.csv", "1,Oslo,30\n2,Rome,old\n3,Lima,\n4,Bern,young\n5,Riga,50\n");
+    db.run(
+        "CREATE STREAM users (id INT PRIMARY KEY, city VARCHAR, age INT)
+           WITH (path = '$DIR/in', format = 'csv', header = false, follow = true);
+         CREATE MATERIALIZED VIEW cities AS SELECT city FROM users; WAIT",
+    );
+    db.stop();
+    std::fs::remove_file(db.path("in/1.csv")).unwrap();
+    db.write("in/2.csv", "2,Rome,40\n");
+    db.start_again(1);
+    let create = "CREATE MATERIALIZED VIEW v AS SELECT id, age FROM users";
+    db.fails(&format!("{create}; FROM v"), "column \"age\"");
+    db.append("in/2.csv", "4,Bern,20\n");
+    db.run(&format!("DROP MATERIALIZED VIEW IF EXISTS v; {create}"));
+    db.crash();
+    db.start_again(2);
+    assert_eq!(db.sorted("FROM v"), ["1|30", "2|40", "3|NULL", "4|20", "5|50"]);
+}
+
+#[test]
+fn a_keyed_table_of_a_topic_is_kept_once_and_read_before_a_stream_joins_it() {
+    let (topic, mut db) = (Topic::new(1), Database::new());
+    topic.fill((0..1000).map(|id| user(id, "Oslo", "30")));
+    db.run(&users(&topic, "").replace("CREATE STREAM", "CREATE TABLE"));
+    db.write("visits.csv", "id\n999\n");
+    db.run(
+        "CREATE STREAM visits WITH (path = '$DIR/visits.csv', follow = true);
+         CREATE SINK out WITH (path = '$DIR/out', format = 'csv') AS SELECT id, city FROM visits LEFT JOIN users USING (id);
+         WAIT",
+    );
+    assert_eq!((db.output("out"), upserts_of(&mut db, "out")), (vec!["1,999,Oslo".into()], 0));
+}
+
+#[test]
+fn an_open_transaction_does_not_keep_others_from_the_rows_that_it_first_needed() {
+    let (topic, mut db) = (Topic::new(1), Database::durable(1));
+    topic.fill([user(1, "Oslo", "30")]);
+    db.run(&users(&topic, ""));
+    db.run("BEGIN; CREATE MATERIALIZED VIEW undone AS SELECT age FROM users");
+    db.engine.session().execute("CREATE MATERIALIZED VIEW v AS SELECT city FROM users").unwrap();
+    db.run("ROLLBACK");
+    assert_eq!(db.view(), ["Oslo"]);
+    assert!(!(db.explain("v") + &db.rows("SHOW VIEWS").concat()).contains("plait.rows"));
+}
+
+#[test]
 fn the_kept_rows_are_in_no_list_and_go_with_their_stream() {
     let (topic, mut db) = (Topic::new(1), Database::durable(1));
     topic.fill([user(1, "Oslo", "30")]);

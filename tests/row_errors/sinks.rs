@@ -99,6 +99,21 @@ fn a_sink_waits_for_its_folder_while_the_view_that_it_reads_goes_on() {
 }
 
 #[test]
+fn a_sink_whose_disk_is_away_at_a_start_waits_for_it() {
+    let mut db = Database::durable(1);
+    db.run("CREATE STREAM s (n INT); CREATE SINK out WITH (path = '$DIR/disk/out', format = 'csv') AS FROM s");
+    db.run("INSERT INTO s VALUES (1); WAIT");
+    db.stop();
+    std::fs::rename(db.path("disk"), db.path("away")).unwrap();
+    db.start_again(1);
+    db.run("INSERT INTO s VALUES (2)");
+    eventually("it waited", || db.rows("SELECT status FROM plait.queries") == ["waiting"]);
+    std::fs::rename(db.path("away"), db.path("disk")).unwrap();
+    db.run("WAIT");
+    assert_eq!(db.output("disk/out"), ["1", "2"]);
+}
+
+#[test]
 fn a_sink_that_waits_holds_up_no_writer_however_much_it_has_to_write() {
     for (mut db, input) in [(Database::new(), "t"), (Database::durable(2), "m")] {
         db.run(&format!(

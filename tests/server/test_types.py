@@ -119,4 +119,6 @@ def test_a_prepared_statement_tells_its_types_and_keeps_to_them(db):
     wire.describe_prepared(b"q")
     assert wire.exec_prepared(b"q", [b"5"]).ftype(0) == numeric
     db.execute("DROP TABLE t; CREATE TABLE t (id DOUBLE, price DECIMAL(5,2))")
-    assert b"must not change result type" in wire.exec_prepared(b"p", [b"1", b"2"]).error_message
+    stale = wire.exec_prepared(b"p", [b"1", b"2"])
+    assert b"must not change result type" in stale.error_message
+    assert stale.error_field(ord("R")) == b"RevalidateCachedQuery"

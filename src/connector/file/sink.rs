@@ -150,6 +150,17 @@ pub fn new_token() -> String {
     format!("{}-{:08x}", chrono::Utc::now().format("%Y%m%dT%H%M%S%3f"), unique_number())
 }
 
+/// A reader may have taken the folder away with its files. If its parent is gone too, a disk is more likely to be away.
+fn create_again(folder: &Path, access: &FileAccess, diagnostics: &Diagnostics) -> Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    let create = || access.locate_output(folder).and_then(|_| access.create_folder(folder));
+    create().map_err(|error| cannot_write(folder, error))?;
+    diagnostics.warn(format!("its folder {} was missing, and has been made again", folder.display()));
+    Ok(())
+}
+
 impl FolderWriter {
     pub fn create(options: &FolderOptions, writing: &Writing) -> Result<Self> {
         let folder = &options.path;
@@ -162,8 +173,10 @@ impl FolderWriter {
             Err(error) if writing.is_resumed && error.state() == SqlState::InputOutput => Ok(false),
             outcome => outcome.map(|()| true),
         };
-        let has_folder =
-            unless_passing(writing.access.create_folder(folder).map_err(|error| cannot_write(folder, error)))?;
+        match writing.is_resumed {
+            false => writing.access.create_folder(folder).map_err(|error| cannot_write(folder, error))?,
+            true => drop(unless_passing(create_again(folder, writing.access, writing.diagnostics))?),
+        }
         let has_diff_column = writing.retracts && options.encoding.format != Format::DebeziumJson;
         let schema = if has_diff_column { schema_with_diffs(writing.schema) } else { writing.schema.clone() };
         let mut names = StagedFiles::named(options, writing.access, writing.token, writing.diagnostics);
@@ -181,7 +194,7 @@ impl FolderWriter {
         let writer = Self {
             options: options.clone(),
             names,
-            lacks_folder: !has_folder,
+            lacks_folder: writing.is_resumed && !folder.is_dir(),
             schema: with_distinct_names(&schema),
             has_diff_column,
             current: None,
@@ -193,8 +206,7 @@ impl FolderWriter {
 
     fn next_file(&self) -> Result<FileWriter> {
         if self.lacks_folder {
-            let folder = &self.options.path;
-            self.names.access.create_folder(folder).map_err(|error| cannot_write(folder, error))?;
+            create_again(&self.options.path, &self.names.access, &self.names.diagnostics)?;
         }
         let path = self.names.path(self.files, self.names.staging.is_some());
         FileWriter::create(&path, &self.names.access, &self.options.encoding, &self.schema)

@@ -95,15 +95,20 @@ pub(super) fn representatives(
     if rows.is_empty() {
         return Ok(rows);
     }
-    let keys = reader.store(step).index(index).keys_of(&seeds.changes.take(&rows)?.rows)?;
+    let keys_of = |rows: &[u32]| reader.store(step).index(index).keys_of(&seeds.changes.take(rows)?.rows);
+    let mut keys = keys_of(&rows)?;
+    // A key with a NULL has the code of some other, which it must not claim.
+    if keys.nulls.is_some() {
+        rows = pick(&rows, &positions_where(rows.len(), |at| keys.can_match(at)));
+        keys = keys_of(&rows)?;
+    }
     let mut claims = reader.core.claims.lock();
     let (claimed, count) = claims.entry((seeds.route, seeds.born, seeds.inserting)).or_default();
-    let mut numbers = claimed.number(&keys).into_iter().enumerate();
+    let mut numbers = claimed.number(&keys).into_iter();
     rows.retain(|_| {
-        let Some((at, number)) = numbers.next() else { return false };
-        let is_first = number == *count;
+        let is_first = numbers.next() == Some(*count);
         *count += u32::from(is_first);
-        is_first && keys.can_match(at)
+        is_first
     });
     Ok(rows)
 }
