@@ -114,9 +114,9 @@ impl Query {
             views.is_empty()
                 && match catch_up {
                     Some(catch_up) => catch_up.is_done(self),
-                    None if self.is_reading_tables() => self.paced_sources().any(|source| source.kind == Kind::Table),
-                    // An aggregate has no row before that.
-                    None => self.control.completed() >= self.scheduler.lock().first_epoch_end(),
+                    None if self.is_reading_tables() && self.paced_sources().all(|it| it.kind != Kind::Table) => false,
+                    // An aggregate has no row before its first epoch.
+                    None => self.control.completed() > 0,
                 }
         };
         if is_done {

@@ -71,8 +71,8 @@ fn a_bad_value_fails_only_the_readers_of_its_column_also_after_a_restart() {
         db.fails("FROM ages", "offset 1, column \"age\"");
         db.restart(2);
     }
-    db.run("DROP MATERIALIZED VIEW ages; CREATE MATERIALIZED VIEW later AS SELECT max(age) FROM users");
-    db.fails("WAIT", "offset 1, column \"age\"");
+    db.run("DROP MATERIALIZED VIEW ages");
+    db.fails("CREATE MATERIALIZED VIEW later AS SELECT max(age) FROM users; WAIT", "offset 1, column \"age\"");
 }
 
 #[test]

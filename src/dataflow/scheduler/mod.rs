@@ -211,11 +211,6 @@ impl EpochScheduler {
         self.epoch + Epoch::from(self.opened.is_some())
     }
 
-    /// The epoch after its first, if it has had one or is about to.
-    pub(super) fn first_epoch_end(&self) -> Epoch {
-        Epoch::from(self.epochs_opened() > 0 || self.has_news())
-    }
-
     /// The epochs that may have changed its query. Where only deliveries can, the empty one after a restart does not count.
     pub(super) fn epochs_with_news(&self, goes_by_time: bool) -> Epoch {
         let has_readers = self.inlets.iter().any(|inlet| matches!(inlet, Inlet::Reader(_)));
