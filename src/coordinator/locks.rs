@@ -131,6 +131,15 @@ impl Locks {
         Ok(lock)
     }
 
+    pub fn try_lock(self: &Arc<Self>, owner: SessionId, names: Names) -> Option<Lock> {
+        let request = Request::new(owner, self.scope, names);
+        let mut queue = self.queue.lock();
+        queue.is_granted(&request).then(|| {
+            queue.0.push(request.clone());
+            Lock { locks: self.clone(), request }
+        })
+    }
+
     /// The sessions that hold a lock for which another waits.
     pub fn blocking_sessions(&self) -> Vec<SessionId> {
         let queue = self.queue.lock();

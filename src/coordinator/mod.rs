@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::common::error::{Error, Result};
+use crate::common::error::Result;
 use crate::common::memory::Memory;
 use crate::dataflow::{Announced, Collection, Commit, Runtime};
 use crate::repr::change::ChangeBatch;
-use checkpointer::{Checkpointer, Ticket};
+use checkpointer::Checkpointer;
 use locks::Locks;
 pub use locks::SessionId;
 use registry::Registry;
@@ -43,12 +43,6 @@ pub struct Coordinator {
 impl Coordinator {
     pub fn announce(&self, commit: Commit) -> Announced {
         self.runtime.clock.lock().announce(commit)
-    }
-
-    pub fn await_sync(&self, ticket: Ticket) -> Result<Announced> {
-        let checkpointer =
-            self.checkpointer.as_ref().ok_or_else(|| Error::internal("a commit was logged without a data folder"))?;
-        checkpointer.await_sync(ticket, |commit| self.announce(commit))
     }
 
     /// Once it is closed, views and sinks stand still, and so nothing may wait for them.

@@ -7,6 +7,7 @@ use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
+use tokio::sync::Notify;
 
 use crate::common::error::{Error, Result};
 use crate::common::memory::{Account, Held};
@@ -135,6 +136,8 @@ pub(super) struct Control {
     /// With how long the query ran, once it has stopped.
     status: Mutex<(Status, Duration)>,
     changed: Condvar,
+    /// The same for tasks.
+    pub advanced: Notify,
     pub listener: OnceLock<flume::Sender<()>>,
 }
 
@@ -154,6 +157,7 @@ impl Control {
             started: Instant::now(),
             status: Mutex::new((Status::Running, Duration::ZERO)),
             changed: Condvar::new(),
+            advanced: Notify::new(),
             listener: OnceLock::new(),
         }
     }
@@ -187,6 +191,7 @@ impl Control {
         // Under the lock, so that a waiter has either not looked yet or is already asleep.
         let _status = self.status.lock();
         self.changed.notify_all();
+        self.advanced.notify_waiters();
     }
 
     pub(super) fn is_stopped(&self) -> bool {
@@ -204,6 +209,7 @@ impl Control {
     pub(super) fn conclude(&self, outcome: Status) {
         *self.status.lock() = (outcome, self.started.elapsed());
         self.changed.notify_all();
+        self.advanced.notify_waiters();
         self.listener.get().inspect(|listener| _ = listener.send(()));
     }
 

@@ -402,6 +402,16 @@ impl Query {
         self.control.has_concluded() || self.sink.last_commit() >= commit
     }
 
+    pub async fn commit_shown(&self, commit: Epoch) {
+        loop {
+            let advanced = self.control.advanced.notified();
+            if self.shows_commit(commit) {
+                return;
+            }
+            advanced.await;
+        }
+    }
+
     /// Tells whether `condition` holds, after waiting at most `timeout` for the query to advance.
     pub fn wait_for(&self, timeout: Duration, condition: impl Fn(&Self) -> bool) -> bool {
         let seen = self.control.completed();

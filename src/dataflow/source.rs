@@ -106,11 +106,12 @@ impl Sources {
             && !query.is_held_back(0, open_epoch)
             && query.readers_have_room();
         let first_in_flight = query.first_in_flight();
+        let unobserved = query.sink.collection().map_or(0, |view| view.unobserved_before());
         let (claim, mut wakes_peers, released) = {
             let mut scheduler = query.scheduler.lock();
             let epoch = scheduler.epoch();
             (
-                scheduler.claim((query.control.completed(), first_in_flight), may_deliver, may_read)?,
+                scheduler.claim((query.control.completed(), first_in_flight), may_deliver, may_read, unobserved)?,
                 scheduler.epoch() != epoch,
                 scheduler.released(),
             )

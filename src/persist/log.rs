@@ -14,6 +14,8 @@ use crate::state::files::{Extent, FrameReader, cannot, damaged, open_existing, p
 use crate::state::{Frame, frames_of};
 
 const HEADER_BYTES: u64 = 16;
+/// A log that has reached the first size is kept ahead of its records by as much as it has, up to the second.
+const ROOM_BYTES: (u64, u64) = (64 << 10, 1 << 20);
 
 /// A clone is the log as it then was, and can be synced while the original grows.
 #[derive(Clone)]
@@ -21,6 +23,8 @@ pub struct Log {
     file: Arc<File>,
     path: Arc<Path>,
     length: u64,
+    /// Up to here, zeros may follow its records.
+    room_end: u64,
 }
 
 /// A number, and its complement as a check.
@@ -35,7 +39,7 @@ impl Log {
             file.write_all_at(&header(HEADER_BYTES), 0).and_then(|()| file.sync_data()).map(|()| file)
         };
         let file = create().map_err(|error| cannot("write", &path, &error))?;
-        Ok(Self { file: file.into(), path: path.into(), length: HEADER_BYTES })
+        Ok(Self { file: file.into(), path: path.into(), length: HEADER_BYTES, room_end: 0 })
     }
 
     /// Gives each record to `take`. A record is any number of frames of rows, and then a note.
@@ -66,11 +70,22 @@ impl Log {
         }
         // A last record that was not synced has now been taken, and so must last.
         file.set_len(length).and_then(|()| file.sync_data()).map_err(|error| cannot("write", &path, &error))?;
-        Ok(Self { file: file.into(), path: path.into(), length })
+        Ok(Self { file: file.into(), path: path.into(), length, room_end: 0 })
     }
 
     pub fn length(&self) -> u64 {
         self.length
+    }
+
+    /// Writes zeros for later records to replace. A sync takes half as long if the file has not grown.
+    pub fn make_room(&mut self) {
+        let (least, most) = ROOM_BYTES;
+        if self.length >= least && self.length >= self.room_end {
+            let room = self.length.min(most);
+            // On a full disk, the record itself may still fit.
+            let _ = self.file.write_all_at(&vec![0; room as usize], self.length);
+            self.room_end = self.length + room;
+        }
     }
 
     /// If it fails, the record is not there.

@@ -195,6 +195,9 @@ impl Connection {
     /// Gives a query's result, which has yet to be sent, and answers any other statement in full.
     async fn run_bound(&mut self, bound: &Bound, formats: &Formats) -> Outcome<Option<Cursor>> {
         if let Some((kept, values)) = self.kept_plan(bound)? {
+            if self.write_quickly(&kept, values).await? {
+                return Ok(None);
+            }
             let reply = self.run_kept(&kept, values)?;
             return self.finish(reply, formats, false).await;
         }

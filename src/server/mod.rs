@@ -54,6 +54,8 @@ pub struct Server {
     /// How many plans of prepared statements have been kept, and how often one has been run.
     kept_plans: AtomicU64,
     kept_plan_runs: AtomicU64,
+    /// Quick writes take turns here, so that none finds its table locked by another and has to take a thread.
+    quick_writes: tokio::sync::Mutex<()>,
     /// By SQLSTATE, how many errors clients have been given.
     errors: Mutex<BTreeMap<&'static str, u64>>,
 }
@@ -90,6 +92,7 @@ impl Server {
             statements: AtomicU64::new(0),
             kept_plans: AtomicU64::new(0),
             kept_plan_runs: AtomicU64::new(0),
+            quick_writes: tokio::sync::Mutex::new(()),
             errors: Mutex::default(),
         })
     }

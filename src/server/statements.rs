@@ -50,6 +50,10 @@ fn tag_of(statement: &Statement) -> (String, bool) {
     (format!("CREATE {kind}").to_uppercase(), false)
 }
 
+fn write_tag(command: &str, rows: u64) -> String {
+    if command == "INSERT" { format!("INSERT 0 {rows}") } else { format!("{command} {rows}") }
+}
+
 fn is_write(statement: &Statement) -> bool {
     matches!(statement, Statement::Insert(_) | Statement::Update(_) | Statement::Delete(_))
 }
@@ -100,6 +104,24 @@ impl Connection {
         Ok(())
     }
 
+    /// Runs and commits a small prepared write that is alone in its request, without leaving this task. Tells whether it
+    /// could.
+    pub(super) async fn write_quickly(&mut self, kept: &KeptPlan, values: &[ScalarValue]) -> Outcome<bool> {
+        let is_alone =
+            !self.session.in_transaction() && self.status == TransactionStatus::Idle && self.wire.has_sync_next();
+        let Some(command) = kept.write_command().filter(|_| is_alone && kept.is_small_write(values)) else {
+            return Ok(false);
+        };
+        let turn = self.server.quick_writes.lock().await;
+        let written = self.session.new_work().enter(|| self.session.write_at_once(kept, values));
+        drop(turn);
+        let Some((rows, pending)) = written else { return Ok(false) };
+        self.server.statements.fetch_add(1, Relaxed);
+        self.server.kept_plan_runs.fetch_add(1, Relaxed);
+        self.session.finish_write(pending).await?;
+        self.complete(write_tag(command, rows)).map(|()| true)
+    }
+
     /// Runs a prepared statement from its plan. A small read never leaves this task, and a write blocks only once.
     pub(super) fn run_kept(&mut self, kept: &KeptPlan, values: &[ScalarValue]) -> Outcome<Reply> {
         self.server.statements.fetch_add(1, Relaxed);
@@ -115,8 +137,7 @@ impl Connection {
             let response = connection.session.run_kept(kept, values);
             connection.client.sit_on_writes(connection.session.holds_up_writers());
             match (response?, kept.write_command()) {
-                (Response::Done(done), Some("INSERT")) => connection.complete(format!("INSERT 0 {}", done.rows))?,
-                (Response::Done(done), Some(command)) => connection.complete(format!("{command} {}", done.rows))?,
+                (Response::Done(done), Some(command)) => connection.complete(write_tag(command, done.rows))?,
                 (rows, _) => return Ok(Reply::Rows(rows.into_rows()?.into())),
             }
             if connection.wire.has_sync_next() {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::Session;
 use super::transaction::Transaction;
 use crate::common::error::{Error, Result};
+use crate::common::memory::Held;
 use crate::common::sqlstate::SqlState;
 use crate::coordinator::Changes;
 use crate::coordinator::checkpointer::Ticket;
@@ -27,29 +28,58 @@ enum Ordered {
     Announced(Announced),
 }
 
-impl Session {
-    /// Returns once every table, view and sink shows the changes.
-    pub(super) fn commit(&mut self, mut transaction: Transaction) -> Result<()> {
-        if transaction.definitions.is_some() {
-            return self.commit_definitions(transaction);
+/// A commit that has let go of its tables, and that nobody sees yet unless it needs no sync.
+pub(crate) struct PendingCommit {
+    /// There is none if it changes nothing.
+    ordered: Option<Ordered>,
+    written: Vec<Arc<Collection>>,
+    /// While deleted rows count, the views have room to retract them. The others count there, and in the tables.
+    _deleted: Held,
+}
+
+impl PendingCommit {
+    fn wait(&mut self) -> Result<Option<Announced>> {
+        let announced = match self.ordered.take() {
+            Some(Ordered::Logged(ticket)) => ticket.wait().map(Some),
+            Some(Ordered::Announced(announced)) => Ok(Some(announced)),
+            None => Ok(None),
+        };
+        self.compact();
+        announced
+    }
+
+    pub(super) async fn announced(&mut self) -> Result<Option<Announced>> {
+        if let Some(Ordered::Logged(ticket)) = self.ordered.take_if(|ordered| matches!(ordered, Ordered::Logged(_))) {
+            self.ordered = Some(Ordered::Announced(ticket.synced().await?));
         }
-        let changes = self.checked_changes(transaction.take_changes()?)?;
-        if changes.is_empty() {
-            return Ok(());
-        }
-        let written: Vec<Arc<Collection>> = changes.iter().map(|(collection, _)| collection.clone()).collect();
-        let ordered = self.await_readers(&written).and_then(|()| self.write_and_order(changes));
-        // While deleted rows count, the views have room to retract them. The others count there, and in the tables.
-        let (_deleted, _) = transaction.end();
-        let announced = ordered.and_then(|ordered| match ordered {
-            Ordered::Logged(ticket) => self.coordinator.await_sync(ticket),
-            Ordered::Announced(announced) => Ok(announced),
-        });
-        for collection in &written {
+        self.wait()
+    }
+
+    fn compact(&self) {
+        for collection in &self.written {
             // After an error the rows are as they were, and the next commit tries again.
             let _ = collection.compact();
         }
-        self.await_views(announced?)
+    }
+}
+
+impl Session {
+    /// Returns once every table, view and sink shows the changes.
+    pub(super) fn commit(&mut self, transaction: Transaction) -> Result<()> {
+        if transaction.definitions.is_some() {
+            return self.commit_definitions(transaction);
+        }
+        let mut pending = self.begin_commit(transaction)?;
+        pending.wait()?.map_or(Ok(()), |announced| self.await_views(announced))
+    }
+
+    /// Nothing is committed if it fails.
+    pub(super) fn begin_commit(&self, mut transaction: Transaction) -> Result<PendingCommit> {
+        let changes = self.checked_changes(transaction.take_changes()?)?;
+        let written: Vec<Arc<Collection>> = changes.iter().map(|(collection, _)| collection.clone()).collect();
+        self.await_readers(&written)?;
+        let ordered = (!changes.is_empty()).then(|| self.write_and_order(changes)).transpose()?;
+        Ok(PendingCommit { ordered, written, _deleted: transaction.end().0 })
     }
 
     pub(super) fn checked_changes(&self, writes: Vec<(Entry, Vec<ChangeBatch>)>) -> Result<Changes> {
@@ -96,6 +126,7 @@ impl Session {
     fn await_readers(&self, written: &[Arc<Collection>]) -> Result<()> {
         let mut backoff = FIRST_BACKOFF;
         while written.iter().any(Collection::is_held_up) {
+            self.check_may_wait()?;
             self.watcher.check()?;
             self.coordinator.check_open()?;
             std::thread::sleep(backoff);

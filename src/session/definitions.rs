@@ -243,7 +243,7 @@ impl Session {
         let _turn = self.lock_names(Mode::Exclusive.on([&REGISTRY_LOCK.to_owned()]))?;
         let log = |commit| saved.commit_with(commit, own_log, || registry.lock());
         let (ticket, registry) = self.write_tables(changes, log)?;
-        Ok((registry, Some(self.coordinator.await_sync(ticket))))
+        Ok((registry, Some(ticket.wait())))
     }
 
     /// What was saved of each named relation that a plan reads, or is to be saved at COMMIT.

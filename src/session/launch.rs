@@ -88,7 +88,8 @@ impl Session {
     /// The whole result of a query that must end.
     pub(super) fn collect(&self, purpose: Purpose, plan: Plan) -> Result<Vec<ChangeBatch>> {
         if is_peek(&plan) {
-            return self.peek_at_once(&plan).map_or_else(|| self.start_peek(purpose, &plan)?.collect(), Ok);
+            let slowly = || self.check_may_wait().and_then(|()| self.start_peek(purpose, &plan)?.collect());
+            return self.peek_at_once(&plan).map_or_else(slowly, Ok);
         }
         let running = self.start_finite(purpose, plan)?;
         let held = running.query.account.hold(0);

@@ -21,6 +21,7 @@ mod opening;
 mod overview;
 mod peek;
 mod prepared;
+mod quick_write;
 mod reading;
 mod remote;
 mod resolver;

@@ -186,7 +186,7 @@ impl Session {
         let target = self.entry_of(&table)?;
         match change {
             Change::InsertValues { listed, values, parameters } => self.write(&target, "inserted", |session| {
-                let rows = ChangeBatch::inserts(values.evaluate(&parameters)?);
+                let rows = ChangeBatch::inserts(session.compute(|| values.evaluate(&parameters))?);
                 widened(&rows.chunks(session.settings.batch_rows).collect::<Vec<_>>(), &listed, &table)
             }),
             Change::InsertQuery { listed, plan } => self.write(&target, "inserted", |session| {

@@ -28,6 +28,8 @@ const MAX_KEPT_BYTES: usize = 16 << 20;
 const PLAN_BYTES: usize = 4 << 10;
 const TEXT_BYTES: usize = 40;
 const COLUMN_BYTES: usize = 400;
+/// Of its text and its parameters.
+const SMALL_WRITE_BYTES: usize = 8 << 10;
 
 /// Of the definitions, and of a session's settings.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,6 +86,12 @@ impl KeptPlan {
             Action::Select(_) => None,
             Action::Modify(modification) => Some(modification.command()),
         }
+    }
+
+    /// Whether it is a write that may be over in a moment.
+    pub(crate) fn is_small_write(&self, values: &[ScalarValue]) -> bool {
+        let bytes = self.sql.len() + values.iter().map(ScalarValue::size).sum::<usize>();
+        self.write_command().is_some() && self.is_shallow() && bytes <= SMALL_WRITE_BYTES
     }
 
     fn takes_any_types(&self) -> bool {

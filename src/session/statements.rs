@@ -43,6 +43,8 @@ pub struct Session {
     pub(super) transaction: Option<Transaction>,
     /// Whether it is running an INSERT, an UPDATE or a DELETE.
     pub(super) is_writing: bool,
+    /// While it runs a [quick write](super::quick_write).
+    pub(super) cannot_wait: bool,
     /// The latest epoch that it has read or written.
     pub(super) seen: AtomicU64,
     pub(super) seen_sources: Mutex<super::alignment::SeenSources>,
@@ -99,6 +101,7 @@ impl Session {
             file_access: FileAccess::default(),
             transaction: None,
             is_writing: false,
+            cannot_wait: false,
             seen_sources: Mutex::default(),
             seen: AtomicU64::new(0),
             watcher: Watcher::default(),

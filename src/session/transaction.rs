@@ -180,7 +180,11 @@ impl Session {
     pub(super) fn lock_for_writing(&mut self, target: &Entry) -> Result<()> {
         let name = &target.relation.name;
         if !self.open_transaction().has_locked(name) {
-            let lock = self.coordinator.writing.lock(self.id, Mode::Exclusive.on([name]), &self.watcher)?;
+            let (locks, names) = (&self.coordinator.writing, Mode::Exclusive.on([name]));
+            let lock = match self.cannot_wait {
+                true => locks.try_lock(self.id, names).ok_or_else(Error::interrupted)?,
+                false => locks.lock(self.id, names, &self.watcher)?,
+            };
             self.open_transaction().locks.push((lock, target.collection.clone()));
         }
         Ok(())

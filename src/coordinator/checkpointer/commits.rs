@@ -1,8 +1,5 @@
 //! The log of commits. It holds each one until [no checkpoint lacks it](super::retention).
 //!
-//! Commits share syncs. Each is appended and queued. Whoever then finds no sync under way makes one, and announces all
-//! that it covers, in order.
-//!
 //! A large commit writes its rows to a file of its own while other commits go on. When its turn comes it adds only its
 //! note, and is made by the manifest that lists that file as the newest log.
 
@@ -10,11 +7,11 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::Checkpointer;
+use super::group_commit::{GroupCommit, Ticket};
 use crate::common::error::{Error, Result};
-use crate::common::thread::catching_panics;
 use crate::common::work::check_cancelled;
 use crate::coordinator::Changes;
-use crate::dataflow::{Announced, Collection, Commit, Update};
+use crate::dataflow::{Collection, Commit, Update};
 use crate::persist::{CommitNote, FileId, Folder, Log, LogSummary, RelationId, RunTime};
 use crate::repr::change::ChangeBatch;
 use crate::repr::time::{self, Time};
@@ -34,9 +31,6 @@ pub(super) struct Commits {
     summary: LogSummary,
     /// The last that was appended.
     last: u64,
-    /// Those that wait for a sync, each with where its outcome goes.
-    queued: Vec<(Commit, flume::Sender<Result<Announced>>)>,
-    is_syncing: bool,
     /// When the log was opened for this run.
     started: Time,
 }
@@ -46,18 +40,14 @@ impl Commits {
         CommitNote { commit: self.last + 1, relations, time: Some(RunTime { started: self.started, now: time::now() }) }
     }
 
-    fn queue(&mut self, mut commit: Commit, note: &CommitNote) -> Ticket {
+    /// For one that has been appended to the open log.
+    fn queue(&mut self, mut commit: Commit, note: &CommitNote, group: &Arc<GroupCommit>) -> Result<Ticket> {
         self.last = note.commit;
         self.summary.add(note);
         commit.logged = Some(note.commit);
-        let (sender, receiver) = flume::bounded(1);
-        self.queued.push((commit, sender));
-        Ticket(receiver)
+        Ok(group.queue(commit, &self.open.as_ref().ok_or_else(super::closed)?.1))
     }
 }
-
-/// For a commit that is in the log, and has yet to be synced and announced.
-pub struct Ticket(flume::Receiver<Result<Announced>>);
 
 /// A log that has one commit's rows, and that no manifest lists yet.
 pub struct OwnLog<'a> {
@@ -120,8 +110,9 @@ impl Checkpointer {
         let note = commits.next_note(relations);
         let (_, open) = commits.open.as_mut().ok_or_else(super::closed)?;
         let rows = commit.updates.iter().flat_map(|update| &update.changes).cloned().map(Frame::changes);
+        open.make_room();
         open.append(rows.chain([Frame::note(&note)?]).collect()).map_err(not_committed)?;
-        Ok(commits.queue(commit, &note))
+        commits.queue(commit, &note, &self.group_commit)
     }
 
     /// The same for a commit whose rows are in a log of their own. `list` makes it, by putting that in the manifest.
@@ -136,12 +127,12 @@ impl Checkpointer {
         let commits = &mut *self.commits.lock();
         self.check_open()?;
         let note = commits.next_note(relations);
-        self.sync(&commits.open.as_ref().ok_or_else(super::closed)?.1)?;
+        self.group_commit.sync(&commits.open.as_ref().ok_or_else(super::closed)?.1)?;
         log.append(vec![Frame::note(&note)?]).and_then(|()| log.sync()).map_err(not_committed)?;
         let id = file.keep();
         let listed = list(id).map_err(not_committed)?;
         self.switch_log(commits, (id, log));
-        Ok((commits.queue(commit, &note), listed))
+        Ok((commits.queue(commit, &note, &self.group_commit)?, listed))
     }
 
     /// What each of its batches changes.
@@ -155,47 +146,11 @@ impl Checkpointer {
         Ok(relations)
     }
 
-    /// Returns once a commit will survive a crash, and has been announced.
-    pub fn await_sync(&self, Ticket(outcome): Ticket, announce: impl Fn(Commit) -> Announced) -> Result<Announced> {
-        loop {
-            if let Ok(outcome) = outcome.try_recv() {
-                return outcome;
-            }
-            let mut commits = self.commits.lock();
-            if !outcome.is_empty() {
-                continue;
-            }
-            if commits.is_syncing {
-                self.synced.wait(&mut commits);
-                continue;
-            }
-            commits.is_syncing = true;
-            let queued = std::mem::take(&mut commits.queued);
-            let log = commits.open.as_ref().map(|(_, log)| log.clone());
-            drop(commits);
-            let synced = log.map_or(Ok(()), |log| self.sync(&log));
-            for (commit, session) in queued {
-                let _ = session.send(synced.clone().and_then(|()| catching_panics(|| Ok(announce(commit)))));
-            }
-            self.commits.lock().is_syncing = false;
-            self.synced.notify_all();
-        }
-    }
-
-    /// A second sync could succeed though the system has dropped what the first could not write. So none is tried.
-    fn sync(&self, log: &Log) -> Result<()> {
-        if let Some(failure) = self.sync_failure.get() {
-            return Err(failure.clone());
-        }
-        log.sync().map_err(|error| {
-            let help = "start plait again; the commits that gave this error may or may not be there";
-            self.sync_failure.get_or_init(|| error.context("the log cannot be synced").help(help)).clone()
-        })
-    }
-
     /// Returns once every commit that has been logged has its outcome. No more may be logged.
     pub(super) fn await_commits(&self) {
-        self.synced.wait_while(&mut self.commits.lock(), |commits| commits.is_syncing || !commits.queued.is_empty());
+        // One that found the folder open may still be on its way to the queue.
+        drop(self.commits.lock());
+        self.group_commit.drain();
     }
 
     /// Applies the logged commits to whatever does not have them, and opens the log for more.
@@ -291,7 +246,7 @@ impl Checkpointer {
         let new = self.add_log()?;
         let commits = &mut *self.commits.lock();
         // Or a crash could keep a later commit and lose an earlier one.
-        commits.open.as_ref().map_or(Ok(()), |(_, log)| self.sync(log))?;
+        commits.open.as_ref().map_or(Ok(()), |(_, log)| self.group_commit.sync(log))?;
         self.switch_log(commits, new);
         Ok(())
     }

@@ -7,7 +7,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::commits::{OwnLog, Ticket};
+use super::Ticket;
+use super::commits::OwnLog;
 use super::relation::DurableRelation;
 use super::{CLOSING_TIME, Checkpointer};
 use crate::catalog::Settings;

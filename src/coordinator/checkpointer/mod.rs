@@ -7,6 +7,7 @@ mod alter;
 mod checkpoint;
 mod commits;
 mod definitions;
+mod group_commit;
 mod groups;
 mod outbox;
 mod plans;
@@ -38,8 +39,9 @@ use crate::dataflow::{Clock, Pause, Query};
 use crate::persist::{Checkpoint, Contents, FileId, Folder, LogSummary, ManifestFile, Record, Saved};
 use crate::state::files::cannot;
 use commits::Commits;
-pub use commits::Ticket;
 pub use definitions::DefinitionChange;
+use group_commit::GroupCommit;
+pub use group_commit::Ticket;
 use groups::Members;
 pub use outbox::Outbox;
 use relation::DurableRelation;
@@ -62,9 +64,7 @@ pub struct Checkpointer {
     written: Mutex<Written>,
     members: Mutex<Members>,
     freed: Condvar,
-    synced: Condvar,
-    /// Once it is set, nothing more is committed.
-    sync_failure: OnceLock<Error>,
+    group_commit: Arc<GroupCommit>,
     clock: Arc<Clock>,
     nudge: flume::Sender<()>,
     nudges: flume::Receiver<()>,
@@ -109,8 +109,7 @@ impl Checkpointer {
             written,
             members,
             freed,
-            synced: Condvar::new(),
-            sync_failure: OnceLock::new(),
+            group_commit: GroupCommit::new(clock),
             clock: clock.clone(),
             nudge,
             nudges,
@@ -132,7 +131,7 @@ impl Checkpointer {
     }
 
     pub fn check_open(&self) -> Result<()> {
-        self.sync_failure.get().cloned().or_else(|| self.deadline.get().map(|_| closed())).map_or(Ok(()), Err)
+        self.group_commit.failure.get().cloned().or_else(|| self.deadline.get().map(|_| closed())).map_or(Ok(()), Err)
     }
 
     fn is_overdue(&self) -> bool {

@@ -205,7 +205,7 @@ impl Collection {
                 rows.latest = transition.new.clone();
             }
             if let Some(epoch) = ends {
-                state.expected.pop_front_if(|first| *first == epoch);
+                while state.expected.pop_front_if(|first| *first <= epoch).is_some() {}
                 self.complete(&mut state, epoch);
             }
             let next = state.expected.front().copied();

@@ -50,6 +50,14 @@ impl Collection {
         *owed = commit.max(*owed);
     }
 
+    /// A view may pass over the epochs before this one, since no query follows it and no read waits for one of them. Any
+    /// later read or query starts from the last epoch that it expects now, at the earliest.
+    pub(in crate::dataflow) fn unobserved_before(&self) -> Epoch {
+        let state = self.state.lock();
+        let last = state.expected.back().copied().filter(|_| state.subscribers.is_empty());
+        state.waiting.iter().map(|(least, _)| *least).fold(last.unwrap_or(0), Epoch::min)
+    }
+
     pub fn has_completed(&self, epoch: Epoch) -> bool {
         self.state.lock().has_completed(epoch)
     }

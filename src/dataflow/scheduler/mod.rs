@@ -28,6 +28,9 @@ const MAX_NEGLECT: Duration = Duration::from_millis(20);
 /// One epoch is decoded while the one before it is joined.
 const EPOCHS_IN_FLIGHT: Epoch = 2;
 
+/// A commit of more changes than this is an epoch of its own.
+const COALESCED_ROWS: usize = 1024;
+
 /// Where a source is to go on from. Files and topics that have not ended have an offset.
 pub type SourceState = (Option<SourceOffset>, Option<SavedClock>);
 
@@ -55,6 +58,24 @@ pub(super) struct Delivery {
 impl Delivery {
     fn is_empty(&self) -> bool {
         !self.is_first && self.parts.is_empty() && self.transitions.is_empty() && self.errors.is_empty()
+    }
+
+    fn is_small_commit(&self) -> bool {
+        let parts = self.parts.iter().map(|(_, changes)| changes.len());
+        let rows: usize = parts.chain(self.transitions.iter().map(|(_, transition)| transition.changes())).sum();
+        let is_complete = self.awaiting.is_empty() && self.stops.is_empty();
+        self.commit > Some(FIRST_EPOCH)
+            && !self.is_first
+            && is_complete
+            && self.errors.is_empty()
+            && rows <= COALESCED_ROWS
+    }
+
+    fn can_extend(&self, later: &Self) -> bool {
+        let follows = |(source, next): &(usize, Transition)| {
+            self.transitions.iter().all(|(own, transition)| own != source || transition.can_extend(next))
+        };
+        later.transitions.iter().all(follows)
     }
 
     fn has_changes_of(&self, source: usize) -> bool {
@@ -281,12 +302,14 @@ impl EpochScheduler {
             .map_or_else(|| self.time.has_news(), |rounds| self.time.is_due() || self.has_more_to_report(rounds))
     }
 
-    /// `completed` is how far the sink is, and epochs count as in flight from `first_in_flight` on. What may not be handed out is held back.
+    /// `completed` is how far the sink is, and epochs count as in flight from `first_in_flight` on. What may not be
+    /// handed out is held back. The clock's epochs before `unobserved` need not be shown.
     pub(super) fn claim(
         &mut self,
         (completed, first_in_flight): (Epoch, Epoch),
         may_deliver: bool,
         may_read: bool,
+        unobserved: Epoch,
     ) -> Result<Claim> {
         let (now, tables_first) = (Instant::now(), self.is_reading_tables());
         self.completed = completed;
@@ -314,6 +337,7 @@ impl EpochScheduler {
             return Ok(Claim::Idle(None));
         }
         if let Some(mut delivery) = self.inbox.pop_front_if(|_| has_delivery) {
+            self.coalesce(&mut delivery, unobserved)?;
             for (_, reader) in self.unfinished_readers().filter(|(source, _)| delivery.stops.contains(source)) {
                 if let Some(tether) = &reader.tether {
                     tether.pass_stop();
@@ -350,6 +374,23 @@ impl EpochScheduler {
                 Claim::Idle([wake_at, idle_at, self.time.wake_at(now)].into_iter().flatten().min())
             }
         })
+    }
+
+    /// Adds the small commits that wait behind one. An epoch has a fixed cost, which a busy view then pays less often.
+    fn coalesce(&mut self, delivery: &mut Delivery, unobserved: Epoch) -> Result<()> {
+        if self.time.goes_by_time() || self.rounds.is_some() {
+            return Ok(());
+        }
+        while delivery.is_small_commit()
+            && let Some(next) = self.inbox.pop_front_if(|next| {
+                next.is_small_commit() && next.commit <= Some(unobserved) && delivery.can_extend(next)
+            })
+        {
+            delivery.commit = next.commit;
+            delivery.extend(next)?;
+            self.delivered += 1;
+        }
+        Ok(())
     }
 
     fn is_due(&self, delivery: &Delivery) -> bool {

@@ -57,9 +57,14 @@ impl Transition {
         self.old.as_ref().map_or_else(Mark::default, Version::mark)
     }
 
+    /// It cannot reach across a compaction.
+    pub fn can_extend(&self, next: &Self) -> bool {
+        self.old.as_ref().is_none_or(|old| Arc::ptr_eq(old.generation(), next.new.generation()))
+    }
+
     /// Makes it end where `next` does.
     pub fn extend(&mut self, next: Self) -> Result<()> {
-        if self.old.as_ref().is_some_and(|old| !Arc::ptr_eq(old.generation(), next.new.generation())) {
+        if !self.can_extend(&next) {
             return Err(Error::internal("a view was compacted in the middle of an epoch"));
         }
         self.new = next.new;
