@@ -14,6 +14,7 @@ BENCHMARKS = [
     "sharing",
     "state",
     "checkpoints",
+    "serving",
     "topics",
     "latency",
     "many_views",

@@ -6,7 +6,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benches.running import CACHE, arguments
+from benches.report import Report
+from benches.running import CACHE, arguments, processor_seconds
 
 MOST_BYTES = 5e6
 
@@ -15,11 +16,6 @@ def bytes_written(pid: int) -> int:
     """Those given to the system or, if they are more, those of the blocks that it had to write."""
     counters = dict(line.split(": ") for line in Path(f"/proc/{pid}/io").read_text().splitlines())
     return max(int(counters["wchar"]), int(counters["write_bytes"]))
-
-
-def processor_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def measure(plait: str, folder: str, table: str) -> tuple[int, float]:
@@ -43,6 +39,7 @@ def main() -> None:
     parser.add_argument("views", nargs="*", type=int, default=[50, 500])
     options = parser.parse_args()
     CACHE.mkdir(parents=True, exist_ok=True)
+    rows = []
     for views in options.views:
         statements = [
             "SET checkpoint_interval = '1h'",
@@ -55,9 +52,10 @@ def main() -> None:
             subprocess.run([options.plait, "--data-dir", folder], input=";\n".join(statements), text=True, check=True)
             for table, reached in ("t", "all of them"), ("other", "one more"):
                 written, seconds = measure(options.plait, folder, table)
-                print(f"{views} views, an INSERT that changes {reached}: {written / 1e6:.2f} MB, {seconds:.2f} s")
+                rows.append([views, reached, f"{written / 1e6:.2f}", f"{seconds:.2f}"])
                 if views <= 500 and written > MOST_BYTES:
-                    raise SystemExit("the checkpoint wrote too much")
+                    raise SystemExit(f"the checkpoint of {views} views wrote {written} bytes")
+    Report(options.publish).table("many-checkpoints", ["views", "the INSERT changes", "MB written", "CPU s"], rows)
 
 
 if __name__ == "__main__":

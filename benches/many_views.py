@@ -17,7 +17,7 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from benches.report import Report
-from benches.running import arguments, await_address, script
+from benches.running import arguments, await_address, processor_seconds, script
 
 PARTITIONS = 4
 OPEN_FILES = 1024
@@ -37,11 +37,6 @@ def produce(brokers: str, topic: str, numbers: range) -> int:
 
 def threads(pid: int) -> int:
     return len(os.listdir(f"/proc/{pid}/task"))
-
-
-def processor_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def received_bytes(pid: int, brokers: str) -> list[int]:

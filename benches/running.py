@@ -56,6 +56,11 @@ def await_address(server: subprocess.Popen[bytes], log: Path) -> str:
     return f"host=127.0.0.1 port={found[1]}"
 
 
+def processor_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 @dataclass
 class Run:
     seconds: float
