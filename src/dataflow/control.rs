@@ -182,7 +182,6 @@ impl Control {
 
     pub(super) fn complete(&self, frontier: Epoch) {
         self.completed.store(frontier, SeqCst);
-        self.wake();
         self.notify();
     }
 

@@ -251,6 +251,9 @@ impl Sink {
         commits.values().for_each(|&commit| _ = self.last_commit.fetch_max(commit, SeqCst));
         if !self.finish_if_done(query, frontier == ENDED) {
             query.control.complete(frontier);
+            if !query.scheduler.lock().is_idle_at(frontier) {
+                query.control.wake();
+            }
         }
         Ok(())
     }

@@ -324,8 +324,12 @@ impl EpochScheduler {
         if self.has_news() && self.opened.is_none() && self.epoch < end {
             (self.opened, self.holds_tables) = (Some(now), tables_first);
         }
+        // More commits may join a small one while the epoch before it is worked out.
+        let gathers = |delivery: &Delivery| {
+            self.epoch > completed && unobserved > 0 && self.takes_only_commits() && delivery.is_small_commit()
+        };
         let has_delivery =
-            may_deliver && !tables_first && self.inbox.front().is_some_and(|delivery| self.is_due(delivery));
+            may_deliver && !tables_first && self.inbox.front().is_some_and(|next| self.is_due(next) && !gathers(next));
         let is_full = self.rows + MAX_PIECE_ROWS > self.limits.rows
             || self.bytes >= self.limits.bytes
             || self.opened.is_some_and(|opened| now - opened >= self.limits.time);
@@ -374,6 +378,16 @@ impl EpochScheduler {
                 Claim::Idle([wake_at, idle_at, self.time.wake_at(now)].into_iter().flatten().min())
             }
         })
+    }
+
+    fn takes_only_commits(&self) -> bool {
+        let has_readers = self.inlets.iter().any(|inlet| matches!(inlet, Inlet::Reader(_)));
+        !has_readers && !self.time.goes_by_time() && self.rounds.is_none()
+    }
+
+    /// Whether the workers have nothing to do once the epochs before `frontier` are complete.
+    pub(super) fn is_idle_at(&self, frontier: Epoch) -> bool {
+        self.takes_only_commits() && self.inbox.is_empty() && self.epochs_opened() == frontier && !self.is_ending()
     }
 
     /// Adds the small commits that wait behind one. An epoch has a fixed cost, which a busy view then pays less often.

@@ -27,6 +27,8 @@ use crate::repr::time;
 use crate::repr::time::BEGINNING;
 use crate::state::{Arrival, Deaths, HashedBatch, NETTING_BYTES, RowId, Store, Transition, View, WritePart, net};
 
+const FEW_SEEDS: usize = 16;
+
 pub(super) enum Task {
     Store(usize, StoreWork),
     Probe(Seeds),
@@ -281,7 +283,10 @@ impl JoinScheduler {
                 self.timeline.set_alarm(time::now().saturating_add((ttl / 4).min(10 * time::SECOND)));
             }
         }
-        if schedule.outstanding != 1 {
+        // Waking another worker takes longer than a few rows do.
+        let is_brief =
+            || schedule.tasks.iter().all(|task| matches!(task, Task::Import(seeds) if seeds.among.len() <= FEW_SEEDS));
+        if schedule.outstanding == 0 || schedule.outstanding > 1 && !is_brief() {
             outlet.wake_peers();
         }
         Ok(())
