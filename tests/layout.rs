@@ -1,7 +1,7 @@
 //! The folders of `src` import one way, in the order that docs/architecture.md lists them.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
@@ -52,6 +52,46 @@ fn a_folder_imports_only_from_those_above_it() {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+/// Each import that leads from one folder into another beside it, at any depth.
+fn imports_between_siblings() -> BTreeSet<(PathBuf, PathBuf)> {
+    let src = root().join("src");
+    let path = Regex::new(r"\b(crate|super(?:::super)*)((?:::[a-z_0-9]+)+)").unwrap();
+    let mut found = BTreeSet::new();
+    for file in glob::glob(&format!("{}/**/*.rs", src.display())).unwrap().map(Result::unwrap) {
+        let folder = file.parent().unwrap();
+        let module = if file.ends_with("mod.rs") { folder } else { &file };
+        let code = std::fs::read_to_string(&file).unwrap();
+        let lines = code.lines().take_while(|line| *line != "mod tests {");
+        for import in
+            lines.filter(|line| !line.trim_start().starts_with("//")).flat_map(|line| path.captures_iter(line))
+        {
+            let steps_up = import[1].matches("super").count();
+            let start = if steps_up == 0 { &src } else { module.ancestors().nth(steps_up).unwrap() };
+            let target = start.join(import[2][2..].replace("::", "/"));
+            let shared = folder.iter().zip(&target).take_while(|(one, other)| one == other).count();
+            let [from, to] = [folder, &target].map(|whole| whole.iter().take(shared + 1).collect::<PathBuf>());
+            if from.parent() == to.parent() && from != to && to.is_dir() {
+                found.insert((from, to));
+            }
+        }
+    }
+    found
+}
+
+#[test]
+fn no_folders_import_each_other_in_a_circle() {
+    let mut imports = imports_between_siblings();
+    assert!(imports.contains(&(root().join("src/planner/join"), root().join("src/planner/time"))));
+    // Only a circle, and what leads to one, outlasts taking away the imports of folders that import nothing.
+    loop {
+        let importers: BTreeSet<PathBuf> = imports.iter().map(|(from, _)| from.clone()).collect();
+        if imports.extract_if(.., |(_, to)| !importers.contains(to)).count() == 0 {
+            break;
+        }
+    }
+    assert!(imports.is_empty(), "{imports:#?}");
 }
 
 #[test]

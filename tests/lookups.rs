@@ -57,9 +57,10 @@ fn a_lookup_reads_only_the_rows_that_it_finds() {
 }
 
 type Row = (i64, i64, Option<i64>);
+type Test = Box<dyn Fn(&Row) -> bool>;
 
 /// A condition on the columns `id`, `a` and `b`, as SQL and as a function.
-fn condition(random: &mut SmallRng) -> (String, Box<dyn Fn(&Row) -> bool>) {
+fn condition(random: &mut SmallRng) -> (String, Test) {
     let [x, y, z] = [(); 3].map(|()| random.random_range(0..8));
     match random.random_range(0..8) {
         0 => (format!("id = {x}"), Box::new(move |row| row.0 == x)),

@@ -67,10 +67,10 @@ impl Saver {
     fn capture(&self, query: &Arc<Query>, earlier: &Files) -> Result<Vec<SourceState>> {
         let (has_state, mut captures) =
             (query.plan.layout.as_ref().is_some_and(|layout| query.node() < layout.cores), Vec::new());
-        for (at, kept) in query.state_handles().iter().enumerate() {
+        for (at, handle) in query.state_handles().iter().enumerate() {
             captures.push(
-                (has_state && kept.holders.is_divided())
-                    .then(|| Capture::of(kept, earlier.get(at).cloned().flatten(), false))
+                (has_state && handle.holders.is_divided())
+                    .then(|| Capture::of(handle, earlier.get(at).cloned().flatten(), false))
                     .transpose()?,
             );
         }

@@ -54,12 +54,12 @@ pub struct InputPosition {
     /// Whether it has yet to catch up with what its sources held when it was created.
     #[serde(default)]
     is_catching_up: bool,
-    sources: Vec<SourceStanding>,
+    sources: Vec<SourcePosition>,
     inbox: Vec<Undelivered>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct SourceStanding {
+struct SourcePosition {
     /// `None` for files or a topic that have ended, and for what is neither.
     #[serde(rename = "bookmark")]
     source_offset: Option<SourceOffset>,
@@ -198,7 +198,7 @@ impl Query {
 
     /// The state of its operators, in the order of the plan.
     pub fn state_handles(&self) -> Vec<StateHandle> {
-        self.kept.concat()
+        self.handles.concat()
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -218,7 +218,7 @@ impl Query {
         let source = |(number, (source_offset, clock)): (usize, SourceState)| {
             let has_rows_held_back =
                 source_offset.as_ref().is_some_and(|source_offset| source_offset.held_back.is_some());
-            SourceStanding { source_offset, has_rows_held_back, clock, noted: timeline.reading(Track::Source(number)) }
+            SourcePosition { source_offset, has_rows_held_back, clock, noted: timeline.reading(Track::Source(number)) }
         };
         let sources = scheduler.source_states().into_iter().enumerate().map(source).collect();
         let undelivered =

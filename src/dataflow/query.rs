@@ -89,7 +89,7 @@ pub struct Query {
     /// Each with its node.
     pub meshes: Vec<(NodeId, Arc<Mesh>)>,
     /// Its operators' state, by plan node.
-    pub(super) kept: Vec<Vec<StateHandle>>,
+    pub(super) handles: Vec<Vec<StateHandle>>,
     /// Where the transitions go of each source that is imported.
     pub(super) importers: Vec<(usize, Weak<Transitions>)>,
     pub(super) shared_join: Option<Weak<SharedJoinHandle>>,
@@ -176,7 +176,7 @@ impl Query {
         let monitors = stateful().map(|own| own?.monitor.clone()).collect();
         let filters = instances.iter().map(Instance::filter).collect();
         let meshes = stateful().enumerate().filter_map(|(node, own)| Some((node, own?.mesh.clone()?))).collect();
-        let kept = stateful().map(|own| own.map_or_else(Vec::new, |own| own.kept.clone())).collect();
+        let handles = stateful().map(|own| own.map_or_else(Vec::new, |own| own.handles.clone())).collect();
         let shared_join = stateful().find_map(|own| own?.shared.clone());
         let importers = stateful().flatten().flat_map(|own| own.importers.clone()).collect();
         let mut time = Timekeeper::new(&plan, &timeline, &watermarks);
@@ -224,7 +224,7 @@ impl Query {
             account,
             errors,
             meshes,
-            kept,
+            handles,
             importers,
             shared_join,
             checkpoints: AtomicU64::new(0),

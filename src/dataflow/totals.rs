@@ -81,7 +81,7 @@ impl Query {
     pub fn watermarks(&self) -> Vec<WatermarkStatus> {
         let mut all: Vec<WatermarkStatus> =
             self.elsewhere(|others| others.iter().flat_map(|other| other.watermarks.clone()).collect());
-        all.extend(self.watermarks.standings());
+        all.extend(self.watermarks.statuses());
         all.sort_by_key(|part| (part.source, part.has_ended, part.watermark, part.held_by.is_none()));
         all.dedup_by_key(|part| part.source);
         all.extend(self.upstream.streams.iter().flat_map(|(kept_rows, _)| kept_rows.watermarks()));
@@ -90,6 +90,6 @@ impl Query {
 
     /// The stream whose watermark is lowest, of those that have not ended.
     pub fn slowest(&self) -> Option<WatermarkStatus> {
-        self.watermarks().into_iter().filter(|standing| !standing.has_ended).min_by_key(|standing| standing.watermark)
+        self.watermarks().into_iter().filter(|status| !status.has_ended).min_by_key(|status| status.watermark)
     }
 }

@@ -37,7 +37,7 @@ impl Instance {
 pub struct Stateful {
     pub routing: Routing,
     pub shares: Vec<Box<dyn Operator>>,
-    pub kept: Vec<StateHandle>,
+    pub handles: Vec<StateHandle>,
     pub monitor: Option<Arc<JoinMonitor>>,
     pub mesh: Option<Arc<Mesh>>,
     pub shared: Option<Weak<SharedJoinHandle>>,
@@ -130,7 +130,7 @@ pub struct Site<'a> {
 impl Stateful {
     pub(super) fn of<O: Operator + 'static>(routing: Routing, shares: impl IntoIterator<Item = O>) -> Self {
         let shares = shares.into_iter().map(|share| Box::new(share) as Box<dyn Operator>).collect();
-        Self { routing, shares, kept: Vec::new(), monitor: None, mesh: None, shared: None, importers: Vec::new() }
+        Self { routing, shares, handles: Vec::new(), monitor: None, mesh: None, shared: None, importers: Vec::new() }
     }
 }
 
@@ -157,7 +157,7 @@ impl Site<'_> {
             Routing::ByKey(key) => Holders::ByKey(key.clone()),
         };
         Ok(Stateful {
-            kept: vec![StateHandle { holders, ..StateHandle::unnamed(Arc::new(state)) }],
+            handles: vec![StateHandle { holders, ..StateHandle::unnamed(Arc::new(state)) }],
             ..Stateful::of(routing, shares)
         })
     }
@@ -227,8 +227,8 @@ pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
             }
         };
     let mut stateful = stateful?;
-    for (piece, kept) in stateful.kept.iter_mut().enumerate() {
-        kept.name = node.state_id.piece(piece);
+    for (piece, handle) in stateful.handles.iter_mut().enumerate() {
+        handle.name = node.state_id.piece(piece);
     }
     Ok(Instance::Stateful(stateful))
 }

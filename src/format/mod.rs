@@ -14,6 +14,7 @@ mod diagnostics;
 pub mod framing;
 pub mod infer;
 pub mod json;
+pub mod json_rows;
 mod literals;
 mod nested;
 mod numbers;

@@ -4,9 +4,9 @@
 //! that it lists to go on giving the same state.
 
 use super::join::fuse;
+use super::join::ttl;
 use super::rel::{ColumnId, Columns, Rel};
 use super::rewrite::{inlining, mesh, pushdown};
-use super::time::ttl;
 use super::{Resolver, Shaping};
 use crate::catalog::Settings;
 use crate::common::error::Result;

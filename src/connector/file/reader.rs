@@ -25,7 +25,7 @@ use crate::format::columns::Wanted;
 use crate::format::csv::{self, Dialect};
 use crate::format::partitioning::PartitionValues;
 use crate::format::spelling::{Evidence, Spelling};
-use crate::format::{Cells, Origin, Parsed, json};
+use crate::format::{Cells, Origin, Parsed, json, json_rows};
 
 /// The rows that are searched for evidence of spelling, unless they leave a doubt.
 const ROWS_SURVEYED: usize = 1000;
@@ -112,7 +112,7 @@ impl Form {
         Ok(match self {
             Self::Csv(dialect) => Syntax::Csv(dialect.layout(decoding, schema, &wanted.positions, Path::new(name))?),
             Self::Json(framing) => {
-                Syntax::Json(*framing, Box::new(json::Decoder::new(decoding, schema, wanted, |_| true)))
+                Syntax::Json(*framing, Box::new(json_rows::Decoder::new(decoding, schema, wanted, |_| true)))
             }
         })
     }
@@ -121,7 +121,7 @@ impl Form {
 /// Finds some columns' text in a block.
 pub(super) enum Syntax {
     Csv(csv::RecordLayout),
-    Json(Framing, Box<json::Decoder>),
+    Json(Framing, Box<json_rows::Decoder>),
 }
 
 /// Where a block's records are, by their numbers.

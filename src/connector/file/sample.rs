@@ -14,7 +14,7 @@ use crate::connector::Diagnostics;
 use crate::format::columns::{Wanted, match_fields};
 use crate::format::csv::Dialect;
 use crate::format::infer::{Profile, could_be_numbers};
-use crate::format::json;
+use crate::format::json_rows;
 use crate::format::partitioning::PartitionValues;
 use crate::format::spelling::Evidence;
 use crate::repr::types::schema_of;
@@ -26,7 +26,7 @@ pub(super) struct TextSample<'a> {
     decoding: &'a mut Decoding,
     declared: Option<SchemaRef>,
     diagnostics: &'a Diagnostics,
-    records: json::Sample,
+    records: json_rows::Sample,
     /// Those of CSV, if they are inferred.
     columns: Vec<(String, Profile)>,
     /// The declared columns that no header has had, with the first file's error. `None` until a file is seen.
@@ -36,7 +36,7 @@ pub(super) struct TextSample<'a> {
 
 impl<'a> TextSample<'a> {
     pub(super) fn new(decoding: &'a mut Decoding, declared: Option<SchemaRef>, diagnostics: &'a Diagnostics) -> Self {
-        let records = json::Sample::new(decoding.format);
+        let records = json_rows::Sample::new(decoding.format);
         let partition = PartitionValues::default();
         Self { decoding, declared, diagnostics, records, columns: Vec::new(), lacking: None, partition }
     }

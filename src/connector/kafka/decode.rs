@@ -21,7 +21,7 @@ use crate::format::columns::Wanted;
 use crate::format::debezium::{LogPosition, mongo};
 use crate::format::framing::{SchemaId, unframed_object};
 use crate::format::spelling::Spelling;
-use crate::format::{Cells, Fault, Origin, Parsed, csv, json, moment_text};
+use crate::format::{Cells, Fault, Origin, Parsed, csv, json, json_rows, moment_text};
 use crate::repr::change::{ChangeBatch, REPEATED_DELETE};
 use crate::repr::types::batch_of;
 
@@ -101,7 +101,7 @@ pub(super) struct Decoder {
     pub format: Arc<TopicFormat>,
     pub wanted: Wanted,
     /// Also reads keys.
-    json: json::Decoder,
+    json: json_rows::Decoder,
     csv: Option<csv::RecordLayout>,
     /// By wanted column.
     metadata: Vec<(usize, Metadata)>,
@@ -124,7 +124,7 @@ impl Decoder {
         let columns = || wanted.fields.iter().enumerate();
         Self {
             format: format.clone(),
-            json: json::Decoder::new(decoding, schema, &wanted, |name| metadata_of(name).is_none()),
+            json: json_rows::Decoder::new(decoding, schema, &wanted, |name| metadata_of(name).is_none()),
             csv: delimiter
                 .map(|delimiter| csv::RecordLayout::by_position(delimiter, in_value.len().max(1), fields, decoding)),
             metadata: columns().filter_map(|(column, field)| Some((column, metadata_of(field.name())?))).collect(),

@@ -22,7 +22,7 @@ use crate::format::avro::ReaderSchema;
 use crate::format::columns::find_field;
 use crate::format::debezium::{connector_of, mongo};
 use crate::format::framing::unframed_object;
-use crate::format::{check_readable, csv, json};
+use crate::format::{check_readable, csv, json_rows};
 use crate::repr::types::TIMESTAMP;
 use crate::sql::Name;
 
@@ -56,7 +56,7 @@ pub(in crate::connector) fn resolve(
     })?;
     let is_avro = registered.is_some();
     let is_in_value = |name: &&String| options.metadata.iter().all(|(column, _)| column != *name);
-    let mut records = json::Sample::new(options.decoding.format);
+    let mut records = json_rows::Sample::new(options.decoding.format);
     let inferred = match (options.decoding.format, registered) {
         (_, Some(ReaderSchema { columns, fields })) => {
             options.decoding.reader_fields = fields;

@@ -182,15 +182,15 @@ impl Watermarks {
     }
 
     /// Each stream's name, its watermark, and the partition that holds that where it is.
-    pub fn standings(&self) -> Vec<WatermarkStatus> {
-        let standing = |stream: &Stream| WatermarkStatus {
+    pub fn statuses(&self) -> Vec<WatermarkStatus> {
+        let status = |stream: &Stream| WatermarkStatus {
             source: stream.source,
             stream: stream.name.clone(),
             watermark: Some(stream.reading().watermark).filter(|&watermark| watermark != BEGINNING),
             held_by: stream.partitions.holder().map(str::to_owned),
             has_ended: stream.partitions.has_ended(),
         };
-        self.streams.lock().iter().map(standing).collect()
+        self.streams.lock().iter().map(status).collect()
     }
 
     fn signal(&self, stream: usize, signal: Signal) {

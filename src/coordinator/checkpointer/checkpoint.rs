@@ -36,12 +36,12 @@ impl Draft {
         let query = member.query().filter(|_| !is_finished);
         let spread = query.and_then(|query| Some((query.network()?, query)));
         let followers = spread.map(|(network, query)| capture_shares(network, query, &earlier.shares)).transpose()?;
-        let capture = |kept: &StateHandle| {
-            Capture::of(kept, earlier.state.iter().find(|file| file.name == kept.name).cloned(), may_share)
+        let capture = |handle: &StateHandle| {
+            Capture::of(handle, earlier.state.iter().find(|file| file.name == handle.name).cloned(), may_share)
         };
-        let mut kept = member.state_handles(is_finished);
-        kept.extend(query.into_iter().flat_map(Query::output_state).filter(|kept| kept.state.rows() > 0));
-        let state = kept.iter().map(capture).collect::<Result<_>>()?;
+        let mut handles = member.state_handles(is_finished);
+        handles.extend(query.into_iter().flat_map(Query::output_state).filter(|handle| handle.state.rows() > 0));
+        let state = handles.iter().map(capture).collect::<Result<_>>()?;
         let (sender, sealed) = flume::bounded(1);
         let staging = member.outbox.as_ref().map(|outbox| outbox.staging.clone());
         let seal = move || {

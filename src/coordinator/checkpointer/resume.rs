@@ -103,15 +103,15 @@ impl Checkpointer {
             view.and_then(|view| view.entry.collection.as_ref()).is_some_and(|view| !view.has_completed(commit))
         };
         query.stand_at(input_position, checkpoint.commit, will_answer);
-        let mut kept = member.state_handles(checkpoint.is_finished);
-        let is_saved = |kept: &StateHandle| checkpoint.state.iter().any(|file| file.name == kept.name);
-        kept.extend(query.output_state().into_iter().filter(is_saved));
+        let mut handles = member.state_handles(checkpoint.is_finished);
+        let is_saved = |handle: &StateHandle| checkpoint.state.iter().any(|file| file.name == handle.name);
+        handles.extend(query.output_state().into_iter().filter(is_saved));
         let shares = checkpoint.shares.iter().flatten().flatten();
         let files: Vec<StateFile> = checkpoint.state.iter().chain(shares).filter(|_| has_state).cloned().collect();
         super::side_by_side(&[true, false], |&is_own| match is_own {
-            true if has_state => restore_state(self.folder.path(), Some(query), &kept, &files, coordinator.workers),
+            true if has_state => restore_state(self.folder.path(), Some(query), &handles, &files, coordinator.workers),
             false if query.network().is_some() => {
-                let names: Vec<String> = query.state_handles().into_iter().map(|kept| kept.name).collect();
+                let names: Vec<String> = query.state_handles().into_iter().map(|handle| handle.name).collect();
                 let files: Vec<StateFile> = files.iter().filter(|file| names.contains(&file.name)).cloned().collect();
                 coordinator
                     .ask_followers::<()>(|_| Request::Resume(query.number, query.readings(), files.clone()))

@@ -18,7 +18,7 @@ use crate::state::Frames;
 pub fn restore_state(
     folder: &Path,
     query: Option<&Arc<Query>>,
-    kept: &[StateHandle],
+    handles: &[StateHandle],
     saved: &[StateFile],
     workers: usize,
 ) -> Result<()> {
@@ -31,27 +31,27 @@ pub fn restore_state(
         by_name.entry(&file.name).or_default().push(file);
     }
     let mut unread = Vec::new();
-    for kept in kept {
-        let missing = || Error::internal(format!("the checkpoint lacks the state {}", kept.name));
-        unread.push((kept, by_name.remove(&*kept.name).ok_or_else(missing)?));
+    for handle in handles {
+        let missing = || Error::internal(format!("the checkpoint lacks the state {}", handle.name));
+        unread.push((handle, by_name.remove(&*handle.name).ok_or_else(missing)?));
     }
     if let Some(name) = by_name.keys().next() {
         return Err(Error::internal(format!("the plan has no place for the state {name}")));
     }
     unread.sort_by_key(|(_, files)| files[0].extent.bytes);
     let unread = Mutex::new(unread);
-    let restore = |(kept, files): (&StateHandle, Vec<&StateFile>)| {
+    let restore = |(handle, files): (&StateHandle, Vec<&StateFile>)| {
         let all: Frames =
             Box::new(files.iter().map(|file| file.frames(folder)).collect::<Result<Vec<_>>>()?.into_iter().flatten());
         // A table is restored whatever it takes, so that it can be dropped.
         let (own, account) = (
-            place.into_iter().fold(all, |all, place| kept.holders.share(all, place)),
+            place.into_iter().fold(all, |all, place| handle.holders.share(all, place)),
             query.map(|query| query.account.clone()),
         );
-        kept.state.restore(Box::new(own.map(move |frame| account.iter().try_for_each(Account::check).and(frame))))
+        handle.state.restore(Box::new(own.map(move |frame| account.iter().try_for_each(Account::check).and(frame))))
     };
-    super::side_by_side(&vec![(); workers.min(kept.len())], |()| {
+    super::side_by_side(&vec![(); workers.min(handles.len())], |()| {
         std::iter::from_fn(|| unread.lock().pop()).try_for_each(restore)
     })?;
-    kept.iter().try_for_each(|kept| kept.state.resume())
+    handles.iter().try_for_each(|handle| handle.state.resume())
 }

@@ -60,7 +60,7 @@ impl Query {
             memory_bytes,
             spilled_bytes,
             progress,
-            watermarks: self.watermarks.standings(),
+            watermarks: self.watermarks.statuses(),
             wait: self.diagnostics.wait(),
             lag: self.diagnostics.lag(),
         }

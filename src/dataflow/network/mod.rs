@@ -9,6 +9,7 @@ mod packet;
 mod peers;
 mod post;
 mod rendezvous;
+mod report;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -39,6 +40,7 @@ pub(super) use post::Signal;
 use post::{Fault, Letter, Post};
 use rendezvous::{CONTROL, DATA};
 pub use rendezvous::{Connected, Rendezvous};
+pub(super) use report::Report;
 
 /// How often the centre fetches the followers' warnings and figures, if no statement does.
 const REFRESH_TIME: Duration = Duration::from_secs(1);

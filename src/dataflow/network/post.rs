@@ -9,10 +9,10 @@ use serde_json::Value;
 use timely::bytes::arc::Bytes;
 use timely::communication::{Allocator, AllocatorBuilder, Bytesable, initialize_from};
 
+use super::Report;
 use super::link::SILENCE;
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
-use crate::dataflow::scheduler::Report;
 use crate::dataflow::timekeeper::Clocks;
 use crate::repr::change::Epoch;
 

@@ -2,157 +2,33 @@
 //!
 //! Tables in files and topics are read first. Streams are then read side by side, whichever is least far along
 //! going next, unless another has waited too long. Of those that have an event time, only the earliest is read.
-//! A commit is always an epoch of its own.
+//! A commit never shares an epoch with those, and is never divided.
 
+mod delivery;
+mod inlet;
 mod rounds;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::clock::FIRST_EPOCH;
-use super::control::Lease;
-use super::errors::Inherited;
 use super::limits::EpochLimits;
 use super::timekeeper::Timekeeper;
 use crate::common::error::Result;
 use crate::connector::{MAX_PIECE_ROWS, Next, SavedClock, Source, SourceOffset, Tether};
-use crate::persist::RunTime;
 use crate::repr::change::{ChangeBatch, Epoch};
 use crate::state::{Transition, Version};
-pub(super) use rounds::Report;
+pub(super) use delivery::Delivery;
+pub(super) use inlet::Inlet;
+use inlet::SourceReader;
 use rounds::Rounds;
 
-/// A live stream must get its turn while a long one is being read.
-const MAX_NEGLECT: Duration = Duration::from_millis(20);
 /// One epoch is decoded while the one before it is joined.
 const EPOCHS_IN_FLIGHT: Epoch = 2;
 
-/// A commit of more changes than this is an epoch of its own.
-const COALESCED_ROWS: usize = 1024;
-
 /// Where a source is to go on from. Files and topics that have not ended have an offset.
 pub type SourceState = (Option<SourceOffset>, Option<SavedClock>);
-
-/// Changes from tables and views that belong to one epoch.
-#[derive(Default)]
-pub(super) struct Delivery {
-    /// The clock's epoch.
-    pub commit: Option<u64>,
-    /// Whether it has the rows that the query starts with.
-    pub is_first: bool,
-    /// If the commit is replayed from the log, when it was made.
-    pub logged: Option<RunTime>,
-    /// The sources that are views, and have yet to say how the commit changed them.
-    pub awaiting: Vec<usize>,
-    /// The live sources that must first be read to their next stops.
-    pub stops: Vec<usize>,
-    pub parts: Vec<(usize, ChangeBatch)>,
-    /// In place of the parts, for the sources that are imported.
-    pub transitions: Vec<(usize, Transition)>,
-    /// The errors that stand in those views after these changes.
-    pub errors: Inherited,
-    pub leases: Vec<Lease>,
-}
-
-impl Delivery {
-    fn is_empty(&self) -> bool {
-        !self.is_first && self.parts.is_empty() && self.transitions.is_empty() && self.errors.is_empty()
-    }
-
-    fn is_small_commit(&self) -> bool {
-        let parts = self.parts.iter().map(|(_, changes)| changes.len());
-        let rows: usize = parts.chain(self.transitions.iter().map(|(_, transition)| transition.changes())).sum();
-        let is_complete = self.awaiting.is_empty() && self.stops.is_empty();
-        self.commit > Some(FIRST_EPOCH)
-            && !self.is_first
-            && is_complete
-            && self.errors.is_empty()
-            && rows <= COALESCED_ROWS
-    }
-
-    fn can_extend(&self, later: &Self) -> bool {
-        let follows = |(source, next): &(usize, Transition)| {
-            self.transitions.iter().all(|(own, transition)| own != source || transition.can_extend(next))
-        };
-        later.transitions.iter().all(follows)
-    }
-
-    fn has_changes_of(&self, source: usize) -> bool {
-        self.parts.iter().any(|(own, _)| *own == source)
-            || self.transitions.iter().any(|(own, _)| *own == source)
-            || self.errors.iter().any(|(own, _)| *own == source)
-    }
-
-    /// Adds changes that follow its own.
-    fn extend(&mut self, mut later: Self) -> Result<()> {
-        self.parts.append(&mut later.parts);
-        self.errors.append(&mut later.errors);
-        self.leases.append(&mut later.leases);
-        for (source, transition) in later.transitions {
-            match self.transitions.iter_mut().find(|(own, _)| *own == source) {
-                None => self.transitions.push((source, transition)),
-                Some((_, own)) => own.extend(transition)?,
-            }
-        }
-        Ok(())
-    }
-}
-
-pub(super) enum Inlet {
-    Reader(Reader),
-    Collection { has_ended: bool },
-}
-
-pub(super) struct Reader {
-    /// `None` while a worker cuts a piece from it, and once it has ended.
-    source: Option<Box<dyn Source>>,
-    is_table: bool,
-    progress: f64,
-    not_before: Option<Instant>,
-    tether: Option<Arc<Tether>>,
-    is_idle: bool,
-    /// A table with no end is loaded once its source has answered this.
-    loaded_by: Option<u64>,
-    served: Instant,
-    rows: usize,
-}
-
-impl Reader {
-    fn is_ready(&self, now: Instant) -> bool {
-        let has_news = || self.tether.as_ref().is_some_and(|tether| tether.has_news());
-        self.source.is_some() && self.not_before.is_none_or(|time| time <= now) && (!self.is_idle || has_news())
-    }
-
-    fn endless_tether(&self) -> Option<&Arc<Tether>> {
-        self.tether.as_ref().filter(|tether| tether.is_endless())
-    }
-
-    /// The lowest goes next.
-    fn rank(&self, now: Instant) -> (f64, Instant) {
-        let is_neglected = self.endless_tether().is_some() && now - self.served > MAX_NEGLECT;
-        (if is_neglected { 0.0 } else { self.progress }, self.served)
-    }
-}
-
-impl Inlet {
-    pub(super) fn reader(source: Box<dyn Source>, is_table: bool) -> Self {
-        let tether = source.tether();
-        let loaded_by = tether.as_ref().filter(|tether| is_table && tether.is_endless()).map(|tether| tether.ask());
-        let (source, served) = (Some(source), Instant::now());
-        Self::Reader(Reader {
-            source,
-            is_table,
-            progress: 0.0,
-            not_before: None,
-            tether,
-            is_idle: false,
-            loaded_by,
-            served,
-            rows: 0,
-        })
-    }
-}
 
 pub(super) enum Claim {
     Read {
@@ -276,7 +152,7 @@ impl EpochScheduler {
         self.inlets.iter().enumerate().map(place).collect()
     }
 
-    fn unfinished_readers(&self) -> impl Iterator<Item = (usize, &Reader)> {
+    fn unfinished_readers(&self) -> impl Iterator<Item = (usize, &SourceReader)> {
         self.inlets.iter().enumerate().filter_map(|(source, inlet)| match inlet {
             Inlet::Reader(reader) if reader.progress < 1.0 => Some((source, reader)),
             _ => None,
@@ -408,8 +284,9 @@ impl EpochScheduler {
     }
 
     fn is_due(&self, delivery: &Delivery) -> bool {
-        let is_stopped =
-            |reader: &Reader| reader.source.is_some() && reader.tether.as_ref().is_none_or(|own| own.is_stopped());
+        let is_stopped = |reader: &SourceReader| {
+            reader.source.is_some() && reader.tether.as_ref().is_none_or(|own| own.is_stopped())
+        };
         delivery.awaiting.is_empty()
             && self.unfinished_readers().all(|(source, reader)| !delivery.stops.contains(&source) || is_stopped(reader))
     }
@@ -419,7 +296,7 @@ impl EpochScheduler {
     }
 
     /// The tables' readers or the streams', less those that are ahead of another by the same measure.
-    fn readers_in_step(&self, tables: bool) -> Vec<(usize, &Reader)> {
+    fn readers_in_step(&self, tables: bool) -> Vec<(usize, &SourceReader)> {
         let readers = self.unfinished_readers().filter(|(_, reader)| reader.is_table == tables);
         let readers: Vec<_> = readers
             .map(|(source, reader)| {
@@ -446,7 +323,7 @@ impl EpochScheduler {
     }
 
     fn take_reader(&mut self, source: usize, now: Instant, is_table: bool) -> Claim {
-        let Inlet::Reader(Reader { source: slot, .. }) = &mut self.inlets[source] else { return Claim::Busy };
+        let Inlet::Reader(SourceReader { source: slot, .. }) = &mut self.inlets[source] else { return Claim::Busy };
         let Some(reader) = slot.take() else { return Claim::Busy };
         // Room is set aside for the largest piece, until its real size is known.
         self.rows += MAX_PIECE_ROWS;

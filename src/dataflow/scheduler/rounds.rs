@@ -7,11 +7,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
-
 use super::EpochScheduler;
-use crate::connector::{Tether, TimeReport, pool};
-use crate::dataflow::network::{Peers, Signal};
+use crate::connector::{Tether, pool};
+use crate::dataflow::network::{Peers, Report, Signal};
 use crate::dataflow::timekeeper::{Clocks, Measure};
 use crate::plan::Plan;
 use crate::repr::change::Epoch;
@@ -20,19 +18,6 @@ use crate::sql::Kind;
 
 /// A reader waits once it has been ahead of another node's for this many epochs.
 const LEAD_EPOCHS: usize = 2;
-
-/// By source, how far its reader has come, if that has more to give.
-type Positions = Vec<Option<(Measure, Time)>>;
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(in crate::dataflow) struct Report {
-    ended: Vec<usize>,
-    times: Vec<TimeReport>,
-    positions: Positions,
-    reads_tables: bool,
-    /// The last of the centre's questions that its sources have answered.
-    answered: u64,
-}
 
 pub(super) struct Rounds {
     peers: Arc<Peers>,

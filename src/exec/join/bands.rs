@@ -73,7 +73,7 @@ impl RouteReader<'_> {
     }
 
     /// If a step's padding waits for the watermark, whether it has stopped waiting for each tuple.
-    pub(super) fn are_ripe(&self, tuples: &Tuples, step: usize) -> Result<Option<Vec<bool>>> {
+    pub(super) fn are_past_deadline(&self, tuples: &Tuples, step: usize) -> Result<Option<Vec<bool>>> {
         let Some(deadline) = self.route.steps[step].deadline else { return Ok(None) };
         let moments = self.core.moments.read();
         let moment = if self.view(step) == View::New { &moments.now } else { &moments.before };

@@ -105,7 +105,7 @@ impl Core {
     }
 
     /// Each store of its own, and then the statistics of `join`, whose core this is.
-    pub(super) fn kept(&self, join: Weak<impl Resumed>) -> Vec<StateHandle> {
+    pub(super) fn handles(&self, join: Weak<impl Resumed>) -> Vec<StateHandle> {
         let store = |at: usize| StateHandle::of_join_input(&self.plan, at, Arc::new(Arc::downgrade(&self.stores[at])));
         let private = (0..self.stores.len()).filter(|&at| self.imports[at].is_none());
         private.map(store).chain([Self::statistics(join)]).collect()

@@ -32,9 +32,11 @@ impl ImportedStep<'_> {
     /// Drops the tuples that the step does not let pass, and binds it in the rest. Gives how many pass, and their matches.
     pub(super) fn bind(&self, tuples: &mut Tuples, outlet: &dyn Outlet) -> Result<(u64, u64)> {
         let role = self.reader.route.steps[self.step].role;
-        let flips = self.reader.route.trigger == Trigger::OnMatchChange { step: self.step };
+        let is_on_match_change = self.reader.route.trigger == Trigger::OnMatchChange { step: self.step };
         let Copied { mut lists, rows } = match role {
-            Role::Inner | Role::Left if !flips => self.lookup(tuples.len(), self.reader.view(self.step))?,
+            Role::Inner | Role::Left if !is_on_match_change => {
+                self.lookup(tuples.len(), self.reader.view(self.step))?
+            }
             _ => Copied { lists: vec![Matches::NONE; tuples.len()], rows: Vec::new() },
         };
         if role != Role::Inner {

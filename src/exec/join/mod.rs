@@ -59,9 +59,9 @@ pub(super) fn instantiate(
         inputs.push(Some(imported));
     }
     let scheduler = Arc::new(JoinScheduler::new(plan, inputs, site)?);
-    let (kept, monitor) = (scheduler.core.kept(Arc::downgrade(&scheduler)), Some(scheduler.core.monitor.clone()));
+    let (handles, monitor) = (scheduler.core.handles(Arc::downgrade(&scheduler)), Some(scheduler.core.monitor.clone()));
     let shares = (0..site.workers).map(|_| MultiJoin { scheduler: scheduler.clone(), paused: None, next: None });
-    Ok(Stateful { kept, monitor, importers, ..Stateful::of(Routing::Anywhere, shares) })
+    Ok(Stateful { handles, monitor, importers, ..Stateful::of(Routing::Anywhere, shares) })
 }
 
 impl Resumed for JoinScheduler {

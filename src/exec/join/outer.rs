@@ -86,20 +86,21 @@ pub(super) fn decide(
     (before, after): (&[bool], &[bool]),
 ) -> Result<Found> {
     let role = reader.route.steps[step].role;
-    let (flips, ripens) = (
+    let (is_on_match_change, is_on_watermark) = (
         reader.route.trigger == Trigger::OnMatchChange { step },
         reader.route.trigger == Trigger::OnWatermark { step },
     );
-    let are_ripe = reader.are_ripe(tuples, step)?.unwrap_or_else(|| vec![true; first.len()]);
+    let are_past_deadline = reader.are_past_deadline(tuples, step)?.unwrap_or_else(|| vec![true; first.len()]);
     // `None` stands for the tuple's own matches.
-    let outcome = |before: bool, after: bool, is_ripe: bool| {
+    let outcome = |before: bool, after: bool, is_past_deadline: bool| {
         let has_match = if reader.seeds.inserting { after } else { before };
-        let is_wanted = if flips { before != after && after == reader.seeds.born } else { before == after };
+        let is_wanted =
+            if is_on_match_change { before != after && after == reader.seeds.born } else { before == after };
         Some(match role {
-            _ if ripens && has_match => DROPPED,
-            Role::Left if !flips && (before || after) => return None,
+            _ if is_on_watermark && has_match => DROPPED,
+            Role::Left if !is_on_match_change && (before || after) => return None,
             Role::Semi | Role::Mark if is_wanted && has_match => MATCHED,
-            _ if !is_ripe => DROPPED,
+            _ if !is_past_deadline => DROPPED,
             Role::Left | Role::Anti | Role::Mark if is_wanted && !has_match => Matches::PADDING,
             _ => DROPPED,
         })
@@ -107,11 +108,12 @@ pub(super) fn decide(
     // Whether a tuple has a match is as good as random, so its outcome is read from a table and not branched to.
     let by_case: [_; 8] = std::array::from_fn(|case| outcome(case & 1 != 0, case & 2 != 0, case & 4 != 0));
     let (is_own, fixed) = (by_case.map(|fixed| fixed.is_none()), by_case.map(|fixed| fixed.unwrap_or(DROPPED)));
-    for (((run, &before), &after), &is_ripe) in first.iter_mut().zip(before).zip(after).zip(&are_ripe) {
-        let case = usize::from(before) | usize::from(after) << 1 | usize::from(is_ripe) << 2;
+    for (((run, &before), &after), &is_past_deadline) in first.iter_mut().zip(before).zip(after).zip(&are_past_deadline)
+    {
+        let case = usize::from(before) | usize::from(after) << 1 | usize::from(is_past_deadline) << 2;
         *run = select_unpredictable(is_own[case], *run, fixed[case]);
     }
-    second.take_if(|_| role != Role::Left || flips || ripens);
+    second.take_if(|_| role != Role::Left || is_on_match_change || is_on_watermark);
     for (at, run) in second.iter_mut().flatten().enumerate() {
         *run = if before[at] || after[at] { *run } else { DROPPED };
     }

@@ -297,7 +297,7 @@ impl JoinScheduler {
             let mut tasks: Vec<Task> = (0..self.core.stores.len()).flat_map(|input| self.probes_of(input)).collect();
             for (number, route) in self.core.plan.routes.iter().enumerate() {
                 if let Trigger::OnWatermark { step } = route.trigger {
-                    tasks.extend(self.ripened(number, route, step)?);
+                    tasks.extend(self.probes_on_watermark(number, route, step)?);
                 }
             }
             return Ok(tasks);
@@ -411,7 +411,7 @@ impl JoinScheduler {
     }
 
     /// The probes of the stored rows for which this epoch has ended a step's wait.
-    fn ripened(&self, number: usize, route: &Route, step: usize) -> Result<Vec<Task>> {
+    fn probes_on_watermark(&self, number: usize, route: &Route, step: usize) -> Result<Vec<Task>> {
         let Some(deadline) = route.steps[step].deadline.filter(|_| self.can_match(route, true)) else {
             return Ok(Vec::new());
         };

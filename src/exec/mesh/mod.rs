@@ -55,9 +55,9 @@ impl Mesh {
             errors: site.errors.clone(),
             queue: Mutex::new(Queue::new(plan, input, site)?),
         });
-        let kept = vec![StateHandle::unnamed(mesh.clone())];
+        let handles = vec![StateHandle::unnamed(mesh.clone())];
         let shares = (0..site.workers).map(|_| MeshJoin { mesh: mesh.clone(), paused: None });
-        Ok(Stateful { kept, mesh: Some(mesh.clone()), ..Stateful::of(Routing::Anywhere, shares) })
+        Ok(Stateful { handles, mesh: Some(mesh.clone()), ..Stateful::of(Routing::Anywhere, shares) })
     }
 
     /// Whether it has all the rows of an epoch that it can take for now.

@@ -68,11 +68,11 @@ fn check<'a>(saved: impl Iterator<Item = &'a String>, planned: impl Iterator<Ite
 /// The note that starts a query's `input_position`.
 #[derive(Deserialize)]
 struct InputPosition {
-    sources: Vec<SourceStanding>,
+    sources: Vec<SourcePosition>,
 }
 
 #[derive(Deserialize)]
-struct SourceStanding {
+struct SourcePosition {
     shape: String,
 }
 
@@ -86,7 +86,7 @@ fn source_shapes(plan: &Plan) -> Vec<Shape> {
 
 pub(super) fn rename_state(saved: &mut Saved, plan: &Plan, folder: &Path) -> Result<()> {
     let checkpoint = &mut saved.checkpoint;
-    let missing = || Error::internal("a query has no standing");
+    let missing = || Error::internal("a query has no position in its input");
     let input_position = checkpoint.input_position.as_mut().ok_or_else(missing)?;
     let note: InputPosition = input_position.frames(folder)?.next().ok_or_else(missing)??.read_note()?;
     check(note.sources.iter().map(|source| &source.shape), source_shapes(plan).iter())?;

@@ -4,7 +4,7 @@ use sqlparser::ast::{self, BinaryOperator, Expr};
 use sqlparser::tokenizer::Span;
 
 use crate::common::error::{Error, Result};
-use crate::planner::distribute::division;
+use crate::planner::join::division;
 use crate::planner::rel::Rel;
 use crate::planner::rewrite::mesh;
 use crate::sql::{self, OptionValue};

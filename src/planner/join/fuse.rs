@@ -10,12 +10,12 @@ use super::keys::{self, Flat, FlatBranch};
 use crate::common::error::Result;
 use crate::plan::{Expr, Function, Matching, OnError, Role};
 use crate::planner::Shaping;
-use crate::planner::distribute::division;
 use crate::planner::expr::{
     as_equality, columns_in, equality, is_fallible, is_widening, rejected_if_null, substitute, type_of,
 };
+use crate::planner::join::division;
+use crate::planner::join::window_join::SharedWindows;
 use crate::planner::rel::{ColumnId, Columns, JoinKind, Op, Rel};
-use crate::planner::time::window_join::SharedWindows;
 
 const MAX_INPUTS: usize = 64;
 
@@ -125,7 +125,7 @@ impl Fusion<'_> {
             if self.shaping.lifts_conditions && windows.is_none() {
                 last.extend(division::lift_last_conditions(graph, &join.inputs, self.columns));
             }
-            crate::planner::time::ttl::apply(graph, &join.inputs, self.columns, self.continuous);
+            crate::planner::join::ttl::apply(graph, &join.inputs, self.columns, self.continuous);
         }
         join.name = name;
         let join = match windows {

@@ -5,8 +5,8 @@ use super::{Builder, Built, extended, position};
 use crate::common::error::Result;
 use crate::plan::*;
 use crate::planner::expr::substitute;
+use crate::planner::join::window_join::Unspread;
 use crate::planner::rel::{Call, ColumnId, Order, Rel, TopN};
-use crate::planner::time::window_join::Unspread;
 
 /// Each key is a new column, and the input's column that it comes from.
 type Keys = [(ColumnId, ColumnId)];

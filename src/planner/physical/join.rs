@@ -11,8 +11,8 @@ use crate::plan::{
     Bound, Cell, Emit, Expiry, IndexSpec, JoinInput, JoinPlan, Matching, NodeId, Operation, Role, Route, Slot, Source,
     StoreSpec, Threshold, TimeSpec, Track, Trigger, Versions,
 };
-use crate::planner::distribute::division::divide;
 use crate::planner::expr::columns_in;
+use crate::planner::join::division::divide;
 use crate::planner::join::route_times::RouteTimes;
 use crate::planner::join::routes::Router;
 use crate::planner::rel::{ColumnId, ColumnSet, JoinGraph, Op, Rel};

@@ -15,8 +15,8 @@ use crate::plan::{
     Bound, Emit, Expiry, Expr, Expression, IndexSpec, JoinInput, JoinPlan, Mark, Matching, Node, NodeId, OnError,
     Operation, Role, Route, Signature, Source, StoreSpec, StoredColumn, TimeSpec, Track, WindowInput, WindowJoin,
 };
-use crate::planner::distribute::division::divide;
 use crate::planner::expr::{columns_in, describe_all, is_fallible, substitute};
+use crate::planner::join::division::divide;
 use crate::planner::join::keys::Components;
 use crate::planner::join::route_times::RouteTimes;
 use crate::planner::join::routes::Router;

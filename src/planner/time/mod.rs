@@ -1,6 +1,4 @@
-//! What the planner knows of time: its expressions, the bounds between times, ttls and windows.
+//! What the planner knows of time: its expressions, and the bounds between times.
 
 pub mod bounds;
 pub mod expr;
-pub mod ttl;
-pub mod window_join;

@@ -138,12 +138,10 @@ impl Page<'_> {
             notes.extend((dropped > 0).then(|| format!("dropped {} of unknown rows", plural(dropped, "delete"))));
         }
         notes.extend(node.bound.iter().filter(|_| node.endless).map(show_bound));
-        let standings = self.facts.query.into_iter().flat_map(|query| query.watermarks());
+        let statuses = self.facts.query.into_iter().flat_map(|query| query.watermarks());
         let is_own =
-            |standing: &WatermarkStatus| matches!(node.operation, Operation::Scan(source) if source == standing.source);
-        notes.extend(
-            standings.filter(|standing| is_own(standing) && !standing.has_ended).map(|standing| standing.to_string()),
-        );
+            |status: &WatermarkStatus| matches!(node.operation, Operation::Scan(source) if source == status.source);
+        notes.extend(statuses.filter(|status| is_own(status) && !status.has_ended).map(|status| status.to_string()));
         notes
     }
 

@@ -26,7 +26,7 @@ use crate::connector::task::Task;
 use crate::connector::{Offsets, Request, SourceOffset, StreamClock, Tether};
 use crate::format::columns::Wanted;
 
-/// How often two followers take turns to read on, where a file grows between their looks at it.
+/// How often two tailers take turns to read on, where a file grows between their looks at it.
 const MEETING_TRIES: usize = 3;
 
 pub(in crate::connector) struct Ingestion {
@@ -40,7 +40,7 @@ pub(in crate::connector) struct Ingestion {
 struct SharedTailer {
     number: u64,
     /// It is locked before the log is.
-    follower: Mutex<Tailer>,
+    tailer: Mutex<Tailer>,
     log: Mutex<Log>,
     /// Has it take a step at once.
     nudge: Arc<Notify>,
@@ -49,7 +49,7 @@ struct SharedTailer {
     task: OnceLock<Task>,
 }
 
-/// A query's place in the shared follower's log.
+/// A query's place in the shared tailer's log.
 pub(super) struct Subscription {
     shared: Arc<SharedTailer>,
     number: u64,
@@ -62,31 +62,31 @@ impl Ingestion {
         Arc::new(Self { number: new_number(), queries: AtomicUsize::new(0), shared: Mutex::default(), lag })
     }
 
-    /// Has a query go on with the shared follower, if that can be done now. Its `own` is then of no more use.
+    /// Has a query go on with the shared tailer, if that can be done now. Its `own` is then of no more use.
     pub(super) fn meet(&self, own: &mut Option<Tailer>, tether: &Arc<Tether>) -> Result<Option<Subscription>> {
-        let Some(follower) = own.as_mut().filter(|own| own.is_at_rest() && self.queries.load(SeqCst) > 1) else {
+        let Some(tailer) = own.as_mut().filter(|own| own.is_at_rest() && self.queries.load(SeqCst) > 1) else {
             return Ok(None);
         };
         let mut current = self.shared.lock();
         if let Some(shared) = current.upgrade().filter(|shared| !shared.log.lock().is_closed) {
-            return shared.admit(follower, tether);
+            return shared.admit(tailer, tether);
         }
-        let request = follower.request.clone();
+        let request = tailer.request.clone();
         let clock = match request.clock.as_ref().map(StreamClock::fork) {
             Some(None) => return Ok(None),
             forked => forked.flatten(),
         };
         let shared_request = shared_request(&request, &request.wanted.positions, clock.clone())?;
-        let subscriber = subscriber(follower, follower, tether);
-        let Some(mut follower) = own.take() else { return Ok(None) };
-        follower.become_shared(shared_request, clock);
-        let shared = SharedTailer::start(follower, &self.lag)?;
+        let subscriber = subscriber(tailer, tailer, tether);
+        let Some(mut tailer) = own.take() else { return Ok(None) };
+        tailer.become_shared(shared_request, clock);
+        let shared = SharedTailer::start(tailer, &self.lag)?;
         *current = Arc::downgrade(&shared);
-        Ok(Some(shared.subscribe(&shared.follower.lock(), subscriber, tether)))
+        Ok(Some(shared.subscribe(&shared.tailer.lock(), subscriber, tether)))
     }
 }
 
-/// It skips nothing. A record that is bad as it is cut stops the shared follower, and each query meets it for itself.
+/// It skips nothing. A record that is bad as it is cut stops the shared tailer, and each query meets it for itself.
 fn shared_request(like: &Request, positions: &[usize], clock: Option<StreamClock>) -> Result<Arc<Request>> {
     let wanted = Wanted { event_time: like.wanted.event_time, ..Wanted::new(&like.schema, &[], positions)? };
     Ok(Arc::new(Request { clock, base: like.base.clone(), part: like.part, ..like.for_trial(wanted, false)? }))
@@ -100,11 +100,11 @@ fn subscriber(own: &Tailer, shared: &Tailer, tether: &Arc<Tether>) -> Subscriber
 }
 
 impl SharedTailer {
-    fn start(follower: Tailer, lag: &LagBudget) -> Result<Arc<Self>> {
+    fn start(tailer: Tailer, lag: &LagBudget) -> Result<Arc<Self>> {
         let query = Work::current().ok_or_else(|| Error::internal("files are followed for no query"))?;
         let shared = Arc::new(Self {
             number: new_number(),
-            follower: Mutex::new(follower),
+            tailer: Mutex::new(tailer),
             log: Mutex::default(),
             nudge: Arc::default(),
             work: Work::new(query.account().memory().open_account(), Arc::default()),
@@ -120,7 +120,7 @@ impl SharedTailer {
 
     async fn run(shared: Weak<Self>, nudge: Arc<Notify>) -> Result<()> {
         while let Some(own) = shared.upgrade() {
-            match step_in_turn(move || Ok(own.step(&mut own.follower.lock()))).await? {
+            match step_in_turn(move || Ok(own.step(&mut own.tailer.lock()))).await? {
                 Step::Again => {}
                 Step::Pause(most) => drop(tokio::time::timeout(most, nudge.notified()).await),
                 Step::End => break,
@@ -141,14 +141,14 @@ impl SharedTailer {
         }
     }
 
-    fn step(self: &Arc<Self>, follower: &mut Tailer) -> Step {
-        self.work.enter(|| self.try_step(follower)).unwrap_or_else(|_| {
+    fn step(self: &Arc<Self>, tailer: &mut Tailer) -> Step {
+        self.work.enter(|| self.try_step(tailer)).unwrap_or_else(|_| {
             self.closer()();
             Step::End
         })
     }
 
-    fn try_step(self: &Arc<Self>, follower: &mut Tailer) -> Result<Step> {
+    fn try_step(self: &Arc<Self>, tailer: &mut Tailer) -> Result<Step> {
         let most_lag = self.lag.bytes(self.work.account().memory());
         let mut log = self.log.lock();
         log.trim(most_lag);
@@ -157,22 +157,22 @@ impl SharedTailer {
         } else if log.is_full() {
             return Ok(Step::Pause(POLL_INTERVAL));
         }
-        follower.recording()?.asked = log.gather_questions();
+        tailer.recording()?.asked = log.gather_questions();
         drop(log);
 
-        let step = follower.step();
+        let step = tailer.step();
         let mut log = self.log.lock();
-        for event in follower.recording()?.take() {
+        for event in tailer.recording()?.take() {
             log.push(match event {
                 Event::Records(slice, moved) => {
-                    Event::Records(Chunk::start(slice, &follower.request, &self.work, self.closer())?, moved)
+                    Event::Records(Chunk::start(slice, &tailer.request, &self.work, self.closer())?, moved)
                 }
                 Event::Move(moved) => Event::Move(moved),
                 Event::Answer(question) => Event::Answer(question),
                 Event::Signal(signal) => Event::Signal(signal),
             });
         }
-        for warning in follower.request.diagnostics.take_notices() {
+        for warning in tailer.request.diagnostics.take_notices() {
             log.warn(&warning);
         }
         log.tell_subscribers();
@@ -180,7 +180,7 @@ impl SharedTailer {
     }
 
     fn admit(self: &Arc<Self>, own: &mut Tailer, tether: &Arc<Tether>) -> Result<Option<Subscription>> {
-        let shared = &mut *self.follower.lock();
+        let shared = &mut *self.tailer.lock();
         for turn in 0..2 * MEETING_TRIES {
             if !own.is_at_rest() || !shared.is_at_rest() || self.log.lock().is_closed {
                 break;
@@ -203,9 +203,9 @@ impl SharedTailer {
         Ok(None)
     }
 
-    fn subscribe(self: &Arc<Self>, follower: &Tailer, mut subscriber: Subscriber, tether: &Tether) -> Subscription {
+    fn subscribe(self: &Arc<Self>, tailer: &Tailer, mut subscriber: Subscriber, tether: &Tether) -> Subscription {
         let mut source_offset = SourceOffset::default();
-        for (&number, file) in &follower.files.all {
+        for (&number, file) in &tailer.files.all {
             subscriber.apply(Move(number, Some(file.mark.clone())), &mut source_offset);
         }
         let number = new_number();
@@ -282,7 +282,7 @@ impl Tailer {
     fn recording(&mut self) -> Result<&mut Recording> {
         match &mut self.output {
             Output::Shared(recording) => Ok(recording),
-            Output::Own(..) => Err(Error::internal("a shared follower belongs to a query")),
+            Output::Own(..) => Err(Error::internal("a shared tailer belongs to a query")),
         }
     }
 }

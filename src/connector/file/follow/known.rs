@@ -1,4 +1,4 @@
-//! The files that a follower knows, and which of them a file in a listing is.
+//! The files that a tailer knows, and which of them a file in a listing is.
 //!
 //! A file is known by its inode, so a renamed one is not read again. Failing that it is known by its path, as when rsync
 //! replaces it with a longer one or its folder is copied. It must then start with the bytes that have been read.

@@ -1,7 +1,7 @@
 //! Keeps reading files as they grow, rotate and appear.
 //!
 //! Each round finds what has changed ([`watch`]) and reads it ([`read`]). Of a file that is done, only its mark is kept.
-//! The queries on one stream share one follower, its [`ingestion`].
+//! The queries on one stream share one tailer, its [`ingestion`].
 
 mod chunk;
 mod descriptors;

@@ -1,4 +1,4 @@
-//! What a follower of files gives: to its one query, or to the [log](super::log) that several read.
+//! What a tailer of files gives: to its one query, or to the [log](super::log) that several read.
 
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ pub(super) enum Event<R = Slice> {
     Records(R, Move),
     Move(Move),
     Answer(u64),
-    /// What the follower has told its clock. A query's own follower tells that query's clock.
+    /// What the tailer has told its clock. A query's own tailer tells that query's clock.
     Signal(Signal),
 }
 

@@ -32,7 +32,7 @@ pub(super) struct FollowedFiles {
 }
 
 enum Stage {
-    /// With where its follower leaves the subscription as it ends.
+    /// With where its tailer leaves the subscription as it ends.
     Alone(Box<dyn Source>, Arc<Mutex<Option<Subscription>>>),
     Subscribed(Box<Subscription>),
 }

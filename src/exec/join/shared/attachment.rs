@@ -163,7 +163,7 @@ pub fn instantiate(plan: &Arc<JoinPlan>, window: &Arc<WindowJoin>, site: &Site) 
         |input| StateHandle::of_join_input(plan, input, Arc::new(SavedRows { handle: Arc::downgrade(&handle), input }));
     let rows = (0..window.inputs.len()).map(of_input);
     Ok(Stateful {
-        kept: rows.chain([Core::statistics(Arc::downgrade(&handle))]).collect(),
+        handles: rows.chain([Core::statistics(Arc::downgrade(&handle))]).collect(),
         monitor: Some(handle.join.core.monitor.clone()),
         shared: Some(Arc::downgrade(&handle)),
         ..Stateful::of(Routing::Anywhere, vec![handle.clone(); site.workers])

@@ -2,11 +2,11 @@
 //!
 //! So a result does not depend on when the row is in fact removed.
 
-use super::expr::scaled;
 use crate::common::error::{Error, Result};
 use crate::plan::{Function, Matching, Role};
 use crate::planner::expr::columns_in;
 use crate::planner::rel::{ColumnId, Columns, JoinGraph, Lifetime, Op, Rel};
+use crate::planner::time::expr::scaled;
 use crate::repr::time::Scale;
 use crate::repr::types::TIMESTAMP;
 
@@ -19,7 +19,7 @@ pub fn check_hints(rel: &Rel, is_stored: bool) -> Result<()> {
         return Err(unused("STATE_TTL").help("a ttl bounds only joins; to bound an aggregate, use a window or RECENT"));
     }
     if rel.is_copied && !is_stored {
-        return Err(unused(crate::planner::distribute::division::HINT));
+        return Err(unused(crate::planner::join::division::HINT));
     }
     let passes_on = !matches!(rel.op, Op::Aggregate { .. } | Op::TopN(_) | Op::Limit { .. });
     rel.inputs.iter().try_for_each(|input| check_hints(input, matches!(rel.op, Op::Join(..)) || is_stored && passes_on))

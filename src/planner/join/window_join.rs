@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
 
-use super::expr::{as_scaled, scaled};
+use crate::planner::time::expr::{as_scaled, scaled};
 
 use crate::plan::{Expr, Function, Matching, OnError, Role};
 use crate::planner::expr::{as_equality, columns_in, define, is_fallible, substitute};

@@ -7,12 +7,11 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde_json::Value;
 
 use super::super::debezium::{mongo, typed_fields};
-use super::record::{Member, members};
 use super::shape::Members;
-use super::{bad_record, text_of};
 use crate::catalog::Format;
 use crate::common::error::{Error, Result};
 use crate::format::Diagnostics;
+use crate::format::json::{Member, bad_record, members, text_of};
 
 const MISSING_COLUMNS_NAMED: usize = 20;
 

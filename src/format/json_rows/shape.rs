@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use arrow::datatypes::{DataType, Field};
 
 use super::super::infer::{MAX_COLUMNS, Profile, type_of_text};
-use super::record::{Member, items, members};
-use super::unescaped;
+use crate::format::json::{Member, items, members, unescaped};
 
 /// An object with more fields than this is a map, and is kept as JSON text. So is one this deep.
 const MAX_NESTED_FIELDS: usize = 256;
