@@ -119,16 +119,16 @@ impl Session {
             }
             unaligned.retain(can_stop);
             let (reads, stops) = self.coordinator.runtime.clock.read_aligned(collections, &unaligned);
-            let versions = take(reads)?;
+            let versions = take(reads);
             let missed = stops.iter().filter(|stop| stop.is_missed());
             let reached: Vec<_> = missed.map(|stop| stop.missed_at().cloned()).collect();
             if reached.is_empty() {
-                return Ok(versions);
+                return versions;
             }
             if reached_before.replace(reached.clone()) == Some(reached) {
                 self.new_diagnostics()
                     .warn("a view that this reads is held up, and is behind others of its source".into());
-                return Ok(versions);
+                return versions;
             }
         }
     }

@@ -38,7 +38,7 @@ pub(crate) struct PendingCommit {
 }
 
 impl PendingCommit {
-    fn wait(&mut self) -> Result<Option<Announced>> {
+    pub(super) fn wait(&mut self) -> Result<Option<Announced>> {
         let announced = match self.ordered.take() {
             Some(Ordered::Logged(ticket)) => ticket.wait().map(Some),
             Some(Ordered::Announced(announced)) => Ok(Some(announced)),
@@ -79,6 +79,9 @@ impl Session {
         let written: Vec<Arc<Collection>> = changes.iter().map(|(collection, _)| collection.clone()).collect();
         self.await_readers(&written)?;
         let ordered = (!changes.is_empty()).then(|| self.write_and_order(changes)).transpose()?;
+        if ordered.is_some() {
+            self.commit_dependencies.lock().clear();
+        }
         Ok(PendingCommit { ordered, written, _deleted: transaction.end().0 })
     }
 

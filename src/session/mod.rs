@@ -6,6 +6,7 @@ mod background;
 mod builder;
 mod cluster;
 mod commit;
+mod commit_dependencies;
 mod copy;
 mod define;
 mod definitions;

@@ -268,6 +268,10 @@ impl Session {
         if let Some(own) = self.transaction.take_if(|_| is_own).filter(|_| outcome.is_ok()) {
             self.commit(own)?;
         }
+        // A client may take a duplicate key to mean that its row is stored.
+        if outcome.as_ref().is_err_and(|error| !error.is_interrupted()) {
+            self.await_dependencies()?;
+        }
         outcome.map(|rows| Done { what: format!("{verb} {}", plural(rows, "row")), rows })
     }
 }

@@ -47,6 +47,7 @@ pub struct Session {
     pub(super) cannot_wait: bool,
     /// The latest epoch that it has read or written.
     pub(super) seen: AtomicU64,
+    pub(super) commit_dependencies: Mutex<super::commit_dependencies::CommitDependencies>,
     pub(super) seen_sources: Mutex<super::alignment::SeenSources>,
     pub(super) watcher: Watcher,
     /// Of its latest statements that read a source.
@@ -102,6 +103,7 @@ impl Session {
             transaction: None,
             is_writing: false,
             cannot_wait: false,
+            commit_dependencies: Mutex::default(),
             seen_sources: Mutex::default(),
             seen: AtomicU64::new(0),
             watcher: Watcher::default(),

@@ -1,12 +1,14 @@
-//! What needs a changed planner or a faulty kernel, which the public API cannot give.
+//! What needs a changed planner, a faulty kernel or work that is held halfway, which the public API cannot give.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::util::display::array_value_to_string;
 
 use super::{Engine, Session};
+use crate::coordinator::registry::Entry;
 use crate::plan::{Operation, Plan};
 use crate::planner::passes::{CHECK_HINTS, FUSE_JOINS, PASSES, PUSH_FILTERS, Pass};
 use crate::planner::{Audience, JoinKind, Op, Rel};
@@ -127,8 +129,7 @@ fn a_commit_that_is_being_written_holds_up_no_reader_and_no_other_table() {
     writer.execute("BEGIN").unwrap();
     writer.insert_batch("large", &RecordBatch::try_from_iter([("n", numbers)]).unwrap()).unwrap();
 
-    let store =
-        session.coordinator.registry.lock().find("large").unwrap().collection.as_ref().unwrap().store().unwrap();
+    let store = entry(&session, "large").collection.unwrap().store().unwrap();
     let unwritable = store.write(&[]).unwrap();
     std::thread::scope(|scope| {
         let committing = scope.spawn(|| writer.execute("COMMIT"));
@@ -140,4 +141,54 @@ fn a_commit_that_is_being_written_holds_up_no_reader_and_no_other_table() {
     });
     assert!(writer.execute("INSERT INTO large VALUES (309999)").unwrap_err().message().contains("duplicate"));
     assert_eq!(rows(&mut session, "SELECT count(*) FROM large").unwrap(), ["310001"]);
+}
+
+fn entry(session: &Session, name: &str) -> Entry {
+    session.coordinator.registry.lock().find(name).unwrap().clone()
+}
+
+#[test]
+fn a_session_that_has_seen_an_error_reads_no_view_from_before_it() {
+    let mut session = Engine::new().unwrap().session();
+    let views = "CREATE TABLE t (n BIGINT); CREATE MATERIALIZED VIEW shares AS SELECT 100 / n AS share FROM t;
+                 CREATE MATERIALIZED VIEW behind AS SELECT count(*) AS n FROM t; WAIT";
+    session.execute(views).unwrap();
+    let mut writer = Session::new(session.coordinator.clone());
+    let behind = entry(&session, "behind");
+    std::thread::scope(|scope| {
+        let pause = behind.query.as_ref().unwrap().pause();
+        scope.spawn(|| writer.execute("INSERT INTO t VALUES (0)").unwrap());
+        while rows(&mut session, "SELECT * FROM shares").is_ok() {}
+        assert!(session.try_read(&behind).unwrap().is_none());
+        drop(pause);
+        assert_eq!(rows(&mut session, "SELECT * FROM behind").unwrap(), ["1"]);
+    });
+}
+
+#[test]
+fn what_a_write_has_seen_is_synced_before_its_session_relies_on_that() {
+    let cases = [
+        ("INSERT INTO t VALUES (1, 1)", false),
+        ("DELETE FROM t WHERE n = 0", true),
+        ("BEGIN; INSERT INTO t VALUES (1, 1)", false),
+        ("BEGIN; DELETE FROM t WHERE id = 1; ROLLBACK; SELECT * FROM t", true),
+    ];
+    for (sql, succeeds) in cases {
+        let folder = tempfile::tempdir().unwrap();
+        let mut first = open(folder.path(), PASSES);
+        first.execute("CREATE TABLE t (id BIGINT PRIMARY KEY, n BIGINT); INSERT INTO t VALUES (0, 0)").unwrap();
+        first.execute("BEGIN; UPDATE t SET id = 1, n = 1").unwrap();
+        let mut second = Session::new(first.coordinator.clone());
+        let transaction = first.end_transaction().unwrap();
+        // It is not synced until a commit is waited for.
+        let mut unsynced = first.begin_commit(transaction).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                assert_eq!(second.execute(sql).is_ok(), succeeds, "{sql}");
+                assert_eq!(rows(&mut first, "SELECT * FROM t").unwrap(), ["1|1"], "{sql}");
+            });
+            std::thread::sleep(Duration::from_millis(200));
+            unsynced.wait().unwrap();
+        });
+    }
 }

@@ -16,7 +16,7 @@ use crate::repr::change::ChangeBatch;
 
 pub(super) struct Transaction {
     /// One for each table or stream that it has written to.
-    locks: Vec<(Lock, Option<Arc<Collection>>)>,
+    locks: Vec<Lock>,
     /// From its first CREATE or DROP.
     pub definitions: Option<UncommittedDefinitions>,
     account: Account,
@@ -86,11 +86,7 @@ impl Transaction {
     }
 
     pub(super) fn has_locked(&self, name: &str) -> bool {
-        self.locks.iter().any(|(lock, _)| lock.covers(name))
-    }
-
-    pub(super) fn locked_collections(&self) -> impl Iterator<Item = &Arc<Collection>> {
-        self.locks.iter().filter_map(|(_, collection)| collection.as_ref())
+        self.locks.iter().any(|lock| lock.covers(name))
     }
 
     pub(super) fn has_written(&self) -> bool {
@@ -185,7 +181,8 @@ impl Session {
                 true => locks.try_lock(self.id, names).ok_or_else(Error::interrupted)?,
                 false => locks.lock(self.id, names, &self.watcher)?,
             };
-            self.open_transaction().locks.push((lock, target.collection.clone()));
+            self.open_transaction().locks.push(lock);
+            target.collection.iter().for_each(|locked| self.depend_on(locked));
         }
         Ok(())
     }

@@ -89,8 +89,9 @@ impl Run<'_> {
         let sql = parts.iter().enumerate().map(branch).collect::<Vec<_>>().join(" UNION ALL ");
         let returned = load(&self.returned);
         let least = [0, 1].map(|writer| returned[writer].max(seen[writer]));
-        let found = match rows(session, &sql) {
-            Ok(lines) => Some(lines),
+        let outcome = rows(session, &sql);
+        let found = match &outcome {
+            Ok(lines) => Some(lines.clone()),
             Err(error) if error.message().contains(BAD_ROW) => None,
             Err(error) if error.message().contains("`copy_of_") && !error.message().contains("fail") => return,
             Err(error) => panic!("seed {}: {sql}\n{error}", self.seed),
@@ -101,7 +102,7 @@ impl Run<'_> {
         let expected = self.expected(parts, least);
         assert!(
             !fitting.is_empty(),
-            "seed {}: {sql}\ngave {found:?}\nfrom {least:?}, with {expected:?}\nto {most:?}",
+            "seed {}: {sql}\ngave {outcome:?}\nfrom {least:?}, with {expected:?}\nto {most:?}",
             self.seed
         );
         *seen = [0, 1].map(|writer| fitting.iter().map(|steps| steps[writer]).min().unwrap());

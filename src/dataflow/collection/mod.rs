@@ -45,7 +45,7 @@ struct State {
     /// The last commit that returned without waiting for it. No read is from before that.
     owed: Epoch,
     /// Reads that wait for it to show an epoch.
-    waiting: Vec<(Epoch, flume::Sender<Result<Seen>>)>,
+    waiting: Vec<(Epoch, flume::Sender<Seen>)>,
     /// For a table, the last commit that a checkpoint has given it.
     saved_commit: u64,
     subscribers: Vec<Arc<Subscriber>>,

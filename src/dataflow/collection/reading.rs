@@ -7,16 +7,16 @@ use crate::repr::change::Epoch;
 use crate::state::Version;
 
 pub struct Seen {
-    /// A stream has none.
-    pub version: Option<Version>,
-    /// The epoch since which the rows have been these.
+    /// A stream has none, and a view with a bad row has its error instead.
+    pub version: Result<Option<Version>>,
+    /// The epoch since which that has been so.
     pub changed_in: Epoch,
 }
 
 pub enum Read {
-    Ready(Result<Seen>),
+    Ready(Seen),
     /// A view has yet to show the epoch. What comes is as of just that one, however late it is taken.
-    Waiting(flume::Receiver<Result<Seen>>),
+    Waiting(flume::Receiver<Seen>),
 }
 
 impl State {
@@ -26,17 +26,13 @@ impl State {
 }
 
 impl Collection {
-    pub(super) fn seen(&self, state: &State) -> Result<Seen> {
-        if let Some(error) = self.failure(&state.status) {
-            return Err(error);
+    pub(super) fn seen(&self, state: &State) -> Seen {
+        let rows = state.rows.as_ref();
+        let error = self.failure(&state.status).or_else(|| Some(rows?.readable_errors.as_ref()?.error()));
+        Seen {
+            version: error.map_or_else(|| Ok(rows.map(|rows| rows.readable.clone())), Err),
+            changed_in: rows.map_or(FIRST_EPOCH, |rows| rows.changed_in),
         }
-        if let Some(errors) = state.rows.as_ref().and_then(|rows| rows.readable_errors.as_ref()) {
-            return Err(errors.error());
-        }
-        Ok(match &state.rows {
-            Some(rows) => Seen { version: Some(rows.readable.clone()), changed_in: rows.changed_in },
-            None => Seen { version: None, changed_in: FIRST_EPOCH },
-        })
     }
 
     /// The first epoch as of which it can be read.
@@ -63,7 +59,7 @@ impl Collection {
     }
 
     /// The latest rows that are complete, unless they are from before `least`.
-    pub fn try_read(&self, least: Epoch) -> Option<Result<Seen>> {
+    pub fn try_read(&self, least: Epoch) -> Option<Seen> {
         let state = self.state.lock();
         state.has_completed(least.max(state.owed)).then(|| self.seen(&state))
     }
@@ -79,8 +75,8 @@ impl Collection {
         Read::Waiting(receiver)
     }
 
-    /// Whether a table has a commit that its writers see and its readers do not, since the log has yet to sync it.
-    pub fn has_unannounced_commit(&self) -> bool {
-        self.state.lock().rows.as_ref().is_some_and(|rows| !rows.store.head().has_rows_of(&rows.readable))
+    /// Whether a table's readers see so many writes. Its writers see one before the log has synced it.
+    pub fn has_announced(&self, writes: u64) -> bool {
+        self.state.lock().rows.as_ref().is_none_or(|rows| rows.readable.writes() >= writes)
     }
 }

@@ -38,6 +38,11 @@ impl Version {
         &self.generation().schema
     }
 
+    /// How many writes its store had had.
+    pub fn writes(&self) -> u64 {
+        self.0.writes
+    }
+
     /// Whether no write came between two versions of one store.
     pub fn has_rows_of(&self, other: &Self) -> bool {
         self.0.writes == other.0.writes
