@@ -291,6 +291,9 @@ pub struct AggregatePlan {
     pub closing: Option<Threshold>,
     /// Whether the input has, in place of the last key, the first and last of a range of them.
     pub has_panes: bool,
+    /// The keys that hold floats and whose rows may be retracted. Each shows a zero that one of its group's rows has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub float_keys: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -83,6 +83,8 @@ pub struct Shaping {
     pub lifts_conditions: bool,
     /// Whether a GROUP BY of an event time forgets its groups even where nothing else makes a row late.
     pub forgets_groups: bool,
+    /// Whether a group goes on showing its first row's zero, `-0` or `0`, once that row has been retracted.
+    pub keeps_first_zero: bool,
     /// Why a window join is to have stores of its own.
     pub keeps_apart: Option<&'static str>,
 }

@@ -215,3 +215,27 @@ fn closing_frees_a_statement_that_waits() {
     db.restart(1);
     assert_eq!(db.rows("SELECT * FROM t"), ["1"]);
 }
+
+#[test]
+fn a_group_shows_a_zero_that_one_of_its_rows_has() {
+    let mut db = Database::durable(2);
+    db.run(
+        "CREATE TABLE t (id INT, x DOUBLE);
+         CREATE MATERIALIZED VIEW v AS SELECT DISTINCT x, x::REAL AS narrow, ARRAY[x] AS list FROM t",
+    );
+    let steps = [
+        ("INSERT INTO t VALUES (1, '-0')", "-0|-0|{-0}"),
+        ("UPDATE t SET x = 0", "0|0|{0}"),
+        ("INSERT INTO t VALUES (2, '-0'); DELETE FROM t WHERE id = 1", "-0|-0|{-0}"),
+        ("DELETE FROM t; INSERT INTO t VALUES (3, 0)", "0|0|{0}"),
+        ("UPDATE t SET x = 'NaN'", "NaN|NaN|{NaN}"),
+        ("UPDATE t SET x = -x", "NaN|NaN|{NaN}"),
+        ("UPDATE t SET x = NULL", "NULL|NULL|{NULL}"),
+        ("UPDATE t SET x = -1.5", "-1.5|-1.5|{-1.5}"),
+    ];
+    for (change, expected) in steps {
+        db.run(change);
+        assert_eq!(db.rows("SELECT x::TEXT, narrow::TEXT, list::TEXT FROM v"), [expected], "{change}");
+        db.restart(2);
+    }
+}

@@ -6,6 +6,7 @@ use arrow::datatypes::DataType;
 use super::GroupId;
 use super::decimals::{DecimalSpread, WideSum};
 use super::extreme::{Least, LeastSoFar, Sortable};
+use super::float_key::FloatKey;
 use super::intervals::IntervalSum;
 use super::numeric::{Count, FloatSum, IntegerSum, Spread};
 use super::saving::{GroupValue, Words};
@@ -115,10 +116,16 @@ impl<F: Fold> Accumulator for Folded<F> {
     }
 }
 
+fn boxed<F: Fold + 'static>(fold: F) -> Result<Box<dyn Accumulator>> {
+    Ok(Box::new(Folded { fold, states: Vec::new() }))
+}
+
+/// Picks one of a group's equal keys.
+pub(super) fn of_float_key(key: &DataType) -> Result<Box<dyn Accumulator>> {
+    if key.is_floating() { boxed(FloatKey(key.clone())) } else { boxed(Least::new(key, AggregateFunction::Least)?) }
+}
+
 pub(super) fn new(call: &AggregateCall, argument: Option<&DataType>, retracts: bool) -> Result<Box<dyn Accumulator>> {
-    fn boxed<F: Fold + 'static>(fold: F) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(Folded { fold, states: Vec::new() }))
-    }
     use AggregateFunction::{Avg, StandardDeviation, Variance};
     let Some(argument) = argument.filter(|_| call.function != AggregateFunction::Count) else {
         return boxed(Count);

@@ -8,6 +8,7 @@ mod decimals;
 mod distinct;
 mod exact_sum;
 mod extreme;
+mod float_key;
 mod intervals;
 mod numeric;
 mod panes;
@@ -55,6 +56,7 @@ pub(super) struct Aggregate {
     closing: Option<Threshold>,
     /// By group, the key that closes it.
     times: Times,
+    /// The plan's, and then one for each of its float keys.
     calls: Vec<Call>,
     /// The rows in each group.
     sizes: Vec<i64>,
@@ -89,6 +91,13 @@ impl Aggregate {
                 accumulator: accumulator::new(call, argument, input.retracts)?,
             })
         };
+        let of_key = |&key: &usize| {
+            let result_type = schema.field(key).data_type().clone();
+            let accumulator = accumulator::of_float_key(&result_type)?;
+            let function = AggregateFunction::Least;
+            let plan = AggregateCall { function, argument: Some(key), filter: None, distinct: false, result_type };
+            Ok(Call { plan, retracts: true, distinct: None, accumulator })
+        };
         let mut aggregate = Self {
             schema: schema.clone(),
             emit: plan.emit,
@@ -98,7 +107,7 @@ impl Aggregate {
             keys: key_types().map(Column::new).collect::<Result<_>>()?,
             closing: plan.closing,
             times: Times::default(),
-            calls: plan.calls.iter().map(call).collect::<Result<_>>()?,
+            calls: plan.calls.iter().map(call).chain(plan.float_keys.iter().map(of_key)).collect::<Result<_>>()?,
             sizes: Vec::new(),
             emptied: 0,
             is_changed: Vec::new(),
@@ -196,7 +205,12 @@ impl Aggregate {
     fn first_results(&mut self, groups: &[GroupId], diff: i64) -> Result<(usize, ChangeBatch)> {
         let key_bytes = |at: usize| self.keys.iter().map(|column| column.value_bytes(groups[at])).sum();
         let groups = &groups[..rows_that_fit(groups.len().min(self.batch_rows), key_bytes)];
-        let keys = self.keys.iter().map(|column| column.gather(groups, false)).collect::<Result<_>>()?;
+        let of_keys = &self.calls[self.schema.fields().len() - self.keys.len()..];
+        let key = |(at, column): (usize, &Column)| match of_keys.iter().find(|call| call.plan.argument == Some(at)) {
+            Some(call) => call.accumulator.evaluate(groups),
+            None => column.gather(groups, false),
+        };
+        let keys = self.keys.iter().enumerate().map(key).collect::<Result<_>>()?;
         let evaluate = |call: usize, groups: &[GroupId]| self.calls[call].accumulator.evaluate(groups);
         Ok((groups.len(), result_rows(&self.schema, keys, (groups, diff), &mut self.errors, evaluate)?))
     }

@@ -1,5 +1,7 @@
 //! Builds the nodes that work on groups of rows. A group whose key time has passed is closed, and forgotten.
 
+use arrow::datatypes::DataType;
+
 use super::clocks::Rising;
 use super::{Builder, Built, extended, position};
 use crate::common::error::Result;
@@ -7,6 +9,7 @@ use crate::plan::*;
 use crate::planner::expr::substitute;
 use crate::planner::join::window_join::Unspread;
 use crate::planner::rel::{Call, ColumnId, Order, Rel, TopN};
+use crate::repr::types::holds;
 
 /// Each key is a new column, and the input's column that it comes from.
 type Keys = [(ColumnId, ColumnId)];
@@ -30,6 +33,19 @@ impl Builder<'_> {
         let read = [inputs_of(keys), arguments_of(&calls)].concat();
         let input = self.build(input, &read)?;
         Ok(self.add_aggregate((input, read), keys, &calls, None))
+    }
+
+    pub(super) fn find_float_keys(&mut self) {
+        for at in 0..self.nodes.len() {
+            let takes_retractions = self.nodes[at].inputs.iter().any(|&input| self.nodes[input].retracts);
+            if let Node { operation: Operation::Aggregate(plan), schema, .. } = &mut self.nodes[at]
+                && takes_retractions
+                && !plan.has_panes
+            {
+                let has_floats = |&key: &usize| holds(schema.field(key).data_type(), &DataType::is_floating);
+                plan.float_keys = (0..plan.keys).filter(has_floats).collect();
+            }
+        }
     }
 
     /// Whether the windows only say which groups a row is in.
@@ -108,6 +124,7 @@ impl Builder<'_> {
             emit: if is_window { Emit::OnClose } else { self.emit() },
             closing: forgetting.map(|(column, mark)| Threshold { column, mark, clock_lag: None }),
             has_panes: panes.is_some(),
+            float_keys: Vec::new(),
         };
         let has: Vec<ColumnId> = keys.iter().map(|(id, _)| *id).chain(calls.iter().map(|call| call.output)).collect();
         let by = if keys.is_empty() {

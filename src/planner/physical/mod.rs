@@ -57,6 +57,9 @@ pub fn build(
         node = builder.build(&rel, ids)?;
         builder.settle_lateness(shaping.forgets_groups);
     }
+    if !shaping.keeps_first_zero {
+        builder.find_float_keys();
+    }
     if ids.iter().zip(schema.fields()).any(|(&id, field)| columns[id].data_type != *field.data_type()) {
         let values: Vec<Expr> =
             (0..ids.len()).map(|at| ids[at].expr().cast(schema.field(at).data_type().clone())).collect();
