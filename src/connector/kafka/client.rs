@@ -62,6 +62,8 @@ pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     defaults: &[(&str, &str)],
     context: C,
 ) -> Result<T> {
+    // Started by librdkafka, OpenSSL would free its state as the process exits, under threads that still use it.
+    openssl::init();
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", &topic.brokers).set("client.id", "plait").set("reconnect.backoff.max.ms", "1000");
     if !topic.properties.iter().any(|(key, _)| key.starts_with("ssl.ca")) {
