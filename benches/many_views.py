@@ -85,7 +85,8 @@ def run(plait: str, brokers: str, views: int, messages: int) -> list[object]:
     topic = f"views-{time.time_ns()}"
     admin.create_topics([NewTopic(topic, PARTITIONS)])[topic].result()
     with tempfile.NamedTemporaryFile() as log:
-        server = subprocess.Popen([plait, "serve", "--in-memory", "--listen", "0"], stderr=log)
+        command = [plait, "serve", "--in-memory", "--listen", "0", "--allow-broker", brokers]
+        server = subprocess.Popen(command, stderr=log)
         try:
             resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
             return measure(server.pid, await_address(server, Path(log.name)), brokers, topic, views, messages)

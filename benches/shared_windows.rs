@@ -142,9 +142,10 @@ fn main() -> Result<()> {
     for Burst { due, texts, .. } in &bursts {
         std::thread::sleep(due.saturating_sub(start.elapsed()));
         streams.append(texts)?;
-        most_state = number(session, "SELECT sum(state_bytes) FROM plait.operators WHERE operator = 'MultiJoin'")?
-            .max(most_state);
-        most_memory = number(session, "SELECT sum(memory_bytes) FROM plait.queries")?.max(most_memory);
+        most_state =
+            number(session, "SELECT sum(state_bytes)::BIGINT FROM plait.operators WHERE operator = 'MultiJoin'")?
+                .max(most_state);
+        most_memory = number(session, "SELECT sum(memory_bytes)::BIGINT FROM plait.queries")?.max(most_memory);
     }
     session.execute("WAIT")?;
     let bursts_cpu = cpu_seconds()? - before;
