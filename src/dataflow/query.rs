@@ -391,7 +391,8 @@ impl Query {
 
     /// A commit does not wait for a query that is still being created. Its first readers wait in its place.
     pub fn excuses_commit(&self, commit: Epoch) -> bool {
-        let is_new = self.is_uncommitted.load(Relaxed) || !self.has_settled_in();
+        let is_resumed = self.had_started.get() == Some(&true);
+        let is_new = self.is_uncommitted.load(Relaxed) || !is_resumed && !self.has_settled_in();
         if let Some(view) = self.sink.collection().filter(|_| is_new) {
             view.owe(commit);
         }
