@@ -124,12 +124,12 @@ impl Timekeeper {
         self.timeline.is_used() && (self.is_behind || self.alarm().is_some_and(|alarm| alarm <= time::now()))
     }
 
-    /// Whether there is anything to note.
     /// Whether it matters to the result, or to the notices of late rows, where one epoch ends and the next begins.
     pub(super) fn goes_by_time(&self) -> bool {
         self.timeline.is_used() || self.sources.iter().any(|source| source.inserted.is_some())
     }
 
+    /// Whether there is anything to note.
     pub(super) fn has_news(&self) -> bool {
         let has_just_ended = |source: &SourceTime| source.has_ended && !source.is_end_noted && !source.has_event_time;
         self.is_due()

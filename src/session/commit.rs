@@ -44,7 +44,7 @@ impl PendingCommit {
             Some(Ordered::Announced(announced)) => Ok(Some(announced)),
             None => Ok(None),
         };
-        self.compact();
+        compact(&self.written);
         announced
     }
 
@@ -54,12 +54,12 @@ impl PendingCommit {
         }
         self.wait()
     }
+}
 
-    fn compact(&self) {
-        for collection in &self.written {
-            // After an error the rows are as they were, and the next commit tries again.
-            let _ = collection.compact();
-        }
+pub(super) fn compact(written: &[Arc<Collection>]) {
+    for collection in written {
+        // After an error the rows are as they were, and the next commit tries again.
+        let _ = collection.compact();
     }
 }
 
@@ -129,12 +129,18 @@ impl Session {
     fn await_readers(&self, written: &[Arc<Collection>]) -> Result<()> {
         let mut backoff = FIRST_BACKOFF;
         while written.iter().any(Collection::is_held_up) {
-            self.check_may_wait()?;
-            self.watcher.check()?;
-            self.coordinator.check_open()?;
-            std::thread::sleep(backoff);
+            self.back_off(backoff)?;
             backoff = LONGEST_BACKOFF.min(backoff * 2);
         }
+        Ok(())
+    }
+
+    /// Sleeps, unless the statement may not wait, is cancelled, or would wait for an engine that has closed.
+    pub(super) fn back_off(&self, time: Duration) -> Result<()> {
+        self.check_may_wait()?;
+        self.watcher.check()?;
+        self.coordinator.check_open()?;
+        std::thread::sleep(time);
         Ok(())
     }
 

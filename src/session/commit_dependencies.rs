@@ -36,10 +36,7 @@ impl Session {
 
     pub(super) fn await_dependencies(&self) -> Result<()> {
         while !self.settle_dependencies() {
-            self.check_may_wait()?;
-            self.watcher.check()?;
-            self.coordinator.check_open()?;
-            std::thread::sleep(SYNC_POLL_TIME);
+            self.back_off(SYNC_POLL_TIME)?;
         }
         Ok(())
     }

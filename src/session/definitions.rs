@@ -177,10 +177,7 @@ impl Session {
         drop((removed, pauses, definitions));
         let _deleted_rows = transaction.end().0;
 
-        for collection in &written {
-            // After an error the rows are as they were, and the next commit tries again.
-            let _ = collection.compact();
-        }
+        super::commit::compact(&written);
         for Entry { relation, query, .. } in &dropped {
             query.iter().try_for_each(|query| self.await_closing(&relation.name, query))?;
         }

@@ -110,8 +110,7 @@ impl EpochScheduler {
 
     /// The epochs that may have changed its query. Where only deliveries can, the empty one after a restart does not count.
     pub(super) fn epochs_with_news(&self, goes_by_time: bool) -> Epoch {
-        let has_readers = self.inlets.iter().any(|inlet| matches!(inlet, Inlet::Reader(_)));
-        if goes_by_time || has_readers {
+        if goes_by_time || self.has_readers() {
             self.epochs_opened()
         } else {
             (self.delivered - self.delivered_empty) as Epoch
@@ -157,6 +156,10 @@ impl EpochScheduler {
             Inlet::Reader(reader) if reader.progress < 1.0 => Some((source, reader)),
             _ => None,
         })
+    }
+
+    fn has_readers(&self) -> bool {
+        self.inlets.iter().any(|inlet| matches!(inlet, Inlet::Reader(_)))
     }
 
     pub(super) fn has_collections(&self) -> bool {
@@ -257,8 +260,11 @@ impl EpochScheduler {
     }
 
     fn takes_only_commits(&self) -> bool {
-        let has_readers = self.inlets.iter().any(|inlet| matches!(inlet, Inlet::Reader(_)));
-        !has_readers && !self.time.goes_by_time() && self.rounds.is_none()
+        !self.has_readers() && self.can_coalesce()
+    }
+
+    fn can_coalesce(&self) -> bool {
+        !self.time.goes_by_time() && self.rounds.is_none()
     }
 
     /// Whether the workers have nothing to do once the epochs before `frontier` are complete.
@@ -268,7 +274,7 @@ impl EpochScheduler {
 
     /// Adds the small commits that wait behind one. An epoch has a fixed cost, which a busy view then pays less often.
     fn coalesce(&mut self, delivery: &mut Delivery, unobserved: Epoch) -> Result<()> {
-        if self.time.goes_by_time() || self.rounds.is_some() {
+        if !self.can_coalesce() {
             return Ok(());
         }
         while delivery.is_small_commit()
