@@ -2,6 +2,7 @@
 
 mod access;
 mod cluster;
+mod columns;
 mod options;
 mod policy;
 mod relation;
@@ -11,6 +12,7 @@ mod timing;
 
 pub use access::FileAccess;
 pub use cluster::{CENTRE, Cluster, Machine};
+pub use columns::{ComputedColumn, RowFunction, ViewTime};
 pub use options::*;
 pub use policy::{AccessPolicy, destination};
 pub use relation::{Origin, Relation};

@@ -1,11 +1,12 @@
 //! One stream, table, view or sink.
 
-use arrow::datatypes::SchemaRef;
-use sqlparser::ast::Query;
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use sqlparser::ast::{Expr, Query};
 
+use super::columns::{ComputedColumn, ViewTime};
 use super::options::SourceOptions;
 use crate::common::error::Error;
-use crate::sql::Kind;
+use crate::sql::{Kind, SqlFunction};
 
 /// No statement can give a name that starts like this.
 const ROWS_PREFIX: &str = "plait.rows.";
@@ -14,14 +15,19 @@ const ROWS_PREFIX: &str = "plait.rows.";
 pub struct Relation {
     pub name: String,
     pub kind: Kind,
-    /// A column is not nullable if it is declared NOT NULL or is part of the primary key.
+    /// A column is not nullable if it is declared NOT NULL or is part of the primary key. Of the
+    /// computed columns it has only the event time, which comes last.
     pub schema: SchemaRef,
+    pub computed: Vec<ComputedColumn>,
+    /// By the positions of their columns.
+    pub defaults: Vec<(usize, Expr)>,
     pub primary_key: Vec<usize>,
     /// For a materialized view, columns in which no two rows agree, with NULL equal to NULL. There are none if it has
     /// at most one row.
     pub derived_key: Option<Vec<usize>>,
     pub origin: Origin,
     pub timing: super::Timing,
+    pub view_time: Option<ViewTime>,
     /// The relations that its query names.
     pub depends_on: Vec<String>,
     /// If it is a path in a FROM, and was never declared, that path as it was written.
@@ -41,6 +47,8 @@ pub enum Origin {
     Maintained { retracts: bool, grows: bool },
     /// It has no rows, and finds those of the relation that it depends on. Its columns are those of its key.
     Index,
+    /// It has no rows. Its one column is its result.
+    Function(Box<SqlFunction>),
     /// The engine's own figures, as of the start of a query.
     System,
     /// It is in the data folder, and could not be restored for this reason.
@@ -54,6 +62,9 @@ impl Relation {
             name: name.to_owned(),
             kind,
             schema,
+            computed: Vec::new(),
+            defaults: Vec::new(),
+            view_time: None,
             primary_key: Vec::new(),
             derived_key: None,
             origin,
@@ -61,6 +72,32 @@ impl Relation {
             depends_on: Vec::new(),
             path: None,
         }
+    }
+
+    pub fn computed_time(&self) -> Option<&ComputedColumn> {
+        self.computed.iter().find(|column| column.is_event_time)
+    }
+
+    /// The positions of those that a source or an INSERT gives.
+    pub fn stored_columns(&self) -> Vec<usize> {
+        (0..self.schema.fields().len() - usize::from(self.computed_time().is_some())).collect()
+    }
+
+    pub fn stored_schema(&self) -> SchemaRef {
+        match self.computed_time() {
+            Some(_) => Schema::new(&self.schema.fields()[..self.schema.fields().len() - 1]).into(),
+            None => self.schema.clone(),
+        }
+    }
+
+    /// The columns that a query sees, each with its position if it is stored.
+    pub fn visible_columns(&self) -> Vec<(Option<usize>, &Field)> {
+        let mut columns: Vec<_> =
+            self.stored_columns().into_iter().map(|at| (Some(at), self.schema.field(at))).collect();
+        for (place, column) in self.computed.iter().filter_map(|column| Some((column.place?, column))) {
+            columns.insert(place, (None, &column.field));
+        }
+        columns
     }
 
     pub fn source(&self) -> Option<&SourceOptions> {
@@ -115,7 +152,11 @@ impl Relation {
     /// Whether it is a keyed live stream or table whose rows are kept once, for all views and sinks.
     pub fn keeps_rows(&self) -> bool {
         let can_be_shared = self.source().is_some_and(SourceOptions::gives_all_the_same_rows);
-        can_be_shared && self.can_grow() && self.is_upserted() && self.timing.ttl.is_none()
+        can_be_shared
+            && self.can_grow()
+            && self.is_upserted()
+            && self.timing.ttl.is_none()
+            && self.computed_time().is_none()
     }
 
     /// That of the hidden view which has those.
@@ -132,7 +173,12 @@ impl Relation {
         match self.origin {
             Origin::Statements => self.kind == Kind::Table,
             Origin::Maintained { retracts, .. } => retracts,
-            Origin::External(_) | Origin::Inlined(_) | Origin::Index | Origin::System | Origin::Unavailable(_) => false,
+            Origin::External(_)
+            | Origin::Inlined(_)
+            | Origin::Index
+            | Origin::Function(_)
+            | Origin::System
+            | Origin::Unavailable(_) => false,
         }
     }
 }

@@ -22,6 +22,11 @@ pub struct EventTime {
     pub max_skew: Option<i64>,
 }
 
+impl EventTime {
+    /// The delay of a materialized view's, which no row moves. It is the view that says where it stands.
+    pub const TOLD: i64 = i64::MAX;
+}
+
 impl Timing {
     pub const OPTIONS: [&str; 3] = ["ttl", "idle_timeout", "max_skew"];
 

@@ -13,10 +13,13 @@ use crate::repr::change::ChangeBatch;
 impl Request {
     /// The rows of the records that are sound.
     pub(super) fn accept_parsed(&self, parsed: Parsed, origin: &dyn Origin, turn: Option<Turn>) -> Result<ChangeBatch> {
-        let Parsed { changes, records, mut faults, snapshot } = parsed;
+        let Parsed { mut changes, records, mut faults, snapshot } = parsed;
         let is_blanked = |column: usize| self.can_blank(self.wanted.positions[column]);
         let nulls = self.wanted.forbidden_nulls(&changes).filter(|(_, column, _)| !is_blanked(*column));
         faults.extend(nulls.map(|(row, column, error)| (records[row], Fault { column: Some(column), ..error.into() })));
+        if let Some(time) = &self.computed_time {
+            changes = time.add_to(&changes, &self.wanted, |row, error| faults.push((records[row], error.into())))?;
+        }
         let reject_of = |record: u32, column, error| Reject {
             source: origin.source(),
             position: origin.position(record),

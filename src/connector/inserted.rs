@@ -1,4 +1,4 @@
-//! The event time of a stream that INSERT feeds, which is one partition.
+//! The event time of a stream that INSERT feeds, or of a materialized view, which is one partition.
 //!
 //! A commit is one epoch, so no operator acts between its rows, and they may be in any order.
 
@@ -11,7 +11,7 @@ use arrow::buffer::BooleanBuffer;
 use super::rejects::{Reject, Rejects};
 use super::watermark::Partition;
 use super::{Diagnostics, StreamClock};
-use crate::catalog::OnError;
+use crate::catalog::{EventTime, OnError};
 use crate::common::error::{Error, Result};
 use crate::common::text::{escape_controls, plural};
 use crate::format::JsonWriter;
@@ -41,7 +41,8 @@ pub struct InsertedClock {
 
 impl InsertedClock {
     pub fn new(name: &str, clock: StreamClock, diagnostics: &Arc<Diagnostics>) -> Result<Self> {
-        let partition = clock.add_partition(0, "its last INSERT".into(), BEGINNING);
+        let holder = if clock.rule.delay == EventTime::TOLD { "its sources" } else { "its last INSERT" };
+        let partition = clock.add_partition(0, holder.into(), BEGINNING);
         let rejects = Rejects::new(&OnError::default(), diagnostics)?;
         let mut inserted =
             Self { name: name.to_owned(), clock, partition, rejects, idle_at: None, late: VecDeque::new() };
@@ -62,7 +63,10 @@ impl InsertedClock {
         for changes in batches {
             let reject = |row: usize, error: Error| {
                 let record = JsonWriter::record(&changes.rows, row)?;
-                let position = format!("row {} of an INSERT", earlier_rows + row + 1);
+                let position = match self.clock.rule.delay {
+                    EventTime::TOLD => "a new row".to_owned(),
+                    _ => format!("row {} of an INSERT", earlier_rows + row + 1),
+                };
                 late.count += 1;
                 late.last = format!("{position}: {}", error.message());
                 let record = record.as_bytes();

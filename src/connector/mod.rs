@@ -7,6 +7,7 @@
 
 mod accept;
 mod bad_columns;
+mod computed_time;
 mod file;
 mod inferred;
 mod ingestions;
@@ -49,6 +50,7 @@ pub use crate::format::{Diagnostics, Extract};
 use crate::repr::change::ChangeBatch;
 use crate::sql::Name;
 use crate::state::Snapshot;
+use computed_time::ComputedTime;
 pub use file::{FileWriter, TableFiles, files_named, new_token, reserve_standard_input};
 pub use inferred::InferredSchema;
 pub use ingestions::Ingestions;
@@ -124,9 +126,10 @@ pub trait Writer: Send {
 
 /// What one query wants of one source.
 struct Request {
-    /// All the relation's columns.
+    /// All the relation's stored columns.
     schema: SchemaRef,
     wanted: Wanted,
+    computed_time: Option<ComputedTime>,
     decoding: Decoding,
     /// The path that names its files, unless it is a pipe or has none.
     path: Option<PathBuf>,
@@ -149,9 +152,12 @@ impl Request {
             Some(Connector::File(file)) if !file.is_pipe() => Some(file.path.clone()),
             _ => None,
         };
+        let (schema, computed_time) = (relation.stored_schema(), ComputedTime::of(relation, columns)?);
+        let parsed = computed_time.as_ref().map_or(columns.to_vec(), |time| time.inputs(&schema));
         Ok(Self {
-            schema: relation.schema.clone(),
-            wanted: Wanted { fit, ..Wanted::new(&relation.schema, &relation.primary_key, columns)? },
+            wanted: Wanted { fit, ..Wanted::new(&schema, &relation.primary_key, &parsed)? },
+            schema,
+            computed_time,
             decoding,
             path,
             access: relation.source().map(SourceOptions::access).unwrap_or_default(),
@@ -170,6 +176,7 @@ impl Request {
         Ok(Self {
             schema: self.schema.clone(),
             wanted: Wanted { fit: self.wanted.fit, ..wanted },
+            computed_time: None,
             decoding: self.decoding.clone(),
             path: self.path.clone(),
             access: self.access.clone(),

@@ -19,12 +19,21 @@ pub(super) struct EpochLimits {
     pub time: Duration,
     /// Whether an epoch stays open, for lack of input, while it could not be worked on anyway.
     pub lingers: bool,
+    /// Whether no stream is read before the rows that tables and views start with, since those are looked up.
+    pub loads_first: bool,
 }
 
 impl EpochLimits {
     pub(super) fn new(plan: &Plan, is_view: bool, memory: &Memory) -> Self {
+        let loads_first = plan.has(|operation| matches!(operation, Operation::MultiJoin(join) if join.has_lookups));
         if !plan.has(|operation| matches!(operation, Operation::MeshJoin(_))) {
-            return Self { rows: MAX_ROWS, bytes: MAX_BYTES.min(memory.share(1)), time: MAX_TIME, lingers: false };
+            return Self {
+                rows: MAX_ROWS,
+                bytes: MAX_BYTES.min(memory.share(1)),
+                time: MAX_TIME,
+                lingers: false,
+                loads_first,
+            };
         }
         use Operation::{Age, Aggregate, Hold, InOrder, MultiJoin, Number, Stamp, TopN, Upsert};
         let holds_input = plan.has(|operation| {
@@ -37,6 +46,6 @@ impl EpochLimits {
             true => (MAX_ROWS.max(memory.limit() / MESH_ROW_BYTES), memory.share(1)),
             false => (usize::MAX, usize::MAX),
         };
-        Self { rows, bytes, time: MAX_MESH_TIME, lingers: true }
+        Self { rows, bytes, time: MAX_MESH_TIME, lingers: true, loads_first }
     }
 }

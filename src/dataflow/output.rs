@@ -24,6 +24,7 @@ use crate::common::error::{Error, Result};
 use crate::connector::{UniqueKeys, in_turn};
 use crate::exec::{Bag, ErrorRow, StateHandle};
 use crate::repr::change::{ChangeBatch, Epoch};
+use crate::repr::time::{BEGINNING, Time};
 use crate::state::{Checkpointable, Frame, Frames, frames_of};
 
 const POLL_TIME: Duration = Duration::from_millis(50);
@@ -60,7 +61,7 @@ impl Output {
     pub(super) fn end(&self, query: &Arc<Query>) -> Result<()> {
         let errors = &mut *self.errors.lock();
         self.has_ended.store(true, SeqCst);
-        self.show(query, errors, Vec::new(), None)
+        self.show(query, errors, Vec::new(), None, BEGINNING)
     }
 
     /// Whether it does more with a sink's changes than hand them on.
@@ -92,7 +93,9 @@ impl Output {
         }
         let inherited = self.inherited.lock().remove(&epoch);
         errors.inherit(inherited.unwrap_or_default());
-        self.show(query, errors, changes, commit)
+        let watermark =
+            query.plan.result_time.as_ref().map(|own| query.scheduler.lock().time.timeline.at(epoch).of(own.time.mark));
+        self.show(query, errors, changes, commit, watermark.unwrap_or(BEGINNING))
     }
 
     /// Takes part of an epoch that is too large to wait for its end.
@@ -112,6 +115,7 @@ impl Output {
         errors: &mut StandingErrors,
         changes: Vec<ChangeBatch>,
         commit: Option<Epoch>,
+        watermark: Time,
     ) -> Result<()> {
         let state = || (self.summary.lock().clone(), self.withheld.changes.is_empty());
         let before = state();
@@ -126,7 +130,7 @@ impl Output {
         }
         let is_catching_up = self.is_catching_up(query);
         match query.sink.collection() {
-            Some(collection) => collection.publish(changes, summary, commit, &query.clock)?,
+            Some(collection) => collection.publish(changes, summary, watermark, commit, &query.clock)?,
             None if !query.sink.has_writer() => {}
             None if summary.is_some() || is_catching_up => self.withhold(&changes)?,
             None => self.write(query, changes)?,
@@ -198,7 +202,7 @@ impl Output {
         if query.scheduler.lock().is_paused() {
             return Ok(false);
         }
-        self.show(query, errors, Vec::new(), None).map(|()| true)
+        self.show(query, errors, Vec::new(), None, BEGINNING).map(|()| true)
     }
 
     /// Whether it has nothing more to show of the epochs so far.

@@ -234,7 +234,9 @@ impl Sink {
         if let Some(output) = self.output.get() {
             let mut complete: BTreeMap<_, _> = self.unpublished.lock().extract_if(..frontier, |_, _| true).collect();
             let with_errors = [query.errors.epochs_before(frontier), output.inheriting_epochs(frontier)].concat();
-            for epoch in commits.keys().copied().chain(with_errors) {
+            // A view's watermark moves even in epochs that give no rows.
+            let last = query.plan.result_time.as_ref().map(|_| frontier - 1);
+            for epoch in commits.keys().copied().chain(with_errors).chain(last) {
                 complete.entry(epoch).or_default();
             }
             for (epoch, batches) in complete {

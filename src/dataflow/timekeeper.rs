@@ -62,8 +62,8 @@ impl Timekeeper {
             }
         }
         let of_source = |source: &Source| match source {
-            Source::Relation { relation, pace, .. } => SourceTime {
-                has_event_time: relation.timing.event_time.is_some(),
+            Source::Relation { pace, .. } => SourceTime {
+                has_event_time: source.time_column().is_some(),
                 pace: pace.clone(),
                 ..SourceTime::default()
             },
@@ -85,13 +85,14 @@ impl Timekeeper {
         self.sources[source].inserted = Some(clock);
     }
 
-    /// Takes the late rows out of a delivery.
+    /// Takes the late rows out of a delivery, and then moves the watermarks that it tells of.
     pub(super) fn screen(&mut self, delivery: &mut Delivery) -> Result<()> {
         for (number, source) in self.sources.iter_mut().enumerate() {
             let Some(clock) = &mut source.inserted else { continue };
             let own = delivery.parts.iter_mut().filter(|(source, _)| *source == number);
             clock.screen(delivery.commit.unwrap_or_default(), own.map(|(_, changes)| changes))?;
         }
+        delivery.watermarks.iter().for_each(|&(source, watermark)| self.watermarks.tell(source, watermark));
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use super::{
     ErrorLog, Filter, JoinMonitor, Mesh, Meter, Operator, Routing, SharedJoinHandle, SharedJoins, TableScan, Timeline,
     Transform, Transitions, Wake,
 };
-use super::{aggregate, divide, join, limit, net, sort, timed, top_n, upsert};
+use super::{aggregate, divide, join, limit, net, over, sort, timed, top_n, unnest, upsert};
 use crate::catalog::Settings;
 use crate::common::error::Result;
 use crate::common::memory::Account;
@@ -167,65 +167,73 @@ pub fn instantiate(plan: &Plan, id: NodeId, site: &Site) -> Result<Instance> {
     let node = &plan.nodes[id];
     let (input, schema) = (node.inputs.first().map_or(node, |&input| &plan.nodes[input]), &node.schema);
     let batch_rows = site.settings.batch_rows;
-    let stateful =
-        match &node.operation {
-            Operation::Scan(source) => return Ok(Instance::Scan(*source)),
-            Operation::Union => return Ok(Instance::Union),
-            Operation::Filter(_) | Operation::Project(_) | Operation::Repeat | Operation::Versions => {
-                return Transform::of(node, site).map(|transform| Instance::Stateless(Arc::new(transform)));
-            }
-            Operation::Hold(threshold) => site
-                .stateful(Routing::Anywhere, |_| Ok(timed::Delay::new(*threshold, timed::Passing::Gives, batch_rows))),
-            Operation::Age(threshold, emit) => site.stateful(Routing::Anywhere, |_| {
-                Ok(timed::Delay::new(*threshold, timed::Passing::Retracts(*emit), batch_rows))
+    let stateful = match &node.operation {
+        Operation::Scan(source) => return Ok(Instance::Scan(*source)),
+        Operation::Union => return Ok(Instance::Union),
+        Operation::Filter(_) | Operation::Project(_) | Operation::Repeat | Operation::Versions => {
+            return Transform::of(node, site).map(|transform| Instance::Stateless(Arc::new(transform)));
+        }
+        Operation::Hold(threshold) => {
+            site.stateful(Routing::Anywhere, |_| Ok(timed::Delay::new(*threshold, timed::Passing::Gives, batch_rows)))
+        }
+        Operation::Age(threshold, emit) => site.stateful(Routing::Anywhere, |_| {
+            Ok(timed::Delay::new(*threshold, timed::Passing::Retracts(*emit), batch_rows))
+        }),
+        Operation::Stamp { clock, renews, ticks } => {
+            site.fleeting(Routing::Anywhere, || timed::Stamp::new(*clock, *renews, *ticks, schema))
+        }
+        Operation::DropLate(plan) => {
+            site.fleeting(Routing::Anywhere, || timed::DropLate::new(plan, &input.schema, schema))
+        }
+        Operation::Replace(plan) => {
+            let routing = match &plan.keys[..] {
+                [only] => Routing::by(only.index.parts.iter().map(|&(column, _)| column).collect()),
+                _ => Routing::FirstWorker,
+            };
+            site.stateful(routing, |_| timed::Replace::new(plan, schema, &site.account))
+        }
+        Operation::Number(numbering) => site.stateful(Routing::FirstWorker, |_| {
+            Ok(timed::Number::new(*numbering, id, site.timeline, schema, batch_rows))
+        }),
+        Operation::Spread => site.fleeting(Routing::Anywhere, || timed::Spread::new(schema, batch_rows)),
+        Operation::MultiJoin(join) => {
+            let imports = node.inputs.iter().map(|&input| plan.import_at(input)).collect();
+            join::instantiate(join, imports, plan.continuous, site)
+        }
+        Operation::MeshJoin(join) => Mesh::instantiate(join, &input.schema, site),
+        Operation::Aggregate(plan @ AggregatePlan { has_panes: true, closing: Some(closing), .. }) => site
+            .stateful(Routing::by((0..plan.keys - 1).collect()), |_| {
+                aggregate::Panes::new(plan, *closing, input, schema, site)
             }),
-            Operation::Stamp { clock, renews } => {
-                site.fleeting(Routing::Anywhere, || timed::Stamp::new(*clock, *renews, schema))
-            }
-            Operation::DropLate(plan) => {
-                site.fleeting(Routing::Anywhere, || timed::DropLate::new(plan, &input.schema, schema))
-            }
-            Operation::Replace(plan) => {
-                let routing = match &plan.keys[..] {
-                    [only] => Routing::by(only.index.parts.iter().map(|&(column, _)| column).collect()),
-                    _ => Routing::FirstWorker,
-                };
-                site.stateful(routing, |_| timed::Replace::new(plan, schema, &site.account))
-            }
-            Operation::Number(numbering) => site.stateful(Routing::FirstWorker, |_| {
-                Ok(timed::Number::new(*numbering, id, site.timeline, schema, batch_rows))
-            }),
-            Operation::Spread => site.fleeting(Routing::Anywhere, || timed::Spread::new(schema, batch_rows)),
-            Operation::MultiJoin(join) => {
-                let imports = node.inputs.iter().map(|&input| plan.import_at(input)).collect();
-                join::instantiate(join, imports, plan.continuous, site)
-            }
-            Operation::MeshJoin(join) => Mesh::instantiate(join, &input.schema, site),
-            Operation::Aggregate(plan @ AggregatePlan { has_panes: true, closing: Some(closing), .. }) => site
-                .stateful(Routing::by((0..plan.keys - 1).collect()), |_| {
-                    aggregate::Panes::new(plan, *closing, input, schema, site)
-                }),
-            Operation::Aggregate(plan) => site.stateful(Routing::by((0..plan.keys).collect()), |worker| {
-                aggregate::Aggregate::new(plan, input, schema, site, site.is_centre && worker == 0)
-            }),
-            Operation::TopN(plan) => site
-                .stateful(Routing::by(plan.partition.clone()), |_| top_n::TopN::new(plan, input, schema, batch_rows)),
-            Operation::Sort(keys) => site.fleeting(Routing::FirstWorker, || sort::Sort::new(keys, batch_rows)),
-            Operation::Limit { skip, fetch } => {
-                site.stateful(Routing::FirstWorker, |_| Ok(limit::Limit::new(*skip, *fetch)))
-            }
-            Operation::InOrder => site.fleeting(Routing::FirstWorker, sort::InOrder::default),
-            Operation::Upsert { key, emit, fills_unavailable, expiry } => {
-                let routed = if key.is_empty() { (0..schema.fields().len()).collect() } else { key.clone() };
-                site.stateful(Routing::by(routed), |_| {
-                    upsert::Upsert::new(schema, key, *emit, *fills_unavailable, *expiry, site)
-                })
-            }
-            Operation::Net { retractions_first } => {
-                let shared = net::Net::new(*retractions_first, &site.account);
-                Ok(Stateful::of(Routing::Anywhere, (0..site.workers).map(|_| shared.share())))
-            }
-        };
+        Operation::Aggregate(plan) => site.stateful(Routing::by((0..plan.keys).collect()), |worker| {
+            aggregate::Aggregate::new(plan, input, schema, site, site.is_centre && worker == 0)
+        }),
+        Operation::TopN(plan) => {
+            site.stateful(Routing::by(plan.partition.clone()), |_| top_n::TopN::new(plan, input, schema, batch_rows))
+        }
+        Operation::Over(plan) => {
+            site.stateful(Routing::by(plan.partition.clone()), |_| over::Over::new(plan, input, schema, site))
+        }
+        Operation::Sessions(plan) => site.stateful(Routing::by(plan.keys.clone()), |_| {
+            timed::Sessions::new(plan, &input.schema, schema, batch_rows)
+        }),
+        Operation::Unnest(plan) => site.fleeting(Routing::Anywhere, || unnest::Unnest::new(*plan, schema, batch_rows)),
+        Operation::Sort(keys) => site.fleeting(Routing::FirstWorker, || sort::Sort::new(keys, batch_rows)),
+        Operation::Limit { skip, fetch } => {
+            site.stateful(Routing::FirstWorker, |_| Ok(limit::Limit::new(*skip, *fetch)))
+        }
+        Operation::InOrder => site.fleeting(Routing::FirstWorker, sort::InOrder::default),
+        Operation::Upsert { key, emit, fills_unavailable, expiry } => {
+            let routed = if key.is_empty() { (0..schema.fields().len()).collect() } else { key.clone() };
+            site.stateful(Routing::by(routed), |_| {
+                upsert::Upsert::new(schema, key, *emit, *fills_unavailable, *expiry, site)
+            })
+        }
+        Operation::Net { retractions_first } => {
+            let shared = net::Net::new(*retractions_first, &site.account);
+            Ok(Stateful::of(Routing::Anywhere, (0..site.workers).map(|_| shared.share())))
+        }
+    };
     let mut stateful = stateful?;
     for (piece, handle) in stateful.handles.iter_mut().enumerate() {
         handle.name = node.state_id.piece(piece);

@@ -11,6 +11,7 @@ mod join_errors;
 mod limit;
 mod mesh;
 mod net;
+mod over;
 mod partition;
 mod pipeline;
 mod predicate;
@@ -21,6 +22,7 @@ mod timeline;
 mod top_n;
 mod transform;
 mod unavailable;
+mod unnest;
 mod upsert;
 
 use std::sync::Arc;

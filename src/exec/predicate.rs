@@ -4,9 +4,10 @@ use arrow::array::{Array, AsArray, BooleanArray, BooleanBufferBuilder, RecordBat
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 
-use super::errors::{Failure, isolate};
+use super::errors::Failure;
 use crate::common::error::{Explained, Result};
 use crate::plan::functions::in_slices;
+use crate::plan::isolate;
 use crate::plan::{Conjunct, Expression, OnError, Predicate};
 
 /// One conjunct's turn.

@@ -88,7 +88,7 @@ impl Timeline {
         self.notes.lock().in_flight.range(from..to.max(from)).map(|(epoch, _)| *epoch).collect()
     }
 
-    pub(super) fn at(&self, epoch: Epoch) -> Moment {
+    pub fn at(&self, epoch: Epoch) -> Moment {
         let notes = self.notes.lock();
         let mut readings = notes.settled.clone();
         notes.in_flight.range(..=epoch).for_each(|(_, notes)| raise(&mut readings, notes));

@@ -16,6 +16,7 @@ use super::values::parse_column;
 use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
 use crate::repr;
+use crate::repr::json::{self, Flavor, is_json};
 use crate::repr::types::{self, UUID, canonical, show_value, sql_name};
 
 #[derive(Clone, Copy, Default)]
@@ -47,7 +48,7 @@ impl Fit {
             return self.reads(from.data_type(), to.data_type());
         }
         match (&canonical(from), &canonical(to)) {
-            (from, to) if from == to => true,
+            (from, to) if from == to || is_json(to) => true,
             (Struct(own), Struct(fields)) => {
                 let mut pairs =
                     sources(own, fields).into_iter().zip(fields).filter_map(|(at, to)| Some((&own[at?], to)));
@@ -76,6 +77,9 @@ impl Fit {
         let from = &canonical(values.data_type());
         let converted = match (from, to) {
             _ if values.data_type() == to => return Ok(values.clone()),
+            (Utf8, _) if is_json(to) => return repr::cast(values, to),
+            (Binary, _) if is_json(to) => return repr::cast(&types::cast(values, &Utf8)?, to),
+            _ if let Some(flavor) = Flavor::of(to) => return flavor.from_text(&json::encode(values)?),
             (from, Utf8) if from.is_nested() => return json_texts(values),
             // Older writers do not say which bytes are text.
             (Binary, Utf8 | &UUID) | (&UUID, Binary) => return types::cast(values, to),
@@ -164,7 +168,7 @@ pub(super) fn map_leaves(data_type: &DataType, leaf: &mut impl FnMut(&DataType) 
     let mut within =
         |field: &FieldRef| Arc::new(Field::clone(field).with_data_type(map_leaves(field.data_type(), leaf)));
     match data_type {
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(within).collect()),
+        DataType::Struct(fields) if !is_json(data_type) => DataType::Struct(fields.iter().map(within).collect()),
         DataType::List(item) => DataType::List(within(item)),
         DataType::LargeList(item) => DataType::LargeList(within(item)),
         DataType::ListView(item) => DataType::ListView(within(item)),
@@ -200,7 +204,7 @@ pub(super) fn convert_leaves(
         StructArray::try_new_with_length(fields.clone(), children, structs.nulls().cloned(), structs.len()).explained()
     };
     match (values.data_type(), to) {
-        (DataType::Struct(own), DataType::Struct(fields)) => {
+        (DataType::Struct(own), DataType::Struct(fields)) if !is_json(to) => {
             Ok(Arc::new(rebuilt(values.as_struct(), fields, sources(own, fields))?))
         }
         (DataType::Map(..), DataType::Map(entry, is_sorted)) => {

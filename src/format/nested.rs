@@ -8,8 +8,9 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{self, FieldRef};
 
 use super::cells::Span;
-use super::json::{Names, items, push_text, read_row};
+use super::json::{Names, items, push_value, read_row};
 use super::values::{Fields, Flaw, parse_column};
+use crate::repr::json::is_json;
 
 pub(super) fn structs(column: &mut Fields, fields: &datatypes::Fields) -> Option<ArrayRef> {
     in_either_form(column, b"(", |column| json_structs(column, fields))
@@ -48,7 +49,11 @@ fn json_structs(column: &mut Fields, fields: &datatypes::Fields) -> Option<Array
     let members = |object: &str| -> Option<Vec<Span>> {
         let mut values = vec![None; fields.len()];
         read_row(object, &names, &mut values).ok()?;
-        values.into_iter().map(|value| push_text(value, &mut text).ok()).collect()
+        values
+            .into_iter()
+            .zip(fields)
+            .map(|(value, own)| push_value(value, is_json(own.data_type()), &mut text).ok())
+            .collect()
     };
     let (rows, nulls) = column.each(|_| None, invalid_unless(members));
     let child = |(at, field): (usize, &FieldRef)| {
@@ -62,7 +67,10 @@ fn json_structs(column: &mut Fields, fields: &datatypes::Fields) -> Option<Array
 fn json_lists(column: &mut Fields, item: &FieldRef) -> Option<ArrayRef> {
     let mut text = Cow::default();
     let spans = |array: &str| -> Option<Vec<Span>> {
-        items(array)?.into_iter().map(|value| push_text(Some(value), &mut text).ok()).collect()
+        items(array)?
+            .into_iter()
+            .map(|value| push_value(Some(value), is_json(item.data_type()), &mut text).ok())
+            .collect()
     };
     let (rows, nulls) = column.each(|_| None, invalid_unless(spans));
     let (offsets, mut flaws) = (OffsetBuffer::<i32>::from_lengths(rows.iter().map(Vec::len)), Vec::new());

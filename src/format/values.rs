@@ -16,6 +16,7 @@ use super::{dates, nested, numbers};
 use crate::common::error::{Error, Result};
 use crate::common::text::from_hexadecimal;
 use crate::repr::datetime::parse_interval;
+use crate::repr::json::Flavor;
 use crate::repr::types::{UUID, sql_name};
 
 /// Why text gave no value.
@@ -150,6 +151,7 @@ impl Fields<'_> {
             }
             DataType::Utf8 => self.strings(),
             DataType::Binary => self.binaries(),
+            json if let Some(flavor) = Flavor::of(json) => self.documents(flavor),
             DataType::Struct(fields) => nested::structs(self, fields)?,
             DataType::List(item) => nested::lists(self, item)?,
             _ => return None,
@@ -236,6 +238,18 @@ impl Fields<'_> {
         };
         let all_at_once = StringArray::try_new(offsets, text.into(), (nulls.null_count() > 0).then_some(nulls));
         Arc::new(all_at_once.unwrap_or_else(|_| self.spans.iter().enumerate().map(checked).collect()))
+    }
+
+    /// Here `null` is a value.
+    fn documents(&mut self, flavor: Flavor) -> ArrayRef {
+        let document = |(row, span): (usize, &Span)| {
+            let text =
+                Some(span.text(self.bytes)).filter(|&text| text == b"null" || !is_null_word(text.trim_ascii()))?;
+            let read = str::from_utf8(text).ok().and_then(|text| flavor.read(text).ok());
+            self.flaws.extend(read.is_none().then_some((row, Flaw::Invalid)));
+            read
+        };
+        flavor.column(self.spans.iter().enumerate().map(document).collect())
     }
 
     fn binaries(&self) -> ArrayRef {

@@ -137,7 +137,7 @@ impl Record {
             settings: creator.settings.by_name(),
             base: SavedPath::new(&upwards.unwrap_or_else(|_| creator.base.to_owned()), Path::new("")),
             file_access: creator.file_access.relative_to(creator.base),
-            inferred: InferredSchema::of(&relation.schema, relation.source()),
+            inferred: InferredSchema::of(&relation.stored_schema(), relation.source()),
             reads: relation.depends_on.clone(),
             answers: None,
             token,

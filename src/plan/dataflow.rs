@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
+use super::aggregate::AggregatePlan;
 use super::expr::Expression;
 use super::join::JoinPlan;
 use super::lateness::{DropLatePlan, Lateness};
@@ -14,6 +15,7 @@ use super::layout::Layout;
 use super::lookup::Sought;
 use super::marks::{Bound, Mark, MarkId, Numbering, Threshold, WindowPace};
 use super::mesh::MeshPlan;
+use super::over::OverPlan;
 use super::replace::ReplacePlan;
 use super::state_id::StateId;
 use super::window_join::WindowJoin;
@@ -45,6 +47,8 @@ pub struct Plan {
     /// The sources that its joins [import](super::Import).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub imported: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result_time: Option<ResultTime>,
     /// If it runs on several nodes of a cluster. It is chosen at each start, since a cluster can change.
     #[serde(skip)]
     pub layout: Option<Layout>,
@@ -64,6 +68,7 @@ impl Plan {
             depends_on,
             apart: None,
             imported: Vec::new(),
+            result_time: None,
             layout: None,
         }
     }
@@ -116,6 +121,9 @@ pub enum Source {
         sought: Vec<Sought>,
         pace: Option<WindowPace>,
         lateness: Lateness,
+        /// If it is a materialized view whose watermark the query is told, the position of its event time.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        view_time: Option<usize>,
     },
     Values(#[serde(with = "serial::rows")] RecordBatch),
 }
@@ -169,6 +177,9 @@ pub enum Operation {
     MeshJoin(#[serde(with = "serial::shared")] Arc<MeshPlan>),
     Aggregate(AggregatePlan),
     TopN(TopNPlan),
+    Over(OverPlan),
+    Sessions(SessionsPlan),
+    Unnest(UnnestPlan),
     /// Orders an append-only input once it has ended.
     Sort(Vec<SortKey>),
     Limit {
@@ -196,6 +207,9 @@ pub enum Operation {
     Stamp {
         clock: MarkId,
         renews: bool,
+        /// Whether operators wait for that time to pass, which it must then do without input.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        ticks: bool,
     },
     Number(Numbering),
     DropLate(DropLatePlan),
@@ -220,6 +234,9 @@ impl Operation {
             Self::MeshJoin(_) => "MeshJoin",
             Self::Aggregate(_) => "Aggregate",
             Self::TopN(_) => "TopN",
+            Self::Over(_) => "Over",
+            Self::Sessions(_) => "Sessions",
+            Self::Unnest(_) => "Unnest",
             Self::Sort(_) => "Sort",
             Self::Limit { .. } => "Limit",
             Self::InOrder => "InOrder",
@@ -281,58 +298,7 @@ pub enum OnError {
     Reject,
 }
 
-/// The input's first `keys` columns are the group's key, and the output's too.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct AggregatePlan {
-    pub keys: usize,
-    pub calls: Vec<AggregateCall>,
-    pub emit: Emit,
-    /// A group whose key has passed it gets no more rows.
-    pub closing: Option<Threshold>,
-    /// Whether the input has, in place of the last key, the first and last of a range of them.
-    pub has_panes: bool,
-    /// The keys that hold floats and whose rows may be retracted. Each shows a zero that one of its group's rows has.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub float_keys: Vec<usize>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct AggregateCall {
-    pub function: AggregateFunction,
-    /// `None` for `count(*)`.
-    pub argument: Option<usize>,
-    pub filter: Option<usize>,
-    pub distinct: bool,
-    #[serde(with = "serial::data_type")]
-    pub result_type: DataType,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum AggregateFunction {
-    Count,
-    Sum,
-    Avg,
-    /// In the order of the values as they are stored.
-    Min,
-    Max,
-    /// In SQL's order, which differs for intervals, for the zeros of floats, and for NULLs inside arrays and structs.
-    Least,
-    Greatest,
-    Variance {
-        sample: bool,
-    },
-    StandardDeviation {
-        sample: bool,
-    },
-}
-
-impl AggregateFunction {
-    pub fn is_extreme(self) -> bool {
-        matches!(self, Self::Min | Self::Max | Self::Least | Self::Greatest)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct SortKey {
     pub column: usize,
     #[serde(with = "StoredSortOptions")]
@@ -358,12 +324,49 @@ pub struct TopNPlan {
     pub emit: Emit,
 }
 
+/// Adds the start and the end of each row's session, once that has closed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SessionsPlan {
+    pub keys: Vec<usize>,
+    pub time: Threshold,
+    /// A longer pause begins another session.
+    pub gap: i64,
+}
+
+/// Gives each row once for every item of its longest list. The output has the passed columns, an item of each list,
+/// and the item's number.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct UnnestPlan {
+    /// The input's other columns are lists, or else lengths, which have no items.
+    pub passed: usize,
+    /// Whether a row without items is given once, with NULLs.
+    pub pads: bool,
+}
+
+/// The columns of a result that have an event time, for the queries that read it as a materialized view.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ResultTime {
+    pub time: Threshold,
+    /// Other columns, each with by how much it exceeds that one.
+    pub shifted: Vec<(usize, i64)>,
+}
+
 impl Source {
     pub fn read(&self) -> Option<(&Arc<Relation>, &[usize])> {
         match self {
             Self::Relation { relation, columns, .. } => Some((relation, columns)),
             Self::Values(_) => None,
         }
+    }
+
+    /// The position in its relation of the event time that it goes by.
+    pub fn time_column(&self) -> Option<usize> {
+        let Self::Relation { relation, view_time, .. } = self else { return None };
+        view_time.or(relation.timing.event_time.map(|time| time.column))
+    }
+
+    pub fn view_time(&self) -> Option<usize> {
+        if let Self::Relation { view_time, .. } = self { *view_time } else { None }
     }
 
     pub fn sought(&self) -> &[Sought] {

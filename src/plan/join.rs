@@ -31,6 +31,9 @@ pub struct JoinPlan {
     /// By input, the columns by which it is divided among a cluster's nodes, which are none if it is copied to all.
     /// Without these, the centre does the join.
     pub division: Option<Vec<Vec<usize>>>,
+    /// Whether all but its first input are joined as of processing time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_lookups: bool,
     /// If its stores are shared with other queries.
     #[serde(default, skip_serializing_if = "Option::is_none", with = "serial::shared_option")]
     pub window: Option<Arc<WindowJoin>>,

@@ -1,10 +1,13 @@
 //! A plan that is made once and run many times, each time with other values for its parameters.
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::FieldRef;
 use datafusion_common::ScalarValue;
 
 use super::{Conjunct, Lateness, Node, Operation, Plan, Predicate, Source};
 use crate::catalog::Origin;
 use crate::common::error::{Error, Result};
+use crate::repr::types::batch_of;
 
 impl Plan {
     /// Whether it can be [bound](Self::bind), and stays right for as long as the definitions and settings do.
@@ -36,9 +39,32 @@ impl Plan {
             depends_on: self.depends_on.clone(),
             apart: None,
             imported: Vec::new(),
+            result_time: None,
             layout: None,
             ..*self
         })
+    }
+
+    /// A copy with rows in the place of those that it was planned over, which are its only VALUES without any. The columns of
+    /// those are named by their positions.
+    pub fn over_rows(&self, given: &RecordBatch) -> Result<Self> {
+        if !self.is_reusable() {
+            return Err(Error::unsupported(
+                "in RETURNING or ON CONFLICT, a subquery that reads a source or numbers rows",
+            ));
+        }
+        let mut plan = self.bind(&[])?;
+        for source in &mut plan.sources {
+            if let Source::Values(rows) = source
+                && rows.num_rows() == 0
+            {
+                let column =
+                    |field: &FieldRef| field.name().parse().map(|at| given.column(at).clone()).map_err(Error::internal);
+                let columns = rows.schema_ref().fields().iter().map(column).collect::<Result<_>>()?;
+                *rows = batch_of(rows.schema_ref(), columns, given.num_rows())?;
+            }
+        }
+        Ok(plan)
     }
 }
 
@@ -52,6 +78,7 @@ impl Source {
                 sought: sought.iter().map(|sought| sought.bind(values)).collect::<Result<_>>()?,
                 pace: None,
                 lateness: Lateness::Keep,
+                view_time: None,
             },
         })
     }
@@ -96,6 +123,8 @@ impl Operation {
             Self::MultiJoin(join) => Self::MultiJoin(join.clone()),
             Self::Aggregate(groups) => Self::Aggregate(groups.clone()),
             Self::TopN(top) if !top.numbered => Self::TopN(top.clone()),
+            Self::Over(over) => Self::Over(over.clone()),
+            Self::Unnest(unnest) => Self::Unnest(*unnest),
             Self::Sort(order) => Self::Sort(order.clone()),
             &Self::Limit { skip, fetch } => Self::Limit { skip, fetch },
             _ => return None,

@@ -56,7 +56,7 @@ fn can_import(plan: &Plan, join: &JoinPlan, input: usize, import: &Import) -> bo
     let Some((relation, _)) = plan.sources[import.source].read() else { return false };
     let keeps_rows = match relation.origin {
         Origin::Statements => relation.kind == Kind::Table,
-        Origin::Maintained { .. } => true,
+        Origin::Maintained { .. } => plan.sources[import.source].view_time().is_none(),
         _ => false,
     };
     let own = &join.inputs[input];

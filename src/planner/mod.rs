@@ -33,7 +33,9 @@ use crate::common::error::{Error, Result};
 use crate::common::text::plural;
 use crate::plan::{Plan, ValuesPlan};
 use crate::sql::Name;
-pub use bind::parameters::{inserted_parameter_types, parameter_types};
+pub use bind::columns::{check_computed, check_defaults};
+pub use bind::functions::check_function;
+pub use bind::parameters::{inserted_parameter_types, parameter_types, parameter_types_over_rows};
 use bind::{Binder, Bound, Relations};
 use distribute::layout;
 pub use distribute::layout::choose as lay_out;
@@ -85,6 +87,8 @@ pub struct Shaping {
     pub forgets_groups: bool,
     /// Whether a group goes on showing its first row's zero, `-0` or `0`, once that row has been retracted.
     pub keeps_first_zero: bool,
+    /// Whether rows are numbered as they come, even by event time, and the result has no event time of its own.
+    pub ranks_on_arrival: bool,
     /// Why a window join is to have stores of its own.
     pub keeps_apart: Option<&'static str>,
 }
@@ -113,12 +117,33 @@ pub fn plan_query(query: &Query, audience: Audience, resolver: &dyn Resolver, se
     detached::cancellable(query, resolver, move |query, resolver| plan_here(query, audience, resolver, &settings))
 }
 
+/// Plans a SELECT over rows that take the place of its FROM, and are [given](Plan::over_rows) for each run. Those have the columns of
+/// a relation once for each of the `names`, side by side.
+pub fn plan_over_rows(
+    query: &Query,
+    relation: &Relation,
+    names: &[&str],
+    resolver: &dyn Resolver,
+    settings: &Settings,
+) -> Result<Plan> {
+    let relations = Relations::new(resolver);
+    let mut binder = Binder::new(&relations);
+    let bound = binder.bind_over_rows(query, relation, names)?;
+    let plan = finish(binder, (bound, false), (Audience::Client, Shaping::default()), resolver, settings)?;
+    Ok(Plan { depends_on: relations.names(), ..plan })
+}
+
 fn plan_here(query: &Query, audience: Audience, resolver: &dyn Resolver, settings: &Settings) -> Result<Plan> {
     let relations = Relations::new(resolver);
     let mut binder = Binder::new(&relations);
     let mut bound = binder.bind(query)?;
-    if binder.reads_clock && is_continuous(&bound, audience) {
-        binder = Binder::new(&relations).with_running_clock();
+    let has_running_clock = binder.reads_clock && is_continuous(&bound, audience);
+    let shared = binder.repeated_queries();
+    if has_running_clock || !shared.is_empty() {
+        binder = Binder::new(&relations).sharing(shared);
+        if has_running_clock {
+            binder = binder.with_running_clock();
+        }
         bound = binder.bind(query)?;
     }
     let is_worth_spreading = audience.is_background() || bound.rel.any_relation(&layout::can_be_read_anywhere);
@@ -130,7 +155,9 @@ fn plan_here(query: &Query, audience: Audience, resolver: &dyn Resolver, setting
     };
     let keeps_apart = (settings.shared_window_schedule == Schedule::Off).then_some("shared_window_schedule is off");
     let shaping = resolver.shaping(Shaping { keeps_apart, ..cluster.map(shaping).unwrap_or_default() });
-    let mut plan = finish(binder, bound, (audience, shaping), resolver, settings)?;
+    // A view keeps no order, so it need not be given one.
+    let needs_order = query.order_by.is_some() && audience != Audience::Background;
+    let mut plan = finish(binder, (bound, needs_order), (audience, shaping), resolver, settings)?;
     if audience.is_background() {
         plan.name_state()?;
     }
@@ -179,14 +206,17 @@ fn is_continuous(bound: &Bound, audience: Audience) -> bool {
 
 fn finish(
     binder: Binder,
-    bound: Bound,
+    (bound, needs_order): (Bound, bool),
     (audience, shaping): (Audience, Shaping),
     resolver: &dyn Resolver,
     settings: &Settings,
 ) -> Result<Plan> {
     let (continuous, ids) = (is_continuous(&bound, audience), bound.ids());
     let mut query = PassContext { columns: binder.columns, output: &ids, continuous, shaping, settings, resolver };
-    let rel = passes::run(bound.rel, &mut query)?;
+    let mut rel = passes::run(bound.rel, &mut query)?;
+    if continuous && !needs_order {
+        physical::drop_sorts(&mut rel);
+    }
     let semantics = resolver.semantics();
     let typed = |output: bind::Output| (output.name, semantics.result_type(&query.columns[output.id].data_type));
     let schema = crate::repr::types::schema_of(bound.outputs.into_iter().map(typed));

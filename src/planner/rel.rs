@@ -12,7 +12,7 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 
 use crate::catalog::Relation;
-use crate::plan::{AggregateFunction, Expr, Matching, OnError, Role};
+use crate::plan::{AggregateFunction, Expr, Matching, OnError, OverCall, Role};
 use crate::repr::time::Scale;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,6 +51,8 @@ pub struct ColumnInfo {
     pub follows: Vec<(ColumnId, Scale)>,
     /// If it is the first of a row's overlapping windows.
     pub hop: Option<Hop>,
+    /// If it is a processing time, which many rows share, the column that has their order of arrival.
+    pub arrival: Option<ColumnId>,
 }
 
 /// What goes with the first of a row's overlapping windows.
@@ -78,6 +80,7 @@ impl Columns {
             is_window: false,
             follows: Vec::new(),
             hop: None,
+            arrival: None,
         });
         ColumnId(self.0.len() - 1)
     }
@@ -89,7 +92,7 @@ impl Columns {
 
     /// A new column with another's name and type.
     pub fn copy(&mut self, other: ColumnId) -> ColumnId {
-        self.0.push(ColumnInfo { follows: Vec::new(), hop: None, ..self[other].clone() });
+        self.0.push(ColumnInfo { follows: Vec::new(), hop: None, arrival: None, ..self[other].clone() });
         ColumnId(self.0.len() - 1)
     }
 
@@ -141,6 +144,8 @@ pub struct Rel {
     pub is_copied: bool,
     /// Whether it is a map whose values are too large to be written in the place of their columns.
     pub is_opaque: bool,
+    /// If it is a scan of a materialized view that has an event time.
+    pub view_time: Option<ColumnId>,
 }
 
 #[derive(Clone, Debug)]
@@ -179,6 +184,57 @@ pub enum Op {
     /// Keeps the rows whose value in this column is at most so much below the latest.
     Age(ColumnId, i64),
     Spread(Spread),
+    Over(Over),
+    Sessions(Sessions),
+    Unnest(Unnest),
+    /// Adds each row's processing time, and its number in the order of arrival.
+    Arrival {
+        time: ColumnId,
+        number: ColumnId,
+    },
+    /// The side of a join that is read as it stands when a row of the other comes.
+    LookedUp,
+    /// All that have the same number are one query, with the same column ids, and it is computed once.
+    Shared(usize),
+}
+
+/// Adds a column for each call of a window function.
+#[derive(Clone, Debug, Default)]
+pub struct Over {
+    pub partition: Vec<ColumnId>,
+    pub order: Order,
+    pub calls: Vec<(ColumnId, OverCall<ColumnId>)>,
+    /// A rank, and the last value of it that passes a filter above.
+    pub limit: Option<(ColumnId, i64)>,
+}
+
+/// Adds the `start` and the `end` of each row's session.
+#[derive(Clone, Debug)]
+pub struct Sessions {
+    pub keys: Vec<ColumnId>,
+    pub time: ColumnId,
+    pub gap: i64,
+    pub start: ColumnId,
+    pub end: ColumnId,
+    /// For rows that can change: the times before and after each, and then the start and the end that it sets, if any.
+    pub neighbours: [ColumnId; 2],
+    pub edges: [ColumnId; 2],
+}
+
+/// Gives each row once for every `number` from 1 to the greatest of its lengths.
+#[derive(Clone, Debug)]
+pub struct Unnest {
+    /// Each is a list and the column of its item, or a length alone.
+    pub sources: Vec<(ColumnId, Option<ColumnId>)>,
+    pub number: ColumnId,
+    /// Whether a row with no length stays, with NULLs.
+    pub pads: bool,
+}
+
+impl Unnest {
+    pub fn added(&self) -> impl Iterator<Item = ColumnId> {
+        self.sources.iter().filter_map(|(_, item)| *item).chain([self.number])
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -240,6 +296,8 @@ pub struct InputTiming {
     pub lifetime: Option<Lifetime>,
     /// In a temporal join, the time whose version is wanted, and the columns that hold the key.
     pub as_of: Option<(ColumnId, Vec<ColumnId>)>,
+    /// Whether it is joined as of processing time, so that its changes alter no result.
+    pub is_looked_up: bool,
 }
 
 impl InputTiming {
@@ -301,6 +359,13 @@ pub struct JoinGraph {
     pub computed_above: Vec<ColumnId>,
 }
 
+impl JoinGraph {
+    /// Then its first input drives it, and all the others are looked up.
+    pub fn has_lookups(&self) -> bool {
+        self.timing.iter().any(|input| input.is_looked_up)
+    }
+}
+
 /// The product of the inner inputs, joined to each other input in turn, and then filtered.
 #[derive(Clone, Debug)]
 pub struct Branch {
@@ -323,7 +388,16 @@ pub struct Equality(pub ColumnId, pub ColumnId, pub Matching);
 
 impl Rel {
     pub fn new(op: Op, inputs: Vec<Rel>) -> Self {
-        Self { op, inputs, name: None, ttl: None, is_meshed: false, is_copied: false, is_opaque: false }
+        Self {
+            op,
+            inputs,
+            name: None,
+            ttl: None,
+            is_meshed: false,
+            is_copied: false,
+            is_opaque: false,
+            view_time: None,
+        }
     }
 
     pub fn under(self, op: Op) -> Self {
@@ -384,9 +458,22 @@ impl Rel {
             Op::TopN(top) => columns.extend(top.number),
             Op::Versions(_, own, is_deleted) => columns.extend(own.iter().chain([is_deleted])),
             Op::Number(id, _) | Op::Stamp(id) | Op::Spread(Spread { id, .. }) => columns.extend([id]),
-            Op::Age(..) | Op::MeshJoin(_) => {}
+            Op::Over(over) => columns.extend(over.calls.iter().map(|(id, _)| id)),
+            Op::Sessions(sessions) => columns.extend([sessions.start, sessions.end]),
+            Op::Unnest(unnest) => columns.extend(unnest.added()),
+            Op::Arrival { time, number } => columns.extend([time, number]),
+            Op::Age(..) | Op::MeshJoin(_) | Op::LookedUp | Op::Shared(_) => {}
             Op::Filter(..) | Op::Join(..) | Op::Sort(_) | Op::Limit { .. } | Op::Repeat(_) => {}
         }
+    }
+
+    pub fn any_op(&self, test: &dyn Fn(&Op) -> bool) -> bool {
+        test(&self.op) || self.inputs.iter().any(|input| input.any_op(test))
+    }
+
+    /// The order that a subquery's ORDER BY has left its rows in.
+    pub fn order(&self) -> Option<&Order> {
+        if let Op::Sort(order) = &self.core().op { Some(order) } else { None }
     }
 
     pub fn any_relation(&self, test: &dyn Fn(&Relation) -> bool) -> bool {
@@ -397,6 +484,7 @@ impl Rel {
     /// The column that holds each row's event time. Of a join's, it is that of the first input that has one.
     pub fn event_time(&self) -> Option<ColumnId> {
         match &self.op {
+            _ if self.view_time.is_some() => self.view_time,
             Op::Scan(relation, ids) | Op::Versions(relation, ids, _) => Some(ids[relation.timing.event_time?.column]),
             Op::Union(own, sources) => {
                 let place = |(input, source): (&Rel, &Vec<ColumnId>)| {
@@ -423,7 +511,13 @@ impl Rel {
         self.ttl.or_else(|| match &self.op {
             Op::Scan(relation, _) => relation.timing.ttl,
             Op::MeshJoin(_) => self.inputs[0].ttl(),
-            Op::Join(..) | Op::MultiJoin(_) | Op::Aggregate { .. } | Op::TopN(_) | Op::Limit { .. } => None,
+            Op::Join(..)
+            | Op::MultiJoin(_)
+            | Op::Aggregate { .. }
+            | Op::TopN(_)
+            | Op::Limit { .. }
+            | Op::Over(_)
+            | Op::Sessions(_) => None,
             _ => self.inputs.iter().map(Self::ttl).collect::<Option<Vec<i64>>>()?.into_iter().max(),
         })
     }
@@ -445,7 +539,14 @@ impl Rel {
             }
             Op::Aggregate { keys, .. } => Some((keys.iter().map(|(id, _)| *id).collect(), Matching::NotDistinct)),
             Op::TopN(top) if top.fetch == Some(1) => Some((top.partition.clone(), Matching::NotDistinct)),
-            Op::Filter(..) | Op::Map(_) | Op::TopN(_) | Op::Age(..) => self.inputs[0].unique_key(),
+            Op::Filter(..) | Op::Map(_) | Op::TopN(_) | Op::Age(..) | Op::Over(_) | Op::LookedUp | Op::Shared(_) => {
+                self.inputs[0].unique_key()
+            }
+            Op::Union(own, sources) if let [Self { op: Op::Shared(_), .. }] = self.inputs[..] => {
+                let (key, matching) = self.inputs[0].unique_key()?;
+                let renamed = key.iter().map(|id| Some(own[sources[0].iter().position(|other| other == id)?]));
+                Some((renamed.collect::<Option<_>>()?, matching))
+            }
             _ => None,
         }
     }

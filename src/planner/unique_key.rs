@@ -85,6 +85,9 @@ fn of_node(plan: &Plan, node: &Node, inputs: &[&Uniqueness]) -> Uniqueness {
                 _ => rows,
             }
         }
+        Operation::Over(_) | Operation::Sessions(_) => {
+            inputs[0].projected((0..width).map(|at| (at < inputs[0].twins.len()).then_some(at)))
+        }
         Operation::Filter(_)
         | Operation::Sort(_)
         | Operation::Limit { .. }

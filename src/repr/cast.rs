@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, StringArray, StructArray, new_null_array};
 use arrow::datatypes::{DataType, Fields, TimeUnit};
 
+use super::json::{self, Flavor, is_json};
 use super::{bytes, datetime, nested, numeric, uuid};
 use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
@@ -56,6 +57,11 @@ pub fn coercion(from: &DataType, to: &DataType) -> Option<Coercion> {
         (_, Utf8) => Coercion::Assignment,
         (Utf8, Map(..)) => return None,
         (Utf8, _) => Coercion::Explicit,
+        (from, to) if is_json(from) && is_json(to) => Coercion::Assignment,
+        (from, to) if Flavor::of(from) == Some(Flavor::Jsonb) && (to.is_numeric() || *to == Boolean) => {
+            Coercion::Explicit
+        }
+        (from, to) if is_json(from) || is_json(to) => return None,
         (List(from) | LargeList(from) | FixedSizeList(from, _), List(to)) => {
             coercion(from.data_type(), to.data_type())?
         }
@@ -104,6 +110,8 @@ pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         _ if *to != canonical(to) => types::cast(&cast(array, &canonical(to))?, to),
         (_, DataType::Utf8) => Ok(Arc::new(to_text(array)?)),
         (DataType::Utf8, _) => from_text(array.as_string(), to),
+        _ if is_json(from) && is_json(to) => from_text(&json::texts(array), to),
+        _ if is_json(from) => json::to_scalars(array, to),
         _ if from.is_numeric() && to.is_numeric() => numeric::convert(array, to),
         _ if from.is_temporal() && to.is_temporal() => datetime::convert(array, to),
         (DataType::List(_), DataType::List(item)) => {
@@ -157,6 +165,7 @@ pub fn to_text(array: &ArrayRef) -> Result<StringArray> {
         &UUID => uuid::to_text(array.as_fixed_size_binary()),
         _ if data_type.is_numeric() => numeric::to_text(array),
         _ if data_type.is_temporal() => datetime::to_text(array),
+        _ if is_json(data_type) => Ok(json::texts(array)),
         _ if data_type.is_nested() => nested::to_text(array),
         _ => Ok(types::cast(array, &DataType::Utf8)?.as_string().clone()),
     }
@@ -171,6 +180,7 @@ fn from_text(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
         &UUID => uuid::from_text(texts),
         _ if to.is_numeric() => numeric::from_text(texts, to),
         _ if to.is_temporal() => datetime::from_text(texts, to),
+        _ if let Some(flavor) = Flavor::of(to) => flavor.from_text(texts),
         _ if to.is_nested() => nested::from_text(texts, to),
         _ => types::cast(&(Arc::new(texts.clone()) as ArrayRef), to),
     }

@@ -287,12 +287,14 @@ pub fn coalesce(batches: Vec<ChangeBatch>, batch_rows: usize) -> Result<Vec<Chan
             }
         }
     }
-    let joined = |mut group: Vec<ChangeBatch>| match group.len() {
-        1 => Ok(group.remove(0)),
-        _ => {
-            let rows = concat_batches(group[0].rows.schema_ref(), group.iter().map(|changes| &changes.rows));
-            Ok(ChangeBatch::with_diffs(rows.explained()?, group.iter().flat_map(ChangeBatch::all_diffs).collect()))
-        }
-    };
-    groups.into_iter().map(joined).collect()
+    groups.into_iter().filter_map(|group| concatenated(group).transpose()).collect()
+}
+
+/// As one batch, if there are any.
+pub fn concatenated(mut batches: Vec<ChangeBatch>) -> Result<Option<ChangeBatch>> {
+    if batches.len() <= 1 {
+        return Ok(batches.pop());
+    }
+    let rows = concat_batches(batches[0].rows.schema_ref(), batches.iter().map(|changes| &changes.rows)).explained()?;
+    Ok(Some(ChangeBatch::with_diffs(rows, batches.iter().flat_map(ChangeBatch::all_diffs).collect())))
 }

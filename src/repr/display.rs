@@ -13,6 +13,7 @@ use arrow::util::display::{ArrayFormatter, ArrayFormatterFactory, DisplayIndex, 
 
 use super::datetime::calendar::{Civil, HOUR, MINUTE, is_finite, is_finite_date, split};
 use super::datetime::{self, write_padded};
+use super::json;
 use super::numeric::write_numeric;
 use crate::common::error::{Explained, Result};
 use crate::repr::time::SECOND;
@@ -21,7 +22,7 @@ use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, canonical};
 /// Appends the value at a row, which must not be NULL.
 pub type ValueWriter<'a> = Box<dyn Fn(usize, &mut String) + 'a>;
 
-/// There is none for a type that Arrow writes rightly. What it writes needs no escapes in JSON.
+/// There is none for a type that Arrow writes rightly. But for JSON itself, what it writes needs no escapes there.
 pub fn own_writer(array: &dyn Array) -> Result<Option<ValueWriter<'static>>> {
     fn each<T: ArrowPrimitiveType>(
         array: &dyn Array,
@@ -46,6 +47,10 @@ pub fn own_writer(array: &dyn Array) -> Result<Option<ValueWriter<'static>>> {
             each::<TimestampMicrosecondType>(array, |out, moment| write_timestamp(out, moment, "Z"))
         }
         &NUMERIC => each::<Decimal256Type>(array, write_numeric),
+        own if json::is_json(own) => {
+            let texts = json::texts(array);
+            Box::new(move |row, out| out.push_str(texts.value(row)))
+        }
         &UUID => {
             let values = array.as_fixed_size_binary().clone();
             Box::new(move |row, out| {

@@ -5,6 +5,7 @@ mod cast;
 pub mod change;
 pub mod datetime;
 pub mod display;
+pub mod json;
 mod modifier;
 pub mod nested;
 pub mod numeric;
@@ -16,4 +17,4 @@ pub mod uuid;
 
 pub use cast::{Coercion, cast, coercion, field_sources, to_text, try_cast};
 pub use modifier::{ColumnType, Modifier};
-pub use order::{sort_key_type, sort_keys};
+pub use order::{needs_sort_key, sort_key_type, sort_keys};

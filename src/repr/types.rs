@@ -10,6 +10,7 @@ use datafusion_common::float_semantics::normalize_floats;
 
 use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
+use crate::repr::json::{Flavor, is_json};
 
 pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
@@ -88,6 +89,7 @@ pub fn is_exact(number: &DataType) -> bool {
 /// Whether a type, or one inside its lists and structs, passes a test.
 pub fn holds(data_type: &DataType, test: &dyn Fn(&DataType) -> bool) -> bool {
     match data_type {
+        json if is_json(json) => test(json),
         DataType::Struct(fields) => fields.iter().any(|field| holds(field.data_type(), test)),
         DataType::List(item) => holds(item.data_type(), test),
         other => test(other),
@@ -168,6 +170,7 @@ pub fn check_sizes(schema: &Schema) -> Result<()> {
 pub fn sql_name(data_type: &DataType) -> String {
     let name = match canonical(data_type) {
         DataType::Null => "NULL",
+        json if let Some(flavor) = Flavor::of(&json) => return flavor.name().to_uppercase(),
         DataType::Boolean => "BOOLEAN",
         DataType::Int8 => "TINYINT",
         DataType::Int16 => "SMALLINT",

@@ -274,7 +274,7 @@ impl Connection {
         let patience = limit.map_or(Patience::ForAll, |_| cursor.usual_patience());
         let poured = self.pour(cursor, limit, patience, |batch, wire| formats.send_rows(batch, wire)).await?;
         match poured.has_ended {
-            true => self.complete(format!("SELECT {}", poured.rows)),
+            true => self.complete(super::statements::write_tag(cursor.rows.command(), poured.rows)),
             false => self.wire.send(&PortalSuspended::new()),
         }
     }

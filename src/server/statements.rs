@@ -34,6 +34,7 @@ fn tag_of(statement: &Statement) -> (String, bool) {
         Statement::Insert(_) => return ("INSERT 0".into(), true),
         Statement::Update(_) => return ("UPDATE".into(), true),
         Statement::Delete(_) => return ("DELETE".into(), true),
+        Statement::Truncate(_) => return ("TRUNCATE TABLE".into(), false),
         Statement::Copy { .. } => return ("COPY".into(), true),
         Statement::Drop { kind, .. } => return (format!("DROP {kind}").to_uppercase(), false),
         Statement::Alter(alter) => return (format!("ALTER {}", alter.kind).to_uppercase(), false),
@@ -41,6 +42,7 @@ fn tag_of(statement: &Statement) -> (String, bool) {
             Definition::Input(input) => input.kind,
             Definition::TableAs(_) => Kind::Table,
             Definition::Index(_) => Kind::Index,
+            Definition::Function(_) => Kind::Function,
             Definition::View(_) => Kind::View,
             Definition::MaterializedView { .. } => Kind::MaterializedView,
             Definition::Sink { .. } => Kind::Sink,
@@ -50,12 +52,12 @@ fn tag_of(statement: &Statement) -> (String, bool) {
     (format!("CREATE {kind}").to_uppercase(), false)
 }
 
-fn write_tag(command: &str, rows: u64) -> String {
+pub(super) fn write_tag(command: &str, rows: u64) -> String {
     if command == "INSERT" { format!("INSERT 0 {rows}") } else { format!("{command} {rows}") }
 }
 
 fn is_write(statement: &Statement) -> bool {
-    matches!(statement, Statement::Insert(_) | Statement::Update(_) | Statement::Delete(_))
+    matches!(statement, Statement::Insert(_) | Statement::Update(_) | Statement::Delete(_) | Statement::Truncate(_))
 }
 
 impl Connection {

@@ -11,7 +11,7 @@ use super::definitions::{Creation, PlannedSink, retire};
 use super::inputs::Inquiry;
 use super::launch::fail_when_evicted;
 use super::modify::conform;
-use crate::catalog::{Origin, Relation, SavedOnError, SinkOptions};
+use crate::catalog::{Origin, Relation, SavedOnError, SinkOptions, ViewTime};
 use crate::common::error::{Error, Result};
 use crate::common::memory::Purpose;
 use crate::common::sqlstate::SqlState;
@@ -46,6 +46,11 @@ impl Session {
         };
         let existing = |session: &Self| session.registry().find(&name.text).map(|entry| entry.relation.kind);
         let defined = match existing(self) {
+            Some(Kind::Function) if matches!(&definition, Definition::Function(function) if function.replaces) => self
+                .in_some_transaction(|session| {
+                    session.drop_relation(Kind::Function, name, true, false)?;
+                    session.define(name, definition, sql)
+                }),
             Some(kind) => Err(exists_already(kind, name)),
             None => self.define(name, definition, sql),
         };
@@ -113,9 +118,19 @@ impl Session {
                 self.keep_stream_rows(&indexed)?;
                 self.define_index(&name.text, &index)?
             }
+            Definition::Function(function) => {
+                let checked = planner::check_function(name.text.trim_end_matches("()"), &function, &self.resolver());
+                let (result, depends_on) = checked.map_err(|error| error.at(name.span))?;
+                let schema = Arc::new(Schema::new(vec![result.field("result", true)]));
+                without_rows(Arc::new(Relation {
+                    depends_on,
+                    ..Relation::plain(&name.text, Kind::Function, schema, Origin::Function(function))
+                }))
+            }
             Definition::TableAs(query) => self.define_table_as(name, &query)?.into(),
             Definition::View(query) => {
-                let plan = self.plan(&query, Audience::Client)?;
+                // Its own order holds only where it can, as in any subquery.
+                let plan = self.plan(&*sql::select_all_of(query.clone(), &name.text, &[])?, Audience::Client)?;
                 without_rows(of_plan(name, Kind::View, &plan, Origin::Inlined(query))?)
             }
             Definition::MaterializedView { ref query, .. } => {
@@ -260,6 +275,10 @@ pub(super) fn of_plan(name: &Name, kind: Kind, plan: &Plan, origin: Origin) -> R
     }
     Ok(Arc::new(Relation {
         depends_on: plan.depends_on.clone(),
+        view_time: plan
+            .result_time
+            .as_ref()
+            .map(|own| ViewTime { column: own.time.column, shifted: own.shifted.clone() }),
         derived_key: planner::unique_key(plan).filter(|_| kind == Kind::MaterializedView),
         ..Relation::plain(&name.text, kind, plan.schema.clone(), origin)
     }))

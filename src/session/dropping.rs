@@ -57,6 +57,9 @@ impl Session {
                 .of(SqlState::UnknownRelation)
                 .at(name.span)
                 .help("SHOW INDEXES lists them"),
+            Kind::Function => {
+                Error::new(format!("there is no function `{name}`")).of(SqlState::UnknownFunction).at(name.span)
+            }
             _ => error,
         })?;
         let found = entry.relation.kind;

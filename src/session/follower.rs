@@ -93,7 +93,7 @@ impl Follower {
         };
         let session = self.session(paths, Settings::default());
         let relation = session.define_input(&name, input, Inquiry::Statement(text))?.relation;
-        Ok((InferredSchema::of(&relation.schema, relation.source()), session.take_own_notices()))
+        Ok((InferredSchema::of(&relation.stored_schema(), relation.source()), session.take_own_notices()))
     }
 
     fn relation(&self, Definition { record, paths, maintained }: &Definition) -> Result<Arc<Relation>> {

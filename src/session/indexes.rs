@@ -17,13 +17,12 @@ use crate::common::sqlstate::SqlState;
 use crate::coordinator::NewRelation;
 use crate::coordinator::registry::Entry;
 use crate::plan::{IndexSpec, Matching};
-use crate::repr::types;
 use crate::sql::{IndexDefinition, Kind, Name};
 use crate::state::IndexLease;
 
-/// An index goes by the stored values, so it would tell '1 day' from '24 hours'.
+/// An index goes by the stored values, so it would tell '1 day' from '24 hours', and JSONB's 1 from 1.0.
 fn can_index(schema: &Schema, column: usize) -> bool {
-    !types::holds(schema.field(column).data_type(), &|part| *part == types::INTERVAL)
+    !crate::repr::needs_sort_key(schema.field(column).data_type())
 }
 
 /// The columns by which a materialized view's rows are indexed from the start. There may be none.

@@ -22,19 +22,20 @@ use crate::sql::{self, ColumnDefinition, Kind, Name};
 pub(super) enum Inquiry<'a> {
     /// By looking at it, for this statement.
     Statement(&'a str),
-    Answered(&'a InferredSchema),
+    /// With the functions that its defaults call.
+    Answered(&'a InferredSchema, &'a [String]),
 }
 
 impl Session {
     pub(super) fn define_input(&self, name: &Name, input: sql::Input, inquiry: Inquiry) -> Result<Entry> {
-        let sql::Input { kind, columns, primary_key: mut key, watermark, mut options } = input;
+        let sql::Input { kind, columns, computed, primary_key: mut key, watermark, mut options } = input;
         let (columns, mut timing) = (&columns[..], Timing::take(&mut options, watermark.is_some())?);
         let is_new = matches!(inquiry, Inquiry::Statement(_));
         let declared = match inquiry {
             _ if columns.is_empty() => None,
             Inquiry::Statement(_) => Some(Self::declared_schema(columns)?),
             // What a type's name means may have changed since its rows were saved.
-            Inquiry::Answered(inferred) => Some(inferred.schema.clone()),
+            Inquiry::Answered(inferred, _) => Some(inferred.schema.clone()),
         };
         let mut source = (!options.is_empty()).then(|| SourceOptions::parse(&options, &timing)).transpose()?;
         columns.iter().try_for_each(|column| note_column(column, source.as_mut()))?;
@@ -50,7 +51,7 @@ impl Session {
                 self.check_source(&source)?;
                 let inferred = match inquiry {
                     Inquiry::Statement(sql) => self.inspect_elsewhere(&source, sql)?,
-                    Inquiry::Answered(inferred) => Some(inferred.clone()),
+                    Inquiry::Answered(inferred, _) => Some(inferred.clone()),
                 };
                 let schema = match inferred {
                     Some(inferred) => inferred.apply(&name.text, &mut source, declared.is_none()),
@@ -71,7 +72,38 @@ impl Session {
             }
         };
         crate::repr::types::check_sizes(&schema)?;
+        let defaults: Vec<_> =
+            columns.iter().enumerate().filter_map(|(at, column)| Some((at, column.default.clone()?))).collect();
+        let depends_on = match inquiry {
+            Inquiry::Answered(_, calls) => calls.to_vec(),
+            _ if !defaults.is_empty() && !matches!(origin, Origin::Statements) => {
+                return Err(Error::unsupported("DEFAULT on a column that a source gives")
+                    .help("add a computed column, as in n AS coalesce(given, 0)"));
+            }
+            _ => planner::check_defaults(&schema, &defaults, &self.resolver())?,
+        };
+        if let Some(name) = key.iter().find(|name| computed.iter().any(|column| column.name.text == name.text)) {
+            return Err(Error::unsupported("a computed column in a PRIMARY KEY").at(name.span));
+        }
+        let computed = self.computed_columns(&schema, computed, columns.is_empty(), watermark.as_deref())?;
+        let mut schema = schema;
+        if let Some(time) = computed.iter().find(|column| column.is_event_time) {
+            if time.function.is_none() {
+                return Err(Error::new("a processing time needs no WATERMARK")
+                    .help("windows over proctime() close by the clock"));
+            }
+            let is_generated =
+                matches!(&origin, Origin::External(source) if matches!(source.connector, Connector::Tpcds(_)));
+            crate::common::error::refuse(&[(
+                is_generated,
+                "a WATERMARK on a computed column of the TPC-DS generator",
+            )])?;
+            schema = Arc::new(Schema::new([&schema.fields()[..], &[Arc::new(time.field.clone())]].concat()));
+        }
         let primary_key = column_positions(&key, &schema)?;
+        if primary_key.iter().any(|&at| types::holds(schema.field(at).data_type(), &crate::repr::json::is_json)) {
+            return Err(Error::unsupported("JSON in a PRIMARY KEY").help("use a column of text or numbers"));
+        }
         let has_intervals = |&at: &usize| types::holds(schema.field(at).data_type(), &|part| *part == types::INTERVAL);
         if is_new && primary_key.iter().any(has_intervals) {
             let error = Error::unsupported("an INTERVAL in a PRIMARY KEY");
@@ -99,7 +131,14 @@ impl Session {
             (Origin::Statements, _) => Some(Collection::stream(&name.text)),
             _ => None,
         };
-        let relation = Relation { primary_key, timing, ..Relation::plain(&name.text, kind, schema, origin) };
+        let relation = Relation {
+            primary_key,
+            timing,
+            computed,
+            defaults,
+            depends_on,
+            ..Relation::plain(&name.text, kind, schema, origin)
+        };
         Ok(Entry { relation: Arc::new(relation), collection, query: None })
     }
 

@@ -49,13 +49,15 @@ impl Session {
             Show::Queries => system::rows("plait.queries", &self.registry().queries(), &[]),
             Show::Indexes(only) => self.index_rows(only.as_ref()),
             Show::Functions => {
-                let all = crate::plan::functions::catalogue();
-                table([
-                    texts("name", all.iter().map(|entry| Some(entry.name))),
-                    texts("kind", all.iter().map(|entry| Some(entry.kind))),
-                    texts("signature", all.iter().map(|entry| Some(&entry.signature))),
-                    texts("description", all.iter().map(|it| it.description.or(Some("From Apache DataFusion.")))),
-                ])
+                let built_in = crate::plan::functions::catalogue().into_iter().map(|entry| {
+                    [entry.name, entry.kind, &entry.signature, entry.description.unwrap_or("From Apache DataFusion.")]
+                        .map(str::to_owned)
+                });
+                let all: Vec<[String; 4]> = built_in
+                    .chain(self.registry().entries().filter_map(|entry| own_function(&entry.relation)))
+                    .collect();
+                let names = ["name", "kind", "signature", "description"].into_iter().enumerate();
+                table(names.map(|(at, name)| texts(name, all.iter().map(|row| Some(&row[at])))))
             }
             Show::Kinds(kinds) => {
                 let registry = self.registry();
@@ -74,18 +76,36 @@ impl Session {
     pub(super) fn describe(&self, name: &Name, is_file: bool) -> Result<RecordBatch> {
         let relation = if is_file { self.resolver().file(name) } else { self.resolver().relation(name) }
             .map_err(|error| error.at(name.span))?;
-        let fields = || relation.schema.fields().iter();
-        let constraint = |(at, field): (usize, &Arc<arrow::datatypes::Field>)| match &relation.derived_key {
-            Some(key) if key.contains(&at) => Some("KEY"),
-            _ if relation.primary_key.contains(&at) => Some("PRIMARY KEY"),
-            _ => Some(if field.is_nullable() { "" } else { "NOT NULL" }),
+        let columns = relation.visible_columns();
+        let constraint = |&(at, field): &(Option<usize>, &arrow::datatypes::Field)| {
+            let Some(at) = at else {
+                let computed = relation.computed.iter().find(|column| column.field.name() == field.name());
+                return computed.map(|column| format!("AS {}", column.value));
+            };
+            let rule = match &relation.derived_key {
+                Some(key) if key.contains(&at) => "KEY",
+                _ if relation.primary_key.contains(&at) => "PRIMARY KEY",
+                _ if field.is_nullable() => "",
+                _ => "NOT NULL",
+            };
+            let default = super::columns::default_of(&relation, at).map(|value| format!(" DEFAULT {value}"));
+            Some(format!("{rule}{}", default.unwrap_or_default()).trim_start().to_owned())
         };
         table([
-            texts("column", fields().map(|field| Some(field.name()))),
-            texts("type", fields().map(|field| Some(ColumnType::of(field).sql_name()))),
-            texts("constraint", fields().enumerate().map(constraint)),
+            texts("column", columns.iter().map(|(_, field)| Some(field.name()))),
+            texts("type", columns.iter().map(|(_, field)| Some(ColumnType::of(field).sql_name()))),
+            texts("constraint", columns.iter().map(constraint)),
         ])
     }
+}
+
+/// Its row of SHOW FUNCTIONS.
+fn own_function(relation: &Relation) -> Option<[String; 4]> {
+    let Origin::Function(function) = &relation.origin else { return None };
+    let name = relation.name.trim_end_matches("()");
+    let parameters: Vec<String> = function.parameters.iter().map(|(_, data_type)| data_type.to_string()).collect();
+    let signature = format!("{name}({}) -> {}", parameters.join(", "), function.returns).to_lowercase();
+    Some([name.to_owned(), "sql".into(), signature, function.body.to_string()])
 }
 
 fn source_of(relation: &Relation) -> String {

@@ -1,13 +1,16 @@
-//! INSERT, UPDATE and DELETE. Each is planned as a query of the rows that it adds and removes.
+//! INSERT, UPDATE, DELETE and TRUNCATE. Each is planned as a query of the rows that it adds and removes.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion_common::ScalarValue;
 use sqlparser::ast::{self, AssignmentTarget, Expr, FromTable, ObjectName, SelectItem, SetExpr, Spanned, TableFactor};
 
+use super::columns::{compute_columns, spell_out_default, stored_items, with_defaults};
 use super::inputs::column_positions;
-use super::{Done, Session};
+use super::returning::select_of;
+use super::upsert::OnConflict;
+use super::{Done, Response, Session};
 use crate::catalog::{Origin, Relation};
 use crate::common::error::{Error, Explained, Result, refuse};
 use crate::common::memory::Purpose;
@@ -27,6 +30,8 @@ use crate::sql::{Kind, Name, parse_query};
 pub(super) struct Modification {
     table: Arc<Relation>,
     change: Change,
+    on_conflict: Option<OnConflict>,
+    returning: Option<Plan>,
 }
 
 enum Change {
@@ -40,19 +45,46 @@ enum Change {
         listed: Vec<usize>,
         plan: Plan,
     },
-    /// The plan gives each old row and then the values that are set. `new` picks the new row from those.
-    Update {
-        new: Vec<usize>,
-        plan: Plan,
-    },
+    Update(Updates),
     Delete(Plan),
+}
+
+pub(super) struct Updates {
+    /// It gives each old row, and then the values that are set.
+    pub plan: Plan,
+    /// Picks the new row from those.
+    new: Vec<usize>,
+}
+
+impl Updates {
+    pub(super) fn new(plan: Plan, assigned: &[usize], table: &Relation) -> Self {
+        let width = table.schema.fields().len();
+        let new_column = |at: usize| assigned.iter().position(|&other| other == at).map_or(at, |given| width + given);
+        Self { plan, new: (0..width).map(new_column).collect() }
+    }
+
+    pub(super) fn bind(&self, parameters: &[ScalarValue]) -> Result<Self> {
+        Ok(Self { plan: self.plan.bind(parameters)?, new: self.new.clone() })
+    }
+
+    pub(super) fn changes(&self, matching: &[ChangeBatch], table: &Relation) -> Result<Vec<ChangeBatch>> {
+        old_and_new(matching, &self.new, table)
+    }
+}
+
+fn old_and_new(matching: &[ChangeBatch], new: &[usize], table: &Relation) -> Result<Vec<ChangeBatch>> {
+    let side = |columns: &[usize]| {
+        conform(&matching.iter().map(|own| own.project(columns)).collect::<Result<Vec<_>>>()?, table)
+    };
+    let old = side(&table.stored_columns())?.iter().map(ChangeBatch::negated).collect();
+    Ok([old, side(new)?].concat())
 }
 
 impl Modification {
     pub(super) fn command(&self) -> &'static str {
         match self.change {
             Change::InsertValues { .. } | Change::InsertQuery { .. } => "INSERT",
-            Change::Update { .. } => "UPDATE",
+            Change::Update(_) => "UPDATE",
             Change::Delete(_) => "DELETE",
         }
     }
@@ -60,8 +92,15 @@ impl Modification {
     pub(super) fn plan(&self) -> Option<&Plan> {
         match &self.change {
             Change::InsertValues { .. } => None,
-            Change::InsertQuery { plan, .. } | Change::Update { plan, .. } | Change::Delete(plan) => Some(plan),
+            Change::InsertQuery { plan, .. } | Change::Update(Updates { plan, .. }) | Change::Delete(plan) => {
+                Some(plan)
+            }
         }
+    }
+
+    /// Those of its ON CONFLICT and its RETURNING.
+    pub(super) fn further_plans(&self) -> impl Iterator<Item = &Plan> {
+        self.on_conflict.iter().filter_map(OnConflict::plan).chain(&self.returning)
     }
 
     pub(super) fn values(&self) -> Option<&ValuesPlan> {
@@ -80,17 +119,19 @@ impl Modification {
             Change::InsertQuery { listed, plan } => {
                 Change::InsertQuery { listed: listed.clone(), plan: plan.bind(parameters)? }
             }
-            Change::Update { new, plan } => Change::Update { new: new.clone(), plan: plan.bind(parameters)? },
+            Change::Update(updates) => Change::Update(updates.bind(parameters)?),
             Change::Delete(plan) => Change::Delete(plan.bind(parameters)?),
         };
-        Ok(Self { table: self.table.clone(), change })
+        let on_conflict = self.on_conflict.as_ref().map(|own| own.bind(parameters)).transpose()?;
+        let returning = self.returning.as_ref().map(|plan| plan.bind(parameters)).transpose()?;
+        Ok(Self { table: self.table.clone(), change, on_conflict, returning })
     }
 }
 
 impl Session {
     /// Adds rows to a table or stream, as INSERT does, in the open transaction if there is one.
     ///
-    /// Columns are matched by name and cast to their declared types. Those that `rows` lacks are NULL. All names
+    /// Columns are matched by name and cast to their declared types. Those that `rows` lacks get their defaults. All names
     /// are exact, as quoted ones are in SQL, so what was declared without quotes is in lower case.
     pub fn insert_batch(&mut self, name: &str, rows: &RecordBatch) -> Result<()> {
         self.watcher.interrupt.reset();
@@ -99,119 +140,185 @@ impl Session {
             on_deep_stack(|| {
                 let target = self.target(&exact(name), "INSERT")?;
                 let names: Vec<_> = rows.schema_ref().fields().iter().map(|field| exact(field.name())).collect();
-                let listed = positions(&names, &target.relation)?;
-                let given: Vec<_> = ChangeBatch::inserts(rows.clone()).chunks(self.settings.batch_rows).collect();
-                self.write(&target, "inserted", |_| widened(&given, &listed, &target.relation)).map(drop)
+                let mut listed = positions(&names, &target.relation)?;
+                let rows = self.batch_with_defaults(rows, &mut listed, &target.relation)?;
+                let given: Vec<_> = ChangeBatch::inserts(rows).chunks(self.settings.batch_rows).collect();
+                self.write(&target, "INSERT", None, |_| widened(&given, &listed, &target.relation)).map(drop)
             })
         })
     }
 
-    pub(super) fn insert_query(&mut self, insert: &ast::Insert) -> Result<Done> {
+    /// Adds the columns that it gives them to the `listed`.
+    fn batch_with_defaults(
+        &self,
+        rows: &RecordBatch,
+        listed: &mut Vec<usize>,
+        table: &Relation,
+    ) -> Result<RecordBatch> {
+        let (omitted, values): (Vec<usize>, Vec<Expr>) =
+            table.defaults.iter().filter(|(column, _)| !listed.contains(column)).cloned().unzip();
+        if omitted.is_empty() || rows.num_rows() == 0 {
+            return Ok(rows.clone());
+        }
+        let plan = planner::plan_over_rows(
+            &*select_of(new_values(values).collect(), None)?,
+            table,
+            &["t"],
+            &self.resolver(),
+            &self.settings,
+        )?;
+        // Defaults read no column, so any order of them will do.
+        let defaults = self.run_over_rows(&plan, std::slice::from_ref(rows))?;
+        let defaults =
+            arrow::compute::concat_batches(&plan.schema, defaults.iter().map(|own| &own.rows)).explained()?;
+        listed.extend(omitted);
+        let columns = [rows.columns(), defaults.columns()].concat();
+        batch_of(&schema_of(columns.iter().map(|column| ("", column.data_type().clone()))), columns, rows.num_rows())
+    }
+
+    pub(super) fn insert_query(&mut self, insert: &ast::Insert) -> Result<Response> {
         let planned = self.plan_insert(insert, &self.resolver())?;
         self.modify(planned)
     }
 
-    pub(super) fn update(&mut self, update: ast::Update) -> Result<Done> {
+    pub(super) fn update(&mut self, update: ast::Update) -> Result<Response> {
         let planned = self.plan_update(update, &self.resolver())?;
         self.modify(planned)
     }
 
-    pub(super) fn delete(&mut self, delete: ast::Delete) -> Result<Done> {
+    pub(super) fn delete(&mut self, delete: ast::Delete) -> Result<Response> {
         let planned = self.plan_delete(delete, &self.resolver())?;
         self.modify(planned)
     }
 
+    pub(super) fn truncate(&mut self, tables: &[ObjectName]) -> Result<Response> {
+        let mut deletes = Vec::new();
+        for name in tables {
+            let table = self.target(name, "TRUNCATE")?.relation;
+            let mut query = parse_query(&format!("SELECT * FROM {name}"))?;
+            if let SetExpr::Select(select) = &mut *query.body {
+                select.projection = stored_items(&table, &only_table(&select.from[0], "TRUNCATE")?.1);
+            }
+            let change = Change::Delete(self.plan(&query, Audience::Client)?);
+            deletes.push(Modification { table, change, on_conflict: None, returning: None });
+        }
+        self.in_some_transaction(|session| {
+            deletes.into_iter().try_for_each(|delete| session.modify(delete).map(drop))
+        })?;
+        Ok(Response::from(format!(
+            "emptied {}",
+            tables.iter().map(|name| simple_name(name).text).collect::<Vec<_>>().join(", ")
+        )))
+    }
+
     pub(super) fn plan_insert(&self, insert: &ast::Insert, resolver: &dyn Resolver) -> Result<Modification> {
+        let is_plain = insert.partitioned.is_none()
+            && insert.settings.is_none()
+            && insert.format_clause.is_none()
+            && insert.output.is_none()
+            && insert.assignments.is_empty();
         refuse(&[
             (
-                insert.on.is_some() || insert.or.is_some() || insert.ignore || insert.replace_into,
-                "INSERT with ON CONFLICT or the like",
+                insert.or.is_some() || insert.ignore || insert.replace_into,
+                "INSERT OR, IGNORE or REPLACE in place of ON CONFLICT",
             ),
-            (insert.returning.is_some() || insert.output.is_some(), "RETURNING"),
             (insert.overwrite, "INSERT OVERWRITE"),
-            (
-                insert.partitioned.is_some() || insert.settings.is_some() || insert.format_clause.is_some(),
-                "this form of INSERT",
-            ),
+            (!is_plain, "this form of INSERT"),
         ])?;
-        let (ast::TableObject::TableName(table), Some(source)) = (&insert.table, &insert.source) else {
-            return Err(Error::unsupported("INSERT without VALUES or SELECT"));
-        };
-        let target = self.target(table, "INSERT")?;
-        let listed = inserted_columns(&insert.columns, &target.relation)?;
-        let given = target.relation.schema.project(&listed).explained()?;
+        let (name, alias) = insert_target(insert)?;
+        let table = self.target(name, "INSERT")?.relation;
+        let mut listed = inserted_columns(&insert.columns, &table)?;
+        let completed = with_defaults(insert.source.as_deref(), &mut listed, &table)?;
+        let source =
+            completed.as_ref().or(insert.source.as_ref()).ok_or_else(|| Error::internal("an INSERT has no rows"))?;
+        let given = table.schema.project(&listed).explained()?;
         let change = match planner::plan_rows(source, &given, resolver, &self.settings)? {
             InsertedRows::Values(values) => {
                 Change::InsertValues { listed, values: Arc::new(values), parameters: Vec::new() }
             }
             InsertedRows::Query(plan) => Change::InsertQuery { listed, plan: *plan },
         };
-        Ok(Modification { table: target.relation, change })
+        let on_conflict =
+            insert.on.as_ref().map(|on| self.plan_conflicts(on, &table, &alias, resolver)).transpose()?.flatten();
+        let returning = self.plan_returning(insert.returning.as_deref(), &table, &alias, resolver)?;
+        Ok(Modification { table, change, on_conflict, returning })
     }
 
     pub(super) fn plan_update(&self, update: ast::Update, resolver: &dyn Resolver) -> Result<Modification> {
         refuse(&[
             (update.from.is_some(), "UPDATE ... FROM"),
-            (update.returning.is_some() || update.output.is_some(), "RETURNING"),
-            (update.limit.is_some() || !update.order_by.is_empty() || update.or.is_some(), "this form of UPDATE"),
+            (
+                update.limit.is_some() || !update.order_by.is_empty() || update.or.is_some() || update.output.is_some(),
+                "this form of UPDATE",
+            ),
         ])?;
-        let target = self.kept_table(&update.table, "UPDATE")?;
-        let (assigned, values) = assignments(update.assignments, &target.relation)?;
-        let width = target.relation.schema.fields().len();
-        let new_column = |at: usize| assigned.iter().position(|&other| other == at).map_or(at, |given| width + given);
-        let new = (0..width).map(new_column).collect();
-        let query = matching_query(update.table, update.selection, values)?;
-        let plan = planner::plan_query(&query, Audience::Client, resolver, &self.settings)?;
-        Ok(Modification { table: target.relation, change: Change::Update { new, plan } })
+        let (name, alias) = only_table(&update.table, "UPDATE")?;
+        let table = self.target(name, "UPDATE")?.relation;
+        let (assigned, values) = assignments(update.assignments, &table)?;
+        let query = matching_query(update.table, update.selection, values, Some((&table, &alias)))?;
+        let change = Change::Update(Updates::new(
+            planner::plan_query(&query, Audience::Client, resolver, &self.settings)?,
+            &assigned,
+            &table,
+        ));
+        let returning = self.plan_returning(update.returning.as_deref(), &table, &alias, resolver)?;
+        Ok(Modification { table, change, on_conflict: None, returning })
     }
 
     pub(super) fn plan_delete(&self, delete: ast::Delete, resolver: &dyn Resolver) -> Result<Modification> {
-        let (FromTable::WithFromKeyword(mut from) | FromTable::WithoutKeyword(mut from)) = delete.from;
         refuse(&[
             (delete.using.is_some(), "DELETE ... USING"),
-            (delete.returning.is_some() || delete.output.is_some(), "RETURNING"),
             (
-                delete.limit.is_some() || !delete.order_by.is_empty() || !delete.tables.is_empty() || from.len() != 1,
+                delete.limit.is_some()
+                    || !delete.order_by.is_empty()
+                    || !delete.tables.is_empty()
+                    || delete.output.is_some(),
                 "this form of DELETE",
             ),
         ])?;
-        let table = from.remove(0);
-        let target = self.kept_table(&table, "DELETE")?;
-        let query = matching_query(table, delete.selection, Vec::new())?;
-        let plan = planner::plan_query(&query, Audience::Client, resolver, &self.settings)?;
-        Ok(Modification { table: target.relation, change: Change::Delete(plan) })
+        let from = deleted_table(&delete)?.clone();
+        let (name, alias) = only_table(&from, "DELETE")?;
+        let table = self.target(name, "DELETE")?.relation;
+        let query = matching_query(from, delete.selection, Vec::new(), Some((&table, &alias)))?;
+        let change = Change::Delete(planner::plan_query(&query, Audience::Client, resolver, &self.settings)?);
+        let returning = self.plan_returning(delete.returning.as_deref(), &table, &alias, resolver)?;
+        Ok(Modification { table, change, on_conflict: None, returning })
     }
 
-    pub(super) fn modify(&mut self, Modification { table, change }: Modification) -> Result<Done> {
+    pub(super) fn modify(&mut self, modification: Modification) -> Result<Response> {
+        let command = modification.command();
+        let Modification { table, change, on_conflict, returning } = modification;
         let target = self.entry_of(&table)?;
+        self.write(&target, command, returning.as_ref(), |session| {
+            let changes = session.changes_of(change, &target)?;
+            let Some(on_conflict) = on_conflict else { return Ok(changes) };
+            session.lock_for_writing(&target)?;
+            session.settle_conflicts(&target, changes, &on_conflict)
+        })
+    }
+
+    fn changes_of(&mut self, change: Change, target: &Entry) -> Result<Vec<ChangeBatch>> {
+        let table = &target.relation;
         match change {
-            Change::InsertValues { listed, values, parameters } => self.write(&target, "inserted", |session| {
-                let rows = ChangeBatch::inserts(session.compute(|| values.evaluate(&parameters))?);
-                widened(&rows.chunks(session.settings.batch_rows).collect::<Vec<_>>(), &listed, &table)
-            }),
-            Change::InsertQuery { listed, plan } => self.write(&target, "inserted", |session| {
+            Change::InsertValues { listed, values, parameters } => {
+                let rows = ChangeBatch::inserts(self.compute(|| values.evaluate(&parameters))?);
+                widened(&rows.chunks(self.settings.batch_rows).collect::<Vec<_>>(), &listed, table)
+            }
+            Change::InsertQuery { listed, plan } => {
                 // Otherwise the target's other writers need not wait while the query runs.
-                if session.reads(&plan, &table.name) {
-                    session.lock_for_writing(&target)?;
+                if self.reads(&plan, &table.name) {
+                    self.lock_for_writing(target)?;
                 }
-                widened(&session.collect(Purpose::Statement, plan)?, &listed, &table)
-            }),
-            Change::Update { new, plan } => self.write(&target, "updated", |session| {
-                session.lock_for_writing(&target)?;
-                let matching = session.collect(Purpose::Statement, plan)?;
-                let side = |columns: &[usize]| {
-                    conform(&matching.iter().map(|own| own.project(columns)).collect::<Result<Vec<_>>>()?, &table)
-                };
-                let old: Vec<usize> = (0..new.len()).collect();
-                let mut changes: Vec<ChangeBatch> = side(&old)?.iter().map(ChangeBatch::negated).collect();
-                changes.extend(side(&new)?);
-                Ok((count(&matching), changes))
-            }),
-            Change::Delete(plan) => self.write(&target, "deleted", |session| {
-                session.lock_for_writing(&target)?;
-                let matching = conform(&session.collect(Purpose::Deletion, plan)?, &table)?;
-                Ok((count(&matching), matching.iter().map(ChangeBatch::negated).collect()))
-            }),
+                widened(&self.collect(Purpose::Statement, plan)?, &listed, table)
+            }
+            Change::Update(Updates { plan, new }) => {
+                self.lock_for_writing(target)?;
+                old_and_new(&self.collect(Purpose::Statement, plan)?, &new, table)
+            }
+            Change::Delete(plan) => {
+                self.lock_for_writing(target)?;
+                Ok(conform(&self.collect(Purpose::Deletion, plan)?, table)?.iter().map(ChangeBatch::negated).collect())
+            }
         }
     }
 
@@ -241,28 +348,25 @@ impl Session {
         .map_err(|error| error.at(table.span()))
     }
 
-    pub(super) fn kept_table(&self, table: &ast::TableWithJoins, verb: &str) -> Result<Entry> {
-        match &table.relation {
-            TableFactor::Table { name, .. } if table.joins.is_empty() => self.target(name, verb),
-            _ => Err(Error::unsupported(format!("{verb} of anything but one table"))),
-        }
-    }
-
-    /// `changes` gives how many rows the statement affects, and its changes.
     fn write(
         &mut self,
         target: &Entry,
-        verb: &str,
-        changes: impl FnOnce(&mut Self) -> Result<(u64, Vec<ChangeBatch>)>,
-    ) -> Result<Done> {
+        command: &'static str,
+        returning: Option<&Plan>,
+        changes: impl FnOnce(&mut Self) -> Result<Vec<ChangeBatch>>,
+    ) -> Result<Response> {
         let is_own = !self.in_transaction();
         self.is_writing = true;
         // A panic must not leave the statement's own transaction open, to swallow later writes.
         let outcome = catching_panics(|| {
-            let (rows, changes) = changes(self)?;
+            let changes = changes(self)?;
+            let response = match returning {
+                Some(plan) => Response::Rows(self.returned(plan, command, &changes)?),
+                None => Response::Done(done(command, &changes)),
+            };
             self.lock_for_writing(target)?;
             self.open_transaction().add(target, changes)?;
-            Ok(rows)
+            Ok(response)
         });
         self.is_writing = false;
         if let Some(own) = self.transaction.take_if(|_| is_own).filter(|_| outcome.is_ok()) {
@@ -272,23 +376,64 @@ impl Session {
         if outcome.as_ref().is_err_and(|error| !error.is_interrupted()) {
             self.await_dependencies()?;
         }
-        outcome.map(|rows| Done { what: format!("{verb} {}", plural(rows, "row")), rows })
+        outcome
     }
 }
 
-/// The rows of `table` that meet `condition`, each followed by `values`.
+/// A row that is updated counts once, by its new version.
+fn done(command: &str, changes: &[ChangeBatch]) -> Done {
+    let counted = changes.iter().map(ChangeBatch::net_rows).filter(|rows| (*rows < 0) == (command == "DELETE"));
+    let rows = counted.map(i64::unsigned_abs).sum();
+    Done { what: format!("{}ed {}", command.to_lowercase().trim_end_matches('e'), plural(rows, "row")), rows }
+}
+
+fn last_part(name: &ObjectName) -> ast::Ident {
+    name.0.last().and_then(|part| part.as_ident()).cloned().unwrap_or_else(|| ast::Ident::new(""))
+}
+
+/// The table, and what the statement calls it.
+pub(super) fn insert_target(insert: &ast::Insert) -> Result<(&ObjectName, ast::Ident)> {
+    let ast::TableObject::TableName(name) = &insert.table else {
+        return Err(Error::unsupported("INSERT into anything but a table"));
+    };
+    Ok((name, insert.table_alias.as_ref().map_or_else(|| last_part(name), |alias| alias.alias.clone())))
+}
+
+/// The same, of an UPDATE or a DELETE.
+pub(super) fn only_table<'q>(table: &'q ast::TableWithJoins, verb: &str) -> Result<(&'q ObjectName, ast::Ident)> {
+    match &table.relation {
+        TableFactor::Table { name, alias, .. } if table.joins.is_empty() => {
+            Ok((name, alias.as_ref().map_or_else(|| last_part(name), |alias| alias.name.clone())))
+        }
+        _ => Err(Error::unsupported(format!("{verb} of anything but one table"))),
+    }
+}
+
+pub(super) fn deleted_table(delete: &ast::Delete) -> Result<&ast::TableWithJoins> {
+    let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
+    if let [only] = &from[..] { Ok(only) } else { Err(Error::unsupported("this form of DELETE")) }
+}
+
+pub(super) fn new_values(values: Vec<Expr>) -> impl Iterator<Item = SelectItem> {
+    let item =
+        |(at, expr)| SelectItem::ExprWithAlias { expr, alias: ast::Ident::with_quote('"', format!("new value {at}")) };
+    values.into_iter().enumerate().map(item)
+}
+
+/// The rows of `table` that meet `condition`, each followed by `values`. They have only the `stored` columns, if that
+/// says which those are.
 pub(super) fn matching_query(
     table: ast::TableWithJoins,
     condition: Option<Expr>,
     values: Vec<Expr>,
+    stored: Option<(&Relation, &ast::Ident)>,
 ) -> Result<Box<ast::Query>> {
     let mut query = parse_query("SELECT * FROM t")?;
     if let SetExpr::Select(select) = &mut *query.body {
-        let item = |(at, expr)| SelectItem::ExprWithAlias {
-            expr,
-            alias: ast::Ident::with_quote('"', format!("new value {at}")),
-        };
-        select.projection.extend(values.into_iter().enumerate().map(item));
+        if let Some((relation, alias)) = stored.filter(|(relation, _)| !relation.computed.is_empty()) {
+            select.projection = stored_items(relation, alias);
+        }
+        select.projection.extend(new_values(values));
         (select.from, select.selection) = (vec![table], condition);
     }
     Ok(query)
@@ -296,20 +441,33 @@ pub(super) fn matching_query(
 
 /// All of them, unless the INSERT lists some.
 pub(super) fn inserted_columns(listed: &[ObjectName], relation: &Relation) -> Result<Vec<usize>> {
-    if listed.is_empty() { Ok((0..relation.schema.fields().len()).collect()) } else { positions(listed, relation) }
+    if listed.is_empty() { Ok(relation.stored_columns()) } else { positions(listed, relation) }
 }
 
 /// The columns that an UPDATE sets, and their values.
 pub(super) fn assignments(written: Vec<ast::Assignment>, relation: &Relation) -> Result<(Vec<usize>, Vec<Expr>)> {
     let (mut names, mut values) = (Vec::new(), Vec::new());
     for assignment in written {
-        let AssignmentTarget::ColumnName(name) = assignment.target else {
-            return Err(Error::unsupported("SET (a, b) = ..."));
-        };
-        names.push(name);
-        values.push(assignment.value);
+        match (assignment.target, assignment.value) {
+            (AssignmentTarget::ColumnName(name), value) => {
+                names.push(name);
+                values.push(value);
+            }
+            (AssignmentTarget::Tuple(listed), row) => {
+                let fields = planner::typing::row_fields(&row).filter(|fields| fields.len() == listed.len());
+                values.extend(
+                    fields
+                        .ok_or_else(|| Error::unsupported("SET (a, b) with anything but a row of as many values"))?
+                        .into_iter()
+                        .cloned(),
+                );
+                names.extend(listed);
+            }
+        }
     }
-    Ok((positions(&names, relation)?, values))
+    let columns = positions(&names, relation)?;
+    values.iter_mut().zip(&columns).for_each(|(value, &column)| spell_out_default(value, relation, column));
+    Ok((columns, values))
 }
 
 fn simple_name(name: &ObjectName) -> Name {
@@ -319,15 +477,19 @@ fn simple_name(name: &ObjectName) -> Name {
 }
 
 fn positions(columns: &[ObjectName], relation: &Relation) -> Result<Vec<usize>> {
-    column_positions(&columns.iter().map(simple_name).collect::<Vec<_>>(), &relation.schema)
+    let names: Vec<Name> = columns.iter().map(simple_name).collect();
+    if let Some(name) =
+        names.iter().find(|name| relation.computed.iter().any(|column| *column.field.name() == name.text))
+    {
+        return Err(Error::new(format!("`{name}` is computed, so it cannot be given a value"))
+            .of(SqlState::WrongKind)
+            .at(name.span));
+    }
+    column_positions(&names, &relation.schema)
 }
 
-fn count(batches: &[ChangeBatch]) -> u64 {
-    batches.iter().map(|changes| changes.net_rows().unsigned_abs()).sum()
-}
-
-/// Rows that have only the `listed` columns, as whole rows of the relation, and how many there are.
-fn widened(batches: &[ChangeBatch], listed: &[usize], relation: &Relation) -> Result<(u64, Vec<ChangeBatch>)> {
+/// Rows that have only the `listed` columns, as whole rows of the relation.
+fn widened(batches: &[ChangeBatch], listed: &[usize], relation: &Relation) -> Result<Vec<ChangeBatch>> {
     let fields = relation.schema.fields();
     let widen = |changes: &ChangeBatch| {
         let column = |at: usize| match listed.iter().position(|&other| other == at) {
@@ -339,24 +501,26 @@ fn widened(batches: &[ChangeBatch], listed: &[usize], relation: &Relation) -> Re
         Ok(changes.with_rows(batch_of(&schema, columns, changes.len())?))
     };
     let rows = conform(&batches.iter().map(widen).collect::<Result<Vec<_>>>()?, relation)?;
-    Ok((count(&rows), rows.iter().flat_map(ChangeBatch::within_byte_limit).collect()))
+    Ok(rows.iter().flat_map(ChangeBatch::within_byte_limit).collect())
 }
 
-/// The rows in the relation's types, if they meet its NOT NULL.
+/// The rows in the relation's types, if they meet its NOT NULL and its computed columns can be computed.
 pub(super) fn conform(batches: &[ChangeBatch], relation: &Relation) -> Result<Vec<ChangeBatch>> {
     let fields = relation.schema.fields();
     let schema = nullable(&relation.schema);
     let batch = |changes: &ChangeBatch| {
         check_cancelled()?;
-        let column = |at: usize| {
+        let column = |at: usize, values: &ArrayRef| {
             let field = &fields[at];
             let place = || format!("column `{}` of `{}`", field.name(), relation.name);
-            let values = assign(changes.rows.column(at), field.data_type());
+            let values = assign(values, field.data_type());
             let values = values.and_then(|values| ColumnType::of(field).fit(values));
             let values = values.map_err(|error| error.context(place()))?;
             if !field.is_nullable() && values.logical_null_count() > 0 {
                 let rule = if relation.primary_key.contains(&at) {
                     "is part of the PRIMARY KEY"
+                } else if relation.timing.event_time.is_some_and(|time| time.column == at) {
+                    "is the event time"
                 } else {
                     "is declared NOT NULL"
                 };
@@ -366,7 +530,14 @@ pub(super) fn conform(batches: &[ChangeBatch], relation: &Relation) -> Result<Ve
             }
             Ok(values)
         };
-        Ok(changes.with_rows(batch_of(&schema, (0..fields.len()).map(column).collect::<Result<_>>()?, changes.len())?))
+        let stored = relation.stored_columns().into_iter().map(|at| column(at, changes.rows.column(at)));
+        let mut columns: Vec<ArrayRef> = stored.collect::<Result<_>>()?;
+        if !relation.computed.is_empty() {
+            let stored = batch_of(&nullable(&relation.stored_schema()), columns.clone(), changes.len())?;
+            columns
+                .extend(compute_columns(&stored, relation)?.map(|time| column(fields.len() - 1, &time)).transpose()?);
+        }
+        Ok(changes.with_rows(batch_of(&schema, columns, changes.len())?))
     };
     batches.iter().map(batch).collect()
 }

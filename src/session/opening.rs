@@ -101,7 +101,7 @@ impl Session {
             }
             Source::Relation { relation, columns, .. } => (relation, columns),
         };
-        let clock = opener.watermarks.clock(number, relation, columns);
+        let clock = opener.watermarks.clock(number, relation, columns, source.view_time());
         clock.iter().zip(saved.and_then(|(_, clock)| clock.as_ref())).for_each(|(clock, saved)| clock.restore(saved));
         match &relation.origin {
             Origin::External(_) | Origin::System if matches!(saved, Some((None, _))) => Ok(Input::Fixed(Vec::new())),

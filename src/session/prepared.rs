@@ -95,12 +95,15 @@ impl KeptPlan {
     }
 
     fn takes_any_types(&self) -> bool {
-        self.action.values().is_some_and(|values| !values.depends_on_types())
+        let has_plans = matches!(&self.action, Action::Modify(write) if write.further_plans().next().is_some());
+        !has_plans && self.action.values().is_some_and(|values| !values.depends_on_types())
     }
 
     /// Whether running it needs no deep stack.
     fn is_shallow(&self) -> bool {
-        self.action.plan().is_none_or(is_peek) && self.action.values().is_none_or(ValuesPlan::is_shallow)
+        !matches!(&self.action, Action::Modify(write) if write.further_plans().next().is_some())
+            && self.action.plan().is_none_or(is_peek)
+            && self.action.values().is_none_or(ValuesPlan::is_shallow)
     }
 }
 
@@ -181,7 +184,8 @@ impl Session {
             Statement::Delete(delete) => self.plan_delete(*delete, &resolver)?,
             _ => return Ok(None),
         };
-        Ok(modification.plan().is_none_or(Plan::is_reusable).then_some(Action::Modify(modification)))
+        let is_reusable = modification.plan().into_iter().chain(modification.further_plans()).all(Plan::is_reusable);
+        Ok(is_reusable.then_some(Action::Modify(modification)))
     }
 
     fn keep(&self, action: Action, sql: &str) -> Option<Arc<KeptPlan>> {
@@ -215,7 +219,7 @@ impl Session {
                 rows => rows,
             }
             .map(Response::Rows),
-            Action::Modify(modification) => self.modify(modification.bind(&all_values)?).map(Response::Done),
+            Action::Modify(modification) => self.modify(modification.bind(&all_values)?),
         };
         // Mapping a deep stack would take longer than most of these do.
         if kept.is_shallow() { catching_panics(run) } else { on_deep_stack(run) }

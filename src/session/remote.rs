@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use sqlparser::ast::{self, Expr, SetExpr};
+use sqlparser::ast::{self, Expr, OnConflict, OnConflictAction, OnInsert, SetExpr};
 
 use super::explain::unbounded_notice;
+use super::modify::{assignments, deleted_table, insert_target, inserted_columns, matching_query, only_table};
+use super::returning::select_of;
 use super::rows::result_schema;
 use super::{Engine, Response, Rows, Session};
 use crate::catalog::{AccessPolicy, Connector, FileAccess, SourceOptions};
@@ -76,8 +78,27 @@ impl Session {
             Statement::Select(select) => result_schema(&self.outlasting_replacements(|| self.plan_select(&select))?),
             Statement::Explain { .. } => Response::Text(Vec::new()).into_rows()?.schema(),
             Statement::Show(_) | Statement::Describe { .. } => self.dispatch(statement, sql)?.into_rows()?.schema(),
+            Statement::Insert(insert) if insert.returning.is_some() => {
+                self.returned_columns(&insert.returning, insert_target(&insert)?)?
+            }
+            Statement::Update(update) if update.returning.is_some() => {
+                self.returned_columns(&update.returning, only_table(&update.table, "UPDATE")?)?
+            }
+            Statement::Delete(delete) if delete.returning.is_some() => {
+                self.returned_columns(&delete.returning, only_table(deleted_table(&delete)?, "DELETE")?)?
+            }
             _ => return Ok(None),
         }))
+    }
+
+    fn returned_columns(
+        &self,
+        items: &Option<Vec<ast::SelectItem>>,
+        (table, alias): (&ast::ObjectName, ast::Ident),
+    ) -> Result<SchemaRef> {
+        let plan =
+            self.plan_returning(items.as_deref(), &self.target(table, "INSERT")?.relation, &alias, &self.resolver())?;
+        Ok(plan.map_or_else(|| arrow::datatypes::Schema::empty().into(), |plan| result_schema(&plan)))
     }
 
     /// By number, the types of those parameters whose place in the statement implies one.
@@ -92,14 +113,14 @@ impl Session {
             Statement::Create { definition, .. } => match definition {
                 Definition::TableAs(query) | Definition::View(query) => query,
                 Definition::MaterializedView { query, .. } | Definition::Sink { query, .. } => query,
-                Definition::Input(_) | Definition::Index(_) => return Ok(HashMap::new()),
+                Definition::Input(_) | Definition::Index(_) | Definition::Function(_) => return Ok(HashMap::new()),
             },
             Statement::Insert(insert) => return self.types_of_inserted(*insert),
             Statement::Update(update) => return self.types_of_updated(*update),
             Statement::Delete(delete) => {
-                let (ast::FromTable::WithFromKeyword(from) | ast::FromTable::WithoutKeyword(from)) = delete.from;
-                let Some(table) = from.into_iter().next() else { return Ok(HashMap::new()) };
-                super::modify::matching_query(table, delete.selection, Vec::new())?
+                let mut query = matching_query(deleted_table(&delete)?.clone(), delete.selection, Vec::new(), None)?;
+                add_items(&mut query, delete.returning);
+                query
             }
             _ => return Ok(HashMap::new()),
         };
@@ -107,23 +128,46 @@ impl Session {
     }
 
     fn types_of_inserted(&self, insert: ast::Insert) -> Result<HashMap<usize, DataType>> {
-        let (ast::TableObject::TableName(table), Some(source)) = (&insert.table, &insert.source) else {
-            return Ok(HashMap::new());
-        };
+        let (table, alias) = insert_target(&insert)?;
+        let Some(source) = &insert.source else { return Ok(HashMap::new()) };
         let mut types = planner::inserted_parameter_types(source, &self.resolver());
-        let SetExpr::Values(values) = &*source.body else { return Ok(types) };
         let relation = self.target(table, "INSERT")?.relation;
-        let columns = super::modify::inserted_columns(&insert.columns, &relation)?;
-        types.extend(values.rows.iter().flat_map(|row| assigned(row.iter(), &columns, &relation.schema)));
+        if let SetExpr::Values(values) = &*source.body {
+            let columns = inserted_columns(&insert.columns, &relation)?;
+            types.extend(values.rows.iter().flat_map(|row| assigned(row.iter(), &columns, &relation.schema)));
+        }
+        let mut of_rows =
+            insert.returning.clone().map(|items| select_of(items, None)).into_iter().collect::<Result<Vec<_>>>()?;
+        if let Some(OnInsert::OnConflict(OnConflict { action: OnConflictAction::DoUpdate(update), .. })) = &insert.on {
+            let (columns, values) = assignments(update.assignments.clone(), &relation)?;
+            types.extend(assigned(values.iter(), &columns, &relation.schema));
+            of_rows.push(super::upsert::update_query(update, &relation, &alias)?.0);
+        }
+        for query in of_rows {
+            let found = planner::parameter_types_over_rows(
+                &query,
+                &relation,
+                &[&Name::from(&alias).text, "excluded"],
+                &self.resolver(),
+            );
+            types = found.into_iter().chain(types).collect();
+        }
         Ok(types)
     }
 
     fn types_of_updated(&self, update: ast::Update) -> Result<HashMap<usize, DataType>> {
-        let relation = self.kept_table(&update.table, "UPDATE")?.relation;
-        let (columns, values) = super::modify::assignments(update.assignments, &relation)?;
+        let relation = self.target(only_table(&update.table, "UPDATE")?.0, "UPDATE")?.relation;
+        let (columns, values) = assignments(update.assignments, &relation)?;
         let of_columns = assigned(values.iter(), &columns, &relation.schema);
-        let query = super::modify::matching_query(update.table, update.selection, values)?;
+        let mut query = matching_query(update.table, update.selection, values, None)?;
+        add_items(&mut query, update.returning);
         Ok(planner::parameter_types(&query, &self.resolver()).into_iter().chain(of_columns).collect())
+    }
+}
+
+fn add_items(query: &mut ast::Query, items: Option<Vec<ast::SelectItem>>) {
+    if let SetExpr::Select(select) = &mut *query.body {
+        select.projection.extend(items.unwrap_or_default());
     }
 }
 

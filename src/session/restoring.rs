@@ -97,7 +97,17 @@ impl Session {
             return Err(Error::new("its columns cannot be read"));
         }
         match record.definition()? {
-            Some(Definition::Input(input)) => self.define_input(&name, input, Inquiry::Answered(&record.inferred)),
+            Some(Definition::Input(input)) => {
+                self.define_input(&name, input, Inquiry::Answered(&record.inferred, &record.reads))
+            }
+            Some(Definition::Function(function)) => {
+                let function = Relation::plain(&record.name, Kind::Function, schema, Origin::Function(function));
+                Ok(Entry {
+                    relation: Arc::new(Relation { depends_on: record.reads.clone(), ..function }),
+                    collection: None,
+                    query: None,
+                })
+            }
             Some(Definition::View(query)) => {
                 let view = Relation::plain(&record.name, Kind::View, schema, Origin::Inlined(query));
                 let relation = Arc::new(Relation { depends_on: record.reads.clone(), ..view });

@@ -38,6 +38,8 @@ pub struct Rows {
     /// How many more rows LIMIT allows.
     remaining: u64,
     producer: Option<Producer>,
+    /// The statement that gave them.
+    command: &'static str,
 }
 
 enum Producer {
@@ -145,6 +147,7 @@ impl Rows {
             is_endless: plan.continuous && plan.nodes.last().is_some_and(|root| root.endless) || plan.follows_clock(),
             ready: None,
             remaining,
+            command: "SELECT",
             producer: (remaining > 0).then_some(producer),
         }
     }
@@ -171,7 +174,17 @@ impl Rows {
             ready: Some(ChangeBatch::inserts(batch).repeated(REPEATED_BATCH_ROWS)),
             remaining: u64::MAX,
             producer: None,
+            command: "SELECT",
         }
+    }
+
+    pub(super) fn of_command(mut self, command: &'static str) -> Self {
+        self.command = command;
+        self
+    }
+
+    pub(crate) fn command(&self) -> &'static str {
+        self.command
     }
 
     /// One column with one value.

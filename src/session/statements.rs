@@ -162,8 +162,10 @@ impl Session {
     pub(crate) fn names(&self) -> Vec<(String, Vec<String>)> {
         let system = super::system::NAMES.iter().filter_map(|name| super::system::relation(name));
         let defined: Vec<_> = self.registry().entries().map(|entry| entry.relation.clone()).collect();
-        let columns = |schema: &Schema| schema.fields().iter().map(|field| field.name().clone()).collect();
-        defined.into_iter().chain(system).map(|relation| (relation.name.clone(), columns(&relation.schema))).collect()
+        let columns = |of: &crate::catalog::Relation| {
+            of.visible_columns().iter().map(|(_, field)| field.name().clone()).collect()
+        };
+        defined.into_iter().chain(system).map(|relation| (relation.name.clone(), columns(&relation))).collect()
     }
 
     /// What one statement runs in, parsing included, so that it is counted and can be interrupted.
@@ -192,9 +194,10 @@ impl Session {
                 self.drop_relation(kind, &name, if_exists, cascade).map(Response::from)
             }
             Statement::Alter(alter) => self.alter(&alter).map(Response::from),
-            Statement::Insert(insert) => self.insert_query(&insert).map(Response::Done),
-            Statement::Update(update) => self.update(*update).map(Response::Done),
-            Statement::Delete(delete) => self.delete(*delete).map(Response::Done),
+            Statement::Insert(insert) => self.insert_query(&insert),
+            Statement::Update(update) => self.update(*update),
+            Statement::Delete(delete) => self.delete(*delete),
+            Statement::Truncate(tables) => self.truncate(&tables),
             Statement::Copy { query, path, options } => self.copy(&query, &path, &options).map(Response::Done),
             Statement::Begin => self.begin().map(|()| done("began a transaction")),
             Statement::Commit => self.end_transaction().and_then(|open| self.commit(open)).map(|()| done("committed")),

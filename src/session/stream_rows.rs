@@ -36,7 +36,10 @@ impl Session {
         {
             return Ok(());
         }
-        let text = format!("CREATE MATERIALIZED VIEW kept AS SELECT * FROM \"{}\"", stream.name.replace('"', "\"\""));
+        let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
+        let stored: Vec<String> = stream.schema.fields().iter().map(|field| quoted(field.name())).collect();
+        let text =
+            format!("CREATE MATERIALIZED VIEW kept AS SELECT {} FROM {}", stored.join(", "), quoted(&stream.name));
         let Statement::Create { definition, .. } = sql::parse(&text)? else {
             return Err(Error::internal("a view's definition is no CREATE"));
         };

@@ -109,7 +109,27 @@ impl Session {
     }
 
     pub(super) fn visible_rows(&self, request: &Request, version: &Version, account: &Account) -> Result<VisibleRows> {
-        let mut lookup = request.lookup(version);
+        self.rows_found_by(request.lookup(version), request, version, account)
+    }
+
+    /// The whole rows of a table that have these primary keys, as its transaction sees them.
+    pub(super) fn rows_with_keys(&self, entry: &Entry, keys: Vec<ArrayRef>) -> Result<Vec<ChangeBatch>> {
+        let dropped = || crate::common::error::Error::dropped(&entry.relation.name);
+        let version = self.read(std::slice::from_ref(entry))?.pop().flatten().ok_or_else(dropped)?;
+        let index = entry.collection.iter().flat_map(|own| own.indexes()).find(|index| is_key(&entry.relation, index));
+        let request = Request { entry, columns: &entry.relation.stored_columns(), sought: &[] };
+        let account = self.open_account(crate::common::memory::Purpose::Statement);
+        let mut rows = self.rows_found_by(Some((index.ok_or_else(dropped)?, keys)), &request, &version, &account)?;
+        std::iter::from_fn(|| rows.next_batch().transpose()).collect()
+    }
+
+    fn rows_found_by(
+        &self,
+        mut lookup: Option<(IndexSpec, Vec<ArrayRef>)>,
+        request: &Request,
+        version: &Version,
+        account: &Account,
+    ) -> Result<VisibleRows> {
         let changes = match &mut lookup {
             Some((index, keys)) if index.columns() == request.entry.relation.primary_key => {
                 match self.read_changes(request.entry, |own| own.rows_with_keys(keys))? {

@@ -3,8 +3,10 @@
 mod alter;
 mod calls;
 mod client;
+mod columns;
 mod dialect;
 mod digest;
+mod function;
 mod index;
 mod lexer;
 mod operators;
@@ -19,9 +21,10 @@ pub use calls::{BETWEEN_SYMMETRIC, function_name, plain_arguments, plain_values,
 pub use client::{ClientStatement, Fetch};
 pub use dialect::Operators;
 pub use digest::digest;
+pub use function::{SqlFunction, function_key};
 pub use lexer::{Lexeme, all_statements, lex, split_statements};
-pub use parser::{parse, parse_expression, parse_query, parse_with};
+pub use parser::{parse, parse_expression, parse_query, parse_with, select_all_of};
 pub use size::{MAX_STATEMENT_BYTES, too_large};
 pub use statement::*;
-pub use streaming::{AS_OF, TABLE_FUNCTIONS, WITHIN};
+pub use streaming::{AS_OF, PARTITION_BY, TABLE_FUNCTIONS, WITHIN};
 pub use template::{Literal, Template, locations, parameter_in, parameter_number};

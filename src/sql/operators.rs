@@ -100,7 +100,8 @@ fn between_symmetric(parser: &mut Parser, value: Expr) -> Result<Expr, ParserErr
 const BEFORE_NAMES: [Keyword; 8] =
     [Keyword::SELECT, Keyword::AS, Keyword::BY, Keyword::FROM, Keyword::WHERE, Keyword::ON, Keyword::AND, Keyword::OR];
 
-/// sqlparser takes the `#` of `5#1` and the `@` of `tags@>` for part of a name, and does not join quoted lines.
+/// sqlparser takes the `#` of `5#1` and the `@` of `tags@>` for part of a name and any `?` for a parameter, and does not
+/// join quoted lines.
 pub(super) fn mend_tokens(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let mut mended: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     let name = |text: &str| match text.bytes().all(|byte| byte.is_ascii_digit()) {
@@ -129,6 +130,28 @@ pub(super) fn mend_tokens(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
                 last.token = name(word.value.trim_end_matches('@'));
                 mended.push(TokenWithSpan::new(Token::AtArrow, span));
             }
+            (Token::Word(word), Token::Gt | Token::ShiftRight | Token::Minus)
+                if word.quote_style.is_none()
+                    && word.value.len() > 1
+                    && word.value.ends_with('#')
+                    && last.span.end == span.start =>
+            {
+                last.token = name(word.value.trim_end_matches('#'));
+                let operator = match next.token {
+                    Token::Gt => Token::HashArrow,
+                    Token::ShiftRight => Token::HashLongArrow,
+                    _ => Token::HashMinus,
+                };
+                mended.push(TokenWithSpan::new(operator, span));
+            }
+            (before, Token::Placeholder(text))
+                if text == "?"
+                    && (is_operand || matches!(before, Token::SingleQuotedString(_) | Token::Placeholder(_))) =>
+            {
+                mended.push(TokenWithSpan::new(Token::Question, span));
+            }
+            (Token::Question, Token::Pipe) => last.token = Token::QuestionPipe,
+            (Token::Question, Token::Ampersand) => last.token = Token::QuestionAnd,
             (_, Token::Word(word)) if is_operand && word.quote_style.is_none() && word.value.starts_with('#') => {
                 mended.extend([Token::Sharp, name(&word.value[1..])].map(|token| TokenWithSpan::new(token, span)));
             }
@@ -139,7 +162,8 @@ pub(super) fn mend_tokens(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
 }
 
 /// Rewrites the forms that sqlparser lacks: `TRIM(LEADING FROM s)` as `TRIM(LEADING ' ' FROM s)`, and
-/// `SUBSTRING(s SIMILAR p ESCAPE e)` as `SUBSTRING(s FROM p FOR e)`. It also drops the MATERIALIZED of a WITH query.
+/// `SUBSTRING(s SIMILAR p ESCAPE e)` as `SUBSTRING(s FROM p FOR e)`. It also drops the MATERIALIZED of a WITH query,
+/// and writes `to_json(t.*)` as `to_json(t)`.
 pub(super) fn rewrite_calls(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let mut written: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     // The word before each bracket that is open.
@@ -158,6 +182,19 @@ pub(super) fn rewrite_calls(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
                 written.truncate(written.len() - advice.map_or(0, |words| words.len() - 1));
             }
             (Token::RParen, _) => drop(callers.pop()),
+            (Token::Mul, Some(caller))
+                if (caller.contains("JSON") || caller.ends_with("_AGG") || caller == "COUNT")
+                    && let [.., open, _, dot] = &written[..]
+                    && matches!((&open.token, &dot.token), (Token::LParen | Token::Comma, Token::Period))
+                    && !written
+                        .iter()
+                        .rev()
+                        .take_while(|token| token.token != Token::LParen)
+                        .any(|token| word(token) == "SELECT") =>
+            {
+                written.pop();
+                continue;
+            }
             (Token::Word(_), Some("TRIM")) if word(&token) == "FROM" => {
                 let is_first = written.last().is_some_and(|last| last.token == Token::LParen);
                 if is_first || ["LEADING", "TRAILING", "BOTH"].contains(&&*previous()) {

@@ -14,11 +14,11 @@ use super::streaming;
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 
-const STATEMENTS: [&str; 19] = [
+const STATEMENTS: [&str; 20] = [
     "SELECT", "WITH", "VALUES", "CREATE", "DROP", "INSERT", "UPDATE", "DELETE", "BEGIN", "COMMIT", "ROLLBACK", "WAIT",
-    "SET", "SHOW", "DESCRIBE", "EXPLAIN", "FROM", "COPY", "ALTER",
+    "SET", "SHOW", "DESCRIBE", "EXPLAIN", "FROM", "COPY", "ALTER", "TRUNCATE",
 ];
-const NOT_BUILT: [&str; 7] = ["TRUNCATE", "MERGE", "GRANT", "REVOKE", "PREPARE", "EXECUTE", "SAVEPOINT"];
+const NOT_BUILT: [&str; 6] = ["MERGE", "GRANT", "REVOKE", "PREPARE", "EXECUTE", "SAVEPOINT"];
 
 pub fn parse(sql: &str) -> Result<Statement> {
     parse_with(sql, Operators::Postgres)
@@ -42,6 +42,20 @@ fn parse_statement(sql: &str, operators: Operators) -> Result<Statement> {
 /// Parses a query that plait itself wrote.
 pub fn parse_query(sql: &str) -> Result<Box<Query>> {
     Grammar::new(sql, Operators::Postgres)?.query()
+}
+
+/// `SELECT * FROM (query) AS name (columns)`.
+pub fn select_all_of(query: Box<Query>, name: &str, columns: &[ast::Ident]) -> Result<Box<Query>> {
+    let mut outer = parse_query("SELECT * FROM (SELECT 1) AS t")?;
+    if let ast::SetExpr::Select(select) = &mut *outer.body
+        && let ast::TableFactor::Derived { subquery, alias: Some(alias), .. } = &mut select.from[0].relation
+    {
+        *subquery = query;
+        alias.name = ast::Ident::with_quote('"', name);
+        alias.columns =
+            columns.iter().map(|name| ast::TableAliasColumnDef { name: name.clone(), data_type: None }).collect();
+    }
+    Ok(outer)
 }
 
 pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
@@ -90,7 +104,7 @@ impl Grammar {
         }
     }
 
-    fn expected(&self, what: &str) -> Error {
+    pub(super) fn expected(&self, what: &str) -> Error {
         let found = self.parser.peek_token();
         match found.token {
             Token::EOF => {
@@ -100,7 +114,7 @@ impl Grammar {
         }
     }
 
-    fn run<T>(&mut self, rule: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>) -> Result<T> {
+    pub(super) fn run<T>(&mut self, rule: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>) -> Result<T> {
         let parsed = rule(&mut self.parser);
         check_not_stopped()?;
         parsed.map_err(|error| syntax_error(error, self.end))
@@ -128,7 +142,7 @@ impl Grammar {
         Ok(Name::from(&self.run(Parser::parse_identifier)?))
     }
 
-    fn qualified_name(&mut self) -> Result<Name> {
+    pub(super) fn qualified_name(&mut self) -> Result<Name> {
         let mut name = self.name()?;
         while self.parser.consume_token(&Token::Period) {
             let part = self.name()?;
@@ -170,6 +184,7 @@ impl Grammar {
             "DROP" => self.drop(),
             "ALTER" => self.alter().map(Statement::Alter),
             "COPY" => self.copy(),
+            "TRUNCATE" => self.truncate(),
             "WAIT" => Ok(Statement::Wait),
             "SET" => self.set(),
             "RESET" => {
@@ -213,14 +228,19 @@ impl Grammar {
     }
 
     fn kind(&mut self) -> Result<Kind> {
-        let kinds = [Kind::Stream, Kind::Table, Kind::View, Kind::MaterializedView, Kind::Sink, Kind::Index];
+        let kinds =
+            [Kind::Stream, Kind::Table, Kind::View, Kind::MaterializedView, Kind::Sink, Kind::Index, Kind::Function];
         let kind = kinds.into_iter().find(|kind| self.take(&kind.to_string().to_uppercase()));
-        kind.ok_or_else(|| self.expected("STREAM, TABLE, VIEW, MATERIALIZED VIEW, SINK or INDEX"))
+        kind.ok_or_else(|| self.expected("STREAM, TABLE, VIEW, MATERIALIZED VIEW, SINK, INDEX or FUNCTION"))
     }
 
     fn create(&mut self) -> Result<Statement> {
         let span = self.parser.peek_token().span;
-        if self.take("OR REPLACE") {
+        let replaces = self.take("OR REPLACE");
+        if self.take("FUNCTION") {
+            return self.create_function(replaces);
+        }
+        if replaces {
             return Err(Error::unsupported("CREATE OR REPLACE").at(span).help("DROP it first"));
         }
         if self.take("UNIQUE INDEX") {
@@ -235,14 +255,30 @@ impl Grammar {
         let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
         let definition = match kind {
             Kind::Table if self.take("AS") => Definition::TableAs(self.query()?),
-            Kind::View => Definition::View(self.defining_query()?),
-            Kind::MaterializedView => {
-                Definition::MaterializedView { options: self.options()?, query: self.background_query()? }
-            }
+            Kind::View | Kind::MaterializedView => self.view(kind, &name)?,
             Kind::Sink => Definition::Sink { options: self.options()?, query: self.background_query()? },
             _ => self.input(kind)?,
         };
         Ok(Statement::Create { name, if_not_exists, definition })
+    }
+
+    fn view(&mut self, kind: Kind, name: &Name) -> Result<Definition> {
+        let columns = self.run(|parser| parser.parse_parenthesized_column_list(IsOptional::Optional, false))?;
+        let named = |query| if columns.is_empty() { Ok(query) } else { select_all_of(query, &name.text, &columns) };
+        Ok(match kind {
+            Kind::View => Definition::View(named(self.defining_query()?)?),
+            _ => Definition::MaterializedView { options: self.options()?, query: named(self.background_query()?)? },
+        })
+    }
+
+    fn truncate(&mut self) -> Result<Statement> {
+        self.take("TABLE");
+        self.take("ONLY");
+        let tables = self.run(|parser| parser.parse_comma_separated(|parser| parser.parse_object_name(false)))?;
+        // There are neither sequences nor foreign keys for these to act on.
+        let _ = self.take("RESTART IDENTITY") || self.take("CONTINUE IDENTITY");
+        let _ = self.take("CASCADE") || self.take("RESTRICT");
+        Ok(Statement::Truncate(tables))
     }
 
     fn defining_query(&mut self) -> Result<Box<Query>> {
@@ -254,85 +290,6 @@ impl Grammar {
     fn background_query(&mut self) -> Result<Box<Query>> {
         self.emit_changes = None;
         self.defining_query()
-    }
-
-    fn input(&mut self, kind: Kind) -> Result<Definition> {
-        let (mut columns, mut keys, mut watermark) = (Vec::new(), Vec::new(), None);
-        if self.parser.consume_token(&Token::LParen) {
-            loop {
-                let span = self.parser.peek_token().span;
-                if !self.take("WATERMARK FOR") {
-                    self.table_element(&mut columns, &mut keys)?;
-                } else if watermark.replace(self.watermark()?).is_some() {
-                    return Err(Error::new("there is more than one WATERMARK").at(span));
-                }
-                if !self.parser.consume_token(&Token::Comma) {
-                    break;
-                }
-            }
-            self.expect_token(Token::RParen)?;
-        }
-        if let Some(second) = keys.get(1) {
-            return Err(Error::new("there is more than one PRIMARY KEY")
-                .at(second[0].span)
-                .help("write PRIMARY KEY (a, b)"));
-        }
-        let options = self.options()?;
-        if self.take("AS") {
-            let error = Error::unsupported(format!("CREATE {} ... AS in this form", kind.to_string().to_uppercase()));
-            return Err(error.help("use CREATE MATERIALIZED VIEW, or INSERT INTO ... SELECT"));
-        }
-        Ok(Definition::Input(Input { kind, columns, primary_key: keys.pop().unwrap_or_default(), watermark, options }))
-    }
-
-    fn watermark(&mut self) -> Result<Box<Watermark>> {
-        let column = self.name()?;
-        self.expect("AS")?;
-        let span = self.parser.peek_token().span;
-        let (time, delay) = match self.run(Parser::parse_expr)? {
-            ast::Expr::BinaryOp { left, op: ast::BinaryOperator::Minus, right } => (*left, Some(*right)),
-            time => (time, None),
-        };
-        match time {
-            ast::Expr::Identifier(time) if Name::from(&time).text == column.text => {
-                Ok(Box::new(Watermark { column, delay }))
-            }
-            _ => Err(Error::new("a watermark is its column, less a constant delay")
-                .at(span)
-                .help(format!("write WATERMARK FOR {column} AS {column} - INTERVAL '5' SECOND"))),
-        }
-    }
-
-    fn table_element(&mut self, columns: &mut Vec<ColumnDefinition>, keys: &mut Vec<Vec<Name>>) -> Result<()> {
-        let span = self.parser.peek_token().span;
-        if self.take("PRIMARY KEY") {
-            let names = self.run(|parser| parser.parse_parenthesized_column_list(IsOptional::Mandatory, false))?;
-            keys.push(names.iter().map(Name::from).collect());
-            self.take("NOT ENFORCED");
-            return Ok(());
-        }
-        if let Some(clause) = ["FOREIGN KEY", "UNIQUE", "CHECK", "CONSTRAINT"].into_iter().find(|c| self.take(c)) {
-            return Err(Error::unsupported(clause).at(span));
-        }
-        let (name, data_type, mut not_null) = (self.name()?, self.run(Parser::parse_data_type)?, false);
-        let mut metadata = None;
-        loop {
-            let next = self.parser.peek_token();
-            if self.take("METADATA") {
-                metadata = Some(if self.take("FROM") { self.name()? } else { name.clone() });
-                self.take("VIRTUAL");
-            } else if self.take("PRIMARY KEY") {
-                keys.push(vec![name.clone()]);
-                self.take("NOT ENFORCED");
-            } else if self.take("NOT NULL") {
-                not_null = true;
-            } else if ["DEFAULT", "UNIQUE", "CHECK", "REFERENCES", "GENERATED"].contains(&word(&next).as_str()) {
-                return Err(Error::unsupported(format!("{} on a column", word(&next))).at(next.span));
-            } else if !self.take("NULL") {
-                columns.push(ColumnDefinition { name, data_type, not_null, metadata });
-                return Ok(());
-            }
-        }
     }
 
     pub(super) fn options(&mut self) -> Result<Vec<(Name, OptionValue)>> {
@@ -410,7 +367,11 @@ impl Grammar {
 
     fn drop(&mut self) -> Result<Statement> {
         let kind = if self.take("INDEX CONCURRENTLY") { Kind::Index } else { self.kind()? };
-        let (if_exists, name) = (self.take("IF EXISTS"), self.name()?);
+        let (if_exists, name) =
+            (self.take("IF EXISTS"), if kind == Kind::Function { self.function_name()? } else { self.name()? });
+        if kind == Kind::Function && self.parser.peek_token().token == Token::LParen {
+            self.parameters()?;
+        }
         let cascade = !self.take("RESTRICT") && self.take("CASCADE");
         Ok(Statement::Drop { kind, name, if_exists, cascade })
     }

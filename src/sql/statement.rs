@@ -15,6 +15,7 @@ pub enum Statement {
     Insert(Box<ast::Insert>),
     Update(Box<ast::Update>),
     Delete(Box<ast::Delete>),
+    Truncate(Vec<ast::ObjectName>),
     Copy { query: Box<Query>, path: OptionValue, options: Vec<(Name, OptionValue)> },
     Begin,
     Commit,
@@ -43,6 +44,7 @@ pub enum Subject {
 pub enum Definition {
     Input(Input),
     Index(IndexDefinition),
+    Function(Box<super::SqlFunction>),
     TableAs(Box<Query>),
     View(Box<Query>),
     MaterializedView { options: Vec<(Name, OptionValue)>, query: Box<Query> },
@@ -65,6 +67,7 @@ impl Definition {
 pub struct Input {
     pub kind: Kind,
     pub columns: Vec<ColumnDefinition>,
+    pub computed: Vec<ComputedDefinition>,
     pub primary_key: Vec<Name>,
     pub watermark: Option<Box<Watermark>>,
     pub options: Vec<(Name, OptionValue)>,
@@ -81,6 +84,8 @@ pub struct IndexDefinition {
 #[derive(Debug)]
 pub struct Watermark {
     pub column: Name,
+    /// If that is a field of a struct, as it was written.
+    pub field: Option<ast::Expr>,
     pub delay: Option<ast::Expr>,
 }
 
@@ -91,6 +96,16 @@ pub struct ColumnDefinition {
     pub not_null: bool,
     /// What of a Kafka message it holds, if it was declared METADATA.
     pub metadata: Option<Name>,
+    pub default: Option<ast::Expr>,
+}
+
+#[derive(Debug)]
+pub struct ComputedDefinition {
+    pub name: Name,
+    /// Among all the columns.
+    pub place: usize,
+    pub data_type: Option<ast::DataType>,
+    pub value: ast::Expr,
 }
 
 #[derive(Debug)]
@@ -112,6 +127,7 @@ pub enum Kind {
     MaterializedView,
     Sink,
     Index,
+    Function,
 }
 
 impl Kind {
@@ -129,6 +145,7 @@ impl fmt::Display for Kind {
             Self::MaterializedView => "materialized view",
             Self::Sink => "sink",
             Self::Index => "index",
+            Self::Function => "function",
         })
     }
 }

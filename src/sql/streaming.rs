@@ -5,6 +5,8 @@
 //! | `JOIN p WITHIN 1 HOUR` | `JOIN (p CROSS JOIN "$within"(INTERVAL '1 HOUR'))` |
 //! | `r FOR SYSTEM_TIME AS OF t` | `"$as_of"(r, t)` |
 //! | `TABLE(TUMBLE(TABLE s, ...))` | `TUMBLE(s, ...)` |
+//! | `SESSION(s PARTITION BY k, ...)` | `SESSION(s, "$partition_by"(k), ...)` |
+//! | `ASOF LEFT JOIN` | `GLOBAL LEFT JOIN` |
 
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Whitespace};
 
@@ -15,8 +17,9 @@ use crate::common::work::check_cancelled;
 
 pub const WITHIN: &str = "$within";
 pub const AS_OF: &str = "$as_of";
-/// The functions that FROM can call.
-pub const TABLE_FUNCTIONS: [&str; 5] = ["TUMBLE", "HOP", "TUMBLE_ROWS", "HOP_ROWS", "RECENT"];
+pub const PARTITION_BY: &str = "$partition_by";
+/// The functions of a table that FROM can call.
+pub const TABLE_FUNCTIONS: [&str; 7] = ["TUMBLE", "HOP", "CUMULATE", "SESSION", "TUMBLE_ROWS", "HOP_ROWS", "RECENT"];
 
 type Tokens = Vec<TokenWithSpan>;
 
@@ -51,6 +54,12 @@ pub(super) fn rewrite_clauses(tokens: &mut Tokens) -> Result<Option<Span>> {
                 let error = Error::unsupported("EMIT FINAL").at(span);
                 return Err(error.help("an aggregate over TUMBLE or HOP gives only its final rows anyway"));
             }
+            ("GLOBAL", "JOIN" | "INNER" | "LEFT" | "RIGHT" | "FULL" | "CROSS") => {
+                tokens.remove(at);
+                continue;
+            }
+            ("ASOF", "JOIN" | "INNER" | "LEFT" | "RIGHT" | "FULL") => tokens[at].token = Token::make_keyword("GLOBAL"),
+            ("SESSION", _) if tokens[at + 1].token == Token::LParen => rewrite_partition_by(tokens, at + 1),
             ("FOR", "SYSTEM_TIME") => rewrite_as_of(tokens, at)?,
             ("WITHIN", next) if next == "INTERVAL" || is_amount => rewrite_within(tokens, at)?,
             ("TABLE", _) if is_table_function(tokens, at + 2) && tokens[at + 1].token == Token::LParen => {
@@ -95,6 +104,29 @@ fn closing(tokens: &Tokens, open: usize) -> Option<usize> {
 
 fn spanned(tokens: impl IntoIterator<Item = Token>, span: Span) -> Tokens {
     tokens.into_iter().map(|token| TokenWithSpan::new(token, span)).collect()
+}
+
+/// Its keys end where the time's argument starts.
+fn rewrite_partition_by(tokens: &mut Tokens, open: usize) {
+    let mut depth = 0;
+    let own: Vec<usize> = (open..closing(tokens, open).unwrap_or(open))
+        .filter(|&at| {
+            depth += nesting(&tokens[at]);
+            depth == 1
+        })
+        .collect();
+    let start = own.iter().copied().find(|&at| word(&tokens[at]) == "PARTITION" && word(&tokens[at + 1]) == "BY");
+    let is_end = |&at: &usize| {
+        tokens[at].token == Token::Comma && ["DESCRIPTOR", "TIMECOL"].contains(&word(&tokens[at + 1]).as_str())
+    };
+    if let Some((start, end)) = start.zip(own.iter().copied().find(is_end)).filter(|(start, end)| start < end) {
+        let span = tokens[start].span;
+        tokens.insert(end, TokenWithSpan::new(Token::RParen, span));
+        tokens.splice(
+            start..start + 2,
+            spanned([Token::Comma, Token::make_word(PARTITION_BY, Some('"')), Token::LParen], span),
+        );
+    }
 }
 
 fn rewrite_as_of(tokens: &mut Tokens, at: usize) -> Result<()> {

@@ -7,6 +7,7 @@ mod index;
 mod key;
 mod key_table;
 mod net;
+pub mod ordered;
 mod paged;
 mod prefetch;
 mod store;

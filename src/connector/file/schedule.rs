@@ -13,7 +13,6 @@ use crate::common::work::check_cancelled;
 use crate::connector::source_offset::Position;
 use crate::connector::watermark::{Partition, StreamClock};
 use crate::connector::{Next, Request};
-use crate::format::columns::Wanted;
 use crate::repr::time::{BEGINNING, Time, times_of};
 
 /// After so many files have been looked at, reading begins, so that rows need not wait for all the others.
@@ -36,7 +35,7 @@ impl FirstRows {
     pub(super) fn of(path: &Path, request: &Request) -> Self {
         let Some(clock) = &request.clock else { return Self::UNKNOWN };
         let look = || -> Result<Vec<Time>> {
-            let quiet = request.for_trial(Wanted::new(&request.schema, &[], &[clock.rule.column])?, true)?;
+            let quiet = request.for_times(clock.rule.column)?;
             match super::open_whole(path, &Arc::new(quiet), None, Position::default())?.next()? {
                 Next::Piece(piece) => Ok(times_of((piece.decode)()?.rows.column(0))),
                 _ => Ok(Vec::new()),

@@ -65,7 +65,7 @@ impl TopicFormat {
         Ok(Self {
             options: options.clone(),
             source: format!("topic {}", options.topic.name),
-            schema: relation.schema.clone(),
+            schema: relation.stored_schema(),
             primary_key: relation.primary_key.clone(),
             registry: options.registry.as_ref().map(Registry::new).transpose()?,
             has_framed_json: AtomicBool::new(false),

@@ -23,6 +23,7 @@ use super::monitor::{await_offsets, patiently};
 use super::progress::Progress;
 use crate::catalog::Bound;
 use crate::common::error::{Error, Result};
+use crate::connector::computed_time::ComputedTime;
 use crate::connector::pump::{self, Outbox};
 use crate::connector::task::blocking;
 use crate::connector::{Diagnostics, Piece, Request, Source, SourceOffset, Tether};
@@ -194,14 +195,21 @@ struct KeyDecoder {
     request: Request,
     /// That of the query's own columns.
     stream: Arc<Decoder>,
+    computed_time: Option<ComputedTime>,
 }
 
 impl KeyDecoder {
     fn new(request: &Request, stream: &Arc<Decoder>) -> Result<Self> {
         let Wanted { positions, is_key, .. } = &request.wanted;
         let key: Vec<usize> = positions.iter().zip(is_key).filter(|(_, is_key)| **is_key).map(|(at, _)| *at).collect();
+        let computed_time = request.computed_time.clone();
         let request = request.for_trial(Wanted::new(&request.schema, &key, &key)?, true)?;
-        Ok(Self { keys: Decoder::new(&stream.format, request.wanted.clone()), request, stream: stream.clone() })
+        Ok(Self {
+            keys: Decoder::new(&stream.format, request.wanted.clone()),
+            request,
+            stream: stream.clone(),
+            computed_time,
+        })
     }
 
     /// A [`KEEP`] for each row that the messages insert.
@@ -215,6 +223,7 @@ impl KeyDecoder {
         let columns = wanted.fields.iter().zip(&wanted.is_key).map(|(field, is_key)| {
             is_key.then(|| keys.next()).flatten().unwrap_or_else(|| new_null_array(field.data_type(), changes.len()))
         });
-        Ok(changes.with_rows(batch_of(&wanted.schema, columns.collect(), changes.len())?))
+        let kept = changes.with_rows(batch_of(&wanted.schema, columns.collect(), changes.len())?);
+        self.computed_time.as_ref().map_or(Ok(kept.clone()), |time| time.add_to(&kept, wanted, |_, _| ()))
     }
 }

@@ -204,7 +204,7 @@ impl Partitions {
     /// Moves the watermark up to the slowest partition or, if none holds it, to the latest row of all.
     pub(super) fn settle(&mut self) {
         let reached = self.reached().into_iter().chain(self.limit).min().unwrap_or(self.reading.latest);
-        if !self.is_frozen && !self.is_held {
+        if !self.is_frozen && !self.is_held && self.rule.delay != EventTime::TOLD {
             self.reading.watermark = self.reading.watermark.max(reached.saturating_sub(self.rule.delay));
         }
     }
@@ -229,7 +229,7 @@ impl Partitions {
     ) {
         let floor = self.reading.watermark;
         let delay = self.rule.delay;
-        let is_held = self.is_held;
+        let is_held = self.is_held || delay == EventTime::TOLD;
         let plausibility = Plausibility::now(self.rule.max_skew);
         let latest = self.open.edit(id, |partition| {
             partition.activity = Activity::Behind;

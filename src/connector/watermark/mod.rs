@@ -119,8 +119,15 @@ impl Watermarks {
 
     /// The clock of a plan's source that reads these columns of a relation, if that has an event time. Its watermark
     /// stays where it is until it is [started](Self::start).
-    pub fn clock(self: &Arc<Self>, source: usize, relation: &Relation, columns: &[usize]) -> Option<StreamClock> {
-        let rule = relation.timing.event_time?;
+    pub fn clock(
+        self: &Arc<Self>,
+        source: usize,
+        relation: &Relation,
+        columns: &[usize],
+        view_time: Option<usize>,
+    ) -> Option<StreamClock> {
+        let told = view_time.map(|column| EventTime { column, delay: EventTime::TOLD, ..EventTime::default() });
+        let rule = told.or(relation.timing.event_time)?;
         let column = columns.iter().position(|&column| column == rule.column)?;
         let streams = &mut *self.streams.lock();
         streams.push(Stream::new(source, relation.name.clone(), rule));
@@ -143,6 +150,13 @@ impl Watermarks {
             stream.lateness = Arc::new(lateness.clone());
             stream.partitions.is_held = matches!(lateness, Lateness::Postpone { waits_for_end: true });
         });
+    }
+
+    /// Moves the watermark of a source that is a materialized view.
+    pub fn tell(&self, source: usize, watermark: Time) {
+        let streams = &mut *self.streams.lock();
+        let Some(at) = streams.iter().position(|stream| stream.source == source) else { return };
+        self.change(streams, at, |stream| stream.partitions.follow(watermark));
     }
 
     /// A source's time, between epochs.

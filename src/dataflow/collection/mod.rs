@@ -28,6 +28,7 @@ use crate::common::thread::spawn_thread;
 use crate::common::work::is_long_step;
 use crate::plan::IndexSpec;
 use crate::repr::change::{ChangeBatch, Epoch};
+use crate::repr::time::{BEGINNING, Time};
 use crate::state::{Identity, IndexLease, Version, VersionedStore};
 
 pub struct Collection {
@@ -51,6 +52,19 @@ struct State {
     subscribers: Vec<Arc<Subscriber>>,
     /// How a view's query stands.
     status: Status,
+    /// That of a view with an event time, as of its latest rows.
+    watermark: Time,
+}
+
+impl State {
+    /// A watermark that comes with no rows is only noted, unless a subscriber follows it.
+    fn must_tell_of(&mut self, watermark: Time) -> bool {
+        let is_followed = self.subscribers.iter().any(|subscriber| subscriber.follows_time);
+        if !is_followed {
+            self.watermark = self.watermark.max(watermark);
+        }
+        watermark > self.watermark
+    }
 }
 
 struct Rows {
@@ -112,6 +126,7 @@ impl Collection {
             saved_commit: 0,
             subscribers: Vec::new(),
             status: Status::Running,
+            watermark: BEGINNING,
         });
         Arc::new(Self { name: name.to_owned(), backlog: Arc::default(), state })
     }
@@ -182,11 +197,13 @@ impl Collection {
         self: &Arc<Self>,
         changes: Vec<ChangeBatch>,
         errors: Option<Arc<ErrorSummary>>,
+        watermark: Time,
         ends: Option<Epoch>,
         clock: &Clock,
     ) -> Result<()> {
         let has_changes = changes.iter().any(|changes| !changes.is_empty());
         let is_news = has_changes || ends.is_some() || errors != self.latest_errors();
+        let is_news = is_news || self.state.lock().must_tell_of(watermark);
         let Some(store) = self.store().filter(|_| is_news) else { return Ok(()) };
         store.check_room_for(&changes)?;
         let write = store.write(&changes)?;
@@ -195,6 +212,7 @@ impl Collection {
         if let Some(rows) = &mut state.rows {
             rows.latest_errors = errors;
         }
+        state.watermark = state.watermark.max(watermark);
         if ends.is_none() && state.expected.is_empty() {
             drop(state);
             let update = Update { collection: self.clone(), changes, transition: Some(write.finish()) };

@@ -22,6 +22,7 @@ pub(in crate::dataflow) struct Subscriber {
     pub columns: Vec<usize>,
     /// Whether it is given transitions instead. One that imports takes whole rows until it has been restored.
     pub takes_versions: AtomicBool,
+    pub follows_time: bool,
     /// What it was last told of a view's errors.
     pub errors: Mutex<Option<Arc<ErrorSummary>>>,
 }
@@ -37,6 +38,7 @@ impl Subscriber {
             query: Arc::downgrade(query),
             source,
             columns,
+            follows_time: query.plan.sources[source].view_time().is_some(),
             errors: Mutex::default(),
             takes_versions: AtomicBool::new(imports && !is_resumed),
         }
@@ -60,6 +62,7 @@ impl Subscriber {
         (changes, transition): (&[ChangeBatch], Option<&Transition>),
     ) {
         self.tell_of_errors(delivery, from.latest_errors());
+        delivery.watermarks.extend(self.follows_time.then(|| (self.source, from.state.lock().watermark)));
         if let Some(transition) = transition.filter(|_| self.takes_versions.load(SeqCst)) {
             if transition.changes() > 0 {
                 delivery.transitions.push((self.source, transition.clone()));
@@ -131,6 +134,7 @@ impl Collection {
             state.rows.as_ref().zip(query.scheduler.lock().inbox.front_mut()).filter(|_| !is_resumed)
         {
             subscriber.tell_of_errors(first, rows.latest_errors.clone());
+            first.watermarks.extend(subscriber.follows_time.then_some((subscriber.source, state.watermark)));
         }
         state.subscribers.retain(|other| other.running().is_some());
         let mut first = state.rows.as_ref().filter(|_| !is_resumed).map(|rows| rows.latest.clone());

@@ -6,6 +6,7 @@ use crate::dataflow::control::Lease;
 use crate::dataflow::errors::Inherited;
 use crate::persist::RunTime;
 use crate::repr::change::ChangeBatch;
+use crate::repr::time::Time;
 use crate::state::Transition;
 
 /// A commit of more changes than this is an epoch of its own.
@@ -29,12 +30,18 @@ pub(in crate::dataflow) struct Delivery {
     pub transitions: Vec<(usize, Transition)>,
     /// The errors that stand in those views after these changes.
     pub errors: Inherited,
+    /// Where the watermarks of those that have one then stand.
+    pub watermarks: Vec<(usize, Time)>,
     pub leases: Vec<Lease>,
 }
 
 impl Delivery {
     pub(super) fn is_empty(&self) -> bool {
-        !self.is_first && self.parts.is_empty() && self.transitions.is_empty() && self.errors.is_empty()
+        !self.is_first
+            && self.parts.is_empty()
+            && self.transitions.is_empty()
+            && self.errors.is_empty()
+            && self.watermarks.is_empty()
     }
 
     pub(super) fn is_small_commit(&self) -> bool {
@@ -59,12 +66,14 @@ impl Delivery {
         self.parts.iter().any(|(own, _)| *own == source)
             || self.transitions.iter().any(|(own, _)| *own == source)
             || self.errors.iter().any(|(own, _)| *own == source)
+            || self.watermarks.iter().any(|(own, _)| *own == source)
     }
 
     /// Adds changes that follow its own.
     pub(super) fn extend(&mut self, mut later: Self) -> Result<()> {
         self.parts.append(&mut later.parts);
         self.errors.append(&mut later.errors);
+        self.watermarks.append(&mut later.watermarks);
         self.leases.append(&mut later.leases);
         for (source, transition) in later.transitions {
             match self.transitions.iter_mut().find(|(own, _)| *own == source) {

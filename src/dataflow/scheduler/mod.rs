@@ -242,7 +242,10 @@ impl EpochScheduler {
             self.delivered_empty += usize::from(delivery.commit == Some(FIRST_EPOCH) && delivery.is_empty());
             return Ok(Claim::Deliver { epoch: self.epoch - 1, delivery });
         }
-        let in_step = if may_read { self.readers_in_step(tables_first) } else { Vec::new() };
+        let is_loading = self.limits.loads_first
+            && !tables_first
+            && self.inbox.front().is_some_and(|next| next.is_first && next.stops.is_empty());
+        let in_step = if may_read && !is_loading { self.readers_in_step(tables_first) } else { Vec::new() };
         let eligible = || in_step.iter().copied();
         let ready =
             eligible().filter(|(_, reader)| reader.is_ready(now)).map(|(source, reader)| (source, reader.rank(now)));

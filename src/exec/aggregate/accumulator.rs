@@ -4,24 +4,45 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
 use super::GroupId;
+use super::collect::Collect;
 use super::decimals::{DecimalSpread, WideSum};
-use super::extreme::{Least, LeastSoFar, Sortable};
+use super::distribution::{DistinctEstimate, Mode, Percentiles};
+use super::extreme::{Least, LeastSoFar};
 use super::float_key::FloatKey;
 use super::intervals::IntervalSum;
 use super::numeric::{Count, FloatSum, IntegerSum, Spread};
 use super::saving::{GroupValue, Words};
+use super::sortable::Sortable;
 use crate::common::error::{Error, Result};
 use crate::plan::{AggregateCall, AggregateFunction};
 use crate::repr::numeric::digits_of;
 use crate::repr::types::{INTERVAL, NUMERIC, canonical, sql_name};
 
-pub(super) trait Accumulator: Send {
+/// What is done to a frame as it moves over a partition.
+#[derive(Clone, Copy)]
+pub(in crate::exec) enum Slide<'a> {
+    Clear,
+    /// The next of the values, so many times.
+    Add(i64),
+    /// What [`Accumulator::write`] gave.
+    Merge(&'a [u64]),
+    /// Its state becomes the next group's.
+    Keep,
+}
+
+pub(in crate::exec) trait Accumulator: Send {
     fn resize(&mut self, groups: usize);
     /// Adds each value to its group as many times as its weight, which is zero for a NULL.
     fn update(&mut self, groups: &[GroupId], values: Option<&ArrayRef>, weights: &[i64]) -> Result<()>;
     fn evaluate(&self, groups: &[GroupId]) -> Result<ArrayRef>;
     /// The results of `count` larger groups, where each of `groups` is part of the one that `wholes` names.
     fn evaluate_merged(&self, groups: &[GroupId], wholes: &[GroupId], count: usize) -> Result<ArrayRef>;
+
+    /// About how large a group's result is, if it can be large.
+    fn result_bytes(&self, group: GroupId) -> usize;
+
+    /// Adds groups that will only be read.
+    fn slide(&mut self, values: Option<&ArrayRef>, steps: &[Slide]) -> Result<()>;
 
     /// Keeps only `groups`, and numbers them from zero.
     fn retain(&mut self, groups: &[GroupId]);
@@ -45,6 +66,19 @@ pub(super) trait Fold: Send {
     fn add(&mut self, state: &mut Self::State, values: &Self::Values, row: usize, weight: i64) -> Result<()>;
     /// Adds a part to a state that will only be read.
     fn merge(&self, whole: &mut Self::State, part: &Self::State) -> Result<()>;
+
+    /// A state with the same result, that will only be read.
+    fn snapshot(&self, state: &Self::State) -> Result<Self::State> {
+        let mut copy = Self::State::default();
+        self.merge(&mut copy, state).map(|()| copy)
+    }
+
+    fn result_bytes(&self, _: &Self::State) -> usize {
+        0
+    }
+
+    /// Says that a state has been restored.
+    fn adopt(&mut self, _: &Self::State) {}
 
     /// Says that a state is being dropped.
     fn release(&mut self, _: &Self::State) {}
@@ -93,6 +127,30 @@ impl<F: Fold> Accumulator for Folded<F> {
         self.fold.results(&merged.iter().collect::<Vec<_>>())
     }
 
+    fn result_bytes(&self, group: GroupId) -> usize {
+        self.fold.result_bytes(&self.states[group as usize])
+    }
+
+    fn slide(&mut self, values: Option<&ArrayRef>, steps: &[Slide]) -> Result<()> {
+        let values = self.fold.prepare(values)?;
+        let (mut frame, mut row) = (F::State::default(), 0);
+        for step in steps {
+            match *step {
+                Slide::Clear => self.fold.release(&std::mem::take(&mut frame)),
+                Slide::Add(weight) => {
+                    self.fold.add(&mut frame, &values, row, weight)?;
+                    row += 1;
+                }
+                Slide::Merge(mut words) => {
+                    let part = Words::read(&mut words).ok_or_else(|| Error::internal("a summary cannot be read"))?;
+                    self.fold.merge(&mut frame, &part)?;
+                }
+                Slide::Keep => self.states.push(self.fold.snapshot(&frame)?),
+            }
+        }
+        Ok(())
+    }
+
     fn retain(&mut self, groups: &[GroupId]) {
         let kept = groups.iter().map(|&group| std::mem::take(&mut self.states[group as usize])).collect();
         std::mem::replace(&mut self.states, kept).iter().for_each(|state| self.fold.release(state));
@@ -108,6 +166,7 @@ impl<F: Fold> Accumulator for Folded<F> {
 
     fn read(&mut self, group: GroupId, mut words: &[u64]) -> Option<()> {
         self.states[group as usize] = Words::read(&mut words)?;
+        self.fold.adopt(&self.states[group as usize]);
         Some(())
     }
 
@@ -122,10 +181,14 @@ fn boxed<F: Fold + 'static>(fold: F) -> Result<Box<dyn Accumulator>> {
 
 /// Picks one of a group's equal keys.
 pub(super) fn of_float_key(key: &DataType) -> Result<Box<dyn Accumulator>> {
-    if key.is_floating() { boxed(FloatKey(key.clone())) } else { boxed(Least::new(key, AggregateFunction::Least)?) }
+    if key.is_floating() { boxed(FloatKey(key.clone())) } else { boxed(Least::new(key, &AggregateFunction::Least)?) }
 }
 
-pub(super) fn new(call: &AggregateCall, argument: Option<&DataType>, retracts: bool) -> Result<Box<dyn Accumulator>> {
+pub(in crate::exec) fn new(
+    call: &AggregateCall,
+    argument: Option<&DataType>,
+    retracts: bool,
+) -> Result<Box<dyn Accumulator>> {
     use AggregateFunction::{Avg, StandardDeviation, Variance};
     let Some(argument) = argument.filter(|_| call.function != AggregateFunction::Count) else {
         return boxed(Count);
@@ -133,9 +196,15 @@ pub(super) fn new(call: &AggregateCall, argument: Option<&DataType>, retracts: b
     let is_mean = call.function == Avg;
     let is_exact = crate::repr::types::is_exact(argument);
     let result_type = call.result_type.clone();
-    match call.function {
-        function if function.is_extreme() && retracts => boxed(Least::new(argument, function)?),
-        function if function.is_extreme() => boxed(LeastSoFar::new(argument, function)?),
+    let function = &call.function;
+    let picks_one = function.is_extreme() || matches!(function, AggregateFunction::First(_));
+    match *function {
+        _ if picks_one && retracts => boxed(Least::new(argument, function)?),
+        _ if picks_one => boxed(LeastSoFar::new(argument, function)?),
+        AggregateFunction::Collect { is_distinct, .. } => boxed(Collect::new(argument, function, is_distinct)?),
+        AggregateFunction::Percentiles { ref places, .. } => boxed(Percentiles::new(argument, function, places)?),
+        AggregateFunction::Mode { .. } => boxed(Mode::new(argument, function)?),
+        AggregateFunction::DistinctEstimate => boxed(DistinctEstimate::default()),
         Variance { sample } | StandardDeviation { sample } => {
             let square_root = matches!(call.function, StandardDeviation { .. });
             match is_exact && result_type.is_decimal() {
@@ -191,7 +260,7 @@ mod tests {
         ];
         for (function, argument, result, texts, expected) in cases {
             let values = cast(&(Arc::new(StringArray::from(texts.to_vec())) as ArrayRef), &argument).unwrap();
-            let mut saved = of_one_group(function, &argument, result.clone());
+            let mut saved = of_one_group(function.clone(), &argument, result.clone());
             saved.update(&[0; 3], Some(&values), &[1000, 1, 1]).unwrap();
             let mut words = Vec::new();
             saved.write(0, &mut words);

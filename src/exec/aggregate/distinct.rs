@@ -5,7 +5,7 @@ use arrow::datatypes::DataType;
 use hashbrown::{Equivalent, HashMap};
 
 use super::GroupId;
-use super::extreme::Sortable;
+use super::sortable::Sortable;
 use crate::common::error::Result;
 
 #[derive(PartialEq, Eq, Hash)]
@@ -29,7 +29,7 @@ pub(super) struct Distinct {
 impl Distinct {
     pub(super) fn new(data_type: &DataType) -> Result<Self> {
         Ok(Self {
-            form: Sortable::new(data_type, crate::plan::AggregateFunction::Min)?,
+            form: Sortable::new(data_type, &crate::plan::AggregateFunction::Min)?,
             counts: HashMap::new(),
             value_bytes: 0,
         })

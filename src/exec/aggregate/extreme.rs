@@ -1,64 +1,53 @@
-//! min and max, of any type. Values are kept as bytes that sort with the wanted one first.
+//! min and max of any type, and the first value in some order. Values are kept as bytes that sort with the wanted one first.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, PrimitiveArray, downcast_primitive_array, new_null_array};
-use arrow::compute::SortOptions;
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, PrimitiveArray, downcast_primitive_array};
 use arrow::datatypes::DataType;
-use arrow::row::{RowConverter, Rows, SortField};
-use datafusion_common::float_semantics::normalize_floats;
+use arrow::row::Rows;
 
 use super::accumulator::Fold;
 use super::numeric::required;
 use super::saving::GroupValue;
-use crate::common::error::{Explained, Result};
+use super::sortable::Sortable;
+use crate::common::error::Result;
 use crate::plan::AggregateFunction;
-use crate::repr::sort_keys;
-use crate::repr::types::cast;
 
 /// What a map entry and its allocation take beyond the value's own bytes.
 const ENTRY_OVERHEAD: usize = 40;
 
-/// Writes values of one type as bytes that sort with the one that an aggregate wants first.
-pub(super) struct Sortable {
-    data_type: DataType,
-    converter: RowConverter,
-    has_sql_order: bool,
-}
+/// How many times a group has each value.
+pub(super) type Counts = BTreeMap<Box<[u8]>, i64>;
 
-impl Sortable {
-    pub(super) fn new(data_type: &DataType, function: AggregateFunction) -> Result<Self> {
-        let descending = matches!(function, AggregateFunction::Max | AggregateFunction::Greatest);
-        let has_sql_order = matches!(function, AggregateFunction::Least | AggregateFunction::Greatest);
-        let options = SortOptions { descending, nulls_first: descending && has_sql_order };
-        let columns = sort_columns(&new_null_array(data_type, 0), has_sql_order)?;
-        let fields = columns.iter().map(|column| SortField::new_with_options(column.data_type().clone(), options));
-        Ok(Self {
-            data_type: data_type.clone(),
-            converter: RowConverter::new(fields.collect()).explained()?,
-            has_sql_order,
-        })
-    }
-
-    pub(super) fn encode(&self, values: &ArrayRef) -> Result<Rows> {
-        self.converter.convert_columns(&sort_columns(values, self.has_sql_order)?).explained()
-    }
-
-    pub(super) fn decode<'a>(&self, values: impl Iterator<Item = Option<&'a [u8]>>) -> Result<ArrayRef> {
-        let (null, parser) = (self.encode(&new_null_array(&self.data_type, 1))?, self.converter.parser());
-        let values: Vec<_> = values.map(|value| value.map_or(null.row(0), |bytes| parser.parse(bytes))).collect();
-        let columns = self.converter.convert_rows(values).explained()?;
-        cast(&columns[columns.len() - 1], &self.data_type)
+/// Gives the value's new count, and keeps `bytes` up to date.
+pub(super) fn count_value(counts: &mut Counts, value: &[u8], weight: i64, bytes: &mut usize) -> i64 {
+    match counts.get_mut(value) {
+        Some(count) if *count + weight != 0 => {
+            *count += weight;
+            *count
+        }
+        Some(_) => {
+            counts.remove(value);
+            *bytes -= value.len() + ENTRY_OVERHEAD;
+            0
+        }
+        None => {
+            counts.insert(value.into(), weight);
+            *bytes += value.len() + ENTRY_OVERHEAD;
+            weight
+        }
     }
 }
 
-/// The values themselves come last, and decide between those that SQL takes for equal.
-fn sort_columns(values: &ArrayRef, has_sql_order: bool) -> Result<Vec<ArrayRef>> {
-    Ok(match has_sql_order {
-        true => vec![normalize_floats(&sort_keys(values)?), values.clone()],
-        false => vec![normalize_floats(values)],
-    })
+pub(super) fn bytes_of(counts: &Counts) -> usize {
+    counts.keys().map(|value| value.len() + ENTRY_OVERHEAD).sum()
+}
+
+pub(super) fn group_values<'s>(groups: impl Iterator<Item = &'s Counts>) -> Vec<GroupValue<'s>> {
+    let of_group =
+        |(group, counts): (_, &'s Counts)| counts.iter().map(move |(value, &count)| (group, &value[..], count));
+    (0..).zip(groups).flat_map(of_group).collect()
 }
 
 /// A batch's least or greatest value, if it has a type whose order Arrow agrees on.
@@ -80,7 +69,7 @@ pub(super) struct LeastSoFar {
 }
 
 impl LeastSoFar {
-    pub(super) fn new(data_type: &DataType, function: AggregateFunction) -> Result<Self> {
+    pub(super) fn new(data_type: &DataType, function: &AggregateFunction) -> Result<Self> {
         Ok(Self { form: Sortable::new(data_type, function)?, bytes: 0 })
     }
 }
@@ -116,7 +105,7 @@ impl Fold for LeastSoFar {
     }
 
     fn results(&self, states: &[&Vec<u8>]) -> Result<ArrayRef> {
-        self.form.decode(states.iter().map(|least| (!least.is_empty()).then_some(&least[..])))
+        self.form.values(states.iter().map(|least| (!least.is_empty()).then_some(&least[..])))
     }
 
     fn members<'s>(&'s self, states: &'s [Vec<u8>]) -> Option<(&'s Sortable, Vec<GroupValue<'s>>)> {
@@ -136,13 +125,13 @@ pub(super) struct Least {
 }
 
 impl Least {
-    pub(super) fn new(data_type: &DataType, function: AggregateFunction) -> Result<Self> {
+    pub(super) fn new(data_type: &DataType, function: &AggregateFunction) -> Result<Self> {
         Ok(Self { form: Sortable::new(data_type, function)?, bytes: 0 })
     }
 }
 
 impl Fold for Least {
-    type State = BTreeMap<Box<[u8]>, i64>;
+    type State = Counts;
     type Values = Rows;
 
     fn prepare(&self, values: Option<&ArrayRef>) -> Result<Rows> {
@@ -150,18 +139,7 @@ impl Fold for Least {
     }
 
     fn add(&mut self, counts: &mut Self::State, values: &Rows, row: usize, weight: i64) -> Result<()> {
-        let value = values.row(row).data();
-        match counts.get_mut(value) {
-            Some(count) if *count + weight != 0 => *count += weight,
-            Some(_) => {
-                counts.remove(value);
-                self.bytes -= value.len() + ENTRY_OVERHEAD;
-            }
-            None => {
-                counts.insert(value.into(), weight);
-                self.bytes += value.len() + ENTRY_OVERHEAD;
-            }
-        }
+        count_value(counts, values.row(row).data(), weight, &mut self.bytes);
         Ok(())
     }
 
@@ -171,18 +149,15 @@ impl Fold for Least {
     }
 
     fn release(&mut self, counts: &Self::State) {
-        self.bytes -= counts.keys().map(|value| value.len() + ENTRY_OVERHEAD).sum::<usize>();
+        self.bytes -= bytes_of(counts);
     }
 
     fn results(&self, states: &[&Self::State]) -> Result<ArrayRef> {
-        self.form.decode(states.iter().map(|counts| counts.keys().next().map(|least| &least[..])))
+        self.form.values(states.iter().map(|counts| counts.keys().next().map(|least| &least[..])))
     }
 
     fn members<'s>(&'s self, states: &'s [Self::State]) -> Option<(&'s Sortable, Vec<GroupValue<'s>>)> {
-        let of_group = |(group, counts): (_, &'s Self::State)| {
-            counts.iter().map(move |(value, &count)| (group, &value[..], count))
-        };
-        Some((&self.form, (0..).zip(states).flat_map(of_group).collect()))
+        Some((&self.form, group_values(states.iter())))
     }
 
     fn heap_bytes(&self) -> usize {

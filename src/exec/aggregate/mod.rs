@@ -3,9 +3,11 @@
 //! Every accumulator is exact, so a group's old result need not be stored: it is computed again
 //! just before the epoch's first change to the group.
 
-mod accumulator;
+pub(super) mod accumulator;
+mod collect;
 mod decimals;
 mod distinct;
+mod distribution;
 mod exact_sum;
 mod extreme;
 mod float_key;
@@ -13,8 +15,10 @@ mod intervals;
 mod numeric;
 mod panes;
 mod saving;
+mod sortable;
 
 pub(super) use panes::Panes;
+pub(super) use sortable::Sortable;
 
 use std::sync::Arc;
 
@@ -27,7 +31,7 @@ use super::{RowErrors, Site, StateSize};
 use crate::common::error::{Error, Result};
 use crate::common::work::check_cancelled;
 use crate::plan::{AggregateCall, AggregateFunction, AggregatePlan, Emit, Matching, Node, Threshold};
-use crate::repr::change::{ChangeBatch, Epoch, rows_that_fit};
+use crate::repr::change::{ChangeBatch, Epoch, MAX_BATCH_BYTES, rows_that_fit};
 use crate::repr::time::{BEGINNING, times_of};
 use crate::repr::types::{batch_of, schema_of};
 use crate::state::{Column, KeyEncoder, KeyTable, Times};
@@ -203,8 +207,13 @@ impl Aggregate {
 
     /// How many of the first `groups` make a batch, and their rows.
     fn first_results(&mut self, groups: &[GroupId], diff: i64) -> Result<(usize, ChangeBatch)> {
-        let key_bytes = |at: usize| self.keys.iter().map(|column| column.value_bytes(groups[at])).sum();
-        let groups = &groups[..rows_that_fit(groups.len().min(self.batch_rows), key_bytes)];
+        let lists: Vec<&Call> = self.calls.iter().filter(|call| call.plan.function.keeps_values(false)).collect();
+        let bytes = |at: usize| {
+            let keys = self.keys.iter().map(|column| column.value_bytes(groups[at]));
+            let all = keys.chain(lists.iter().map(|call| call.accumulator.result_bytes(groups[at])));
+            all.fold(0, usize::saturating_add).min(2 * MAX_BATCH_BYTES)
+        };
+        let groups = &groups[..rows_that_fit(groups.len().min(self.batch_rows), bytes)];
         let of_keys = &self.calls[self.schema.fields().len() - self.keys.len()..];
         let key = |(at, column): (usize, &Column)| match of_keys.iter().find(|call| call.plan.argument == Some(at)) {
             Some(call) => call.accumulator.evaluate(groups),
@@ -318,8 +327,8 @@ impl Call {
         match self.plan.function {
             _ if self.plan.distinct || self.plan.filter.is_some() => None,
             AggregateFunction::Count => Some((values.map(|values| values.slice(0, 1)), known)),
-            function @ (AggregateFunction::Min | AggregateFunction::Max) if !self.retracts => {
-                Some((Some(extreme::of_batch(values?, function == AggregateFunction::Max)?), known.min(1)))
+            AggregateFunction::Min | AggregateFunction::Max if !self.retracts => {
+                Some((Some(extreme::of_batch(values?, self.plan.function == AggregateFunction::Max)?), known.min(1)))
             }
             _ => None,
         }

@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, AsArray, ListBuilder, UInt64Builder};
 use arrow::datatypes::UInt64Type;
 
 use super::exact_sum::{ExactSum, Huge};
-use super::extreme::Sortable;
+use super::sortable::Sortable;
 use super::{Aggregate, Call, GroupId};
 use crate::common::error::{Error, Result};
 use crate::exec::epochwise::EpochLogic;

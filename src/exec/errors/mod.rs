@@ -5,7 +5,6 @@
 //! error `+("division by zero", "100 / d", {"id":2,"d":0})`. The change `-(2, 0)` later gives the same error with a
 //! count of −1, and the two cancel. In any other query, the first such error ends it.
 
-mod isolate;
 mod log;
 mod provenance;
 mod row;
@@ -17,9 +16,9 @@ use arrow::compute::filter;
 use arrow::datatypes::{Schema, SchemaRef};
 
 use crate::common::error::{Error, Explained, Result};
+use crate::plan::isolate;
 use crate::repr::change::ChangeBatch;
 use crate::repr::types::concat;
-pub(super) use isolate::isolate;
 pub use log::ErrorLog;
 pub use provenance::{Positions, Provenance};
 pub use row::{ErrorRow, error_key, error_schema};

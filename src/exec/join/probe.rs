@@ -3,6 +3,7 @@
 //! An expansion gives at most a batch of tuples at a time, and those are finished before it goes
 //! on. So a row with millions of matches needs little memory, and the probe can pause anywhere.
 
+use arrow::array::make_comparator;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -342,6 +343,11 @@ fn run_test(reader: &RouteReader, tuples: &Tuples, test: &Instruction, epoch: Ep
 fn compare(reader: &RouteReader, tuples: &Tuples, cells: [Cell; 2], matching: Matching) -> Result<BooleanBuffer> {
     let left = normalize_floats(&reader.column(tuples, cells[0])?);
     let right = normalize_floats(&reader.column(tuples, cells[1])?);
+    if left.data_type().is_nested() {
+        let order = make_comparator(&left, &right, Default::default()).explained()?;
+        let can_match = |row| matching != Matching::Equal || left.is_valid(row);
+        return Ok(BooleanBuffer::collect_bool(left.len(), |row| can_match(row) && order(row, row).is_eq()));
+    }
     let equal =
         if matching == Matching::Equal { eq(&left, &right) } else { not_distinct(&left, &right) }.explained()?;
     Ok(equal.nulls().map_or_else(|| equal.values().clone(), |nulls| equal.values() & nulls.inner()))

@@ -16,7 +16,7 @@ use crate::exec::stateful::StatefulOperator;
 use crate::exec::timeline::Moment;
 use crate::plan::{Emit, MarkId, Threshold};
 use crate::repr::change::{ChangeBatch, Epoch, LAST_EPOCH, coalesce};
-use crate::repr::time::{BEGINNING, Time, times_of};
+use crate::repr::time::{self, BEGINNING, Time, times_of};
 use crate::state::{Frame, Frames, frames_of};
 
 /// What a mark's passing does to a change.
@@ -106,18 +106,22 @@ impl StatefulOperator for Delay {
     }
 }
 
+/// In microseconds, how often processing time moves on without input.
+const TICK: Time = 100_000;
+
 /// Adds a clock's time as a last column.
 pub(in crate::exec) struct Stamp {
     clock: MarkId,
     /// Whether retractions get NULL, so that one does not cancel the insertion of an equal row, which renews it.
     renews: bool,
+    ticks: bool,
     schema: SchemaRef,
     arrived: Arrivals,
 }
 
 impl Stamp {
-    pub(in crate::exec) fn new(clock: MarkId, renews: bool, schema: &SchemaRef) -> Self {
-        Self { clock, renews, schema: schema.clone(), arrived: Arrivals::default() }
+    pub(in crate::exec) fn new(clock: MarkId, renews: bool, ticks: bool, schema: &SchemaRef) -> Self {
+        Self { clock, renews, ticks, schema: schema.clone(), arrived: Arrivals::default() }
     }
 }
 
@@ -134,6 +138,10 @@ impl EpochLogic for Stamp {
             changes.with_column(&self.schema, stamps)
         };
         self.arrived.take().into_iter().map(stamped).collect()
+    }
+
+    fn alarm(&self) -> Option<Time> {
+        self.ticks.then(|| (time::now() / TICK + 1) * TICK)
     }
 
     fn uncounted_bytes(&self) -> usize {

@@ -126,6 +126,8 @@ impl Encodings {
     /// Gives nothing if the value is to be read as it is.
     fn decode(&self, raw: &str, part: Part) -> Result<Option<String>, Fault> {
         match raw.as_bytes().first() {
+            // Debezium sends a document as a string that holds it.
+            _ if crate::repr::json::is_json(part.data_type) => Ok(None),
             Some(b'[') => self.decode_list(raw, part),
             Some(b'{') if matches!(part.data_type, DataType::Struct(_)) => self.decode_struct(raw, part),
             Some(b'{') => Ok(variable_scale_decimal(raw)),

@@ -23,6 +23,15 @@ pub fn push_text(value: Option<&str>, out: &mut Cow<[u8]>) -> Result<Span, Fault
     })
 }
 
+/// The same, but if it `is_document`, a string keeps its quotes.
+#[inline(always)]
+pub fn push_value(value: Option<&str>, is_document: bool, out: &mut Cow<[u8]>) -> Result<Span, Fault> {
+    match value {
+        Some(raw) if is_document && raw != "null" => Ok(Span::pushed(out, raw.as_bytes())),
+        _ => push_text(value, out),
+    }
+}
+
 pub fn unescaped(raw: &str) -> Result<String, Error> {
     serde_json::from_str(raw).map_err(|error| malformed(&error))
 }

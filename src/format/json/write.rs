@@ -11,6 +11,7 @@ use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncod
 use crate::common::error::{Explained, Result};
 use crate::common::text::{distinct_names, hexadecimal};
 use crate::repr::display::own_writer;
+use crate::repr::json::is_json;
 
 static OPTIONS: LazyLock<EncoderOptions> =
     LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Exceptions)));
@@ -46,11 +47,16 @@ impl EncoderFactory for Exceptions {
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         let own = own_writer(array).map_err(|error| ArrowError::CastError(error.message().to_owned()))?;
         let encoder: Box<dyn Encoder> = if let Some(write) = own {
-            let quote = (!array.data_type().is_numeric()).then_some(b'"');
+            let is_document = is_json(array.data_type());
+            let quote = (!array.data_type().is_numeric() && !is_document).then_some(b'"');
             let mut text = String::new();
             Box::new(ByRow(move |row, out: &mut Vec<u8>| {
                 text.clear();
                 write(row, &mut text);
+                // A record is one line. In a document, a line break can only be a space.
+                if is_document && text.contains(['\n', '\r']) {
+                    text = text.replace(['\n', '\r'], " ");
+                }
                 out.extend(quote);
                 out.extend_from_slice(text.as_bytes());
                 out.extend(quote);

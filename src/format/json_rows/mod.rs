@@ -10,14 +10,17 @@ use arrow::datatypes::Schema;
 use super::cells::{Cells, Fault};
 use super::columns::Wanted;
 use super::debezium::{Changes, Record, mongo};
-use super::json::{Event, Names, bad_record, push_text, read_row, text_of};
+use super::json::{Event, Names, bad_record, push_value, read_row, text_of};
 use crate::catalog::{Decoding, Format};
+use crate::repr::json::is_json;
 pub use sample::Sample;
 
 /// Reads plain rows, or Debezium's change events.
 pub struct Decoder {
     pub names: Names,
     changes: Option<Changes>,
+    /// By column, whether its type is JSON or JSONB.
+    is_document: Vec<bool>,
 }
 
 /// What [`Decoder::push_rows`] needs, and may use for record after record of one piece.
@@ -33,6 +36,7 @@ impl Decoder {
             names: Names::new(wanted.fields.iter().map(|field| Some(field.name()).filter(|name| is_field(name))))
                 .among(schema.fields().iter().map(|field| field.name())),
             changes: (decoding.format == Format::DebeziumJson).then(|| Changes::new(decoding, wanted)),
+            is_document: wanted.fields.iter().map(|field| is_json(field.data_type())).collect(),
         }
     }
 
@@ -77,7 +81,9 @@ impl Decoder {
     ) -> Result<(), Fault> {
         let Some(changes) = &self.changes else {
             read_row(text, &self.names, &mut event.after.values).map_err(|error| bad_record(text, &error))?;
-            return cells.push_row(record, 1, |column, out| push_text(event.after.values[column], out));
+            return cells.push_row(record, 1, |column, out| {
+                push_value(event.after.values[column], self.is_document[column], out)
+            });
         };
         if let Err(error) = event.read(text, &self.names) {
             let text = &mongo::plain_event(text).ok_or_else(|| bad_record(text, &error))?;
@@ -99,7 +105,7 @@ impl Decoder {
         read_row(row, &self.names, &mut values).map_err(|error| bad_record(row, &error))?;
         match &self.changes {
             Some(changes) => changes.push_key(&values, schema, &self.names, cells),
-            None => cells.push_row(0, 1, |column, out| push_text(values[column], out)),
+            None => cells.push_row(0, 1, |column, out| push_value(values[column], self.is_document[column], out)),
         }
     }
 }

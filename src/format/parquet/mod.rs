@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Date32Type, TimeUnit, TimestampMicrosecondType};
-use parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
+use parquet::basic::{ConvertedType, LogicalType};
 use parquet::errors::ParquetError;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
@@ -18,12 +18,13 @@ pub use write::ParquetEncoder;
 /// The library keeps only some of the three, so it is given plain bytes.
 const STORED_INTERVAL: DataType = DataType::FixedSizeBinary(12);
 
-/// What a column of bytes of a fixed length is said to hold.
+/// What a column of bytes is said to hold.
 #[derive(Clone, Copy)]
 enum Annotation {
     None,
     Interval,
     Uuid,
+    Json,
 }
 
 /// The same schema, with other annotations on the leaves that `choose` picks by their numbers.
@@ -40,13 +41,14 @@ fn annotated(
             }
         };
         let Some(annotation) = next() else { return Ok(node.clone()) };
-        let bytes = Type::primitive_type_builder(info.name(), PhysicalType::FIXED_LEN_BYTE_ARRAY)
+        let bytes = Type::primitive_type_builder(info.name(), node.get_physical_type())
             .with_repetition(info.repetition())
             .with_length(length);
         let leaf = match annotation {
             Annotation::None => bytes,
             Annotation::Interval => bytes.with_converted_type(ConvertedType::INTERVAL),
             Annotation::Uuid => bytes.with_logical_type(Some(LogicalType::Uuid)),
+            Annotation::Json => bytes.with_logical_type(Some(LogicalType::Json)),
         };
         leaf.build().map(Arc::new)
     }

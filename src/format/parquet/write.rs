@@ -14,6 +14,7 @@ use super::super::conform::{convert_leaves, map_leaves};
 use super::{Annotation, STORED_INTERVAL, annotated, with_negative_infinity};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
+use crate::repr::json;
 use crate::repr::types::{INTERVAL, UUID, batch_of, show_value};
 
 pub struct ParquetEncoder {
@@ -29,9 +30,13 @@ impl ParquetEncoder {
             annotations.push(match *leaf {
                 INTERVAL => Some(Annotation::Interval),
                 UUID => Some(Annotation::Uuid),
-                _ => None,
+                _ => json::is_json(leaf).then_some(Annotation::Json),
             });
-            if *leaf == INTERVAL { STORED_INTERVAL } else { leaf.clone() }
+            match *leaf {
+                INTERVAL => STORED_INTERVAL,
+                _ if json::is_json(leaf) => DataType::Utf8,
+                _ => leaf.clone(),
+            }
         };
         let stored =
             |field: &Arc<Field>| Field::clone(field).with_data_type(map_leaves(field.data_type(), &mut stored_leaf));
@@ -57,6 +62,7 @@ impl ParquetEncoder {
     pub fn encode(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let leaf = |values: &ArrayRef, _: &DataType| match *values.data_type() {
             INTERVAL => stored_intervals(values),
+            _ if json::is_json(values.data_type()) => Ok(Arc::new(json::texts(values)) as ArrayRef),
             _ => Ok(with_negative_infinity(values, true)),
         };
         let column = |(values, field): (&ArrayRef, &Arc<Field>)| {

@@ -114,7 +114,14 @@ impl Resolver for Repeating<'_> {
         let ClusterShaping { splits_joins, lifts_conditions } = self.answers.shaping;
         let keeps_apart = (!self.was_shared).then_some("plait 0.1.0 saved it with stores of its own");
         // The groups that it has forgotten could not be revised.
-        Shaping { splits_joins, lifts_conditions, forgets_groups: true, keeps_first_zero: true, keeps_apart }
+        Shaping {
+            splits_joins,
+            lifts_conditions,
+            forgets_groups: true,
+            keeps_first_zero: true,
+            ranks_on_arrival: true,
+            keeps_apart,
+        }
     }
 
     fn passes(&self) -> &[Pass] {

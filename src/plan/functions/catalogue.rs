@@ -37,10 +37,115 @@ pub const AGGREGATES: &[Aggregate] = {
     ]
 };
 
+/// Those that the binder puts together from the accumulators of lists, places and sketches. One form for each name.
+pub const COMPOSED_AGGREGATES: &[(&str, &str)] = &[
+    ("any_value(T) -> T", "One of the values: the least."),
+    ("approx_count_distinct(any) -> bigint", "The same as `approx_distinct`."),
+    (
+        "approx_distinct(any) -> bigint",
+        "The number of different values, with a standard error of 1.6%, in bounded memory.",
+    ),
+    (
+        "arg_max(T, any) -> T",
+        "The first argument of the row where the second is greatest. Rows with a NULL in either do not count.",
+    ),
+    ("arg_min(T, any) -> T", "The same as `arg_max`, where it is least."),
+    ("array_agg(T ORDER BY ...) -> T[]", "The values, NULLs too, as an array."),
+    (
+        "first(T ORDER BY ...) -> T",
+        "The first value. The order can also be a second argument, and is otherwise that of event time.",
+    ),
+    ("first_value(T ORDER BY ...) -> T", "Without OVER, the same as `first`, but it passes over NULLs."),
+    ("json_agg(any ORDER BY ...) -> json", "The values, as a JSON array."),
+    ("json_object_agg(any, any ORDER BY ...) -> json", "Keys and values, as a JSON object."),
+    ("jsonb_agg(any ORDER BY ...) -> jsonb", "The values, as a JSON array."),
+    (
+        "jsonb_object_agg(any, any ORDER BY ...) -> jsonb",
+        "Keys and values, as a JSON object. Of a repeated key, the last counts.",
+    ),
+    ("last(T ORDER BY ...) -> T", "The last value, in an order like that of `first`."),
+    ("last_value(T ORDER BY ...) -> T", "Without OVER, the same as `last`, but it passes over NULLs."),
+    (
+        "listagg(text, text) WITHIN GROUP (ORDER BY ...) -> text",
+        "The same as `string_agg`. The delimiter is a comma unless it is given.",
+    ),
+    ("max_by(T, any) -> T", "The same as `arg_max`."),
+    (
+        "median(T) -> T",
+        "The middle value, or for numbers, times and intervals the mean of the middle two. That of integers is a DOUBLE.",
+    ),
+    ("min_by(T, any) -> T", "The same as `arg_min`."),
+    (
+        "mode() WITHIN GROUP (ORDER BY T) -> T",
+        "The commonest value, and of those the first. It is also written `mode(x)`.",
+    ),
+    (
+        "percentile_cont(double) WITHIN GROUP (ORDER BY T) -> T",
+        "The point at a fraction of the way through the values, as a DOUBLE, a time or an interval. An array of fractions gives an array.",
+    ),
+    (
+        "percentile_disc(double) WITHIN GROUP (ORDER BY T) -> T",
+        "The first value with at least that fraction of all at or before it.",
+    ),
+    ("string_agg(text, text ORDER BY ...) -> text", "The values that are not NULL, with a delimiter between them."),
+];
+
+pub const WINDOW_FUNCTIONS: &[(&str, &str)] = &[
+    ("cume_dist() -> double", "The share of the partition's rows that come before this one or tie with it."),
+    ("dense_rank() -> bigint", "The same as `rank`, without gaps."),
+    ("first_value(T) -> T", "The value in the frame's first row. It takes IGNORE NULLS."),
+    (
+        "lag(T, offset = 1, default = NULL) -> T",
+        "The value so many rows before this one. With an offset of 1, it takes IGNORE NULLS.",
+    ),
+    ("last_value(T) -> T", "The value in the frame's last row. It takes IGNORE NULLS."),
+    ("lead(T, offset = 1, default = NULL) -> T", "The same as `lag`, after this row."),
+    ("nth_value(T, integer) -> T", "The value in the frame's nth row."),
+    ("ntile(integer) -> integer", "Which of so many equal parts of the partition the row is in."),
+    ("percent_rank() -> double", "The share of the partition's other rows that come before this one."),
+    ("rank() -> bigint", "One more than the number of rows that come before this one and its ties."),
+    ("row_number() -> bigint", "A row's place in its partition."),
+];
+
+pub const SET_FUNCTIONS: &[(&str, &str)] = &[
+    ("generate_series(start, stop, step = 1)", "Numbers or timestamps from a start to a stop."),
+    ("json_array_elements(json)", "A JSON array's elements, as `value`."),
+    ("json_array_elements_text(json)", "A JSON array's elements as text, as `value`."),
+    ("json_each(json)", "A JSON object's members, as `key` and `value`."),
+    ("json_each_text(json)", "A JSON object's members as text, as `key` and `value`."),
+    ("json_object_keys(json)", "A JSON object's keys."),
+    ("json_to_recordset(json)", "A JSON array's objects, with the columns that its alias gives types to."),
+    ("jsonb_array_elements(jsonb)", "A JSON array's elements, as `value`."),
+    ("jsonb_array_elements_text(jsonb)", "A JSON array's elements as text, as `value`."),
+    ("jsonb_each(jsonb)", "A JSON object's members, as `key` and `value`."),
+    ("jsonb_each_text(jsonb)", "A JSON object's members as text, as `key` and `value`."),
+    ("jsonb_object_keys(jsonb)", "A JSON object's keys."),
+    ("jsonb_path_query(jsonb, text)", "The values at a path."),
+    ("jsonb_to_recordset(jsonb)", "A JSON array's objects, with the columns that its alias gives types to."),
+    (
+        "range(start = 0, stop, step = 1)",
+        "In FROM, the same as `generate_series`, without the stop. Anywhere else it gives an array.",
+    ),
+    ("string_to_table(text, text)", "The fields between delimiters."),
+    (
+        "unnest(T[]...)",
+        "The items of arrays, side by side. In FROM, a struct's fields and a map's keys and values are columns.",
+    ),
+];
+
+fn name_in(form: &'static str) -> &'static str {
+    form.split(['(', ' ']).next().unwrap_or(form)
+}
+
+/// Whether one of these forms is of that name.
+pub fn is_among(forms: &[(&'static str, &str)], name: &str) -> bool {
+    forms.iter().any(|(form, _)| form.strip_prefix(name).is_some_and(|rest| rest.starts_with('(')))
+}
+
 /// Their overloads are spread over the families of types.
 const OPERATORS: &[(&str, &str)] = &[
     ("+", "A sum, or a later time."),
-    ("-", "A difference, an earlier time, or the opposite."),
+    ("-", "A difference, an earlier time, or the opposite. Of JSONB, the value without these keys or this element."),
     ("*", "A product."),
     ("/", "A quotient. That of integers drops its fraction."),
     ("%", "A remainder, with the sign of the dividend."),
@@ -59,8 +164,16 @@ const OPERATORS: &[(&str, &str)] = &[
     ("~*", "Whether a text matches a regular expression, in any letter case."),
     ("!~", "Whether a text does not match a regular expression."),
     ("!~*", "Whether a text does not match a regular expression, in any letter case."),
-    ("@>", "Whether the first array has every item of the second."),
-    ("<@", "Whether the second array has every item of the first."),
+    ("@>", "Whether the first array or JSONB value has all that the second has."),
+    ("<@", "Whether the second array or JSONB value has all that the first has."),
+    ("->", "A JSON object's member, or an array's element, counted from 0."),
+    ("->>", "The same as `->`, as text."),
+    ("#>", "The JSON value at a path of keys and indexes."),
+    ("#>>", "The same as `#>`, as text."),
+    ("#-", "A JSONB value without what is at a path."),
+    ("?", "Whether a JSONB value has a key, or a string among its elements."),
+    ("?|", "Whether a JSONB value has any of these keys."),
+    ("?&", "Whether a JSONB value has all of these keys."),
     ("&&", "Whether two arrays have an item in common."),
 ];
 
@@ -82,7 +195,8 @@ const FORMS: &[(&str, &str)] = &[
     ("nvl(T, T) -> T", "The same as `coalesce`."),
     ("nvl2(any, T, T) -> T", "The second argument unless the first is NULL, and otherwise the third."),
     ("row(any...) -> struct", "A struct whose fields are named `c0`, `c1` and so on."),
-    ("row_number() OVER (...) -> bigint", "A row's place in its partition."),
+    ("grouping(any...) -> integer", "A bit for each of these keys, which is 1 where a row's grouping set lacks it."),
+    ("proctime() -> timestamp", "When the query took the row in."),
 ];
 
 pub struct Entry {
@@ -107,10 +221,21 @@ pub fn catalogue() -> Vec<Entry> {
             description: overload.description.or(Some(description)),
         }));
     }
-    for &(signature, description) in FORMS {
-        let name = signature.split(['(', ' ']).next().unwrap_or(signature);
-        let kind = if signature.contains("OVER") { "window" } else { "function" };
-        entries.push(Entry { name, kind, signature: signature.into(), description: Some(description) });
+    let forms = [
+        ("function", FORMS),
+        ("aggregate", COMPOSED_AGGREGATES),
+        ("window", WINDOW_FUNCTIONS),
+        ("rows", SET_FUNCTIONS),
+    ];
+    for (kind, &(signature, description)) in
+        forms.into_iter().flat_map(|(kind, all)| all.iter().map(move |form| (kind, form)))
+    {
+        entries.push(Entry {
+            name: name_in(signature),
+            kind,
+            signature: signature.into(),
+            description: Some(description),
+        });
     }
     for Aggregate { names, description, .. } in AGGREGATES {
         let entry = |&name| Entry {
@@ -155,6 +280,7 @@ mod tests {
             ("Functions", "function"),
             ("Aggregates", "aggregate"),
             ("With OVER", "window"),
+            ("Functions that give rows", "rows"),
         ];
         for (title, kind) in titles {
             write!(text, "\n## {title}\n\n| forms | gives |\n| --- | --- |\n").unwrap();

@@ -13,6 +13,7 @@ use super::Operand;
 use super::arguments::{Argument, Arguments};
 use super::overload::{Overload, function};
 use crate::common::error::{Error, Explained, Result};
+use crate::plan::{SKETCH_RANKS, SKETCH_REGISTERS};
 use crate::repr::{Modifier, nested, sort_key_type, sort_keys};
 
 pub(super) fn overloads() -> Vec<Overload> {
@@ -28,6 +29,7 @@ pub(super) fn overloads() -> Vec<Overload> {
         function("sort_key(any) -> any", |all| sort_keys(&all.values[0].array))
             .typed(|operands| Ok(sort_key_type(&operands[0].data_type)))
             .infallible(),
+        function("sketch_code(any) -> integer", sketch_codes),
         function("as_varchar(any, bigint) -> any", |all| modified(all, Modifier::Varying)).typed(own_type).infallible(),
         function("as_char(any, bigint) -> any", |all| modified(all, Modifier::Padded)).typed(own_type).infallible(),
         function("with_precision(any, bigint) -> any", |all| modified(all, |digits| Modifier::Fraction(digits as u8)))
@@ -38,6 +40,16 @@ pub(super) fn overloads() -> Vec<Overload> {
 fn modified(all: &Arguments, modifier: fn(u32) -> Modifier) -> Result<ArrayRef> {
     let size = all.constant::<i64>(1).and_then(|size| u32::try_from(size).ok());
     modifier(size.ok_or_else(|| Error::new("a type's modifier is a constant"))?).cast(&all.array(0)?)
+}
+
+/// Each value's register and rank in a HyperLogLog sketch. Its text is hashed, since that never changes.
+fn sketch_codes(all: &Arguments) -> Result<ArrayRef> {
+    let texts = crate::repr::to_text(&comparable(&all.values[0])?.array)?;
+    all.by_row(|row| {
+        let hash = twox_hash::XxHash64::oneshot(0, texts.value(row).as_bytes());
+        let rank = (hash / u64::from(SKETCH_REGISTERS) | 1 << 52).trailing_zeros() + 1;
+        Ok(texts.is_valid(row).then_some((hash as u32 % SKETCH_REGISTERS * SKETCH_RANKS + rank) as i32))
+    })
 }
 
 fn comparable(value: &Argument) -> Result<Argument> {

@@ -14,11 +14,13 @@ mod generic;
 mod growth;
 mod guard;
 mod guarded_operators;
+mod json;
 mod kernel;
 mod lists;
 mod math;
 mod overload;
 mod patterns;
+mod series;
 mod sizes;
 mod template;
 mod text;
@@ -27,7 +29,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
 pub use allowance::{Slicer, attempt, in_a_hurry, in_slices, operate, reach, stops_evaluation};
-pub use catalogue::{AGGREGATES, catalogue, names};
+pub use catalogue::{AGGREGATES, COMPOSED_AGGREGATES, SET_FUNCTIONS, WINDOW_FUNCTIONS, catalogue, is_among, names};
 pub use datafusion::scalar;
 pub use guarded_operators::guard_operators;
 pub use kernel::{Kernel, Operation};
@@ -42,7 +44,15 @@ struct Overloads {
 }
 
 static OVERLOADS: LazyLock<Overloads> = LazyLock::new(|| {
-    let all = [generic::overloads(), math::overloads(), text::overloads(), datetime::overloads(), arrays::overloads()];
+    let all = [
+        generic::overloads(),
+        math::overloads(),
+        text::overloads(),
+        datetime::overloads(),
+        arrays::overloads(),
+        json::overloads(),
+        series::overloads(),
+    ];
     let all = all.concat();
     let mut by_name: BTreeMap<String, Vec<Overload>> = BTreeMap::new();
     for overload in &all {

@@ -9,6 +9,7 @@ use datafusion_common::ScalarValue;
 use super::arguments::Arguments;
 use super::growth::Growth;
 use crate::common::error::Result;
+use crate::repr::json::Flavor;
 use crate::repr::types::{INTERVAL, TIME, TIMESTAMP, UUID, timestamp_with_zone};
 
 pub type Kernel = fn(&Arguments) -> Result<ArrayRef>;
@@ -94,6 +95,8 @@ fn pattern(word: &str) -> TypePattern {
         "text" => DataType::Utf8,
         "bytea" => DataType::Binary,
         "uuid" => UUID,
+        "json" => Flavor::Json.data_type(),
+        "jsonb" => Flavor::Jsonb.data_type(),
         "date" => DataType::Date32,
         "time" => TIME,
         "timestamp" => TIMESTAMP,

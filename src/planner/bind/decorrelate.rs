@@ -9,9 +9,21 @@ use std::collections::HashMap;
 use crate::common::error::{Error, Result};
 use crate::plan::{AggregateFunction, Expr, Function, Matching};
 use crate::planner::expr::{as_equality, columns_in, define, equality, substitute};
-use crate::planner::rel::{Call, ColumnId, ColumnSet, Columns, JoinKind, Op, Rel, TopN};
+use crate::planner::rel::{Call, ColumnId, ColumnSet, Columns, JoinKind, Op, Over, Rel, Sessions, TopN};
 
 type Computed = Vec<(ColumnId, Expr)>;
+
+/// Those that the expressions of a tree read. A shared query reads only its own, whose ids can be any.
+pub(super) fn read_columns(rel: &Rel) -> ColumnSet {
+    let mut read = match &rel.op {
+        Op::Shared(_) => return ColumnSet::new(),
+        Op::Filter(exprs, _) | Op::Join(_, exprs) => columns_in(exprs),
+        Op::Map(computed) => columns_in(computed.iter().map(|(_, value)| value)),
+        _ => ColumnSet::new(),
+    };
+    rel.inputs.iter().for_each(|input| read.extend(read_columns(input)));
+    read
+}
 
 pub struct Decorrelator<'a> {
     pub columns: &'a mut Columns,
@@ -48,13 +60,7 @@ impl Decorrelator<'_> {
     }
 
     fn outer_columns(&self, rel: &Rel) -> ColumnSet {
-        let own = match &rel.op {
-            Op::Filter(exprs, _) | Op::Join(_, exprs) => columns_in(exprs),
-            Op::Map(computed) => columns_in(computed.iter().map(|(_, value)| value)),
-            _ => ColumnSet::new(),
-        };
-        let free = own.into_iter().filter(|&id| id < self.first_own);
-        free.chain(rel.inputs.iter().flat_map(|input| self.outer_columns(input))).collect()
+        read_columns(rel).into_iter().filter(|&id| id < self.first_own).collect()
     }
 
     fn is_correlated(&self, expr: &Expr) -> bool {
@@ -76,7 +82,7 @@ impl Decorrelator<'_> {
                 1
             }
             Op::Map(computed) if !computed.iter().any(|(_, value)| self.is_correlated(value)) => 1,
-            Op::Sort(_) | Op::Repeat(_) => 1,
+            Op::Sort(_) | Op::Repeat(_) | Op::Unnest(_) => 1,
             Op::Join(JoinKind::Inner, on) if !on.iter().any(|conjunct| self.is_correlated(conjunct)) => 2,
             Op::Join(kind, on)
                 if *kind != JoinKind::Full && !on.iter().any(|conjunct| self.is_correlated(conjunct)) =>
@@ -84,7 +90,7 @@ impl Decorrelator<'_> {
                 1
             }
             Op::Aggregate { keys, .. } if keys.is_empty() => return None,
-            Op::Aggregate { .. } | Op::TopN(_) => return self.lift_through_groups(rel),
+            Op::Aggregate { .. } | Op::TopN(_) | Op::Over(_) => return self.lift_through_groups(rel),
             _ => return None,
         };
         for (at, input) in rel.inputs.iter_mut().enumerate() {
@@ -105,8 +111,8 @@ impl Decorrelator<'_> {
         rel.inputs.push(input);
         let on = match &mut rel.op {
             Op::Aggregate { keys, .. } => self.add_keys(keys, conditions),
-            Op::TopN(top) => {
-                top.partition.extend(conditions.iter().map(|key| key.own));
+            Op::TopN(TopN { partition, .. }) | Op::Over(Over { partition, .. }) => {
+                partition.extend(conditions.iter().map(|key| key.own));
                 conditions.into_iter().map(|key| equality(key.own.expr(), key.outer, key.matching)).collect()
             }
             _ => return None,
@@ -154,10 +160,6 @@ impl Decorrelator<'_> {
 
     fn for_each_outer_value(&mut self, subquery: Rel) -> Result<(Rel, Vec<Expr>)> {
         let free: Vec<ColumnId> = self.outer_columns(&subquery).into_iter().collect();
-        let available = self.outer.columns();
-        if !free.iter().all(|id| available.contains(id)) {
-            return Err(Error::unsupported("a subquery of this shape that reads a query two or more levels out"));
-        }
         let (rel, copies) = self.over_domain(subquery, &free)?;
         Ok((rel, same_values(&copies, &free)))
     }
@@ -165,8 +167,12 @@ impl Decorrelator<'_> {
     /// The distinct values of the `free` columns, under new ids.
     fn domain(&mut self, free: &[ColumnId]) -> (Rel, Vec<ColumnId>) {
         let copies: Vec<ColumnId> = free.iter().map(|&id| self.columns.copy(id)).collect();
-        let keys = copies.iter().copied().zip(free.iter().copied()).collect();
-        (self.outer.clone().under(Op::Aggregate { keys, calls: Vec::new() }), copies)
+        // One of a query further out is read like a constant, until the subquery around this one is freed in its turn.
+        let (available, mut far) = (self.outer.columns(), Vec::new());
+        let source =
+            |&id: &ColumnId| if available.contains(&id) { id } else { define(self.columns, None, id.expr(), &mut far) };
+        let keys = copies.iter().copied().zip(free.iter().map(source)).collect();
+        (self.outer.clone().map(far).under(Op::Aggregate { keys, calls: Vec::new() }), copies)
     }
 
     /// `rel` for every value of the `free` columns, and the columns that hold that value.
@@ -177,7 +183,10 @@ impl Decorrelator<'_> {
         }
         let mut all_copies = Vec::new();
         for (at, input) in rel.inputs.iter_mut().enumerate() {
-            if at == 0 || matches!(rel.op, Op::Union(..)) || !self.outer_columns(input).is_empty() {
+            if at == 0
+                || matches!(rel.op, Op::Union(..) | Op::Join(JoinKind::Full, _))
+                || !self.outer_columns(input).is_empty()
+            {
                 let copies;
                 (*input, copies) = self.over_domain(input.take(), free)?;
                 all_copies.push(copies);
@@ -187,15 +196,26 @@ impl Decorrelator<'_> {
         let values: HashMap<ColumnId, Expr> = free.iter().copied().zip(copies.iter().map(|id| id.expr())).collect();
         let localise = |expr: &mut Expr| *expr = substitute(expr.clone(), &values);
         match &mut rel.op {
-            Op::Join(JoinKind::Full, _) => {
-                return Err(Error::unsupported("a FULL join that reads the query around it"));
+            Op::Join(JoinKind::Full, on) => {
+                on.iter_mut().for_each(localise);
+                on.extend(same_values(&all_copies[1], &copies));
+                let mut computed = Vec::new();
+                let either = |(left, right): (&ColumnId, &ColumnId)| {
+                    let value =
+                        Expr::case(vec![(left.expr().is(Function::IsNotNull), left.expr())], Some(right.expr()));
+                    define(self.columns, None, value, &mut computed)
+                };
+                let united = copies.iter().zip(&all_copies[1]).map(either).collect();
+                return Ok((rel.map(computed), united));
             }
             Op::Filter(exprs, _) | Op::Join(_, exprs) => {
                 exprs.iter_mut().for_each(localise);
                 exprs.extend(all_copies.get(1).into_iter().flat_map(|right| same_values(right, &copies)));
             }
             Op::Map(computed) => computed.iter_mut().for_each(|(_, value)| localise(value)),
-            Op::TopN(top) => top.partition.extend(&copies),
+            Op::TopN(TopN { partition, .. })
+            | Op::Over(Over { partition, .. })
+            | Op::Sessions(Sessions { keys: partition, .. }) => partition.extend(&copies),
             &mut Op::Limit { skip, fetch } => {
                 rel.op = Op::TopN(TopN { partition: copies.clone(), skip, fetch, ..TopN::default() })
             }
@@ -218,7 +238,13 @@ impl Decorrelator<'_> {
                     "RECENT or a window of rows over a subquery that reads the query around it",
                 ));
             }
-            Op::Spread(_) | Op::Stamp(_) | Op::Versions(..) => {}
+            Op::Spread(_)
+            | Op::Stamp(_)
+            | Op::Versions(..)
+            | Op::Unnest(_)
+            | Op::Arrival { .. }
+            | Op::LookedUp
+            | Op::Shared(_) => {}
             Op::Sort(_) | Op::Repeat(_) | Op::Scan(..) | Op::Values(..) | Op::MultiJoin(_) | Op::MeshJoin(_) => {}
         }
         Ok((rel, copies))
@@ -232,6 +258,6 @@ struct OuterKey {
     matching: Matching,
 }
 
-fn same_values(left: &[ColumnId], right: &[ColumnId]) -> Vec<Expr> {
+pub(super) fn same_values(left: &[ColumnId], right: &[ColumnId]) -> Vec<Expr> {
     left.iter().zip(right).map(|(left, right)| equality(left.expr(), right.expr(), Matching::NotDistinct)).collect()
 }

@@ -6,21 +6,25 @@ use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use sqlparser::ast::{self, BinaryOperator, Ident, Spanned};
 
-use super::groups::Grouping;
+use super::groups::{Grouping, is_aggregate_call};
 use super::items::{Item, Source};
 use super::scope::{Scope, is_implicitly_named, name_parts};
+use super::set_functions::gives_rows;
 use super::subquery::{has_subquery, is_subquery};
 use super::{Binder, timed};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 use crate::common::work::check_cancelled;
+use crate::plan::functions::{WINDOW_FUNCTIONS, is_among};
 use crate::plan::{Expr, Parameter};
 use crate::planner::expr::{columns_in, conjuncts, define, type_of};
 use crate::planner::rel::{ColumnId, Rel};
 use crate::planner::time::expr::with_shifts;
-use crate::planner::typing::{Surroundings, Typed, field_of, is_aggregate};
+use crate::planner::typing::{Surroundings, Typed, compare_rows, comparison, field_of, row_fields};
 use crate::repr::types::{TIMESTAMP, storable};
 use crate::sql::{Name, function_name, parameter_number};
+
+pub(super) type CallValues<'q> = HashMap<&'q ast::Function, Typed>;
 
 /// Where in a query an expression stands.
 #[derive(Clone, Copy)]
@@ -28,8 +32,8 @@ pub(super) struct ExprContext<'p> {
     pub scope: &'p Scope,
     /// Above a GROUP BY.
     pub grouping: Option<&'p Grouping<'p>>,
-    /// The calls with OVER that have been computed.
-    pub numbers: Option<&'p HashMap<&'p ast::Function, ColumnId>>,
+    /// The window functions that have been computed, and the functions that give rows.
+    pub calls: Option<&'p CallValues<'p>>,
     /// The select list, whose aliases stand for its values here.
     pub items: &'p [Item<'p>],
     /// Whether such an alias hides an input's column.
@@ -38,7 +42,7 @@ pub(super) struct ExprContext<'p> {
 
 impl<'p> ExprContext<'p> {
     pub fn of(scope: &'p Scope) -> Self {
-        Self { scope, grouping: None, numbers: None, items: &[], prefers_aliases: false }
+        Self { scope, grouping: None, calls: None, items: &[], prefers_aliases: false }
     }
 
     /// The select list's expression that a bare name stands for, if it is no input's column that can be used here.
@@ -74,19 +78,44 @@ impl Surroundings for Around<'_, '_, '_> {
             return binder.unrebased(value, ExprContext { items: &[], ..*place }, rel).map(Some);
         }
         let value = match part {
-            _ if let Some(parts) = name_parts(part) => binder.column(parts, place.scope),
+            _ if let Some(parts) = name_parts(part) => binder.column(parts, *place),
             _ if is_subquery(part) => binder.subquery_value(part, *place, rel),
-            ast::Expr::Value(value) if let ast::Value::Placeholder(name) = &value.value => binder.parameter(name),
-            ast::Expr::Function(call) if call.over.is_some() => {
-                let number = place.numbers.and_then(|numbers| numbers.get(call));
-                number.map(|&id| binder.typed(id)).ok_or_else(|| Error::new("a window function cannot be used here"))
+            ast::Expr::BinaryOp { left, op, right }
+                if let (Some(operator), ast::Expr::Subquery(subquery)) = (comparison(op), &**right)
+                    && let Some(fields) = row_fields(left) =>
+            {
+                let fields =
+                    fields.into_iter().map(|field| binder.scalar(field, *place, rel)).collect::<Result<_>>()?;
+                compare_rows(fields, operator, binder.only_row(subquery, None, *place, rel)?)
             }
-            ast::Expr::Function(call) if is_aggregate(&function_name(call)) => {
-                let result = place.grouping.and_then(|grouping| grouping.results.get(call));
-                result.map(|&id| binder.typed(id)).ok_or_else(|| {
+            ast::Expr::Value(value) if let ast::Value::Placeholder(name) = &value.value => {
+                match binder.owner.is_empty() {
+                    true => binder.parameter(name),
+                    false => binder.column(&[Ident::with_span(value.span, name)], *place),
+                }
+            }
+            ast::Expr::Function(call) if let Some(value) = place.calls.and_then(|calls| calls.get(call)) => {
+                Ok(value.clone())
+            }
+            ast::Expr::Function(call) if call.over.is_some() => {
+                Err(Error::new("a window function cannot be used here"))
+            }
+            ast::Expr::Function(call) if is_aggregate_call(call) => {
+                place.grouping.and_then(|grouping| grouping.results.get(call)).cloned().ok_or_else(|| {
                     let error = Error::new(format!("the aggregate {} cannot be used here", function_name(call)));
                     error.of(SqlState::NotGrouped).at(call.name.span())
                 })
+            }
+            ast::Expr::Function(call) if is_among(WINDOW_FUNCTIONS, &function_name(call)) => {
+                Err(Error::new(format!("{} needs an OVER", function_name(call))).of(SqlState::WrongKind))
+            }
+            ast::Expr::Function(call) if gives_rows(call) && function_name(call) != "generate_series" => Err(
+                Error::new(format!("{} gives rows, so it belongs in FROM or in a select list", function_name(call)))
+                    .of(SqlState::Unsupported),
+            ),
+            _ if timed::is_proctime(part) => Ok(binder.processing_time(rel)),
+            ast::Expr::Function(call) if let Some(defined) = binder.sql_function(call) => {
+                binder.expand_call(call, &defined, *place, rel)
             }
             _ => return Ok(None),
         };
@@ -121,7 +150,8 @@ pub(super) fn written_conjuncts(condition: &ast::Expr) -> Vec<&ast::Expr> {
 
 impl Binder<'_> {
     /// In `a.b`, `a` is a table if there is one of that name, and otherwise a struct.
-    fn column(&self, parts: &[Ident], scope: &Scope) -> Result<Typed> {
+    pub(super) fn column(&self, parts: &[Ident], place: ExprContext) -> Result<Typed> {
+        let scope = place.scope;
         let names: Vec<String> = parts.iter().map(|part| Name::from(part).text).collect();
         let span = parts[0].span.union(&parts[parts.len() - 1].span);
         let scopes = || [scope].into_iter().chain(self.outer.iter().rev());
@@ -141,6 +171,9 @@ impl Binder<'_> {
                     column.filter(|column| names.len() == 1 || column.value().data_type.is_nested()).map(|it| (it, 1));
             }
         }
+        if let (None, [table]) = (found, &names[..]) {
+            found = scopes().find_map(|scope| scope.whole_row(table)).map(|row| (row, 1));
+        }
         for scope in scopes() {
             if found.is_none() && names.len() <= 2 {
                 let (name, table) = (&names[names.len() - 1], names.first().filter(|_| names.len() == 2));
@@ -152,7 +185,11 @@ impl Binder<'_> {
         if column.is_ungrouped {
             return Err(column.not_grouped().at(span));
         }
-        names[taken..].iter().try_fold(column.value(), |value, field| field_of(value, field)).map_err(|it| it.at(span))
+        let value = names[taken..].iter().try_fold(column.value(), |value, field| field_of(value, field));
+        let value = value.map_err(|error| error.at(span))?;
+        let time = self.nested_times.iter().find(|(own, _)| *own == value.expr).map(|(_, id)| *id);
+        let is_in_reach = |id: &ColumnId| place.grouping.is_none_or(|grouping| grouping.has_key(&id.expr()));
+        Ok(time.filter(is_in_reach).map_or(value, |id| self.typed(id)))
     }
 
     fn parameter(&mut self, name: &str) -> Result<Typed> {
@@ -174,7 +211,7 @@ impl Binder<'_> {
     }
 
     /// Over the input's columns, even above a GROUP BY.
-    fn unrebased(&mut self, written: &ast::Expr, place: ExprContext, rel: &mut Rel) -> Result<Typed> {
+    pub(super) fn unrebased(&mut self, written: &ast::Expr, place: ExprContext, rel: &mut Rel) -> Result<Typed> {
         check_cancelled()?;
         let semantics = self.semantics.clone();
         semantics.scalar(written, &mut Around { binder: self, place, rel })

@@ -4,7 +4,8 @@ use sqlparser::ast::{self, Ident, Spanned, TableAlias, TableFactor};
 
 use super::hints::Hints;
 use super::relations::{TableName, in_view};
-use super::scope::Scope;
+use super::scope::{Scope, ScopeColumn, implicit_or_own};
+use super::set_functions::SetCall;
 use super::values::one_row;
 use super::{Binder, Bound, Output};
 use crate::catalog::Origin;
@@ -12,7 +13,8 @@ use crate::common::error::{Error, Result, refuse};
 use crate::common::sqlstate::SqlState;
 use crate::common::text::plural;
 use crate::common::work::check_cancelled;
-use crate::planner::rel::{ColumnId, JoinKind, Op, Rel};
+use crate::planner::rel::Rel;
+use crate::planner::typing::named_struct;
 use crate::sql::{self, Name};
 
 /// What a FROM, or a part of one, reads.
@@ -64,14 +66,11 @@ impl Binder<'_> {
     pub(super) fn from(&mut self, select: &ast::Select) -> Result<Input> {
         let mut hints = Hints::of(select)?;
         let mut all: Option<Input> = None;
+        self.sharing.is_ruled_out |= !select.optimizer_hints.is_empty();
         for tables in &select.from {
-            let next = self.joins(tables, &mut hints)?;
             all = Some(match all {
-                None => next,
-                Some(Input { rel, scope }) => Input {
-                    rel: rel.join(JoinKind::Inner, next.rel, Vec::new()),
-                    scope: side_by_side(scope, next.scope)?,
-                },
+                None => self.joins(tables, &mut hints)?,
+                Some(earlier) => self.after_comma(earlier, tables, &mut hints)?,
             });
         }
         hints.check_used()?;
@@ -81,11 +80,15 @@ impl Binder<'_> {
     pub(super) fn factor(&mut self, factor: &TableFactor, hints: &mut Hints) -> Result<Input> {
         check_cancelled()?;
         let (bound, name, alias) = match factor {
+            _ if let Some(call) = SetCall::of(factor) => {
+                let (bound, own) = self.set_in_from(&call)?;
+                (bound, Some(own), call.alias)
+            }
             TableFactor::Table { name, alias, with_hints, version, with_ordinality, partitions, sample, .. } => {
                 refuse(&[
                     (!with_hints.is_empty(), "a table hint"),
                     (version.is_some(), "a table version"),
-                    (*with_ordinality, "WITH ORDINALITY"),
+                    (*with_ordinality, "WITH ORDINALITY after a table"),
                     (!partitions.is_empty(), "PARTITION"),
                     (sample.is_some(), "TABLESAMPLE"),
                 ])?;
@@ -96,8 +99,8 @@ impl Binder<'_> {
                 let (bound, own) = table.map_err(|error| error.at(name.span()))?;
                 (bound, Some(own), alias)
             }
-            TableFactor::Derived { lateral, subquery, alias, sample } => {
-                refuse(&[(*lateral, "LATERAL"), (sample.is_some(), "TABLESAMPLE")])?;
+            TableFactor::Derived { subquery, alias, sample, .. } => {
+                refuse(&[(sample.is_some(), "TABLESAMPLE")])?;
                 (self.query(subquery)?, None, alias)
             }
             TableFactor::NestedJoin { table_with_joins, alias } => {
@@ -113,7 +116,9 @@ impl Binder<'_> {
                 (Bound { rel: input.rel, outputs: outputs.collect() }, None, alias)
             }
             TableFactor::Function { name, .. } => return Err(no_table_function(name)),
-            TableFactor::UNNEST { .. } => return Err(Error::unsupported("UNNEST")),
+            TableFactor::UNNEST { .. } => {
+                return Err(Error::unsupported("WITH OFFSET").help("use WITH ORDINALITY, which counts from 1"));
+            }
             _ => return Err(Error::unsupported("this kind of table expression")),
         };
         let mut bound = match alias {
@@ -121,11 +126,31 @@ impl Binder<'_> {
             None => bound,
         };
         let name = alias.as_ref().map(|alias| Name::from(&alias.name).text).or(name);
-        if let Some(name) = &name {
-            self.name(&mut bound.rel, name);
-            hints.apply(name, &mut bound.rel);
+        let Some(name) = name else { return Ok(Input { scope: self.scope_of(&bound, None), rel: bound.rel }) };
+        self.name(&mut bound.rel, &name);
+        hints.apply(&name, &mut bound.rel);
+        Ok(Input { scope: self.scope_with_row(&mut bound, &name)?, rel: bound.rel })
+    }
+
+    /// A table's whole row is computed below any join, so that it is NULL where the table is padding.
+    pub(super) fn scope_with_row(&mut self, bound: &mut Bound, table: &str) -> Result<Scope> {
+        let mut scope = self.scope_of(bound, Some(table));
+        if self.bare_names.contains(table)
+            && self.semantics.has_postgres_names()
+            && bound.outputs.iter().all(|output| output.name != table)
+        {
+            let fields = bound.outputs.iter().map(|output| (implicit_or_own(&output.name), self.typed(output.id)));
+            // The name may well mean something else, and must then not fail for a row that cannot be a struct.
+            if let Ok(row) = named_struct(fields.collect()) {
+                let row = self.compute([(row.expr, Some(table.to_owned()))], &mut bound.rel)?[0];
+                scope.columns.push(ScopeColumn {
+                    is_row: true,
+                    is_joined: true,
+                    ..ScopeColumn::new(None, table, self.typed(row))
+                });
+            }
         }
-        Ok(Input { scope: self.scope_of(&bound, name.as_deref()), rel: bound.rel })
+        Ok(scope)
     }
 
     /// Also gives what the query calls it.
@@ -137,17 +162,11 @@ impl Binder<'_> {
             return Ok((self.common_table(&table)?, own));
         }
         let (relation, _) = self.relations.find(&name)?;
-        if let Origin::Inlined(query) = &relation.origin {
-            let around = (std::mem::take(&mut self.common_tables), std::mem::take(&mut self.outer));
-            let bound = self.query(query).map_err(|error| in_view(error, &relation));
-            (self.common_tables, self.outer) = around;
-            return Ok((bound?, own));
-        }
-        let fields = relation.schema.fields();
-        let ids: Vec<ColumnId> = fields.iter().map(|it| self.columns.add(it.name(), it.data_type().clone())).collect();
-        let outputs =
-            ids.iter().zip(fields).map(|(&id, field)| Output { id, name: field.name().clone(), untyped: None });
-        Ok((Bound { outputs: outputs.collect(), rel: Rel::new(Op::Scan(relation.clone(), ids), Vec::new()) }, own))
+        let Origin::Inlined(query) = &relation.origin else { return Ok((self.scan(&relation)?, own)) };
+        self.note_bare_names(&**query);
+        let bound = self
+            .named_query(relation.name.clone(), |binder| binder.apart(&relation.name, |binder| binder.query(query)));
+        Ok((bound.map_err(|error| in_view(error, &relation))?, own))
     }
 
     fn table_function(

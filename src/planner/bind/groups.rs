@@ -1,25 +1,25 @@
-//! GROUP BY and aggregate calls.
+//! GROUP BY.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::ControlFlow;
 
-use arrow::datatypes::DataType;
-use sqlparser::ast::{
-    self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments, Spanned, Visit, Visitor,
-};
+use sqlparser::ast::{self, Spanned, Visit, Visitor};
 use sqlparser::tokenizer::Span;
 
 use super::Binder;
-use super::expr::ExprContext;
+use super::expr::{CallValues, ExprContext};
+use super::grouped_windows::window_edge;
+use super::grouping_sets::grouping_bits;
 use super::scope::{Scope, ScopeColumn, name_parts};
 use super::subquery::has_subquery;
-use crate::common::error::{Error, Result, refuse};
+use super::values::one_row;
+use crate::common::error::{Error, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::{AggregateFunction, Expr};
 use crate::planner::expr::columns_in;
 use crate::planner::rel::{Call, ColumnId, ColumnSet, Op, Rel};
-use crate::planner::typing::{Typed, aggregate_named, is_aggregate};
-use crate::repr::types::storable;
-use crate::sql::function_name;
+use crate::planner::typing::{Typed, is_aggregate};
+use crate::sql::{function_name, plain_arguments};
 
 /// What the expressions above a GROUP BY can use.
 pub(super) struct Grouping<'q> {
@@ -27,7 +27,7 @@ pub(super) struct Grouping<'q> {
     keys: HashMap<Expr, ColumnId>,
     /// A key with a subquery is known by its text, since binding it again would join that again.
     written_keys: Vec<(&'q ast::Expr, Typed)>,
-    pub results: HashMap<&'q ast::Function, ColumnId>,
+    pub results: CallValues<'q>,
     /// The input's columns, which are out of reach.
     inputs: ColumnSet,
     /// The input's names, as a subquery sees them.
@@ -35,6 +35,10 @@ pub(super) struct Grouping<'q> {
 }
 
 impl Grouping<'_> {
+    pub fn has_key(&self, value: &Expr) -> bool {
+        self.keys.contains_key(value)
+    }
+
     pub fn written_key(&self, part: &ast::Expr) -> Option<Typed> {
         self.written_keys.iter().find(|(written, _)| *written == part).map(|(_, key)| key.clone())
     }
@@ -65,8 +69,14 @@ impl Grouping<'_> {
     }
 }
 
+/// Whether it has a value for each group.
 pub(super) fn is_aggregate_call(call: &ast::Function) -> bool {
-    call.over.is_none() && is_aggregate(&function_name(call))
+    let name = function_name(call);
+    call.over.is_none() && (is_aggregate(&name) || is_about_keys(&name))
+}
+
+fn is_about_keys(function: &str) -> bool {
+    function == "grouping" || window_edge(function).is_some()
 }
 
 pub(super) fn without_aggregates(clause: &ast::Expr) -> ast::Expr {
@@ -114,15 +124,35 @@ pub(super) fn find_calls(written: &ast::Expr, test: fn(&ast::Function) -> bool, 
     let _ = written.visit(&mut Finder { test, found, subqueries: 0 });
 }
 
-/// An aggregate's call, bound but not yet computed.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Aggregate {
-    name: &'static str,
-    function: AggregateFunction,
-    argument: Option<Expr>,
-    filter: Option<Expr>,
-    is_distinct: bool,
-    result: DataType,
+/// The keys of a GROUP BY.
+#[derive(Default)]
+pub(super) struct Keys<'q> {
+    /// Each once, with how it was first written.
+    values: Vec<(Option<&'q ast::Expr>, Typed)>,
+    places: HashMap<Expr, usize>,
+    pub sets: Vec<BTreeSet<usize>>,
+    /// A window such as `TUMBLE(...)`, and the places of its start and its end.
+    pub window: Option<(&'q ast::Function, [usize; 2])>,
+}
+
+impl<'q> Keys<'q> {
+    /// Gives its place.
+    pub fn add(&mut self, written: Option<&'q ast::Expr>, value: Typed) -> usize {
+        *self.places.entry(value.expr.clone()).or_insert_with(|| {
+            self.values.push((written, value));
+            self.values.len() - 1
+        })
+    }
+
+    pub fn add_to_all_sets(&mut self, value: Typed) -> usize {
+        let place = self.add(None, value);
+        self.sets.iter_mut().for_each(|set| set.extend([place]));
+        place
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Typed> {
+        self.values.iter().map(|(_, value)| value)
+    }
 }
 
 /// The scans whose whole PRIMARY KEY is among `keys` give their other columns one value in a group.
@@ -131,6 +161,15 @@ fn determined_by(rel: &Rel, keys: &ColumnSet, determined: &mut ColumnSet) {
         Op::Scan(relation, ids) => {
             if !relation.primary_key.is_empty() && relation.primary_key.iter().all(|&at| keys.contains(&ids[at])) {
                 determined.extend(ids);
+            }
+        }
+        Op::Map(computed) => {
+            determined_by(&rel.inputs[0], keys, determined);
+            for (id, value) in computed.iter().filter(|_| matches!(rel.core().op, Op::Scan(..))) {
+                let read = columns_in([value]);
+                if !read.is_empty() && read.is_subset(determined) && !value.is_volatile() {
+                    determined.insert(*id);
+                }
             }
         }
         _ => rel.inputs.iter().for_each(|input| determined_by(input, keys, determined)),
@@ -165,38 +204,56 @@ impl Binder<'_> {
     pub(super) fn grouping<'q>(
         &mut self,
         rel: &mut Rel,
-        mut keys: Vec<(Option<&'q ast::Expr>, Typed)>,
+        mut keys: Keys<'q>,
         written_calls: &'q [ast::Function],
         used: impl FnOnce() -> ColumnSet,
         place: ExprContext,
     ) -> Result<Grouping<'q>> {
-        let mut seen = std::collections::HashSet::new();
-        keys.retain(|(_, key)| seen.insert(key.expr.clone()));
-        let plain: ColumnSet = keys.iter().filter_map(|(_, key)| ColumnId::of(&key.expr)).collect();
-        let mut determined = ColumnSet::new();
+        let in_all_sets = keys.values().enumerate().filter(|(at, _)| keys.sets.iter().all(|set| set.contains(at)));
+        let plain: ColumnSet = in_all_sets.filter_map(|(_, key)| ColumnId::of(&key.expr)).collect();
+        let (mut determined, listed) = (ColumnSet::new(), keys.values.len());
         determined_by(rel, &plain, &mut determined);
         if !determined.is_empty() {
-            let further = &(&determined & &used()) - &plain;
-            keys.extend(further.into_iter().map(|id| (None, self.typed(id))));
-        }
-        let ids = self.compute_unnamed(keys.iter().map(|(_, key)| key.expr.clone()), rel)?;
-
-        let (mut calls, mut results, mut known) = (Vec::new(), HashMap::new(), HashMap::new());
-        for written in written_calls {
-            if results.contains_key(written) {
-                continue;
+            for id in (&determined & &used())
+                .into_iter()
+                .filter(|id| !keys.places.contains_key(&id.expr()))
+                .collect::<Vec<_>>()
+            {
+                keys.add_to_all_sets(self.typed(id));
             }
-            let aggregate = self.aggregate(written, place, rel).map_err(|error| error.at(written.name.span()))?;
-            if !known.contains_key(&aggregate) {
-                let call = self.call(aggregate.clone(), rel)?;
-                known.insert(aggregate.clone(), call.output);
-                calls.push(call);
-            }
-            results.insert(written, known[&aggregate]);
         }
-        let (grouped, ids) = self.group(rel.take(), &ids, calls)?;
-        *rel = grouped;
+        let mut ids = self.compute_unnamed(keys.values().map(|key| key.expr.clone()), rel)?;
 
+        let mut seen = HashSet::new();
+        let (about_keys, aggregates): (Vec<_>, Vec<_>) = written_calls
+            .iter()
+            .filter(|call| seen.insert(*call))
+            .partition(|call| is_about_keys(&function_name(call)));
+        let (mut calls, mut results) = self.aggregates(&aggregates, place, rel)?;
+        let number =
+            (keys.sets.len() > 1).then(|| self.for_each_set(rel, &keys.sets, &mut ids, &mut calls)).transpose()?;
+        // A group's rows have the very same value in what its keys determine, which so needs no equality of its own.
+        let exact: Vec<(ColumnId, ColumnId)> =
+            ids.split_off(listed).into_iter().chain(number).map(|id| (self.columns.copy(id), id)).collect();
+        (*rel, ids) = self.group(rel.take(), &ids, calls)?;
+        if let Op::Aggregate { keys, .. } = &mut rel.op {
+            keys.extend(&exact);
+        }
+        ids.extend(exact.iter().map(|(id, _)| id));
+        let number = number.and_then(|_| ids.pop());
+        for call in about_keys {
+            let value = match window_edge(&function_name(call)) {
+                Some(edge) => {
+                    self.edge_of_group(call, edge, keys.window.map(|(window, edges)| (window, edges.map(|at| ids[at]))))
+                }
+                None => {
+                    self.keys_named_by(call, &keys, place).and_then(|named| grouping_bits(&keys.sets, &named, number))
+                }
+            };
+            results.insert(call, value.map_err(|error| error.at(call.name.span()))?);
+        }
+
+        let keys = keys.values;
         let nested = keys.iter().zip(&ids).filter_map(|((written, _), &id)| Some(((*written)?, self.typed(id))));
         let written_keys = nested.filter(|(written, _)| has_subquery(written)).collect();
         let keys = keys.into_iter().map(|(_, key)| key.expr).zip(ids).filter(|(key, _)| key.as_literal().is_none());
@@ -204,7 +261,12 @@ impl Binder<'_> {
             keys: keys.collect(),
             written_keys,
             results,
-            inputs: place.scope.ids(),
+            inputs: place
+                .scope
+                .ids()
+                .into_iter()
+                .chain(columns_in(place.calls.into_iter().flatten().map(|(_, value)| &value.expr)))
+                .collect(),
             scope: Scope::default(),
         };
         let above = |column: &ScopeColumn| match grouping.rebase(column.value(), &Scope::default()) {
@@ -215,61 +277,14 @@ impl Binder<'_> {
         Ok(grouping)
     }
 
-    fn aggregate(&mut self, written: &ast::Function, place: ExprContext, rel: &mut Rel) -> Result<Aggregate> {
-        let (name, function) = aggregate_named(&function_name(written))?;
-        let FunctionArguments::List(list) = &written.args else {
-            return Err(Error::new(format!("{name} takes an argument in brackets")));
+    /// The places of the arguments of `grouping(...)`.
+    fn keys_named_by(&mut self, call: &ast::Function, keys: &Keys, place: ExprContext) -> Result<Vec<usize>> {
+        let refusal = || Error::new("grouping takes from 1 to 31 keys of its GROUP BY").of(SqlState::NotGrouped);
+        let written = plain_arguments(call).filter(|all| (1..32).contains(&all.len())).ok_or_else(refusal)?;
+        let place_of = |written: &ast::Expr| match keys.values.iter().position(|(own, _)| *own == Some(written)) {
+            Some(at) => Ok(at),
+            None => keys.places.get(&self.scalar(written, place, &mut one_row()?)?.expr).copied().ok_or_else(refusal),
         };
-        refuse(&[
-            (list.args.len() > 1, &format!("{name} with several arguments")),
-            (!written.within_group.is_empty() || written.null_treatment.is_some(), &format!("this form of {name}")),
-            // An order changes nothing for any of the aggregates that there are.
-            (
-                list.clauses.iter().any(|it| !matches!(it, ast::FunctionArgumentClause::OrderBy(_))),
-                &format!("this form of {name}"),
-            ),
-        ])?;
-        let is_distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
-        let filter = written.filter.as_ref().map(|filter| self.boolean(filter, "FILTER", place, rel)).transpose()?;
-        let all_rows =
-            Aggregate { name, function, argument: None, filter, is_distinct: false, result: DataType::Int64 };
-        let counts_rows = name == "count" && !is_distinct;
-        let argument = match list.args.first() {
-            Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))) => self.scalar(argument, place, rel)?,
-            None | Some(FunctionArg::Unnamed(FunctionArgExpr::Wildcard)) if counts_rows => return Ok(all_rows),
-            _ => return Err(Error::new(format!("{name} takes one value"))),
-        };
-        if counts_rows && argument.expr.as_literal().is_some_and(|value| !value.is_null()) {
-            return Ok(all_rows);
-        }
-        let read = columns_in([&argument.expr]);
-        if !read.is_empty() && self.outer.iter().any(|scope| read.is_subset(&scope.ids())) {
-            let error = Error::unsupported("an aggregate of an outer query's columns alone");
-            return Err(error.help("compute it in that query"));
-        }
-        let (function, argument, result) = self.semantics.aggregate(name, argument, is_distinct)?;
-        Ok(Aggregate { function, argument: Some(argument), is_distinct, result, ..all_rows })
-    }
-
-    fn call(&mut self, aggregate: Aggregate, rel: &mut Rel) -> Result<Call> {
-        let Aggregate { name, function, argument, filter: condition, is_distinct, result } = aggregate;
-        let filter = self.compute_unnamed(condition.clone(), rel)?.pop();
-        // A row that the filter leaves out must raise no error.
-        let argument = argument.map(|argument| match condition {
-            Some(condition) if !matches!(argument, Expr::Column(_)) => Expr::case(vec![(condition, argument)], None),
-            _ => argument,
-        });
-        let argument = self.compute_unnamed(argument, rel)?.pop();
-        let shown = argument.map_or("*", |id| &self.columns[id].name);
-        let shown = format!("{name}({}{shown})", if is_distinct { "DISTINCT " } else { "" });
-        let is_extreme = function.is_extreme();
-        let result = argument.filter(|_| is_extreme).map_or(storable(&result), |id| self.columns[id].data_type.clone());
-        Ok(Call {
-            output: self.columns.add(shown, result),
-            function,
-            argument,
-            filter,
-            distinct: is_distinct && !is_extreme,
-        })
+        written.into_iter().map(place_of).collect()
     }
 }

@@ -3,19 +3,31 @@
 //! It follows SQL's order of evaluation: [`from`] and [`joins`], then [`select`] with its [`groups`], then the [`sets`]
 //! and the [`query`] around them. What an expression means is left to [`typing`](super::typing).
 
+mod aggregates;
+mod asof;
+pub mod columns;
 mod decorrelate;
 mod expr;
+mod frames;
 mod from;
+pub mod functions;
+mod grouped_windows;
+mod grouping_sets;
 mod groups;
 mod hints;
 mod items;
 mod joins;
+mod lateral;
+mod outer_on;
+mod over;
 pub mod parameters;
 mod query;
 mod relations;
 mod scope;
 mod select;
+mod set_functions;
 mod sets;
+mod sharing;
 pub mod size;
 mod subquery;
 mod timed;
@@ -23,7 +35,8 @@ mod values;
 mod windows;
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -33,8 +46,10 @@ use sqlparser::ast::{self, Query};
 use super::Resolver;
 use super::rel::{ColumnId, Columns, Op, Rel};
 use super::typing::{Semantics, Typed};
-use crate::common::error::Result;
+use crate::common::error::{Explained, Result};
+use crate::plan::Expr;
 use crate::repr::types::TIMESTAMP;
+use crate::sql::Name;
 use query::CommonTable;
 pub use relations::Relations;
 use scope::Scope;
@@ -75,6 +90,15 @@ pub struct Binder<'a> {
     clock: Option<ColumnId>,
     /// The types that parameters have taken, if it is only those that are wanted.
     parameters: Option<HashMap<usize, Rc<OnceCell<DataType>>>>,
+    /// The view or function whose text is being bound, if any.
+    owner: String,
+    sharing: sharing::Sharing,
+    /// The names that stand alone somewhere, and so may mean a table's whole row.
+    bare_names: HashSet<String>,
+    /// The fields of structs that are event times, and the columns in which their scans give them.
+    nested_times: Vec<(Expr, ColumnId)>,
+    /// What the bodies of SQL functions have added.
+    expanded_terms: usize,
 }
 
 impl<'a> Binder<'a> {
@@ -90,6 +114,11 @@ impl<'a> Binder<'a> {
             reads_clock: false,
             clock: None,
             parameters: None,
+            owner: String::new(),
+            sharing: sharing::Sharing::default(),
+            bare_names: HashSet::new(),
+            nested_times: Vec::new(),
+            expanded_terms: 0,
         }
     }
 
@@ -101,7 +130,33 @@ impl<'a> Binder<'a> {
     /// A whole statement's query.
     pub fn bind(&mut self, query: &Query) -> Result<Bound> {
         self.relations.measure(query)?;
+        self.note_bare_names(query);
         self.query(query)
+    }
+
+    fn note_bare_names(&mut self, part: &impl ast::Visit) {
+        let _ = ast::visit_expressions(part, |part| {
+            if let ast::Expr::Identifier(name) = part {
+                self.bare_names.insert(Name::from(name).text);
+            }
+            ControlFlow::<()>::Continue(())
+        });
+    }
+
+    /// Binds the text of a view, a function or a column, which sees no names of the query that uses it.
+    fn apart<T>(&mut self, owner: &str, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let around = (
+            std::mem::take(&mut self.common_tables),
+            std::mem::take(&mut self.outer),
+            std::mem::replace(&mut self.owner, owner.to_owned()),
+        );
+        let bound = bind(self);
+        (self.common_tables, self.outer, self.owner) = around;
+        bound
+    }
+
+    fn null_like(&self, id: ColumnId) -> Result<Expr> {
+        datafusion_common::ScalarValue::try_new_null(&self.columns[id].data_type).explained().map(Expr::Literal)
     }
 
     /// The delay of a watermark, in microseconds.

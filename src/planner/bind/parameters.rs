@@ -7,6 +7,7 @@ use sqlparser::ast::Query;
 
 use super::values::plain_rows;
 use super::{Binder, Relations};
+use crate::catalog::Relation;
 use crate::common::error::Result;
 use crate::planner::Resolver;
 use crate::planner::detached::cancellable;
@@ -26,6 +27,16 @@ pub fn inserted_parameter_types(rows: &Query, resolver: &dyn Resolver) -> HashMa
             binder.constant(value).map(drop)
         })
     })
+}
+
+/// The same for a query [over rows](crate::planner::plan_over_rows).
+pub fn parameter_types_over_rows(
+    query: &Query,
+    relation: &Relation,
+    names: &[&str],
+    resolver: &dyn Resolver,
+) -> HashMap<usize, DataType> {
+    noted(resolver, |binder| binder.bind_over_rows(query, relation, names).map(drop))
 }
 
 fn implied_types(query: &Query, resolver: &dyn Resolver) -> HashMap<usize, DataType> {

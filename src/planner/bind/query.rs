@@ -166,7 +166,8 @@ impl Binder<'_> {
     pub(super) fn common_table(&mut self, table: &CommonTable) -> Result<Bound> {
         let later = self.common_tables.split_off(table.earlier);
         let inner = self.outer.split_off(table.outer_scopes);
-        let bound = self.query(&table.definition.query);
+        let identity = format!("{} {} {:?}", self.owner, table.name, table.definition.alias.name.span);
+        let bound = self.named_query(identity, |binder| binder.query(&table.definition.query));
         self.common_tables.extend(later);
         self.outer.extend(inner);
         super::from::renamed(bound?, &table.definition.alias)

@@ -30,12 +30,22 @@ pub(super) struct ScopeColumn {
     pub is_ungrouped: bool,
     /// Whether an earlier column of its table has its name, and is the one that the name means.
     pub is_shadowed: bool,
+    /// Whether it is the whole row of the table that it is named after. It then counts as joined.
+    pub is_row: bool,
 }
 
 impl ScopeColumn {
     pub fn new(table: Option<&str>, name: &str, value: Typed) -> Self {
         let (table, name) = (table.map(str::to_owned), name.to_owned());
-        Self { table, name, sources: vec![value], is_joined: false, is_ungrouped: false, is_shadowed: false }
+        Self {
+            table,
+            name,
+            sources: vec![value],
+            is_joined: false,
+            is_ungrouped: false,
+            is_shadowed: false,
+            is_row: false,
+        }
     }
 
     pub fn value(&self) -> Typed {
@@ -67,10 +77,26 @@ pub(super) fn name_parts(written: &ast::Expr) -> Option<&[Ident]> {
     }
 }
 
+/// How many names and parameters an expression has.
+pub(super) fn count_names(written: &ast::Expr) -> usize {
+    let mut count = 0;
+    let _ = visit_expressions(written, |part| {
+        count += usize::from(name_parts(part).is_some() || sql::parameter_in(part).is_some());
+        ControlFlow::<()>::Continue(())
+    });
+    count
+}
+
 /// Whether PostgreSQL would call a computed column `sought`. It is named here as it was written, such as `count(*)`.
 pub(super) fn is_implicitly_named(column: &str, sought: &str) -> bool {
     let is_possible = column.len() > sought.len() && column.to_lowercase().contains(sought);
     is_possible && sql::parse_expression(column).is_ok_and(|written| implicit_name(&written).as_deref() == Some(sought))
+}
+
+/// What PostgreSQL would call a column that is named here as it was written.
+pub(super) fn implicit_or_own(column: &str) -> String {
+    let written = column.contains(['(', ':']).then(|| sql::parse_expression(column).ok()).flatten();
+    written.as_ref().and_then(implicit_name).unwrap_or_else(|| column.to_owned())
 }
 
 fn implicit_name(mut written: &ast::Expr) -> Option<String> {
@@ -117,11 +143,17 @@ impl Scope {
         self.only(name, |column| column.name == name && !column.is_joined)
     }
 
+    pub fn whole_row(&self, table: &str) -> Option<&ScopeColumn> {
+        self.columns.iter().find(|column| column.is_row && column.name == table)
+    }
+
     /// The column that a name starts with here, if any.
     pub fn column_of(&self, parts: &[Ident]) -> Option<&ScopeColumn> {
         let names: Vec<String> = parts.iter().take(2).map(|part| Name::from(part).text).collect();
         let qualified = if let [table, name] = &names[..] { self.in_table(table, name).ok()? } else { None };
-        qualified.or_else(|| self.named(&names[0]).ok()?)
+        qualified
+            .or_else(|| self.named(&names[0]).ok()?)
+            .or_else(|| self.whole_row(&names[0]).filter(|_| names.len() == 1))
     }
 
     /// The columns here that a clause seems to name, also from its subqueries.
@@ -146,10 +178,10 @@ impl Scope {
     pub fn no_column(&self, names: &[String]) -> Error {
         let wrong = names.join(".");
         let shown = |column: &ScopeColumn| if names.len() > 1 { column.full_name() } else { column.name.clone() };
-        let known: Vec<String> = self.columns.iter().map(shown).collect();
+        let known: Vec<String> = self.columns.iter().filter(|column| !column.is_row).map(shown).collect();
         let error = Error::new(format!("there is no column `{wrong}`")).of(SqlState::UnknownColumn);
         if names == ["default"] {
-            return Error::unsupported("DEFAULT as a value").help("write NULL, which is every column's default");
+            return Error::new("DEFAULT can only be a whole value of an INSERT or an UPDATE").of(SqlState::Syntax);
         }
         let listed = crate::common::text::shorten(&known.join(", "), 160).into_owned();
         let error = if known.is_empty() { error } else { error.help(format!("the columns here are {listed}")) };

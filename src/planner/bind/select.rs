@@ -1,16 +1,18 @@
 //! One SELECT, clause by clause, with the ORDER BY that follows it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::DataType;
-use sqlparser::ast::{self, Distinct, GroupByExpr, NamedWindowExpr, Select, WindowType};
+use sqlparser::ast::{self, Distinct, GroupByExpr, NamedWindowExpr, Select};
 
-use super::expr::ExprContext;
+use super::expr::{CallValues, ExprContext};
 use super::from::Input;
-use super::groups::{Grouping, find_calls, is_aggregate_call, without_aggregates};
+use super::grouped_windows::as_group_window;
+use super::grouping_sets::written_sets;
+use super::groups::{Grouping, Keys, find_calls, is_aggregate_call, without_aggregates};
 use super::items::{Item, Source};
-use super::query::{Key, Results, key, order_keys, position, sort_options};
+use super::query::{Key, Results, key, order_keys, position};
+use super::set_functions::gives_rows;
 use super::{Binder, Bound, Output, items};
 use crate::common::error::{Error, Result, refuse};
 use crate::plan::Expr;
@@ -18,12 +20,10 @@ use crate::planner::expr::columns_in;
 use crate::planner::rel::{ColumnId, ColumnSet, Op, Rel, TopN};
 use crate::planner::typing::Typed;
 use crate::repr::types::{check_sizes, schema_of};
-use crate::sql::{Name, function_name, plain_arguments};
 
 type Ordering<'q> = [(Key<'q>, SortOptions)];
 
 fn refuse_clauses(select: &Select) -> Result<()> {
-    let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = &select.group_by;
     refuse(&[
         (select.into.is_some(), "SELECT INTO"),
         (select.top.is_some(), "TOP"),
@@ -35,7 +35,10 @@ fn refuse_clauses(select: &Select) -> Result<()> {
         (!select.sort_by.is_empty(), "SORT BY"),
         (select.exclude.is_some(), "EXCLUDE after the select list"),
         (select.value_table_mode.is_some(), "SELECT AS VALUE"),
-        (!modifiers.is_empty(), "GROUP BY with ROLLUP, CUBE or GROUPING SETS"),
+        (
+            matches!(&select.group_by, GroupByExpr::All(modifiers) if !modifiers.is_empty()),
+            "GROUP BY ALL with ROLLUP or CUBE",
+        ),
     ])
 }
 
@@ -48,35 +51,51 @@ fn calls_in<'q>(
     found
 }
 
-/// The PARTITION BY and ORDER BY of an OVER, with those of the windows that it names.
-fn window_of<'q>(over: &'q WindowType, select: &'q Select) -> Result<(&'q [ast::Expr], &'q [ast::OrderByExpr])> {
-    let (mut partition, mut order) = (&[][..], &[][..]);
-    let mut earlier = &select.named_window[..];
-    let (mut spec, mut name) = match over {
-        WindowType::WindowSpec(spec) => (Some(spec), None),
-        WindowType::NamedWindow(name) => (None, Some(name)),
+/// A key's expression, unless a star stands for it, and its place in the select list if it is taken from there.
+type WrittenKey<'q> = (Option<&'q ast::Expr>, Option<usize>);
+
+/// The grouping sets, if there is a GROUP BY.
+fn group_keys<'q>(
+    select: &'q Select,
+    items: &'q [Item<'q>],
+    input: ExprContext<'q>,
+) -> Result<Option<Vec<Vec<WrittenKey<'q>>>>> {
+    let listed = |at: usize| (items[at].written(), Some(at));
+    let key = |written: &'q ast::Expr| {
+        let aliased = ExprContext { items, ..input }.aliased(written);
+        let aliased = aliased
+            .and_then(|value| items.iter().position(|item| item.written().is_some_and(|own| std::ptr::eq(own, value))));
+        Ok(position(written, items.len(), "GROUP BY")?.or(aliased).map_or((Some(written), None), listed))
     };
-    loop {
-        if let Some(spec) = spec.take() {
-            partition = if partition.is_empty() { &spec.partition_by } else { partition };
-            order = if order.is_empty() { &spec.order_by } else { order };
-            name = spec.window_name.as_ref();
+    match &select.group_by {
+        GroupByExpr::All(_) => {
+            let is_key = |&at: &usize| {
+                calls_in(items[at].written(), |call| is_aggregate_call(call) || call.over.is_some()).is_empty()
+            };
+            Ok(Some(vec![(0..items.len()).filter(is_key).map(listed).collect()]))
         }
-        let Some(sought) = name.take().map(Name::from) else { return Ok((partition, order)) };
-        let at = earlier.iter().position(|window| Name::from(&window.0).text == sought.text);
-        let at = at.ok_or_else(|| Error::new(format!("there is no window `{sought}`")).at(sought.span))?;
-        match &earlier[at].1 {
-            NamedWindowExpr::NamedWindow(other) => name = Some(other),
-            NamedWindowExpr::WindowSpec(own) => spec = Some(own),
-        }
-        earlier = &earlier[..at];
+        GroupByExpr::Expressions(keys, modifiers) if keys.is_empty() && modifiers.is_empty() => Ok(None),
+        GroupByExpr::Expressions(keys, modifiers) => written_sets(keys, modifiers)?
+            .into_iter()
+            .map(|set| set.into_iter().map(key).collect())
+            .collect::<Result<_>>()
+            .map(Some),
     }
 }
 
 impl Binder<'_> {
     pub(super) fn select(&mut self, select: &Select, order_by: Option<&ast::OrderBy>) -> Result<Bound> {
         refuse_clauses(select)?;
-        let Input { rel, scope } = self.from(select)?;
+        let input = self.from(select)?;
+        self.select_from(input, select, order_by)
+    }
+
+    pub(super) fn select_from(
+        &mut self,
+        Input { rel, scope }: Input,
+        select: &Select,
+        order_by: Option<&ast::OrderBy>,
+    ) -> Result<Bound> {
         let input = ExprContext::of(&scope);
         let mut rel = self.filter(rel, (select.selection.as_ref(), "WHERE"), Vec::new(), input)?;
 
@@ -98,7 +117,17 @@ impl Binder<'_> {
             }
         }
         let aggregates = calls_in(above.iter().copied(), is_aggregate_call);
-        let grouping = self.groups(select, &items, (&above, &aggregates), input, &mut rel)?;
+        let keys = group_keys(select, &items, input)?;
+        let [grouped_sets, sets] =
+            [keys.iter().flatten().flatten().filter_map(|(written, _)| *written).collect(), above.clone()]
+                .map(|clauses| if results.is_postgres { calls_in(clauses, gives_rows) } else { Vec::new() });
+        let mut in_keys = CallValues::new();
+        self.listed_sets(&grouped_sets, &mut in_keys, input, &mut rel)?;
+        let input = ExprContext { calls: Some(&in_keys), ..input };
+        let is_grouped = !aggregates.is_empty() || select.having.is_some();
+        let keys = keys.or_else(|| is_grouped.then(|| vec![Vec::new()]));
+        let grouping =
+            keys.map(|keys| self.groups(keys, &items, (&above, &aggregates), input, &mut rel)).transpose()?;
         let grouped = ExprContext { grouping: grouping.as_ref(), ..input };
         let aliasing = ExprContext { items: &items, prefers_aliases: !results.is_postgres, ..grouped };
         rel = self.filter(rel, (select.having.as_ref(), "HAVING"), Vec::new(), aliasing)?;
@@ -107,9 +136,12 @@ impl Binder<'_> {
         if windows.is_empty() && select.qualify.is_some() {
             return Err(Error::new("QUALIFY needs a window function").help("use WHERE or HAVING"));
         }
-        let numbers = self.row_numbers(&windows, select, grouped, &mut rel)?;
-        let place = ExprContext { numbers: Some(&numbers), ..aliasing };
+        let mut calls = self.window_functions(&windows, select, grouped, &mut rel)?;
+        calls.extend(in_keys.clone());
+        let place = ExprContext { calls: Some(&calls), ..aliasing };
         rel = self.filter(rel, (select.qualify.as_ref(), "QUALIFY"), Vec::new(), place)?;
+        self.listed_sets(&sets, &mut calls, grouped, &mut rel)?;
+        let place = ExprContext { calls: Some(&calls), ..aliasing };
 
         let values: Vec<Typed> = items.iter().map(|item| self.item(item, place, &mut rel)).collect::<Result<_>>()?;
         check_sizes(&schema_of(names.iter().copied().zip(values.iter().map(|value| value.data_type.clone()))))?;
@@ -144,69 +176,39 @@ impl Binder<'_> {
 
     fn groups<'q>(
         &mut self,
-        select: &'q Select,
+        sets: Vec<Vec<WrittenKey<'q>>>,
         items: &'q [Item<'q>],
         (above, aggregates): (&[&ast::Expr], &'q [ast::Function]),
         input: ExprContext<'q>,
         rel: &mut Rel,
-    ) -> Result<Option<Grouping<'q>>> {
-        let mut keys = Vec::new();
-        match &select.group_by {
-            GroupByExpr::All(_) => {
-                for item in items.iter().filter(|item| calls_in(item.written(), is_aggregate_call).is_empty()) {
-                    keys.push((item.written(), self.item(item, input, rel)?));
+    ) -> Result<Grouping<'q>> {
+        let (mut keys, mut places, mut windows) = (Keys::default(), HashMap::new(), Vec::new());
+        for set in sets {
+            let mut own = BTreeSet::new();
+            for key @ (written, item) in set {
+                if let Some(window) = written.and_then(as_group_window) {
+                    windows.push(window);
+                    continue;
                 }
+                if !places.contains_key(&key) {
+                    let value = match (item, written) {
+                        (Some(at), _) => self.item(&items[at], input, rel)?,
+                        (_, Some(written)) => self.scalar(written, ExprContext { items, ..input }, rel)?,
+                        _ => continue,
+                    };
+                    places.insert(key, keys.add(written, value));
+                }
+                own.insert(places[&key]);
             }
-            GroupByExpr::Expressions(listed, _) => {
-                if listed.is_empty() && aggregates.is_empty() && select.having.is_none() {
-                    return Ok(None);
-                }
-                let aliasing = ExprContext { items, ..input };
-                for written in listed.iter().flat_map(items::tuple_fields) {
-                    keys.push(match position(written, items.len(), "GROUP BY")? {
-                        Some(at) => (items[at].written(), self.item(&items[at], input, rel)?),
-                        None => (aliasing.aliased(written).or(Some(written)), self.scalar(written, aliasing, rel)?),
-                    });
-                }
-            }
+            keys.sets.push(own);
         }
+        self.group_window(&windows, &mut keys, input, rel)?;
         let used = || {
             let starred = items.iter().filter_map(Item::column).flat_map(|column| columns_in([&column.value().expr]));
             let named = above.iter().flat_map(|&clause| input.scope.named_in(&without_aggregates(clause)));
             starred.chain(named).collect::<ColumnSet>()
         };
-        self.grouping(rel, keys, aggregates, used, input).map(Some)
-    }
-
-    fn row_numbers<'q>(
-        &mut self,
-        calls: &'q [ast::Function],
-        select: &Select,
-        place: ExprContext,
-        rel: &mut Rel,
-    ) -> Result<HashMap<&'q ast::Function, ColumnId>> {
-        let mut numbers = HashMap::new();
-        for (call, over) in calls.iter().filter_map(|call| Some((call, call.over.as_ref()?))) {
-            let name = function_name(call);
-            if name != "row_number" || call.filter.is_some() || plain_arguments(call).is_none_or(|all| !all.is_empty())
-            {
-                let error = Error::unsupported(format!("the window function {name}"));
-                return Err(error.help("row_number() is the one function that takes OVER"));
-            }
-            if numbers.contains_key(call) {
-                continue;
-            }
-            let (partition, order) = window_of(over, select)?;
-            let keys = partition.iter().chain(order.iter().map(|key| &key.expr));
-            let keys = keys.map(|key| self.scalar(key, place, rel)).collect::<Result<_>>()?;
-            let mut keys = self.sort_keys(keys, rel)?;
-            let sorted = keys.split_off(partition.len()).into_iter().zip(order);
-            let order = sorted.map(|(id, key)| Ok((id, sort_options(&key.options)?))).collect::<Result<_>>()?;
-            let number = self.columns.add("row_number", DataType::Int64);
-            *rel = rel.take().under(Op::TopN(TopN { partition: keys, order, number: Some(number), ..TopN::default() }));
-            numbers.insert(call, number);
-        }
-        Ok(numbers)
+        self.grouping(rel, keys, aggregates, used, input)
     }
 
     /// DISTINCT ON.

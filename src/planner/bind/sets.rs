@@ -111,7 +111,7 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn union_all(&mut self, mut inputs: Vec<Bound>) -> Result<Bound> {
+    pub(super) fn union_all(&mut self, mut inputs: Vec<Bound>) -> Result<Bound> {
         if inputs.len() == 1 {
             return Ok(inputs.remove(0));
         }

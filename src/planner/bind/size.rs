@@ -46,6 +46,10 @@ impl Size {
         Self { terms: columns, relations: 1, columns }
     }
 
+    pub(super) fn terms(&self) -> usize {
+        self.terms
+    }
+
     pub(super) fn is_small(&self) -> bool {
         self.bytes() <= SMALL_BYTES
     }

@@ -4,25 +4,45 @@ use std::ops::ControlFlow;
 
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
-use sqlparser::ast::{self, Query, UnaryOperator, visit_expressions};
+use sqlparser::ast::{self, FunctionArguments, Query, UnaryOperator, visit_expressions};
 
 use super::decorrelate::Decorrelator;
 use super::expr::ExprContext;
 use super::{Binder, Bound};
-use crate::common::error::{Error, Result};
+use crate::common::error::{Error, Explained, Result};
+use crate::common::sqlstate::SqlState;
 use crate::plan::{AggregateFunction, Builtin, Expr, Function, Operator};
-use crate::planner::expr::{columns_in, substitute};
+use crate::planner::expr::{columns_in, conjuncts, substitute};
 use crate::planner::rel::{Call, ColumnId, JoinKind, Op, Rel};
-use crate::planner::typing::{Typed, comparison};
+use crate::planner::typing::{Typed, coalesce, collected, comparison, row_fields};
+use crate::sql::function_name;
 
-type Comparison = (Expr, Operator, Expr);
+/// Of a row's values with those of a subquery's row.
+struct Comparison {
+    value: Expr,
+    /// The ways in which it can be unknown. Keeping those apart leaves equalities that an index can serve.
+    unknown: Vec<Vec<Expr>>,
+}
 
 pub(super) fn is_subquery(part: &ast::Expr) -> bool {
     match part {
         ast::Expr::Exists { .. } | ast::Expr::InSubquery { .. } | ast::Expr::Subquery(_) => true,
         ast::Expr::AnyOp { right, .. } | ast::Expr::AllOp { right, .. } => matches!(**right, ast::Expr::Subquery(_)),
-        _ => false,
+        other => array_subquery(other).is_some(),
     }
+}
+
+/// That of `ARRAY(SELECT ...)`.
+fn array_subquery(part: &ast::Expr) -> Option<&Query> {
+    let ast::Expr::Function(call @ ast::Function { args: FunctionArguments::Subquery(query), .. }) = part else {
+        return None;
+    };
+    (function_name(call) == "array").then_some(query)
+}
+
+/// Whether it is an aggregate without GROUP BY, which has a row even when its input has none.
+pub(super) fn has_one_row_at_most(rel: &Rel) -> bool {
+    matches!(&rel.core().op, Op::Aggregate { keys, .. } if keys.is_empty())
 }
 
 pub(super) fn has_subquery(written: &ast::Expr) -> bool {
@@ -64,22 +84,25 @@ impl<'q> Test<'q> {
 }
 
 /// A bound subquery. Columns below `first_own` belong to the queries around it.
-struct Nested {
-    bound: Bound,
-    first_own: ColumnId,
+pub(super) struct Nested {
+    pub bound: Bound,
+    pub first_own: ColumnId,
 }
 
 impl Nested {
-    fn only_column(&self) -> Result<ColumnId> {
-        let [only] = &self.bound.outputs[..] else {
-            return Err(Error::new("the subquery must give exactly one column"));
-        };
-        Ok(only.id)
+    fn columns(&self, wanted: usize) -> Result<Vec<ColumnId>> {
+        match self.bound.outputs.len() {
+            width if width == wanted => Ok(self.bound.ids()),
+            _ if wanted == 1 => Err(Error::new("the subquery must give exactly one column").of(SqlState::Syntax)),
+            width => {
+                Err(Error::new(format!("a row of {wanted} values is compared with a subquery that gives {width}"))
+                    .of(SqlState::Syntax))
+            }
+        }
     }
 
-    /// Whether it is an aggregate without GROUP BY, which has a row even when its input has none.
     fn has_one_row_at_most(&self) -> bool {
-        matches!(&self.bound.rel.core().op, Op::Aggregate { keys, .. } if keys.is_empty())
+        has_one_row_at_most(&self.bound.rel)
     }
 }
 
@@ -94,14 +117,26 @@ impl Binder<'_> {
 
     /// The two sides of a test's comparison, of one type.
     fn operands(&mut self, test: &Test, place: ExprContext, rel: &mut Rel) -> Result<(Nested, Option<Comparison>)> {
-        let left = test.comparison.map(|(left, _)| self.scalar(left, place, rel)).transpose()?;
+        let Some((left, operator)) = test.comparison else { return Ok((self.nested(test.subquery, place)?, None)) };
+        let fields = row_fields(left).unwrap_or(vec![left]).into_iter().map(|field| self.scalar(field, place, rel));
+        let fields = fields.collect::<Result<Vec<_>>>()?;
         let mut nested = self.nested(test.subquery, place)?;
-        let (Some(left), Some((_, operator))) = (left, test.comparison) else { return Ok((nested, None)) };
-        let (left, right) = self.semantics.comparable(left, self.typed(nested.only_column()?))?;
-        let right = self.compute_unnamed([right.expr], &mut nested.bound.rel)?[0];
-        let wanted = &self.columns[right].data_type;
-        let left = if left.data_type == *wanted { left.expr } else { left.expr.cast(wanted.clone()) };
-        Ok((nested, Some((self.simplify(left)?, operator, right.expr()))))
+        let mut sides = [Vec::new(), Vec::new()];
+        for (right, left) in nested.columns(fields.len())?.into_iter().zip(fields) {
+            let (left, right) = self.semantics.comparable(left, self.typed(right))?;
+            let right = self.compute_unnamed([right.expr], &mut nested.bound.rel)?[0];
+            let wanted = self.columns[right].data_type.clone();
+            let left = if left.data_type == wanted { left.expr } else { left.expr.cast(wanted.clone()) };
+            sides[0].push(self.simplify(left)?);
+            sides[1].push(right.expr());
+        }
+        let value = compared_in_turn(&sides, operator);
+        // One NULL need not leave it unknown, if another field decides.
+        let is_unknown = (sides[0].len() > 1).then(|| value.clone().is(Function::IsNull));
+        let has_null = |side: &Vec<Expr>| side.iter().map(|field| field.clone().is(Function::IsNull)).reduce(Expr::or);
+        let unknown =
+            sides.iter().rev().map(|side| has_null(side).into_iter().chain(is_unknown.clone()).collect()).collect();
+        Ok((nested, Some(Comparison { value, unknown })))
     }
 
     fn decorrelated(&mut self, nested: Nested, outer: &Rel) -> Result<(Rel, Vec<Expr>)> {
@@ -134,7 +169,10 @@ impl Binder<'_> {
     /// Joins `rel` to a subquery, and gives an expression for its value.
     pub(super) fn subquery_value(&mut self, expr: &ast::Expr, place: ExprContext, rel: &mut Rel) -> Result<Typed> {
         if let ast::Expr::Subquery(subquery) = expr {
-            return self.only_value(subquery, place, rel);
+            return Ok(self.only_row(subquery, Some(1), place, rel)?.swap_remove(0));
+        }
+        if let Some(subquery) = array_subquery(expr) {
+            return self.array_of(subquery, place, rel);
         }
         let test = Test::of(expr).ok_or_else(|| Error::unsupported("this comparison with a subquery"))?;
         let (nested, comparison) = self.operands(&test, place, rel)?;
@@ -171,42 +209,62 @@ impl Binder<'_> {
         (copy, on.into_iter().map(|conjunct| substitute(conjunct, &renamed)).collect())
     }
 
-    fn test_one_row(
-        &mut self,
-        nested: Nested,
-        comparison: Option<(Expr, Operator, Expr)>,
-        rel: &mut Rel,
-    ) -> Result<Expr> {
+    fn test_one_row(&mut self, nested: Nested, comparison: Option<Comparison>, rel: &mut Rel) -> Result<Expr> {
         let is_there =
             self.attach_one_row(nested, rel)?.map_or(Expr::literal(true), |having| having.is(Function::IsTrue));
-        Ok(comparison.map_or(is_there.clone(), |(left, operator, right)| is_there.and(left.test(operator, right))))
+        Ok(comparison.map_or(is_there.clone(), |comparison| is_there.and(comparison.value)))
     }
 
-    fn only_value(&mut self, subquery: &Query, place: ExprContext, rel: &mut Rel) -> Result<Typed> {
+    /// The values of a subquery that may have one row at most, and may have to have some `width`.
+    pub(super) fn only_row(
+        &mut self,
+        subquery: &Query,
+        width: Option<usize>,
+        place: ExprContext,
+        rel: &mut Rel,
+    ) -> Result<Vec<Typed>> {
         let mut nested = self.nested(subquery, place)?;
-        let column = nested.only_column()?;
-        let data_type = self.columns[column].data_type.clone();
-        let value = if nested.has_one_row_at_most() {
-            self.attach_one_row(nested, rel)?
-                .map_or(column.expr(), |is_there| Expr::case(vec![(is_there, column.expr())], None))
-        } else {
-            let (value, rows) = (self.columns.copy(column), self.columns.add("rows", DataType::Int64));
-            let calls = vec![
-                Call::plain(value, AggregateFunction::Min, Some(column)),
-                Call::plain(rows, AggregateFunction::Count, None),
-            ];
-            nested.bound.rel = self.group(nested.bound.rel, &[], calls)?.0;
-            self.attach_one_row(nested, rel)?;
-            Expr::call(Function::Builtin(Builtin::SingleValue), vec![value.expr(), rows.expr()], data_type.clone())
+        let columns = nested.columns(width.unwrap_or(nested.bound.outputs.len()))?;
+        if nested.has_one_row_at_most() {
+            let is_there = self.attach_one_row(nested, rel)?;
+            let value = |id: ColumnId| {
+                is_there.clone().map_or(id.expr(), |is_there| Expr::case(vec![(is_there, id.expr())], None))
+            };
+            return Ok(columns.into_iter().map(|id| Typed { expr: value(id), ..self.typed(id) }).collect());
+        }
+        let values: Vec<ColumnId> = columns.iter().map(|&id| self.columns.copy(id)).collect();
+        let rows = self.columns.add("rows", DataType::Int64);
+        let least = values.iter().zip(columns).map(|(&value, id)| Call::plain(value, AggregateFunction::Min, Some(id)));
+        let calls = least.chain([Call::plain(rows, AggregateFunction::Count, None)]).collect();
+        nested.bound.rel = self.group(nested.bound.rel, &[], calls)?.0;
+        self.attach_one_row(nested, rel)?;
+        let single = |Typed { expr, data_type, .. }| {
+            Typed::new(
+                Expr::call(Function::Builtin(Builtin::SingleValue), vec![expr, rows.expr()], data_type.clone()),
+                data_type,
+            )
         };
-        Ok(Typed::new(value, data_type))
+        Ok(values.into_iter().map(|id| single(self.typed(id))).collect())
+    }
+
+    fn array_of(&mut self, subquery: &Query, place: ExprContext, rel: &mut Rel) -> Result<Typed> {
+        let mut nested = self.nested(subquery, place)?;
+        let (value, own) = (self.typed(nested.columns(1)?[0]), &mut nested.bound.rel);
+        let order = Some(self.take_order(own)).filter(|order| !order.is_empty());
+        let order = order.unwrap_or_else(|| self.order_of_keys([&value].into_iter(), own));
+        let call = self.call(&("array_agg".into(), Some(value.expr.clone())), collected(value, &order, false)?, own)?;
+        let list = self.typed(call.output);
+        *own = self.group(own.take(), &[], vec![call])?.0;
+        self.attach_one_row(nested, rel)?;
+        let empty = ScalarValue::new_default(&list.data_type).explained()?;
+        coalesce(vec![list, Typed::literal(empty)])
     }
 
     /// Gives `rel` the columns of an aggregate without GROUP BY. Gives its HAVING, if it has one.
     ///
     /// The aggregate is grouped by what it reads of the outer row and LEFT joined. A padding then
     /// stands for an empty group, so whatever is computed from the aggregates runs after the join.
-    fn attach_one_row(&mut self, nested: Nested, rel: &mut Rel) -> Result<Option<Expr>> {
+    pub(super) fn attach_one_row(&mut self, nested: Nested, rel: &mut Rel) -> Result<Option<Expr>> {
         let (mut above, mut aggregate) = (Vec::new(), nested.bound.rel);
         while aggregate.is_row_wise() {
             above.push(aggregate.op);
@@ -228,13 +286,18 @@ impl Binder<'_> {
 }
 
 /// What a row of the subquery must meet to make a test true, and the ways to make it unknown.
-/// Keeping those apart leaves the first an equality that an index can serve.
-fn outcomes(comparison: Option<(Expr, Operator, Expr)>) -> (Vec<Expr>, Vec<Vec<Expr>>) {
-    match comparison {
-        None => (Vec::new(), Vec::new()),
-        Some((left, operator, right)) => {
-            let unknown = vec![vec![right.clone().is(Function::IsNull)], vec![left.clone().is(Function::IsNull)]];
-            (vec![left.test(operator, right)], unknown)
-        }
-    }
+fn outcomes(comparison: Option<Comparison>) -> (Vec<Expr>, Vec<Vec<Expr>>) {
+    comparison.map(|Comparison { value, unknown }| (conjuncts(&value), unknown)).unwrap_or_default()
+}
+
+/// Rows are equal if all their fields are, and are otherwise in the order of the first that differ.
+fn compared_in_turn([left, right]: &[Vec<Expr>; 2], operator: Operator) -> Expr {
+    let test = |at: usize, operator| left[at].clone().test(operator, right[at].clone());
+    let last = left.len() - 1;
+    (0..last).rev().fold(test(last, operator), |rest, at| match operator {
+        Operator::Lt | Operator::LtEq => test(at, Operator::Lt).or(test(at, Operator::Eq).and(rest)),
+        Operator::Gt | Operator::GtEq => test(at, Operator::Gt).or(test(at, Operator::Eq).and(rest)),
+        Operator::NotEq => test(at, operator).or(rest),
+        _ => test(at, operator).and(rest),
+    })
 }

@@ -10,13 +10,18 @@ use crate::plan::{Expr, Function, Operator, TimeFunction};
 use crate::planner::expr::{columns_in, conjuncts, define, type_of};
 use crate::planner::rel::{ColumnId, ColumnSet, JoinKind, Op, Rel};
 use crate::planner::time::expr::{as_comparison, as_offset, scaled};
-use crate::planner::typing::comparison;
+use crate::planner::typing::{Typed, comparison};
 use crate::repr::time::{Scale, is_timestamp};
-use crate::repr::types::{canonical, sql_name};
+use crate::repr::types::{TIMESTAMP, canonical, sql_name};
+use crate::sql::{function_name, plain_arguments};
 
 pub(super) fn misplaced_clock(name: &str) -> Error {
     Error::unsupported(format!("{name}() in this place in a continuous query"))
         .help("a WHERE can compare a time with the clock, as in ts > now() - INTERVAL '1' HOUR")
+}
+
+pub(super) fn is_proctime(written: &ast::Expr) -> bool {
+    matches!(written, ast::Expr::Function(call) if function_name(call) == "proctime" && plain_arguments(call).is_some_and(|all| all.is_empty()))
 }
 
 /// The columns that a condition compares as they are, other than by `<>`, and so needs not to be NULL.
@@ -100,11 +105,17 @@ impl Binder<'_> {
         place: ExprContext,
         left: &mut Rel,
         right: &mut Rel,
-    ) -> Result<Expr> {
+    ) -> Result<Option<Expr>> {
+        let named = name_parts(time).and_then(|parts| ColumnId::of(&place.scope.column_of(parts)?.value().expr));
+        if is_proctime(time) || named.is_some_and(|id| self.columns[id].arrival.is_some()) {
+            *right = Rel { name: right.core().name.clone(), ..right.take().under(Op::LookedUp) };
+            return Ok(None);
+        }
         let refusal = || {
             Error::new("FOR SYSTEM_TIME AS OF needs a stream or table that has a PRIMARY KEY and a WATERMARK")
-                .help("a plain JOIN follows the other side as it changes")
+                .help("AS OF proctime() reads any table as it then stands, and a plain JOIN follows it as it changes")
         };
+        let right = right.core_mut();
         let Op::Scan(relation, ids) = &right.op else { return Err(refusal()) };
         let own = right.event_time().filter(|_| !relation.primary_key.is_empty()).ok_or_else(refusal)?;
         right.op = Op::Versions(
@@ -123,7 +134,22 @@ impl Binder<'_> {
         if !is_timestamp(&canonical(&found)) {
             return Err(Error::new(format!("AS OF takes a TIMESTAMP, not a {}", sql_name(&found))));
         }
-        Ok(TimeFunction::HeldAt.call(vec![own.expr(), if found == *wanted { time } else { time.cast(wanted.clone()) }]))
+        Ok(Some(
+            TimeFunction::HeldAt
+                .call(vec![own.expr(), if found == *wanted { time } else { time.cast(wanted.clone()) }]),
+        ))
+    }
+
+    /// A row has just one, however often it is asked for.
+    pub(super) fn processing_time(&mut self, rel: &mut Rel) -> Typed {
+        if let Op::Arrival { time, .. } = rel.core().op {
+            return self.typed(time);
+        }
+        let (time, number) =
+            (self.columns.add("proctime()", TIMESTAMP), self.columns.add("arrival", arrow::datatypes::DataType::Int64));
+        self.columns[time].arrival = Some(number);
+        *rel = rel.take().under(Op::Arrival { time, number });
+        self.typed(time)
     }
 
     /// The conjuncts of a condition, with those that compare a time with the clock in the form that operators take.

@@ -25,10 +25,15 @@ pub(super) fn one_row() -> Result<Rel> {
     Ok(Rel::new(Op::Values(batch_of(&Arc::new(Schema::empty()), Vec::new(), 1)?, Vec::new()), Vec::new()))
 }
 
+fn is_nested(value: &ast::Expr) -> bool {
+    !matches!(value, ast::Expr::Value(_)) && has_subquery(value)
+}
+
 /// The rows of a query that is a VALUES and nothing more.
 pub fn plain_rows(query: &Query) -> Option<&ast::Values> {
     let SetExpr::Values(values) = &*query.body else { return None };
     let is_bare = query.with.is_none() && query.order_by.is_none() && query.limit_clause.is_none();
+    let is_bare = is_bare && !values.rows.iter().flat_map(|row| row.iter()).any(is_nested);
     (is_bare && query.fetch.is_none() && query::refuse_clauses(query).is_ok()).then_some(values)
 }
 
@@ -41,8 +46,8 @@ impl Binder<'_> {
     }
 
     fn without_columns(&mut self, written: &ast::Expr) -> Result<Typed> {
-        let refusal = || Error::unsupported("a subquery or a column in VALUES, LIMIT or OFFSET");
-        if !matches!(written, ast::Expr::Value(_)) && has_subquery(written) {
+        let refusal = || Error::unsupported("a subquery or a column where a constant is needed");
+        if is_nested(written) {
             return Err(refusal());
         }
         let mut unused = Rel::new(Op::Repeat(self.columns.next_id()), Vec::new());
@@ -62,6 +67,11 @@ impl Binder<'_> {
             let (first, other) = (plural(width as u64, "value"), other.len());
             return Err(Error::new(format!("one row of VALUES has {first}, and another has {other}")));
         }
+        let reads_rows = |value| is_nested(value) || !self.outer.is_empty() && super::scope::count_names(value) > 0;
+        if values.rows.iter().flat_map(|row| row.iter()).any(reads_rows) {
+            let rows = values.rows.iter().map(|row| self.computed_row(row)).collect::<Result<_>>()?;
+            return self.union_all(rows);
+        }
         let mut columns = Vec::new();
         for at in 0..width {
             let cells: Vec<Typed> = values.rows.iter().map(|row| self.constant(&row[at])).collect::<Result<_>>()?;
@@ -72,6 +82,18 @@ impl Binder<'_> {
             columns.push((format!("column{}", at + 1), joined(&cells.collect::<Result<Vec<_>>>()?, &data_type)?));
         }
         self.table_of(columns, values.rows.len())
+    }
+
+    /// A row of VALUES as a SELECT without FROM.
+    fn computed_row(&mut self, row: &[ast::Expr]) -> Result<Bound> {
+        let (mut rel, mut outputs) = (one_row()?, Vec::new());
+        for (at, written) in row.iter().enumerate() {
+            let (value, name) =
+                (self.scalar(written, ExprContext::of(&Scope::default()), &mut rel)?, format!("column{}", at + 1));
+            let id = self.compute([(value.expr.clone(), Some(name.clone()))], &mut rel)?[0];
+            outputs.push(Output { id, name, untyped: value.is_untyped.then_some(value) });
+        }
+        Ok(Bound { rel, outputs })
     }
 
     /// The rows of an INSERT.

@@ -1,24 +1,28 @@
-//! TUMBLE, HOP, their kin that count rows, and RECENT.
+//! TUMBLE, HOP, their kin that count rows, CUMULATE, SESSION and RECENT.
 //!
 //! A row is given the ids of the first and last windows that it is in. It is spread over them as late as possible.
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
-use sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr};
+use sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, Spanned};
 
+use super::expr::ExprContext;
+use super::items::tuple_fields;
 use super::scope::name_parts;
+use super::timed::is_proctime;
+use super::values::one_row;
 use super::{Binder, Bound, Output};
 use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
 use crate::plan::{self, Function};
 use crate::planner::expr::define;
-use crate::planner::rel::{ColumnId, Hop, Numbered, Op, Rel, Spread, TopN};
+use crate::planner::rel::{ColumnId, Hop, Numbered, Op, Rel, Sessions, Spread, TopN};
 use crate::planner::time::expr::{scaled, span_of};
-use crate::planner::typing::evaluate;
+use crate::planner::typing::{Typed, evaluate};
 use crate::repr::time::{LONGEST_SPAN, Scale, Time, is_timestamp, show_span};
 use crate::repr::types::{INTERVAL, TIMESTAMP, canonical, sql_name};
-use crate::sql::{Name, function_name, plain_arguments};
+use crate::sql::{Name, PARTITION_BY, function_name, plain_arguments};
 
 /// The most windows of time that one row may be in. A day that slides by a second is 86,400.
 const MAX_WINDOWS_OF_A_ROW: i64 = 1_000_000;
@@ -46,31 +50,46 @@ fn check_overlap(slide: i64, size: i64) -> Result<()> {
     .help("use a longer slide, or RECENT for a window that moves with every row"))
 }
 
-/// Flink's named arguments are taken in the order of the positional ones.
+/// Flink's named arguments are taken in the order of the positional ones. The keys of its PARTITION BY come last.
 fn positional(arguments: &[FunctionArg]) -> Option<Vec<&Expr>> {
-    const NAMES: [&str; 5] = ["data", "timecol", "slide", "size", "offset"];
-    let mut ranked = Vec::new();
+    const NAMES: [&str; 7] = ["data", "timecol", "slide", "step", "size", "gap", "offset"];
+    let (mut ranked, mut keys) = (Vec::new(), Vec::new());
     for argument in arguments {
-        ranked.push(match argument {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (None, value),
+        match argument {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Function(call)))
+                if function_name(call) == PARTITION_BY =>
+            {
+                keys.extend(plain_arguments(call)?.into_iter().flat_map(tuple_fields));
+            }
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => ranked.push((None, value)),
             FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
-                (Some(NAMES.iter().position(|known| name.value.eq_ignore_ascii_case(known))?), value)
+                ranked.push((Some(NAMES.iter().position(|known| name.value.eq_ignore_ascii_case(known))?), value));
             }
             _ => return None,
-        });
+        }
     }
     ranked.sort_by_key(|(rank, _)| *rank);
-    Some(ranked.into_iter().map(|(_, value)| value).collect())
+    Some(ranked.into_iter().map(|(_, value)| value).chain(keys).collect())
 }
 
-fn time_name(argument: &Expr) -> Option<Name> {
+fn time_name(argument: &Expr) -> Option<&[ast::Ident]> {
     match argument {
         Expr::Function(call) if function_name(call) == "descriptor" => match plain_arguments(call)?[..] {
             [only] => time_name(only),
             _ => None,
         },
-        other => name_parts(other)?.last().map(Name::from),
+        other => name_parts(other),
     }
+}
+
+pub(super) fn check_time(time: &Typed, written: &Expr, function: &str) -> Result<()> {
+    if is_timestamp(&canonical(&time.data_type)) {
+        return Ok(());
+    }
+    let last = time_name(written).and_then(<[_]>::last).map(Name::from);
+    let (name, span) = last.map_or_else(|| (written.to_string(), written.span()), |last| (last.text, last.span));
+    let error = Error::new(format!("`{name}` is a {}, and {function} needs a TIMESTAMP", sql_name(&time.data_type)));
+    Err(error.at(span).help("for windows of rows, use TUMBLE_ROWS or HOP_ROWS"))
 }
 
 impl Binder<'_> {
@@ -130,6 +149,8 @@ impl Binder<'_> {
         let (form, counts) = match function {
             "TUMBLE" => ("stream, time_column, size [, offset]", 3..=4),
             "HOP" => ("stream, time_column, slide, size [, offset]", 4..=5),
+            "CUMULATE" => ("stream, time_column, step, size [, offset]", 4..=5),
+            "SESSION" => ("stream, time_column, gap [, key, ...]", 3..=usize::MAX),
             "TUMBLE_ROWS" => ("stream, size", 2..=2),
             "HOP_ROWS" => ("stream, slide, size", 3..=3),
             _ => ("stream, interval or number of rows", 2..=2),
@@ -143,9 +164,27 @@ impl Binder<'_> {
             "RECENT" => (self.recent(rel, arguments[1])?, Vec::new()),
             "TUMBLE_ROWS" | "HOP_ROWS" => self.windows_of_rows(function, rel, &arguments[1..])?,
             _ => {
-                let time = time_name(arguments[1]).ok_or_else(malformed)?;
-                let time = self.time_column(&time, &outputs, &name, function)?;
-                self.windows_of_time(function, rel, time, &arguments[2..])?
+                let scope = self.scope_of(&Bound { rel: one_row()?, outputs: outputs.clone() }, Some(&name));
+                let place = ExprContext::of(&scope);
+                let time = match time_name(arguments[1]) {
+                    Some(parts)
+                        if parts.len() > 1
+                            && let Ok(field) = self.column(parts, place) =>
+                    {
+                        field
+                    }
+                    Some(parts) => self.time_column(&Name::from(&parts[parts.len() - 1]), &outputs, &name)?,
+                    None if is_proctime(arguments[1]) => self.processing_time(&mut rel),
+                    None => return Err(malformed()),
+                };
+                check_time(&time, arguments[1], function)?;
+                if function == "SESSION" {
+                    let keys =
+                        arguments[3..].iter().map(|key| self.scalar(key, place, &mut rel)).collect::<Result<_>>()?;
+                    self.sessions(rel, time, arguments[2], keys)?
+                } else {
+                    self.windows_of_time(function, rel, time, &arguments[2..])?
+                }
             }
         };
         let added: Vec<Output> =
@@ -154,17 +193,80 @@ impl Binder<'_> {
         Ok((Bound { rel, outputs: [outputs, added].concat() }, name))
     }
 
-    fn time_column(&self, time: &Name, outputs: &[Output], table: &str, function: &str) -> Result<ColumnId> {
-        let Some(output) = outputs.iter().find(|output| output.name == time.text) else {
+    fn time_column(&self, time: &Name, outputs: &[Output], table: &str) -> Result<Typed> {
+        let found = outputs.iter().find(|output| output.name == time.text).map(|output| self.typed(output.id));
+        found.ok_or_else(|| {
             let error = Error::new(format!("`{table}` has no column `{time}`")).at(time.span);
-            return Err(error.suggest(&time.text, outputs.iter().map(|output| &output.name)));
-        };
-        let data_type = &self.columns[output.id].data_type;
-        if is_timestamp(&canonical(data_type)) {
-            return Ok(output.id);
+            error.suggest(&time.text, outputs.iter().map(|output| &output.name))
+        })
+    }
+
+    /// The rows that have a time, and its column.
+    fn timed_rows(&mut self, mut rel: Rel, time: Typed) -> Result<(Rel, ColumnId)> {
+        let time = self.compute_unnamed([time.expr.cast(canonical(&time.data_type))], &mut rel)?[0];
+        let is_known = (rel.event_time() != Some(time)).then(|| time.expr().is(Function::IsNotNull));
+        Ok((rel.filter(is_known.into_iter().collect()), time))
+    }
+
+    /// Also gives the columns that it adds.
+    pub(super) fn sessions(
+        &mut self,
+        rel: Rel,
+        time: Typed,
+        gap: &Expr,
+        keys: Vec<Typed>,
+    ) -> Result<(Rel, Vec<ColumnId>)> {
+        let gap = self.span(gap, "SESSION", 1)?;
+        let (mut rel, time) = self.timed_rows(rel, time)?;
+        let keys = self.sort_keys(keys, &mut rel)?;
+        let time_type = self.columns[time].data_type.clone();
+        let [start, end, before, after, opening, closing] =
+            ["window_start", "window_end", "time before", "time after", "opening", "closing"]
+                .map(|name| self.columns.add(name, time_type.clone()));
+        self.columns[end].is_window = true;
+        let sessions = Sessions { keys, time, gap, start, end, neighbours: [before, after], edges: [opening, closing] };
+        Ok((rel.under(Op::Sessions(sessions)), vec![start, end]))
+    }
+
+    /// A row is in every window from that of its own step to the last that has the same start.
+    fn cumulate(
+        &mut self,
+        rel: Rel,
+        time: ColumnId,
+        &Geometry { origin, slide, size, .. }: &Geometry,
+    ) -> Result<(Rel, Vec<ColumnId>)> {
+        if size % slide != 0 {
+            return Err(Error::new("the size of CUMULATE must be a multiple of its step"));
         }
-        let error = Error::new(format!("`{time}` is a {}, and {function} needs a TIMESTAMP", sql_name(data_type)));
-        Err(error.at(time.span).help("for windows of rows, use TUMBLE_ROWS or HOP_ROWS"))
+        let (time_type, mut steps) =
+            (self.columns[time].data_type.clone(), [Vec::new(), Vec::new(), Vec::new(), Vec::new()]);
+        let first =
+            self.scale("first window", time, Scale::ToWindow { origin, slide }, &DataType::Int64, &mut steps[0]);
+        let period =
+            self.scale("period", time, Scale::ToWindow { origin, slide: size }, &DataType::Int64, &mut steps[0]);
+        let start =
+            self.scale("window_start", period, Scale::FromWindow { origin, slide: size }, &time_type, &mut steps[1]);
+        let last = self.scale(
+            "last window",
+            start,
+            Scale::ToWindow { origin: origin + slide - size, slide },
+            &DataType::Int64,
+            &mut steps[2],
+        );
+        let id = self.columns.add("window_id", DataType::Int64);
+        let end = self.scale(
+            "window_end",
+            id,
+            Scale::FromWindow { origin: origin + slide, slide },
+            &time_type,
+            &mut steps[3],
+        );
+        self.columns[id].follows =
+            vec![(first, Scale::Shift(0)), (end, Scale::ToWindow { origin: origin + slide, slide })];
+        (self.columns[id].is_window, self.columns[end].is_window) = (true, true);
+        let [ranges, starts, lasts, ends] = steps;
+        let spread = Op::Spread(Spread { first, last, id, widest: size / slide - 1 });
+        Ok((rel.map(ranges).map(starts).map(lasts).under(spread).map(ends), vec![start, end, id]))
     }
 
     /// Also gives the column that it adds.
@@ -177,22 +279,24 @@ impl Binder<'_> {
     }
 
     /// Also gives the columns that it adds.
-    fn windows_of_time(
+    pub(super) fn windows_of_time(
         &mut self,
         owner: &str,
-        mut rel: Rel,
-        time: ColumnId,
+        rel: Rel,
+        time: Typed,
         spans: &[&Expr],
     ) -> Result<(Rel, Vec<ColumnId>)> {
-        let last = usize::from(owner == "HOP");
+        let last = usize::from(owner != "TUMBLE");
         let (slide, size) = (self.span(spans[0], owner, 1)?, self.span(spans[last], owner, 1)?);
         check_overlap(slide, size)?;
         let geometry =
             Geometry { origin: self.origin(spans.get(last + 1).copied(), owner)?, slide, size, is_counted: false };
-        let time_type = canonical(&self.columns[time].data_type);
-        let time = self.compute_unnamed([time.expr().cast(time_type.clone())], &mut rel)?[0];
-        let is_known = (rel.event_time() != Some(time)).then(|| time.expr().is(Function::IsNotNull));
-        let (spread, id) = self.spread(rel.filter(is_known.into_iter().collect()), time, &geometry)?;
+        let time_type = canonical(&time.data_type);
+        let (rel, time) = self.timed_rows(rel, time)?;
+        if owner == "CUMULATE" {
+            return self.cumulate(rel, time, &geometry);
+        }
+        let (spread, id) = self.spread(rel, time, &geometry)?;
         let (mut edges, mut added) = (Vec::new(), Vec::new());
         for (name, origin) in [("window_start", geometry.origin), ("window_end", geometry.origin + size)] {
             let edge = self.scale(name, id, Scale::FromWindow { origin, slide }, &time_type, &mut edges);

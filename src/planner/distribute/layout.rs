@@ -47,6 +47,7 @@ fn is_bound_for_centre(plan: &Plan, id: NodeId) -> bool {
         }
         Operation::Aggregate(groups) => groups.keys == 0,
         Operation::TopN(top) => top.partition.is_empty(),
+        Operation::Over(over) => over.partition.is_empty(),
         other => {
             matches!(other, Operation::Net { .. } | Operation::Sort(_) | Operation::Limit { .. } | Operation::InOrder)
         }

@@ -28,7 +28,8 @@ const NESTED: &str = "it is the optional side of an outer join, or a subquery, a
 const FULL: &str = "a FULL join fuses only with FULL joins on the same USING or COALESCE key";
 const WIDE_KEY: &str = "the next join's key is computed from several of its inputs, or from its padding";
 const MESH: &str = "the next join is a mesh join";
-const BLOCKED: &str = "an aggregate, a limit, a union or a volatile function stands between it and the next join";
+const BLOCKED: &str = "an aggregate, a window function, a limit, a union, UNNEST, a shared query or a volatile function stands between it and the next join";
+const LOOKUP: &str = "a join as of processing time fuses only with others of its kind";
 const NO_COMMON_KEY: &str = "the nodes divide it by another key than the next join";
 
 pub fn fuse(rel: Rel, columns: &mut Columns, multi_join: bool, continuous: bool, shaping: Shaping) -> Result<Rel> {
@@ -125,7 +126,12 @@ impl Fusion<'_> {
             if self.shaping.lifts_conditions && windows.is_none() {
                 last.extend(division::lift_last_conditions(graph, &join.inputs, self.columns));
             }
-            crate::planner::join::ttl::apply(graph, &join.inputs, self.columns, self.continuous);
+            for (timing, input) in graph.timing.iter_mut().zip(&join.inputs) {
+                timing.is_looked_up = self.is_looked_up(input);
+            }
+            if !graph.has_lookups() {
+                crate::planner::join::ttl::apply(graph, &join.inputs, self.columns, self.continuous);
+            }
         }
         join.name = name;
         let join = match windows {
@@ -135,6 +141,11 @@ impl Fusion<'_> {
         let mut computed: Vec<(ColumnId, Expr)> = computed.into_iter().collect();
         computed.sort_by_key(|(id, _)| *id);
         Ok(join.map(computed))
+    }
+
+    /// A query that ends reads all its inputs as they stand.
+    fn is_looked_up(&self, input: &Rel) -> bool {
+        self.continuous && matches!(input.core().op, Op::LookedUp)
     }
 
     fn split_off(&mut self, tree: Tree, reason: &'static str) -> Result<Tree> {
@@ -194,6 +205,13 @@ impl Fusion<'_> {
         {
             left = if left_serves { left } else { self.split_off(left, WIDE_KEY)? };
             right = if right_serves { right } else { self.split_off(right, WIDE_KEY)? };
+        }
+        let is_lookup = self.is_looked_up(&right.inputs[0]);
+        if left.inputs[1..].iter().any(|input| self.is_looked_up(input) != is_lookup) {
+            left = self.split_off(left, LOOKUP)?;
+        }
+        if right.inputs[1..].iter().any(|input| self.is_looked_up(input)) {
+            right = self.split_off(right, LOOKUP)?;
         }
         if left.inputs.len() + right.inputs.len() > MAX_INPUTS {
             (left, right) = (self.split_off(left, TOO_MANY)?, self.split_off(right, TOO_MANY)?);

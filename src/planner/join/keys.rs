@@ -253,7 +253,10 @@ impl KeyFinder<'_> {
 
     fn as_key(&self, conjunct: &Expr, roles: &[Role], owner: Option<usize>) -> Option<(Term, Term, Matching)> {
         let (left, right, matching) = as_equality(conjunct)?;
-        let data_type = Some(type_of(left, self.columns)).filter(|found| !found.is_nested() && !found.is_null())?;
+        // Format 1 stored no computed key of a nested type, and a column is stored either way.
+        let are_columns = ColumnId::of(left).and(ColumnId::of(right)).is_some();
+        let data_type = Some(type_of(left, self.columns))
+            .filter(|found| (are_columns || !found.is_nested()) && !found.is_null())?;
         (type_of(right, self.columns) == data_type).then_some(())?;
         let term = |value: &Expr| {
             let input = self.input_of(value)?;

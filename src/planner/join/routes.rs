@@ -37,7 +37,9 @@ pub struct Router<'a> {
     pub identities: Vec<Option<IndexSpec>>,
     /// Whether the errors of an ON are left to its [error routes](Self::error_routes).
     pub keeps_errors: bool,
-    /// While those are made, the inputs that take no part.
+    /// By input, whether it is joined as of processing time.
+    pub looked_up: Vec<bool>,
+    /// While error routes are made, the inputs that take no part.
     pub omitted: Option<Vec<bool>>,
 }
 
@@ -83,7 +85,7 @@ impl Router<'_> {
     /// The routes of one branch, for the changes of one input.
     pub fn routes(&mut self, branch: &Branch, times: RouteTimes, input: usize, name: &str) -> Result<Vec<Route>> {
         // Rows wait for their version before they come, so a new version changes no result.
-        if times.versions[input].is_some() {
+        if times.versions[input].is_some() || self.looked_up[input] {
             return Ok(Vec::new());
         }
         let (role, anchor, mut routes) = (branch.parts[input].0, times.anchors[input], Vec::new());

@@ -21,7 +21,8 @@ pub fn check_hints(rel: &Rel, is_stored: bool) -> Result<()> {
     if rel.is_copied && !is_stored {
         return Err(unused(crate::planner::join::division::HINT));
     }
-    let passes_on = !matches!(rel.op, Op::Aggregate { .. } | Op::TopN(_) | Op::Limit { .. });
+    let passes_on =
+        !matches!(rel.op, Op::Aggregate { .. } | Op::TopN(_) | Op::Limit { .. } | Op::Over(_) | Op::Sessions(_));
     rel.inputs.iter().try_for_each(|input| check_hints(input, matches!(rel.op, Op::Join(..)) || is_stored && passes_on))
 }
 

@@ -71,6 +71,20 @@ impl Marks {
         self.add(Mark::Watermark(Track::Clock))
     }
 
+    /// Whether a mark is computed from another.
+    pub(super) fn goes_by(&self, mark: MarkId, other: MarkId) -> bool {
+        let mut reached = vec![false; self.list.len()];
+        reached[other.0] = true;
+        for at in other.0 + 1..=mark.0 {
+            reached[at] = match &self.list[at] {
+                Mark::Scaled(below, _) => reached[below.0],
+                Mark::Least(marks) | Mark::Greatest(marks) => marks.iter().any(|below| reached[below.0]),
+                _ => false,
+            };
+        }
+        reached[mark.0]
+    }
+
     /// Each track that a mark goes by, with the scales that lead from there to it.
     pub(super) fn origins(&self, mark: MarkId) -> Vec<(Track, Vec<Scale>)> {
         let (mut origins, mut seen, mut unvisited) = (Vec::new(), BTreeSet::new(), vec![(mark, Vec::new())]);

@@ -8,7 +8,7 @@ use crate::common::error::Result;
 use crate::plan::*;
 use crate::planner::expr::substitute;
 use crate::planner::join::window_join::Unspread;
-use crate::planner::rel::{Call, ColumnId, Order, Rel, TopN};
+use crate::planner::rel::{Call, ColumnId, Order, Over, Rel, TopN};
 use crate::repr::types::holds;
 
 /// Each key is a new column, and the input's column that it comes from.
@@ -98,7 +98,7 @@ impl Builder<'_> {
     fn add_aggregate(&mut self, (input, read): Built, keys: &Keys, calls: &[&Call], panes: Option<MarkId>) -> Built {
         let place = |id| read.iter().rposition(|&other| other == id).unwrap_or_default();
         let call = |call: &&Call| AggregateCall {
-            function: call.function,
+            function: call.function.clone(),
             argument: call.argument.map(place),
             filter: call.filter.map(place),
             distinct: call.distinct,
@@ -134,7 +134,7 @@ impl Builder<'_> {
         };
         let what = if calls.is_empty() { "distinct".into() } else { self.names(has[keys.len()..].iter().copied()) };
         let detail = format!("{what}{by}{}", if panes.is_some() { ", from shared panes" } else { "" });
-        let keeps_values = |call: &&Call| call.distinct || self.nodes[input].retracts && call.function.is_extreme();
+        let keeps_values = |call: &&Call| call.distinct || call.function.keeps_values(self.nodes[input].retracts);
         let bound = match forgetting {
             Some(_) => {
                 Bound::by(if is_window { "its open windows" } else { "groups that the watermark has not passed" })
@@ -155,7 +155,7 @@ impl Builder<'_> {
     }
 
     /// Gives marks to the keys that rise with the one that closes a node's groups.
-    fn close_by(&mut self, node: NodeId, keys: &Keys, closer: ColumnId, mark: MarkId) {
+    pub(super) fn close_by(&mut self, node: NodeId, keys: &Keys, closer: ColumnId, mark: MarkId) {
         for &(id, key) in keys {
             if let Some((_, scales)) = self.columns.floors(key).into_iter().find(|(other, _)| *other == closer) {
                 let mark = self.marks.scaled(mark, &scales);
@@ -169,14 +169,33 @@ impl Builder<'_> {
         let passed: Vec<ColumnId> = wanted.iter().copied().filter(|&id| Some(id) != top.number).collect();
         let has = extended(&passed, top.partition.iter().copied().chain(top.order.iter().map(|(id, _)| *id)));
         let input = self.build(input, &has)?;
-        Ok(self.add_top_n(input, &top, has))
+        let Some(number) =
+            top.number.filter(|_| top.fetch.is_none() && top.skip == 0 && !self.shaping.ranks_on_arrival)
+        else {
+            return Ok(self.add_top_n(input, &top, has));
+        };
+        let call = OverCall {
+            function: OverFunction::RowNumber,
+            argument: None,
+            filter: None,
+            frame: WindowFrame::UP_TO_ROW,
+            result_type: DataType::Int64,
+        };
+        Ok(self.add_over(
+            (input, has),
+            &Over { partition: top.partition, order: top.order, calls: vec![(number, call)], limit: None },
+        ))
     }
 
     pub(super) fn add_top_n(&mut self, mut input: NodeId, top: &TopN, mut has: Vec<ColumnId>) -> Built {
-        let windows: Vec<ColumnId> = top.partition.iter().copied().filter(|&id| self.columns[id].is_window).collect();
-        let closing = windows.into_iter().find_map(|id| Some((id, self.closing_mark(input, id)?)));
-        if let Some((window, mark)) = closing {
-            input = self.hold(&(input, has.clone()), window, mark, None, "until its window closes".into());
+        let closing = self.closing_window(input, &top.partition);
+        // Rows that come in order displace none, so the first of each key are final.
+        let in_order = self
+            .rising_order(input, &top.order)
+            .filter(|_| closing.is_none() && self.continuous && !top.partition.is_empty());
+        if let Some((column, mark)) = closing.or(in_order) {
+            let until = if closing.is_some() { "until its window closes" } else { "until the watermark" };
+            input = self.hold(&(input, has.clone()), column, mark, None, until.into());
         }
         let plan = TopNPlan {
             partition: top.partition.iter().map(|&id| position(&has, id)).collect(),
@@ -187,17 +206,14 @@ impl Builder<'_> {
             emit: if closing.is_some() { Emit::OnClose } else { self.emit() },
         };
         has.extend(top.number);
-        let per = if top.partition.is_empty() {
-            String::new()
-        } else {
-            format!(" per {}", self.names(top.partition.iter().copied()))
-        };
+        let per = self.describe_partition(&top.partition);
         let detail = format!("{}{per} {}", describe_range(top.skip, top.fetch), self.describe_order(&top.order));
         let node = self.add(Operation::TopN(plan), vec![input], self.schema(&has), detail.trim_end().to_owned());
         let is_capped = top.partition.is_empty() && top.fetch.is_some();
         self.nodes[node].grows &= !is_capped;
         self.nodes[node].bound = Some(match closing {
             Some(_) => Bound::by("one epoch's windows"),
+            None if in_order.is_some() && top.fetch.is_some() => Bound::by("its limit for each key"),
             None if is_capped && !self.nodes[input].retracts => Bound::by("its limit"),
             None => self.bound_by_input(input, "no window closes its groups"),
         });
@@ -206,9 +222,16 @@ impl Builder<'_> {
                 self.close_by(node, &has.iter().map(|&id| (id, id)).collect::<Vec<_>>(), window, mark);
                 self.nodes[node].retracts = false;
             }
+            None if let Some((time, mark)) = in_order => {
+                self.clocks[node].columns.insert(time, Rising::finally(mark, None));
+            }
             None => drop(self.revising(node)),
         }
         (node, has)
+    }
+
+    pub(super) fn describe_partition(&self, keys: &[ColumnId]) -> String {
+        if keys.is_empty() { String::new() } else { format!(" per {}", self.names(keys.iter().copied())) }
     }
 
     pub(super) fn describe_order(&self, order: &Order) -> String {

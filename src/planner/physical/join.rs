@@ -69,7 +69,11 @@ impl Builder<'_> {
             places.extend(graph.marks[input].map(|mark| (mark, (input, Cell::MARK))));
         }
         if !used.iter().all(|id| places.contains_key(id)) {
-            return Err(Error::unsupported("a subquery that reads both sides of an outer join, in its ON"));
+            return Err(Error::internal("a join reads a column that none of its inputs has"));
+        }
+        if graph.has_lookups() && self.nodes[nodes[0]].retracts {
+            let error = Error::unsupported("a join as of processing time over rows that can change");
+            return Err(error.help("their results could not be taken back; a plain JOIN follows both sides"));
         }
         let names = input_names(rels);
         let times = JoinTimes::new(self, graph, (&nodes, &stored, &names), &places);
@@ -85,6 +89,7 @@ impl Builder<'_> {
             indexes: vec![Vec::new(); rels.len()],
             identities: identities.clone(),
             keeps_errors: self.may_share,
+            looked_up: graph.timing.iter().map(|input| input.is_looked_up).collect(),
             omitted: None,
         };
         let version = |at: usize| Some((graph.timing[at].as_of.as_ref()?.0, router.index(at, identities[at].clone()?)));
@@ -170,17 +175,19 @@ impl Builder<'_> {
             schema: self.schema(given),
             emit,
             split: graph.split.clone(),
+            has_lookups: graph.has_lookups(),
             division,
             window: None,
         };
         let node = self.add(Operation::MultiJoin(Arc::new(plan)), nodes.clone(), self.schema(given), String::new());
         self.nodes[node].bound = Some(bound);
         self.nodes[node].grows |= outlives_inputs;
+        self.nodes[node].retracts &= !graph.has_lookups();
         for &id in wanted.iter().chain(&graph.computed_above).filter(|_| times.is_timed()) {
             let rising = times.rising(self, id).map(|rising| self.as_emitted(rising, emit));
             self.clocks[node].columns.extend(rising.map(|rising| (id, rising)));
         }
-        if self.may_share {
+        if self.may_share && !graph.has_lookups() {
             self.window_join = self.recast_window(&BuiltJoin { node, graph, rels, stored: &stored, wanted })?;
         }
         if revises {

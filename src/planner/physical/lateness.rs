@@ -37,6 +37,8 @@ pub(super) struct Reliance {
     acted_on: Vec<(MarkId, Option<MarkId>)>,
     /// The keys, other than windows, by which an aggregate could forget its groups.
     closers: Vec<(ColumnId, MarkId)>,
+    /// The nodes that add `proctime()`, with its mark.
+    pub processing_times: Vec<(NodeId, MarkId)>,
 }
 
 /// What the second build does otherwise.
@@ -66,7 +68,7 @@ struct Demand {
 /// Whether each of a tree's rows comes straight from a stream that only inserts.
 fn is_straight_from_streams(rel: &Rel) -> bool {
     match &rel.op {
-        Op::Scan(relation, _) => !relation.is_upserted() && relation.timing.event_time.is_some(),
+        Op::Scan(relation, _) => !relation.is_upserted() && rel.event_time().is_some(),
         Op::Filter(conjuncts, _) if conjuncts.iter().any(reads_clock) => false,
         Op::Filter(..) | Op::Map(_) | Op::Union(..) => rel.inputs.iter().all(is_straight_from_streams),
         _ => false,
@@ -144,6 +146,16 @@ impl Builder<'_> {
         let mark = self.label(own.mark, Label::Hop(first));
         let rising = Rising { mark: self.marks.scaled(mark, &[to_first]), latest: None, ..own };
         self.clocks[node].columns.extend([(first, rising), (last, rising)]);
+    }
+
+    /// Has processing time go on without input, where an operator waits for it.
+    pub(super) fn let_clocks_tick(&mut self) {
+        for &(node, own) in &self.reliance.processing_times {
+            let is_awaited = self.reliance.acted_on.iter().any(|&(mark, _)| self.marks.goes_by(mark, own));
+            if let Operation::Stamp { ticks, .. } = &mut self.nodes[node].operation {
+                *ticks = is_awaited && self.continuous;
+            }
+        }
     }
 
     fn demands(&self, mark: MarkId) -> Vec<Demand> {

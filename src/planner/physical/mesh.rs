@@ -18,7 +18,7 @@ impl Builder<'_> {
             used.into_iter().partition(|id| of_table.contains(id));
         let (stream, mut apart) = (
             self.build(&sides[0], &in_stream)?,
-            Builder::new(&sides[1], self.columns, self.continuous, Audience::Client),
+            Builder::new(&sides[1], self.columns, self.continuous, Audience::Client, self.shaping),
         );
         apart.build(&sides[1], &in_table)?;
         let Some(Source::Relation { relation: table, columns, .. }) = apart.sources.pop() else {

@@ -6,10 +6,13 @@ mod join;
 mod lateness;
 mod lookup;
 mod mesh;
+mod over;
 mod replace;
+mod result_time;
 mod retention;
 mod scan;
 mod shareable;
+mod shared;
 mod timed;
 
 use std::sync::Arc;
@@ -21,7 +24,7 @@ use self::groups::{describe_range, sort_keys};
 use self::lateness::{LatePolicy, Reliance};
 use super::compile::Compiler;
 use super::expr::{columns_in, describe, describe_all};
-use super::rel::{ColumnId, Columns, Op, Rel, TopN};
+use super::rel::{ColumnId, Columns, Op, Rel, TopN, Unnest};
 use crate::catalog::Relation;
 use crate::common::error::{Error, Explained, Result};
 use crate::plan::*;
@@ -48,15 +51,20 @@ pub fn build(
         }
     }
     settle_order(&mut rel, continuous)?;
-    let new_builder = || Builder::new(&rel, columns, continuous, audience);
-    let mut builder = new_builder();
+    let mut builder = Builder::new(&rel, columns, continuous, audience, shaping);
     let mut node = builder.build(&rel, ids)?;
+    while builder.has_built_twice() {
+        builder = builder.again(LatePolicy::default());
+        node = builder.build(&rel, ids)?;
+    }
     let late_policy = builder.settle_lateness(shaping.forgets_groups);
     if late_policy.changes_nodes() {
-        builder = Builder { late_policy, ..new_builder() };
+        builder = builder.again(late_policy);
         node = builder.build(&rel, ids)?;
         builder.settle_lateness(shaping.forgets_groups);
     }
+    let result_time = builder.result_time(node, ids);
+    builder.let_clocks_tick();
     if !shaping.keeps_first_zero {
         builder.find_float_keys();
     }
@@ -88,18 +96,20 @@ pub fn build(
         keeps_errors: audience.is_background(),
         depends_on: Vec::new(),
         imported: Vec::new(),
+        result_time,
         layout: None,
     })
 }
 
+pub fn drop_sorts(rel: &mut Rel) {
+    while matches!(rel.op, Op::Sort(_)) {
+        *rel = Rel { name: rel.name.take(), ..rel.inputs.remove(0) };
+    }
+    rel.inputs.iter_mut().for_each(drop_sorts);
+}
+
 /// Keeps only the ORDER BY that a reader can see: the outermost, in a query that ends.
 fn settle_order(root: &mut Rel, continuous: bool) -> Result<()> {
-    fn drop_sorts(rel: &mut Rel) {
-        while matches!(rel.op, Op::Sort(_)) {
-            *rel = Rel { name: rel.name.take(), ..rel.inputs.remove(0) };
-        }
-        rel.inputs.iter_mut().for_each(drop_sorts);
-    }
     let top = root.core_mut();
     match top.op {
         Op::Limit { .. } if !continuous => settle_order(&mut top.inputs[0], continuous)?,
@@ -158,10 +168,12 @@ struct Builder<'a> {
     kept_result: Option<&'a Rel>,
     /// Of the last MultiJoin.
     window_join: Result<shareable::Recast, &'static str>,
+    shared_queries: shared::SharedQueries,
+    shaping: Shaping,
 }
 
 impl<'a> Builder<'a> {
-    fn new(rel: &'a Rel, columns: &'a Columns, continuous: bool, audience: Audience) -> Self {
+    fn new(rel: &'a Rel, columns: &'a Columns, continuous: bool, audience: Audience, shaping: Shaping) -> Self {
         let mut scanned = Vec::new();
         list_scans(rel, &mut scanned);
         Self {
@@ -178,6 +190,24 @@ impl<'a> Builder<'a> {
             may_share: audience.is_background(),
             kept_result: (audience == Audience::Background).then_some(rel),
             window_join: Err(shareable::NOT_ALONE),
+            shared_queries: Default::default(),
+            shaping,
+        }
+    }
+
+    /// One for another build of the same tree, with what this has learnt.
+    fn again(self, late_policy: LatePolicy) -> Self {
+        Self {
+            nodes: Vec::new(),
+            clocks: Vec::new(),
+            marks: Marks::default(),
+            reliance: Reliance::default(),
+            late_policy,
+            sources: Vec::new(),
+            shared: Vec::new(),
+            window_join: Err(shareable::NOT_ALONE),
+            shared_queries: self.shared_queries.unbuilt(),
+            ..self
         }
     }
 
@@ -206,6 +236,7 @@ impl<'a> Builder<'a> {
             Operation::Filter(_)
             | Operation::Project(_)
             | Operation::Repeat
+            | Operation::Unnest(_)
             | Operation::InOrder
             | Operation::DropLate(_)
             | Operation::Versions => self.clocks[inputs[0]].columns.clone(),
@@ -246,10 +277,10 @@ impl<'a> Builder<'a> {
     }
 
     fn pick_positions(&mut self, node: NodeId, positions: &[usize], wanted: &[ColumnId]) -> NodeId {
-        let (schema, detail, is_last) =
-            (self.schema(wanted), self.names(wanted.iter().copied()), node + 1 == self.nodes.len());
+        let (schema, detail) = (self.schema(wanted), self.names(wanted.iter().copied()));
+        let is_own = node + 1 == self.nodes.len() && !self.shared_queries.is_built_as(node);
         if let Node { operation: Operation::Project(values), .. } = &mut self.nodes[node]
-            && is_last
+            && is_own
         {
             *values = positions.iter().map(|&at| values[at].clone()).collect();
             (self.nodes[node].schema, self.nodes[node].detail) = (schema, detail);
@@ -326,6 +357,15 @@ impl<'a> Builder<'a> {
         Ok(node)
     }
 
+    fn unnest(&mut self, rel: &Rel, unnest: &Unnest, wanted: &[ColumnId]) -> Result<Built> {
+        let passed: Vec<ColumnId> = wanted.iter().copied().filter(|&id| unnest.added().all(|own| own != id)).collect();
+        let sources = unnest.sources.iter().map(|(source, _)| *source);
+        let input = self.build(rel, &passed.iter().copied().chain(sources.clone()).collect::<Vec<_>>())?;
+        let plan = UnnestPlan { passed: passed.len(), pads: unnest.pads };
+        let has: Vec<ColumnId> = passed.into_iter().chain(unnest.added()).collect();
+        Ok((self.add(Operation::Unnest(plan), vec![input], self.schema(&has), self.names(sources)), has))
+    }
+
     /// A retraction must come out as its insertion did.
     fn check_repeatable(&self, input: NodeId, exprs: &[Expr]) -> Result<()> {
         match exprs.iter().find(|expr| self.nodes[input].retracts && expr.is_volatile()) {
@@ -360,7 +400,13 @@ impl<'a> Builder<'a> {
     fn build_at_least(&mut self, rel: &Rel, wanted: &[ColumnId]) -> Result<Built> {
         let exactly = |node: NodeId| (node, wanted.to_vec());
         match &rel.op {
-            Op::Scan(relation, ids) => Ok(self.scan(relation, ids, wanted)),
+            Op::Scan(relation, ids) => Ok(self.scan(relation, ids, rel.view_time, wanted)),
+            Op::Over(over) => self.over(&rel.inputs[0], over, wanted),
+            Op::Sessions(sessions) => self.sessions(&rel.inputs[0], sessions, wanted),
+            Op::Unnest(unnest) => self.unnest(&rel.inputs[0], unnest, wanted),
+            &Op::Arrival { time, number } => self.arrival(&rel.inputs[0], time, number, wanted),
+            Op::LookedUp => self.build_at_least(&rel.inputs[0], wanted),
+            Op::Shared(number) => self.shared_query(*number, &rel.inputs[0], wanted).map(exactly),
             Op::Values(rows, ids) => {
                 let rows = rows.project(&wanted.iter().map(|&id| position(ids, id)).collect::<Vec<_>>()).explained()?;
                 let detail = format!("VALUES, {}", crate::common::text::plural(rows.num_rows() as u64, "row"));

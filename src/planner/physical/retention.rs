@@ -99,11 +99,10 @@ impl<'a> JoinTimes<'a> {
 
     fn list_events(&mut self, builder: &mut Builder, branch: usize) {
         let mut anchors = vec![None; self.nodes.len()];
-        for (input, (role, _)) in self.graph.branches[branch]
-            .parts
-            .iter()
-            .enumerate()
-            .filter(|(input, _)| self.graph.timing[*input].as_of.is_none())
+        for (input, (role, _)) in
+            self.graph.branches[branch].parts.iter().enumerate().filter(|(input, _)| {
+                self.graph.timing[*input].as_of.is_none() && !self.graph.timing[*input].is_looked_up
+            })
         {
             let marked = |&id: &ColumnId| Some((id, builder.final_mark(self.nodes[input], id)?));
             let marks = self.stored[input].iter().filter_map(marked).collect();
@@ -137,7 +136,7 @@ impl<'a> JoinTimes<'a> {
     /// Whether time has any part in the join.
     pub(super) fn is_timed(&self) -> bool {
         self.events.iter().any(|event| !event.marks.is_empty())
-            || self.graph.timing.iter().any(|own| own.lifetime.is_some() || own.as_of.is_some())
+            || self.graph.timing.iter().any(|own| own.lifetime.is_some() || own.as_of.is_some() || own.is_looked_up)
     }
 
     /// The least value of `id` in any result of the events that `counts`. Its input is `holder`, unless it is computed later.
@@ -256,6 +255,12 @@ impl<'a> JoinTimes<'a> {
     }
 
     pub(super) fn retention(&self, builder: &mut Builder, input: usize) -> Retention {
+        if self.graph.has_lookups() {
+            return Retention {
+                expiry: None,
+                bound: builder.bound_by_input(self.nodes[input], "any of its rows may be looked up"),
+            };
+        }
         let lifetime = self.graph.timing[input].lifetime;
         let by_ttl = |builder: &Builder, own: Lifetime| {
             Bound::by(format!("ttl {} by {}", show_span(own.ttl), builder.names([own.time])))

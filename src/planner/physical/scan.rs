@@ -16,6 +16,7 @@ impl Builder<'_> {
         &mut self,
         relation: &Arc<Relation>,
         ids: &[ColumnId],
+        view_time: Option<ColumnId>,
         wanted: &[ColumnId],
     ) -> (NodeId, Vec<ColumnId>) {
         let (source, nodes) = match self.shared.iter().find(|(other, ..)| Arc::ptr_eq(other, relation)) {
@@ -23,9 +24,16 @@ impl Builder<'_> {
             None => self.open(relation, true),
         };
         let last = nodes[nodes.len() - 1];
+        // A materialized view's watermark is followed only if a column that is read goes by it.
+        let is_read =
+            |time: &ColumnId| wanted.iter().any(|&id| self.columns.floors(id).iter().any(|(below, _)| below == time));
+        let followed = view_time.filter(|time| self.continuous && is_read(time)).map(|time| position(ids, time));
+        if let Source::Relation { view_time, .. } = &mut self.sources[source] {
+            *view_time = view_time.or(followed);
+        }
         let (has, reader) = self.read((source, &nodes), ids, wanted);
-        if let Some((reader, time)) = reader.zip(relation.timing.event_time)
-            && let Some(punctual) = self.drop_late(reader, &(last, has.clone()), ids[time.column], wanted)
+        if let Some((reader, time)) = reader.zip(self.sources[source].time_column())
+            && let Some(punctual) = self.drop_late(reader, &(last, has.clone()), ids[time], wanted)
         {
             return punctual;
         }
@@ -66,20 +74,20 @@ impl Builder<'_> {
         ids: &[ColumnId],
         wanted: &[ColumnId],
     ) -> (Vec<ColumnId>, Option<ReaderId>) {
-        let Source::Relation { relation, columns: read, .. } = &mut self.sources[source] else {
+        // Whether a row is late does not depend on what the query reads of it.
+        let time = self.sources[source].time_column();
+        let Source::Relation { columns: read, .. } = &mut self.sources[source] else {
             return Default::default();
         };
-        // Whether a row is late does not depend on what the query reads of it.
-        let time = relation.timing.event_time.map(|time| time.column);
         *read = extended(read, wanted.iter().filter_map(|id| ids.iter().position(|own| own == id)).chain(time));
         let has: Vec<ColumnId> = read.iter().map(|&at| ids[at]).collect();
         let mut reader = None;
-        if let Some(event_time) = relation.timing.event_time {
+        if let Some(time) = time {
             let [mark, latest] =
                 [Mark::Watermark, Mark::Latest].map(|mark| self.marks.add(mark(Track::Source(source))));
             let (own, mark) = self.add_reader(source, mark);
             reader = Some(own);
-            self.clocks[nodes[0]].columns.insert(ids[event_time.column], Rising::finally(mark, Some(latest)));
+            self.clocks[nodes[0]].columns.insert(ids[time], Rising::finally(mark, Some(latest)));
             nodes[1..].iter().for_each(|&upsert| self.inherit_for_insertions(upsert));
         }
         let schema = self.schema(&has);
@@ -98,7 +106,7 @@ impl Builder<'_> {
     /// Unless `is_current`, only for the reader that asks, and without matching upserts to the rows that they replace.
     pub(super) fn open(&mut self, relation: &Arc<Relation>, is_current: bool) -> (usize, Vec<NodeId>) {
         let identity = match relation.primary_key.is_empty() {
-            true => (0..relation.schema.fields().len()).collect(),
+            true => relation.stored_columns(),
             false => relation.primary_key.clone(),
         };
         let columns = if relation.is_upserted() { identity } else { Vec::new() };
@@ -108,6 +116,7 @@ impl Builder<'_> {
             sought: Vec::new(),
             pace: None,
             lateness: Lateness::Keep,
+            view_time: None,
         });
         let (source, nothing) = (self.sources.len() - 1, self.schema(&[]));
         let scan = self.add_scan(nothing, relation.describe());

@@ -256,6 +256,7 @@ impl Builder<'_> {
         let (inputs, routes) = self.key_routes(join, chains, equalities, &places)?;
         let own = &self.nodes[join.node];
         let plan = JoinPlan {
+            has_lookups: false,
             inputs,
             routes,
             schema: self.schema(&given),
@@ -327,6 +328,7 @@ impl Builder<'_> {
         };
         let mut router = Router {
             keeps_errors: false,
+            looked_up: vec![false; count],
             omitted: None,
             columns: self.columns,
             places,

@@ -62,12 +62,43 @@ impl Builder<'_> {
 
     pub(super) fn stamp(&mut self, input: Built, id: ColumnId, track: Track, renews: bool) -> Built {
         let clock = self.marks.add(Mark::Watermark(track));
-        let (node, has) =
-            self.add_column(input, id, Operation::Stamp { clock, renews }, "with the time of arrival".into());
+        let (node, has) = self.add_column(
+            input,
+            id,
+            Operation::Stamp { clock, renews, ticks: false },
+            "with the time of arrival".into(),
+        );
         self.clocks[node]
             .columns
             .insert(id, Rising { is_final: !self.nodes[node].retracts, ..Rising::finally(clock, Some(clock)) });
         (node, has)
+    }
+
+    pub(super) fn arrival(
+        &mut self,
+        rel: &Rel,
+        time: ColumnId,
+        number: ColumnId,
+        wanted: &[ColumnId],
+    ) -> Result<Built> {
+        let passed = without(wanted, time);
+        let input = match wanted.contains(&number) {
+            true => self.number(rel, number, Numbered::OnArrival, &passed)?,
+            false => self.build_at_least(rel, &passed)?,
+        };
+        if !wanted.contains(&time) {
+            return Ok(input);
+        }
+        if self.nodes[input.0].retracts {
+            return Err(needs_insertions("proctime()").help("a retraction would get another time than its row had"));
+        }
+        let (node, has) = self.stamp(input, time, Track::Clock, false);
+        // Its windows close when the input ends, as any others do.
+        let (clock, end) = (self.marks.clock(), self.end_mark(node));
+        let mark = self.marks.add(Mark::Greatest(vec![clock, end]));
+        self.clocks[node].columns.insert(time, Rising::finally(mark, Some(clock)));
+        self.reliance.processing_times.push((node, mark));
+        Ok((node, has))
     }
 
     /// Keeps the rows whose `time` is at most `kept` below the latest.

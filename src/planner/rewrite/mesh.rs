@@ -39,6 +39,12 @@ fn add_read(rel: &Rel, read: &mut ColumnSet) {
             );
         }
         Op::TopN(top) => read.extend(top.order.iter().map(|(id, _)| id).chain(&top.partition)),
+        Op::Over(over) => {
+            read.extend(over.order.iter().map(|(id, _)| id).chain(&over.partition));
+            read.extend(over.calls.iter().flat_map(|(_, call)| call.columns()));
+        }
+        Op::Sessions(sessions) => read.extend(sessions.keys.iter().chain([&sessions.time])),
+        Op::Unnest(unnest) => read.extend(unnest.sources.iter().map(|(source, _)| source)),
         Op::Sort(order) => read.extend(order.iter().map(|(id, _)| id)),
         _ => {}
     }

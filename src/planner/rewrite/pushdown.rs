@@ -3,14 +3,20 @@
 //! A condition that can raise an error stays above a join, since a row that finds no partner must
 //! raise none. A copy that lets errors pass goes down instead, to keep the stores small.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use datafusion_common::ScalarValue;
 
 use crate::plan::{Expr, OnError, Operator, TimeFunction};
-use crate::planner::expr::{as_equality, columns_in, is_fallible, null_if_null, rejected_if_null, substitute};
-use crate::planner::rel::{ColumnId, ColumnSet, Columns, JoinKind, Op, Rel, Spread, TopN};
+use crate::planner::expr::{
+    as_equality, columns_in, conjuncts, is_fallible, null_if_null, rejected_if_null, substitute,
+};
+use crate::planner::rel::{ColumnId, ColumnSet, Columns, JoinKind, Op, Over, Rel, Spread, TopN};
 use crate::planner::time::expr::reads_clock;
+
+/// The conditions of more readers than this would cost more to test than they save.
+const MAX_ASKING_READERS: usize = 16;
 
 /// What is known of the rows that will be kept above a node.
 #[derive(Default)]
@@ -55,7 +61,33 @@ impl Demands {
 }
 
 pub fn push_filters(rel: Rel, columns: &Columns) -> Rel {
-    Pushdown { columns }.push(rel, Demands::default())
+    let mut pushdown = Pushdown { columns, asked: RefCell::default(), shared: HashMap::new() };
+    // What a shared query's readers ask of it is known only once all their conditions have been moved.
+    if rel.any_op(&|op| matches!(op, Op::Shared(_))) {
+        pushdown.push(rel.clone(), Demands::default());
+        pushdown.shared =
+            pushdown.asked.take().into_iter().map(|(number, asked)| (number, asked_by_any(&asked))).collect();
+    }
+    pushdown.push(rel, Demands::default())
+}
+
+/// For each column on which all readers have a condition: that it meets one reader's.
+fn asked_by_any(readers: &[Vec<Expr>]) -> Vec<Expr> {
+    let of_column = |id: ColumnId| {
+        let own = |conjuncts: &Vec<Expr>| {
+            conjuncts.iter().filter(|conjunct| reads_only(conjunct, &[id].into())).cloned().reduce(Expr::and)
+        };
+        let mut each: Vec<Expr> = readers.iter().map(own).collect::<Option<_>>()?;
+        each.dedup();
+        each.into_iter().reduce(Expr::or)
+    };
+    let is_few = readers.len() <= MAX_ASKING_READERS;
+    columns_in(&readers[0])
+        .into_iter()
+        .filter(|_| is_few)
+        .filter_map(of_column)
+        .flat_map(|condition| conjuncts(&condition))
+        .collect()
 }
 
 fn reads_only(expr: &Expr, columns: &ColumnSet) -> bool {
@@ -68,6 +100,9 @@ fn renaming(pairs: impl Iterator<Item = (ColumnId, ColumnId)>) -> HashMap<Column
 
 struct Pushdown<'a> {
     columns: &'a Columns,
+    /// By shared query: each reader's conditions, and those that are tested inside it.
+    asked: RefCell<HashMap<usize, Vec<Vec<Expr>>>>,
+    shared: HashMap<usize, Vec<Expr>>,
 }
 
 impl Pushdown<'_> {
@@ -104,7 +139,37 @@ impl Pushdown<'_> {
                 demands.conjuncts.retain(|conjunct| !absorb_bound(top, conjunct));
                 vec![self.for_whole_groups(&mut demands, &top.partition.iter().copied().collect())]
             }
-            Op::Sort(_) | Op::Repeat(_) => vec![std::mem::take(&mut demands)],
+            Op::Over(over) => {
+                demands.conjuncts.iter().for_each(|conjunct| note_limit(over, conjunct));
+                vec![self.for_whole_groups(&mut demands, &over.partition.iter().copied().collect())]
+            }
+            Op::Sessions(sessions) => {
+                vec![self.for_whole_groups(&mut demands, &sessions.keys.iter().copied().collect())]
+            }
+            Op::Unnest(unnest) => {
+                let added: ColumnSet = unnest.added().collect();
+                vec![
+                    demands
+                        .split_off(|expr| columns_in([expr]).is_disjoint(&added) && !is_fallible(expr, self.columns)),
+                ]
+            }
+            &mut Op::Arrival { time, number } => {
+                vec![demands.split_off(|expr| columns_in([expr]).is_disjoint(&[time, number].into()))]
+            }
+            Op::Shared(number) => {
+                let can_move = |conjunct: &&Expr| {
+                    !is_fallible(conjunct, self.columns) && !conjunct.is_volatile() && !reads_clock(conjunct)
+                };
+                self.asked
+                    .borrow_mut()
+                    .entry(*number)
+                    .or_default()
+                    .push(demands.conjuncts.iter().filter(can_move).cloned().collect());
+                let mut common = Demands::default();
+                common.add(self.shared.get(number).cloned().unwrap_or_default());
+                vec![common]
+            }
+            Op::Sort(_) | Op::Repeat(_) | Op::LookedUp => vec![std::mem::take(&mut demands)],
             Op::Age(..) => {
                 // Rows that wait for the clock would no longer say what the latest time is.
                 let waiting = demands.conjuncts.extract_if(.., |conjunct| reads_clock(conjunct)).collect();
@@ -194,17 +259,30 @@ fn could_be_key(conjunct: &Expr) -> bool {
     })
 }
 
-/// Makes a bound on a row's number the limit of its TopN. Tells whether that says all that it does.
-fn absorb_bound(top: &mut TopN, conjunct: &Expr) -> bool {
-    let Some((left, op, &Expr::Literal(ScalarValue::Int64(Some(bound))))) = conjunct.as_binary() else { return false };
-    if top.number.is_none() || ColumnId::of(left) != top.number {
-        return false;
-    }
+/// A column, and the greatest value of it that a condition lets through.
+fn upper_bound(conjunct: &Expr) -> Option<(ColumnId, Operator, i64)> {
+    let (left, op, &Expr::Literal(ScalarValue::Int64(Some(bound)))) = conjunct.as_binary()? else { return None };
     let last = match op {
         Operator::LtEq | Operator::Eq => bound,
         Operator::Lt => bound.saturating_sub(1),
-        _ => return false,
+        _ => return None,
+    };
+    Some((ColumnId::of(left)?, op, last))
+}
+
+/// Makes a bound on a row's number the limit of its TopN. Tells whether that says all that it does.
+fn absorb_bound(top: &mut TopN, conjunct: &Expr) -> bool {
+    let Some((_, op, last)) = upper_bound(conjunct).filter(|(column, ..)| top.number == Some(*column)) else {
+        return false;
     };
     top.fetch = Some(top.fetch.unwrap_or(u64::MAX).min(last.max(0).unsigned_abs()));
-    op != Operator::Eq || bound <= 1
+    op != Operator::Eq || last <= 1
+}
+
+/// Notes a bound on a rank, past which no row need be ranked.
+fn note_limit(over: &mut Over, conjunct: &Expr) {
+    let is_own = |column: ColumnId| over.calls.iter().any(|(id, call)| *id == column && call.function.is_rank());
+    over.limit = over
+        .limit
+        .or(upper_bound(conjunct).filter(|(column, ..)| is_own(*column)).map(|(column, _, last)| (column, last)));
 }

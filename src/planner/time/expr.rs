@@ -36,6 +36,11 @@ pub fn span_of(value: &ScalarValue) -> Option<i64> {
     interval(value).filter(|(months, _)| *months == 0).map(|(_, span)| span)
 }
 
+/// The most that an interval can add to a time.
+pub fn longest_span_of(value: &ScalarValue) -> Option<i64> {
+    interval(value).map(|(months, span)| months * 31 * DAY + span)
+}
+
 /// The length by which an interval compares, in which a month is 30 days.
 pub fn length_of(value: &ScalarValue) -> Option<i64> {
     interval(value).map(|(months, span)| months * 30 * DAY + span)

@@ -7,25 +7,25 @@ use super::casts::{convert, normalise, require, settled};
 use super::compare::sort_key;
 use super::resolve::mismatch;
 use crate::common::error::{Error, Result};
-use crate::plan::functions::AGGREGATES;
+use crate::plan::functions::{AGGREGATES, COMPOSED_AGGREGATES, is_among};
 use crate::plan::{AggregateFunction, Expr};
 use crate::repr::types::{INTERVAL, NUMERIC, TIME};
 
 /// Known from other databases, so that they are refused as aggregates and not taken for misspellings.
-const UNSUPPORTED: &str = "any_value approx_distinct approx_median approx_percentile_cont array_agg bit_and bit_or \
-    bit_xor corr covar covar_pop covar_samp first_value grouping json_agg jsonb_agg last_value listagg median mode \
-    percentile_cont percentile_disc regr_intercept regr_r2 regr_slope string_agg";
+const UNSUPPORTED: &str = "approx_median approx_percentile_cont bit_and bit_or bit_xor corr covar covar_pop covar_samp \
+    regr_intercept regr_r2 regr_slope";
 
 pub fn is_aggregate(name: &str) -> bool {
-    AGGREGATES.iter().any(|known| known.names.contains(&name)) || UNSUPPORTED.split(' ').any(|known| known == name)
+    AGGREGATES.iter().any(|known| known.names.contains(&name))
+        || is_among(COMPOSED_AGGREGATES, name)
+        || UNSUPPORTED.split(' ').any(|known| known == name)
 }
 
 /// Also gives the first of its names.
 pub fn aggregate_named(name: &str) -> Result<(&'static str, AggregateFunction)> {
     let found = AGGREGATES.iter().find(|known| known.names.contains(&name));
-    found.map(|known| (known.names[0], known.function)).ok_or_else(|| {
-        let help = "the aggregates are count, sum, avg, min, max, stddev, variance, bool_and and bool_or";
-        Error::unsupported(format!("the aggregate {name}")).help(help)
+    found.map(|known| (known.names[0], known.function.clone())).ok_or_else(|| {
+        Error::unsupported(format!("the aggregate {name}")).help("SHOW FUNCTIONS lists those that there are")
     })
 }
 
@@ -44,7 +44,7 @@ pub(super) fn signature(
         Sum | Avg if argument.data_type == TIME => convert(argument, &INTERVAL)?,
         _ => normalise(argument)?,
     };
-    let result = match (function, &argument.data_type) {
+    let result = match (&function, &argument.data_type) {
         (Count, _) => DataType::Int64,
         (Min | Max, own) => own.clone(),
         (Sum | Avg, &INTERVAL) if is_distinct => {

@@ -1,16 +1,17 @@
 //! Calls that are written with brackets, and the few among them that are more than an overload.
 
 use arrow::datatypes::DataType;
-use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, Spanned};
+use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Spanned};
 
 use super::casts::{convert, written_cast};
 use super::compare::all_joined;
 use super::resolve::{Argument, by_datafusion, call, call_named, mismatch};
 use super::syntax::Typer;
-use super::{Typed, conditional, nested};
+use super::{Typed, column_type, conditional, nested};
 use crate::common::error::{Error, Result, refuse};
 use crate::common::sqlstate::SqlState;
 use crate::plan::{Function, Operator, functions};
+use crate::repr::json::Flavor;
 use crate::repr::types::{TIME, TIMESTAMP, timestamp_with_zone};
 use crate::repr::{ColumnType, Modifier};
 use crate::sql::{BETWEEN_SYMMETRIC, Name, function_name, plain_arguments};
@@ -22,9 +23,15 @@ impl Typer<'_> {
         refuse(&[
             (!matches!(written.parameters, FunctionArguments::None), "a function with two argument lists"),
             (matches!(written.args, FunctionArguments::Subquery(_)), &format!("{name} of a subquery")),
-            (name == "unnest", "UNNEST"),
         ])?;
-        let is_plain = list.is_none_or(|list| list.duplicate_treatment.is_none() && list.clauses.is_empty());
+        let returning = match list.map(|list| &list.clauses[..]) {
+            Some([FunctionArgumentClause::JsonReturningClause(clause)]) if name == "json_value" => {
+                Some(column_type(&clause.data_type)?)
+            }
+            _ => None,
+        };
+        let is_plain = list
+            .is_none_or(|list| list.duplicate_treatment.is_none() && (list.clauses.is_empty() || returning.is_some()));
         if !is_plain || written.filter.is_some() || written.null_treatment.is_some() || !written.within_group.is_empty()
         {
             return Err(Error::new(format!("{name} is not an aggregate, so it takes no DISTINCT, ORDER BY or FILTER")));
@@ -39,7 +46,10 @@ impl Typer<'_> {
             }
             (_, Some(arguments)) => {
                 let values = self.all(arguments.iter().copied())?;
-                self.call(&name, values)
+                self.call(&name, values).and_then(|value| match &returning {
+                    Some(wanted) => written_cast(value, wanted, false),
+                    None => Ok(value),
+                })
             }
             (_, None) => {
                 let arguments = list.iter().flat_map(|list| &list.args).map(|argument| self.argument(argument));
@@ -87,6 +97,15 @@ impl Typer<'_> {
             ("make_map", count) if count % 2 == 0 => {
                 let every_other = |first| nested::array(values.iter().skip(first).step_by(2).cloned().collect());
                 by_datafusion("map", vec![every_other(0)?, every_other(1)?])
+            }
+            ("json_value" | "json_query" | "json_exists", 2) => {
+                // Text that is not JSON has nothing at any path.
+                let jsonb = ColumnType { data_type: Flavor::Jsonb.data_type(), modifier: None };
+                values[0] = written_cast(values[0].clone(), &jsonb, false)?;
+                call(name, values)
+            }
+            _ if name.contains("json") => {
+                call(name, values.into_iter().map(nested::with_json_field_names).collect::<Result<_>>()?)
             }
             ("make_array" | "make_list", _) => nested::array(values),
             ("date", 1) => {

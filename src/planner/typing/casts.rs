@@ -13,7 +13,7 @@ use crate::repr::types::{NUMERIC, check_size, holds, is_exact, normalised, sql_n
 use crate::repr::{self, Coercion, ColumnType, Modifier, coercion, numeric};
 
 /// Without asking whether the cast is allowed here. An untyped literal that is no value of the type is refused at once.
-pub(super) fn convert(value: Typed, to: &DataType) -> Result<Typed> {
+pub fn convert(value: Typed, to: &DataType) -> Result<Typed> {
     if let Some(parameter) = &value.parameter {
         parameter.get_or_init(|| to.clone());
     }
@@ -70,7 +70,7 @@ pub(super) fn require(value: Typed, to: &DataType, place: &str) -> Result<Typed>
 }
 
 /// CAST or, unless `is_strict`, TRY_CAST.
-pub(super) fn written_cast(value: Typed, to: &ColumnType, is_strict: bool) -> Result<Typed> {
+pub fn written_cast(value: Typed, to: &ColumnType, is_strict: bool) -> Result<Typed> {
     let ColumnType { data_type, modifier } = to;
     if !value.is_untyped && coercion(&value.data_type, data_type).is_none() {
         let (from, to) = (sql_name(&value.data_type), sql_name(data_type));
@@ -98,6 +98,19 @@ pub(super) fn written_cast(value: Typed, to: &ColumnType, is_strict: bool) -> Re
         Some(Modifier::Fraction(digits)) => ("with_precision", digits.into()),
     };
     resolve::call(function, vec![converted, Typed::literal(i64::from(size))])
+}
+
+/// A JSON value as a column of a record. It is read from its text, unless that column holds JSON too.
+pub fn from_json(value: Typed, to: &ColumnType) -> Result<Typed> {
+    let text = resolve::call("#>>", vec![value.clone(), Typed::untyped("{}")])?;
+    if !repr::json::is_json(&to.data_type) {
+        return written_cast(text, to, true);
+    }
+    let value = written_cast(value, to, true)?;
+    Ok(Typed::new(
+        Expr::case(vec![(text.expr.is(crate::plan::Function::IsNotNull), value.expr)], None),
+        value.data_type,
+    ))
 }
 
 /// What CASE, UNION and the like give these values.
@@ -131,6 +144,7 @@ pub(super) fn wider(left: &DataType, right: &DataType) -> Option<DataType> {
     match (left, right) {
         _ if left == right => Some(left.clone()),
         (DataType::Null, other) | (other, DataType::Null) => Some(other.clone()),
+        _ if repr::json::is_json(left) || repr::json::is_json(right) => None,
         (DataType::List(left), DataType::List(right)) => {
             Some(DataType::new_list(wider(left.data_type(), right.data_type())?, true))
         }

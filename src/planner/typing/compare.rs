@@ -11,19 +11,26 @@ use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
 use crate::plan::{Expr, Function, Operator};
 use crate::planner::time::expr::{gap_as_bound, length_of};
-use crate::repr::types::{INTERVAL, TIMESTAMP, holds, is_exact, timestamp_with_zone};
+use crate::repr::json::Flavor;
+use crate::repr::needs_sort_key;
+use crate::repr::types::{TIMESTAMP, holds, is_exact, timestamp_with_zone};
 
 /// A shorter list is quicker to test one by one than to look up.
 const SHORT_LIST: usize = 3;
 /// How many parts a value may be copied into, when it is tested against each of a list.
 const MAX_COPIED_PARTS: usize = 100_000;
 
-/// Intervals compare by length, which is not how they are stored.
-pub(super) fn needs_sort_key(data_type: &DataType) -> bool {
-    holds(data_type, &|part| *part == INTERVAL)
+/// JSON is only text, in which equal values can be written in many ways.
+fn check_comparable(data_type: &DataType) -> Result<()> {
+    if holds(data_type, &|part| Flavor::of(part) == Some(Flavor::Json)) {
+        let error = Error::new("JSON values cannot be compared, grouped or sorted").of(SqlState::UnknownFunction);
+        return Err(error.help("cast them to JSONB"));
+    }
+    Ok(())
 }
 
 pub(super) fn sort_key(value: Typed) -> Result<Typed> {
+    check_comparable(&value.data_type)?;
     if needs_sort_key(&value.data_type) { call("sort_key", vec![value]) } else { Ok(value) }
 }
 
@@ -81,6 +88,7 @@ pub(super) fn compare(left: Typed, operator: Operator, right: Typed) -> Result<T
     }
     // Inside an array or a struct, NULL is greater than any value. Arrow has it less.
     if left.data_type.is_nested() && operator.is_comparison() && !matches!(operator, Operator::Eq | Operator::NotEq) {
+        check_comparable(&left.data_type)?;
         let order = call("compare", vec![left, right])?;
         return Ok(Typed::boolean(order.expr.test(operator, Expr::literal(0_i32))));
     }
@@ -124,7 +132,7 @@ pub(super) fn check_copies<'a>(values: impl IntoIterator<Item = &'a Typed>, copi
 }
 
 /// Rows compare field by field, and a NULL that is reached makes the outcome unknown.
-pub(super) fn compare_rows(left: Vec<Typed>, operator: Operator, right: Vec<Typed>) -> Result<Typed> {
+pub fn compare_rows(left: Vec<Typed>, operator: Operator, right: Vec<Typed>) -> Result<Typed> {
     if left.len() != right.len() {
         return Err(Error::new("rows of different lengths cannot be compared").of(SqlState::Syntax));
     }

@@ -47,7 +47,7 @@ fn with_one_zero(when: Expr) -> Expr {
     }
 }
 
-pub(super) fn coalesce(values: Vec<Typed>) -> Result<Typed> {
+pub fn coalesce(values: Vec<Typed>) -> Result<Typed> {
     let is_plain = values
         .iter()
         .skip(1)

@@ -7,12 +7,14 @@ mod aggregates;
 mod calls;
 mod casts;
 mod compare;
+mod composed;
 mod conditional;
 mod fold;
 mod literals;
 mod nested;
 mod parameters;
 mod resolve;
+mod sets;
 mod simplify;
 mod syntax;
 mod type_names;
@@ -24,14 +26,19 @@ use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use sqlparser::ast;
 
-use crate::common::error::{Error, Result};
+use crate::common::error::Result;
 use crate::plan::{AggregateFunction, Expr};
-use crate::sql::function_name;
 pub use aggregates::{aggregate_named, is_aggregate};
+pub use casts::{convert, from_json, written_cast};
+pub use compare::compare_rows;
+pub use composed::{Accumulated, AggregateUse, Aggregation, SortValue, collected, compose};
+pub use conditional::coalesce;
 pub use fold::{compile_constant, evaluate};
-pub use nested::{field_of, split_access};
+pub use nested::{field_of, named_struct, split_access};
 pub use parameters::needs_value;
-pub use syntax::comparison;
+pub use resolve::call;
+pub use sets::{Generated, generated};
+pub use syntax::{comparison, row_fields};
 pub use type_names::column_type;
 
 /// An expression and its type.
@@ -114,11 +121,6 @@ pub struct Postgres;
 
 impl Semantics for Postgres {
     fn scalar(&self, written: &ast::Expr, around: &mut dyn Surroundings) -> Result<Typed> {
-        // PostgreSQL makes rows of it, where DataFusion makes one array.
-        if matches!(written, ast::Expr::Function(call) if function_name(call) == "generate_series") {
-            let error = Error::unsupported("generate_series as a column");
-            return Err(error.help("range(start, stop) gives an array, without its stop"));
-        }
         let typed = syntax::Typer { around }.expr(written)?;
         parameters::check_typed_by_types(&typed.expr).map(|()| typed)
     }
@@ -140,7 +142,8 @@ impl Semantics for Postgres {
     }
 
     fn sort_key(&self, value: Typed) -> Result<Option<Expr>> {
-        compare::needs_sort_key(&value.data_type).then(|| Ok(compare::sort_key(value)?.expr)).transpose()
+        let is_needed = crate::repr::needs_sort_key(&value.data_type);
+        compare::sort_key(value).map(|key| is_needed.then_some(key.expr))
     }
 
     fn aggregate(&self, name: &str, argument: Typed, is_distinct: bool) -> Result<(AggregateFunction, Expr, DataType)> {

@@ -14,6 +14,7 @@ use super::resolve::{by_datafusion, call};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 use crate::plan::{Expr, Function};
+use crate::repr::json::is_json;
 use crate::repr::types::sql_name;
 
 pub(super) fn array(items: Vec<Typed>) -> Result<Typed> {
@@ -25,8 +26,22 @@ pub(super) fn array(items: Vec<Typed>) -> Result<Typed> {
     by_datafusion("make_array", unify(items, "ARRAY")?.0)
 }
 
-pub(super) fn named_struct(fields: Vec<(String, Typed)>) -> Result<Typed> {
+pub fn named_struct(fields: Vec<(String, Typed)>) -> Result<Typed> {
     by_datafusion("named_struct", fields.into_iter().flat_map(|(name, value)| [Typed::literal(name), value]).collect())
+}
+
+/// In JSON, PostgreSQL calls the fields of `ROW(a, b)` `f1` and `f2`.
+pub(super) fn with_json_field_names(value: Typed) -> Result<Typed> {
+    let DataType::Struct(fields) = &value.data_type else { return Ok(value) };
+    if matches!(value.expr, Expr::Column(_))
+        || fields.iter().enumerate().any(|(at, field)| *field.name() != format!("c{at}"))
+    {
+        return Ok(value);
+    }
+    let renamed =
+        fields.iter().zip(1..).map(|(field, number)| Field::new(format!("f{number}"), field.data_type().clone(), true));
+    let renamed = DataType::Struct(renamed.collect());
+    convert(value, &renamed)
 }
 
 /// In `o.items[1].name`, the names before the first bracket are a column's, as in `o.items`.
@@ -42,6 +57,10 @@ pub fn split_access<'a>(root: &ast::Expr, chain: &'a [AccessExpr]) -> (ast::Expr
 }
 
 pub fn field_of(value: Typed, name: &str) -> Result<Typed> {
+    if is_json(&value.data_type) {
+        let error = Error::new(format!("a value of type {} has no field `{name}`", sql_name(&value.data_type)));
+        return Err(error.of(SqlState::WrongKind).help(format!("write -> '{name}', or ->> '{name}' for its text")));
+    }
     let DataType::Struct(fields) = &value.data_type else {
         if matches!(value.data_type, DataType::Map(..)) {
             return item(value, Typed::untyped(name));
@@ -69,6 +88,10 @@ fn subscript(index: Typed) -> Result<Typed> {
 /// `value[index]`.
 pub(super) fn item(value: Typed, index: Typed) -> Result<Typed> {
     match (&value.data_type, index.expr.as_literal().and_then(ScalarValue::try_as_str)) {
+        (json, _) if is_json(json) => {
+            let step = convert(index, &DataType::Utf8)?;
+            call("#>", vec![value, array(vec![step])?])
+        }
         (DataType::Struct(_), Some(Some(name))) => field_of(value, name),
         (DataType::Map(..), _) => {
             call("array_item", vec![by_datafusion("map_extract", vec![value, index])?, Typed::literal(1_i64)])

@@ -16,6 +16,7 @@ use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
 use crate::plan::functions::{self, Body, Operand, Overload, TypePattern};
 use crate::plan::{Expr, Function};
+use crate::repr::json::is_json;
 use crate::repr::types::{INTERVAL, NUMERIC, check_size, is_exact, sql_name, timestamp_with_zone};
 use crate::repr::{Coercion, coercion};
 
@@ -132,6 +133,11 @@ fn choose(name: &str, arguments: &[Argument], narrows: bool) -> Option<Candidate
     let candidates = functions::overloads(name).iter().filter_map(|overload| Candidate::of(overload, arguments));
     let mut candidates: Vec<_> =
         candidates.filter(|candidate| candidate.accepts(arguments, is_operator, narrows)).collect();
+    // In `'5' - '3'`, nothing speaks of JSON.
+    if is_operator && arguments.iter().all(|argument| is_open(&argument.value)) {
+        let is_of_json = |pattern: &TypePattern| matches!(pattern, TypePattern::Exactly(own) if is_json(own));
+        candidates.retain(|candidate| !candidate.pairs(arguments).any(|(pattern, _)| is_of_json(pattern)));
+    }
     keep_best(&mut candidates, |candidate| usize::from(!candidate.overload.is_extension));
     let count = |candidate: &Candidate, test: &dyn Fn(&TypePattern, &Typed) -> bool| {
         candidate.pairs(arguments).filter(|(pattern, value)| test(pattern, value)).count()
@@ -169,7 +175,7 @@ fn choose(name: &str, arguments: &[Argument], narrows: bool) -> Option<Candidate
     candidates.into_iter().next()
 }
 
-pub(super) fn call(name: &str, values: Vec<Typed>) -> Result<Typed> {
+pub fn call(name: &str, values: Vec<Typed>) -> Result<Typed> {
     call_named(name, values.into_iter().map(|value| Argument { name: None, value }).collect())
 }
 

@@ -38,7 +38,7 @@ pub fn comparison(operator: &BinaryOperator) -> Option<Operator> {
 }
 
 /// The fields of `(a, b)` or `ROW(a, b)`.
-fn row_fields(written: &ast::Expr) -> Option<Vec<&ast::Expr>> {
+pub fn row_fields(written: &ast::Expr) -> Option<Vec<&ast::Expr>> {
     match unbracketed(written) {
         ast::Expr::Tuple(fields) => Some(fields.iter().collect()),
         ast::Expr::Function(call) if function_name(call) == "row" => plain_arguments(call),
@@ -280,7 +280,7 @@ impl Typer<'_> {
                 chain.iter().try_fold(root, |value, access| self.access(value, access))
             }
             Sql::GroupingSets(_) | Sql::Cube(_) | Sql::Rollup(_) => {
-                Err(Error::unsupported("GROUP BY with ROLLUP, CUBE or GROUPING SETS"))
+                Err(Error::new("ROLLUP, CUBE and GROUPING SETS belong in GROUP BY").of(SqlState::Syntax))
             }
             other => Err(Error::unsupported(format!(
                 "the expression {}",

@@ -5,13 +5,14 @@ use sqlparser::ast::{self, ArrayElemTypeDef, CharacterLength, ExactNumberInfo, T
 
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
+use crate::repr::json::Flavor;
 use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, check_size, timestamp_with_zone};
 use crate::repr::{ColumnType, Modifier};
 use crate::sql::Name;
 
 const MAX_DECIMAL_DIGITS: u64 = 38;
 const KNOWN: &str = "BOOLEAN, SMALLINT, INT, BIGINT, REAL, DOUBLE, DECIMAL, VARCHAR, BYTEA, UUID, DATE, TIME, TIMESTAMP, \
-    TIMESTAMPTZ, INTERVAL";
+    TIMESTAMPTZ, INTERVAL, JSON, JSONB";
 
 pub fn column_type(written: &ast::DataType) -> Result<ColumnType> {
     let found = unchecked(written)?;
@@ -51,6 +52,8 @@ fn unchecked(written: &ast::DataType) -> Result<ColumnType> {
         Sql::Bytea | Sql::Blob(_) | Sql::Bytes(_) | Sql::Varbinary(_) | Sql::Binary(None) => DataType::Binary,
         Sql::Custom(name, lengths) if lengths.is_empty() && name.to_string() == "bpchar" => DataType::Utf8,
         Sql::Uuid => UUID,
+        Sql::JSON => Flavor::Json.data_type(),
+        Sql::JSONB => Flavor::Jsonb.data_type(),
         Sql::Date => DataType::Date32,
         Sql::Time(digits, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => return time(TIME, digits),
         Sql::Timestamp(digits, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {

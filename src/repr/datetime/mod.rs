@@ -21,7 +21,7 @@ use arrow::datatypes::{
 
 pub use calendar::{TIMESTAMP_INFINITY, TIMESTAMP_NEG_INFINITY};
 pub use convert::{convert, round};
-pub use interval::{divide_interval, lengths};
+pub use interval::{divide_interval, lengths, parts, shift};
 pub use parse::{parse_date, parse_time, parse_timestamp, parse_timestamptz};
 pub use parse_interval::{parse_interval, qualified_interval};
 pub use unit::Unit;

@@ -17,7 +17,7 @@ use crate::common::sqlstate::SqlState;
 /// Arrow's offsets end at twice this.
 const MAX_TEXT_BYTES: usize = 1 << 30;
 
-pub(super) fn check_length(bytes: usize) -> Result<()> {
+pub fn check_length(bytes: usize) -> Result<()> {
     match bytes > MAX_TEXT_BYTES {
         true => Err(Error::new("these values would take more than 1 GiB as text").of(SqlState::OverLimit)),
         false => Ok(()),

@@ -9,12 +9,16 @@ mod write;
 use arrow::datatypes::DataType;
 use pgwire::api::Type;
 
+use crate::repr::json::{Flavor, is_json};
 use crate::repr::types::{NUMERIC, UUID, canonical};
 pub(super) use read::{literal, stand_in};
 pub(super) use write::Writer;
 
+/// The byte before the text, in JSONB's binary format.
+const JSONB_VERSION: u8 = 1;
+
 /// Each type, and that of an array of it.
-const ARRAYS: [(Type, Type); 17] = [
+const ARRAYS: [(Type, Type); 19] = [
     (Type::BOOL, Type::BOOL_ARRAY),
     (Type::BPCHAR, Type::BPCHAR_ARRAY),
     (Type::BYTEA, Type::BYTEA_ARRAY),
@@ -25,6 +29,8 @@ const ARRAYS: [(Type, Type); 17] = [
     (Type::INT4, Type::INT4_ARRAY),
     (Type::INT8, Type::INT8_ARRAY),
     (Type::INTERVAL, Type::INTERVAL_ARRAY),
+    (Type::JSON, Type::JSON_ARRAY),
+    (Type::JSONB, Type::JSONB_ARRAY),
     (Type::NUMERIC, Type::NUMERIC_ARRAY),
     (Type::TEXT, Type::TEXT_ARRAY),
     (Type::TIME, Type::TIME_ARRAY),
@@ -55,7 +61,10 @@ pub(super) fn of(data_type: &DataType) -> Type {
         DataType::Timestamp(_, None) => Type::TIMESTAMP,
         DataType::Timestamp(_, Some(_)) => Type::TIMESTAMPTZ,
         DataType::Interval(_) => Type::INTERVAL,
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+        json if Flavor::of(&json) == Some(Flavor::Jsonb) => Type::JSONB,
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _)
+            if !item.data_type().is_nested() || is_json(item.data_type()) =>
+        {
             let element = of(item.data_type());
             ARRAYS.into_iter().find(|(known, _)| *known == element).map_or(Type::JSON, |(_, array)| array)
         }

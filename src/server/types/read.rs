@@ -10,10 +10,11 @@ use pgwire::api::Type;
 
 use super::super::wire::utf8;
 use super::times::{DAY, DAYS_TO_2000, MICROS_TO_2000, shift_date, shift_timestamp};
-use super::{array, element_of, numeric};
+use super::{JSONB_VERSION, array, element_of, numeric};
 use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
 use crate::repr;
+use crate::repr::json::Flavor;
 use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, timestamp_with_zone};
 use crate::sql::Literal;
 
@@ -30,6 +31,8 @@ fn data_type(kind: &Type) -> Option<DataType> {
         Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME => DataType::Utf8,
         Type::BYTEA => DataType::Binary,
         Type::UUID => UUID,
+        Type::JSON => Flavor::Json.data_type(),
+        Type::JSONB => Flavor::Jsonb.data_type(),
         Type::DATE => DataType::Date32,
         Type::TIME => TIME,
         Type::TIMESTAMP => TIMESTAMP,
@@ -77,7 +80,7 @@ fn text_of(kind: &Type, bytes: &[u8]) -> Result<String> {
         Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::JSON | Type::UNKNOWN => {
             return Ok(utf8(bytes)?.into());
         }
-        Type::JSONB => return Ok(utf8(bytes.strip_prefix(&[1]).ok_or_else(malformed)?)?.into()),
+        Type::JSONB => return Ok(utf8(bytes.strip_prefix(&[JSONB_VERSION]).ok_or_else(malformed)?)?.into()),
         Type::NUMERIC => return numeric::read(bytes).ok_or_else(malformed),
         _ if let Some(element) = element_of(kind) => {
             let elements =

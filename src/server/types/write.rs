@@ -12,7 +12,7 @@ use bytes::{BufMut, BytesMut};
 use pgwire::api::Type;
 
 use super::times::{DAYS_TO_2000, MICROS_TO_2000, shift_date, shift_timestamp};
-use super::{array, element_of, numeric};
+use super::{JSONB_VERSION, array, element_of, numeric};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 use crate::format::text_encoder;
@@ -31,7 +31,7 @@ impl Writer {
     pub fn new(column: &ArrayRef, kind: &Type, is_binary: bool) -> Result<Self> {
         let value = match *kind {
             _ if column.data_type().is_null() => Box::new(|_, _: &mut BytesMut| None),
-            Type::JSON => of_texts(as_json(column)?, put_text),
+            Type::JSON if !repr::json::is_json(column.data_type()) => of_texts(as_json(column)?, put_text),
             _ if is_binary => in_binary(column, kind)?,
             _ => in_text(column, kind)?,
         };
@@ -87,6 +87,10 @@ fn in_binary(column: &ArrayRef, kind: &Type) -> Result<WriteValue> {
         Type::INT8 => of_numbers::<Int64Type>(column, |value, out| put(value.to_be_bytes(), out)),
         Type::FLOAT4 => of_numbers::<Float32Type>(column, |value, out| put(value.to_be_bytes(), out)),
         Type::FLOAT8 => of_numbers::<Float64Type>(column, |value, out| put(value.to_be_bytes(), out)),
+        Type::JSONB => Ok(of_texts(repr::to_text(column)?, |text, out| {
+            out.put_u8(JSONB_VERSION);
+            put_text(text, out);
+        })),
         Type::NUMERIC => Ok(of_texts(repr::to_text(column)?, numeric::write)),
         Type::TIME => of_numbers::<Time64MicrosecondType>(column, |micros, out| put(micros.to_be_bytes(), out)),
         Type::DATE => {

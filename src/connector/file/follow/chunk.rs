@@ -60,8 +60,8 @@ impl Chunk {
     }
 
     fn judge(&self, turn: Turn) -> Result<()> {
-        let time = Wanted::new(&self.request.schema, &[], self.request.wanted.event_time.as_slice())?;
-        let quiet = self.request.for_trial(time, true)?;
+        let Some(time) = self.request.wanted.event_time else { return Ok(()) };
+        let quiet = self.request.for_times(time)?;
         quiet.accept_parsed(self.parse(&quiet.wanted)?, &*self.records.origin(), Some(turn)).map(drop)
     }
 

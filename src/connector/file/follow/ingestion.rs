@@ -89,7 +89,14 @@ impl Ingestion {
 /// It skips nothing. A record that is bad as it is cut stops the shared tailer, and each query meets it for itself.
 fn shared_request(like: &Request, positions: &[usize], clock: Option<StreamClock>) -> Result<Arc<Request>> {
     let wanted = Wanted { event_time: like.wanted.event_time, ..Wanted::new(&like.schema, &[], positions)? };
-    Ok(Arc::new(Request { clock, base: like.base.clone(), part: like.part, ..like.for_trial(wanted, false)? }))
+    let computed_time = like.computed_time.clone();
+    Ok(Arc::new(Request {
+        clock,
+        computed_time,
+        base: like.base.clone(),
+        part: like.part,
+        ..like.for_trial(wanted, false)?
+    }))
 }
 
 fn subscriber(own: &Tailer, shared: &Tailer, tether: &Arc<Tether>) -> Subscriber {
