@@ -81,7 +81,8 @@ impl Activity<'_> {
             Operation::Aggregate(groups) => groups.emit == Emit::OnClose,
             Operation::Hold(threshold) => threshold.clock_lag.is_none(),
             Operation::MultiJoin(join) => join.inputs.iter().any(|input| input.store.time.is_searched),
-            other => matches!(other, Operation::Number(_)),
+            Operation::Over(over) => over.emit == Emit::OnClose,
+            other => matches!(other, Operation::Number(_) | Operation::Sessions(_)),
         };
         if let Some(slowest) = self.0.slowest().filter(|_| waits_for_time) {
             return Some(format!("waiting for time to pass in {}: {slowest}", slowest.stream));

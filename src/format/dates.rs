@@ -9,7 +9,7 @@ use super::spelling::Spelling;
 use super::values::Flaw;
 use crate::repr::datetime::{parse_date, parse_time, parse_timestamptz};
 use crate::repr::display::write_timestamp;
-use crate::repr::time::DAY;
+use crate::repr::time::{DAY, SECOND};
 
 pub(super) fn date(text: &str, spelling: &Spelling) -> Result<i32, Flaw> {
     match spelled(text, spelling) {
@@ -93,21 +93,51 @@ pub(super) fn in_iso_form(text: &str) -> Option<i64> {
     in_usual_form(text.as_bytes()).or_else(|| Some(string_to_datetime(&chrono::Utc, text).ok()?.timestamp_micros()))
 }
 
+/// Reads a column's times in the usual form. Neighbours mostly share their minute, which is then read once.
+#[derive(Default)]
+pub(super) struct UsualTimes(std::cell::Cell<Option<([u8; 16], i64)>>);
+
+impl UsualTimes {
+    #[inline(always)]
+    pub(super) fn read(&self, text: &[u8]) -> Option<i64> {
+        let (minute, rest) = text.split_first_chunk::<16>()?;
+        if let Some((_, start)) = self.0.get().filter(|(known, _)| known == minute)
+            && let [b':', tens @ b'0'..=b'5', units @ b'0'..=b'9', fraction @ ..] = rest
+        {
+            return Some(
+                start + i64::from((tens & 15) * 10 + (units & 15)) * SECOND + i64::from(micros_after(fraction)?),
+            );
+        }
+        let time = in_usual_form(text)?;
+        self.0.set(Some((*minute, time - time.rem_euclid(60 * SECOND))));
+        Some(time)
+    }
+}
+
+#[inline(always)]
+fn number(digits: &[u8]) -> Option<u32> {
+    digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit & 15)))
+}
+
+/// Of what follows the seconds.
+#[inline(always)]
+fn micros_after(rest: &[u8]) -> Option<u32> {
+    const UNITS: [u32; 6] = [100_000, 10_000, 1000, 100, 10, 1];
+    match rest.strip_suffix(b"Z").unwrap_or(rest) {
+        [] => Some(0),
+        [b'.', digits @ ..] => Some(UNITS.get(digits.len().checked_sub(1)?)? * number(digits)?),
+        _ => None,
+    }
+}
+
 /// Reads `2024-03-15 12:00:00.25` several times as fast as Arrow, which is left all other forms.
 fn in_usual_form(text: &[u8]) -> Option<i64> {
-    let number = |digits: &[u8]| {
-        digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit & 15)))
-    };
     let (whole @ [_, _, _, _, b'-', _, _, b'-', _, _, b' ' | b'T', _, _, b':', _, _, b':', _, _], rest) =
         text.split_first_chunk()?
     else {
         return None;
     };
-    let micros = match rest.strip_suffix(b"Z").unwrap_or(rest) {
-        [] => 0,
-        [b'.', digits @ ..] if (1..=6).contains(&digits.len()) => number(digits)? * 10_u32.pow(6 - digits.len() as u32),
-        _ => return None,
-    };
+    let micros = micros_after(rest)?;
     let pair = |at: usize| number(&whole[at..at + 2]);
     let day = NaiveDate::from_ymd_opt(number(&whole[..4])? as i32, pair(5)?, pair(8)?)?;
     Some(day.and_hms_micro_opt(pair(11)?, pair(14)?, pair(17)?, micros)?.and_utc().timestamp_micros())
@@ -215,7 +245,7 @@ mod tests {
 
     #[test]
     fn the_usual_form_is_read_as_arrow_reads_it() {
-        let (mut dice, mut read) = (SmallRng::seed_from_u64(1), 0);
+        let (mut dice, mut read, column) = (SmallRng::seed_from_u64(1), 0, UsualTimes::default());
         for _ in 0..20_000 {
             let mut text = b"2024-02-28T23:59:58.1234567"[..dice.random_range(17..=27)].to_vec();
             text.extend(dice.random_bool(0.2).then_some(b'Z'));
@@ -223,6 +253,7 @@ mod tests {
                 let at = dice.random_range(0..text.len());
                 text[at] = b"01234567890123 -:.x"[dice.random_range(0..19)];
             }
+            assert_eq!(column.read(&text), in_usual_form(&text));
             let Some(micros) = in_usual_form(&text) else { continue };
             let text = str::from_utf8(&text).unwrap();
             assert_eq!(string_to_datetime(&chrono::Utc, text).unwrap().timestamp_micros(), micros, "{text}");

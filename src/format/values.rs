@@ -135,7 +135,13 @@ impl Fields<'_> {
                 self.texts::<Time64MicrosecondType>(|text| dates::time(text).ok_or(Flaw::Invalid))
             }
             DataType::Timestamp(TimeUnit::Microsecond, _) => {
-                self.texts::<TimestampMicrosecondType>(|text| dates::timestamp(text, spelling))
+                let (bytes, usual) = (self.bytes, spelling.date_format.is_none().then(dates::UsualTimes::default));
+                let (values, nulls) =
+                    self.each(|span| usual.as_ref()?.read(span.text(bytes)), |text| dates::timestamp(text, spelling));
+                Arc::new(
+                    PrimitiveArray::<TimestampMicrosecondType>::new(values.into(), nulls)
+                        .with_data_type(self.data_type.clone()),
+                )
             }
             DataType::Interval(IntervalUnit::MonthDayNano) => self.texts::<IntervalMonthDayNanoType>(|text| {
                 // A bare number does not say what it counts.

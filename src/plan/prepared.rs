@@ -50,7 +50,7 @@ impl Plan {
     pub fn over_rows(&self, given: &RecordBatch) -> Result<Self> {
         if !self.is_reusable() {
             return Err(Error::unsupported(
-                "in RETURNING or ON CONFLICT, a subquery that reads a source or numbers rows",
+                "in RETURNING or ON CONFLICT, proctime() or a subquery that reads a source or numbers rows",
             ));
         }
         let mut plan = self.bind(&[])?;

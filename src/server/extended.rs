@@ -158,7 +158,7 @@ impl Connection {
             _ => (None, None),
         };
         match self.kept_plan(bound)? {
-            Some((kept, _)) if kept.write_command().is_some() => return Ok((None, None)),
+            Some((kept, _)) if kept.write_command().is_some() => return Ok((None, kept.returned_columns())),
             Some((kept, values)) => return self.run_kept(&kept, values).map(opened),
             None => {}
         }

@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion_common::ScalarValue;
 use sqlparser::ast::{self, AssignmentTarget, Expr, FromTable, ObjectName, SelectItem, SetExpr, Spanned, TableFactor};
 
-use super::columns::{compute_columns, spell_out_default, stored_items, with_defaults};
+use super::columns::{compute_columns, default_of, spell_out_default, stored_items, with_defaults};
 use super::inputs::column_positions;
 use super::returning::select_of;
 use super::upsert::OnConflict;
@@ -31,7 +31,7 @@ pub(super) struct Modification {
     table: Arc<Relation>,
     change: Change,
     on_conflict: Option<OnConflict>,
-    returning: Option<Plan>,
+    pub returning: Option<Plan>,
 }
 
 enum Change {
@@ -228,6 +228,14 @@ impl Session {
         let (name, alias) = insert_target(insert)?;
         let table = self.target(name, "INSERT")?.relation;
         let mut listed = inserted_columns(&insert.columns, &table)?;
+        // Without a list, the last columns can be left out if they have defaults.
+        if let Some(SetExpr::Values(values)) =
+            insert.source.as_ref().filter(|_| insert.columns.is_empty()).map(|source| &*source.body)
+            && let Some(given) = values.rows.first().map(|row| row.len())
+            && listed.iter().skip(given).all(|&column| default_of(&table, column).is_some())
+        {
+            listed.truncate(given);
+        }
         let completed = with_defaults(insert.source.as_deref(), &mut listed, &table)?;
         let source =
             completed.as_ref().or(insert.source.as_ref()).ok_or_else(|| Error::internal("an INSERT has no rows"))?;

@@ -88,6 +88,12 @@ impl KeptPlan {
         }
     }
 
+    /// Those of a write's RETURNING.
+    pub(crate) fn returned_columns(&self) -> Option<arrow::datatypes::SchemaRef> {
+        let Action::Modify(modification) = &self.action else { return None };
+        modification.returning.as_ref().map(super::rows::result_schema)
+    }
+
     /// Whether it is a write that may be over in a moment.
     pub(crate) fn is_small_write(&self, values: &[ScalarValue]) -> bool {
         let bytes = self.sql.len() + values.iter().map(ScalarValue::size).sum::<usize>();

@@ -75,6 +75,8 @@ pub(super) struct Grammar {
     pub parser: Parser<'static>,
     /// Where EMIT CHANGES stood, until a statement that allows it takes it.
     emit_changes: Option<Span>,
+    /// That of `INSERT INTO t AS alias`. sqlparser would also take the FROM of `INSERT INTO t FROM u` for one.
+    insert_alias: Option<ast::Ident>,
     end: Location,
 }
 
@@ -90,7 +92,14 @@ impl Grammar {
         }
         let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
         let emit_changes = streaming::rewrite_clauses(&mut tokens)?;
-        Ok(Self { parser: parser_of(tokens, operators), emit_changes, end })
+        let mut insert_alias = None;
+        if let [insert, _, _, keyword, TokenWithSpan { token: Token::Word(alias), span }, ..] = &tokens[..]
+            && (word(insert), word(keyword)) == ("INSERT".into(), "AS".into())
+        {
+            insert_alias = Some(alias.to_ident(*span));
+            tokens.drain(3..5);
+        }
+        Ok(Self { parser: parser_of(tokens, operators), emit_changes, insert_alias, end })
     }
 
     fn end(&mut self) -> Result<()> {
@@ -171,7 +180,11 @@ impl Grammar {
         let (first, span) = (word(&self.parser.peek_token()), self.parser.peek_token().span);
         if ["INSERT", "UPDATE", "DELETE"].contains(&first.as_str()) {
             return match self.run(Parser::parse_statement)? {
-                ast::Statement::Insert(insert) => Ok(Statement::Insert(Box::new(insert))),
+                ast::Statement::Insert(insert) => {
+                    let table_alias =
+                        self.insert_alias.take().map(|alias| ast::TableAliasWithoutColumns { explicit: true, alias });
+                    Ok(Statement::Insert(Box::new(ast::Insert { table_alias, ..insert })))
+                }
                 ast::Statement::Update(update) => Ok(Statement::Update(Box::new(update))),
                 ast::Statement::Delete(delete) => Ok(Statement::Delete(Box::new(delete))),
                 _ => Err(Error::unsupported(format!("this form of {first}"))),

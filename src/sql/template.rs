@@ -139,7 +139,11 @@ impl Template {
         for token in Tokenizer::new(&GenericDialect, text).tokenize_with_location().unwrap_or_default() {
             let takes = position.takes();
             position.pass(&token.token);
+            // A `?` after a value is JSON's operator.
             let Token::Placeholder(name) = &token.token else { continue };
+            if name == "?" {
+                continue;
+            }
             let start = characters.find(|(location, _)| *location == token.span.start).map(|(_, offset)| offset);
             match start.filter(|&start| text[start..].starts_with(name)).zip(parameter_number(name)) {
                 Some((start, number)) => places.push(Place { range: start..start + name.len(), number, takes }),

@@ -272,7 +272,7 @@ impl Aggregate {
         self.emptied = 0;
         for call in &mut self.calls {
             call.accumulator.retain(&live);
-            call.distinct.iter_mut().for_each(|distinct| distinct.renumber(&live));
+            call.distinct.iter_mut().try_for_each(|distinct| distinct.renumber(&live))?;
         }
         Ok(())
     }

@@ -109,11 +109,13 @@ pub const WINDOW_FUNCTIONS: &[(&str, &str)] = &[
 
 pub const SET_FUNCTIONS: &[(&str, &str)] = &[
     ("generate_series(start, stop, step = 1)", "Numbers or timestamps from a start to a stop."),
+    ("generate_subscripts(T[], integer)", "An array's positions, from 1."),
     ("json_array_elements(json)", "A JSON array's elements, as `value`."),
     ("json_array_elements_text(json)", "A JSON array's elements as text, as `value`."),
     ("json_each(json)", "A JSON object's members, as `key` and `value`."),
     ("json_each_text(json)", "A JSON object's members as text, as `key` and `value`."),
     ("json_object_keys(json)", "A JSON object's keys."),
+    ("json_to_record(json)", "A JSON object as one row, with the columns that its alias lists."),
     ("json_to_recordset(json)", "A JSON array's objects, with the columns that its alias gives types to."),
     ("jsonb_array_elements(jsonb)", "A JSON array's elements, as `value`."),
     ("jsonb_array_elements_text(jsonb)", "A JSON array's elements as text, as `value`."),
@@ -121,11 +123,13 @@ pub const SET_FUNCTIONS: &[(&str, &str)] = &[
     ("jsonb_each_text(jsonb)", "A JSON object's members as text, as `key` and `value`."),
     ("jsonb_object_keys(jsonb)", "A JSON object's keys."),
     ("jsonb_path_query(jsonb, text)", "The values at a path."),
+    ("jsonb_to_record(jsonb)", "A JSON object as one row, with the columns that its alias lists."),
     ("jsonb_to_recordset(jsonb)", "A JSON array's objects, with the columns that its alias gives types to."),
     (
         "range(start = 0, stop, step = 1)",
         "In FROM, the same as `generate_series`, without the stop. Anywhere else it gives an array.",
     ),
+    ("regexp_split_to_table(text, text)", "The parts between the matches of a regular expression."),
     ("string_to_table(text, text)", "The fields between delimiters."),
     (
         "unnest(T[]...)",

@@ -30,6 +30,8 @@ pub struct Decorrelator<'a> {
     /// Columns below this id belong to the queries around the subquery.
     pub first_own: ColumnId,
     pub outer: &'a Rel,
+    /// Only the outer rows that meet it need the subquery, which must raise no error for the others.
+    pub guard: Option<Expr>,
 }
 
 impl Decorrelator<'_> {
@@ -172,7 +174,14 @@ impl Decorrelator<'_> {
         let source =
             |&id: &ColumnId| if available.contains(&id) { id } else { define(self.columns, None, id.expr(), &mut far) };
         let keys = copies.iter().copied().zip(free.iter().map(source)).collect();
-        (self.outer.clone().map(far).under(Op::Aggregate { keys, calls: Vec::new() }), copies)
+        (
+            self.outer
+                .clone()
+                .filter(self.guard.iter().cloned().collect())
+                .map(far)
+                .under(Op::Aggregate { keys, calls: Vec::new() }),
+            copies,
+        )
     }
 
     /// `rel` for every value of the `free` columns, and the columns that hold that value.

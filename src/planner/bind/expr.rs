@@ -17,9 +17,9 @@ use crate::common::sqlstate::SqlState;
 use crate::common::work::check_cancelled;
 use crate::plan::functions::{WINDOW_FUNCTIONS, is_among};
 use crate::plan::{Expr, Parameter};
-use crate::planner::expr::{columns_in, conjuncts, define, type_of};
+use crate::planner::expr::{columns_in, conjuncts, define, is_fallible, type_of};
 use crate::planner::rel::{ColumnId, Rel};
-use crate::planner::time::expr::with_shifts;
+use crate::planner::time::expr::{reads_clock, with_shifts};
 use crate::planner::typing::{Surroundings, Typed, compare_rows, comparison, field_of, row_fields};
 use crate::repr::types::{TIMESTAMP, storable};
 use crate::sql::{Name, function_name, parameter_number};
@@ -120,6 +120,10 @@ impl Surroundings for Around<'_, '_, '_> {
             _ => return Ok(None),
         };
         value.map(Some)
+    }
+
+    fn guards(&mut self) -> &mut Vec<Expr> {
+        &mut self.binder.guards
     }
 
     fn clock(&mut self, function: &str) -> Result<Expr> {
@@ -307,12 +311,20 @@ impl Binder<'_> {
             let test = self.boolean(conjunct, clause, place, &mut rel)?;
             tests.extend(self.condition(test, &mut rel)?);
         }
+        let depth = self.guards.len();
+        // A migrated query must keep the domains that it had.
+        let can_guard = |test: &&Expr| {
+            self.semantics.has_postgres_names() && !is_fallible(test, &self.columns) && !reads_clock(test)
+        };
+        let guards: Vec<Expr> = tests.iter().filter(|_| !nested.is_empty()).filter(can_guard).cloned().collect();
+        self.guards.extend(guards);
         for conjunct in nested {
             if !self.subquery_filter(conjunct, place, &mut rel)? {
                 let test = self.boolean(conjunct, clause, place, &mut rel)?;
                 tests.extend(conjuncts(&self.simplify(test)?));
             }
         }
+        self.guards.truncate(depth);
         Ok(rel.filter(tests))
     }
 }

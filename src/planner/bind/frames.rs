@@ -11,7 +11,7 @@ use crate::plan::{FrameEdge, Operator, WindowFrame};
 use crate::planner::rel::{ColumnId, Rel};
 use crate::planner::time::expr::{longest_span_of, scaled, span_of};
 use crate::planner::typing::{SortValue, Typed, call, compare_rows, convert, evaluate};
-use crate::repr::time::{Scale, is_timestamp};
+use crate::repr::time::Scale;
 use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP};
 
 /// Where a bound lies: a frame cannot start at a later kind than it ends at.
@@ -23,6 +23,35 @@ fn kind(bound: &WindowFrameBound) -> i32 {
         WindowFrameBound::Following(Some(_)) => 1,
         WindowFrameBound::Following(None) => 2,
     }
+}
+
+fn offset_of(bound: &WindowFrameBound) -> Option<&ast::Expr> {
+    let (WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset)) = bound else { return None };
+    offset.as_deref()
+}
+
+/// One that holds a key, and the key plus or minus any of the offsets.
+fn range_type(key: &DataType, offsets: &[Typed]) -> Result<DataType> {
+    let are_all =
+        |test: fn(&DataType) -> bool| offsets.iter().all(|offset| offset.is_untyped || test(&offset.data_type));
+    Ok(match key {
+        DataType::Date32 => TIMESTAMP,
+        // A time of day would wrap around at midnight.
+        &TIME => INTERVAL,
+        own if own.is_temporal() => own.clone(),
+        own if own.is_floating() => DataType::Float64,
+        DataType::Int8 | DataType::Int16 | DataType::Int32
+            if are_all(|own| matches!(own, DataType::Int16 | DataType::Int32)) =>
+        {
+            DataType::Int64
+        }
+        own if own.is_integer() && are_all(DataType::is_integer) => DataType::Decimal128(38, 0),
+        own if own.is_numeric() => NUMERIC,
+        other => {
+            let message = format!("RANGE with an offset over a key of type {}", crate::repr::types::sql_name(other));
+            return Err(Error::unsupported(message).help("use ROWS"));
+        }
+    })
 }
 
 fn bad_offset() -> Error {
@@ -42,6 +71,14 @@ impl Binder<'_> {
         let end_bound = end_bound.as_ref().unwrap_or(&WindowFrameBound::CurrentRow);
         if kind(start_bound) > kind(end_bound).min(1) || kind(end_bound) == -2 {
             return Err(Error::new(format!("a frame cannot go from {start_bound} to {end_bound}")).of(SqlState::Syntax));
+        }
+        if let (WindowFrameUnits::Range, [(key, _)]) = (units, &mut *order) {
+            let offsets =
+                [start_bound, end_bound].into_iter().filter_map(offset_of).map(|offset| self.constant(offset));
+            let offsets = offsets.collect::<Result<Vec<_>>>()?;
+            if !offsets.is_empty() {
+                *key = convert(key.clone(), &range_type(&key.data_type, &offsets)?)?;
+            }
         }
         let mut edge = |bound: &WindowFrameBound| match (bound, units) {
             (WindowFrameBound::Preceding(None) | WindowFrameBound::Following(None), _) => Ok(FrameEdge::Unbounded),
@@ -72,30 +109,13 @@ impl Binder<'_> {
 
     fn range_edge(
         &mut self,
-        key: &mut Typed,
+        key: &Typed,
         offset: &ast::Expr,
         is_above: bool,
         rel: &mut Rel,
     ) -> Result<FrameEdge<ColumnId>> {
-        let (key_type, offset_type) = match &key.data_type {
-            DataType::Date32 => (TIMESTAMP, INTERVAL),
-            // A time of day would wrap around at midnight.
-            &TIME => (INTERVAL, INTERVAL),
-            own if is_timestamp(own) || *own == INTERVAL || own.is_temporal() => (own.clone(), INTERVAL),
-            own if own.is_floating() => (DataType::Float64, DataType::Float64),
-            DataType::Int8 | DataType::Int16 | DataType::Int32 => (DataType::Int64, DataType::Int32),
-            own if own.is_numeric() => (NUMERIC, NUMERIC),
-            other => {
-                let message =
-                    format!("RANGE with an offset over a key of type {}", crate::repr::types::sql_name(other));
-                return Err(Error::unsupported(message).help("use ROWS"));
-            }
-        };
-        let offset = self.constant(offset)?;
-        // A whole key can have any number for its offset.
-        let is_wider = offset_type == DataType::Int32 && !offset.is_untyped && offset.data_type != DataType::Int32;
-        let (key_type, offset_type) = if is_wider { (NUMERIC, NUMERIC) } else { (key_type, offset_type) };
-        *key = convert(key.clone(), &key_type)?;
+        let (key_type, offset) = (key.data_type.clone(), self.constant(offset)?);
+        let offset_type = if key_type.is_numeric() { key_type.clone() } else { INTERVAL };
         let length: ScalarValue = self.value_as(offset, &offset_type, "RANGE")?;
         let offset = Typed::literal(length.clone());
         let is_valid =

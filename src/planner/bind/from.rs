@@ -129,7 +129,15 @@ impl Binder<'_> {
         let Some(name) = name else { return Ok(Input { scope: self.scope_of(&bound, None), rel: bound.rel }) };
         self.name(&mut bound.rel, &name);
         hints.apply(&name, &mut bound.rel);
-        Ok(Input { scope: self.scope_with_row(&mut bound, &name)?, rel: bound.rel })
+        let mut scope = self.scope_with_row(&mut bound, &name)?;
+        // The whole row of a function that gives plain values is that value.
+        if let ([only, row], Some(_)) =
+            (&mut scope.columns[..], SetCall::of(factor).filter(SetCall::gives_plain_values))
+            && row.is_row
+        {
+            row.sources = only.sources.clone();
+        }
+        Ok(Input { scope, rel: bound.rel })
     }
 
     /// A table's whole row is computed below any join, so that it is NULL where the table is padding.

@@ -8,11 +8,13 @@ use arrow::datatypes::DataType;
 use sqlparser::ast::{self, GroupByWithModifier};
 
 use super::Binder;
+use super::from::Input;
 use super::items::tuple_fields;
 use super::values::one_row;
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 use crate::plan::{Expr, Function};
+use crate::planner::expr::define;
 use crate::planner::rel::{Call, ColumnId, Op, Rel, Unnest};
 use crate::planner::typing::Typed;
 use crate::sql::{function_name, plain_arguments};
@@ -112,6 +114,20 @@ pub(super) fn grouping_bits(sets: &Sets, keys: &[usize], number: Option<ColumnId
 }
 
 impl Binder<'_> {
+    /// A subquery can give one column under two names, of which a set may have just one.
+    pub(super) fn tell_columns_apart(&mut self, input: &mut Input) {
+        let (mut seen, mut copies) = (BTreeSet::new(), Vec::new());
+        for column in input.scope.columns.iter_mut().filter(|column| !column.is_joined) {
+            if let [source] = &mut column.sources[..]
+                && let Some(id) = ColumnId::of(&source.expr)
+                && !seen.insert(id)
+            {
+                source.expr = define(&mut self.columns, Some(column.name.clone()), id.expr(), &mut copies).expr();
+            }
+        }
+        input.rel = input.rel.take().map(copies);
+    }
+
     /// Changes the `keys` and the `calls` to read the rows of all sets, and gives the column of a set's number.
     pub(super) fn for_each_set(
         &mut self,

@@ -74,8 +74,8 @@ impl Binder<'_> {
             return Err(Error::new("the table of a RIGHT or FULL join cannot read the tables before it"));
         }
         let ties;
-        (*right, ties) =
-            Decorrelator { columns: &mut self.columns, first_own, outer: left }.decorrelate(right.take())?;
+        (*right, ties) = Decorrelator { columns: &mut self.columns, first_own, outer: left, guard: None }
+            .decorrelate(right.take())?;
         Ok(ties)
     }
 

@@ -97,6 +97,8 @@ pub struct Binder<'a> {
     bare_names: HashSet<String>,
     /// The fields of structs that are event times, and the columns in which their scans give them.
     nested_times: Vec<(Expr, ColumnId)>,
+    /// A subquery that is now met is needed only for the rows that meet these.
+    guards: Vec<Expr>,
     /// What the bodies of SQL functions have added.
     expanded_terms: usize,
 }
@@ -118,6 +120,7 @@ impl<'a> Binder<'a> {
             sharing: sharing::Sharing::default(),
             bare_names: HashSet::new(),
             nested_times: Vec::new(),
+            guards: Vec::new(),
             expanded_terms: 0,
         }
     }

@@ -64,6 +64,15 @@ struct BoundWindow {
     frame: WindowFrame<ColumnId>,
 }
 
+pub(super) fn check_takes_over(call: &ast::Function) -> Result<()> {
+    let name = function_name(call);
+    if is_aggregate(&name) || is_among(WINDOW_FUNCTIONS, &name) {
+        return Ok(());
+    }
+    let error = Error::new(format!("{name} is neither a window function nor an aggregate, so it takes no OVER"));
+    Err(error.of(SqlState::WrongKind).help("SHOW FUNCTIONS lists those that there are").at(call.name.span()))
+}
+
 fn ignores_nulls(call: &ast::Function) -> Result<bool> {
     let mut treatment = call.null_treatment;
     if let FunctionArguments::List(list) = &call.args {
@@ -158,13 +167,8 @@ impl Binder<'_> {
         rel: &mut Rel,
     ) -> Result<Typed> {
         let name = function_name(call);
-        if is_aggregate(&name) && !is_among(WINDOW_FUNCTIONS, &name) {
-            return self.windowed_aggregate(call, window, added, place, rel);
-        }
         if !is_among(WINDOW_FUNCTIONS, &name) {
-            let error =
-                Error::new(format!("{name} is neither a window function nor an aggregate, so it takes no OVER"));
-            return Err(error.of(SqlState::WrongKind).help("SHOW FUNCTIONS lists those that there are"));
+            return self.windowed_aggregate(call, window, added, place, rel);
         }
         let skips_nulls = ignores_nulls(call)?;
         let malformed = || {
@@ -297,6 +301,9 @@ impl Binder<'_> {
     /// A constant. No partition has as many rows as it is cut down to, so sums of it cannot overflow.
     pub(super) fn whole_number(&mut self, written: &ast::Expr, owner: &str) -> Result<Option<i64>> {
         const FARTHEST: i64 = 1 << 48;
+        if super::scope::name_parts(written).is_some() {
+            return Err(Error::unsupported(format!("a column where {owner} takes a constant")));
+        }
         let value = self.constant(written)?;
         Ok(match self.value_as(value, &DataType::Int64, owner)? {
             ScalarValue::Int64(number) => number.map(|number| number.clamp(-FARTHEST, FARTHEST)),

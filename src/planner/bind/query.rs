@@ -126,7 +126,9 @@ impl Binder<'_> {
         check_cancelled()?;
         refuse_clauses(query)?;
         let known = self.common_tables.len();
+        let guards = std::mem::take(&mut self.guards);
         let bound = stacker::maybe_grow(256 << 10, 4 << 20, || self.within_with(query, known));
+        self.guards = guards;
         self.common_tables.truncate(known);
         bound
     }

@@ -11,8 +11,9 @@ use super::grouped_windows::as_group_window;
 use super::grouping_sets::written_sets;
 use super::groups::{Grouping, Keys, find_calls, is_aggregate_call, without_aggregates};
 use super::items::{Item, Source};
+use super::over::check_takes_over;
 use super::query::{Key, Results, key, order_keys, position};
-use super::set_functions::gives_rows;
+use super::set_functions::set_calls;
 use super::{Binder, Bound, Output, items};
 use crate::common::error::{Error, Result, refuse};
 use crate::plan::Expr;
@@ -86,7 +87,12 @@ fn group_keys<'q>(
 impl Binder<'_> {
     pub(super) fn select(&mut self, select: &Select, order_by: Option<&ast::OrderBy>) -> Result<Bound> {
         refuse_clauses(select)?;
-        let input = self.from(select)?;
+        let mut input = self.from(select)?;
+        if let GroupByExpr::Expressions(keys, modifiers) = &select.group_by
+            && written_sets(keys, modifiers)?.len() > 1
+        {
+            self.tell_columns_apart(&mut input);
+        }
         self.select_from(input, select, order_by)
     }
 
@@ -116,11 +122,13 @@ impl Binder<'_> {
                 above.extend(spec.partition_by.iter().chain(spec.order_by.iter().map(|key| &key.expr)));
             }
         }
+        let windows = calls_in(above.iter().copied(), |call| call.over.is_some());
+        windows.iter().try_for_each(check_takes_over)?;
         let aggregates = calls_in(above.iter().copied(), is_aggregate_call);
         let keys = group_keys(select, &items, input)?;
         let [grouped_sets, sets] =
             [keys.iter().flatten().flatten().filter_map(|(written, _)| *written).collect(), above.clone()]
-                .map(|clauses| if results.is_postgres { calls_in(clauses, gives_rows) } else { Vec::new() });
+                .map(|clauses| if results.is_postgres { set_calls(clauses) } else { Vec::new() });
         let mut in_keys = CallValues::new();
         self.listed_sets(&grouped_sets, &mut in_keys, input, &mut rel)?;
         let input = ExprContext { calls: Some(&in_keys), ..input };
@@ -132,7 +140,6 @@ impl Binder<'_> {
         let aliasing = ExprContext { items: &items, prefers_aliases: !results.is_postgres, ..grouped };
         rel = self.filter(rel, (select.having.as_ref(), "HAVING"), Vec::new(), aliasing)?;
 
-        let windows = calls_in(above, |call| call.over.is_some());
         if windows.is_empty() && select.qualify.is_some() {
             return Err(Error::new("QUALIFY needs a window function").help("use WHERE or HAVING"));
         }

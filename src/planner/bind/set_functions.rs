@@ -29,6 +29,10 @@ pub(super) struct SetCall<'q> {
 }
 
 impl<'q> SetCall<'q> {
+    pub fn gives_plain_values(&self) -> bool {
+        !self.name.contains("_to_record")
+    }
+
     pub fn of(factor: &'q TableFactor) -> Option<Self> {
         let (name, arguments, with_ordinality, alias) = match factor {
             TableFactor::UNNEST { alias, array_exprs, with_offset: false, with_ordinality, .. } => {
@@ -59,6 +63,25 @@ impl<'q> SetCall<'q> {
 pub(super) fn gives_rows(call: &ast::Function) -> bool {
     let name = function_name(call);
     call.over.is_none() && name != "range" && is_among(SET_FUNCTIONS, &name)
+}
+
+/// The calls in these clauses that give rows. Where only an array can stand, `generate_series` gives one.
+pub(super) fn set_calls<'q>(clauses: impl IntoIterator<Item = &'q ast::Expr>) -> Vec<ast::Function> {
+    let takes_array = |call: &ast::Function| {
+        let name = function_name(call);
+        ["array_", "list_", "cardinality", "unnest"].iter().any(|start| name.starts_with(start)) && name != "array_agg"
+    };
+    let (mut calls, mut of_arrays) = (Vec::new(), Vec::new());
+    for clause in clauses {
+        find_calls(clause, gives_rows, &mut calls);
+        find_calls(clause, takes_array, &mut of_arrays);
+    }
+    let is_array = |call: &ast::Function| {
+        let is_first = |outer| matches!(plain_arguments(outer).as_deref(), Some([ast::Expr::Function(first), ..]) if first == call);
+        function_name(call) == "generate_series" && of_arrays.iter().any(is_first)
+    };
+    calls.retain(|call| !is_array(call));
+    calls
 }
 
 impl Binder<'_> {
@@ -124,7 +147,9 @@ impl Binder<'_> {
                     .into_iter()
                     .flatten()
                     .for_each(|argument| find_calls(argument, gives_rows, &mut inner));
-                if inner.iter().all(|inner| values.contains_key(inner)) && !ready.contains(&call) {
+                if inner.iter().all(|inner| values.contains_key(inner) || !calls.contains(inner))
+                    && !ready.contains(&call)
+                {
                     ready.push(call);
                 }
             }
@@ -132,7 +157,7 @@ impl Binder<'_> {
             let place = ExprContext { calls: Some(values), ..place };
             let arguments = |call: &&ast::Function| {
                 let name = function_name(call);
-                refuse(&[(name.ends_with("recordset"), &format!("{name} outside FROM"))])?;
+                refuse(&[(name.contains("_to_record"), &format!("{name} outside FROM"))])?;
                 self.set_arguments(&name, plain_arguments(call).as_deref(), place, rel)
             };
             let bound = ready.iter().map(arguments).collect::<Result<_>>()?;
@@ -161,7 +186,7 @@ impl Binder<'_> {
         let (results, number) = self.side_by_side(vec![bound], &mut rel)?;
         let given = alias.map_or(&[][..], |alias| &alias.columns);
         let mut columns = results.concat();
-        if call_of.name.ends_with("recordset") {
+        if call_of.name.contains("_to_record") {
             columns = record_columns(&columns[0].1, given)?;
         } else if given.len() != columns.len() + usize::from(call_of.with_ordinality) {
             // Unless an alias gives each just one name.

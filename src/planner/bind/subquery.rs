@@ -12,7 +12,7 @@ use super::{Binder, Bound};
 use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
 use crate::plan::{AggregateFunction, Builtin, Expr, Function, Operator};
-use crate::planner::expr::{columns_in, conjuncts, substitute};
+use crate::planner::expr::{columns_in, conjuncts, is_fallible, substitute};
 use crate::planner::rel::{Call, ColumnId, JoinKind, Op, Rel};
 use crate::planner::typing::{Typed, coalesce, collected, comparison, row_fields};
 use crate::sql::function_name;
@@ -140,7 +140,19 @@ impl Binder<'_> {
     }
 
     fn decorrelated(&mut self, nested: Nested, outer: &Rel) -> Result<(Rel, Vec<Expr>)> {
-        Decorrelator { columns: &mut self.columns, first_own: nested.first_own, outer }.decorrelate(nested.bound.rel)
+        let guard = self.guard_over(outer)?;
+        Decorrelator { columns: &mut self.columns, first_own: nested.first_own, outer, guard }
+            .decorrelate(nested.bound.rel)
+    }
+
+    /// Of the guards, those that can be tested on these rows. Each may rely on those before it, as in a CASE.
+    fn guard_over(&self, rel: &Rel) -> Result<Option<Expr>> {
+        let columns = if self.guards.is_empty() { return Ok(None) } else { rel.columns() };
+        let usable =
+            self.guards.iter().take_while(|guard| !guard.is_volatile() && columns_in([*guard]).is_subset(&columns));
+        let fails =
+            usable.map(|guard| (guard.clone().is(Function::IsNotTrue), Expr::literal(false))).collect::<Vec<_>>();
+        (!fails.is_empty()).then(|| self.simplify(Expr::case(fails, Some(Expr::literal(true))))).transpose()
     }
 
     /// Joins `rel` to a subquery that is a whole conjunct of WHERE, and tells whether it was one.
@@ -270,7 +282,9 @@ impl Binder<'_> {
             above.push(aggregate.op);
             aggregate = aggregate.inputs.remove(0);
         }
-        let mut decorrelator = Decorrelator { columns: &mut self.columns, first_own: nested.first_own, outer: rel };
+        let guard = self.guard_over(rel)?;
+        let mut decorrelator =
+            Decorrelator { columns: &mut self.columns, first_own: nested.first_own, outer: rel, guard: guard.clone() };
         let (right, on, counts) = decorrelator.group_by_outer_row(aggregate)?;
         let kind = if on.is_empty() { JoinKind::Inner } else { JoinKind::Left };
         *rel = rel.take().join(kind, right, on).map(counts);
@@ -278,6 +292,15 @@ impl Binder<'_> {
         for op in above.into_iter().rev() {
             match op {
                 Op::Filter(conjuncts, _) => having.extend(conjuncts),
+                Op::Map(mut computed) if let Some(guard) = &guard => {
+                    for (_, value) in computed.iter_mut().filter(|(_, value)| {
+                        is_fallible(value, &self.columns)
+                            && !columns_in([value]).iter().all(|&id| id >= nested.first_own)
+                    }) {
+                        *value = Expr::case(vec![(guard.clone(), value.clone())], None);
+                    }
+                    *rel = rel.take().map(computed);
+                }
                 map => *rel = rel.take().under(map),
             }
         }

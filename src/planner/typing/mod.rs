@@ -77,6 +77,9 @@ pub trait Surroundings {
     /// The value of a part that is a column, an aggregate, a window function, a subquery or a parameter.
     fn operand(&mut self, part: &ast::Expr) -> Result<Option<Typed>>;
 
+    /// The conditions under which the part that is being typed is evaluated, to which a CASE adds its own.
+    fn guards(&mut self) -> &mut Vec<Expr>;
+
     /// The present as a TIMESTAMP, for the function of this name.
     fn clock(&mut self, function: &str) -> Result<Expr>;
 }

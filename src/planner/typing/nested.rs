@@ -32,16 +32,28 @@ pub fn named_struct(fields: Vec<(String, Typed)>) -> Result<Typed> {
 
 /// In JSON, PostgreSQL calls the fields of `ROW(a, b)` `f1` and `f2`.
 pub(super) fn with_json_field_names(value: Typed) -> Result<Typed> {
-    let DataType::Struct(fields) = &value.data_type else { return Ok(value) };
-    if matches!(value.expr, Expr::Column(_))
-        || fields.iter().enumerate().any(|(at, field)| *field.name() != format!("c{at}"))
-    {
-        return Ok(value);
+    fn renamed(own: &DataType) -> DataType {
+        match own {
+            DataType::Struct(fields)
+                if fields.iter().enumerate().all(|(at, field)| *field.name() == format!("c{at}")) =>
+            {
+                DataType::Struct(
+                    fields
+                        .iter()
+                        .zip(1..)
+                        .map(|(field, number)| Field::new(format!("f{number}"), renamed(field.data_type()), true))
+                        .collect(),
+                )
+            }
+            DataType::List(item) => {
+                DataType::List(item.as_ref().clone().with_data_type(renamed(item.data_type())).into())
+            }
+            other => other.clone(),
+        }
     }
-    let renamed =
-        fields.iter().zip(1..).map(|(field, number)| Field::new(format!("f{number}"), field.data_type().clone(), true));
-    let renamed = DataType::Struct(renamed.collect());
-    convert(value, &renamed)
+    let wanted = renamed(&value.data_type);
+    let is_declared = matches!((&value.expr, &value.data_type), (Expr::Column(_), DataType::Struct(_)));
+    if is_declared || wanted == value.data_type { Ok(value) } else { convert(value, &wanted) }
 }
 
 /// In `o.items[1].name`, the names before the first bracket are a column's, as in `o.items`.

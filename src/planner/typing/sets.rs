@@ -6,6 +6,7 @@ use super::Typed;
 use super::casts::{convert, normalise};
 use super::resolve::{by_datafusion, call, mismatch};
 use crate::common::error::Result;
+use crate::repr::json::Flavor;
 use crate::repr::types::{INTERVAL, TIMESTAMP, timestamp_with_zone};
 
 /// One column of such a function.
@@ -27,6 +28,14 @@ pub fn generated(name: &str, arguments: Vec<Typed>) -> Result<Vec<(Option<&'stat
         "unnest" if !arguments.is_empty() => {
             arguments.into_iter().map(|list| Ok((None, Generated::Items(flattened(list)?)))).collect::<Result<_>>()?
         }
+        "regexp_split_to_table" => vec![(None, items("regexp_split_to_array")?)],
+        "generate_subscripts" if arguments.len() == 2 => {
+            vec![(None, series(name, vec![Typed::literal(1_i32), call("array_length", arguments)?])?)]
+        }
+        "to_record" if arguments.len() == 1 => vec![(
+            None,
+            Generated::Items(super::nested::array(vec![convert(arguments[0].clone(), &Flavor::Jsonb.data_type())?])?),
+        )],
         "string_to_table" => vec![(None, items("string_to_array")?)],
         "each" | "each_text" => {
             vec![(Some("key"), items(&format!("{flavor}_object_keys"))?), (Some("value"), items(name)?)]

@@ -153,9 +153,22 @@ impl Typer<'_> {
             Sql::AllOp { left, compare_op, right } => self.quantified(left, compare_op, right, Operator::And),
             Sql::Case { operand, conditions, else_result, .. } => {
                 let operand = self.optional(operand.as_deref())?;
-                let branches = conditions.iter().map(|it| Ok((self.expr(&it.condition)?, self.expr(&it.result)?)));
-                let branches = branches.collect::<Result<_>>()?;
-                conditional::case(operand, branches, self.optional(else_result.as_deref())?)
+                let (mut branches, depth) = (Vec::new(), self.around.guards().len());
+                for branch in conditions {
+                    let when = self.expr(&branch.condition)?;
+                    let test = match &operand {
+                        Some(operand) => compare(operand.clone(), Operator::Eq, when.clone()),
+                        None => require(when.clone(), &DataType::Boolean, "WHEN"),
+                    };
+                    let test = test.map_or(Expr::literal(true), |test| test.expr);
+                    self.around.guards().push(test.clone().is(Function::IsTrue));
+                    branches.push((when, self.expr(&branch.result)?));
+                    self.around.guards().pop();
+                    self.around.guards().push(test.is(Function::IsNotTrue));
+                }
+                let otherwise = self.optional(else_result.as_deref())?;
+                self.around.guards().truncate(depth);
+                conditional::case(operand, branches, otherwise)
             }
             Sql::Function(function) => self.function(function),
             Sql::Collate { expr, collation } => match collation.to_string().trim_matches('"') {

@@ -81,7 +81,7 @@ pub fn round(array: &ArrayRef, digits: u8) -> Result<ArrayRef> {
         TIME => time_column(counts(array).unary(|time| nearest(time.into(), step) as i64), &TIME),
         DataType::Timestamp(..) => {
             let origin = i128::from(YEAR_2000);
-            let rounded = |timestamp: i64| match is_finite(timestamp) {
+            let rounded = |timestamp: i64| match is_finite(timestamp) && timestamp % step != 0 {
                 true => checked_timestamp(origin + nearest(i128::from(timestamp) - origin, step)),
                 false => Ok(timestamp),
             };

@@ -79,6 +79,7 @@ pub(super) fn unbounded_notice(plan: &Plan) -> Option<String> {
             format!("state is unbounded: the join keeps the rows of {kept}; bound it by time (WITHIN, BETWEEN, AS OF) or set a ttl")
         }
         Operation::Upsert { .. } => "state is unbounded: a row is kept for every key; have the source delete old keys".into(),
+        Operation::Over(_) => "state is unbounded: a window function keeps every row; order it by an event time, with a frame that ends".into(),
         _ => "state is unbounded: every group is kept; group by a TUMBLE or HOP window on a WATERMARK, or read RECENT rows".into(),
     })
 }

@@ -67,12 +67,20 @@ pub(super) fn write_each<'a, T: Input<'a>>(
     let patterns = call.read::<&str>(1);
     let mut compiled = Memo::new();
     let mut texts = StringBuilder::new();
-    let mut text = String::new();
+    // A stream's neighbouring rows are mostly of one second, and so of one text.
+    let (mut text, mut written) = (String::new(), None);
     for row in 0..call.rows {
         match (values.get(row).map(&moment).transpose()?, patterns.get(row)) {
             (Some(moment), Some(pattern)) if moment.is_finite() && !pattern.is_empty() => {
-                text.clear();
-                compiled.get(pattern, |pattern| Pattern::for_writing(pattern, dialect))?.write(&mut text, moment)?;
+                let compile =
+                    |pattern: &str| Pattern::for_writing(pattern, dialect).map(|own| (own.shows_fraction(), own));
+                let (shows_fraction, own) = compiled.get(pattern, compile)?;
+                let second = moment.second().filter(|_| !*shows_fraction).map(|second| (second, pattern));
+                if second.is_none() || written != second {
+                    text.clear();
+                    own.write(&mut text, moment)?;
+                    written = second;
+                }
                 texts.append_value(&text);
             }
             _ => texts.append_null(),

@@ -15,12 +15,12 @@ use crate::repr::json::{Flavor, Node};
 pub(super) fn overloads(flavor: Flavor) -> Vec<Overload> {
     let json = flavor.name();
     vec![
-        function(format!("->({json}, text) -> {json}"), member),
-        function(format!("->({json}, bigint) -> {json}"), element),
-        function(format!("->>({json}, text) -> text"), member),
-        function(format!("->>({json}, bigint) -> text"), element),
-        function(format!("#>({json}, text[]) -> {json}"), at_path),
-        function(format!("#>>({json}, text[]) -> text"), at_path),
+        function(format!("->({json}, text) -> {json}"), member).infallible(),
+        function(format!("->({json}, bigint) -> {json}"), element).infallible(),
+        function(format!("->>({json}, text) -> text"), member).infallible(),
+        function(format!("->>({json}, bigint) -> text"), element).infallible(),
+        function(format!("#>({json}, text[]) -> {json}"), at_path).infallible(),
+        function(format!("#>>({json}, text[]) -> text"), at_path).infallible(),
         function(format!("{json}_extract_path({json}, text...) -> {json}"), at_steps).about("The same as `#>`."),
         function(format!("{json}_extract_path_text({json}, text...) -> text"), at_steps).about("The same as `#>>`."),
         function(format!("{json}_typeof({json}) -> text"), |all| {
@@ -46,9 +46,9 @@ pub(super) fn of_jsonb() -> Vec<Overload> {
     vec![
         containing("@>(jsonb, jsonb) -> boolean", |all| all.map2(contains)),
         containing("<@(jsonb, jsonb) -> boolean", |all| all.map2(|inner, outer| contains(outer, inner))),
-        function("?(jsonb, text) -> boolean", has_key),
-        function("?|(jsonb, text[]) -> boolean", |all| has_keys(all, false)),
-        function("?&(jsonb, text[]) -> boolean", |all| has_keys(all, true)),
+        function("?(jsonb, text) -> boolean", has_key).infallible(),
+        function("?|(jsonb, text[]) -> boolean", |all| has_keys(all, false)).infallible(),
+        function("?&(jsonb, text[]) -> boolean", |all| has_keys(all, true)).infallible(),
         function("jsonb_exists(jsonb, text) -> boolean", has_key)
             .about("The same as `?`, which some drivers take for a parameter."),
         function("jsonb_exists_any(jsonb, text[]) -> boolean", |all| has_keys(all, false)).about("The same as `?|`."),

@@ -36,7 +36,18 @@ pub(super) fn overloads() -> Vec<Overload> {
 
 /// An empty delimiter parts nothing.
 fn fields<'a>(text: &'a str, delimiter: &'a str) -> impl Iterator<Item = &'a str> {
-    text.splitn(if delimiter.is_empty() { 1 } else { usize::MAX }, delimiter)
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let text = rest.take()?;
+        let end = match *delimiter.as_bytes() {
+            [] => None,
+            // Preparing a search would take longer than a short field does.
+            [only] => text.bytes().position(|byte| byte == only),
+            _ => text.find(delimiter),
+        };
+        rest = end.map(|end| &text[end + delimiter.len()..]);
+        Some(&text[..end.unwrap_or(text.len())])
+    })
 }
 
 fn split_part<'a>(text: &'a str, delimiter: &'a str, position: i64) -> Result<&'a str> {

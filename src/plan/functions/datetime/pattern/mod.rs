@@ -17,6 +17,7 @@ use crate::common::text::shorten;
 use crate::repr::datetime::Zone;
 use crate::repr::datetime::calendar::{checked_date, is_finite, timestamp_at};
 use crate::repr::datetime::interval::Interval;
+use crate::repr::time::SECOND;
 
 /// The language that a function expects.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,6 +36,15 @@ pub enum Moment {
 }
 
 impl Moment {
+    /// Since 1970, if it is a timestamp.
+    pub fn second(self) -> Option<i64> {
+        if let Self::Instant(timestamp) | Self::Local(timestamp) = self {
+            Some(timestamp.div_euclid(SECOND))
+        } else {
+            None
+        }
+    }
+
     pub fn is_finite(self) -> bool {
         !matches!(self, Self::Instant(timestamp) | Self::Local(timestamp) if !is_finite(timestamp))
     }
@@ -86,6 +96,15 @@ impl Pattern {
         } else {
             Ok(Self::Template(Template::new(pattern)))
         }
+    }
+
+    /// Whether it may write two timestamps of one second differently.
+    pub fn shows_fraction(&self) -> bool {
+        let [first, last] = [0, SECOND - 1].map(|timestamp| {
+            let mut text = String::new();
+            self.write(&mut text, Moment::Instant(timestamp)).map(|()| text).ok()
+        });
+        first.is_none() || first != last
     }
 
     pub fn write(&self, out: &mut String, moment: Moment) -> Result<()> {
