@@ -50,6 +50,8 @@ fn the_sql_in_the_docs_runs() {
         ("docs/tutorial.md", "10.00"),
         ("docs/migrating.md", "running"),
         ("docs/sql.md", "_diff"),
+        ("docs/documents.md", "jam"),
+        ("docs/window-functions.md", "7.50"),
         ("docs/time.md", "NULL"),
         ("docs/sharing.md", "with at_once"),
     ];

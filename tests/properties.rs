@@ -29,7 +29,12 @@ fn check(seed: u64, joins: Joins, mut db: Database, settings: &str) -> bool {
     } else {
         Tables::changing(&mut dice)
     };
-    let view = Generator::new(&mut dice, joins, &tables).view();
+    let view = if joins == Joins::Staged {
+        tables = tables.of_whole_numbers();
+        Generator::new(&mut dice, joins, &tables).staged_view()
+    } else {
+        Generator::new(&mut dice, joins, &tables).view()
+    };
     let reading = view.reading("v");
     let mut script = format!("{settings}\n{}CREATE MATERIALIZED VIEW v AS {};\n", tables.definitions(), view.sql());
 
@@ -55,7 +60,7 @@ fn check(seed: u64, joins: Joins, mut db: Database, settings: &str) -> bool {
     }
     let emitted = db.number("SELECT rows_out FROM plait.operators ORDER BY node DESC LIMIT 1");
     assert!(
-        emitted <= most_emitted || tables.have_floats(),
+        emitted <= most_emitted || tables.have_floats() || joins == Joins::Staged,
         "{emitted} changes where {most_emitted} would do, seed {seed}:\n{script}"
     );
     if tables.are_finite() {
@@ -123,4 +128,24 @@ fn inner_joins_on_three_nodes() {
 #[test]
 fn all_joins_on_three_nodes_of_unequal_speed() {
     check_on(6, Joins::Any, || Database::on_cluster(&["", "cpu_cost = 50\nlink_cost = 0.1", ""]), CHAOS);
+}
+
+#[test]
+fn chains_of_operators_on_two_workers() {
+    check_seeds(10, Joins::Staged, 2, "");
+}
+
+#[test]
+fn chains_of_operators_in_random_orders_and_tiny_batches() {
+    check_seeds(11, Joins::Staged, 4, CHAOS);
+}
+
+#[test]
+fn chains_of_operators_across_restarts_and_crashes() {
+    check_on(12, Joins::Staged, || Database::durable(2), "");
+}
+
+#[test]
+fn chains_of_operators_on_three_nodes() {
+    check_on(13, Joins::Staged, || Database::on_cluster(&["", "", ""]), "");
 }

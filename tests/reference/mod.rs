@@ -4,8 +4,10 @@
 
 mod domain;
 mod expression;
+mod over;
 mod query;
 mod rows;
+mod stages;
 mod tables;
 
 pub use query::{Generator, Joins};

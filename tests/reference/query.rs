@@ -11,17 +11,17 @@ use super::{Row, Tables};
 
 type Evaluate = Box<dyn Fn(&Tables) -> Vec<Row>>;
 
-struct Query {
-    sql: String,
+pub(super) struct Query {
+    pub sql: String,
     evaluate: Evaluate,
 }
 
 impl Query {
-    fn new(sql: String, evaluate: impl Fn(&Tables) -> Vec<Row> + 'static) -> Self {
+    pub fn new(sql: String, evaluate: impl Fn(&Tables) -> Vec<Row> + 'static) -> Self {
         Self { sql, evaluate: Box::new(evaluate) }
     }
 
-    fn rows(&self, tables: &Tables) -> Vec<Row> {
+    pub fn rows(&self, tables: &Tables) -> Vec<Row> {
         (self.evaluate)(tables)
     }
 
@@ -32,8 +32,8 @@ impl Query {
 
 /// A whole query, whose columns have names.
 pub struct View {
-    query: Query,
-    columns: Vec<(&'static str, Domain)>,
+    pub(super) query: Query,
+    pub(super) columns: Vec<(&'static str, Domain)>,
 }
 
 impl View {
@@ -63,10 +63,12 @@ impl View {
 pub enum Joins {
     Inner,
     Any,
+    /// Any, under a chain of [other operators](super::stages).
+    Staged,
 }
 
 pub struct Generator<'a> {
-    dice: &'a mut SmallRng,
+    pub(super) dice: &'a mut SmallRng,
     joins: Joins,
     aliases: usize,
     domains: [Domain; 2],
@@ -197,8 +199,8 @@ impl<'a> Generator<'a> {
     }
 
     /// Gives the columns `p`, `q` and `r`, of these families.
-    fn select(&mut self, families: [usize; 3], most_inputs: usize) -> Query {
-        let (inputs, is_any) = (2 + self.below(most_inputs - 1), self.joins == Joins::Any);
+    pub(super) fn select(&mut self, families: [usize; 3], most_inputs: usize) -> Query {
+        let (inputs, is_any) = (2 + self.below(most_inputs - 1), self.joins != Joins::Inner);
         let (from, aliases) =
             if is_any && self.below(6) == 0 { self.full_chain(inputs) } else { self.join_tree(inputs) };
         let condition = match self.below(if is_any { 7 } else { 3 }) {

@@ -51,6 +51,10 @@ impl Tables {
         Self { kinds: (0..TABLES).map(|_| choices[dice.random_range(0..choices.len())]).collect(), ..tables }
     }
 
+    pub fn of_whole_numbers(self) -> Self {
+        Self { domains: [Domain::Integer; 2], ..self }
+    }
+
     /// Whether a SELECT of them ends.
     pub fn are_finite(&self) -> bool {
         self.kinds.iter().all(|kind| matches!(kind, Kind::KeyedTable | Kind::Bag))

@@ -6,12 +6,12 @@
 import os
 from random import Random
 
+from differential import documents
 from differential.comparison import Comparison
 from differential.forms import FUNCTIONS
 
 # Two servers would not give one value.
 NOT_COMPARABLE = {"now", "statement_timestamp", "transaction_timestamp", "random", "gen_random_uuid", "version"}
-NOT_EXPRESSIONS = {"generate_series", "row_number"}
 
 
 def test_random_expressions_have_postgresqls_answers(postgres, db):
@@ -27,4 +27,4 @@ def test_random_expressions_have_postgresqls_answers(postgres, db):
 def test_every_function_that_both_have_is_generated(postgres, db):
     theirs = {name for (name,) in postgres.execute("SELECT proname FROM pg_proc")}
     ours = {row[0] for row in db.execute("SHOW FUNCTIONS")}
-    assert (theirs & ours) - FUNCTIONS - NOT_COMPARABLE - NOT_EXPRESSIONS == set()
+    assert (theirs & ours) - FUNCTIONS - documents.FUNCTIONS - NOT_COMPARABLE == set()

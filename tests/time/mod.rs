@@ -2,6 +2,7 @@
 
 mod clock;
 mod future;
+mod in_order;
 mod intervals;
 mod lateness;
 mod model;
