@@ -10,7 +10,7 @@ import org.apache.flink.table.api.TableResult;
 
 /**
  * Runs the SQL on standard input in an embedded Flink, given a limit in seconds and then KEY=VALUE settings.
- * Prints the seconds from the last statement's submission to its end, so start-up and planning do not count.
+ * Prints the seconds from each job's submission to its end, so start-up and planning do not count.
  */
 public class FlinkJob {
     public static void main(String[] arguments) throws Exception {
@@ -23,17 +23,27 @@ public class FlinkJob {
             settings.put(argument.substring(0, equals), argument.substring(equals + 1));
         }
         TableEnvironment flink = TableEnvironment.create(Configuration.fromMap(settings));
-        TableResult last = null;
         for (String statement : new String(System.in.readAllBytes(), StandardCharsets.UTF_8).split(";")) {
-            last = flink.executeSql(statement);
+            if (statement.startsWith("SET ")) {
+                String[] setting = statement.substring("SET ".length()).split("=", 2);
+                flink.getConfig().set(setting[0], setting[1]);
+                continue;
+            }
+            TableResult result = flink.executeSql(statement);
+            if (result.getJobClient().isEmpty()) {
+                continue;
+            }
+            long submitted = System.nanoTime();
+            try {
+                result.await(Long.parseLong(arguments[0]), TimeUnit.SECONDS);
+                System.out.println((System.nanoTime() - submitted) / 1e9);
+            } catch (TimeoutException stopped) {
+                System.err.println("Flink was stopped at its limit");
+                System.out.println(arguments[0]);
+                result.getJobClient().orElseThrow().cancel().get();
+            }
+            System.gc();
         }
-        long submitted = System.nanoTime();
-        try {
-            last.await(Long.parseLong(arguments[0]), TimeUnit.SECONDS);
-        } catch (TimeoutException stopped) {
-            System.err.println("Flink was stopped at its limit");
-        }
-        System.out.println((System.nanoTime() - submitted) / 1e9);
         System.exit(0);
     }
 }

@@ -11,6 +11,8 @@ BENCHMARKS = [
     "scaling",
     "filters",
     "timed",
+    "nexmark",
+    "over",
     "sharing",
     "state",
     "checkpoints",

@@ -1,6 +1,7 @@
 """Runs SQL in an embedded Apache Flink that has all the cores, a large heap, and its state in memory."""
 
 import os
+import re
 import subprocess
 
 from benches.running import ROOT, script
@@ -22,13 +23,18 @@ def module(name: str) -> str:
     return f"org.apache.flink:flink-{name}:{VERSION}"
 
 
-def run(statements: list[str], libraries: list[str], settings: list[str]) -> float:
-    """The seconds from the last statement's submission to its end, or the limit if it is stopped there."""
+def run_all(statements: list[str], libraries: list[str], settings: list[str]) -> list[float]:
+    """The seconds from each job's submission to its end, or the limit if it is stopped there."""
     jars = script("maven-jars", *map(module, MODULES), *libraries)
     command = ["java", *JAVA_OPTIONS, "-cp", f"{jars}/*", str(ROOT / "benches" / "FlinkJob.java")]
     command += [str(LIMIT_SECONDS), *SETTINGS, *settings]
     sql = ";".join(statements).replace("VARCHAR", "STRING")
-    return float(subprocess.run(command, input=sql, stdout=subprocess.PIPE, text=True, check=True).stdout.split()[-1])
+    printed = subprocess.run(command, input=sql, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return [float(seconds) for seconds in re.findall(r"(?m)^[\d.]+$", printed)]
+
+
+def run(statements: list[str], libraries: list[str], settings: list[str]) -> float:
+    return run_all(statements, libraries, settings)[-1]
 
 
 def run_join(workload: Workload, tables: list[str], libraries: list[str], mode: str) -> float:
