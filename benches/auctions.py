@@ -165,6 +165,8 @@ QUESTIONS = {
     17: Question(
         f"""SELECT auction, {DAY}, {by_price("count(*)")}, min(price), max(price), avg(price), sum(price)
         FROM bid GROUP BY auction, {DAY}""",
+        # A mean can lie just between two thousandths, and be rounded either way.
+        compared="SELECT * REPLACE (round(c8 * c2) AS c8) FROM result",
         has_state=True,
     ),
     18: Question(

@@ -138,3 +138,32 @@ fn a_null_key_takes_no_match_from_a_zero_that_comes_with_it() {
     db.run("DELETE FROM r");
     assert_eq!(all(&mut db), ["6|NULL", "", "6"]);
 }
+
+#[test]
+fn a_query_that_is_named_twice_is_computed_once() {
+    let mut db = Database::new();
+    db.run("CREATE TABLE sales (k INT, n INT); CREATE VIEW totals AS SELECT k, sum(n) AS n FROM sales GROUP BY k");
+    db.run("CREATE MATERIALIZED VIEW v AS SELECT a.k, b.n FROM totals a JOIN totals b ON b.k = a.k + 1");
+    db.run("INSERT INTO sales VALUES (1, 5), (2, 6), (2, 7)");
+    assert_eq!(db.rows("FROM v"), ["1|13"]);
+    assert_eq!(db.number("SELECT count(*) FROM plait.operators WHERE operator = 'Aggregate'"), 1);
+}
+
+#[test]
+fn a_change_to_an_item_builds_only_its_own_document() {
+    let queries = [
+        "SELECT o.id, jsonb_agg(i ORDER BY i.id) AS items FROM orders o LEFT JOIN items i ON i.of = o.id GROUP BY o.id",
+        "SELECT id, (SELECT jsonb_agg(i ORDER BY id) FROM items i WHERE i.of = o.id) AS items FROM orders o",
+    ];
+    for query in queries {
+        let mut db = Database::new();
+        db.run("CREATE TABLE orders (id INT PRIMARY KEY); CREATE TABLE items (id INT PRIMARY KEY, of INT, n INT)");
+        db.run("INSERT INTO orders FROM range(100); INSERT INTO items SELECT n, n % 100, 0 FROM range(500) r(n)");
+        db.run(&format!("CREATE MATERIALIZED VIEW v AS {query}"));
+        let work = "SELECT sum(rows_out) FROM plait.operators";
+        let before = db.number(work);
+        db.run("UPDATE items SET n = 1 WHERE id = 107");
+        assert!((2..30).contains(&(db.number(work) - before)), "{query}");
+        assert_eq!(db.rows("SELECT items -> 1 ->> 'n' FROM v WHERE id = 7"), ["1"]);
+    }
+}

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use plait::arrow::array::{
-    ArrayRef, DictionaryArray, Float64Array, RecordBatch, RunArray, StringViewArray, UInt16Array,
+    ArrayRef, DictionaryArray, Float64Array, Int32Array, RecordBatch, RunArray, StringViewArray, UInt16Array,
 };
 use plait::arrow::datatypes::{Int8Type, Int32Type};
 
@@ -81,4 +81,13 @@ fn a_refused_batch_adds_nothing() {
         assert!(error.contains(expected), "{error}");
     }
     assert_eq!(db.number("SELECT count(*) FROM t"), 0);
+}
+
+#[test]
+fn columns_that_a_batch_lacks_get_their_defaults() {
+    let mut db = Database::new();
+    db.run("CREATE TABLE t (id INT, n INT DEFAULT 7, token UUID DEFAULT gen_random_uuid(), twice AS 2 * id)");
+    let ids: ArrayRef = Arc::new(Int32Array::from(vec![1, 2, 3]));
+    db.session.insert_batch("t", &RecordBatch::try_from_iter([("id", ids)]).unwrap()).unwrap();
+    assert_eq!(db.rows("SELECT sum(n), count(DISTINCT token), sum(twice) FROM t"), ["21|3|12"]);
 }

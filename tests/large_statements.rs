@@ -168,3 +168,11 @@ fn parsing_and_planning_hold_up_nobody_and_can_be_interrupted() {
     }
     assert_eq!(db.number("SELECT count(*) FROM t"), 1);
 }
+
+#[test]
+fn many_subqueries_over_a_rows_own_values_do_not_double_the_plan() {
+    let mut db = Database::new();
+    db.run("CREATE TABLE t (a INT); INSERT INTO t VALUES (1), (2)");
+    let sums: Vec<String> = (0..40).map(|n| format!("(SELECT count(*) FROM generate_series(1, a + {n}))")).collect();
+    assert_eq!(db.rows(&format!("SELECT {} FROM t ORDER BY a", sums.join(" + "))), ["820", "860"]);
+}

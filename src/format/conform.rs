@@ -79,7 +79,7 @@ impl Fit {
             _ if values.data_type() == to => return Ok(values.clone()),
             (Utf8, _) if is_json(to) => return repr::cast(values, to),
             (Binary, _) if is_json(to) => return repr::cast(&types::cast(values, &Utf8)?, to),
-            _ if let Some(flavor) = Flavor::of(to) => return flavor.from_text(&json::encode(values)?),
+            _ if let Some(flavor) = Flavor::of(to) => return flavor.read_all(&json::encode(values)?),
             (from, Utf8) if from.is_nested() => return json_texts(values),
             // Older writers do not say which bytes are text.
             (Binary, Utf8 | &UUID) | (&UUID, Binary) => return types::cast(values, to),

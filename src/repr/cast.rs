@@ -180,7 +180,7 @@ fn from_text(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
         &UUID => uuid::from_text(texts),
         _ if to.is_numeric() => numeric::from_text(texts, to),
         _ if to.is_temporal() => datetime::from_text(texts, to),
-        _ if let Some(flavor) = Flavor::of(to) => flavor.from_text(texts),
+        _ if let Some(flavor) = Flavor::of(to) => flavor.read_all(texts),
         _ if to.is_nested() => nested::from_text(texts, to),
         _ => types::cast(&(Arc::new(texts.clone()) as ArrayRef), to),
     }

@@ -7,10 +7,10 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use sqlparser::ast;
 
 use super::Session;
+use super::conforming::conform;
 use super::definitions::{Creation, PlannedSink, retire};
 use super::inputs::Inquiry;
 use super::launch::fail_when_evicted;
-use super::modify::conform;
 use crate::catalog::{Origin, Relation, SavedOnError, SinkOptions, ViewTime};
 use crate::common::error::{Error, Result};
 use crate::common::memory::Purpose;

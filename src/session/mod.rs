@@ -8,6 +8,7 @@ mod cluster;
 mod columns;
 mod commit;
 mod commit_dependencies;
+mod conforming;
 mod copy;
 mod define;
 mod definitions;
@@ -40,6 +41,7 @@ mod uncommitted;
 mod upsert;
 mod visible;
 mod wait;
+mod write_clauses;
 
 use std::sync::Arc;
 

@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::array::RecordBatch;
 use datafusion_common::ScalarValue;
-use sqlparser::ast::{self, AssignmentTarget, Expr, FromTable, ObjectName, SelectItem, SetExpr, Spanned, TableFactor};
+use sqlparser::ast::{self, Expr, ObjectName, SetExpr, Spanned};
 
-use super::columns::{compute_columns, default_of, spell_out_default, stored_items, with_defaults};
-use super::inputs::column_positions;
+use super::columns::{default_of, stored_items, with_defaults};
+use super::conforming::{conform, widened};
 use super::returning::select_of;
 use super::upsert::OnConflict;
+use super::write_clauses::{
+    assignments, deleted_table, insert_target, inserted_columns, matching_query, new_values, only_table, positions,
+    simple_name,
+};
 use super::{Done, Response, Session};
 use crate::catalog::{Origin, Relation};
 use crate::common::error::{Error, Explained, Result, refuse};
@@ -17,14 +21,12 @@ use crate::common::memory::Purpose;
 use crate::common::sqlstate::SqlState;
 use crate::common::text::plural;
 use crate::common::thread::{catching_panics, on_deep_stack};
-use crate::common::work::check_cancelled;
 use crate::coordinator::registry::Entry;
 use crate::plan::{Plan, ValuesPlan};
 use crate::planner::{self, Audience, InsertedRows, Resolver};
-use crate::repr::ColumnType;
 use crate::repr::change::ChangeBatch;
-use crate::repr::types::{assign, batch_of, nullable, schema_of};
-use crate::sql::{Kind, Name, parse_query};
+use crate::repr::types::{batch_of, schema_of};
+use crate::sql::{Kind, parse_query};
 
 /// A statement that has been planned. It does not keep its table's rows from being freed.
 pub(super) struct Modification {
@@ -393,159 +395,4 @@ fn done(command: &str, changes: &[ChangeBatch]) -> Done {
     let counted = changes.iter().map(ChangeBatch::net_rows).filter(|rows| (*rows < 0) == (command == "DELETE"));
     let rows = counted.map(i64::unsigned_abs).sum();
     Done { what: format!("{}ed {}", command.to_lowercase().trim_end_matches('e'), plural(rows, "row")), rows }
-}
-
-fn last_part(name: &ObjectName) -> ast::Ident {
-    name.0.last().and_then(|part| part.as_ident()).cloned().unwrap_or_else(|| ast::Ident::new(""))
-}
-
-/// The table, and what the statement calls it.
-pub(super) fn insert_target(insert: &ast::Insert) -> Result<(&ObjectName, ast::Ident)> {
-    let ast::TableObject::TableName(name) = &insert.table else {
-        return Err(Error::unsupported("INSERT into anything but a table"));
-    };
-    Ok((name, insert.table_alias.as_ref().map_or_else(|| last_part(name), |alias| alias.alias.clone())))
-}
-
-/// The same, of an UPDATE or a DELETE.
-pub(super) fn only_table<'q>(table: &'q ast::TableWithJoins, verb: &str) -> Result<(&'q ObjectName, ast::Ident)> {
-    match &table.relation {
-        TableFactor::Table { name, alias, .. } if table.joins.is_empty() => {
-            Ok((name, alias.as_ref().map_or_else(|| last_part(name), |alias| alias.name.clone())))
-        }
-        _ => Err(Error::unsupported(format!("{verb} of anything but one table"))),
-    }
-}
-
-pub(super) fn deleted_table(delete: &ast::Delete) -> Result<&ast::TableWithJoins> {
-    let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
-    if let [only] = &from[..] { Ok(only) } else { Err(Error::unsupported("this form of DELETE")) }
-}
-
-pub(super) fn new_values(values: Vec<Expr>) -> impl Iterator<Item = SelectItem> {
-    let item =
-        |(at, expr)| SelectItem::ExprWithAlias { expr, alias: ast::Ident::with_quote('"', format!("new value {at}")) };
-    values.into_iter().enumerate().map(item)
-}
-
-/// The rows of `table` that meet `condition`, each followed by `values`. They have only the `stored` columns, if that
-/// says which those are.
-pub(super) fn matching_query(
-    table: ast::TableWithJoins,
-    condition: Option<Expr>,
-    values: Vec<Expr>,
-    stored: Option<(&Relation, &ast::Ident)>,
-) -> Result<Box<ast::Query>> {
-    let mut query = parse_query("SELECT * FROM t")?;
-    if let SetExpr::Select(select) = &mut *query.body {
-        if let Some((relation, alias)) = stored.filter(|(relation, _)| !relation.computed.is_empty()) {
-            select.projection = stored_items(relation, alias);
-        }
-        select.projection.extend(new_values(values));
-        (select.from, select.selection) = (vec![table], condition);
-    }
-    Ok(query)
-}
-
-/// All of them, unless the INSERT lists some.
-pub(super) fn inserted_columns(listed: &[ObjectName], relation: &Relation) -> Result<Vec<usize>> {
-    if listed.is_empty() { Ok(relation.stored_columns()) } else { positions(listed, relation) }
-}
-
-/// The columns that an UPDATE sets, and their values.
-pub(super) fn assignments(written: Vec<ast::Assignment>, relation: &Relation) -> Result<(Vec<usize>, Vec<Expr>)> {
-    let (mut names, mut values) = (Vec::new(), Vec::new());
-    for assignment in written {
-        match (assignment.target, assignment.value) {
-            (AssignmentTarget::ColumnName(name), value) => {
-                names.push(name);
-                values.push(value);
-            }
-            (AssignmentTarget::Tuple(listed), row) => {
-                let fields = planner::typing::row_fields(&row).filter(|fields| fields.len() == listed.len());
-                values.extend(
-                    fields
-                        .ok_or_else(|| Error::unsupported("SET (a, b) with anything but a row of as many values"))?
-                        .into_iter()
-                        .cloned(),
-                );
-                names.extend(listed);
-            }
-        }
-    }
-    let columns = positions(&names, relation)?;
-    values.iter_mut().zip(&columns).for_each(|(value, &column)| spell_out_default(value, relation, column));
-    Ok((columns, values))
-}
-
-fn simple_name(name: &ObjectName) -> Name {
-    let parts: Vec<String> =
-        name.0.iter().filter_map(|part| part.as_ident()).map(|ident| Name::from(ident).text).collect();
-    Name { text: parts.join("."), span: name.span() }
-}
-
-fn positions(columns: &[ObjectName], relation: &Relation) -> Result<Vec<usize>> {
-    let names: Vec<Name> = columns.iter().map(simple_name).collect();
-    if let Some(name) =
-        names.iter().find(|name| relation.computed.iter().any(|column| *column.field.name() == name.text))
-    {
-        return Err(Error::new(format!("`{name}` is computed, so it cannot be given a value"))
-            .of(SqlState::WrongKind)
-            .at(name.span));
-    }
-    column_positions(&names, &relation.schema)
-}
-
-/// Rows that have only the `listed` columns, as whole rows of the relation.
-fn widened(batches: &[ChangeBatch], listed: &[usize], relation: &Relation) -> Result<Vec<ChangeBatch>> {
-    let fields = relation.schema.fields();
-    let widen = |changes: &ChangeBatch| {
-        let column = |at: usize| match listed.iter().position(|&other| other == at) {
-            Some(given) => changes.rows.column(given).clone(),
-            None => arrow::array::new_null_array(fields[at].data_type(), changes.len()),
-        };
-        let columns: Vec<_> = (0..fields.len()).map(column).collect();
-        let schema = schema_of(columns.iter().map(|column| ("", column.data_type().clone())));
-        Ok(changes.with_rows(batch_of(&schema, columns, changes.len())?))
-    };
-    let rows = conform(&batches.iter().map(widen).collect::<Result<Vec<_>>>()?, relation)?;
-    Ok(rows.iter().flat_map(ChangeBatch::within_byte_limit).collect())
-}
-
-/// The rows in the relation's types, if they meet its NOT NULL and its computed columns can be computed.
-pub(super) fn conform(batches: &[ChangeBatch], relation: &Relation) -> Result<Vec<ChangeBatch>> {
-    let fields = relation.schema.fields();
-    let schema = nullable(&relation.schema);
-    let batch = |changes: &ChangeBatch| {
-        check_cancelled()?;
-        let column = |at: usize, values: &ArrayRef| {
-            let field = &fields[at];
-            let place = || format!("column `{}` of `{}`", field.name(), relation.name);
-            let values = assign(values, field.data_type());
-            let values = values.and_then(|values| ColumnType::of(field).fit(values));
-            let values = values.map_err(|error| error.context(place()))?;
-            if !field.is_nullable() && values.logical_null_count() > 0 {
-                let rule = if relation.primary_key.contains(&at) {
-                    "is part of the PRIMARY KEY"
-                } else if relation.timing.event_time.is_some_and(|time| time.column == at) {
-                    "is the event time"
-                } else {
-                    "is declared NOT NULL"
-                };
-                return Err(
-                    Error::new(format!("{} cannot be NULL, since it {rule}", place())).of(SqlState::NullRefused)
-                );
-            }
-            Ok(values)
-        };
-        let stored = relation.stored_columns().into_iter().map(|at| column(at, changes.rows.column(at)));
-        let mut columns: Vec<ArrayRef> = stored.collect::<Result<_>>()?;
-        if !relation.computed.is_empty() {
-            let stored = batch_of(&nullable(&relation.stored_schema()), columns.clone(), changes.len())?;
-            columns
-                .extend(compute_columns(&stored, relation)?.map(|time| column(fields.len() - 1, &time)).transpose()?);
-        }
-        Ok(changes.with_rows(batch_of(&schema, columns, changes.len())?))
-    };
-    batches.iter().map(batch).collect()
 }

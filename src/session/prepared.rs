@@ -59,8 +59,8 @@ pub(crate) struct KeptPlan {
 }
 
 enum Action {
-    Select(Plan),
-    Modify(Modification),
+    Select(Box<Plan>),
+    Modify(Box<Modification>),
 }
 
 impl Action {
@@ -183,7 +183,7 @@ impl Session {
         let modification = match statement {
             Statement::Select(select) if !select.emit_changes => {
                 let plan = planner::plan_query(&select.query, Audience::Client, &resolver, &self.settings)?;
-                return Ok(plan.is_reusable().then_some(Action::Select(plan)));
+                return Ok(plan.is_reusable().then(|| Action::Select(plan.into())));
             }
             Statement::Insert(insert) => self.plan_insert(&insert, &resolver)?,
             Statement::Update(update) => self.plan_update(*update, &resolver)?,
@@ -191,7 +191,7 @@ impl Session {
             _ => return Ok(None),
         };
         let is_reusable = modification.plan().into_iter().chain(modification.further_plans()).all(Plan::is_reusable);
-        Ok(is_reusable.then_some(Action::Modify(modification)))
+        Ok(is_reusable.then(|| Action::Modify(modification.into())))
     }
 
     fn keep(&self, action: Action, sql: &str) -> Option<Arc<KeptPlan>> {

@@ -7,9 +7,9 @@ use arrow::datatypes::{DataType, SchemaRef};
 use sqlparser::ast::{self, Expr, OnConflict, OnConflictAction, OnInsert, SetExpr};
 
 use super::explain::unbounded_notice;
-use super::modify::{assignments, deleted_table, insert_target, inserted_columns, matching_query, only_table};
 use super::returning::select_of;
 use super::rows::result_schema;
+use super::write_clauses::{assignments, deleted_table, insert_target, inserted_columns, matching_query, only_table};
 use super::{Engine, Response, Rows, Session};
 use crate::catalog::{AccessPolicy, Connector, FileAccess, SourceOptions};
 use crate::common::error::Result;

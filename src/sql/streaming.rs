@@ -60,6 +60,13 @@ pub(super) fn rewrite_clauses(tokens: &mut Tokens) -> Result<Option<Span>> {
             }
             ("ASOF", "JOIN" | "INNER" | "LEFT" | "RIGHT" | "FULL") => tokens[at].token = Token::make_keyword("GLOBAL"),
             ("SESSION", _) if tokens[at + 1].token == Token::LParen => rewrite_partition_by(tokens, at + 1),
+            ("ROW" | "PRECEDING" | "FOLLOWING", "EXCLUDE")
+                if tokens
+                    .get(at + 2)
+                    .is_some_and(|next| ["CURRENT", "GROUP", "TIES", "NO"].contains(&word(next).as_str())) =>
+            {
+                return Err(Error::unsupported("EXCLUDE in a frame").at(tokens[at + 1].span));
+            }
             ("FOR", "SYSTEM_TIME") => rewrite_as_of(tokens, at)?,
             ("WITHIN", next) if next == "INTERVAL" || is_amount => rewrite_within(tokens, at)?,
             ("TABLE", _) if is_table_function(tokens, at + 2) && tokens[at + 1].token == Token::LParen => {

@@ -217,6 +217,30 @@ fn closing_frees_a_statement_that_waits() {
 }
 
 #[test]
+fn each_of_many_distinct_calls_on_one_column_has_its_own_values() {
+    const CALLS: i64 = 70;
+    let calls =
+        Vec::from_iter((0..CALLS).map(|at| format!("sum(DISTINCT n) FILTER (WHERE x = {at} OR x < 0) AS s{at}")));
+    let (mut dice, mut db, mut rows) = (SmallRng::seed_from_u64(1), Database::durable(2), Vec::new());
+    db.run("CREATE STREAM e (k INT, n INT, x INT)");
+    db.run(&format!("CREATE MATERIALIZED VIEW v AS SELECT k, {} FROM e GROUP BY k", calls.join(", ")));
+    db.run("INSERT INTO e VALUES (0, 0, -1), (1, 0, -1), (1, NULL, -1)");
+    for _ in 0..8 {
+        let new = Vec::from_iter((0..80).map(|_| [0..2, 0..6, -1..CALLS].map(|range| dice.random_range(range))));
+        let values = Vec::from_iter(new.iter().map(|[k, n, x]| format!("({k}, {n}, {x})")));
+        db.run(&format!("INSERT INTO e VALUES {}", values.join(", ")));
+        rows.extend(new);
+        db.maybe_restart(&mut dice, 0.5);
+        let sum = |key: i64, at: i64| -> i64 {
+            (0..6).filter(|&n| rows.contains(&[key, n, at]) || rows.contains(&[key, n, -1])).sum()
+        };
+        let expected =
+            [0, 1].map(|key| (0..CALLS).fold(key.to_string(), |line, at| format!("{line}|{}", sum(key, at))));
+        assert_eq!(db.view(), expected);
+    }
+}
+
+#[test]
 fn a_group_shows_a_zero_that_one_of_its_rows_has() {
     let mut db = Database::durable(2);
     db.run(

@@ -123,7 +123,8 @@ fn finding(sql: String, pads: bool, find: impl Fn(Triple, &[Triple]) -> Vec<Numb
 
 fn lateral(dice: &mut SmallRng) -> Stage {
     let pads = dice.random();
-    let (table, find): (&str, fn(Triple, &[Triple]) -> Vec<Number>) = match dice.random_range(0..6) {
+    type Find = fn(Triple, &[Triple]) -> Vec<Number>;
+    let (table, find): (&str, Find) = match dice.random_range(0..6) {
         0 => ("generate_series(s.q % 3, s.r % 3)", |[_, q, r], _| {
             q.zip(r).into_iter().flat_map(|(q, r)| q % 3..=r % 3).map(Some).collect()
         }),

@@ -151,3 +151,18 @@ fn a_watermark_can_be_on_a_computed_or_nested_value() {
         assert!(!db.view_retracts());
     }
 }
+
+#[test]
+fn functions_defaults_and_a_computed_event_time_outlast_a_restart() {
+    let mut db = Database::durable(2);
+    db.run("CREATE FUNCTION twice(n INT) RETURNS INT RETURN 2 * n");
+    db.run(
+        "CREATE STREAM s (at BIGINT, ts AS to_timestamp_millis(at), n INT DEFAULT twice(2), WATERMARK FOR ts AS ts)",
+    );
+    db.run("CREATE MATERIALIZED VIEW v AS SELECT sum(twice(n)) FROM s GROUP BY TUMBLE(ts, INTERVAL '10' SECOND)");
+    for at in [1000, 2000, 12_000] {
+        db.run(&format!("INSERT INTO s (at) VALUES ({at})"));
+        db.maybe_restart(&mut SmallRng::seed_from_u64(at), 1.0);
+    }
+    assert_eq!(db.view(), ["16"]);
+}

@@ -1,6 +1,7 @@
 //! Keeps one aggregate's state for every group.
 
 use arrow::array::ArrayRef;
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 
 use super::GroupId;
@@ -107,12 +108,12 @@ impl<F: Fold> Accumulator for Folded<F> {
 
     fn update(&mut self, groups: &[GroupId], values: Option<&ArrayRef>, weights: &[i64]) -> Result<()> {
         let values = self.fold.prepare(values)?;
-        for (row, (&group, &weight)) in groups.iter().zip(weights).enumerate() {
-            if weight != 0 {
-                self.fold.add(&mut self.states[group as usize], &values, row, weight)?;
-            }
+        let mut add = |row: usize| self.fold.add(&mut self.states[groups[row] as usize], &values, row, weights[row]);
+        if !weights.contains(&0) {
+            return (0..weights.len()).try_for_each(add);
         }
-        Ok(())
+        // A branch on each row's weight would be mispredicted.
+        BooleanBuffer::collect_bool(weights.len(), |row| weights[row] != 0).set_indices().try_for_each(&mut add)
     }
 
     fn evaluate(&self, groups: &[GroupId]) -> Result<ArrayRef> {

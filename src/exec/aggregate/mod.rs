@@ -20,9 +20,11 @@ mod sortable;
 pub(super) use panes::Panes;
 pub(super) use sortable::Sortable;
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::{SchemaRef, UInt32Type};
 
 use super::epochwise::EpochLogic;
@@ -46,7 +48,6 @@ const COMPACT_FROM_GROUPS: usize = 1024;
 struct Call {
     plan: AggregateCall,
     retracts: bool,
-    distinct: Option<Distinct>,
     accumulator: Box<dyn Accumulator>,
 }
 
@@ -62,6 +63,7 @@ pub(super) struct Aggregate {
     times: Times,
     /// The plan's, and then one for each of its float keys.
     calls: Vec<Call>,
+    distincts: Vec<Distinct>,
     /// The rows in each group.
     sizes: Vec<i64>,
     emptied: usize,
@@ -91,7 +93,6 @@ impl Aggregate {
             Ok(Call {
                 plan: call.clone(),
                 retracts: input.retracts,
-                distinct: argument.filter(|_| call.distinct).map(Distinct::new).transpose()?,
                 accumulator: accumulator::new(call, argument, input.retracts)?,
             })
         };
@@ -100,7 +101,7 @@ impl Aggregate {
             let accumulator = accumulator::of_float_key(&result_type)?;
             let function = AggregateFunction::Least;
             let plan = AggregateCall { function, argument: Some(key), filter: None, distinct: false, result_type };
-            Ok(Call { plan, retracts: true, distinct: None, accumulator })
+            Ok(Call { plan, retracts: true, accumulator })
         };
         let mut aggregate = Self {
             schema: schema.clone(),
@@ -112,6 +113,7 @@ impl Aggregate {
             closing: plan.closing,
             times: Times::default(),
             calls: plan.calls.iter().map(call).chain(plan.float_keys.iter().map(of_key)).collect::<Result<_>>()?,
+            distincts: Distinct::serving(&plan.calls, input)?,
             sizes: Vec::new(),
             emptied: 0,
             is_changed: Vec::new(),
@@ -181,10 +183,22 @@ impl Aggregate {
     fn absorb_as_one(&mut self, changes: &ChangeBatch) -> Result<()> {
         self.note_changes(&[0])?;
         self.sizes[0] = self.sizes[0].checked_add(changes.len() as i64).ok_or_else(|| Error::overflow("count"))?;
-        self.calls.iter_mut().try_for_each(|call| match call.summary(changes) {
-            Some((value, weight)) => call.add(&[0], value.as_ref(), &mut [weight]),
-            None => call.update(&vec![0; changes.len()], changes),
-        })
+        let groups = LazyCell::new(|| vec![0; changes.len()]);
+        for call in self.calls.iter_mut().filter(|call| !call.plan.distinct) {
+            match call.summary(changes) {
+                Some((value, weight)) => call.accumulator.update(&[0], value.as_ref(), &[weight])?,
+                None => call.update(&groups, changes)?,
+            }
+        }
+        if self.distincts.is_empty() { Ok(()) } else { self.update_distincts(&groups, changes) }
+    }
+
+    fn update_distincts(&mut self, groups: &[GroupId], changes: &ChangeBatch) -> Result<()> {
+        for distinct in &mut self.distincts {
+            let weights: Vec<_> = distinct.calls.iter().map(|&call| self.calls[call].weights(changes)).collect();
+            distinct.add((groups, changes.rows.column(distinct.argument)), &weights, &mut self.calls)?;
+        }
+        Ok(())
     }
 
     /// Those of `groups` that have a row.
@@ -270,11 +284,8 @@ impl Aggregate {
         self.sizes = live.iter().map(|&group| self.sizes[group as usize]).collect();
         self.is_changed = vec![false; live.len()];
         self.emptied = 0;
-        for call in &mut self.calls {
-            call.accumulator.retain(&live);
-            call.distinct.iter_mut().try_for_each(|distinct| distinct.renumber(&live))?;
-        }
-        Ok(())
+        self.calls.iter_mut().for_each(|call| call.accumulator.retain(&live));
+        self.distincts.iter_mut().try_for_each(|distinct| distinct.renumber(&live))
     }
 }
 
@@ -325,7 +336,7 @@ impl Call {
         let values = self.plan.argument.map(|column| changes.rows.column(column));
         let known = (changes.len() - values.map_or(0, |values| values.logical_null_count())) as i64;
         match self.plan.function {
-            _ if self.plan.distinct || self.plan.filter.is_some() => None,
+            _ if self.plan.filter.is_some() => None,
             AggregateFunction::Count => Some((values.map(|values| values.slice(0, 1)), known)),
             AggregateFunction::Min | AggregateFunction::Max if !self.retracts => {
                 Some((Some(extreme::of_batch(values?, self.plan.function == AggregateFunction::Max)?), known.min(1)))
@@ -334,25 +345,22 @@ impl Call {
         }
     }
 
-    fn update(&mut self, groups: &[GroupId], changes: &ChangeBatch) -> Result<()> {
-        let mut weights = changes.all_diffs();
-        let values = self.plan.argument.map(|column| changes.rows.column(column));
-        let filter = self.plan.filter.map(|column| changes.rows.column(column));
-        let nulls = [values, filter].into_iter().flatten().filter_map(|column| column.logical_nulls());
-        let counted = nulls.map(|nulls| nulls.into_inner());
-        for counted in
-            counted.chain(filter.and_then(|column| column.as_boolean_opt()).map(|flags| flags.values().clone()))
-        {
-            (!&counted).set_indices().for_each(|row| weights[row] = 0);
-        }
-        self.add(groups, values, &mut weights)
+    /// Each row's count, or zero if its value is NULL or the filter leaves it out.
+    fn weights(&self, changes: &ChangeBatch) -> Vec<i64> {
+        let [values, filter] = [self.plan.argument, self.plan.filter].map(|at| at.map(|at| changes.rows.column(at)));
+        let known = [values, filter].into_iter().flatten().filter_map(|column| column.logical_nulls());
+        let passing = filter.and_then(|column| column.as_boolean_opt()).map(|flags| flags.values().clone());
+        let Some(counted) = known.map(NullBuffer::into_inner).chain(passing).reduce(|a, b| &a & &b) else {
+            return changes.all_diffs();
+        };
+        let mut weights = vec![0; changes.len()];
+        counted.set_indices().for_each(|row| weights[row] = changes.diff(row));
+        weights
     }
 
-    fn add(&mut self, groups: &[GroupId], values: Option<&ArrayRef>, weights: &mut [i64]) -> Result<()> {
-        if let (Some(distinct), Some(values)) = (&mut self.distinct, values) {
-            distinct.keep_firsts_and_lasts(groups, values, weights)?;
-        }
-        self.accumulator.update(groups, values, weights)
+    fn update(&mut self, groups: &[GroupId], changes: &ChangeBatch) -> Result<()> {
+        let values = self.plan.argument.map(|column| changes.rows.column(column));
+        self.accumulator.update(groups, values, &self.weights(changes))
     }
 }
 
@@ -367,8 +375,8 @@ impl EpochLogic for Aggregate {
             let size = &mut self.sizes[group as usize];
             *size = size.checked_add(changes.diff(row)).ok_or_else(|| Error::overflow("count"))?;
         }
-        self.calls.iter_mut().try_for_each(|call| call.update(&groups, &changes))?;
-        Ok(None)
+        self.calls.iter_mut().filter(|call| !call.plan.distinct).try_for_each(|call| call.update(&groups, &changes))?;
+        self.update_distincts(&groups, &changes).map(|()| None)
     }
 
     fn close_epoch(&mut self, _: Epoch, now: &Moment) -> Result<Vec<ChangeBatch>> {
@@ -421,12 +429,12 @@ impl EpochLogic for Aggregate {
     }
 
     fn state_size(&self) -> StateSize {
-        let of_call = |call: &Call| call.accumulator.bytes() + call.distinct.as_ref().map_or(0, Distinct::bytes);
         let bytes = self.table.bytes()
             + self.sizes.capacity() * 9
             + self.times.bytes()
             + self.keys.iter().map(Column::bytes).sum::<usize>()
-            + self.calls.iter().map(of_call).sum::<usize>();
+            + self.calls.iter().map(|call| call.accumulator.bytes()).sum::<usize>()
+            + self.distincts.iter().map(Distinct::bytes).sum::<usize>();
         StateSize { rows: self.sizes.len() - self.emptied, bytes }
     }
 }

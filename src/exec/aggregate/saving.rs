@@ -9,7 +9,6 @@ use arrow::array::{ArrayRef, AsArray, ListBuilder, UInt64Builder};
 use arrow::datatypes::UInt64Type;
 
 use super::exact_sum::{ExactSum, Huge};
-use super::sortable::Sortable;
 use super::{Aggregate, Call, GroupId};
 use crate::common::error::{Error, Result};
 use crate::exec::epochwise::EpochLogic;
@@ -105,15 +104,11 @@ fn read_terms(words: &mut &[u64], count: i64) -> Option<Vec<f64>> {
 }
 
 impl Call {
-    fn members(&self) -> Option<(&Sortable, Vec<GroupValue<'_>>)> {
-        self.distinct.as_ref().map_or_else(|| self.accumulator.members(), |distinct| Some(distinct.members()))
-    }
-
     fn words(&self, groups: &[GroupId]) -> ArrayRef {
         let (mut lists, mut words) = (ListBuilder::new(UInt64Builder::new()), Vec::new());
         for &group in groups {
             words.clear();
-            if self.distinct.is_none() {
+            if !self.plan.distinct {
                 self.accumulator.write(group, &mut words);
             }
             lists.values().append_slice(&words);
@@ -157,7 +152,7 @@ impl Aggregate {
     fn restore_saved(&mut self, kind: u32, saved: &ChangeBatch) -> Result<()> {
         let groups = self.groups_of(saved)?;
         self.note_changes(&groups)?;
-        let (columns, mut counts) = (&saved.rows.columns()[self.keys.len()..], saved.all_diffs());
+        let (columns, counts) = (&saved.rows.columns()[self.keys.len()..], saved.all_diffs());
         let malformed = || Error::new("its groups are not those of this aggregate");
         if kind == GROUPS {
             groups.iter().zip(counts).for_each(|(&group, size)| self.sizes[group as usize] = size);
@@ -168,8 +163,12 @@ impl Aggregate {
                 .try_for_each(|(call, lists)| call.read_words(&groups, lists))
                 .ok_or_else(malformed);
         }
-        let call = self.calls.get_mut((kind - VALUES) as usize).ok_or_else(malformed)?;
-        call.add(&groups, Some(columns.first().ok_or_else(malformed)?), &mut counts)
+        let (at, values) = ((kind - VALUES) as usize, columns.first().ok_or_else(malformed)?);
+        let Some(distinct) = self.distincts.iter_mut().find(|distinct| distinct.calls.contains(&at)) else {
+            return self.calls.get_mut(at).ok_or_else(malformed)?.accumulator.update(&groups, Some(values), &counts);
+        };
+        let weights = distinct.calls.iter().map(|&own| if own == at { counts.clone() } else { vec![0; counts.len()] });
+        distinct.add((&groups, values), &weights.collect::<Vec<_>>(), &mut self.calls)
     }
 }
 
@@ -182,11 +181,12 @@ impl StatefulOperator for Aggregate {
             |at| (live[at], self.sizes[live[at] as usize], 0),
             |range| Ok(self.calls.iter().map(|call| call.words(&live[range.clone()])).collect()),
         )?;
-        for (kind, call) in (VALUES..).zip(&self.calls) {
-            let Some((form, mut members)) = call.members() else { continue };
+        for (at, call) in self.calls.iter().enumerate() {
+            let distinct = self.distincts.iter().find_map(|distinct| distinct.members(at));
+            let Some((form, mut members)) = distinct.or_else(|| call.accumulator.members()) else { continue };
             members.retain(|(group, ..)| is_live(*group));
             frames.extend(self.frames(
-                (kind, members.len()),
+                (VALUES + at as u32, members.len()),
                 |at| (members[at].0, members[at].2, members[at].1.len()),
                 |range| Ok(vec![form.decode(members[range].iter().map(|(_, value, _)| Some(*value)))?]),
             )?);

@@ -38,6 +38,7 @@ use progress::Extent;
 const PARTITION_OVERHEAD: usize = 2 * size_of::<Partition>() + 100;
 
 type PartitionKey = Arc<[u8]>;
+type Regions = Vec<(PartitionKey, Region)>;
 
 pub(super) struct Over {
     calls: Calls,
@@ -163,7 +164,7 @@ impl Over {
     }
 
     /// Takes a batch's worth of regions off the pending partitions. Also gives those that have none left.
-    fn next_regions(&mut self) -> Result<(Vec<(PartitionKey, Region)>, Vec<PartitionKey>)> {
+    fn next_regions(&mut self) -> Result<(Regions, Vec<PartitionKey>)> {
         let (mut taken, mut finished, mut rows, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
         while rows < self.batch_rows && bytes < MAX_BATCH_BYTES {
             let Some((key, regions)) = self.pending.pop_front() else { break };

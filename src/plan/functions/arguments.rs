@@ -9,8 +9,10 @@ use arrow::array::{
 };
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, IntervalMonthDayNano, i256};
+use hashbrown::HashMap;
 
 use crate::common::error::{Explained, Result};
+use crate::repr::change::take_values;
 
 /// A value for each row, or one for all of them. Arrow's kernels take either.
 #[derive(Clone, Debug)]
@@ -94,6 +96,27 @@ impl<'a> Arguments<'a> {
             R::append(&mut builder, Some(compute(row)?));
         }
         R::finish(builder, self.result)
+    }
+
+    /// Runs a slow kernel once for each different text in the first argument, if the others are constant.
+    pub fn once_for_each_text(&self, kernel: fn(&Arguments) -> Result<ArrayRef>) -> Result<ArrayRef> {
+        let (first, others) = (&self.values[0], &self.values[1..]);
+        if first.is_constant || others.iter().any(|value| !value.is_constant) {
+            return kernel(self);
+        }
+        let (mut numbers, mut firsts) = (HashMap::with_capacity(self.rows), Vec::new());
+        let number = |(text, row)| {
+            *numbers.entry(text).or_insert_with(|| {
+                firsts.push(row);
+                firsts.len() as u32 - 1
+            })
+        };
+        let by_row: Vec<u32> = first.array.as_string::<i32>().iter().zip(0..).map(number).collect();
+        if firsts.len() * 8 > self.rows * 7 {
+            return kernel(self);
+        }
+        let values = [&[Argument { array: take_values(&first.array, &firsts)?, is_constant: false }], others].concat();
+        take_values(&kernel(&Arguments { values: &values, rows: firsts.len(), result: self.result })?, &by_row)
     }
 
     mapping!(map1: 0 first A);

@@ -47,7 +47,7 @@ fn sketch_codes(all: &Arguments) -> Result<ArrayRef> {
     let texts = crate::repr::to_text(&comparable(&all.values[0])?.array)?;
     all.by_row(|row| {
         let hash = twox_hash::XxHash64::oneshot(0, texts.value(row).as_bytes());
-        let rank = (hash / u64::from(SKETCH_REGISTERS) | 1 << 52).trailing_zeros() + 1;
+        let rank = ((hash / u64::from(SKETCH_REGISTERS)) | (1 << 52)).trailing_zeros() + 1;
         Ok(texts.is_valid(row).then_some((hash as u32 % SKETCH_REGISTERS * SKETCH_RANKS + rank) as i32))
     })
 }

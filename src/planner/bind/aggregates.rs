@@ -31,6 +31,8 @@ pub(super) struct BoundCall {
 pub(super) struct Accumulators {
     pub calls: Vec<Call>,
     known: HashMap<Accumulated, ColumnId>,
+    /// The columns of their filters and arguments.
+    inputs: HashMap<Expr, ColumnId>,
 }
 
 impl BoundCall {
@@ -143,7 +145,9 @@ impl Binder<'_> {
         let FunctionArguments::List(list) = &written.args else {
             return Err(Error::new(format!("{name} takes an argument in brackets")));
         };
-        let ordered = |clause| if let &FunctionArgumentClause::OrderBy(ref keys) = clause { Some(keys) } else { None };
+        fn ordered(clause: &FunctionArgumentClause) -> Option<&Vec<ast::OrderByExpr>> {
+            if let FunctionArgumentClause::OrderBy(keys) = clause { Some(keys) } else { None }
+        }
         let is_plain = written.null_treatment.is_none() && list.clauses.iter().all(|clause| ordered(clause).is_some());
         refuse(&[
             (!is_composed && list.args.len() > 1, &format!("{name} with several arguments")),
@@ -202,7 +206,7 @@ impl Binder<'_> {
             let condition = filter.clone().into_iter().chain(part.condition).reduce(Expr::and);
             let part = Accumulated { condition, ..part };
             if !accumulators.known.contains_key(&part) {
-                let call = self.call(&shown, part.clone(), rel)?;
+                let call = self.call(&shown, part.clone(), accumulators, rel)?;
                 accumulators.known.insert(part.clone(), call.output);
                 accumulators.calls.push(call);
             }
@@ -228,21 +232,34 @@ impl Binder<'_> {
         Ok(Accumulated { function, argument: Some(argument), is_distinct, result, ..all_rows })
     }
 
+    /// A column with the value, which other calls may have asked for already.
+    fn input(&mut self, value: Expr, accumulators: &mut Accumulators, rel: &mut Rel) -> Result<ColumnId> {
+        // A migrated query must keep the columns that it has logged.
+        let can_share = self.semantics.has_postgres_names() && !value.is_volatile();
+        if let Some(&known) = accumulators.inputs.get(&value).filter(|_| can_share) {
+            return Ok(known);
+        }
+        let id = self.compute_unnamed([value.clone()], rel)?[0];
+        accumulators.inputs.insert(value, id);
+        Ok(id)
+    }
+
     /// It is named after the aggregate that it serves, and that one's first argument.
     pub(super) fn call(
         &mut self,
         (name, written): &(String, Option<Expr>),
         part: Accumulated,
+        accumulators: &mut Accumulators,
         rel: &mut Rel,
     ) -> Result<Call> {
         let Accumulated { function, argument, condition, is_distinct, result } = part;
-        let filter = self.compute_unnamed(condition.clone(), rel)?.pop();
+        let filter = condition.clone().map(|test| self.input(test, accumulators, rel)).transpose()?;
         // A row that the filter leaves out must raise no error.
         let argument = argument.map(|argument| match condition {
             Some(condition) if !matches!(argument, Expr::Column(_)) => Expr::case(vec![(condition, argument)], None),
             _ => argument,
         });
-        let argument = self.compute_unnamed(argument, rel)?.pop();
+        let argument = argument.map(|value| self.input(value, accumulators, rel)).transpose()?;
         let shown = match written.as_ref().filter(|_| is_among(COMPOSED_AGGREGATES, name)) {
             Some(written) => crate::planner::expr::describe(written, &self.columns, false),
             None => argument.map_or("*", |id| &self.columns[id].name).to_owned(),

@@ -25,6 +25,21 @@ pub(super) fn read_columns(rel: &Rel) -> ColumnSet {
     read
 }
 
+/// The same rows, but for repeats, without the joins and maps that add none of the `needed` columns. Otherwise each
+/// subquery's domain would hold all earlier subqueries, and a plan would double with each.
+fn without_attachments(rel: &Rel, needed: &ColumnSet) -> Rel {
+    let read = match &rel.op {
+        Op::Map(_) | Op::Join(JoinKind::Left | JoinKind::Mark(_), _) if needed.is_subset(&rel.inputs[0].columns()) => {
+            return without_attachments(&rel.inputs[0], needed);
+        }
+        Op::Map(computed) => columns_in(computed.iter().map(|(_, value)| value)),
+        Op::Filter(conjuncts, _) => columns_in(conjuncts),
+        _ => return rel.clone(),
+    };
+    let input = without_attachments(&rel.inputs[0], &(&(needed | &read) & &rel.inputs[0].columns()));
+    input.under(rel.op.clone())
+}
+
 pub struct Decorrelator<'a> {
     pub columns: &'a mut Columns,
     /// Columns below this id belong to the queries around the subquery.
@@ -32,6 +47,8 @@ pub struct Decorrelator<'a> {
     pub outer: &'a Rel,
     /// Only the outer rows that meet it need the subquery, which must raise no error for the others.
     pub guard: Option<Expr>,
+    /// Whether a domain leaves out the joins that it needs nothing of. That of a migrated query must stay as it was.
+    pub trims_domains: bool,
 }
 
 impl Decorrelator<'_> {
@@ -171,12 +188,13 @@ impl Decorrelator<'_> {
         let copies: Vec<ColumnId> = free.iter().map(|&id| self.columns.copy(id)).collect();
         // One of a query further out is read like a constant, until the subquery around this one is freed in its turn.
         let (available, mut far) = (self.outer.columns(), Vec::new());
+        let needed = &free.iter().copied().chain(columns_in(&self.guard)).collect::<ColumnSet>() & &available;
+        let outer = if self.trims_domains { without_attachments(self.outer, &needed) } else { self.outer.clone() };
         let source =
             |&id: &ColumnId| if available.contains(&id) { id } else { define(self.columns, None, id.expr(), &mut far) };
         let keys = copies.iter().copied().zip(free.iter().map(source)).collect();
         (
-            self.outer
-                .clone()
+            outer
                 .filter(self.guard.iter().cloned().collect())
                 .map(far)
                 .under(Op::Aggregate { keys, calls: Vec::new() }),

@@ -2,7 +2,7 @@
 
 use sqlparser::ast::{self, TableFactor};
 
-use super::decorrelate::{Decorrelator, read_columns};
+use super::decorrelate::read_columns;
 use super::expr::ExprContext;
 use super::from::{Input, side_by_side};
 use super::hints::Hints;
@@ -74,8 +74,7 @@ impl Binder<'_> {
             return Err(Error::new("the table of a RIGHT or FULL join cannot read the tables before it"));
         }
         let ties;
-        (*right, ties) = Decorrelator { columns: &mut self.columns, first_own, outer: left, guard: None }
-            .decorrelate(right.take())?;
+        (*right, ties) = self.decorrelator(first_own, left, None).decorrelate(right.take())?;
         Ok(ties)
     }
 

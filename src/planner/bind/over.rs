@@ -1,6 +1,7 @@
 //! Window functions: the calls that have an OVER.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
@@ -107,10 +108,10 @@ impl Binder<'_> {
             }
             let at_call = |error: Error| if error.span().is_none() { error.at(call.name.span()) } else { error };
             let written = window_of(over, select)?;
-            if !windows.contains_key(&written) {
-                windows.insert(written, self.window(written, &mut computed, place, rel).map_err(at_call)?);
-            }
-            let window: &BoundWindow = &windows[&written];
+            let window: &BoundWindow = match windows.entry(written) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(self.window(written, &mut computed, place, rel).map_err(at_call)?),
+            };
             let mut added = Calls::new();
             values.insert(call, self.window_call(call, window, &mut added, place, rel).map_err(at_call)?);
             let (partition, order) = (window.partition.clone(), window.order.clone());

@@ -1,5 +1,6 @@
 //! One SELECT, clause by clause, with the ORDER BY that follows it.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 
 use arrow::compute::SortOptions;
@@ -197,13 +198,13 @@ impl Binder<'_> {
                     windows.push(window);
                     continue;
                 }
-                if !places.contains_key(&key) {
+                if let Entry::Vacant(place) = places.entry(key) {
                     let value = match (item, written) {
                         (Some(at), _) => self.item(&items[at], input, rel)?,
                         (_, Some(written)) => self.scalar(written, ExprContext { items, ..input }, rel)?,
                         _ => continue,
                     };
-                    places.insert(key, keys.add(written, value));
+                    place.insert(keys.add(written, value));
                 }
                 own.insert(places[&key]);
             }

@@ -139,10 +139,24 @@ impl Binder<'_> {
         Ok((nested, Some(Comparison { value, unknown })))
     }
 
+    pub(super) fn decorrelator<'d>(
+        &'d mut self,
+        first_own: ColumnId,
+        outer: &'d Rel,
+        guard: Option<Expr>,
+    ) -> Decorrelator<'d> {
+        Decorrelator {
+            trims_domains: self.semantics.has_postgres_names(),
+            columns: &mut self.columns,
+            first_own,
+            outer,
+            guard,
+        }
+    }
+
     fn decorrelated(&mut self, nested: Nested, outer: &Rel) -> Result<(Rel, Vec<Expr>)> {
         let guard = self.guard_over(outer)?;
-        Decorrelator { columns: &mut self.columns, first_own: nested.first_own, outer, guard }
-            .decorrelate(nested.bound.rel)
+        self.decorrelator(nested.first_own, outer, guard).decorrelate(nested.bound.rel)
     }
 
     /// Of the guards, those that can be tested on these rows. Each may rely on those before it, as in a CASE.
@@ -264,7 +278,8 @@ impl Binder<'_> {
         let (value, own) = (self.typed(nested.columns(1)?[0]), &mut nested.bound.rel);
         let order = Some(self.take_order(own)).filter(|order| !order.is_empty());
         let order = order.unwrap_or_else(|| self.order_of_keys([&value].into_iter(), own));
-        let call = self.call(&("array_agg".into(), Some(value.expr.clone())), collected(value, &order, false)?, own)?;
+        let shown = ("array_agg".into(), Some(value.expr.clone()));
+        let call = self.call(&shown, collected(value, &order, false)?, &mut Default::default(), own)?;
         let list = self.typed(call.output);
         *own = self.group(own.take(), &[], vec![call])?.0;
         self.attach_one_row(nested, rel)?;
@@ -283,8 +298,7 @@ impl Binder<'_> {
             aggregate = aggregate.inputs.remove(0);
         }
         let guard = self.guard_over(rel)?;
-        let mut decorrelator =
-            Decorrelator { columns: &mut self.columns, first_own: nested.first_own, outer: rel, guard: guard.clone() };
+        let mut decorrelator = self.decorrelator(nested.first_own, rel, guard.clone());
         let (right, on, counts) = decorrelator.group_by_outer_row(aggregate)?;
         let kind = if on.is_empty() { JoinKind::Inner } else { JoinKind::Left };
         *rel = rel.take().join(kind, right, on).map(counts);

@@ -71,7 +71,7 @@ impl Flavor {
         Arc::new(StructArray::new(self.fields(), vec![Arc::new(texts)], nulls))
     }
 
-    pub fn from_text(self, texts: &StringArray) -> Result<ArrayRef> {
+    pub fn read_all(self, texts: &StringArray) -> Result<ArrayRef> {
         let mut read = StringBuilder::with_capacity(texts.len(), 0);
         for text in texts {
             read.append_option(text.map(|text| self.read(text)).transpose()?);

@@ -4,6 +4,7 @@
 //! match that begins there or, if the pattern's first quantifier is lazy, the shortest. So where the two could differ,
 //! a second search, anchored where the first found a match, finds its end.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ops::Range;
@@ -19,6 +20,9 @@ use crate::common::work::check_cancelled;
 
 /// In a longer text, each of many searches can take a while.
 const SHORT_TEXT_BYTES: usize = 1024;
+/// No query is charged for what a thread keeps, so it keeps few patterns, and only small ones.
+const KEPT_PATTERNS: usize = 8;
+const KEPT_PATTERN_BYTES: usize = 128 << 10;
 
 pub(super) struct Matcher {
     first: Regex,
@@ -44,14 +48,26 @@ impl Matcher {
         Ok(Self { captures: first.create_captures(), first, source, preference, exhaustive: None })
     }
 
-    pub(super) fn postgres(pattern: &str, flags: Flags) -> Result<Self> {
+    fn of(syntax: Syntax, pattern: &str, flags: Flags) -> Result<Self> {
+        let kept = KEPT.with_borrow_mut(|kept| {
+            let at = kept.iter().position(|(own, _)| (own.0, &*own.1, own.2) == (syntax, pattern, flags))?;
+            Some(kept.remove(at).1)
+        });
+        match (kept, syntax) {
+            (Some(matcher), _) => Ok(matcher),
+            (None, Syntax::Postgres) => Self::postgres(pattern, flags),
+            (None, Syntax::Java) => Self::java(pattern),
+        }
+    }
+
+    fn postgres(pattern: &str, flags: Flags) -> Result<Self> {
         let translation = translate(pattern, flags)?;
         Self::new(translation.source, translation.preference)
     }
 
     /// Flink's patterns are Java's. The regex crate reads and matches those alike, but for classes that Java keeps to
     /// ASCII.
-    pub(super) fn java(pattern: &str, _: Flags) -> Result<Self> {
+    fn java(pattern: &str) -> Result<Self> {
         let mut source = String::new();
         let mut characters = pattern.chars();
         while let Some(character) = characters.next() {
@@ -129,17 +145,43 @@ impl<'t> Groups<'_, 't> {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Syntax {
+    Postgres,
+    Java,
+}
+
+type Source = (Syntax, String, Flags);
+
+thread_local! {
+    /// From one batch to the next, since compiling takes as long as matching a thousand rows. The latest is last.
+    static KEPT: RefCell<Vec<(Source, Matcher)>> = const { RefCell::new(Vec::new()) };
+}
+
 /// The patterns of one call, each compiled once.
 pub(super) struct Matchers<'a> {
-    compile: fn(&str, Flags) -> Result<Matcher>,
+    syntax: Syntax,
     matchers: Vec<Matcher>,
     known: HashMap<(&'a str, Flags), usize>,
     last: Option<(&'a str, Flags, usize)>,
 }
 
+impl Drop for Matchers<'_> {
+    fn drop(&mut self) {
+        let Some((pattern, flags, at)) = self.last else { return };
+        let matcher = self.matchers.swap_remove(at);
+        if pattern.len() + matcher.first.memory_usage() <= KEPT_PATTERN_BYTES {
+            KEPT.with_borrow_mut(|kept| {
+                kept.push(((self.syntax, pattern.into(), flags), matcher));
+                kept.drain(..kept.len().saturating_sub(KEPT_PATTERNS));
+            });
+        }
+    }
+}
+
 impl<'a> Matchers<'a> {
-    pub(super) fn new(compile: fn(&str, Flags) -> Result<Matcher>) -> Self {
-        Self { compile, matchers: Vec::new(), known: HashMap::new(), last: None }
+    pub(super) fn new(syntax: Syntax) -> Self {
+        Self { syntax, matchers: Vec::new(), known: HashMap::new(), last: None }
     }
 
     pub(super) fn get(&mut self, pattern: &'a str, flags: Flags) -> Result<&mut Matcher> {
@@ -148,7 +190,7 @@ impl<'a> Matchers<'a> {
             _ => match self.known.entry((pattern, flags)) {
                 Entry::Occupied(known) => *known.get(),
                 Entry::Vacant(new) => {
-                    self.matchers.push((self.compile)(pattern, flags)?);
+                    self.matchers.push(Matcher::of(self.syntax, pattern, flags)?);
                     *new.insert(self.matchers.len() - 1)
                 }
             },

@@ -10,7 +10,7 @@ use std::ops::Range;
 use arrow::array::ArrayRef;
 
 use flags::Flags;
-use matcher::{Groups, Matcher, Matchers};
+use matcher::{Groups, Matcher, Matchers, Syntax};
 use wildcards::{like_escape, similar_to_escape};
 
 use super::{bad_argument, byte_offset, position_at, written};
@@ -31,11 +31,11 @@ pub(super) fn overloads() -> Vec<Overload> {
         once("!~*(text, text) -> boolean", |arguments| test(arguments, true, false)),
         once("regexp_like(text, text, flags text = '') -> boolean", like)
             .about("Whether a regular expression matches anywhere in a text."),
-        once("regexp_match(text, text, flags text = '') -> text[]", groups)
+        once("regexp_match(text, text, flags text = '') -> text[]", |call| call.once_for_each_text(groups))
             .about("The groups of the first match of a regular expression."),
-        once("substring(text, text) -> text", substring),
+        once("substring(text, text) -> text", |call| call.once_for_each_text(substring)),
         once("substring(text, text, text) -> text", similar_substring),
-        replacing("regexp_replace(text, text, text, flags text = '') -> text", replace)
+        replacing("regexp_replace(text, text, text, flags text = '') -> text", |call| call.once_for_each_text(replace))
             .about("Replaces the first match, the nth, or with the flag g all. \\1 is a group, and \\& the match."),
         replacing("regexp_replace(text, text, text, start bigint, n bigint = 1, flags text = '') -> text", replace_nth),
         often("regexp_count(text, text, start bigint = 1, flags text = '') -> integer", count)
@@ -52,13 +52,13 @@ pub(super) fn overloads() -> Vec<Overload> {
         }),
         often(
             "regexp_substr(text, text, start bigint = 1, n bigint = 1, flags text = '', subexpr bigint = 0) -> text",
-            nth,
+            |call| call.once_for_each_text(nth),
         )
         .about("The nth match of a regular expression."),
         often("regexp_split_to_array(text, text, flags text = '') -> text[]", split)
             .about("The parts of a text between the matches of a regular expression."),
         once("regexp(text, text) -> boolean", java_test).about("Whether a pattern in Java's syntax matches anywhere."),
-        once("regexp_extract(text, text, index bigint = 0) -> text", java_extract)
+        once("regexp_extract(text, text, index bigint = 0) -> text", |call| call.once_for_each_text(java_extract))
             .about("A group of the first match of a pattern in Java's syntax."),
         function("like_escape(text, text) -> text", |arguments| arguments.map2(like_escape))
             .growing(Growth::Linear(2))
@@ -88,18 +88,18 @@ fn start_offset(text: &str, start: i64) -> Result<usize> {
 }
 
 fn test(arguments: &Arguments, ignores_case: bool, expected: bool) -> Result<ArrayRef> {
-    let mut matchers = Matchers::new(Matcher::postgres);
+    let mut matchers = Matchers::new(Syntax::Postgres);
     let flags = Flags { ignores_case, ..Flags::default() };
     arguments.map2(|text, pattern| Ok(matchers.get(pattern, flags)?.is_match(text) == expected))
 }
 
 fn like(arguments: &Arguments) -> Result<ArrayRef> {
-    let mut matchers = Matchers::new(Matcher::postgres);
+    let mut matchers = Matchers::new(Syntax::Postgres);
     arguments.map3(|text, pattern, letters| Ok(matchers.get(pattern, flags(letters)?)?.is_match(text)))
 }
 
 fn groups(arguments: &Arguments) -> Result<ArrayRef> {
-    let mut matchers = Matchers::new(Matcher::postgres);
+    let mut matchers = Matchers::new(Syntax::Postgres);
     let columns = [0, 1, 2].map(|at| arguments.read::<&str>(at));
     text_lists(arguments, |row, items| {
         let [Some(text), Some(pattern), Some(letters)] = at_row(&columns, row) else { return Ok(false) };
@@ -131,7 +131,7 @@ fn find(matcher: &mut Matcher, text: &str, mut from: usize, n: usize, group: usi
 }
 
 fn substring(arguments: &Arguments) -> Result<ArrayRef> {
-    let mut matchers = Matchers::new(Matcher::postgres);
+    let mut matchers = Matchers::new(Syntax::Postgres);
     arguments.map2(|text: &str, pattern| {
         Ok(find(matchers.get(pattern, Flags::default())?, text, 0, 1, 1)?.map(|found| &text[found]))
     })
@@ -146,7 +146,7 @@ fn similar_substring(arguments: &Arguments) -> Result<ArrayRef> {
 }
 
 fn count(arguments: &Arguments) -> Result<ArrayRef> {
-    let mut matchers = Matchers::new(Matcher::postgres);
+    let mut matchers = Matchers::new(Syntax::Postgres);
     arguments.map4(|text, pattern, start, letters| {
         let mut from = start_offset(text, start)?;
         let matcher = matchers.get(pattern, flags(letters)?)?;
@@ -174,7 +174,7 @@ impl<'a> Search<'a> {
         Self {
             texts: [0, 1, flags_at].map(|at| arguments.read(at)),
             numbers: [2, 3, flags_at + 1].map(|at| arguments.read(at)),
-            matchers: Matchers::new(Matcher::postgres),
+            matchers: Matchers::new(Syntax::Postgres),
         }
     }
 
@@ -207,7 +207,7 @@ fn nth(arguments: &Arguments) -> Result<ArrayRef> {
 }
 
 fn split(arguments: &Arguments) -> Result<ArrayRef> {
-    let mut matchers = Matchers::new(Matcher::postgres);
+    let mut matchers = Matchers::new(Syntax::Postgres);
     let columns = [0, 1, 2].map(|at| arguments.read::<&str>(at));
     text_lists(arguments, |row, items| {
         let [Some(text), Some(pattern), Some(letters)] = at_row(&columns, row) else { return Ok(false) };
@@ -241,7 +241,7 @@ fn replace_with(
     flags_at: usize,
     choose: impl Fn(usize, &str) -> Option<(i64, i64)>,
 ) -> Result<ArrayRef> {
-    let mut matchers = Matchers::new(Matcher::postgres);
+    let mut matchers = Matchers::new(Syntax::Postgres);
     let columns = [0, 1, 2, flags_at].map(|at| arguments.read::<&str>(at));
     written(arguments, |row, replaced| {
         let [Some(text), Some(pattern), Some(new), Some(letters)] = at_row(&columns, row) else { return Ok(false) };
@@ -281,12 +281,12 @@ fn expand(replaced: &mut String, mut replacement: &str, groups: &Groups) {
 }
 
 fn java_test(arguments: &Arguments) -> Result<ArrayRef> {
-    let mut matchers = Matchers::new(Matcher::java);
+    let mut matchers = Matchers::new(Syntax::Java);
     arguments.map2(|text, pattern| Ok(matchers.get(pattern, Flags::default())?.is_match(text)))
 }
 
 fn java_extract(arguments: &Arguments) -> Result<ArrayRef> {
-    let mut matchers = Matchers::new(Matcher::java);
+    let mut matchers = Matchers::new(Syntax::Java);
     arguments.map3(|text: &str, pattern, group: i64| {
         let matcher = matchers.get(pattern, Flags::default())?;
         let found = matcher.next(text, &mut 0)?.zip(usize::try_from(group).ok());
