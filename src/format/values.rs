@@ -6,7 +6,7 @@ use arrow::array::{
     ArrayRef, ArrowNativeTypeOp, BinaryBuilder, BooleanArray, FixedSizeBinaryArray, NullBufferBuilder, PrimitiveArray,
     StringArray, new_null_array,
 };
-use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::*;
 
 use super::cells::Span;
@@ -18,6 +18,9 @@ use crate::common::text::from_hexadecimal;
 use crate::repr::datetime::parse_interval;
 use crate::repr::json::Flavor;
 use crate::repr::types::{UUID, sql_name};
+
+/// Copying so many bytes and dropping the excess is quicker than copying any number.
+const SHORT_TEXT: usize = 32;
 
 /// Why text gave no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -235,9 +238,18 @@ impl Fields<'_> {
 
     fn strings(&mut self) -> ArrayRef {
         let offsets = OffsetBuffer::<i32>::from_lengths(self.spans.iter().map(|span| (span.end - span.start) as usize));
-        let mut text = Vec::with_capacity(offsets[self.spans.len()] as usize);
-        self.spans.iter().for_each(|span| text.extend_from_slice(span.text(self.bytes)));
-        let nulls: NullBuffer = self.spans.iter().map(|span| !span.is_null()).collect();
+        let mut text = Vec::with_capacity(offsets[self.spans.len()] as usize + SHORT_TEXT);
+        for span in self.spans {
+            let len = (span.end - span.start) as usize;
+            match self.bytes.get(span.start as usize..).and_then(<[u8]>::first_chunk::<SHORT_TEXT>) {
+                Some(padded) if len <= SHORT_TEXT => {
+                    text.extend_from_slice(padded);
+                    text.truncate(text.len() - SHORT_TEXT + len);
+                }
+                _ => text.extend_from_slice(span.text(self.bytes)),
+            }
+        }
+        let nulls = NullBuffer::new(BooleanBuffer::collect_bool(self.spans.len(), |row| !self.spans[row].is_null()));
         let checked = |(row, span): (usize, &Span)| {
             let text = str::from_utf8(span.text(self.bytes)).map_err(|_| self.flaws.push((row, Flaw::Invalid)));
             text.ok().filter(|_| !span.is_null())

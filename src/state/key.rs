@@ -14,6 +14,9 @@ use super::column::offsets_and_bytes;
 use crate::common::error::{Explained, Result};
 use crate::plan::Matching;
 
+/// So many places fit a core's first cache.
+const RECENT_KEYS: usize = 4096;
+
 pub struct KeyEncoder {
     parts: Vec<Part>,
     narrow: bool,
@@ -80,6 +83,32 @@ impl Keys {
     #[inline]
     pub(super) fn wide(&self, row: usize) -> &[u64] {
         &self.words[self.offsets[row]..self.offsets[row + 1]]
+    }
+
+    /// Of wide keys, the rows that are not seen to repeat an earlier one, and where among those each row's key is.
+    /// That is several times as quick as a table, and is given up once it has found too few.
+    pub(super) fn without_repeats(&self) -> (Vec<u32>, Vec<u32>) {
+        let mask = self.len().next_power_of_two().min(RECENT_KEYS) - 1;
+        let mut recent = vec![u32::MAX; mask + 1];
+        let (mut rows, mut places) = (Vec::<u32>::new(), Vec::with_capacity(self.len()));
+        for (row, &code) in self.codes.iter().enumerate() {
+            let place = &mut recent[(code >> 40) as usize & mask];
+            let is_same = |first: usize| {
+                self.codes[first] == code && self.wide(first).iter().zip(self.wide(row)).all(|(a, b)| a == b)
+            };
+            if !rows.get(*place as usize).is_some_and(|&first| is_same(first as usize)) {
+                if 4 * rows.len() > 3 * row + RECENT_KEYS / 16 {
+                    break;
+                }
+                *place = rows.len() as u32;
+                rows.push(row as u32);
+            }
+            places.push(*place);
+        }
+        let (rest, next_place) = (places.len() as u32..self.len() as u32, rows.len() as u32);
+        places.extend((next_place..).take(rest.len()));
+        rows.extend(rest);
+        (rows, places)
     }
 
     /// The codes alone, as narrow keys. Keys that differ can then have the same one.
@@ -203,12 +232,12 @@ impl KeyEncoder {
         {
             return Ok(Keys::of_words(flag_words, &parts, rows));
         }
-        let mut words = Vec::with_capacity(rows * (columns.len() + flag_words));
+        let mut words = Vec::with_capacity(rows * flag_words + values.iter().map(|own| own.room(rows)).sum::<usize>());
         let mut offsets = Vec::with_capacity(rows + 1);
         offsets.push(0);
         for row in 0..rows {
             let start = words.len();
-            words.resize(start + flag_words, 0);
+            (0..flag_words).for_each(|_| words.push(0));
             for (part, nulls) in &nulls {
                 words[start + part / 64] |= u64::from(nulls.is_null(row)) << (part % 64);
             }
@@ -235,6 +264,15 @@ impl WideValues<'_> {
         if let Self::Words(words) = self { Some(words) } else { None }
     }
 
+    /// About how many words its rows take.
+    fn room(&self, rows: usize) -> usize {
+        match self {
+            Self::Words(_) => rows,
+            Self::Bytes((offsets, _)) => 2 * rows + (offsets[rows] - offsets[0]) as usize / 8,
+            Self::Decimals(_) | Self::Encoded(_) => 2 * rows,
+        }
+    }
+
     #[inline(always)]
     fn write(&self, row: usize, out: &mut Vec<u64>) {
         match self {
@@ -251,7 +289,8 @@ impl WideValues<'_> {
 fn write_bytes(bytes: &[u8], out: &mut Vec<u64>) {
     let (whole, rest) = bytes.as_chunks::<8>();
     out.push(bytes.len() as u64);
-    out.extend(whole.iter().map(|word| u64::from_le_bytes(*word)));
+    // Most are a word or two, which a call of memcpy would take longer over.
+    whole.iter().for_each(|word| out.push(u64::from_le_bytes(*word)));
     if !rest.is_empty() {
         out.push(rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
     }

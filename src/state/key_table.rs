@@ -275,8 +275,18 @@ impl KeyTable {
 
     /// Numbers keys from zero in the order in which they first appear, and gives each row's number.
     pub fn number(&mut self, keys: &Keys) -> Vec<u32> {
+        if !keys.is_wide() {
+            return self.number_rows(keys, &Vec::from_iter(0..keys.len() as u32));
+        }
+        let (rows, mut places) = keys.without_repeats();
+        let numbers = self.number_rows(keys, &rows);
+        places.iter_mut().for_each(|place| *place = numbers[*place as usize]);
+        places
+    }
+
+    fn number_rows(&mut self, keys: &Keys, rows: &[u32]) -> Vec<u32> {
         const UNNUMBERED: u64 = u64::MAX;
-        let (mut numbers, rows) = (Vec::with_capacity(keys.len()), Vec::from_iter(0..keys.len() as u32));
+        let mut numbers = Vec::with_capacity(rows.len());
         while numbers.len() < rows.len() {
             let mut count = self.len as u64;
             numbers.extend(self.add_some(keys, &rows[numbers.len()..], UNNUMBERED).into_iter().map(|position| {

@@ -62,6 +62,16 @@ pub(super) fn of_batch(values: &ArrayRef, greatest: bool) -> Option<ArrayRef> {
     downcast_primitive_array!(values => Some(of(values, greatest)), _ => None)
 }
 
+/// Most values are a word long after their first byte, and need no call of memcmp.
+#[inline(always)]
+fn precedes(value: &[u8], other: &[u8]) -> bool {
+    let words = |bytes: &[u8]| {
+        let (first, rest) = bytes.split_first()?;
+        Some((*first, u64::from_be_bytes(rest.try_into().ok()?)))
+    };
+    words(value).zip(words(other)).map_or_else(|| value < other, |(value, other)| value < other)
+}
+
 /// For an input that never retracts: one value a group.
 pub(super) struct LeastSoFar {
     form: Sortable,
@@ -86,7 +96,7 @@ impl Fold for LeastSoFar {
     #[inline]
     fn add(&mut self, least: &mut Vec<u8>, values: &Rows, row: usize, _: i64) -> Result<()> {
         let value = values.row(row).data();
-        if least.is_empty() || value < &least[..] {
+        if least.is_empty() || precedes(value, least) {
             self.bytes = self.bytes + value.len() - least.len();
             value.clone_into(least);
         }

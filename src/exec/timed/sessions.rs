@@ -16,7 +16,7 @@ use crate::exec::epochwise::EpochLogic;
 use crate::exec::stateful::StatefulOperator;
 use crate::exec::timeline::Moment;
 use crate::plan::SessionsPlan;
-use crate::repr::change::{ChangeBatch, Epoch, rows_that_fit};
+use crate::repr::change::{ChangeBatch, Epoch, MAX_BATCH_BYTES, rows_that_fit};
 use crate::repr::time::{END, Time, time_column, times_of};
 use crate::repr::types::batch_of;
 use crate::state::{Column, Frame, Frames, RowId, frames_of};
@@ -124,9 +124,10 @@ impl Sessions {
     }
 
     fn gather(&self, rows: &[RowId]) -> Result<Vec<ArrayRef>> {
-        let len = rows_that_fit(rows.len().min(self.batch_rows), |at| {
-            self.columns.iter().map(|column| column.value_bytes(rows[at])).sum()
-        });
+        let mut len = rows.len().min(self.batch_rows);
+        if len.saturating_mul(self.columns.iter().map(Column::widest_value).sum()) > MAX_BATCH_BYTES {
+            len = rows_that_fit(len, |at| self.columns.iter().map(|column| column.value_bytes(rows[at])).sum());
+        }
         self.columns.iter().map(|column| column.gather(&rows[..len], false)).collect()
     }
 

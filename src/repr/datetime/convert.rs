@@ -79,6 +79,10 @@ pub fn round(array: &ArrayRef, digits: u8) -> Result<ArrayRef> {
             Ok(Arc::new(intervals.try_unary::<_, IntervalMonthDayNanoType, _>(rounded)?))
         }
         TIME => time_column(counts(array).unary(|time| nearest(time.into(), step) as i64), &TIME),
+        // Dividing by a constant is far quicker, and milliseconds are what is most often declared.
+        DataType::Timestamp(..) if digits >= 3 && raw_times(array).iter().all(|time| time % 1000 == 0) => {
+            Ok(array.clone())
+        }
         DataType::Timestamp(..) => {
             let origin = i128::from(YEAR_2000);
             let rounded = |timestamp: i64| match is_finite(timestamp) && timestamp % step != 0 {

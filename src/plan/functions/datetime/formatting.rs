@@ -66,7 +66,7 @@ pub(super) fn write_each<'a, T: Input<'a>>(
     let values = call.read::<T>(0);
     let patterns = call.read::<&str>(1);
     let mut compiled = Memo::new();
-    let mut texts = StringBuilder::new();
+    let mut texts = StringBuilder::with_capacity(call.rows, 16 * call.rows);
     // A stream's neighbouring rows are mostly of one second, and so of one text.
     let (mut text, mut written) = (String::new(), None);
     for row in 0..call.rows {
@@ -75,7 +75,8 @@ pub(super) fn write_each<'a, T: Input<'a>>(
                 let compile =
                     |pattern: &str| Pattern::for_writing(pattern, dialect).map(|own| (own.shows_fraction(), own));
                 let (shows_fraction, own) = compiled.get(pattern, compile)?;
-                let second = moment.second().filter(|_| !*shows_fraction).map(|second| (second, pattern));
+                let second =
+                    moment.second().filter(|_| !*shows_fraction).map(|second| (second, std::ptr::from_ref(pattern)));
                 if second.is_none() || written != second {
                     text.clear();
                     own.write(&mut text, moment)?;

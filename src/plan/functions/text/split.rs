@@ -1,6 +1,7 @@
 //! Splits text at a delimiter, and joins arrays with one.
 
 use arrow::array::{Array, ArrayRef};
+use wide::u8x16;
 
 use super::{bad_argument, written};
 use crate::common::error::Result;
@@ -36,18 +37,31 @@ pub(super) fn overloads() -> Vec<Overload> {
 
 /// An empty delimiter parts nothing.
 fn fields<'a>(text: &'a str, delimiter: &'a str) -> impl Iterator<Item = &'a str> {
-    let mut rest = Some(text);
+    let (whole, parts) = if delimiter.is_empty() { (Some(text), None) } else { (None, Some(text.split(delimiter))) };
+    whole.into_iter().chain(parts.into_iter().flatten())
+}
+
+/// Where a byte is, found 16 at a time. A search for each would take longer than short fields do.
+fn positions(bytes: &[u8], wanted: u8) -> impl Iterator<Item = usize> {
+    let (mut chunks, mut found, mut end) = (bytes.chunks(16), 0, 0);
     std::iter::from_fn(move || {
-        let text = rest.take()?;
-        let end = match *delimiter.as_bytes() {
-            [] => None,
-            // Preparing a search would take longer than a short field does.
-            [only] => text.bytes().position(|byte| byte == only),
-            _ => text.find(delimiter),
-        };
-        rest = end.map(|end| &text[end + delimiter.len()..]);
-        Some(&text[..end.unwrap_or(text.len())])
+        while found == 0 {
+            let chunk = chunks.next()?;
+            let lanes =
+                chunk.try_into().unwrap_or_else(|_| std::array::from_fn(|at| *chunk.get(at).unwrap_or(&!wanted)));
+            (found, end) = (u8x16::from_array(lanes).simd_eq(u8x16::splat(wanted)).to_bitmask(), end + 16);
+        }
+        let position = end - 16 + found.trailing_zeros() as usize;
+        found &= found - 1;
+        Some(position)
     })
+}
+
+fn field<'a>(text: &'a str, delimiter: &'a str, index: usize) -> Option<&'a str> {
+    let &[only] = delimiter.as_bytes() else { return fields(text, delimiter).nth(index) };
+    let mut ends = positions(text.as_bytes(), only);
+    let start = if index == 0 { 0 } else { ends.nth(index - 1)? + 1 };
+    Some(&text[start..ends.next().unwrap_or(text.len())])
 }
 
 fn split_part<'a>(text: &'a str, delimiter: &'a str, position: i64) -> Result<&'a str> {
@@ -57,11 +71,11 @@ fn split_part<'a>(text: &'a str, delimiter: &'a str, position: i64) -> Result<&'
         1.. => Some(position as usize - 1),
         _ => fields(text, delimiter).count().checked_sub(position.unsigned_abs() as usize),
     };
-    Ok(index.and_then(|index| fields(text, delimiter).nth(index)).unwrap_or_default())
+    Ok(index.and_then(|index| field(text, delimiter, index)).unwrap_or_default())
 }
 
 fn split_index<'a>(text: &'a str, delimiter: &'a str, index: i64) -> Result<Option<&'a str>> {
-    Ok(usize::try_from(index).ok().filter(|_| !text.is_empty()).and_then(|index| fields(text, delimiter).nth(index)))
+    Ok(usize::try_from(index).ok().filter(|_| !text.is_empty()).and_then(|index| field(text, delimiter, index)))
 }
 
 fn string_to_array(arguments: &Arguments) -> Result<ArrayRef> {
@@ -70,7 +84,7 @@ fn string_to_array(arguments: &Arguments) -> Result<ArrayRef> {
     text_lists(arguments, |row, items| {
         let Some(text) = texts.get(row) else { return Ok(false) };
         let null_text = null_texts.as_ref().and_then(|texts| texts.get(row));
-        let item = |field| Some(field).filter(|&field| Some(field) != null_text);
+        let item = |text| Some(text).filter(|&text| Some(text) != null_text);
         match delimiters.get(row) {
             _ if text.is_empty() => {}
             Some(delimiter) => items.extend(fields(text, delimiter).map(item)),
@@ -92,4 +106,23 @@ fn array_to_string(arguments: &Arguments) -> Result<ArrayRef> {
         text.extend(parts.flat_map(|part| [delimiter, part]).skip(1));
         Ok(true)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::SmallRng;
+    use rand::seq::IndexedRandom;
+    use rand::{Rng, SeedableRng};
+
+    #[test]
+    fn a_field_is_found_wherever_it_starts_and_ends() {
+        let mut dice = SmallRng::seed_from_u64(1);
+        for length in 0..2000 {
+            let text: String = (0..length % 70).filter_map(|_| ['/', 'a', 'b', 'é', '\0'].choose(&mut dice)).collect();
+            for delimiter in ["/", "\0", "é", "a/"] {
+                let index = dice.random_range(0..16);
+                assert_eq!(super::field(&text, delimiter, index), text.split(delimiter).nth(index), "{text:?}");
+            }
+        }
+    }
 }
