@@ -8,10 +8,11 @@ use std::cell::Cell;
 
 use sqlparser::ast::Expr;
 use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::TokenWithSpan;
 
-use super::operators;
+use super::{keywords, operators};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 use crate::common::work::check_cancelled;
@@ -54,6 +55,12 @@ pub enum Operators {
 #[derive(Debug)]
 struct Bounded(Operators);
 
+impl Bounded {
+    fn takes_as_name(&self, word: Keyword, parser: &Parser) -> bool {
+        self.0 == Operators::Postgres && keywords::is_name(word, &parser.peek_token_ref().token)
+    }
+}
+
 macro_rules! as_generic {
     ($($flag:ident)*) => {
         $(fn $flag(&self) -> bool {
@@ -85,6 +92,16 @@ impl Dialect for Bounded {
             Operators::Postgres => operators::level(precedence),
             Operators::Generic => GenericDialect.prec_value(precedence),
         }
+    }
+
+    fn is_column_alias(&self, word: &Keyword, parser: &mut Parser) -> bool {
+        GenericDialect.is_column_alias(word, parser) || self.takes_as_name(*word, parser)
+    }
+
+    fn is_table_alias(&self, word: &Keyword, parser: &mut Parser) -> bool {
+        // `a MINUS FROM b` is a difference.
+        let is_difference = *word == Keyword::MINUS && parser.peek_keyword(Keyword::FROM);
+        GenericDialect.is_table_alias(word, parser) || !is_difference && self.takes_as_name(*word, parser)
     }
 
     fn dialect(&self) -> TypeId {

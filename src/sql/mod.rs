@@ -8,6 +8,7 @@ mod dialect;
 mod digest;
 mod function;
 mod index;
+mod keywords;
 mod lexer;
 mod operators;
 mod parser;

@@ -89,6 +89,7 @@ impl Grammar {
         let mut tokens = streaming::drop_whitespace(tokens)?;
         if operators == Operators::Postgres {
             tokens = rewrite_calls(mend_tokens(tokens));
+            super::keywords::free_top(&mut tokens);
         }
         let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
         let emit_changes = streaming::rewrite_clauses(&mut tokens)?;

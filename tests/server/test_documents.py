@@ -7,6 +7,7 @@ from random import Random
 import psycopg
 import pytest
 from differential import documents
+from differential.spelled import answer, first_difference
 
 TABLE = "CREATE TABLE d (id INT PRIMARY KEY, j JSONB, k JSONB, r JSON, s TEXT, p TEXT[], n INT)"
 INSERT = "INSERT INTO d VALUES (%s, %s::jsonb, %s::jsonb, %s::json, %s, %s::text[], %s)"
@@ -15,17 +16,6 @@ INSERT = "INSERT INTO d VALUES (%s, %s::jsonb, %s::jsonb, %s::json, %s, %s::text
 @pytest.fixture
 def dice():
     return Random(int(os.environ.get("PLAIT_TEST_SEED", "1")))
-
-
-def answer(connection, sql):
-    """Its rows as the server spells them, unless it is refused."""
-    try:
-        result = connection.execute(sql).pgresult
-    except psycopg.Error as error:
-        assert error.sqlstate != "XX000", sql
-        return "refused"
-    rows = [[result.get_value(row, at) for at in range(result.nfields)] for row in range(result.ntuples)]
-    return sorted(rows, key=repr)
 
 
 def fill(connections, dice, numbers):
@@ -48,12 +38,6 @@ def test_json_expressions_have_postgresqls_values(postgres, db, dice):
         assert any(theirs != "refused" for _, theirs, _ in answers), expression
         differences += [(query, theirs, ours) for query, theirs, ours in answers if theirs != ours][:1]
     assert not differences, "\n".join(map(first_difference, differences))
-
-
-def first_difference(case):
-    query, theirs, ours = case
-    pairs = [(theirs, ours)] if "refused" in (theirs, ours) else [*zip(theirs, ours, strict=False), (theirs, ours)]
-    return f"{query}: {next(pair for pair in pairs if pair[0] != pair[1])}"[:600]
 
 
 def test_views_of_documents_follow_postgresql_through_changes(postgres, db, dice):
