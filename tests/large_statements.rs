@@ -176,3 +176,11 @@ fn many_subqueries_over_a_rows_own_values_do_not_double_the_plan() {
     let sums: Vec<String> = (0..40).map(|n| format!("(SELECT count(*) FROM generate_series(1, a + {n}))")).collect();
     assert_eq!(db.rows(&format!("SELECT {} FROM t ORDER BY a", sums.join(" + "))), ["820", "860"]);
 }
+
+#[test]
+fn aggregates_of_outer_queries_are_refused_when_they_nest_deeply() {
+    let mut db = with_table(Database::new());
+    let sums = |depth| format!("SELECT {}", nested("(SELECT (SELECT @ + max(n)) FROM t)", "0", depth));
+    assert_eq!(db.rows(&sums(4)), ["4"]);
+    db.fails(&sums(40), "too many aggregates");
+}

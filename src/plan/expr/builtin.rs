@@ -23,6 +23,8 @@ pub enum Builtin {
     Checked(Operator),
     /// A scalar subquery's value, given how many rows the subquery has.
     SingleValue,
+    /// A LIMIT or an OFFSET, which fails if it is negative.
+    RowCount,
     RoundHalfEven,
     /// It gives a BYTEA.
     BytesOfText {
@@ -84,6 +86,10 @@ impl TimeFunction {
 }
 
 impl Builtin {
+    pub fn negative_row_count() -> Error {
+        Error::new("LIMIT and OFFSET cannot be negative")
+    }
+
     /// A call of it that DataFusion can simplify and run.
     pub fn logical_call(self, arguments: Vec<datafusion_expr::Expr>) -> datafusion_expr::Expr {
         ScalarUDF::from(self).call(arguments)
@@ -97,6 +103,7 @@ impl ScalarUDFImpl for Builtin {
         match self {
             Self::Checked(_) => "checked_arithmetic",
             Self::SingleValue => "single_value",
+            Self::RowCount => "row_count",
             Self::RoundHalfEven => "round_half_even",
             Self::BytesOfText { .. } => "bytes_of_text",
             Self::Time(_) => "time_function",
@@ -138,7 +145,10 @@ impl ScalarUDFImpl for Builtin {
                     .of(SqlState::MoreThanOneRow);
                 return Err(through_datafusion(error.help("add an aggregate, or ORDER BY ... LIMIT 1")));
             }
-            Self::SingleValue => first.clone(),
+            Self::RowCount if first.as_primitive::<Int64Type>().iter().flatten().any(i64::is_negative) => {
+                return Err(through_datafusion(Self::negative_row_count()));
+            }
+            Self::SingleValue | Self::RowCount => first.clone(),
             Self::Time(TimeFunction::Scaled(scale, data_type)) => {
                 let scaled = time::raw_times(first).iter().map(|&time| scale.apply(time)).collect();
                 time::time_column(Int64Array::new(scaled, first.nulls().cloned()), data_type)

@@ -11,6 +11,7 @@ use sqlparser::ast::{
 use super::Binder;
 use super::expr::ExprContext;
 use super::query::sort_options;
+use super::scope::Scope;
 use crate::common::error::{Error, Result, refuse};
 use crate::plan::functions::{COMPOSED_AGGREGATES, is_among};
 use crate::plan::{AggregateFunction, Expr};
@@ -163,9 +164,11 @@ impl Binder<'_> {
                 _ => return Err(Error::new(format!("{name} takes one value"))),
             }
         }
-        let read = columns_in(arguments.iter().map(|value| &value.expr));
-        if written.over.is_none() && !read.is_empty() && self.outer.iter().any(|scope| read.is_subset(&scope.ids())) {
-            let error = Error::unsupported("an aggregate of an outer query's columns alone");
+        let mut read = columns_in(arguments.iter().map(|value| &value.expr));
+        read.extend(&columns_in(&filter) & &place.scope.ids());
+        let is_of_outer = |scope: &Scope| !scope.is_of_arguments && read.is_subset(&scope.ids());
+        if written.over.is_none() && !read.is_empty() && self.outer.iter().any(is_of_outer) {
+            let error = Error::unsupported("this aggregate of an outer query's columns");
             return Err(error.help("compute it in that query"));
         }
         let mut order = Vec::new();

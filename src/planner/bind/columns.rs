@@ -107,7 +107,7 @@ impl Binder<'_> {
 
     fn scope_of_stored(&self, table: Option<&str>, schema: &Schema, ids: &[ColumnId]) -> Scope {
         let column = |(field, &id): (&Arc<Field>, &ColumnId)| ScopeColumn::new(table, field.name(), self.typed(id));
-        Scope { columns: schema.fields().iter().zip(ids).map(column).collect() }
+        Scope::of(schema.fields().iter().zip(ids).map(column))
     }
 
     pub(super) fn scan(&mut self, relation: &Arc<Relation>) -> Result<Bound> {
@@ -171,6 +171,6 @@ impl Binder<'_> {
             );
             rel = bound.rel;
         }
-        self.select_from(Input { rel, scope }, select, None)
+        self.select_from(Input { rel, scope }, select, None, &[])
     }
 }

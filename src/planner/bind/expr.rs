@@ -101,7 +101,11 @@ impl Surroundings for Around<'_, '_, '_> {
                 Err(Error::new("a window function cannot be used here"))
             }
             ast::Expr::Function(call) if is_aggregate_call(call) => {
-                place.grouping.and_then(|grouping| grouping.results.get(call)).cloned().ok_or_else(|| {
+                let value = match binder.outer_owner(call, place.scope) {
+                    Some(owner) => binder.outer_aggregate(call, owner),
+                    None => place.grouping.and_then(|grouping| grouping.results.get(call)).cloned(),
+                };
+                value.ok_or_else(|| {
                     let error = Error::new(format!("the aggregate {} cannot be used here", function_name(call)));
                     error.of(SqlState::NotGrouped).at(call.name.span())
                 })

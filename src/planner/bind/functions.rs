@@ -113,7 +113,7 @@ impl Binder<'_> {
                 .map(|own| ScopeColumn::new(Some(name), &own, value.clone()))
                 .collect::<Vec<_>>()
         };
-        let scope = Scope { columns: arguments.iter().enumerate().flat_map(named).collect() };
+        let scope = Scope { is_of_arguments: true, ..Scope::of(arguments.iter().enumerate().flat_map(named)) };
         let value = self.apart(&function_key(name), |binder| {
             binder.note_bare_names(&function.body);
             binder.scalar(&function.body, ExprContext::of(&scope), rel)

@@ -273,7 +273,7 @@ impl Binder<'_> {
             Ok(value) => ScopeColumn { sources: vec![value], ..column.clone() },
             Err(_) => ScopeColumn { is_ungrouped: true, ..column.clone() },
         };
-        grouping.scope = Scope { columns: place.scope.columns.iter().map(above).collect() };
+        grouping.scope = Scope::of(place.scope.columns.iter().map(above));
         Ok(grouping)
     }
 

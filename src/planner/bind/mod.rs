@@ -18,6 +18,8 @@ mod hints;
 mod items;
 mod joins;
 mod lateral;
+mod limit;
+mod outer_aggregates;
 mod outer_on;
 mod over;
 pub mod parameters;
@@ -93,6 +95,7 @@ pub struct Binder<'a> {
     /// The view or function whose text is being bound, if any.
     owner: String,
     sharing: sharing::Sharing,
+    outer_aggregates: outer_aggregates::OuterAggregates,
     /// The names that stand alone somewhere, and so may mean a table's whole row.
     bare_names: HashSet<String>,
     /// The fields of structs that are event times, and the columns in which their scans give them.
@@ -118,6 +121,7 @@ impl<'a> Binder<'a> {
             parameters: None,
             owner: String::new(),
             sharing: sharing::Sharing::default(),
+            outer_aggregates: outer_aggregates::OuterAggregates::default(),
             bare_names: HashSet::new(),
             nested_times: Vec::new(),
             guards: Vec::new(),

@@ -1,12 +1,10 @@
-//! What stands around a query's body: WITH, ORDER BY and LIMIT.
+//! What stands around a query's body: WITH and ORDER BY.
 
 use std::collections::HashSet;
 use std::rc::Rc;
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::DataType;
-use datafusion_common::ScalarValue;
-use sqlparser::ast::{self, LimitClause, OrderByKind, OrderByOptions, OrderBySort, Query, SetExpr, Spanned};
+use sqlparser::ast::{self, OrderByKind, OrderByOptions, OrderBySort, Query, SetExpr};
 
 use super::expr::ExprContext;
 use super::scope::{Scope, ScopeColumn, is_implicitly_named, name_parts};
@@ -14,7 +12,7 @@ use super::{Binder, Bound};
 use crate::common::error::{Error, Result, refuse};
 use crate::common::sqlstate::SqlState;
 use crate::common::work::check_cancelled;
-use crate::planner::rel::{Op, TopN};
+use crate::planner::rel::Op;
 use crate::planner::typing::Typed;
 use crate::sql::{Name, unbracketed};
 
@@ -181,7 +179,7 @@ impl Binder<'_> {
             is_shadowed: !self.semantics.has_postgres_names() && !seen.insert(&output.name),
             ..ScopeColumn::new(table, &output.name, self.typed(output.id))
         });
-        Scope { columns: columns.collect() }
+        Scope::of(columns)
     }
 
     /// Of a body that has only its result's columns to sort by.
@@ -210,49 +208,5 @@ impl Binder<'_> {
         let ids = self.sort_keys(values, &mut bound.rel)?;
         let order = ids.into_iter().zip(keys.iter().map(|(_, options)| *options)).collect();
         Ok(Bound { rel: bound.rel.under(Op::Sort(order)), ..bound })
-    }
-
-    fn row_count(&mut self, written: Option<&ast::Expr>) -> Result<Option<u64>> {
-        let Some(written) = written else { return Ok(None) };
-        let mut count = self.constant(written)?;
-        if count.data_type.is_numeric() {
-            count = Typed::new(count.expr.cast(DataType::Int64), DataType::Int64);
-        }
-        match self.value_as(count, &DataType::Int64, "LIMIT or OFFSET")? {
-            ScalarValue::Int64(Some(..0)) => Err(Error::new("LIMIT and OFFSET cannot be negative").at(written.span())),
-            ScalarValue::Int64(Some(count)) => Ok(Some(count.unsigned_abs())),
-            _ => Ok(None),
-        }
-    }
-
-    fn limit(&mut self, mut bound: Bound, query: &Query) -> Result<Bound> {
-        let (limit, offset) = match &query.limit_clause {
-            None => (None, None),
-            Some(LimitClause::OffsetCommaLimit { offset, limit }) => (Some(limit), Some(offset)),
-            Some(LimitClause::LimitOffset { limit, offset, limit_by }) => {
-                refuse(&[(!limit_by.is_empty(), "LIMIT BY")])?;
-                (limit.as_ref(), offset.as_ref().map(|offset| &offset.value))
-            }
-        };
-        let fetch = match (limit, &query.fetch) {
-            (None, None) if offset.is_none() => return Ok(bound),
-            (Some(_), Some(_)) => return Err(Error::new("a query cannot have both LIMIT and FETCH")),
-            (_, Some(fetch)) if fetch.quantity.is_none() => Some(1),
-            (_, Some(fetch)) => self.row_count(fetch.quantity.as_ref())?,
-            (limit, None) => self.row_count(limit)?,
-        };
-        let skip = self.row_count(offset)?.unwrap_or(0);
-        let mut below = &mut bound.rel;
-        while matches!(below.op, Op::Map(_)) {
-            below = &mut below.inputs[0];
-        }
-        match &below.op {
-            Op::Sort(order) => {
-                let top = TopN { order: order.clone(), skip, fetch, ..TopN::default() };
-                below.inputs[0] = below.inputs[0].take().under(Op::TopN(top));
-            }
-            _ => bound.rel = bound.rel.under(Op::Limit { skip, fetch }),
-        }
-        Ok(bound)
     }
 }

@@ -16,6 +16,10 @@ use crate::sql::{self, Name};
 pub(super) struct Scope {
     /// In the order of `SELECT *`.
     pub columns: Vec<ScopeColumn>,
+    /// Above a GROUP BY, those that its subqueries have asked for.
+    pub aggregates: Vec<(ast::Function, Typed)>,
+    /// Whether its columns are a function's arguments, which count as constants.
+    pub is_of_arguments: bool,
 }
 
 #[derive(Clone)]
@@ -115,6 +119,10 @@ fn implicit_name(mut written: &ast::Expr) -> Option<String> {
 }
 
 impl Scope {
+    pub fn of(columns: impl IntoIterator<Item = ScopeColumn>) -> Self {
+        Self { columns: columns.into_iter().collect(), ..Self::default() }
+    }
+
     pub fn implicitly_named(&self, table: Option<&str>, name: &str) -> Result<Option<&ScopeColumn>> {
         let is_in_table = |column: &ScopeColumn| table.is_none() || column.table.as_deref() == table;
         self.only(name, |column| is_in_table(column) && is_implicitly_named(&column.name, name))

@@ -88,20 +88,24 @@ fn group_keys<'q>(
 impl Binder<'_> {
     pub(super) fn select(&mut self, select: &Select, order_by: Option<&ast::OrderBy>) -> Result<Bound> {
         refuse_clauses(select)?;
-        let mut input = self.from(select)?;
-        if let GroupByExpr::Expressions(keys, modifiers) = &select.group_by
-            && written_sets(keys, modifiers)?.len() > 1
-        {
-            self.tell_columns_apart(&mut input);
-        }
-        self.select_from(input, select, order_by)
+        self.with_aggregates_of_subqueries(|binder, asked| {
+            let mut input = binder.from(select)?;
+            if let GroupByExpr::Expressions(keys, modifiers) = &select.group_by
+                && written_sets(keys, modifiers)?.len() > 1
+            {
+                binder.tell_columns_apart(&mut input);
+            }
+            binder.select_from(input, select, order_by, asked)
+        })
     }
 
+    /// `asked` are the aggregates of this query that stand in its subqueries.
     pub(super) fn select_from(
         &mut self,
         Input { rel, scope }: Input,
         select: &Select,
         order_by: Option<&ast::OrderBy>,
+        asked: &[ast::Function],
     ) -> Result<Bound> {
         let input = ExprContext::of(&scope);
         let mut rel = self.filter(rel, (select.selection.as_ref(), "WHERE"), Vec::new(), input)?;
@@ -125,7 +129,9 @@ impl Binder<'_> {
         }
         let windows = calls_in(above.iter().copied(), |call| call.over.is_some());
         windows.iter().try_for_each(check_takes_over)?;
-        let aggregates = calls_in(above.iter().copied(), is_aggregate_call);
+        let mut aggregates = calls_in(above.iter().copied(), is_aggregate_call);
+        aggregates.retain(|call| self.outer_owner(call, &scope).is_none());
+        aggregates.extend_from_slice(asked);
         let keys = group_keys(select, &items, input)?;
         let [grouped_sets, sets] =
             [keys.iter().flatten().flatten().filter_map(|(written, _)| *written).collect(), above.clone()]
@@ -135,8 +141,11 @@ impl Binder<'_> {
         let input = ExprContext { calls: Some(&in_keys), ..input };
         let is_grouped = !aggregates.is_empty() || select.having.is_some();
         let keys = keys.or_else(|| is_grouped.then(|| vec![Vec::new()]));
-        let grouping =
+        let mut grouping =
             keys.map(|keys| self.groups(keys, &items, (&above, &aggregates), input, &mut rel)).transpose()?;
+        if let Some(Grouping { scope, results, .. }) = &mut grouping {
+            scope.aggregates = asked.iter().map(|call| (call.clone(), results[call].clone())).collect();
+        }
         let grouped = ExprContext { grouping: grouping.as_ref(), ..input };
         let aliasing = ExprContext { items: &items, prefers_aliases: !results.is_postgres, ..grouped };
         rel = self.filter(rel, (select.having.as_ref(), "HAVING"), Vec::new(), aliasing)?;

@@ -13,7 +13,7 @@ use crate::planner::rel::{ColumnId, Op, Rel};
 #[derive(Default)]
 pub(super) struct Sharing {
     /// How often each has been named, if it could be shared.
-    counts: HashMap<String, usize>,
+    pub counts: HashMap<String, usize>,
     /// While it binds one of those again. What that names would be computed with it, and so does not count again.
     is_repeating: bool,
     /// Hints and WITHIN are about the tables inside a query, which one reader must not change for another.

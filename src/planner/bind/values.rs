@@ -45,15 +45,24 @@ impl Binder<'_> {
         if is_reused && differs_between_executions(&value.expr) { Err(needs_value()) } else { Ok(value) }
     }
 
+    /// Whether an expression that stands outside any FROM has a subquery, or reads the query around it.
+    pub(super) fn reads_rows(&mut self, written: &ast::Expr) -> Result<bool> {
+        Ok(self.unless_it_reads_rows(written)?.is_none())
+    }
+
     fn without_columns(&mut self, written: &ast::Expr) -> Result<Typed> {
-        let refusal = || Error::unsupported("a subquery or a column where a constant is needed");
+        self.unless_it_reads_rows(written)?
+            .ok_or_else(|| Error::unsupported("a subquery or a column where a constant is needed"))
+    }
+
+    fn unless_it_reads_rows(&mut self, written: &ast::Expr) -> Result<Option<Typed>> {
         if is_nested(written) {
-            return Err(refusal());
+            return Ok(None);
         }
         let mut unused = Rel::new(Op::Repeat(self.columns.next_id()), Vec::new());
         let value = self.scalar(written, ExprContext::of(&Scope::default()), &mut unused)?;
         let expr = self.simplify(value.expr)?;
-        if columns_in([&expr]).is_empty() { Ok(Typed { expr, ..value }) } else { Err(refusal()) }
+        Ok(columns_in([&expr]).is_empty().then_some(Typed { expr, ..value }))
     }
 
     pub(super) fn value_as(&mut self, value: Typed, to: &DataType, place: &str) -> Result<ScalarValue> {
