@@ -30,6 +30,24 @@ fn the_slowest_partition_holds_the_watermark_however_many_workers_read() {
 }
 
 #[test]
+fn a_computed_time_has_a_watermark_in_each_partition_and_its_null_is_a_bad_record() {
+    let (topic, mut db) = (Topic::new(2), Database::with_workers(2));
+    let columns = "(doc JSONB, ts AS (doc ->> 'at')::TIMESTAMP, WATERMARK FOR ts AS ts)";
+    let send = |partition, seconds: &[i64]| {
+        let messages = seconds.iter().map(|&seconds| format!(r#"{{"doc":{{"at":"{}"}}}}"#, time(seconds)));
+        messages.for_each(|message| topic.send(partition, None, Some(message.as_bytes())));
+        topic.flush();
+    };
+    send(0, &[2, 100]);
+    topic.send(1, None, Some(br#"{"doc":{}}"#));
+    send(1, &[0, 1, 10]);
+    db.run(&format!("CREATE STREAM s {columns} WITH ({}, on_error = 'skip')", topic.options()));
+    db.run(&format!("CREATE MATERIALIZED VIEW v AS {COUNTS}; WAIT"));
+    assert_eq!((db.view(), db.watermark()), (vec!["3".into()], time(10)));
+    assert_eq!(db.rows("SELECT position FROM plait.errors"), ["partition 1, offset 0"]);
+}
+
+#[test]
 fn an_empty_partition_lets_go_once_it_is_idle() {
     let (topic, mut db) = (Topic::new(3), Database::new());
     send(&topic, 0, [0, 1, 15]);
