@@ -7,7 +7,7 @@ from random import Random
 import psycopg
 import pytest
 from differential import documents
-from differential.spelled import answer, first_difference
+from differential.spelled import answer, assert_views_and_queries_agree, create_views, first_difference
 
 TABLE = "CREATE TABLE d (id INT PRIMARY KEY, j JSONB, k JSONB, r JSON, s TEXT, p TEXT[], n INT)"
 INSERT = "INSERT INTO d VALUES (%s, %s::jsonb, %s::jsonb, %s::json, %s, %s::text[], %s)"
@@ -43,18 +43,12 @@ def test_json_expressions_have_postgresqls_values(postgres, db, dice):
 def test_views_of_documents_follow_postgresql_through_changes(postgres, db, dice):
     postgres.execute(TABLE), db.execute(TABLE)
     queries = documents.QUERIES.strip().splitlines()
-    for number, query in enumerate(queries):
-        names = ", ".join(f"c{at}" for at in range(len(postgres.execute(query).description)))
-        db.execute(f"CREATE MATERIALIZED VIEW v{number} ({names}) AS {query}")
+    create_views(postgres, db, queries)
     for step in range(6):
         fill([postgres, db], dice, range(6 * step, 6 * step + 6))
         for change in [f"DELETE FROM d WHERE id % 7 = {step}", f"UPDATE d SET j = k, n = {step} WHERE id % 5 = {step}"]:
             postgres.execute(change), db.execute(change)
-        for number, query in enumerate(queries):
-            theirs = answer(postgres, query)
-            assert theirs != "refused"
-            for ours in [answer(db, f"FROM v{number}"), answer(db, query)]:
-                assert ours == theirs, first_difference((query, theirs, ours))
+        assert_views_and_queries_agree(postgres, db, queries)
 
 
 WRITES = [

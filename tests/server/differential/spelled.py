@@ -18,3 +18,17 @@ def first_difference(case):
     query, theirs, ours = case
     pairs = [(theirs, ours)] if "refused" in (theirs, ours) else [*zip(theirs, ours, strict=False), (theirs, ours)]
     return f"{query}: {next(pair for pair in pairs if pair[0] != pair[1])}"[:600]
+
+
+def create_views(postgres, db, queries):
+    for number, query in enumerate(queries):
+        names = ", ".join(f"c{at}" for at in range(len(postgres.execute(query).description)))
+        db.execute(f"CREATE MATERIALIZED VIEW v{number} ({names}) AS {query}")
+
+
+def assert_views_and_queries_agree(postgres, db, queries):
+    for number, query in enumerate(queries):
+        theirs = answer(postgres, query)
+        assert theirs != "refused"
+        for ours in [answer(db, f"FROM v{number}"), answer(db, query)]:
+            assert ours == theirs, first_difference((query, theirs, ours))
