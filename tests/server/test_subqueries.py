@@ -3,7 +3,8 @@
 from random import Random
 
 import pytest
-from differential.spelled import answer, first_difference
+from conftest import refusal
+from differential.spelled import answer, assert_views_and_queries_agree, create_views
 
 DEFINITIONS = [
     "CREATE TABLE t (id INT PRIMARY KEY, k INT, x INT)",
@@ -27,6 +28,8 @@ SELECT k, (WITH w AS (SELECT y FROM u WHERE y < max(x)) SELECT count(*) FROM w, 
 SELECT k, (SELECT grouping(k)), ARRAY(SELECT id FROM u WHERE id < count(x) ORDER BY id) FROM t GROUP BY ROLLUP (k)
 WITH w AS (SELECT k, y FROM t JOIN u USING (id)) SELECT k, (SELECT count(*) FROM w v WHERE v.y < max(w.y)) FROM w GROUP BY k
 SELECT k FROM t GROUP BY k ORDER BY (SELECT y FROM u WHERE id = max(x)), k LIMIT 2
+SELECT id, (SELECT max((SELECT x + y)) FROM u), (SELECT max((SELECT min(x) FROM t)) FROM u) FROM t
+SELECT id, (SELECT count(*) FILTER (WHERE y IN (SELECT v.id FROM u v WHERE v.y < x)) FROM u) FROM t
 SELECT id, times_rows(x), least_ids(x), least_ids(2) FROM t
 SELECT id FROM t ORDER BY x DESC, id LIMIT (SELECT min(y) FROM u)
 SELECT id + 1 FROM t ORDER BY id LIMIT 2 OFFSET (SELECT count(*) / 2 FROM u)
@@ -45,9 +48,7 @@ def test_views_and_queries_follow_postgresql_through_changes(postgres, db):
     postgres.execute("BEGIN; SET LOCAL search_path = public")
     for definition in DEFINITIONS:
         postgres.execute(definition), db.execute(definition)
-    for number, query in enumerate(QUERIES):
-        names = ", ".join(f"c{at}" for at in range(len(postgres.execute(query).description)))
-        db.execute(f"CREATE MATERIALIZED VIEW v{number} ({names}) AS {query}")
+    create_views(postgres, db, QUERIES)
     for _ in range(8):
         for table, width in [("t", 2), ("u", 1)]:
             rows = [[str(key), *dice.choices([*"012345", "NULL"], k=width)] for key in dice.sample(range(9), 3)]
@@ -55,11 +56,7 @@ def test_views_and_queries_follow_postgresql_through_changes(postgres, db):
             values = ", ".join(f"({', '.join(row)})" for row in rows)
             for change in [f"DELETE FROM {table} WHERE id IN ({removed})", f"INSERT INTO {table} VALUES {values}"]:
                 postgres.execute(change), db.execute(change)
-        for number, query in enumerate(QUERIES):
-            theirs = answer(postgres, query)
-            assert theirs != "refused"
-            for ours in [answer(db, f"FROM v{number}"), answer(db, query)]:
-                assert ours == theirs, first_difference((query, theirs, ours))
+        assert_views_and_queries_agree(postgres, db, QUERIES)
     postgres.execute("ROLLBACK")
 
 
@@ -81,3 +78,12 @@ def test_what_postgresql_refuses_is_refused(postgres, db, query):
         connection.execute(DEFINITIONS[0])
         connection.execute("INSERT INTO t VALUES (1, 1, 1), (2, 2, 2)")
         assert answer(connection, query) == "refused"
+
+
+@pytest.mark.parametrize(
+    "aggregate", ["max((SELECT x))", "sum(x + (SELECT max(y) FROM u v))", "count(*) FILTER (WHERE x IN (SELECT 1))"]
+)
+def test_an_outer_querys_aggregate_with_a_subquery_is_not_taken_for_the_inner_ones(db, aggregate):
+    db.execute(DEFINITIONS[0]), db.execute(DEFINITIONS[1])
+    query = f"SELECT (SELECT {aggregate} FROM (SELECT 1) AS one) FROM t"
+    assert "aggregate of an outer query's columns" in str(refusal(db, query))

@@ -11,7 +11,6 @@ use sqlparser::ast::{
 use super::Binder;
 use super::expr::ExprContext;
 use super::query::sort_options;
-use super::scope::Scope;
 use crate::common::error::{Error, Result, refuse};
 use crate::plan::functions::{COMPOSED_AGGREGATES, is_among};
 use crate::plan::{AggregateFunction, Expr};
@@ -164,12 +163,9 @@ impl Binder<'_> {
                 _ => return Err(Error::new(format!("{name} takes one value"))),
             }
         }
-        let mut read = columns_in(arguments.iter().map(|value| &value.expr));
-        read.extend(&columns_in(&filter) & &place.scope.ids());
-        let is_of_outer = |scope: &Scope| !scope.is_of_arguments && read.is_subset(&scope.ids());
-        if written.over.is_none() && !read.is_empty() && self.outer.iter().any(is_of_outer) {
-            let error = Error::unsupported("this aggregate of an outer query's columns");
-            return Err(error.help("compute it in that query"));
+        if written.over.is_none() {
+            let values = arguments.iter().map(|value| &value.expr).chain(&filter);
+            self.check_is_own(written, columns_in(values), place.scope, rel)?;
         }
         let mut order = Vec::new();
         // An order changes nothing for the others.

@@ -39,7 +39,7 @@ pub fn check_computed(
     let (mut checked, mut rel) = (Vec::new(), one_row()?);
     for (name, written, declared) in computed {
         relations.measure(*written)?;
-        refuse(&[(has_subquery(written), "a subquery in a computed column")])?;
+        refuse(&[(has_subquery(*written), "a subquery in a computed column")])?;
         let mut value = binder.scalar(written, ExprContext::of(&scope), &mut rel)?;
         let data_type =
             declared.clone().unwrap_or(ColumnType { data_type: canonical(&value.data_type), modifier: None });

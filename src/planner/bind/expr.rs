@@ -310,7 +310,7 @@ impl Binder<'_> {
         place: ExprContext,
     ) -> Result<Rel> {
         let written = condition.map(written_conjuncts).unwrap_or_default();
-        let (nested, plain): (Vec<_>, Vec<_>) = written.into_iter().partition(|conjunct| has_subquery(conjunct));
+        let (nested, plain): (Vec<_>, Vec<_>) = written.into_iter().partition(|conjunct| has_subquery(*conjunct));
         for conjunct in plain {
             let test = self.boolean(conjunct, clause, place, &mut rel)?;
             tests.extend(self.condition(test, &mut rel)?);

@@ -255,7 +255,7 @@ impl Binder<'_> {
 
         let keys = keys.values;
         let nested = keys.iter().zip(&ids).filter_map(|((written, _), &id)| Some(((*written)?, self.typed(id))));
-        let written_keys = nested.filter(|(written, _)| has_subquery(written)).collect();
+        let written_keys = nested.filter(|(written, _)| has_subquery(*written)).collect();
         let keys = keys.into_iter().map(|(_, key)| key.expr).zip(ids).filter(|(key, _)| key.as_literal().is_none());
         let mut grouping = Grouping {
             keys: keys.collect(),

@@ -6,11 +6,13 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{self, visit_expressions};
 
+use super::decorrelate::read_columns;
 use super::scope::{Scope, name_parts};
-use super::subquery::is_subquery;
+use super::subquery::{has_subquery, is_subquery};
 use super::{Binder, Bound};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
+use crate::planner::rel::{ColumnSet, Rel};
 use crate::planner::typing::Typed;
 
 /// In one statement. Queries that are bound again can hold others, which doubles the work at each level.
@@ -45,14 +47,18 @@ impl Binder<'_> {
         }
     }
 
+    fn has_outer_owners(&self) -> bool {
+        // A migrated query must keep the groups that it had.
+        !self.outer.is_empty() && self.semantics.has_postgres_names()
+    }
+
     /// The place among the outer scopes of the query that an aggregate belongs to, unless that is the one of `own`.
     pub(super) fn outer_owner(&self, call: &ast::Function, own: &Scope) -> Option<usize> {
-        // A migrated query must keep the groups that it had.
-        if self.outer.is_empty() || !self.semantics.has_postgres_names() {
+        if !self.has_outer_owners() {
             return None;
         }
         let mut innermost = None;
-        let is_own = visit_expressions(call, |part| {
+        let visit = visit_expressions(call, |part| {
             let Some(parts) = name_parts(part) else {
                 return if is_subquery(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
             };
@@ -64,7 +70,25 @@ impl Binder<'_> {
             }
             ControlFlow::Continue(())
         });
-        innermost.filter(|_| is_own.is_continue())
+        innermost.filter(|_| visit.is_continue())
+    }
+
+    /// Refuses an outer query's aggregate whose names did not show that, as when they are in a subquery of its own.
+    /// `read` are the columns of its values, once those subqueries are joined to `rel`.
+    pub(super) fn check_is_own(&self, call: &ast::Function, mut read: ColumnSet, own: &Scope, rel: &Rel) -> Result<()> {
+        if !self.has_outer_owners() {
+            return Ok(());
+        }
+        if has_subquery(call) {
+            read.extend(read_columns(rel));
+            let named: ColumnSet = self.outer.iter().chain([own]).flat_map(|scope| scope.named_in(call)).collect();
+            read = &read & &named;
+        }
+        if !read.is_empty() && self.outer.iter().any(|scope| !scope.is_of_arguments && read.is_subset(&scope.ids())) {
+            let error = Error::unsupported("this aggregate of an outer query's columns");
+            return Err(error.help("compute it in that query"));
+        }
+        Ok(())
     }
 
     pub(super) fn outer_aggregate(&mut self, call: &ast::Function, owner: usize) -> Option<Typed> {

@@ -45,7 +45,7 @@ pub(super) fn has_one_row_at_most(rel: &Rel) -> bool {
     matches!(&rel.core().op, Op::Aggregate { keys, .. } if keys.is_empty())
 }
 
-pub(super) fn has_subquery(written: &ast::Expr) -> bool {
+pub(super) fn has_subquery(written: &impl ast::Visit) -> bool {
     let test = |part: &ast::Expr| if is_subquery(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
     visit_expressions(written, test).is_break()
 }
