@@ -242,10 +242,18 @@ impl Grammar {
     }
 
     fn kind(&mut self) -> Result<Kind> {
-        let kinds =
-            [Kind::Stream, Kind::Table, Kind::View, Kind::MaterializedView, Kind::Sink, Kind::Index, Kind::Function];
+        let kinds = [
+            Kind::Stream,
+            Kind::Table,
+            Kind::View,
+            Kind::MaterializedView,
+            Kind::Source,
+            Kind::Sink,
+            Kind::Index,
+            Kind::Function,
+        ];
         let kind = kinds.into_iter().find(|kind| self.take(&kind.to_string().to_uppercase()));
-        kind.ok_or_else(|| self.expected("STREAM, TABLE, VIEW, MATERIALIZED VIEW, SINK, INDEX or FUNCTION"))
+        kind.ok_or_else(|| self.expected("STREAM, TABLE, VIEW, MATERIALIZED VIEW, SOURCE, SINK, INDEX or FUNCTION"))
     }
 
     fn create(&mut self) -> Result<Statement> {
@@ -271,6 +279,10 @@ impl Grammar {
             Kind::Table if self.take("AS") => Definition::TableAs(self.query()?),
             Kind::View | Kind::MaterializedView => self.view(kind, &name)?,
             Kind::Sink => Definition::Sink { options: self.options()?, query: self.background_query()? },
+            Kind::Source if self.parser.peek_token().token == Token::LParen => {
+                let error = Error::new("a source has no columns, since those of its tables come from the database");
+                return Err(error.at(self.parser.peek_token().span).help("for files and topics, use CREATE STREAM"));
+            }
             _ => self.input(kind)?,
         };
         Ok(Statement::Create { name, if_not_exists, definition })
@@ -381,8 +393,10 @@ impl Grammar {
 
     fn drop(&mut self) -> Result<Statement> {
         let kind = if self.take("INDEX CONCURRENTLY") { Kind::Index } else { self.kind()? };
-        let (if_exists, name) =
-            (self.take("IF EXISTS"), if kind == Kind::Function { self.function_name()? } else { self.name()? });
+        let (if_exists, name) = (
+            self.take("IF EXISTS"),
+            if kind == Kind::Function { self.function_name()? } else { self.qualified_name()? },
+        );
         if kind == Kind::Function && self.parser.peek_token().token == Token::LParen {
             self.parameters()?;
         }
@@ -404,11 +418,12 @@ impl Grammar {
     }
 
     fn show(&mut self) -> Result<Show> {
-        let lists: [(&str, &'static [Kind]); 5] = [
+        let lists: [(&str, &'static [Kind]); 6] = [
             ("STREAMS", &[Kind::Stream]),
             ("TABLES", &[Kind::Table]),
             ("VIEWS", &[Kind::View, Kind::MaterializedView]),
             ("MATERIALIZED VIEWS", &[Kind::MaterializedView]),
+            ("SOURCES", &[Kind::Source]),
             ("SINKS", &[Kind::Sink]),
         ];
         let spelt_out = [("TIME ZONE", "timezone"), ("TRANSACTION ISOLATION LEVEL", "transaction_isolation")];
@@ -424,10 +439,9 @@ impl Grammar {
             None if self.take("QUERIES") => Show::Queries,
             None if self.take("FUNCTIONS") => Show::Functions,
             None if self.take("ALL") => Show::Settings,
-            None => Show::Setting(
-                self.name()
-                    .map_err(|_| self.expected("STREAMS, TABLES, VIEWS, SINKS, INDEXES, QUERIES, FUNCTIONS or ALL"))?,
-            ),
+            None => Show::Setting(self.name().map_err(|_| {
+                self.expected("STREAMS, TABLES, VIEWS, SOURCES, SINKS, INDEXES, QUERIES, FUNCTIONS or ALL")
+            })?),
         })
     }
 

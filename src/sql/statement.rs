@@ -62,7 +62,7 @@ impl Definition {
     }
 }
 
-/// A stream or a table.
+/// A stream, a table or a source.
 #[derive(Debug)]
 pub struct Input {
     pub kind: Kind,
@@ -128,6 +128,8 @@ pub enum Kind {
     Sink,
     Index,
     Function,
+    /// A database, whose tables depend on it.
+    Source,
 }
 
 impl Kind {
@@ -146,6 +148,7 @@ impl fmt::Display for Kind {
             Self::Sink => "sink",
             Self::Index => "index",
             Self::Function => "function",
+            Self::Source => "source",
         })
     }
 }
