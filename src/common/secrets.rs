@@ -4,6 +4,18 @@
 const SECRET_NAMES: [&str; 7] =
     ["password", "secret", "passphrase", "jaas", "key.pem", "user.info", "oauthbearer.config"];
 
+/// The ends of the names of SASL's options that hold none.
+const OPEN_LOGIN_NAMES: [&str; 8] = [
+    "mechanism",
+    "mechanisms",
+    "username",
+    "oauthbearer.method",
+    "oauthbearer.token.endpoint.url",
+    "oauthbearer.client.id",
+    "oauthbearer.scope",
+    "oauthbearer.extensions",
+];
+
 /// The same text with a star for each character of a secret option's value, and of a password in a URL.
 /// A value that only names an environment variable is left as it is.
 pub fn masked(sql: &str) -> String {
@@ -39,8 +51,7 @@ pub fn is_in_the_clear(key: &str, value: &str) -> bool {
 
 /// A misspelt name hides its value too.
 fn is_secret(name: &str) -> bool {
-    let is_login =
-        name.contains("sasl.") && !["mechanism", "mechanisms", "username"].iter().any(|part| name.ends_with(part));
+    let is_login = name.contains("sasl.") && !OPEN_LOGIN_NAMES.iter().any(|part| name.ends_with(part));
     is_login || SECRET_NAMES.iter().any(|word| name.contains('.') && name.contains(word) || name.ends_with(word))
 }
 

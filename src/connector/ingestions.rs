@@ -63,14 +63,14 @@ impl Ingestions {
         options: &KafkaOptions,
         part: Part,
     ) -> Result<Arc<kafka::Ingestion>> {
-        let KafkaOptions { topic, registry, decoding, metadata, .. } = options;
+        let KafkaOptions { topic, pattern, registry, decoding, metadata, .. } = options;
         let definition = format!(
             "{:?}",
             (
                 (&relation.name, &relation.schema, &relation.primary_key, relation.timing.event_time.is_some()),
                 (&topic.brokers, &topic.name, &topic.properties, topic.key_format.map(|format| format as u8)),
                 registry.as_ref().map(|registry| (&registry.url, &registry.credentials, &registry.ca_file)),
-                (decoding, metadata),
+                (pattern.is_some(), decoding, metadata),
             )
         );
         find_or_add(&self.topics, (definition, part), || self.private(relation, options, part))

@@ -40,7 +40,7 @@ impl Spelling {
             date_format,
             unit,
             // These write numbers by a schema, so twenty digits are no id.
-            inferred: decoding.inferred && !matches!(decoding.format, Format::Avro | Format::DebeziumJson),
+            inferred: decoding.inferred && !decoding.format.is_registered() && decoding.format != Format::DebeziumJson,
             is_exact: decoding.is_exact(),
             has_amounts: delimiter.is_some(),
             currency: None,

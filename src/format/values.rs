@@ -71,7 +71,7 @@ pub(super) fn not_utf8() -> Error {
 fn is_readable(data_type: &DataType) -> bool {
     match data_type {
         DataType::Struct(fields) => fields.iter().all(|field| is_readable(field.data_type())),
-        DataType::List(item) => is_readable(item.data_type()),
+        DataType::List(item) | DataType::Map(item, _) => is_readable(item.data_type()),
         other => {
             Fields { data_type: other, spelling: &Spelling::default(), bytes: &[], spans: &[], flaws: &mut Vec::new() }
                 .parse()
@@ -163,6 +163,7 @@ impl Fields<'_> {
             json if let Some(flavor) = Flavor::of(json) => self.documents(flavor),
             DataType::Struct(fields) => nested::structs(self, fields)?,
             DataType::List(item) => nested::lists(self, item)?,
+            DataType::Map(entry, _) => nested::maps(self, entry)?,
             _ => return None,
         })
     }

@@ -181,7 +181,7 @@ fn note_column(column: &ColumnDefinition, mut source: Option<&mut SourceOptions>
     let unknown = || {
         Error::new(format!("a message has no `{name}`"))
             .at(name.span)
-            .help("write METADATA FROM 'key', 'partition', 'offset' or 'timestamp'")
+            .help("write METADATA FROM 'key', 'topic', 'partition', 'offset', 'timestamp' or 'headers'")
     };
     kafka.metadata.push((column.name.text.clone(), Metadata::named(&name.text).ok_or_else(unknown)?));
     Ok(())

@@ -4,13 +4,9 @@ use rdkafka::message::{Header, OwnedHeaders};
 use serde_json::json;
 
 use super::cluster::Topic;
-use super::registry::Registry;
+use super::registry::{Registry, framed};
 use crate::support::avro::{bytes, decimal, long, record};
 use crate::support::{Database, eventually};
-
-fn framed(id: u32, parts: &[Vec<u8>]) -> Vec<u8> {
-    [vec![0], id.to_be_bytes().to_vec(), parts.concat()].concat()
-}
 
 fn setting() -> (Topic, Registry, Database, String) {
     let (topic, registry) = (Topic::new(1), Registry::start());

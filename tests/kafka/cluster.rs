@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::process::Command;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
@@ -23,7 +24,7 @@ pub struct Topic {
     pub brokers: String,
     pub producer: BaseProducer,
     partitions: i32,
-    mock: Option<MockCluster<'static, DefaultProducerContext>>,
+    mock: Option<Rc<MockCluster<'static, DefaultProducerContext>>>,
 }
 
 /// Runs `scripts/kafka`, and gives the last line that it prints.
@@ -57,10 +58,19 @@ impl Topic {
         let name =
             format!("test-{}-{}", SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis(), NUMBER.fetch_add(1, Relaxed));
 
-        let mock = real.is_none().then(|| MockCluster::new(1).unwrap());
+        let mock = real.is_none().then(|| Rc::new(MockCluster::new(1).unwrap()));
         let brokers = real.unwrap_or_else(|| mock.as_ref().unwrap().bootstrap_servers());
         let producer = ClientConfig::new().set("bootstrap.servers", &brokers).set("linger.ms", "1").create().unwrap();
         let topic = Self { name, brokers, producer, partitions, mock };
+        topic.create();
+        topic
+    }
+
+    /// A new topic in the same cluster, whose name is this one's and a suffix.
+    pub fn sibling(&self, suffix: &str, partitions: i32) -> Self {
+        let (name, brokers) = (format!("{}{suffix}", self.name), self.brokers.clone());
+        let producer = self.config().set("linger.ms", "1").create().unwrap();
+        let topic = Self { name, brokers, producer, partitions, mock: self.mock.clone() };
         topic.create();
         topic
     }

@@ -1,14 +1,19 @@
 //! A small server of the schema registry's REST calls.
 
 use std::collections::{HashMap, VecDeque};
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
+use super::http::{Request, serve};
+
 /// `user:word`.
-const AUTHORIZATION: &str = "basic dxnlcjp3b3jk";
+const AUTHORIZATION: &str = "Basic dXNlcjp3b3Jk";
+
+/// A message in Confluent's wire format.
+pub fn framed(id: u32, parts: &[Vec<u8>]) -> Vec<u8> {
+    [vec![0], id.to_be_bytes().to_vec(), parts.concat()].concat()
+}
 
 pub struct Registry {
     address: String,
@@ -20,38 +25,20 @@ pub struct Registry {
 
 impl Registry {
     pub fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let registry = Self {
-            address: listener.local_addr().unwrap().to_string(),
-            answers: Arc::default(),
-            faults: Arc::default(),
-        };
-        let (answers, faults) = (registry.answers.clone(), registry.faults.clone());
-        std::thread::spawn(move || {
-            for mut connection in listener.incoming().flatten() {
-                let head: Vec<String> = BufReader::new(&connection)
-                    .lines()
-                    .map_while(Result::ok)
-                    .take_while(|line| !line.is_empty())
-                    .collect();
-                let answers = answers.lock().unwrap();
-                let (status, body) = match head.first().and_then(|line| answers.get(line.split(' ').nth(1)?)) {
-                    _ if let Some(status) = faults.lock().unwrap().pop_front() => (status, json!({})),
-                    _ if !answers.contains_key("/") => (503, json!({"error_code": 50003})),
-                    _ if !head.iter().any(|line| line.to_lowercase().ends_with(AUTHORIZATION)) => {
-                        (401, json!({"error_code": 40101}))
-                    }
-                    Some(answer) => (200, answer.clone()),
-                    None => (404, json!({"error_code": 40403, "message": "Schema not found"})),
-                };
-                let body = body.to_string();
-                let _ = write!(
-                    connection,
-                    "HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}",
-                    body.len()
-                );
+        let (answers, faults) =
+            (Arc::<Mutex<HashMap<String, Value>>>::default(), Arc::<Mutex<VecDeque<u16>>>::default());
+        let shared = (answers.clone(), faults.clone());
+        let address = serve(move |Request { path, authorization, .. }| {
+            let answers = shared.0.lock().unwrap();
+            match answers.get(&path) {
+                _ if let Some(status) = shared.1.lock().unwrap().pop_front() => (status, json!({})),
+                _ if !answers.contains_key("/") => (503, json!({"error_code": 50003})),
+                _ if authorization != AUTHORIZATION => (401, json!({"error_code": 40101})),
+                Some(answer) => (200, answer.clone()),
+                None => (404, json!({"error_code": 40403, "message": "Schema not found"})),
             }
         });
+        let registry = Self { address, answers, faults };
         registry.set_available(true);
         registry
     }
@@ -76,6 +63,10 @@ impl Registry {
 
     pub fn register_json(&self, subject: &str, id: u32) {
         self.store(subject, id, json!({"schema": "{}", "schemaType": "JSON"}));
+    }
+
+    pub fn register_protobuf(&self, subject: &str, id: u32, schema: &str, references: Value) {
+        self.store(subject, id, json!({"schema": schema, "schemaType": "PROTOBUF", "references": references}));
     }
 
     pub fn soft_delete(&self, subject: &str, id: u32) {

@@ -21,14 +21,21 @@ pub enum Format {
     DebeziumJson,
     Parquet,
     Avro,
+    DebeziumAvro,
+    Protobuf,
+    Raw,
 }
 
-const FORMATS: [(&str, Format); 7] = [
+const FORMATS: [(&str, Format); 11] = [
     ("csv", Format::Csv),
     ("json", Format::Json),
     ("debezium-json", Format::DebeziumJson),
     ("parquet", Format::Parquet),
     ("avro", Format::Avro),
+    ("debezium-avro", Format::DebeziumAvro),
+    ("protobuf", Format::Protobuf),
+    ("raw", Format::Raw),
+    ("debezium-avro-confluent", Format::DebeziumAvro),
     ("delimited", Format::Csv),
     ("avro-confluent", Format::Avro),
 ];
@@ -63,6 +70,15 @@ impl Compression {
 impl Format {
     pub fn name(self) -> &'static str {
         FORMATS.iter().find(|(_, format)| *format == self).map_or("", |(name, _)| name)
+    }
+
+    pub fn is_debezium(self) -> bool {
+        matches!(self, Self::DebeziumJson | Self::DebeziumAvro)
+    }
+
+    /// Whether a message names its schema in a registry.
+    pub fn is_registered(self) -> bool {
+        matches!(self, Self::Avro | Self::DebeziumAvro | Self::Protobuf)
     }
 
     /// Whether a file's name says that tabs separate its fields.
@@ -143,7 +159,7 @@ pub struct Decoding {
     /// The units that Debezium uses for the columns that were declared with a precision.
     pub column_units: Vec<(String, TimeUnit)>,
     pub debezium: DebeziumOptions,
-    /// The defaults and aliases of an Avro source.
+    /// The defaults and aliases of an Avro or Protobuf source.
     pub reader_fields: Vec<ReaderField>,
     /// Whether the columns were inferred rather than declared.
     pub inferred: bool,
@@ -167,7 +183,7 @@ impl Decoding {
             decoding.decimal_separator =
                 options.parse("decimal_separator", |key, value| choice(key, value, &[(".", b'.'), (",", b',')]))?;
         }
-        if format == Format::DebeziumJson {
+        if format.is_debezium() {
             decoding.debezium = DebeziumOptions::parse(options)?;
         }
         if format != Format::Parquet {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use arrow::compute::kernels::cast_utils::string_to_datetime;
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::{Decoding, Format, Unused, path_of};
@@ -26,10 +27,11 @@ const RESERVED: [&str; 8] = [
 #[derive(Clone)]
 pub struct Topic {
     pub brokers: String,
+    /// Or else a stream's `topic_pattern`, as it was written.
     pub name: String,
     /// For librdkafka. They may hold secrets.
     pub properties: Vec<(String, String)>,
-    /// Unless it is given, a stream tells it from each key, and a sink writes JSON.
+    /// Unless it is given, a stream tells it from each key, and a sink goes by its `format`.
     pub key_format: Option<KeyFormat>,
 }
 
@@ -37,6 +39,7 @@ pub struct Topic {
 pub enum KeyFormat {
     Json,
     Avro,
+    Protobuf,
     /// One value, as Kafka's own serializers write it.
     Raw,
 }
@@ -78,11 +81,19 @@ pub enum Metadata {
     Partition,
     Offset,
     Timestamp,
+    Topic,
+    Headers,
 }
 
 impl Metadata {
-    pub const ALL: [(&str, Self); 4] =
-        [("key", Self::Key), ("partition", Self::Partition), ("offset", Self::Offset), ("timestamp", Self::Timestamp)];
+    const ALL: [(&str, Self); 6] = [
+        ("key", Self::Key),
+        ("partition", Self::Partition),
+        ("offset", Self::Offset),
+        ("timestamp", Self::Timestamp),
+        ("topic", Self::Topic),
+        ("headers", Self::Headers),
+    ];
 
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, metadata)| metadata)
@@ -92,6 +103,8 @@ impl Metadata {
 #[derive(Clone, Debug)]
 pub struct KafkaOptions {
     pub topic: Topic,
+    /// It matches whole names.
+    pub pattern: Option<Regex>,
     pub start: Bound,
     pub stop: Option<Bound>,
     pub registry: Option<RegistryOptions>,
@@ -105,6 +118,9 @@ pub struct KafkaOptions {
 }
 
 impl Topic {
+    /// The property that says where OAuth's tokens come from.
+    pub const TOKEN_ENDPOINT: &str = "sasl.oauthbearer.token.endpoint.url";
+
     /// What the user has set one of librdkafka's properties to.
     pub fn property(&self, name: &str) -> Option<&str> {
         self.properties.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_str())
@@ -118,11 +134,16 @@ impl Topic {
     }
 
     pub(super) fn parse(options: &mut Unused) -> Result<Self> {
-        let (name, brokers) = (options.require("topic", "orders")?, options.require("brokers", "localhost:9092")?);
+        let name = options.require("topic", "orders")?;
         let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
         if !(1..=249).contains(&name.text.len()) || !name.text.chars().all(is_legal) {
             return Err(invalid("topic", &name, "one topic's name: letters, digits, dots, hyphens and underscores"));
         }
+        Self::parse_named(name.text, options)
+    }
+
+    fn parse_named(name: String, options: &mut Unused) -> Result<Self> {
+        let brokers = options.require("brokers", "localhost:9092")?;
         if brokers.text.trim().is_empty() {
             return Err(invalid("brokers", &brokers, "host:port, or several with commas between"));
         }
@@ -141,23 +162,32 @@ impl Topic {
             ("json", KeyFormat::Json),
             ("avro", KeyFormat::Avro),
             ("avro-confluent", KeyFormat::Avro),
+            ("protobuf", KeyFormat::Protobuf),
             ("kafka", KeyFormat::Raw),
             ("raw", KeyFormat::Raw),
         ];
         let key_format = options.parse("key_format", |key, value| choice(key, value, &formats))?;
-        Ok(Self { brokers: brokers.text, name: name.text, properties, key_format })
+        Ok(Self { brokers: brokers.text, name, properties, key_format })
     }
 }
 
 impl KafkaOptions {
     pub(super) fn parse(options: &mut Unused) -> Result<Self> {
-        use Format::{Avro, Csv, DebeziumJson, Json};
-        let topic = Topic::parse(options)?;
+        use Format::{Avro, Csv, DebeziumAvro, DebeziumJson, Json, Protobuf, Raw};
+        let (topic, pattern) = match options.take("topic_pattern") {
+            Some(pattern) if options.has("topic") => {
+                return Err(Error::new("a stream has a `topic` or a `topic_pattern`, and not both").at(pattern.span));
+            }
+            Some(pattern) => (Topic::parse_named(pattern.text.clone(), options)?, Some(topic_pattern(&pattern)?)),
+            None => (Topic::parse(options)?, None),
+        };
         let implied = if options.has("schema_registry") { Avro } else { Json };
-        let format = Format::take(options, &[Json, Csv, DebeziumJson, Avro])?.unwrap_or(implied);
-        let has_registry = format == Avro || options.has("schema_registry");
+        let formats = [Json, Csv, DebeziumJson, Avro, DebeziumAvro, Protobuf, Raw];
+        let format = Format::take(options, &formats)?.unwrap_or(implied);
+        let has_registry = format.is_registered() || options.has("schema_registry");
         let kafka = Self {
             topic,
+            pattern,
             start: bound(options, "start", "scan.startup.timestamp-millis")?.unwrap_or(Bound::Earliest),
             stop: bound(options, "stop", "scan.bounded.timestamp-millis")?,
             registry: has_registry.then(|| RegistryOptions::parse(options)).transpose()?,
@@ -172,6 +202,12 @@ impl KafkaOptions {
         options.refuse_the_rest("a topic of this format")?;
         Ok(kafka)
     }
+}
+
+fn topic_pattern(written: &OptionValue) -> Result<Regex> {
+    // Checked alone first, since a stray bracket could pair with those that are put around it.
+    let whole = Regex::new(&written.text).and_then(|_| Regex::new(&format!("^(?:{})$", written.text)));
+    whole.map_err(|_| invalid("topic_pattern", written, "a regular expression, such as 'orders-.*'"))
 }
 
 fn bound(options: &mut Unused, key: &'static str, flink_time: &'static str) -> Result<Option<Bound>> {

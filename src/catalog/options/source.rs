@@ -122,7 +122,7 @@ impl SourceOptions {
     }
 
     pub fn is_debezium(&self) -> bool {
-        self.decoding().is_some_and(|decoding| decoding.format == Format::DebeziumJson)
+        self.decoding().is_some_and(|decoding| decoding.format.is_debezium())
     }
 
     /// Whether one set of rows will do for all queries. Which records are skipped depends on the columns that are read,
@@ -149,6 +149,9 @@ impl SourceOptions {
         let source = match &self.connector {
             Connector::File(file) => {
                 format!("{format} '{}'{}", file.path.display(), if file.follow { ", followed" } else { "" })
+            }
+            Connector::Kafka(kafka) if kafka.pattern.is_some() => {
+                format!("{format} topics like '{}'", kafka.topic.name)
             }
             Connector::Kafka(kafka) => format!("{format} topic '{}'", kafka.topic.name),
             Connector::Tpcds(tpcds) => format!("tpcds {} at scale {}", tpcds.table, tpcds.scale),

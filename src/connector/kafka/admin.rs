@@ -56,6 +56,15 @@ impl TopicSettings {
     /// Kafka's default for `delete.retention.ms`.
     pub(super) const USUAL_TOMBSTONE_RETENTION: Duration = Duration::from_secs(24 * 3600);
 
+    /// Of two topics that are read as one.
+    pub(super) fn combined(self, other: Self) -> Self {
+        Self {
+            max_batch_bytes: self.max_batch_bytes.into_iter().chain(other.max_batch_bytes).min(),
+            tombstone_retention: self.tombstone_retention.into_iter().chain(other.tombstone_retention).min(),
+            has_retention: self.has_retention || other.has_retention,
+        }
+    }
+
     fn of(entries: &HashMap<String, String>) -> Self {
         let number = |name: &str| entries.get(name)?.parse::<u64>().ok();
         let has_policy = |name: &str| entries.get("cleanup.policy").is_some_and(|policies| policies.contains(name));
@@ -102,33 +111,46 @@ fn ask<T>(
 }
 
 pub(super) fn topic_id(consumer: &Consumer, topic: &str, broker: i32) -> Answer<TopicId> {
-    let Ok(name) = CString::new(topic) else { return Answer::Withheld };
+    match topic_ids(consumer, &[topic], broker) {
+        Answer::Given(ids) => ids[0].map_or(Answer::Withheld, Answer::Given),
+        Answer::Withheld => Answer::Withheld,
+        Answer::Missed => Answer::Missed,
+    }
+}
+
+/// In the order of their names. A topic has none if the cluster withholds it.
+pub(super) fn topic_ids(consumer: &Consumer, topics: &[&str], broker: i32) -> Answer<Vec<Option<TopicId>>> {
+    let names: Result<Vec<CString>, _> = topics.iter().copied().map(CString::new).collect();
+    let Some(names) = names.ok().filter(|names| !names.is_empty()) else { return Answer::Withheld };
+    let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
     // SAFETY: `ask` gives a live client, options and queue. The request takes a copy of the collection.
     let send = |client, options, queue| unsafe {
-        let topics = rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1);
+        let topics = rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
         rd_kafka_DescribeTopics(client, topics, options, queue);
         rd_kafka_TopicCollection_destroy(topics);
     };
-    // SAFETY: the event is the reply to that request. Each pointer into it is checked before it is followed.
+    // SAFETY: the event is the reply to that request. Its list is read within its count, and each other pointer into it
+    // is checked before it is followed.
     let read = |event| unsafe {
         let mut count = 0;
         let descriptions =
             rd_kafka_DescribeTopics_result_topics(rd_kafka_event_DescribeTopics_result(event), &mut count);
-        if count != 1 {
+        if count != topics.len() {
             return Answer::Missed;
         }
-        let error = rd_kafka_TopicDescription_error(*descriptions);
-        if !error.is_null() && Code::from(rd_kafka_error_code(error)) != Code::NoError {
-            return Answer::of_error(rd_kafka_error_code(error));
+        let mut ids = Vec::new();
+        for description in (0..count).map(|at| *descriptions.add(at)) {
+            let error = rd_kafka_TopicDescription_error(description);
+            let has_failed = !error.is_null() && Code::from(rd_kafka_error_code(error)) != Code::NoError;
+            if has_failed && matches!(Answer::<()>::of_error(rd_kafka_error_code(error)), Answer::Missed) {
+                return Answer::Missed;
+            }
+            let uuid = rd_kafka_TopicDescription_topic_id(description);
+            let id = (!has_failed && !uuid.is_null())
+                .then(|| (rd_kafka_Uuid_most_significant_bits(uuid), rd_kafka_Uuid_least_significant_bits(uuid)));
+            ids.push(id.filter(|id| *id != (0, 0)));
         }
-        let uuid = rd_kafka_TopicDescription_topic_id(*descriptions);
-        if uuid.is_null() {
-            return Answer::Withheld;
-        }
-        match (rd_kafka_Uuid_most_significant_bits(uuid), rd_kafka_Uuid_least_significant_bits(uuid)) {
-            (0, 0) => Answer::Withheld,
-            id => Answer::Given(id),
-        }
+        Answer::Given(ids)
     };
     ask(consumer, broker, send, read)
 }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::decode::Decoder;
 use super::messages::Messages;
+use super::topic_format::TopicFormat;
 use crate::common::error::Result;
 use crate::common::work::uninterrupted;
 use crate::format::Parsed;
@@ -74,8 +75,11 @@ impl Chunk {
     }
 
     /// Where the last change event of each partition stands in its database's log.
-    pub(super) fn last_positions(&self) -> &[(usize, LogPosition)] {
-        self.last_positions.get_or_init(|| self.messages.last_positions())
+    pub(super) fn last_positions(&self, format: &TopicFormat) -> &[(usize, LogPosition)] {
+        self.last_positions.get_or_init(|| {
+            let events = self.messages.last_values();
+            events.map(|(of, event)| (of.partition, LogPosition::of(&format.outline(event), of.millis))).collect()
+        })
     }
 
     /// While another worker is decoding it, this one decodes some that are `upcoming`.

@@ -1,15 +1,19 @@
 //! Connects to a cluster, asks it about a topic, and puts librdkafka's errors into our words.
 
+use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rdkafka::bindings::rd_kafka_t;
 use rdkafka::client::Client;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+use rdkafka::producer::{BaseProducer, Producer as _, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext};
 
-use crate::catalog::{Bound, Topic};
+use super::oauth::{self, Lease, Login};
+use crate::catalog::Topic;
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 use crate::common::text::{first_sentence, shorten};
@@ -18,6 +22,8 @@ use crate::connector::task::ClosedLater;
 /// How long a statement waits for a cluster that does not answer.
 pub(super) const CONNECT_TIME: Duration = Duration::from_secs(6);
 pub(super) const REQUEST_TIME: Duration = Duration::from_secs(3);
+/// How long a topic that is missing is waited for, since the broker may be creating it.
+pub(super) const USUAL_PATIENCE: Duration = Duration::from_millis(300);
 /// Only a sink that is being created heeds the user's setting of this.
 pub(super) const CREATES_TOPICS: &str = "allow.auto.create.topics";
 
@@ -54,10 +60,60 @@ impl Context {
     }
 }
 
-pub(super) type Consumer = BaseConsumer<Context>;
+/// A client, with what keeps it logged in.
+pub(super) struct LoggedIn<T> {
+    /// It comes first, so that it is dropped before the client.
+    _lease: Option<Lease>,
+    client: T,
+}
+
+impl<T> Deref for LoggedIn<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.client
+    }
+}
+
+pub(super) type Consumer = LoggedIn<BaseConsumer<Context>>;
+
+impl Consumer {
+    /// `wake` is told of each event that finds its queue empty.
+    pub(super) fn on_events(&mut self, wake: impl Fn() + Send + Sync + 'static) {
+        self.client.set_nonempty_callback(wake);
+    }
+}
+
+pub(super) trait Native {
+    fn native(&self) -> *mut rd_kafka_t;
+}
+
+impl Native for BaseConsumer<Context> {
+    fn native(&self) -> *mut rd_kafka_t {
+        self.client().native_ptr()
+    }
+}
+
+impl<C: ProducerContext> Native for BaseProducer<C> {
+    fn native(&self) -> *mut rd_kafka_t {
+        self.client().native_ptr()
+    }
+}
 
 /// `defaults` give way to the user's properties.
-pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C> + Native>(
+    topic: &Topic,
+    defaults: &[(&str, &str)],
+    context: C,
+) -> Result<LoggedIn<T>> {
+    let login = Login::of(topic)?;
+    let client: T = configured(&topic.without(&oauth::PROPERTIES), defaults, context)?;
+    // SAFETY: the two stay together, and the lease is dropped first.
+    let lease = login.map(|login| unsafe { login.lease(client.native()) }).transpose()?;
+    Ok(LoggedIn { _lease: lease, client })
+}
+
+fn configured<C: ClientContext, T: FromClientConfigAndContext<C>>(
     topic: &Topic,
     defaults: &[(&str, &str)],
     context: C,
@@ -158,10 +214,20 @@ pub(super) fn look_up<C: ClientContext>(client: &Client<C>, topic: &str, timeout
 /// Finds the topic, within seconds or not at all. A topic that is missing is waited for
 /// this long, since the broker may be creating it.
 pub(super) fn connect(consumer: &Consumer, topic: &Topic, patience: Duration) -> Result<Found> {
+    connect_by(consumer, topic, patience, |timeout| look_up(consumer.client(), &topic.name, timeout))
+}
+
+/// The same, where `look_up` is given a timeout and asks once.
+pub(super) fn connect_by(
+    consumer: &Consumer,
+    topic: &Topic,
+    patience: Duration,
+    look_up: impl Fn(Duration) -> Lookup,
+) -> Result<Found> {
     let (client, context) = (consumer.client(), consumer.context());
     let (started, mut timeout) = (Instant::now(), Duration::from_millis(500));
     loop {
-        match look_up(client, &topic.name, timeout) {
+        match look_up(timeout) {
             Lookup::Found(found) => return Ok(found),
             Lookup::Missing if started.elapsed() >= patience => return Err(missing(client, topic)),
             Lookup::Refused(code) => return Err(Error::new(format!("topic `{}` cannot be used: {code}", topic.name))),
@@ -189,7 +255,7 @@ fn refused(topic: &Topic, reason: &str) -> Error {
 }
 
 pub(super) fn connect_consumer(consumer: &Consumer, topic: &Topic) -> Result<Found> {
-    connect(consumer, topic, Duration::from_millis(300))
+    connect(consumer, topic, USUAL_PATIENCE)
 }
 
 fn missing<C: ClientContext>(client: &Client<C>, topic: &Topic) -> Error {
@@ -199,63 +265,6 @@ fn missing<C: ClientContext>(client: &Client<C>, topic: &Topic) -> Error {
         .of(SqlState::UnknownRelation)
         .help("create the topic first")
         .suggest(&topic.name, names)
-}
-
-/// The offset of `bound` in each partition. With uncommitted records at its end, a partition ends before them.
-pub(super) fn offsets(consumer: &Consumer, topic: &str, partitions: usize, bound: Bound) -> Option<Vec<i64>> {
-    let mut list = TopicPartitionList::new();
-    let time = match bound {
-        Bound::Earliest => Offset::Beginning,
-        Bound::Latest => Offset::End,
-        Bound::Time(millis) => Offset::Offset(millis),
-    };
-    (0..partitions as i32).try_for_each(|partition| list.add_partition_offset(topic, partition, time)).ok()?;
-    // Asked first, so that a record that comes between the two questions is not passed over.
-    let ends =
-        if matches!(bound, Bound::Time(_)) { offsets(consumer, topic, partitions, Bound::Latest)? } else { Vec::new() };
-    let answers = consumer.offsets_for_times(list, REQUEST_TIME).ok()?;
-    let offset = |partition: usize| match answers
-        .find_partition(topic, partition as i32)
-        .filter(|answer| answer.error().is_ok())?
-        .offset()
-    {
-        Offset::Offset(offset) => Some(offset),
-        _ => ends.get(partition).copied(),
-    };
-    (0..partitions).map(offset).collect()
-}
-
-/// The same, for a statement, which can wait a little for a partition to get its leader.
-pub(super) fn offsets_or_error(
-    consumer: &Consumer,
-    topic: &Topic,
-    partitions: usize,
-    bound: Bound,
-) -> Result<Vec<i64>> {
-    let started = Instant::now();
-    loop {
-        match offsets(consumer, &topic.name, partitions, bound) {
-            Some(offsets) => return Ok(offsets),
-            None if started.elapsed() < CONNECT_TIME - REQUEST_TIME => std::thread::sleep(Duration::from_millis(50)),
-            None => {
-                take_events(consumer);
-                let reason = consumer.context().last_reason().unwrap_or_else(|| "they did not answer".into());
-                let error = Error::new(format!("cannot reach the brokers that hold topic `{}`: {reason}", topic.name))
-                    .of(SqlState::InputOutput);
-                return Err(error.help("the addresses in their advertised.listeners must be reachable from here"));
-            }
-        }
-    }
-}
-
-pub(super) fn assign(consumer: &Consumer, topic: &str, starts: impl Iterator<Item = (usize, i64)>) -> Result<()> {
-    let mut list = TopicPartitionList::new();
-    let mut starts = starts;
-    let listed = starts
-        .try_for_each(|(partition, start)| list.add_partition_offset(topic, partition as i32, Offset::Offset(start)));
-    listed
-        .and_then(|()| consumer.incremental_assign(&list))
-        .map_err(|error| Error::new(format!("cannot read topic `{topic}`: {error}")))
 }
 
 /// Closing a client can take a while, and nothing depends on it.

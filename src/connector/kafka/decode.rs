@@ -1,100 +1,26 @@
 //! Turns messages into changes: their values by format, their tombstones by key, and their metadata.
 
-use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::new_null_array;
-use arrow::datatypes::{DataType, SchemaRef};
 
-use super::keys::{Key, KeyReader, schema_id_of};
-use super::messages::{Envelope, Messages};
-use super::registry::{Registered, Registry, schema_of};
-use crate::catalog::{Format, KafkaOptions, KeyFormat, Metadata, Relation};
+use super::keys::{Key, KeyReader, raw_value};
+use super::messages::Messages;
+use super::metadata::MessageView;
+use super::registry::{Registered, Registry, Schemas, schema_of};
+use super::topic_format::TopicFormat;
+use crate::catalog::{Format, KeyFormat, Metadata};
 use crate::common::error::{Error, Result};
-use crate::common::text::hexadecimal;
 use crate::connector::Piece;
-use crate::exec::Positions;
 use crate::format::avro::{self, Datum};
 use crate::format::columns::Wanted;
 use crate::format::debezium::{LogPosition, mongo};
-use crate::format::framing::{SchemaId, unframed_object};
+use crate::format::framing::unframed_object;
 use crate::format::spelling::Spelling;
-use crate::format::{Cells, Fault, Origin, Parsed, csv, json, json_rows, moment_text};
-use crate::repr::change::{ChangeBatch, REPEATED_DELETE};
+use crate::format::{Cells, Fault, Parsed, csv, json, json_rows, protobuf};
+use crate::repr::change::{ChangeBatch, REPEATED_DELETE, TRUNCATE};
 use crate::repr::types::batch_of;
-
-pub(super) struct TopicOrigin<'a>(pub &'a str, pub &'a Messages);
-
-impl Origin for TopicOrigin<'_> {
-    fn source(&self) -> &str {
-        self.0
-    }
-
-    fn position(&self, record: u32) -> String {
-        self.1.position(record)
-    }
-
-    fn positions(&self, records: &[u32]) -> Positions {
-        let envelopes = records.iter().map(|&record| &self.1.envelopes[record as usize]);
-        let places: Vec<_> = envelopes.map(|envelope| (envelope.partition, envelope.offset)).collect();
-        Box::new(move |row| format!("partition {}, offset {}", places[row].0, places[row].1))
-    }
-
-    fn bytes(&self, record: u32) -> &[u8] {
-        let envelope = &self.1.envelopes[record as usize];
-        self.1.part(&envelope.value).or(self.1.part(&envelope.key)).unwrap_or_default()
-    }
-}
-
-/// How a stream's messages are written. The decoders of all its readers share it.
-pub(super) struct TopicFormat {
-    pub options: KafkaOptions,
-    /// What errors call the topic.
-    pub source: String,
-    pub schema: SchemaRef,
-    pub primary_key: Vec<usize>,
-    pub registry: Option<Registry>,
-    /// Whether a value has been JSON after a schema's id.
-    has_framed_json: AtomicBool,
-}
-
-impl TopicFormat {
-    pub(super) fn new(relation: &Relation, options: &KafkaOptions) -> Result<Self> {
-        Ok(Self {
-            options: options.clone(),
-            source: format!("topic {}", options.topic.name),
-            schema: relation.stored_schema(),
-            primary_key: relation.primary_key.clone(),
-            registry: options.registry.as_ref().map(Registry::new).transpose()?,
-            has_framed_json: AtomicBool::new(false),
-        })
-    }
-
-    pub(super) fn is_debezium(&self) -> bool {
-        self.options.decoding.format == Format::DebeziumJson
-    }
-
-    /// Gets the schemas that these messages were written with, so that no worker waits for the registry.
-    pub(super) async fn fetch_schemas(
-        &self,
-        messages: &Messages,
-        set_wait: impl Fn(&str, Option<String>),
-    ) -> Result<()> {
-        let Some(registry) = &self.registry else { return Ok(()) };
-        registry.fetch_patiently(self.unknown_schemas(registry, messages), set_wait).await
-    }
-
-    fn unknown_schemas(&self, registry: &Registry, messages: &Messages) -> BTreeSet<SchemaId> {
-        let KafkaOptions { metadata, topic, decoding, .. } = &self.options;
-        let reads_keys = !self.primary_key.is_empty() || metadata.iter().any(|(_, own)| *own == Metadata::Key);
-        let keys = messages.envelopes.iter().filter(|_| reads_keys).filter_map(|envelope| messages.part(&envelope.key));
-        let keys = keys.filter(|key| schema_id_of(key, topic.key_format).is_some());
-        let values = messages.values().map(|(_, value)| value).filter(|_| decoding.format == Format::Avro);
-        registry.wanted(values.chain(keys))
-    }
-}
 
 /// Reads some of a stream's columns. It belongs to no query.
 pub(super) struct Decoder {
@@ -103,6 +29,8 @@ pub(super) struct Decoder {
     /// Also reads keys.
     json: json_rows::Decoder,
     csv: Option<csv::RecordLayout>,
+    /// The wanted column that a raw value is.
+    raw_column: Option<usize>,
     /// By wanted column.
     metadata: Vec<(usize, Metadata)>,
     /// The wanted columns that are in the primary key, and in a message's value or key.
@@ -122,8 +50,11 @@ impl Decoder {
         let fields = wanted.fields.iter().map(|field| in_value.iter().position(|name| *name == field.name())).collect();
         let delimiter = (decoding.format == Format::Csv).then(|| decoding.delimiter.unwrap_or(b','));
         let columns = || wanted.fields.iter().enumerate();
+        let is_in_key = |name: &&String| format.primary_key.iter().any(|&at| schema.field(at).name() == *name);
+        let raw_name = in_value.iter().copied().find(|name| !is_in_key(name)).or(in_value.first().copied());
         Self {
             format: format.clone(),
+            raw_column: wanted.fields.iter().position(|field| Some(field.name()) == raw_name),
             json: json_rows::Decoder::new(decoding, schema, &wanted, |name| metadata_of(name).is_none()),
             csv: delimiter
                 .map(|delimiter| csv::RecordLayout::by_position(delimiter, in_value.len().max(1), fields, decoding)),
@@ -150,31 +81,40 @@ impl Decoder {
 
     /// Change events before `floor` are passed over.
     pub(super) fn parse(&self, messages: &Messages, floor: Option<LogPosition>) -> Result<Parsed> {
-        let TopicFormat { options, schema, registry, has_framed_json, .. } = &*self.format;
+        let TopicFormat { options, subscription, schema, registry, has_framed_json, .. } = &*self.format;
         let (wanted, decoding) = (&self.wanted, &options.decoding);
         let schemas = registry.as_ref().map(Registry::known);
-        let mut avro = (decoding.format == Format::Avro)
-            .then(|| avro::Decoder::new(schema.fields(), wanted, &self.json.names, &decoding.reader_fields));
+        let (names, reader) = (&self.json.names, &decoding.reader_fields);
+        let mut avro = matches!(decoding.format, Format::Avro | Format::Protobuf)
+            .then(|| avro::Decoder::new(schema.fields(), wanted, names, reader));
+        let mut protobuf = protobuf::Decoder::new(schema.fields(), wanted, names, reader);
+        let events = self.avro_events(messages, schemas.as_deref());
         let (mut cells, mut scratch) = (Cells::new(self.spellings.len()), self.json.scratch());
         for (record, envelope) in (0..).zip(&messages.envelopes) {
-            if let Some((floor, event)) = floor.zip(messages.part(&envelope.value))
-                && LogPosition::of(event, envelope.millis).precedes(&floor)
+            let value = messages.part(&envelope.value);
+            if let Some((floor, event)) = floor.zip(value)
+                && LogPosition::of(&self.format.outline(event), envelope.millis).precedes(&floor)
             {
                 continue;
             }
-            let key = messages.part(&envelope.key);
-            let keys = || KeyReader {
-                format: self.key_format,
-                schemas: schemas.as_deref(),
-                has_framed_json: has_framed_json.load(Relaxed),
+            let message = || {
+                let keys = KeyReader {
+                    format: self.key_format,
+                    schemas: schemas.as_deref(),
+                    has_framed_json: has_framed_json.load(Relaxed),
+                    is_connect: decoding.format.is_debezium(),
+                };
+                MessageView { messages, envelope, keys, subscription }
             };
+            let has_key = envelope.key.is_some();
             cells.add_record(record, |cells| {
                 let first_row = cells.rows();
-                match (messages.part(&envelope.value), &self.csv, &mut avro) {
-                    (None, ..) if decoding.format == Format::DebeziumJson => {
-                        return self.repeat_delete(record, key, keys(), cells);
+                match (value, &self.csv, &mut avro) {
+                    (None, ..) if decoding.format.is_debezium() => {
+                        return self.repeat_delete(record, &message(), cells);
                     }
                     (None, ..) if wanted.is_keyed() => cells.push_nulls(record, -1)?,
+                    _ if decoding.format == Format::Raw => self.push_raw(value, record, cells)?,
                     (None, ..) => {}
                     (Some([]), ..) => return Err(empty_value().into()),
                     (Some(value), Some(csv), _) => csv.push_rows(value, record, cells)?,
@@ -184,17 +124,28 @@ impl Decoder {
                             avro.push_row(&mut datum, record, cells)?;
                             datum.end()?;
                         }
+                        (Registered::Protobuf(schema), body) => {
+                            protobuf.push_row(&schema.decode(body)?, record, cells)?
+                        }
                         (Registered::Json, body) => self.json.push_rows(body, record, false, &mut scratch, cells)?,
                     },
+                    _ if let Some(event) = events.get(record as usize) => {
+                        let (schema, payload) = event.as_ref().map_err(Error::clone)?;
+                        scratch.schema = *schema;
+                        self.json.push_rows(payload, record, has_key, &mut scratch, cells)?;
+                    }
                     (Some(value), ..) => {
                         let object = unframed_object(value);
                         if object.len() < value.len() && !has_framed_json.load(Relaxed) {
                             has_framed_json.store(true, Relaxed);
                         }
-                        self.json.push_rows(object, record, key.is_some(), &mut scratch, cells)?;
+                        self.json.push_rows(object, record, has_key, &mut scratch, cells)?;
                     }
                 }
-                (first_row..cells.rows()).try_for_each(|row| self.complete(row, envelope, key, keys(), cells))
+                if subscription.is_pattern() && cells.diffs[first_row..] == [TRUNCATE] {
+                    return Err(truncate_under_pattern().into());
+                }
+                (first_row..cells.rows()).try_for_each(|row| self.complete(row, &message(), cells))
             });
         }
         let parsed = cells.parse(wanted, &self.spellings, decoding.inferred)?;
@@ -204,12 +155,41 @@ impl Decoder {
         }
     }
 
+    /// If the format is Debezium's in Avro, each message's value as JSON, with Kafka Connect's schema of its rows.
+    fn avro_events<'a>(
+        &self,
+        messages: &Messages,
+        schemas: Option<&'a Schemas>,
+    ) -> Vec<Result<(Option<&'a str>, Vec<u8>)>> {
+        if self.format.options.decoding.format != Format::DebeziumAvro {
+            return Vec::new();
+        }
+        let as_json = |value: &[u8]| match schema_of(value, schemas)? {
+            (Registered::Avro(schema), body) => {
+                Ok((Some(schema.connect_schema()), Datum::new(schema, body).connect_payload()?.into_bytes()))
+            }
+            (Registered::Json, body) => Ok((None, body.to_vec())),
+            (Registered::Protobuf(_), _) => Err(Error::unsupported("a change event in Protobuf")),
+        };
+        let values = messages.envelopes.iter().map(|envelope| messages.part(&envelope.value));
+        values.map(|value| value.map_or(Ok((None, Vec::new())), as_json)).collect()
+    }
+
+    fn push_raw(&self, value: Option<&[u8]>, record: u32, cells: &mut Cells) -> Result<(), Fault> {
+        cells.push_nulls(record, 1)?;
+        if let Some((column, value)) = self.raw_column.zip(value) {
+            let text = raw_value(value, self.wanted.fields[column].data_type());
+            cells.set(cells.rows() - 1, column, &text.map_err(|error| fault_in(column, error))?);
+        }
+        Ok(())
+    }
+
     /// Debezium's tombstone follows its delete. It matters only if compaction has removed that.
-    fn repeat_delete(&self, record: u32, key: Option<&[u8]>, keys: KeyReader, cells: &mut Cells) -> Result<(), Fault> {
-        let Some(key) = key.filter(|_| !self.key_columns.is_empty()) else { return Ok(()) };
+    fn repeat_delete(&self, record: u32, message: &MessageView, cells: &mut Cells) -> Result<(), Fault> {
+        let Some(key) = message.key().filter(|_| !self.key_columns.is_empty()) else { return Ok(()) };
         let mut own = Cells::new(self.spellings.len());
         own.push_nulls(record, REPEATED_DELETE)?;
-        if self.fill_key(0, key, keys, &mut own).is_err()
+        if self.fill_key(0, key, message.keys, &mut own).is_err()
             || own.spans.iter().zip(&self.wanted.is_key).any(|(spans, is_key)| *is_key && spans[0].is_null())
         {
             return Ok(());
@@ -223,39 +203,14 @@ impl Decoder {
 
     /// Fills in a row's metadata, and the parts of its primary key that only the message's key has.
     #[inline]
-    fn complete(
-        &self,
-        row: usize,
-        envelope: &Envelope,
-        key: Option<&[u8]>,
-        keys: KeyReader,
-        cells: &mut Cells,
-    ) -> Result<(), Fault> {
-        let fields = &self.wanted.fields;
+    fn complete(&self, row: usize, message: &MessageView, cells: &mut Cells) -> Result<(), Fault> {
         for &(column, metadata) in &self.metadata {
-            let text: Option<Cow<[u8]>> = match metadata {
-                Metadata::Key => match (key, fields[column].data_type()) {
-                    (None, _) => None,
-                    (Some(key), DataType::Binary) => Some(hexadecimal(key).into_bytes().into()),
-                    (Some(key), data_type) => {
-                        match keys.read(key, data_type).map_err(|error| fault_in(column, error))? {
-                            Key::Object(text) | Key::Value(text) => Some(text),
-                            Key::Null => None,
-                        }
-                    }
-                },
-                Metadata::Partition => Some(envelope.partition.to_string().into_bytes().into()),
-                Metadata::Offset => Some(envelope.offset.to_string().into_bytes().into()),
-                Metadata::Timestamp if fields[column].data_type().is_integer() => {
-                    envelope.millis.map(|millis| millis.to_string().into_bytes().into())
-                }
-                Metadata::Timestamp => {
-                    envelope.millis.map(|millis| moment_text(millis.saturating_mul(1000)).into_bytes().into())
-                }
-            };
-            text.into_iter().for_each(|text| cells.set(row, column, &text));
+            let text = message.text(metadata, self.wanted.fields[column].data_type());
+            if let Some(text) = text.map_err(|error| fault_in(column, error))? {
+                cells.set(row, column, &text);
+            }
         }
-        key.map_or(Ok(()), |key| self.fill_key(row, key, keys, cells))
+        message.key().map_or(Ok(()), |key| self.fill_key(row, key, message.keys, cells))
     }
 
     #[inline]
@@ -291,6 +246,11 @@ impl Decoder {
 
 fn fault_in(column: usize, error: Error) -> Fault {
     Fault { column: Some(column), ..error.into() }
+}
+
+fn truncate_under_pattern() -> Error {
+    Error::new("the table was truncated, and a topic_pattern does not tell which rows were its own")
+        .help("declare a stream for each topic, and join them by UNION ALL")
 }
 
 fn empty_value() -> Error {

@@ -1,17 +1,21 @@
 //! A consumer whose fetching ahead fits the memory limit, and that a task can wait for.
 
+use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use rdkafka::bindings::{rd_kafka_queue_destroy, rd_kafka_queue_get_consumer, rd_kafka_queue_length};
+use parking_lot::RwLock;
 use rdkafka::consumer::Consumer as _;
+use rdkafka::error::KafkaError;
+use rdkafka::{Offset, TopicPartitionList};
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 
 use super::client::{self, Consumer, Context};
-use crate::catalog::Topic;
-use crate::common::error::Result;
+use super::event::{Event, Message, Queue};
+use super::subscription::{Subscription, TopicPartition};
+use crate::common::error::{Error, Result};
 use crate::common::memory::Memory;
 use crate::connector::task::ClosedLater;
 
@@ -26,12 +30,27 @@ static OPEN_FETCHERS: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) struct Fetcher {
     /// With the permit that it was opened under, which lasts until its threads and sockets have gone.
-    consumer: ClosedLater<(Consumer, Option<OwnedSemaphorePermit>)>,
+    consumer: ClosedLater<(Queue, Consumer, Option<OwnedSemaphorePermit>)>,
     has_events: Arc<Notify>,
+    subscription: Arc<Subscription>,
+    /// With a pattern, the numbers of the partitions that it has been assigned, by topic and partition.
+    numbers: RwLock<HashMap<String, HashMap<i32, usize>>>,
+}
+
+/// What a consumer gives. Partitions go by their numbers in its subscription.
+pub(super) enum Fetched<'a> {
+    Message(usize, Message<'a>),
+    End(usize),
+    Error(KafkaError),
 }
 
 impl Fetcher {
-    pub(super) fn new(topic: &Topic, memory: Option<&Memory>, permit: Option<OwnedSemaphorePermit>) -> Result<Self> {
+    pub(super) fn new(
+        subscription: &Arc<Subscription>,
+        memory: Option<&Memory>,
+        permit: Option<OwnedSemaphorePermit>,
+    ) -> Result<Self> {
+        let topic = &subscription.topic;
         let share = memory.map_or(usize::MAX, |memory| memory.share(1));
         let budget = (share / (OPEN_FETCHERS.load(Relaxed) + 1)).clamp(MIN_BUDGET, MAX_BUDGET);
         // A fetch can overshoot the queue's bytes by as much again, and small messages grow tenfold once they are queued.
@@ -60,23 +79,81 @@ impl Fetcher {
         let mut consumer: Consumer = client::create(topic, &defaults[..count], Context::default())?;
         let has_events = Arc::new(Notify::new());
         let notify = has_events.clone();
-        consumer.set_nonempty_callback(move || notify.notify_one());
+        consumer.on_events(move || notify.notify_one());
+        let queue = Queue::of(&consumer).ok_or_else(|| Error::internal("a consumer has no queue"))?;
         OPEN_FETCHERS.fetch_add(1, Relaxed);
-        Ok(Self { consumer: ClosedLater::new((consumer, permit)), has_events })
+        let consumer = ClosedLater::new((queue, consumer, permit));
+        Ok(Self { consumer, has_events, subscription: subscription.clone(), numbers: RwLock::default() })
+    }
+
+    /// Has it read these partitions too, each from an offset.
+    pub(super) fn assign(&self, starts: &[(usize, i64)]) -> Result<()> {
+        for &(number, _) in starts.iter().filter(|_| self.subscription.is_pattern()) {
+            let TopicPartition { topic, partition, .. } = self.subscription.partition(number);
+            self.numbers.write().entry(topic).or_default().insert(partition, number);
+        }
+        let list = self.subscription.list(starts.iter().map(|&(number, start)| (number, Offset::Offset(start))));
+        let assigned = self.incremental_assign(&list.ok_or_else(|| Error::internal("an offset is negative"))?);
+        assigned.map_err(|error| Error::new(format!("cannot read topic `{}`: {error}", self.subscription.topic.name)))
+    }
+
+    /// Has it forget a partition of a topic that a pattern matched, if it reads that.
+    pub(super) fn unassign(&self, number: usize) {
+        let TopicPartition { topic, partition, .. } = self.subscription.partition(number);
+        if self.number(&topic, partition) == Some(number) {
+            self.numbers.write().entry(topic).or_default().remove(&partition);
+            let _ = self.incremental_unassign(&self.list_of(number));
+        }
+    }
+
+    fn list_of(&self, number: usize) -> TopicPartitionList {
+        self.subscription.list([(number, Offset::Invalid)]).unwrap_or_default()
+    }
+
+    /// Tells whether it could.
+    pub(super) fn set_paused(&self, number: usize, pauses: bool) -> bool {
+        let list = self.list_of(number);
+        if pauses { self.pause(&list) } else { self.resume(&list) }.is_ok()
+    }
+
+    fn number(&self, topic: &str, partition: i32) -> Option<usize> {
+        match self.subscription.is_pattern() {
+            true => self.numbers.read().get(topic)?.get(&partition).copied(),
+            false => Some(partition as usize),
+        }
+    }
+
+    pub(super) fn poll(&self, timeout: Duration) -> Option<Fetched<'_>> {
+        loop {
+            let fetched = match self.consumer.0.poll(self.context(), timeout)? {
+                Event::Message(message) if !self.subscription.is_pattern() => {
+                    Some(Fetched::Message(message.partition() as usize, message))
+                }
+                Event::Message(message) => {
+                    self.number(message.topic(), message.partition()).map(|number| Fetched::Message(number, message))
+                }
+                Event::End(topic, partition) => self.number(&topic, partition).map(Fetched::End),
+                Event::Error(error) => Some(Fetched::Error(error)),
+            };
+            if fetched.is_some() {
+                return fetched;
+            }
+        }
+    }
+
+    /// The offset after the last that it has given or passed over, in each partition that has one.
+    pub(super) fn positions(&self) -> Vec<(usize, i64)> {
+        let list = self.position().unwrap_or_default();
+        let positions = list.elements().into_iter().filter_map(|place| match place.offset() {
+            Offset::Offset(position) => Some((self.number(place.topic(), place.partition())?, position)),
+            _ => None,
+        });
+        positions.collect()
     }
 
     /// How many events wait to be polled.
     fn queued(&self) -> usize {
-        // SAFETY: the client is alive, and the handle on its queue is checked, and destroyed after its one use.
-        unsafe {
-            let queue = rd_kafka_queue_get_consumer(self.client().native_ptr());
-            if queue.is_null() {
-                return 0;
-            }
-            let queued = rd_kafka_queue_length(queue);
-            rd_kafka_queue_destroy(queue);
-            queued
-        }
+        self.consumer.0.len()
     }
 
     /// The memory that those take, if they are messages of this size.
@@ -99,7 +176,7 @@ impl Deref for Fetcher {
     type Target = Consumer;
 
     fn deref(&self) -> &Consumer {
-        &self.consumer.0
+        &self.consumer.1
     }
 }
 

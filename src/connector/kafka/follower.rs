@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::chunk::{Chunk, Decoders};
-use super::decode::{Decoder, TopicOrigin};
+use super::decode::Decoder;
 use super::ingestion::{Ingestion, Poll};
 use super::log::{Content, Entry, Span, Taken};
 use super::offsets::TopicMark;
 use super::progress::{Progress, ProgressReporter};
 use super::sweep::Sweep;
+use super::topic_format::TopicOrigin;
 use crate::common::error::{Error, Result};
 use crate::common::work::Work;
 use crate::connector::{Next, Piece, Request, Source, SourceOffset, Stop, Tether};
@@ -114,12 +115,12 @@ impl TopicSource {
     ) -> Piece {
         let format = &self.ingestion.format;
         let TopicMark { next, truncations, .. } = &mut progress.mark;
-        if format.is_debezium() && next.len() > 1 {
-            for &(partition, position) in chunk.last_positions() {
+        if format.has_truncates() && next.len() > 1 {
+            for &(partition, position) in chunk.last_positions(format) {
                 truncations.note(partition, next[partition], position);
             }
         }
-        if chunk.has_tombstones && !format.is_debezium() && !self.request.wanted.is_keyed() {
+        if chunk.has_tombstones && !format.is_debezium() && !format.is_raw() && !self.request.wanted.is_keyed() {
             let source = &format.source;
             let warning = format!("{source} has tombstones, which delete nothing unless the stream has a PRIMARY KEY");
             self.request.diagnostics.warn_once(warning);
@@ -130,7 +131,7 @@ impl TopicSource {
         let (rows, bytes) = (chunk.messages.len(), chunk.messages.bytes());
         let decode = move || {
             let Decoders { own, floor, .. } = &decoders;
-            let origin = TopicOrigin(&own.format.source, &chunk.messages);
+            let origin = TopicOrigin(&own.format, &chunk.messages);
             let parse = |wanted: &Wanted| Decoder::new(&own.format, wanted.clone()).parse(&chunk.messages, *floor);
             let parsed = request.blank_bad_columns(chunk.parse(&decoders, &upcoming)?, &origin, parse)?;
             request.accept_parsed(parsed, &origin, turn)
@@ -211,11 +212,7 @@ impl Source for TopicSource {
     }
 
     fn source_offset(&self) -> SourceOffset {
-        let mark = &self.follower.progress.lock().mark;
-        SourceOffset {
-            topic: Some(TopicMark { truncations: mark.truncations.latest(), ..mark.clone() }),
-            ..SourceOffset::default()
-        }
+        SourceOffset { topic: Some(self.follower.progress.lock().saved_mark()), ..SourceOffset::default() }
     }
 }
 

@@ -6,10 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use rdkafka::TopicPartitionList;
-use rdkafka::consumer::Consumer as _;
-
-use super::client::Consumer;
+use super::fetcher::Fetcher;
 use crate::connector::watermark::{Partition, Turn};
 use crate::connector::{Part, StreamClock};
 use crate::repr::time::{BEGINNING, END, Time};
@@ -39,16 +36,26 @@ impl TimedPartitions {
         self.clock.add_partition(u32::MAX, "its new partitions".into(), BEGINNING)
     }
 
-    pub(super) fn grow_to(&mut self, partitions: usize) {
+    /// `name` gives what the clock is to call a partition: an id, and words.
+    pub(super) fn grow_to(&mut self, partitions: usize, name: impl Fn(usize) -> (u32, String)) {
         // The first must not move the watermark before the others hold it.
         let gate = self.add_gate();
         for number in self.tracked.len()..partitions {
-            let partition = self.clock.add_partition(number as u32, format!("partition {number}"), BEGINNING);
+            let (id, words) = name(number);
+            let partition = self.clock.add_partition(id, words, BEGINNING);
             let has_ended = !self.part.has(number);
             has_ended.then(|| partition.end());
             self.tracked.push(Tracked { partition, has_ended });
         }
         gate.end();
+    }
+
+    /// For a partition that is gone.
+    pub(super) fn end(&mut self, partition: usize) {
+        if let Some(tracked) = self.tracked.get_mut(partition).filter(|tracked| !tracked.has_ended) {
+            tracked.has_ended = true;
+            tracked.partition.end();
+        }
     }
 
     pub(super) fn turn(&self, partition: usize) -> Turn {
@@ -91,14 +98,7 @@ pub(super) struct Leads(Vec<Lead>);
 
 impl Leads {
     /// `times` are those of a query that keeps up with the consumer. With none, nothing is held back.
-    pub(super) fn hold_back(
-        &mut self,
-        consumer: &Consumer,
-        topic: &str,
-        times: &[Option<Time>],
-        next: &[i64],
-        ends: &[i64],
-    ) {
+    pub(super) fn hold_back(&mut self, consumer: &Fetcher, times: &[Option<Time>], next: &[i64], ends: &[i64]) {
         self.0.resize_with(next.len(), Lead::default);
         let behind = next.iter().zip(ends).zip(times).filter(|((next, end), _)| next < end);
         let slowest = behind.filter_map(|(_, &time)| time).min().unwrap_or(END);
@@ -115,10 +115,7 @@ impl Leads {
             let lead = marks.front().map_or(0, |(_, offset)| next[number] - offset);
             let pauses = lead > if *is_paused { MAX_LEAD / 2 } else { MAX_LEAD };
             if pauses != *is_paused {
-                let mut list = TopicPartitionList::new();
-                list.add_partition(topic, number as i32);
-                let outcome = if pauses { consumer.pause(&list) } else { consumer.resume(&list) };
-                *is_paused ^= outcome.is_ok();
+                *is_paused ^= consumer.set_paused(number, pauses);
             }
         }
     }

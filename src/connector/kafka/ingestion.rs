@@ -18,12 +18,13 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
 use super::client::{self, Consumer};
-use super::decode::TopicFormat;
 use super::log::{Entry, Log, Taken};
 use super::monitor;
 use super::progress::{Progress, ProgressReporter};
 use super::reader::TopicReader;
+use super::subscription::Subscription;
 use super::sweep::Sweeps;
+use super::topic_format::TopicFormat;
 use crate::catalog::{KafkaOptions, Relation, Topic};
 use crate::common::error::{Error, Result};
 use crate::connector::ingestions::{LagBudget, new_number};
@@ -95,6 +96,10 @@ impl Ingestion {
 
     pub(super) fn topic(&self) -> &Topic {
         &self.format.options.topic
+    }
+
+    pub(super) fn subscription(&self) -> &Arc<Subscription> {
+        &self.format.subscription
     }
 
     /// The follower is on no log until it first polls.

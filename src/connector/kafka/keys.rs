@@ -14,8 +14,9 @@ use super::registry::{Registered, Schemas, schema_of};
 use crate::catalog::KeyFormat;
 use crate::common::error::{Error, Result};
 use crate::common::text::{hexadecimal, plural};
-use crate::format::avro::Datum;
+use crate::format::avro::{self, Datum};
 use crate::format::framing::{self, SchemaId};
+use crate::format::protobuf::message_json;
 use crate::repr::types::{UUID, sql_name};
 
 pub(super) enum Key<'a> {
@@ -32,6 +33,8 @@ pub(super) struct KeyReader<'a> {
     pub schemas: Option<&'a Schemas>,
     /// Whether the topic's values are JSON after a schema's id, and so its keys may be.
     pub has_framed_json: bool,
+    /// Whether a key in Avro is Debezium's, and so is given in Kafka Connect's envelope.
+    pub is_connect: bool,
 }
 
 fn owned<'a>(text: String) -> Cow<'a, [u8]> {
@@ -51,12 +54,17 @@ pub(super) fn schema_id_of(key: &[u8], format: Option<KeyFormat>) -> Option<(Sch
     framing::split(key).filter(|(id, _)| format != Some(KeyFormat::Raw) && *id != SchemaId::Number(0))
 }
 
+/// A value in Avro, as Kafka Connect's JSON converter writes it with its schema.
+pub(super) fn in_envelope(schema: &avro::Schema, body: &[u8]) -> Result<String> {
+    Ok(format!(r#"{{"schema":{},"payload":{}}}"#, schema.connect_schema(), Datum::new(schema, body).connect_payload()?))
+}
+
 impl KeyReader<'_> {
     pub(super) fn read<'a>(&self, key: &'a [u8], column: &DataType) -> Result<Key<'a>> {
         let framed = schema_id_of(key, self.format);
         match self.format {
-            Some(KeyFormat::Raw) => raw(key, column).map(Key::Value),
-            Some(KeyFormat::Avro) => self.registered(key),
+            Some(KeyFormat::Raw) => raw_key(key, column).map(Key::Value),
+            Some(KeyFormat::Avro | KeyFormat::Protobuf) => self.registered(key),
             Some(KeyFormat::Json) => Ok(from_json(framed.map_or(key, |(_, body)| body).into())),
             None => self.guess(key, framed.map(|(_, body)| body), column),
         }
@@ -64,6 +72,8 @@ impl KeyReader<'_> {
 
     fn registered(&self, key: &[u8]) -> Result<Key<'static>> {
         let json = match schema_of(key, self.schemas)? {
+            (Registered::Avro(schema), body) if self.is_connect => owned(in_envelope(schema, body)?),
+            (Registered::Protobuf(schema), body) => owned(message_json(&schema.decode(body)?)?),
             (Registered::Avro(schema), body) => {
                 let mut datum = Datum::new(schema, body);
                 let json = datum.read_json()?;
@@ -94,7 +104,7 @@ impl KeyReader<'_> {
         }
         let is_digits = || str::from_utf8(key).is_ok_and(|text| text.trim_ascii().parse::<i64>().is_ok());
         if *column == DataType::Binary && !is_object(key) || is_binary_sized && !is_digits() && !is_json(key) {
-            return raw(key, column).map(Key::Value);
+            return raw_key(key, column).map(Key::Value);
         }
         // The word `null` is a key like any other.
         Ok(if key == b"null" { Key::Value(key.into()) } else { from_json(key.into()) })
@@ -127,8 +137,22 @@ fn from_json(json: Cow<'_, [u8]>) -> Key<'_> {
     Key::Value(unquoted.map_or(json, owned))
 }
 
-/// A key as Kafka's own serializers and Flink's raw format write one: a big-endian number, bytes, or text.
-fn raw<'a>(key: &'a [u8], column: &DataType) -> Result<Cow<'a, [u8]>> {
+fn raw_key<'a>(key: &'a [u8], column: &DataType) -> Result<Cow<'a, [u8]>> {
+    raw(key, column)
+        .ok_or_else(|| not_binary("key", key, column).help("for keys that are text, use key_format = 'json'"))
+}
+
+pub(super) fn raw_value<'a>(value: &'a [u8], column: &DataType) -> Result<Cow<'a, [u8]>> {
+    raw(value, column)
+        .ok_or_else(|| not_binary("value", value, column).help("for a number as text, use format = 'csv'"))
+}
+
+fn not_binary(what: &str, bytes: &[u8], column: &DataType) -> Error {
+    Error::new(format!("a {what} of {} is not a binary {}", plural(bytes.len() as u64, "byte"), sql_name(column)))
+}
+
+/// One value as Kafka's own serializers and Flink's raw format write one: a big-endian number, bytes, or text.
+fn raw<'a>(key: &'a [u8], column: &DataType) -> Option<Cow<'a, [u8]>> {
     let is_own_width = column.primitive_width() == Some(key.len());
     let text = match (column, key) {
         (DataType::Binary, _) => hexadecimal(key),
@@ -148,14 +172,10 @@ fn raw<'a>(key: &'a [u8], column: &DataType) -> Result<Cow<'a, [u8]>> {
             let first = if column.is_signed_integer() { i128::from(*first as i8) } else { i128::from(*first) };
             rest.iter().fold(first, |number, &byte| number << 8 | i128::from(byte)).to_string()
         }
-        _ if column.is_integer() || column.is_floating() => {
-            let size = plural(key.len() as u64, "byte");
-            let error = Error::new(format!("a key of {size} is not a binary {}", sql_name(column)));
-            return Err(error.help("for keys that are text, use key_format = 'json'"));
-        }
-        _ => return Ok(key.into()),
+        _ if column.is_integer() || column.is_floating() => return None,
+        _ => return Some(key.into()),
     };
-    Ok(owned(text))
+    Some(owned(text))
 }
 
 /// Each value as a raw key. A type that Kafka has no serializer for is written as its text.

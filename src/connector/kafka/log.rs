@@ -11,9 +11,10 @@ use tokio::sync::Notify;
 
 use super::admin::TopicId;
 use super::chunk::Chunk;
-use super::decode::{Decoder, TopicFormat};
+use super::decode::Decoder;
 use super::offsets::ELSEWHERE;
 use super::progress::{Progress, ProgressReporter};
+use super::topic_format::TopicFormat;
 use crate::common::error::Result;
 use crate::common::memory::Memory;
 use crate::connector::ingestions::LagShare;

@@ -1,17 +1,12 @@
 //! Messages on their way from a topic's reader to the workers that decode them.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::ffi::CStr;
 use std::ops::Range;
-use std::ptr::{null, null_mut};
 
-use rdkafka::Message;
-use rdkafka::bindings::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
-use rdkafka::bindings::{rd_kafka_header_get_last, rd_kafka_message_headers};
-use rdkafka::message::BorrowedMessage;
-
+use super::event::Message;
+use super::subscription::Subscription;
 use crate::connector::MAX_PIECE_ROWS;
-use crate::format::debezium::LogPosition;
 use crate::format::framing;
 
 const PIECE_BYTES: usize = 512 << 10;
@@ -26,29 +21,34 @@ pub(super) struct Messages {
 pub(super) struct Envelope {
     pub key: Option<Range<usize>>,
     pub value: Option<Range<usize>>,
-    pub partition: i32,
+    /// Only if the stream reads them. Each name and each value comes after its length.
+    headers: Option<Range<usize>>,
+    /// Its number in the stream's subscription.
+    pub partition: usize,
     pub offset: i64,
     pub millis: Option<i64>,
 }
 
+/// The length of a header's value that is null.
+const NO_VALUE: u32 = u32::MAX;
+
 /// The id of a key's or a value's schema, if this header has it. It is put before that part, where other ids are.
-fn schema_id<'a>(message: &'a BorrowedMessage, header: &CStr) -> &'a [u8] {
-    let (mut headers, mut value, mut size) = (null_mut(), null(), 0);
-    // SAFETY: the headers and their values live as long as the message, and each pointer is checked before it is used.
-    // rdkafka's own way to read headers panics on a name that is not UTF-8.
-    let id = unsafe {
-        let is_found = rd_kafka_message_headers(message.ptr(), &mut headers) == RD_KAFKA_RESP_ERR_NO_ERROR
-            && rd_kafka_header_get_last(headers, header.as_ptr(), &mut value, &mut size) == RD_KAFKA_RESP_ERR_NO_ERROR;
-        if !is_found || value.is_null() {
-            return &[];
-        }
-        std::slice::from_raw_parts(value.cast::<u8>(), size)
-    };
-    if framing::split(id).is_some_and(|(_, rest)| rest.is_empty()) { id } else { &[] }
+fn schema_id<'a>(message: &'a Message, header: &[u8]) -> &'a [u8] {
+    let last = message.headers().filter(|(name, _)| *name == header).last();
+    last.and_then(|(_, id)| id).filter(|id| framing::is_header(id)).unwrap_or_default()
+}
+
+/// The value as [`Messages`] would have it.
+pub(super) fn framed_value<'a>(message: &'a Message) -> Option<Cow<'a, [u8]>> {
+    let value = message.value()?;
+    Some(match schema_id(message, b"__value_schema_id") {
+        [] => value.into(),
+        id => [id, value].concat().into(),
+    })
 }
 
 impl Messages {
-    pub(super) fn push(&mut self, message: &BorrowedMessage) {
+    pub(super) fn push(&mut self, partition: usize, message: &Message, keeps_headers: bool) {
         // By now they are clearly coming in bulk.
         if self.envelopes.len() == 16 {
             self.bytes.reserve(PIECE_BYTES + PIECE_BYTES / 8);
@@ -59,29 +59,41 @@ impl Messages {
             self.bytes.extend_from_slice(part);
             start..self.bytes.len()
         };
-        let key = message.key().map(|key| copy(schema_id(message, c"__key_schema_id"), key));
-        let value = message.payload().map(|value| copy(schema_id(message, c"__value_schema_id"), value));
-        self.envelopes.push(Envelope {
-            key,
-            value,
-            partition: message.partition(),
-            offset: message.offset(),
-            millis: message.timestamp().to_millis(),
+        let key = message.key().map(|key| copy(schema_id(message, b"__key_schema_id"), key));
+        let value = message.value().map(|value| copy(schema_id(message, b"__value_schema_id"), value));
+        let headers = keeps_headers.then(|| {
+            let start = self.bytes.len();
+            for part in message.headers().flat_map(|(name, value)| [Some(name), value]) {
+                self.bytes.extend(part.map_or(NO_VALUE, |part| part.len() as u32).to_le_bytes());
+                self.bytes.extend_from_slice(part.unwrap_or_default());
+            }
+            start..self.bytes.len()
         });
+        let (offset, millis) = (message.offset(), message.millis());
+        self.envelopes.push(Envelope { key, value, headers, partition, offset, millis });
+    }
+
+    /// The names and values of a message's headers, if those were kept.
+    pub(super) fn headers(&self, envelope: &Envelope) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        let mut rest = self.part(&envelope.headers).unwrap_or_default();
+        let mut next_part = move || {
+            let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
+            Some(if length == NO_VALUE { None } else { rest.split_off(..length as usize) })
+        };
+        std::iter::from_fn(move || Some((next_part()??, next_part()?)))
     }
 
     /// Those from one place up to another, both by partition.
     pub(super) fn between(&self, from: &[i64], to: &[i64]) -> Self {
-        let is_within =
-            |own: &&Envelope| (from[own.partition as usize]..to[own.partition as usize]).contains(&own.offset);
+        let is_within = |own: &&Envelope| (from[own.partition]..to[own.partition]).contains(&own.offset);
         let mut rest = Self::default();
         for envelope in self.envelopes.iter().filter(is_within) {
-            let [key, value] = [&envelope.key, &envelope.value].map(|range| {
+            let [key, value, headers] = [&envelope.key, &envelope.value, &envelope.headers].map(|range| {
                 let start = rest.bytes.len();
                 rest.bytes.extend_from_slice(self.part(range)?);
                 Some(start..rest.bytes.len())
             });
-            rest.envelopes.push(Envelope { key, value, ..*envelope });
+            rest.envelopes.push(Envelope { key, value, headers, ..*envelope });
         }
         rest
     }
@@ -113,7 +125,7 @@ impl Messages {
 
     /// That of the first message.
     pub(super) fn partition(&self) -> Option<usize> {
-        self.envelopes.first().map(|envelope| envelope.partition as usize)
+        self.envelopes.first().map(|envelope| envelope.partition)
     }
 
     pub(super) fn part(&self, range: &Option<Range<usize>>) -> Option<&[u8]> {
@@ -125,18 +137,29 @@ impl Messages {
         (0..).zip(&self.envelopes).filter_map(|(number, envelope)| Some((number, self.part(&envelope.value)?)))
     }
 
-    /// Where the last change event of each partition stands in its database's log.
-    pub(super) fn last_positions(&self) -> Vec<(usize, LogPosition)> {
-        let mut seen = BTreeSet::new();
-        let events = self.envelopes.iter().rev().filter_map(|envelope| Some((envelope, self.part(&envelope.value)?)));
-        events
-            .filter(|(envelope, _)| seen.insert(envelope.partition))
-            .map(|(envelope, event)| (envelope.partition as usize, LogPosition::of(event, envelope.millis)))
-            .collect()
+    pub(super) fn position(&self, number: u32, subscription: &Subscription) -> String {
+        let Envelope { partition, offset, .. } = self.envelopes[number as usize];
+        format!("{}, offset {offset}", subscription.describe(partition))
     }
 
-    pub(super) fn position(&self, number: u32) -> String {
-        let Envelope { partition, offset, .. } = self.envelopes[number as usize];
-        format!("partition {partition}, offset {offset}")
+    /// The same messages, with each key and value rewritten where `rewrite` can.
+    pub(super) fn rewritten(&self, rewrite: impl Fn(&[u8]) -> Option<String>) -> Self {
+        let mut all = Self::default();
+        for envelope in &self.envelopes {
+            let [key, value] = [&envelope.key, &envelope.value].map(|range| {
+                let (start, part) = (all.bytes.len(), self.part(range)?);
+                all.bytes.extend_from_slice(rewrite(part).as_ref().map_or(part, String::as_bytes));
+                Some(start..all.bytes.len())
+            });
+            all.envelopes.push(Envelope { key, value, headers: None, ..*envelope });
+        }
+        all
+    }
+
+    /// The last value of each partition.
+    pub(super) fn last_values(&self) -> impl Iterator<Item = (&Envelope, &[u8])> {
+        let mut seen = BTreeSet::new();
+        let values = self.envelopes.iter().rev().filter_map(|envelope| Some((envelope, self.part(&envelope.value)?)));
+        values.filter(move |(envelope, _)| seen.insert(envelope.partition))
     }
 }

@@ -2,29 +2,31 @@
 //!
 //! It goes on while they are held up, so their lag and their count of memory stay true.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode;
 
-use super::admin::{TopicId, topic_id};
+use super::admin::TopicId;
 use super::client::{self, Lookup, REQUEST_TIME};
 use super::ingestion::Ingestion;
+use super::subscription::{ABSENCE_ALLOWED, Fate};
 use crate::catalog::Bound;
 use crate::common::error::{Error, Result};
 use crate::connector::task::{Task, blocking};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_TIME: Duration = Duration::from_millis(200);
-/// A broker that is starting may not know its topics at once.
-const ABSENCE_ALLOWED: Duration = Duration::from_secs(5);
 
 pub(super) struct Survey {
     id: Option<TopicId>,
     /// By partition. They were these no earlier than `seen`.
     pub ends: Vec<i64>,
     pub seen: Instant,
+    /// The partitions of topics that had matched a pattern.
+    pub gone: BTreeMap<usize, Fate>,
 }
 
 enum Finding {
@@ -91,17 +93,17 @@ fn look(ingestion: &Arc<Ingestion>, missing_since: Option<Instant>) -> Option<In
 }
 
 fn survey(ingestion: &Ingestion, wants_id: bool) -> Finding {
-    let (inquirer, name) = (&*ingestion.inquirer, &ingestion.topic().name);
-    let found = match client::look_up(inquirer.client(), name, REQUEST_TIME) {
+    let (inquirer, subscription) = (&*ingestion.inquirer, ingestion.subscription());
+    let found = match subscription.look_up(inquirer, REQUEST_TIME) {
         Lookup::Found(found) => found,
         Lookup::Refused(code) => return Finding::Refused(code),
         Lookup::Missing => return Finding::Missing,
         Lookup::Unanswered => return Finding::Unanswered,
     };
-    let id = wants_id.then(|| topic_id(inquirer, name, found.broker).given()).flatten();
+    let id = wants_id.then(|| subscription.topic_id(inquirer, &found)).flatten();
     let seen = Instant::now();
-    match client::offsets(inquirer, name, found.partitions, Bound::Latest) {
-        Some(ends) => Finding::Found(Survey { id, ends, seen }),
+    match subscription.offsets(inquirer, found.partitions, Bound::Latest) {
+        Some(ends) => Finding::Found(Survey { id, ends, seen, gone: subscription.gone() }),
         None => Finding::Unanswered,
     }
 }
@@ -122,5 +124,5 @@ pub(super) async fn patiently<T: Send + 'static>(
 
 /// The offset of `bound` in each of so many partitions, once the cluster tells.
 pub(super) async fn await_offsets(ingestion: &Arc<Ingestion>, partitions: usize, bound: Bound) -> Result<Vec<i64>> {
-    patiently(ingestion, move |own| client::offsets(&own.inquirer, &own.topic().name, partitions, bound)).await
+    patiently(ingestion, move |own| own.subscription().offsets(&own.inquirer, partitions, bound)).await
 }

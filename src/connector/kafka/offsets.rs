@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::admin::TopicId;
+use super::roster::SavedPartition;
 use super::truncation::Truncations;
 
-/// The offset of a partition that another node reads. It is past any end.
+/// The offset of a partition that another node reads, or whose topic has left a pattern. It is past any end.
 pub const ELSEWHERE: i64 = i64::MAX;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -22,6 +23,12 @@ pub struct TopicMark {
     pub current_at: i64,
     #[serde(default)]
     pub truncations: Truncations,
+    /// With a pattern, and only as it is saved: the partitions that its offsets are of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub names: Option<Vec<SavedPartition>>,
+    /// Whether a topic that it had read under a pattern has been deleted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_lost_topics: bool,
 }
 
 impl TopicMark {

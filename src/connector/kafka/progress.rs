@@ -14,8 +14,10 @@ use super::in_step::TimedPartitions;
 use super::log::Truncate;
 use super::monitor::Survey;
 use super::offsets::{ELSEWHERE, TopicMark};
+use super::roster::Roster;
+use super::subscription::Subscription;
 use crate::catalog::{Bound, KafkaOptions};
-use crate::common::error::Error;
+use crate::common::error::{Error, Result};
 use crate::common::memory::Held;
 use crate::connector::{Diagnostics, Part, Request, Stop, Tether};
 use crate::format::columns::Wanted;
@@ -73,6 +75,9 @@ impl ProgressReporter {
 pub(super) struct Progress {
     /// After the pieces that it has given.
     pub mark: TopicMark,
+    subscription: Arc<Subscription>,
+    /// If it has a pattern.
+    roster: Option<Roster>,
     part: Part,
     is_endless: bool,
     /// By partition, where reading first began.
@@ -111,16 +116,20 @@ fn starts_of(mark: &TopicMark, options: &KafkaOptions) -> Vec<i64> {
 impl Progress {
     pub(super) fn new(
         mut mark: TopicMark,
+        subscription: &Arc<Subscription>,
         options: &KafkaOptions,
         request: &Request,
         is_endless: bool,
         is_resumed: bool,
     ) -> Self {
+        let roster = subscription.is_pattern().then(|| Roster::new(subscription, &mut mark, &request.diagnostics));
         let part = request.part;
         for (_, next) in mark.next.iter_mut().enumerate().filter(|(partition, _)| !part.has(*partition)) {
             *next = ELSEWHERE;
         }
         let mut progress = Self {
+            subscription: subscription.clone(),
+            roster,
             part,
             is_endless,
             starts: starts_of(&mark, options),
@@ -161,8 +170,38 @@ impl Progress {
         }
         self.starts.resize(self.mark.next.len(), 0);
         if let Some(timed) = &mut self.timed {
-            timed.grow_to(self.mark.next.len());
+            let id = |number| self.roster.as_ref().map_or(number as u32, |roster| roster.clock_id(number));
+            timed.grow_to(self.mark.next.len(), |number| (id(number), self.subscription.describe(number)));
+            for (number, _) in self.mark.next.iter().enumerate().filter(|(_, next)| **next == ELSEWHERE) {
+                timed.end(number);
+            }
         }
+    }
+
+    /// As a checkpoint has it.
+    pub(super) fn saved_mark(&self) -> TopicMark {
+        match &self.roster {
+            Some(roster) => roster.save(&self.mark, &self.ends),
+            None => TopicMark { truncations: self.mark.truncations.latest(), ..self.mark.clone() },
+        }
+    }
+
+    /// Follows the topics that have come to match its pattern, and leaves those that are gone.
+    fn hear_of_topics(&mut self, survey: &Survey, tether: &Tether) -> Result<()> {
+        let Some(roster) = &mut self.roster else { return Ok(()) };
+        let before = self.mark.next.clone();
+        if self.is_endless && survey.ends.len() > before.len() {
+            self.mark.next.resize(survey.ends.len(), 0);
+        }
+        roster.hear(survey.ends.len(), &survey.gone, &mut self.mark, &self.ends)?;
+        if self.mark.next != before {
+            self.grow_to(self.mark.next.len());
+            if let Some(at) = &mut tether.cursor.lock().at {
+                at.next.clone_from(&self.mark.next);
+            }
+            tether.tell_news();
+        }
+        Ok(())
     }
 
     fn unread(&self, ends: &[i64]) -> i64 {
@@ -180,6 +219,10 @@ impl Progress {
 
     /// Takes a survey that began after `question` was asked. Tells whether its query has something to do.
     pub(super) fn hear(&mut self, survey: &Survey, question: u64, tether: &Tether) -> bool {
+        if let Err(error) = self.hear_of_topics(survey, tether) {
+            self.failure.get_or_insert(error);
+            return true;
+        }
         let was_confirmed = self.is_confirmed;
         if self.is_endless {
             self.ends.clone_from(&survey.ends);
@@ -202,9 +245,8 @@ impl Progress {
         }
         // Such offsets are of an earlier topic with this name.
         let end = |partition: usize| survey.ends.get(partition).copied().unwrap_or(0);
-        let is_past_end = |stop: &Stop| {
-            stop.placed < survey.seen && stop.offsets.next.iter().enumerate().any(|(at, &next)| next > end(at))
-        };
+        let is_past = |(at, &next): (usize, &i64)| next > end(at) && !survey.gone.contains_key(&at);
+        let is_past_end = |stop: &Stop| stop.placed < survey.seen && stop.offsets.next.iter().enumerate().any(is_past);
         tether.cursor.lock().miss_stops(is_past_end) || is_news || !was_confirmed
     }
 

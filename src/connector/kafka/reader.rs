@@ -5,18 +5,18 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::KafkaError;
-use rdkafka::{Message, Offset, TopicPartitionList};
 use tokio::sync::Notify;
 
 use super::chunk::Chunk;
-use super::client::{self, Consumer};
-use super::fetcher::Fetcher;
+use super::client;
+use super::fetcher::{Fetched, Fetcher};
 use super::in_step::{Leads, TimedPartitions};
 use super::ingestion::{Demand, Ingestion};
 use super::log::{Content, Entry, Span, Truncate};
-use super::messages::Messages;
+use super::messages::{Envelope, Messages, framed_value};
 use super::monitor::await_offsets;
 use super::offsets::ELSEWHERE;
+use super::subscription::TopicPartition;
 use crate::catalog::Bound;
 use crate::common::error::{Error, Result};
 use crate::common::memory::Memory;
@@ -49,8 +49,8 @@ struct Gathered {
     batches: Vec<Messages>,
     /// Whether offsets that hold no message were passed.
     has_gap: bool,
-    /// A truncate event that comes after the batches, with its partition and offset.
-    truncate: Option<(usize, i64, LogPosition)>,
+    /// One message that comes after the batches, and may be a truncate event. It can take its schema to tell.
+    suspect: Option<Messages>,
     /// One that the client does not retry, and that comes after them.
     error: Option<KafkaError>,
 }
@@ -62,8 +62,8 @@ impl TopicReader {
                 self.has_room.notified().await;
             }
             let permit = self.ingestion.consumers.clone().acquire_owned().await.ok();
-            let (topic, memory) = (self.ingestion.topic().clone(), self.memory.clone());
-            let consumer = Arc::new(blocking(move || Fetcher::new(&topic, Some(&memory), permit)).await?);
+            let (subscription, memory) = (self.ingestion.subscription().clone(), self.memory.clone());
+            let consumer = Arc::new(blocking(move || Fetcher::new(&subscription, Some(&memory), permit)).await?);
             self.assign(&consumer, 0).await?;
             self.take_turn(&consumer).await?;
         }
@@ -83,18 +83,35 @@ impl TopicReader {
     }
 
     /// Has the consumer read the partitions from number `first` on.
-    async fn assign(&self, consumer: &Arc<Fetcher>, first: usize) -> Result<()> {
+    async fn assign(&mut self, consumer: &Arc<Fetcher>, first: usize) -> Result<()> {
+        self.leave_deleted_topics(consumer).await?;
         let starts = self.next.iter().copied().enumerate().skip(first);
         let starts: Vec<(usize, i64)> = starts.filter(|&(partition, start)| start < self.stop(partition)).collect();
-        let (consumer, name) = (consumer.clone(), self.ingestion.topic().name.clone());
+        let (consumer, subscription) = (consumer.clone(), self.ingestion.subscription().clone());
         blocking(move || {
             if first > 0 {
                 // Asking makes this client learn of the new partitions too.
-                let _ = client::look_up(consumer.client(), &name, client::REQUEST_TIME);
+                let name = Some(subscription.topic.name.as_str()).filter(|_| !subscription.is_pattern());
+                let _ = consumer.fetch_metadata(name, client::REQUEST_TIME);
             }
-            client::assign(&consumer, &name, starts.into_iter())
+            consumer.assign(&starts)
         })
         .await
+    }
+
+    /// Each follower finds out for itself whether it has missed anything of those.
+    async fn leave_deleted_topics(&mut self, consumer: &Arc<Fetcher>) -> Result<()> {
+        for (&number, _) in self.ingestion.subscription().gone().range(..self.next.len()) {
+            if std::mem::replace(&mut self.next[number], ELSEWHERE) != ELSEWHERE {
+                let consumer = consumer.clone();
+                blocking(move || {
+                    consumer.unassign(number);
+                    Ok(())
+                })
+                .await?;
+            }
+        }
+        Ok(())
     }
 
     /// Reads until the end, or until another log is to have a consumer instead.
@@ -114,14 +131,14 @@ impl TopicReader {
                 let _ = tokio::time::timeout(POLL_TIME, self.has_room.notified()).await;
                 continue;
             }
+            self.leave_deleted_topics(consumer).await?;
             if self.is_endless && topic_ends.len() > self.next.len() {
                 self.grow_to(consumer, topic_ends.len()).await?;
             }
             if self.ingestion.has_event_time {
                 let times = pacer.and_then(|pacer| pacer.progress.lock().timed.as_ref().map(TimedPartitions::times));
-                let name = &self.ingestion.topic().name;
                 let ends = if self.is_endless { &topic_ends } else { &self.first_ends };
-                leads.hold_back(consumer, name, &times.unwrap_or_default(), &self.next, ends);
+                leads.hold_back(consumer, &times.unwrap_or_default(), &self.next, ends);
             }
             let before = self.next.clone();
             let mut gathered = self.gather(consumer);
@@ -149,7 +166,7 @@ impl TopicReader {
     async fn publish(
         &mut self,
         mut before: Vec<i64>,
-        Gathered { batches, has_gap, truncate, .. }: Gathered,
+        Gathered { batches, has_gap, suspect, .. }: Gathered,
     ) -> Result<bool> {
         let ingestion = &self.ingestion;
         let fetched = Instant::now();
@@ -172,13 +189,22 @@ impl TopicReader {
             add(Content::Messages(Chunk::new(messages)), only, &self.next);
         }
         add(Content::Nothing, None, &self.next);
-        if let Some((partition, offset, position)) = truncate {
-            let firsts = match self.next.len() {
-                1 => Vec::new(),
-                partitions => await_offsets(ingestion, partitions, Bound::Earliest).await?,
+        if let Some(message) = suspect {
+            ingestion.format.fetch_schemas(&message, |who, reason| ingestion.set_wait(who, reason)).await?;
+            let Envelope { partition, offset, millis, .. } = message.envelopes[0];
+            let event = ingestion.format.outline(message.part(&message.envelopes[0].value).unwrap_or_default());
+            let content = match is_truncate(&event) {
+                true => {
+                    let firsts = match self.next.len() {
+                        1 => Vec::new(),
+                        partitions => await_offsets(ingestion, partitions, Bound::Earliest).await?,
+                    };
+                    Content::Truncate(Truncate { partition, position: LogPosition::of(&event, millis), firsts })
+                }
+                false => Content::Messages(Chunk::new(message)),
             };
             self.next[partition] = offset + 1;
-            add(Content::Truncate(Truncate { partition, position, firsts }), Some(partition), &self.next);
+            add(content, Some(partition), &self.next);
         }
         let has_entries = !entries.is_empty();
         if has_entries {
@@ -188,17 +214,18 @@ impl TopicReader {
     }
 
     /// Takes the messages that are ready. With an event time, a batch is of one partition.
-    fn gather(&mut self, consumer: &Consumer) -> Gathered {
+    fn gather(&mut self, consumer: &Fetcher) -> Gathered {
         let mut gathered = Gathered::default();
-        let (is_debezium, is_by_partition) = (self.ingestion.format.is_debezium(), self.ingestion.has_event_time);
+        let (format, is_by_partition) = (self.ingestion.format.clone(), self.ingestion.has_event_time);
+        let keeps_headers = format.reads_headers();
         while !Messages::are_full(&gathered.batches) {
             let Some(event) = consumer.poll(Duration::ZERO) else { break };
             let (partition, message) = match event {
-                Ok(message) => (message.partition() as usize, Some(message)),
-                Err(KafkaError::PartitionEOF(partition)) => (partition as usize, None),
+                Fetched::Message(partition, message) => (partition, Some(message)),
+                Fetched::End(partition) => (partition, None),
                 // librdkafka retries these, and the monitor tells of the wait.
-                Err(error) if client::is_passing(&error) => continue,
-                Err(error) => {
+                Fetched::Error(error) if client::is_passing(&error) => continue,
+                Fetched::Error(error) => {
                     gathered.error = Some(error);
                     return gathered;
                 }
@@ -209,16 +236,16 @@ impl TopicReader {
             match message {
                 Some(message) if (*next..stop).contains(&message.offset()) => {
                     gathered.has_gap |= message.offset() > *next;
-                    if let Some(event) = message.payload().filter(|event| is_debezium && is_truncate(event)) {
-                        let position = LogPosition::of(event, message.timestamp().to_millis());
-                        gathered.truncate = Some((partition, message.offset(), position));
+                    if format.has_truncates() && framed_value(&message).is_some_and(|event| format.may_truncate(&event))
+                    {
+                        gathered.suspect.insert(Messages::default()).push(partition, &message, keeps_headers);
                         return gathered;
                     }
                     *next = message.offset() + 1;
                     let takes_it = |batch: &Messages| !is_by_partition || batch.partition() == Some(partition);
                     match gathered.batches.iter().rposition(takes_it) {
-                        Some(at) => gathered.batches[at].push(&message),
-                        None => gathered.batches.push_mut(Messages::default()).push(&message),
+                        Some(at) => gathered.batches[at].push(partition, &message, keeps_headers),
+                        None => gathered.batches.push_mut(Messages::default()).push(partition, &message, keeps_headers),
                     }
                 }
                 // A fetch can be repeated after a leader changes.
@@ -230,9 +257,7 @@ impl TopicReader {
                 }
             }
             if was_open && *next >= stop {
-                let mut finished = TopicPartitionList::new();
-                finished.add_partition(&self.ingestion.topic().name, partition as i32);
-                let _ = consumer.pause(&finished);
+                consumer.set_paused(partition, true);
             }
         }
         gathered.has_gap |= self.pass_markers(consumer);
@@ -241,13 +266,10 @@ impl TopicReader {
 
     /// A transaction's marker takes up an offset, which the consumer passes without a message. The offset must pass it
     /// too, or it would look like a lost record once it is deleted. Tells whether there was one.
-    fn pass_markers(&mut self, consumer: &Consumer) -> bool {
+    fn pass_markers(&mut self, consumer: &Fetcher) -> bool {
         let mut has_moved = false;
-        for place in consumer.position().iter().flat_map(TopicPartitionList::elements) {
-            if let (Some(next), Offset::Offset(position)) =
-                (self.next.get_mut(place.partition() as usize), place.offset())
-                && position > *next
-            {
+        for (partition, position) in consumer.positions() {
+            if let Some(next) = self.next.get_mut(partition).filter(|next| position > **next) {
                 *next = position;
                 has_moved = true;
             }
@@ -255,7 +277,7 @@ impl TopicReader {
         has_moved
     }
 
-    async fn explain(&self, consumer: &Consumer, error: &KafkaError) -> Error {
+    async fn explain(&self, consumer: &Fetcher, error: &KafkaError) -> Error {
         let reason = consumer.context().last_reason().unwrap_or_else(|| error.to_string());
         if !client::is_out_of_range(error) {
             return Error::new(format!("cannot read topic `{}`: {reason}", self.ingestion.topic().name));
@@ -267,7 +289,7 @@ impl TopicReader {
 
 fn lost_offsets(ingestion: &Ingestion, next: &[i64], reason: &str) -> Error {
     let name = &ingestion.topic().name;
-    let bounds = |bound| client::offsets(&ingestion.inquirer, name, next.len(), bound).unwrap_or_default();
+    let bounds = |bound| ingestion.subscription().offsets(&ingestion.inquirer, next.len(), bound).unwrap_or_default();
     let held = bounds(Bound::Earliest).into_iter().zip(bounds(Bound::Latest));
     let lost = next
         .iter()
@@ -275,9 +297,12 @@ fn lost_offsets(ingestion: &Ingestion, next: &[i64], reason: &str) -> Error {
         .enumerate()
         .find(|(_, (next, (first, end)))| **next != ELSEWHERE && !(first..=end).contains(next));
     let message = match lost {
-        Some((partition, (next, (first, end)))) => format!(
-            "topic `{name}`, partition {partition}: offset {next} is gone; it now starts at {first} and ends at {end}"
-        ),
+        Some((number, (next, (first, end)))) => {
+            let TopicPartition { topic, partition, .. } = ingestion.subscription().partition(number);
+            format!(
+                "topic `{topic}`, partition {partition}: offset {next} is gone; it now starts at {first} and ends at {end}"
+            )
+        }
         None => format!("topic `{name}` has lost offsets that were to be read, from {next:?} by partition: {reason}"),
     };
     Error::new(message).help("records were deleted before they were read, or the topic was created again")

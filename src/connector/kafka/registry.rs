@@ -4,18 +4,17 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
-use reqwest::redirect::Policy;
-use reqwest::{Certificate, Client};
+use reqwest::{Client, Method};
 use serde::Deserialize;
+use serde_json::Value;
 
+use super::http;
 use crate::catalog::RegistryOptions;
 use crate::common::error::{Error, Result};
-use crate::format::avro::Schema;
 use crate::format::framing::{self, SchemaId};
+use crate::format::{avro, protobuf};
 
-const TIMEOUT: Duration = Duration::from_secs(4);
 const RETRY_TIME: Duration = Duration::from_secs(1);
 /// The pauses after which a schema that is not found, or not allowed, is asked for again before that is believed. A
 /// replica may not have heard of a new one yet.
@@ -27,14 +26,15 @@ const DOUBTING_TIMES: [Duration; 5] = [
     Duration::from_millis(1600),
 ];
 const MAX_REFERENCES: usize = 200;
-const MAX_ANSWER_BYTES: usize = 10 << 20;
+const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 
 /// By id. An error is the fault of each message that names the id.
 pub(super) type Schemas = HashMap<SchemaId, Result<Registered>>;
 
 #[derive(Clone)]
 pub(super) enum Registered {
-    Avro(Arc<Schema>),
+    Avro(Arc<avro::Schema>),
+    Protobuf(Arc<protobuf::Schema>),
     /// A JSON Schema, which its messages can be read without.
     Json,
 }
@@ -90,30 +90,12 @@ fn escaped(subject: &str) -> String {
     subject.bytes().map(escape).collect()
 }
 
-/// The innermost cause says what went wrong, where the others say only that a request failed.
-fn unreachable(error: reqwest::Error) -> Failure {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    Failure::Unreachable(causes.last().map(ToString::to_string).unwrap_or_default())
-}
-
 impl Registry {
     pub(super) fn new(options: &RegistryOptions) -> Result<Self> {
-        // Like the brokers, it is reached directly. A redirect could carry the password elsewhere.
-        let mut client = Client::builder().timeout(TIMEOUT).no_proxy().redirect(Policy::none());
-        if let Some(path) = &options.ca_file {
-            let cannot_read = |reason: String| Error::new(format!("cannot read {}: {reason}", path.display()));
-            let pem = std::fs::read(path).map_err(|error| cannot_read(error.to_string()))?;
-            let roots = Certificate::from_pem_bundle(&pem).map_err(|_| cannot_read("it is not in PEM form".into()))?;
-            client = client.tls_certs_only(roots);
-        }
-        let cannot_make = |error| Error::new(format!("cannot make a client of the schema registry: {error}"));
         Ok(Self {
-            client: client.build().map_err(cannot_make)?,
+            client: http::client(options.ca_file.as_deref().map(http::authorities_in).transpose()?)?,
             url: options.url.clone(),
-            authorization: options
-                .credentials
-                .as_ref()
-                .map(|credentials| format!("Basic {}", BASE64_STANDARD.encode(credentials))),
+            authorization: options.credentials.as_deref().map(http::basic),
             known: Mutex::default(),
             missing: Mutex::default(),
         })
@@ -123,42 +105,49 @@ impl Registry {
         self.known.lock().clone()
     }
 
-    async fn get(&self, path: &str) -> Result<Stored, Failure> {
-        let mut request =
-            self.client.get(format!("{}{path}", self.url)).header("Accept", "application/vnd.schemaregistry.v1+json");
+    /// Gives the answer's status and body.
+    async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<(u16, Vec<u8>), Failure> {
+        let mut request = self.client.request(method, format!("{}{path}", self.url)).header("Accept", MEDIA_TYPE);
         if let Some(authorization) = &self.authorization {
             request = request.header("Authorization", authorization);
         }
-        let mut response = request.send().await.map_err(unreachable)?;
-        match response.status().as_u16() {
-            404 => return Err(Failure::NotFound(Error::new(format!("the schema registry has no {path}")))),
-            status @ (401 | 403) => return Err(Failure::Refused(status)),
-            status @ 300.. => return Err(Failure::Unreachable(format!("http status: {status}"))),
-            _ => {}
+        if let Some(body) = body {
+            request = request.header("Content-Type", MEDIA_TYPE).body(body.to_string());
         }
-        let mut body = Vec::new();
-        while body.len() <= MAX_ANSWER_BYTES
-            && let Some(chunk) = response.chunk().await.map_err(unreachable)?
-        {
-            body.extend_from_slice(&chunk);
+        http::send(request).await.map_err(Failure::Unreachable)
+    }
+
+    async fn get(&self, path: &str) -> Result<Stored, Failure> {
+        match self.call(Method::GET, path, None).await? {
+            (404, _) => Err(Failure::NotFound(Error::new(format!("the schema registry has no {path}")))),
+            (status @ (401 | 403), _) => Err(Failure::Refused(status)),
+            (status @ 300.., _) => Err(Failure::Unreachable(format!("http status: {status}"))),
+            (_, body) => {
+                serde_json::from_slice(&body).map_err(|_| Failure::Unreachable("its answer is not a schema".into()))
+            }
         }
-        serde_json::from_slice(&body).map_err(|_| Failure::Unreachable("its answer is not a schema".into()))
     }
 
     async fn load(&self, path: &str) -> Result<Registered, Failure> {
         let stored = self.get(path).await?;
-        match stored.kind.as_deref() {
-            None | Some("AVRO") => {}
+        let is_avro = match stored.kind.as_deref() {
+            None | Some("AVRO") => true,
+            Some("PROTOBUF") => false,
             Some("JSON") => return Ok(Registered::Json),
             Some(kind) => {
-                let error = Error::new(format!("{path} in the schema registry is {kind}, not Avro or JSON"));
+                let error = Error::new(format!("{path} in the schema registry is {kind}, not Avro, Protobuf or JSON"));
                 return Err(Failure::Unusable(error));
             }
-        }
-        let mut texts = Vec::new();
-        self.load_references(&stored.references, &mut HashSet::new(), &mut texts).await?;
-        let schema = Schema::parse(&stored.schema, &texts).map_err(|error| Failure::Unusable(error.context(path)))?;
-        Ok(Registered::Avro(Arc::new(schema)))
+        };
+        let mut named = Vec::new();
+        self.load_references(&stored.references, &mut HashSet::new(), &mut named).await?;
+        let schema = if is_avro {
+            let texts: Vec<String> = named.into_iter().map(|(_, text)| text).collect();
+            avro::Schema::parse(&stored.schema, &texts).map(|schema| Registered::Avro(Arc::new(schema)))
+        } else {
+            protobuf::Schema::parse(&stored.schema, &named).map(|schema| Registered::Protobuf(Arc::new(schema)))
+        };
+        schema.map_err(|error| Failure::Unusable(error.context(path)))
     }
 
     /// Where references give one name two versions, the first that is reached holds, as it does for Confluent's writers.
@@ -166,7 +155,7 @@ impl Registry {
         &self,
         references: &[Reference],
         seen: &mut HashSet<String>,
-        texts: &mut Vec<String>,
+        texts: &mut Vec<(String, String)>,
     ) -> Result<(), Failure> {
         for Reference { name, subject, version } in references {
             if seen.len() > MAX_REFERENCES {
@@ -179,7 +168,7 @@ impl Registry {
                 let stored =
                     self.get(&format!("/subjects/{}/versions/{version}?deleted=true", escaped(subject))).await?;
                 Box::pin(self.load_references(&stored.references, seen, texts)).await?;
-                texts.push(stored.schema);
+                texts.push((name.clone(), stored.schema));
             }
         }
         Ok(())
@@ -296,8 +285,9 @@ impl<F: Fn(&str, Option<String>)> Drop for Wait<F> {
 
 /// The schema that a message names, and the rest of the message.
 pub(super) fn schema_of<'a, 'b>(framed: &'b [u8], schemas: Option<&'a Schemas>) -> Result<(&'a Registered, &'b [u8])> {
-    let schemas = schemas.ok_or_else(|| Error::new("Avro cannot be read without a `schema_registry`"))?;
-    let unframed = || Error::new("this is not Avro with a schema's id before it").help("check the stream's `format`");
+    let schemas = schemas.ok_or_else(|| Error::new("Avro and Protobuf cannot be read without a `schema_registry`"))?;
+    let unframed =
+        || Error::new("this is not Avro or Protobuf with a schema's id before it").help("check the stream's `format`");
     let (id, body) = framing::split(framed).ok_or_else(unframed)?;
     Ok((schemas.get(&id).ok_or_else(unframed)?.as_ref().map_err(Error::clone)?, body))
 }

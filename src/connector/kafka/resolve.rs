@@ -1,19 +1,19 @@
 //! Checks that a topic can be reached, and infers its columns from its latest messages.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use rdkafka::error::KafkaError;
 use serde_json::Value;
 
 use super::blocking::unless_cancelled;
 use super::client;
-use super::fetcher::Fetcher;
+use super::fetcher::{Fetched, Fetcher};
 use super::messages::Messages;
-use super::registry::{Registered, Registry};
-use crate::catalog::{Bound, Decoding, Format, KafkaOptions, Metadata, Topic};
+use super::metadata::check_headers;
+use super::reader_schema::{RegisteredSample, consult_registry};
+use super::subscription::Subscription;
+use crate::catalog::{Bound, Decoding, Format, KafkaOptions, Metadata};
 use crate::common::error::{Error, Result};
 use crate::common::io::runtime;
 use crate::common::work::Work;
@@ -28,6 +28,14 @@ use crate::sql::Name;
 
 const MESSAGES_SAMPLED: i64 = 1000;
 const SAMPLING_TIME: Duration = Duration::from_secs(3);
+/// The columns that are metadata by their names alone. The last is so only under a pattern.
+static USUAL_METADATA: [(&str, Metadata, DataType); 5] = [
+    ("_key", Metadata::Key, DataType::Utf8),
+    ("_partition", Metadata::Partition, DataType::Int32),
+    ("_offset", Metadata::Offset, DataType::Int64),
+    ("_timestamp", Metadata::Timestamp, TIMESTAMP),
+    ("_topic", Metadata::Topic, DataType::Utf8),
+];
 
 pub(in crate::connector) fn resolve(
     options: &mut KafkaOptions,
@@ -36,25 +44,33 @@ pub(in crate::connector) fn resolve(
     diagnostics: &Diagnostics,
 ) -> Result<SchemaRef> {
     declared.iter().try_for_each(|schema| check_readable(schema))?;
-    for name in declared.iter().flat_map(|schema| schema.fields()).map(|field| field.name()) {
-        let implied = name
-            .strip_prefix('_')
-            .and_then(Metadata::named)
-            .filter(|_| options.metadata.iter().all(|(column, _)| column != name));
-        options.metadata.extend(implied.map(|metadata| (name.clone(), metadata)));
+    let subscription = Subscription::new(&options.topic, options.pattern.as_ref());
+    let usual_metadata =
+        USUAL_METADATA.iter().filter(|(_, own, _)| *own != Metadata::Topic || subscription.is_pattern());
+    for column in declared.iter().flat_map(|schema| schema.fields()) {
+        let name = column.name();
+        match options.metadata.iter().find(|(own, _)| own == name) {
+            Some((_, Metadata::Headers)) => check_headers(column)?,
+            Some(_) => {}
+            None => {
+                let implied = usual_metadata.clone().find(|(own, ..)| own.eq_ignore_ascii_case(name));
+                options.metadata.extend(implied.map(|(_, metadata, _)| (name.clone(), *metadata)));
+            }
+        }
     }
-    let source = format!("topic {}", options.topic.name);
-    let topic = options.topic.clone();
-    let registry = options.registry.clone().filter(|_| options.decoding.format == Format::Avro);
-    let (messages, registered) = unless_cancelled(move || {
-        let messages = sample(&topic)?;
-        let registered = match registry {
-            Some(registry) => runtime()?.block_on(reader_schema(&Registry::new(&registry)?, &topic, &messages))?,
-            None => None,
-        };
-        Ok((messages, registered))
+    let (source, format) = (subscription.source(), options.decoding.format);
+    let (own, registry) = (subscription.clone(), options.registry.clone().filter(|_| format.is_registered()));
+    let RegisteredSample { messages, reader: registered, latest_events } = unless_cancelled(move || {
+        let messages = sample(&own)?;
+        match registry {
+            Some(registry) => runtime()?.block_on(consult_registry(&registry, format, &own.topics(), messages)),
+            None => Ok(RegisteredSample { messages, ..RegisteredSample::default() }),
+        }
     })?;
-    let is_avro = registered.is_some();
+    if subscription.topics().is_empty() {
+        diagnostics.warn(format!("no topic matches '{}' yet; a pattern must match a whole name", options.topic.name));
+    }
+    let has_types = registered.is_some();
     let is_in_value = |name: &&String| options.metadata.iter().all(|(column, _)| column != *name);
     let mut records = json_rows::Sample::new(options.decoding.format);
     let inferred = match (options.decoding.format, registered) {
@@ -63,16 +79,30 @@ pub(in crate::connector) fn resolve(
             columns.iter().map(|column| Field::clone(column)).collect()
         }
         (Format::Csv, _) => csv_fields(&mut options.decoding, &messages, &source)?,
+        (Format::Raw, _) => {
+            let columns =
+                declared.iter().flat_map(|schema| schema.fields()).map(|field| field.name()).filter(is_in_value);
+            if columns.filter(|name| key.iter().all(|part| part.text != **name)).count() > 1 {
+                return Err(Error::new("a raw value is one column, and the stream has several")
+                    .help("the others can be METADATA, or the PRIMARY KEY, which the message's key then gives"));
+            }
+            let is_text = messages.values().all(|(_, value)| str::from_utf8(value).is_ok());
+            vec![Field::new("value", if is_text { DataType::Utf8 } else { DataType::Binary }, true)]
+        }
         _ => {
+            for event in &latest_events {
+                records.add(event.as_bytes(), || source.clone());
+            }
             messages.values().for_each(|(number, value)| {
-                records.add(unframed_object(value), || format!("{source}, {}", messages.position(number)))
+                records
+                    .add(unframed_object(value), || format!("{source}, {}", messages.position(number, &subscription)))
             });
             Vec::new()
         }
     };
     let mut fields: Vec<Field> = match declared {
         Some(schema) => {
-            inferred.iter().filter(|_| is_avro).for_each(|field| records.add_field(field));
+            inferred.iter().filter(|_| has_types).for_each(|field| records.add_field(field));
             records.warn_of_missing(
                 schema
                     .fields()
@@ -91,17 +121,14 @@ pub(in crate::connector) fn resolve(
             records.infer(&source)?.fields().iter().map(|field| Field::clone(field)).collect()
         }
     };
-    if options.decoding.format == Format::DebeziumJson && options.decoding.inferred && key.is_empty() {
+    if format.is_debezium() && options.decoding.inferred && key.is_empty() {
         options.inferred_key = key_of_events(&messages, &fields).unwrap_or_default();
     }
     if options.adds_metadata {
-        for ((name, metadata), data_type) in
-            Metadata::ALL.into_iter().zip([DataType::Utf8, DataType::Int32, DataType::Int64, TIMESTAMP])
-        {
-            let name = format!("_{name}");
-            if fields.iter().all(|field| *field.name() != name) {
-                fields.push(Field::new(&name, data_type, true));
-                options.metadata.push((name, metadata));
+        for (name, metadata, data_type) in usual_metadata {
+            if fields.iter().all(|field| field.name() != name) {
+                fields.push(Field::new(*name, data_type.clone(), true));
+                options.metadata.push((name.to_string(), *metadata));
             }
         }
     }
@@ -109,65 +136,42 @@ pub(in crate::connector) fn resolve(
 }
 
 /// The last messages of each partition, or the first if those hold no values.
-fn sample(topic: &Topic) -> Result<Messages> {
-    let (inquirer, started) = (client::inquirer(topic)?, Instant::now());
-    let count = client::connect_consumer(&inquirer, topic)?.partitions;
-    let firsts = client::offsets_or_error(&inquirer, topic, count, Bound::Earliest)?;
-    let ends = client::offsets_or_error(&inquirer, topic, count, Bound::Latest)?;
-    let share = (MESSAGES_SAMPLED / count as i64).max(4);
+fn sample(subscription: &Arc<Subscription>) -> Result<Messages> {
+    let (inquirer, started) = (client::inquirer(&subscription.topic)?, Instant::now());
+    let count = subscription.connect(&inquirer)?.partitions;
+    let firsts = subscription.offsets_or_error(&inquirer, count, Bound::Earliest)?;
+    let ends = subscription.offsets_or_error(&inquirer, count, Bound::Latest)?;
+    let share = (MESSAGES_SAMPLED / count.max(1) as i64).max(4);
     let tails: Vec<i64> = firsts.iter().zip(&ends).map(|(first, end)| (end - share).max(*first)).collect();
-    let mut messages = read_from(topic, &tails, &ends, started)?;
+    let mut messages = read_from(subscription, &tails, &ends, started)?;
     if messages.values().next().is_none() && tails != firsts {
-        messages = read_from(topic, &firsts, &ends, started)?;
+        messages = read_from(subscription, &firsts, &ends, started)?;
     }
     client::close_later(inquirer);
     Ok(messages)
 }
 
-fn read_from(topic: &Topic, starts: &[i64], ends: &[i64], started: Instant) -> Result<Messages> {
+fn read_from(subscription: &Arc<Subscription>, starts: &[i64], ends: &[i64], started: Instant) -> Result<Messages> {
     let mut open: Vec<usize> = (0..starts.len()).filter(|&partition| starts[partition] < ends[partition]).collect();
     let mut messages = Messages::default();
     if open.is_empty() {
         return Ok(messages);
     }
-    let consumer = Fetcher::new(topic, Work::current().as_ref().map(|work| &**work.account().memory()), None)?;
-    client::assign(&consumer, &topic.name, open.iter().map(|&partition| (partition, starts[partition])))?;
+    let consumer = Fetcher::new(subscription, Work::current().as_ref().map(|work| &**work.account().memory()), None)?;
+    consumer.assign(&open.iter().map(|&partition| (partition, starts[partition])).collect::<Vec<_>>())?;
     while !open.is_empty() && !Messages::are_full(std::slice::from_ref(&messages)) && started.elapsed() < SAMPLING_TIME
     {
         let finished = match consumer.poll(Duration::from_millis(50)) {
-            Some(Ok(message)) => {
-                use rdkafka::Message;
-                messages.push(&message);
-                Some(message.partition() as usize).filter(|&partition| message.offset() + 1 >= ends[partition])
+            Some(Fetched::Message(partition, message)) => {
+                messages.push(partition, &message, false);
+                (message.offset() + 1 >= ends[partition]).then_some(partition)
             }
-            Some(Err(KafkaError::PartitionEOF(partition))) => Some(partition as usize),
+            Some(Fetched::End(partition)) => Some(partition),
             _ => None,
         };
         open.retain(|&partition| Some(partition) != finished);
     }
     Ok(messages)
-}
-
-/// By the topic's registered schema, or else by all that the sampled messages name. JSON Schema gives none.
-async fn reader_schema(registry: &Registry, topic: &Topic, messages: &Messages) -> Result<Option<ReaderSchema>> {
-    let newest_first = match registry.latest(&topic.name).await? {
-        Some(latest) => vec![latest],
-        None => {
-            registry.fetch(registry.wanted(messages.values().map(|(_, value)| value))).await?;
-            let known = registry.known();
-            let by_id: BTreeMap<_, _> =
-                known.iter().filter_map(|(id, schema)| Some((id, schema.clone().ok()?))).collect();
-            by_id.into_values().rev().collect()
-        }
-    };
-    let mut reader = ReaderSchema::default();
-    for registered in newest_first {
-        let Registered::Avro(schema) = registered else { return Ok(None) };
-        if !reader.add(&schema) {
-            return Err(Error::new(format!("the values of topic {} are not Avro records", topic.name)));
-        }
-    }
-    Ok(Some(reader))
 }
 
 /// The columns that the key of every sampled change event names, if they all name the same ones.

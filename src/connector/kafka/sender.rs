@@ -10,7 +10,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
 
 use super::admin::TopicSettings;
-use super::client::{self, Context};
+use super::client::{self, Context, LoggedIn};
 use super::refusal;
 use super::watch::{STALL_TIME, Watch, describe};
 use crate::catalog::Topic;
@@ -29,7 +29,7 @@ const USUAL_LIMIT: usize = 1_000_000;
 /// What Java's clients send, so that any topic in use is likely to take it.
 const CAUTIOUS_BATCH_BYTES: usize = 16_384;
 
-pub(super) type Producer = BaseProducer<Deliveries>;
+pub(super) type Producer = LoggedIn<BaseProducer<Deliveries>>;
 
 #[derive(Default)]
 pub(super) struct Deliveries {

@@ -82,8 +82,9 @@ fn raw_key(format: Option<KeyFormat>, columns: &[usize]) -> Result<Option<usize>
         (Some(KeyFormat::Raw), _) => {
             Err(Error::new("this key_format holds one value").help("name one column, as in key = 'id'"))
         }
-        (Some(KeyFormat::Avro), _) => {
-            Err(Error::unsupported("writing keys in Avro").help("use key_format = 'json', 'kafka' or 'raw'"))
+        (Some(KeyFormat::Avro | KeyFormat::Protobuf), _) => {
+            Err(Error::unsupported("writing keys in Avro or Protobuf")
+                .help("use key_format = 'json', 'kafka' or 'raw'"))
         }
     }
 }

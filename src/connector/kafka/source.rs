@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::admin::topic_id;
 use super::blocking::unless_cancelled;
 use super::client::{self, Consumer};
 use super::compaction::now_millis;
 use super::follower::TopicSource;
 use super::offsets::TopicMark;
 use super::progress::Progress;
+use super::subscription::Subscription;
 use super::truncation::Truncations;
 use crate::catalog::{Bound, KafkaOptions, Relation};
 use crate::common::error::Result;
@@ -19,19 +19,27 @@ use crate::connector::{Diagnostics, Ingestions, Request, Source};
 /// Where `start` and `stop` are, as offsets. The cluster must answer.
 fn find_start(
     inquirer: Arc<ClosedLater<Consumer>>,
+    subscription: Arc<Subscription>,
     options: &KafkaOptions,
     diagnostics: &Diagnostics,
 ) -> Result<TopicMark> {
-    let topic = options.topic.clone();
     let (start, stop) = (options.start, options.stop.unwrap_or(Bound::Latest));
     let now = now_millis();
     let mark = unless_cancelled(move || {
-        let found = client::connect_consumer(&inquirer, &topic)?;
-        let offsets = |bound| client::offsets_or_error(&inquirer, &topic, found.partitions, bound);
-        let id = topic_id(&inquirer, &topic.name, found.broker).given();
+        let found = subscription.connect(&inquirer)?;
+        let offsets = |bound| subscription.offsets_or_error(&inquirer, found.partitions, bound);
+        let id = subscription.topic_id(&inquirer, &found);
         let next = offsets(start)?;
-        let starts = Some(next.clone());
-        Ok(TopicMark { id, next, ends: offsets(stop)?, starts, current_at: now, truncations: Truncations::default() })
+        Ok(TopicMark {
+            id,
+            starts: Some(next.clone()),
+            next,
+            ends: offsets(stop)?,
+            current_at: now,
+            truncations: Truncations::default(),
+            names: None,
+            has_lost_topics: false,
+        })
     })?;
     if matches!(stop, Bound::Time(stop) if stop > now) {
         let name = &options.topic.name;
@@ -40,9 +48,11 @@ fn find_start(
     Ok(mark)
 }
 
+/// Only a single topic is divided among nodes.
 pub(in crate::connector) fn starting_point(options: &KafkaOptions, diagnostics: &Diagnostics) -> Result<SourceOffset> {
     let inquirer = Arc::new(ClosedLater::new(client::inquirer(&options.topic)?));
-    Ok(SourceOffset { topic: Some(find_start(inquirer, options, diagnostics)?), ..SourceOffset::default() })
+    let mark = find_start(inquirer, Subscription::new(&options.topic, None), options, diagnostics)?;
+    Ok(SourceOffset { topic: Some(mark), ..SourceOffset::default() })
 }
 
 /// A reading that resumes `from` a checkpoint waits for the cluster for as long as it takes.
@@ -60,7 +70,11 @@ pub(in crate::connector) fn open(
         true => ingestions.of_topic(relation, options, request.part)?,
         false => ingestions.private(relation, options, request.part)?,
     };
-    let mark = from.map_or_else(|| find_start(ingestion.inquirer.clone(), options, &request.diagnostics), Ok)?;
-    let progress = Progress::new(mark, options, &request, is_endless, is_resumed);
+    let subscription = ingestion.subscription();
+    let mark = match from {
+        Some(mark) => mark,
+        None => find_start(ingestion.inquirer.clone(), subscription.clone(), options, &request.diagnostics)?,
+    };
+    let progress = Progress::new(mark, subscription, options, &request, is_endless, is_resumed);
     Ok(Box::new(TopicSource::new(ingestion, request, progress, is_endless)?))
 }

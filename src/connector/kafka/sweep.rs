@@ -7,20 +7,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::new_null_array;
-use rdkafka::Message;
-use rdkafka::consumer::Consumer as _;
-use rdkafka::error::KafkaError;
 use tokio::sync::{Mutex, Semaphore};
 
 use super::admin::{Answer, TopicSettings, topic_settings};
-use super::client::{self, Consumer, Lookup, REQUEST_TIME};
+use super::client::{self, Lookup, REQUEST_TIME};
 use super::compaction::now_millis;
-use super::decode::{Decoder, TopicOrigin};
-use super::fetcher::Fetcher;
+use super::decode::Decoder;
+use super::fetcher::{Fetched, Fetcher};
 use super::ingestion::Ingestion;
 use super::messages::Messages;
 use super::monitor::{await_offsets, patiently};
 use super::progress::Progress;
+use super::topic_format::{TopicFormat, TopicOrigin};
 use crate::catalog::Bound;
 use crate::common::error::{Error, Result};
 use crate::connector::computed_time::ComputedTime;
@@ -54,6 +52,8 @@ pub(super) struct Sweep {
     /// By partition, where the query began to read.
     starts: Vec<i64>,
     current_at: i64,
+    /// Whether it may have rows from a topic that matched its pattern, and has been deleted.
+    has_lost_topics: bool,
 }
 
 impl Sweep {
@@ -70,6 +70,7 @@ impl Sweep {
             keys: Arc::new(KeyDecoder::new(request, stream)?),
             starts: progress.starts.clone(),
             current_at: progress.mark.current_at,
+            has_lost_topics: progress.mark.has_lost_topics,
         };
         let source_offset = SourceOffset { topic: Some(progress.mark.clone()), ..SourceOffset::default() };
         Ok(pump::spawn(Tether::new(false, None), source_offset, |outbox| sweep.run(outbox)))
@@ -104,12 +105,17 @@ impl Sweep {
             return Ok(settings);
         }
         let ask = |ingestion: &Ingestion| {
-            let (inquirer, name) = (&*ingestion.inquirer, &ingestion.topic().name);
-            let Lookup::Found(found) = client::look_up(inquirer.client(), name, REQUEST_TIME) else { return None };
-            match topic_settings(inquirer, name, found.broker) {
-                Answer::Missed => None,
-                answer => Some(answer.given()),
+            let (inquirer, subscription) = (&*ingestion.inquirer, ingestion.subscription());
+            let Lookup::Found(found) = subscription.look_up(inquirer, REQUEST_TIME) else { return None };
+            let mut all = Vec::new();
+            for name in subscription.topics() {
+                match topic_settings(inquirer, &name, found.broker) {
+                    Answer::Given(settings) => all.push(settings),
+                    Answer::Withheld => return Some(None),
+                    Answer::Missed => return None,
+                }
             }
+            Some(all.into_iter().reduce(TopicSettings::combined))
         };
         let asked = Instant::now();
         let settings = patiently(&self.ingestion, ask).await?;
@@ -118,12 +124,12 @@ impl Sweep {
     }
 
     async fn read_keys(&self, has_retention: bool, outbox: &Outbox) -> Result<()> {
-        let Self { ingestion, diagnostics, keys, starts, .. } = self;
+        let Self { ingestion, diagnostics, keys, starts, has_lost_topics, .. } = self;
         let name = &ingestion.topic().name;
         let permit = ingestion.sweeps.consumers.clone().acquire_owned().await.ok();
         let firsts = await_offsets(ingestion, starts.len(), Bound::Earliest).await?;
         // A key may then lack a value only because that was old, and its row must stay.
-        if has_retention && firsts.iter().zip(starts).any(|(first, start)| first > start) {
+        if *has_lost_topics || has_retention && firsts.iter().zip(starts).any(|(first, start)| first > start) {
             diagnostics.warn_once(format!(
                 "tombstones of topic `{name}` may have expired before they were read, and its retention has deleted \
                  too much to tell which; create the query again to have only the rows that it now holds"
@@ -135,10 +141,10 @@ impl Sweep {
         let assigned: Vec<(usize, i64)> = open.iter().map(|&at| (at, firsts[at].max(starts[at]))).collect();
         let held = outbox.work.as_ref().map(|work| work.account().hold_in_flight(0));
         let memory = held.as_ref().map(|held| held.account().memory().clone());
-        let topic = ingestion.topic().clone();
+        let subscription = ingestion.subscription().clone();
         let consumer = blocking(move || {
-            let consumer = Fetcher::new(&topic, memory.as_deref(), permit)?;
-            client::assign(&consumer, &topic.name, assigned.into_iter())?;
+            let consumer = Fetcher::new(&subscription, memory.as_deref(), permit)?;
+            consumer.assign(&assigned)?;
             Ok(consumer)
         })
         .await?;
@@ -146,7 +152,7 @@ impl Sweep {
         while !open.is_empty() {
             outbox.room().await;
             consumer.ready(POLL_TIME).await;
-            let messages = gather(&consumer, name, &ends, &mut open)?;
+            let messages = gather(&consumer, &ingestion.format, &ends, &mut open)?;
             let (rows, bytes) = (messages.len(), messages.bytes());
             if let Some(held) = &held {
                 held.resize(consumer.queued_bytes(bytes / rows.max(1)));
@@ -165,25 +171,26 @@ impl Sweep {
 }
 
 /// Some messages that have values. A partition is taken out of `open` once it has been read to its end.
-fn gather(consumer: &Consumer, topic: &str, ends: &[i64], open: &mut Vec<usize>) -> Result<Messages> {
+fn gather(consumer: &Fetcher, format: &TopicFormat, ends: &[i64], open: &mut Vec<usize>) -> Result<Messages> {
     let mut messages = Messages::default();
     while !open.is_empty() && !Messages::are_full(std::slice::from_ref(&messages)) {
         let finished = match consumer.poll(Duration::ZERO) {
             None => break,
-            Some(Ok(message)) => {
-                if message.payload().is_some() {
-                    messages.push(&message);
+            Some(Fetched::Message(partition, message)) => {
+                if message.value().is_some() {
+                    messages.push(partition, &message, format.reads_headers());
                 }
-                Some(message.partition()).filter(|&partition| message.offset() + 1 >= ends[partition as usize])
+                (message.offset() + 1 >= ends[partition]).then_some(partition)
             }
-            Some(Err(KafkaError::PartitionEOF(partition))) => Some(partition),
-            Some(Err(error)) if client::is_passing(&error) => None,
-            Some(Err(error)) => {
+            Some(Fetched::End(partition)) => Some(partition),
+            Some(Fetched::Error(error)) if client::is_passing(&error) => None,
+            Some(Fetched::Error(error)) => {
+                let topic = &format.options.topic.name;
                 return Err(Error::new(format!("cannot read the keys of topic `{topic}` again: {error}")));
             }
         };
         if let Some(finished) = finished {
-            open.retain(|&partition| partition != finished as usize);
+            open.retain(|&partition| partition != finished);
         }
     }
     Ok(messages)
@@ -214,7 +221,7 @@ impl KeyDecoder {
 
     /// A [`KEEP`] for each row that the messages insert.
     fn decode(&self, messages: &Messages) -> Result<ChangeBatch> {
-        let origin = TopicOrigin(&self.keys.format.source, messages);
+        let origin = TopicOrigin(&self.keys.format, messages);
         let changes = self.request.accept_parsed(self.keys.parse(messages, None)?, &origin, None)?;
         let changes =
             changes.recounted(changes.all_diffs().into_iter().map(|diff| if diff > 0 { KEEP } else { 0 }).collect())?;

@@ -131,7 +131,8 @@ impl<'a> Decoder<'a> {
                 datum.skip(step.kind)?;
                 continue;
             };
-            let target = Target { column: Some(self.wanted.fields[column].data_type()), fields: step.within };
+            let target =
+                Target { column: Some(self.wanted.fields[column].data_type()), fields: step.within, is_connect: false };
             let text = step.read(datum, target, &mut self.picked);
             self.texts[column] = text.map_err(|error| Fault { column: Some(column), ..error.into() })?;
         }

@@ -65,7 +65,7 @@ impl Inference<'_> {
             let default = default.filter(|json| json != "null");
             if default.is_some() || !field.aliases.is_empty() || !within.is_empty() {
                 let aliases = field.aliases.clone();
-                own.push(ReaderField { name: field.name.clone(), aliases, default, fields: within });
+                own.push(ReaderField { name: field.name.clone(), aliases, number: None, default, fields: within });
             }
         }
         ReaderSchema { columns: columns.into(), fields: own }

@@ -5,6 +5,7 @@
 //! a string in a DATE column, is read from its text as in any other format.
 
 mod columns;
+mod connect;
 mod datum;
 mod decoder;
 mod infer;

@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 use std::ops::Index;
+use std::sync::OnceLock;
 
 use arrow::datatypes::TimeUnit::{self, Microsecond, Millisecond, Nanosecond};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::common::error::{Error, Result};
 use crate::common::text::shorten;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct TypeId(usize);
 
 pub(super) enum Type {
@@ -57,9 +58,17 @@ pub(super) struct RecordField {
     pub kind: TypeId,
 }
 
+/// The logical type that Kafka Connect had for a value.
+pub(super) struct ConnectNote {
+    pub name: String,
+    pub parameters: Map<String, Value>,
+}
+
 pub struct Schema {
     types: Vec<Type>,
     pub(super) root: TypeId,
+    pub(super) connect_notes: HashMap<TypeId, ConnectNote>,
+    pub(super) connect_schema: OnceLock<String>,
 }
 
 impl Index<TypeId> for Schema {
@@ -78,7 +87,7 @@ impl Schema {
             parser.parse_text(reference)?;
         }
         let root = parser.parse_text(text)?;
-        Ok(Self { types: parser.types, root })
+        Ok(Self { types: parser.types, root, connect_notes: parser.connect_notes, connect_schema: OnceLock::new() })
     }
 
     /// The branches of a union that are not null, or else the type itself.
@@ -103,6 +112,7 @@ struct Parser {
     types: Vec<Type>,
     /// By full name. Of two definitions, the first holds.
     named: HashMap<String, TypeId>,
+    connect_notes: HashMap<TypeId, ConnectNote>,
 }
 
 fn bad_schema(reason: impl std::fmt::Display) -> Error {
@@ -132,6 +142,15 @@ impl Parser {
     }
 
     fn parse(&mut self, json: &Value, namespace: &str) -> Result<TypeId> {
+        let id = self.parse_type(json, namespace)?;
+        if let Some(name) = json["connect.name"].as_str() {
+            let parameters = json["connect.parameters"].as_object().cloned().unwrap_or_default();
+            self.connect_notes.insert(id, ConnectNote { name: name.to_owned(), parameters });
+        }
+        Ok(id)
+    }
+
+    fn parse_type(&mut self, json: &Value, namespace: &str) -> Result<TypeId> {
         let kind = match (json, &json["type"]) {
             (Value::Array(branches), _) => self.union(branches, namespace)?,
             (Value::String(name), _) => return self.parse_name(name, &Value::Null, namespace),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::{DataType, TimeUnit};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -13,7 +14,9 @@ use super::schema::{Content, Count, RecordField, Schema, Type, TypeId};
 use crate::catalog::ReaderField;
 use crate::common::error::{Error, Result};
 use crate::common::text::hexadecimal;
+use crate::format::json::{float, object, quoted};
 use crate::format::literals::{date_text, decimal_text, infinity_text, time_text, timestamp_text};
+use crate::format::nested::{member_type, part_type};
 
 /// What a value is written for.
 #[derive(Clone, Copy, Default)]
@@ -21,36 +24,22 @@ pub(super) struct Target<'a> {
     /// There is none for a part of a value that is kept as JSON.
     pub column: Option<&'a DataType>,
     pub fields: &'a [ReaderField],
+    /// Whether it is written as Kafka Connect writes JSON: times as counts, and bytes and decimals in base64.
+    pub is_connect: bool,
 }
 
 impl<'a> Target<'a> {
     fn item(self) -> Self {
-        let column = if let Some(DataType::List(item)) = self.column { Some(item.data_type()) } else { None };
-        Self { column, ..self }
+        Self { column: part_type(self.column), ..self }
     }
 
     fn member(self, name: &str, fields: &'a [ReaderField]) -> Self {
-        let Some(DataType::Struct(members)) = self.column else { return Self { column: None, fields } };
-        let member = members.iter().find(|member| member.name().eq_ignore_ascii_case(name));
-        Self { column: member.map(|member| member.data_type()), fields }
+        Self { column: member_type(self.column, name), fields, ..self }
     }
-}
-
-fn quoted(text: &str) -> String {
-    Value::from(text).to_string()
 }
 
 fn utf8(bytes: &[u8]) -> Result<&str> {
     str::from_utf8(bytes).map_err(|_| Error::new("the text is not UTF-8").help("declare the column BYTEA"))
-}
-
-fn float(number: impl Into<f64> + std::fmt::Debug + Copy) -> String {
-    if number.into().is_finite() { format!("{number:?}") } else { format!("\"{number:?}\"") }
-}
-
-fn object<K: AsRef<str>>(members: impl IntoIterator<Item = (K, String)>) -> String {
-    let members = members.into_iter().map(|(name, value)| format!("{}:{value}", quoted(name.as_ref())));
-    format!("{{{}}}", members.collect::<Vec<_>>().join(","))
 }
 
 fn micros(count: i64, unit: TimeUnit) -> Option<i64> {
@@ -106,6 +95,10 @@ impl Datum<'_> {
         match &schema[id] {
             Type::Null => Ok("null".into()),
             Type::Boolean => Ok(self.boolean()?.to_string()),
+            Type::Integer(_) if target.is_connect => Ok(self.long()?.to_string()),
+            Type::Bytes(Content::Raw | Content::Decimal { .. }, size) if target.is_connect => {
+                Ok(quoted(&BASE64_STANDARD.encode(self.bytes(*size)?)))
+            }
             Type::Integer(count) => integer(self.long()?, *count, target.column),
             Type::Float => Ok(float(f32::from_le_bytes(self.array()?))),
             Type::Double => Ok(float(f64::from_le_bytes(self.array()?))),

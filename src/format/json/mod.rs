@@ -32,6 +32,21 @@ pub fn push_value(value: Option<&str>, is_document: bool, out: &mut Cow<[u8]>) -
     }
 }
 
+pub fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// One that is not finite is a string.
+pub fn float(number: impl Into<f64> + std::fmt::Debug + Copy) -> String {
+    if number.into().is_finite() { format!("{number:?}") } else { format!("\"{number:?}\"") }
+}
+
+/// Of names, each with its value as JSON.
+pub fn object<K: AsRef<str>>(members: impl IntoIterator<Item = (K, String)>) -> String {
+    let members = members.into_iter().map(|(name, value)| format!("{}:{value}", quoted(name.as_ref())));
+    format!("{{{}}}", members.collect::<Vec<_>>().join(","))
+}
+
 pub fn unescaped(raw: &str) -> Result<String, Error> {
     serde_json::from_str(raw).map_err(|error| malformed(&error))
 }

@@ -11,7 +11,7 @@ use super::cells::{Cells, Fault};
 use super::columns::Wanted;
 use super::debezium::{Changes, Record, mongo};
 use super::json::{Event, Names, bad_record, push_value, read_row, text_of};
-use crate::catalog::{Decoding, Format};
+use crate::catalog::Decoding;
 use crate::repr::json::is_json;
 pub use sample::Sample;
 
@@ -27,6 +27,8 @@ pub struct Decoder {
 pub struct Scratch<'a> {
     event: Event<'a>,
     piece: u64,
+    /// Kafka Connect's schema of the next event, if that does not bring its own.
+    pub schema: Option<&'a str>,
 }
 
 impl Decoder {
@@ -35,13 +37,17 @@ impl Decoder {
         Self {
             names: Names::new(wanted.fields.iter().map(|field| Some(field.name()).filter(|name| is_field(name))))
                 .among(schema.fields().iter().map(|field| field.name())),
-            changes: (decoding.format == Format::DebeziumJson).then(|| Changes::new(decoding, wanted)),
+            changes: decoding.format.is_debezium().then(|| Changes::new(decoding, wanted)),
             is_document: wanted.fields.iter().map(|field| is_json(field.data_type())).collect(),
         }
     }
 
     pub fn scratch<'a>(&self) -> Scratch<'a> {
-        Scratch { event: Event::new(self.names.len()), piece: self.changes.as_ref().map_or(0, Changes::next_piece) }
+        Scratch {
+            event: Event::new(self.names.len()),
+            piece: self.changes.as_ref().map_or(0, Changes::next_piece),
+            schema: None,
+        }
     }
 
     /// The cells of some records in `bytes`, which are copied only if a value has to be rewritten.
@@ -76,7 +82,7 @@ impl Decoder {
         text: &'a str,
         record: u32,
         has_key: bool,
-        Scratch { event, piece }: &mut Scratch<'a>,
+        Scratch { event, piece, schema }: &mut Scratch<'a>,
         cells: &mut Cells,
     ) -> Result<(), Fault> {
         let Some(changes) = &self.changes else {
@@ -91,6 +97,7 @@ impl Decoder {
             event.read(text, &self.names).map_err(|error| bad_record(text, &error))?;
             return changes.push_rows(Record { event, text, piece: *piece, has_key }, &self.names, record, cells);
         }
+        event.schema = event.schema.or(*schema);
         changes.push_rows(Record { event, text, piece: *piece, has_key }, &self.names, record, cells)
     }
 

@@ -24,7 +24,7 @@ pub struct Sample {
 
 impl Sample {
     pub fn new(format: Format) -> Self {
-        Self { is_debezium: format == Format::DebeziumJson, members: Members::default(), first_error: None }
+        Self { is_debezium: format.is_debezium(), members: Members::default(), first_error: None }
     }
 
     /// A bad record is left for the query to report.

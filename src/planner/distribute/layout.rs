@@ -30,6 +30,7 @@ fn reader(plan: &Plan, number: usize, cluster: &Cluster, cores: usize) -> ReadBy
         Connector::File(_) if relation.is_upserted() => "its files change the same keys",
         // A truncate or a sweep is about the rows of all partitions, and must be put in order with them.
         Connector::Kafka(_) if relation.is_upserted() => "its deletes can span partitions",
+        Connector::Kafka(kafka) if kafka.pattern.is_some() => "it finds its topics by a pattern",
         // One node could see a later file before another has seen an earlier one.
         Connector::File(file) if file.follow && relation.timing.event_time.is_some() => "new files hold its watermark",
         _ => return ReadBy::Divided,

@@ -1,0 +1,15 @@
+//! Protobuf messages as rows. Each is read by its writer's schema, which the registry holds as the text of a `.proto` file.
+//!
+//! prost-reflect decodes a message. Its values are then given as text, which a column reads as in any other format.
+
+mod decoder;
+mod imports;
+mod infer;
+mod schema;
+mod text;
+mod well_known;
+
+pub use decoder::Decoder;
+pub use infer::reader_schema;
+pub use schema::Schema;
+pub use text::message_json;
