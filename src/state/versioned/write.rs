@@ -86,7 +86,7 @@ impl VersionedStore {
     }
 
     /// For each of `rows`, the live row with the same primary key or, if there is no such key, the same values.
-    fn find(&self, generation: &Generation, at: Mark, rows: &RecordBatch) -> Result<Vec<Option<RowId>>> {
+    pub(super) fn find(&self, generation: &Generation, at: Mark, rows: &RecordBatch) -> Result<Vec<Option<RowId>>> {
         let spec = self.identity.as_ref().ok_or_else(|| Error::internal("an append-only store has no key"))?;
         let shared = generation.index(spec)?;
         shared.cover(generation, at.rows)?;
@@ -129,7 +129,11 @@ pub(super) fn add(generation: &Generation, births: &ChangeBatch) -> Result<()> {
 }
 
 /// Those pairs of a place in `rows` and a stored row that have the same values.
-fn equal_pairs(generation: &Generation, rows: &RecordBatch, pairs: Vec<(usize, RowId)>) -> Result<Vec<(usize, RowId)>> {
+pub(super) fn equal_pairs(
+    generation: &Generation,
+    rows: &RecordBatch,
+    pairs: Vec<(usize, RowId)>,
+) -> Result<Vec<(usize, RowId)>> {
     let encoder = KeyEncoder::new(rows.columns().iter().map(|column| (column.data_type(), Matching::Identical)))?;
     let mut distinct = KeyTable::default();
     let sought = distinct.number(&encoder.encode(rows.columns(), rows.num_rows())?);
