@@ -17,6 +17,7 @@ BENCHMARKS = [
     "state",
     "checkpoints",
     "serving",
+    "replication",
     "topics",
     "latency",
     "many_views",

@@ -61,6 +61,11 @@ fn the_sql_in_the_docs_runs() {
 }
 
 #[test]
+fn the_readme_shows_the_job_that_the_script_runs() {
+    assert!(include_str!("../README.md").contains(include_str!("../scripts/postgres/job.sql")));
+}
+
+#[test]
 fn the_sql_in_the_docs_runs_on_the_files_that_it_names() {
     let mut db = Database::new();
     db.write("orders.csv", "user_id\n7\n");

@@ -15,7 +15,7 @@ pub use cluster::{CENTRE, Cluster, Machine};
 pub use columns::{ComputedColumn, RowFunction, ViewTime};
 pub use options::*;
 pub use policy::{AccessPolicy, destination};
-pub use relation::{Origin, Relation};
+pub use relation::{Origin, Relation, Upstream};
 pub use saved_path::SavedPath;
 pub use settings::{
     CostTerms, FilterPlacement, Forecast, ProbeOrder, Schedule, Settings, boolean, choice, duration, invalid,

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::options::variables_in;
-use super::{Connector, FileOptions, SinkOptions, SinkTarget, SourceOptions, Topic};
+use super::{Connector, Database, FileOptions, SinkOptions, SinkTarget, SourceOptions, Topic};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 use crate::sql::OptionValue;
@@ -49,6 +49,7 @@ pub struct AccessPolicy {
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
     pub brokers: Vec<String>,
+    pub databases: Vec<String>,
     pub registries: Vec<String>,
     pub variables: Vec<String>,
 }
@@ -131,7 +132,16 @@ impl AccessPolicy {
             SinkTarget::Blackhole => Ok(()),
             SinkTarget::Folder(folder) => self.check_writing(&folder.path),
             SinkTarget::Kafka { topic, .. } => self.check_topic(topic),
+            SinkTarget::Postgres(table) => self.check_database(&table.database),
         }
+    }
+
+    pub fn check_database(&self, database: &Database) -> Result<()> {
+        let address = database.address();
+        if !self.databases.iter().any(|own| own.eq_ignore_ascii_case(&address)) {
+            return Err(refusal(format!("reach the database at {address}"), "--allow-database"));
+        }
+        database.files().try_for_each(|path| self.check_reading(path))
     }
 
     fn check_topic(&self, topic: &Topic) -> Result<()> {

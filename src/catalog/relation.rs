@@ -1,6 +1,8 @@
 //! One stream, table, view or sink.
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
+use postgres_protocol::escape::escape_identifier;
+use serde::{Deserialize, Serialize};
 use sqlparser::ast::{Expr, Query};
 
 use super::columns::{ComputedColumn, ViewTime};
@@ -32,6 +34,27 @@ pub struct Relation {
     pub depends_on: Vec<String>,
     /// If it is a path in a FROM, and was never declared, that path as it was written.
     pub path: Option<String>,
+    /// If it is a table of a source, which it then depends on.
+    pub upstream: Option<Upstream>,
+}
+
+/// The table of a database that one of plait's follows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Upstream {
+    pub schema: String,
+    pub name: String,
+    /// The columns by which a change finds its row. With none, it goes by the whole row.
+    pub key: Vec<usize>,
+}
+
+impl Upstream {
+    pub fn quote(schema: &str, name: &str) -> String {
+        format!("{}.{}", escape_identifier(schema), escape_identifier(name))
+    }
+
+    pub fn quoted_name(&self) -> String {
+        Self::quote(&self.schema, &self.name)
+    }
 }
 
 /// Where a relation's rows come from.
@@ -39,7 +62,7 @@ pub struct Relation {
 pub enum Origin {
     /// Files, a topic or a generator, which each query reads for itself.
     External(Box<SourceOptions>),
-    /// INSERT and, for a table, UPDATE and DELETE.
+    /// Commits: those of INSERT and, for a table, UPDATE and DELETE, or else those of its source.
     Statements,
     /// A query that is planned into each query that names it.
     Inlined(Box<Query>),
@@ -71,6 +94,7 @@ impl Relation {
             timing: super::Timing::default(),
             depends_on: Vec::new(),
             path: None,
+            upstream: None,
         }
     }
 
@@ -105,6 +129,11 @@ impl Relation {
             Origin::External(source) => Some(source),
             _ => None,
         }
+    }
+
+    /// If it is a table of a source, that one's name.
+    pub fn source_name(&self) -> Option<&str> {
+        self.depends_on.first().filter(|_| self.upstream.is_some()).map(String::as_str)
     }
 
     /// If it is an index, the name of the relation that it is on.

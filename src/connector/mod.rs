@@ -1,4 +1,4 @@
-//! Reads files, topics and generators into changes, and writes changes to files and topics.
+//! Reads files, topics, databases and generators into changes, and writes changes to files, topics and tables.
 //!
 //! A source is read a [`Piece`] at a time. Cutting a piece is quick and done by one worker at a
 //! time. Decoding it is the real work, and any number of workers decode pieces at once. A source
@@ -18,6 +18,7 @@ mod paced;
 mod part;
 mod partitions;
 mod pooled_time;
+pub mod postgres;
 mod provenance;
 mod pump;
 mod rejects;
@@ -41,10 +42,10 @@ use std::time::{Duration, Instant};
 use arrow::datatypes::SchemaRef;
 
 use crate::catalog::{Connector, Decoding, FileAccess, OnError, Relation, SinkOptions, SinkTarget, SourceOptions};
-use crate::common::error::Result;
+use crate::common::error::{Error, Result};
 use crate::common::memory::Account;
 use crate::format::Relay;
-use crate::format::columns::Wanted;
+use crate::format::columns::{Wanted, field_names, find_field};
 use crate::format::conform::Fit;
 pub use crate::format::{Diagnostics, Extract};
 use crate::repr::change::ChangeBatch;
@@ -111,6 +112,9 @@ pub type GivesUp<'a> = &'a dyn Fn() -> bool;
 pub trait Writer: Send {
     /// Takes a whole epoch if the result can retract, and otherwise any part of one.
     fn write(&mut self, changes: &[ChangeBatch], gives_up: GivesUp) -> Result<()>;
+
+    /// Says whether what it has been given may end within an epoch.
+    fn note_within_epoch(&mut self, _is_within: bool) {}
 
     /// Does what time alone makes due. Tells how soon that will be more.
     fn tend(&mut self, gives_up: GivesUp) -> Result<Option<Duration>>;
@@ -303,25 +307,40 @@ pub fn create_writer(options: &SinkOptions, writing: &Writing) -> Result<Option<
         SinkTarget::Kafka { topic, format, key } => {
             Some(Box::new(kafka::TopicWriter::create(topic, *format, key, writing)?))
         }
+        SinkTarget::Postgres(table) => Some(Box::new(postgres::TableWriter::create(table, writing)?)),
     })
 }
 
 /// `can_rewind` says that the target comes right again if the sink goes on from an older checkpoint.
 pub fn create_publisher(
     options: &SinkOptions,
+    schema: &SchemaRef,
     access: &FileAccess,
     staging: &Arc<Staging>,
     can_rewind: bool,
     diagnostics: &Arc<Diagnostics>,
     account: &Account,
-) -> Option<Box<dyn Publisher>> {
-    match &options.target {
+) -> Result<Option<Box<dyn Publisher>>> {
+    Ok(match &options.target {
         SinkTarget::Blackhole => None,
         SinkTarget::Folder(folder) => Some(Box::new(file::StagedFiles::new(folder, access, staging, diagnostics))),
         SinkTarget::Kafka { topic, .. } => {
             Some(Box::new(kafka::Transactions::new(topic, staging, can_rewind, diagnostics, account)))
         }
-    }
+        SinkTarget::Postgres(table) => {
+            Some(Box::new(postgres::TablePublisher::new(table, schema, staging, diagnostics)?))
+        }
+    })
+}
+
+/// Where the columns of a sink's key are in its result.
+fn key_columns(key: &[Name], schema: &SchemaRef) -> Result<Vec<usize>> {
+    let names = field_names(schema);
+    let position = |name: &Name| {
+        let missing = || Error::new(format!("the result has no column `{name}` for the key")).at(name.span);
+        find_field(&name.text, &names).ok_or_else(|| missing().suggest(&name.text, &names))
+    };
+    key.iter().map(position).collect()
 }
 
 /// The rows of a table or a view that is too large to copy at once.

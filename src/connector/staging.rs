@@ -5,6 +5,9 @@
 //! no more than publishing it once.
 
 use std::collections::BTreeMap;
+use std::fs::DirBuilder;
+use std::ops::Range;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::GivesUp;
 use super::kafka::TopicId;
 use crate::common::error::Result;
+use crate::state::files::{cannot, sync_folder};
 
 const SPOOL: &str = "outbox";
 
@@ -58,6 +62,26 @@ impl Staging {
         });
     }
 
+    pub(super) fn piece_path(&self, piece: u64) -> PathBuf {
+        self.spool.join(format!("{}.{piece}", self.token))
+    }
+
+    pub(super) fn create_spool(&self) -> Result<()> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.spool)
+            .map_err(|error| cannot("create", &self.spool, &error))
+    }
+
+    pub(super) fn sync_spool(&self) -> Result<()> {
+        sync_folder(&self.spool)
+    }
+
+    pub(super) fn discard_spooled(&self, kept: &Pieces) {
+        discard_files(&self.spool, kept, |name| name.strip_prefix(&self.token)?.strip_prefix('.')?.parse().ok());
+    }
+
     pub fn pieces(&self) -> Pieces {
         self.pieces.lock().clone()
     }
@@ -90,10 +114,10 @@ impl Staging {
 
     /// Shows the pieces before `end`, in order.
     pub fn publish(&self, publisher: &mut dyn Publisher, end: u64, gives_up: GivesUp) -> Result<()> {
-        for piece in self.pieces().first..end {
-            publisher.publish(piece, gives_up)?;
-            self.pieces.lock().first = piece + 1;
-            self.sizes.lock().remove(&piece);
+        while self.pieces().first < end {
+            let next = publisher.publish_some(self.pieces().first..end, gives_up)?;
+            self.pieces.lock().first = next;
+            self.sizes.lock().retain(|&piece, _| piece >= next);
         }
         Ok(())
     }
@@ -101,6 +125,11 @@ impl Staging {
 
 pub trait Publisher: Send {
     fn publish(&mut self, piece: u64, gives_up: GivesUp) -> Result<()>;
+
+    /// Publishes one or more of the first of these. Gives the next.
+    fn publish_some(&mut self, pieces: Range<u64>, gives_up: GivesUp) -> Result<u64> {
+        self.publish(pieces.start, gives_up).map(|()| pieces.start + 1)
+    }
 
     /// Removes what has been staged, other than these pieces.
     fn discard_all_but(&self, kept: &Pieces);

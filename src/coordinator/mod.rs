@@ -4,6 +4,7 @@ pub mod checkpointer;
 mod followers;
 pub mod locks;
 pub mod registry;
+pub mod replication;
 mod starting;
 pub mod watcher;
 
@@ -38,6 +39,8 @@ pub struct Coordinator {
     pub defining: Arc<Locks>,
     /// A transaction locks a table or stream from its first write to it until its end.
     pub writing: Arc<Locks>,
+    /// One for each source.
+    pub replicators: Mutex<Vec<Arc<replication::Replicator>>>,
 }
 
 impl Coordinator {
@@ -51,6 +54,7 @@ impl Coordinator {
     }
 
     pub fn close(&self) -> Result<()> {
+        self.stop_sources();
         self.checkpointer.iter().try_for_each(|checkpointer| checkpointer.close())
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::checkpointer::Outbox;
 use super::registry::Entry;
-use crate::catalog::{SinkOptions, SinkTarget};
+use crate::catalog::{SinkOptions, SinkTarget, TargetTable};
 use crate::connector::Pieces;
 use crate::dataflow::{Pause, SourceState};
 use crate::state::IndexLease;
@@ -32,7 +32,10 @@ pub struct Sink<'a> {
 
 impl Sink<'_> {
     pub fn has_key(&self) -> bool {
-        matches!(&self.options.target, SinkTarget::Kafka { key, .. } if !key.is_empty())
+        match &self.options.target {
+            SinkTarget::Kafka { key, .. } | SinkTarget::Postgres(TargetTable { key, .. }) => !key.is_empty(),
+            SinkTarget::Blackhole | SinkTarget::Folder(_) => false,
+        }
     }
 }
 

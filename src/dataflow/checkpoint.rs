@@ -83,7 +83,7 @@ struct Undelivered {
     sources: Vec<usize>,
     #[serde(skip)]
     batches: Vec<ChangeBatch>,
-    /// The sources that it changes and that are imported. Their whole rows come after all other frames, and the kind of
+    /// The sources that it changes and that are imported or unread. Their whole rows come after all other frames, and the kind of
     /// each frame counts these through the inbox.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     imported: Vec<usize>,
@@ -125,13 +125,14 @@ impl InputPosition {
             deliveries.flat_map(|(at, delivery)| delivery.imported.iter().map(move |&source| (at, source))).collect();
         for frame in frames {
             let (kind, changes) = frame?.into_rows()?;
-            let found = imported
-                .get(kind as usize)
-                .and_then(|&(at, source)| Some((at, source, plan.sources[source].read()?.0)));
-            let (at, source, relation) = found.ok_or_else(|| Error::new("it has a frame too many"))?;
+            let found =
+                imported.get(kind as usize).and_then(|&(at, source)| Some((at, source, plan.sources[source].read()?)));
+            let (at, source, (relation, columns)) = found.ok_or_else(|| Error::new("it has a frame too many"))?;
             let rows = batch_of(&nullable(&relation.schema), changes.rows.columns().to_vec(), changes.len())?;
             input_position.inbox[at].sources.push(source);
-            input_position.inbox[at].batches.push(changes.with_rows(rows));
+            let changes = changes.with_rows(rows);
+            let changes = if plan.imported.contains(&source) { changes } else { changes.project(columns)? };
+            input_position.inbox[at].batches.push(changes);
         }
         Ok(input_position)
     }
@@ -222,9 +223,9 @@ impl Query {
         };
         let sources = scheduler.source_states().into_iter().enumerate().map(source).collect();
         let undelivered =
-            |Delivery { commit, is_first, logged, awaiting, parts, transitions, errors, .. }: &Delivery| {
+            |Delivery { commit, is_first, logged, awaiting, parts, transitions, unread, errors, .. }: &Delivery| {
                 // The rows that it starts with are found again from the later changes.
-                let (imported, transitions) = transitions.iter().filter(|_| !is_first).cloned().unzip();
+                let (imported, transitions) = transitions.iter().filter(|_| !is_first).chain(unread).cloned().unzip();
                 let (sources, batches) = parts.iter().cloned().unzip();
                 Undelivered {
                     commit: *commit,

@@ -11,14 +11,18 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::collection::{Collection, Read};
+use super::errors::ErrorSummary;
 use super::query::Query;
 use super::scheduler::Delivery;
+use crate::common::error::Result;
 use crate::persist::RunTime;
 use crate::repr::change::{ChangeBatch, Epoch};
 use crate::state::Transition;
 
 /// Nothing has changed by this epoch.
 pub const FIRST_EPOCH: Epoch = 1;
+
+const MAX_HELD_BYTES: usize = 8 << 20;
 
 pub struct Clock(Mutex<Now>);
 
@@ -33,16 +37,45 @@ pub struct Now {
 /// What one epoch does to one collection.
 pub struct Update {
     pub collection: Arc<Collection>,
-    /// Netted, unless it is a stream.
+    /// There are none if they are [too many](Self::unread) to hold.
     pub changes: Vec<ChangeBatch>,
     /// There is none for a stream, nor for a table that has these changes from a checkpoint.
     pub transition: Option<Transition>,
 }
 
+impl Update {
+    pub fn of_transition(collection: &Arc<Collection>, transition: Transition) -> Result<Self> {
+        let (mut changes, mut bytes) = (Vec::new(), 0);
+        for rows in transition.rows() {
+            bytes += changes.push_mut(rows?).bytes();
+            if bytes > MAX_HELD_BYTES {
+                changes.clear();
+                break;
+            }
+        }
+        changes.retain(|changes| !changes.is_empty());
+        Ok(Self { collection: collection.clone(), changes, transition: Some(transition) })
+    }
+
+    /// Its transition, if whoever needs its changes must read them from that.
+    pub fn unread(&self) -> Option<&Transition> {
+        self.transition.as_ref().filter(|transition| self.changes.is_empty() && transition.has_rows())
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Result<ChangeBatch>> {
+        self.changes.iter().cloned().map(Ok).chain(self.unread().into_iter().flat_map(Transition::rows))
+    }
+}
+
+/// A table, and what then keeps it from being read.
+pub type TableErrors = (Arc<Collection>, Option<Arc<ErrorSummary>>);
+
 /// Updates that take effect together.
 #[derive(Default)]
 pub struct Commit {
     pub updates: Vec<Update>,
+    /// For the tables of a source.
+    pub errors: Vec<TableErrors>,
     /// Its number in the log. A query whose checkpoint has it is passed over.
     pub logged: Option<u64>,
     /// If it is replayed from the log, when it was made.
@@ -87,13 +120,20 @@ impl Now {
         Announcement { now: self, logged: None, reached: BTreeMap::new() }
     }
 
-    pub fn announce(&mut self, Commit { updates, logged, replayed_from }: Commit) -> Announced {
+    pub fn announce(&mut self, Commit { updates, errors, logged, replayed_from }: Commit) -> Announced {
         self.logged = self.logged.max(logged.unwrap_or(0));
         let mut announcement = Announcement { logged, ..self.next_epoch() };
-        for Update { collection, changes, transition } in &updates {
+        for (table, errors) in &errors {
+            table.announce_errors(errors, &mut announcement);
+        }
+        for update @ Update { collection, changes, transition } in &updates {
             for (query, subscriber) in collection.subscribers() {
-                if let Some(delivery) = announcement.reach(&query) {
-                    subscriber.add_to(delivery, &query, collection, (changes, transition.as_ref()));
+                match (announcement.reach(&query), update.unread()) {
+                    (Some(delivery), Some(unread)) => subscriber.add_unread_to(delivery, &query, collection, unread),
+                    (Some(delivery), None) => {
+                        subscriber.add_to(delivery, &query, collection, (changes, transition.as_ref()))
+                    }
+                    (None, _) => {}
                 }
             }
         }
@@ -106,6 +146,9 @@ impl Now {
             if let Some(transition) = transition {
                 collection.advance(transition.new, announced.epoch);
             }
+        }
+        for (table, _) in errors {
+            table.show_errors(announced.epoch);
         }
         announced
     }

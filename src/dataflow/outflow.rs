@@ -25,6 +25,8 @@ pub enum Order {
     Write(Vec<ChangeBatch>),
     /// Output that was held back, which may be more than fits in memory.
     Release(Portions),
+    /// Whether the changes before the next such order may end within an epoch.
+    WithinEpoch(bool),
     /// The sender is dropped once all that came before can be read, or never will be.
     Flush(flume::Sender<()>),
     /// To be run once all that came before is safe.
@@ -118,6 +120,7 @@ impl Outflow {
                         writer.write(&changes?, &gives_up)?;
                     }
                 }
+                Some(Order::WithinEpoch(is_within)) => writer.note_within_epoch(is_within),
                 Some(Order::Flush(waiter)) => {
                     *flushing = Some(waiter);
                     writer.flush(&gives_up)?;

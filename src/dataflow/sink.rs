@@ -48,6 +48,8 @@ pub(super) struct Sink {
     is_streamed: bool,
     /// The last epoch that such a writer had changes for, and their size.
     streamed: Mutex<(Epoch, usize)>,
+    /// The last epoch that it has had a part of, until that is complete.
+    partial: Mutex<Option<Epoch>>,
     /// Other changes for a view or a writer wait here for their epoch to be complete.
     unpublished: Mutex<BTreeMap<Epoch, Vec<(ChangeBatch, Held)>>>,
     /// The LIMIT at which a sink has all its rows, though its input may go on.
@@ -86,6 +88,7 @@ impl Sink {
             output: OnceLock::new(),
             backlog: WriterBacklog::default(),
             streamed: Mutex::default(),
+            partial: Mutex::default(),
             is_streamed: !plan.retracts()
                 && plan
                     .nodes
@@ -166,6 +169,7 @@ impl Sink {
                 let bytes = message.changes.bytes();
                 self.unpublished.lock().entry(epoch).or_default().push((message.changes, query.account.hold(bytes)));
                 if let Some(output) = output.filter(|_| self.streams(epoch, bytes, query)) {
+                    self.note_partial(|partial| partial.max(Some(epoch)));
                     let waiting = self.unpublished.lock().remove(&epoch).unwrap_or_default();
                     output.pass_on_early(query, waiting.into_iter().map(|(changes, _)| changes).collect())?;
                 }
@@ -175,6 +179,16 @@ impl Sink {
         // Last, so that a sink which has counted its LIMIT has also passed the rows on.
         self.result_rows.fetch_add(rows, SeqCst);
         Ok(())
+    }
+
+    fn note_partial(&self, change: impl FnOnce(Option<Epoch>) -> Option<Epoch>) {
+        let partial = &mut *self.partial.lock();
+        let before = std::mem::replace(partial, change(*partial));
+        if let Destination::Writer(orders) = &self.destination
+            && before.is_some() != partial.is_some()
+        {
+            let _ = orders.send(Order::WithinEpoch(partial.is_some()));
+        }
     }
 
     /// Whether an epoch, with so many more bytes, is passed on before it is complete.
@@ -244,6 +258,7 @@ impl Sink {
                 changes.sort_by_key(|changes| changes.sequence);
                 output.pass_on(query, epoch, changes, commits.get(&epoch).copied())?;
             }
+            self.note_partial(|partial| partial.filter(|&epoch| epoch >= frontier));
             if frontier == ENDED {
                 output.end(query)?;
             }

@@ -1,7 +1,7 @@
 //! The operator that brings a query's input into its dataflow. Decoding is done here, by the workers.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::iter::Peekable;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
@@ -15,11 +15,12 @@ use super::query::Query;
 use super::render::{Edge, Port, guarded, set_alarm};
 use super::scheduler::{Claim, Delivery};
 use crate::common::error::Result;
-use crate::common::memory::{Account, Held};
+use crate::common::memory::Held;
 use crate::connector::{Next, Source};
 use crate::exec::Provenance;
 use crate::plan::{NodeId, Operation, Plan};
 use crate::repr::change::{ChangeBatch, Epoch, MAX_BATCH_BYTES};
+use crate::state::Transition;
 
 /// An edge for each of the plan's sources, and the operator's activator.
 pub(super) fn sources<'s>(scope: Scope<'s, Epoch>, query: &Arc<Query>) -> (Vec<Edge<'s>>, Activator) {
@@ -75,19 +76,33 @@ struct Sources {
     delivering: Option<Delivering>,
 }
 
+/// Each with its source.
+type Parts = Box<dyn Iterator<Item = Result<(usize, ChangeBatch)>>>;
+
 /// What is left of a delivery, which can be a whole table.
 struct Delivering {
     epoch: Epoch,
-    parts: VecDeque<(usize, ChangeBatch)>,
+    parts: Peekable<Parts>,
     /// The rows that a query starts with are its own copy. All who read a commit share its rows.
     held: Held,
 }
 
 impl Delivering {
-    fn new(epoch: Epoch, delivery: Delivery, account: &Account) -> Self {
+    fn new(epoch: Epoch, delivery: Delivery, query: &Query) -> Self {
         let own_parts = delivery.parts.iter().filter(|_| delivery.is_first);
-        let held = account.hold_in_flight(own_parts.map(|(_, changes)| changes.bytes()).sum());
-        Self { epoch, parts: delivery.parts.into(), held }
+        let held = query.account.hold_in_flight(own_parts.map(|(_, changes)| changes.bytes()).sum());
+        let read = |(source, unread): &(usize, Transition)| {
+            let (source, columns) =
+                (*source, query.plan.sources[*source].read().map_or(&[][..], |(_, columns)| columns));
+            unread.columns(columns).map(move |changes| Ok((source, changes?)))
+        };
+        let unread = delivery.unread.iter().map(read).collect::<Vec<_>>().into_iter().flatten();
+        let numbered = |(part, sequence): (Result<_>, u64)| {
+            part.map(|(source, changes)| (source, ChangeBatch { sequence, ..changes }))
+        };
+        let parts: Parts =
+            Box::new(delivery.parts.into_iter().map(Ok).chain(unread.zip(delivery.sequence + 1..).map(numbered)));
+        Self { epoch, parts: parts.peekable(), held }
     }
 }
 
@@ -95,8 +110,7 @@ impl Sources {
     /// Brings in one piece, so that the operators downstream get it while it is still in the cache.
     fn take_turn(&mut self) -> Result<()> {
         if self.delivering.is_some() {
-            self.deliver_some();
-            return Ok(());
+            return self.deliver_some();
         }
         let query = self.query.clone();
         let may_deliver = !query.control.in_flight.is_spent();
@@ -127,8 +141,8 @@ impl Sources {
                 for (source, transition) in &delivery.transitions {
                     query.give_transition(*source, epoch, transition);
                 }
-                self.delivering = Some(Delivering::new(epoch, delivery, &query.account));
-                self.deliver_some();
+                self.delivering = Some(Delivering::new(epoch, *delivery, &query));
+                self.deliver_some()?;
             }
             Claim::Busy => {
                 std::thread::yield_now();
@@ -152,24 +166,25 @@ impl Sources {
     }
 
     /// Brings in a batch's worth of the delivery, if there is room. The query is woken once there is.
-    fn deliver_some(&mut self) {
-        let Some(mut delivering) = self.delivering.take() else { return };
+    fn deliver_some(&mut self) -> Result<()> {
+        let Some(mut delivering) = self.delivering.take() else { return Ok(()) };
         // Or the epoch before would wait for this one.
         let released = self.query.scheduler.lock().released();
         self.let_go_before(released.min(delivering.epoch));
         if !self.query.control.in_flight.is_spent() {
             let mut bytes = 0;
-            while let Some((source, changes)) = delivering.parts.pop_front_if(|_| bytes < MAX_BATCH_BYTES) {
+            while let Some((source, changes)) = delivering.parts.next_if(|_| bytes < MAX_BATCH_BYTES).transpose()? {
                 bytes += changes.bytes();
                 self.emit(source, delivering.epoch, &changes, None);
             }
             delivering.held.resize(delivering.held.bytes().saturating_sub(bytes));
             self.activator.activate();
-            if delivering.parts.is_empty() {
-                return;
+            if delivering.parts.peek().is_none() {
+                return Ok(());
             }
         }
         self.delivering = Some(delivering);
+        Ok(())
     }
 
     fn read(

@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Span;
 
 use super::relations::Relations;
 use super::{FileId, RelationId, StateFile, format1};
-use crate::catalog::{FileAccess, Relation, SavedOnError, SavedPath, Settings};
+use crate::catalog::{FileAccess, Relation, SavedOnError, SavedPath, Settings, Upstream};
 use crate::common::error::{Error, Result};
 use crate::connector::{InferredSchema, Pieces};
 use crate::sql::{self, Definition, Kind, Name, OptionValue, Statement};
@@ -37,7 +37,7 @@ pub struct Saved {
 pub struct Record {
     pub name: String,
     pub kind: Kind,
-    /// `None` for a table that was made from a query. That of a materialized view or a sink is not read again.
+    /// `None` for a table that was made from a query or by a source. That of a materialized view or a sink is not read again.
     pub sql: Option<String>,
     /// The [digest](sql::digest) of the statement.
     pub digest: Option<u64>,
@@ -59,6 +59,9 @@ pub struct Record {
     #[serde(rename = "findings")]
     pub inferred: InferredSchema,
     pub reads: Vec<String>,
+    /// For a table of a source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<Upstream>,
     /// For a query of format 1, until it has been given a plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) answers: Option<format1::Answers>,
@@ -139,6 +142,7 @@ impl Record {
             file_access: creator.file_access.relative_to(creator.base),
             inferred: InferredSchema::of(&relation.stored_schema(), relation.source()),
             reads: relation.depends_on.clone(),
+            upstream: relation.upstream.clone(),
             answers: None,
             token,
             is_uncommitted: false,
@@ -170,7 +174,7 @@ impl Record {
         self.sink_options.iter().map(option).collect()
     }
 
-    /// There is none of a table that was made from a query.
+    /// There is none of a table that was made from a query or by a source.
     pub fn definition(&self) -> Result<Option<Definition>> {
         match self.sql.as_deref().map(sql::parse).transpose()? {
             Some(Statement::Create { definition, .. }) => Ok(Some(definition)),

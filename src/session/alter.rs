@@ -33,6 +33,9 @@ impl Session {
             let error = Error::unsupported("ALTER in a transaction");
             return Err(error.help("what it lets a sink write could not be rolled back; COMMIT or ROLLBACK first"));
         }
+        if *kind == Kind::Source {
+            return self.resume_source(name, *if_exists);
+        }
         self.check_policy(|policy| policy.check_variables(options.iter().map(|(_, value)| value)))?;
         let options = ErrorOptions::parse(options, "ALTER")?;
         let defining = self.coordinator.defining.lock(self.id, Mode::Exclusive.on([&name.text]), &self.watcher)?;

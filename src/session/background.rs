@@ -56,8 +56,10 @@ impl Session {
             ),
         };
         let can_rewind = !self.retracts_for_statements(plan);
-        Ok(connector::create_publisher(sink.options, &self.file_access, &staging, can_rewind, diagnostics, account)
-            .map(|publisher| Outbox::new(staging, publisher)))
+        let (options, access) = (sink.options, &self.file_access);
+        let publisher =
+            connector::create_publisher(options, &plan.schema, access, &staging, can_rewind, diagnostics, account)?;
+        Ok(publisher.map(|publisher| Outbox::new(staging, publisher)))
     }
 
     /// Only what INSERT gives a stream is new each time. Files and topics are read again, the log is replayed, and an

@@ -91,10 +91,12 @@ impl EngineBuilder {
             registry: Mutex::default(),
             defining,
             writing,
+            replicators: Mutex::default(),
         });
         if let Some(checkpointer) = &coordinator.checkpointer {
             coordinator.check_followers_see(&checkpointer.folder)?;
             checkpointer.restore::<Session>(&coordinator)?;
+            Session::resume_sources(&coordinator)?;
         }
         Ok(Engine { coordinator })
     }

@@ -11,13 +11,13 @@ use super::conforming::conform;
 use super::definitions::{Creation, PlannedSink, retire};
 use super::inputs::Inquiry;
 use super::launch::fail_when_evicted;
+use super::sources::PlannedSource;
 use crate::catalog::{Origin, Relation, SavedOnError, SinkOptions, ViewTime};
 use crate::common::error::{Error, Result};
 use crate::common::memory::Purpose;
 use crate::common::sqlstate::SqlState;
 use crate::connector;
 use crate::connector::Pieces;
-use crate::coordinator::checkpointer::Checkpointer;
 use crate::coordinator::locks::{Lock, Mode};
 use crate::coordinator::registry::Entry;
 use crate::coordinator::{NewRelation, Sink};
@@ -52,6 +52,9 @@ impl Session {
                     session.define(name, definition, sql)
                 }),
             Some(kind) => Err(exists_already(kind, name)),
+            None if matches!(&definition, Definition::Input(input) if input.kind == Kind::Source) => {
+                self.define_source(name, &definition, sql).map(|()| Kind::Source)
+            }
             None => self.define(name, definition, sql),
         };
         let (kind, outcome) = match (defined, existing(self)) {
@@ -97,10 +100,46 @@ impl Session {
         Ok(relation.kind)
     }
 
-    fn make(&mut self, name: &Name, definition: Definition, sql: &str) -> Result<Creation> {
+    /// Its slot is made only once it has been committed, so that no crash leaves one which plait does not know of.
+    fn define_source(&mut self, name: &Name, definition: &Definition, sql: &str) -> Result<()> {
+        if self.in_transaction() {
+            let error = Error::unsupported("CREATE SOURCE in a transaction");
+            return Err(error.help("its tables are copied only once it has been committed; COMMIT or ROLLBACK first"));
+        }
+        self.check_may_define(definition)?;
+        let token = connector::new_token();
+        let PlannedSource { source, tables, subscription } = self.plan_source(name, definition.options(), &token)?;
+        self.in_some_transaction(|session| {
+            for (entry, sql) in [(source.clone(), Some(sql))].into_iter().chain(tables.into_iter().map(|it| (it, None)))
+            {
+                let name = Name { text: entry.relation.name.clone(), span: name.span };
+                let lock = session.lock_for_creating(&name, &entry.relation)?;
+                let record = session.new_record(&entry.relation, sql, token.clone());
+                let creation = Creation { record, made: entry.into(), sink: None, settings: session.settings.clone() };
+                session.definitions_mut().create(lock, creation, sql.map_or(0, sql::digest));
+            }
+            Ok(())
+        })?;
+        self.coordinator.start_source(&source, Ok(subscription))
+    }
+
+    fn check_may_define(&self, definition: &Definition) -> Result<()> {
         self.coordinator.check_open()?;
-        self.coordinator.checkpointer.iter().try_for_each(|_| refuse_secrets(&definition))?;
-        self.check_policy(|policy| policy.check_variables(definition.options().iter().map(|(_, value)| value)))?;
+        self.coordinator.checkpointer.iter().try_for_each(|_| refuse_secrets(definition))?;
+        self.check_policy(|policy| policy.check_variables(definition.options().iter().map(|(_, value)| value)))
+    }
+
+    /// There is none without a data folder.
+    fn new_record(&self, relation: &Relation, sql: Option<&str>, token: String) -> Option<Record> {
+        let creator = Creator { settings: &self.settings, base: &self.base, file_access: &self.file_access };
+        let mut record =
+            Record::new(relation, sql, &creator, token, self.coordinator.checkpointer.as_ref()?.folder.path());
+        record.digest = sql.map(sql::digest);
+        Some(record)
+    }
+
+    fn make(&mut self, name: &Name, definition: Definition, sql: &str) -> Result<Creation> {
+        self.check_may_define(&definition)?;
         let token = connector::new_token();
         let digest = sql::digest(sql);
         let on_error = self.on_error_of(&definition)?;
@@ -161,19 +200,12 @@ impl Session {
         if let Some(query) = &made.entry.query {
             query.set_on_error(on_error.clone());
         }
-        let record = |checkpointer: &Checkpointer| {
-            let creator = Creator { settings: &self.settings, base: &self.base, file_access: &self.file_access };
-            let mut record = Record::new(&made.entry.relation, sql, &creator, token, checkpointer.folder.path());
+        let mut record = self.new_record(&made.entry.relation, sql, token);
+        if let Some(record) = &mut record {
             (record.digest, record.sink_options) = (Some(digest), sink_options);
             record.on_error = SavedOnError::new(&on_error, &self.base);
-            record
-        };
-        Ok(Creation {
-            record: self.coordinator.checkpointer.as_deref().map(record),
-            made,
-            sink,
-            settings: self.settings.clone(),
-        })
+        }
+        Ok(Creation { record, made, sink, settings: self.settings.clone() })
     }
 
     fn plan_for_background(&mut self, name: &Name, query: &ast::Query, audience: Audience) -> Result<Plan> {

@@ -19,7 +19,12 @@ impl Session {
             }
             let entry = session.entry_of_kind(kind, name)?;
             let found = entry.relation.kind;
-            let readers = dependents.iter().map(|other| &other.relation).filter(|other| other.kind != Kind::Index);
+            if let Some(source) = entry.relation.source_name() {
+                let error = Error::new(format!("`{name}` belongs to source `{source}`")).of(SqlState::HasDependents);
+                return Err(error.at(name.span).help(format!("it goes with DROP SOURCE {source}")));
+            }
+            let readers = dependents.iter().map(|other| &other.relation);
+            let readers = readers.filter(|other| other.kind != Kind::Index && other.upstream.is_none());
             let readers = readers.map(|reader| reader.name.as_str()).collect::<Vec<_>>().join(", ");
             if !readers.is_empty() && !cascade {
                 let error = Error::new(format!("`{name}` is read by {readers}")).of(SqlState::HasDependents);

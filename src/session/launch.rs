@@ -17,7 +17,7 @@ use crate::dataflow::{Destination, Pause, Query};
 use crate::plan::{IndexSpec, Plan};
 use crate::planner::{self, Audience};
 use crate::repr::change::ChangeBatch;
-use crate::sql::{Name, Select};
+use crate::sql::{Kind, Name, Select};
 
 /// What a query is started with, besides its plan.
 pub(super) struct Start {
@@ -47,6 +47,10 @@ impl Session {
             Origin::Index => {
                 let error = Error::new(format!("`{name}` is an index")).of(SqlState::WrongKind).at(name.span);
                 Err(error.help(format!("name `{}`, whose rows it finds", entry.relation.depends_on.concat())))
+            }
+            _ if entry.relation.kind == Kind::Source => {
+                let error = Error::new(format!("`{name}` is a source")).of(SqlState::WrongKind).at(name.span);
+                Err(error.help(format!("name one of its tables, as {name}.table; SHOW TABLES lists them")))
             }
             _ => Ok(entry),
         }
@@ -142,6 +146,7 @@ impl Session {
             .into_iter()
             .for_each(|notice| start.diagnostics.warn(notice));
         if !start.start_mode.is_resumed() {
+            plan.reads().try_for_each(|(relation, _)| self.await_loading(relation))?;
             self.choose_imports(&mut plan)?;
         }
         // Only the centre has the rows that it imports.

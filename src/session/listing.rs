@@ -10,7 +10,7 @@ use crate::catalog::{Origin, Relation};
 use crate::common::error::{Explained, Result};
 use crate::planner::Resolver;
 use crate::repr::ColumnType;
-use crate::sql::{Name, Show};
+use crate::sql::{Kind, Name, Show};
 
 pub(super) type Column = (&'static str, ArrayRef);
 
@@ -48,6 +48,7 @@ impl Session {
             Show::Setting(name) => settings(&[(&name.text, self.settings.get(name)?)]),
             Show::Queries => system::rows("plait.queries", &self.registry().queries(), &[]),
             Show::Indexes(only) => self.index_rows(only.as_ref()),
+            Show::Kinds([Kind::Source]) => self.show_sources(),
             Show::Functions => {
                 let built_in = crate::plan::functions::catalogue().into_iter().map(|entry| {
                     [entry.name, entry.kind, &entry.signature, entry.description.unwrap_or("From Apache DataFusion.")]
@@ -111,6 +112,9 @@ fn own_function(relation: &Relation) -> Option<[String; 4]> {
 fn source_of(relation: &Relation) -> String {
     match &relation.origin {
         Origin::External(source) => source.describe(),
+        Origin::Statements if let Some(upstream) = &relation.upstream => {
+            format!("{}.{}, in source {}", upstream.schema, upstream.name, relation.depends_on.concat())
+        }
         Origin::Statements => "INSERT".into(),
         Origin::Unavailable(reason) => reason.message().to_owned(),
         _ if relation.depends_on.is_empty() => "a query".into(),

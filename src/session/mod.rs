@@ -31,6 +31,7 @@ mod resolver;
 mod restoring;
 mod returning;
 mod rows;
+mod sources;
 mod statements;
 mod stream_rows;
 mod system;

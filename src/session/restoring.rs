@@ -97,6 +97,10 @@ impl Session {
             return Err(Error::new("its columns cannot be read"));
         }
         match record.definition()? {
+            _ if record.kind == Kind::Source => self.source_entry(&record.name),
+            _ if let Some(upstream) = &record.upstream => {
+                self.replicated_table(&record.reads.concat(), schema, upstream.clone())
+            }
             Some(Definition::Input(input)) => {
                 self.define_input(&name, input, Inquiry::Answered(&record.inferred, &record.reads))
             }

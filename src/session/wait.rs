@@ -20,7 +20,11 @@ fn failure((relation, query): &Named) -> Option<Error> {
 
 /// Whether a change to its sources could take a row back. A script that has ended can heal an error in no other way.
 fn can_heal(query: &Query) -> bool {
-    query.plan.reads().any(|(read, _)| read.can_grow() && read.is_upserted())
+    reads_database(query) || query.plan.reads().any(|(read, _)| read.can_grow() && read.is_upserted())
+}
+
+fn reads_database(query: &Query) -> bool {
+    !query.is_stopping() && query.plan.reads().any(|(read, _)| read.upstream.is_some())
 }
 
 fn check_errors(queries: &[Named]) -> Result<()> {
@@ -34,18 +38,19 @@ impl Session {
 
     /// Returns once every view and sink shows what its sources hold now.
     pub(super) fn wait_for_all(&mut self) -> Result<()> {
+        let standing = self.catch_up_sources()?;
         self.catch_up(&self.background_queries())?;
         self.coordinator.refresh_figures();
-        Ok(())
+        standing.map_or(Ok(()), Err)
     }
 
-    /// Waits for the sinks that this session has created, until their files and topics end.
+    /// Waits for the sinks that this session has created, until their files and topics end. A database never does.
     pub(crate) fn wait_for_sinks(&mut self) -> Result<()> {
         let queries = self.with_inputs(|_| true);
         while self
             .with_inputs(|sink| matches!(sink.status().0, Status::Running))
             .iter()
-            .any(|(_, query)| query.reads_endlessly())
+            .any(|(_, query)| query.reads_endlessly() || reads_database(query))
         {
             self.check_failures(&queries)?;
             if !queries.iter().any(|(_, query)| can_heal(query)) {
@@ -151,6 +156,7 @@ impl Session {
     pub fn take_notices(&mut self) -> Vec<String> {
         self.noticed.retain(|query| query.strong_count() > 0);
         let mut notices = self.take_own_notices();
+        notices.extend(self.take_source_notices());
         notices.extend(
             self.coordinator.checkpointer.iter().flat_map(|checkpointer| checkpointer.diagnostics.take_notices()),
         );

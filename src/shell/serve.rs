@@ -57,6 +57,9 @@ pub(super) struct Arguments {
     /// Let clients name this Kafka broker
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
     allow_broker: Vec<String>,
+    /// Let clients name this PostgreSQL server
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    allow_database: Vec<String>,
     /// Let clients name this schema registry
     #[arg(long, value_name = "URL")]
     allow_registry: Vec<String>,
@@ -147,6 +150,7 @@ impl Arguments {
             readable: self.allow_read.iter().chain(&self.allow_write).map(resolve).collect::<Result<_>>()?,
             writable: self.allow_write.iter().map(resolve).collect::<Result<_>>()?,
             brokers: self.allow_broker.clone(),
+            databases: self.allow_database.clone(),
             registries: self.allow_registry.clone(),
             variables: self.allow_env.clone(),
         })

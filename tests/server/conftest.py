@@ -1,17 +1,14 @@
 """Starts `plait serve`, from the binary that PLAIT names, on ports that the system picks, and a PostgreSQL."""
 
-import glob
 import os
 import re
-import shutil
-import signal
 import subprocess
-import tempfile
 import time
 import urllib.request
 
 import psycopg
 import pytest
+from postgresql import LOGICAL, Postgres
 from prometheus_client.parser import text_string_to_metric_families
 
 PLAIT = os.path.abspath(os.environ.get("PLAIT", "target/debug/plait"))
@@ -46,6 +43,10 @@ class Server:
         self.url = "http://" + re.search(r"serving metrics address=(\S+)", self.log())[1]
         self.address = f"host=127.0.0.1 port={self.port} user=test dbname=plait"
         return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
     def log(self):
         return self.log_path.read_text()
@@ -85,8 +86,7 @@ def serve(tmp_path):
 
     yield start
     for server in servers:
-        server.process.kill()
-        server.process.wait()
+        server.kill()
         for connection in server.connections:
             connection.close()
 
@@ -103,26 +103,21 @@ def db(server):
 
 @pytest.fixture(scope="session")
 def postgres_address():
-    """Of a PostgreSQL that listens only on a socket in its own temporary folder."""
-    initdb = shutil.which("initdb", path=os.pathsep.join([os.environ["PATH"], *glob.glob("/usr/lib/postgresql/*/bin")]))
-    assert initdb, "PostgreSQL's initdb is missing"
-    # PostgreSQL refuses to run as root.
-    owner = "postgres" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
-        if owner:
-            shutil.chown(folder, owner)
-        options = {"user": owner, "cwd": folder, "stdout": subprocess.DEVNULL}
-        flags = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale", "C.UTF-8", "--no-sync"]
-        subprocess.run([initdb, "-D", "data", *flags], check=True, **options)
-        settings = ["--listen_addresses=", "--fsync=off", "--timezone=UTC", "--jit=off", "--statement_timeout=10s"]
-        command = [os.path.join(os.path.dirname(initdb), "postgres"), "-D", "data", "-k", folder, *settings]
-        address = f"host={folder} user=postgres"
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL, **options) as process:
-            try:
-                eventually(lambda: psycopg.pq.PGconn.ping(address.encode()) == psycopg.pq.Ping.OK)
-                yield address
-            finally:
-                process.send_signal(signal.SIGINT)
+    with Postgres("timezone=UTC", "jit=off", "statement_timeout=10s") as cluster:
+        yield cluster.address()
+
+
+@pytest.fixture(scope="session")
+def logical_cluster():
+    with Postgres(*LOGICAL) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def upstream(logical_cluster):
+    """A database of its own, which plait can follow."""
+    with logical_cluster.new_database() as database:
+        yield database
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ mod debezium;
 mod format;
 mod kafka;
 mod on_error;
+mod postgres;
 mod sink;
 mod source;
 
@@ -15,6 +16,7 @@ pub use debezium::{DebeziumOptions, TimePrecisionMode};
 pub use format::{Compression, Decoding, Format, Quoting};
 pub use kafka::{Bound, KafkaOptions, KeyFormat, Metadata, RegistryOptions, Topic};
 pub use on_error::{ErrorOptions, SavedOnError};
+pub use postgres::{Database, ReplicationOptions, SslMode, TargetTable};
 pub use sink::{FileEncoding, FolderOptions, SinkOptions, SinkTarget};
 pub use source::{Connector, FileOptions, OnError, SourceOptions, TpcdsOptions};
 
@@ -46,6 +48,7 @@ const SYNONYMS: [(&str, &str); 20] = [
 enum ConnectorKind {
     File,
     Kafka,
+    Postgres,
     Tpcds,
     Blackhole,
 }
@@ -101,8 +104,14 @@ impl Unused {
     /// The connector that is named, or that `path` or `topic` implies.
     fn connector(&mut self, other: (&str, ConnectorKind)) -> Result<ConnectorKind> {
         let (file, kafka) = (ConnectorKind::File, ConnectorKind::Kafka);
-        let names = [("file", file), ("kafka", kafka), other, ("filesystem", file), ("upsert-kafka", kafka)];
+        let postgres = ConnectorKind::Postgres;
+        let names = [("file", file), ("kafka", kafka), ("postgres", postgres), other];
+        let names = [&names[..], &[("filesystem", file), ("upsert-kafka", kafka), ("postgresql", postgres)]].concat();
         match self.parse("connector", |key, value| super::settings::choice(key, value, &names))? {
+            Some(ConnectorKind::Postgres) if other.1 != ConnectorKind::Blackhole => {
+                Err(Error::new("a database is read by a source, which has all its tables")
+                    .help("use CREATE SOURCE name WITH (connector = 'postgres', url = '...', tables = '...')"))
+            }
             Some(kind) => Ok(kind),
             None if self.has("path") => Ok(file),
             None if self.has("topic") || self.has("brokers") => Ok(kafka),

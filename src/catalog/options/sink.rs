@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::format::delimiter;
 use super::from_base;
-use super::{Compression, ConnectorKind, Format, Quoting, Topic, Unused, path_of};
+use super::{Compression, ConnectorKind, Format, Quoting, TargetTable, Topic, Unused, path_of};
 use crate::catalog::settings::{boolean, choice, duration, integer};
 use crate::common::error::{Error, Result};
 use crate::sql::{Name, OptionValue};
@@ -30,6 +30,7 @@ pub enum SinkTarget {
     Blackhole,
     Folder(FolderOptions),
     Kafka { topic: Topic, format: Format, key: Vec<Name> },
+    Postgres(TargetTable),
 }
 
 /// How rows are written to a file.
@@ -72,6 +73,7 @@ impl SinkOptions {
                     key: options.take("key").map_or_else(Vec::new, names),
                 }
             }
+            ConnectorKind::Postgres => SinkTarget::Postgres(TargetTable::parse(&mut options, base)?),
             _ => SinkTarget::Blackhole,
         };
         let guarantees =

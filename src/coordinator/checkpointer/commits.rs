@@ -10,8 +10,9 @@ use super::Checkpointer;
 use super::group_commit::{GroupCommit, Ticket};
 use crate::common::error::{Error, Result};
 use crate::common::work::check_cancelled;
-use crate::coordinator::Changes;
-use crate::dataflow::{Collection, Commit, Update};
+use crate::coordinator::registry::Entry;
+use crate::coordinator::{Changes, replication};
+use crate::dataflow::{Collection, Commit, TableErrors, Update};
 use crate::persist::{CommitNote, FileId, Folder, Log, LogSummary, RelationId, RunTime};
 use crate::repr::change::ChangeBatch;
 use crate::repr::time::{self, Time};
@@ -53,6 +54,8 @@ impl Commits {
 pub struct OwnLog<'a> {
     file: UnlistedFile<'a>,
     log: Log,
+    /// How many batches it has of each of the commit's updates.
+    batches: Vec<usize>,
 }
 
 /// It is removed when it is dropped.
@@ -82,21 +85,41 @@ impl Checkpointer {
     }
 
     pub fn log_apart(&self, changes: &Changes) -> Result<OwnLog<'_>> {
+        self.write_own_log(changes.iter().map(|(_, batches)| batches.iter().cloned().map(Ok)))
+    }
+
+    /// It is given the batches of each update.
+    fn write_own_log<B: Iterator<Item = Result<ChangeBatch>>>(
+        &self,
+        updates: impl Iterator<Item = B>,
+    ) -> Result<OwnLog<'_>> {
         self.check_open()?;
         let file = UnlistedFile(&self.folder, self.folder.new_file());
         let mut log = Log::create(self.folder.log_file(file.1)).map_err(not_committed)?;
-        let mut batches = changes.iter().flat_map(|(_, batches)| batches).peekable();
-        while batches.peek().is_some() {
-            check_cancelled()?;
-            let mut frames = Vec::new();
-            let mut bytes = 0;
-            while let Some(changes) = batches.next_if(|_| bytes < LARGE_COMMIT_BYTES) {
-                bytes += changes.bytes();
-                frames.push(Frame::changes(changes.clone()));
+        let (mut batches, mut unsynced) = (Vec::new(), 0);
+        for update in updates {
+            let count = batches.push_mut(0);
+            for changes in update {
+                check_cancelled()?;
+                let changes = changes?;
+                *count += 1;
+                unsynced += changes.bytes();
+                log.append(vec![Frame::changes(changes)]).map_err(not_committed)?;
+                if unsynced >= LARGE_COMMIT_BYTES {
+                    log.sync().map_err(not_committed)?;
+                    unsynced = 0;
+                }
             }
-            log.append(frames).and_then(|()| log.sync()).map_err(not_committed)?;
         }
-        Ok(OwnLog { file, log })
+        log.sync().map_err(not_committed)?;
+        Ok(OwnLog { file, log, batches })
+    }
+
+    /// Gives a commit its place in the log, also if some of its changes are only in their stores.
+    pub fn log_any(&self, commit: Commit) -> Result<Ticket> {
+        let is_large = commit.updates.iter().any(|update| update.unread().is_some());
+        let own_log = is_large.then(|| self.write_own_log(commit.updates.iter().map(Update::rows))).transpose()?;
+        self.log(commit, own_log)
     }
 
     /// Gives a commit its place in the log. `own_log` is what [`log_ahead`](Self::log_ahead) gave for it.
@@ -104,7 +127,7 @@ impl Checkpointer {
         if let Some(own_log) = own_log {
             return Ok(self.log_in(commit, own_log, |id| self.list_log(id))?.0);
         }
-        let relations = self.relations_of(&commit)?;
+        let relations = self.relations_of(&commit, commit.updates.iter().map(|update| update.changes.len()))?;
         let commits = &mut *self.commits.lock();
         self.check_open()?;
         let note = commits.next_note(relations);
@@ -119,10 +142,10 @@ impl Checkpointer {
     pub(super) fn log_in<T>(
         &self,
         commit: Commit,
-        OwnLog { file, mut log }: OwnLog,
+        OwnLog { file, mut log, batches }: OwnLog,
         list: impl FnOnce(FileId) -> Result<T>,
     ) -> Result<(Ticket, T)> {
-        let relations = self.relations_of(&commit)?;
+        let relations = self.relations_of(&commit, batches.into_iter())?;
         let _rotating = self.rotating.lock();
         let commits = &mut *self.commits.lock();
         self.check_open()?;
@@ -135,13 +158,13 @@ impl Checkpointer {
         Ok((commits.queue(commit, &note, &self.group_commit)?, listed))
     }
 
-    /// What each of its batches changes.
-    fn relations_of(&self, commit: &Commit) -> Result<Vec<RelationId>> {
+    /// What each of its batches changes, if its updates have so many.
+    fn relations_of(&self, commit: &Commit, batches: impl Iterator<Item = usize>) -> Result<Vec<RelationId>> {
         let mut relations = Vec::new();
-        for Update { collection, changes, .. } in &commit.updates {
+        for (Update { collection, .. }, count) in commit.updates.iter().zip(batches) {
             let member = self.find(|entry| entry.collection.as_ref().is_some_and(|own| Arc::ptr_eq(own, collection)));
             let dropped = || Error::new(format!("`{}` was dropped, so nothing was committed", collection.name));
-            relations.resize(relations.len() + changes.len(), member.ok_or_else(dropped)?.id);
+            relations.resize(relations.len() + count, member.ok_or_else(dropped)?.id);
         }
         Ok(relations)
     }
@@ -222,9 +245,20 @@ impl Checkpointer {
             updates.push(Update { collection, changes, transition });
         }
         let written: Vec<Arc<Collection>> = updates.iter().map(|update| update.collection.clone()).collect();
-        self.clock.lock().announce(Commit { updates, logged: Some(note.commit), replayed_from: note.time });
+        let errors = self.errors_after(&updates)?;
+        self.clock.lock().announce(Commit { updates, errors, logged: Some(note.commit), replayed_from: note.time });
         written.iter().try_for_each(Collection::compact)?;
         Ok(note)
+    }
+
+    /// If these are the updates of a source's commit, the errors that it left beside that source's tables.
+    fn errors_after(&self, updates: &[Update]) -> Result<Vec<TableErrors>> {
+        let members = self.members.lock();
+        let Some(last) = updates.last() else { return Ok(Vec::new()) };
+        let is_its = |entry: &&Entry| entry.relation.source_name() == Some(&last.collection.name);
+        let entries = members.all.values().map(|member| &member.entry).filter(is_its);
+        let mut tables = entries.filter_map(|entry| entry.collection.as_ref()).peekable();
+        if tables.peek().is_some() { replication::errors_after(last, tables) } else { Ok(Vec::new()) }
     }
 
     fn add_log(&self) -> Result<(FileId, Log)> {

@@ -55,7 +55,8 @@ impl DurableRelation {
             is_spoilt: false,
             tried: (Instant::now(), false),
         });
-        let mut logged_inputs = Vec::from_iter(matches!(record.kind, Kind::Table | Kind::Stream).then_some(id));
+        let mut logged_inputs =
+            Vec::from_iter(matches!(record.kind, Kind::Table | Kind::Stream | Kind::Source).then_some(id));
         for name in &record.reads {
             // A name that is being given to another relation is the later one's.
             let read = others.values().rfind(|other| other.record.name == *name).filter(|read| read.query().is_none());

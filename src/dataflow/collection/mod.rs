@@ -241,6 +241,13 @@ impl Collection {
         self.state.lock().rows.as_ref()?.latest_errors.clone()
     }
 
+    /// Has a table's readers find the errors that have been announced.
+    pub(super) fn show_errors(&self, epoch: Epoch) {
+        if let Some(rows) = &mut self.state.lock().rows {
+            rows.show_latest(epoch);
+        }
+    }
+
     /// Those that stood beside the rows that a checkpoint has given it.
     pub(super) fn restore_errors(&self, errors: Option<Arc<ErrorSummary>>) {
         if let Some(rows) = &mut self.state.lock().rows {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::Collection;
 use crate::common::error::Result;
-use crate::dataflow::clock::Now;
+use crate::dataflow::clock::{Announcement, Now};
 use crate::dataflow::control::Status;
 use crate::dataflow::errors::ErrorSummary;
 use crate::dataflow::query::Query;
@@ -25,6 +25,8 @@ pub(in crate::dataflow) struct Subscriber {
     pub follows_time: bool,
     /// What it was last told of a view's errors.
     pub errors: Mutex<Option<Arc<ErrorSummary>>>,
+    /// Whether it has been restored, and may know other errors of a table than those.
+    has_saved_errors: AtomicBool,
 }
 
 impl Subscriber {
@@ -40,6 +42,7 @@ impl Subscriber {
             columns,
             follows_time: query.plan.sources[source].view_time().is_some(),
             errors: Mutex::default(),
+            has_saved_errors: AtomicBool::new(is_resumed),
             takes_versions: AtomicBool::new(imports && !is_resumed),
         }
     }
@@ -78,9 +81,40 @@ impl Subscriber {
         }
         delivery.leases.push(query.lease(from, bytes));
     }
+
+    /// For a table's changes that are too many to hold.
+    pub(in crate::dataflow) fn add_unread_to(
+        &self,
+        delivery: &mut Delivery,
+        query: &Query,
+        from: &Collection,
+        unread: &Transition,
+    ) {
+        match self.takes_versions.load(SeqCst) {
+            true => delivery.transitions.push((self.source, unread.clone())),
+            false => delivery.unread.push((self.source, unread.clone())),
+        }
+        let row_bytes = unread.new.bytes() / unread.new.rows().max(unread.changes());
+        delivery.leases.push(query.lease(from, row_bytes * unread.changes()));
+    }
 }
 
 impl Collection {
+    /// Tells a table's subscribers of the errors that stand beside it from this epoch on.
+    pub(in crate::dataflow) fn announce_errors(&self, errors: &Option<Arc<ErrorSummary>>, epoch: &mut Announcement) {
+        if let Some(rows) = &mut self.state.lock().rows {
+            rows.latest_errors.clone_from(errors);
+        }
+        for (query, subscriber) in self.subscribers() {
+            let is_news = subscriber.has_saved_errors.load(SeqCst) || *subscriber.errors.lock() != *errors;
+            if let Some(delivery) = is_news.then(|| epoch.reach(&query)).flatten() {
+                subscriber.has_saved_errors.store(false, SeqCst);
+                subscriber.errors.lock().clone_from(errors);
+                delivery.errors.push((subscriber.source, errors.clone()));
+            }
+        }
+    }
+
     /// Those that are running.
     pub(in crate::dataflow) fn subscribers(&self) -> Vec<(Arc<Query>, Arc<Subscriber>)> {
         let state = self.state.lock();

@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::common::error::Error;
+use crate::common::sqlstate::SqlState;
 use crate::common::text::{plural, shorten};
 use crate::exec::ErrorRow;
 use crate::sql::Kind;
 
-/// The view or the sink whose operators have met an error.
+/// The view or the sink whose operators have met an error, or the table of a source that has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
     pub kind: Kind,
@@ -35,8 +36,18 @@ impl ErrorSummary {
         Self { owner, example, rows }
     }
 
+    pub fn of_table(name: &str, error: &Error) -> Self {
+        let (expression, record, read_at) = Default::default();
+        let (message, help) = (error.message().to_owned(), error.advice().map(str::to_owned));
+        let example = ErrorRow { expression, record, message, help, state: SqlState::BadData, read_at };
+        Self { owner: Owner { kind: Kind::Table, name: name.to_owned() }, example, rows: 1 }
+    }
+
     pub fn description(&self) -> String {
         let Self { owner, example: ErrorRow { expression, record, message, read_at, .. }, rows } = self;
+        if owner.kind == Kind::Table {
+            return message.clone();
+        }
         let how_many = if *rows == 1 { "a bad row".into() } else { plural(*rows, "bad row") };
         let values = if record == "{}" { String::new() } else { format!(", for {record}") };
         let place = read_at.as_ref().map_or(String::new(), |(source, position)| format!("{source}, {position}: "));
@@ -46,7 +57,11 @@ impl ErrorSummary {
     pub fn error(&self) -> Error {
         let Self { owner, example: ErrorRow { help, state, .. }, .. } = self;
         let error = Error::new(self.description()).of(*state);
+        let error = help.iter().fold(error, Error::help);
+        if owner.kind == Kind::Table {
+            return error;
+        }
         let alter = format!("ALTER {} {} SET (on_error = 'skip')", owner.kind.to_string().to_uppercase(), owner.name);
-        help.iter().fold(error, Error::help).also_help(&format!("delete or mend the row, or leave it out with {alter}"))
+        error.also_help(&format!("delete or mend the row, or leave it out with {alter}"))
     }
 }

@@ -28,11 +28,15 @@ pub(in crate::dataflow) struct Delivery {
     pub parts: Vec<(usize, ChangeBatch)>,
     /// In place of the parts, for the sources that are imported.
     pub transitions: Vec<(usize, Transition)>,
+    /// In place of the parts, for changes that are too many to hold. They are read as the query takes them.
+    pub unread: Vec<(usize, Transition)>,
     /// The errors that stand in those views after these changes.
     pub errors: Inherited,
     /// Where the watermarks of those that have one then stand.
     pub watermarks: Vec<(usize, Time)>,
     pub leases: Vec<Lease>,
+    /// The batches that are read for `unread` are numbered after this.
+    pub sequence: u64,
 }
 
 impl Delivery {
@@ -40,6 +44,7 @@ impl Delivery {
         !self.is_first
             && self.parts.is_empty()
             && self.transitions.is_empty()
+            && self.unread.is_empty()
             && self.errors.is_empty()
             && self.watermarks.is_empty()
     }
@@ -52,6 +57,7 @@ impl Delivery {
             && !self.is_first
             && is_complete
             && self.errors.is_empty()
+            && self.unread.is_empty()
             && rows <= COALESCED_ROWS
     }
 
@@ -64,7 +70,7 @@ impl Delivery {
 
     pub(super) fn has_changes_of(&self, source: usize) -> bool {
         self.parts.iter().any(|(own, _)| *own == source)
-            || self.transitions.iter().any(|(own, _)| *own == source)
+            || self.transitions.iter().chain(&self.unread).any(|(own, _)| *own == source)
             || self.errors.iter().any(|(own, _)| *own == source)
             || self.watermarks.iter().any(|(own, _)| *own == source)
     }
@@ -72,6 +78,7 @@ impl Delivery {
     /// Adds changes that follow its own.
     pub(super) fn extend(&mut self, mut later: Self) -> Result<()> {
         self.parts.append(&mut later.parts);
+        self.unread.append(&mut later.unread);
         self.errors.append(&mut later.errors);
         self.watermarks.append(&mut later.watermarks);
         self.leases.append(&mut later.leases);

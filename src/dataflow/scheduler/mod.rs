@@ -39,7 +39,7 @@ pub(super) enum Claim {
     },
     Deliver {
         epoch: Epoch,
-        delivery: Delivery,
+        delivery: Box<Delivery>,
     },
     /// Another worker is cutting a piece from the only source that has one.
     Busy,
@@ -230,6 +230,8 @@ impl EpochScheduler {
                 self.sequence += 1;
                 changes.sequence = self.sequence;
             }
+            delivery.sequence = self.sequence;
+            self.sequence += delivery.unread.iter().map(|(_, unread)| unread.changes() as u64).sum::<u64>();
             self.time.screen(&mut delivery)?;
             self.note_ends();
             if let Some(time) = delivery.logged {
@@ -240,7 +242,7 @@ impl EpochScheduler {
             self.epoch += 1;
             self.delivered += 1;
             self.delivered_empty += usize::from(delivery.commit == Some(FIRST_EPOCH) && delivery.is_empty());
-            return Ok(Claim::Deliver { epoch: self.epoch - 1, delivery });
+            return Ok(Claim::Deliver { epoch: self.epoch - 1, delivery: Box::new(delivery) });
         }
         let is_loading = self.limits.loads_first
             && !tables_first

@@ -112,8 +112,17 @@ impl Transition {
 
     /// All its changes, as whole rows. Nothing is read before it is asked for.
     pub fn rows(&self) -> impl Iterator<Item = Result<ChangeBatch>> + Send + use<> {
-        let columns = self.new.generation().all_columns();
-        self.new.deaths_since(self.old_mark(), &columns).chain(self.new.births_since(self.old_mark(), &columns))
+        self.columns(&self.new.generation().all_columns())
+    }
+
+    /// The same for some columns. The retractions come first.
+    pub fn columns(&self, columns: &[usize]) -> impl Iterator<Item = Result<ChangeBatch>> + Send + use<> {
+        self.new.deaths_since(self.old_mark(), columns).chain(self.new.births_since(self.old_mark(), columns))
+    }
+
+    /// Whether it has any changes. It has none if the only rows that are born also die.
+    pub fn has_rows(&self) -> bool {
+        self.changes() > 0 && self.columns(&[]).any(|changes| changes.is_ok_and(|changes| !changes.is_empty()))
     }
 
     /// At most so many of the rows under each key that `view` sees. A key that is not `wanted` gets none.

@@ -1,5 +1,7 @@
 //! One write to a store, which takes effect whole or not at all.
 
+mod editing;
+
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;

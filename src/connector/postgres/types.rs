@@ -1,0 +1,49 @@
+//! The type that a column of a database has in plait.
+
+use arrow::datatypes::DataType;
+use tokio_postgres::types::{Kind, Type};
+
+use crate::repr::json::Flavor;
+use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, timestamp_with_zone};
+use crate::repr::{ColumnType, Modifier};
+
+/// What a type's modifier has added to it.
+const MODIFIER_OFFSET: i32 = 4;
+
+/// `oid` is that of no domain. A type that plait does not have is its text. Lengths are left out, so that the database
+/// can raise them.
+pub(super) fn column_type(oid: u32, modifier: i32, is_array: bool) -> ColumnType {
+    let known = Type::from_oid(oid);
+    if let Some(Kind::Array(item)) = known.as_ref().map(Type::kind).filter(|_| !is_array) {
+        return column_type(item.oid(), modifier, true);
+    }
+    let digits = modifier - MODIFIER_OFFSET;
+    let data_type = match known.clone().unwrap_or(Type::TEXT) {
+        // Its items are divided by semicolons.
+        Type::BOX => return ColumnType { data_type: DataType::Utf8, modifier: None },
+        Type::BOOL => DataType::Boolean,
+        Type::INT2 => DataType::Int16,
+        Type::INT4 => DataType::Int32,
+        Type::INT8 | Type::OID => DataType::Int64,
+        Type::FLOAT4 => DataType::Float32,
+        Type::FLOAT8 => DataType::Float64,
+        Type::NUMERIC => match (digits >> 16, digits & 0xffff) {
+            (precision @ 1..=38, scale) if scale <= precision => DataType::Decimal128(precision as u8, scale as i8),
+            _ => NUMERIC,
+        },
+        Type::BYTEA => DataType::Binary,
+        Type::UUID => UUID,
+        Type::JSON => Flavor::Json.data_type(),
+        Type::JSONB => Flavor::Jsonb.data_type(),
+        Type::DATE => DataType::Date32,
+        Type::TIME => TIME,
+        Type::TIMESTAMP => TIMESTAMP,
+        Type::TIMESTAMPTZ => timestamp_with_zone(),
+        Type::INTERVAL => INTERVAL,
+        _ => DataType::Utf8,
+    };
+    ColumnType {
+        data_type: if is_array { DataType::new_list(data_type, true) } else { data_type },
+        modifier: u32::try_from(digits).ok().filter(|_| known == Some(Type::BPCHAR)).map(Modifier::Padded),
+    }
+}
