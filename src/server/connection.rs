@@ -20,7 +20,8 @@ use tracing::Instrument;
 use super::clients::Client;
 use super::cursor::{Formats, Portals};
 use super::prepared::Prepared;
-use super::variables::Variables;
+use super::timer::StatementTimer;
+use super::variables::Reported;
 use super::wire::{Frame, Wire, violation};
 use super::{Failure, Outcome, Server, login};
 use crate::common::error::Error;
@@ -37,12 +38,14 @@ pub(super) struct Connection {
     pub client: Arc<Client>,
     pub wire: Wire,
     pub session: Session,
-    pub variables: Variables,
+    pub reported: Reported,
     pub status: TransactionStatus,
     pub prepared: HashMap<String, Arc<Prepared>>,
     pub portals: Portals,
     /// Where in the client's text the latest error is.
     position: Option<usize>,
+    /// It runs from a statement's first message until the statement has been run.
+    timer: Option<StatementTimer>,
 }
 
 /// However its task ends, the client's place is freed.
@@ -75,11 +78,12 @@ pub(super) fn admit(server: &Arc<Server>, socket: TcpStream) -> Outcome {
         client,
         wire,
         session,
-        variables: Variables::default(),
+        reported: Reported::default(),
         status: TransactionStatus::Idle,
         prepared: HashMap::new(),
         portals: Portals::default(),
         position: None,
+        timer: None,
     };
     let span = tracing::warn_span!("client", id = place.1.id, %peer);
     let task = async move {
@@ -157,17 +161,35 @@ impl Connection {
         // A cancel is for what is running, and one that came too late must not stop this.
         self.session.interrupt_handle().reset();
         self.client.dismissal().map_or(Ok(()), |reason| Err(Failure::Fatal(reason)))?;
+        let kind = frame.kind;
+        match kind {
+            b'P' | b'B' | b'D' | b'E' => self.run_timer(),
+            b'S' | b'Q' => self.timer = None,
+            _ => {}
+        }
         let outcome = AssertUnwindSafe(self.dispatch(frame)).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic).into()));
+        let timer = self.timer.take_if(|_| kind == b'E' || outcome.is_err());
         self.pass_on_notices()?;
-        let error = match outcome {
-            Err(Failure::Refused(error)) if self.client.dismissal().is_none() => error,
-            other => return other.map(|()| true),
+        let error = match (outcome, timer) {
+            (Err(Failure::Refused(error)), None) if self.client.dismissal().is_none() => error,
+            (Err(Failure::Refused(error)), Some(timer)) if self.client.dismissal().is_none() => timer.explain(error),
+            (other, _) => return other.map(|()| true),
         };
         tracing::debug!(sqlstate = error.state().code(), error = error.message(), "refused a statement");
         self.server.count_error(&error);
         self.fail_transaction();
         self.wire.send_error("ERROR", &error, self.position.take()).map(|()| false)
+    }
+
+    /// Starts the timer, or has it go on from an earlier message of the statement.
+    fn run_timer(&mut self) {
+        let interrupt = self.session.interrupt_handle();
+        match &self.timer {
+            Some(timer) if timer.has_expired() => interrupt.interrupt(),
+            Some(_) => {}
+            None => self.timer = self.session.statement_timeout().map(|limit| StatementTimer::start(limit, interrupt)),
+        }
     }
 
     async fn dispatch(&mut self, frame: Frame) -> Outcome {
@@ -185,7 +207,7 @@ impl Connection {
             b'E' => self.execute(frame.decode(1)?).await,
             b'C' => self.close(frame.decode(1)?),
             b'F' => Err(Error::unsupported("calling a function by its number").into()),
-            // What is left of a COPY FROM that was refused.
+            // What is left of a COPY FROM that has failed.
             b'd' | b'c' | b'f' => Ok(()),
             other => Err(violation(format!("there is no message of kind {other:#04x}"))),
         }
@@ -219,8 +241,10 @@ impl Connection {
         }
         for range in statements {
             let sql = &script[range.clone()];
+            self.run_timer();
             let outcome = self.run_to_its_end(sql).await;
             self.locate(outcome, sql, || Some(script[..range.start].chars().count()))?;
+            self.timer = None;
             self.wire.flush_if_full().await?;
         }
         Ok(())

@@ -158,6 +158,8 @@ pub(super) struct Portal {
     pub work: Work,
     pub formats: Formats,
     pub life: Life,
+    /// The number of the first savepoint that is newer than it.
+    pub next_savepoint: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -208,6 +210,11 @@ impl Portals {
     pub(super) fn end_transaction(&mut self, is_committed: bool) {
         self.0.retain(|_, portal| portal.life == Life::Held || is_committed && portal.life == Life::HeldIfCommitted);
         self.0.values_mut().for_each(|portal| portal.life = Life::Held);
+    }
+
+    /// Closes those that were opened after a savepoint.
+    pub(super) fn close_since(&mut self, savepoint: u64) {
+        self.0.retain(|_, portal| portal.next_savepoint <= savepoint);
     }
 
     pub(super) fn clear(&mut self) {

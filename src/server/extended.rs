@@ -106,7 +106,12 @@ impl Connection {
         };
         let arguments = (0..given).map(literal).collect::<Result<Vec<_>>>()?;
         let formats = Formats::new(&message.result_column_format_codes, prepared.promised.get().cloned())?;
-        let portal = Portal { work: Work::Bound(Bound::new(prepared, arguments)), formats, life: Life::Transaction };
+        let portal = Portal {
+            work: Work::Bound(Bound::new(prepared, arguments)),
+            formats,
+            life: Life::Transaction,
+            next_savepoint: self.session.next_savepoint(),
+        };
         self.portals.add(message.portal_name.unwrap_or_default(), portal)?;
         self.wire.send(&BindComplete::new())
     }
@@ -179,7 +184,7 @@ impl Connection {
 
     pub(super) async fn execute(&mut self, message: Execute) -> Outcome {
         let name = message.name.unwrap_or_default();
-        let Portal { work, formats, life } = self.portals.take(&name)?;
+        let Portal { work, formats, life, next_savepoint } = self.portals.take(&name)?;
         let mut cursor = match work {
             Work::Open(cursor) => self.check_not_failed().map(|()| cursor)?,
             Work::Bound(bound) if bound.is_empty() => return self.wire.send(&EmptyQueryResponse::new()),
@@ -189,7 +194,7 @@ impl Connection {
             }
         };
         self.send_result(&mut cursor, &formats, u64::try_from(message.max_rows).ok().filter(|&rows| rows > 0)).await?;
-        Ok(self.portals.add(name, Portal { work: Work::Open(cursor), formats, life })?)
+        Ok(self.portals.add(name, Portal { work: Work::Open(cursor), formats, life, next_savepoint })?)
     }
 
     /// Gives a query's result, which has yet to be sent, and answers any other statement in full.

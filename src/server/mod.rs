@@ -10,6 +10,8 @@ mod http;
 mod login;
 mod prepared;
 mod statements;
+mod timer;
+mod transactions;
 mod types;
 mod variables;
 mod wire;

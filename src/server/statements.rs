@@ -1,4 +1,4 @@
-//! Runs a client's statement as PostgreSQL would: its transactions, cursors and command tags.
+//! Runs a client's statement as PostgreSQL would: its cursors and command tags.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -10,15 +10,14 @@ use pgwire::messages::response::{CommandComplete, TransactionStatus};
 
 use super::Outcome;
 use super::connection::Connection;
-use super::copy::CopyOut;
+use super::copy::{CopyIn, CopyOut};
 use super::cursor::{Cursor, Formats, Life, Patience, Portal, Work, unknown_cursor};
 use super::extended::unknown_statement;
 use super::wire::Wire;
 use crate::catalog::duration;
 use crate::common::error::{Error, Result};
-use crate::common::sqlstate::SqlState;
 use crate::session::{KeptPlan, Response};
-use crate::sql::{self, ClientStatement, Definition, Fetch, Kind, Show, Statement};
+use crate::sql::{self, ClientStatement, Definition, Fetch, Kind, Statement};
 
 /// What is left to do for a statement that has been run.
 pub(super) enum Reply {
@@ -26,6 +25,7 @@ pub(super) enum Reply {
     Rows(Cursor),
     Fetch(Fetch),
     CopyOut(CopyOut),
+    CopyIn(Box<CopyIn>),
 }
 
 /// What a statement that gives no rows is answered with, and whether a count follows.
@@ -35,6 +35,7 @@ fn tag_of(statement: &Statement) -> (String, bool) {
         Statement::Update(_) => return ("UPDATE".into(), true),
         Statement::Delete(_) => return ("DELETE".into(), true),
         Statement::Truncate(_) => return ("TRUNCATE TABLE".into(), false),
+        Statement::Set { .. } => return ("SET".into(), false),
         Statement::Copy { .. } => return ("COPY".into(), true),
         Statement::Drop { kind, .. } => return (format!("DROP {kind}").to_uppercase(), false),
         Statement::Alter(alter) => return (format!("ALTER {}", alter.kind).to_uppercase(), false),
@@ -57,7 +58,14 @@ pub(super) fn write_tag(command: &str, rows: u64) -> String {
 }
 
 fn is_write(statement: &Statement) -> bool {
-    matches!(statement, Statement::Insert(_) | Statement::Update(_) | Statement::Delete(_) | Statement::Truncate(_))
+    matches!(
+        statement,
+        Statement::Insert(_)
+            | Statement::Update(_)
+            | Statement::Delete(_)
+            | Statement::Truncate(_)
+            | Statement::Client(ClientStatement::CopyIn(_))
+    )
 }
 
 impl Connection {
@@ -73,37 +81,21 @@ impl Connection {
             Reply::Rows(cursor) => return Ok(Some(cursor)),
             Reply::Fetch(fetch) => self.fetch(fetch, formats, describes).await?,
             Reply::CopyOut(copy) => self.copy_out(copy).await?,
+            Reply::CopyIn(copy) => self.copy_in(copy).await?,
         };
         self.complete(tag).map(|()| None)
     }
 
     pub(super) fn run_parsed(&mut self, statement: Statement, sql: &str) -> Outcome<Reply> {
         self.server.statements.fetch_add(1, Relaxed);
-        if !matches!(statement, Statement::Commit | Statement::Rollback) {
-            self.check_not_failed()?;
-        }
+        self.check_takes(&statement)?;
         self.join_or_end_run(is_write(&statement))?;
         let tag = match statement {
-            Statement::Begin => self.begin()?,
-            Statement::Commit => self.end_transaction(self.status != TransactionStatus::Error)?,
-            Statement::Rollback => self.end_transaction(false)?,
+            Statement::Transaction(statement) => self.control(statement)?,
             Statement::Client(statement) => return self.run_client_statement(statement),
-            Statement::Set { name, value } => self.set(name, value).map(|()| "SET".into())?,
-            Statement::Show(Show::Setting(ref name)) if let Some(shown) = self.variables.show(&name.text) => {
-                return Ok(Reply::Rows(shown?.into()));
-            }
             other => return self.run_in_session(other, sql),
         };
-        self.complete(tag).map(|()| Reply::Done)
-    }
-
-    fn join_or_end_run(&mut self, is_write: bool) -> Outcome {
-        match is_write {
-            true if !self.session.in_transaction() => drop(self.session.dispatch(Statement::Begin, "")?),
-            true => self.client.sit_on_writes(false),
-            false => self.commit_run_of_writes()?,
-        }
-        Ok(())
+        self.complete(tag.into()).map(|()| Reply::Done)
     }
 
     /// Runs and commits a small prepared write that is alone in its request, without leaving this task. Tells whether it
@@ -175,70 +167,12 @@ impl Connection {
 
     /// The columns that a statement would give, if it gives rows.
     pub(super) fn columns_of(&mut self, statement: Statement, sql: &str) -> Result<Option<SchemaRef>> {
-        if !matches!(statement, Statement::Commit | Statement::Rollback) {
-            self.check_not_failed()?;
-        }
+        self.check_takes(&statement)?;
         match statement {
             Statement::Client(ClientStatement::Fetch(fetch)) if fetch.gives_rows => {
                 self.portals.columns_of(&fetch.cursor.text).map(Some)
             }
-            Statement::Show(Show::Setting(ref name)) if let Some(shown) = self.variables.show(&name.text) => {
-                Ok(Some(shown?.schema()))
-            }
             other => self.session.columns_of(other, sql),
-        }
-    }
-
-    pub(super) fn check_not_failed(&self) -> Result<()> {
-        match self.status {
-            TransactionStatus::Error => Err(Error::new("the transaction has failed, and takes no more statements")
-                .help("ROLLBACK first")
-                .of(SqlState::TransactionFailed)),
-            _ => Ok(()),
-        }
-    }
-
-    /// Outside a transaction, writes that come one after another in a request stand or fall together.
-    pub(super) fn has_run_of_writes(&self) -> bool {
-        self.status == TransactionStatus::Idle && self.session.in_transaction()
-    }
-
-    pub(super) fn commit_run_of_writes(&mut self) -> Outcome {
-        if self.has_run_of_writes() {
-            self.client.sit_on_writes(false);
-            self.session.dispatch(Statement::Commit, "")?;
-        }
-        Ok(())
-    }
-
-    fn begin(&mut self) -> Outcome<String> {
-        match self.status {
-            TransactionStatus::Idle => drop(self.session.dispatch(Statement::Begin, "")?),
-            _ => self.wire.send_warning("a transaction is open already")?,
-        }
-        self.status = TransactionStatus::Transaction;
-        Ok("BEGIN".into())
-    }
-
-    fn end_transaction(&mut self, commits: bool) -> Outcome<String> {
-        let was_open = std::mem::replace(&mut self.status, TransactionStatus::Idle) != TransactionStatus::Idle;
-        self.client.sit_on_writes(false);
-        match (was_open, commits) {
-            (false, _) => self.wire.send_warning("no transaction is open")?,
-            (true, true) => drop(self.session.dispatch(Statement::Commit, "")?),
-            (true, false) => self.session.abandon_transaction(),
-        }
-        self.portals.end_transaction(commits);
-        Ok(if commits { "COMMIT" } else { "ROLLBACK" }.into())
-    }
-
-    /// What the transaction holds is freed now, though the client has yet to end it.
-    pub(super) fn fail_transaction(&mut self) {
-        self.session.abandon_transaction();
-        self.client.sit_on_writes(false);
-        self.portals.end_transaction(false);
-        if self.status == TransactionStatus::Transaction {
-            self.status = TransactionStatus::Error;
         }
     }
 
@@ -246,8 +180,9 @@ impl Connection {
         let tag = match statement {
             ClientStatement::Fetch(fetch) => return Ok(Reply::Fetch(fetch)),
             ClientStatement::CopyOut { select, options } => {
-                return Ok(Reply::CopyOut(CopyOut::start(&self.session, &select, &options)?));
+                return Ok(Reply::CopyOut(CopyOut::start(&mut self.session, &select, &options)?));
             }
+            ClientStatement::CopyIn(copy) => return Ok(Reply::CopyIn(CopyIn::start(&mut self.session, &copy)?.into())),
             ClientStatement::Declare { name, outlasts_transaction, select } => {
                 self.portals.check_room(&name.text).map_err(|error| error.at(name.span))?;
                 let portal = Portal {
@@ -258,6 +193,7 @@ impl Connection {
                         _ if outlasts_transaction => Life::HeldIfCommitted,
                         _ => Life::Transaction,
                     },
+                    next_savepoint: self.session.next_savepoint(),
                 };
                 self.portals.add(name.text, portal).map(|()| "DECLARE CURSOR")?
             }
@@ -279,7 +215,7 @@ impl Connection {
             ClientStatement::DiscardAll => {
                 self.portals.clear();
                 self.prepared.clear();
-                self.reset_all()?;
+                self.session.reset_all()?;
                 "DISCARD ALL"
             }
         };

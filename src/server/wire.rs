@@ -119,6 +119,13 @@ impl Wire {
         Ok(Frame { kind: self.input.get_u8(), body: self.receive_body(limit).await? })
     }
 
+    /// Tells whether a message has begun to arrive within so long.
+    pub(super) async fn await_input(&mut self, patience: Duration) -> io::Result<bool> {
+        // Not within the timeout, which could cut it short.
+        self.flush().await?;
+        timeout(patience, self.fill(1)).await.map_or(Ok(false), |filled| filled.map(|()| true))
+    }
+
     /// Whether the next message has arrived, and is a Sync.
     pub(super) fn has_sync_next(&self) -> bool {
         self.input.starts_with(b"S\0\0\0\x04")

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use super::Session;
 use crate::common::error::Result;
-use crate::connector::{Offsets, Tether};
+use crate::connector::{Offsets, Stop, Tether};
 use crate::coordinator::registry::Entry;
 use crate::dataflow::{Alignment, CatchUp, Collection, LiveSource, Read};
 use crate::state::Version;
@@ -45,6 +45,11 @@ impl LiveSources {
             }
         }
         Self(sources)
+    }
+
+    /// Whether any source has several readers.
+    pub(super) fn has_shared_source(&self) -> bool {
+        self.0.iter().any(|(_, readers)| readers.len() > 1)
     }
 }
 
@@ -104,6 +109,20 @@ impl Session {
         }
     }
 
+    /// Asks for the collections as of a new epoch, and gives the stops at which their sources' readers take it.
+    pub(super) fn read_present(
+        &self,
+        collections: &[Arc<Collection>],
+        sources: &LiveSources,
+    ) -> Result<(Vec<Read>, Vec<Arc<Stop>>)> {
+        let mut unaligned = self.unaligned(sources);
+        for source in &mut unaligned {
+            self.catch_up_until_comparable(source)?;
+        }
+        unaligned.retain(can_stop);
+        Ok(self.coordinator.runtime.clock.read_aligned(collections, &unaligned))
+    }
+
     /// `take` waits for the reads.
     pub(super) fn read_aligned(
         &self,
@@ -113,12 +132,7 @@ impl Session {
     ) -> Result<Vec<Option<Version>>> {
         let mut reached_before = None;
         loop {
-            let mut unaligned = self.unaligned(sources);
-            for source in &mut unaligned {
-                self.catch_up_until_comparable(source)?;
-            }
-            unaligned.retain(can_stop);
-            let (reads, stops) = self.coordinator.runtime.clock.read_aligned(collections, &unaligned);
+            let (reads, stops) = self.read_present(collections, sources)?;
             let versions = take(reads);
             let missed = stops.iter().filter(|stop| stop.is_missed());
             let reached: Vec<_> = missed.map(|stop| stop.missed_at().cloned()).collect();

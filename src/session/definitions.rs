@@ -36,6 +36,22 @@ pub(super) struct UncommittedDefinitions {
     /// Each comes after all that it reads.
     dropped: Vec<Entry>,
     locks: Vec<Lock>,
+    /// What a rollback to a savepoint would have to undo, oldest first.
+    history: Vec<Step>,
+}
+
+enum Step {
+    Created(String),
+    DroppedCommitted(String),
+    /// It goes on running, since it may come back.
+    DroppedOwn(Defined, Option<Box<Creation>>),
+}
+
+/// How the definitions stood at a savepoint.
+#[derive(Clone, Copy)]
+pub(super) struct DefinitionsMark {
+    steps: usize,
+    locks: usize,
 }
 
 pub(super) struct Creation {
@@ -57,6 +73,7 @@ pub(super) struct PlannedSink {
 
 impl Drop for UncommittedDefinitions {
     fn drop(&mut self) {
+        self.forget_history();
         let created: Vec<&Entry> = self.overlay.created.entries().collect();
         created.into_iter().rev().for_each(retire);
     }
@@ -74,6 +91,7 @@ pub(super) fn retire(entry: &Entry) {
 impl UncommittedDefinitions {
     pub(super) fn create(&mut self, lock: Lock, mut creation: Creation, digest: u64) {
         let (entry, index) = (creation.made.entry.clone(), creation.made.index.take());
+        self.history.push(Step::Created(entry.relation.name.clone()));
         self.overlay.created.add(Defined { entry, digest: Some(digest), index });
         self.creations.push(creation);
         self.locks.push(lock);
@@ -83,15 +101,56 @@ impl UncommittedDefinitions {
     pub(super) fn remove(&mut self, lock: Lock, entries: &[Entry]) {
         for entry in entries.iter().rev() {
             let name = &entry.relation.name;
-            if self.overlay.created.remove(name).is_some() {
-                retire(entry);
-                self.creations.retain(|creation| creation.made.entry.relation.name != *name);
+            if let Some(own) = self.overlay.created.remove(name) {
+                let creation = self.take_creation(name);
+                self.history.push(Step::DroppedOwn(own, creation.map(Box::new)));
             } else {
+                self.history.push(Step::DroppedCommitted(name.clone()));
                 self.overlay.dropped.insert(name.clone());
                 self.dropped.insert(0, entry.clone());
             }
         }
         self.locks.push(lock);
+    }
+
+    fn take_creation(&mut self, name: &str) -> Option<Creation> {
+        let at = self.creations.iter().position(|creation| creation.made.entry.relation.name == name)?;
+        Some(self.creations.remove(at))
+    }
+
+    pub(super) fn mark(&self) -> DefinitionsMark {
+        DefinitionsMark { steps: self.history.len(), locks: self.locks.len() }
+    }
+
+    pub(super) fn roll_back_to(&mut self, mark: DefinitionsMark) {
+        for step in self.history.split_off(mark.steps).into_iter().rev() {
+            match step {
+                Step::Created(name) => {
+                    self.take_creation(&name);
+                    if let Some(own) = self.overlay.created.remove(&name) {
+                        retire(&own.entry);
+                    }
+                }
+                Step::DroppedCommitted(name) => {
+                    self.dropped.retain(|entry| entry.relation.name != name);
+                    self.overlay.dropped.remove(&name);
+                }
+                Step::DroppedOwn(own, creation) => {
+                    self.overlay.created.add(own);
+                    self.creations.extend(creation.map(|creation| *creation));
+                }
+            }
+        }
+        self.locks.truncate(mark.locks);
+    }
+
+    /// For when there is no savepoint. What it has both created and dropped stops now.
+    pub(super) fn forget_history(&mut self) {
+        for step in self.history.drain(..) {
+            if let Step::DroppedOwn(own, _) = step {
+                retire(&own.entry);
+            }
+        }
     }
 
     pub(super) fn record_of(&self, relation: &Arc<Relation>) -> Option<Record> {
@@ -116,6 +175,9 @@ impl Session {
     pub(super) fn in_some_transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let is_own = !self.in_transaction();
         let outcome = catching_panics(|| work(self));
+        if let Some(open) = &mut self.transaction {
+            open.forget_needless_history();
+        }
         if let Some(own) = self.transaction.take_if(|_| is_own).filter(|_| outcome.is_ok()) {
             self.commit(own)?;
         }

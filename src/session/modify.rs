@@ -1,5 +1,7 @@
 //! INSERT, UPDATE, DELETE and TRUNCATE. Each is planned as a query of the rows that it adds and removes.
 
+mod load;
+
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -141,11 +143,10 @@ impl Session {
         self.new_work().enter(|| {
             on_deep_stack(|| {
                 let target = self.target(&exact(name), "INSERT")?;
+                self.begin_query()?;
                 let names: Vec<_> = rows.schema_ref().fields().iter().map(|field| exact(field.name())).collect();
-                let mut listed = positions(&names, &target.relation)?;
-                let rows = self.batch_with_defaults(rows, &mut listed, &target.relation)?;
-                let given: Vec<_> = ChangeBatch::inserts(rows).chunks(self.settings.batch_rows).collect();
-                self.write(&target, "INSERT", None, |_| widened(&given, &listed, &target.relation)).map(drop)
+                let rows = self.whole_rows(rows, &positions(&names, &target.relation)?, &target.relation)?;
+                self.write(&target, "INSERT", None, |_| Ok(rows)).map(drop)
             })
         })
     }
@@ -204,8 +205,13 @@ impl Session {
             let change = Change::Delete(self.plan(&query, Audience::Client)?);
             deletes.push(Modification { table, change, on_conflict: None, returning: None });
         }
+        self.check_writable("TRUNCATE")?;
         self.in_some_transaction(|session| {
-            deletes.into_iter().try_for_each(|delete| session.modify(delete).map(drop))
+            deletes.into_iter().try_for_each(|delete| {
+                session.lock_for_writing(&session.entry_of(&delete.table)?)?;
+                session.open_transaction().note_truncated(&delete.table);
+                session.modify(delete).map(drop)
+            })
         })?;
         Ok(Response::from(format!(
             "emptied {}",
@@ -303,6 +309,7 @@ impl Session {
             let changes = session.changes_of(change, &target)?;
             let Some(on_conflict) = on_conflict else { return Ok(changes) };
             session.lock_for_writing(&target)?;
+            session.check_unchanged(&target, &changes, true)?;
             session.settle_conflicts(&target, changes, &on_conflict)
         })
     }
@@ -365,6 +372,7 @@ impl Session {
         returning: Option<&Plan>,
         changes: impl FnOnce(&mut Self) -> Result<Vec<ChangeBatch>>,
     ) -> Result<Response> {
+        self.check_writable(command)?;
         let is_own = !self.in_transaction();
         self.is_writing = true;
         // A panic must not leave the statement's own transaction open, to swallow later writes.
@@ -375,6 +383,7 @@ impl Session {
                 None => Response::Done(done(command, &changes)),
             };
             self.lock_for_writing(target)?;
+            self.check_unchanged(target, &changes, false)?;
             self.open_transaction().add(target, changes)?;
             Ok(response)
         });

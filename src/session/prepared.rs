@@ -206,9 +206,10 @@ impl Session {
     }
 
     /// A query's whole result, if that takes no waiting and only a moment. Otherwise nothing has been done.
-    pub(crate) fn run_kept_at_once(&self, kept: &KeptPlan, values: &[ScalarValue]) -> Option<Rows> {
+    pub(crate) fn run_kept_at_once(&mut self, kept: &KeptPlan, values: &[ScalarValue]) -> Option<Rows> {
         match &kept.action {
-            Action::Select(plan) if is_peek(plan) => {
+            Action::Select(plan) if is_peek(plan) && !self.awaits_snapshot() => {
+                self.begin_query().ok()?;
                 let plan = plan.bind(&with_present(values)).ok()?;
                 Some(Rows::of_batches(&plan, self.peek_at_once(&plan)?))
             }
@@ -218,6 +219,7 @@ impl Session {
 
     pub(crate) fn run_kept(&mut self, kept: &KeptPlan, values: &[ScalarValue]) -> Result<Response> {
         self.watcher.check()?;
+        self.begin_query()?;
         let all_values = with_present(values);
         let run = || match &kept.action {
             Action::Select(plan) => match self.rows_of(plan.bind(&all_values)?) {

@@ -21,6 +21,9 @@ impl Session {
 
     /// A version for each entry, but for a stream. It waits for a new view to catch up with its sources.
     pub(super) fn read(&self, entries: &[Entry]) -> Result<Vec<Option<Version>>> {
+        if let Some(versions) = self.read_snapshot(entries)? {
+            return Ok(versions);
+        }
         if let [only] = entries
             && let Some(version) = self.try_read(only)?
         {
@@ -30,12 +33,10 @@ impl Session {
         let mut collections = Vec::new();
         for entry in entries {
             let collection = collection_of(entry)?;
-            if let Some(query) = &entry.query {
-                self.watcher.wait(query, |query| query.has_caught_up() || self.coordinator.check_open().is_err())?;
-            }
+            self.await_catching_up(entry)?;
             collections.push(collection.clone());
         }
-        let take_one = |(read, entry)| self.accept(self.await_read(read, entry)?);
+        let take_one = |(read, entry)| self.accept(self.await_read(&read, entry)?);
         let take = |reads: Vec<Read>| reads.into_iter().zip(entries).map(take_one).collect();
         let sources = LiveSources::of(entries);
         let versions = match self.is_aligned(&sources) {
@@ -46,9 +47,17 @@ impl Session {
         versions
     }
 
+    pub(super) fn await_catching_up(&self, entry: &Entry) -> Result<()> {
+        let Some(query) = &entry.query else { return Ok(()) };
+        self.watcher.wait(query, |query| query.has_caught_up() || self.coordinator.check_open().is_err())
+    }
+
     /// As [`read`](Self::read), unless that would have to wait or the entry is a stream.
     pub(super) fn try_read(&self, entry: &Entry) -> Result<Option<Version>> {
         let collection = collection_of(entry)?;
+        if let Some(version) = self.try_read_snapshot(entry)? {
+            return Ok(version);
+        }
         // What it writes is logged after the commits that it builds on, so it need not wait for their sync.
         if self.is_writing && self.transaction.as_ref().is_some_and(|open| open.has_locked(&entry.relation.name)) {
             return Ok(collection.store().map(|store| store.head()));
@@ -64,14 +73,14 @@ impl Session {
     }
 
     /// An error shows its epoch as much as rows do.
-    fn accept(&self, Seen { version, changed_in }: Seen) -> Result<Option<Version>> {
+    pub(super) fn accept(&self, Seen { version, changed_in }: Seen) -> Result<Option<Version>> {
         self.note_seen(changed_in);
         version
     }
 
-    fn await_read(&self, read: Read, entry: &Entry) -> Result<Seen> {
+    pub(super) fn await_read(&self, read: &Read, entry: &Entry) -> Result<Seen> {
         let receiver = match read {
-            Read::Ready(seen) => return Ok(seen),
+            Read::Ready(seen) => return Ok(seen.clone()),
             Read::Waiting(receiver) => receiver,
         };
         loop {

@@ -48,16 +48,6 @@ impl Session {
         self.transaction.as_ref().is_some_and(|open| open.has_written())
     }
 
-    /// Rolls back the open transaction, if there is one.
-    pub(crate) fn abandon_transaction(&mut self) {
-        self.transaction = None;
-    }
-
-    pub(crate) fn reset_settings(&mut self) {
-        self.settings = Default::default();
-        self.settings_version += 1;
-    }
-
     /// The warnings of its own statements, without those of views and sinks.
     pub(crate) fn take_own_notices(&self) -> Vec<String> {
         self.recent_diagnostics.lock().iter().flat_map(|diagnostics| diagnostics.take_notices()).collect()
@@ -68,7 +58,8 @@ impl Session {
         unbounded_notice(&self.entry(name).ok()?.query?.plan)
     }
 
-    pub(crate) fn select(&self, select: &Select) -> Result<Rows> {
+    pub(crate) fn select(&mut self, select: &Select) -> Result<Rows> {
+        self.begin_query()?;
         self.outlasting_replacements(|| self.rows_of(self.plan_select(select)?))
     }
 

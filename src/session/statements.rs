@@ -11,6 +11,8 @@ use parking_lot::Mutex;
 use super::listing;
 use super::rows::Rows;
 use super::transaction::Transaction;
+use super::transaction::control::Block;
+use super::transaction::variables::{Configuration, Variables};
 use crate::catalog::{AccessPolicy, FileAccess, Settings};
 use crate::common::error::{Error, Result};
 use crate::common::memory::Purpose;
@@ -21,7 +23,7 @@ use crate::connector::Diagnostics;
 use crate::coordinator::watcher::{Activity, Interrupt, Watcher};
 use crate::coordinator::{Coordinator, SessionId};
 use crate::dataflow::Query;
-use crate::sql::{self, Statement};
+use crate::sql::{self, Show, Statement};
 
 const DIAGNOSTICS_KEPT: usize = 32;
 
@@ -30,7 +32,10 @@ pub struct Session {
     pub(crate) id: SessionId,
     pub(super) coordinator: Arc<Coordinator>,
     pub(super) settings: Settings,
-    /// It changes whenever they do.
+    pub(super) variables: Variables,
+    /// What RESET goes back to.
+    pub(super) initial: Configuration,
+    /// It changes whenever the settings or the variables do.
     pub(super) settings_version: u64,
     /// What the plans of its prepared statements take.
     pub(super) kept_plan_bytes: Arc<AtomicUsize>,
@@ -41,6 +46,10 @@ pub struct Session {
     /// Where its paths may lead. What it defines keeps this.
     pub(super) file_access: FileAccess,
     pub(super) transaction: Option<Transaction>,
+    /// If BEGIN has opened that.
+    pub(super) block: Option<Block>,
+    /// Its savepoints are numbered in the order in which they are made.
+    pub(super) next_savepoint: u64,
     /// Whether it is running an INSERT, an UPDATE or a DELETE.
     pub(super) is_writing: bool,
     /// While it runs a [quick write](super::quick_write).
@@ -96,11 +105,15 @@ impl Session {
             coordinator,
             base,
             settings: Settings::default(),
+            variables: Variables::default(),
+            initial: Configuration::default(),
             settings_version: 0,
             kept_plan_bytes: Arc::default(),
             policy: None,
             file_access: FileAccess::default(),
             transaction: None,
+            block: None,
+            next_savepoint: 0,
             is_writing: false,
             cannot_wait: false,
             commit_dependencies: Mutex::default(),
@@ -181,7 +194,7 @@ impl Session {
     /// `sql` is the statement's text. It needs a deep stack.
     pub(crate) fn dispatch(&mut self, statement: Statement, sql: &str) -> Result<Response> {
         self.watcher.check()?;
-        let done = |what: &str| Response::from(what.to_owned());
+        self.admit(&statement)?;
         match statement {
             Statement::Select(select) => self.select(&select).map(Response::Rows),
             Statement::Client(_) => {
@@ -199,14 +212,11 @@ impl Session {
             Statement::Delete(delete) => self.delete(*delete),
             Statement::Truncate(tables) => self.truncate(&tables),
             Statement::Copy { query, path, options } => self.copy(&query, &path, &options).map(Response::Done),
-            Statement::Begin => self.begin().map(|()| done("began a transaction")),
-            Statement::Commit => self.end_transaction().and_then(|open| self.commit(open)).map(|()| done("committed")),
-            Statement::Rollback => self.end_transaction().map(|_| done("rolled back")),
-            Statement::Wait => self.wait_for_all().map(|()| done("all queries have caught up")),
-            Statement::Set { name, value } => {
-                self.settings.set(&name, &value)?;
-                self.settings_version += 1;
-                Ok(Response::from(format!("{name} is {}", self.settings.get(&name)?)))
+            Statement::Transaction(statement) => self.control(&statement).map(Response::from),
+            Statement::Wait => self.wait_for_all().map(|()| "all queries have caught up".to_owned().into()),
+            Statement::Set { name, value, is_local } => self.set(&name, &value, is_local).map(Response::from),
+            Statement::Show(Show::Setting(ref name)) if let Some((name, value)) = self.variable(&name.text) => {
+                Rows::of_text(name, &value).map(Response::Rows)
             }
             Statement::Show(subject) => self.show(&subject).map(Rows::of_batch).map(Response::Rows),
             Statement::Describe { name, is_file } => {

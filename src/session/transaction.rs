@@ -1,18 +1,24 @@
-//! Changes that take effect together. The writers of a table take turns, so no two transactions can conflict.
+//! Changes that take effect together. The writers of a table take turns, so no commit fails for a conflict.
+
+pub(super) mod control;
+mod snapshot;
+pub(super) mod variables;
 
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Session;
-use super::definitions::UncommittedDefinitions;
+use super::definitions::{DefinitionsMark, UncommittedDefinitions};
 use super::uncommitted::Uncommitted;
+use crate::catalog::Relation;
 use crate::common::error::{Error, Result};
 use crate::common::memory::{Account, Held, Memory, Purpose};
 use crate::coordinator::locks::{Lock, Mode};
 use crate::coordinator::registry::Entry;
 use crate::dataflow::Collection;
 use crate::repr::change::ChangeBatch;
+use snapshot::Snapshot;
 
 pub(super) struct Transaction {
     /// One for each table or stream that it has written to.
@@ -22,6 +28,21 @@ pub(super) struct Transaction {
     account: Account,
     /// Another thread empties it if its memory is needed.
     writes: Arc<Mutex<Writes>>,
+    /// From its first query, if it is REPEATABLE READ. That thread takes this too.
+    snapshot: Arc<Mutex<Option<Snapshot>>>,
+    /// The tables that it has emptied even of the rows that its snapshot lacks.
+    truncated: Vec<Arc<Relation>>,
+    savepoints: usize,
+}
+
+/// How a transaction stood at a savepoint.
+pub(super) struct Mark {
+    /// How many savepoints came before it.
+    depth: usize,
+    locks: usize,
+    relations: usize,
+    truncated: usize,
+    definitions: Option<DefinitionsMark>,
 }
 
 struct Writes {
@@ -55,14 +76,94 @@ impl Transaction {
         let deleted = memory.open_account_for(Purpose::Deletion).hold(0);
         let writes = Arc::new(Mutex::new(Writes { relations: Vec::new(), deleted, other: account.hold(0) }));
         let own = Arc::downgrade(&writes);
+        let snapshot = Arc::new(Mutex::new(None));
+        let own_snapshot = Arc::downgrade(&snapshot);
         account.when_evicted(move |_| {
             if let Some(writes) = own.upgrade() {
                 let mut writes = writes.lock();
                 writes.relations.clear();
                 writes.count(None);
             }
+            if let Some(snapshot) = own_snapshot.upgrade() {
+                snapshot.lock().take();
+            }
         });
-        Self { locks: Vec::new(), definitions: None, account, writes }
+        Self { locks: Vec::new(), definitions: None, account, writes, snapshot, truncated: Vec::new(), savepoints: 0 }
+    }
+
+    pub(super) fn account(&self) -> &Account {
+        &self.account
+    }
+
+    /// Makes a savepoint.
+    pub(super) fn mark(&mut self) -> Result<Mark> {
+        let mut writes = self.writes()?;
+        writes.relations.iter_mut().try_for_each(|write| write.compact(&self.account))?;
+        writes.relations.iter_mut().for_each(Uncommitted::add_savepoint);
+        writes.count(None);
+        let mark = Mark {
+            depth: self.savepoints,
+            locks: self.locks.len(),
+            relations: writes.relations.len(),
+            truncated: self.truncated.len(),
+            definitions: self.definitions.as_ref().map(UncommittedDefinitions::mark),
+        };
+        drop(writes);
+        self.savepoints += 1;
+        Ok(mark)
+    }
+
+    /// Forgets a savepoint and all later ones.
+    pub(super) fn release(&mut self, mark: &Mark) {
+        self.keep_savepoints(mark.depth);
+    }
+
+    fn keep_savepoints(&mut self, kept: usize) {
+        self.savepoints = kept;
+        let mut writes = self.writes.lock();
+        for write in &mut writes.relations {
+            write.release_savepoints(kept);
+        }
+        writes.relations.retain(|write| !write.is_void());
+        writes.count(None);
+        drop(writes);
+        self.forget_needless_history();
+    }
+
+    pub(super) fn forget_needless_history(&mut self) {
+        if let Some(definitions) = self.definitions.as_mut().filter(|_| self.savepoints == 0) {
+            definitions.forget_history();
+        }
+    }
+
+    /// Undoes all since a savepoint, and lets go of the locks that were taken for it.
+    pub(super) fn roll_back_to(&mut self, mark: &Mark) -> Result<()> {
+        let mut writes = self.writes()?;
+        writes.relations.truncate(mark.relations);
+        for write in &mut writes.relations {
+            write.roll_back_to(mark.depth);
+        }
+        writes.count(None);
+        drop(writes);
+        match self.definitions.as_mut().zip(mark.definitions) {
+            Some((definitions, mark)) => definitions.roll_back_to(mark),
+            None => self.definitions = None,
+        }
+        self.locks.truncate(mark.locks);
+        self.truncated.truncate(mark.truncated);
+        self.savepoints = mark.depth + 1;
+        Ok(())
+    }
+
+    /// The table must be locked.
+    pub(super) fn note_truncated(&mut self, table: &Arc<Relation>) {
+        if !self.has_truncated(table) {
+            self.truncated.push(table.clone());
+        }
+    }
+
+    pub(super) fn has_truncated(&self, table: &Arc<Relation>) -> bool {
+        self.truncated.iter().any(|own| Arc::ptr_eq(own, table))
     }
 
     /// It is an error if they have been discarded.
@@ -96,7 +197,12 @@ impl Transaction {
     /// Discards its changes to what has been dropped.
     pub(super) fn forget(&mut self, dropped: &[Entry]) {
         let mut writes = self.writes.lock();
-        writes.relations.retain(|write| !dropped.iter().any(|entry| Arc::ptr_eq(&entry.relation, &write.relation)));
+        for write in &mut writes.relations {
+            if dropped.iter().any(|entry| Arc::ptr_eq(&entry.relation, &write.relation)) {
+                write.note_dropped();
+            }
+        }
+        writes.relations.retain(|write| !write.is_void());
         writes.count(None);
     }
 
@@ -108,7 +214,7 @@ impl Transaction {
         let at = writes.position(collection);
         let mut write = match at {
             Some(at) => writes.relations.remove(at),
-            None => Uncommitted::new(target.relation.clone(), collection.clone()),
+            None => Uncommitted::new(target.relation.clone(), collection.clone(), self.savepoints),
         };
         let count = |write: &Uncommitted| {
             writes.count(Some(write));
@@ -123,6 +229,8 @@ impl Transaction {
 
     /// The changes to commit, each with its target. They go on counting.
     pub(super) fn take_changes(&mut self) -> Result<Vec<(Entry, Vec<ChangeBatch>)>> {
+        self.keep_savepoints(0);
+        self.snapshot.lock().take();
         let mut writes = self.writes()?;
         self.account.exempt_from_eviction();
         self.account.check_not_evicted()?;
@@ -146,14 +254,6 @@ impl Transaction {
 }
 
 impl Session {
-    pub(super) fn begin(&mut self) -> Result<()> {
-        if self.in_transaction() {
-            return Err(Error::new("a transaction is open already").help("COMMIT or ROLLBACK first"));
-        }
-        self.open_transaction();
-        Ok(())
-    }
-
     /// For a statement. One that finds no memory fails alone, and does not cost its transaction the changes so far.
     pub(super) fn open_account(&self, purpose: Purpose) -> Account {
         let account = self.coordinator.memory.open_account_for(purpose);
@@ -163,13 +263,18 @@ impl Session {
         account
     }
 
+    /// Has the writes from here on commit together, though no block is open.
+    pub(crate) fn gather_writes(&mut self) {
+        self.open_transaction();
+    }
+
     /// The one that is open, or else a new one.
     pub(super) fn open_transaction(&mut self) -> &mut Transaction {
         self.transaction.get_or_insert_with(|| Transaction::new(&self.coordinator.memory))
     }
 
     pub(super) fn end_transaction(&mut self) -> Result<Transaction> {
-        self.transaction.take().ok_or_else(|| Error::new("no transaction is open").help("start one with BEGIN"))
+        self.transaction.take().ok_or_else(|| Error::internal("no transaction is open"))
     }
 
     /// No other session writes to `target` until the transaction ends.

@@ -1,10 +1,9 @@
-//! The statements that only the server's clients can run: cursors, and `COPY ... TO STDOUT`.
+//! The statements that only the server's clients can run: cursors, and COPY to or from the client.
 
-use sqlparser::ast::Query;
 use sqlparser::tokenizer::Token;
 
 use super::parser::Grammar;
-use super::statement::{Name, OptionValue, Select};
+use super::statement::{CopyFrom, CopyValue, Name, OptionValue, Select};
 use crate::common::error::{Error, Result};
 
 #[derive(Debug)]
@@ -22,8 +21,9 @@ pub enum ClientStatement {
     DiscardAll,
     CopyOut {
         select: Select,
-        options: Vec<(Name, OptionValue)>,
+        options: Vec<(Name, CopyValue)>,
     },
+    CopyIn(CopyFrom),
 }
 
 #[derive(Debug)]
@@ -85,25 +85,5 @@ impl Grammar {
         };
         let _ = self.take("FROM") || self.take("IN");
         Ok(Fetch { cursor: self.name()?, count, options: self.options()?, gives_rows })
-    }
-
-    /// What follows TO STDOUT. psql's `\copy` passes on options that have no brackets.
-    pub(super) fn copy_out(&mut self, query: Box<Query>, emit_changes: bool) -> Result<ClientStatement> {
-        self.take("WITH");
-        let has_list = self.parser.peek_token().token == Token::LParen;
-        let mut options = if has_list { self.option_list(true)? } else { Vec::new() };
-        while !has_list && matches!(self.parser.peek_token().token, Token::Word(_)) {
-            let name = self.name()?;
-            let given = |text: &str| OptionValue { text: text.to_owned(), span: name.span };
-            options.push(match name.text.as_str() {
-                "csv" | "binary" => (Name { text: "format".into(), span: name.span }, given(&name.text)),
-                "header" => (name.clone(), given("true")),
-                _ => {
-                    self.take("AS");
-                    (name.clone(), self.value()?)
-                }
-            });
-        }
-        Ok(ClientStatement::CopyOut { select: Select { query, emit_changes }, options })
     }
 }

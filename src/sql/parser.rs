@@ -14,11 +14,31 @@ use super::streaming;
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 
-const STATEMENTS: [&str; 20] = [
-    "SELECT", "WITH", "VALUES", "CREATE", "DROP", "INSERT", "UPDATE", "DELETE", "BEGIN", "COMMIT", "ROLLBACK", "WAIT",
-    "SET", "SHOW", "DESCRIBE", "EXPLAIN", "FROM", "COPY", "ALTER", "TRUNCATE",
+const STATEMENTS: [&str; 22] = [
+    "SELECT",
+    "WITH",
+    "VALUES",
+    "CREATE",
+    "DROP",
+    "INSERT",
+    "UPDATE",
+    "DELETE",
+    "BEGIN",
+    "COMMIT",
+    "ROLLBACK",
+    "WAIT",
+    "SET",
+    "SHOW",
+    "DESCRIBE",
+    "EXPLAIN",
+    "FROM",
+    "COPY",
+    "ALTER",
+    "TRUNCATE",
+    "SAVEPOINT",
+    "RELEASE",
 ];
-const NOT_BUILT: [&str; 6] = ["MERGE", "GRANT", "REVOKE", "PREPARE", "EXECUTE", "SAVEPOINT"];
+const NOT_BUILT: [&str; 5] = ["MERGE", "GRANT", "REVOKE", "PREPARE", "EXECUTE"];
 
 pub fn parse(sql: &str) -> Result<Statement> {
     parse_with(sql, Operators::Postgres)
@@ -197,13 +217,20 @@ impl Grammar {
             "CREATE" => self.create(),
             "DROP" => self.drop(),
             "ALTER" => self.alter().map(Statement::Alter),
-            "COPY" => self.copy(),
+            "COPY" => {
+                let emit_changes = self.emit_changes.take().is_some();
+                self.copy(emit_changes)
+            }
             "TRUNCATE" => self.truncate(),
             "WAIT" => Ok(Statement::Wait),
             "SET" => self.set(),
             "RESET" => {
                 let name = self.qualified_name()?;
-                Ok(Statement::Set { value: OptionValue { text: "default".into(), span: name.span }, name })
+                Ok(Statement::Set {
+                    value: OptionValue { text: "default".into(), span: name.span },
+                    name,
+                    is_local: false,
+                })
             }
             "DECLARE" | "FETCH" | "MOVE" | "CLOSE" | "DEALLOCATE" | "DISCARD" => {
                 self.client_statement(&first).map(Statement::Client)
@@ -214,30 +241,11 @@ impl Grammar {
                 Ok(Statement::Describe { name: self.qualified_name()?, is_file })
             }
             "EXPLAIN" => self.explain(),
-            "BEGIN" | "START" => self.begin(),
-            "COMMIT" | "END" => Ok(self.transaction(Statement::Commit)),
-            "ROLLBACK" | "ABORT" => Ok(self.transaction(Statement::Rollback)),
+            "BEGIN" | "START" | "COMMIT" | "END" | "ROLLBACK" | "ABORT" | "SAVEPOINT" | "RELEASE" => {
+                self.transaction_statement(&first).map(Statement::Transaction)
+            }
             _ if NOT_BUILT.contains(&first.as_str()) => Err(Error::unsupported(first).at(span)),
             _ => Err(unknown.suggest(&first, STATEMENTS)),
-        }
-    }
-
-    fn transaction(&mut self, statement: Statement) -> Statement {
-        let _ = self.take("TRANSACTION") || self.take("WORK");
-        statement
-    }
-
-    /// A transaction reads what others have committed, and can write. No other mode can be asked for.
-    fn begin(&mut self) -> Result<Statement> {
-        let statement = self.transaction(Statement::Begin);
-        while self.take("ISOLATION LEVEL READ COMMITTED") || self.take("READ WRITE") {
-            let _ = self.parser.consume_token(&Token::Comma);
-        }
-        let next = self.parser.peek_token();
-        match word(&next).as_str() {
-            "ISOLATION" => Err(Error::unsupported("an isolation level other than READ COMMITTED").at(next.span)),
-            "READ" => Err(Error::unsupported("a READ ONLY transaction").at(next.span)),
-            _ => Ok(statement),
         }
     }
 
@@ -346,39 +354,6 @@ impl Grammar {
         Ok(options)
     }
 
-    fn copy(&mut self) -> Result<Statement> {
-        let emit_changes = self.emit_changes.take().is_some();
-        let query = if self.parser.consume_token(&Token::LParen) {
-            let query = self.query()?;
-            self.expect_token(Token::RParen).map(|()| query)?
-        } else {
-            let name = self.run(|parser| parser.parse_object_name(false))?;
-            let mut query = parse_query("SELECT * FROM t")?;
-            if let ast::SetExpr::Select(select) = &mut *query.body
-                && let ast::TableFactor::Table { name: table, .. } = &mut select.from[0].relation
-            {
-                *table = name;
-            }
-            query
-        };
-        if self.take("FROM") {
-            return Err(Error::unsupported("COPY ... FROM").help("use INSERT INTO t SELECT * FROM 'file'"));
-        }
-        self.expect("TO")?;
-        if self.take("STDOUT") {
-            return self.copy_out(query, emit_changes).map(Statement::Client);
-        }
-        if emit_changes {
-            return Err(Error::unsupported("EMIT CHANGES in a COPY to a file").help("use CREATE SINK"));
-        }
-        if !matches!(self.parser.peek_token().token, Token::SingleQuotedString(_)) {
-            return Err(self.expected("a file's path in quotes, or STDOUT"));
-        }
-        let path = self.value()?;
-        let has_options = self.take("WITH") || self.parser.peek_token().token == Token::LParen;
-        Ok(Statement::Copy { query, path, options: if has_options { self.option_list(true)? } else { Vec::new() } })
-    }
-
     pub(super) fn value(&mut self) -> Result<OptionValue> {
         let sign = if self.parser.consume_token(&Token::Minus) { "-" } else { "" };
         let next = self.parser.peek_token();
@@ -405,16 +380,19 @@ impl Grammar {
     }
 
     fn set(&mut self) -> Result<Statement> {
-        self.take("SESSION");
+        if let Some(statement) = self.set_modes()? {
+            return Ok(Statement::Transaction(statement));
+        }
+        let is_local = !self.take("SESSION") && self.take("LOCAL");
         let span = self.parser.peek_token().span;
         if self.take("TIME ZONE") {
-            return Ok(Statement::Set { name: Name { text: "timezone".into(), span }, value: self.value()? });
+            return Ok(Statement::Set { name: Name { text: "timezone".into(), span }, value: self.value()?, is_local });
         }
         let name = self.qualified_name()?;
         if !self.take("TO") {
             self.expect_token(Token::Eq)?;
         }
-        Ok(Statement::Set { name, value: self.value()? })
+        Ok(Statement::Set { name, value: self.value()?, is_local })
     }
 
     fn show(&mut self) -> Result<Show> {

@@ -1,10 +1,16 @@
 //! The statements that plait runs.
 
+mod copy;
+mod transaction;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use sqlparser::ast::{self, Ident, Query};
 use sqlparser::tokenizer::Span;
+
+pub use copy::{CopyFrom, CopyValue};
+pub use transaction::{Isolation, ModeList, TransactionStatement};
 
 #[derive(Debug)]
 pub enum Statement {
@@ -17,11 +23,9 @@ pub enum Statement {
     Delete(Box<ast::Delete>),
     Truncate(Vec<ast::ObjectName>),
     Copy { query: Box<Query>, path: OptionValue, options: Vec<(Name, OptionValue)> },
-    Begin,
-    Commit,
-    Rollback,
+    Transaction(TransactionStatement),
     Wait,
-    Set { name: Name, value: OptionValue },
+    Set { name: Name, value: OptionValue, is_local: bool },
     Show(Show),
     Describe { name: Name, is_file: bool },
     Explain { analyze: bool, json: bool, subject: Subject },

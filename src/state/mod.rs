@@ -23,7 +23,7 @@ pub use key_table::KeyTable;
 pub use net::{HashedBatch, NETTING_BYTES, net, net_batches};
 pub use store::{Arrival, Deaths, Snapshot, Store, View, WritePart};
 pub use times::Times;
-pub use versioned::{Candidates, Identity, IndexLease, SharedIndex, Transition, Version, VersionedStore, Write};
+pub use versioned::{Candidates, Fate, Identity, IndexLease, SharedIndex, Transition, Version, VersionedStore, Write};
 
 /// A row's place in its store. It holds until the store is compacted, between epochs.
 pub type RowId = u32;

@@ -78,7 +78,7 @@ def test_copy_formats(server, db):
     assert done.stdout == 'a,"b"\\t\\\\\t\t\\N\nx,y,z\n"a,""b""\t\\","",\n'
     as_json = server.psql(f"COPY ({row}) TO STDOUT (FORMAT json)").stdout
     assert json.loads(as_json) == {"x": 'a,"b"\t\\', "y": "", "z": None}
-    assert refusal(db, "COPY (SELECT 1) TO STDOUT (FORMAT binary)").sqlstate == "22023"
+    assert refusal(db, "COPY (SELECT 1) TO STDOUT (FORMAT xml)").sqlstate == "22023"
 
 
 def test_an_endless_select_warns_and_can_be_cancelled(db, writer):

@@ -6,6 +6,7 @@ use crate::dataflow::clock::FIRST_EPOCH;
 use crate::repr::change::Epoch;
 use crate::state::Version;
 
+#[derive(Clone)]
 pub struct Seen {
     /// A stream has none, and a view with a bad row has its error instead.
     pub version: Result<Option<Version>>,

@@ -11,7 +11,7 @@ use pgwire::api::Type;
 
 use crate::repr::json::{Flavor, is_json};
 use crate::repr::types::{NUMERIC, UUID, canonical};
-pub(super) use read::{literal, stand_in};
+pub(super) use read::{column, literal, stand_in};
 pub(super) use write::Writer;
 
 /// The byte before the text, in JSONB's binary format.

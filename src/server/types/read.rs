@@ -1,8 +1,8 @@
-//! A parameter's value, sent as text or in binary, as a SQL literal.
+//! Values that a client sends, as text or in binary: a parameter's as a SQL literal, and a COPY's as a column.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ListArray, StringArray};
+use arrow::array::{ArrayRef, ListArray, StringArray, StringBuilder};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, IntervalMonthDayNano};
 use datafusion_common::ScalarValue;
@@ -13,9 +13,12 @@ use super::times::{DAY, DAYS_TO_2000, MICROS_TO_2000, shift_date, shift_timestam
 use super::{JSONB_VERSION, array, element_of, numeric};
 use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
+use crate::format::Cells;
+use crate::format::columns::Wanted;
+use crate::format::spelling::Spelling;
 use crate::repr;
 use crate::repr::json::Flavor;
-use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, timestamp_with_zone};
+use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, schema_of, timestamp_with_zone};
 use crate::sql::Literal;
 
 /// A value of a type that plait lacks is left untyped, to be read as whatever its place asks for.
@@ -72,10 +75,61 @@ pub fn literal(kind: &Type, value: Option<&[u8]>, is_binary: bool) -> Result<(Li
     Ok((Literal { text, data_type }, value))
 }
 
+/// Values of a column that is shown to clients as this type is.
+pub fn column<'a>(
+    data_type: &DataType,
+    values: impl Iterator<Item = Option<&'a [u8]>>,
+    is_binary: bool,
+) -> Result<ArrayRef> {
+    let kind = &super::of(data_type);
+    if is_binary && (super::size(kind) > 0 || *kind == Type::BYTEA) {
+        let own = if *kind == Type::TIMESTAMPTZ { Some(TIMESTAMP) } else { self::data_type(kind) };
+        let null = ScalarValue::try_from(own.unwrap_or(DataType::Null)).explained()?;
+        let read = |bytes| scalar(kind, bytes).ok_or_else(|| malformed(kind));
+        let scalars = values.map(|value| value.map_or_else(|| Ok(null.clone()), read)).collect::<Result<Vec<_>>>()?;
+        return repr::cast(&ScalarValue::iter_to_array(scalars).explained()?, data_type);
+    }
+    let mut texts = StringBuilder::new();
+    for value in values {
+        match value {
+            None => texts.append_null(),
+            Some(bytes) if is_binary => texts.append_value(text_of(kind, bytes)?),
+            Some(bytes) => texts.append_value(utf8(bytes)?),
+        }
+    }
+    if texts.values_slice().contains(&0) {
+        return Err(Error::new("text cannot hold the byte 0x00").of(SqlState::NotUtf8));
+    }
+    match *kind == Type::JSON && !repr::json::is_json(data_type) {
+        true => nested(&texts.finish(), data_type),
+        false => repr::cast(&(Arc::new(texts.finish()) as ArrayRef), data_type),
+    }
+}
+
+/// Structs, and lists of lists or of structs, which clients are sent as JSON.
+fn nested(texts: &StringArray, data_type: &DataType) -> Result<ArrayRef> {
+    let mut cells = Cells::new(1);
+    for (record, text) in (0..).zip(texts) {
+        cells.push_nulls(record, 1).map_err(|fault| fault.error)?;
+        if let Some(text) = text {
+            cells.set(record as usize, 0, text.as_bytes());
+        }
+    }
+    let wanted = Wanted::new(&schema_of([("", data_type.clone())]), &[], &[0])?;
+    let parsed = cells.parse(&wanted, &[Spelling::default()], false)?;
+    match parsed.faults.into_iter().next() {
+        Some((_, fault)) => Err(fault.error.of(SqlState::BadText)),
+        None => Ok(parsed.changes.rows.column(0).clone()),
+    }
+}
+
+fn malformed(kind: &Type) -> Error {
+    Error::new(format!("the bytes are not a binary {kind} that plait can hold")).of(SqlState::BadBinary)
+}
+
 /// What the client would have sent in the text format.
 fn text_of(kind: &Type, bytes: &[u8]) -> Result<String> {
-    let malformed =
-        || Error::new(format!("the bytes are not a binary {kind} that plait can hold")).of(SqlState::BadBinary);
+    let malformed = || malformed(kind);
     let value: ArrayRef = match *kind {
         Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::JSON | Type::UNKNOWN => {
             return Ok(utf8(bytes)?.into());

@@ -8,6 +8,7 @@ use super::generation::Generation;
 use super::write::add;
 use super::{Version, VersionedStore};
 use crate::common::error::Result;
+use crate::common::memory::Held;
 use crate::common::work::uninterrupted;
 
 /// Dead rows are left in place until they outnumber the live ones and pass one of these sizes.
@@ -25,6 +26,12 @@ impl VersionedStore {
 
     pub fn is_compacting(&self) -> bool {
         self.is_compacting.load(SeqCst)
+    }
+
+    /// For one who may hold a present version for long. Once a compaction has replaced that version's generation,
+    /// `keeper` counts it, and so its owner can be evicted to free it.
+    pub fn charge_when_superseded(&self, keeper: &Arc<Held>) {
+        self.head().generation().add_keeper(keeper);
     }
 
     /// It does nothing if another thread is at it. After an error the store is as it was.
@@ -56,6 +63,7 @@ impl VersionedStore {
         generation.keep_only(&self.leased());
         *self.head.lock() = generation.version(copied.0.writes);
         drop(is_pinned);
+        copied.generation().charge_keepers();
         Ok(())
     }
 

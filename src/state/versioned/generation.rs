@@ -71,6 +71,8 @@ pub(super) struct Generation {
     indexes: Mutex<Vec<Arc<SharedIndex>>>,
     /// Oldest first.
     holds: Mutex<VecDeque<Weak<Hold>>>,
+    /// Those who may keep it for long after it has been replaced.
+    keepers: Mutex<Vec<Weak<Held>>>,
     /// Counts `lives`.
     held: Held,
 }
@@ -83,6 +85,7 @@ impl Generation {
             lives: RwLock::default(),
             indexes: Mutex::default(),
             holds: Mutex::default(),
+            keepers: Mutex::default(),
             held: account.hold(0),
         }))
     }
@@ -113,6 +116,23 @@ impl Generation {
             holds.pop_front();
         }
         0
+    }
+
+    pub(super) fn add_keeper(&self, keeper: &Arc<Held>) {
+        let mut keepers = self.keepers.lock();
+        if keepers.len() == keepers.capacity() {
+            keepers.retain(|keeper| keeper.strong_count() > 0);
+        }
+        keepers.push(Arc::downgrade(keeper));
+    }
+
+    /// Divides among its keepers what of it cannot go to disk.
+    pub(super) fn charge_keepers(&self) {
+        let keepers: Vec<Arc<Held>> = self.keepers.lock().drain(..).filter_map(|keeper| keeper.upgrade()).collect();
+        let bytes = self.held.bytes() + self.indexes().iter().map(|index| index.bytes()).sum::<usize>();
+        for keeper in &keepers {
+            keeper.set(keeper.bytes() + bytes / keepers.len());
+        }
     }
 
     /// The index on `spec`, which is empty if it is new.

@@ -12,6 +12,7 @@
 //! copies the live rows to a new [generation](generation) while readers keep the old one.
 
 mod compaction;
+mod fates;
 mod generation;
 mod index;
 mod probing;
@@ -32,6 +33,7 @@ use crate::common::error::Result;
 use crate::common::memory::Account;
 use crate::plan::{IndexSpec, Matching};
 use crate::repr::change::ChangeBatch;
+pub use fates::Fate;
 use generation::{Generation, Mark};
 pub use index::SharedIndex;
 pub use probing::Candidates;

@@ -53,7 +53,8 @@ impl Write<'_> {
     pub fn remove_if(&mut self, is_unwanted: impl Fn(RowId) -> bool) {
         let mark = self.generation().mark();
         for start in (0..mark.rows).step_by(ROWS_AT_ONCE as usize) {
-            let mut rows = self.generation().alive_among(start..mark.rows.min(start.saturating_add(ROWS_AT_ONCE)), mark);
+            let mut rows =
+                self.generation().alive_among(start..mark.rows.min(start.saturating_add(ROWS_AT_ONCE)), mark);
             rows.retain(|&row| is_unwanted(row));
             self.remove(&rows);
         }
