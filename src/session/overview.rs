@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::Engine;
 use super::system::{bad_rows, status_name, trouble};
 use crate::catalog::Relation;
+use crate::coordinator::replication::SourceReport;
 use crate::dataflow::{OperatorStats, Query};
 use crate::exec::{JoinReport, RouteReport};
 use crate::plan::{JoinPlan, Slot};
@@ -22,6 +23,8 @@ pub(crate) struct Overview {
     pub memory_limit: usize,
     pub checkpoint_failures: u64,
     pub queries: Vec<QueryOverview>,
+    #[serde(skip)]
+    pub sources: Vec<SourceReport>,
 }
 
 #[derive(Serialize)]
@@ -99,6 +102,7 @@ impl Engine {
                 .as_ref()
                 .map_or(0, |checkpointer| checkpointer.failures.load(Relaxed)),
             queries: queries.iter().map(|(relation, query)| of_query(relation, query, &queries)).collect(),
+            sources: self.coordinator.replicators.lock().iter().map(|replicator| replicator.report()).collect(),
         }
     }
 }

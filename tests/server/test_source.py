@@ -2,10 +2,11 @@
 
 import shutil
 import signal
+import subprocess
 from collections import Counter
 
 import pytest
-from conftest import eventually, refusal
+from conftest import PLAIT, eventually, refusal
 from postgresql import LOGICAL, Postgres, Throttle
 
 # It does not compress, and so is stored apart from its row.
@@ -245,6 +246,7 @@ def test_a_change_that_cannot_be_followed_stops_only_its_table(plait, upstream, 
         for statement in "WAIT", "SELECT * FROM up.t", "SELECT * FROM total":
             assert reason in plait.error(statement) and "ALTER SOURCE up RESUME" in plait.error(statement)
         assert plait.rows("SELECT * FROM up.u") == [(1, 1)]
+        assert plait.server.metric("source_unreadable_tables", source="up") == 1
         plait.restart()
     upstream.run(undoing)
     plait.db.execute("ALTER SOURCE up RESUME")
@@ -494,3 +496,17 @@ def test_a_transaction_that_is_too_large_to_hold_is_one_epoch_also_after_a_crash
     plait.restart()
     assert plait.rows("SELECT * FROM v") == [(60000, 60000)]
     plait.check("SELECT sum(id), max(pad) FROM {}t")
+
+
+def test_without_a_data_folder_nothing_is_left_in_the_database(serve, upstream):
+    upstream.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
+    plait = Following(serve, upstream, "--in-memory")
+    plait.follow("t")
+    senders = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_type = 'walsender' AND datname = current_database()"
+    upstream.run(senders, "UPDATE t SET id = 3 WHERE id = 1")
+    plait.check("SELECT * FROM {}t")
+    plait.server.process.terminate()
+    assert plait.server.process.wait() == 0
+    script = f"CREATE SOURCE up WITH ({upstream.options()}, tables = 't'); SELECT sum(id) AS n FROM up.t"
+    assert subprocess.check_output([PLAIT, "--format", "csv", "-c", script], text=True, timeout=60) == "n\n5\n"
+    assert upstream.slots() == upstream.run("SELECT * FROM pg_publication") == []

@@ -44,6 +44,7 @@ pub(super) type Flow = ControlFlow<()>;
 
 impl Subscriber<'_> {
     pub(super) fn follow(&mut self, mut connection: Connection) -> Result<()> {
+        self.replicator.status.lock().problem = None;
         // The last question, and where the stream must be for it to be answered.
         let mut question: Option<(u64, Lsn)> = None;
         while !self.must_restart() {
@@ -74,7 +75,7 @@ impl Subscriber<'_> {
             if !connection.awaits_last {
                 connection.stream.acknowledge(self.durable);
             }
-            if self.replicator.status.lock().problem.is_some() {
+            if self.is_held_up {
                 self.set_problem(None);
             }
             if let Some((asked, _)) = question.take_if(|(_, end)| self.position.lsn >= *end && !connection.awaits_last)

@@ -66,8 +66,10 @@ struct Status {
     copied_rows: Option<u64>,
 }
 
-/// How a source stands, for SHOW SOURCES.
+/// How a source stands.
 pub struct SourceReport {
+    pub name: String,
+    pub unreadable_tables: usize,
     pub state: &'static str,
     pub lsn: Option<Lsn>,
     pub copied_rows: Option<u64>,
@@ -79,6 +81,8 @@ impl Replicator {
     pub fn ask(&self) -> u64 {
         let status = &mut *self.status.lock();
         status.asked += 1;
+        // It tries again now, and the user may have mended that.
+        status.problem.take_if(|problem| !is_passing(problem));
         status.asked
     }
 
@@ -128,7 +132,14 @@ impl Replicator {
             _ => "streaming",
         };
         let lsn = position.system.as_ref().map(|_| position.lsn);
-        SourceReport { state, lsn, copied_rows: *copied_rows, error: problem.clone().or(standing) }
+        SourceReport {
+            name: self.source.name.clone(),
+            unreadable_tables: position.errors.len(),
+            state,
+            lsn,
+            copied_rows: *copied_rows,
+            error: problem.clone().or(standing),
+        }
     }
 
     fn is_stopping(&self) -> bool {

@@ -73,6 +73,8 @@ pub(super) struct Subscriber<'a> {
     pub committed_at: Instant,
     /// The last request to start afresh that has led to a commit, and the one that is being met.
     pub restarted: (u64, u64),
+    /// From a problem until it is following again.
+    pub is_held_up: bool,
 }
 
 impl<'a> Subscriber<'a> {
@@ -96,6 +98,7 @@ impl<'a> Subscriber<'a> {
             durable: tables.position.lsn,
             committed_at: Instant::now(),
             restarted: (0, 0),
+            is_held_up: false,
         }
     }
 
@@ -120,7 +123,8 @@ impl<'a> Subscriber<'a> {
     }
 
     /// Says why it is held up, or that it no longer is.
-    pub(super) fn set_problem(&self, problem: Option<Error>) {
+    pub(super) fn set_problem(&mut self, problem: Option<Error>) {
+        self.is_held_up = problem.is_some();
         let reason = problem.as_ref().map(Error::to_string);
         self.replicator.diagnostics.set_wait("its database", reason);
         self.replicator.status.lock().problem = problem;
@@ -165,7 +169,11 @@ impl<'a> Subscriber<'a> {
     }
 
     pub(super) fn roll_back(&mut self) {
-        self.replicas.iter_mut().for_each(Replica::roll_back);
+        for replica in &mut self.replicas {
+            replica.roll_back();
+            // After an error the rows are as they were, and the next commit tries again.
+            let _ = replica.collection.compact();
+        }
         self.position = self.saved.clone();
         self.restarted.1 = self.restarted.0;
     }

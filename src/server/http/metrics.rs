@@ -10,6 +10,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::super::Server;
+use crate::coordinator::replication::SourceReport;
 use crate::session::{JoinOverview, Overview, QueryOverview};
 
 /// A name, which ends in `_total` if it is a counter's, what it means, and its value if it has one.
@@ -36,6 +37,11 @@ const OF_QUERIES: [Metric<QueryOverview>; 15] = [
     ("query_checkpoints_total", "Checkpoints taken of it.", |query| Some(query.checkpoints as f64)),
     ("query_skipped_records_total", "Bad records passed over.", |query| Some(query.skipped as f64)),
     ("query_late_rows_total", "Rows that came behind their watermark.", |query| Some(query.late as f64)),
+];
+const OF_SOURCES: [Metric<SourceReport>; 3] = [
+    ("source_waiting", "1 while it cannot follow its database.", |source| Some((source.state == "waiting").into())),
+    ("source_unreadable_tables", "Its tables that have an error.", |source| Some(source.unreadable_tables as f64)),
+    ("source_position_bytes", "Its place in the database's log.", |source| source.lsn.map(|lsn| lsn.0 as f64)),
 ];
 const OF_JOINS: [Metric<JoinOverview>; 2] = [
     ("join_reorders_total", "Changes of a probe order.", |join| Some(join.reorders as f64)),
@@ -98,6 +104,8 @@ impl Collector for Figures {
         encode_each(out, &OF_ENGINE, &[(Labels::new(), &overview)])?;
         let queries: Vec<_> = overview.queries.iter().map(|it| (vec![("query", it.name.clone())], it)).collect();
         encode_each(out, &OF_QUERIES, &queries)?;
+        let sources: Vec<_> = overview.sources.iter().map(|it| (vec![("source", it.name.clone())], it)).collect();
+        encode_each(out, &OF_SOURCES, &sources)?;
         let joins = overview.queries.iter().flat_map(|query| {
             query.joins.iter().map(|join| (vec![("query", query.name.clone()), ("node", join.node.to_string())], join))
         });
