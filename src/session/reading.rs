@@ -19,7 +19,8 @@ impl Session {
         self.seen.fetch_max(epoch, Relaxed);
     }
 
-    /// A version for each entry, but for a stream. It waits for a new view to catch up with its sources.
+    /// A version for each entry, but for a stream. It waits for a new view to catch up with its sources, and for a
+    /// new source to copy its tables.
     pub(super) fn read(&self, entries: &[Entry]) -> Result<Vec<Option<Version>>> {
         if let Some(versions) = self.read_snapshot(entries)? {
             return Ok(versions);
@@ -48,7 +49,7 @@ impl Session {
     }
 
     pub(super) fn await_catching_up(&self, entry: &Entry) -> Result<()> {
-        let Some(query) = &entry.query else { return Ok(()) };
+        let Some(query) = &entry.query else { return self.await_loading(&entry.relation) };
         self.watcher.wait(query, |query| query.has_caught_up() || self.coordinator.check_open().is_err())
     }
 
@@ -62,7 +63,10 @@ impl Session {
         if self.is_writing && self.transaction.as_ref().is_some_and(|open| open.has_locked(&entry.relation.name)) {
             return Ok(collection.store().map(|store| store.head()));
         }
-        if !self.settle_dependencies() || !entry.query.as_deref().is_none_or(Query::has_caught_up) {
+        if !self.settle_dependencies()
+            || self.is_loading(&entry.relation)?
+            || !entry.query.as_deref().is_none_or(Query::has_caught_up)
+        {
             return Ok(None);
         }
         let sources = LiveSources::of(std::slice::from_ref(entry));
