@@ -3,13 +3,13 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::options::variables_in;
-use super::{Connector, Database, FileOptions, SinkOptions, SinkTarget, SourceOptions, Topic};
+use super::{Connector, Database, FileOptions, RegistryOptions, SinkOptions, SinkTarget, SourceOptions, Topic};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 use crate::sql::OptionValue;
 
 /// The starts of librdkafka's properties that name no file, command or other host.
-const HARMLESS_PROPERTIES: [&str; 29] = [
+const HARMLESS_PROPERTIES: [&str; 35] = [
     "acks",
     "batch.",
     "client.id",
@@ -20,6 +20,7 @@ const HARMLESS_PROPERTIES: [&str; 29] = [
     "enable.ssl.certificate.verification",
     "fetch.",
     "group.id",
+    "https.ca.pem",
     "linger.ms",
     "max.",
     "message.",
@@ -29,6 +30,11 @@ const HARMLESS_PROPERTIES: [&str; 29] = [
     "request.",
     "retr",
     "sasl.mechanism",
+    "sasl.oauthbearer.client.id",
+    "sasl.oauthbearer.client.secret",
+    "sasl.oauthbearer.extensions",
+    "sasl.oauthbearer.method",
+    "sasl.oauthbearer.scope",
     "sasl.password",
     "sasl.username",
     "security.protocol",
@@ -40,8 +46,8 @@ const HARMLESS_PROPERTIES: [&str; 29] = [
     "ssl.key.pem",
     "transaction.timeout.ms",
 ];
-const FILE_PROPERTIES: [&str; 4] =
-    ["ssl.ca.location", "ssl.certificate.location", "ssl.crl.location", "ssl.key.location"];
+const FILE_PROPERTIES: [&str; 5] =
+    ["https.ca.location", "ssl.ca.location", "ssl.certificate.location", "ssl.crl.location", "ssl.key.location"];
 
 /// Its folders are absolute, with no link in them.
 #[derive(Debug, Default)]
@@ -51,6 +57,7 @@ pub struct AccessPolicy {
     pub brokers: Vec<String>,
     pub databases: Vec<String>,
     pub registries: Vec<String>,
+    pub token_endpoints: Vec<String>,
     pub variables: Vec<String>,
 }
 
@@ -118,20 +125,27 @@ impl AccessPolicy {
             Connector::Tpcds(_) => Ok(()),
             Connector::Kafka(kafka) => {
                 self.check_topic(&kafka.topic)?;
-                let Some(registry) = &kafka.registry else { return Ok(()) };
-                if !self.registries.iter().any(|own| own.trim_end_matches('/') == registry.url) {
-                    return Err(refusal(format!("reach the schema registry {}", registry.url), "--allow-registry"));
-                }
-                registry.ca_file.iter().try_for_each(|path| self.check_reading(path))
+                self.check_registry(kafka.registry.as_ref())
             }
         }
+    }
+
+    fn check_registry(&self, registry: Option<&RegistryOptions>) -> Result<()> {
+        let Some(registry) = registry else { return Ok(()) };
+        if !self.registries.iter().any(|own| own.trim_end_matches('/') == registry.url) {
+            return Err(refusal(format!("reach the schema registry {}", registry.url), "--allow-registry"));
+        }
+        registry.ca_file.iter().try_for_each(|path| self.check_reading(path))
     }
 
     pub fn check_sink(&self, sink: &SinkOptions) -> Result<()> {
         match &sink.target {
             SinkTarget::Blackhole => Ok(()),
             SinkTarget::Folder(folder) => self.check_writing(&folder.path),
-            SinkTarget::Kafka { topic, .. } => self.check_topic(topic),
+            SinkTarget::Kafka { topic, encoding, .. } => {
+                self.check_topic(topic)?;
+                self.check_registry(encoding.registry.as_ref())
+            }
             SinkTarget::Postgres(table) => self.check_database(&table.database),
         }
     }
@@ -153,6 +167,12 @@ impl AccessPolicy {
         for (name, value) in &topic.properties {
             if FILE_PROPERTIES.contains(&name.as_str()) {
                 self.check_reading(Path::new(value))?;
+            } else if name == Topic::TOKEN_ENDPOINT {
+                if !self.token_endpoints.contains(value) {
+                    // A password in it is not shown.
+                    let shown = value.rsplit('@').next().unwrap_or_default();
+                    return Err(refusal(format!("reach the token endpoint {shown}"), "--allow-token-endpoint"));
+                }
             } else if !HARMLESS_PROPERTIES.iter().any(|start| name.starts_with(start)) {
                 return Err(Error::new(format!("this server does not let clients set `kafka.{name}`"))
                     .help("its operator can declare the stream or sink in a file given with -f")

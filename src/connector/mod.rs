@@ -8,6 +8,7 @@
 mod accept;
 mod bad_columns;
 mod computed_time;
+mod consumer_groups;
 mod file;
 mod inferred;
 mod ingestions;
@@ -52,6 +53,7 @@ use crate::repr::change::ChangeBatch;
 use crate::sql::Name;
 use crate::state::Snapshot;
 use computed_time::ComputedTime;
+pub use consumer_groups::{ConsumerGroups, GroupOffsets};
 pub use file::{FileWriter, TableFiles, files_named, new_token, reserve_standard_input};
 pub use inferred::InferredSchema;
 pub use ingestions::Ingestions;
@@ -304,8 +306,8 @@ pub fn create_writer(options: &SinkOptions, writing: &Writing) -> Result<Option<
     Ok(match &options.target {
         SinkTarget::Blackhole => None,
         SinkTarget::Folder(folder) => Some(Box::new(file::FolderWriter::create(folder, writing)?)),
-        SinkTarget::Kafka { topic, format, key } => {
-            Some(Box::new(kafka::TopicWriter::create(topic, *format, key, writing)?))
+        SinkTarget::Kafka { topic, encoding, key } => {
+            Some(Box::new(kafka::TopicWriter::create(topic, encoding, key, writing)?))
         }
         SinkTarget::Postgres(table) => Some(Box::new(postgres::TableWriter::create(table, writing)?)),
     })

@@ -172,6 +172,11 @@ impl InputPosition {
     }
 
     /// By source.
+    pub fn source_offsets(&self) -> impl Iterator<Item = Option<&SourceOffset>> {
+        self.sources.iter().map(|source| source.source_offset.as_ref())
+    }
+
+    /// By source.
     pub fn take_source_states(&mut self) -> Vec<SourceState> {
         self.sources.iter_mut().map(|source| (source.source_offset.take(), source.clock.take())).collect()
     }

@@ -25,6 +25,11 @@ pub fn split(framed: &[u8]) -> Option<(SchemaId, &[u8])> {
     }
 }
 
+/// What a message that was written with this schema starts with.
+pub fn prefix(id: u32) -> impl Iterator<Item = u8> {
+    [0].into_iter().chain(id.to_be_bytes())
+}
+
 /// Takes Protobuf's message indexes off the front. They are a count and so many zigzag varints, and none stand for `[0]`.
 pub fn take_indexes(body: &mut &[u8]) -> Option<Vec<usize>> {
     match take_long(body)? {

@@ -23,6 +23,7 @@ pub mod partitioning;
 pub mod protobuf;
 mod relay;
 pub mod spelling;
+pub mod typed;
 mod values;
 pub mod widening;
 

@@ -69,7 +69,7 @@ fn wider(a: &DataType, b: &DataType) -> DataType {
 }
 
 /// Writers name a map's parts as they like, which would make their types differ.
-pub(super) fn map_of(key: DataType, value: DataType) -> DataType {
+pub fn map_of(key: DataType, value: DataType) -> DataType {
     let entry = Fields::from(vec![Field::new("key", key, false), Field::new("value", value, true)]);
     DataType::Map(Field::new("entries", DataType::Struct(entry), false).into(), false)
 }

@@ -14,8 +14,9 @@ use crate::common::sqlstate::SqlState;
 use crate::connector::{self, InferredSchema};
 use crate::coordinator::registry::Entry;
 use crate::dataflow::Collection;
+use crate::format::widening::map_of;
 use crate::planner;
-use crate::repr::types;
+use crate::repr::{ColumnType, types};
 use crate::sql::{self, ColumnDefinition, Kind, Name};
 
 /// How a source's columns and format are found.
@@ -33,7 +34,7 @@ impl Session {
         let is_new = matches!(inquiry, Inquiry::Statement(_));
         let declared = match inquiry {
             _ if columns.is_empty() => None,
-            Inquiry::Statement(_) => Some(Self::declared_schema(columns)?),
+            Inquiry::Statement(_) => Some(Self::declared_schema(columns, !options.is_empty())?),
             // What a type's name means may have changed since its rows were saved.
             Inquiry::Answered(inferred, _) => Some(inferred.schema.clone()),
         };
@@ -58,6 +59,11 @@ impl Session {
                     None => connector::resolve(&name.text, &mut source, declared, &key, &self.new_diagnostics())?,
                 };
                 if let Connector::Kafka(kafka) = &source.connector {
+                    if kafka.consumer_group.is_some() && self.coordinator.checkpointer.is_none() && is_new {
+                        let warning =
+                            "offsets are committed to the `consumer_group` at checkpoints, and so only with --data-dir";
+                        self.new_diagnostics().warn(warning.into());
+                    }
                     key.extend(kafka.inferred_key.iter().map(|column| Name { text: column.clone(), span: name.span }));
                 }
                 if key.is_empty()
@@ -142,7 +148,7 @@ impl Session {
         Ok(Entry { relation: Arc::new(relation), collection, query: None })
     }
 
-    fn declared_schema(columns: &[ColumnDefinition]) -> Result<SchemaRef> {
+    fn declared_schema(columns: &[ColumnDefinition], has_source: bool) -> Result<SchemaRef> {
         let mut fields: Vec<Field> = Vec::new();
         let mut names = HashSet::new();
         for ColumnDefinition { name, data_type, not_null, .. } in columns {
@@ -151,11 +157,23 @@ impl Session {
                     .of(SqlState::DuplicateColumn)
                     .at(name.span));
             }
-            let data_type = planner::typing::column_type(data_type).map_err(|error| error.at(name.span))?;
+            let data_type =
+                if has_source { source_column_type(data_type) } else { planner::typing::column_type(data_type) };
+            let data_type = data_type.map_err(|error| error.at(name.span))?;
             fields.push(data_type.field(&name.text, !not_null));
         }
         Ok(Arc::new(Schema::new(fields)))
     }
+}
+
+/// A source's column can also be a map. No other can, since nothing is cast to one.
+fn source_column_type(written: &ast::DataType) -> Result<ColumnType> {
+    let ast::DataType::Map(key, value, _) = written else { return planner::typing::column_type(written) };
+    let (key, value) = (planner::typing::column_type(key)?.data_type, source_column_type(value)?.data_type);
+    if key.is_nested() {
+        return Err(Error::unsupported(format!("{} as the key of a MAP", types::sql_name(&key))));
+    }
+    Ok(ColumnType { data_type: map_of(key, value), modifier: None })
 }
 
 /// Tells a source what a column's definition says beyond its type.

@@ -63,6 +63,9 @@ pub(super) struct Arguments {
     /// Let clients name this schema registry
     #[arg(long, value_name = "URL")]
     allow_registry: Vec<String>,
+    /// Let clients get OAuth tokens for a broker from this URL
+    #[arg(long, value_name = "URL")]
+    allow_token_endpoint: Vec<String>,
     /// Let clients use this environment variable, as ${NAME}
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     allow_env: Vec<String>,
@@ -152,6 +155,7 @@ impl Arguments {
             brokers: self.allow_broker.clone(),
             databases: self.allow_database.clone(),
             registries: self.allow_registry.clone(),
+            token_endpoints: self.allow_token_endpoint.clone(),
             variables: self.allow_env.clone(),
         })
     }

@@ -120,6 +120,10 @@ impl Dialect for Bounded {
         GenericDialect.is_identifier_part(character)
     }
 
+    fn supports_map_literal_with_angle_brackets(&self) -> bool {
+        true
+    }
+
     // All that the generic dialect overrides.
     as_generic! {
         allow_extract_custom allow_extract_single_quotes support_map_literal_syntax supports_aliased_function_args

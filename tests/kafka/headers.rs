@@ -40,6 +40,29 @@ fn headers_can_be_an_object_a_struct_or_a_list() {
 }
 
 #[test]
+fn headers_can_be_flinks_map_also_in_a_keyed_streams_saved_rows() {
+    let (topic, mut db) = (topic_with(&[("a", Some(b"1")), ("a", Some(&[0xff])), ("b", None)]), Database::durable(1));
+    db.run(&format!(
+        "CREATE STREAM s (n INT PRIMARY KEY, headers MAP<STRING, BYTES> METADATA VIRTUAL) WITH ({});
+         CREATE MATERIALIZED VIEW v AS FROM s; WAIT",
+        topic.options()
+    ));
+    db.restart(2);
+    assert_eq!(db.sorted("SELECT n, encode(headers['a'], 'hex'), headers['b'] FROM v"), ["1|ff|NULL", "2|NULL|NULL"]);
+    topic.fill([r#"{"n":1}"#]);
+    db.run("WAIT");
+    assert_eq!(db.sorted("SELECT n, headers['a'] FROM v"), ["1|NULL", "2|NULL"]);
+}
+
+#[test]
+fn a_json_object_is_a_map_unless_a_key_or_a_value_does_not_fit() {
+    let lines = [r#"{"m":{"1":2,"3":null,"1":4}}"#, r#"{"m":{"":1}}"#, r#"{"m":{"1":"x"}}"#, r#"{"m":[]}"#, "{}"];
+    let mut db = Database::with_stream("a.json", "(m MAP<INT, INT>)", ", on_error = 'skip'", lines.join("\n"));
+    assert_eq!(db.rows("SELECT m[1], m IS NULL FROM s"), ["4|false", "NULL|true"]);
+    assert_eq!(db.rows("SELECT count(*) FROM plait.errors"), ["3"]);
+}
+
+#[test]
 fn a_header_that_is_no_text_is_bad_only_where_it_is_read_as_text() {
     let (topic, mut db) = (topic_with(&[("trace", Some(&[0xff, 0])), ("from", Some(b"shop"))]), Database::new());
     declare(&mut db, &topic, "JSONB");

@@ -89,7 +89,7 @@ fn a_key_that_a_sink_cannot_write_is_refused() {
     let sink = |options: &str| format!("CREATE SINK out WITH ({}, {options}) AS FROM t", topic.options());
     db.run("CREATE TABLE t (a INT, b INT)");
     db.fails(&sink("key = 'a, b', key_format = 'raw'"), "holds one value");
-    db.fails(&sink("key = 'a', key_format = 'avro'"), "keys in Avro");
+    db.fails(&sink("key = 'a', key_format = 'avro'"), "needs a `schema_registry`");
     db.run(&sink("key = 'a', key_format = 'raw'"));
     db.fails("INSERT INTO t VALUES (NULL, 1); WAIT", "key is NULL");
 }

@@ -1,4 +1,4 @@
-//! Reading Protobuf by a schema registry. `scripts/kafka-clients` does the same with Confluent's serializers.
+//! Reading Protobuf by a schema registry. `scripts/kafka-interop` does the same with Confluent's serializers.
 
 use rdkafka::message::{Header, OwnedHeaders};
 use serde_json::json;

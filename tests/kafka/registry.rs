@@ -23,18 +23,41 @@ pub struct Registry {
     faults: Arc<Mutex<VecDeque<u16>>>,
 }
 
+/// Looks a schema up in a subject, or registers it there. Its id is a hundred more than its count.
+fn post(answers: &mut HashMap<String, Value>, path: &str, schema: Value) -> (u16, Value) {
+    let (subject, registers) = path.strip_suffix("/versions").map_or((path, false), |subject| (subject, true));
+    let known = format!("{subject} {schema}");
+    if let Some(id) = answers.get(&known) {
+        return (200, json!({"id": id}));
+    }
+    match answers.get("refusal") {
+        _ if !registers => (404, json!({"error_code": 40403, "message": "Schema not found"})),
+        Some(refusal) => (refusal["error_code"].to_string()[..3].parse().unwrap(), refusal.clone()),
+        None => {
+            let id = 100 + answers.keys().filter(|path| path.starts_with("/schemas/ids/")).count();
+            answers.insert(known, id.into());
+            answers.insert(format!("/schemas/ids/{id}"), schema.clone());
+            answers.insert(format!("{subject}/versions/latest"), schema);
+            (200, json!({"id": id}))
+        }
+    }
+}
+
 impl Registry {
     pub fn start() -> Self {
         let (answers, faults) =
             (Arc::<Mutex<HashMap<String, Value>>>::default(), Arc::<Mutex<VecDeque<u16>>>::default());
         let shared = (answers.clone(), faults.clone());
-        let address = serve(move |Request { path, authorization, .. }| {
-            let answers = shared.0.lock().unwrap();
-            match answers.get(&path) {
+        let address = serve(move |Request { path, authorization, body }| {
+            let mut answers = shared.0.lock().unwrap();
+            match answers.get(&path).cloned() {
                 _ if let Some(status) = shared.1.lock().unwrap().pop_front() => (status, json!({})),
                 _ if !answers.contains_key("/") => (503, json!({"error_code": 50003})),
-                _ if authorization != AUTHORIZATION => (401, json!({"error_code": 40101})),
-                Some(answer) => (200, answer.clone()),
+                _ if authorization != AUTHORIZATION && !answers.contains_key("is open") => {
+                    (401, json!({"error_code": 40101}))
+                }
+                _ if !body.is_empty() => post(&mut answers, &path, serde_json::from_str(&body).unwrap()),
+                Some(answer) => (200, answer),
                 None => (404, json!({"error_code": 40403, "message": "Schema not found"})),
             }
         });
@@ -50,6 +73,21 @@ impl Registry {
 
     pub fn fail_with(&self, statuses: &[u16]) {
         *self.faults.lock().unwrap() = statuses.iter().copied().collect();
+    }
+
+    /// From now on it registers nothing, with this code of Confluent's.
+    pub fn refuse_with(&self, code: u32, message: &str) {
+        self.answers.lock().unwrap().insert("refusal".into(), json!({"error_code": code, "message": message}));
+    }
+
+    /// The text of a subject's latest schema.
+    pub fn latest(&self, subject: &str) -> String {
+        self.answers.lock().unwrap()[&format!("/subjects/{subject}/versions/latest")]["schema"].as_str().unwrap().into()
+    }
+
+    /// From now on it asks for no password.
+    pub fn open(&self) {
+        self.answers.lock().unwrap().insert("is open".into(), json!({}));
     }
 
     pub fn url(&self, password: &str) -> String {

@@ -151,6 +151,29 @@ def test_allowed_folders_move_with_the_data_folder(serve, tmp_path):
     assert serve("--data-dir", "moved/data").connect().execute("SELECT * FROM s").fetchall() == [(1,)]
 
 
+def oauth(endpoint):
+    options = {
+        "security.protocol": "sasl_plaintext",
+        "sasl.mechanism": "OAUTHBEARER",
+        "sasl.oauthbearer.token.endpoint.url": endpoint,
+        "sasl.oauthbearer.client.id": "shop",
+        "sasl.oauthbearer.client.secret": "${OPEN}",
+    }
+    return ", ".join(f"'kafka.{name}' = '{value}'" for name, value in options.items())
+
+
+def test_a_client_can_use_a_token_endpoint_that_is_allowed(serve):
+    with socket.create_server(("127.0.0.1", 0)) as broker, socket.create_server(("127.0.0.1", 0)) as endpoint:
+        ours, url = f"127.0.0.1:{broker.getsockname()[1]}", f"http://127.0.0.1:{endpoint.getsockname()[1]}/token"
+        db = serve("--allow-env", "OPEN", "--allow-broker", ours, "--allow-token-endpoint", url, OPEN="word").connect()
+        create = f"CREATE STREAM s WITH (brokers = '{ours}', topic = 't', %s)"
+        assert "--allow-token-endpoint" in str(refusal(db, create % oauth(url + "2")))
+        assert refusal(db, create % oauth(url)).sqlstate != "42501"
+        endpoint.settimeout(60)
+        with endpoint.accept()[0] as request:
+            assert request.recv(12) == b"POST /token "
+
+
 def test_clients_reach_only_the_allowed_variables_and_brokers(serve, tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in" / "a.csv").write_text("n\n1\n")
@@ -168,6 +191,9 @@ def test_clients_reach_only_the_allowed_variables_and_brokers(serve, tmp_path):
             f"CREATE STREAM s (n INT) WITH (brokers = '{ours}', topic = 't', 'kafka.debug' = 'all')",
             f"CREATE STREAM s WITH (brokers = '{ours}', topic = 't', format = 'avro', schema_registry = 'http://{theirs}')",
             f"CREATE SINK k WITH (brokers = '{theirs}', topic = 't') AS SELECT * FROM t",
+            f"CREATE SINK k WITH (brokers = '{ours}', topic = 't', schema_registry = 'http://{theirs}') AS FROM t",
+            f"CREATE STREAM s WITH (brokers = '{ours}', topic = 't', {oauth(f'http://{theirs}/token')})",
+            f"CREATE SINK k WITH (brokers = '{ours}', topic = 't', {oauth(f'http://{theirs}/token')}) AS FROM t",
         ]:
             error = refusal(db, sql)
             assert (error.sqlstate, "hush" in str(error)) == ("42501", False), str(error)

@@ -159,6 +159,8 @@ pub struct Decoding {
     /// The units that Debezium uses for the columns that were declared with a precision.
     pub column_units: Vec<(String, TimeUnit)>,
     pub debezium: DebeziumOptions,
+    /// Whether plain JSON rows come in Kafka Connect's envelope.
+    pub has_schemas: bool,
     /// The defaults and aliases of an Avro or Protobuf source.
     pub reader_fields: Vec<ReaderField>,
     /// Whether the columns were inferred rather than declared.

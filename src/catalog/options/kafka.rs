@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use regex::Regex;
@@ -104,10 +105,12 @@ impl Metadata {
 pub struct KafkaOptions {
     pub topic: Topic,
     /// It matches whole names.
-    pub pattern: Option<Regex>,
+    pub pattern: Option<Arc<Regex>>,
     pub start: Bound,
     pub stop: Option<Bound>,
     pub registry: Option<RegistryOptions>,
+    /// Where checkpointed offsets are also committed.
+    pub consumer_group: Option<String>,
     pub decoding: Decoding,
     /// Whether `_key` and its kin follow the other columns.
     pub adds_metadata: bool,
@@ -191,7 +194,11 @@ impl KafkaOptions {
             start: bound(options, "start", "scan.startup.timestamp-millis")?.unwrap_or(Bound::Earliest),
             stop: bound(options, "stop", "scan.bounded.timestamp-millis")?,
             registry: has_registry.then(|| RegistryOptions::parse(options)).transpose()?,
-            decoding: Decoding::parse(options, format)?,
+            consumer_group: options.parse("consumer_group", consumer_group)?,
+            decoding: Decoding {
+                has_schemas: takes_schemas(options, format)? && format == Json,
+                ..Decoding::parse(options, format)?
+            },
             adds_metadata: options.parse("metadata", boolean)? == Some(true),
             metadata: Vec::new(),
             inferred_key: Vec::new(),
@@ -204,10 +211,42 @@ impl KafkaOptions {
     }
 }
 
-fn topic_pattern(written: &OptionValue) -> Result<Regex> {
+/// How a sink writes its messages.
+#[derive(Clone, Debug)]
+pub struct MessageEncoding {
+    pub format: Format,
+    /// Whether JSON goes in Kafka Connect's envelope.
+    pub has_schemas: bool,
+    pub registry: Option<RegistryOptions>,
+}
+
+impl MessageEncoding {
+    pub(super) fn parse(options: &mut Unused) -> Result<Self> {
+        use Format::{Avro, DebeziumJson, Json, Protobuf};
+        let implied = if options.has("schema_registry") { Avro } else { Json };
+        let format = Format::take(options, &[Json, DebeziumJson, Avro, Protobuf])?.unwrap_or(implied);
+        let has_registry = format.is_registered() || options.has("schema_registry");
+        Ok(Self {
+            format,
+            has_schemas: takes_schemas(options, format)?,
+            registry: has_registry.then(|| RegistryOptions::parse(options)).transpose()?,
+        })
+    }
+}
+
+fn takes_schemas(options: &mut Unused, format: Format) -> Result<bool> {
+    Ok(format.family() == Format::Json && options.parse("schemas", boolean)? == Some(true))
+}
+
+fn consumer_group(key: &str, name: &OptionValue) -> Result<String> {
+    let is_legal = (1..=255).contains(&name.text.len()) && !name.text.contains(char::is_control);
+    is_legal.then(|| name.text.clone()).ok_or_else(|| invalid(key, name, "a group's name, of 1 to 255 bytes"))
+}
+
+fn topic_pattern(written: &OptionValue) -> Result<Arc<Regex>> {
     // Checked alone first, since a stray bracket could pair with those that are put around it.
     let whole = Regex::new(&written.text).and_then(|_| Regex::new(&format!("^(?:{})$", written.text)));
-    whole.map_err(|_| invalid("topic_pattern", written, "a regular expression, such as 'orders-.*'"))
+    whole.map(Arc::new).map_err(|_| invalid("topic_pattern", written, "a regular expression, such as 'orders-.*'"))
 }
 
 fn bound(options: &mut Unused, key: &'static str, flink_time: &'static str) -> Result<Option<Bound>> {

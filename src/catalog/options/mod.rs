@@ -14,14 +14,14 @@ use crate::sql::{Name, OptionValue};
 pub use avro::ReaderField;
 pub use debezium::{DebeziumOptions, TimePrecisionMode};
 pub use format::{Compression, Decoding, Format, Quoting};
-pub use kafka::{Bound, KafkaOptions, KeyFormat, Metadata, RegistryOptions, Topic};
+pub use kafka::{Bound, KafkaOptions, KeyFormat, MessageEncoding, Metadata, RegistryOptions, Topic};
 pub use on_error::{ErrorOptions, SavedOnError};
 pub use postgres::{Database, ReplicationOptions, SslMode, TargetTable};
 pub use sink::{FileEncoding, FolderOptions, SinkOptions, SinkTarget};
 pub use source::{Connector, FileOptions, OnError, SourceOptions, TpcdsOptions};
 
 /// Flink's and ksqlDB's spellings. Flink's `properties.` is our `kafka.`.
-const SYNONYMS: [(&str, &str); 20] = [
+const SYNONYMS: [(&str, &str); 23] = [
     ("value_format", "format"),
     ("value.format", "format"),
     ("value_delimiter", "delimiter"),
@@ -32,6 +32,7 @@ const SYNONYMS: [(&str, &str); 20] = [
     ("rows-per-second", "rate"),
     ("sink.delivery-guarantee", "guarantee"),
     ("kafka_topic", "topic"),
+    ("topic-pattern", "topic_pattern"),
     ("kafka.bootstrap.servers", "brokers"),
     ("bootstrap.servers", "brokers"),
     ("scan.startup.mode", "start"),
@@ -41,6 +42,8 @@ const SYNONYMS: [(&str, &str); 20] = [
     ("key.format", "key_format"),
     ("avro-confluent.url", "schema_registry"),
     ("value.avro-confluent.url", "schema_registry"),
+    ("debezium-avro-confluent.url", "schema_registry"),
+    ("value.debezium-avro-confluent.url", "schema_registry"),
     ("schema.registry.url", "schema_registry"),
 ];
 
@@ -114,7 +117,7 @@ impl Unused {
             }
             Some(kind) => Ok(kind),
             None if self.has("path") => Ok(file),
-            None if self.has("topic") || self.has("brokers") => Ok(kafka),
+            None if ["topic", "topic_pattern", "brokers"].iter().any(|key| self.has(key)) => Ok(kafka),
             None => Err(self.misspelling_of(&["connector", "path", "topic", "brokers"]).unwrap_or_else(|| {
                 Error::new("the options name no connector")
                     .help(format!("add path = '...', or brokers and topic, or connector = '{}'", other.0))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::format::delimiter;
 use super::from_base;
-use super::{Compression, ConnectorKind, Format, Quoting, TargetTable, Topic, Unused, path_of};
+use super::{Compression, ConnectorKind, Format, MessageEncoding, Quoting, TargetTable, Topic, Unused, path_of};
 use crate::catalog::settings::{boolean, choice, duration, integer};
 use crate::common::error::{Error, Result};
 use crate::sql::{Name, OptionValue};
@@ -29,7 +29,7 @@ pub struct FolderOptions {
 pub enum SinkTarget {
     Blackhole,
     Folder(FolderOptions),
-    Kafka { topic: Topic, format: Format, key: Vec<Name> },
+    Kafka { topic: Topic, encoding: MessageEncoding, key: Vec<Name> },
     Postgres(TargetTable),
 }
 
@@ -69,7 +69,7 @@ impl SinkOptions {
                 };
                 SinkTarget::Kafka {
                     topic: Topic::parse(&mut options)?,
-                    format: Format::take(&mut options, &[Format::Json, Format::DebeziumJson])?.unwrap_or(Format::Json),
+                    encoding: MessageEncoding::parse(&mut options)?,
                     key: options.take("key").map_or_else(Vec::new, names),
                 }
             }

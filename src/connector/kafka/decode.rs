@@ -102,7 +102,7 @@ impl Decoder {
                     format: self.key_format,
                     schemas: schemas.as_deref(),
                     has_framed_json: has_framed_json.load(Relaxed),
-                    is_connect: decoding.format.is_debezium(),
+                    is_connect: decoding.format.is_debezium() || decoding.has_schemas,
                 };
                 MessageView { messages, envelope, keys, subscription }
             };
@@ -133,6 +133,9 @@ impl Decoder {
                         let (schema, payload) = event.as_ref().map_err(Error::clone)?;
                         scratch.schema = *schema;
                         self.json.push_rows(payload, record, has_key, &mut scratch, cells)?;
+                    }
+                    (Some(value), ..) if decoding.has_schemas => {
+                        self.json.push_enveloped(json::text_of(value)?, record, cells)?
                     }
                     (Some(value), ..) => {
                         let object = unframed_object(value);
@@ -234,7 +237,7 @@ impl Decoder {
         let is_document = self.format.is_debezium() && fields[first].name() == mongo::ID;
         let plain = is_document.then(|| mongo::plain_key(&object)).flatten();
         let mut own = Cells::new(fields.len());
-        self.json.push_key(json::text_of(plain.as_ref().map_or(&object, String::as_bytes))?, &mut own)?;
+        self.json.push_enveloped(json::text_of(plain.as_ref().map_or(&object, String::as_bytes))?, 0, &mut own)?;
         for &column in &self.key_columns {
             if cells.spans[column][row].is_null() && !own.spans[column][0].is_null() {
                 cells.set(row, column, own.spans[column][0].text(&own.text));

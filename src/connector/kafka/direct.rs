@@ -50,7 +50,7 @@ impl Direct {
         Sender::new(&self.topic, &self.watch, sizes, &self.diagnostics, &self.account, &[])
     }
 
-    pub(super) fn send(&mut self, key: Option<&[u8]>, value: Option<&str>, gives_up: GivesUp) -> Result<()> {
+    pub(super) fn send(&mut self, key: Option<&[u8]>, value: Option<&[u8]>, gives_up: GivesUp) -> Result<()> {
         self.has_written = true;
         let sender = match &mut self.sender {
             Some(sender) => sender,

@@ -1,6 +1,6 @@
 //! Kafka topics as sources and sinks.
 //!
-//! Partitions are assigned directly and offsets are plait's own. There is no consumer group, so a query
+//! Partitions are assigned directly and offsets are plait's own. No consumer group is joined, so a query
 //! can stall for any time without losing its place. The queries that follow one stream share its [`ingestion`].
 
 mod admin;
@@ -10,9 +10,11 @@ mod client;
 mod compaction;
 mod decode;
 mod direct;
+mod encode;
 mod event;
 mod fetcher;
 mod follower;
+mod group;
 mod http;
 mod in_step;
 mod ingestion;
@@ -44,6 +46,7 @@ mod truncation;
 mod watch;
 
 pub(super) use admin::TopicId;
+pub(super) use group::GroupMember;
 pub(super) use ingestion::Ingestion;
 pub(super) use offsets::TopicMark;
 pub(super) use resolve::resolve;

@@ -7,11 +7,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use reqwest::{Client, Method};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::http;
 use crate::catalog::RegistryOptions;
 use crate::common::error::{Error, Result};
+use crate::common::text::shorten;
 use crate::format::framing::{self, SchemaId};
 use crate::format::{avro, protobuf};
 
@@ -26,6 +27,8 @@ const DOUBTING_TIMES: [Duration; 5] = [
     Duration::from_millis(1600),
 ];
 const MAX_REFERENCES: usize = 200;
+/// The registry's code for a subject that is read-only.
+const NOT_PERMITTED: u64 = 42205;
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 
 /// By id. An error is the fault of each message that names the id.
@@ -48,7 +51,14 @@ pub(super) struct Registry {
     missing: Mutex<HashSet<SchemaId>>,
 }
 
-enum Failure {
+/// Of the schemas that a sink registers.
+#[derive(Clone, Copy)]
+pub(super) enum SchemaKind {
+    Avro,
+    Protobuf,
+}
+
+pub(super) enum Failure {
     /// It may pass.
     Unreachable(String),
     Refused(u16),
@@ -174,7 +184,12 @@ impl Registry {
         Ok(())
     }
 
-    fn explain(&self, failure: Failure) -> Error {
+    /// What a query that waits for it is said to wait for.
+    pub(super) fn describe(&self) -> String {
+        format!("the schema registry at {}", self.url)
+    }
+
+    pub(super) fn explain(&self, failure: Failure) -> Error {
         match failure {
             Failure::Unreachable(reason) => {
                 Error::new(format!("cannot reach the schema registry at {}: {reason}", self.url))
@@ -189,10 +204,47 @@ impl Registry {
 
     /// The newest schema of a topic's values, if it is registered under the usual subject.
     pub(super) async fn latest(&self, topic: &str) -> Result<Option<Registered>> {
-        match self.load(&format!("/subjects/{topic}-value/versions/latest")).await {
+        self.latest_of(&format!("{topic}-value")).await.map_err(|failure| self.explain(failure))
+    }
+
+    pub(super) async fn latest_of(&self, subject: &str) -> Result<Option<Registered>, Failure> {
+        match self.load(&format!("/subjects/{}/versions/latest", escaped(subject))).await {
             Err(Failure::NotFound(_) | Failure::Unusable(_)) => Ok(None),
-            other => other.map(Some).map_err(|failure| self.explain(failure)),
+            other => other.map(Some),
         }
+    }
+
+    /// Gives the schema's id. It is looked up first, which takes no right to write.
+    pub(super) async fn register(&self, subject: &str, kind: SchemaKind, text: &str) -> Result<u32, Failure> {
+        let request = match kind {
+            // Registries from before there were other kinds refuse a `schemaType`.
+            SchemaKind::Avro => json!({"schema": text}),
+            SchemaKind::Protobuf => json!({"schema": text, "schemaType": "PROTOBUF"}),
+        };
+        let path = format!("/subjects/{}", escaped(subject));
+        let (mut status, mut body) = self.call(Method::POST, &path, Some(&request)).await?;
+        if status == 404 {
+            (status, body) = self.call(Method::POST, &format!("{path}/versions"), Some(&request)).await?;
+        }
+        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let help = match (status, answer["error_code"].as_u64()) {
+            (200..300, _) => {
+                let id = answer["id"].as_u64().and_then(|id| id.try_into().ok());
+                return id.ok_or_else(|| Failure::Unreachable("its answer has no schema's id".into()));
+            }
+            (401, _) => return Err(Failure::Refused(status)),
+            (403, _) => "the user needs the right to write this subject",
+            (409, _) => {
+                "cast the columns to the types that the subject has, write to another topic, or change the subject's compatibility"
+            }
+            (422, Some(NOT_PERMITTED)) => "the subject or the registry must be in the mode READWRITE",
+            (413 | 422, _) => "it finds the schema invalid, or too large",
+            _ => return Err(Failure::Unreachable(format!("http status: {status}"))),
+        };
+        let reason =
+            answer["message"].as_str().map_or_else(|| format!("status {status}"), |own| shorten(own, 400).into());
+        let error = Error::new(format!("the schema registry refused the schema for the subject `{subject}`: {reason}"));
+        Err(Failure::Unusable(error.help(help)))
     }
 
     /// The ids that these messages name, and that the registry is to be asked for.
@@ -260,7 +312,7 @@ impl Registry {
             return Ok(());
         }
         let is_news = ids.iter().copied().filter(|id| !self.missing.lock().contains(id)).collect();
-        let wait = Wait { who: format!("the schema registry at {}", self.url), set_wait };
+        let wait = Wait { who: self.describe(), set_wait };
         loop {
             match self.fetch_with_doubt(&mut ids, &is_news).await {
                 Err(Failure::Unreachable(reason)) => (wait.set_wait)(&wait.who, Some(reason)),

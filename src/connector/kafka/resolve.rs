@@ -72,7 +72,8 @@ pub(in crate::connector) fn resolve(
     }
     let has_types = registered.is_some();
     let is_in_value = |name: &&String| options.metadata.iter().all(|(column, _)| column != *name);
-    let mut records = json_rows::Sample::new(options.decoding.format);
+    // An envelope's schema gives the types of a plain row as it does those of an event's.
+    let mut records = json_rows::Sample::new(if options.decoding.has_schemas { Format::DebeziumJson } else { format });
     let inferred = match (options.decoding.format, registered) {
         (_, Some(ReaderSchema { columns, fields })) => {
             options.decoding.reader_fields = fields;

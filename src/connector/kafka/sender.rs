@@ -221,10 +221,10 @@ impl Sender {
         }
     }
 
-    pub(super) fn send(&mut self, key: Option<&[u8]>, value: Option<&str>, gives_up: GivesUp) -> Result<(), Failure> {
-        let bytes = key.map_or(0, <[u8]>::len) + value.map_or(0, str::len);
+    pub(super) fn send(&mut self, key: Option<&[u8]>, value: Option<&[u8]>, gives_up: GivesUp) -> Result<(), Failure> {
+        let bytes = key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len);
         loop {
-            let mut record = BaseRecord::<[u8], str>::to(&self.topic.name);
+            let mut record = BaseRecord::<[u8], [u8]>::to(&self.topic.name);
             (record.key, record.payload) = (key, value);
             match self.producer.send(record).map_err(|(error, _)| error.rdkafka_error_code().unwrap_or(Code::Fail)) {
                 Ok(()) => break,

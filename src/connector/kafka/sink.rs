@@ -1,25 +1,29 @@
-//! Writes a result to a topic as JSON: appends, upserts with tombstones, or Debezium's change events.
+//! Writes a result to a topic: appends, upserts with tombstones, or Debezium's change events.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::Array;
+use arrow::datatypes::SchemaRef;
 
 use super::client;
 use super::direct::Direct;
-use super::keys::raw_keys;
+use super::encode::{Encoder, Subject};
 use super::refusal::needs_keys;
+use super::registry::{Registry, SchemaKind};
 use super::sender::{Sender, Sizes};
 use super::spool::Spool;
 use super::watch::Watch;
-use crate::catalog::{Format, KeyFormat, Topic};
+use crate::catalog::{Format, KeyFormat, MessageEncoding, Topic};
 use crate::common::error::{Error, Explained, Result};
 use crate::common::memory::Held;
 use crate::common::work::check_cancelled;
-use crate::connector::{GivesUp, UniqueKeys, Writer, Writing};
-use crate::format::columns::{field_names, find_field};
-use crate::format::{JsonWriter, debezium};
+use crate::connector::{Diagnostics, GivesUp, UniqueKeys, Writer, Writing, key_columns};
+use crate::format::JsonWriter;
+use crate::format::debezium::{self, Envelope};
+use crate::format::typed::columns_for;
 use crate::repr::change::ChangeBatch;
 use crate::sql::Name;
 
@@ -34,7 +38,7 @@ enum Outlet {
 }
 
 impl Outlet {
-    fn send(&mut self, key: Option<&[u8]>, value: Option<&str>, gives_up: GivesUp) -> Result<()> {
+    fn send(&mut self, key: Option<&[u8]>, value: Option<&[u8]>, gives_up: GivesUp) -> Result<()> {
         match self {
             Self::Direct(direct) => direct.send(key, value, gives_up),
             Self::Spool(spool) => spool.push(key, value, gives_up),
@@ -46,46 +50,98 @@ pub struct TopicWriter {
     sender: Outlet,
     watch: Arc<Watch>,
     is_debezium: bool,
-    values: JsonWriter,
-    /// The key's columns, if it has any.
-    key: Option<(Vec<usize>, JsonWriter)>,
-    /// The key's one column, if it is not sent as JSON.
-    raw_key: Option<usize>,
+    values: Part,
+    key: Part,
+    /// There are none if its messages have no keys.
+    key_columns: Vec<usize>,
     /// If a key stands for its row.
     unique_keys: Option<Arc<UniqueKeys>>,
+    diagnostics: Arc<Diagnostics>,
     /// For what the spool has yet to write.
     held: Held,
 }
 
+/// How the keys or the values are written.
+struct Part {
+    encoder: Encoder,
+    /// It is put on as each message is sent, since it is often longer than the rest.
+    envelope: Option<Envelope>,
+}
+
+impl Part {
+    fn bare(encoder: Encoder) -> Self {
+        Self { encoder, envelope: None }
+    }
+
+    fn wrap<'a>(&self, payload: Option<&'a [u8]>) -> Option<Cow<'a, [u8]>> {
+        payload.map(|payload| self.envelope.as_ref().map_or(payload.into(), |own| own.around(payload).into()))
+    }
+}
+
 struct Row<'a> {
-    /// As JSON, which tells it from other keys.
-    key: Option<&'a str>,
-    /// As it is sent.
-    key_bytes: Option<&'a [u8]>,
-    value: &'a str,
+    key: Option<&'a [u8]>,
+    value: &'a [u8],
     diff: i64,
 }
 
 /// What an epoch did to one key.
 #[derive(Default)]
 struct Update<'a> {
-    key_bytes: Option<&'a [u8]>,
-    before: Option<&'a str>,
-    after: Option<&'a str>,
+    key: Option<&'a [u8]>,
+    before: Option<&'a [u8]>,
+    after: Option<&'a [u8]>,
 }
 
-/// The column that is sent alone as the key, if `key_format` asks for that.
-fn raw_key(format: Option<KeyFormat>, columns: &[usize]) -> Result<Option<usize>> {
-    match (format, columns) {
-        (None | Some(KeyFormat::Json), _) => Ok(None),
-        (Some(KeyFormat::Raw), [only]) => Ok(Some(*only)),
+/// Gives how the keys are written, which have the columns of `key`, and then the values.
+fn parts(topic: &Topic, encoding: &MessageEncoding, key: &SchemaRef, writing: &Writing) -> Result<[Part; 2]> {
+    let registry = encoding.registry.as_ref().map(Registry::new).transpose()?.map(Arc::new);
+    let registered = |kind, type_name: &'static str, schema: &SchemaRef| {
+        let missing = || Error::new("this key_format needs a `schema_registry`");
+        let (registry, name) =
+            (registry.clone().ok_or_else(missing)?, format!("{}-{}", topic.name, type_name.to_lowercase()));
+        Ok(Part::bare(Encoder::Unregistered(Arc::new(Subject {
+            registry,
+            name,
+            kind,
+            type_name,
+            schema: schema.clone(),
+        }))))
+    };
+    let json = |type_name: &str, schema: &SchemaRef| -> Result<Part> {
+        if !encoding.has_schemas {
+            return Ok(Part::bare(Encoder::Json(JsonWriter::new(schema))));
+        }
+        let envelope = match type_name {
+            "Value" if encoding.format.is_debezium() => Envelope::of_events(&topic.name, &columns_for(schema)?),
+            _ => Envelope::of_rows(&format!("{}.{type_name}", topic.name), &columns_for(schema)?),
+        };
+        Ok(Part { encoder: Encoder::Connect, envelope: Some(envelope) })
+    };
+    let (values, usual_key) = match encoding.format {
+        Format::Avro => (registered(SchemaKind::Avro, "Value", writing.schema)?, KeyFormat::Avro),
+        Format::Protobuf => (registered(SchemaKind::Protobuf, "Value", writing.schema)?, KeyFormat::Protobuf),
+        _ => (json("Value", writing.schema)?, KeyFormat::Json),
+    };
+    let keys = match (topic.key_format, key.fields().len()) {
+        (Some(KeyFormat::Raw), 1) => Ok(Part::bare(Encoder::Raw)),
         (Some(KeyFormat::Raw), _) => {
             Err(Error::new("this key_format holds one value").help("name one column, as in key = 'id'"))
         }
-        (Some(KeyFormat::Avro | KeyFormat::Protobuf), _) => {
-            Err(Error::unsupported("writing keys in Avro or Protobuf")
-                .help("use key_format = 'json', 'kafka' or 'raw'"))
+        (Some(KeyFormat::Avro | KeyFormat::Protobuf), 0) => {
+            Err(Error::new("the sink has a key_format, and no key").help("name its columns, as in key = 'id'"))
         }
+        // Debezium's events are then keyed by the whole row.
+        (_, 0) => json("Key", writing.schema),
+        (given, _) => match given.unwrap_or(usual_key) {
+            KeyFormat::Avro => registered(SchemaKind::Avro, "Key", key),
+            KeyFormat::Protobuf => registered(SchemaKind::Protobuf, "Key", key),
+            _ => json("Key", key),
+        },
+    };
+    match keys {
+        // An earlier release took any format, and wrote JSON.
+        Err(_) if writing.is_resumed => Ok([json("Key", key)?, values]),
+        keys => Ok([keys?, values]),
     }
 }
 
@@ -113,31 +169,24 @@ fn connect(topic: &Topic, has_keys: bool, writing: &Writing) -> Result<Arc<Watch
 }
 
 impl TopicWriter {
-    pub fn create(topic: &Topic, format: Format, key: &[Name], writing: &Writing) -> Result<Self> {
+    pub fn create(topic: &Topic, encoding: &MessageEncoding, key: &[Name], writing: &Writing) -> Result<Self> {
         let Writing { schema, retracts, diagnostics, .. } = *writing;
-        let (is_debezium, names) = (format == Format::DebeziumJson, field_names(schema));
+        let is_debezium = encoding.format.is_debezium();
         if retracts && key.is_empty() && !is_debezium {
-            return Err(Error::new("this result can retract rows, which plain JSON messages cannot say")
+            return Err(Error::new("this result can retract rows, which messages with no keys cannot say")
                 .help("add key = 'column, ...' for upserts and tombstones, or format = 'debezium-json'"));
         }
-        let position = |name: &Name| {
-            let missing = || {
-                Error::new(format!("the result has no column `{name}` for the key"))
-                    .at(name.span)
-                    .suggest(&name.text, &names)
-            };
-            find_field(&name.text, &names).ok_or_else(missing)
-        };
-        let columns: Vec<usize> = key.iter().map(position).collect::<Result<_>>()?;
-        let raw_key = match raw_key(topic.key_format, &columns) {
-            // An earlier release took any format, and wrote JSON.
-            Err(_) if writing.is_resumed => None,
-            outcome => outcome?,
-        };
+        let columns = key_columns(key, schema)?;
+        let [mut key, mut values] = parts(topic, encoding, &Arc::new(schema.project(&columns).explained()?), writing)?;
+        let raw_key = columns.first().copied().filter(|_| matches!(key.encoder, Encoder::Raw));
         let watch = match writing.is_resumed {
             true => Arc::new(Watch::start(topic, writing.staging, diagnostics)?),
             false => connect(topic, is_debezium || !columns.is_empty(), writing)?,
         };
+        // The values come first, since theirs is the likelier to be refused.
+        for part in [&mut values, &mut key].into_iter().filter(|_| !writing.is_resumed) {
+            part.encoder.register(None, &|| check_cancelled().is_err())?;
+        }
         let unique_keys =
             (retracts && !columns.is_empty()).then(|| UniqueKeys::new(schema, &columns, raw_key, writing.account));
         Ok(Self {
@@ -148,41 +197,33 @@ impl TopicWriter {
             watch,
             held: writing.account.hold(0),
             is_debezium,
-            values: JsonWriter::new(schema),
-            raw_key,
+            values,
+            key,
+            key_columns: columns,
             unique_keys: unique_keys.transpose()?.map(Arc::new),
-            key: if columns.is_empty() {
-                None
-            } else {
-                Some((columns.clone(), JsonWriter::new(&schema.project(&columns).explained()?)))
-            },
+            diagnostics: diagnostics.clone(),
         })
     }
 
     fn send_together(&mut self, batches: &[ChangeBatch], gives_up: GivesUp) -> Result<()> {
         let held = self.held.account().hold(0);
-        let mut texts = Vec::new();
+        let mut encoded = Vec::new();
         for changes in batches {
-            let keys =
-                self.key.as_ref().map(|(columns, keys)| keys.lines(&changes.project(columns)?.rows)).transpose()?;
-            let keys = keys.unwrap_or_default();
-            let values = self.values.lines(&changes.rows)?;
-            let raw = self.raw_key.map(|column| raw_keys(changes.rows.column(column))).transpose()?;
-            let raw_bytes = raw.as_ref().map_or(0, |raw| raw.value_data().len());
-            held.add(keys.len() + raw_bytes + values.len() + changes.len() * size_of::<Row>())?;
-            texts.push((keys, raw, values));
+            let keys = (!self.key_columns.is_empty())
+                .then(|| self.key.encoder.encode(&changes.project(&self.key_columns)?.rows));
+            let (keys, values) = (keys.transpose()?, self.values.encoder.encode(&changes.rows)?);
+            let key_bytes = keys.as_ref().map_or(0, Array::get_buffer_memory_size);
+            held.add(key_bytes + values.get_buffer_memory_size() + changes.len() * size_of::<Row>())?;
+            encoded.push((keys, values));
         }
         let mut rows = Vec::new();
-        for ((keys, raw, values), changes) in texts.iter().zip(batches) {
-            let mut keys = keys.lines();
-            for (row, value) in values.lines().enumerate() {
-                let key = keys.next();
-                let key_bytes = match raw {
-                    Some(raw) => raw.is_valid(row).then(|| raw.value(row)),
-                    None => key.map(str::as_bytes),
-                };
-                rows.push(Row { key, key_bytes, value, diff: changes.diff(row) });
-            }
+        for ((keys, values), changes) in encoded.iter().zip(batches) {
+            let key = |row| keys.as_ref().filter(|keys| keys.is_valid(row)).map(|keys| keys.value(row));
+            rows.extend((0..changes.len()).map(|row| Row {
+                key: key(row),
+                value: values.value(row),
+                diff: changes.diff(row),
+            }));
         }
         match self.unique_keys {
             Some(_) => self.send_updates(&rows, gives_up),
@@ -190,24 +231,28 @@ impl TopicWriter {
         }
     }
 
+    fn send(&mut self, key: Option<&[u8]>, value: Option<&[u8]>, gives_up: GivesUp) -> Result<()> {
+        self.sender.send(self.key.wrap(key).as_deref(), self.values.wrap(value).as_deref(), gives_up)
+    }
+
     /// One message for each key that the epoch changed.
     fn send_updates(&mut self, rows: &[Row], gives_up: GivesUp) -> Result<()> {
         let mut places = HashMap::new();
         let mut updates: Vec<Update> = Vec::new();
-        for &Row { key, key_bytes, value, diff } in rows {
+        for &Row { key, value, diff } in rows {
             let at = *places.entry(key).or_insert(updates.len());
             if at == updates.len() {
-                updates.push(Update { key_bytes, ..Update::default() });
+                updates.push(Update { key, ..Update::default() });
             }
             let update = &mut updates[at];
             *(if diff < 0 { &mut update.before } else { &mut update.after }) = Some(value);
         }
-        for Update { key_bytes, before, after } in updates {
+        for Update { key, before, after } in updates {
             if self.is_debezium {
-                self.sender.send(key_bytes, Some(&debezium::event(before, after)), gives_up)?;
+                self.send(key, Some(&event(before, after)), gives_up)?;
             }
             if !self.is_debezium || after.is_none() {
-                self.sender.send(key_bytes, after, gives_up)?;
+                self.send(key, after, gives_up)?;
             }
         }
         Ok(())
@@ -216,22 +261,30 @@ impl TopicWriter {
     /// One message for each insertion and each retraction.
     fn send_each(&mut self, rows: &[Row], gives_up: GivesUp) -> Result<()> {
         let in_order = rows.iter().filter(|row| row.diff < 0).chain(rows.iter().filter(|row| row.diff > 0));
-        for &Row { key, key_bytes, value, diff } in in_order {
-            let event = self
-                .is_debezium
-                .then(|| debezium::event(Some(value).filter(|_| diff < 0), Some(value).filter(|_| diff > 0)));
+        for &Row { key, value, diff } in in_order {
+            let event =
+                self.is_debezium.then(|| event(Some(value).filter(|_| diff < 0), Some(value).filter(|_| diff > 0)));
             // With the row as its key, a retraction goes to the partition that its insertion went to.
-            let key = if key.is_none() && self.is_debezium { Some(value.as_bytes()) } else { key_bytes };
+            let key = if self.key_columns.is_empty() && self.is_debezium { Some(value) } else { key };
             (0..diff.unsigned_abs())
-                .try_for_each(|_| self.sender.send(key, Some(event.as_deref().unwrap_or(value)), gives_up))?;
+                .try_for_each(|_| self.send(key, Some(event.as_deref().unwrap_or(value)), gives_up))?;
         }
         Ok(())
     }
 }
 
+/// Of rows that are JSON.
+fn event(before: Option<&[u8]>, after: Option<&[u8]>) -> Vec<u8> {
+    let [before, after] = [before, after].map(|row| row.map(String::from_utf8_lossy));
+    debezium::event(before.as_deref(), after.as_deref()).into_bytes()
+}
+
 impl Writer for TopicWriter {
     fn write(&mut self, batches: &[ChangeBatch], gives_up: GivesUp) -> Result<()> {
         self.tend(gives_up)?;
+        for part in [&mut self.values, &mut self.key] {
+            part.encoder.register(Some(&self.diagnostics), gives_up)?;
+        }
         if let Outlet::Direct(direct) = &mut self.sender {
             direct.follow_settings(gives_up)?;
         }

@@ -9,7 +9,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryArray, BinaryBuilder, StringArray, StringBuilder};
+use arrow::array::{ArrayRef, AsArray, BinaryArray, BinaryBuilder};
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
@@ -44,7 +44,7 @@ pub(super) struct Spool {
     diagnostics: Arc<Diagnostics>,
     run: Run,
     keys: BinaryBuilder,
-    values: StringBuilder,
+    values: BinaryBuilder,
     messages: usize,
     written: Extent,
 }
@@ -56,13 +56,13 @@ impl Spool {
             staging: staging.clone(),
             run: Run(RandomState::new().hash_one(std::time::SystemTime::now()).max(1)),
             keys: BinaryBuilder::new(),
-            values: StringBuilder::new(),
+            values: BinaryBuilder::new(),
             messages: 0,
             written: Extent::default(),
         }
     }
 
-    pub(super) fn push(&mut self, key: Option<&[u8]>, value: Option<&str>, gives_up: GivesUp) -> Result<()> {
+    pub(super) fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>, gives_up: GivesUp) -> Result<()> {
         self.keys.append_option(key);
         self.values.append_option(value);
         self.messages += 1;
@@ -79,7 +79,7 @@ impl Spool {
 
     fn write(&mut self, is_last: bool, gives_up: GivesUp) -> Result<()> {
         let columns: Vec<ArrayRef> = vec![Arc::new(self.keys.finish()), Arc::new(self.values.finish())];
-        let schema = schema_of([("", DataType::Binary), ("", DataType::Utf8)]);
+        let schema = schema_of([("", DataType::Binary), ("", DataType::Binary)]);
         let mut frames = Vec::new();
         if self.written.frames == 0 {
             frames.push(Frame::note(&Header { run: self.run })?);
@@ -139,14 +139,14 @@ impl PieceReader {
     }
 
     /// Some keys, and their values.
-    pub(super) fn next_messages(&mut self) -> Result<Option<(BinaryArray, StringArray)>> {
+    pub(super) fn next_messages(&mut self) -> Result<Option<(BinaryArray, BinaryArray)>> {
         let earlier = self.frames_read;
         self.frames_read += 1;
         match self.frames.next().transpose()? {
             Some(Frame::Rows(_, messages)) => {
-                // An older piece has its keys as text.
-                let keys = cast(messages.rows.column(0), &DataType::Binary)?;
-                Ok(Some((keys.as_binary().clone(), messages.rows.column(1).as_string().clone())))
+                // An older piece has them as text.
+                let [keys, values] = [0, 1].map(|column| cast(messages.rows.column(column), &DataType::Binary));
+                Ok(Some((keys?.as_binary().clone(), values?.as_binary().clone())))
             }
             Some(last) if last.read_note::<u64>().is_ok_and(|frames| frames == earlier) => Ok(None),
             _ => Err(Error::new(format!("{} is damaged: it is cut short", self.path.display()))),

@@ -44,7 +44,7 @@ pub(super) enum Fate {
 pub(super) struct Subscription {
     /// With a pattern, its name is that pattern.
     pub topic: Topic,
-    pattern: Option<Regex>,
+    pattern: Option<Arc<Regex>>,
     numbering: RwLock<Numbering>,
 }
 
@@ -100,7 +100,7 @@ impl Numbering {
 }
 
 impl Subscription {
-    pub(super) fn new(topic: &Topic, pattern: Option<&Regex>) -> Arc<Self> {
+    pub(super) fn new(topic: &Topic, pattern: Option<&Arc<Regex>>) -> Arc<Self> {
         Arc::new(Self { topic: topic.clone(), pattern: pattern.cloned(), numbering: RwLock::default() })
     }
 

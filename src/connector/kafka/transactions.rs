@@ -181,7 +181,7 @@ impl Connection {
                 }
                 if position >= start {
                     self.sender.send(key, value, gives_up)?;
-                    window_bytes += key.map_or(0, <[u8]>::len) + value.map_or(0, str::len) + MESSAGE_OVERHEAD;
+                    window_bytes += key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len) + MESSAGE_OVERHEAD;
                 }
                 position.1 += 1;
             }

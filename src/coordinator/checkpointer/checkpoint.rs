@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::relation::DurableRelation;
 use crate::cluster::shares::{capture_shares, write_shares};
 use crate::common::error::{Error, Result};
-use crate::connector::Pieces;
+use crate::connector::{GroupOffsets, Pieces};
 use crate::dataflow::{InputCount, Query, SourceState};
 use crate::exec::StateHandle;
 use crate::persist::{Capture, Checkpoint, StateWriter};
@@ -16,6 +16,7 @@ pub(super) struct Draft {
     pub member: Arc<DurableRelation>,
     pub checkpoint: Checkpoint,
     pub version: InputCount,
+    pub group_offsets: GroupOffsets,
     input_position: Option<Capture>,
     state: Vec<Capture>,
     /// If followers have captured their shares of it, where they are in its sources.
@@ -54,7 +55,16 @@ impl Draft {
         }
         let checkpoint = Checkpoint::new(member.reads_log() && !is_finished, is_finished);
         let member = member.clone();
-        Ok(Self { member, checkpoint, version: InputCount::default(), input_position: None, state, followers, sealed })
+        Ok(Self {
+            member,
+            checkpoint,
+            version: InputCount::default(),
+            group_offsets: GroupOffsets::default(),
+            input_position: None,
+            state,
+            followers,
+            sealed,
+        })
     }
 
     /// No commit may be under way.
@@ -65,6 +75,7 @@ impl Draft {
         if let Some(source_states) = &mut self.followers {
             input_position.unite(std::mem::take(source_states));
         }
+        self.group_offsets = GroupOffsets::of(&query.plan, input_position.source_offsets());
         let name = query.plan.state_id().piece("standing");
         self.input_position = Some(Capture::whole(name, input_position.into_frames()?, may_share));
         self.version = query.version();

@@ -32,7 +32,7 @@ use crate::catalog::{FileAccess, Relation, Settings};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 use crate::common::thread::{on_deep_stack, spawn_scoped};
-use crate::connector::{Diagnostics, GivesUp};
+use crate::connector::{ConsumerGroups, Diagnostics, GivesUp};
 use crate::coordinator::NewRelation;
 use crate::coordinator::registry::Entry;
 use crate::dataflow::{Clock, Pause, Query};
@@ -242,6 +242,7 @@ impl Checkpointer {
             }
             outcome => outcome,
         }));
+        ConsumerGroups::flush(members.iter().map(|member| &member.consumer_groups));
         let _ = scheduler.join();
         *life = Life::Closed(outcome.clone(), pauses);
         outcome

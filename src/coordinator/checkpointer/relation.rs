@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::outbox::Outbox;
 use crate::catalog::{Origin, Relation};
+use crate::connector::ConsumerGroups;
 use crate::coordinator::NewRelation;
 use crate::coordinator::registry::Entry;
 use crate::dataflow::{InputCount, Query, Status};
@@ -26,6 +27,7 @@ pub(super) struct DurableRelation {
     /// The tables and streams whose commits change it, other than through a materialized view.
     pub logged_inputs: Vec<RelationId>,
     pub outbox: Option<Outbox>,
+    pub consumer_groups: ConsumerGroups,
     pub progress: Mutex<Progress>,
 }
 
@@ -64,7 +66,17 @@ impl DurableRelation {
         }
         logged_inputs.sort_unstable();
         logged_inputs.dedup();
-        let mut member = Self { id, record, entry, interval, views: Vec::new(), logged_inputs, outbox, progress };
+        let mut member = Self {
+            id,
+            record,
+            entry,
+            interval,
+            views: Vec::new(),
+            logged_inputs,
+            outbox,
+            consumer_groups: ConsumerGroups::default(),
+            progress,
+        };
         let is_read = |other: &&Arc<Self>| {
             other.query().is_some() && member.reads(|read| std::ptr::eq(read, &*other.entry.relation))
         };

@@ -9,6 +9,7 @@ use crate::catalog::{SinkOptions, SinkTarget};
 use crate::cluster::Request;
 use crate::common::error::{Error, Result};
 use crate::common::thread::catching_panics;
+use crate::connector::GroupOffsets;
 use crate::coordinator::{Coordinator, NewRelation, Sink, StartMode};
 use crate::dataflow::{InputPosition, Pause, Query, Status};
 use crate::exec::StateHandle;
@@ -30,14 +31,16 @@ impl Checkpointer {
             self.migrate(id, &mut saved, session)?;
             self.start_at_offsets(&saved, session)
         });
-        let (mut made, input_position) = match started {
-            Ok((made, input_position)) => (made, Ok(input_position)),
-            Err(error) => (self.start_to_fail(&saved, session)?, Err(error)),
+        let (mut made, input_position, group_offsets) = match started {
+            Ok((made, input_position, group_offsets)) => (made, Ok(input_position), group_offsets),
+            Err(error) => (self.start_to_fail(&saved, session)?, Err(error), GroupOffsets::default()),
         };
         let pause = made.pause.take();
         let member = self.enrol_saved(id, &saved, made, session);
         let query = member.query().ok_or_else(|| Error::internal("a view has no query"))?;
         query.set_on_error(saved.definition.on_error.resolve(&saved.definition.base(self.folder.path())));
+        // A crash may have come between the checkpoint and its commit.
+        member.consumer_groups.commit(&group_offsets, &query.diagnostics);
         let checkpoint = &saved.checkpoint;
         let resumed = catching_panics(|| {
             self.load_checkpoint(&member, query, input_position?, checkpoint, session.coordinator())?;
@@ -61,7 +64,11 @@ impl Checkpointer {
         session.link(&StoredPlan::read(file, self.folder.path())?)
     }
 
-    fn start_at_offsets(&self, saved: &Saved, session: &impl Definer) -> Result<(NewRelation, InputPosition)> {
+    fn start_at_offsets(
+        &self,
+        saved: &Saved,
+        session: &impl Definer,
+    ) -> Result<(NewRelation, InputPosition, GroupOffsets)> {
         if saved.checkpoint.has_missed_commits {
             let error = Error::new("it had failed, and the commits that it has missed since are no longer kept");
             return Err(error.help("drop it, and create it again"));
@@ -72,11 +79,12 @@ impl Checkpointer {
         let file = saved.checkpoint.input_position.as_ref().filter(|file| file.name == name);
         let file = file.ok_or_else(|| Error::internal("the checkpoint is of another plan"))?;
         let mut input_position = InputPosition::read(file.frames(self.folder.path())?, &plan)?;
+        let group_offsets = GroupOffsets::of(&plan, input_position.source_offsets());
         let start_mode = match &saved.checkpoint {
             Checkpoint { is_finished: true, .. } => StartMode::Over,
             _ => StartMode::Resumed(input_position.take_source_states()),
         };
-        Ok((start(saved, session, options.as_ref(), plan, start_mode)?, input_position))
+        Ok((start(saved, session, options.as_ref(), plan, start_mode)?, input_position, group_offsets))
     }
 
     /// Starts a query that opens no source, with as much of its plan and its options as can be had.

@@ -216,13 +216,14 @@ impl Checkpointer {
         let drafts = || attempts.iter().flat_map(|attempt| &attempt.drafts);
         let checkpoints = drafts().map(|draft| (&*draft.member, draft.checkpoint.clone()));
         let saved = catching_panics(|| self.save(&writer.finish()?, checkpoints));
-        for Draft { member, checkpoint, version, .. } in drafts().filter(|_| saved.is_ok()) {
+        for Draft { member, checkpoint, version, group_offsets, .. } in drafts().filter(|_| saved.is_ok()) {
             let progress = &mut *member.progress.lock();
             progress.checkpoint = Some(checkpoint.clone());
             progress.version = *version;
             progress.is_spoilt = false;
             if let Some(query) = member.query() {
                 query.checkpoints.fetch_add(1, Relaxed);
+                member.consumer_groups.commit(group_offsets, &query.diagnostics);
             }
         }
         report(&attempts.iter().map(|attempt| &attempt.claim.group).collect::<Vec<_>>(), saved.map_err(failed));

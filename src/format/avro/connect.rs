@@ -71,8 +71,9 @@ impl Schema {
         };
         if let Some(note) = self.connect_notes.get(&id) {
             schema["name"] = note.name.as_str().into();
-            for (name, value) in &note.parameters {
-                schema["parameters"][name] = value.clone();
+            // They hold over Avro's own, in which a decimal that had no precision is given one of 64.
+            if !note.parameters.is_empty() {
+                schema["parameters"] = note.parameters.clone().into();
             }
         }
         schema

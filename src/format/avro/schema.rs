@@ -67,6 +67,7 @@ pub(super) struct ConnectNote {
 pub struct Schema {
     types: Vec<Type>,
     pub(super) root: TypeId,
+    root_name: Option<String>,
     pub(super) connect_notes: HashMap<TypeId, ConnectNote>,
     pub(super) connect_schema: OnceLock<String>,
 }
@@ -87,7 +88,19 @@ impl Schema {
             parser.parse_text(reference)?;
         }
         let root = parser.parse_text(text)?;
-        Ok(Self { types: parser.types, root, connect_notes: parser.connect_notes, connect_schema: OnceLock::new() })
+        let root_name = parser.named.into_iter().find(|(_, id)| *id == root).map(|(name, _)| name);
+        Ok(Self {
+            root_name,
+            types: parser.types,
+            root,
+            connect_notes: parser.connect_notes,
+            connect_schema: OnceLock::new(),
+        })
+    }
+
+    /// In full, if it describes one type of record.
+    pub fn record_name(&self) -> Option<&str> {
+        self.root_name.as_deref().filter(|_| matches!(self[self.root], Type::Record(_)))
     }
 
     /// The branches of a union that are not null, or else the type itself.

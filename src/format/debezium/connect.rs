@@ -26,7 +26,8 @@ pub enum Encoding {
 
 /// The fields of the rows that a schema describes.
 pub fn row_fields(schema: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    fields_of(fields_of(schema).find(|(name, _)| *name == "after").map_or(schema, |(_, row)| row))
+    let after = fields_of(schema).find(|(name, row)| *name == "after" && row["fields"].is_array());
+    fields_of(after.map_or(schema, |(_, row)| row))
 }
 
 fn fields_of(schema: &Value) -> impl Iterator<Item = (&str, &Value)> {

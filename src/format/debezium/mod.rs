@@ -8,6 +8,7 @@ mod placeholder;
 mod position;
 mod strings;
 mod times;
+mod write;
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -25,6 +26,7 @@ pub use history::ColumnHistory;
 use history::EventOrder;
 use placeholder::is_placeholder;
 pub use position::{LogPosition, connector_of, is_truncate};
+pub use write::{Envelope, write_payload};
 
 pub struct Changes {
     columns: Vec<String>,
@@ -161,16 +163,17 @@ impl Changes {
         }
     }
 
-    /// Adds a row from a message's key.
-    pub fn push_key(
+    /// Adds a row that is no event, such as a message's key.
+    pub fn push_plain(
         &self,
         values: &Values,
         schema: Option<&str>,
         names: &Names,
+        record: u32,
         cells: &mut Cells,
     ) -> Result<(), Fault> {
         let described = schema.map(|schema| self.encodings.described_by(schema, names));
-        self.push_row(values, &[], Context { described: described.as_deref(), event: "", record: 0 }, 1, cells)
+        self.push_row(values, &[], Context { described: described.as_deref(), event: "", record }, 1, cells)
     }
 
     fn push_row(

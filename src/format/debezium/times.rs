@@ -22,8 +22,8 @@ const MOST_MILLIS: u64 = 253_402_300_800_000;
 const MOST_MICROS: u64 = MOST_MILLIS * 1000;
 
 /// JDBC's infinite timestamps, which reach an event as they are or divided by a thousand.
-const INFINITY: i64 = 9_223_372_036_825_200_000;
-const MINUS_INFINITY: i64 = -9_223_372_036_832_400_000;
+pub(super) const INFINITY: i64 = 9_223_372_036_825_200_000;
+pub(super) const MINUS_INFINITY: i64 = -9_223_372_036_832_400_000;
 
 /// Infinite dates overflow on their way into an event, in one way in a snapshot and in others in the log.
 pub fn date(days: i64) -> Option<String> {

@@ -37,7 +37,7 @@ impl Decoder {
         Self {
             names: Names::new(wanted.fields.iter().map(|field| Some(field.name()).filter(|name| is_field(name))))
                 .among(schema.fields().iter().map(|field| field.name())),
-            changes: decoding.format.is_debezium().then(|| Changes::new(decoding, wanted)),
+            changes: (decoding.format.is_debezium() || decoding.has_schemas).then(|| Changes::new(decoding, wanted)),
             is_document: wanted.fields.iter().map(|field| is_json(field.data_type())).collect(),
         }
     }
@@ -102,7 +102,7 @@ impl Decoder {
     }
 
     /// Adds a row from an object that may be in Kafka Connect's envelope, as a message's key may.
-    pub fn push_key(&self, object: &str, cells: &mut Cells) -> Result<(), Fault> {
+    pub fn push_enveloped(&self, object: &str, record: u32, cells: &mut Cells) -> Result<(), Fault> {
         let (mut parts, mut values) = (vec![None; 2], vec![None; self.names.len()]);
         let (schema, payload) = ("schema".to_owned(), "payload".to_owned());
         read_row(object, &Names::new([Some(&schema), Some(&payload)].into_iter()), &mut parts)
@@ -111,8 +111,8 @@ impl Decoder {
             if let [Some(schema), Some(payload)] = parts[..] { (Some(schema), payload) } else { (None, object) };
         read_row(row, &self.names, &mut values).map_err(|error| bad_record(row, &error))?;
         match &self.changes {
-            Some(changes) => changes.push_key(&values, schema, &self.names, cells),
-            None => cells.push_row(0, 1, |column, out| push_value(values[column], self.is_document[column], out)),
+            Some(changes) => changes.push_plain(&values, schema, &self.names, record, cells),
+            None => cells.push_row(record, 1, |column, out| push_value(values[column], self.is_document[column], out)),
         }
     }
 }
