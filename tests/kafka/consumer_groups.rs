@@ -79,3 +79,25 @@ fn a_stream_with_a_stop_commits_its_end() {
     let monitor = monitor(&topic);
     eventually("it was committed", || committed(&monitor, &topic, 0) == Some(3));
 }
+
+#[test]
+fn a_clusters_centre_commits_what_all_its_nodes_have_read() {
+    let (topic, mut db) = (Topic::new(2), Database::on_cluster(&["", ""]));
+    db.nodes().kill_all();
+    db.nodes().flags.extend(["--allow-broker".into(), topic.brokers.clone()]);
+    db.nodes().start(&["", ""]);
+    let (monitor, other) = (monitor(&topic), topic.sibling("-other", 2));
+    let pattern = format!("brokers = '{}', topic_pattern = '{}-.*'", topic.brokers, topic.name);
+    db.run(&format!(
+        "{}; CREATE STREAM p (n INT) WITH ({pattern}, consumer_group = '{}');
+         CREATE MATERIALIZED VIEW v AS SELECT count(*) FROM s JOIN p USING (n)",
+        stream(&topic, &topic.options()),
+        topic.name
+    ));
+    topic.fill(numbered(0..5));
+    other.fill(numbered(0..3));
+    db.run("WAIT");
+    assert_eq!(db.rows("FROM v"), ["3"]);
+    let offsets = || [(&topic, 0), (&topic, 1), (&other, 0), (&other, 1)].map(|(own, at)| committed(&monitor, own, at));
+    eventually("they were committed", || offsets() == [3, 2, 2, 1].map(Some));
+}

@@ -207,3 +207,14 @@ fn a_wrong_option_is_refused_and_no_secret_is_shown() {
         assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
     }
 }
+
+#[test]
+fn csv_messages_take_a_quote_and_an_escape() {
+    let (topic, mut db) = (Topic::new(1), Database::new());
+    topic.fill(["1,\"a", r"2,b\,c"]);
+    db.run(&format!(
+        r"CREATE TABLE t (n INT, s VARCHAR) WITH ({}, format = 'csv', quote = '', escape = '\')",
+        topic.options()
+    ));
+    assert_eq!(db.rows("FROM t"), ["1|\"a", "2|b,c"]);
+}
