@@ -40,6 +40,7 @@ mod dataflow;
 mod exec;
 mod format;
 mod persist;
+mod pg_catalog;
 mod plan;
 mod planner;
 mod repr;

@@ -114,3 +114,25 @@ fn only_the_server_has_a_data_folder_unasked() {
     let folder = db.expand("$DIR/plait-data");
     assert_eq!(run(&["--data-dir", &folder, "--format", "csv", "-c", "SELECT * FROM t"], "").output(), "n\n7\n");
 }
+
+#[test]
+fn backslash_commands_list_what_is_defined() {
+    let defined = "CREATE SCHEMA s; CREATE TABLE t (n INT PRIMARY KEY); CREATE STREAM clicks (url TEXT);
+        CREATE TABLE s.\"U\" (n INT); CREATE VIEW v AS FROM t; CREATE MATERIALIZED VIEW m AS FROM t;
+        CREATE INDEX i ON m (n); CREATE FUNCTION f(n INT) RETURNS TEXT RETURN n;\n";
+    let listed = |command: &str| {
+        let output = run(&["--format", "csv"], &format!("{defined}{command}\n")).output();
+        output.lines().skip(1).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(listed("\\d"), "public,clicks,stream public,m,materialized view public,t,table public,v,view");
+    assert_eq!(listed("\\dt"), "public,clicks,stream public,t,table");
+    assert_eq!(listed("\\dt s.*"), "s,U,table");
+    assert_eq!(listed("\\d ?.\"U\""), "s,U,table");
+    assert_eq!(listed("\\d s.\"U\""), "n,INT,\"\"");
+    assert_eq!(listed("\\dv"), "public,v,view");
+    assert_eq!(listed("\\dm"), "public,m,materialized view");
+    assert_eq!(listed("\\di"), "public,i,index,m public,t_pkey,index,t");
+    assert_eq!(listed("\\df"), "public,f,text,n integer");
+    assert_eq!(listed("\\dn"), "public s");
+    assert_eq!(listed("\\l"), "plait,UTF8,C,C.UTF-8");
+}

@@ -29,6 +29,7 @@ mod memory;
 mod mesh;
 mod properties;
 mod reference;
+mod renaming;
 mod reordering;
 mod row_errors;
 mod runtime;

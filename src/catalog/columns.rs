@@ -9,7 +9,7 @@ use sqlparser::ast;
 use crate::common::error::Result;
 
 /// A query computes it from the stored columns, unless it is the event time. That is computed as each row comes in.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ComputedColumn {
     /// Among the columns that a query sees. A struct's field that is the event time has none.
     pub place: Option<usize>,
@@ -38,7 +38,7 @@ impl std::fmt::Debug for RowFunction {
 }
 
 /// The column of a materialized view that its watermark is about.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ViewTime {
     pub column: usize,
     /// Other columns, each with by how much it exceeds that one.

@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod columns;
+mod identity;
 mod options;
 mod policy;
 mod relation;

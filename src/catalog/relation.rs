@@ -1,20 +1,26 @@
 //! One stream, table, view or sink.
 
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use postgres_protocol::escape::escape_identifier;
 use serde::{Deserialize, Serialize};
-use sqlparser::ast::{Expr, Query};
+use sqlparser::ast::{Expr, Ident, ObjectName, Query, visit_expressions_mut};
 
 use super::columns::{ComputedColumn, ViewTime};
+use super::identity::Identity;
 use super::options::SourceOptions;
 use crate::common::error::Error;
-use crate::sql::{Kind, SqlFunction};
+use crate::sql::{Bindings, Kind, PUBLIC, QualifiedName, SqlFunction};
 
 /// No statement can give a name that starts like this.
 const ROWS_PREFIX: &str = "plait.rows.";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Relation {
+    pub identity: Identity,
+    /// Its [key](crate::sql::key_in).
     pub name: String,
     pub kind: Kind,
     /// A column is not nullable if it is declared NOT NULL or is part of the primary key. Of the
@@ -32,6 +38,12 @@ pub struct Relation {
     pub view_time: Option<ViewTime>,
     /// The relations that its query names.
     pub depends_on: Vec<String>,
+    /// What the names in its definition mean.
+    pub bindings: Bindings,
+    /// What those in its stored plan mean.
+    pub renamed_inputs: Bindings,
+    /// The statement that made it, if it is a view or a materialized view.
+    pub sql: Option<Arc<str>>,
     /// If it is a path in a FROM, and was never declared, that path as it was written.
     pub path: Option<String>,
     /// If it is a table of a source, which it then depends on.
@@ -58,7 +70,7 @@ impl Upstream {
 }
 
 /// Where a relation's rows come from.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Origin {
     /// Files, a topic or a generator, which each query reads for itself.
     External(Box<SourceOptions>),
@@ -72,6 +84,8 @@ pub enum Origin {
     Index,
     /// It has no rows. Its one column is its result.
     Function(Box<SqlFunction>),
+    /// It has no rows, and no columns.
+    Schema,
     /// The engine's own figures, as of the start of a query.
     System,
     /// It is in the data folder, and could not be restored for this reason.
@@ -82,6 +96,7 @@ impl Relation {
     /// One with no key and no event time, that reads no other.
     pub fn plain(name: &str, kind: Kind, schema: SchemaRef, origin: Origin) -> Self {
         Self {
+            identity: Identity::default(),
             name: name.to_owned(),
             kind,
             schema,
@@ -93,9 +108,60 @@ impl Relation {
             origin,
             timing: super::Timing::default(),
             depends_on: Vec::new(),
+            bindings: Bindings::default(),
+            renamed_inputs: Bindings::default(),
+            sql: None,
             path: None,
             upstream: None,
         }
+    }
+
+    /// Whether they are one relation, though perhaps from before and after a rename.
+    pub fn is(&self, other: &Self) -> bool {
+        self.identity == other.identity
+    }
+
+    /// If it is a schema or a source, the name that its members have before theirs.
+    pub fn as_schema(&self) -> Option<&str> {
+        match self.kind {
+            Kind::Schema => self.name.strip_suffix('.'),
+            Kind::Source => Some(&self.name),
+            _ => None,
+        }
+    }
+
+    pub fn keep_sql(&mut self, sql: Option<&str>) {
+        self.sql = sql.filter(|_| matches!(self.kind, Kind::View | Kind::MaterializedView)).map(Arc::from);
+    }
+
+    /// For when it, or something that it reads, is given another key.
+    pub fn follow_rename(&mut self, old: &str, new: &str) {
+        if self.name == old {
+            new.clone_into(&mut self.name);
+        } else if let Some(read) = self.depends_on.iter_mut().find(|read| *read == old) {
+            new.clone_into(read);
+            self.bindings.follow_rename(old, new);
+            if matches!(self.kind, Kind::MaterializedView | Kind::Sink) {
+                self.renamed_inputs.follow_rename(old, new);
+            }
+        }
+    }
+
+    /// Its defaults, in a form that calls the same functions in any statement.
+    pub fn bound_defaults(&self) -> impl Iterator<Item = (usize, Expr)> {
+        self.defaults.iter().cloned().map(|(column, mut value)| {
+            let _ = visit_expressions_mut(&mut value, |part| {
+                if let Expr::Function(call) = part
+                    && let Ok(written) = QualifiedName::of_object(&call.name).map(|name| name.of_function().to_string())
+                    && let Some(key) = self.depends_on.iter().find(|key| *key == self.bindings.key_of(&written))
+                {
+                    let parts = [PUBLIC, key.trim_end_matches("()")].map(|part| Ident::with_quote('"', part));
+                    call.name = ObjectName::from(parts.to_vec());
+                }
+                ControlFlow::<()>::Continue(())
+            });
+            (column, value)
+        })
     }
 
     pub fn computed_time(&self) -> Option<&ComputedColumn> {
@@ -206,6 +272,7 @@ impl Relation {
             | Origin::Inlined(_)
             | Origin::Index
             | Origin::Function(_)
+            | Origin::Schema
             | Origin::System
             | Origin::Unavailable(_) => false,
         }

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
-use crate::sql::{Name, OptionValue};
+use crate::sql::{Name, OptionValue, SEARCH_PATH, SearchPath};
+
+const MAX_SEARCHED_SCHEMAS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProbeOrder {
@@ -102,6 +104,7 @@ pub struct Settings {
     pub mesh_partitions: usize,
     pub shared_window_schedule: Schedule,
     pub filter_placement: FilterPlacement,
+    pub search_path: SearchPath,
 }
 
 impl Default for Settings {
@@ -123,13 +126,19 @@ impl Default for Settings {
             mesh_partitions: 16,
             shared_window_schedule: Schedule::MaxQueryThroughput,
             filter_placement: FilterPlacement::Rank,
+            search_path: SearchPath::default(),
         }
     }
 }
 
 impl Settings {
+    /// Those that a query keeps. By then its names have been looked up.
     pub fn by_name(&self) -> BTreeMap<String, String> {
-        self.list().into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+        self.list()
+            .into_iter()
+            .filter(|(name, _)| *name != SEARCH_PATH)
+            .map(|(name, value)| (name.to_owned(), value))
+            .collect()
     }
 
     pub fn of_names(values: &BTreeMap<String, String>) -> Result<Self> {
@@ -142,11 +151,14 @@ impl Settings {
 
     /// A join has the settings of the query that started it.
     pub fn can_share_join_with(&self, other: &Self) -> bool {
-        self.list().into_iter().zip(other.list()).all(|(own, other)| own == other || own.0 == "checkpoint_interval")
+        self.list()
+            .into_iter()
+            .zip(other.list())
+            .all(|(own, other)| own == other || ["checkpoint_interval", SEARCH_PATH].contains(&own.0))
     }
 
     /// Each setting's name and value.
-    pub fn list(&self) -> [(&'static str, String); 16] {
+    pub fn list(&self) -> [(&'static str, String); 17] {
         [
             ("batch_rows", self.batch_rows.to_string()),
             ("checkpoint_interval", show_duration(self.checkpoint_interval)),
@@ -163,6 +175,7 @@ impl Settings {
             ("reorder_filters", name_of(self.reorder_filters, &SWITCH).into()),
             ("reorder_margin", self.reorder_margin.to_string()),
             ("reorder_sample_rows", self.reorder_sample_rows.to_string()),
+            (SEARCH_PATH, self.search_path.text.clone()),
             ("shared_window_schedule", self.shared_window_schedule.name().into()),
         ]
     }
@@ -200,6 +213,11 @@ impl Settings {
             "reorder_sample_rows" => self.reorder_sample_rows = integer(&key, value, 1..=262_144)? as usize,
             "filter_placement" => self.filter_placement = choice(&key, value, &PLACEMENTS)?,
             "shared_window_schedule" => self.shared_window_schedule = choice(&key, value, &SCHEDULES)?,
+            SEARCH_PATH => {
+                let path = SearchPath::parse(&value.text).filter(|path| path.schemas.len() <= MAX_SEARCHED_SCHEMAS);
+                let expected = format!("the names of up to {MAX_SEARCHED_SCHEMAS} schemas, with commas between them");
+                self.search_path = path.ok_or_else(|| invalid(&key, value, expected))?;
+            }
             _ => drop(self.get(name)?),
         }
         Ok(())

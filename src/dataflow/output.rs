@@ -217,6 +217,13 @@ impl Output {
 }
 
 impl Query {
+    /// Gives the errors that a view or a sink meets from now on another name for their owner.
+    pub fn rename(&self, name: &str) {
+        if let Some(output) = self.sink.output.get() {
+            name.clone_into(&mut output.errors.lock().owner.name);
+        }
+    }
+
     /// Makes it a view's or a sink's, before it runs. `keys` are its writer's.
     pub fn maintain(&self, owner: Owner, keys: Option<Arc<UniqueKeys>>) {
         let errors = StandingErrors::new(owner, &self.account);

@@ -316,7 +316,7 @@ impl Query {
         let Some(own) = &self.own_backlog else { return collection.backlog.lease(bytes) };
         if own.is_spent_twice() {
             let error =
-                Error::new(format!("this query fell too far behind `{}`", collection.name)).of(SqlState::TooSlow);
+                Error::new(format!("this query fell too far behind `{}`", collection.name())).of(SqlState::TooSlow);
             self.fail(error.help("read its rows sooner, or have a sink write them"));
         }
         own.lease(bytes)

@@ -11,7 +11,7 @@ use super::{FileId, RelationId, StateFile, format1};
 use crate::catalog::{FileAccess, Relation, SavedOnError, SavedPath, Settings, Upstream};
 use crate::common::error::{Error, Result};
 use crate::connector::{InferredSchema, Pieces};
-use crate::sql::{self, Definition, Kind, Name, OptionValue, Statement};
+use crate::sql::{self, Bindings, Definition, Kind, Name, OptionValue, Statement};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Contents {
@@ -59,6 +59,12 @@ pub struct Record {
     #[serde(rename = "findings")]
     pub inferred: InferredSchema,
     pub reads: Vec<String>,
+    /// What the names in its SQL mean.
+    #[serde(default, skip_serializing_if = "Bindings::is_empty")]
+    pub bindings: Bindings,
+    /// What those in its plan mean.
+    #[serde(default, skip_serializing_if = "Bindings::is_empty")]
+    pub renamed_inputs: Bindings,
     /// For a table of a source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upstream: Option<Upstream>,
@@ -142,11 +148,29 @@ impl Record {
             file_access: creator.file_access.relative_to(creator.base),
             inferred: InferredSchema::of(&relation.stored_schema(), relation.source()),
             reads: relation.depends_on.clone(),
+            bindings: relation.bindings.clone(),
+            renamed_inputs: relation.renamed_inputs.clone(),
             upstream: relation.upstream.clone(),
             answers: None,
             token,
             is_uncommitted: false,
         }
+    }
+
+    /// Takes all that a rename can change from its relation.
+    pub fn follow(&mut self, relation: &Relation) {
+        self.name.clone_from(&relation.name);
+        self.reads.clone_from(&relation.depends_on);
+        self.bindings.clone_from(&relation.bindings);
+        self.renamed_inputs.clone_from(&relation.renamed_inputs);
+    }
+
+    /// Gives a relation that has been defined again what its names meant.
+    pub fn restore_names(&self, relation: &mut Relation) {
+        relation.depends_on.clone_from(&self.reads);
+        relation.bindings.clone_from(&self.bindings);
+        relation.renamed_inputs.clone_from(&self.renamed_inputs);
+        relation.keep_sql(self.sql.as_deref());
     }
 
     pub fn base(&self, folder: &Path) -> PathBuf {

@@ -45,8 +45,8 @@ impl Plan {
         })
     }
 
-    /// A copy with rows in the place of those that it was planned over, which are its only VALUES without any. The columns of
-    /// those are named by their positions.
+    /// A copy with rows in the place of those that it was planned over, which are its only VALUES whose columns are named by
+    /// their positions.
     pub fn over_rows(&self, given: &RecordBatch) -> Result<Self> {
         if !self.is_reusable() {
             return Err(Error::unsupported(
@@ -57,6 +57,7 @@ impl Plan {
         for source in &mut plan.sources {
             if let Source::Values(rows) = source
                 && rows.num_rows() == 0
+                && rows.schema_ref().fields().iter().all(|field| field.name().parse::<usize>().is_ok())
             {
                 let column =
                     |field: &FieldRef| field.name().parse().map(|at| given.column(at).clone()).map_err(Error::internal);

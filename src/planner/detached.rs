@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use chrono::{DateTime, Utc};
 use sqlparser::ast::Query;
@@ -15,7 +16,9 @@ use crate::catalog::{Cluster, Relation};
 use crate::common::detached::run_detached;
 use crate::common::error::{Error, Result};
 use crate::common::work::Work;
-use crate::sql::Name;
+use crate::pg_catalog::{Catalog, SessionState};
+use crate::plan::Plan;
+use crate::sql::{Name, QualifiedName};
 
 type Request = Box<dyn FnOnce(&dyn Resolver) + Send>;
 
@@ -66,6 +69,11 @@ impl Proxy<'_> {
 }
 
 impl Resolver for Proxy<'_> {
+    fn key_of(&self, name: &QualifiedName) -> Result<String> {
+        let name = name.clone();
+        self.ask(move |resolver| resolver.key_of(&name))?
+    }
+
     fn relation(&self, name: &Name) -> Result<Arc<Relation>> {
         let name = name.clone();
         Ok(self.noted(self.ask(move |resolver| resolver.relation(&name))??))
@@ -100,6 +108,18 @@ impl Resolver for Proxy<'_> {
 
     fn passes(&self) -> &[Pass] {
         &self.passes
+    }
+
+    fn session(&self) -> Result<Arc<SessionState>> {
+        self.ask(|resolver| resolver.session())?
+    }
+
+    fn catalog(&self) -> Result<Arc<Catalog>> {
+        self.ask(|resolver| resolver.catalog())?
+    }
+
+    fn run(&self, plan: Plan) -> Result<Vec<RecordBatch>> {
+        self.ask(move |resolver| resolver.run(plan))?
     }
 
     fn semantics(&self) -> Arc<dyn Semantics> {

@@ -23,6 +23,7 @@ mod unique_key;
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
 use chrono::{DateTime, Utc};
 
@@ -31,10 +32,11 @@ use sqlparser::ast::{self, Query};
 use crate::catalog::{Cluster, Relation, Schedule, Settings};
 use crate::common::error::{Error, Result};
 use crate::common::text::plural;
+use crate::pg_catalog::{Catalog, SessionState};
 use crate::plan::{Plan, ValuesPlan};
-use crate::sql::Name;
+use crate::sql::{Name, QualifiedName};
 pub use bind::columns::{check_computed, check_defaults};
-pub use bind::functions::check_function;
+pub use bind::functions::{check_function, check_function_name};
 pub use bind::parameters::{inserted_parameter_types, parameter_types, parameter_types_over_rows};
 use bind::{Binder, Bound, Relations};
 use distribute::layout;
@@ -50,7 +52,12 @@ pub use unique_key::unique_key;
 
 /// How the planner learns of the relations that a query names.
 pub trait Resolver {
-    fn relation(&self, name: &Name) -> Result<Arc<Relation>>;
+    /// The [key](crate::sql::key_in) of what a statement's name means.
+    fn key_of(&self, name: &QualifiedName) -> Result<String> {
+        Ok(name.to_string())
+    }
+
+    fn relation(&self, key: &Name) -> Result<Arc<Relation>>;
     /// The relation of `FROM 'path'`.
     fn file(&self, path: &Name) -> Result<Arc<Relation>>;
 
@@ -72,6 +79,20 @@ pub trait Resolver {
     }
 
     fn passes(&self) -> &[Pass];
+
+    fn session(&self) -> Result<Arc<SessionState>> {
+        Err(Error::unsupported("asking about the session here"))
+    }
+
+    /// It is the same each time.
+    fn catalog(&self) -> Result<Arc<Catalog>> {
+        Err(Error::unsupported("the catalog here"))
+    }
+
+    /// The rows of a plan that reads only VALUES.
+    fn run(&self, _: Plan) -> Result<Vec<RecordBatch>> {
+        Err(Error::unsupported("WITH RECURSIVE"))
+    }
 
     fn semantics(&self) -> Arc<dyn Semantics> {
         Arc::new(Postgres)
@@ -129,7 +150,7 @@ pub fn plan_over_rows(
     let relations = Relations::new(resolver);
     let mut binder = Binder::new(&relations);
     let bound = binder.bind_over_rows(query, relation, names)?;
-    let plan = finish(binder, (bound, false), (Audience::Client, Shaping::default()), resolver, settings)?;
+    let plan = finish(binder.columns, (bound, false), (Audience::Client, Shaping::default()), resolver, settings)?;
     Ok(Plan { depends_on: relations.names(), ..plan })
 }
 
@@ -157,7 +178,7 @@ fn plan_here(query: &Query, audience: Audience, resolver: &dyn Resolver, setting
     let shaping = resolver.shaping(Shaping { keeps_apart, ..cluster.map(shaping).unwrap_or_default() });
     // A view keeps no order, so it need not be given one.
     let needs_order = query.order_by.is_some() && audience != Audience::Background;
-    let mut plan = finish(binder, (bound, needs_order), (audience, shaping), resolver, settings)?;
+    let mut plan = finish(binder.columns, (bound, needs_order), (audience, shaping), resolver, settings)?;
     if audience.is_background() {
         plan.name_state()?;
     }
@@ -204,15 +225,26 @@ fn is_continuous(bound: &Bound, audience: Audience) -> bool {
     audience != Audience::Client || bound.rel.any_relation(&Relation::is_endless)
 }
 
+/// Runs a part of a query that is still being bound.
+fn run_now(bound: Bound, columns: rel::Columns, resolver: &dyn Resolver) -> Result<Vec<RecordBatch>> {
+    resolver.run(finish(
+        columns,
+        (bound, false),
+        (Audience::Client, Shaping::default()),
+        resolver,
+        &Settings::default(),
+    )?)
+}
+
 fn finish(
-    binder: Binder,
+    columns: rel::Columns,
     (bound, needs_order): (Bound, bool),
     (audience, shaping): (Audience, Shaping),
     resolver: &dyn Resolver,
     settings: &Settings,
 ) -> Result<Plan> {
     let (continuous, ids) = (is_continuous(&bound, audience), bound.ids());
-    let mut query = PassContext { columns: binder.columns, output: &ids, continuous, shaping, settings, resolver };
+    let mut query = PassContext { columns, output: &ids, continuous, shaping, settings, resolver };
     let mut rel = passes::run(bound.rel, &mut query)?;
     if continuous && !needs_order {
         physical::drop_sorts(&mut rel);

@@ -68,7 +68,7 @@ pub struct Hop {
 }
 
 /// What is known of each column id.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Columns(Vec<ColumnInfo>);
 
 impl Columns {
@@ -108,6 +108,11 @@ impl Columns {
             at += 1;
         }
         floors
+    }
+
+    /// Forgets this id and all later ones.
+    pub fn truncate(&mut self, first: ColumnId) {
+        self.0.truncate(first.0);
     }
 
     /// Ids rise, so this one parts the columns made so far from those made later.

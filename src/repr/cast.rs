@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, StringArra
 use arrow::datatypes::{DataType, Fields, TimeUnit};
 
 use super::json::{self, Flavor, is_json};
+use super::object_id::{self, OidAlias, is_vector, underlying_type};
 use super::{bytes, datetime, nested, numeric, uuid};
 use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
@@ -55,6 +56,9 @@ pub fn coercion(from: &DataType, to: &DataType) -> Option<Coercion> {
         (&INTERVAL, &TIME) => Coercion::Assignment,
         (Boolean, number) | (number, Boolean) if number.is_integer() => Coercion::Explicit,
         (_, Utf8) => Coercion::Assignment,
+        (from, to) if let Some(own) = underlying_type(from) => coercion(own, to)?,
+        // Only the planner knows the names that oids have.
+        (_, to) if OidAlias::of(to).is_some() => return None,
         (Utf8, Map(..)) => return None,
         (Utf8, _) => Coercion::Explicit,
         (from, to) if is_json(from) && is_json(to) => Coercion::Assignment,
@@ -110,6 +114,7 @@ pub fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         _ if *to != canonical(to) => types::cast(&cast(array, &canonical(to))?, to),
         (_, DataType::Utf8) => Ok(Arc::new(to_text(array)?)),
         (DataType::Utf8, _) => from_text(array.as_string(), to),
+        _ if underlying_type(from).is_some() => cast(&object_id::underlying(array), to),
         _ if is_json(from) && is_json(to) => from_text(&json::texts(array), to),
         _ if is_json(from) => json::to_scalars(array, to),
         _ if from.is_numeric() && to.is_numeric() => numeric::convert(array, to),
@@ -166,6 +171,7 @@ pub fn to_text(array: &ArrayRef) -> Result<StringArray> {
         _ if data_type.is_numeric() => numeric::to_text(array),
         _ if data_type.is_temporal() => datetime::to_text(array),
         _ if is_json(data_type) => Ok(json::texts(array)),
+        _ if underlying_type(data_type).is_some() => object_id::texts(array),
         _ if data_type.is_nested() => nested::to_text(array),
         _ => Ok(types::cast(array, &DataType::Utf8)?.as_string().clone()),
     }
@@ -181,6 +187,7 @@ fn from_text(texts: &StringArray, to: &DataType) -> Result<ArrayRef> {
         _ if to.is_numeric() => numeric::from_text(texts, to),
         _ if to.is_temporal() => datetime::from_text(texts, to),
         _ if let Some(flavor) = Flavor::of(to) => flavor.read_all(texts),
+        _ if is_vector(to) => object_id::vectors_from_text(texts, to),
         _ if to.is_nested() => nested::from_text(texts, to),
         _ => types::cast(&(Arc::new(texts.clone()) as ArrayRef), to),
     }

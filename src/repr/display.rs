@@ -51,6 +51,10 @@ pub fn own_writer(array: &dyn Array) -> Result<Option<ValueWriter<'static>>> {
             let texts = json::texts(array);
             Box::new(move |row, out| out.push_str(texts.value(row)))
         }
+        own if super::object_id::underlying_type(own).is_some() => {
+            let texts = super::object_id::texts(array)?;
+            Box::new(move |row, out| out.push_str(texts.value(row)))
+        }
         &UUID => {
             let values = array.as_fixed_size_binary().clone();
             Box::new(move |row, out| {

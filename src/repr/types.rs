@@ -11,6 +11,7 @@ use datafusion_common::float_semantics::normalize_floats;
 use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
 use crate::repr::json::{Flavor, is_json};
+use crate::repr::object_id::{OID, OidAlias, vector_of};
 
 pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
@@ -171,6 +172,9 @@ pub fn sql_name(data_type: &DataType) -> String {
     let name = match canonical(data_type) {
         DataType::Null => "NULL",
         json if let Some(flavor) = Flavor::of(&json) => return flavor.name().to_uppercase(),
+        alias if let Some(alias) = OidAlias::of(&alias) => return alias.name().to_uppercase(),
+        vector if vector == vector_of(DataType::Int16) => "INT2VECTOR",
+        vector if vector == vector_of(OID) => "OIDVECTOR",
         DataType::Boolean => "BOOLEAN",
         DataType::Int8 => "TINYINT",
         DataType::Int16 => "SMALLINT",

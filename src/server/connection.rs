@@ -266,13 +266,9 @@ impl Connection {
         sql: &str,
         before: impl FnOnce() -> Option<usize>,
     ) -> Outcome<T> {
-        let Err(Failure::Refused(mut error)) = outcome else { return outcome };
+        let Err(Failure::Refused(error)) = outcome else { return outcome };
         let within = error.span().map(|span| locations(sql).take_while(|(at, _)| *at < span.start).count());
         self.position = within.and_then(|within| Some(before()? + within + 1));
-        if ["pg_catalog", "information_schema"].iter().any(|name| sql.contains(name)) {
-            error =
-                error.help("plait has no PostgreSQL catalog; use SHOW TABLES, SHOW VIEWS, SHOW STREAMS or DESCRIBE");
-        }
         Err(error.into())
     }
 

@@ -39,7 +39,10 @@ fn tag_of(statement: &Statement) -> (String, bool) {
         Statement::Copy { .. } => return ("COPY".into(), true),
         Statement::Drop { kind, .. } => return (format!("DROP {kind}").to_uppercase(), false),
         Statement::Alter(alter) => return (format!("ALTER {}", alter.kind).to_uppercase(), false),
+        Statement::Rename(rename) => return (format!("ALTER {}", rename.kind).to_uppercase(), false),
+        Statement::Refresh(_) => return ("REFRESH MATERIALIZED VIEW".into(), false),
         Statement::Create { definition, .. } => match definition {
+            Definition::Schema => Kind::Schema,
             Definition::Input(input) => input.kind,
             Definition::TableAs(_) => Kind::Table,
             Definition::Index(_) => Kind::Index,
@@ -144,7 +147,7 @@ impl Connection {
     fn run_in_session(&mut self, statement: Statement, sql: &str) -> Outcome<Reply> {
         let (tag, has_count) = tag_of(&statement);
         let created = if let Statement::Create { name, .. } = &statement { Some(name.clone()) } else { None };
-        let defines = matches!(statement, Statement::Create { .. } | Statement::Drop { .. });
+        let defines = matches!(statement, Statement::Create { .. } | Statement::Drop { .. } | Statement::Rename(_));
         let response = self.session.dispatch(statement, sql);
         self.client.sit_on_writes(self.session.holds_up_writers());
         let done = match response? {
@@ -209,6 +212,7 @@ impl Connection {
                 self.prepared.clear();
                 "DEALLOCATE ALL"
             }
+            ClientStatement::Unlisten => "UNLISTEN",
             ClientStatement::DiscardAll if self.status != TransactionStatus::Idle => {
                 return Err(Error::unsupported("DISCARD ALL in a transaction").into());
             }

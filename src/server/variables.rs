@@ -9,7 +9,7 @@ use super::Outcome;
 use super::connection::Connection;
 use super::wire::without_nul;
 use crate::common::error::{Error, Result};
-use crate::session::Session;
+use crate::session::{Login, Session};
 use crate::sql::{Name, OptionValue};
 
 /// What the client has been told.
@@ -45,6 +45,9 @@ fn settings_in(options: &str) -> impl Iterator<Item = (String, String)> {
 
 impl Connection {
     pub(super) fn start_with(&mut self, parameters: &BTreeMap<String, String>) -> Result<()> {
+        let user = parameters.get("user").unwrap_or(&self.session.login.user).clone();
+        let database = parameters.get("database").filter(|name| !name.is_empty()).unwrap_or(&user).clone();
+        self.session.login = Login { user, database, process_id: self.client.id };
         let mut initial = Vec::new();
         for (name, value) in parameters {
             match name.as_str() {

@@ -33,6 +33,7 @@ impl Session {
             let error = Error::unsupported("ALTER in a transaction");
             return Err(error.help("what it lets a sink write could not be rolled back; COMMIT or ROLLBACK first"));
         }
+        let name = &self.likely_key(*kind, name);
         if *kind == Kind::Source {
             return self.resume_source(name, *if_exists);
         }

@@ -74,7 +74,8 @@ pub(super) fn default_of(relation: &Relation, column: usize) -> Option<&Expr> {
 /// Puts a column's default in the place of the word DEFAULT.
 pub(super) fn spell_out_default(value: &mut Expr, relation: &Relation, column: usize) {
     if is_default(value) {
-        *value = default_of(relation, column).cloned().unwrap_or(Expr::value(ast::Value::Null));
+        let default = relation.bound_defaults().find(|(own, _)| *own == column);
+        *value = default.map_or(Expr::value(ast::Value::Null), |(_, default)| default);
     }
 }
 
@@ -90,7 +91,7 @@ pub(super) fn with_defaults(
         return Ok(Some(row));
     };
     let (omitted, defaults): (Vec<usize>, Vec<Expr>) =
-        relation.defaults.iter().filter(|(column, _)| !listed.contains(column)).cloned().unzip();
+        relation.bound_defaults().filter(|(column, _)| !listed.contains(column)).unzip();
     let rows = if let SetExpr::Values(values) = &*source.body { &values.rows[..] } else { &[] };
     // A wrong number of values is refused as it was written.
     if rows.iter().any(|row| row.len() != listed.len())

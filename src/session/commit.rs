@@ -113,8 +113,7 @@ impl Session {
 
     fn check_can_take(&self, target: &Entry, changes: &[ChangeBatch]) -> Result<()> {
         let name = &target.relation.name;
-        let defined = self.registry().find(name).map(|entry| entry.relation.clone());
-        if !defined.is_some_and(|relation| Arc::ptr_eq(&relation, &target.relation)) {
+        if self.registry().present(&target.relation).is_none() {
             return Err(
                 Error::new(format!("`{name}` was dropped, so nothing was committed")).of(SqlState::UnknownRelation)
             );

@@ -11,6 +11,7 @@ use super::conforming::conform;
 use super::definitions::{Creation, PlannedSink, retire};
 use super::inputs::Inquiry;
 use super::launch::fail_when_evicted;
+use super::schemas::{check_schema_name, schema_entry};
 use super::sources::PlannedSource;
 use crate::catalog::{Origin, Relation, SavedOnError, SinkOptions, ViewTime};
 use crate::common::error::{Error, Result};
@@ -25,24 +26,23 @@ use crate::dataflow::Collection;
 use crate::persist::{Creator, Record};
 use crate::plan::Plan;
 use crate::planner::{self, Audience};
-use crate::sql::{self, Definition, Kind, Name};
+use crate::sql::{self, Bindings, Definition, Kind, Name, QualifiedName, schema_key};
 use crate::state::net_batches;
 
 impl Session {
     /// `sql` is the whole statement.
     pub(super) fn create(
         &mut self,
-        name: &Name,
+        name: &QualifiedName,
         if_not_exists: bool,
         definition: Definition,
         sql: &str,
     ) -> Result<String> {
-        if name.text.is_empty() || name.text.starts_with("plait.") {
-            return Err(Error::new(format!("`{name}` cannot be a name")).at(name.span));
-        }
         let name = &match &definition {
-            Definition::Index(index) if !index.is_named => self.free_index_name(name),
-            _ => name.clone(),
+            Definition::Schema => return self.create_schema(name, if_not_exists, sql),
+            Definition::Input(input) if input.kind == Kind::Source => name.name.clone(),
+            Definition::Index(index) => self.key_of_new_index(name, index)?,
+            _ => self.key_to_create(name)?,
         };
         let existing = |session: &Self| session.registry().find(&name.text).map(|entry| entry.relation.kind);
         let defined = match existing(self) {
@@ -80,9 +80,12 @@ impl Session {
     pub(super) fn define(&mut self, name: &Name, definition: Definition, sql: &str) -> Result<Kind> {
         let is_own = !self.in_transaction();
         let relation = self.in_some_transaction(|session| {
-            let mut creation = session.make(name, definition, sql)?;
+            let schema = name.text.split_once('.').and_then(|(schema, _)| session.registry().schema(schema).cloned());
+            let mut used = Vec::from_iter(schema);
+            let mut creation = session.make(name, definition, sql, &mut used)?;
             let relation = creation.made.entry.relation.clone();
-            let lock = session.lock_for_creating(name, &relation).inspect_err(|_| retire(&creation.made.entry))?;
+            let lock =
+                session.lock_for_creating(name, &relation, &used).inspect_err(|_| retire(&creation.made.entry))?;
             // A view that commits at once is saved before it has any state. Any other must run, to be of use.
             if let Some(query) = &creation.made.entry.query {
                 query.is_uncommitted.store(true, Relaxed);
@@ -107,13 +110,14 @@ impl Session {
             return Err(error.help("its tables are copied only once it has been committed; COMMIT or ROLLBACK first"));
         }
         self.check_may_define(definition)?;
+        check_schema_name(name, &self.registry())?;
         let token = connector::new_token();
         let PlannedSource { source, tables, subscription } = self.plan_source(name, definition.options(), &token)?;
         self.in_some_transaction(|session| {
             for (entry, sql) in [(source.clone(), Some(sql))].into_iter().chain(tables.into_iter().map(|it| (it, None)))
             {
                 let name = Name { text: entry.relation.name.clone(), span: name.span };
-                let lock = session.lock_for_creating(&name, &entry.relation)?;
+                let lock = session.lock_for_creating(&name, &entry.relation, &[])?;
                 let record = session.new_record(&entry.relation, sql, token.clone());
                 let creation = Creation { record, made: entry.into(), sink: None, settings: session.settings.clone() };
                 session.definitions_mut().create(lock, creation, sql.map_or(0, sql::digest));
@@ -138,7 +142,14 @@ impl Session {
         Some(record)
     }
 
-    fn make(&mut self, name: &Name, definition: Definition, sql: &str) -> Result<Creation> {
+    /// Adds the relations that it is tied to, whatever comes to have their names, to `used`.
+    fn make(
+        &mut self,
+        name: &Name,
+        definition: Definition,
+        sql: &str,
+        used: &mut Vec<Arc<Relation>>,
+    ) -> Result<Creation> {
         self.check_may_define(&definition)?;
         let token = connector::new_token();
         let digest = sql::digest(sql);
@@ -147,18 +158,21 @@ impl Session {
         let sink_options = if matches!(definition, Definition::Sink { .. }) { options.collect() } else { Vec::new() };
         let sql = Some(sql).filter(|_| !matches!(definition, Definition::TableAs(_)));
         let without_rows = |relation| NewRelation::from(Entry { relation, collection: None, query: None });
-        let mut sink = None;
-        let made = match definition {
+        let (mut sink, mut bindings) = (None, None);
+        let mut made = match definition {
+            Definition::Schema => schema_entry(&name.text).into(),
             Definition::Input(input) => {
                 NewRelation::from(self.define_input(name, input, Inquiry::Statement(sql.unwrap_or_default()))?)
             }
             Definition::Index(index) => {
-                let indexed = self.entry(&index.relation)?.relation;
-                self.keep_stream_rows(&indexed)?;
-                self.define_index(&name.text, &index)?
+                let indexed = self.entry_named(&index.relation)?;
+                self.keep_stream_rows(used.push_mut(indexed.relation.clone()))?;
+                self.define_index(&name.text, indexed, &index)?
             }
             Definition::Function(function) => {
-                let checked = planner::check_function(name.text.trim_end_matches("()"), &function, &self.resolver());
+                let resolver = self.resolver();
+                let checked = planner::check_function(name.text.trim_end_matches("()"), &function, &resolver);
+                bindings = Some(resolver.into_bindings());
                 let (result, depends_on) = checked.map_err(|error| error.at(name.span))?;
                 let schema = Arc::new(Schema::new(vec![result.field("result", true)]));
                 without_rows(Arc::new(Relation {
@@ -169,18 +183,21 @@ impl Session {
             Definition::TableAs(query) => self.define_table_as(name, &query)?.into(),
             Definition::View(query) => {
                 // Its own order holds only where it can, as in any subquery.
-                let plan = self.plan(&*sql::select_all_of(query.clone(), &name.text, &[])?, Audience::Client)?;
+                let (plan, found) =
+                    self.plan_definition(&*sql::select_all_of(query.clone(), &name.text, &[])?, Audience::Client)?;
+                bindings = Some(found);
                 without_rows(of_plan(name, Kind::View, &plan, Origin::Inlined(query))?)
             }
             Definition::MaterializedView { ref query, .. } => {
-                let plan = self.plan_for_background(name, query, Audience::Background)?;
+                let (plan, found) = self.plan_for_background(name, query, Audience::Background)?;
+                bindings = Some(found);
                 self.start_in_background(name, None, plan, self.new_start_mode())?
             }
             Definition::Sink { options, ref query } => {
                 let options = SinkOptions::parse(&options, &self.base)?;
                 self.check_policy(|policy| policy.check_sink(&options))?;
                 let has_key = Sink { options: &options, token: &token, pieces: Pieces::default() }.has_key();
-                let plan = self.plan_for_background(
+                let (plan, _) = self.plan_for_background(
                     name,
                     query,
                     if has_key { Audience::Background } else { Audience::ChangeLog },
@@ -200,6 +217,14 @@ impl Session {
         if let Some(query) = &made.entry.query {
             query.set_on_error(on_error.clone());
         }
+        let plans = made.entry.query.iter().map(|query| &query.plan as &Plan).chain(sink.iter().map(|sink| &sink.plan));
+        let is_defined = |read: &&Arc<Relation>| read.path.is_none() && !matches!(read.origin, Origin::System);
+        used.extend(plans.flat_map(Plan::relations).filter(is_defined).cloned());
+        let relation = Arc::make_mut(&mut made.entry.relation);
+        relation.keep_sql(sql);
+        if let Some(bindings) = bindings {
+            relation.bindings = bindings;
+        }
         let mut record = self.new_record(&made.entry.relation, sql, token);
         if let Some(record) = &mut record {
             (record.digest, record.sink_options) = (Some(digest), sink_options);
@@ -208,32 +233,40 @@ impl Session {
         Ok(Creation { record, made, sink, settings: self.settings.clone() })
     }
 
-    fn plan_for_background(&mut self, name: &Name, query: &ast::Query, audience: Audience) -> Result<Plan> {
-        let mut plan = self.plan(query, audience)?;
+    fn plan_for_background(&mut self, name: &Name, query: &ast::Query, audience: Audience) -> Result<(Plan, Bindings)> {
+        let (mut plan, bindings) = self.plan_definition(query, audience)?;
         if !Relation::is_name_of_rows(&name.text) {
             self.read_stream_rows(&mut plan)?;
         }
-        if self.coordinator.checkpointer.is_some() { self.as_stored(plan) } else { Ok(plan) }
+        Ok((if self.coordinator.checkpointer.is_some() { self.as_stored(plan)? } else { plan }, bindings))
     }
 
-    /// Another session may have taken the name, or dropped an input, since they were looked up.
-    fn lock_for_creating(&self, name: &Name, relation: &Relation) -> Result<Lock> {
+    /// Another session may have taken the name, or dropped or renamed an input or the schema, since they were looked up.
+    fn lock_for_creating(&self, name: &Name, relation: &Relation, used: &[Arc<Relation>]) -> Result<Lock> {
         let inputs = |session: &Self| -> Vec<Option<Arc<Relation>>> {
             let registry = session.registry();
             relation.depends_on.iter().map(|read| Some(registry.find(read)?.relation.clone())).collect()
         };
         let before = inputs(self);
         let mut names = Mode::Shared.on(&relation.depends_on);
+        names.extend(name.text.split_once('.').map(|(schema, _)| (schema_key(schema), Mode::Shared)));
+        names.extend(relation.as_schema().map(|schema| (schema_key(schema), Mode::Exclusive)));
         names.insert(name.text.clone(), Mode::Exclusive);
         let lock = self.lock_names(names)?;
+        if let Some(schema) =
+            relation.as_schema().filter(|_| relation.kind == Kind::Schema || self.registry().find(&name.text).is_none())
+        {
+            check_schema_name(&Name { text: schema.to_owned(), span: name.span }, &self.registry())?;
+        }
         if let Some(other) = self.registry().find(&name.text) {
             return Err(exists_already(other.relation.kind, name));
         }
         for ((read, before), after) in relation.depends_on.iter().zip(before).zip(inputs(self)) {
-            if !before.zip(after).is_some_and(|(before, after)| Arc::ptr_eq(&before, &after)) {
+            if !before.zip(after).is_some_and(|(before, after)| before.is(&after)) {
                 return Err(Error::dropped(read));
             }
         }
+        used.iter().try_for_each(|used| self.entry_of(used).map(drop))?;
         Ok(lock)
     }
 
@@ -284,7 +317,7 @@ fn refuse_secrets(definition: &Definition) -> Result<()> {
     Err(error.help("put the secret in an environment variable, and write ${NAME} in its place"))
 }
 
-fn exists_already(kind: Kind, name: &Name) -> Error {
+pub(super) fn exists_already(kind: Kind, name: &Name) -> Error {
     Error::new(format!("there is already {} `{name}`", kind.with_article()))
         .of(SqlState::DuplicateRelation)
         .at(name.span)

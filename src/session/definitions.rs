@@ -1,4 +1,4 @@
-//! A transaction's CREATEs and DROPs, which only it sees until they commit together with its writes.
+//! A transaction's CREATEs, DROPs and renames, which only it sees until they commit together with its writes.
 //!
 //! What it creates exists at once, and a materialized view runs, so that later statements can use them. A sink starts
 //! only at COMMIT, since its output could not be taken back. What it drops runs on for everyone else. Locks on the
@@ -42,7 +42,10 @@ pub(super) struct UncommittedDefinitions {
 
 enum Step {
     Created(String),
-    DroppedCommitted(String),
+    /// By the name that it is committed under, with what the transaction had made of it.
+    DroppedCommitted(String, Option<Defined>),
+    /// By its new name, with what the transaction had made of it before.
+    Changed(String, Option<Defined>),
     /// It goes on running, since it may come back.
     DroppedOwn(Defined, Option<Box<Creation>>),
 }
@@ -102,19 +105,29 @@ impl UncommittedDefinitions {
         for entry in entries.iter().rev() {
             let name = &entry.relation.name;
             if let Some(own) = self.overlay.created.remove(name) {
-                let creation = self.take_creation(name);
+                let creation = self.take_creation(&entry.relation);
                 self.history.push(Step::DroppedOwn(own, creation.map(Box::new)));
             } else {
-                self.history.push(Step::DroppedCommitted(name.clone()));
-                self.overlay.dropped.insert(name.clone());
+                let (committed, changed) = self.overlay.take_change(name);
+                self.overlay.dropped.insert(committed.clone());
+                self.history.push(Step::DroppedCommitted(committed, changed));
                 self.dropped.insert(0, entry.clone());
             }
         }
         self.locks.push(lock);
     }
 
-    fn take_creation(&mut self, name: &str) -> Option<Creation> {
-        let at = self.creations.iter().position(|creation| creation.made.entry.relation.name == name)?;
+    /// Each entry takes the place of the one with that name. No new name may be in use.
+    pub(super) fn change(&mut self, lock: Lock, changed: Vec<(String, Defined)>) {
+        for (old, defined) in changed {
+            let new = defined.entry.relation.name.clone();
+            self.history.push(Step::Changed(new, self.overlay.change(&old, defined)));
+        }
+        self.locks.push(lock);
+    }
+
+    fn take_creation(&mut self, relation: &Relation) -> Option<Creation> {
+        let at = self.creations.iter().position(|creation| creation.made.entry.relation.is(relation))?;
         Some(self.creations.remove(at))
     }
 
@@ -126,15 +139,20 @@ impl UncommittedDefinitions {
         for step in self.history.split_off(mark.steps).into_iter().rev() {
             match step {
                 Step::Created(name) => {
-                    self.take_creation(&name);
                     if let Some(own) = self.overlay.created.remove(&name) {
+                        self.take_creation(&own.entry.relation);
                         retire(&own.entry);
                     }
                 }
-                Step::DroppedCommitted(name) => {
-                    self.dropped.retain(|entry| entry.relation.name != name);
+                Step::DroppedCommitted(name, changed) => {
+                    self.dropped.remove(0);
                     self.overlay.dropped.remove(&name);
+                    if let Some(changed) = changed {
+                        self.overlay.put_change(name, changed);
+                    }
                 }
+                Step::Changed(name, Some(earlier)) => drop(self.overlay.change(&name, earlier)),
+                Step::Changed(name, None) => drop(self.overlay.take_change(&name)),
                 Step::DroppedOwn(own, creation) => {
                     self.overlay.created.add(own);
                     self.creations.extend(creation.map(|creation| *creation));
@@ -154,20 +172,33 @@ impl UncommittedDefinitions {
     }
 
     pub(super) fn record_of(&self, relation: &Arc<Relation>) -> Option<Record> {
-        let is_its = |creation: &&Creation| Arc::ptr_eq(&creation.made.entry.relation, relation);
+        let is_its = |creation: &&Creation| creation.made.entry.relation.is(relation);
         self.creations.iter().find(is_its)?.record.clone()
+    }
+
+    /// Gives what it has created the names that it has since changed.
+    fn follow_renames(&mut self) {
+        for Creation { made, record, sink, .. } in &mut self.creations {
+            let Some(present) = self.overlay.present(&made.entry.relation) else { continue };
+            made.entry.relation = present.relation.clone();
+            record.iter_mut().for_each(|record| record.follow(&present.relation));
+            sink.iter_mut().for_each(|sink| sink.name.text.clone_from(&present.relation.name));
+        }
     }
 
     /// Gives what the registry no longer has, to be freed once that is unlocked.
     fn apply_to(&mut self, registry: &mut Registry) -> Vec<Defined> {
-        let Overlay { created, dropped } = std::mem::take(&mut self.overlay);
-        for query in created.entries().filter_map(|entry| entry.query.as_ref()) {
+        for query in self.overlay.created.entries().filter_map(|entry| entry.query.as_ref()) {
             query.is_uncommitted.store(false, Relaxed);
         }
-        let removed = dropped.iter().filter_map(|name| registry.remove(name)).collect();
-        registry.append(created);
-        removed
+        std::mem::take(&mut self.overlay).apply_to(registry)
     }
+}
+
+/// Has its errors call it by its present name.
+fn pass_on_name(Entry { relation, collection, query }: &Entry) {
+    collection.iter().for_each(|collection| collection.rename(&relation.name));
+    query.iter().for_each(|query| query.rename(&relation.name));
 }
 
 impl Session {
@@ -218,10 +249,22 @@ impl Session {
         let changes = changes?;
         let mut definitions = transaction.definitions.take().unwrap_or_default();
 
-        let is_alone = definitions.creations.len() == 1 && definitions.dropped.is_empty() && changes.is_empty();
+        let changed: Vec<Entry> = definitions.overlay.changed().cloned().collect();
+        if let Some(saved) = &mut saved {
+            changed.iter().for_each(|entry| saved.change(&entry.relation));
+        }
+        let is_alone = definitions.creations.len() == 1
+            && definitions.dropped.is_empty()
+            && changed.is_empty()
+            && changes.is_empty();
         let mut pauses: Vec<Pause> = Vec::new();
         for Creation { mut made, record, settings, .. } in std::mem::take(&mut definitions.creations) {
             pauses.extend(made.pause.take());
+            if let Some(first_name) = made.entry.collection.as_ref().map(|own| own.name())
+                && first_name != made.entry.relation.name
+            {
+                pass_on_name(&made.entry);
+            }
             if let Some((saved, record)) = saved.as_mut().zip(record) {
                 saved.add(record, made, &settings, is_alone, &|| self.watcher.interrupt.is_set())?;
             }
@@ -235,6 +278,7 @@ impl Session {
         let (mut registry, announced) = self.take_effect(changes, saved.as_mut())?;
         let removed = definitions.apply_to(&mut registry);
         drop(registry);
+        changed.iter().for_each(pass_on_name);
         dropped.iter().rev().for_each(retire);
         drop((removed, pauses, definitions));
         let _deleted_rows = transaction.end().0;
@@ -254,6 +298,7 @@ impl Session {
         if let Some((saved, own)) = saved.zip(self.own_definitions()) {
             saved.remove(&own.dropped, &|| self.watcher.interrupt.is_set())?;
         }
+        self.definitions_mut().follow_renames();
         for at in 0..self.definitions_mut().creations.len() {
             let creation = &mut self.definitions_mut().creations[at];
             let Some(sink) = creation.sink.take() else { continue };
@@ -261,8 +306,9 @@ impl Session {
             let present = std::mem::replace(&mut self.settings, settings);
             let made = on_deep_stack(|| self.start_sink(sink));
             self.settings = present;
-            let made = made?;
+            let mut made = made?;
             let own = self.definitions_mut();
+            made.entry.relation = own.creations[at].made.entry.relation.clone();
             own.overlay.created.replace(made.entry.clone());
             own.creations[at].made = made;
         }
@@ -310,7 +356,9 @@ impl Session {
         let record = |relation: &Arc<Relation>| {
             let own = self.own_definitions().and_then(|own| own.record_of(relation));
             let found = own.or_else(|| self.coordinator.checkpointer.as_ref()?.record_of(relation));
-            Ok((found.ok_or_else(|| Error::dropped(&relation.name))?, relation.clone()))
+            let mut record = found.ok_or_else(|| Error::dropped(&relation.name))?;
+            record.follow(relation);
+            Ok((record, relation.clone()))
         };
         let is_defined = |read: &&Arc<Relation>| read.path.is_none() && !read.name.starts_with("plait.");
         plan.relations().filter(is_defined).map(record).collect()

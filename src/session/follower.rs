@@ -92,7 +92,7 @@ impl Follower {
             return Err(Error::internal("a source's definition is no CREATE"));
         };
         let session = self.session(paths, Settings::default());
-        let relation = session.define_input(&name, input, Inquiry::Statement(text))?.relation;
+        let relation = session.define_input(&name.name, input, Inquiry::Statement(text))?.relation;
         Ok((InferredSchema::of(&relation.stored_schema(), relation.source()), session.take_own_notices()))
     }
 

@@ -15,9 +15,9 @@ use crate::catalog::{Origin, Relation};
 use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
 use crate::coordinator::NewRelation;
-use crate::coordinator::registry::Entry;
+use crate::coordinator::registry::{Entry, VisibleRelations};
 use crate::plan::{IndexSpec, Matching};
-use crate::sql::{IndexDefinition, Kind, Name};
+use crate::sql::{IndexDefinition, Kind, Name, QualifiedName, key_in, split_key};
 use crate::state::IndexLease;
 
 /// An index goes by the stored values, so it would tell '1 day' from '24 hours', and JSONB's 1 from 1.0.
@@ -43,9 +43,30 @@ fn keeps_no_rows(Relation { name, kind, origin, .. }: &Relation) -> Error {
     Error::new(format!("`{name}` cannot be indexed, since it is a {what}")).of(SqlState::WrongKind).help(help)
 }
 
+/// Unlike anything else, an index can be put in a source, since it goes with its table.
+pub(super) fn index_key(registry: &VisibleRelations, schema: &str, name: &str) -> Result<String> {
+    let is_source = registry.schema(schema).is_some_and(|found| found.kind == Kind::Source);
+    if is_source && !name.is_empty() { Ok(key_in(schema, name)) } else { super::names::new_key(registry, schema, name) }
+}
+
 impl Session {
+    /// It is in the schema of what it indexes.
+    pub(super) fn key_of_new_index(
+        &self,
+        QualifiedName { name, .. }: &QualifiedName,
+        index: &IndexDefinition,
+    ) -> Result<Name> {
+        let indexed = self.entry_named(&index.relation)?.relation;
+        let registry = self.registry();
+        let (schema, _) = split_key(&indexed.name, |schema| registry.schema(schema).is_some());
+        let text = index_key(&registry, schema, &name.text).map_err(|error| error.at(name.span))?;
+        drop(registry);
+        let key = Name { text, span: name.span };
+        Ok(if index.is_named { key } else { self.free_index_name(&key) })
+    }
+
     /// As in PostgreSQL, a number tells an index without a name from another on the same columns.
-    pub(super) fn free_index_name(&self, usual: &Name) -> Name {
+    fn free_index_name(&self, usual: &Name) -> Name {
         let registry = self.registry();
         let mut name = usual.clone();
         let mut number = 0;
@@ -57,8 +78,8 @@ impl Session {
     }
 
     /// Returns once the index has been built. Writers go on meanwhile.
-    pub(super) fn define_index(&self, name: &str, definition: &IndexDefinition) -> Result<NewRelation> {
-        let Entry { relation: indexed, collection, .. } = self.entry(&definition.relation)?;
+    pub(super) fn define_index(&self, name: &str, indexed: Entry, definition: &IndexDefinition) -> Result<NewRelation> {
+        let Entry { relation: indexed, collection, .. } = indexed;
         let collection = self.stream_rows(&indexed).map_or(collection, |rows| rows.collection);
         let columns = column_positions(&definition.columns, &indexed.schema)?;
         if let Some(at) = columns.iter().position(|&column| !can_index(&indexed.schema, column)) {
@@ -69,7 +90,7 @@ impl Session {
         let spec = IndexSpec { parts: columns.iter().map(|&column| (column, Matching::Equal)).collect() };
         let Some(lease) = collection.as_ref().and_then(|collection| collection.keep_index(spec)) else {
             collection.map_or(Ok(()), |collection| collection.check())?;
-            return Err(keeps_no_rows(&indexed).at(definition.relation.span));
+            return Err(keeps_no_rows(&indexed).at(definition.relation.name.span));
         };
         lease.build()?;
         let relation = Relation {

@@ -80,13 +80,14 @@ impl Session {
         crate::repr::types::check_sizes(&schema)?;
         let defaults: Vec<_> =
             columns.iter().enumerate().filter_map(|(at, column)| Some((at, column.default.clone()?))).collect();
+        let resolver = self.resolver();
         let depends_on = match inquiry {
             Inquiry::Answered(_, calls) => calls.to_vec(),
             _ if !defaults.is_empty() && !matches!(origin, Origin::Statements) => {
                 return Err(Error::unsupported("DEFAULT on a column that a source gives")
                     .help("add a computed column, as in n AS coalesce(given, 0)"));
             }
-            _ => planner::check_defaults(&schema, &defaults, &self.resolver())?,
+            _ => planner::check_defaults(&schema, &defaults, &resolver)?,
         };
         if let Some(name) = key.iter().find(|name| computed.iter().any(|column| column.name.text == name.text)) {
             return Err(Error::unsupported("a computed column in a PRIMARY KEY").at(name.span));
@@ -143,6 +144,7 @@ impl Session {
             computed,
             defaults,
             depends_on,
+            bindings: resolver.into_bindings(),
             ..Relation::plain(&name.text, kind, schema, origin)
         };
         Ok(Entry { relation: Arc::new(relation), collection, query: None })

@@ -17,7 +17,7 @@ use crate::dataflow::{Destination, Pause, Query};
 use crate::plan::{IndexSpec, Plan};
 use crate::planner::{self, Audience};
 use crate::repr::change::ChangeBatch;
-use crate::sql::{Kind, Name, Select};
+use crate::sql::{Bindings, Kind, Name, QualifiedName, Select};
 
 /// What a query is started with, besides its plan.
 pub(super) struct Start {
@@ -40,10 +40,17 @@ pub(super) fn fail_when_evicted(account: &Account, query: &Arc<Query>) {
 }
 
 impl Session {
+    pub(super) fn entry_named(&self, name: &QualifiedName) -> Result<Entry> {
+        let key = self.key_of(name)?;
+        super::names::check_not_system_table(&key)?;
+        self.entry(&key)
+    }
+
     pub(super) fn entry(&self, name: &Name) -> Result<Entry> {
         let entry = self.registry().get(name)?;
         match &entry.relation.origin {
             Origin::Unavailable(reason) => Err(reason.clone()),
+            Origin::Schema => Err(self.registry().unknown(name)),
             Origin::Index => {
                 let error = Error::new(format!("`{name}` is an index")).of(SqlState::WrongKind).at(name.span);
                 Err(error.help(format!("name `{}`, whose rows it finds", entry.relation.depends_on.concat())))
@@ -58,6 +65,17 @@ impl Session {
 
     pub(super) fn plan(&self, query: &sqlparser::ast::Query, audience: Audience) -> Result<Plan> {
         planner::plan_query(query, audience, &self.resolver(), &self.settings)
+    }
+
+    /// Also gives what its names have meant.
+    pub(super) fn plan_definition(
+        &self,
+        query: &sqlparser::ast::Query,
+        audience: Audience,
+    ) -> Result<(Plan, Bindings)> {
+        let resolver = self.resolver();
+        let plan = planner::plan_query(query, audience, &resolver, &self.settings)?;
+        Ok((plan, resolver.into_bindings()))
     }
 
     pub(super) fn plan_select(&self, select: &Select) -> Result<Plan> {

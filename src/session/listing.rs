@@ -10,7 +10,7 @@ use crate::catalog::{Origin, Relation};
 use crate::common::error::{Explained, Result};
 use crate::planner::Resolver;
 use crate::repr::ColumnType;
-use crate::sql::{Kind, Name, Show};
+use crate::sql::{Kind, QualifiedName, Show};
 
 pub(super) type Column = (&'static str, ArrayRef);
 
@@ -47,7 +47,7 @@ impl Session {
             Show::Settings => settings(&self.settings.list()),
             Show::Setting(name) => settings(&[(&name.text, self.settings.get(name)?)]),
             Show::Queries => system::rows("plait.queries", &self.registry().queries(), &[]),
-            Show::Indexes(only) => self.index_rows(only.as_ref()),
+            Show::Indexes(only) => self.index_rows(only.as_ref().map(|name| self.key_of(name)).transpose()?.as_ref()),
             Show::Kinds([Kind::Source]) => self.show_sources(),
             Show::Functions => {
                 let built_in = crate::plan::functions::catalogue().into_iter().map(|entry| {
@@ -74,9 +74,10 @@ impl Session {
         }
     }
 
-    pub(super) fn describe(&self, name: &Name, is_file: bool) -> Result<RecordBatch> {
-        let relation = if is_file { self.resolver().file(name) } else { self.resolver().relation(name) }
-            .map_err(|error| error.at(name.span))?;
+    pub(super) fn describe(&self, name: &QualifiedName, is_file: bool) -> Result<RecordBatch> {
+        let resolver = self.resolver();
+        let relation = if is_file { resolver.file(&name.name) } else { resolver.relation(&self.key_of(name)?) }
+            .map_err(|error| error.at(name.name.span))?;
         let columns = relation.visible_columns();
         let constraint = |&(at, field): &(Option<usize>, &arrow::datatypes::Field)| {
             let Some(at) = at else {

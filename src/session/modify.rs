@@ -28,7 +28,7 @@ use crate::plan::{Plan, ValuesPlan};
 use crate::planner::{self, Audience, InsertedRows, Resolver};
 use crate::repr::change::ChangeBatch;
 use crate::repr::types::{batch_of, schema_of};
-use crate::sql::{Kind, parse_query};
+use crate::sql::{Kind, QualifiedName, parse_query};
 
 /// A statement that has been planned. It does not keep its table's rows from being freed.
 pub(super) struct Modification {
@@ -159,7 +159,7 @@ impl Session {
         table: &Relation,
     ) -> Result<RecordBatch> {
         let (omitted, values): (Vec<usize>, Vec<Expr>) =
-            table.defaults.iter().filter(|(column, _)| !listed.contains(column)).cloned().unzip();
+            table.bound_defaults().filter(|(column, _)| !listed.contains(column)).unzip();
         if omitted.is_empty() || rows.num_rows() == 0 {
             return Ok(rows.clone());
         }
@@ -346,7 +346,7 @@ impl Session {
     }
 
     pub(super) fn target(&self, table: &ObjectName, verb: &str) -> Result<Entry> {
-        let entry = self.entry(&simple_name(table))?;
+        let entry = self.entry_named(&QualifiedName::of_object(table)?)?;
         let Relation { name, kind, origin, .. } = &*entry.relation;
         match origin {
             Origin::Statements if verb == "INSERT" || *kind == Kind::Table => Ok(entry),

@@ -82,8 +82,7 @@ impl Session {
     }
 
     pub(super) fn entry_of(&self, relation: &Arc<Relation>) -> Result<Entry> {
-        let entry = self.registry().find(&relation.name).cloned();
-        entry.filter(|entry| Arc::ptr_eq(&entry.relation, relation)).ok_or_else(|| Error::dropped(&relation.name))
+        self.registry().present(relation).cloned().ok_or_else(|| Error::dropped(&relation.name))
     }
 
     fn input(&self, number: usize, source: &Source, opener: &Opener) -> Result<Input> {

@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use sqlparser::ast::{self, Expr, OnConflict, OnConflictAction, OnInsert, SetExpr};
 
 use super::explain::unbounded_notice;
+use super::introspection::{configuring_items, without_effects};
 use super::returning::select_of;
 use super::rows::result_schema;
 use super::write_clauses::{assignments, deleted_table, insert_target, inserted_columns, matching_query, only_table};
@@ -14,7 +15,7 @@ use super::{Engine, Response, Rows, Session};
 use crate::catalog::{AccessPolicy, Connector, FileAccess, SourceOptions};
 use crate::common::error::Result;
 use crate::coordinator::SessionId;
-use crate::sql::{ClientStatement, Definition, Name, Select, Statement, Subject, parameter_in};
+use crate::sql::{ClientStatement, Definition, Name, QualifiedName, Select, Statement, Subject, parameter_in};
 use crate::{connector, planner};
 
 impl Engine {
@@ -54,18 +55,24 @@ impl Session {
     }
 
     /// What its creator should know of a view or a sink.
-    pub(crate) fn notice_about(&self, name: &Name) -> Option<String> {
-        unbounded_notice(&self.entry(name).ok()?.query?.plan)
+    pub(crate) fn notice_about(&self, name: &QualifiedName) -> Option<String> {
+        unbounded_notice(&self.entry_named(name).ok()?.query?.plan)
     }
 
     pub(crate) fn select(&mut self, select: &Select) -> Result<Rows> {
         self.begin_query()?;
+        if let Some(items) = configuring_items(&select.query) {
+            return self.configure_by(items).map(Rows::of_batch);
+        }
         self.outlasting_replacements(|| self.rows_of(self.plan_select(select)?))
     }
 
     /// The columns that a statement would give, if it gives rows. It starts no query and changes nothing.
     pub(crate) fn columns_of(&mut self, statement: Statement, sql: &str) -> Result<Option<SchemaRef>> {
         Ok(Some(match statement {
+            Statement::Select(ref select) if let Some(items) = configuring_items(&select.query) => {
+                result_schema(&self.plan(&*without_effects(items)?, planner::Audience::Client)?)
+            }
             Statement::Select(select) => result_schema(&self.outlasting_replacements(|| self.plan_select(&select))?),
             Statement::Explain { .. } => Response::Text(Vec::new()).into_rows()?.schema(),
             Statement::Show(_) | Statement::Describe { .. } => self.dispatch(statement, sql)?.into_rows()?.schema(),
@@ -104,7 +111,9 @@ impl Session {
             Statement::Create { definition, .. } => match definition {
                 Definition::TableAs(query) | Definition::View(query) => query,
                 Definition::MaterializedView { query, .. } | Definition::Sink { query, .. } => query,
-                Definition::Input(_) | Definition::Index(_) | Definition::Function(_) => return Ok(HashMap::new()),
+                Definition::Schema | Definition::Input(_) | Definition::Index(_) | Definition::Function(_) => {
+                    return Ok(HashMap::new());
+                }
             },
             Statement::Insert(insert) => return self.types_of_inserted(*insert),
             Statement::Update(update) => return self.types_of_updated(*update),

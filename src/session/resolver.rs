@@ -1,17 +1,24 @@
 //! Answers the planner's questions about relations and files.
 
+use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use chrono::{DateTime, SubsecRound, Utc};
 
 use super::{Session, system};
 use crate::catalog::{Cluster, Origin, Relation, SourceOptions};
-use crate::common::error::{Error, Result};
+use crate::common::error::{Result, refuse};
+use crate::common::memory::Purpose;
 use crate::connector::{self, InferredSchema, TableFiles};
+use crate::pg_catalog::{self, Catalog, SessionState};
+use crate::plan::Plan;
 use crate::planner::Resolver;
 use crate::planner::passes::Pass;
-use crate::sql::{Kind, Name, OptionValue};
+use crate::repr::change::REPEATED_BATCH_ROWS;
+use crate::sql::{Bindings, Kind, Name, OptionValue, QualifiedName};
+use crate::state::net_batches;
 
 /// The share of the memory limit, in sixteenths, from which a table is not stored.
 const TOO_LARGE: usize = 8;
@@ -20,6 +27,12 @@ pub(super) struct Answering<'a> {
     session: &'a Session,
     now: DateTime<Utc>,
     parameter_types: Option<&'a [DataType]>,
+    state: OnceCell<Arc<SessionState>>,
+    catalog: OnceCell<Arc<Catalog>>,
+    /// What the statement's own names have meant.
+    bindings: RefCell<Bindings>,
+    /// The view whose query is being planned, if it is not the statement's.
+    definition: Option<&'a Relation>,
 }
 
 impl<'a> Answering<'a> {
@@ -27,11 +40,31 @@ impl<'a> Answering<'a> {
     pub(super) fn for_reuse(self, types: &'a [DataType]) -> Self {
         Self { parameter_types: Some(types), ..self }
     }
+
+    pub(super) fn in_definition_of(self, view: &'a Relation) -> Self {
+        Self { definition: Some(view), ..self }
+    }
+
+    pub(super) fn into_bindings(self) -> Bindings {
+        self.bindings.into_inner()
+    }
+
+    fn check_not_kept(&self, what: &str) -> Result<()> {
+        refuse(&[(self.parameter_types.is_some(), &format!("{what} in a plan that is kept"))])
+    }
 }
 
 impl Session {
     pub(super) fn resolver(&self) -> Answering<'_> {
-        Answering { session: self, now: Utc::now().trunc_subsecs(6), parameter_types: None }
+        Answering {
+            session: self,
+            now: Utc::now().trunc_subsecs(6),
+            parameter_types: None,
+            state: OnceCell::new(),
+            catalog: OnceCell::new(),
+            bindings: RefCell::default(),
+            definition: None,
+        }
     }
 
     /// The relation of `FROM 'path'`. Its files are looked at unless it is known what they hold.
@@ -53,14 +86,22 @@ impl Session {
 }
 
 impl Resolver for Answering<'_> {
-    fn relation(&self, name: &Name) -> Result<Arc<Relation>> {
-        system::relation(&name.text).map_or_else(|| Ok(self.session.entry(name)?.relation), Ok)
+    fn key_of(&self, name: &QualifiedName) -> Result<String> {
+        if let Some(view) = self.definition {
+            return Ok(view.bindings.key_of(&name.to_string()).to_owned());
+        }
+        let key = self.session.key_of(name)?.text;
+        self.bindings.borrow_mut().bind(name.to_string(), &key);
+        Ok(key)
+    }
+
+    fn relation(&self, key: &Name) -> Result<Arc<Relation>> {
+        let built_in = system::relation(&key.text).or_else(|| pg_catalog::relation(&key.text));
+        built_in.map_or_else(|| Ok(self.session.entry(key)?.relation), Ok)
     }
 
     fn file(&self, path: &Name) -> Result<Arc<Relation>> {
-        if self.parameter_types.is_some() {
-            return Err(Error::unsupported("a file, whose columns can change, in a plan that is kept"));
-        }
+        self.check_not_kept("a file, whose columns can change,")?;
         self.session.file_relation(path, None)
     }
 
@@ -83,5 +124,21 @@ impl Resolver for Answering<'_> {
 
     fn passes(&self) -> &[Pass] {
         self.session.coordinator.passes
+    }
+
+    fn session(&self) -> Result<Arc<SessionState>> {
+        self.check_not_kept("a question about the session")?;
+        Ok(self.state.get_or_init(|| Arc::new(self.session.state())).clone())
+    }
+
+    fn catalog(&self) -> Result<Arc<Catalog>> {
+        let state = self.session()?;
+        Ok(self.catalog.get_or_init(|| Arc::new(Catalog::new(state, &self.session.definitions()))).clone())
+    }
+
+    fn run(&self, plan: Plan) -> Result<Vec<RecordBatch>> {
+        self.check_not_kept("WITH RECURSIVE")?;
+        let changes = net_batches(&self.session.collect(Purpose::Statement, plan)?)?;
+        changes.into_iter().flat_map(|changes| changes.repeated(REPEATED_BATCH_ROWS)).collect()
     }
 }

@@ -14,7 +14,7 @@ use crate::coordinator::{Coordinator, NewRelation, Sink, StartMode};
 use crate::persist::{Contents, Folder, Record, Saved, StoredPlan, format1};
 use crate::plan::Plan;
 use crate::planner::{self, Resolver};
-use crate::sql::{Definition, Kind, Name};
+use crate::sql::{Bindings, Definition, Kind, Name};
 
 impl Definer for Session {
     fn as_creator_of(record: &Record, folder: &Folder, coordinator: &Arc<Coordinator>) -> Result<Self> {
@@ -36,17 +36,20 @@ impl Definer for Session {
     fn redefine(&self, record: &Record) -> Result<NewRelation> {
         match record.kind {
             Kind::Index => self.index_again(record),
+            Kind::Schema => Ok(super::schemas::schema_entry(&record.name).into()),
             _ => self.define_again(record).map(NewRelation::from),
         }
     }
 
-    fn link(&self, stored: &StoredPlan) -> Result<Plan> {
+    fn link(&self, stored: &StoredPlan, renamed: &Bindings) -> Result<Plan> {
         let resolver = self.resolver();
-        let find = |name: &Name| {
+        let find = |stored: &Name| {
+            let name = &Name { text: renamed.key_of(&stored.text).to_owned(), span: stored.span };
             let kept_rows = self.registry().find(&name.text).map(|entry| entry.relation.clone());
             kept_rows.filter(|_| Relation::is_name_of_rows(&name.text)).map_or_else(|| resolver.relation(name), Ok)
         };
         let mut plan = self.load_plan(stored, find)?;
+        plan.depends_on = plan.depends_on.iter().map(|stored| renamed.key_of(stored).to_owned()).collect();
         plan.layout = resolver.cluster().and_then(|cluster| planner::lay_out(&plan, cluster, &self.settings));
         Ok(plan)
     }
@@ -84,7 +87,10 @@ impl Session {
 
     fn index_again(&self, record: &Record) -> Result<NewRelation> {
         match record.definition()? {
-            Some(Definition::Index(index)) => self.define_index(&record.name, &index),
+            Some(Definition::Index(index)) => {
+                let indexed = self.entry(&Name { text: record.reads.concat(), span: Span::empty() })?;
+                self.define_index(&record.name, indexed, &index)
+            }
             _ => Err(Error::internal("an index has another definition")),
         }
     }

@@ -8,6 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use parking_lot::Mutex;
 
+use super::introspection::Login;
 use super::listing;
 use super::rows::Rows;
 use super::transaction::Transaction;
@@ -30,6 +31,7 @@ const DIAGNOSTICS_KEPT: usize = 32;
 /// A connection to an [`Engine`](crate::Engine), with its own settings and transaction.
 pub struct Session {
     pub(crate) id: SessionId,
+    pub(crate) login: Login,
     pub(super) coordinator: Arc<Coordinator>,
     pub(super) settings: Settings,
     pub(super) variables: Variables,
@@ -102,6 +104,7 @@ impl Session {
         let base = coordinator.checkpointer.as_ref().and_then(|_| std::env::current_dir().ok()).unwrap_or_default();
         Self {
             id: SessionId::next(),
+            login: Login::default(),
             coordinator,
             base,
             settings: Settings::default(),
@@ -204,9 +207,11 @@ impl Session {
                 self.create(&name, if_not_exists, definition, sql).map(Response::from)
             }
             Statement::Drop { kind, name, if_exists, cascade } => {
-                self.drop_relation(kind, &name, if_exists, cascade).map(Response::from)
+                self.drop_relation(kind, &self.likely_key(kind, &name), if_exists, cascade).map(Response::from)
             }
             Statement::Alter(alter) => self.alter(&alter).map(Response::from),
+            Statement::Rename(rename) => self.rename(&rename).map(Response::from),
+            Statement::Refresh(name) => self.refresh(&name).map(Response::from),
             Statement::Insert(insert) => self.insert_query(&insert),
             Statement::Update(update) => self.update(*update),
             Statement::Delete(delete) => self.delete(*delete),

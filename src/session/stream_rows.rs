@@ -38,13 +38,16 @@ impl Session {
         }
         let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
         let stored: Vec<String> = stream.schema.fields().iter().map(|field| quoted(field.name())).collect();
-        let text =
-            format!("CREATE MATERIALIZED VIEW kept AS SELECT {} FROM {}", stored.join(", "), quoted(&stream.name));
+        let text = format!(
+            "CREATE MATERIALIZED VIEW kept AS SELECT {} FROM public.{}",
+            stored.join(", "),
+            quoted(&stream.name)
+        );
         let Statement::Create { definition, .. } = sql::parse(&text)? else {
             return Err(Error::internal("a view's definition is no CREATE"));
         };
         // It commits at once unless its stream has yet to, or other sessions would wait for this one's transaction.
-        let is_own = self.own_definitions().is_some_and(|own| own.overlay.created.find(&stream.name).is_some());
+        let is_own = self.own_definitions().is_some_and(|own| own.overlay.present(stream).is_some());
         let suspended = self.transaction.take_if(|_| !is_own);
         let defined = self.define(&name, definition, &text);
         self.transaction = self.transaction.take().or(suspended);

@@ -163,7 +163,7 @@ impl Transaction {
     }
 
     pub(super) fn has_truncated(&self, table: &Arc<Relation>) -> bool {
-        self.truncated.iter().any(|own| Arc::ptr_eq(own, table))
+        self.truncated.iter().any(|own| own.is(table))
     }
 
     /// It is an error if they have been discarded.
@@ -198,7 +198,7 @@ impl Transaction {
     pub(super) fn forget(&mut self, dropped: &[Entry]) {
         let mut writes = self.writes.lock();
         for write in &mut writes.relations {
-            if dropped.iter().any(|entry| Arc::ptr_eq(&entry.relation, &write.relation)) {
+            if dropped.iter().any(|entry| entry.relation.is(&write.relation)) {
                 write.note_dropped();
             }
         }

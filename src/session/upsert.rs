@@ -58,7 +58,8 @@ fn check_target(target: Option<&ConflictTarget>, relation: &Relation) -> Result<
     let is_key = match target {
         None => return Ok(()),
         Some(ConflictTarget::OnConstraint(name)) => {
-            name.to_string().trim_matches('"') == format!("{}_pkey", relation.name)
+            let is_named = |table: &str| super::write_clauses::simple_name(name).text == format!("{table}_pkey");
+            is_named(&relation.name) || relation.name.split_once('.').is_some_and(|(_, bare)| is_named(bare))
         }
         Some(ConflictTarget::Columns(names)) => {
             let named = column_positions(&names.iter().map(Name::from).collect::<Vec<_>>(), &relation.schema)?;

@@ -8,6 +8,7 @@ use crate::catalog::Relation;
 use crate::common::error::{Error, Result};
 use crate::coordinator::watcher::TICK;
 use crate::dataflow::{CatchUp, Query, Status};
+use crate::sql::{Kind, QualifiedName};
 
 type Named = (Arc<Relation>, Arc<Query>);
 
@@ -44,6 +45,25 @@ impl Session {
         standing.map_or(Ok(()), Err)
     }
 
+    /// REFRESH MATERIALIZED VIEW. A view follows its sources by itself, so this is WAIT for one view.
+    pub(super) fn refresh(&mut self, name: &QualifiedName) -> Result<String> {
+        let key = self.key_of(name)?;
+        let view = self.entry_of_kind(Kind::MaterializedView, &key, "REFRESH")?.relation;
+        let queries = self.queries_behind(|relation, _| relation.is(&view));
+        let mut reads = queries.iter().flat_map(|(_, query)| query.plan.relations());
+        if let Some(fixed) = reads.find(|read| read.source().is_some() && !read.can_grow()) {
+            let error =
+                Error::unsupported(format!("REFRESH of a view that has read `{}` once and for all", fixed.name));
+            return Err(error.at(key.span).help("drop the view, and create it again"));
+        }
+        if queries.iter().any(|(_, query)| reads_database(query)) {
+            // An error that bears on the view stands in it too.
+            self.catch_up_sources()?;
+        }
+        self.catch_up(&queries)?;
+        Ok(format!("{key} has caught up"))
+    }
+
     /// Waits for the sinks that this session has created, until their files and topics end. A database never does.
     pub(crate) fn wait_for_sinks(&mut self) -> Result<()> {
         let queries = self.with_inputs(|_| true);
@@ -64,9 +84,14 @@ impl Session {
 
     /// Those of the session's sinks that pass `test`, and the views that they read.
     fn with_inputs(&self, test: impl Fn(&Query) -> bool) -> Vec<Named> {
+        self.queries_behind(|relation, query| self.sinks.contains(&relation.name) && test(query))
+    }
+
+    /// Those that pass `test`, and the views that they read.
+    fn queries_behind(&self, test: impl Fn(&Relation, &Query) -> bool) -> Vec<Named> {
         let (mut queries, mut wanted) = (self.background_queries(), Vec::new());
         for (relation, query) in queries.iter().rev() {
-            if wanted.contains(&relation.name) || self.sinks.contains(&relation.name) && test(query) {
+            if wanted.contains(&relation.name) || test(relation, query) {
                 wanted.extend(relation.depends_on.iter().chain([&relation.name]).cloned());
             }
         }
@@ -106,7 +131,7 @@ impl Session {
     /// Stops every sink, and lets each write out what it has been given. It is an error if one cannot.
     pub(crate) fn close_sinks(&mut self) -> Result<()> {
         let mut sinks = self.background_queries();
-        sinks.retain(|(relation, _)| relation.kind == crate::sql::Kind::Sink);
+        sinks.retain(|(relation, _)| relation.kind == Kind::Sink);
         sinks.iter().for_each(|(_, query)| query.cancel());
         sinks.iter().try_for_each(|(relation, query)| self.await_closing(&relation.name, query))
     }

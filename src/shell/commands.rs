@@ -4,11 +4,14 @@ use std::io::{Write, stdout};
 use std::path::Path;
 use std::time::Duration;
 
+use super::listings;
 use super::runner::{Runner, Stop, remark};
 use super::screen::Screen;
 use crate::common::error::Error;
 
-pub(super) const COMMANDS: [&str; 7] = ["\\help", "\\timing", "\\x", "\\i", "\\watch", "\\d", "\\q"];
+pub(super) const COMMANDS: [&str; 14] = [
+    "\\help", "\\timing", "\\x", "\\i", "\\watch", "\\d", "\\dt", "\\dv", "\\dm", "\\di", "\\df", "\\dn", "\\l", "\\q",
+];
 
 const HELP: &str = r"Statements end with a semicolon. Tab completes names. Ctrl-C stops a statement.
 
@@ -30,6 +33,9 @@ const HELP: &str = r"Statements end with a semicolon. Tab completes names. Ctrl-
   \x [on|off]                    one line for each value
   \i file                        run a file
   \d name                        describe a stream, table or view
+  \d [pattern]                   list them; * and ? are wildcards, as in shop.*
+  \dt \dv \dm \di [pattern]      list streams and tables, views, materialized views, or indexes
+  \df \dn \l [pattern]           list functions, schemas, or the database
   \q                             quit, as Ctrl-D does
 ";
 
@@ -41,9 +47,12 @@ impl Runner {
             "\\q" | "\\quit" => Err(Stop::Quit),
             "\\timing" => switch(&mut self.shows_timing, "timing", argument, self.is_interactive),
             "\\x" => switch(&mut self.layout.expanded, "expanded display", argument, self.is_interactive),
-            "\\i" | "\\d" if argument.is_empty() => Err(Error::new(format!("{command} needs a name after it")).into()),
+            "\\i" if argument.is_empty() => Err(Error::new(format!("{command} needs a name after it")).into()),
             "\\i" => self.run_file(Path::new(argument.trim_matches('\''))),
-            "\\d" => self.run_statement(&format!("DESCRIBE {argument}")),
+            "\\d" if !argument.is_empty() && !is_pattern(argument) => {
+                self.run_statement(&format!("DESCRIBE {argument}"))
+            }
+            _ if let Some(query) = listings::query_of(command, argument) => self.run_statement(&query?),
             "\\watch" => self.watch(argument),
             _ => Err(Error::new(format!("there is no command {command}"))
                 .help("\\help lists them")
@@ -71,6 +80,11 @@ impl Runner {
             }
         })
     }
+}
+
+/// A path in single quotes has wildcards of its own.
+fn is_pattern(argument: &str) -> bool {
+    !argument.starts_with('\'') && argument.split('"').step_by(2).any(|unquoted| unquoted.contains(['*', '?']))
 }
 
 fn split_word(text: &str) -> (&str, &str) {

@@ -4,6 +4,7 @@ mod commands;
 mod demo;
 mod editor;
 mod export;
+mod listings;
 mod node;
 mod output;
 mod progress;

@@ -1,36 +1,56 @@
 //! ALTER.
 
+use super::QualifiedName;
 use super::parser::Grammar;
-use super::statement::{Kind, Name, OptionValue};
+use super::statement::{Kind, Name, OptionValue, Statement};
 use crate::common::error::{Error, Result};
 
 /// `ALTER MATERIALIZED VIEW | SINK [IF EXISTS] name SET (option = value, ...)`, or `ALTER SOURCE name RESUME`
 #[derive(Debug)]
 pub struct Alter {
     pub kind: Kind,
-    pub name: Name,
+    pub name: QualifiedName,
     pub if_exists: bool,
     pub options: Vec<(Name, OptionValue)>,
 }
 
+/// `ALTER kind [IF EXISTS] name RENAME TO other`, or `... SET SCHEMA other`
+#[derive(Debug)]
+pub struct Rename {
+    pub kind: Kind,
+    pub name: QualifiedName,
+    pub if_exists: bool,
+    pub to: NewName,
+}
+
+#[derive(Debug)]
+pub enum NewName {
+    Name(Name),
+    Schema(Name),
+}
+
 impl Grammar {
-    pub(super) fn alter(&mut self) -> Result<Alter> {
-        let span = self.parser.peek_token().span;
-        let unsupported = |what: &str| {
-            Error::unsupported(what)
-                .help("ALTER can SET (on_error = ..., dead_letter = ...) of a MATERIALIZED VIEW or a SINK, and RESUME a SOURCE")
+    pub(super) fn alter(&mut self) -> Result<Statement> {
+        let unsupported = |grammar: &Self| {
+            Error::unsupported("this form of ALTER").at(grammar.parser.peek_token().span).help(
+                "ALTER can RENAME TO, SET SCHEMA, SET (on_error = ..., dead_letter = ...) of a MATERIALIZED VIEW or a \
+                 SINK, and RESUME a SOURCE",
+            )
         };
-        let kinds = [Kind::MaterializedView, Kind::View, Kind::Sink, Kind::Source];
-        let kind = kinds.into_iter().find(|kind| self.take(&kind.to_string().to_uppercase()));
-        let kind = kind.ok_or_else(|| unsupported("this form of ALTER").at(span))?;
+        let kind = self.kind().map_err(|_| unsupported(self))?;
         let if_exists = self.take("IF EXISTS");
-        let name = self.name()?;
-        if kind == Kind::Source && self.take("RESUME") {
-            return Ok(Alter { kind, name, if_exists, options: Vec::new() });
+        let name = self.existing_name_of(kind)?;
+        if self.take("RENAME TO") {
+            return Ok(Statement::Rename(Rename { kind, name, if_exists, to: NewName::Name(self.name()?) }));
         }
-        if kind == Kind::Source || !self.take("SET") {
-            return Err(unsupported("this form of ALTER").at(self.parser.peek_token().span));
+        if self.take("SET SCHEMA") {
+            return Ok(Statement::Rename(Rename { kind, name, if_exists, to: NewName::Schema(self.name()?) }));
         }
-        Ok(Alter { kind, name, if_exists, options: self.option_list(false)? })
+        let options = match kind {
+            Kind::Source if self.take("RESUME") => Vec::new(),
+            Kind::MaterializedView | Kind::View | Kind::Sink if self.take("SET") => self.option_list(false)?,
+            _ => return Err(unsupported(self)),
+        };
+        Ok(Statement::Alter(Alter { kind, name, if_exists, options }))
     }
 }

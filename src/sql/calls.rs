@@ -14,11 +14,16 @@ pub fn unbracketed(mut written: &Expr) -> &Expr {
     written
 }
 
-/// Without `pg_catalog`, the schema that PostgreSQL's functions are in.
+/// Without the schemas that PostgreSQL's functions are in.
 pub fn function_name(call: &Function) -> String {
     let parts = call.name.0.iter().filter_map(|part| part.as_ident()).map(|part| Name::from(part).text);
-    let name = parts.collect::<Vec<_>>().join(".");
-    name.strip_prefix("pg_catalog.").map_or(name.clone(), str::to_owned)
+    let mut parts: Vec<String> = parts.collect();
+    match &parts[..] {
+        [.., schema, _] if parts.len() <= 3 && ["pg_catalog", "information_schema"].contains(&schema.as_str()) => {
+            parts.pop().unwrap_or_default()
+        }
+        _ => parts.join("."),
+    }
 }
 
 /// There are none if any is named, or is a star.

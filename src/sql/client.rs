@@ -19,6 +19,8 @@ pub enum ClientStatement {
     /// One prepared statement, or all.
     Deallocate(Option<Name>),
     DiscardAll,
+    /// Pools send it as they take a connection back. There is nothing to listen to.
+    Unlisten,
     CopyOut {
         select: Select,
         options: Vec<(Name, CopyValue)>,
@@ -43,6 +45,8 @@ impl Grammar {
             "DECLARE" => self.declare(),
             "FETCH" | "MOVE" => self.fetch(first == "FETCH").map(ClientStatement::Fetch),
             "CLOSE" => self.name_or_all().map(ClientStatement::Close),
+            "UNLISTEN" if self.parser.consume_token(&Token::Mul) => Ok(ClientStatement::Unlisten),
+            "UNLISTEN" => self.name().map(|_| ClientStatement::Unlisten),
             "DEALLOCATE" => {
                 self.take("PREPARE");
                 self.name_or_all().map(ClientStatement::Deallocate)

@@ -4,6 +4,7 @@ use sqlparser::ast::{self, SelectItem, SetExpr};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
+use super::QualifiedName;
 use super::parser::{Grammar, parse, parse_query, word};
 use super::statement::*;
 use crate::common::error::{Error, Result};
@@ -20,7 +21,7 @@ const IGNORED: [&str; 8] = [
     "DETERMINISTIC",
 ];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SqlFunction {
     pub parameters: Vec<(Option<Name>, ast::DataType)>,
     pub returns: ast::DataType,
@@ -54,8 +55,8 @@ fn value_of_text(text: &str) -> Result<ast::Expr> {
 }
 
 impl Grammar {
-    pub(super) fn function_name(&mut self) -> Result<Name> {
-        self.name().map(|name| Name { text: function_key(&name.text), ..name })
+    pub(super) fn function_name(&mut self) -> Result<QualifiedName> {
+        self.object_name().map(QualifiedName::of_function)
     }
 
     pub(super) fn parameters(&mut self) -> Result<Vec<(Option<Name>, ast::DataType)>> {

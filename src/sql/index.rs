@@ -18,7 +18,7 @@ impl Grammar {
             return Err(Error::new("IF NOT EXISTS needs the index's name").at(next.span));
         }
         self.expect("ON")?;
-        let relation = self.name()?;
+        let relation = self.object_name()?;
         if self.take("USING") {
             let method = self.name()?;
             if !["hash", "btree"].contains(&method.text.as_str()) {
@@ -31,10 +31,10 @@ impl Grammar {
         let is_named = name.is_some();
         let name = name.unwrap_or_else(|| {
             let parts: Vec<&str> = columns.iter().map(|column| column.text.as_str()).collect();
-            Name { text: format!("{relation}_{}_idx", parts.join("_")), span: relation.span }
+            Name { text: format!("{}_{}_idx", relation.name, parts.join("_")), span: relation.name.span }
         });
         let definition = Definition::Index(IndexDefinition { relation, columns, is_named });
-        Ok(Statement::Create { name, if_not_exists, definition })
+        Ok(Statement::Create { name: name.into(), if_not_exists, definition })
     }
 
     fn indexed_columns(&mut self) -> Result<Vec<Name>> {

@@ -108,7 +108,7 @@ pub(super) fn mend_tokens(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         true => Token::Number(text.to_owned(), false),
         false => Token::make_word(text, None),
     };
-    for next in tokens {
+    for next in drop_catalog_prefixes(tokens) {
         let (span, Some(last)) = (next.span, mended.last_mut()) else {
             mended.push(next);
             continue;
@@ -159,6 +159,33 @@ pub(super) fn mend_tokens(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         }
     }
     mended
+}
+
+/// Writes `OPERATOR(pg_catalog.~)` as `~`, and takes `pg_catalog.` off the names of types and collations.
+fn drop_catalog_prefixes(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let is_catalog = |token: &TokenWithSpan| match &token.token {
+        Token::Word(own) => own.value == "pg_catalog" || word(token) == "PG_CATALOG",
+        _ => false,
+    };
+    let mut kept: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
+    for token in tokens {
+        match (&kept[..], &token.token) {
+            ([.., before, schema], Token::Period)
+                if is_catalog(schema) && (before.token == Token::DoubleColon || word(before) == "COLLATE") =>
+            {
+                kept.pop();
+            }
+            ([.., keyword, open, schema, dot, _], Token::RParen)
+                if (&open.token, &dot.token) == (&Token::LParen, &Token::Period)
+                    && is_catalog(schema)
+                    && word(keyword) == "OPERATOR" =>
+            {
+                kept.drain(kept.len() - 5..kept.len() - 1);
+            }
+            _ => kept.push(token),
+        }
+    }
+    kept
 }
 
 /// Rewrites the forms that sqlparser lacks: `TRIM(LEADING FROM s)` as `TRIM(LEADING ' ' FROM s)`, and

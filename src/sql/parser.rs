@@ -10,7 +10,7 @@ use super::dialect::{MAX_NESTING, Operators, check_not_stopped, parser_of};
 use super::operators::{mend_tokens, rewrite_calls};
 use super::size::within_limits;
 use super::statement::*;
-use super::streaming;
+use super::{QualifiedName, SEARCH_PATH, SearchPath, streaming};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 
@@ -114,11 +114,13 @@ impl Grammar {
         let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
         let emit_changes = streaming::rewrite_clauses(&mut tokens)?;
         let mut insert_alias = None;
-        if let [insert, _, _, keyword, TokenWithSpan { token: Token::Word(alias), span }, ..] = &tokens[..]
-            && (word(insert), word(keyword)) == ("INSERT".into(), "AS".into())
+        let after_table =
+            3 + 2 * tokens.iter().skip(3).step_by(2).take_while(|next| next.token == Token::Period).count();
+        if let Some([keyword, TokenWithSpan { token: Token::Word(alias), span }, ..]) = tokens.get(after_table..)
+            && (word(&tokens[0]), word(keyword)) == ("INSERT".into(), "AS".into())
         {
             insert_alias = Some(alias.to_ident(*span));
-            tokens.drain(3..5);
+            tokens.drain(after_table..after_table + 2);
         }
         Ok(Self { parser: parser_of(tokens, operators), emit_changes, insert_alias, end })
     }
@@ -172,6 +174,33 @@ impl Grammar {
         Ok(Name::from(&self.run(Parser::parse_identifier)?))
     }
 
+    /// That of a relation or a function.
+    pub(super) fn object_name(&mut self) -> Result<QualifiedName> {
+        let mut parts = vec![self.name()?];
+        while self.parser.consume_token(&Token::Period) {
+            parts.push(self.name()?);
+        }
+        QualifiedName::of(parts)
+    }
+
+    pub(super) fn name_of(&mut self, kind: Kind) -> Result<QualifiedName> {
+        match kind {
+            Kind::Function => self.function_name(),
+            Kind::Schema | Kind::Source => self.name().map(QualifiedName::from),
+            _ => self.object_name(),
+        }
+    }
+
+    /// That of something which exists. A function's can have its parameters after it.
+    pub(super) fn existing_name_of(&mut self, kind: Kind) -> Result<QualifiedName> {
+        let name = self.name_of(kind)?;
+        if kind == Kind::Function && self.parser.peek_token().token == Token::LParen {
+            self.parameters()?;
+        }
+        Ok(name)
+    }
+
+    /// That of a setting, an option or a field, with its dots.
     pub(super) fn qualified_name(&mut self) -> Result<Name> {
         let mut name = self.name()?;
         while self.parser.consume_token(&Token::Period) {
@@ -216,7 +245,14 @@ impl Grammar {
         match first.as_str() {
             "CREATE" => self.create(),
             "DROP" => self.drop(),
-            "ALTER" => self.alter().map(Statement::Alter),
+            "ALTER" => self.alter(),
+            "REFRESH" => {
+                self.expect("MATERIALIZED VIEW")?;
+                self.take("CONCURRENTLY");
+                let name = self.object_name()?;
+                self.take("WITH DATA");
+                Ok(Statement::Refresh(name))
+            }
             "COPY" => {
                 let emit_changes = self.emit_changes.take().is_some();
                 self.copy(emit_changes)
@@ -232,13 +268,13 @@ impl Grammar {
                     is_local: false,
                 })
             }
-            "DECLARE" | "FETCH" | "MOVE" | "CLOSE" | "DEALLOCATE" | "DISCARD" => {
+            "DECLARE" | "FETCH" | "MOVE" | "CLOSE" | "DEALLOCATE" | "DISCARD" | "UNLISTEN" => {
                 self.client_statement(&first).map(Statement::Client)
             }
             "SHOW" => self.show().map(Statement::Show),
             "DESCRIBE" | "DESC" => {
                 let is_file = matches!(self.parser.peek_token().token, Token::SingleQuotedString(_));
-                Ok(Statement::Describe { name: self.qualified_name()?, is_file })
+                Ok(Statement::Describe { name: self.object_name()?, is_file })
             }
             "EXPLAIN" => self.explain(),
             "BEGIN" | "START" | "COMMIT" | "END" | "ROLLBACK" | "ABORT" | "SAVEPOINT" | "RELEASE" => {
@@ -249,7 +285,7 @@ impl Grammar {
         }
     }
 
-    fn kind(&mut self) -> Result<Kind> {
+    pub(super) fn kind(&mut self) -> Result<Kind> {
         let kinds = [
             Kind::Stream,
             Kind::Table,
@@ -259,9 +295,12 @@ impl Grammar {
             Kind::Sink,
             Kind::Index,
             Kind::Function,
+            Kind::Schema,
         ];
         let kind = kinds.into_iter().find(|kind| self.take(&kind.to_string().to_uppercase()));
-        kind.ok_or_else(|| self.expected("STREAM, TABLE, VIEW, MATERIALIZED VIEW, SOURCE, SINK, INDEX or FUNCTION"))
+        kind.ok_or_else(|| {
+            self.expected("STREAM, TABLE, VIEW, MATERIALIZED VIEW, SOURCE, SINK, INDEX, FUNCTION or SCHEMA")
+        })
     }
 
     fn create(&mut self) -> Result<Statement> {
@@ -282,10 +321,11 @@ impl Grammar {
         if kind == Kind::Index {
             return self.create_index();
         }
-        let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
+        let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name_of(kind)?);
         let definition = match kind {
+            Kind::Schema => Definition::Schema,
             Kind::Table if self.take("AS") => Definition::TableAs(self.query()?),
-            Kind::View | Kind::MaterializedView => self.view(kind, &name)?,
+            Kind::View | Kind::MaterializedView => self.view(kind, &name.name)?,
             Kind::Sink => Definition::Sink { options: self.options()?, query: self.background_query()? },
             Kind::Source if self.parser.peek_token().token == Token::LParen => {
                 let error = Error::new("a source has no columns, since those of its tables come from the database");
@@ -368,13 +408,7 @@ impl Grammar {
 
     fn drop(&mut self) -> Result<Statement> {
         let kind = if self.take("INDEX CONCURRENTLY") { Kind::Index } else { self.kind()? };
-        let (if_exists, name) = (
-            self.take("IF EXISTS"),
-            if kind == Kind::Function { self.function_name()? } else { self.qualified_name()? },
-        );
-        if kind == Kind::Function && self.parser.peek_token().token == Token::LParen {
-            self.parameters()?;
-        }
+        let (if_exists, name) = (self.take("IF EXISTS"), self.existing_name_of(kind)?);
         let cascade = !self.take("RESTRICT") && self.take("CASCADE");
         Ok(Statement::Drop { kind, name, if_exists, cascade })
     }
@@ -392,7 +426,21 @@ impl Grammar {
         if !self.take("TO") {
             self.expect_token(Token::Eq)?;
         }
-        Ok(Statement::Set { name, value: self.value()?, is_local })
+        let value = if name.text == SEARCH_PATH { self.search_path()? } else { self.value()? };
+        Ok(Statement::Set { name, value, is_local })
+    }
+
+    /// As in PostgreSQL, a string is the name of one schema, even if it has a comma.
+    fn search_path(&mut self) -> Result<OptionValue> {
+        let span = self.parser.peek_token().span;
+        if word(&self.parser.peek_token()) == "DEFAULT" {
+            return self.value();
+        }
+        let mut schemas = Vec::new();
+        while schemas.is_empty() || self.parser.consume_token(&Token::Comma) {
+            schemas.push(self.name()?.text);
+        }
+        Ok(OptionValue { text: SearchPath::of(schemas).text, span })
     }
 
     fn show(&mut self) -> Result<Show> {
@@ -412,7 +460,7 @@ impl Grammar {
         Ok(match lists.into_iter().find(|(words, _)| self.take(words)) {
             Some((_, kinds)) => Show::Kinds(kinds),
             None if self.take("INDEXES") => {
-                Show::Indexes((self.take("FROM") || self.take("ON")).then(|| self.name()).transpose()?)
+                Show::Indexes((self.take("FROM") || self.take("ON")).then(|| self.object_name()).transpose()?)
             }
             None if self.take("QUERIES") => Show::Queries,
             None if self.take("FUNCTIONS") => Show::Functions,
@@ -434,7 +482,7 @@ impl Grammar {
                     .at(next.span)
                     .help("explain its query instead"));
             }
-            _ => Subject::Named(self.name()?),
+            _ => Subject::Named(self.object_name()?),
         };
         Ok(Statement::Explain { analyze, json, subject })
     }

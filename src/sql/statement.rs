@@ -9,15 +9,18 @@ use serde::{Deserialize, Serialize};
 use sqlparser::ast::{self, Ident, Query};
 use sqlparser::tokenizer::Span;
 
+use super::QualifiedName;
 pub use copy::{CopyFrom, CopyValue};
 pub use transaction::{Isolation, ModeList, TransactionStatement};
 
 #[derive(Debug)]
 pub enum Statement {
     Select(Select),
-    Create { name: Name, if_not_exists: bool, definition: Definition },
-    Drop { kind: Kind, name: Name, if_exists: bool, cascade: bool },
+    Create { name: QualifiedName, if_not_exists: bool, definition: Definition },
+    Drop { kind: Kind, name: QualifiedName, if_exists: bool, cascade: bool },
     Alter(super::Alter),
+    Rename(super::Rename),
+    Refresh(QualifiedName),
     Insert(Box<ast::Insert>),
     Update(Box<ast::Update>),
     Delete(Box<ast::Delete>),
@@ -27,7 +30,7 @@ pub enum Statement {
     Wait,
     Set { name: Name, value: OptionValue, is_local: bool },
     Show(Show),
-    Describe { name: Name, is_file: bool },
+    Describe { name: QualifiedName, is_file: bool },
     Explain { analyze: bool, json: bool, subject: Subject },
     Client(super::ClientStatement),
 }
@@ -41,11 +44,12 @@ pub struct Select {
 #[derive(Debug)]
 pub enum Subject {
     Query(Select),
-    Named(Name),
+    Named(QualifiedName),
 }
 
 #[derive(Debug)]
 pub enum Definition {
+    Schema,
     Input(Input),
     Index(IndexDefinition),
     Function(Box<super::SqlFunction>),
@@ -79,7 +83,7 @@ pub struct Input {
 
 #[derive(Debug)]
 pub struct IndexDefinition {
-    pub relation: Name,
+    pub relation: QualifiedName,
     pub columns: Vec<Name>,
     /// If not, the statement's name is made of these.
     pub is_named: bool,
@@ -116,7 +120,7 @@ pub struct ComputedDefinition {
 pub enum Show {
     Kinds(&'static [Kind]),
     /// All, or those of one relation.
-    Indexes(Option<Name>),
+    Indexes(Option<QualifiedName>),
     Queries,
     Functions,
     Settings,
@@ -134,6 +138,7 @@ pub enum Kind {
     Function,
     /// A database, whose tables depend on it.
     Source,
+    Schema,
 }
 
 impl Kind {
@@ -153,6 +158,7 @@ impl fmt::Display for Kind {
             Self::Index => "index",
             Self::Function => "function",
             Self::Source => "source",
+            Self::Schema => "schema",
         })
     }
 }

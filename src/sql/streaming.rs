@@ -140,7 +140,11 @@ fn rewrite_as_of(tokens: &mut Tokens, at: usize) -> Result<()> {
     let span = tokens[at].span.union(&tokens[at + 1].span);
     let malformed = || Error::new("write the clause as: JOIN name FOR SYSTEM_TIME AS OF time [AS alias]").at(span);
     let words: Vec<String> = tokens.iter().skip(at + 2).take(2).map(word).collect();
-    if words != ["AS", "OF"] || at < 2 || word(&tokens[at - 2]) != "JOIN" {
+    let mut name = at.saturating_sub(1);
+    while name >= 2 && tokens[name - 1].token == Token::Period {
+        name -= 2;
+    }
+    if words != ["AS", "OF"] || name == 0 || word(&tokens[name - 1]) != "JOIN" {
         return Err(malformed());
     }
     let rest = &tokens[at + 4..];
@@ -151,8 +155,8 @@ fn rewrite_as_of(tokens: &mut Tokens, at: usize) -> Result<()> {
     time.map_err(|_| malformed())?;
     tokens.insert((at + 4 + parser.index()).min(tokens.len()), TokenWithSpan::new(Token::RParen, span));
     let call = spanned([Token::make_word(AS_OF, Some('"')), Token::LParen], span);
-    let name = tokens[at - 1].clone();
-    tokens.splice(at - 1..at + 4, call.into_iter().chain([name, TokenWithSpan::new(Token::Comma, span)]));
+    tokens.splice(at..at + 4, spanned([Token::Comma], span));
+    tokens.splice(name..name, call);
     Ok(())
 }
 

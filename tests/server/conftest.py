@@ -8,6 +8,7 @@ import urllib.request
 
 import psycopg
 import pytest
+from clients import SHOP
 from postgresql import LOGICAL, Postgres
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -125,6 +126,24 @@ def postgres(postgres_address):
     """A connection whose tables are temporary."""
     with psycopg.connect(postgres_address, autocommit=True, options="-c search_path=pg_temp") as connection:
         yield connection
+
+
+@pytest.fixture
+def shop(server):
+    server.connect().execute(SHOP)
+    return server
+
+
+@pytest.fixture(scope="session")
+def postgres_shop(postgres_address):
+    """The address of a database with the same name, owner and definitions as `shop`."""
+    with psycopg.connect(postgres_address, autocommit=True) as connection:
+        connection.execute("CREATE ROLE test LOGIN")
+        connection.execute("CREATE DATABASE plait OWNER test")
+    address = f"{postgres_address} user=test dbname=plait"
+    with psycopg.connect(address, autocommit=True) as connection:
+        connection.execute(f"ALTER SCHEMA public OWNER TO test; {SHOP}")
+    return address
 
 
 def refusal(connection, sql, parameters=None):

@@ -163,7 +163,7 @@ impl Checkpointer {
         let mut relations = Vec::new();
         for (Update { collection, .. }, count) in commit.updates.iter().zip(batches) {
             let member = self.find(|entry| entry.collection.as_ref().is_some_and(|own| Arc::ptr_eq(own, collection)));
-            let dropped = || Error::new(format!("`{}` was dropped, so nothing was committed", collection.name));
+            let dropped = || Error::new(format!("`{}` was dropped, so nothing was committed", collection.name()));
             relations.resize(relations.len() + count, member.ok_or_else(dropped)?.id);
         }
         Ok(relations)
@@ -255,7 +255,7 @@ impl Checkpointer {
     fn errors_after(&self, updates: &[Update]) -> Result<Vec<TableErrors>> {
         let members = self.members.lock();
         let Some(last) = updates.last() else { return Ok(Vec::new()) };
-        let is_its = |entry: &&Entry| entry.relation.source_name() == Some(&last.collection.name);
+        let is_its = |entry: &&Entry| entry.relation.source_name() == Some(&last.collection.name());
         let entries = members.all.values().map(|member| &member.entry).filter(is_its);
         let mut tables = entries.filter_map(|entry| entry.collection.as_ref()).peekable();
         if tables.peek().is_some() { replication::errors_after(last, tables) } else { Ok(Vec::new()) }

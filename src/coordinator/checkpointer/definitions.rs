@@ -1,8 +1,8 @@
-//! Saves one transaction's CREATEs and DROPs, and its writes, in one step.
+//! Saves one transaction's CREATEs, DROPs and renames, and its writes, in one step.
 //!
 //! Each new relation first gets a checkpoint, and enters the manifest marked as uncommitted. One more change of the
-//! manifest then clears those marks, takes out what is dropped, and lists the log that has the writes. A start leaves
-//! out whatever it finds marked.
+//! manifest then clears those marks, takes out what is dropped, changes names, and lists the log that has the writes.
+//! A start leaves out whatever it finds marked.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,13 +11,13 @@ use super::Ticket;
 use super::commits::OwnLog;
 use super::relation::DurableRelation;
 use super::{CLOSING_TIME, Checkpointer};
-use crate::catalog::Settings;
+use crate::catalog::{Relation, Settings};
 use crate::common::error::{Error, Result};
 use crate::connector::{GivesUp, Pieces};
 use crate::coordinator::NewRelation;
 use crate::coordinator::registry::Entry;
 use crate::dataflow::{Commit, Status};
-use crate::persist::{Checkpoint, Contents, FileId, Record};
+use crate::persist::{Checkpoint, Contents, FileId, Record, RelationId};
 
 /// If it is dropped before it commits, the data folder is left as it was.
 pub struct DefinitionChange<'a> {
@@ -25,6 +25,8 @@ pub struct DefinitionChange<'a> {
     /// Until it commits.
     added: Vec<Arc<DurableRelation>>,
     removed: Vec<Arc<DurableRelation>>,
+    /// Those that have been renamed, or whose inputs have.
+    changed: Vec<(RelationId, Arc<Relation>)>,
     /// How publishing the last output of the removed sinks went.
     published: Result<()>,
 }
@@ -32,7 +34,7 @@ pub struct DefinitionChange<'a> {
 impl<'a> DefinitionChange<'a> {
     pub fn new(checkpointer: &'a Checkpointer) -> Result<Self> {
         checkpointer.check_open()?;
-        Ok(Self { checkpointer, added: Vec::new(), removed: Vec::new(), published: Ok(()) })
+        Ok(Self { checkpointer, added: Vec::new(), removed: Vec::new(), changed: Vec::new(), published: Ok(()) })
     }
 
     pub fn checkpointer(&self) -> &'a Checkpointer {
@@ -42,7 +44,7 @@ impl<'a> DefinitionChange<'a> {
     /// Publishes what the sinks among these relations have been given. It fails only if it `gives_up` before that.
     pub fn remove(&mut self, dropped: &[Entry], gives_up: GivesUp) -> Result<()> {
         let checkpointer = self.checkpointer;
-        let member_of = |entry: &Entry| checkpointer.find(|other| Arc::ptr_eq(&other.relation, &entry.relation));
+        let member_of = |entry: &Entry| checkpointer.find(|other| other.relation.is(&entry.relation));
         self.removed = dropped.iter().filter_map(member_of).collect();
         let deadline = Instant::now() + CLOSING_TIME;
         let publish = |sink: &Arc<DurableRelation>| {
@@ -60,6 +62,11 @@ impl<'a> DefinitionChange<'a> {
         let sinks = self.removed.iter().filter(|member| member.outbox.is_some());
         self.published = sinks.map(publish).fold(Ok(()), Result::and);
         if self.published.is_err() && gives_up() { Err(Error::interrupted()) } else { Ok(()) }
+    }
+
+    pub fn change(&mut self, relation: &Arc<Relation>) {
+        let member = self.checkpointer.find(|other| other.relation.is(relation));
+        self.changed.extend(member.map(|member| (member.id, relation.clone())));
     }
 
     /// Takes a new relation's first checkpoint. If it `is_alone` in its transaction, that commits it.
@@ -97,7 +104,10 @@ impl<'a> DefinitionChange<'a> {
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        if self.removed.is_empty() && self.added.iter().all(|member| !member.record.is_uncommitted) {
+        if self.removed.is_empty()
+            && self.changed.is_empty()
+            && self.added.iter().all(|member| !member.record.is_uncommitted)
+        {
             self.added.clear();
             return Ok(());
         }
@@ -117,6 +127,11 @@ impl<'a> DefinitionChange<'a> {
             for member in &self.added {
                 if let Some(saved) = contents.relations.get_mut(&member.id) {
                     saved.definition.is_uncommitted = false;
+                }
+            }
+            for (id, relation) in &self.changed {
+                if let Some(saved) = contents.relations.get_mut(id) {
+                    saved.definition.follow(relation);
                 }
             }
             for member in &self.removed {

@@ -122,8 +122,9 @@ impl Checkpointer {
         self.members.lock().all.values().find(|member| test(&member.entry)).cloned()
     }
 
+    /// As it was when the relation was created or restored.
     pub fn record_of(&self, relation: &Arc<Relation>) -> Option<Record> {
-        Some(self.find(|entry| Arc::ptr_eq(&entry.relation, relation))?.record.clone())
+        Some(self.find(|entry| entry.relation.is(relation))?.record.clone())
     }
 
     fn member_of(&self, query: &Arc<Query>) -> Option<Arc<DurableRelation>> {

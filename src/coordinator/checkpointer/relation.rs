@@ -59,11 +59,15 @@ impl DurableRelation {
         });
         let mut logged_inputs =
             Vec::from_iter(matches!(record.kind, Kind::Table | Kind::Stream | Kind::Source).then_some(id));
-        for name in &record.reads {
+        let planned: Vec<&Arc<Relation>> = entry.query.iter().flat_map(|query| query.plan.relations()).collect();
+        let inputs: Vec<&Arc<Self>> = if planned.is_empty() {
             // A name that is being given to another relation is the later one's.
-            let read = others.values().rfind(|other| other.record.name == *name).filter(|read| read.query().is_none());
-            logged_inputs.extend(read.into_iter().flat_map(|read| &read.logged_inputs));
-        }
+            record.reads.iter().filter_map(|name| others.values().rfind(|other| other.record.name == *name)).collect()
+        } else {
+            // Their records have the names from before any rename.
+            others.values().filter(|other| planned.iter().any(|read| read.is(&other.entry.relation))).collect()
+        };
+        logged_inputs.extend(inputs.iter().filter(|read| read.query().is_none()).flat_map(|read| &read.logged_inputs));
         logged_inputs.sort_unstable();
         logged_inputs.dedup();
         let mut member = Self {
@@ -77,9 +81,8 @@ impl DurableRelation {
             consumer_groups: ConsumerGroups::default(),
             progress,
         };
-        let is_read = |other: &&Arc<Self>| {
-            other.query().is_some() && member.reads(|read| std::ptr::eq(read, &*other.entry.relation))
-        };
+        let is_read =
+            |other: &&Arc<Self>| other.query().is_some() && member.reads(|read| read.is(&other.entry.relation));
         member.views = others.values().filter(is_read).cloned().collect();
         member
     }

@@ -16,7 +16,7 @@ use crate::dataflow::Pause;
 use crate::persist::format1::Migrated;
 use crate::persist::{Contents, Folder, Record, RelationId, Saved, StoredPlan};
 use crate::plan::Plan;
-use crate::sql::Kind;
+use crate::sql::{Bindings, Kind};
 
 /// What restoring needs of a session, which alone can make a relation from its definition.
 pub trait Definer: Sized {
@@ -31,7 +31,7 @@ pub trait Definer: Sized {
     fn redefine(&self, record: &Record) -> Result<NewRelation>;
 
     /// The plan, linked to the relations that are defined, and laid out on the cluster.
-    fn link(&self, stored: &StoredPlan) -> Result<Plan>;
+    fn link(&self, stored: &StoredPlan, renamed: &Bindings) -> Result<Plan>;
 
     /// Plans a query, if format 1 saved it without a plan.
     fn migrate(&self, saved: &Saved, all: &Contents, folder: &Folder) -> Result<Option<Migrated>>;
@@ -115,6 +115,7 @@ impl Checkpointer {
         session: &impl Definer,
     ) -> Arc<DurableRelation> {
         let index = made.index.take();
+        saved.definition.restore_names(Arc::make_mut(&mut made.entry.relation));
         let member = self.enrol(id, saved.definition.clone(), made, session.settings());
         if let Some(outbox) = &member.outbox {
             outbox.discard_all_but(&saved.checkpoint.pieces);
@@ -135,10 +136,6 @@ impl Checkpointer {
         self.diagnostics.warn(error.to_string());
         let relation =
             Relation::plain(&record.name, record.kind, record.inferred.schema.clone(), Origin::Unavailable(error));
-        Entry {
-            relation: Arc::new(Relation { depends_on: record.reads.clone(), ..relation }),
-            collection: None,
-            query: None,
-        }
+        Entry { relation: Arc::new(relation), collection: None, query: None }
     }
 }

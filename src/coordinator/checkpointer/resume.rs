@@ -61,7 +61,7 @@ impl Checkpointer {
 
     fn plan_of(&self, saved: &Saved, session: &impl Definer) -> Result<Plan> {
         let file = saved.definition.plan.as_ref().ok_or_else(|| Error::internal("a query has no plan"))?;
-        session.link(&StoredPlan::read(file, self.folder.path())?)
+        session.link(&StoredPlan::read(file, self.folder.path())?, &saved.definition.renamed_inputs)
     }
 
     fn start_at_offsets(

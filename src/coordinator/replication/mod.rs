@@ -221,7 +221,7 @@ impl Coordinator {
 }
 
 fn errors_in<'a>(position: &Position, tables: impl Iterator<Item = &'a Arc<Collection>>) -> Vec<TableErrors> {
-    tables.map(|table| (table.clone(), position.errors_of(&table.name))).collect()
+    tables.map(|table| (table.clone(), position.errors_of(&table.name()))).collect()
 }
 
 /// The errors that stand beside a source's tables after a logged update of its own rows.

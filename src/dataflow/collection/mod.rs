@@ -32,7 +32,7 @@ use crate::repr::time::{BEGINNING, Time};
 use crate::state::{Identity, IndexLease, Version, VersionedStore};
 
 pub struct Collection {
-    pub name: String,
+    name: Mutex<String>,
     /// The changes that readers have been given and have not taken.
     pub(super) backlog: Arc<Budget>,
     state: Mutex<State>,
@@ -128,7 +128,15 @@ impl Collection {
             status: Status::Running,
             watermark: BEGINNING,
         });
-        Arc::new(Self { name: name.to_owned(), backlog: Arc::default(), state })
+        Arc::new(Self { name: Mutex::new(name.to_owned()), backlog: Arc::default(), state })
+    }
+
+    pub fn name(&self) -> String {
+        self.name.lock().clone()
+    }
+
+    pub fn rename(&self, name: &str) {
+        name.clone_into(&mut self.name.lock());
     }
 
     pub fn store(&self) -> Option<Arc<VersionedStore>> {
@@ -162,9 +170,9 @@ impl Collection {
     fn failure(&self, status: &Status) -> Option<Error> {
         match status {
             Status::Running | Status::Finished => None,
-            Status::Failed(error) if Relation::is_name_of_rows(&self.name) => Some(error.clone()),
-            Status::Failed(error) => Some(error.clone().context(format!("view `{}` failed", self.name))),
-            Status::Cancelled => Some(Error::dropped(&self.name)),
+            Status::Failed(error) if Relation::is_name_of_rows(&self.name()) => Some(error.clone()),
+            Status::Failed(error) => Some(error.clone().context(format!("view `{}` failed", self.name()))),
+            Status::Cancelled => Some(Error::dropped(&self.name())),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Every name that SQL can call, as SHOW FUNCTIONS, completion and the docs list them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::LazyLock;
 
 use super::{OVERLOADS, datafusion, is_operator, overloads};
 use crate::plan::AggregateFunction;
@@ -108,6 +109,7 @@ pub const WINDOW_FUNCTIONS: &[(&str, &str)] = &[
 ];
 
 pub const SET_FUNCTIONS: &[(&str, &str)] = &[
+    ("_pg_expandarray(T[])", "An array's items as `x`, each with its position as `n`. Drivers call it."),
     ("generate_series(start, stop, step = 1)", "Numbers or timestamps from a start to a stop."),
     ("generate_subscripts(T[], integer)", "An array's positions, from 1."),
     ("json_array_elements(json)", "A JSON array's elements, as `value`."),
@@ -125,6 +127,7 @@ pub const SET_FUNCTIONS: &[(&str, &str)] = &[
     ("jsonb_path_query(jsonb, text)", "The values at a path."),
     ("jsonb_to_record(jsonb)", "A JSON object as one row, with the columns that its alias lists."),
     ("jsonb_to_recordset(jsonb)", "A JSON array's objects, with the columns that its alias gives types to."),
+    ("pg_get_keywords()", "In FROM, the words that a name must be quoted to be, as `word`."),
     (
         "range(start = 0, stop, step = 1)",
         "In FROM, the same as `generate_series`, without the stop. Anywhere else it gives an array.",
@@ -203,6 +206,80 @@ const FORMS: &[(&str, &str)] = &[
     ("proctime() -> timestamp", "When the query took the row in."),
 ];
 
+/// Those that ask about the session or the catalog, which the binder answers.
+const CATALOG_FUNCTIONS: &[(&str, &str)] = &[
+    ("current_catalog -> text", "The same as `current_database()`."),
+    ("current_database() -> text", "The database that the client asked for."),
+    ("current_role -> text", "The same as `current_user`."),
+    ("current_schema() -> text", "The first schema of the search path that exists."),
+    (
+        "current_schemas(boolean) -> text[]",
+        "Those of the search path that exist, after `pg_catalog` if it is given true.",
+    ),
+    ("current_setting(text, missing_ok boolean = false) -> text", "A setting, as SHOW gives it."),
+    ("current_user -> text", "The name that the client logged in with."),
+    ("session_user -> text", "The same as `current_user`."),
+    (
+        "set_config(text, text, is_local boolean) -> text",
+        "The same as SET. It must be a whole column of a SELECT that has no other clause.",
+    ),
+    ("col_description(oid, integer) -> text", "NULL, since nothing has a comment."),
+    ("obj_description(oid, text) -> text", "NULL, since nothing has a comment."),
+    ("shobj_description(oid, text) -> text", "NULL, since nothing has a comment."),
+    ("has_any_column_privilege(any...) -> boolean", "True, since every client can do everything."),
+    ("has_column_privilege(any...) -> boolean", "True."),
+    ("has_database_privilege(any...) -> boolean", "True."),
+    ("has_function_privilege(any...) -> boolean", "True."),
+    ("has_schema_privilege(any...) -> boolean", "True."),
+    ("has_table_privilege(any...) -> boolean", "True."),
+    ("pg_advisory_unlock_all() -> text", "Nothing, since there are no advisory locks. Pools call it."),
+    ("pg_backend_pid() -> integer", "The number of the client's connection."),
+    ("pg_client_encoding() -> text", "`UTF8`."),
+    ("pg_collation_is_visible(oid) -> boolean", "True of a collation."),
+    ("pg_database_size(any) -> bigint", "The bytes of all the rows that plait keeps."),
+    ("pg_function_is_visible(oid) -> boolean", "Whether a function's bare name finds it."),
+    ("pg_get_constraintdef(oid, pretty boolean = false) -> text", "A primary key, as CREATE TABLE declares it."),
+    ("pg_get_expr(text, oid, pretty boolean = false) -> text", "An expression from the catalog, such as a default."),
+    ("pg_get_function_arguments(oid) -> text", "A function's parameters."),
+    ("pg_get_function_identity_arguments(oid) -> text", "A function's parameters."),
+    ("pg_get_function_result(oid) -> text", "The type of a function's result."),
+    ("pg_get_function_sqlbody(oid) -> text", "The body of a function that is written in SQL."),
+    ("pg_get_functiondef(oid) -> text", "The CREATE of a function that is written in SQL."),
+    (
+        "pg_get_indexdef(oid, column integer = 0, pretty boolean = false) -> text",
+        "An index's CREATE, or the name of one of its columns.",
+    ),
+    ("pg_get_partkeydef(oid) -> text", "NULL, since no table is partitioned."),
+    ("pg_get_ruledef(oid, pretty boolean = false) -> text", "NULL, since there are no rules."),
+    ("pg_get_serial_sequence(text, text) -> text", "NULL, since there are no sequences."),
+    ("pg_get_statisticsobjdef_columns(oid) -> text", "NULL, since there are no statistics objects."),
+    ("pg_get_triggerdef(oid, pretty boolean = false) -> text", "NULL, since there are no triggers."),
+    ("pg_get_userbyid(oid) -> text", "The same as `current_user`, who owns everything."),
+    ("pg_get_viewdef(regclass, pretty boolean = false) -> text", "The query of a view or a materialized view."),
+    ("pg_has_role(any...) -> boolean", "True."),
+    ("pg_is_in_recovery() -> boolean", "False."),
+    ("pg_is_other_temp_schema(oid) -> boolean", "False, since there are no temporary tables."),
+    ("pg_my_temp_schema() -> oid", "0, since there are no temporary tables."),
+    ("pg_relation_is_publishable(oid) -> boolean", "False, since there are no publications."),
+    ("pg_relation_size(regclass) -> bigint", "The bytes of the rows that plait keeps of a relation."),
+    ("pg_table_is_visible(oid) -> boolean", "Whether a relation's bare name finds it."),
+    ("pg_table_size(regclass) -> bigint", "The same as `pg_relation_size`."),
+    ("pg_total_relation_size(regclass) -> bigint", "The same as `pg_relation_size`."),
+    ("pg_type_is_visible(oid) -> boolean", "True of a type."),
+    ("pg_typeof(any) -> regtype", "The PostgreSQL type that a value is sent as."),
+    ("to_regclass(text) -> regclass", "The relation that has a name, or NULL."),
+    ("to_regnamespace(text) -> regnamespace", "The schema that has a name, or NULL."),
+    ("to_regproc(text) -> regproc", "The function that has a name, or NULL."),
+    ("to_regrole(text) -> regrole", "The role that has a name, or NULL."),
+    ("to_regtype(text) -> regtype", "The type that has a name, or NULL."),
+];
+
+pub fn is_catalog_function(name: &str) -> bool {
+    static NAMES: LazyLock<HashSet<&str>> =
+        LazyLock::new(|| CATALOG_FUNCTIONS.iter().map(|(form, _)| name_in(form)).collect());
+    NAMES.contains(name)
+}
+
 pub struct Entry {
     pub name: &'static str,
     pub kind: &'static str,
@@ -227,6 +304,7 @@ pub fn catalogue() -> Vec<Entry> {
     }
     let forms = [
         ("function", FORMS),
+        ("catalog", CATALOG_FUNCTIONS),
         ("aggregate", COMPOSED_AGGREGATES),
         ("window", WINDOW_FUNCTIONS),
         ("rows", SET_FUNCTIONS),
@@ -285,6 +363,7 @@ mod tests {
             ("Aggregates", "aggregate"),
             ("With OVER", "window"),
             ("Functions that give rows", "rows"),
+            ("The session and the catalog", "catalog"),
         ];
         for (title, kind) in titles {
             write!(text, "\n## {title}\n\n| forms | gives |\n| --- | --- |\n").unwrap();

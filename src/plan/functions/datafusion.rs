@@ -56,8 +56,11 @@ fn growth_of(name: &str) -> Option<Growth> {
     })
 }
 
+/// Clients read the number after the first word.
+const VERSION: &str = concat!("PostgreSQL 16.0 (plait ", env!("CARGO_PKG_VERSION"), ")");
+
 static TABLE: LazyLock<HashMap<String, Function>> = LazyLock::new(|| {
-    let named = |_: &_| Ok(ColumnarValue::Scalar(concat!("plait ", env!("CARGO_PKG_VERSION")).into()));
+    let named = |_: &_| Ok(ColumnarValue::Scalar(VERSION.into()));
     let version =
         datafusion_expr::create_udf("version", Vec::new(), DataType::Utf8, Volatility::Immutable, Arc::new(named));
     let nested = datafusion_functions_nested::all_default_nested_functions();

@@ -43,6 +43,8 @@ pub(super) enum Growth {
     Format,
     /// Each of them, at the length of the longest.
     Zip,
+    /// One of the items of the third, which is a constant array.
+    Lookup,
     Like {
         ignores_case: bool,
     },
@@ -229,6 +231,11 @@ impl Growth {
                 building(&|row| {
                     items.at(row).saturating_mul(other_sizes(row)).saturating_add(sizes.at(row) * CHARACTERS_PER_BYTE)
                 })
+            }
+            Self::Lookup => {
+                let items = arguments[2].0.as_list_opt::<i32>().map(|list| list.values());
+                let widest = items.map_or(0, crate::repr::change::widest_value) as u64;
+                building(&|_| widest)
             }
             Self::Separate => building(&|row| sizes.at(row) * given as u64 + other_sizes(row)),
             Self::Format => format_bytes(&arguments[..given], rows)?.into_iter().map(RowCost::building).collect(),

@@ -7,6 +7,7 @@
 mod allowance;
 mod arguments;
 mod arrays;
+mod catalog;
 mod catalogue;
 mod datafusion;
 mod datetime;
@@ -29,7 +30,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
 pub use allowance::{Slicer, attempt, in_a_hurry, in_slices, operate, reach, stops_evaluation};
-pub use catalogue::{AGGREGATES, COMPOSED_AGGREGATES, SET_FUNCTIONS, WINDOW_FUNCTIONS, catalogue, is_among, names};
+pub use catalogue::{
+    AGGREGATES, COMPOSED_AGGREGATES, SET_FUNCTIONS, WINDOW_FUNCTIONS, catalogue, is_among, is_catalog_function, names,
+};
 pub use datafusion::scalar;
 pub use guarded_operators::guard_operators;
 pub use kernel::{Kernel, Operation};
@@ -52,6 +55,7 @@ static OVERLOADS: LazyLock<Overloads> = LazyLock::new(|| {
         arrays::overloads(),
         json::overloads(),
         series::overloads(),
+        catalog::overloads(),
     ];
     let all = all.concat();
     let mut by_name: BTreeMap<String, Vec<Overload>> = BTreeMap::new();

@@ -7,7 +7,7 @@ use arrow::datatypes::{Field, Schema};
 use sqlparser::ast::{self, Query, SetExpr, Spanned};
 
 use super::expr::ExprContext;
-use super::from::Input;
+use super::from::{Input, schema_of_table};
 use super::scope::{Scope, ScopeColumn};
 use super::subquery::has_subquery;
 use super::values::one_row;
@@ -45,6 +45,7 @@ pub fn check_computed(
             declared.clone().unwrap_or(ColumnType { data_type: canonical(&value.data_type), modifier: None });
         value = written_cast(value, &data_type, true)?;
         if binder.reads_clock
+            || binder.reads_session
             || value.expr.is_volatile()
             || rel.any_op(&|op| !matches!(op, Op::Values(..) | Op::Arrival { .. }))
         {
@@ -132,7 +133,8 @@ impl Binder<'_> {
         }
         let mut scope = self.scope_of_stored(None, &relation.schema, stored);
         for ComputedColumn { place, field, value, is_event_time, .. } in &relation.computed {
-            let value = self.apart(&relation.name, |binder| binder.scalar(value, ExprContext::of(&scope), rel))?;
+            let value =
+                self.apart(&relation.name, None, |binder| binder.scalar(value, ExprContext::of(&scope), rel))?;
             let value: Expr = written_cast(value, &ColumnType::of(field), true)?.expr;
             let id = if *is_event_time {
                 ids[stored.len()]
@@ -164,7 +166,7 @@ impl Binder<'_> {
         for (at, (name, ids)) in names.iter().zip(&tables).enumerate() {
             let outputs = self.visible_columns(relation, ids, &mut rel)?;
             let mut bound = Bound { rel, outputs };
-            let own = self.scope_with_row(&mut bound, name)?;
+            let own = self.scope_with_row(&mut bound, name)?.in_schema(schema_of_table(&relation.name, name));
             // A bare name is a column of the first.
             scope.columns.extend(
                 own.columns.into_iter().map(|column| ScopeColumn { is_joined: column.is_joined || at > 0, ..column }),

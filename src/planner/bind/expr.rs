@@ -1,6 +1,7 @@
 //! Binds an expression where it stands: resolves its names, joins its subqueries, and makes it a column.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
@@ -15,6 +16,7 @@ use super::{Binder, timed};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 use crate::common::work::check_cancelled;
+use crate::pg_catalog::{Catalog, SessionState};
 use crate::plan::functions::{WINDOW_FUNCTIONS, is_among};
 use crate::plan::{Expr, Parameter};
 use crate::planner::expr::{columns_in, conjuncts, define, is_fallible, type_of};
@@ -22,7 +24,7 @@ use crate::planner::rel::{ColumnId, Rel};
 use crate::planner::time::expr::{reads_clock, with_shifts};
 use crate::planner::typing::{Surroundings, Typed, compare_rows, comparison, field_of, row_fields};
 use crate::repr::types::{TIMESTAMP, storable};
-use crate::sql::{Name, function_name, parameter_number};
+use crate::sql::{Name, function_name, parameter_number, parse_expression};
 
 pub(super) type CallValues<'q> = HashMap<&'q ast::Function, Typed>;
 
@@ -78,7 +80,15 @@ impl Surroundings for Around<'_, '_, '_> {
             return binder.unrebased(value, ExprContext { items: &[], ..*place }, rel).map(Some);
         }
         let value = match part {
-            _ if let Some(parts) = name_parts(part) => binder.column(parts, *place),
+            _ if let Some(parts) = name_parts(part) => match binder.column(parts, *place) {
+                Err(error)
+                    if error.state() == SqlState::UnknownColumn
+                        && let Some(call) = bare_call(part) =>
+                {
+                    binder.unrebased(&call, *place, rel)
+                }
+                column => column,
+            },
             _ if is_subquery(part) => binder.subquery_value(part, *place, rel),
             ast::Expr::BinaryOp { left, op, right }
                 if let (Some(operator), ast::Expr::Subquery(subquery)) = (comparison(op), &**right)
@@ -141,6 +151,23 @@ impl Surroundings for Around<'_, '_, '_> {
             None => Ok(Expr::Literal(ScalarValue::TimestampMicrosecond(Some(self.binder.now), None))),
         }
     }
+
+    fn session(&mut self) -> Result<Arc<SessionState>> {
+        self.binder.reads_session = true;
+        self.binder.relations.resolver.session()
+    }
+
+    fn catalog(&mut self) -> Result<Arc<Catalog>> {
+        self.binder.reads_session = true;
+        self.binder.relations.resolver.catalog()
+    }
+}
+
+/// sqlparser takes these for columns, where they have no brackets.
+fn bare_call(written: &ast::Expr) -> Option<ast::Expr> {
+    let ast::Expr::Identifier(name @ Ident { quote_style: None, .. }) = written else { return None };
+    let name = Name::from(name).text;
+    matches!(&*name, "current_schema" | "current_role").then(|| parse_expression(&format!("{name}()")).ok())?
 }
 
 /// The conditions that AND joins, as they were written.
@@ -163,13 +190,15 @@ impl Binder<'_> {
         let names: Vec<String> = parts.iter().map(|part| Name::from(part).text).collect();
         let span = parts[0].span.union(&parts[parts.len() - 1].span);
         let scopes = || [scope].into_iter().chain(self.outer.iter().rev());
-        // A table may be written with its schema.
         let mut found = None;
-        for (table, taken) in [(0, 2), (1, 3)].into_iter().filter(|&(_, taken)| taken <= names.len()) {
-            let is_schema = table == 0 || names[0] == "plait";
-            if let Some(scope) = scopes().find(|scope| is_schema && found.is_none() && scope.has_table(&names[table])) {
-                let column = scope.in_table(&names[table], &names[table + 1]).map_err(|error| error.at(span))?;
-                found = column.map(|column| (column, taken));
+        if let [table, name, ..] = &names[..]
+            && let Some(scope) = scopes().find(|scope| scope.has_table(table))
+        {
+            found = scope.in_table(table, name).map_err(|error| error.at(span))?.map(|column| (column, 2));
+        }
+        for scope in scopes() {
+            if found.is_none() {
+                found = scope.with_schema(&names).map_err(|error| error.at(span))?;
             }
         }
         for scope in scopes() {

@@ -1,10 +1,14 @@
 //! The tables of a FROM: relations, files, views, WITH queries and subqueries.
 
+use std::rc::Rc;
+use std::sync::Arc;
+
 use sqlparser::ast::{self, Ident, Spanned, TableAlias, TableFactor};
 
 use super::hints::Hints;
+use super::query::CommonTable;
 use super::relations::{TableName, in_view};
-use super::scope::{Scope, ScopeColumn, implicit_or_own};
+use super::scope::{Scope, ScopeColumn, implicit_or_own, name_parts};
 use super::set_functions::SetCall;
 use super::values::one_row;
 use super::{Binder, Bound, Output};
@@ -13,9 +17,10 @@ use crate::common::error::{Error, Result, refuse};
 use crate::common::sqlstate::SqlState;
 use crate::common::text::plural;
 use crate::common::work::check_cancelled;
+use crate::pg_catalog;
 use crate::planner::rel::Rel;
 use crate::planner::typing::named_struct;
-use crate::sql::{self, Name};
+use crate::sql::{self, Name, PUBLIC, QualifiedName};
 
 /// What a FROM, or a part of one, reads.
 pub(super) struct Input {
@@ -50,11 +55,21 @@ pub(super) fn renamed(mut bound: Bound, alias: &TableAlias) -> Result<Bound> {
     Ok(bound)
 }
 
-/// Refuses a name that two tables have.
+/// The schema in a relation's key, if the query calls that relation by its own name.
+pub(super) fn schema_of_table(key: &str, name: &str) -> Option<String> {
+    let before = key.strip_suffix(name)?;
+    if before.is_empty() { Some(PUBLIC) } else { before.strip_suffix('.') }.map(str::to_owned)
+}
+
+/// Refuses a name that two tables have, unless their schemas tell them apart.
 pub(super) fn side_by_side(mut left: Scope, right: Scope) -> Result<Scope> {
-    let mut tables: Vec<&String> = right.columns.iter().flat_map(|column| &column.table).collect();
+    let mut tables: Vec<_> = right.columns.iter().filter_map(|it| Some((&it.schema, it.table.as_ref()?))).collect();
     tables.dedup();
-    if let Some(table) = tables.into_iter().find(|table| left.has_table(table)) {
+    let is_taken = |(schema, table): &(&Option<String>, &String)| {
+        let is_elsewhere = |other: &ScopeColumn| schema.is_some() && other.schema.is_some() && other.schema != **schema;
+        left.columns.iter().any(|other| other.table.as_ref() == Some(table) && !is_elsewhere(other))
+    };
+    if let Some((_, table)) = tables.into_iter().find(is_taken) {
         let error = Error::new(format!("`{table}` names two tables")).of(SqlState::DuplicateRelation);
         return Err(error.help("give each its own alias"));
     }
@@ -79,6 +94,7 @@ impl Binder<'_> {
 
     pub(super) fn factor(&mut self, factor: &TableFactor, hints: &mut Hints) -> Result<Input> {
         check_cancelled()?;
+        let mut schema = None;
         let (bound, name, alias) = match factor {
             _ if let Some(call) = SetCall::of(factor) => {
                 let (bound, own) = self.set_in_from(&call)?;
@@ -94,9 +110,13 @@ impl Binder<'_> {
                 ])?;
                 let table = match call_in(factor) {
                     Some((function, arguments)) => self.table_function(&function, arguments, name),
+                    None if matches!(factor, TableFactor::Table { args: Some(_), .. }) => Err(no_table_function(name)),
                     None => self.named_table(&name.0.iter().filter_map(|part| part.as_ident()).collect::<Vec<_>>()),
                 };
                 let (bound, own) = table.map_err(|error| error.at(name.span()))?;
+                if alias.is_none() && call_in(factor).is_none() {
+                    schema = self.schema_of(name);
+                }
                 (bound, Some(own), alias)
             }
             TableFactor::Derived { subquery, alias, sample, .. } => {
@@ -129,7 +149,7 @@ impl Binder<'_> {
         let Some(name) = name else { return Ok(Input { scope: self.scope_of(&bound, None), rel: bound.rel }) };
         self.name(&mut bound.rel, &name);
         hints.apply(&name, &mut bound.rel);
-        let mut scope = self.scope_with_row(&mut bound, &name)?;
+        let mut scope = self.scope_with_row(&mut bound, &name)?.in_schema(schema);
         // The whole row of a function that gives plain values is that value.
         if let ([only, row], Some(_)) =
             (&mut scope.columns[..], SetCall::of(factor).filter(SetCall::gives_plain_values))
@@ -164,17 +184,37 @@ impl Binder<'_> {
     /// Also gives what the query calls it.
     pub(super) fn named_table(&mut self, parts: &[&Ident]) -> Result<(Bound, String)> {
         let own = parts.last().map(|last| own_name(last)).unwrap_or_default();
-        let name = TableName::of(parts.iter().copied());
-        let common = self.common_tables.iter().rev().find(|table| name == TableName::Declared(table.name.clone()));
-        if let Some(table) = common.cloned() {
+        let name = TableName::of(parts)?;
+        if let Some(table) = self.common_table_named(&name) {
             return Ok((self.common_table(&table)?, own));
         }
-        let (relation, _) = self.relations.find(&name)?;
+        let (relation, _) = self.relations.find(&name, self.definition.as_deref())?;
+        if pg_catalog::relation(&relation.name).is_some_and(|known| Arc::ptr_eq(&known, &relation)) {
+            return Ok((self.catalog_table(&relation.name)?, own));
+        }
         let Origin::Inlined(query) = &relation.origin else { return Ok((self.scan(&relation)?, own)) };
         self.note_bare_names(&**query);
-        let bound = self
-            .named_query(relation.name.clone(), |binder| binder.apart(&relation.name, |binder| binder.query(query)));
+        let bound = self.named_query(relation.name.clone(), |binder| {
+            binder.apart(&relation.name, Some(&relation), |binder| binder.query(query))
+        });
         Ok((bound.map_err(|error| in_view(error, &relation))?, own))
+    }
+
+    fn common_table_named(&self, name: &TableName) -> Option<Rc<CommonTable>> {
+        self.common_tables.iter().rfind(|table| name.bare() == Some(&table.name)).cloned()
+    }
+
+    pub(super) fn catalog_table(&mut self, key: &str) -> Result<Bound> {
+        self.table_of_batch(&self.relations.resolver.catalog()?.rows(key)?)
+    }
+
+    /// By which a column of this table can be named.
+    fn schema_of(&self, name: &ast::ObjectName) -> Option<String> {
+        let parts: Vec<&Ident> = name.0.iter().filter_map(|part| part.as_ident()).collect();
+        let name = TableName::of(&parts).ok().filter(|name| self.common_table_named(name).is_none())?;
+        let TableName::Declared(QualifiedName { schema, name: own }) = &name else { return None };
+        let found = || self.relations.find(&name, self.definition.as_deref()).ok();
+        schema.clone().or_else(|| schema_of_table(&found()?.0.name, &own.text))
     }
 
     fn table_function(
@@ -196,7 +236,7 @@ impl Binder<'_> {
     /// The table that an argument names, and what the query calls it.
     pub(super) fn table_argument(&mut self, argument: &ast::Expr) -> Option<Result<(Bound, String)>> {
         Some(match argument {
-            ast::Expr::Identifier(name) => self.named_table(&[name]),
+            _ if let Some(parts) = name_parts(argument) => self.named_table(&parts.iter().collect::<Vec<_>>()),
             ast::Expr::Value(path) if let ast::Value::SingleQuotedString(text) = &path.value => {
                 self.named_table(&[&Ident::with_quote_and_span('\'', path.span, text)])
             }

@@ -19,13 +19,26 @@ use crate::planner::Resolver;
 use crate::planner::rel::Rel;
 use crate::planner::typing::{Typed, column_type, is_aggregate, written_cast};
 use crate::repr::ColumnType;
-use crate::sql::{SqlFunction, function_key, function_name, plain_arguments};
+use crate::sql::{QualifiedName, SqlFunction, function_key, function_name, plain_arguments};
 
 /// Of all the calls in a statement, once they are written out. Calls of calls can double them at each level.
 const MAX_EXPANDED_TERMS: usize = 300_000;
 
 fn is_built_in(name: &str) -> bool {
-    !functions::overloads(name).is_empty() || is_aggregate(name) || functions::names().any(|known| known == name)
+    !functions::overloads(name).is_empty()
+        || functions::is_catalog_function(name)
+        || is_aggregate(name)
+        || functions::names().any(|known| known == name)
+}
+
+/// `name` has its schema before it, unless that is `public`.
+pub fn check_function_name(name: &str) -> Result<()> {
+    if is_built_in(name) {
+        return Err(Error::new(format!("{name} is a built-in function"))
+            .of(SqlState::DuplicateRelation)
+            .help("choose another name"));
+    }
+    Ok(())
 }
 
 /// Checks a definition. Gives the type of its result, and the names of what it reads and calls.
@@ -34,11 +47,7 @@ pub fn check_function(
     function: &SqlFunction,
     resolver: &dyn Resolver,
 ) -> Result<(ColumnType, Vec<String>)> {
-    if is_built_in(name) {
-        return Err(Error::new(format!("{name} is a built-in function"))
-            .of(SqlState::DuplicateRelation)
-            .help("choose another name"));
-    }
+    check_function_name(name)?;
     let relations = Relations::new(resolver);
     let mut binder = Binder::new(&relations);
     let mut arguments = Vec::new();
@@ -46,21 +55,23 @@ pub fn check_function(
         let id = binder.columns.add("argument", crate::repr::types::storable(&column_type(data_type)?.data_type));
         arguments.push(binder.typed(id));
     }
-    binder.body_of(name, function, arguments, &mut one_row()?)?;
+    binder.body_of(name, (function, None), arguments, &mut one_row()?)?;
     Ok((column_type(&function.returns)?, relations.names()))
 }
 
 impl Binder<'_> {
     pub(super) fn sql_function(&self, call: &ast::Function) -> Option<Arc<Relation>> {
-        let name =
-            Some(function_name(call)).filter(|name| self.semantics.has_postgres_names() && !is_built_in(name))?;
-        Some(self.relations.find(&TableName::Declared(function_key(&name))).ok()?.0)
+        if !self.semantics.has_postgres_names() || is_built_in(&function_name(call)) {
+            return None;
+        }
+        let name = TableName::Declared(QualifiedName::of_object(&call.name).ok()?.of_function());
+        Some(self.relations.find(&name, self.definition.as_deref()).ok()?.0)
     }
 
     pub(super) fn expand_call(
         &mut self,
         call: &ast::Function,
-        defined: &Relation,
+        defined: &Arc<Relation>,
         place: ExprContext,
         rel: &mut Rel,
     ) -> Result<Typed> {
@@ -92,12 +103,18 @@ impl Binder<'_> {
             }
             arguments.push(value);
         }
-        self.body_of(&name, function, arguments, rel)
+        self.body_of(&name, (function, Some(defined)), arguments, rel)
             .map_err(|error| error.context(format!("in function {name}")).at(call.name.span()))
     }
 
-    fn body_of(&mut self, name: &str, function: &SqlFunction, arguments: Vec<Typed>, rel: &mut Rel) -> Result<Typed> {
-        let own_terms = self.relations.measure(&function.body)?.terms();
+    fn body_of(
+        &mut self,
+        name: &str,
+        (function, definition): (&SqlFunction, Option<&Arc<Relation>>),
+        arguments: Vec<Typed>,
+        rel: &mut Rel,
+    ) -> Result<Typed> {
+        let own_terms = self.relations.measure_in(&function.body, definition.map(|own| &**own))?.terms();
         let argument_terms = arguments.iter().map(|value| value.expr.parts().count()).max().unwrap_or(0);
         let uses = super::scope::count_names(&function.body);
         self.expanded_terms += own_terms + uses * argument_terms;
@@ -110,14 +127,15 @@ impl Binder<'_> {
         let named = |(at, value): (usize, &Typed)| {
             let own = function.parameters[at].0.iter().map(|own| own.text.clone());
             own.chain([format!("${}", at + 1)])
-                .map(|own| ScopeColumn::new(Some(name), &own, value.clone()))
+                .map(|own| ScopeColumn::new(name.rsplit('.').next(), &own, value.clone()))
                 .collect::<Vec<_>>()
         };
         let scope = Scope { is_of_arguments: true, ..Scope::of(arguments.iter().enumerate().flat_map(named)) };
-        let value = self.apart(&function_key(name), |binder| {
-            binder.note_bare_names(&function.body);
-            binder.scalar(&function.body, ExprContext::of(&scope), rel)
-        })?;
+        let value =
+            self.apart(&definition.map_or(function_key(name), |own| own.name.clone()), definition, |binder| {
+                binder.note_bare_names(&function.body);
+                binder.scalar(&function.body, ExprContext::of(&scope), rel)
+            })?;
         let returns = column_type(&function.returns)?;
         let is_text = |value: &Typed| value.data_type.is_string() && !value.is_untyped;
         if is_text(&value) && !returns.data_type.is_string() {

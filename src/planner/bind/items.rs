@@ -8,7 +8,8 @@ use sqlparser::ast::{
 use super::scope::{Scope, ScopeColumn, name_parts};
 use crate::common::error::{Error, Result, refuse};
 use crate::common::sqlstate::SqlState;
-use crate::sql::{Name, unbracketed};
+use crate::plan::functions::is_catalog_function;
+use crate::sql::{Name, QualifiedName, function_name, unbracketed};
 
 pub(super) struct Item<'q> {
     pub name: String,
@@ -45,6 +46,13 @@ impl<'q> Item<'q> {
 
 /// A column keeps its name, and anything else is named as it was written.
 fn name_of(written: &ast::Expr) -> String {
+    // Clients read these by the names that PostgreSQL gives them.
+    if let ast::Expr::Function(call) = written
+        && let name = function_name(call)
+        && (is_catalog_function(&name) || ["format_type", "version"].contains(&name.as_str()))
+    {
+        return name;
+    }
     name_parts(unbracketed(written))
         .and_then(<[_]>::last)
         .map_or_else(|| written.to_string(), |last| Name::from(last).text)
@@ -76,12 +84,27 @@ pub(super) fn expand<'q>(select: &'q Select, scope: &'q Scope) -> Result<Vec<Ite
             }
             SelectItem::Wildcard(options) => items.extend(with_options(all(), options, scope)?),
             SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
-                let table = name.0.last().and_then(|part| part.as_ident()).map(|last| Name::from(last).text);
-                let own: Vec<Item> = scope.columns.iter().filter(|column| column.table == table).map(item).collect();
+                let QualifiedName { schema, name: table } = QualifiedName::of_object(name)?;
+                let is_own = |column: &&ScopeColumn| {
+                    column.table.as_ref() == Some(&table.text) && (schema.is_none() || column.schema == schema)
+                };
+                let own: Vec<Item> = scope.columns.iter().filter(is_own).map(item).collect();
+                if !scope
+                    .columns
+                    .iter()
+                    .filter(is_own)
+                    .map(|column| &column.schema)
+                    .is_sorted_by(|one, next| one == next)
+                {
+                    return Err(Error::new(format!("`{name}` names two tables"))
+                        .of(SqlState::DuplicateRelation)
+                        .at(name.span())
+                        .help("name its schema too"));
+                }
                 if own.is_empty() {
                     let error = Error::new(format!("FROM has no table `{name}`")).of(SqlState::UnknownRelation);
                     let tables = scope.columns.iter().flat_map(|column| &column.table);
-                    return Err(error.suggest(&table.unwrap_or_default(), tables).at(name.span()));
+                    return Err(error.suggest(&table.text, tables).at(name.span()));
                 }
                 items.extend(with_options(own, options, scope)?);
             }

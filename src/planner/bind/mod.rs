@@ -24,6 +24,7 @@ mod outer_on;
 mod over;
 pub mod parameters;
 mod query;
+mod recursion;
 mod relations;
 mod scope;
 mod select;
@@ -48,6 +49,7 @@ use sqlparser::ast::{self, Query};
 use super::Resolver;
 use super::rel::{ColumnId, Columns, Op, Rel};
 use super::typing::{Semantics, Typed};
+use crate::catalog::Relation;
 use crate::common::error::{Explained, Result};
 use crate::plan::Expr;
 use crate::repr::types::TIMESTAMP;
@@ -94,6 +96,12 @@ pub struct Binder<'a> {
     parameters: Option<HashMap<usize, Rc<OnceCell<DataType>>>>,
     /// The view or function whose text is being bound, if any.
     owner: String,
+    /// The same, unless it is only now being defined.
+    definition: Option<Arc<Relation>>,
+    /// Whether it has asked about the session or the catalog.
+    reads_session: bool,
+    /// Whether no row reaches the subquery that is being bound.
+    is_unreached: bool,
     sharing: sharing::Sharing,
     outer_aggregates: outer_aggregates::OuterAggregates,
     /// The names that stand alone somewhere, and so may mean a table's whole row.
@@ -120,6 +128,9 @@ impl<'a> Binder<'a> {
             clock: None,
             parameters: None,
             owner: String::new(),
+            definition: None,
+            reads_session: false,
+            is_unreached: false,
             sharing: sharing::Sharing::default(),
             outer_aggregates: outer_aggregates::OuterAggregates::default(),
             bare_names: HashSet::new(),
@@ -151,14 +162,20 @@ impl<'a> Binder<'a> {
     }
 
     /// Binds the text of a view, a function or a column, which sees no names of the query that uses it.
-    fn apart<T>(&mut self, owner: &str, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    fn apart<T>(
+        &mut self,
+        owner: &str,
+        definition: Option<&Arc<Relation>>,
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let around = (
             std::mem::take(&mut self.common_tables),
             std::mem::take(&mut self.outer),
             std::mem::replace(&mut self.owner, owner.to_owned()),
+            std::mem::replace(&mut self.definition, definition.cloned()),
         );
         let bound = bind(self);
-        (self.common_tables, self.outer, self.owner) = around;
+        (self.common_tables, self.outer, self.owner, self.definition) = around;
         bound
     }
 

@@ -3,10 +3,12 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
+use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use sqlparser::ast::{self, OrderByKind, OrderByOptions, OrderBySort, Query, SetExpr};
 
 use super::expr::ExprContext;
+use super::recursion::reads_itself;
 use super::scope::{Scope, ScopeColumn, is_implicitly_named, name_parts};
 use super::{Binder, Bound};
 use crate::common::error::{Error, Result, refuse};
@@ -19,9 +21,18 @@ use crate::sql::{Name, unbracketed};
 /// A query of a WITH. It is bound wherever it is named, with what was in sight where it was defined.
 pub(super) struct CommonTable {
     pub name: String,
-    definition: ast::Cte,
-    earlier: usize,
-    outer_scopes: usize,
+    pub source: CommonSource,
+}
+
+pub(super) enum CommonSource {
+    Query {
+        definition: Box<ast::Cte>,
+        is_recursive: bool,
+        earlier: usize,
+        outer_scopes: usize,
+    },
+    /// Inside a recursive query, the rows of its last round.
+    Rows(RecordBatch),
 }
 
 /// A key of ORDER BY or DISTINCT ON.
@@ -45,7 +56,6 @@ pub(super) fn refuse_clauses(query: &Query) -> Result<()> {
         (query.settings.is_some(), "SETTINGS"),
         (query.format_clause.is_some(), "FORMAT"),
         (!query.pipe_operators.is_empty(), "pipe syntax"),
-        (query.with.as_ref().is_some_and(|with| with.recursive), "WITH RECURSIVE"),
         (query.order_by.as_ref().is_some_and(|order| order.interpolate.is_some()), "INTERPOLATE"),
         (query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties), "FETCH ... WITH TIES"),
         (query.fetch.as_ref().is_some_and(|fetch| fetch.percent), "FETCH ... PERCENT"),
@@ -140,8 +150,10 @@ impl Binder<'_> {
                     .at(name.span));
             }
             let (earlier, outer_scopes) = (self.common_tables.len(), self.outer.len());
-            let table = CommonTable { name: name.text, definition: definition.clone(), earlier, outer_scopes };
-            self.common_tables.push(Rc::new(table));
+            let is_recursive = query.with.as_ref().is_some_and(|with| with.recursive) && reads_itself(definition);
+            let source =
+                CommonSource::Query { definition: definition.clone().into(), is_recursive, earlier, outer_scopes };
+            self.common_tables.push(Rc::new(CommonTable { name: name.text, source }));
         }
         let bound = match &*query.body {
             SetExpr::Select(select) => self.select(select, query.order_by.as_ref())?,
@@ -164,13 +176,22 @@ impl Binder<'_> {
     }
 
     pub(super) fn common_table(&mut self, table: &CommonTable) -> Result<Bound> {
-        let later = self.common_tables.split_off(table.earlier);
-        let inner = self.outer.split_off(table.outer_scopes);
-        let identity = format!("{} {} {:?}", self.owner, table.name, table.definition.alias.name.span);
-        let bound = self.named_query(identity, |binder| binder.query(&table.definition.query));
+        let (definition, is_recursive, earlier, outer_scopes) = match &table.source {
+            CommonSource::Query { definition, is_recursive, earlier, outer_scopes } => {
+                (definition, *is_recursive, *earlier, *outer_scopes)
+            }
+            CommonSource::Rows(rows) => return self.table_of_batch(rows),
+        };
+        let later = self.common_tables.split_off(earlier);
+        let inner = self.outer.split_off(outer_scopes);
+        let identity = format!("{} {} {:?}", self.owner, table.name, definition.alias.name.span);
+        let bound = match is_recursive {
+            true => self.recursive_table(definition),
+            false => self.named_query(identity, |binder| binder.query(&definition.query)),
+        };
         self.common_tables.extend(later);
         self.outer.extend(inner);
-        super::from::renamed(bound?, &table.definition.alias)
+        super::from::renamed(bound?, &definition.alias)
     }
 
     pub(super) fn scope_of(&self, bound: &Bound, table: Option<&str>) -> Scope {

@@ -14,23 +14,35 @@ use crate::common::sqlstate::SqlState;
 use crate::common::work::{check_cancelled, count_until_done};
 use crate::planner::Resolver;
 use crate::repr::types::check_sizes;
-use crate::sql::{Kind, Name, too_large};
+use crate::sql::{Kind, Name, QualifiedName, too_large};
 
-/// What FROM can name.
-#[derive(Clone, PartialEq, Eq, Hash)]
+/// What FROM can name, as it was written.
 pub(super) enum TableName {
-    /// With its schema, if it has one.
-    Declared(String),
+    Declared(QualifiedName),
     File(String),
 }
 
 impl TableName {
-    pub fn of<'i>(parts: impl IntoIterator<Item = &'i Ident>) -> Self {
-        match &parts.into_iter().collect::<Vec<_>>()[..] {
-            [path] if path.quote_style == Some('\'') => Self::File(path.value.clone()),
-            parts => Self::Declared(parts.iter().map(|&part| Name::from(part).text).collect::<Vec<_>>().join(".")),
+    pub fn of(parts: &[&Ident]) -> Result<Self> {
+        match parts {
+            [path] if path.quote_style == Some('\'') => Ok(Self::File(path.value.clone())),
+            parts => QualifiedName::of_idents(parts.iter().copied()).map(Self::Declared),
         }
     }
+
+    /// Only a name without a schema can be that of a WITH query.
+    pub fn bare(&self) -> Option<&str> {
+        match self {
+            Self::Declared(QualifiedName { schema: None, name }) => Some(&name.text),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    Declared(String),
+    File(String),
 }
 
 type Found = Result<(Arc<Relation>, Size)>;
@@ -38,7 +50,7 @@ type Found = Result<(Arc<Relation>, Size)>;
 pub struct Relations<'a> {
     pub(super) resolver: &'a dyn Resolver,
     /// Failures too, or a chain of views that fails would be measured twice at each link.
-    found: RefCell<HashMap<TableName, Found>>,
+    found: RefCell<HashMap<Key, Found>>,
     /// What has been counted against the memory limit.
     counted_bytes: Cell<usize>,
 }
@@ -50,8 +62,8 @@ impl<'a> Relations<'a> {
 
     /// Those that users have declared.
     pub fn names(&self) -> Vec<String> {
-        let declared = |(name, found): (&TableName, &Found)| match (name, found) {
-            (TableName::Declared(name), Ok((relation, _))) if !matches!(relation.origin, Origin::System) => {
+        let declared = |(name, found): (&Key, &Found)| match (name, found) {
+            (Key::Declared(name), Ok((relation, _))) if !matches!(relation.origin, Origin::System) => {
                 Some(name.clone())
             }
             _ => None,
@@ -61,7 +73,12 @@ impl<'a> Relations<'a> {
 
     /// Refuses what is too large to plan, and counts the memory that the rest will take.
     pub(super) fn measure(&self, part: &impl ast::Visit) -> Result<Size> {
-        let size = size::of(part, &|name| Some(self.find(name).ok()?.1))?;
+        self.measure_in(part, None)
+    }
+
+    /// The same for a part of a view's or a function's definition, if there is one.
+    pub(super) fn measure_in(&self, part: &impl ast::Visit, definition: Option<&Relation>) -> Result<Size> {
+        let size = size::of(part, &|name| Some(self.find(name, definition).ok()?.1))?;
         // A query's size includes that of its views, which have been counted.
         let more = size.bytes().saturating_sub(self.counted_bytes.get());
         // A small one must work when memory is exhausted, or nothing could be read or deleted.
@@ -72,21 +89,27 @@ impl<'a> Relations<'a> {
         Ok(size)
     }
 
-    pub(super) fn find(&self, name: &TableName) -> Found {
+    /// A name in a `definition` means what it meant when that was made.
+    pub(super) fn find(&self, name: &TableName, definition: Option<&Relation>) -> Found {
         check_cancelled()?;
-        if let Some(known) = self.found.borrow().get(name) {
+        let key = match (name, definition) {
+            (TableName::File(path), _) => Key::File(path.clone()),
+            (TableName::Declared(name), Some(own)) => Key::Declared(own.bindings.key_of(&name.to_string()).to_owned()),
+            (TableName::Declared(name), None) => Key::Declared(self.resolver.key_of(name)?),
+        };
+        if let Some(known) = self.found.borrow().get(&key) {
             return known.clone();
         }
-        let found = self.look_up(name);
-        self.found.borrow_mut().insert(name.clone(), found.clone());
+        let found = self.look_up(&key);
+        self.found.borrow_mut().insert(key, found.clone());
         found
     }
 
-    fn look_up(&self, name: &TableName) -> Found {
+    fn look_up(&self, key: &Key) -> Found {
         let unplaced = |text: &String| Name { text: text.clone(), span: Span::empty() };
-        let relation = match name {
-            TableName::File(path) => self.resolver.file(&unplaced(path))?,
-            TableName::Declared(name) => self.resolver.relation(&unplaced(name))?,
+        let relation = match key {
+            Key::File(path) => self.resolver.file(&unplaced(path))?,
+            Key::Declared(key) => self.resolver.relation(&unplaced(key))?,
         };
         if relation.kind == Kind::Sink {
             let error = Error::new(format!("`{}` is a sink, which keeps no rows to read", relation.name));
@@ -94,7 +117,9 @@ impl<'a> Relations<'a> {
         }
         check_sizes(&relation.schema)?;
         let size = match &relation.origin {
-            Origin::Inlined(query) => self.measure(&**query).map_err(|error| in_view(error, &relation))?,
+            Origin::Inlined(query) => {
+                self.measure_in(&**query, Some(&relation)).map_err(|error| in_view(error, &relation))?
+            }
             _ => Size::of_table(relation.schema.fields().len()),
         };
         Ok((relation, size))

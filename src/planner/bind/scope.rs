@@ -24,6 +24,8 @@ pub(super) struct Scope {
 
 #[derive(Clone)]
 pub(super) struct ScopeColumn {
+    /// That of its table, unless the query has given that an alias.
+    pub schema: Option<String>,
     pub table: Option<String>,
     pub name: String,
     /// Its value is the first of these that is not NULL. Only what a FULL join is USING has several.
@@ -42,6 +44,7 @@ impl ScopeColumn {
     pub fn new(table: Option<&str>, name: &str, value: Typed) -> Self {
         let (table, name) = (table.map(str::to_owned), name.to_owned());
         Self {
+            schema: None,
             table,
             name,
             sources: vec![value],
@@ -128,6 +131,29 @@ impl Scope {
         self.only(name, |column| is_in_table(column) && is_implicitly_named(&column.name, name))
     }
 
+    pub fn in_schema(mut self, schema: Option<String>) -> Self {
+        for column in &mut self.columns {
+            column.schema.clone_from(&schema);
+        }
+        self
+    }
+
+    /// The column that a name such as `schema.table.column` starts with, and how many of its parts that takes.
+    pub fn with_schema(&self, names: &[String]) -> Result<Option<(&ScopeColumn, usize)>> {
+        // There can be a database before the schema.
+        for (parts, taken) in names.windows(3).zip(3..=4) {
+            let is_it = |column: &ScopeColumn| {
+                [column.schema.as_ref(), column.table.as_ref(), Some(&column.name)]
+                    .into_iter()
+                    .eq(parts.iter().map(Some))
+            };
+            if let Some(column) = self.only(&parts.join("."), is_it)? {
+                return Ok(Some((column, taken)));
+            }
+        }
+        Ok(None)
+    }
+
     pub fn has_table(&self, table: &str) -> bool {
         self.columns.iter().any(|column| column.table.as_deref() == Some(table))
     }
@@ -138,6 +164,7 @@ impl Scope {
         let Some(other) = found.find(|other| other.value().expr != first.value().expr) else { return Ok(Some(first)) };
         let error = Error::new(format!("the column `{shown}` is ambiguous")).of(SqlState::AmbiguousColumn);
         Err(match first.table == other.table {
+            true if first.schema != other.schema => error.help("name its schema too, or give each table an alias"),
             true => error.help("give each its own alias"),
             false => error.help(format!("name its table, as in `{}`", first.full_name())),
         })
@@ -157,9 +184,10 @@ impl Scope {
 
     /// The column that a name starts with here, if any.
     pub fn column_of(&self, parts: &[Ident]) -> Option<&ScopeColumn> {
-        let names: Vec<String> = parts.iter().take(2).map(|part| Name::from(part).text).collect();
-        let qualified = if let [table, name] = &names[..] { self.in_table(table, name).ok()? } else { None };
+        let names: Vec<String> = parts.iter().map(|part| Name::from(part).text).collect();
+        let qualified = if let [table, name, ..] = &names[..] { self.in_table(table, name).ok()? } else { None };
         qualified
+            .or_else(|| Some(self.with_schema(&names).ok()??.0))
             .or_else(|| self.named(&names[0]).ok()?)
             .or_else(|| self.whole_row(&names[0]).filter(|_| names.len() == 1))
     }

@@ -15,6 +15,7 @@ use crate::plan::{Expr, Operator};
 use crate::planner::rel::{ColumnId, Op, Rel, Unnest};
 use crate::planner::typing::{Generated, Typed, call, column_type, field_of, from_json, generated, named_struct};
 use crate::repr::json::is_json;
+use crate::repr::object_id::underlying_type;
 use crate::sql::{Name, function_name, plain_arguments, plain_values};
 
 /// A function's columns, each with its name if it has one.
@@ -176,6 +177,10 @@ impl Binder<'_> {
 
     /// Its arguments can read the outer scopes. Also gives what the query calls it.
     pub(super) fn set_in_from(&mut self, call_of: &SetCall) -> Result<(Bound, String)> {
+        if call_of.name == "pg_get_keywords" && call_of.arguments.as_ref().is_some_and(Vec::is_empty) {
+            refuse(&[(call_of.with_ordinality, "WITH ORDINALITY after pg_get_keywords")])?;
+            return Ok((self.catalog_table(crate::pg_catalog::KEYWORDS_TABLE)?, call_of.name.clone()));
+        }
         let (mut rel, alias) = (one_row()?, call_of.alias.as_ref());
         let bound = self.set_arguments(
             &call_of.name,
@@ -206,7 +211,7 @@ impl Binder<'_> {
 /// A struct's fields are columns of their own.
 fn with_fields_spread((name, value): (Option<String>, Typed)) -> Result<Columns> {
     match &value.data_type {
-        DataType::Struct(fields) if !is_json(&value.data_type) => fields
+        DataType::Struct(fields) if !is_json(&value.data_type) && underlying_type(&value.data_type).is_none() => fields
             .iter()
             .map(|field| Ok((Some(field.name().clone()), field_of(value.clone(), field.name())?)))
             .collect(),

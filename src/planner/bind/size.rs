@@ -91,7 +91,9 @@ pub fn is_small(query: &Query, resolver: &dyn Resolver) -> Result<bool> {
     let is_known = Cell::new(true);
     let size = of(query, &|name| {
         let relation = match name {
-            TableName::Declared(name) => resolver.relation(&Name { text: name.clone(), span: Span::empty() }).ok(),
+            TableName::Declared(name) => {
+                resolver.key_of(name).and_then(|text| resolver.relation(&Name { text, span: Span::empty() })).ok()
+            }
             TableName::File(_) => None,
         };
         let table = relation.filter(|relation| !matches!(relation.origin, Origin::Inlined(_)));
@@ -156,12 +158,9 @@ struct Measurer<'a> {
 impl Measurer<'_> {
     /// What cannot be found is left for the binder to refuse.
     fn size_of(&self, name: &[&Ident]) -> Size {
-        let name = TableName::of(name.iter().copied());
+        let Ok(name) = TableName::of(name) else { return Size::default() };
         let mut levels = [&self.level].into_iter().chain(self.enclosing.iter().rev());
-        let common = match &name {
-            TableName::Declared(name) => levels.find_map(|level| level.named.get(name)),
-            TableName::File(_) => None,
-        };
+        let common = name.bare().and_then(|name| levels.find_map(|level| level.named.get(name)));
         common.copied().or_else(|| (self.relations)(&name)).unwrap_or_default()
     }
 }
@@ -218,7 +217,7 @@ impl Visitor for Measurer<'_> {
         let name: Vec<&Ident> = match args.as_ref().map(|call| call.args.first().and_then(value_of)) {
             None => name.0.iter().filter_map(|part| part.as_ident()).collect(),
             // A window's input.
-            Some(Some(Expr::Identifier(input))) => vec![input],
+            Some(Some(input)) if let Some(parts) = super::scope::name_parts(input) => parts.iter().collect(),
             Some(_) => Vec::new(),
         };
         let size = self.size_of(&name);

@@ -90,7 +90,7 @@ pub(super) struct Nested {
 }
 
 impl Nested {
-    fn columns(&self, wanted: usize) -> Result<Vec<ColumnId>> {
+    pub fn columns(&self, wanted: usize) -> Result<Vec<ColumnId>> {
         match self.bound.outputs.len() {
             width if width == wanted => Ok(self.bound.ids()),
             _ if wanted == 1 => Err(Error::new("the subquery must give exactly one column").of(SqlState::Syntax)),
@@ -107,7 +107,7 @@ impl Nested {
 }
 
 impl Binder<'_> {
-    fn nested(&mut self, subquery: &Query, place: ExprContext) -> Result<Nested> {
+    pub(super) fn nested(&mut self, subquery: &Query, place: ExprContext) -> Result<Nested> {
         let first_own = self.columns.next_id();
         self.outer.push(place.grouping.map_or(place.scope, |grouping| &grouping.scope).clone());
         let bound = self.query(subquery);
@@ -160,7 +160,7 @@ impl Binder<'_> {
     }
 
     /// Of the guards, those that can be tested on these rows. Each may rely on those before it, as in a CASE.
-    fn guard_over(&self, rel: &Rel) -> Result<Option<Expr>> {
+    pub(super) fn guard_over(&self, rel: &Rel) -> Result<Option<Expr>> {
         let columns = if self.guards.is_empty() { return Ok(None) } else { rel.columns() };
         let usable =
             self.guards.iter().take_while(|guard| !guard.is_volatile() && columns_in([*guard]).is_subset(&columns));
@@ -195,6 +195,9 @@ impl Binder<'_> {
     /// Joins `rel` to a subquery, and gives an expression for its value.
     pub(super) fn subquery_value(&mut self, expr: &ast::Expr, place: ExprContext, rel: &mut Rel) -> Result<Typed> {
         if let ast::Expr::Subquery(subquery) = expr {
+            if let Some(null) = self.unreached_recursion(subquery, place, rel)? {
+                return Ok(null);
+            }
             return Ok(self.only_row(subquery, Some(1), place, rel)?.swap_remove(0));
         }
         if let Some(subquery) = array_subquery(expr) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, new_empty_array};
+use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::datatypes::{DataType, Schema};
 use datafusion_common::ScalarValue;
 use sqlparser::ast::{self, Query, SetExpr};
@@ -128,6 +128,11 @@ impl Binder<'_> {
             columns.push(cells);
         }
         Ok(ValuesPlan { schema: nullable(schema), columns, rows: values.rows.len() })
+    }
+
+    pub(super) fn table_of_batch(&mut self, rows: &RecordBatch) -> Result<Bound> {
+        let names = rows.schema_ref().fields().iter().map(|field| field.name().clone());
+        self.table_of(names.zip(rows.columns().iter().cloned()).collect(), rows.num_rows())
     }
 
     fn table_of(&mut self, columns: Vec<(String, ArrayRef)>, rows: usize) -> Result<Bound> {

@@ -4,6 +4,7 @@ use arrow::datatypes::DataType;
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Spanned};
 
 use super::casts::{convert, written_cast};
+use super::catalog::call_on_vector;
 use super::compare::all_joined;
 use super::resolve::{Argument, by_datafusion, call, call_named, mismatch};
 use super::syntax::Typer;
@@ -80,6 +81,9 @@ impl Typer<'_> {
     fn call(&mut self, name: &str, mut values: Vec<Typed>) -> Result<Typed> {
         if let Some(data_type) = clock_type(name) {
             return self.present(name, data_type, &values);
+        }
+        if let Some(value) = self.catalog_call(name, &values).transpose().or_else(|| call_on_vector(name, &values)) {
+            return value;
         }
         match (name, values.len()) {
             ("coalesce", 1..) | ("nvl" | "ifnull", 2) => conditional::coalesce(values),

@@ -9,6 +9,7 @@ use super::resolve;
 use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
 use crate::plan::{Cast, CastRules, Expr};
+use crate::repr::object_id::underlying_type;
 use crate::repr::types::{NUMERIC, check_size, holds, is_exact, normalised, sql_name};
 use crate::repr::{self, Coercion, ColumnType, Modifier, coercion, numeric};
 
@@ -144,6 +145,8 @@ pub(super) fn wider(left: &DataType, right: &DataType) -> Option<DataType> {
     match (left, right) {
         _ if left == right => Some(left.clone()),
         (DataType::Null, other) | (other, DataType::Null) => Some(other.clone()),
+        _ if let Some(own) = underlying_type(left) => wider(own, right),
+        _ if let Some(own) = underlying_type(right) => wider(left, own),
         _ if repr::json::is_json(left) || repr::json::is_json(right) => None,
         (DataType::List(left), DataType::List(right)) => {
             Some(DataType::new_list(wider(left.data_type(), right.data_type())?, true))

@@ -6,6 +6,7 @@ use datafusion_common::ScalarValue;
 
 use super::Typed;
 use super::casts::{cast_literal, common_type, convert, normalise};
+use super::catalog::underlying;
 use super::resolve::{call, mismatch};
 use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
@@ -13,6 +14,7 @@ use crate::plan::{Expr, Function, Operator};
 use crate::planner::time::expr::{gap_as_bound, length_of};
 use crate::repr::json::Flavor;
 use crate::repr::needs_sort_key;
+use crate::repr::object_id::{OidAlias, underlying_type};
 use crate::repr::types::{TIMESTAMP, holds, is_exact, timestamp_with_zone};
 
 /// A shorter list is quicker to test one by one than to look up.
@@ -45,9 +47,14 @@ fn exactly_as(value: &Typed, to: &DataType) -> Option<Typed> {
     (cast_literal(&converted, &value.data_type).ok()? == *literal).then(|| Typed::literal(converted))
 }
 
+/// An oid's alias compares as the oid.
+fn comparable_form(value: Typed) -> Result<Typed> {
+    if OidAlias::of(&value.data_type).is_some() { underlying(value) } else { normalise(value) }
+}
+
 /// The values in one type, in which the first is compared with each other by `symbol`.
 pub(super) fn in_one_type(values: Vec<Typed>, symbol: &str) -> Result<Vec<Typed>> {
-    let mut values: Vec<Typed> = values.into_iter().map(normalise).collect::<Result<_>>()?;
+    let mut values: Vec<Typed> = values.into_iter().map(comparable_form).collect::<Result<_>>()?;
     // A constant takes a column's type where it can, so that the column needs no cast.
     if let Some(own) = values.iter().find(|value| value.expr.as_literal().is_none()).map(|it| it.data_type.clone()) {
         for value in &mut values {
@@ -160,7 +167,7 @@ pub(super) fn in_list(value: Typed, list: Vec<Typed>) -> Result<Typed> {
     let is_constant = list.iter().all(|item| item.expr.as_literal().is_some() || item.expr.is_of_parameters());
     // One item is an `=`, which may compare in another type than a list would be given.
     let is_several = list.len() > 1;
-    let all: Vec<Typed> = [value].into_iter().chain(list).collect();
+    let all: Vec<Typed> = [value].into_iter().chain(list).map(comparable_form).collect::<Result<_>>()?;
     let all = match common_type(&all, "IN") {
         Ok(DataType::Float32) if is_several && is_constant => {
             all.into_iter().map(|item| convert(item, &DataType::Float32)).collect::<Result<_>>()?
@@ -197,8 +204,9 @@ pub(super) fn as_array(array: Typed, value: &Typed) -> Result<Typed> {
     let item = match &value.data_type {
         _ if value.is_untyped => DataType::Utf8,
         exact if exact.is_decimal() => crate::repr::types::NUMERIC,
-        other => other.clone(),
+        other => underlying_type(other).unwrap_or(other).clone(),
     };
+    let array = underlying(array)?;
     match array.data_type {
         DataType::List(_) => Ok(array),
         _ if array.is_untyped => convert(array, &DataType::new_list(item, true)),

@@ -6,6 +6,7 @@
 mod aggregates;
 mod calls;
 mod casts;
+mod catalog;
 mod compare;
 mod composed;
 mod conditional;
@@ -21,12 +22,14 @@ mod type_names;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use sqlparser::ast;
 
 use crate::common::error::Result;
+use crate::pg_catalog::{Catalog, SessionState};
 use crate::plan::{AggregateFunction, Expr};
 pub use aggregates::{aggregate_named, is_aggregate};
 pub use casts::{convert, from_json, written_cast};
@@ -82,6 +85,10 @@ pub trait Surroundings {
 
     /// The present as a TIMESTAMP, for the function of this name.
     fn clock(&mut self, function: &str) -> Result<Expr>;
+
+    fn session(&mut self) -> Result<Arc<SessionState>>;
+
+    fn catalog(&mut self) -> Result<Arc<Catalog>>;
 }
 
 pub type TypeOfColumn<'a> = &'a dyn Fn(usize) -> DataType;

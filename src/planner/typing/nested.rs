@@ -10,11 +10,13 @@ use sqlparser::ast::{self, AccessExpr};
 
 use super::Typed;
 use super::casts::{convert, require, unify};
+use super::catalog::underlying;
 use super::resolve::{by_datafusion, call};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 use crate::plan::{Expr, Function};
 use crate::repr::json::is_json;
+use crate::repr::object_id::is_vector;
 use crate::repr::types::sql_name;
 
 pub(super) fn array(items: Vec<Typed>) -> Result<Typed> {
@@ -97,6 +99,11 @@ fn subscript(index: Typed) -> Result<Typed> {
     }
 }
 
+/// A vector's subscript as its array's.
+fn from_one(index: Typed) -> Result<Typed> {
+    call("+", vec![subscript(index)?, Typed::literal(1_i64)])
+}
+
 /// `value[index]`.
 pub(super) fn item(value: Typed, index: Typed) -> Result<Typed> {
     match (&value.data_type, index.expr.as_literal().and_then(ScalarValue::try_as_str)) {
@@ -104,6 +111,7 @@ pub(super) fn item(value: Typed, index: Typed) -> Result<Typed> {
             let step = convert(index, &DataType::Utf8)?;
             call("#>", vec![value, array(vec![step])?])
         }
+        (vector, _) if is_vector(vector) => item(underlying(value)?, from_one(index)?),
         (DataType::Struct(_), Some(Some(name))) => field_of(value, name),
         (DataType::Map(..), _) => {
             call("array_item", vec![by_datafusion("map_extract", vec![value, index])?, Typed::literal(1_i64)])
@@ -115,6 +123,9 @@ pub(super) fn item(value: Typed, index: Typed) -> Result<Typed> {
 
 /// `value[first:last]`.
 pub(super) fn range(value: Typed, first: Option<Typed>, last: Option<Typed>, step: Option<Typed>) -> Result<Typed> {
+    if is_vector(&value.data_type) {
+        return range(underlying(value)?, first.map(from_one).transpose()?, last.map(from_one).transpose()?, step);
+    }
     if !matches!(value.data_type, DataType::List(_)) {
         return Err(not_an_array(&value.data_type));
     }

@@ -4,6 +4,7 @@ use arrow::datatypes::DataType;
 
 use super::Typed;
 use super::casts::{convert, normalise};
+use super::catalog::{call_on_vector, underlying};
 use super::resolve::{by_datafusion, call, mismatch};
 use crate::common::error::Result;
 use crate::repr::json::Flavor;
@@ -29,6 +30,14 @@ pub fn generated(name: &str, arguments: Vec<Typed>) -> Result<Vec<(Option<&'stat
             arguments.into_iter().map(|list| Ok((None, Generated::Items(flattened(list)?)))).collect::<Result<_>>()?
         }
         "regexp_split_to_table" => vec![(None, items("regexp_split_to_array")?)],
+        "generate_subscripts" if let Some(last) = call_on_vector("array_upper", &arguments) => {
+            vec![(None, series(name, vec![Typed::literal(0_i32), last?])?)]
+        }
+        "_pg_expandarray" if let [array] = &arguments[..] => {
+            let array = flattened(array.clone())?;
+            let positions = series(name, vec![Typed::literal(1_i32), call("cardinality", vec![array.clone()])?])?;
+            vec![(Some("x"), Generated::Items(array)), (Some("n"), positions)]
+        }
         "generate_subscripts" if arguments.len() == 2 => {
             vec![(None, series(name, vec![Typed::literal(1_i32), call("array_length", arguments)?])?)]
         }
@@ -48,6 +57,7 @@ pub fn generated(name: &str, arguments: Vec<Typed>) -> Result<Vec<(Option<&'stat
 
 /// An array of several dimensions gives the items of the innermost, and a map its entries.
 fn flattened(list: Typed) -> Result<Typed> {
+    let list = underlying(list)?;
     match &list.data_type {
         DataType::List(item) if matches!(item.data_type(), DataType::List(_)) => {
             flattened(by_datafusion("flatten", vec![list])?)

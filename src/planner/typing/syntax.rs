@@ -9,6 +9,7 @@ use sqlparser::ast::{
 use super::casts::{convert, normalise, require, written_cast};
 use super::compare::{self, all_joined, check_copies, compare, compare_rows, negated_if};
 use super::resolve::{by_datafusion, call, mismatch};
+use super::type_names::oid_alias;
 use super::{Surroundings, Typed, column_type, conditional, literals, nested};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
@@ -137,6 +138,14 @@ impl Typer<'_> {
             Sql::IsNotDistinctFrom(left, right) => self.compare(left, Operator::IsNotDistinctFrom, right),
             Sql::Nested(inner) => self.expr(inner),
             Sql::Value(value) => literals::literal(&value.value),
+            Sql::Cast { kind, expr, data_type, format: None } if let Some(alias) = oid_alias(data_type) => {
+                let value = self.expr(expr)?;
+                let is_cast = matches!(kind, CastKind::Cast | CastKind::DoubleColon) || value.data_type.is_integer();
+                self.as_alias(value, alias, is_cast)
+            }
+            Sql::TypedString(typed) if let Some(alias) = oid_alias(&typed.data_type) => {
+                self.as_alias(literals::literal(&typed.value.value)?, alias, true)
+            }
             Sql::TypedString(typed) => {
                 written_cast(literals::literal(&typed.value.value)?, &column_type(&typed.data_type)?, true)
             }

@@ -6,9 +6,11 @@ use sqlparser::ast::{self, ArrayElemTypeDef, CharacterLength, ExactNumberInfo, T
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 use crate::repr::json::Flavor;
+use crate::repr::object_id::{OID, OidAlias, vector_of};
+use crate::repr::pg_type::PgType;
 use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, check_size, timestamp_with_zone};
 use crate::repr::{ColumnType, Modifier};
-use crate::sql::Name;
+use crate::sql::{Name, PG_CATALOG, QualifiedName, parse_expression};
 
 const MAX_DECIMAL_DIGITS: u64 = 38;
 const KNOWN: &str = "BOOLEAN, SMALLINT, INT, BIGINT, REAL, DOUBLE, DECIMAL, VARCHAR, BYTEA, UUID, DATE, TIME, TIMESTAMP, \
@@ -50,7 +52,7 @@ fn unchecked(written: &ast::DataType) -> Result<ColumnType> {
             return Ok(ColumnType { data_type: DataType::Utf8, modifier });
         }
         Sql::Bytea | Sql::Blob(_) | Sql::Bytes(_) | Sql::Varbinary(_) | Sql::Binary(None) => DataType::Binary,
-        Sql::Custom(name, lengths) if lengths.is_empty() && name.to_string() == "bpchar" => DataType::Utf8,
+        Sql::Custom(name, modifiers) if let Some(found) = catalog_type(name, modifiers) => return found,
         Sql::Uuid => UUID,
         Sql::JSON => Flavor::Json.data_type(),
         Sql::JSONB => Flavor::Jsonb.data_type(),
@@ -84,6 +86,43 @@ fn unchecked(written: &ast::DataType) -> Result<ColumnType> {
         }
     };
     Ok(ColumnType { data_type, modifier: None })
+}
+
+/// The name of a type that is written as in the catalog, and whether its schema is written too.
+fn catalog_name(name: &ast::ObjectName) -> Option<(String, bool)> {
+    let QualifiedName { schema, name } = QualifiedName::of_object(name).ok()?;
+    schema.as_ref().is_none_or(|schema| schema == PG_CATALOG).then(|| (name.text, schema.is_some()))
+}
+
+/// Only a cast can name these.
+pub(super) fn oid_alias(written: &ast::DataType) -> Option<OidAlias> {
+    match written {
+        ast::DataType::Regclass => Some(OidAlias::Class),
+        ast::DataType::Custom(name, modifiers) if modifiers.is_empty() => OidAlias::named(&catalog_name(name)?.0),
+        _ => None,
+    }
+}
+
+fn catalog_type(name: &ast::ObjectName, modifiers: &[String]) -> Option<Result<ColumnType>> {
+    let (own, has_schema) = catalog_name(name)?;
+    let data_type = match (own.as_str(), modifiers) {
+        ("bpchar" | "name", []) => DataType::Utf8,
+        ("char", []) => {
+            return Some(Ok(ColumnType { data_type: DataType::Utf8, modifier: Some(Modifier::Varying(1)) }));
+        }
+        ("oid", []) => OID,
+        ("int2vector", []) => vector_of(DataType::Int16),
+        ("oidvector", []) => vector_of(OID),
+        _ if has_schema && PgType::named(&own).is_some() => {
+            let brackets = if modifiers.is_empty() { String::new() } else { format!("({})", modifiers.join(", ")) };
+            let ast::Expr::Cast { data_type, .. } = parse_expression(&format!("NULL::{own}{brackets}")).ok()? else {
+                return None;
+            };
+            return Some(unchecked(&data_type));
+        }
+        _ => return None,
+    };
+    Some(Ok(ColumnType { data_type, modifier: None }))
 }
 
 fn characters(length: &Option<CharacterLength>) -> Result<Option<u32>> {

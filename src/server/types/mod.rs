@@ -9,8 +9,7 @@ mod write;
 use arrow::datatypes::DataType;
 use pgwire::api::Type;
 
-use crate::repr::json::{Flavor, is_json};
-use crate::repr::types::{NUMERIC, UUID, canonical};
+use crate::repr::pg_type::PgType;
 pub(super) use read::{column, literal, stand_in};
 pub(super) use write::Writer;
 
@@ -18,7 +17,7 @@ pub(super) use write::Writer;
 const JSONB_VERSION: u8 = 1;
 
 /// Each type, and that of an array of it.
-const ARRAYS: [(Type, Type); 19] = [
+const ARRAYS: [(Type, Type); 20] = [
     (Type::BOOL, Type::BOOL_ARRAY),
     (Type::BPCHAR, Type::BPCHAR_ARRAY),
     (Type::BYTEA, Type::BYTEA_ARRAY),
@@ -32,6 +31,7 @@ const ARRAYS: [(Type, Type); 19] = [
     (Type::JSON, Type::JSON_ARRAY),
     (Type::JSONB, Type::JSONB_ARRAY),
     (Type::NUMERIC, Type::NUMERIC_ARRAY),
+    (Type::OID, Type::OID_ARRAY),
     (Type::TEXT, Type::TEXT_ARRAY),
     (Type::TIME, Type::TIME_ARRAY),
     (Type::TIMESTAMP, Type::TIMESTAMP_ARRAY),
@@ -44,33 +44,8 @@ fn element_of(array: &Type) -> Option<Type> {
     ARRAYS.into_iter().find(|(_, known)| known == array).map(|(element, _)| element)
 }
 
-/// The narrowest type that holds every value. PostgreSQL's arrays cannot be ragged, so lists of lists are JSON.
 pub(super) fn of(data_type: &DataType) -> Type {
-    match canonical(data_type) {
-        DataType::Boolean => Type::BOOL,
-        DataType::Int8 | DataType::UInt8 | DataType::Int16 => Type::INT2,
-        DataType::UInt16 | DataType::Int32 => Type::INT4,
-        DataType::UInt32 | DataType::Int64 => Type::INT8,
-        DataType::UInt64 | DataType::Decimal128(..) | DataType::Decimal256(..) => Type::NUMERIC,
-        DataType::Float32 => Type::FLOAT4,
-        DataType::Float64 => Type::FLOAT8,
-        DataType::Binary => Type::BYTEA,
-        UUID => Type::UUID,
-        DataType::Date32 => Type::DATE,
-        DataType::Time64(_) => Type::TIME,
-        DataType::Timestamp(_, None) => Type::TIMESTAMP,
-        DataType::Timestamp(_, Some(_)) => Type::TIMESTAMPTZ,
-        DataType::Interval(_) => Type::INTERVAL,
-        json if Flavor::of(&json) == Some(Flavor::Jsonb) => Type::JSONB,
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _)
-            if !item.data_type().is_nested() || is_json(item.data_type()) =>
-        {
-            let element = of(item.data_type());
-            ARRAYS.into_iter().find(|(known, _)| *known == element).map_or(Type::JSON, |(_, array)| array)
-        }
-        other if other.is_nested() => Type::JSON,
-        _ => Type::TEXT,
-    }
+    Type::from_oid(PgType::of(data_type).oid()).unwrap_or(Type::TEXT)
 }
 
 /// Whether values of one type can be sent as another's without a change of meaning.
@@ -88,7 +63,7 @@ pub(super) fn size(kind: &Type) -> i16 {
     match *kind {
         Type::BOOL => 1,
         Type::INT2 => 2,
-        Type::INT4 | Type::FLOAT4 | Type::DATE => 4,
+        Type::INT4 | Type::OID | Type::FLOAT4 | Type::DATE => 4,
         Type::INT8 | Type::FLOAT8 | Type::TIME | Type::TIMESTAMP | Type::TIMESTAMPTZ => 8,
         Type::INTERVAL | Type::UUID => 16,
         _ => -1,
@@ -97,11 +72,5 @@ pub(super) fn size(kind: &Type) -> i16 {
 
 /// A decimal's precision and scale, as PostgreSQL packs them.
 pub(super) fn modifier(data_type: &DataType) -> i32 {
-    match canonical(data_type) {
-        NUMERIC => -1,
-        DataType::Decimal128(precision, scale @ 0..) | DataType::Decimal256(precision, scale @ 0..) => {
-            (i32::from(precision) << 16 | i32::from(scale)) + 4
-        }
-        _ => -1,
-    }
+    PgType::of(data_type).modifier
 }

@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Field, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
-    IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType,
+    IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType, UInt32Type,
 };
 use bytes::{BufMut, BytesMut};
 use pgwire::api::Type;
@@ -85,6 +85,7 @@ fn in_binary(column: &ArrayRef, kind: &Type) -> Result<WriteValue> {
         Type::INT2 => of_numbers::<Int16Type>(column, |value, out| put(value.to_be_bytes(), out)),
         Type::INT4 => of_numbers::<Int32Type>(column, |value, out| put(value.to_be_bytes(), out)),
         Type::INT8 => of_numbers::<Int64Type>(column, |value, out| put(value.to_be_bytes(), out)),
+        Type::OID => of_numbers::<UInt32Type>(column, |value, out| put(value.to_be_bytes(), out)),
         Type::FLOAT4 => of_numbers::<Float32Type>(column, |value, out| put(value.to_be_bytes(), out)),
         Type::FLOAT8 => of_numbers::<Float64Type>(column, |value, out| put(value.to_be_bytes(), out)),
         Type::JSONB => Ok(of_texts(repr::to_text(column)?, |text, out| {

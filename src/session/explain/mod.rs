@@ -105,16 +105,19 @@ impl Session {
         let mut plan = match subject {
             Subject::Query(select) => self.plan_select(select)?,
             Subject::Named(name) => {
-                let entry = self.entry(name)?;
+                let entry = self.entry_named(name)?;
                 match (&entry.query, &entry.relation.origin) {
                     (Some(query), _) => {
                         return Ok(Facts { sharing: self.sharing_note(query), ..of_query(query, analyze) }.render(json));
                     }
-                    (None, Origin::Inlined(query)) => self.plan(query, Audience::Client)?,
+                    (None, Origin::Inlined(query)) => {
+                        let resolver = self.resolver().in_definition_of(&entry.relation);
+                        crate::planner::plan_query(query, Audience::Client, &resolver, &self.settings)?
+                    }
                     (None, _) => {
                         let error = Error::new(format!("`{name}` is a {}, which has no query", entry.relation.kind));
                         return Err(error
-                            .at(name.span)
+                            .at(name.name.span)
                             .help(format!("try EXPLAIN SELECT * FROM {name}, or DESCRIBE {name}")));
                     }
                 }

@@ -108,10 +108,14 @@ impl Session {
         match statement {
             Statement::Create { .. } => self.check_writable("CREATE")?,
             Statement::Drop { .. } => self.check_writable("DROP")?,
-            Statement::Alter(_) => self.check_writable("ALTER")?,
+            Statement::Alter(_) | Statement::Rename(_) => self.check_writable("ALTER")?,
             // A SELECT does this for itself, since it can also be part of a client's statement.
             Statement::Select(_) => return Ok(()),
-            Statement::Transaction(_) | Statement::Set { .. } | Statement::Show(_) | Statement::Wait => return Ok(()),
+            Statement::Transaction(_)
+            | Statement::Set { .. }
+            | Statement::Show(_)
+            | Statement::Wait
+            | Statement::Refresh(_) => return Ok(()),
             _ => {}
         }
         self.begin_query()

@@ -162,7 +162,7 @@ impl Session {
     /// A view that was held up may have taken the epoch at other offsets than the rest of its source's views.
     fn check_views_agree(&self, snapshot: &mut Snapshot, entries: &[Entry]) -> Result<()> {
         for entry in entries.iter().filter(|entry| entry.query.is_some() && !snapshot.stops.is_empty()) {
-            if !snapshot.views.iter().any(|view| Arc::ptr_eq(&view.relation, &entry.relation)) {
+            if !snapshot.views.iter().any(|view| view.relation.is(&entry.relation)) {
                 snapshot.views.push(entry.clone());
             }
         }

@@ -8,7 +8,7 @@ use crate::catalog::{Settings, choice, invalid};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
 use crate::session::Session;
-use crate::sql::{Isolation, ModeList, Name, OptionValue};
+use crate::sql::{Isolation, ModeList, Name, OptionValue, SEARCH_PATH};
 
 /// Drivers choose what they use by the number.
 const VERSION: &str = concat!("16.0 (plait ", env!("CARGO_PKG_VERSION"), ")");
@@ -55,6 +55,7 @@ const VARIABLES: &[Variable] = &[
     reported("client_encoding", "UTF8", Takes::Only(&["utf-8", "unicode", "sql_ascii"])),
     reported("DateStyle", "ISO, MDY", Takes::Only(&["iso", "iso,mdy"])),
     unreported(DEFAULT_ISOLATION, "read committed", Takes::Isolation),
+    unreported("default_table_access_method", "heap", Takes::Only(&[])),
     // libpq tests `target_session_attrs` by this and by `in_hot_standby`.
     reported(DEFAULT_READ_ONLY, "off", Takes::Boolean),
     // Floats always have as many digits as read back exactly.
@@ -62,6 +63,9 @@ const VARIABLES: &[Variable] = &[
     reported("in_hot_standby", "off", Takes::Only(&[])),
     reported("integer_datetimes", "on", Takes::Only(&[])),
     reported("IntervalStyle", "postgres", Takes::Only(&[])),
+    unreported("jit", "off", Takes::Only(&["false"])),
+    // Drivers list the columns of keys up to this many.
+    unreported("max_index_keys", "32", Takes::Only(&[])),
     reported("server_encoding", "UTF8", Takes::Only(&[])),
     reported("server_version", VERSION, Takes::Only(&[])),
     reported("server_version_num", "160000", Takes::Only(&[])),
@@ -194,7 +198,19 @@ impl Session {
 
     /// One of PostgreSQL's variables: its name as that spells it, and its value.
     pub(crate) fn variable(&self, name: &str) -> Option<(&'static str, String)> {
+        if name == SEARCH_PATH {
+            return Some((SEARCH_PATH, self.settings.search_path.text.clone()));
+        }
         find(name).map(|variable| (variable.name, self.variables.value(variable, self.modes())))
+    }
+
+    pub(in crate::session) fn all_variables(&self) -> Vec<(&'static str, String)> {
+        VARIABLES.iter().map(|variable| (variable.name, self.variables.value(variable, self.modes()))).collect()
+    }
+
+    /// The value of a variable or a setting.
+    pub(in crate::session) fn setting(&self, name: &Name) -> Result<String> {
+        self.variable(&name.text).map_or_else(|| self.settings.get(name), |(_, value)| Ok(value))
     }
 
     /// Those whose values a client is told unasked.
@@ -255,7 +271,6 @@ impl Session {
             }
             _ => self.reconfigure(is_local, |configuration| configuration.set(name, value))?,
         }
-        let shown = self.variable(&name.text).map_or_else(|| self.settings.get(name), |(_, value)| Ok(value))?;
-        Ok(format!("{name} is {shown}"))
+        Ok(format!("{name} is {}", self.setting(name)?))
     }
 }

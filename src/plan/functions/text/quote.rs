@@ -1,8 +1,5 @@
 //! Quotes text for use in PostgreSQL's SQL.
 
-use std::collections::HashSet;
-use std::sync::LazyLock;
-
 use arrow::array::ArrayRef;
 
 use super::concat::on_texts;
@@ -12,20 +9,6 @@ use crate::plan::functions::arguments::Arguments;
 use crate::plan::functions::growth::Growth;
 use crate::plan::functions::overload::{Overload, function};
 use crate::repr::to_text;
-
-/// The words that PostgreSQL 15 does not take for a name everywhere.
-const KEYWORDS: &str = "\
-    all analyse analyze and any array as asc asymmetric authorization between bigint binary bit boolean both case \
-    cast char character check coalesce collate collation column concurrently constraint create cross \
-    current_catalog current_date current_role current_schema current_time current_timestamp current_user dec \
-    decimal default deferrable desc distinct do else end except exists extract false fetch float for foreign freeze \
-    from full grant greatest group grouping having ilike in initially inner inout int integer intersect interval \
-    into is isnull join lateral leading least left like limit localtime localtimestamp national natural nchar none \
-    normalize not notnull null nullif numeric offset on only or order out outer overlaps overlay placing position \
-    precision primary real references returning right row select session_user setof similar smallint some substring \
-    symmetric table tablesample then time timestamp to trailing treat trim true union unique user using values \
-    varchar variadic verbose when where window with xmlattributes xmlconcat xmlelement xmlexists xmlforest \
-    xmlnamespaces xmlparse xmlpi xmlroot xmlserialize xmltable";
 
 pub(super) fn overloads() -> Vec<Overload> {
     let overloads = [
@@ -58,13 +41,7 @@ fn quote_nullable(arguments: &Arguments) -> Result<ArrayRef> {
 }
 
 pub(super) fn write_identifier(text: &mut String, name: &str) {
-    static RESERVED: LazyLock<HashSet<&str>> = LazyLock::new(|| KEYWORDS.split(' ').collect());
-    let is_plain = name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
-    match is_plain && !RESERVED.contains(name) {
-        true => text.push_str(name),
-        false => text.extend(["\"", &name.replace('"', "\"\""), "\""]),
-    }
+    text.push_str(&crate::sql::quoted(name));
 }
 
 pub(super) fn write_literal(text: &mut String, value: Option<&str>) {

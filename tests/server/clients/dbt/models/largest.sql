@@ -1,0 +1,3 @@
+{{ config(materialized='table') }}
+
+select max(total) as total from {{ ref('by_country') }}
