@@ -232,7 +232,8 @@ impl<'a> VisibleRelations<'a> {
         let error = Error::new(format!("there is no stream, table or view `{name}`"))
             .of(SqlState::UnknownRelation)
             .at(name.span);
-        let known = || self.entries().map(|entry| entry.relation.name.as_str());
+        let relations = || self.entries().map(|entry| &entry.relation).filter(|known| known.kind != Kind::Schema);
+        let known = || relations().map(|known| known.name.as_str());
         if let Some(other) = known().find(|key| key.split_once('.').is_some_and(|(_, own)| own == name.text)) {
             return error.help(format!("did you mean `{other}`? Its schema is not on the search path"));
         }

@@ -158,6 +158,10 @@ fn plan_here(query: &Query, audience: Audience, resolver: &dyn Resolver, setting
     let relations = Relations::new(resolver);
     let mut binder = Binder::new(&relations);
     let mut bound = binder.bind(query)?;
+    if binder.reads_catalog && audience.is_background() {
+        let error = Error::unsupported("a materialized view or a sink of the catalog");
+        return Err(error.help("it would not follow later definitions; use CREATE VIEW, or CREATE TABLE ... AS"));
+    }
     let has_running_clock = binder.reads_clock && is_continuous(&bound, audience);
     let shared = binder.repeated_queries();
     if has_running_clock || !shared.is_empty() {

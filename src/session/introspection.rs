@@ -124,13 +124,14 @@ pub(super) fn without_effects(items: &[SelectItem]) -> Result<Box<Query>> {
 impl Session {
     /// Computes the items from the left, so that each sees what those before it have set.
     pub(super) fn configure_by(&mut self, items: &[SelectItem]) -> Result<RecordBatch> {
-        let mut columns: Vec<(String, ArrayRef)> = Vec::new();
-        for item in items {
-            columns.push(match set_config_in(item) {
-                Some(arguments) => (column_name(item), Arc::new(StringArray::from(vec![self.set_config(arguments)?]))),
-                None => self.only_value(item.clone())?,
-            });
-        }
+        let mut passing = Vec::new();
+        let column = |item: &SelectItem| -> Result<(String, ArrayRef)> {
+            let Some(arguments) = set_config_in(item) else { return self.only_value(item.clone()) };
+            Ok((column_name(item), Arc::new(StringArray::from(vec![self.set_config(arguments, &mut passing)?]))))
+        };
+        let columns = items.iter().map(column).collect::<Result<Vec<_>>>();
+        passing.iter().rev().try_for_each(|(name, earlier)| self.set(name, earlier, false).map(drop))?;
+        let columns = columns?;
         let schema = schema_of(columns.iter().map(|(name, value)| (name, value.data_type().clone())));
         batch_of(&schema, columns.into_iter().map(|(_, value)| value).collect(), 1)
     }
@@ -146,8 +147,13 @@ impl Session {
         }
     }
 
-    /// Gives the new value. NULL stands for the default.
-    fn set_config(&mut self, [name, value, is_local]: [&Expr; 3]) -> Result<String> {
+    /// Gives the new value. NULL stands for the default. Outside a block, a local value lasts for the statement, and the
+    /// earlier one is added to `passing`.
+    fn set_config(
+        &mut self,
+        [name, value, is_local]: [&Expr; 3],
+        passing: &mut Vec<(Name, OptionValue)>,
+    ) -> Result<String> {
         let span = name.span();
         let argument = |written: &Expr, data_type: &DataType| {
             crate::repr::cast(&self.only_value(SelectItem::UnnamedExpr(written.clone()))?.1, data_type)
@@ -158,8 +164,9 @@ impl Session {
         let name = Name { text: text(name)?.unwrap_or_default().to_lowercase(), span };
         let value = OptionValue { text: text(value)?.unwrap_or("default".into()), span };
         let is_local = argument(is_local, &DataType::Boolean)?.as_boolean().true_count() == 1;
-        self.setting(&name)?;
-        self.set(&name, &value, is_local)?;
+        let (earlier, is_in_block) = (OptionValue { text: self.setting(&name)?, span }, self.block.is_some());
+        self.set(&name, &value, is_local && is_in_block)?;
+        passing.extend((is_local && !is_in_block).then(|| (name.clone(), earlier)));
         self.setting(&name)
     }
 }

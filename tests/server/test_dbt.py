@@ -5,9 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
-from clients import FOLDER, SHOP
+import pytest
+from clients import CACHE, FOLDER, SHOP
 
 RELATIONS = "SELECT relname FROM pg_class WHERE relnamespace = 'analytics'::regnamespace AND relkind <> 'i' ORDER BY 1"
 
@@ -17,12 +17,22 @@ def totals(db):
     return by_country, db.execute("SELECT * FROM analytics.largest, analytics.order_count").fetchone()
 
 
-def test_a_project_is_run_tested_and_run_again(serve, tmp_path):
+@pytest.fixture
+def program():
+    """dbt has an environment of its own, since it would hold other tools back to old versions."""
+    environment = CACHE / "plait-dbt"
+    if not (environment / "bin/pip").exists():
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+    subprocess.run([environment / "bin/pip", "install", "--quiet", "-r", FOLDER / "dbt-requirements.txt"], check=True)
+    return environment / "bin/dbt"
+
+
+def test_a_project_is_run_tested_and_run_again(program, serve, tmp_path):
     project = shutil.copytree(FOLDER / "dbt", tmp_path / "project")
     server = serve()
 
     def dbt(*arguments, status=0):
-        command = [Path(sys.executable).with_name("dbt"), *arguments]
+        command = [program, *arguments]
         variables = os.environ | {"PORT": str(server.port), "DO_NOT_TRACK": "1"}
         done = subprocess.run(
             command, cwd=project, env=variables, capture_output=True, text=True, timeout=300, check=False

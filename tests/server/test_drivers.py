@@ -6,14 +6,11 @@ import decimal
 import os
 import subprocess
 import uuid
-from pathlib import Path
 
 import adbc_driver_postgresql.dbapi as adbc
 import asyncpg
 import pyarrow as pa
-from clients import FOLDER
-
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+from clients import CACHE, FOLDER
 
 
 def url_of(server):

@@ -95,10 +95,6 @@ def test_an_error_points_at_its_place_and_gives_advice(db):
     assert "total" in error.message_hint
 
 
-def test_psql_is_told_what_to_use_for_the_catalog(server):
-    assert "SHOW TABLES" in server.psql("\\dt").stderr
-
-
 def test_a_failed_transaction_takes_nothing_more_and_keeps_nothing(server, db):
     db.execute("CREATE TABLE t (id INT PRIMARY KEY)")
     writer = server.connect(autocommit=False)

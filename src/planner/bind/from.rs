@@ -205,6 +205,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn catalog_table(&mut self, key: &str) -> Result<Bound> {
+        self.reads_catalog = true;
         self.table_of_batch(&self.relations.resolver.catalog()?.rows(key)?)
     }
 

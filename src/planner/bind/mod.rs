@@ -100,6 +100,8 @@ pub struct Binder<'a> {
     definition: Option<Arc<Relation>>,
     /// Whether it has asked about the session or the catalog.
     reads_session: bool,
+    /// Whether it has put the rows of one of the catalog's tables in the plan.
+    pub(super) reads_catalog: bool,
     /// Whether no row reaches the subquery that is being bound.
     is_unreached: bool,
     sharing: sharing::Sharing,
@@ -130,6 +132,7 @@ impl<'a> Binder<'a> {
             owner: String::new(),
             definition: None,
             reads_session: false,
+            reads_catalog: false,
             is_unreached: false,
             sharing: sharing::Sharing::default(),
             outer_aggregates: outer_aggregates::OuterAggregates::default(),
