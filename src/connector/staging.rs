@@ -36,7 +36,7 @@ pub struct Staging {
     /// Tells this sink from every other, for as long as it is defined.
     pub(super) token: String,
     /// For pieces that have no other place.
-    pub(super) spool: PathBuf,
+    spool: PathBuf,
     /// If not, the sink writes at once, and a checkpoint only notes where to.
     pub(super) holds_output: bool,
     pieces: Mutex<Pieces>,

@@ -118,6 +118,10 @@ impl Modifier {
         if !may_cut && text == crate::repr::change::UNAVAILABLE_VALUE {
             return Ok(text);
         }
+        let text = if matches!(self, Self::Padded(_)) { text.trim_end_matches(' ') } else { text };
+        if text.len() <= length {
+            return Ok(text);
+        }
         let (kept, rest) = text.split_at(text.char_indices().nth(length).map_or(text.len(), |(at, _)| at));
         if !may_cut && rest.bytes().any(|byte| byte != b' ') {
             let name = ColumnType { data_type: DataType::Utf8, modifier: Some(self) }.sql_name();

@@ -2,10 +2,8 @@
 //!
 //! A piece is a note of the run that wrote it, frames of keys and values, and a note of how many frames came before.
 
-use std::fs::DirBuilder;
 use std::hash::{BuildHasher, RandomState};
 use std::iter::Peekable;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,23 +14,15 @@ use serde::{Deserialize, Serialize};
 use super::marker::Run;
 use crate::common::error::{Error, Result};
 use crate::connector::retry::retrying;
-use crate::connector::staging::{Pieces, Staging, discard_files};
+use crate::connector::staging::Staging;
 use crate::connector::{Diagnostics, GivesUp};
 use crate::repr::change::{ChangeBatch, MAX_BATCH_BYTES};
 use crate::repr::types::{batch_of, cast, schema_of};
-use crate::state::files::{Extent, append_frames, cannot, read_frames, sync_folder};
+use crate::state::files::{Extent, append_frames, cannot, read_frames};
 use crate::state::{Frame, Frames, frames_of};
 
 /// A piece's file stays until all of it has been committed.
 const PIECE_BYTES: u64 = 64 << 20;
-
-pub(super) fn piece_path(staging: &Staging, piece: u64) -> PathBuf {
-    staging.spool.join(format!("{}.{piece}", staging.token))
-}
-
-pub(super) fn discard_all_but(staging: &Staging, kept: &Pieces) {
-    discard_files(&staging.spool, kept, |name| name.strip_prefix(&staging.token)?.strip_prefix('.')?.parse().ok());
-}
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -92,14 +82,12 @@ impl Spool {
         if is_last {
             frames.push(Frame::note(&(self.written.frames + frames.len() as u64))?);
         }
-        let path = piece_path(&self.staging, self.staging.pieces().end);
-        let folder = &self.staging.spool;
+        let path = self.staging.piece_path(self.staging.pieces().end);
         self.written = retrying(&|| "the data folder".into(), &self.diagnostics, gives_up, || {
-            let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-            made.map_err(|error| cannot("create", folder, &error))?;
+            self.staging.create_spool()?;
             let written = append_frames(&path, self.written, frames_of(frames.clone()))?;
             if is_last {
-                sync_folder(folder)?;
+                self.staging.sync_spool()?;
             }
             Ok(written)
         })?;

@@ -16,7 +16,7 @@ use super::blocking::unless_given_up;
 use super::client::{self, Consumer, Context, REQUEST_TIME};
 use super::marker::{Marker, OutputPosition, Run};
 use super::sender::{Failure, Producer, Sender, Sizes};
-use super::spool::{self, PieceReader, piece_path};
+use super::spool::PieceReader;
 use super::watch::{Watch, describe};
 use crate::catalog::Topic;
 use crate::common::error::{Error, Result};
@@ -290,7 +290,7 @@ impl Transactions {
                 self.connect(gives_up)?
             }
         };
-        let path = piece_path(&self.staging, piece);
+        let path = self.staging.piece_path(piece);
         let outcome = match PieceReader::open(&path) {
             Ok(reader) => connection.send(reader, piece, &mut self.pace, gives_up),
             // A piece's file is removed once it has been committed, which is before the manifest says so.
@@ -324,12 +324,12 @@ impl Publisher for Transactions {
             std::thread::sleep(RETRY_INTERVAL);
         }
         self.diagnostics.set_wait(&who, None);
-        let _ = std::fs::remove_file(piece_path(&self.staging, piece));
+        let _ = std::fs::remove_file(self.staging.piece_path(piece));
         Ok(())
     }
 
     fn discard_all_but(&self, kept: &Pieces) {
-        spool::discard_all_but(&self.staging, kept);
+        self.staging.discard_spooled(kept);
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use postgres_protocol::escape::escape_identifier;
 
 use super::link::wait;
-use super::sink::Piece;
+use super::pieces::{changes_of, run_of};
 use super::target::{Changes, Output, Target};
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
@@ -45,8 +45,7 @@ impl Delivery {
                 Ok(())
             })
         };
-        let outcome = retrying(&|| output.table.database.to_string(), diagnostics, gives_up, attempt);
-        outcome.map_err(|error| if super::is_passing(&error) { Error::interrupted() } else { error })
+        retrying(&|| output.table.database.to_string(), diagnostics, gives_up, attempt)
     }
 
     pub(super) fn at_least_once(&mut self, changes: Changes, gives_up: GivesUp) -> Result<()> {
@@ -56,7 +55,7 @@ impl Delivery {
     /// Commits those of these pieces that the table lacks.
     pub(super) fn exactly_once(&mut self, staging: &Arc<Staging>, pieces: Range<u64>, gives_up: GivesUp) -> Result<()> {
         let (sink, name) = (&staging.token, self.output.table.name.clone());
-        self.commit(gives_up, async |target| {
+        let outcome = self.commit(gives_up, async |target| {
             let positions = positions_of(target);
             // The lock waits out a commit that a process which has died had begun.
             let lock = format!(
@@ -66,20 +65,22 @@ impl Delivery {
             let done = row.get::<_, i64>(1).unsigned_abs();
             check_position(staging, &pieces, row.get(0), done)?;
             if done < pieces.end {
-                target.apply(&|| Piece::all_changes(staging, done..pieces.end)).await?;
-                let (run, end) = (Piece::run(staging, pieces.end - 1)?, pieces.end as i64);
+                target.apply(&|| changes_of(staging, done..pieces.end)).await?;
+                let (run, end) = (run_of(staging, pieces.end - 1)?, pieces.end as i64);
                 let advance = format!("UPDATE {positions} SET run = $2, pieces = $3 WHERE sink = $1");
                 target.link.rows(&advance, &[sink, &run, &end]).await?;
             }
             Ok(())
-        })
+        });
+        // The pieces are kept for the next start.
+        outcome.map_err(|error| if super::is_passing(&error) { Error::interrupted() } else { error })
     }
 }
 
 /// A data folder that has been restored gives the numbers of old pieces to other output, but in another run.
 fn check_position(staging: &Staging, pieces: &Range<u64>, run: i64, done: u64) -> Result<()> {
     // A piece's file goes once it has been committed, which is before the manifest says so.
-    let is_another = |piece| Ok::<_, Error>(staging.piece_path(piece).exists() && Piece::run(staging, piece)? != run);
+    let is_another = |piece| Ok::<_, Error>(staging.piece_path(piece).exists() && run_of(staging, piece)? != run);
     let problem = if done < pieces.start {
         "the database lacks output that this sink has committed to it, as after a restore"
     } else if done > pieces.end || done > pieces.start && is_another(done - 1)? {

@@ -7,6 +7,7 @@ mod copy_text;
 mod delivery;
 mod link;
 mod pgoutput;
+mod pieces;
 mod rows;
 mod setup;
 mod shape;

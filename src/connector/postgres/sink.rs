@@ -12,6 +12,7 @@ use tempfile::TempPath;
 
 use super::delivery::{Delivery, prepare};
 use super::link::wait;
+use super::pieces::rows_in;
 use super::target::{Batches, Output};
 use crate::catalog::TargetTable;
 use crate::common::error::{Error, Result};
@@ -21,7 +22,7 @@ use crate::connector::retry::retrying;
 use crate::connector::{Diagnostics, GivesUp, Pieces, Publisher, Staging, UniqueKeys, Writer, Writing, key_columns};
 use crate::plan::Matching;
 use crate::repr::change::{ChangeBatch, MAX_BATCH_BYTES, REPEATED_BATCH_ROWS, coalesce};
-use crate::state::files::{Extent, append_frames, cannot, damaged, read_frames};
+use crate::state::files::{Extent, append_frames, cannot};
 use crate::state::{Frame, KeyEncoder, KeyTable, frames_of};
 
 /// How long a sink that commits at once waits for more epochs.
@@ -123,7 +124,7 @@ impl TableWriter {
         }
     }
 
-    /// Moves what is buffered to the file. A piece starts with a note of its run, and its last note counts its frames.
+    /// Moves what is buffered to the file.
     fn write_out(&mut self, ends_piece: bool, gives_up: GivesUp) -> Result<()> {
         let mut frames = Vec::new();
         if let (Outlet::Staged(_, run), 0) = (&self.outlet, self.written.frames) {
@@ -206,46 +207,6 @@ impl Writer for TableWriter {
 
     fn unique_keys(&self) -> Option<Arc<UniqueKeys>> {
         self.unique_keys.clone()
-    }
-}
-
-/// A file of frames that `is_piece` must end with their count.
-fn rows_in(path: PathBuf, bytes: u64, is_piece: bool) -> Batches {
-    let mut frames = match read_frames(&path, bytes) {
-        Ok(frames) => frames.zip(0u64..).skip(is_piece.into()),
-        Err(error) => return Box::new([Err(error)].into_iter()),
-    };
-    Box::new(std::iter::from_fn(move || match frames.next() {
-        Some((Ok(Frame::Rows(_, changes)), _)) => Some(Ok(changes)),
-        Some((Ok(last), before)) if last.read_note::<u64>().is_ok_and(|count| count == before) => None,
-        Some((Err(error), _)) => Some(Err(error)),
-        None if !is_piece => None,
-        _ => Some(Err(damaged(&path, "it is cut short"))),
-    }))
-}
-
-/// A staged piece.
-pub(super) struct Piece;
-
-impl Piece {
-    fn file(staging: &Staging, piece: u64) -> Result<(PathBuf, u64)> {
-        let path = staging.piece_path(piece);
-        let bytes = path.metadata().map_err(|error| damaged(&path, error))?.len();
-        Ok((path, bytes))
-    }
-
-    /// The run of plait that wrote it.
-    pub(super) fn run(staging: &Staging, piece: u64) -> Result<i64> {
-        let (path, bytes) = Self::file(staging, piece)?;
-        read_frames(&path, bytes)?.next().unwrap_or_else(|| Err(damaged(&path, "it is empty")))?.read_note()
-    }
-
-    pub(super) fn all_changes(staging: &Arc<Staging>, pieces: Range<u64>) -> Batches {
-        let staging = staging.clone();
-        Box::new(pieces.flat_map(move |piece| match Self::file(&staging, piece) {
-            Ok((path, bytes)) => rows_in(path, bytes, true),
-            Err(error) => Box::new([Err(error)].into_iter()),
-        }))
     }
 }
 

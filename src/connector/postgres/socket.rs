@@ -82,6 +82,7 @@ async fn open_tcp(host: &str, port: u16) -> io::Result<TcpStream> {
     sockopt::set_tcp_keepidle(&socket, KEEPALIVE_TIME)?;
     sockopt::set_tcp_keepintvl(&socket, KEEPALIVE_TIME)?;
     sockopt::set_tcp_keepcnt(&socket, 3)?;
+    sockopt::set_tcp_user_timeout(&socket, 6 * KEEPALIVE_TIME.as_millis() as u32)?;
     Ok(socket)
 }
 
