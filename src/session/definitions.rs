@@ -284,6 +284,9 @@ impl Session {
         let _deleted_rows = transaction.end().0;
 
         super::commit::compact(&written);
+        for error in dropped.iter().filter_map(|entry| self.coordinator.release_source(&entry.relation).err()) {
+            self.new_diagnostics().warn(error.to_string());
+        }
         for Entry { relation, query, .. } in &dropped {
             query.iter().try_for_each(|query| self.await_closing(&relation.name, query))?;
         }

@@ -349,6 +349,11 @@ impl Session {
         let entry = self.entry_named(&QualifiedName::of_object(table)?)?;
         let Relation { name, kind, origin, .. } = &*entry.relation;
         match origin {
+            _ if let Some(source) = entry.relation.source_name() => {
+                Err(Error::new(format!("{verb} cannot change `{name}`, whose rows come from source `{source}`"))
+                    .of(SqlState::WrongKind)
+                    .help("change the table in its database"))
+            }
             Origin::Statements if verb == "INSERT" || *kind == Kind::Table => Ok(entry),
             Origin::Statements => Err(Error::new(format!("`{name}` is a stream, which keeps no rows to {verb}"))
                 .of(SqlState::WrongKind)

@@ -180,8 +180,10 @@ fn run(arguments: &Arguments, matches: &ArgMatches) -> Result<(), Stop> {
 
 /// Saves or writes out what is left, whatever the `outcome` has been.
 fn close(runner: &mut Runner, engine: &Engine, is_durable: bool, outcome: Result<(), Stop>) -> Result<(), Stop> {
-    let closed =
-        runner.interruptibly(|runner| Ok(if is_durable { engine.close() } else { runner.session.close_sinks() }?));
+    let closed = runner.interruptibly(|runner| {
+        let flushed = if is_durable { Ok(()) } else { runner.session.close_sinks() };
+        Ok(flushed.and(engine.close())?)
+    });
     match (closed, outcome) {
         (Err(Stop::Failed(lost)), Err(Stop::Failed(first))) => Err(Stop::Failed(format!("{first}\nerror: {lost}"))),
         (closed, outcome) => closed.and(outcome),

@@ -204,8 +204,8 @@ impl Coordinator {
     }
 
     /// For a relation that has been dropped, if it is a source.
-    pub fn release_source(&self, dropped: &Arc<Relation>) -> Result<()> {
-        let own = self.replicators.lock().extract_if(.., |own| Arc::ptr_eq(&own.source, dropped)).next();
+    pub fn release_source(&self, dropped: &Relation) -> Result<()> {
+        let own = self.replicators.lock().extract_if(.., |own| own.source.is(dropped)).next();
         own.map_or(Ok(()), |replicator| replicator.release())
     }
 

@@ -73,6 +73,7 @@ impl Session {
                 registry.entries().filter(|entry| entry.collection.is_some()).cloned().collect();
             drop(registry);
             entries.retain(|entry| entry.query.as_ref().is_none_or(|query| query.has_caught_up()));
+            entries.retain(|entry| self.is_loading(&entry.relation).is_ok_and(|is_loading| !is_loading));
             let collections: Vec<_> = entries.iter().filter_map(|entry| entry.collection.clone()).collect();
             let (reads, stops) = self.read_present(&collections, &LiveSources::of(&entries))?;
             // A commit's writes must not be seen without the tables that it created.
@@ -147,7 +148,9 @@ impl Session {
                 self.accept(seen)
             }
             // As in PostgreSQL, a table that is newer than the snapshot has no rows.
-            None if entry.query.is_none() => collection.store().map(|store| store.empty_version()).transpose(),
+            None if entry.query.is_none() && entry.relation.upstream.is_none() => {
+                collection.store().map(|store| store.empty_version()).transpose()
+            }
             None if self.has_created(entry) => {
                 let error =
                     Error::unsupported(format!("reading `{name}` in the REPEATABLE READ transaction that made it"));
