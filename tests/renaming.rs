@@ -133,3 +133,22 @@ fn an_error_names_a_view_by_its_new_name() {
     db.run("ALTER MATERIALIZED VIEW old RENAME TO new; INSERT INTO t VALUES (0)");
     db.fails("SELECT * FROM new", "ALTER MATERIALIZED VIEW new SET");
 }
+
+#[test]
+fn the_nodes_of_a_cluster_read_what_has_been_renamed() {
+    let mut db = Database::on_cluster(&["", ""]);
+    db.write("s.csv", "k,n\n1,10\n2,20\n");
+    db.run(
+        "CREATE SCHEMA a; CREATE TABLE a.t AS SELECT 1 AS k;
+         CREATE STREAM a.s (k INT, n INT) WITH (path = '$DIR/s.csv', follow = true, node = 'n1');
+         CREATE MATERIALIZED VIEW first AS SELECT sum(n) FROM a.s JOIN a.t USING (k);
+         ALTER STREAM a.s RENAME TO z; ALTER SCHEMA a RENAME TO b; ALTER MATERIALIZED VIEW first RENAME TO joined;
+         CREATE MATERIALIZED VIEW second AS SELECT sum(n) FROM b.z; WAIT",
+    );
+    assert_eq!(db.rows("SELECT * FROM joined, second"), ["10|30"]);
+    db.nodes().stop();
+    db.nodes().start(&["", ""]);
+    db.append("s.csv", "1,5\n");
+    db.run("WAIT");
+    assert_eq!(db.rows("SELECT * FROM joined, second"), ["15|35"]);
+}

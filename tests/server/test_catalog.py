@@ -121,3 +121,29 @@ def test_a_prepared_query_follows_the_search_path(server):
     assert db.execute("SELECT * FROM t", prepare=True).fetchall() == [("a",)]
     db.execute("RESET search_path")
     assert db.execute("SELECT * FROM t", prepare=True).fetchall() == [("b",)]
+
+
+def test_a_source_is_a_schema_that_nothing_can_be_put_in(serve, upstream):
+    upstream.run("CREATE TABLE t (id INT PRIMARY KEY, n INT)", "INSERT INTO t VALUES (1, 10)")
+    db = serve("--allow-database", upstream.host).connect()
+    db.execute(f"CREATE SOURCE up WITH ({upstream.options()}, tables = 't')")
+    db.execute(
+        "SET search_path = up, public; CREATE INDEX by_n ON t (n); CREATE MATERIALIZED VIEW m AS SELECT n FROM t"
+    )
+    upstream.run("UPDATE t SET n = 11")
+    db.execute("REFRESH MATERIALIZED VIEW public.m")
+    assert db.execute("SELECT m.n, up.t.n FROM m, plait.up.t").fetchall() == [(11, 11)]
+    tables = "SELECT table_name, is_insertable_into FROM information_schema.tables WHERE table_schema = 'up'"
+    assert db.execute(tables).fetchall() == [("t", "NO")]
+    indexes = "SELECT indexname FROM pg_indexes WHERE schemaname = 'up' ORDER BY 1"
+    assert db.execute(indexes).fetchall() == [("by_n",), ("t_pkey",)]
+    refused = {
+        "CREATE TABLE up.other (n INT)": "42501",
+        "ALTER TABLE m SET SCHEMA up": "42501",
+        "ALTER TABLE t RENAME TO u": "0A000",
+        "CREATE SCHEMA up": "42P06",
+        "DROP SCHEMA up": "42809",
+    }
+    assert {sql: state(db, sql) for sql in refused} == refused
+    db.execute("DROP SOURCE up CASCADE")
+    assert db.execute("SELECT to_regnamespace('up'), to_regclass('m')").fetchall() == [(None, None)]
