@@ -63,7 +63,7 @@ def test_names_and_values_stay_data(db, upstream):
 @pytest.mark.parametrize(
     ("row", "named"),
     [
-        ("(7, -1, 'a')", "(7, -1, a)"),
+        ("(7, -1, 'a')", '{"id":7,"n":-1,"v":"a"}'),
         ("(7, 1, 'too long')", '{"id":7,"n":1,"v":"too long"}'),
         ("(NULL, 1, 'a')", '{"id":null,'),
     ],
@@ -143,3 +143,32 @@ def test_an_epoch_that_is_passed_on_in_parts_is_one_transaction(start, upstream,
     db.execute(f"CREATE SINK s WITH ({upstream.options()}, table = 'out', guarantee = '{guarantee}') AS {query}")
     db.execute(f"INSERT INTO a SELECT n, 1 FROM ({numbers(3)}) n; INSERT INTO b SELECT n, 1 FROM ({numbers(2)}) n")
     assert eventually(lambda: upstream.run("SELECT count(*) FROM out GROUP BY xmin::text")) == [(100_000,)]
+
+
+def test_values_take_the_types_that_the_table_has_now(db, upstream):
+    upstream.run("CREATE TABLE out (id int PRIMARY KEY, v numeric(10,1))")
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY, v NUMERIC); INSERT INTO t VALUES (1, 1)")
+    db.execute(f"CREATE SINK s WITH ({upstream.options()}, table = 'out', key = 'id') AS SELECT * FROM t; WAIT")
+    upstream.run("ALTER TABLE out ALTER v TYPE numeric(10,4)")
+    db.execute("UPDATE t SET v = 1.2345; WAIT")
+    assert upstream.run("SELECT v::text FROM out") == [("1.2345",)]
+
+
+def test_rows_can_take_over_each_others_unique_values_but_not_swap_them(db, upstream):
+    upstream.run("CREATE TABLE out (id int PRIMARY KEY, rank int UNIQUE)")
+    db.execute(f"CREATE TABLE t (id INT PRIMARY KEY, rank INT); INSERT INTO t SELECT n, n FROM ({numbers(2)}) n")
+    db.execute(f"CREATE SINK s WITH ({upstream.options()}, table = 'out', key = 'id') AS SELECT * FROM t; WAIT")
+    for step in 1, -1:
+        db.execute(f"UPDATE t SET rank = rank + {step}; WAIT")
+        assert upstream.run("TABLE out ORDER BY id") == db.execute("SELECT * FROM t ORDER BY id").fetchall()
+    assert "DEFERRABLE" in refusal(db, "UPDATE t SET rank = 1 - rank WHERE id < 2; WAIT").diag.message_hint
+
+
+@pytest.mark.parametrize(
+    ("column", "reason"),
+    [("numeric(5,1) PRIMARY KEY", "would round the key"), ("numeric PRIMARY KEY DEFERRABLE", "is deferrable")],
+)
+def test_a_key_that_the_table_cannot_go_by_is_refused(db, upstream, column, reason):
+    upstream.run(f"CREATE TABLE out (id {column})")
+    sink = f"CREATE SINK s WITH ({upstream.options()}, table = 'out', key = 'id') AS SELECT 1.01 AS id"
+    assert reason in str(refusal(db, sink))

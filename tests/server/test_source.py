@@ -85,6 +85,7 @@ VALUES = {
     "point": ["(1.5,2)"],
     "box[]": ["{(1,1),(0,0);(2,2),(1,1)}"],
     "pair": ['(1,"a b")'],
+    "int2vector": ["1 2"],
     "oid": ["4294967295"],
     "timetz": ["01:02:03+04"],
 }
@@ -510,3 +511,46 @@ def test_without_a_data_folder_nothing_is_left_in_the_database(serve, upstream):
     script = f"CREATE SOURCE up WITH ({upstream.options()}, tables = 't'); SELECT sum(id) AS n FROM up.t"
     assert subprocess.check_output([PLAIT, "--format", "csv", "-c", script], text=True, timeout=60) == "n\n5\n"
     assert upstream.slots() == upstream.run("SELECT * FROM pg_publication") == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ALTER TABLE b ALTER n TYPE int USING n + 10",
+        "CREATE TABLE two (LIKE b); INSERT INTO two VALUES (2, 10); ALTER TABLE b ATTACH PARTITION two FOR VALUES IN (2)",
+        "ALTER TABLE b DETACH PARTITION one; UPDATE one SET n = n + 10; ALTER TABLE b ATTACH PARTITION one FOR VALUES IN (1)",
+    ],
+)
+def test_a_transaction_is_whole_though_part_of_it_is_not_sent(plait, upstream, change):
+    upstream.run(
+        "CREATE TABLE a (id int PRIMARY KEY, n int); CREATE TABLE b (LIKE a INCLUDING ALL) PARTITION BY LIST (id)",
+        "CREATE TABLE one PARTITION OF b FOR VALUES IN (1); INSERT INTO a VALUES (1, 50); INSERT INTO b VALUES (1, 50)",
+    )
+    plait.follow("a, b")
+    upstream.run(f"UPDATE a SET n = n - 10; {change}")
+    sums = "SELECT (SELECT sum(n) FROM up.a), (SELECT sum(n) FROM up.b)"
+    assert eventually(lambda: [row for row in plait.rows(sums) if row != (50, 50)]) == [(40, 60)]
+
+
+def test_a_table_that_takes_over_the_name_is_followed_only_when_asked(plait, upstream):
+    upstream.run("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE u (LIKE t INCLUDING ALL); INSERT INTO u VALUES (1)")
+    plait.follow("t")
+    upstream.run("ALTER TABLE t RENAME TO old; ALTER TABLE u RENAME TO t")
+    assert "is now another" in plait.error("WAIT")
+    plait.db.execute("ALTER SOURCE up RESUME")
+    plait.check("SELECT * FROM {}t")
+
+
+def test_changes_that_a_publication_left_out_for_a_while_are_made_up_for(plait, upstream):
+    upstream.run(
+        "CREATE TYPE pair AS (a int); CREATE TABLE t (id int PRIMARY KEY, p pair); CREATE PUBLICATION p FOR TABLE t",
+        "INSERT INTO t VALUES (1, '(1)'), (2, '(2)')",
+    )
+    plait.follow("t", ", publication = 'p'")
+    publish = "ALTER PUBLICATION p SET (publish = '{}')".format
+    for change in [
+        f"{publish('insert')}; DELETE FROM t WHERE id = 1; {publish('insert, update, delete, truncate')}",
+        "ALTER TYPE pair ADD ATTRIBUTE b int",
+    ]:
+        upstream.run(change)
+        plait.check("SELECT id, p::text FROM {}t")

@@ -111,8 +111,9 @@ impl Database {
                 "sslrootcert" => database.root_certificate = path().filter(|_| value.text != "system"),
                 "sslcert" => database.certificate = path(),
                 "sslkey" => database.private_key = path(),
+                _ if key.contains('@') || value.text.contains('@') => return Err(malformed()),
                 _ => {
-                    return Err(Error::new("`url` has a parameter that plait does not take")
+                    return Err(Error::new(format!("plait does not take the parameter `{key}` in `url`"))
                         .help("it takes host, port, user, sslmode, sslrootcert, sslcert and sslkey"));
                 }
             }

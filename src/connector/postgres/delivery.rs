@@ -34,11 +34,15 @@ impl Delivery {
         let Self { output, diagnostics, target } = self;
         let attempt = || {
             wait(gives_up, async {
-                let connected = match target.take() {
-                    Some(connected) if !connected.link.is_closed() => connected,
-                    _ => Target::connect(output).await?,
+                let connected = loop {
+                    let connected = match target.take() {
+                        Some(connected) if !connected.link.is_closed() => connected,
+                        _ => Target::connect(output).await?,
+                    };
+                    if connected.begin().await? {
+                        break connected;
+                    }
                 };
-                connected.begin().await?;
                 work(&connected).await?;
                 connected.link.run("COMMIT").await.map_err(|error| connected.refused(error))?;
                 *target = Some(connected);

@@ -8,6 +8,7 @@ mod delivery;
 mod link;
 mod pgoutput;
 mod pieces;
+mod probe;
 mod rows;
 mod setup;
 mod shape;
@@ -21,6 +22,7 @@ mod walsender;
 
 pub use link::{Link, is_passing, wait};
 pub use pgoutput::{Cell, Column, Message, Stamp, Tuple};
+pub use probe::CatalogProbe;
 pub use rows::{Decoded, TextRows};
 pub use setup::Subscription;
 pub use shape::Shape;

@@ -12,7 +12,7 @@ pub struct Stamp {
     /// Where its commit record starts.
     pub lsn: Lsn,
     time: i64,
-    xid: u32,
+    pub(super) xid: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

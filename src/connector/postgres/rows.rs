@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 
 use crate::common::error::{Explained, Result};
 use crate::repr::change::MAX_BATCH_BYTES;
-use crate::repr::types::{batch_of, nullable};
+use crate::repr::types::{NUMERIC, batch_of, nullable};
 use crate::repr::{ColumnType, cast, try_cast};
 
 const BATCH_ROWS: usize = 16_384;
@@ -67,6 +67,16 @@ impl TextRows {
                     if let Err(error) = cast(&text.slice(row, 1), field.data_type()) {
                         bad.entry(row).or_insert_with(|| format!("column `{}`: {}", field.name(), error.message()));
                     }
+                }
+            }
+            if !field.is_nullable() && *field.data_type() == NUMERIC {
+                let is_rounded = |text: &str| {
+                    text.split_once('.').is_some_and(|(_, places)| places.trim_end_matches('0').len() > 38)
+                };
+                for (row, _) in
+                    text.as_string::<i32>().iter().enumerate().filter(|(_, text)| text.is_some_and(is_rounded))
+                {
+                    bad.insert(row, format!("column `{}`: a key has more than 38 decimal places", field.name()));
                 }
             }
             columns.push(ColumnType::of(field).fit(values)?);

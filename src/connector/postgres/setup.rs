@@ -128,13 +128,17 @@ impl Subscription {
         let sends_all = "SELECT (SELECT pubinsert AND pubupdate AND pubdelete AND pubtruncate \
             FROM pg_publication WHERE pubname = $1)";
         let quoted = escape_identifier(name);
+        let tables = match self.options.tables.join(", ") {
+            none if none.is_empty() => "ALL TABLES".to_owned(),
+            names => format!("TABLE {names}"),
+        };
         match link.value(sends_all, &[name]).await? {
             Some(true) => Ok(()),
             Some(false) => Err(Error::new(format!("the publication {quoted} leaves out some kinds of change")).help(
                 format!("run there: ALTER PUBLICATION {quoted} SET (publish = 'insert, update, delete, truncate')"),
             )),
             None => Err(Error::new(format!("there is no publication {quoted}"))
-                .help(format!("run there: CREATE PUBLICATION {quoted} FOR TABLE {}", self.options.tables.join(", ")))),
+                .help(format!("run there: CREATE PUBLICATION {quoted} FOR {tables}"))),
         }
     }
 

@@ -32,8 +32,10 @@ pub struct Shape {
     filter: Option<String>,
     /// Whether changes come under its own name, and not its partitions'.
     is_sent_whole: bool,
-    /// It gets a new one if it leaves the publication and comes back.
+    /// These change if it leaves the publication and comes back, or if that is altered.
     memberships: Vec<u32>,
+    /// Itself, and its partitions at any depth.
+    pub(super) tree: Vec<u32>,
     /// The tables that have its rows: itself, or its partitions.
     leaves: BTreeMap<u32, Leaf>,
 }
@@ -47,7 +49,7 @@ struct Column {
     base_type: u32,
     modifier: i32,
     is_array: bool,
-    /// Those of an enum.
+    /// Those of an enum, or the fields of a composite type.
     labels: Vec<String>,
 }
 
@@ -62,6 +64,8 @@ struct Leaf {
     /// Whether its REPLICA IDENTITY is FULL.
     sends_old_rows: bool,
     identity: Option<Vec<String>>,
+    /// The transactions that made it a partition, one for each level.
+    attached_by: Vec<u32>,
     was_born_attached: bool,
     /// The transactions that last altered its columns.
     column_writers: Vec<u32>,
@@ -124,6 +128,10 @@ impl Shape {
 
     pub(super) fn leaves(&self) -> Vec<u32> {
         self.leaves.keys().copied().collect()
+    }
+
+    pub(super) fn enums(&self) -> impl Iterator<Item = u32> {
+        self.columns.iter().filter(|column| !column.labels.is_empty()).map(|column| column.base_type)
     }
 
     pub fn is_partitioned(&self) -> bool {
@@ -219,6 +227,7 @@ impl Shape {
         };
         let has_changed = |(oid, after): (&u32, &Leaf)| match self.leaves.get(oid) {
             None => !after.was_born_attached,
+            Some(before) if before.attached_by != after.attached_by => true,
             // A partition's TRUNCATE is not sent under its parent's name, nor is what ALTER COLUMN ... USING computes.
             Some(before) => {
                 before.file != after.file

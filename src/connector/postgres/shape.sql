@@ -1,9 +1,12 @@
 -- All that plait must know of each of the tables $1, as the publication $2 sends them. It reads the catalog's own tables
 -- where it can, since functions and views look past the transaction's snapshot.
-WITH RECURSIVE tree (root, oid) AS (
-    SELECT oid, oid FROM pg_class WHERE oid = ANY ($1)
+WITH RECURSIVE tree (root, oid, attached_by, was_born_attached) AS (
+    SELECT oid, oid, '{}'::int8[], true FROM pg_class WHERE oid = ANY ($1)
     UNION ALL
-    SELECT tree.root, i.inhrelid
+    -- ATTACH PARTITION writes the columns' rows again. PARTITION OF leaves them as CREATE wrote them.
+    SELECT tree.root, i.inhrelid, attached_by || i.xmin::text::int8, was_born_attached AND EXISTS (
+        SELECT FROM pg_attribute a JOIN pg_attribute own ON own.attrelid = a.attrelid AND own.attname = 'tableoid'
+        WHERE a.attrelid = i.inhrelid AND a.attnum > 0 AND a.xmin = own.xmin AND a.cmin = own.cmin)
     FROM tree JOIN pg_class p ON p.oid = tree.oid AND p.relkind = 'p' JOIN pg_inherits i ON i.inhparent = p.oid
 ), published AS (
     -- Before version 15 the view has neither a filter nor a list of columns.
@@ -18,7 +21,7 @@ WITH RECURSIVE tree (root, oid) AS (
     SELECT root, number, CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.typelem END,
            CASE t.typtype WHEN 'd' THEN t.typtypmod ELSE modifier END, is_array OR t.typtype <> 'd', depth + 1
     FROM layers JOIN pg_type t ON t.oid = layers.type
-    WHERE t.typtype = 'd' OR t.typinput = 'array_in'::regproc AND t.typdelim = ',' AND NOT is_array
+    WHERE t.typtype = 'd' OR t.typinput = 'array_in'::regproc AND t.typlen = -1 AND t.typdelim = ',' AND NOT is_array
 ), columns AS (
     SELECT DISTINCT ON (root, number) * FROM layers ORDER BY root, number, depth DESC
 ), keys AS (
@@ -39,7 +42,9 @@ SELECT json_build_object(
         SELECT coalesce(json_agg(json_build_object(
             'number', a.attnum, 'name', a.attname, 'declared_type', a.atttypid::int8,
             'base_type', c.type::int8, 'modifier', c.modifier, 'is_array', c.is_array,
-            'labels', ARRAY(SELECT oid || ' ' || enumlabel FROM pg_enum WHERE enumtypid = c.type ORDER BY oid)
+            'labels', array_remove(ARRAY(SELECT oid || ' ' || enumlabel FROM pg_enum WHERE enumtypid = c.type ORDER BY oid)
+                || (SELECT array_agg(attnum ORDER BY attnum)::text FROM pg_type t JOIN pg_attribute ON attrelid = typrelid
+                    WHERE t.oid = c.type AND NOT attisdropped HAVING count(*) > 0), NULL)
         ) ORDER BY a.attnum), '[]')
         FROM pg_attribute a JOIN columns c ON c.root = a.attrelid AND c.number = a.attnum
         WHERE a.attrelid = r.oid AND NOT a.attisdropped AND a.attgenerated = ''
@@ -49,7 +54,8 @@ SELECT json_build_object(
     'is_sent_whole', r.oid IN (SELECT oid FROM published),
     'memberships', ARRAY(
         SELECT m.oid::int8 FROM pg_publication_rel m JOIN pg_publication p ON p.oid = m.prpubid
-        WHERE p.pubname = $2 AND m.prrelid = r.oid),
+        WHERE p.pubname = $2 AND m.prrelid = r.oid) || ARRAY(SELECT xmin::text::int8 FROM pg_publication WHERE pubname = $2),
+    'tree', ARRAY(SELECT oid::int8 FROM tree WHERE root = r.oid ORDER BY 1),
     'leaves', (
         SELECT coalesce(json_object_agg(l.oid, json_build_object(
             'name', l.oid::regclass::text,
@@ -59,10 +65,8 @@ SELECT json_build_object(
             'sends_old_rows', l.relreplident = 'f',
             'identity', (SELECT names FROM keys WHERE indrelid = l.oid
                          AND CASE l.relreplident WHEN 'i' THEN indisreplident WHEN 'd' THEN indisprimary END),
-            -- ATTACH PARTITION writes the columns' rows again. PARTITION OF leaves them as CREATE wrote them.
-            'was_born_attached', EXISTS (
-                SELECT FROM pg_attribute a JOIN pg_attribute own ON own.attrelid = l.oid AND own.attname = 'tableoid'
-                WHERE a.attrelid = l.oid AND a.attnum > 0 AND a.xmin = own.xmin AND a.cmin = own.cmin),
+            'attached_by', attached_by,
+            'was_born_attached', was_born_attached,
             'column_writers', ARRAY(
                 SELECT DISTINCT xmin::text::int8 FROM pg_attribute WHERE attrelid = l.oid AND attnum > 0 ORDER BY 1)
         )), '{}')

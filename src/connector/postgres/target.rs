@@ -3,6 +3,7 @@
 //! Changes are copied to a temporary table, from which one DELETE and one INSERT take the last of each key. So values are
 //! never part of a statement, and the database gives them the types of its own columns.
 
+use std::ops::Range;
 use std::pin::pin;
 
 use arrow::array::{Array, ArrayRef, StringArray};
@@ -12,6 +13,7 @@ use postgres_protocol::escape::escape_identifier;
 
 use super::copy_text::write_value;
 use super::link::{Link, explain};
+use super::types::{can_merge_values, column_type};
 use crate::catalog::TargetTable;
 use crate::common::error::{Error, Result};
 use crate::common::sqlstate::SqlState;
@@ -19,10 +21,16 @@ use crate::common::text::shorten;
 use crate::format::JsonWriter;
 use crate::format::columns::find_field;
 use crate::repr::change::ChangeBatch;
+use crate::repr::types::sql_name;
 use crate::repr::{json, to_text};
 
 const PLACE: &str = "\"plait place\"";
 const IS_GONE: &str = "\"plait is gone\"";
+
+/// It changes whenever a column of the table with this name does.
+const VERSION: &str = "SELECT sum(xmin::text::int8)::text FROM pg_attribute WHERE attrelid = to_regclass($1)";
+/// With more rows than this that wait for another's unique value, the first is an error.
+const MAX_CLASHES: usize = 10_000;
 
 /// In order. It can be gone through again.
 pub(super) type Changes<'a> = &'a dyn Fn() -> Batches;
@@ -41,6 +49,8 @@ pub(super) struct Target {
     /// Both quoted.
     pub schema_name: String,
     name: String,
+    /// As of when its columns were read.
+    version: Option<String>,
     output: Output,
     /// For each column of the result, the table's, quoted, and whether that is JSON.
     columns: Vec<(String, bool)>,
@@ -56,25 +66,33 @@ impl Target {
             let error = Error::new(format!("{database} has no table {name}")).of(SqlState::UnknownRelation);
             error.help("create it there first, with a column for each of the result's")
         })?;
-        let describe = "SELECT quote_ident(nspname), quote_ident(relname), a.names, a.are_json \
-            FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, LATERAL ( \
-                SELECT coalesce(array_agg(attname::text), '{}') AS names, \
-                       coalesce(array_agg(t.typoutput IN ('json_out'::regproc, 'jsonb_out'::regproc)), '{}') AS are_json \
-                FROM pg_attribute JOIN pg_type t ON t.oid = atttypid \
-                WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) a WHERE c.oid = $1";
-        let row = link.row(describe, &[&oid]).await?;
-        let (schema_name, names, are_json): (String, Vec<String>, Vec<bool>) = (row.get(0), row.get(2), row.get(3));
+        let names = "SELECT quote_ident(nspname), quote_ident(relname) FROM pg_class c \
+            JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1";
+        let row = link.row(names, &[&oid]).await?;
+        let schema_name: String = row.get(0);
         let name = format!("{schema_name}.{}", row.get::<_, &str>(1));
+        let version = link.value(VERSION, &[&name]).await?;
+        let describe = "SELECT attname::text, t.typoutput IN ('json_out'::regproc, 'jsonb_out'::regproc), atttypid, atttypmod \
+            FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped";
+        let described = link.rows(describe, &[&oid]).await?;
+        let names: Vec<String> = described.iter().map(|row| row.get(0)).collect();
         let mut columns = Vec::new();
-        for field in output.schema.fields() {
+        for (own, field) in output.schema.fields().iter().enumerate() {
             let at = find_field(field.name(), &names).ok_or_else(|| {
                 let error = Error::new(format!("{name} has no column `{}`", field.name())).of(SqlState::UnknownColumn);
                 error.help("name the result's columns as the table's, with AS").suggest(field.name(), &names)
             })?;
-            columns.push((escape_identifier(&names[at]), are_json[at]));
+            let theirs = column_type(described[at].get(2), described[at].get(3), false).data_type;
+            if output.key.contains(&own) && can_merge_values(field.data_type(), &theirs) {
+                let (column, theirs) = (field.name(), sql_name(&theirs));
+                let error =
+                    Error::new(format!("{name} would round the key `{column}`, and so could take two rows for one"));
+                return Err(error.help(format!("cast it to {theirs} in the query")));
+            }
+            columns.push((escape_identifier(&names[at]), described[at].get(1)));
         }
         let staged = format!("pg_temp.plait_{}", uuid::Uuid::new_v4().simple());
-        Ok(Self { link, schema_name, name, output: output.clone(), columns, staged })
+        Ok(Self { link, schema_name, name, version, output: output.clone(), columns, staged })
     }
 
     fn key(&self) -> impl Iterator<Item = &str> {
@@ -85,18 +103,21 @@ impl Target {
         self.columns.iter().map(|(name, _)| &name[..])
     }
 
-    /// What it commits will outlast a crash of the database.
-    pub(super) async fn begin(&self) -> Result<()> {
+    /// Begins a transaction that will outlast a crash of the database, and whose wait for a lock is a fault that shows.
+    /// Tells whether the table's columns are still those that it knows.
+    pub(super) async fn begin(&self) -> Result<bool> {
         let lasts = "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
-        self.link.run(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; {lasts}")).await
+        let lock = format!("SET LOCAL lock_timeout = '5s'; LOCK ONLY {} IN ROW EXCLUSIVE MODE", self.name);
+        self.link.run(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; {lasts}; {lock}")).await?;
+        Ok(self.link.value::<Option<String>>(VERSION, &[&self.name]).await? == self.version)
     }
 
     /// Tries the statements on no rows.
     pub(super) async fn check(&self, retracts: bool) -> Result<()> {
         let (Self { name, .. }, user) = (self, escape_identifier(&self.output.table.database.user));
         let rights = if self.output.key.is_empty() { "SELECT, INSERT" } else { "SELECT, INSERT, UPDATE, DELETE" };
-        self.begin().await?;
         let tried = async {
+            self.begin().await?;
             self.link.run(&self.create_staged()).await?;
             self.link.run(&self.merge(retracts)).await
         };
@@ -112,6 +133,13 @@ impl Target {
             }
             _ => error.context(format!("cannot write to {name}")),
         })?;
+        let is_deferrable = "SELECT EXISTS (SELECT FROM pg_index WHERE indrelid = to_regclass($1) AND NOT indimmediate \
+            AND indnkeyatts = cardinality($2::text[]) AND $2 <@ ARRAY(SELECT '\"' || replace(attname, '\"', '\"\"') || '\"' \
+                FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY (indkey)))";
+        if self.link.value(is_deferrable, &[name, &self.key().collect::<Vec<_>>()]).await? {
+            let error = Error::new(format!("the key of {name} is deferrable, so no row can be upserted by it"));
+            return Err(error.help("make that constraint NOT DEFERRABLE"));
+        }
         self.link.run("ROLLBACK").await
     }
 
@@ -123,26 +151,81 @@ impl Target {
         )
     }
 
-    fn merge(&self, deletes: bool) -> String {
-        let (Self { staged, name, .. }, all, key) = (self, list(self.all()), list(self.key()));
-        let insert = format!("INSERT INTO {name} ({all}) OVERRIDING SYSTEM VALUE SELECT {all} FROM");
-        if key.is_empty() {
-            return format!("{insert} {staged} ORDER BY {PLACE}");
-        }
-        let last = format!("(SELECT DISTINCT ON ({key}) * FROM {staged} ORDER BY {key}, {PLACE} DESC) AS last");
-        let others = self.all().filter(|column| self.key().all(|part| part != *column));
-        let action = match list(others.map(|column| format!("{column} = excluded.{column}"))) {
-            none if none.is_empty() => "NOTHING".to_owned(),
-            assignments => format!("UPDATE SET {assignments}"),
-        };
-        let upsert = format!("{insert} {last} WHERE NOT {IS_GONE} ON CONFLICT ({key}) DO {action}");
-        if !deletes {
-            return upsert;
-        }
+    /// The last change of each key.
+    fn last(&self) -> String {
+        let (staged, key) = (&self.staged, list(self.key()));
+        format!("(SELECT DISTINCT ON ({key}) * FROM {staged} ORDER BY {key}, {PLACE} DESC) AS last")
+    }
+
+    fn delete(&self) -> String {
+        let (Self { staged, name, .. }, key, last) = (self, list(self.key()), self.last());
         let [own, other] = ["own", "last"].map(|side| list(self.key().map(|part| format!("{side}.{part}"))));
         // Without statistics the database may read all of the table for a few rows.
-        let delete = format!("DELETE FROM {name} AS own USING {last} WHERE last.{IS_GONE} AND ({own}) = ({other})");
-        format!("ANALYZE {staged} ({IS_GONE}, {key}); {delete}; {upsert}")
+        let analyze = format!("ANALYZE {staged} ({IS_GONE}, {key})");
+        format!("{analyze}; DELETE FROM {name} AS own USING {last} WHERE last.{IS_GONE} AND ({own}) = ({other})")
+    }
+
+    /// `rows` is what follows FROM, and ends in a condition.
+    fn insert(&self, rows: &str) -> String {
+        let (name, all, key) = (&self.name, list(self.all()), list(self.key()));
+        let insert =
+            format!("INSERT INTO {name} ({all}) OVERRIDING SYSTEM VALUE SELECT {all} FROM {rows} ORDER BY {PLACE}");
+        let others = self.all().filter(|column| self.key().all(|part| part != *column));
+        match list(others.map(|column| format!("{column} = excluded.{column}"))) {
+            _ if key.is_empty() => insert,
+            none if none.is_empty() => format!("{insert} ON CONFLICT ({key}) DO NOTHING"),
+            assignments => format!("{insert} ON CONFLICT ({key}) DO UPDATE SET {assignments}"),
+        }
+    }
+
+    fn merge(&self, deletes: bool) -> String {
+        let rows = if self.output.key.is_empty() { self.staged.clone() } else { self.last() };
+        let insert = self.insert(&format!("{rows} WHERE NOT {IS_GONE}"));
+        if deletes { format!("{}; {insert}", self.delete()) } else { insert }
+    }
+
+    /// Gives the error if the database refuses them, and the transaction then goes on without them.
+    async fn attempt(&self, statements: &str) -> Result<Option<Error>> {
+        match self.link.run(&format!("SAVEPOINT attempt; {statements}; RELEASE attempt")).await {
+            Err(error) if !super::is_passing(&error) => {
+                self.link.run("ROLLBACK TO attempt; RELEASE attempt").await.map(|()| Some(error))
+            }
+            outcome => outcome.map(|()| None),
+        }
+    }
+
+    /// Halves the rows until it has found the one that is refused. One that only takes over another's unique value is
+    /// tried again after the rest.
+    async fn merge_in_parts(&self, lines: usize, changes: Changes<'_>) -> Result<()> {
+        let staged = &self.staged;
+        if !self.output.key.is_empty() {
+            let earlier = format!("SELECT {PLACE} FROM {staged} EXCEPT SELECT {PLACE} FROM {}", self.last());
+            let statements = format!("{}; DELETE FROM {staged} WHERE {PLACE} IN ({earlier})", self.delete());
+            self.link.run(&statements).await.map_err(|error| self.refused(error))?;
+        }
+        let index = format!("{}_by_place", staged.trim_start_matches("pg_temp."));
+        self.link.run(&format!("CREATE INDEX IF NOT EXISTS {index} ON {staged} ({PLACE})")).await?;
+        let mut parts = Vec::from_iter([0..lines]);
+        while !parts.is_empty() {
+            let (mut clashes, mut has_moved) = (Vec::new(), false);
+            while let Some(Range { start, end }) = parts.pop() {
+                let rows = format!("{staged} WHERE NOT {IS_GONE} AND {PLACE} > {start} AND {PLACE} <= {end}");
+                match self.attempt(&self.insert(&rows)).await? {
+                    None => has_moved = true,
+                    Some(_) if end - start > 1 => parts.extend([start.midpoint(end)..end, start..start.midpoint(end)]),
+                    Some(error) if error.state() == SqlState::DuplicateKey && clashes.len() < MAX_CLASHES => {
+                        clashes.push((start, error));
+                    }
+                    Some(error) => return Err(self.refused_line(error, changes, start)),
+                }
+            }
+            if let Some((line, error)) = clashes.first().filter(|_| !has_moved) {
+                let help = "if rows swap their unique values, make that constraint DEFERRABLE INITIALLY DEFERRED";
+                return Err(self.refused_line(error.clone().help(help), changes, *line));
+            }
+            parts.extend(clashes.iter().map(|&(line, _)| line..line + 1));
+        }
+        Ok(())
     }
 
     /// In the open transaction.
@@ -158,7 +241,10 @@ impl Target {
             copy.send(text.into()).await.map_err(|error| self.name_row(error, changes))?;
         }
         copy.finish().await.map_err(|error| self.name_row(error, changes))?;
-        self.link.run(&self.merge(deletes)).await.map_err(|error| self.refused(error))
+        match self.attempt(&self.merge(deletes)).await? {
+            Some(_) => self.merge_in_parts(lines, changes).await,
+            None => Ok(()),
+        }
     }
 
     /// A line for each row. `lines` counts them.
@@ -211,10 +297,13 @@ impl Target {
         let after_name = context.and_then(|text| Some(text.split_once(self.staged.trim_start_matches("pg_temp."))?.1));
         let line = after_name.and_then(|text| text.split(|c: char| !c.is_ascii_digit()).find_map(|it| it.parse().ok()));
         let error = explain(error);
-        let Some(mut row) = line.and_then(|line: usize| line.checked_sub(1)).filter(|_| !super::is_passing(&error))
-        else {
-            return self.refused(error);
-        };
+        match line.and_then(|line: usize| line.checked_sub(1)).filter(|_| !super::is_passing(&error)) {
+            Some(line) => self.refused_line(error, changes, line),
+            None => self.refused(error),
+        }
+    }
+
+    fn refused_line(&self, error: Error, changes: Changes, mut row: usize) -> Error {
         for batch in changes().map_while(Result::ok) {
             match row.checked_sub(batch.len()) {
                 Some(later) => row = later,

@@ -1,7 +1,7 @@
 //! The type that a column of a database has in plait.
 
 use arrow::datatypes::DataType;
-use tokio_postgres::types::{Kind, Type};
+use tokio_postgres::types::Type;
 
 use crate::repr::json::Flavor;
 use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, timestamp_with_zone};
@@ -14,13 +14,8 @@ const MODIFIER_OFFSET: i32 = 4;
 /// can raise them.
 pub(super) fn column_type(oid: u32, modifier: i32, is_array: bool) -> ColumnType {
     let known = Type::from_oid(oid);
-    if let Some(Kind::Array(item)) = known.as_ref().map(Type::kind).filter(|_| !is_array) {
-        return column_type(item.oid(), modifier, true);
-    }
     let digits = modifier - MODIFIER_OFFSET;
     let data_type = match known.clone().unwrap_or(Type::TEXT) {
-        // Its items are divided by semicolons.
-        Type::BOX => return ColumnType { data_type: DataType::Utf8, modifier: None },
         Type::BOOL => DataType::Boolean,
         Type::INT2 => DataType::Int16,
         Type::INT4 => DataType::Int32,
@@ -45,5 +40,16 @@ pub(super) fn column_type(oid: u32, modifier: i32, is_array: bool) -> ColumnType
     ColumnType {
         data_type: if is_array { DataType::new_list(data_type, true) } else { data_type },
         modifier: u32::try_from(digits).ok().filter(|_| known == Some(Type::BPCHAR)).map(Modifier::Padded),
+    }
+}
+
+/// Whether a column of the type `to` would round two values of the type `from` to one.
+pub(super) fn can_merge_values(from: &DataType, to: &DataType) -> bool {
+    match (from, to) {
+        (DataType::Decimal128(_, own) | DataType::Decimal256(_, own), DataType::Decimal128(_, kept)) => kept < own,
+        (DataType::Float32 | DataType::Float64, DataType::Decimal128(..))
+        | (DataType::Timestamp(..), DataType::Date32) => true,
+        (_, DataType::Float32) => !matches!(from, DataType::Float32 | DataType::Int8 | DataType::Int16),
+        _ => false,
     }
 }

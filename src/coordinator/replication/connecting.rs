@@ -6,7 +6,7 @@ use super::following::Connection;
 use super::progress::{Position, Stage, TableState};
 use super::subscriber::Subscriber;
 use crate::common::error::{Error, Result};
-use crate::connector::postgres::{Link, Lsn, Stream, Walsender};
+use crate::connector::postgres::{CatalogProbe, Link, Lsn, Stream, Walsender};
 
 pub(super) const RESTORED: &str =
     "the database lacks transactions that it has sent, as after a restore to an earlier time";
@@ -41,8 +41,9 @@ impl Subscriber<'_> {
                 Err(problem) => return self.lose(&problem).map(|()| None),
             }
         };
+        let probe = self.wait(CatalogProbe::new(&link))?;
         let stream = self.wait(Stream::start(sender, &subscription.slot, &subscription.publication, start))?;
-        Ok(Some(Connection::new(link, stream, self.position.last.filter(|last| start <= last.lsn).is_some())))
+        Ok(Some(Connection::new(link, probe, stream, self.position.last.filter(|last| start <= last.lsn).is_some())))
     }
 
     /// Stops all its tables as of the last commit.
@@ -73,7 +74,7 @@ impl Subscriber<'_> {
         }
         self.wait(subscription.drop_slot(link))?;
         self.wait(subscription.publish(link, &followed))?;
-        let lsn = self.wait(subscription.create_slot(sender, self.checkpointer.is_none()))?;
+        let lsn = self.wait_for_slot(subscription.create_slot(sender, self.checkpointer.is_none()))?;
         self.position =
             Position { system: Some(system), lsn, is_loaded: self.position.is_loaded, ..Position::default() };
         self.durable = lsn;

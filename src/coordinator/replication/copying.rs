@@ -23,7 +23,7 @@ impl Subscriber<'_> {
     pub(super) fn copy(&mut self, connection: &mut Connection) -> Result<Flow> {
         let subscription = self.subscription()?;
         self.replicator.status.lock().copied_rows = Some(0);
-        let snapshot = self.wait(Snapshot::export(subscription))?;
+        let snapshot = self.wait_for_slot(Snapshot::export(subscription))?;
         if self.receive(connection, Some(snapshot.lsn))?.is_break() {
             return Ok(Flow::Break(()));
         }

@@ -1,25 +1,29 @@
-//! Applies a source's stream to its tables, and watches the catalog for what the stream does not carry.
+//! Applies a source's stream to its tables.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::connecting::RESTORED;
 use super::progress::Stage;
 use super::subscriber::{POLL_TIME, Subscriber};
-use crate::common::error::{Error, Result};
-use crate::connector::postgres::{Column, Link, Lsn, Message, Received, Shape, Stamp, Stream};
+use crate::common::error::Result;
+use crate::connector::postgres::{CatalogProbe, Column, Link, Lsn, Message, Received, Stamp, Stream};
 
 /// Transactions that are waiting join a commit for so long.
 const GATHERING_TIME: Duration = Duration::from_millis(20);
 /// How often the position alone is committed, so that the slot moves on while its tables are idle.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 const CATALOG_INTERVAL: Duration = Duration::from_secs(5);
+/// Earlier ones have long shown.
+const UNPROBED_KEPT: usize = 4096;
 const STRANGERS_KEPT: usize = 16;
 
 pub(super) struct Connection {
-    link: Link,
+    pub link: Link,
+    pub probe: CatalogProbe,
+    /// The latest transactions since the catalog was probed.
+    pub unprobed: Vec<Stamp>,
     stream: Stream,
     /// By table, the columns that its changes have.
     columns: HashMap<u32, Vec<Column>>,
@@ -33,9 +37,9 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(link: Link, stream: Stream, awaits_last: bool) -> Self {
-        let (columns, routes) = Default::default();
-        Self { link, stream, columns, routes, transaction: None, awaits_last, checked_at: None }
+    pub(super) fn new(link: Link, probe: CatalogProbe, stream: Stream, awaits_last: bool) -> Self {
+        let (columns, routes, unprobed) = Default::default();
+        Self { link, probe, unprobed, stream, columns, routes, transaction: None, awaits_last, checked_at: None }
     }
 }
 
@@ -127,6 +131,7 @@ impl Subscriber<'_> {
             }
         }
         self.replicas.iter_mut().try_for_each(|replica| replica.flush())?;
+        self.check_catalog_if_changed(connection)?;
         Ok(Flow::Continue(()))
     }
 
@@ -157,6 +162,10 @@ impl Subscriber<'_> {
                 let stamp = connection.transaction.take();
                 if !is_repeated {
                     (self.position.lsn, self.position.last) = (end, stamp);
+                    if connection.unprobed.len() == UNPROBED_KEPT {
+                        connection.unprobed.drain(..UNPROBED_KEPT / 2);
+                    }
+                    connection.unprobed.extend(stamp);
                 }
             }
             Message::Relation(table, columns) => {
@@ -215,50 +224,5 @@ impl Subscriber<'_> {
         }
         connection.routes.insert(table, route);
         Ok(())
-    }
-
-    /// The catalog is ahead of the stream. So a table may stop, or be copied again, a little before it would have to.
-    fn check_catalog(&mut self, connection: &mut Connection, is_wanted: impl Fn(&Shape) -> bool) -> Result<()> {
-        let subscription = self.subscription()?;
-        let following = self.replicas.iter().enumerate().filter(|(_, replica)| replica.state.stage == Stage::Following);
-        let checked: Vec<(usize, Arc<Shape>)> = following
-            .filter_map(|(at, replica)| Some((at, replica.shape().filter(|it| is_wanted(it))?.clone())))
-            .collect();
-        if checked.is_empty() {
-            return Ok(());
-        }
-        let oids: Vec<u32> = checked.iter().map(|(_, shape)| shape.oid).collect();
-        self.wait(subscription.check_publication(&connection.link))?;
-        let mut shapes = self.wait(connection.link.shapes(&oids, &subscription.publication))?;
-        for (at, before) in checked {
-            let now = shapes.remove(&before.oid);
-            if now.as_ref() == Some(&*before) {
-                continue;
-            }
-            let Some(now) = self.adopt(at, now)? else { continue };
-            let replica = &mut self.replicas[at];
-            let has_missed =
-                self.position.strangers.iter().any(|&table| now.includes(table) && !before.includes(table));
-            if has_missed || before.has_unsent_changes(&now, &replica.relation.schema) {
-                replica.state.stage = Stage::Uncopied;
-            }
-            connection.routes.retain(|_, route| route.is_some());
-        }
-        Ok(())
-    }
-
-    /// Gives a replica the shape that its table now has, or else stops it.
-    pub(super) fn adopt(&mut self, at: usize, shape: Option<Shape>) -> Result<Option<Arc<Shape>>> {
-        let (publication, replica) = (&self.subscription()?.publication, &mut self.replicas[at]);
-        let checked =
-            shape.ok_or_else(|| Error::new("its table has been dropped").help("create it again")).and_then(|shape| {
-                shape.check_fits(&replica.relation.schema, replica.key)?;
-                shape.check_published(publication).map(|()| Arc::new(shape))
-            });
-        match checked {
-            Ok(shape) => return Ok(Some(replica.state.shape.insert(shape).clone())),
-            Err(reason) => replica.stop(reason),
-        }
-        Ok(None)
     }
 }

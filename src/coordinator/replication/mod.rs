@@ -17,6 +17,7 @@ mod progress;
 mod replica;
 mod subscriber;
 mod upserts;
+mod watching;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -62,6 +63,7 @@ struct Status {
     answered: u64,
     /// The same, for the questions that also ask it to start afresh.
     restart_asked: u64,
+    makes_slot_since: Option<Instant>,
     /// Those that the copy under way has brought.
     copied_rows: Option<u64>,
 }
@@ -123,8 +125,12 @@ impl Replicator {
 
     pub fn report(&self) -> SourceReport {
         let standing = self.standing_error();
-        let Status { position, problem, copied_rows, .. } = &*self.status.lock();
-        let state = match (problem, &position.lost) {
+        let Status { position, problem, copied_rows, makes_slot_since, .. } = &*self.status.lock();
+        let is_slow = makes_slot_since.is_some_and(|time| time.elapsed() > Duration::from_secs(1));
+        let slow =
+            is_slow.then(|| Error::new("a copy cannot begin before the database's open transactions have ended"));
+        let problem = slow.or_else(|| problem.clone());
+        let state = match (&problem, &position.lost) {
             (Some(_), _) => "waiting",
             _ if copied_rows.is_some() => "copying",
             (_, Some(_)) => "stopped",
@@ -138,7 +144,7 @@ impl Replicator {
             state,
             lsn,
             copied_rows: *copied_rows,
-            error: problem.clone().or(standing),
+            error: problem.or(standing),
         }
     }
 

@@ -114,6 +114,14 @@ impl<'a> Subscriber<'a> {
         wait(&|| self.replicator.is_stopping(), work)
     }
 
+    /// The same for work that makes a slot, which takes as long as the database's oldest open transaction.
+    pub(super) fn wait_for_slot<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.replicator.status.lock().makes_slot_since = Some(Instant::now());
+        let outcome = self.wait(work);
+        self.replicator.status.lock().makes_slot_since = None;
+        outcome
+    }
+
     pub(super) fn check_running(&self) -> Result<()> {
         if self.replicator.is_stopping() { Err(Error::interrupted()) } else { Ok(()) }
     }
