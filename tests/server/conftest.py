@@ -119,6 +119,7 @@ def upstream(logical_cluster):
     """A database of its own, which plait can follow."""
     with logical_cluster.new_database() as database:
         yield database
+        database.drop()
 
 
 @pytest.fixture

@@ -94,6 +94,16 @@ class Database:
     def options(self, user="postgres", parameters=""):
         return f"connector = 'postgres', url = 'postgres://{user}@{self.host}/{self.name}{parameters}'"
 
+    def drop(self):
+        """Its slots go with it, once plait has let go of them."""
+        with Database(self.cluster, "postgres").connect() as other:
+            other.execute(f"ALTER DATABASE {self.name} ALLOW_CONNECTIONS false")
+            while other.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [self.name]
+            ).rowcount:
+                time.sleep(0.01)
+            other.execute(f"DROP DATABASE {self.name} (FORCE)")
+
     def slots(self):
         return self.run("SELECT slot_name FROM pg_replication_slots WHERE database = current_database()")
 
