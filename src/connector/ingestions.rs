@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::{Part, Request, file, kafka};
-use crate::catalog::{KafkaOptions, Relation};
+use crate::catalog::{KafkaOptions, Relation, Topic};
 use crate::common::error::Result;
 use crate::common::memory::Memory;
 
@@ -18,6 +18,8 @@ const MIN_LAG_BYTES: usize = 4 << 20;
 pub struct Ingestions {
     topics: Mutex<HashMap<(String, Part), Weak<kafka::Ingestion>>>,
     files: Mutex<HashMap<(String, Part), Weak<file::Ingestion>>>,
+    /// By their brokers and their transaction topic.
+    groups: Mutex<HashMap<(String, Part), Weak<kafka::TransactionGroup>>>,
     lag: LagBudget,
 }
 
@@ -74,6 +76,12 @@ impl Ingestions {
             )
         );
         find_or_add(&self.topics, (definition, part), || self.private(relation, options, part))
+    }
+
+    pub(super) fn of_transactions(&self, topic: &Topic) -> Result<Arc<kafka::TransactionGroup>> {
+        let mut brokers: Vec<&str> = topic.brokers.split(',').map(str::trim).collect();
+        brokers.sort_unstable();
+        find_or_add(&self.groups, (format!("{brokers:?} {}", topic.name), Part::WHOLE), kafka::TransactionGroup::start)
     }
 
     /// The queries that share it have their paths from the same base.

@@ -67,7 +67,7 @@ pub use skipped_rows::{as_skip, check_dead_letter, read_errors, skip_rows};
 pub use source_offset::SourceOffset;
 pub use staging::{Pieces, Publisher, Staging};
 pub use stops::{Offsets, Stop, place_stops};
-pub use tether::Tether;
+pub use tether::{Lockstep, Tether};
 pub use tpcds::TABLES as TPCDS_TABLES;
 pub use turns::in_turn;
 pub use unique_keys::UniqueKeys;

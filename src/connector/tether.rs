@@ -3,6 +3,7 @@
 //! To learn when a source has caught up, one *asks* it. It notes where its input then ends, and answers once it has
 //! given the pieces that reach there.
 
+use std::any::Any;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
@@ -11,11 +12,22 @@ use tokio::sync::Notify;
 
 use super::stops::Cursor;
 
+/// The query of a source whose connector decides which epochs of the engine's clock its changes belong to.
+pub trait Lockstep: Any + Send + Sync {
+    /// Whether its readers are far behind.
+    fn is_held_up(&self) -> bool;
+
+    /// Begins one epoch for `all` these, which each takes at its source's next stop.
+    fn begin_epoch(&self, all: &[&dyn Lockstep]);
+}
+
 pub struct Tether {
     /// The same for all the queries that follow one stream.
     pub ingestion: Option<u64>,
     pub(super) cursor: Mutex<Cursor>,
     is_endless: bool,
+    /// If its source goes in lockstep with others, its query, once there is one.
+    lockstep: Option<OnceLock<Box<dyn Lockstep>>>,
     has_news: AtomicBool,
     wake: OnceLock<Box<dyn Fn() + Send + Sync>>,
     asked: AtomicU64,
@@ -26,7 +38,16 @@ pub struct Tether {
 
 impl Tether {
     pub(super) fn new(is_endless: bool, ingestion: Option<u64>) -> Arc<Self> {
+        Self::with(is_endless, ingestion, None)
+    }
+
+    pub(super) fn in_lockstep() -> Arc<Self> {
+        Self::with(true, None, Some(OnceLock::new()))
+    }
+
+    fn with(is_endless: bool, ingestion: Option<u64>, lockstep: Option<OnceLock<Box<dyn Lockstep>>>) -> Arc<Self> {
         Arc::new(Self {
+            lockstep,
             ingestion,
             cursor: Mutex::default(),
             is_endless,
@@ -40,6 +61,20 @@ impl Tether {
 
     pub fn is_endless(&self) -> bool {
         self.is_endless
+    }
+
+    pub fn is_in_lockstep(&self) -> bool {
+        self.lockstep.is_some()
+    }
+
+    pub fn set_lockstep(&self, query: Box<dyn Lockstep>) {
+        if let Some(slot) = &self.lockstep {
+            slot.get_or_init(|| query);
+        }
+    }
+
+    pub(super) fn lockstep(&self) -> Option<&dyn Lockstep> {
+        Some(&**self.lockstep.as_ref()?.get()?)
     }
 
     /// Whether the source may have something since it last was idle.

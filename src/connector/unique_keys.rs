@@ -2,9 +2,14 @@
 //!
 //! A second row under a key is an error. It is set aside, and takes the key over when the first one goes. So the topic
 //! is right after any history of changes, whether the sink waited for the error to heal or skipped it.
+//! With [`grace`], the error is raised only if the key stays doubled.
+
+mod grace;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, SchemaRef};
@@ -20,6 +25,7 @@ use crate::plan::{IndexSpec, Matching};
 use crate::repr::change::ChangeBatch;
 use crate::repr::types::schema_of;
 use crate::state::Checkpointable;
+use grace::Grace;
 
 pub struct UniqueKeys {
     pub columns: Vec<usize>,
@@ -29,10 +35,15 @@ pub struct UniqueKeys {
     live: Arc<LiveKeys>,
     /// The rows that are set aside, each with its key's text as a last column. The first index is on that.
     surplus: Arc<Bag>,
+    /// Those of them that are no errors yet.
+    grace: Grace,
+    has_grace: AtomicBool,
     keyed_schema: SchemaRef,
 }
 
 impl UniqueKeys {
+    pub const GRACE: Duration = grace::GRACE;
+
     pub(super) fn new(
         schema: &SchemaRef,
         columns: &[usize],
@@ -48,13 +59,29 @@ impl UniqueKeys {
             json: JsonWriter::new(&schema.project(columns).explained()?),
             live: LiveKeys::new(account),
             surplus: Arc::new(Bag::netting(&keyed_schema, vec![by_key], None, account)),
+            grace: Grace::new(&keyed_schema, account),
+            has_grace: AtomicBool::new(false),
             keyed_schema,
         })
     }
 
+    /// From now on a doubled key is an error only in the first epoch after it has been so for [`GRACE`](Self::GRACE).
+    pub fn grant_grace(&self) {
+        self.has_grace.store(true, SeqCst);
+    }
+
+    /// When the oldest of the doubled keys that are no errors yet became so.
+    pub fn doubled_since(&self) -> Result<Option<Instant>> {
+        self.grace.oldest()
+    }
+
     /// What a checkpoint must save, by name.
-    pub fn state(&self) -> [(&'static str, Arc<dyn Checkpointable>); 2] {
-        [("sink keys", self.live.clone()), ("sink surplus", self.surplus.clone())]
+    pub fn state(&self) -> [(&'static str, Arc<dyn Checkpointable>); 3] {
+        [
+            ("sink keys", self.live.clone()),
+            ("sink surplus", self.surplus.clone()),
+            ("sink grace", self.grace.rows.clone()),
+        ]
     }
 
     /// Takes an epoch's netted changes, and gives those of the rows that have their keys.
@@ -77,6 +104,7 @@ impl UniqueKeys {
             output.extend(self.successors(&changes, errors)?);
             output.push(changes);
         }
+        self.grace.take_overdue()?.iter().try_for_each(|rows| raise(rows, errors))?;
         self.live.measure()?;
         let unkeyed: Vec<usize> = (0..self.keyed_schema.fields().len() - 1).collect();
         output.iter().filter(|changes| !changes.is_empty()).map(|changes| changes.project(&unkeyed)).collect()
@@ -130,10 +158,17 @@ impl UniqueKeys {
 
     fn set_aside(&self, changes: &ChangeBatch, errors: &mut RowErrors) -> Result<()> {
         self.surplus.add(changes)?;
-        let failure = |(row, key)| Failure { row, expression: 0, error: refusal(key) };
-        let failures: Vec<Failure> = keys_of(changes).iter().enumerate().map(failure).collect();
-        errors.raise(changes, &failures, |_| "key".into())
+        match self.has_grace.load(SeqCst) {
+            true => raise(&self.grace.absorb(changes)?, errors),
+            false => raise(changes, errors),
+        }
     }
+}
+
+fn raise(keyed: &ChangeBatch, errors: &mut RowErrors) -> Result<()> {
+    let failure = |(row, key)| Failure { row, expression: 0, error: refusal(key) };
+    let failures: Vec<Failure> = keys_of(keyed).iter().enumerate().map(failure).collect();
+    errors.raise(keyed, &failures, |_| "key".into())
 }
 
 fn keys_of(keyed: &ChangeBatch) -> &StringArray {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::clock::Clock;
 use super::collection::{Collection, Read};
 use super::query::{Input, Query};
+use crate::catalog::{Relation, SourceOptions};
 use crate::connector::{Offsets, Stop, Tether, place_stops};
 use crate::plan::Plan;
 
@@ -27,26 +28,41 @@ impl LiveSource {
 }
 
 /// What a query's result comes from, also through views.
+#[derive(Default)]
 pub(super) struct Upstream {
     own: Vec<(usize, Arc<Tether>)>,
     others: Vec<LiveSource>,
     /// The queries that keep the rows of its keyed streams, each with the columns that it reads.
     pub streams: Vec<(Arc<Query>, Vec<usize>)>,
+    /// Its own source that goes in [lockstep](super::lockstep), and whether it or a view that it reads has one.
+    pub in_lockstep: Option<(usize, Arc<Tether>)>,
+    pub has_lockstep: bool,
+    /// Whether it or a view that it reads follows a topic or files.
+    pub is_live: bool,
 }
 
 impl Upstream {
     pub(super) fn of(plan: &Plan, inputs: &[Input]) -> Self {
-        let mut upstream = Self { own: Vec::new(), others: Vec::new(), streams: Vec::new() };
+        let is_endless = |(relation, _): (&Arc<Relation>, _)| relation.source().is_some_and(SourceOptions::is_endless);
+        let mut upstream = Self { is_live: plan.continuous && plan.reads().any(is_endless), ..Self::default() };
         for (number, input) in inputs.iter().enumerate() {
             // A rate is each query's own.
             let is_paced = || plan.sources[number].read().and_then(|(read, _)| read.source()?.rate).is_some();
             match input {
+                Input::Reader { source, .. }
+                    if let Some(tether) = source.tether().filter(|own| own.is_in_lockstep()) =>
+                {
+                    upstream.in_lockstep = Some((number, tether));
+                    upstream.has_lockstep = true;
+                }
                 Input::Reader { source, .. } if !is_paced() => {
                     let tether = source.tether().filter(|tether| tether.ingestion.is_some());
                     upstream.own.extend(tether.map(|tether| (number, tether)));
                 }
                 Input::Subscription { producer: Some(producer), columns, .. } => {
                     producer.add_live_sources(&mut upstream.others);
+                    upstream.has_lockstep |= producer.upstream.has_lockstep;
+                    upstream.is_live |= producer.upstream.is_live;
                     if producer.diagnostics.relay().is_some() {
                         upstream.streams.push((producer.clone(), columns.clone()));
                     }
@@ -73,6 +89,7 @@ impl Query {
 
     /// Has it meet what the readings of its keyed streams meet, as if they were its own.
     pub(super) fn listen_to_streams(self: &Arc<Self>) {
+        self.join_lockstep();
         for (stream, columns) in &self.upstream.streams {
             let query = Arc::downgrade(self);
             self.diagnostics.read_through(&stream.diagnostics, columns, move |error| {
@@ -94,6 +111,9 @@ impl Query {
         let Some(backlog) = self.sink.collection().map(|view| &view.backlog).filter(|own| own.is_spent()) else {
             return true;
         };
+        if self.is_within_lockstep() {
+            return true;
+        }
         let scheduler = self.scheduler.lock();
         let mut awaited = self.upstream.own.iter().filter(|(source, _)| scheduler.has_stop(*source)).peekable();
         if !backlog.is_spent_twice() {

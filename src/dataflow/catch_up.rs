@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -28,6 +29,8 @@ pub struct CatchUp {
     of_peers: Option<u64>,
     /// How many more epochs it takes for the watermarks that the last rows set to be noted.
     more_epochs: usize,
+    /// When it was first seen to have got there.
+    reached: Option<Instant>,
 }
 
 impl CatchUp {
@@ -37,11 +40,19 @@ impl CatchUp {
         query.control.wake();
         let more_epochs = usize::from(!query.plan.marks.is_empty()) * of_peers.map_or(1, |_| ROUNDS);
         let streams = query.upstream.streams.iter().map(|(own, _)| (own.clone(), Self::ask(own))).collect();
-        Self { questions, streams, deliveries: None, awaited: None, of_peers, more_epochs }
+        Self { questions, streams, deliveries: None, awaited: None, of_peers, more_epochs, reached: None }
     }
 
+    /// A sink's keys that were doubled by then must also have become single again, or errors.
     pub fn is_done(&mut self, query: &Query) -> bool {
-        self.streams.retain_mut(|(stream, catch_up)| !catch_up.is_done(stream));
+        self.is_reached(query) && {
+            let reached = *self.reached.get_or_insert_with(Instant::now);
+            query.is_stopping() || !query.sink.doubled_keys.get().is_some_and(|keys| keys.is_undecided(reached))
+        }
+    }
+
+    fn is_reached(&mut self, query: &Query) -> bool {
+        self.streams.retain_mut(|(stream, catch_up)| !catch_up.is_reached(stream));
         (self.streams.is_empty() && self.is_read(query)) || query.control.has_concluded() || query.control.has_ended()
     }
 
@@ -113,7 +124,7 @@ impl Query {
             views.retain(|view| !view.has_caught_up());
             views.is_empty()
                 && match catch_up {
-                    Some(catch_up) => catch_up.is_done(self),
+                    Some(catch_up) => catch_up.is_reached(self),
                     None if self.is_reading_tables() && self.paced_sources().all(|it| it.kind != Kind::Table) => false,
                     // An aggregate has no row before its first epoch.
                     None => self.control.completed() > 0,

@@ -294,7 +294,7 @@ impl Query {
                 view.expect(epoch);
             }
         }
-        if !input_position.is_catching_up {
+        if !input_position.is_catching_up && !self.takes_whole_transactions() {
             self.hydration.finish();
         }
         self.sink.count_from(input_position.result_rows);

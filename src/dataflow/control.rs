@@ -115,6 +115,14 @@ pub struct Lease {
     _held: Option<Held>,
 }
 
+impl Lease {
+    /// Has it also count against an account.
+    pub(super) fn counted(mut self, account: &Account) -> Self {
+        self._held = Some(account.hold(self.bytes));
+        self
+    }
+}
+
 impl Drop for Lease {
     fn drop(&mut self) {
         self.budget.free(self.bytes);

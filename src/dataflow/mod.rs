@@ -11,10 +11,12 @@ mod checkpoint;
 mod clock;
 mod collection;
 mod control;
+mod doubled_keys;
 mod errors;
 mod evaluating;
 mod imports;
 mod limits;
+mod lockstep;
 mod message;
 mod network;
 mod outflow;
@@ -124,6 +126,10 @@ impl Runtime {
         }
         .inspect_err(|_| query.cancel())?;
         if let Some(writer) = writer {
+            writer
+                .unique_keys()
+                .map_or(Ok(()), |keys| query.bear_doubled_keys(keys))
+                .inspect_err(|_| query.cancel())?;
             let ended = outflow::spawn(writer, orders, &query).inspect_err(|_| query.cancel())?;
             let writers = &mut self.writers.lock().0;
             writers.retain(|ended| !ended.is_disconnected());

@@ -142,9 +142,10 @@ impl Output {
         Ok(())
     }
 
-    /// A sink of upserts would otherwise go through all the states that its sources ever had.
+    /// A sink of upserts would otherwise go through all the states that its sources ever had, and any sink through parts
+    /// of transactions.
     fn is_catching_up(&self, query: &Query) -> bool {
-        self.keys.is_some() && !self.has_ended() && !query.has_caught_up()
+        (self.keys.is_some() || query.takes_whole_transactions()) && !self.has_ended() && !query.has_caught_up()
     }
 
     fn withhold(&self, changes: &[ChangeBatch]) -> Result<()> {

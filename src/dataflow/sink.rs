@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::collection::Collection;
 use super::control::{Control, Lease, Status};
+use super::doubled_keys::DoubledKeys;
 use super::message::Message;
 use super::outflow::{Order, Portions};
 use super::output::Output;
@@ -43,6 +44,8 @@ pub(super) struct Sink {
     /// If it is a view's or a sink's.
     pub output: OnceLock<Output>,
     pub backlog: WriterBacklog,
+    /// If its writer's keys may be doubled for a while.
+    pub doubled_keys: OnceLock<DoubledKeys>,
     /// Whether a writer is given a large epoch's changes as they come. A join's epoch can be of any size, and has no
     /// order to keep.
     is_streamed: bool,
@@ -87,6 +90,7 @@ impl Sink {
             limit,
             output: OnceLock::new(),
             backlog: WriterBacklog::default(),
+            doubled_keys: OnceLock::new(),
             streamed: Mutex::default(),
             partial: Mutex::default(),
             is_streamed: !plan.retracts()
@@ -258,6 +262,7 @@ impl Sink {
                 changes.sort_by_key(|changes| changes.sequence);
                 output.pass_on(query, epoch, changes, commits.get(&epoch).copied())?;
             }
+            self.doubled_keys.get().map_or(Ok(()), |doubled| doubled.review(query))?;
             self.note_partial(|partial| partial.filter(|&epoch| epoch >= frontier));
             if frontier == ENDED {
                 output.end(query)?;

@@ -16,7 +16,7 @@ use crate::coordinator::checkpointer::Definer;
 use crate::coordinator::registry::Entry;
 use crate::coordinator::replication::{self, Replicator, SourceReport};
 use crate::coordinator::watcher::TICK;
-use crate::dataflow::Collection;
+use crate::dataflow::{Collection, Query};
 use crate::persist::Record;
 use crate::repr::json::is_json;
 use crate::repr::types::{INTERVAL, holds};
@@ -120,8 +120,11 @@ impl Session {
         replicator.map_or(Ok(false), |replicator| Ok(!replicator.is_loaded()?))
     }
 
+    /// Also waits for a view of whole transactions to catch up, since it goes through parts of them until then.
     pub(super) fn await_loading(&self, relation: &Relation) -> Result<()> {
-        self.await_source(|| Ok(!self.is_loading(relation)?))
+        let view = self.registry().find(&relation.name).and_then(|entry| entry.query.clone());
+        let view = view.filter(|view| view.takes_whole_transactions());
+        self.await_source(|| Ok(!self.is_loading(relation)? && view.as_deref().is_none_or(Query::has_caught_up)))
     }
 
     /// Returns once every source has what its database has committed by now. Gives an error that stands in one.

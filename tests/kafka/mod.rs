@@ -33,3 +33,4 @@ mod sinks;
 mod sources;
 mod stream_rows;
 mod time;
+mod whole_transactions;

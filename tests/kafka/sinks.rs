@@ -144,3 +144,31 @@ fn an_error_names_the_offset_of_its_message() {
     ));
     db.fails("WAIT", "partition 0, offset 1: division by zero");
 }
+
+#[test]
+fn a_keyed_sink_rides_out_a_doubled_key_unless_that_lasts() {
+    let (topic, mut db) = (Topic::on_mock(1), Database::durable(2));
+    let change =
+        |op: &str, side: &str, k: i32, n: i32| format!("{{\"op\":\"{op}\",\"{side}\":{{\"k\":{k},\"n\":{n}}}}}\n");
+    let (insert, delete) = (|k, n| change("c", "after", k, n), |k, n| change("d", "before", k, n));
+    let has_written = |last: &str| topic.messages().last().is_some_and(|message| message.ends_with(last));
+    db.write("s.json", insert(1, 1));
+    db.run(&format!(
+        "CREATE STREAM s (k INT, n INT) WITH (path = '$DIR/s.json', format = 'debezium-json', follow = true);
+         CREATE SINK out WITH ({}, key = 'k', guarantee = 'at_least_once') AS FROM s; WAIT",
+        topic.options()
+    ));
+    db.append("s.json", &(insert(1, 2) + &insert(2, 1)));
+    eventually("the other key goes on", || has_written(r#"{"k":2,"n":1}"#));
+    db.append("s.json", &delete(1, 1));
+    db.run("WAIT");
+    assert!(has_written(r#"{"k":1,"n":2}"#) && topic.messages().len() == 3, "{:?}", topic.messages());
+
+    db.append("s.json", &(insert(2, 2) + &insert(3, 1)));
+    eventually("the other key goes on", || has_written(r#"{"k":3,"n":1}"#));
+    db.restart(1);
+    db.fails("WAIT", r#"more than one row with the key {"k":2}"#);
+    db.append("s.json", &delete(2, 1));
+    db.run("WAIT");
+    assert!(has_written(r#"{"k":2,"n":2}"#), "{:?}", topic.messages());
+}

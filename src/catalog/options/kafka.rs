@@ -120,6 +120,14 @@ pub struct KafkaOptions {
     pub inferred_key: Vec<String>,
 }
 
+pub(super) fn check_topic_name(key: &str, name: &OptionValue) -> Result<()> {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    match (1..=249).contains(&name.text.len()) && name.text.chars().all(is_legal) {
+        true => Ok(()),
+        false => Err(invalid(key, name, "one topic's name: letters, digits, dots, hyphens and underscores")),
+    }
+}
+
 impl Topic {
     /// The property that says where OAuth's tokens come from.
     pub const TOKEN_ENDPOINT: &str = "sasl.oauthbearer.token.endpoint.url";
@@ -138,10 +146,7 @@ impl Topic {
 
     pub(super) fn parse(options: &mut Unused) -> Result<Self> {
         let name = options.require("topic", "orders")?;
-        let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-        if !(1..=249).contains(&name.text.len()) || !name.text.chars().all(is_legal) {
-            return Err(invalid("topic", &name, "one topic's name: letters, digits, dots, hyphens and underscores"));
-        }
+        check_topic_name("topic", &name)?;
         Self::parse_named(name.text, options)
     }
 

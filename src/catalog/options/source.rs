@@ -19,6 +19,8 @@ pub struct SourceOptions {
     pub node: Option<OptionValue>,
     /// Whether the rows of a keyed stream may be kept for all its queries.
     pub keep_rows: bool,
+    /// Debezium's, in the same cluster. The streams that name the same one show only whole transactions.
+    pub transaction_topic: Option<OptionValue>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,12 +67,37 @@ impl SourceOptions {
         let keep_rows = options.parse("keep_rows", boolean)?.unwrap_or(true);
         let on_error =
             if kind == ConnectorKind::Tpcds { OnError::default() } else { OnError::parse(&mut options, timing)? };
+        let transaction_topic = (kind == ConnectorKind::Kafka).then(|| options.take("transaction_topic")).flatten();
         let connector = match kind {
             ConnectorKind::File => Connector::File(FileOptions::parse(&mut options)?),
             ConnectorKind::Kafka => Connector::Kafka(KafkaOptions::parse(&mut options)?),
             _ => Connector::Tpcds(TpcdsOptions::parse(&mut options)?),
         };
-        Ok(Self { connector, rate, on_error, node, keep_rows })
+        let source = Self { connector, rate, on_error, node, keep_rows, transaction_topic };
+        source.check_transaction_topic(timing).map(|()| source)
+    }
+
+    /// Whole transactions need all of a topic's events, read once for all queries.
+    fn check_transaction_topic(&self, timing: &Timing) -> Result<()> {
+        let (Some(topic), Connector::Kafka(kafka)) = (&self.transaction_topic, &self.connector) else { return Ok(()) };
+        super::kafka::check_topic_name("transaction_topic", topic)?;
+        let obstacles = [
+            (!self.is_debezium(), "a format that is not Debezium's"),
+            (kafka.pattern.is_some(), "a `topic_pattern`"),
+            (kafka.start != Bound::Earliest, "a `start`"),
+            (kafka.stop.is_some(), "a `stop`"),
+            (self.rate.is_some(), "a `rate`"),
+            (self.on_error.skips, "on_error = 'skip'"),
+            (!self.keep_rows, "keep_rows = false"),
+            (timing.ttl.is_some(), "a `ttl`"),
+            (timing.event_time.is_some(), "a WATERMARK"),
+        ];
+        match obstacles.into_iter().find(|(is_present, _)| *is_present) {
+            Some((_, what)) => {
+                Err(Error::new(format!("a stream with {what} cannot have a `transaction_topic`")).at(topic.span))
+            }
+            None => Ok(()),
+        }
     }
 
     /// The source of `FROM 'path'`.

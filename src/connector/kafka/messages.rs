@@ -88,14 +88,19 @@ impl Messages {
         let is_within = |own: &&Envelope| (from[own.partition]..to[own.partition]).contains(&own.offset);
         let mut rest = Self::default();
         for envelope in self.envelopes.iter().filter(is_within) {
-            let [key, value, headers] = [&envelope.key, &envelope.value, &envelope.headers].map(|range| {
-                let start = rest.bytes.len();
-                rest.bytes.extend_from_slice(self.part(range)?);
-                Some(start..rest.bytes.len())
-            });
-            rest.envelopes.push(Envelope { key, value, headers, ..*envelope });
+            rest.push_copy(self, envelope);
         }
         rest
+    }
+
+    /// Adds one of `other`'s messages.
+    pub(super) fn push_copy(&mut self, other: &Self, envelope: &Envelope) {
+        let [key, value, headers] = [&envelope.key, &envelope.value, &envelope.headers].map(|range| {
+            let start = self.bytes.len();
+            self.bytes.extend_from_slice(other.part(range)?);
+            Some(start..self.bytes.len())
+        });
+        self.envelopes.push(Envelope { key, value, headers, ..*envelope });
     }
 
     /// Gives back the room that was set aside for more, if most of it is unused.

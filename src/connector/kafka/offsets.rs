@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::admin::TopicId;
+use super::lockstep::Position;
 use super::roster::SavedPartition;
 use super::truncation::Truncations;
 
@@ -29,6 +30,9 @@ pub struct TopicMark {
     /// Whether a topic that it had read under a pattern has been deleted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_lost_topics: bool,
+    /// With a transaction topic, and only as it is saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transactions: Option<Box<Position>>,
 }
 
 impl TopicMark {

@@ -17,7 +17,7 @@ use crate::connector::task::ClosedLater;
 use crate::connector::{Diagnostics, Ingestions, Request, Source};
 
 /// Where `start` and `stop` are, as offsets. The cluster must answer.
-fn find_start(
+pub(super) fn find_start(
     inquirer: Arc<ClosedLater<Consumer>>,
     subscription: Arc<Subscription>,
     options: &KafkaOptions,
@@ -39,6 +39,7 @@ fn find_start(
             truncations: Truncations::default(),
             names: None,
             has_lost_topics: false,
+            transactions: None,
         })
     })?;
     if matches!(stop, Bound::Time(stop) if stop > now) {
@@ -64,6 +65,9 @@ pub(in crate::connector) fn open(
     from: Option<TopicMark>,
     ingestions: &Ingestions,
 ) -> Result<Box<dyn Source>> {
+    if let Some(log) = relation.source().and_then(|source| source.transaction_topic.as_ref()) {
+        return super::lockstep::open(relation, options, &log.text, request, from, ingestions);
+    }
     let is_resumed = from.is_some();
     let is_endless = continuous && options.stop.is_none();
     let ingestion = match is_endless {

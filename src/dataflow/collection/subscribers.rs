@@ -79,7 +79,12 @@ impl Subscriber {
                 Err(error) => return query.fail(error),
             }
         }
-        delivery.leases.push(query.lease(from, bytes));
+        let lease = query.lease(from, bytes);
+        // Nothing holds a database's transaction back, however large it is.
+        if !query.takes_whole_transactions() || !from.backlog.is_spent_twice() {
+            return delivery.leases.push(lease);
+        }
+        delivery.leases.push(lease.counted(&query.account));
     }
 
     /// For a table's changes that are too many to hold.

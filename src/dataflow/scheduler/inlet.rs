@@ -47,6 +47,8 @@ impl SourceReader {
 impl Inlet {
     pub(in crate::dataflow) fn reader(source: Box<dyn Source>, is_table: bool) -> Self {
         let tether = source.tether();
+        // Its answer comes behind an epoch of the clock, which could not be taken while a table is read.
+        let is_table = is_table && !tether.as_ref().is_some_and(|tether| tether.is_in_lockstep());
         let loaded_by = tether.as_ref().filter(|tether| is_table && tether.is_endless()).map(|tether| tether.ask());
         let (source, served) = (Some(source), Instant::now());
         Self::Reader(SourceReader {

@@ -8,6 +8,7 @@ mod placeholder;
 mod position;
 mod strings;
 mod times;
+mod transaction;
 mod write;
 
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -26,6 +27,7 @@ pub use history::ColumnHistory;
 use history::EventOrder;
 use placeholder::is_placeholder;
 pub use position::{LogPosition, connector_of, is_truncate};
+pub use transaction::{Boundary, Outline, Role, TableName};
 pub use write::{Envelope, write_payload};
 
 pub struct Changes {

@@ -19,12 +19,12 @@ pub struct LogPosition {
     log: Option<(u64, u64)>,
 }
 
-fn names<const N: usize>(fields: [&str; N]) -> Names {
+pub(super) fn names<const N: usize>(fields: [&str; N]) -> Names {
     Names::new(fields.map(str::to_owned).iter().map(Some))
 }
 
 /// The raw text of some fields of an object. All are `None` if it is no object.
-fn fields<'a, const N: usize>(object: &'a str, names: &Names) -> [Option<&'a str>; N] {
+pub(super) fn fields<'a, const N: usize>(object: &'a str, names: &Names) -> [Option<&'a str>; N] {
     let mut values = vec![None; N];
     let is_read = read_row(object, names, &mut values).is_ok();
     std::array::from_fn(|at| values[at].filter(|_| is_read))
@@ -63,8 +63,12 @@ impl LogPosition {
 
     /// An event that does not tell goes by `sent`, its message's timestamp.
     pub fn of(event: &[u8], sent: Option<i64>) -> Self {
+        Self::of_source(operation_and_source(event)[1], sent)
+    }
+
+    /// The same, from the event's `source`.
+    pub(super) fn of_source(source: Option<&str>, sent: Option<i64>) -> Self {
         static NAMES: LazyLock<Names> = LazyLock::new(|| names(["ts_ms", "lsn", "scn", "file", "pos"]));
-        let [_, source] = operation_and_source(event);
         let [millis, lsn, scn, file, pos] = fields(source.unwrap_or_default(), &NAMES);
         let number = |raw: Option<&str>| raw?.trim_matches('"').rsplit('.').next()?.parse::<u64>().ok();
         let log = number(lsn).or(number(scn)).map(|place| (0, place)).or(number(file).zip(number(pos)));
