@@ -205,7 +205,7 @@ impl Target {
         }
         let index = format!("{}_by_place", staged.trim_start_matches("pg_temp."));
         self.link.run(&format!("CREATE INDEX IF NOT EXISTS {index} ON {staged} ({PLACE})")).await?;
-        let mut parts = Vec::from_iter([0..lines]);
+        let mut parts = vec![Range { start: 0, end: lines }];
         while !parts.is_empty() {
             let (mut clashes, mut has_moved) = (Vec::new(), false);
             while let Some(Range { start, end }) = parts.pop() {
