@@ -49,6 +49,19 @@ QUERIES = [
     """WITH RECURSIVE parts AS (SELECT oid, typelem FROM pg_type WHERE typname = '_oidvector'
          UNION ALL SELECT t.oid, t.typelem FROM pg_type t JOIN parts ON t.oid = parts.typelem)
        SELECT oid::regtype FROM parts ORDER BY parts.oid""",
+    """SELECT has_table_privilege('public.users', 'SELECT'), has_column_privilege('public.users', 'name', 'SELECT'),
+         has_any_column_privilege('public.users', 'SELECT'), has_schema_privilege('sales', 'USAGE'),
+         has_database_privilege(current_database(), 'CONNECT'), has_function_privilege('sales.label'::regproc, 'EXECUTE'),
+         pg_has_role(current_user, 'USAGE'), pg_get_userbyid(to_regrole(current_user)) = current_user""",
+    """SELECT obj_description(oid, 'pg_class'), col_description(oid, 1), shobj_description(oid, 'pg_database'),
+         pg_get_partkeydef(oid), pg_get_ruledef(oid), pg_get_triggerdef(oid), pg_get_statisticsobjdef_columns(oid),
+         pg_get_serial_sequence('public.users', 'name'), pg_relation_is_publishable('public.visited'::regclass)
+       FROM pg_class WHERE oid = 'public.users'::regclass""",
+    """SELECT pg_get_function_arguments(oid), pg_get_function_identity_arguments(oid), pg_get_function_result(oid),
+         pg_function_is_visible(oid) FROM pg_proc WHERE oid = to_regproc('sales.label')""",
+    "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'sales.orders'::regclass AND contype = 'p'",
+    """SELECT pg_client_encoding(), pg_encoding_to_char(6), pg_is_in_recovery(), pg_my_temp_schema(), pg_type_is_visible(23),
+         pg_is_other_temp_schema(to_regnamespace('sales')), pg_collation_is_visible(100)""",
 ]
 REFUSED = [
     "SELECT 'missing'::regclass",
