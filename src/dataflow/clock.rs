@@ -127,8 +127,9 @@ impl Now {
             table.announce_errors(errors, &mut announcement);
         }
         for update @ Update { collection, changes, transition } in &updates {
+            let unread = update.unread();
             for (query, subscriber) in collection.subscribers() {
-                match (announcement.reach(&query), update.unread()) {
+                match (announcement.reach(&query), unread) {
                     (Some(delivery), Some(unread)) => subscriber.add_unread_to(delivery, &query, collection, unread),
                     (Some(delivery), None) => {
                         subscriber.add_to(delivery, &query, collection, (changes, transition.as_ref()))

@@ -7,6 +7,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, IntervalUnit, Schema, SchemaRef, TimeUnit};
 use arrow::util::display::FormatOptions;
 use datafusion_common::float_semantics::normalize_floats;
+use tokio_postgres::types::Type;
 
 use crate::common::error::{Error, Explained, Result};
 use crate::common::sqlstate::SqlState;
@@ -22,6 +23,30 @@ pub const NUMERIC: DataType = DataType::Decimal256(76, 38);
 
 pub fn timestamp_with_zone() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into()))
+}
+
+/// The type of the values of one of PostgreSQL's that is no array, unless plait lacks it.
+pub fn scalar_type(kind: &Type) -> Option<DataType> {
+    Some(match *kind {
+        Type::BOOL => DataType::Boolean,
+        Type::INT2 => DataType::Int16,
+        Type::INT4 => DataType::Int32,
+        Type::INT8 | Type::OID => DataType::Int64,
+        Type::FLOAT4 => DataType::Float32,
+        Type::FLOAT8 => DataType::Float64,
+        Type::NUMERIC => NUMERIC,
+        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME => DataType::Utf8,
+        Type::BYTEA => DataType::Binary,
+        Type::UUID => UUID,
+        Type::JSON => Flavor::Json.data_type(),
+        Type::JSONB => Flavor::Jsonb.data_type(),
+        Type::DATE => DataType::Date32,
+        Type::TIME => TIME,
+        Type::TIMESTAMP => TIMESTAMP,
+        Type::TIMESTAMPTZ => timestamp_with_zone(),
+        Type::INTERVAL => INTERVAL,
+        _ => return None,
+    })
 }
 
 /// The same values in the layout that operators expect.

@@ -3,8 +3,7 @@
 use arrow::datatypes::DataType;
 use tokio_postgres::types::Type;
 
-use crate::repr::json::Flavor;
-use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, timestamp_with_zone};
+use crate::repr::types::scalar_type;
 use crate::repr::{ColumnType, Modifier};
 
 /// What a type's modifier has added to it.
@@ -15,27 +14,11 @@ const MODIFIER_OFFSET: i32 = 4;
 pub(super) fn column_type(oid: u32, modifier: i32, is_array: bool) -> ColumnType {
     let known = Type::from_oid(oid);
     let digits = modifier - MODIFIER_OFFSET;
-    let data_type = match known.clone().unwrap_or(Type::TEXT) {
-        Type::BOOL => DataType::Boolean,
-        Type::INT2 => DataType::Int16,
-        Type::INT4 => DataType::Int32,
-        Type::INT8 | Type::OID => DataType::Int64,
-        Type::FLOAT4 => DataType::Float32,
-        Type::FLOAT8 => DataType::Float64,
-        Type::NUMERIC => match (digits >> 16, digits & 0xffff) {
-            (precision @ 1..=38, scale) if scale <= precision => DataType::Decimal128(precision as u8, scale as i8),
-            _ => NUMERIC,
-        },
-        Type::BYTEA => DataType::Binary,
-        Type::UUID => UUID,
-        Type::JSON => Flavor::Json.data_type(),
-        Type::JSONB => Flavor::Jsonb.data_type(),
-        Type::DATE => DataType::Date32,
-        Type::TIME => TIME,
-        Type::TIMESTAMP => TIMESTAMP,
-        Type::TIMESTAMPTZ => timestamp_with_zone(),
-        Type::INTERVAL => INTERVAL,
-        _ => DataType::Utf8,
+    let data_type = match (digits >> 16, digits & 0xffff) {
+        (precision @ 1..=38, scale) if known == Some(Type::NUMERIC) && scale <= precision => {
+            DataType::Decimal128(precision as u8, scale as i8)
+        }
+        _ => known.as_ref().and_then(scalar_type).unwrap_or(DataType::Utf8),
     };
     ColumnType {
         data_type: if is_array { DataType::new_list(data_type, true) } else { data_type },

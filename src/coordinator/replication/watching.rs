@@ -13,8 +13,11 @@ impl Subscriber<'_> {
     /// A transaction that has been sent may also have altered a table of which it sent nothing.
     pub(super) fn check_catalog_if_changed(&mut self, connection: &mut Connection) -> Result<()> {
         let committed = std::mem::take(&mut connection.unprobed);
+        if committed.is_empty() {
+            return Ok(());
+        }
         let shapes: Vec<&Shape> = self.replicas.iter().filter_map(|replica| Some(&**replica.shape()?)).collect();
-        if !committed.is_empty() && self.wait(connection.probe.finds_change(&connection.link, &shapes, &committed))? {
+        if self.wait(connection.probe.finds_change(&connection.link, &shapes, &committed))? {
             self.check_catalog(connection, |_| true)?;
         }
         Ok(())

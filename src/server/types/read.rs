@@ -17,32 +17,12 @@ use crate::format::Cells;
 use crate::format::columns::Wanted;
 use crate::format::spelling::Spelling;
 use crate::repr;
-use crate::repr::json::Flavor;
-use crate::repr::types::{INTERVAL, NUMERIC, TIME, TIMESTAMP, UUID, schema_of, timestamp_with_zone};
+use crate::repr::types::{NUMERIC, TIMESTAMP, scalar_type, schema_of};
 use crate::sql::Literal;
 
 /// A value of a type that plait lacks is left untyped, to be read as whatever its place asks for.
 fn data_type(kind: &Type) -> Option<DataType> {
-    Some(match *kind {
-        Type::BOOL => DataType::Boolean,
-        Type::INT2 => DataType::Int16,
-        Type::INT4 => DataType::Int32,
-        Type::INT8 | Type::OID => DataType::Int64,
-        Type::FLOAT4 => DataType::Float32,
-        Type::FLOAT8 => DataType::Float64,
-        Type::NUMERIC => NUMERIC,
-        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME => DataType::Utf8,
-        Type::BYTEA => DataType::Binary,
-        Type::UUID => UUID,
-        Type::JSON => Flavor::Json.data_type(),
-        Type::JSONB => Flavor::Jsonb.data_type(),
-        Type::DATE => DataType::Date32,
-        Type::TIME => TIME,
-        Type::TIMESTAMP => TIMESTAMP,
-        Type::TIMESTAMPTZ => timestamp_with_zone(),
-        Type::INTERVAL => INTERVAL,
-        _ => DataType::new_list(data_type(&element_of(kind)?)?, true),
-    })
+    scalar_type(kind).or_else(|| Some(DataType::new_list(data_type(&element_of(kind)?)?, true)))
 }
 
 /// Some value of the type, with which a statement can be planned before it is bound.
